@@ -1,0 +1,166 @@
+//! Runs around each patched CUDA function.
+
+use core::mem::transmute;
+
+use super::stacks::{self, Frame};
+use super::x86_64::{self, Caller, cuwhy_peek};
+use super::{CUWHY_LEDGER as LEDGER, Shared};
+use crate::api::{ARGUMENT_WORDS, Arguments, FUNCTIONS, Role, Side, Size, Span};
+use crate::blocks::{StackId, Table};
+use crate::ledger::{Call, HISTORY, Hook, Request, STACKS, Stack, Thread};
+
+const OUT_OF_MEMORY: u32 = 2;
+/// An answer ("not finished yet"), not a failure.
+const NOT_READY: u32 = 600;
+/// A stop costs as much as a hundred small copies, so one call site gets only so many.
+const QUESTIONS: u64 = 64;
+const SUSPICIONS: u64 = 4;
+
+#[rustfmt::skip]
+type Original = extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> u64;
+
+fn call_original(hook: &Hook, a: &Arguments) -> u64 {
+    // SAFETY: the trampoline continues a function that takes no more than these words. Extra ones are harmless,
+    // since the caller removes stack arguments.
+    let original = unsafe { transmute::<u64, Original>(hook.original) };
+    original(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12], a[13])
+}
+
+pub(super) extern "C" fn intercept(hook: &Hook, registers: &[u64; 6], caller: Caller) -> u64 {
+    let mut arguments = [0; ARGUMENT_WORDS];
+    let (in_registers, on_stack) = arguments.split_at_mut(registers.len());
+    in_registers.copy_from_slice(registers);
+    for (word, place) in on_stack.iter_mut().zip(1..) {
+        // SAFETY: these words are the stack arguments, or else part of the callers' frames.
+        *word = unsafe { *(caller.stack_pointer as *const u64).add(place) };
+    }
+
+    let (thread, thread_offset) = x86_64::thread();
+    let index = hook.function as usize;
+    let Some(function) = FUNCTIONS.get(index).filter(|_| LEDGER.watch_calls.get() != 0) else {
+        return call_original(hook, &arguments);
+    };
+    // Comparing stack pointers, rather than counting, recovers when an exception or a longjmp leaves a call.
+    let nested = caller.stack_pointer < thread.outer_stack_pointer.get();
+    if nested {
+        let result = call_original(hook, &arguments);
+        if matches!(function.role, Role::DriverVersion) && result as u32 == 0 {
+            LEDGER.driver_version.set(cuwhy_peek(arguments[0]) & 0xffff_ffff);
+        }
+        return result;
+    }
+
+    let stack = stacks::capture(index, Frame::of(caller), STACKS);
+    let sequence = LEDGER.calls.bump() + 1;
+    LEDGER.thread_offset.set(thread_offset);
+    thread.call.fill(sequence, hook.function, stack, &arguments, 0);
+    thread.outer_stack_pointer.set(caller.stack_pointer);
+
+    before(function.role, &arguments, stack);
+    let result = call_original(hook, &arguments);
+    let status = result as u32;
+    LEDGER.history[sequence as usize % HISTORY].fill(sequence, hook.function, stack, &arguments, status);
+    match status {
+        0 => succeeded(function.role, &arguments, stack),
+        NOT_READY => {}
+        error => failed(thread, error, stack),
+    }
+    thread.outer_stack_pointer.set(0);
+    result
+}
+
+impl Call {
+    fn fill(&self, sequence: u64, function: u64, stack: StackId, arguments: &Arguments, result: u32) {
+        self.sequence.set(sequence);
+        self.function.set(function);
+        self.stack.set(stack.into());
+        self.result.set(result.into());
+        self.arguments.iter().zip(arguments).for_each(|(slot, &word)| slot.set(word));
+    }
+}
+
+fn before(role: Role, arguments: &Arguments, stack: StackId) {
+    match role {
+        // Afterwards is too late: a copy to the stack destroys what would explain it. CUDA's own blocks need no
+        // check here, since the driver refuses to overrun them.
+        Role::Transfer(transfer) => transfer
+            .spans(arguments)
+            .filter(|span| matches!(span.side, Side::Host | Side::Either) && span.length > 1 && span.address != 0)
+            .for_each(|span| check_host_span(span, stacks::by_id(stack))),
+        Role::Allocate(..) if arguments[0] != 0 => {
+            let replaced = LEDGER.heap.live_starting_at(cuwhy_peek(arguments[0]));
+            stacks::by_id(stack).replaced_heap_block.set(replaced.map_or(0, |block| block.allocated.into()));
+        }
+        _ => {}
+    }
+}
+
+fn check_host_span(span: Span, site: &Stack) {
+    let Span { address, length, .. } = span;
+    let suspect = match LEDGER.heap.live_containing(address) {
+        Some(block) if length <= block.end() - address => return,
+        Some(_) => true,
+        None if LEDGER.cuda.live_containing(address).is_some() => return,
+        None => LEDGER.heap.live_ending_at(address).is_some(),
+    };
+    let asked = if suspect {
+        Some(site.suspicions.bump()).filter(|&asked| asked < SUSPICIONS)
+    } else if site.approved.iter().any(|range| range.covers(address, length)) {
+        return;
+    } else {
+        Some(site.questions.bump()).filter(|&asked| asked < QUESTIONS)
+    };
+    match asked {
+        Some(asked) => {
+            let answer = &site.approved[asked as usize % site.approved.len()];
+            x86_64::request(Request::CheckCopy, span.argument as u64, &raw const *answer as u64);
+        }
+        None if suspect => {}
+        None => _ = LEDGER.unchecked_copies.bump(),
+    }
+}
+
+fn succeeded(role: Role, arguments: &Arguments, stack: StackId) {
+    let word = |index: usize| arguments.get(index).copied().unwrap_or(0);
+    let output = |index: usize| if word(index) == 0 { 0 } else { cuwhy_peek(word(index)) };
+    match role {
+        Role::Allocate(_, size) if output(0) != 0 => {
+            let size = match size {
+                Size::Argument(index) => word(index),
+                Size::Output(index) => output(index),
+                Size::Pitched => output(1).saturating_mul(word(3)),
+            };
+            // A reset or a graph releases blocks without naming them.
+            if let Some(stale) = LEDGER.cuda.live_containing(output(0)) {
+                LEDGER.cuda.release(stale.start, 0);
+            }
+            LEDGER.cuda.record(output(0), size, stack);
+        }
+        Role::Free(_) => _ = LEDGER.cuda.release(word(0), stack),
+        Role::Launch => _ = LEDGER.launches.bump(),
+        Role::Reset => LEDGER.last_reset.set(stack.into()),
+        _ => {}
+    }
+}
+
+/// A failure that repeats is reported again only after a new one, which it may be the program's way of noticing.
+fn failed(thread: &Thread, error: u32, stack: StackId) {
+    LEDGER.failures.bump();
+    let site = stacks::by_id(stack);
+    if site.reported_error.get() != u64::from(error) {
+        site.reported_error.set(error.into());
+        LEDGER.failure_generation.bump();
+    } else if site.reported_generation.get() == LEDGER.failure_generation.get() {
+        return;
+    }
+    site.reported_generation.set(LEDGER.failure_generation.get());
+
+    thread.call.result.set(error.into());
+    thread.total_bytes.set(0);
+    if let (OUT_OF_MEMORY, address @ 1..) = (error, LEDGER.memory_info.get()) {
+        // SAFETY: the supervisor found `cuMemGetInfo_v2` there. It leaves the runtime's last error alone.
+        let memory_info = unsafe { transmute::<u64, extern "C" fn(*mut u64, *mut u64) -> u32>(address) };
+        memory_info(thread.free_bytes.as_ptr(), thread.total_bytes.as_ptr());
+    }
+    x86_64::request(Request::Failed, 0, 0);
+}

@@ -1,0 +1,138 @@
+//! The memory layout that the agent writes and the supervisor reads. It is all 64-bit words, so the supervisor can
+//! address any field with `offset_of!`. Both sides come from one executable, so the layout needs no version.
+
+use core::sync::atomic::AtomicU64 as Word;
+
+use crate::api::ARGUMENT_WORDS;
+use crate::blocks::LEAVES;
+
+pub const STACK_DEPTH: usize = 24;
+pub const STACKS: usize = 1 << 16;
+pub const HISTORY: usize = 256;
+pub const MODULES: usize = 2048;
+pub const ALLOCATOR_WRAPPERS: usize = 32;
+
+/// Exported symbols that the supervisor looks up in the agent.
+pub mod symbol {
+    pub const LEDGER: &str = "CUWHY_LEDGER";
+    /// Where a patched function arrives, with the address of its [`super::Hook`] in `r11`.
+    pub const ENTRY: &str = "cuwhy_entry";
+    /// A breakpoint, then a return. Its first argument is a [`super::Request`].
+    pub const REQUEST: &str = "cuwhy_request";
+    /// One load, then a return. If the load faults, the supervisor makes it return 0.
+    pub const PEEK: &str = "cuwhy_peek";
+    /// A system call instruction, for the supervisor to step over.
+    pub const SYSCALL: &str = "cuwhy_syscall";
+}
+
+/// Why the agent stopped. The second argument of the request is given for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
+pub enum Request {
+    /// A copy is about to use host memory that no heap block covers: the index of the argument, and as a third
+    /// argument a [`Range`] in which the supervisor may put what is safe to use without asking again.
+    CheckCopy = 1,
+    /// The thread's current call has failed.
+    Failed = 2,
+    /// `free` or `realloc` got this address, which CUDA allocated.
+    ForeignFree = 3,
+}
+
+/// Lies beside each patched function's trampoline.
+#[repr(C)]
+pub struct Hook {
+    pub original: u64,
+    pub function: u64,
+}
+
+#[repr(C)]
+pub struct Range {
+    pub start: Word,
+    pub end: Word,
+}
+
+#[repr(C)]
+pub struct Module {
+    pub code: Range,
+    pub eh_frame_hdr: Word,
+}
+
+#[repr(C)]
+pub struct Call {
+    /// Counts the process's calls from 1.
+    pub sequence: Word,
+    pub function: Word,
+    pub stack: Word,
+    pub result: Word,
+    pub arguments: [Word; ARGUMENT_WORDS],
+}
+
+/// In thread-local storage.
+#[repr(C)]
+pub struct Thread {
+    /// The stack pointer at the outermost CUDA call in progress, or 0. Calls below it are that call's own doing.
+    pub outer_stack_pointer: Word,
+    pub call: Call,
+    /// Asked of the driver when an allocation runs out of memory.
+    pub free_bytes: Word,
+    pub total_bytes: Word,
+}
+
+/// A distinct call stack, and what is known about the calls made from it.
+#[repr(C)]
+pub struct Stack {
+    pub function: Word,
+    /// Return addresses, innermost first, padded with zeros.
+    pub frames: [Word; STACK_DEPTH],
+    /// The stack that allocated the heap block whose address this call overwrote with its own result.
+    pub replaced_heap_block: Word,
+    pub hash: Word,
+    pub uses: Word,
+    pub reported_error: Word,
+    pub reported_generation: Word,
+    pub questions: Word,
+    pub suspicions: Word,
+    pub approved: [Range; 4],
+}
+
+#[repr(C)]
+pub struct BlockTable {
+    pub largest: Word,
+    /// Addresses of the leaves, or 0.
+    pub leaves: [Word; LEAVES],
+}
+
+/// Lives in the program's private memory, so a forked child starts with its own true copy.
+#[repr(C)]
+pub struct Ledger {
+    // Written by the supervisor.
+    pub watch_calls: Word,
+    pub watch_heap: Word,
+    /// Changes when a library is unloaded, which outdates cached unwinding rules.
+    pub module_generation: Word,
+    pub module_count: Word,
+    /// The address of `cuMemGetInfo`, or 0.
+    pub memory_info: Word,
+    /// The code of each `operator new`: a block is credited to that function's caller.
+    pub allocator_wrappers: [Range; ALLOCATOR_WRAPPERS],
+    pub modules: [Module; MODULES],
+
+    // Written by the agent.
+    pub calls: Word,
+    pub launches: Word,
+    pub failures: Word,
+    pub unchecked_copies: Word,
+    /// Counts the distinct failures that were reported.
+    pub failure_generation: Word,
+    pub driver_version: Word,
+    pub last_reset: Word,
+    pub failed_heap_size: Word,
+    /// From the thread pointer to that thread's [`Thread`]; 0 until the first call.
+    pub thread_offset: Word,
+    pub stack_count: Word,
+    /// Finished calls; a call's place is its sequence modulo the length.
+    pub history: [Call; HISTORY],
+    pub stacks: [Stack; STACKS],
+    pub heap: BlockTable,
+    pub cuda: BlockTable,
+}
