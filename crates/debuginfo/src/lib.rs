@@ -1,0 +1,24 @@
+//! Reads ELF, DWARF and machine code: stacks, lines, variables, and where a value came from.
+//!
+//! Nothing here opens a file or touches a process. Bytes are `'static` because a run maps each file once and keeps
+//! it. Whatever is damaged or missing comes back as `None`.
+
+mod expression;
+mod lines;
+mod module;
+mod space;
+mod types;
+mod unwind;
+mod variables;
+pub mod x86_64;
+
+pub use lines::{DebugInfo, Line, SourceFrame, is_users_file};
+pub use module::{Module, Symbol, demangle};
+pub use space::{Loaded, Memory, Space};
+pub use types::{Shape, Type};
+pub use unwind::Frame;
+pub use variables::{Home, Variable};
+
+type Reader = gimli::EndianSlice<'static, gimli::LittleEndian>;
+type Unit = gimli::UnitRef<'static, Reader>;
+type Entry = gimli::DebuggingInformationEntry<Reader>;

@@ -1,0 +1,167 @@
+//! The variables of a frame, and globals by address.
+
+use gimli::AttributeValue;
+
+use crate::expression::Evaluator;
+use crate::lines::file_path;
+use crate::types::{inherited, name_of};
+use crate::{Entry, Frame, Line, Reader, Shape, Space, Type, Unit};
+
+/// How many entries the search for a global may read.
+const SEARCH_LIMIT: usize = 2_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Home {
+    Memory(u64),
+    /// By DWARF number.
+    Register(u16),
+    Value(u64),
+}
+
+#[derive(Clone)]
+pub struct Variable {
+    pub name: String,
+    pub declared: Option<Line>,
+    pub of_type: Type,
+    pub home: Option<Home>,
+    pub size: Option<u64>,
+    pub is_in_scope: bool,
+}
+
+impl Variable {
+    /// How far into the variable an address lies, if it does.
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        let Some(Home::Memory(start)) = self.home else { return None };
+        address.checked_sub(start).filter(|offset| self.size.is_some_and(|size| *offset < size))
+    }
+
+    pub fn is_sized_at_run_time(&self) -> bool {
+        matches!(self.of_type.shape(), Shape::Array(_)) && self.of_type.size().is_none()
+    }
+}
+
+struct Scope<'a> {
+    evaluator: Evaluator<'a>,
+    unit: Unit,
+    /// In the file's addresses.
+    pc: u64,
+}
+
+impl Scope<'_> {
+    fn expression(&self, value: AttributeValue<Reader>) -> Option<gimli::Expression<Reader>> {
+        if let Some(expression) = value.exprloc_value() {
+            return Some(expression);
+        }
+        let mut list = self.unit.attr_locations(value).ok()??;
+        let here = |entry: &gimli::LocationListEntry<Reader>| (entry.range.begin..entry.range.end).contains(&self.pc);
+        std::iter::from_fn(|| list.next().ok().flatten()).find(here).map(|entry| entry.data)
+    }
+
+    fn home(&self, entry: &Entry) -> Option<Home> {
+        self.evaluator.home(self.expression(entry.attr_value(gimli::DW_AT_location)?)?, None)
+    }
+
+    /// An array bound is an expression, or a reference to a variable that the compiler made up.
+    fn bound(&self, value: AttributeValue<Reader>) -> Option<u64> {
+        let AttributeValue::UnitRef(offset) = value else {
+            return self.evaluator.number(self.expression(value)?, None);
+        };
+        let entry = self.unit.entry(offset).ok()?;
+        match self.home(&entry)? {
+            Home::Memory(at) => self.evaluator.memory.integer(at, Type::of(self.unit, &entry)?.size()? as usize),
+            Home::Register(register) => self.evaluator.frame.register(register),
+            Home::Value(value) => Some(value),
+        }
+    }
+
+    fn covers(&self, entry: &Entry) -> bool {
+        let Ok(mut ranges) = self.unit.die_ranges(entry) else { return false };
+        let ranges: Vec<_> = std::iter::from_fn(|| ranges.next().ok().flatten()).collect();
+        ranges.is_empty() || ranges.iter().any(|range| (range.begin..range.end).contains(&self.pc))
+    }
+
+    fn variable(&self, entry: &Entry, is_in_scope: bool) -> Option<Variable> {
+        entry.attr_value(gimli::DW_AT_location)?;
+        let of_type = Type::of(self.unit, entry)?;
+        let declared = || {
+            let (AttributeValue::FileIndex(file) | AttributeValue::Udata(file)) =
+                inherited(self.unit, entry, gimli::DW_AT_decl_file)?
+            else {
+                return None;
+            };
+            let number = inherited(self.unit, entry, gimli::DW_AT_decl_line)?.udata_value()?.try_into().ok()?;
+            Some(Line { path: file_path(self.unit, file)?, number })
+        };
+        Some(Variable {
+            name: name_of(self.unit, entry)?,
+            declared: declared(),
+            of_type,
+            home: self.home(entry),
+            size: of_type.size_with(&|value| self.bound(value).filter(|_| is_in_scope)),
+            is_in_scope,
+        })
+    }
+}
+
+impl Space<'_> {
+    /// Every variable that takes room in a frame's function, inlined ones too, as it lies at `pc`.
+    pub fn variables(&self, frame: &Frame, pc: u64) -> Vec<Variable> {
+        self.find_variables(frame, pc).unwrap_or_default()
+    }
+
+    fn find_variables(&self, frame: &Frame, pc: u64) -> Option<Vec<Variable>> {
+        let loaded = self.module_at(pc)?;
+        let (unit, offset) = loaded.module.function_entry(loaded.in_file(pc))?;
+        let evaluator = Evaluator { memory: self.memory, loaded, frame, frame_base: None, unit: Some(unit) };
+        let mut scope = Scope { evaluator, unit, pc: loaded.in_file(pc) };
+        let mut entries = unit.entries_at_offset(offset).ok()?;
+        let function = entries.next_dfs().ok()??;
+        let top = function.depth();
+        let frame_base = function.attr_value(gimli::DW_AT_frame_base).and_then(|value| scope.expression(value));
+        scope.evaluator.frame_base = frame_base.and_then(|expression| evaluator.number(expression, None));
+
+        let mut variables = Vec::new();
+        // The depths at which the walk entered a scope that does not cover `pc`, and a nested function or type.
+        let (mut outside, mut foreign) = (None, None);
+        while let Some(entry) = entries.next_dfs().ok()?.filter(|entry| entry.depth() > top) {
+            outside = outside.filter(|&depth| entry.depth() > depth);
+            foreign = foreign.filter(|&depth| entry.depth() > depth);
+            match entry.tag() {
+                _ if foreign.is_some() => {}
+                gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter => {
+                    variables.extend(scope.variable(entry, outside.is_none()));
+                }
+                gimli::DW_TAG_lexical_block | gimli::DW_TAG_inlined_subroutine => {
+                    outside = outside.or_else(|| (!scope.covers(entry)).then(|| entry.depth()));
+                }
+                _ => foreign = Some(entry.depth()),
+            }
+        }
+        Some(variables)
+    }
+
+    /// The global or static variable that holds this address.
+    pub fn global(&self, address: u64) -> Option<Variable> {
+        let loaded = self.module_at(address)?;
+        let home = Some(Home::Memory(self.symbol_at(address).filter(|it| !it.is_function)?.address));
+        let (_, dwarf) = loaded.module.dwarf().ok()?;
+        let frame = Frame::default();
+        let mut evaluator = Evaluator { memory: self.memory, loaded, frame: &frame, frame_base: None, unit: None };
+        let (mut headers, mut read) = (dwarf.units(), 0);
+        while let Some(header) = headers.next().ok()?.filter(|_| read < SEARCH_LIMIT) {
+            let unit = dwarf.unit(header).ok()?;
+            let (mut entries, mut found) = (unit.entries(), None);
+            while let Some(entry) = entries.next_dfs().ok()?.filter(|_| found.is_none()) {
+                read += 1;
+                let location = entry.attr_value(gimli::DW_AT_location).and_then(|it| it.exprloc_value());
+                found = location.filter(|it| evaluator.home(*it, None) == home).map(|_| entry.clone());
+            }
+            if let Some(entry) = found {
+                let unit = gimli::UnitRef::new(dwarf, Box::leak(Box::new(unit)));
+                evaluator.unit = Some(unit);
+                return Scope { evaluator, unit, pc: 0 }.variable(&entry, true);
+            }
+        }
+        None
+    }
+}

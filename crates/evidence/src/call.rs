@@ -1,0 +1,110 @@
+//! Calls of CUDA and of the C library.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Elements, Memory, Place, Stack};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Allocate(Memory),
+    Free(Memory),
+    Transfer,
+    Launch,
+    /// Answers through its first argument.
+    Query,
+    /// Returns an earlier call's error.
+    LastError,
+    #[default]
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Argument {
+    pub name: String,
+    pub value: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Call {
+    /// Orders the calls of one process.
+    pub sequence: u64,
+    pub function: String,
+    pub role: Role,
+    pub arguments: Vec<Argument>,
+    /// `None` while the call is in progress.
+    pub result: Option<u32>,
+    pub stack: Stack,
+    /// The memory that a copy or a free is given. Empty for a call taken from the history.
+    pub operands: Vec<Operand>,
+}
+
+impl Call {
+    pub fn argument(&self, name: &str) -> Option<u64> {
+        self.arguments.iter().find(|argument| argument.name == name).map(|argument| argument.value)
+    }
+
+    /// The runtime's own use of the driver looks like this too, where the runtime's names are stripped.
+    pub fn is_driver(&self) -> bool {
+        self.function.starts_with("cu") && !self.function.starts_with("cuda")
+    }
+}
+
+/// Which memory the call takes a pointer to be in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Side {
+    Host,
+    Device,
+    Either,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Operand {
+    /// Counts from 0.
+    pub argument: usize,
+    pub side: Side,
+    pub written: bool,
+    pub address: u64,
+    pub length: u64,
+    pub place: Place,
+    /// The pointer's name in the caller.
+    pub name: Option<String>,
+    pub pointee: Option<Elements>,
+}
+
+impl Operand {
+    pub fn overruns(&self) -> bool {
+        self.place.room().is_some_and(|room| self.length > room)
+    }
+}
+
+/// What the caller's machine code does with the status that a call returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ResultUse {
+    Discarded,
+    Used,
+    Unknown,
+}
+
+/// The variable that a failed call should have filled in.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Output {
+    pub address: u64,
+    /// What it held after the call.
+    pub value: u64,
+    pub name: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub call: Call,
+    pub result_use: ResultUse,
+    pub output: Option<Output>,
+    /// Free and total bytes, when the device ran out.
+    pub device_memory: Option<(u64, u64)>,
+}
+
+impl Failure {
+    pub fn error(&self) -> u32 {
+        self.call.result.unwrap_or(0)
+    }
+}

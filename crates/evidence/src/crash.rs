@@ -1,0 +1,125 @@
+//! The state of a thread at a fatal signal.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Block, Call, Frame, Place, Stack, Variable};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Signal {
+    Segv,
+    Bus,
+    Abort,
+    Arithmetic,
+    IllegalInstruction,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    Read,
+    Write,
+    Execute,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Trigger {
+    Memory {
+        access: Access,
+        address: u64,
+        place: Place,
+    },
+    Division {
+        divisor: Option<u64>,
+        name: Option<String>,
+    },
+    /// The process signalled itself, as `abort` does.
+    Raised,
+    /// Another process sent the signal.
+    Sent,
+    Other,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Crash {
+    pub signal: Signal,
+    pub trigger: Trigger,
+    /// The program's own handler ran before the process ended.
+    pub was_handled: bool,
+    pub on_main_thread: bool,
+    /// The innermost frames only, if it is deep.
+    pub stack: Stack,
+    /// The CUDA call or the C library's copy that the thread was in.
+    pub call: Option<Call>,
+    /// The pointer through which the bad address was reached.
+    pub pointer: Option<Pointer>,
+    pub overflow: Option<StackOverflow>,
+    /// What the C library said as it aborted.
+    pub abort_message: Option<String>,
+    pub buffered_stdout: Option<String>,
+    /// The last CUDA calls that finished, oldest first.
+    pub recent_calls: Vec<Call>,
+    /// `None` where CUDA calls could not be seen.
+    pub calls: Option<u64>,
+    pub launches: u64,
+    /// The size of the last `malloc` that failed.
+    pub failed_heap_size: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pointer {
+    /// Before any index was added.
+    pub value: Option<u64>,
+    pub name: Option<String>,
+    /// The addresses of the variables that it passed through.
+    pub held_at: Vec<u64>,
+    pub origin: Origin,
+    /// The library function that it was given to, and as which argument, counting from 0.
+    pub passed_to: Option<(String, usize)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Origin {
+    Constant(Frame),
+    Returned {
+        function: Option<String>,
+        at: Frame,
+    },
+    /// A local variable that nothing in its function writes on the way here.
+    Unset(Option<Variable>),
+    /// A global, or a local whose address was handed out.
+    Stored(Option<Variable>),
+    Element(Box<Table>),
+    Unknown,
+}
+
+/// A block out of which a pointer was read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Table {
+    pub block: Block,
+    pub name: Option<String>,
+    pub type_name: Option<String>,
+    /// Whether its type is "pointer to pointer to number"; `None` without debug info.
+    pub holds_rows: Option<bool>,
+    /// How many of its first words were examined, and how many of those point at the start of a live block.
+    pub words: u64,
+    pub live_pointers: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StackOverflow {
+    pub limit: u64,
+    pub needed: u64,
+    /// The frames that take the most, innermost first.
+    pub users: Vec<StackUser>,
+}
+
+/// All the frames that are stopped at one instruction.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StackUser {
+    pub frame: Frame,
+    pub count: u64,
+    pub bytes: u64,
+    /// Of one such frame, largest first.
+    pub variables: Vec<Variable>,
+    /// Where the function last grew its frame by an amount known only at run time.
+    pub grown_at: Option<Frame>,
+}

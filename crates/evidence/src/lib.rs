@@ -1,0 +1,101 @@
+//! What was observed in a run, as plain data. Capture writes it, and the rules read nothing else.
+
+mod call;
+mod code;
+mod crash;
+mod memory;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use call::{Argument, Call, Failure, Operand, Output, ResultUse, Role, Side};
+pub use code::{Frame, Location, Source, Stack};
+pub use crash::{Access, Crash, Origin, Pointer, Signal, StackOverflow, StackUser, Table, Trigger};
+pub use memory::{Block, Elements, Memory, Place, Storage, Variable};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Evidence {
+    pub program: String,
+    pub ending: Ending,
+    /// Only those in which something went wrong, in the order in which they ended.
+    pub processes: Vec<Process>,
+    pub totals: Totals,
+    pub gaps: Vec<Gap>,
+    /// The user's files that the evidence points into, by [`Location::file`].
+    pub sources: BTreeMap<String, Source>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    Exited(u8),
+    Signalled(u8),
+}
+
+impl Default for Ending {
+    fn default() -> Self {
+        Self::Exited(0)
+    }
+}
+
+impl Ending {
+    /// As a shell reports it.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Exited(status) => status,
+            Self::Signalled(signal) => signal.saturating_add(128),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    pub processes: u64,
+    pub calls: u64,
+    pub failed_calls: u64,
+    pub launches: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Process {
+    pub name: String,
+    /// Started by the command, rather than the command itself.
+    pub is_child: bool,
+    /// The first failure at each call site, and repeats that follow a new one.
+    pub failures: Vec<Failure>,
+    /// Some failures were not kept, so nothing may be argued from their absence.
+    pub failures_lost: bool,
+    /// Copies and frees that were seen to misuse host memory before they ran.
+    pub misuses: Vec<Call>,
+    pub crash: Option<Crash>,
+    pub driver: Driver,
+}
+
+/// What the process could see of the GPU.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Driver {
+    pub loaded: bool,
+    /// 1000 times the major version of CUDA that it supports, plus 10 times the minor.
+    pub version: Option<u32>,
+    /// The value of `CUDA_VISIBLE_DEVICES`.
+    pub visible_devices: Option<String>,
+}
+
+/// Something that could not be seen. The string names a program or a library.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Gap {
+    StaticProgram(String),
+    OtherCLibrary(String),
+    PrivilegedProgram(String),
+    /// It could not load the agent: it runs as another user, or sees another `/proc`.
+    OutOfReach(String),
+    Sanitizer(String),
+    OwnAllocator(String),
+    StrippedRuntime(String),
+    NoDebugInfo(String),
+    DamagedDebugInfo(String),
+    UnpatchedFunction(String),
+    UncheckedCopies,
+    StillRunning(String),
+}

@@ -1,0 +1,98 @@
+//! What an address points at.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Location, Stack};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Memory {
+    Heap,
+    Device,
+    Pinned,
+    Managed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Block {
+    pub memory: Memory,
+    pub start: u64,
+    pub size: u64,
+    pub allocator: String,
+    pub allocated: Stack,
+    pub freed: Option<Stack>,
+    /// Where the heap block was allocated whose address this allocation overwrote with its own.
+    pub replaced: Option<Stack>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Storage {
+    Stack,
+    Global,
+    /// A `__device__` or `__constant__` variable.
+    Device,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Elements {
+    pub type_name: String,
+    pub size: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Variable {
+    pub name: String,
+    pub storage: Storage,
+    pub size: Option<u64>,
+    pub declared: Option<Location>,
+    pub type_name: Option<String>,
+    pub is_pointer: bool,
+    /// Set for an array.
+    pub elements: Option<Elements>,
+    pub is_sized_at_run_time: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Place {
+    /// The offset is the block's size for an address just past its end.
+    Block {
+        block: Block,
+        offset: u64,
+    },
+    Variable {
+        variable: Variable,
+        offset: u64,
+    },
+    /// In a function's stack frame, this many bytes before its return address.
+    Frame {
+        function: Option<String>,
+        room: u64,
+    },
+    /// Mapped by other means, for this many more bytes.
+    Mapping {
+        writable: bool,
+        room: u64,
+    },
+    /// Address space that is set aside, and can't be read or written.
+    Reserved,
+    #[default]
+    Unmapped,
+}
+
+impl Place {
+    /// How many bytes from here on belong to the same object.
+    pub fn room(&self) -> Option<u64> {
+        match self {
+            Self::Block { block, offset } if block.freed.is_none() => Some(block.size.saturating_sub(*offset)),
+            Self::Variable { variable, offset } => Some(variable.size?.saturating_sub(*offset)),
+            Self::Frame { room, .. } | Self::Mapping { room, .. } => Some(*room),
+            _ => None,
+        }
+    }
+
+    pub fn live_block(&self) -> Option<&Block> {
+        match self {
+            Self::Block { block, .. } if block.freed.is_none() => Some(block),
+            _ => None,
+        }
+    }
+}
