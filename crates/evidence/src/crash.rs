@@ -18,6 +18,7 @@ pub enum Access {
     Read,
     Write,
     Execute,
+    Unknown,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

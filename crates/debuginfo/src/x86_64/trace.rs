@@ -111,6 +111,23 @@ impl<'a> Tracer<'a> {
         self.in_frame(depth, |point| point.function.callee(point.index))
     }
 
+    /// How many argument registers are set for that call, rather than left over from something else.
+    pub fn argument_count(&self, depth: usize) -> usize {
+        let is_set = |point: &Point, register| {
+            let is_made_here =
+                |index: &Option<usize>| index.is_none_or(|it| !is_call(&point.function.instructions[it]));
+            point.definitions(Holder::Register(register)).found.iter().all(is_made_here)
+        };
+        self.in_frame(depth, |point| Some(ARGUMENTS.iter().take_while(|&&it| is_set(point, it)).count())).unwrap_or(0)
+    }
+
+    /// The user's name for the scalar at an address, on this stack or in a global.
+    pub fn name_at(&self, address: u64) -> Option<Named> {
+        let holds = |frame: &Frame| (frame.stack_pointer()..frame.base.unwrap_or(0)).contains(&address);
+        let depth = self.frames.iter().position(holds).unwrap_or(0);
+        self.in_frame(depth, |point| point.function.name(&self.space, point.index, Holder::Slot(address)))
+    }
+
     pub(super) fn in_frame<T>(&self, depth: usize, trace: impl FnOnce(&Point) -> Option<T>) -> Option<T> {
         let function = Function::of(&self.space, self.frames.get(depth)?)?;
         let predecessors = &function.predecessors();

@@ -1,0 +1,113 @@
+//! The agent in one process: switching it on and off, and sending functions through it.
+
+use std::io;
+use std::mem::offset_of;
+
+use cuwhy_agent::ledger::{self, Ledger, symbol};
+use cuwhy_debuginfo::{Loaded, Symbol};
+
+use crate::memory::{PAGE, Writer};
+use crate::os::Pid;
+use crate::procfs;
+use crate::x86_64::{self, patch};
+
+/// Addresses in the process.
+#[derive(Clone, Copy)]
+pub(crate) struct Agent {
+    pub ledger: u64,
+    pub request: u64,
+    pub peek: u64,
+    entry: u64,
+    system_call: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Patched {
+    pub moved: Vec<(u64, u64)>,
+    pub left_alone: Vec<usize>,
+}
+
+impl Agent {
+    pub(crate) fn locate(loaded: &Loaded) -> Option<Self> {
+        Some(Self {
+            ledger: loaded.address_of(symbol::LEDGER)?,
+            request: loaded.address_of(symbol::REQUEST)?,
+            peek: loaded.address_of(symbol::PEEK)?,
+            entry: loaded.address_of(symbol::ENTRY)?,
+            system_call: loaded.address_of(symbol::SYSCALL)?,
+        })
+    }
+
+    pub(crate) fn set(&self, writer: &Writer, offset: usize, words: &[u64]) -> io::Result<()> {
+        writer.words(self.ledger + offset as u64, words)
+    }
+
+    pub(crate) fn watch(&self, writer: &Writer, calls: bool, heap: bool) -> io::Result<()> {
+        self.set(writer, offset_of!(Ledger, watch_calls), &[calls.into()])?;
+        self.set(writer, offset_of!(Ledger, watch_heap), &[heap.into()])
+    }
+
+    /// Afterwards the agent never stops for a supervisor, even in a call that is under way.
+    pub(crate) fn retire(&self, writer: &Writer) -> io::Result<()> {
+        self.watch(writer, false, false)?;
+        writer.bytes(self.request, &[x86_64::NO_OPERATION])
+    }
+
+    /// Tells the agent's unwinder about the modules.
+    pub(crate) fn describe(&self, writer: &Writer, modules: &[Loaded], generation: u64) -> io::Result<()> {
+        let entry = |it: &Loaded| Some([it.extent().start, it.extent().end, it.address(it.module.eh_frame_hdr()?)]);
+        let entries: Vec<_> = modules.iter().filter_map(entry).take(ledger::MODULES).collect();
+        self.set(writer, offset_of!(Ledger, modules), entries.as_flattened())?;
+        self.set(writer, offset_of!(Ledger, module_count), &[entries.len() as u64])?;
+        self.set(writer, offset_of!(Ledger, module_generation), &[generation])
+    }
+
+    /// The module must be new, so that no thread is running its code.
+    pub(crate) fn patch(
+        &self,
+        thread: Pid,
+        writer: &Writer,
+        loaded: &Loaded,
+        functions: &[(usize, Symbol)],
+    ) -> io::Result<Patched> {
+        let mut patched = Patched::default();
+        let Some((_, first)) = functions.first() else { return Ok(patched) };
+        let island = self.map_island(thread, loaded.address(first.address), functions.len() as u64 * patch::CELL)?;
+        for (&(function, symbol), number) in functions.iter().zip(0..) {
+            let (start, cell) = (loaded.address(symbol.address), island.map(|island| island + number * patch::CELL));
+            let code = loaded.module.bytes_at(symbol.address).and_then(|rest| rest.get(..symbol.size as usize));
+            match cell
+                .zip(code)
+                .and_then(|(cell, code)| Some((cell, patch::plan(code, start, function, cell, self.entry)?)))
+            {
+                Some((cell, patch)) => {
+                    writer.bytes(cell, &patch.cell)?;
+                    writer.bytes(start, &patch.jump)?;
+                    patched.moved.extend(patch.moved);
+                }
+                None => patched.left_alone.push(function),
+            }
+        }
+        Ok(patched)
+    }
+
+    /// Takes the top of a gap, since the heap grows up from the bottom of one, and stays clear of the stack's.
+    fn map_island(&self, thread: Pid, near: u64, bytes: u64) -> io::Result<Option<u64>> {
+        let bytes = bytes.next_multiple_of(PAGE);
+        let mappings = procfs::mappings(thread);
+        let ends = std::iter::once(0x10000).chain(mappings.iter().map(|mapping| mapping.range.end));
+        let gaps = ends.zip(&mappings).filter(|(_, above)| above.path.as_os_str() != "[stack]");
+        let places = gaps.filter_map(|(end, above)| above.range.start.checked_sub(bytes).filter(|&start| start >= end));
+        let mut places: Vec<_> = places.filter(|place| place.abs_diff(near) < patch::REACH).collect();
+        places.sort_by_key(|&place| (place > near, place.abs_diff(near)));
+        for place in places.into_iter().take(4) {
+            let protection = (libc::PROT_READ | libc::PROT_EXEC) as u64;
+            let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE) as u64;
+            let arguments = [place, bytes, protection, flags, u64::MAX, 0];
+            if x86_64::system_call(thread, self.system_call, libc::SYS_mmap, arguments)? == place {
+                return Ok(Some(place));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,90 @@
+//! Edits a new program's environment on its initial stack, before its first instruction.
+//!
+//! The loader reads `LD_PRELOAD` from there. The entry is taken out again before any of the program's code runs,
+//! so the program, its children and `/proc/PID/environ` never see it.
+
+use std::io;
+
+use cuwhy_debuginfo::Memory;
+
+use crate::memory::{Reader, Writer};
+
+/// The kernel's limit on one argument or variable.
+const STRING_LIMIT: usize = 128 << 10;
+
+/// The vectors that the kernel leaves on a new stack.
+pub(crate) struct InitialStack {
+    address: u64,
+    arguments: Vec<u64>,
+    environment: Vec<u64>,
+    auxiliary: Vec<u64>,
+}
+
+/// Where the copy of the vectors was put.
+pub(crate) struct Rewritten {
+    pub stack_pointer: u64,
+    pub arguments: u64,
+    pub environment: u64,
+    /// Of the entries that were added, and of the string that was set aside.
+    pub added: u64,
+    pub extra: u64,
+}
+
+impl InitialStack {
+    pub(crate) fn read(memory: &Reader, address: u64) -> Option<Self> {
+        let mut words = (address..).step_by(8).map_while(|at| memory.word(at)).skip(1);
+        let arguments = words.by_ref().take_while(|&word| word != 0).collect();
+        let environment = words.by_ref().take_while(|&word| word != 0).collect();
+        let mut auxiliary = Vec::new();
+        while auxiliary.is_empty() || auxiliary[auxiliary.len() - 2] != libc::AT_NULL {
+            auxiliary.extend([words.next()?, words.next()?]);
+        }
+        Some(Self { address, arguments, environment, auxiliary })
+    }
+
+    pub(crate) fn auxiliary(&self, kind: u64) -> Option<u64> {
+        self.auxiliary.chunks_exact(2).find(|pair| pair[0] == kind).map(|pair| pair[1])
+    }
+
+    fn holds(memory: &Reader, entry: u64, name: &str) -> bool {
+        memory.c_string(entry, name.len() + 1).strip_suffix(b"=") == Some(name.as_bytes())
+    }
+
+    pub(crate) fn variable(&self, memory: &Reader, name: &str) -> Option<Vec<u8>> {
+        let entry = self.environment.iter().rfind(|&&entry| Self::holds(memory, entry, name))?;
+        Some(memory.c_string(entry + name.len() as u64 + 1, STRING_LIMIT))
+    }
+
+    pub(crate) fn unset(&mut self, memory: &Reader, name: &str) {
+        self.environment.retain(|&entry| !Self::holds(memory, entry, name));
+    }
+
+    /// Writes the vectors again, lower on the stack, with more entries at the end of the environment.
+    pub(crate) fn rewrite(&self, writer: &Writer, entries: &[&[u8]], extra: &[u8]) -> io::Result<Rewritten> {
+        let mut top = self.address;
+        let mut push = |string: &[u8]| {
+            top -= string.len() as u64 + 1;
+            writer.bytes(top, &[string, &[0]].concat()).map(|()| top)
+        };
+        let added = entries.iter().map(|entry| push(entry)).collect::<io::Result<Vec<_>>>()?;
+        let extra = push(extra)?;
+        let count = [self.arguments.len() as u64];
+        let words = [&count[..], &self.arguments, &[0], &self.environment, &added, &[0], &self.auxiliary].concat();
+        let stack_pointer = (top - 8 * words.len() as u64) & !15;
+        writer.words(stack_pointer, &words)?;
+        let environment = stack_pointer + 8 * (self.arguments.len() as u64 + 2);
+        let added = environment + 8 * self.environment.len() as u64;
+        Ok(Rewritten { stack_pointer, arguments: stack_pointer + 8, environment, added, extra })
+    }
+
+    /// The loader obeys the last `LD_PRELOAD`. It goes in twice, so that [`withdraw`] has room for a pair of words.
+    pub(crate) fn preload(&self, writer: &Writer, libraries: &[u8]) -> io::Result<Rewritten> {
+        let entry = [b"LD_PRELOAD=", libraries].concat();
+        self.rewrite(writer, &[&entry, &entry], b"")
+    }
+}
+
+/// Ends the environment where it ended before. What follows it becomes an auxiliary entry that means nothing.
+pub(crate) fn withdraw(writer: &Writer, added: u64) -> io::Result<()> {
+    writer.words(added, &[0, libc::AT_IGNORE, 0])
+}

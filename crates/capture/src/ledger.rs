@@ -1,0 +1,128 @@
+//! Reads the agent's ledger out of a stopped process.
+
+use std::mem::offset_of;
+
+use cuwhy_agent::api::{Arguments, FUNCTIONS, Function};
+use cuwhy_agent::blocks::{LEAF_BITS, LEAVES, StackId, Table};
+use cuwhy_agent::ledger::{self, BlockTable, Call, HISTORY, Ledger, STACK_DEPTH, Stack};
+use cuwhy_debuginfo::Memory;
+use cuwhy_evidence::Totals;
+
+/// The program can overwrite the ledger like any other memory, so nothing in it is trusted as an index.
+#[derive(Clone, Copy)]
+pub(crate) struct RemoteLedger<'a> {
+    pub memory: &'a dyn Memory,
+    pub address: u64,
+}
+
+pub(crate) struct RawCall {
+    pub sequence: u64,
+    pub function: &'static Function,
+    pub stack: StackId,
+    pub result: u32,
+    pub arguments: Arguments,
+}
+
+/// A CUDA call that a thread is in.
+pub(crate) struct CurrentCall {
+    pub call: RawCall,
+    /// Where its return address lies.
+    pub return_slot: u64,
+    pub device_memory: Option<(u64, u64)>,
+}
+
+pub(crate) struct RawStack {
+    pub function: Option<&'static Function>,
+    pub return_addresses: Vec<u64>,
+    pub replaced_heap_block: StackId,
+}
+
+impl<'a> RemoteLedger<'a> {
+    fn at(&self, base: u64, offset: usize) -> u64 {
+        self.memory.word(base.wrapping_add(offset as u64)).unwrap_or(0)
+    }
+
+    /// A word of [`Ledger`], by its offset.
+    pub(crate) fn field(&self, offset: usize) -> u64 {
+        self.at(self.address, offset)
+    }
+
+    pub(crate) fn totals(&self) -> Totals {
+        Totals {
+            processes: 0,
+            calls: self.field(offset_of!(Ledger, calls)),
+            failed_calls: self.field(offset_of!(Ledger, failures)),
+            launches: self.field(offset_of!(Ledger, launches)),
+        }
+    }
+
+    fn call(&self, address: u64) -> Option<RawCall> {
+        Some(RawCall {
+            sequence: Some(self.at(address, offset_of!(Call, sequence))).filter(|&sequence| sequence > 0)?,
+            function: FUNCTIONS.get(self.at(address, offset_of!(Call, function)) as usize)?,
+            stack: self.at(address, offset_of!(Call, stack)) as StackId,
+            result: self.at(address, offset_of!(Call, result)) as u32,
+            arguments: std::array::from_fn(|index| self.at(address, offset_of!(Call, arguments) + 8 * index)),
+        })
+    }
+
+    /// Oldest first.
+    pub(crate) fn history(&self) -> Vec<RawCall> {
+        let place = |index| self.address + (offset_of!(Ledger, history) + index * size_of::<Call>()) as u64;
+        let mut calls: Vec<_> = (0..HISTORY).filter_map(|index| self.call(place(index))).collect();
+        calls.sort_by_key(|call| call.sequence);
+        calls
+    }
+
+    pub(crate) fn current_call(&self, thread_pointer: u64, stack_pointer: u64) -> Option<CurrentCall> {
+        let offset = Some(self.field(offset_of!(Ledger, thread_offset))).filter(|&offset| offset != 0)?;
+        let thread = thread_pointer.wrapping_add(offset);
+        let return_slot = self.at(thread, offset_of!(ledger::Thread, outer_stack_pointer));
+        let free = self.at(thread, offset_of!(ledger::Thread, free_bytes));
+        let total = self.at(thread, offset_of!(ledger::Thread, total_bytes));
+        let call = self.call(thread.wrapping_add(offset_of!(ledger::Thread, call) as u64))?;
+        (return_slot > stack_pointer).then_some(CurrentCall {
+            call,
+            return_slot,
+            device_memory: (total > 0).then_some((free, total)),
+        })
+    }
+
+    pub(crate) fn stack(&self, id: StackId) -> RawStack {
+        let address = self.address + (offset_of!(Ledger, stacks) + usize::from(id) * size_of::<Stack>()) as u64;
+        let frames = (0..STACK_DEPTH).map(|depth| self.at(address, offset_of!(Stack, frames) + 8 * depth));
+        RawStack {
+            function: FUNCTIONS.get(self.at(address, offset_of!(Stack, function)) as usize).filter(|_| id != 0),
+            return_addresses: frames.take_while(|&frame| frame != 0).collect(),
+            replaced_heap_block: self.at(address, offset_of!(Stack, replaced_heap_block)) as StackId
+                * u16::from(id != 0),
+        }
+    }
+
+    pub(crate) fn heap(self) -> RemoteTable<'a> {
+        RemoteTable { ledger: self, offset: offset_of!(Ledger, heap) }
+    }
+
+    pub(crate) fn cuda(self) -> RemoteTable<'a> {
+        RemoteTable { ledger: self, offset: offset_of!(Ledger, cuda) }
+    }
+}
+
+pub(crate) struct RemoteTable<'a> {
+    ledger: RemoteLedger<'a>,
+    offset: usize,
+}
+
+impl Table for RemoteTable<'_> {
+    fn word(&self, index: u64) -> u64 {
+        let leaf = (index >> LEAF_BITS) as usize;
+        match (leaf < LEAVES).then(|| self.ledger.field(self.offset + offset_of!(BlockTable, leaves) + 8 * leaf)) {
+            None | Some(0) => 0,
+            Some(leaf) => self.ledger.at(leaf, 8 * (index % (1 << LEAF_BITS)) as usize),
+        }
+    }
+
+    fn largest(&self) -> u64 {
+        self.ledger.field(self.offset + offset_of!(BlockTable, largest))
+    }
+}

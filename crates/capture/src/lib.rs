@@ -1,0 +1,73 @@
+//! Starts a program, follows its process tree with ptrace, and gathers [`Evidence`].
+
+mod agent;
+mod image;
+mod inject;
+mod ledger;
+mod memory;
+mod modules;
+mod observe;
+#[allow(unsafe_code)]
+mod os;
+mod process;
+mod procfs;
+mod program;
+mod relay;
+mod sources;
+mod supervisor;
+mod x86_64;
+
+use std::ffi::OsString;
+use std::io;
+
+use cuwhy_evidence::Evidence;
+
+pub use os::signals::die_of_interrupt;
+pub use program::search_path;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    NotExecutable(String),
+    #[error(
+        "cannot trace the program ({0}): leave any debugger, check that kernel.yama.ptrace_scope is 0 or 1, \
+         and in a container allow ptrace (docker run --cap-add=SYS_PTRACE)"
+    )]
+    TraceRefused(io::Error),
+    #[error("cannot run the program: {0}")]
+    System(#[from] io::Error),
+}
+
+impl Error {
+    /// As `env` has them.
+    pub fn exit_status(&self) -> u8 {
+        match self {
+            Self::NotFound(_) => 127,
+            Self::NotExecutable(_) => 126,
+            Self::TraceRefused(_) | Self::System(_) => 125,
+        }
+    }
+}
+
+pub struct Run {
+    pub evidence: Evidence,
+    /// Ctrl-C reached cuwhy too.
+    pub was_interrupted: bool,
+}
+
+/// Runs a command to its end. The calling process must have one thread, and keeps most signals blocked afterwards.
+pub fn run(program: &OsString, arguments: &[OsString]) -> Result<Run, Error> {
+    let path = program::resolve(program)?;
+    let command: Vec<_> = std::iter::once(program).chain(arguments).collect();
+    let agent = os::files::in_memory(cuwhy_agent::IMAGE)?;
+    let signals = os::signals::Signals::take_over();
+    let child = os::spawn::traced(&path, &command, &signals)?;
+    let mut run = supervisor::Supervisor::new(child.pid, &agent, signals).follow()?;
+    if let Some(error) = child.exec_error() {
+        return Err(program::explain(&path, &error));
+    }
+    run.evidence.program = program.to_string_lossy().into_owned();
+    Ok(run)
+}

@@ -1,0 +1,113 @@
+//! Opens each executable and library once for the whole process tree.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use cuwhy_agent::api;
+use cuwhy_debuginfo::{Loaded, Module, Symbol};
+
+use crate::os::{self, Pid};
+use crate::procfs::{self, Mapping};
+
+const AGENT_PATH: &str = "/memfd:cuwhy-agent (deleted)";
+
+/// A file, and those of its symbols that matter when it is loaded.
+pub(crate) struct Scanned {
+    pub module: Rc<Module>,
+    /// Each with its index in [`api::FUNCTIONS`].
+    pub cuda_functions: Vec<(usize, Symbol)>,
+    pub allocator_wrappers: Vec<Symbol>,
+    pub defines_malloc: bool,
+    pub defines_sanitizer: bool,
+}
+
+impl Scanned {
+    fn new(bytes: &'static [u8]) -> Option<Rc<Self>> {
+        let module = Rc::new(Module::parse(bytes)?);
+        let (mut cuda_functions, mut allocator_wrappers) = (Vec::new(), Vec::new());
+        let (mut defines_malloc, mut defines_sanitizer) = (false, false);
+        for symbol in module.symbols().filter(|symbol| symbol.is_function) {
+            match symbol.name {
+                b"malloc" => defines_malloc = true,
+                b"__asan_init" | b"__lsan_init" => defines_sanitizer = true,
+                name if name.starts_with(b"_Znwm") || name.starts_with(b"_Znam") => allocator_wrappers.push(symbol),
+                name => cuda_functions.extend(api::find(name).map(|index| (index, symbol))),
+            }
+        }
+        cuda_functions.sort_by_key(|(_, symbol)| symbol.address);
+        cuda_functions.dedup_by_key(|(_, symbol)| symbol.address);
+        Some(Rc::new(Self { module, cuda_functions, allocator_wrappers, defines_malloc, defines_sanitizer }))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Modules {
+    /// By device, inode and time of change.
+    files: HashMap<(u64, u64, i64, i64), Option<Rc<Scanned>>>,
+    agent: Option<Rc<Scanned>>,
+}
+
+impl Modules {
+    pub(crate) fn open(&mut self, path: &Path) -> Option<Rc<Scanned>> {
+        let file = path.metadata().ok().filter(|file| file.is_file())?;
+        let scan = || Scanned::new(os::files::map(&File::open(path).ok()?).ok()?);
+        self.files.entry((file.dev(), file.ino(), file.ctime(), file.ctime_nsec())).or_insert_with(scan).clone()
+    }
+
+    /// The module whose code lies in a mapping.
+    pub(crate) fn load(&mut self, thread: Pid, mapping: &Mapping) -> Option<(Loaded, Rc<Scanned>)> {
+        let scanned = if mapping.path == Path::new(AGENT_PATH) {
+            self.agent = self.agent.take().or_else(|| Scanned::new(cuwhy_agent::IMAGE));
+            self.agent.clone()?
+        } else if procfs::executable(thread).read_link().is_ok_and(|path| path == mapping.path) {
+            self.open(&procfs::executable(thread))?
+        } else {
+            self.open(&Path::new(&format!("/proc/{thread}/root")).join(mapping.path.strip_prefix("/").ok()?))?
+        };
+        let bias = mapping.range.start.wrapping_sub(scanned.module.code_address_of(mapping.offset)?);
+        Some((Loaded { module: scanned.module.clone(), path: mapping.path.clone(), bias }, scanned))
+    }
+}
+
+pub(crate) fn is_agent(loaded: &Loaded) -> bool {
+    loaded.path == Path::new(AGENT_PATH)
+}
+
+pub(crate) fn is_driver(loaded: &Loaded) -> bool {
+    loaded.name().starts_with("libcuda.so")
+}
+
+pub(crate) fn is_c_library(loaded: &Loaded) -> bool {
+    loaded.name().starts_with("libc.so") || loaded.name().starts_with("libc-2.")
+}
+
+/// False for what the system, a package manager or NVIDIA installed.
+pub(crate) fn is_users(loaded: &Loaded) -> bool {
+    const FOLDERS: [&str; 6] = ["/lib/", "/lib64/", "/usr/lib", "/usr/bin/", "/site-packages/", "/dist-packages/"];
+    const NAMES: [&str; 17] = [
+        "ld-",
+        "libc.",
+        "libc-",
+        "libm.",
+        "libstdc++",
+        "libc++",
+        "libgcc_s",
+        "libgomp",
+        "libgfortran",
+        "libasan",
+        "libcuda",
+        "libcublas",
+        "libcufft",
+        "libcurand",
+        "libcusolver",
+        "libcusparse",
+        "libnvidia",
+    ];
+    let (path, name) = (loaded.path.to_string_lossy(), loaded.name());
+    let is_installed =
+        |folder: &&str| if folder.ends_with("-packages/") { path.contains(folder) } else { path.starts_with(folder) };
+    !is_agent(loaded) && !FOLDERS.iter().any(is_installed) && !NAMES.iter().any(|prefix| name.starts_with(prefix))
+}

@@ -1,0 +1,102 @@
+//! Takes the snapshot of a thread at a fatal signal.
+
+use std::mem::offset_of;
+
+use cuwhy_agent::ledger::Ledger;
+use cuwhy_debuginfo::x86_64;
+use cuwhy_evidence::{Access, Crash, Signal, Trigger};
+
+use super::Observer;
+use crate::os::signals::SignalInfo;
+
+const RECENT_CALLS: usize = 16;
+const STACK_FRAMES: usize = 64;
+
+pub(crate) fn fatal_signal(number: i32) -> Option<Signal> {
+    match number {
+        libc::SIGSEGV => Some(Signal::Segv),
+        libc::SIGBUS => Some(Signal::Bus),
+        libc::SIGABRT => Some(Signal::Abort),
+        libc::SIGFPE => Some(Signal::Arithmetic),
+        libc::SIGILL => Some(Signal::IllegalInstruction),
+        _ => None,
+    }
+}
+
+impl Observer<'_> {
+    pub(crate) fn crash(&self, info: SignalInfo) -> Option<Crash> {
+        self.note_missing_lines();
+        let history = self.ledger.map(|ledger| ledger.history()).unwrap_or_default();
+        let totals = self.ledger.map(|ledger| ledger.totals());
+        let sees_all_calls = !self.image.has_stripped_runtime;
+        let current = self.current_call();
+        let mut crash = Crash {
+            signal: fatal_signal(info.signal)?,
+            trigger: Trigger::Other,
+            was_handled: false,
+            on_main_thread: self.thread == self.process,
+            stack: self.current_stack(0),
+            call: current.as_ref().map(|current| self.call_in_progress(current)),
+            pointer: None,
+            overflow: None,
+            abort_message: (info.signal == libc::SIGABRT).then(|| self.abort_message()).flatten(),
+            buffered_stdout: self.buffered_stdout(),
+            recent_calls: history[history.len().saturating_sub(RECENT_CALLS)..]
+                .iter()
+                .map(|it| self.past_call(it))
+                .collect(),
+            calls: totals.map(|totals| totals.calls).filter(|_| sees_all_calls),
+            launches: totals.map_or(0, |totals| totals.launches),
+            failed_heap_size: self
+                .ledger
+                .map(|it| it.field(offset_of!(Ledger, failed_heap_size)))
+                .filter(|&size| size > 0),
+        };
+        crash.stack.0.truncate(STACK_FRAMES);
+        match (info.sender, crash.signal) {
+            (Some(sender), _) => crash.trigger = if sender == self.process { Trigger::Raised } else { Trigger::Sent },
+            (None, Signal::Segv | Signal::Bus) => self.describe_access(&mut crash, info),
+            (None, Signal::Arithmetic) => {
+                if let Some(divisor) = self.tracer().divisor() {
+                    crash.trigger =
+                        Trigger::Division { divisor: divisor.value, name: divisor.name.map(|name| name.text) };
+                }
+            }
+            _ => {}
+        }
+        Some(crash)
+    }
+
+    fn describe_access(&self, crash: &mut Crash, info: SignalInfo) {
+        let reported = Some(info.address).filter(|_| info.code != libc::SI_KERNEL);
+        let innermost = self.innermost();
+        let fault = self.space.fault(&innermost, reported);
+        let (access, address) = match (fault, reported) {
+            (_, Some(address)) if address == innermost.pc() => (Access::Execute, address),
+            (Some(fault), _) if fault.access == x86_64::Access::Write => (Access::Write, fault.address),
+            (Some(fault), _) => (Access::Read, fault.address),
+            (None, Some(address)) => (Access::Unknown, address),
+            (None, None) => {
+                // The kernel found no room on the stack for a signal handler's frame.
+                crash.overflow = self.overflow(None);
+                return;
+            }
+        };
+        crash.trigger = Trigger::Memory { access, address, place: self.place(address) };
+        crash.overflow = self.overflow(Some(address));
+        if crash.overflow.is_some() {
+            return;
+        }
+        crash.pointer = match (self.current_call().zip(crash.call.as_ref()), self.library_caller()) {
+            _ if access == Access::Execute => self.called_pointer(address),
+            (Some((current, call)), _) if !self.is_users_code(innermost.pc()) || call.is_driver() => {
+                self.cuda_argument(&current, call, address)
+            }
+            (_, Some(depth)) => {
+                crash.call = self.library_copy(depth);
+                self.library_argument(depth, address)
+            }
+            _ => fault.and_then(|fault| self.faulting_pointer(fault)),
+        };
+    }
+}

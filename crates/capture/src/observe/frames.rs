@@ -1,0 +1,109 @@
+//! Names the code at an address, and tells the user's code from the rest.
+
+use cuwhy_agent::blocks::StackId;
+use cuwhy_debuginfo::{DebugInfo, Line, Loaded, SourceFrame, is_users_file};
+use cuwhy_evidence::{Frame, Gap, Location, Stack};
+
+use super::Observer;
+use crate::modules;
+
+/// What toolchains link into the user's own binary, for telling it apart where there are no lines.
+const LINKED_IN: [&str; 12] = [
+    "cuda",
+    "libcudart",
+    "_",
+    "std::",
+    "thrust::",
+    "cub::",
+    "operator new",
+    "operator delete",
+    "dim3::",
+    "culibos",
+    "cuos",
+    "cuwhy_",
+];
+
+fn is_users(loaded: &Loaded, frame: &SourceFrame) -> bool {
+    modules::is_users(loaded)
+        && match (&frame.line, &frame.function) {
+            (Some(line), _) => is_users_file(&line.path),
+            (None, Some(name)) => !LINKED_IN.iter().any(|prefix| name.starts_with(prefix)),
+            (None, None) => !loaded.module.has_section(".symtab"),
+        }
+}
+
+/// nvcc turns `kernel<<<...>>>()` into a call of a host function with the kernel's name and line, which calls a stub.
+fn stands_in_for_kernel(frame: &Frame, inner: &Frame) -> Option<bool> {
+    let stub = inner.function.as_deref()?.split_once("__device_stub_")?.1.split('<').next()?;
+    let name = frame.function.as_deref()?.split('<').next()?.rsplit("::").next()?;
+    Some(stub.trim_start_matches('_') == name || stub.contains(&format!("{}{name}", name.len())))
+}
+
+impl Observer<'_> {
+    pub(super) fn location(&self, line: &Line, loaded: &Loaded) -> Location {
+        self.shared.borrow_mut().sources.locate(line, &loaded.path)
+    }
+
+    /// Innermost first. The agent's own frames are left out.
+    pub(super) fn describe(&self, pc: u64) -> Vec<Frame> {
+        let Some(loaded) = self.space.module_at(pc) else { return vec![Frame { offset: pc, ..Frame::default() }] };
+        let offset = loaded.in_file(pc);
+        let describe = |frame: SourceFrame| Frame {
+            is_users: is_users(loaded, &frame),
+            location: frame.line.map(|line| self.location(&line, loaded)),
+            function: frame.function,
+            module: loaded.name(),
+            offset,
+        };
+        if modules::is_agent(loaded) {
+            Vec::new()
+        } else {
+            loaded.module.source_frames(offset).into_iter().map(describe).collect()
+        }
+    }
+
+    /// The user's line at an address, even where a library's function is inlined there.
+    pub(super) fn frame_at(&self, pc: u64) -> Frame {
+        let stack = Stack(self.describe(pc));
+        stack.user_frame().or(stack.0.last()).cloned().unwrap_or_default()
+    }
+
+    pub(super) fn is_users_code(&self, pc: u64) -> bool {
+        let has_users_frame =
+            |it: &Loaded| it.module.source_frames(it.in_file(pc)).iter().any(|frame| is_users(it, frame));
+        self.space.module_at(pc).is_some_and(|loaded| modules::is_users(loaded) && has_users_frame(loaded))
+    }
+
+    pub(super) fn stack(&self, code_addresses: impl IntoIterator<Item = u64>) -> Stack {
+        let mut frames: Vec<Frame> = Vec::new();
+        for pc in code_addresses {
+            for mut frame in self.describe(pc) {
+                frame.is_users &= frames.last().and_then(|inner| stands_in_for_kernel(&frame, inner)) != Some(true);
+                frames.push(frame);
+            }
+        }
+        Stack(frames)
+    }
+
+    pub(super) fn current_stack(&self, from_depth: usize) -> Stack {
+        self.stack(self.frames().iter().skip(from_depth).map(|frame| frame.code_address()))
+    }
+
+    pub(super) fn recorded_stack(&self, id: StackId) -> Stack {
+        let addresses = self.ledger.map(|ledger| ledger.stack(id).return_addresses).unwrap_or_default();
+        self.stack(addresses.into_iter().map(|address| address - 1))
+    }
+
+    /// Notes it if the user's part of the current stack has no lines.
+    pub(super) fn note_missing_lines(&self) {
+        let Some(pc) = self.frames().iter().map(|frame| frame.code_address()).find(|&pc| self.is_users_code(pc)) else {
+            return;
+        };
+        let gap = self.space.module_at(pc).and_then(|loaded| match loaded.module.debug_info(loaded.in_file(pc)) {
+            DebugInfo::Present => None,
+            DebugInfo::Absent => Some(Gap::NoDebugInfo(loaded.name())),
+            DebugInfo::Damaged => Some(Gap::DamagedDebugInfo(loaded.name())),
+        });
+        self.shared.borrow_mut().gaps.extend(gap);
+    }
+}

@@ -1,0 +1,124 @@
+//! Looks at one stopped thread and turns what it finds into evidence. It judges nothing.
+
+mod calls;
+mod crash;
+mod frames;
+mod glibc;
+mod overflow;
+mod places;
+mod pointers;
+
+use std::cell::{OnceCell, RefCell};
+use std::mem::offset_of;
+
+use cuwhy_agent::ledger::Ledger;
+use cuwhy_debuginfo::x86_64::{PC, Tracer};
+use cuwhy_debuginfo::{Frame, Memory, Space};
+use cuwhy_evidence::Driver;
+
+pub(crate) use calls::CopyVerdict;
+pub(crate) use crash::fatal_signal;
+
+use crate::image::{Image, Shared};
+use crate::ledger::{CurrentCall, RemoteLedger};
+use crate::memory::Reader;
+use crate::os::Pid;
+use crate::procfs::{self, Mapping};
+use crate::x86_64::Registers;
+
+/// How many of the innermost frames are kept.
+const FRAME_LIMIT: usize = 256;
+
+pub(crate) struct Observer<'a> {
+    process: Pid,
+    thread: Pid,
+    registers: Registers,
+    image: &'a Image,
+    memory: &'a Reader,
+    space: Space<'a>,
+    ledger: Option<RemoteLedger<'a>>,
+    shared: RefCell<&'a mut Shared>,
+    mappings: OnceCell<Vec<Mapping>>,
+    frames: OnceCell<Vec<Frame>>,
+}
+
+impl<'a> Observer<'a> {
+    pub(crate) fn new(
+        process: Pid,
+        thread: Pid,
+        registers: Registers,
+        image: &'a Image,
+        memory: &'a Reader,
+        shared: &'a mut Shared,
+    ) -> Self {
+        Self {
+            process,
+            thread,
+            registers,
+            image,
+            memory,
+            space: Space { modules: &image.modules, memory },
+            ledger: image.agent.map(|agent| RemoteLedger { memory, address: agent.ledger }),
+            shared: RefCell::new(shared),
+            mappings: OnceCell::new(),
+            frames: OnceCell::new(),
+        }
+    }
+
+    fn mappings(&self) -> &[Mapping] {
+        self.mappings.get_or_init(|| procfs::mappings(self.thread))
+    }
+
+    fn mapping_at(&self, address: u64) -> Option<&Mapping> {
+        self.mappings().iter().find(|mapping| mapping.range.contains(&address))
+    }
+
+    fn innermost(&self) -> Frame {
+        let mut frame = self.registers.frame();
+        frame.registers[usize::from(PC)] = Some(self.image.moved.get(&frame.pc()).copied().unwrap_or(frame.pc()));
+        frame
+    }
+
+    fn frames(&self) -> &[Frame] {
+        self.frames.get_or_init(|| {
+            let mut frames: Vec<_> = self.space.unwind(self.innermost()).take(FRAME_LIMIT).collect();
+            // Where the driver's code can't be unwound, the agent still knows who called it.
+            if let Some(CurrentCall { return_slot, .. }) = self.current_call()
+                && frames.iter().all(|frame| frame.stack_pointer() <= return_slot)
+                && let Some(return_address) = self.memory.word(return_slot)
+            {
+                frames
+                    .extend(self.space.unwind(Frame::returning_through(return_slot, return_address)).take(FRAME_LIMIT));
+            }
+            frames
+        })
+    }
+
+    fn tracer(&self) -> Tracer<'_> {
+        Tracer::new(self.space, self.frames())
+    }
+
+    fn current_call(&self) -> Option<CurrentCall> {
+        self.ledger?.current_call(self.registers.thread_pointer(), self.registers.stack_pointer())
+    }
+
+    /// The depth of the frame that made a call.
+    fn caller_of(&self, call: &CurrentCall) -> Option<usize> {
+        self.frames().iter().position(|frame| frame.stack_pointer() == call.return_slot.wrapping_add(8))
+    }
+
+    /// Whether the thread is at those registers, or in a signal handler that interrupted it there.
+    pub(crate) fn was_interrupted_at(&self, earlier: Registers) -> bool {
+        let is_there = |frame: &Frame| (frame.pc(), frame.stack_pointer()) == (earlier.pc(), earlier.stack_pointer());
+        is_there(&self.registers.frame()) || self.frames().iter().any(|frame| !frame.is_in_call && is_there(frame))
+    }
+
+    pub(crate) fn driver(&self) -> Driver {
+        let version = self.ledger.map(|ledger| ledger.field(offset_of!(Ledger, driver_version)) as u32);
+        Driver {
+            loaded: self.image.has_loaded_driver,
+            version: version.filter(|&version| version > 0),
+            visible_devices: procfs::environment_variable(self.thread, "CUDA_VISIBLE_DEVICES"),
+        }
+    }
+}

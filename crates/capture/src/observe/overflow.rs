@@ -1,0 +1,102 @@
+//! Measures a stack that has run out: who took how much.
+
+use std::collections::HashMap;
+
+use cuwhy_debuginfo::Frame;
+use cuwhy_evidence::{StackOverflow, StackUser, Storage, Variable};
+
+use super::Observer;
+use crate::os::ptrace;
+
+/// Enough for 64 MiB of the smallest frames. The rest of a deeper stack is taken to be more of the same.
+const DEPTH_LIMIT: usize = 4 << 20;
+const USERS: usize = 12;
+const VARIABLES: usize = 12;
+/// How far below the stack pointer a function may touch.
+const RED_ZONE: u64 = 136;
+/// The kernel keeps the main stack this far from the mapping below it.
+const GUARD_GAP: u64 = 1 << 20;
+
+struct Tally {
+    frame: Frame,
+    depth: usize,
+    count: u64,
+    bytes: u64,
+}
+
+impl Observer<'_> {
+    /// The top of the stack that the thread started on, and its lowest usable address.
+    fn stack_bounds(&self) -> Option<(u64, u64)> {
+        let index = self.mappings().iter().position(|mapping| mapping.path.as_os_str() == "[stack]")?;
+        let main = &self.mappings()[index].range;
+        // A child forked from another thread is its process's first thread, and yet is on that thread's stack.
+        let on_main = self.thread == self.process
+            && self.thread_stack().is_none_or(|(top, bottom)| {
+                !self.frames().iter().any(|frame| frame.base.is_some_and(|base| (bottom..top).contains(&base)))
+            });
+        if !on_main {
+            return self.thread_stack();
+        }
+        let neighbour = self.mappings()[..index].last().map_or(0, |below| below.range.end + GUARD_GAP);
+        let by_limit = ptrace::stack_limit(self.process).map_or(0, |limit| main.end.saturating_sub(limit));
+        Some((main.end, by_limit.max(neighbour).min(main.start)))
+    }
+
+    pub(super) fn overflow(&self, address: Option<u64>) -> Option<StackOverflow> {
+        let (top, bottom) = self.stack_bounds()?;
+        let innermost = self.innermost();
+        let stack_pointer = innermost.stack_pointer();
+        let lowest = stack_pointer.saturating_sub(RED_ZONE);
+        if lowest >= bottom || address.is_some_and(|address| !(lowest..bottom).contains(&address)) {
+            return None;
+        }
+        let wanted =
+            self.space.probe_target(&innermost).filter(|&target| target < stack_pointer).unwrap_or(stack_pointer);
+
+        let (mut tallies, mut reaches_the_stack) = (HashMap::<u64, Tally>::new(), false);
+        for (depth, frame) in self.space.unwind(innermost).take(DEPTH_LIMIT).enumerate() {
+            let Some(base) = frame.base.filter(|&base| base <= top) else { break };
+            reaches_the_stack |= base >= bottom;
+            let bytes = base.saturating_sub(if depth == 0 { wanted } else { frame.stack_pointer() });
+            let tally = tallies.entry(frame.code_address()).or_insert(Tally { frame, depth, count: 0, bytes: 0 });
+            (tally.count, tally.bytes) = (tally.count + 1, tally.bytes + bytes);
+        }
+        let mut tallies: Vec<_> = tallies.into_values().collect();
+        tallies.sort_by_key(|tally| (std::cmp::Reverse(tally.bytes), tally.depth));
+        tallies.truncate(USERS);
+        tallies.sort_by_key(|tally| tally.depth);
+        // Otherwise this is a coroutine's stack, or the stack pointer itself was corrupted.
+        reaches_the_stack.then(|| StackOverflow {
+            limit: top - bottom,
+            needed: top - wanted,
+            users: tallies.iter().map(|tally| self.stack_user(tally)).collect(),
+        })
+    }
+
+    fn stack_user(&self, tally: &Tally) -> StackUser {
+        let pc = tally.frame.code_address();
+        let (frame, frame_bytes) = (self.frame_at(pc), tally.bytes / tally.count);
+        let grown_at = self.space.frame_growth(&tally.frame).map(|pc| self.frame_at(pc));
+        // An array that is declared further down has no length yet, whatever its slot holds.
+        let exists = |variable: &Variable| {
+            let reached =
+                [Some(&frame), grown_at.as_ref()].into_iter().flatten().filter_map(|it| it.location.as_ref()).max();
+            grown_at.is_some()
+                && variable
+                    .declared
+                    .as_ref()
+                    .zip(reached)
+                    .is_none_or(|(at, now)| at.file != now.file || at.line <= now.line)
+        };
+        let mut variables: Vec<_> = (self.space.variables(&tally.frame, pc).iter())
+            .filter(|variable| variable.is_in_scope || !variable.is_sized_at_run_time())
+            .map(|variable| self.variable(variable, Storage::Stack, pc))
+            .filter(|it| it.storage == Storage::Stack && (!it.is_sized_at_run_time || exists(it)))
+            .map(|it| Variable { size: it.size.filter(|&size| size <= frame_bytes), ..it })
+            .filter(|it| it.size.is_some() || it.is_sized_at_run_time)
+            .collect();
+        variables.sort_by_key(|it| (std::cmp::Reverse(it.size.unwrap_or(u64::MAX)), it.declared.clone()));
+        variables.truncate(VARIABLES);
+        StackUser { frame, count: tally.count, bytes: tally.bytes, variables, grown_at }
+    }
+}

@@ -1,0 +1,139 @@
+//! Finds the pointer behind a bad address, and where it came from.
+
+use cuwhy_agent::api::{self, Span};
+use cuwhy_agent::blocks::Table as _;
+use cuwhy_debuginfo::x86_64::{Fault, Source, Trail};
+use cuwhy_debuginfo::{Memory, Shape};
+use cuwhy_evidence::{Call, Origin, Place, Pointer, Role, Table, Variable};
+
+use super::Observer;
+use crate::ledger::CurrentCall;
+use crate::modules;
+
+/// How many words of a block are examined for pointers.
+const TABLE_WORDS: u64 = 4096;
+/// How far past a pointer a library function may fault and still be using that pointer.
+const NEAR: u64 = 4096;
+
+impl Observer<'_> {
+    /// For a fault in the thread's own instruction.
+    pub(super) fn faulting_pointer(&self, fault: Fault) -> Option<Pointer> {
+        Some(self.pointer(self.tracer().faulting_pointer(fault)?, None))
+    }
+
+    pub(super) fn called_pointer(&self, target: u64) -> Option<Pointer> {
+        Some(self.pointer(self.tracer().called_pointer(1, target)?, None))
+    }
+
+    /// The depth of the frame whose call went into the library that faulted.
+    pub(super) fn library_caller(&self) -> Option<usize> {
+        let is_users =
+            |frame: &cuwhy_debuginfo::Frame| self.space.module_at(frame.code_address()).is_some_and(modules::is_users);
+        self.frames().iter().position(is_users).filter(|&depth| depth > 0 && self.frames()[depth].is_in_call)
+    }
+
+    /// The argument of a CUDA call that leads to the address.
+    pub(super) fn cuda_argument(&self, current: &CurrentCall, call: &Call, address: u64) -> Option<Pointer> {
+        let reaches = |start: u64, length: u64| (address | 63).wrapping_sub(start) < length.saturating_add(64);
+        let operand = call.operands.iter().find(|it| reaches(it.address, it.length)).map(|it| it.argument);
+        let output = matches!(call.role, Role::Allocate(_) | Role::Query).then_some(0);
+        let is_handle = |name: &str| ["stream", "event", "args", "graphExec"].contains(&name);
+        let handle =
+            || call.arguments.iter().position(|it| is_handle(&it.name) && it.value > 2 && reaches(it.value, NEAR));
+        let position = operand.or(output.filter(|_| reaches(current.call.arguments[0], NEAR))).or_else(handle)?;
+        let value = current.call.arguments.get(position).copied();
+        let trail = self.caller_of(current).and_then(|depth| self.tracer().argument(depth, position, value));
+        Some(self.pointer(
+            trail.unwrap_or(Trail { base: value, ..Trail::default() }),
+            Some((call.function.clone(), position)),
+        ))
+    }
+
+    /// The one argument of a library call that leads to the address.
+    pub(super) fn library_argument(&self, depth: usize, address: u64) -> Option<Pointer> {
+        let tracer = self.tracer();
+        let block = self.block_at(address);
+        let leads_there = |trail: &Trail| {
+            let is_pointer = match &trail.name {
+                Some(name) => name.of_type.is_pointer(),
+                None => !matches!(trail.source, Source::Number | Source::Constant { .. }),
+            };
+            let in_block = |value| block.as_ref().is_some_and(|it| (it.start..it.start + it.size).contains(&value));
+            is_pointer && trail.value.is_some_and(|value| (address | 63).wrapping_sub(value) < NEAR || in_block(value))
+        };
+        let arguments =
+            (0..tracer.argument_count(depth)).filter_map(|at| Some((at, tracer.argument(depth, at, None)?)));
+        let mut candidates = arguments.filter(|(_, trail)| leads_there(trail));
+        let (position, trail) = candidates.next().filter(|_| candidates.next().is_none())?;
+        Some(self.pointer(trail, tracer.callee(depth).map(|callee| (plain_name(&callee).into(), position))))
+    }
+
+    /// A `memcpy`, `memmove` or `memset` whose arguments can still be worked out.
+    pub(super) fn library_copy(&self, depth: usize) -> Option<Call> {
+        let tracer = self.tracer();
+        let function = tracer.callee(depth).map(|name| plain_name(&name).to_owned())?;
+        let pointers = [("memcpy", 2), ("memmove", 2), ("memset", 1)].iter().find(|(name, _)| *name == function)?.1;
+        let length = tracer.argument(depth, 2, None)?.value?;
+        let operand = |argument| {
+            let trail = tracer.argument(depth, argument, None)?;
+            let span = Span { argument, address: trail.value?, length, side: api::Side::Host, written: argument == 0 };
+            Some(self.operand(span, Some(trail)))
+        };
+        let operands = (0..pointers).filter_map(operand).collect();
+        Some(Call {
+            sequence: u64::MAX,
+            function,
+            role: Role::Transfer,
+            stack: self.current_stack(depth),
+            operands,
+            ..Call::default()
+        })
+    }
+
+    fn pointer(&self, trail: Trail, passed_to: Option<(String, usize)>) -> Pointer {
+        let origin = match trail.source {
+            Source::Constant { pc } => Origin::Constant(self.frame_at(pc)),
+            Source::Returned { pc, callee } => {
+                Origin::Returned { function: callee.map(|name| plain_name(&name).into()), at: self.frame_at(pc) }
+            }
+            Source::Unset { slot } => Origin::Unset(self.variable_at(slot)),
+            Source::Stored { slot } => Origin::Stored(self.variable_at(slot)),
+            Source::Loaded(table) => self.table(&table).map_or(Origin::Unknown, |table| Origin::Element(table.into())),
+            Source::Number | Source::Address | Source::Unknown => Origin::Unknown,
+        };
+        let name = trail.name.filter(|name| name.of_type.is_pointer()).map(|name| name.text);
+        Pointer { value: trail.base, name, held_at: trail.held_at, origin, passed_to }
+    }
+
+    fn variable_at(&self, address: u64) -> Option<Variable> {
+        if let Place::Variable { variable, .. } = self.place(address) { Some(variable) } else { None }
+    }
+
+    fn table(&self, pointer: &Trail) -> Option<Table> {
+        let ledger = self.ledger?;
+        // A pointer that steps through the table may already be one past it.
+        let near = [pointer.value, pointer.base, pointer.value.map(|value| value.wrapping_sub(8))];
+        let block = near.into_iter().flatten().find_map(|address| self.block_at(address))?;
+        let words = (block.size / 8).min(TABLE_WORDS);
+        let is_live =
+            |&word: &u64| ledger.heap().live_starting_at(word).or(ledger.cuda().live_starting_at(word)).is_some();
+        let live_pointers =
+            (0..words).filter_map(|index| self.memory.word(block.start + 8 * index)).filter(is_live).count();
+        let name = pointer.name.as_ref().filter(|name| name.of_type.is_pointer());
+        let row = name.map(|name| name.of_type.pointee().and_then(|row| row.pointee()));
+        Some(Table {
+            block,
+            name: name.map(|name| name.text.clone()),
+            type_name: name.map(|name| name.of_type.name()),
+            holds_rows: row.map(|element| element.is_some_and(|it| matches!(it.shape(), Shape::Number))),
+            words,
+            live_pointers: live_pointers as u64,
+        })
+    }
+}
+
+/// The name in the source, behind glibc's fortified and versioned forms.
+fn plain_name(name: &str) -> &str {
+    let name = name.strip_prefix("__isoc99_").or(name.strip_prefix("__isoc23_")).unwrap_or(name);
+    name.strip_suffix("_chk").and_then(|name| name.strip_prefix("__")).unwrap_or(name)
+}

@@ -1,0 +1,192 @@
+//! One traced process: what its stops mean, and what has been seen in it.
+
+use std::collections::HashMap;
+use std::io;
+use std::mem::{offset_of, take};
+
+use cuwhy_agent::ledger::{Ledger, Request};
+use cuwhy_evidence::{self as evidence, Crash, Evidence, Gap, Totals};
+
+use crate::image::{Image, Shared};
+use crate::ledger::RemoteLedger;
+use crate::memory::{Reader, Writer};
+use crate::observe::{self, CopyVerdict, Observer};
+use crate::os::Pid;
+use crate::os::signals::SignalInfo;
+use crate::procfs::Status;
+use crate::x86_64::Registers;
+
+/// A program that handles faults as a matter of course pays for this many snapshots.
+const EARLY_SNAPSHOTS: u32 = 8;
+/// Bounds the evidence of a program in which everything fails.
+const INCIDENT_LIMIT: usize = 1024;
+
+/// A fault that went to the program's own handler. It counts only if the thread never comes out of there.
+struct Handled {
+    registers: Registers,
+    info: SignalInfo,
+    snapshot: Option<Crash>,
+}
+
+#[derive(Default)]
+pub(crate) struct Process {
+    pid: Pid,
+    is_child: bool,
+    pub image: Image,
+    seen: evidence::Process,
+    handled: HashMap<Pid, Handled>,
+    handled_count: u32,
+    /// A forked child starts with its parent's counts.
+    inherited: Totals,
+    totals: Totals,
+}
+
+impl Process {
+    pub(crate) fn root(pid: Pid) -> Self {
+        Self { pid, ..Self::default() }
+    }
+
+    pub(crate) fn fork(&self, parent: Pid, pid: Pid) -> Self {
+        Self { pid, is_child: true, image: self.image.clone(), inherited: self.read_totals(parent), ..Self::default() }
+    }
+
+    fn read_totals(&self, thread: Pid) -> Totals {
+        let read = |address| RemoteLedger { memory: &Reader::new(thread), address }.totals();
+        self.image.agent.map(|agent| read(agent.ledger)).unwrap_or_default()
+    }
+
+    pub(crate) fn uses_cuda(&self, thread: Pid) -> bool {
+        !self.image.moved.is_empty() || self.read_totals(thread).calls > 0
+    }
+
+    /// Returns whether the thread should get the signal.
+    pub(crate) fn on_signal(&mut self, thread: Pid, info: SignalInfo, shared: &mut Shared) -> io::Result<bool> {
+        let is_breakpoint = info.signal == libc::SIGTRAP && info.sender.is_none();
+        if !is_breakpoint && observe::fatal_signal(info.signal).is_none() {
+            return Ok(true);
+        }
+        let (registers, agent) = (Registers::of(thread)?, self.image.agent);
+        if is_breakpoint {
+            if self.image.is_loader_breakpoint(registers.breakpoint()) {
+                _ = self.image.on_loader_event(thread, registers, shared);
+            } else if agent.is_some_and(|agent| agent.request == registers.breakpoint()) {
+                _ = self.on_request(thread, registers, shared);
+            } else {
+                return Ok(true);
+            }
+            Ok(false)
+        } else if info.sender.is_none() && agent.is_some_and(|agent| agent.peek == registers.pc()) {
+            registers.return_zero(thread).map(|()| false)
+        } else {
+            self.on_fault(thread, registers, info, shared);
+            Ok(true)
+        }
+    }
+
+    fn on_request(&mut self, thread: Pid, registers: Registers, shared: &mut Shared) -> io::Result<()> {
+        let memory = Reader::new(thread);
+        let observer = Observer::new(self.pid, thread, registers, &self.image, &memory, shared);
+        let [request, first, second] = registers.arguments();
+        let mut misuse = None;
+        if request == Request::CheckCopy as u64 {
+            match observer.check_copy(first as usize) {
+                CopyVerdict::Safe(range) => Writer::new(thread)?.words(second, &[range.start, range.end])?,
+                CopyVerdict::Overrun(call) => misuse = Some(call),
+                CopyVerdict::Undecided => {}
+            }
+        } else if request == Request::ForeignFree as u64 {
+            misuse = observer.foreign_free(first);
+        } else if self.seen.failures.len() < INCIDENT_LIMIT {
+            self.seen.failures.extend(observer.failure());
+            self.seen.driver = observer.driver();
+        } else {
+            self.seen.failures_lost = true;
+        }
+        self.seen.misuses.extend(misuse.filter(|_| self.seen.misuses.len() < INCIDENT_LIMIT));
+        Ok(())
+    }
+
+    fn on_fault(&mut self, thread: Pid, registers: Registers, info: SignalInfo, shared: &mut Shared) {
+        if self.seen.crash.is_some() {
+            return;
+        }
+        let status = Status::of(thread);
+        let is_caught = status.has("SigCgt", info.signal);
+        if !is_caught && status.has("SigIgn", info.signal) {
+            return;
+        }
+        let earlier = self.unresolved_fault(thread, registers, shared);
+        if !is_caught {
+            self.seen.crash = match earlier {
+                Some(handled) => self.snapshot_of(thread, handled, shared),
+                None => self.snapshot(thread, registers, info, shared),
+            };
+        } else if let Some(earlier) = earlier.filter(|_| info.sender.is_some()) {
+            // The handler aborts, and SIGABRT has a handler too.
+            self.handled.insert(thread, earlier);
+        } else {
+            self.handled_count = self.handled_count.saturating_add(1);
+            let snapshot =
+                (self.handled_count <= EARLY_SNAPSHOTS).then(|| self.snapshot(thread, registers, info, shared));
+            self.handled.insert(thread, Handled { registers, info, snapshot: snapshot.flatten() });
+        }
+    }
+
+    /// The fault whose handler this thread is still in, or has left only to meet the same fault again.
+    fn unresolved_fault(&mut self, thread: Pid, registers: Registers, shared: &mut Shared) -> Option<Handled> {
+        let handled = self.handled.remove(&thread)?;
+        let memory = Reader::new(thread);
+        let observer = Observer::new(self.pid, thread, registers, &self.image, &memory, shared);
+        observer.was_interrupted_at(handled.registers).then_some(handled)
+    }
+
+    fn snapshot_of(&mut self, thread: Pid, handled: Handled, shared: &mut Shared) -> Option<Crash> {
+        let crash = handled.snapshot.or_else(|| self.snapshot(thread, handled.registers, handled.info, shared))?;
+        // The handler may have flushed the buffer since.
+        let memory = Reader::new(thread);
+        let buffered_stdout =
+            Observer::new(self.pid, thread, handled.registers, &self.image, &memory, shared).buffered_stdout();
+        Some(Crash { was_handled: true, buffered_stdout, ..crash })
+    }
+
+    fn snapshot(&mut self, thread: Pid, registers: Registers, info: SignalInfo, shared: &mut Shared) -> Option<Crash> {
+        if self.image.agent.is_none() {
+            self.image.refresh_modules(thread, &mut shared.modules);
+        }
+        let memory = Reader::new(thread);
+        let observer = Observer::new(self.pid, thread, registers, &self.image, &memory, shared);
+        self.seen.driver = observer.driver();
+        observer.crash(info)
+    }
+
+    pub(crate) fn on_thread_exit(&mut self, thread: Pid, shared: &mut Shared) {
+        if let Some(agent) = self.image.agent {
+            let ledger = RemoteLedger { memory: &Reader::new(thread), address: agent.ledger };
+            self.totals = Some(ledger.totals()).filter(|now| now.calls >= self.totals.calls).unwrap_or(self.totals);
+            if ledger.field(offset_of!(Ledger, unchecked_copies)) > 0 {
+                shared.gaps.insert(Gap::UncheckedCopies);
+            }
+        }
+        if self.seen.crash.is_none()
+            && self.handled.contains_key(&thread)
+            && let Ok(registers) = Registers::of(thread)
+            && let Some(handled) = self.unresolved_fault(thread, registers, shared)
+        {
+            self.seen.crash = self.snapshot_of(thread, handled, shared);
+        }
+    }
+
+    /// Hands over what was seen, when the program ends or is replaced by another.
+    pub(crate) fn close_image(&mut self, evidence: &mut Evidence) {
+        let Self { image, mut seen, totals, inherited, pid, is_child, .. } = take(self);
+        (self.pid, self.is_child) = (pid, is_child);
+        evidence.totals.calls += totals.calls.saturating_sub(inherited.calls);
+        evidence.totals.failed_calls += totals.failed_calls.saturating_sub(inherited.failed_calls);
+        evidence.totals.launches += totals.launches.saturating_sub(inherited.launches);
+        (seen.name, seen.is_child) = (image.name, is_child);
+        let has_incidents = seen.crash.is_some() || !seen.failures.is_empty() || !seen.misuses.is_empty();
+        if has_incidents && evidence.processes.len() < INCIDENT_LIMIT {
+            evidence.processes.push(seen);
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Makes signals and job control work as if cuwhy were not between the shell and the program.
+
+use std::time::{Duration, Instant};
+
+use crate::os::Pid;
+use crate::os::signals::{self, SignalInfo};
+use crate::procfs::Status;
+
+/// A signal that reaches both processes from one sender within this time was sent to their whole group.
+const SAME_MOMENT: Duration = Duration::from_millis(250);
+
+pub(crate) struct Relay {
+    program: Pid,
+    /// The program's recent signals that none of cuwhy's has been matched with.
+    delivered: Vec<(SignalInfo, Instant)>,
+    asked_to_stop: bool,
+    pub was_interrupted: bool,
+}
+
+impl Relay {
+    pub(crate) fn new(program: Pid) -> Self {
+        Self { program, delivered: Vec::new(), asked_to_stop: false, was_interrupted: false }
+    }
+
+    pub(crate) fn note_delivery(&mut self, info: SignalInfo) {
+        self.delivered.retain(|(earlier, when)| earlier.signal != info.signal && when.elapsed() < SAME_MOMENT);
+        self.delivered.push((info, Instant::now()));
+    }
+
+    /// Ask before handling the waiting events, which may take the signal out of the queue.
+    pub(crate) fn is_queued(&self, signal: i32) -> bool {
+        Status::of(self.program).has("ShdPnd", signal)
+    }
+
+    /// Passes on a signal that cuwhy got, unless the program got it too or a traced process sent it.
+    pub(crate) fn pass_on(&mut self, info: SignalInfo, needless: bool) {
+        // A terminal signals its whole foreground group, but on hanging up only the session's leader.
+        let from_keyboard =
+            info.sender.is_none() && ![libc::SIGHUP, libc::SIGCONT, libc::SIGALRM].contains(&info.signal);
+        self.was_interrupted |= from_keyboard && info.signal == libc::SIGINT;
+        match info.signal {
+            libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => self.asked_to_stop = true,
+            libc::SIGCONT => self.asked_to_stop = false,
+            _ => {}
+        }
+        let is_twin = |(other, when): &(SignalInfo, Instant)| {
+            (other.signal, other.sender) == (info.signal, info.sender) && when.elapsed() < SAME_MOMENT
+        };
+        let twin = self.delivered.iter().position(is_twin).map(|index| self.delivered.remove(index));
+        if !from_keyboard && !needless && twin.is_none() {
+            signals::send(self.program, info.signal);
+        }
+    }
+
+    /// The shell watches cuwhy, so cuwhy stops when the program does. A SIGSTOP aimed at the program alone is the
+    /// exception: its sender will continue only the program.
+    pub(crate) fn follow_stop(&mut self, signal: i32) {
+        if signal != libc::SIGSTOP || self.asked_to_stop {
+            signals::suffer(signal);
+        }
+    }
+}

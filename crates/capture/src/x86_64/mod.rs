@@ -1,0 +1,108 @@
+//! Everything in capture that is particular to the processor.
+
+pub(crate) mod patch;
+
+use std::io;
+
+use cuwhy_debuginfo::{Frame, Memory};
+
+use crate::inject::Rewritten;
+use crate::memory::{Reader, Writer};
+use crate::os::ptrace::{self, Event};
+use crate::os::{Pid, signals};
+
+pub(crate) const BREAKPOINT: u8 = 0xcc;
+pub(crate) const NO_OPERATION: u8 = 0x90;
+
+/// A stopped thread's registers.
+#[derive(Clone, Copy)]
+pub(crate) struct Registers(libc::user_regs_struct);
+
+impl Registers {
+    pub(crate) fn of(thread: Pid) -> io::Result<Self> {
+        ptrace::registers(thread).map(Self)
+    }
+
+    pub(crate) fn is_64_bit(&self) -> bool {
+        self.0.cs == 0x33
+    }
+
+    pub(crate) fn pc(&self) -> u64 {
+        self.0.rip
+    }
+
+    /// The breakpoint that the thread has just run, if it has.
+    pub(crate) fn breakpoint(&self) -> u64 {
+        self.0.rip.wrapping_sub(1)
+    }
+
+    pub(crate) fn stack_pointer(&self) -> u64 {
+        self.0.rsp
+    }
+
+    pub(crate) fn thread_pointer(&self) -> u64 {
+        self.0.fs_base
+    }
+
+    pub(crate) fn arguments(&self) -> [u64; 3] {
+        [self.0.rdi, self.0.rsi, self.0.rdx]
+    }
+
+    pub(crate) fn frame(&self) -> Frame {
+        let r = &self.0;
+        #[rustfmt::skip]
+        let by_dwarf_number = [
+            r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp,
+            r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15, r.rip,
+        ];
+        Frame { registers: by_dwarf_number.map(Some), ..Frame::default() }
+    }
+
+    pub(crate) fn move_stack(mut self, thread: Pid, stack_pointer: u64) -> io::Result<()> {
+        self.0.rsp = stack_pointer;
+        ptrace::set_registers(thread, &self.0)
+    }
+
+    /// Makes a function that has not touched the stack return 0.
+    pub(crate) fn return_zero(mut self, thread: Pid) -> io::Result<()> {
+        self.0.rip = Reader::new(thread).word(self.0.rsp).ok_or(io::ErrorKind::InvalidData)?;
+        (self.0.rsp, self.0.rax) = (self.0.rsp.wrapping_add(8), 0);
+        ptrace::set_registers(thread, &self.0)
+    }
+
+    /// Makes a program that is at its first instruction start again, from the path and vectors that were written.
+    pub(crate) fn exec_again(mut self, thread: Pid, writer: &Writer, stack: &Rewritten) -> io::Result<()> {
+        // execve(), and exit_group(126) if that fails.
+        writer.bytes(self.0.rip, b"\xb8\x3b\0\0\0\x0f\x05\xbf\x7e\0\0\0\xb8\xe7\0\0\0\x0f\x05")?;
+        (self.0.rdi, self.0.rsi, self.0.rdx) = (stack.extra, stack.arguments, stack.environment);
+        self.move_stack(thread, stack.stack_pointer)
+    }
+}
+
+/// Runs a system call in a thread that is stopped at a breakpoint, using the `syscall` instruction at `at`.
+pub(crate) fn system_call(thread: Pid, at: u64, number: i64, arguments: [u64; 6]) -> io::Result<u64> {
+    let saved = ptrace::registers(thread)?;
+    let [rdi, rsi, rdx, r10, r8, r9] = arguments;
+    ptrace::set_registers(
+        thread,
+        &libc::user_regs_struct { rip: at, rax: number as u64, rdi, rsi, rdx, r10, r8, r9, ..saved },
+    )?;
+    let mask = ptrace::swap_signal_mask(thread, !(1 << (libc::SIGTRAP - 1)))?;
+    let mut was_stopped = false;
+    let result = loop {
+        ptrace::step(thread)?;
+        match ptrace::wait(thread, true)?.map(|(_, event)| event) {
+            Some(Event::Signal(libc::SIGTRAP)) => break ptrace::registers(thread)?.rax,
+            Some(Event::Signal(libc::SIGSTOP) | Event::Suspended(_)) => was_stopped = true,
+            Some(Event::Paused) => {}
+            // A seccomp filter objects, or the thread was killed: it stops once more before it is gone.
+            _ => break u64::MAX,
+        }
+    };
+    ptrace::set_registers(thread, &saved)?;
+    ptrace::swap_signal_mask(thread, mask)?;
+    if was_stopped {
+        signals::send(thread, libc::SIGSTOP);
+    }
+    Ok(result)
+}
