@@ -64,10 +64,9 @@ pub fn run(program: &OsString, arguments: &[OsString]) -> Result<Run, Error> {
     let agent = os::files::in_memory(cuwhy_agent::IMAGE)?;
     let signals = os::signals::Signals::take_over();
     let child = os::spawn::traced(&path, &command, &signals)?;
-    let mut run = supervisor::Supervisor::new(child.pid, &agent, signals).follow()?;
+    let run = supervisor::Supervisor::new(child.pid, &agent, signals).follow()?;
     if let Some(error) = child.exec_error() {
         return Err(program::explain(&path, &error));
     }
-    run.evidence.program = program.to_string_lossy().into_owned();
     Ok(run)
 }

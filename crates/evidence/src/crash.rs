@@ -100,6 +100,8 @@ pub struct Table {
     pub type_name: Option<String>,
     /// Whether its type is "pointer to pointer to number"; `None` without debug info.
     pub holds_rows: Option<bool>,
+    /// It was reached by an index or a loop, not at a fixed offset as a struct's member is.
+    pub is_indexed: bool,
     /// How many of its first words were examined, and how many of those point at the start of a live block.
     pub words: u64,
     pub live_pointers: u64,
@@ -109,6 +111,8 @@ pub struct Table {
 pub struct StackOverflow {
     pub limit: u64,
     pub needed: u64,
+    /// The stack was too deep to walk to its top.
+    pub is_cut_short: bool,
     /// The frames that take the most, innermost first.
     pub users: Vec<StackUser>,
 }

@@ -36,6 +36,7 @@ pub enum Storage {
 pub struct Elements {
     pub type_name: String,
     pub size: u64,
+    pub is_number: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -61,6 +61,7 @@ impl Observer<'_> {
             let tally = tallies.entry(frame.code_address()).or_insert(Tally { frame, depth, count: 0, bytes: 0 });
             (tally.count, tally.bytes) = (tally.count + 1, tally.bytes + bytes);
         }
+        let is_cut_short = tallies.values().map(|tally| tally.count).sum::<u64>() == DEPTH_LIMIT as u64;
         let mut tallies: Vec<_> = tallies.into_values().collect();
         tallies.sort_by_key(|tally| (std::cmp::Reverse(tally.bytes), tally.depth));
         tallies.truncate(USERS);
@@ -69,6 +70,7 @@ impl Observer<'_> {
         reaches_the_stack.then(|| StackOverflow {
             limit: top - bottom,
             needed: top - wanted,
+            is_cut_short,
             users: tallies.iter().map(|tally| self.stack_user(tally)).collect(),
         })
     }

@@ -17,7 +17,11 @@ pub(super) fn memory_of(memory: api::Memory) -> Memory {
 }
 
 pub(super) fn elements(of_type: debuginfo::Type) -> Option<Elements> {
-    Some(Elements { type_name: of_type.name(), size: of_type.size().filter(|&size| size > 0)? })
+    Some(Elements {
+        type_name: of_type.name(),
+        size: of_type.size().filter(|&size| size > 0)?,
+        is_number: matches!(of_type.shape(), debuginfo::Shape::Number),
+    })
 }
 
 impl Observer<'_> {

@@ -126,6 +126,7 @@ impl Observer<'_> {
             name: name.map(|name| name.text.clone()),
             type_name: name.map(|name| name.of_type.name()),
             holds_rows: row.map(|element| element.is_some_and(|it| matches!(it.shape(), Shape::Number))),
+            is_indexed: pointer.is_indexed,
             words,
             live_pointers: live_pointers as u64,
         })

@@ -20,6 +20,8 @@ pub struct Trail {
     pub value: Option<u64>,
     /// The value of the pointer in it, before any offset was added.
     pub base: Option<u64>,
+    /// An offset that varies was added to it.
+    pub is_indexed: bool,
     /// The rest is about that pointer.
     pub name: Option<Named>,
     pub held_at: Vec<u64>,
@@ -181,7 +183,7 @@ impl<'a> Tracer<'a> {
         let mut candidates = definitions.found.iter().copied().map(trail_from).filter(agrees);
         match (candidates.next(), candidates.next()) {
             (Some(trail), None) if !definitions.is_incomplete && definitions.was_advanced => {
-                Trail { value: known, ..trail }
+                Trail { value: known, is_indexed: true, ..trail }
             }
             (Some(trail), None) if !definitions.is_incomplete => trail,
             _ => Trail::new(known, Source::Unknown),
@@ -305,16 +307,17 @@ impl<'a> Tracer<'a> {
         if let scale @ 2.. = instruction.memory_index_scale() {
             index = Trail::new(index.value.map(|value| value.wrapping_mul(scale.into())), Source::Number);
         }
-        let offset = Trail::new(Some(instruction.memory_displacement64()), Source::Number);
-        self.sum(self.sum(part(instruction.memory_base()), index), offset)
+        let base = part(instruction.memory_base());
+        let sum = if instruction.memory_index() == Register::None { base } else { self.sum(base, index) };
+        Trail { value: sum.value.map(|value| value.wrapping_add(instruction.memory_displacement64())), ..sum }
     }
 
     fn sum(&self, first: Trail, second: Trail) -> Trail {
         let value = first.value.zip(second.value).map(|(first, second)| first.wrapping_add(second));
         match (first.rank(&self.space), second.rank(&self.space)) {
             (0, 0) => Trail::new(value, Source::Number),
-            (a, b) if a > b => Trail { value, ..first },
-            (a, b) if a < b => Trail { value, ..second },
+            (a, b) if a > b => Trail { value, is_indexed: true, ..first },
+            (a, b) if a < b => Trail { value, is_indexed: true, ..second },
             _ => Trail { value, ..Trail::default() },
         }
     }

@@ -1,0 +1,60 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use cuwhy_rules::Allowance;
+
+/// Tells you why your CUDA program crashed.
+#[derive(Parser)]
+#[command(
+    version,
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    arg_required_else_help = true
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    run: Run,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a program, and explain what goes wrong (the default)
+    Run(Run),
+    /// Show a report that was saved with --json
+    Report { file: PathBuf },
+    /// Describe a kind of finding, or list the kinds
+    Explain { kind: Option<String> },
+}
+
+#[derive(Args)]
+pub(crate) struct Run {
+    /// Also save the report as JSON
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+    /// Leave out findings of a kind, everywhere or in one function
+    #[arg(long, value_name = "KIND[:FUNCTION]")]
+    pub allow: Vec<Allowance>,
+    /// Print nothing unless there is a finding
+    #[arg(long, short)]
+    pub quiet: bool,
+    /// More sources and flags for building a .cu file, such as "util.cu -O2 -lcublas"
+    #[arg(long, value_name = "WORDS", allow_hyphen_values = true)]
+    pub nvcc_args: Vec<String>,
+    /// Write the evidence to a new file, for the tests to replay
+    #[arg(long, hide = true)]
+    pub save_evidence: Option<PathBuf>,
+    /// A program, or a .cu file to build first, and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    pub command: Vec<OsString>,
+}
+
+impl Cli {
+    pub(crate) fn into_command(self) -> Command {
+        self.command.unwrap_or(Command::Run(self.run))
+    }
+}

@@ -1,0 +1,4 @@
+//! One file a format.
+
+pub mod json;
+pub mod terminal;

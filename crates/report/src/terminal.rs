@@ -1,0 +1,159 @@
+//! The report as text. It always has colour codes, which the caller's stream removes where they are not wanted.
+
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Patch, Renderer, Snippet};
+use cuwhy_evidence::{Ending, Frame};
+use cuwhy_rules::{Finding, Label, Report, Severity, plural, signal_name};
+
+const STACK_LINES: usize = 16;
+const STDOUT_LINES: usize = 20;
+
+/// The findings, then the closing line unless `quiet`.
+pub fn render(report: &Report, quiet: bool) -> String {
+    let mut text: String = report.findings.iter().map(|finding| render_finding(finding) + "\n\n").collect();
+    if !report.findings.is_empty() {
+        text.extend(report.not_checked.iter().map(|gap| format!("not checked: {}\n", printable(gap))));
+    }
+    if !quiet {
+        text += &format!("cuwhy: {}\n", printable(&closing_line(report)));
+    }
+    text
+}
+
+/// The program's names, source and output must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    let is_unsafe =
+        |it: char| it.is_control() && it != '\t' || matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|character| if is_unsafe(character) { '\u{fffd}' } else { character }).collect()
+}
+
+fn closing_line(report: &Report) -> String {
+    let ending = match report.ending {
+        Ending::Exited(0) => String::new(),
+        Ending::Exited(status) => format!("; the program exited with status {status}"),
+        Ending::Signalled(signal) => format!("; the program was ended by {}", signal_name(signal)),
+    };
+    let allowed = if report.allowed > 0 { format!(" ({} allowed)", report.allowed) } else { String::new() };
+    if let Some(first) = report.findings.first() {
+        let count = plural(report.findings.len() as u64, "problem");
+        return format!("{count} found{allowed}{ending}; for more, run `cuwhy explain {}`", first.kind);
+    }
+    let totals = report.totals;
+    let failed = if totals.failed_calls > 0 { format!(" ({} failed)", totals.failed_calls) } else { String::new() };
+    let gaps = if report.not_checked.is_empty() {
+        String::new()
+    } else {
+        format!("; not checked: {}", report.not_checked.join("; "))
+    };
+    let (calls, processes) = (plural(totals.calls, "CUDA call"), plural(totals.processes, "process"));
+    format!("no problem found{allowed}; checked {calls}{failed} and watched {processes} for crashes{ending}{gaps}")
+}
+
+fn render_finding(finding: &Finding) -> String {
+    let level = match finding.severity {
+        Severity::Error => Level::ERROR,
+        Severity::Warning => Level::WARNING,
+        Severity::Advice => Level::NOTE.with_name("advice"),
+    };
+    let mut main = Group::with_title(level.primary_title(printable(&finding.message)).id(printable(&finding.kind)));
+    let mut files: Vec<&str> = Vec::new();
+    for label in &finding.labels {
+        files.extend(Some(label.at.file.as_str()).filter(|file| !files.contains(file)));
+    }
+    let mut notes = Vec::new();
+    for file in files {
+        let labels: Vec<_> = finding.labels.iter().filter(|label| label.at.file == file).collect();
+        match snippet(&labels, finding.labels.first()) {
+            Some(snippet) => main = main.element(snippet),
+            None => {
+                main = main.element(Origin::path(printable(file)).line(labels[0].at.line as usize));
+                notes.extend(labels.iter().map(|it| printable(&format!("{file}:{}: {}", it.at.line, it.text))));
+            }
+        }
+    }
+    notes.extend(finding.notes.iter().map(|note| printable(note)));
+    notes.extend(stack_note(finding).into_iter().chain(stdout_note(finding)));
+    let mut groups = vec![main.elements(notes.into_iter().map(|note| Level::NOTE.message(note)))];
+
+    if let Some(help) = &finding.help {
+        let patches = finding.edits.iter().map(|edit| {
+            let old = printable(&edit.old);
+            let patch = Patch::new(0..old.len(), printable(&edit.new));
+            Snippet::source(old).line_start(edit.at.line as usize).path(printable(&edit.at.file)).patch(patch)
+        });
+        groups.push(Group::with_title(Level::HELP.secondary_title(printable(help))).elements(patches));
+    }
+    Renderer::styled().render(&groups)
+}
+
+/// The labelled lines of one file, if their text is known.
+fn snippet<'a>(labels: &[&Label], primary: Option<&Label>) -> Option<Snippet<'a, annotate_snippets::Annotation<'a>>> {
+    const LINE_LIMIT: u32 = 1 << 22;
+    let mut sorted = labels.to_vec();
+    sorted.sort_by_key(|label| label.at.line);
+    let first = sorted.first()?.at.line;
+    let (mut text, mut line, mut start, mut annotations) = (String::new(), None, 0, Vec::new());
+    for label in sorted {
+        let code = label.code.as_ref().filter(|_| label.at.line - first < LINE_LIMIT)?;
+        if line != Some(label.at.line) {
+            text += &"\n".repeat((label.at.line - line.unwrap_or(first)) as usize);
+            (start, line) = (text.len(), Some(label.at.line));
+            text += &printable(code);
+        }
+        let position =
+            |index| Some(start + printable(code.get(..index)?).len()).filter(|&it| text.is_char_boundary(it));
+        let span =
+            Some(position(label.span.start)?..position(label.span.end)?).filter(|span| span.start <= span.end)?;
+        let kind = if primary == Some(label) { AnnotationKind::Primary } else { AnnotationKind::Context };
+        annotations.push(kind.span(span).label(printable(&label.text)));
+    }
+    Some(
+        Snippet::source(text)
+            .line_start(first as usize)
+            .path(printable(&labels.first()?.at.file))
+            .annotations(annotations),
+    )
+}
+
+/// Left out where the labels already show the only function of the user's on the stack.
+fn stack_note(finding: &Finding) -> Option<String> {
+    let frames = &finding.stack.0;
+    let outermost = frames.iter().rposition(|frame| frame.is_users);
+    let is_obvious = frames.iter().filter(|frame| frame.is_users).count() == 1 && finding.cause.is_some();
+    if frames.is_empty() || is_obvious {
+        return None;
+    }
+    let shown = &frames[..outermost.map_or(frames.len(), |last| last + 1)];
+    let runs = shown.chunk_by(|inner, outer| outermost.is_some() && !inner.is_users && !outer.is_users);
+    let lines: Vec<_> = runs
+        .filter_map(|run| {
+            let more = if run.len() > 1 {
+                format!(" (and {} inside it)", plural(run.len() as u64 - 1, "frame"))
+            } else {
+                String::new()
+            };
+            Some(printable(&format!("  {}{more}", frame_line(run.last()?))))
+        })
+        .collect();
+    let rest = if lines.len() > STACK_LINES { "\n  ..." } else { "" };
+    Some(format!(
+        "the calls that led here, innermost first:\n{}{rest}",
+        lines[..lines.len().min(STACK_LINES)].join("\n")
+    ))
+}
+
+fn frame_line(frame: &Frame) -> String {
+    match (&frame.function, &frame.location) {
+        (Some(function), Some(at)) if frame.is_users => format!("{function} at {}:{}", at.file, at.line),
+        (Some(function), _) => format!("{function} in {}", frame.module),
+        _ if frame.module.is_empty() => format!("{:#x}", frame.offset),
+        _ => format!("{}+{:#x}", frame.module, frame.offset),
+    }
+}
+
+fn stdout_note(finding: &Finding) -> Option<String> {
+    let lines: Vec<_> = finding.buffered_stdout.as_ref()?.lines().collect();
+    let skipped = lines.len().saturating_sub(STDOUT_LINES);
+    let part = if skipped > 0 { format!("; the last {STDOUT_LINES} lines are") } else { String::new() };
+    let text: String = lines[skipped..].iter().map(|line| format!("\n  {}", printable(line))).collect();
+    Some(format!("this output was still in stdout's buffer, so it never appeared{part}:{text}"))
+}

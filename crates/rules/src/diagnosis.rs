@@ -1,0 +1,128 @@
+//! Applies the rules to each process, folds consequences into their causes, and puts the root first.
+
+use cuwhy_evidence::{Call, Crash, Evidence, Process, Role};
+
+use crate::kinds::*;
+use crate::source::Sources;
+use crate::words::{self, plural};
+use crate::{Finding, circumstances};
+
+pub(crate) struct Context<'a> {
+    pub process: &'a Process,
+    pub sources: &'a Sources<'a>,
+    /// The command did not exit with 0.
+    pub ended_badly: bool,
+}
+
+type CrashRule = fn(&Context, &Crash) -> Option<Finding>;
+
+/// The first that has something to say explains the crash.
+const CRASH_RULES: [CrashRule; 8] = [
+    runaway_recursion::explain,
+    stack_overflow::explain,
+    ignored_failure::explain,
+    device_pointer_on_host::explain,
+    copy_overrun::explain,
+    uninitialized_pointer::explain,
+    null_pointer::explain,
+    division_by_zero::explain,
+];
+
+pub(crate) fn findings(evidence: &Evidence) -> Vec<Finding> {
+    let sources = Sources::new(&evidence.sources);
+    let mut found: Vec<(Finding, u64)> = Vec::new();
+    for process in &evidence.processes {
+        for mut finding in
+            in_process(&Context { process, sources: &sources, ended_badly: evidence.ending.status() != 0 })
+        {
+            if let Some((_, processes)) = found.iter_mut().find(|(earlier, _)| is_same(earlier, &finding)) {
+                *processes += 1;
+                continue;
+            }
+            if process.is_child {
+                finding.note(format!("this happened in `{}`, a process that the command started", process.name));
+            }
+            found.push((finding, 1));
+        }
+    }
+    let counted = |(mut finding, processes): (Finding, u64)| {
+        finding.notes.extend(
+            (processes > 1).then(|| format!("the same happened in {}", plural(processes - 1, "other process"))),
+        );
+        finding
+    };
+    found.into_iter().map(counted).collect()
+}
+
+fn is_same(first: &Finding, second: &Finding) -> bool {
+    let position = |finding: &Finding| finding.stack.user_frame().map(|frame| (frame.module.clone(), frame.offset));
+    let same_place =
+        if first.cause.is_some() { first.cause == second.cause } else { position(first) == position(second) };
+    first.kind == second.kind && same_place
+}
+
+fn in_process(context: &Context) -> Vec<Finding> {
+    let process = context.process;
+    let misuses = process.misuses.iter().filter_map(|call| {
+        Some((call, mismatched_free::before_call(context, call).or_else(|| copy_overrun::in_call(context, call))?))
+    });
+    let rejected = process.failures.iter().filter_map(|failure| {
+        Some((
+            &failure.call,
+            mismatched_free::rejected(context, failure).or_else(|| copy_overrun::rejected(context, failure))?,
+        ))
+    });
+    let mut earlier: Vec<_> = misuses.chain(rejected).collect();
+    let explained: Vec<_> = earlier.iter().map(|(call, _)| call.sequence).collect();
+    earlier.extend(ignored_failure::without_crash(context, &explained));
+    earlier.sort_by_key(|(call, _)| call.sequence);
+
+    let findings = match &process.crash {
+        Some(crash) => with_crash(context, crash, earlier),
+        None => earlier.into_iter().map(|(_, finding)| finding).collect(),
+    };
+    let mut kept: Vec<Finding> = Vec::new();
+    for finding in findings {
+        kept.extend(Some(finding).filter(|finding| !kept.iter().any(|earlier| is_same(earlier, finding))));
+    }
+    kept
+}
+
+fn with_crash(context: &Context, crash: &Crash, mut earlier: Vec<(&Call, Finding)>) -> Vec<Finding> {
+    let signal = circumstances::signal(crash.signal);
+    let own = CRASH_RULES.iter().find_map(|rule| rule(context, crash));
+    let is_inside = |call: &Call| match call.role {
+        Role::Free(_) => call.result.is_none() && call.stack.user_frame() == crash.stack.user_frame(),
+        _ => crash.call.as_ref().is_some_and(|current| current.sequence == call.sequence),
+    };
+    let did_damage = |call: &Call| {
+        let failed = context.process.failures.iter().any(|failure| failure.call.sequence == call.sequence);
+        !failed && call.operands.iter().any(|operand| operand.written && operand.overruns())
+    };
+    // A copy that overran can leave any value anywhere, so what the crash itself suggests is then in doubt.
+    let stands_alone =
+        own.as_ref().is_some_and(|own| crash.overflow.is_some() || own.kind == device_pointer_on_host::KIND.name);
+    let mut root = if let Some(index) = earlier.iter().position(|(call, _)| is_inside(call)) {
+        let (call, mut root) = earlier.remove(index);
+        root.note(format!("the program then died inside {} of {signal}", words::call(call)));
+        root
+    } else if let Some(index) = earlier.iter().position(|(call, _)| did_damage(call)).filter(|_| !stands_alone) {
+        let (_, mut root) = earlier.remove(index);
+        root.note(format!(
+            "the program later died of {signal}{}, probably because of what was overwritten",
+            words::at(&crash.stack)
+        ));
+        root
+    } else {
+        own.unwrap_or_else(|| unexplained_crash::describe(context, crash))
+    };
+    let is_vague =
+        root.cause.is_none() && [unexplained_crash::KIND.name, null_pointer::KIND.name].contains(&root.kind.as_str());
+    circumstances::describe(&mut root, crash);
+
+    // A failure that explains the crash speaks for the failures that followed it.
+    earlier.retain(|(_, finding)| root.kind != ignored_failure::KIND.name || finding.kind != root.kind);
+    let mut findings: Vec<_> = earlier.into_iter().map(|(_, finding)| finding).collect();
+    findings.insert(if is_vague { findings.len() } else { 0 }, root);
+    findings
+}

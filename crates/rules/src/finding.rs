@@ -1,0 +1,137 @@
+//! The result of a diagnosis. Its JSON form is the saved report, so a field that is added needs a default.
+
+use std::ops::Range;
+
+use cuwhy_evidence::{Ending, Location, Stack, Totals};
+use serde::{Deserialize, Serialize};
+
+use crate::KINDS;
+
+pub const SCHEMA: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub schema: u32,
+    pub program: String,
+    pub ending: Ending,
+    pub totals: Totals,
+    /// The root cause comes first.
+    pub findings: Vec<Finding>,
+    /// How many more `--allow` left out.
+    pub allowed: u64,
+    pub not_checked: Vec<String>,
+}
+
+impl Report {
+    pub fn exit_status(&self) -> u8 {
+        let has_error = self.findings.iter().any(|finding| finding.severity == Severity::Error);
+        self.ending.status().max(has_error.into())
+    }
+}
+
+pub struct Kind {
+    pub name: &'static str,
+    /// One line of summary, then paragraphs.
+    pub explanation: &'static str,
+}
+
+impl Kind {
+    pub fn named(name: &str) -> Result<&'static Self, String> {
+        let known = || KINDS.iter().map(|kind| kind.name).collect::<Vec<_>>().join(", ");
+        KINDS
+            .iter()
+            .copied()
+            .find(|kind| kind.name == name)
+            .ok_or_else(|| format!("no kind is named `{name}`; there are {}", known()))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    #[default]
+    Error,
+    Warning,
+    Advice,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub kind: String,
+    pub severity: Severity,
+    pub message: String,
+    pub notes: Vec<String>,
+    /// The line to change.
+    pub cause: Option<Location>,
+    /// The user's line where it went wrong.
+    pub site: Option<Location>,
+    /// The function that the site is in.
+    pub function: Option<String>,
+    /// The most important comes first.
+    pub labels: Vec<Label>,
+    pub help: Option<String>,
+    pub edits: Vec<Edit>,
+    pub stack: Stack,
+    pub recent_calls: Vec<PastCall>,
+    pub buffered_stdout: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Label {
+    #[serde(flatten)]
+    pub at: Location,
+    pub text: String,
+    /// The source line, if it could be read.
+    pub code: Option<String>,
+    /// In bytes of that line.
+    pub span: Range<usize>,
+}
+
+/// A suggested new text for one line.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Edit {
+    #[serde(flatten)]
+    pub at: Location,
+    pub old: String,
+    pub new: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PastCall {
+    pub function: String,
+    pub result: String,
+    pub site: Option<Location>,
+}
+
+impl Finding {
+    pub(crate) fn new(kind: &Kind, message: String, stack: &Stack) -> Self {
+        Self {
+            kind: kind.name.into(),
+            message,
+            site: stack.user_location().cloned(),
+            function: stack.user_frame().and_then(|frame| frame.function.clone()),
+            stack: stack.clone(),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn note(&mut self, note: impl Into<String>) {
+        self.notes.push(note.into());
+    }
+
+    pub(crate) fn helped(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    /// Names the line to change.
+    pub(crate) fn blame(&mut self, label: Option<Label>) {
+        self.cause = label.as_ref().map(|label| label.at.clone());
+        self.labels.splice(0..0, label);
+    }
+
+    /// Leaves out a second label for the same words.
+    pub(crate) fn mark(&mut self, label: Option<Label>) {
+        let is_new = |label: &Label| self.labels.iter().all(|it| (&it.at, &it.span) != (&label.at, &label.span));
+        self.labels.extend(label.filter(is_new));
+    }
+}

@@ -1,0 +1,26 @@
+use cuwhy_evidence::{Crash, Trigger};
+
+use crate::diagnosis::Context;
+use crate::words::quoted;
+use crate::{Finding, Kind};
+
+pub(crate) const KIND: Kind = Kind {
+    name: "division-by-zero",
+    explanation: "\
+An integer was divided by zero.
+
+The shell calls this a \"Floating point exception\", but only integers cause it, with / or %.
+
+    int blocks = (n + threads - 1) / threads;  // dies here if threads is 0
+
+Find out why the divisor is 0. In CUDA programs it is often a device property that a failed call never filled in.",
+};
+
+pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
+    let Trigger::Division { divisor: Some(0), name } = &crash.trigger else { return None };
+    let message = format!("an integer is divided by {}, which is 0", quoted(name.as_deref(), "a value"));
+    let mut finding = Finding::new(&KIND, message, &crash.stack);
+    finding.mark(context.sources.label(crash.stack.user_location(), &["/", "%"], "divided here"));
+    finding.note("the shell calls this a floating point exception, but only integers cause it");
+    Some(finding.helped("find out why the divisor is 0, or test it before dividing"))
+}

@@ -1,0 +1,77 @@
+use cuwhy_evidence::{Block, Call, Failure, Memory, Place, ResultUse, Role};
+
+use crate::diagnosis::Context;
+use crate::words::{self, quoted};
+use crate::{Finding, Kind, cuda_errors};
+
+pub(crate) const KIND: Kind = Kind {
+    name: "mismatched-free",
+    explanation: "\
+Memory was released by a function that does not belong to its allocator.
+
+Each allocator keeps its own records, and only its own partner can read them:
+
+    malloc, calloc, realloc          free
+    new, new[]                       delete, delete[]
+    cudaMalloc, cudaMallocManaged    cudaFree
+    cudaMallocHost, cudaHostAlloc    cudaFreeHost
+
+free and delete crash on CUDA's memory. cudaFree and cudaFreeHost return an error for any other, and the memory
+stays allocated.",
+};
+
+/// `free`, `delete` or `realloc` of CUDA's memory.
+pub(crate) fn before_call(context: &Context, call: &Call) -> Option<Finding> {
+    let block = call.operands.first()?.place.live_block().filter(|block| block.memory != Memory::Heap)?;
+    (call.role == Role::Free(Memory::Heap)).then(|| describe(context, call, block))
+}
+
+pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> {
+    let (call, Role::Free(expected)) = (&failure.call, failure.call.role) else { return None };
+    let Place::Block { block, offset: 0 } = &call.operands.first()?.place else { return None };
+    let matches = block.memory == expected || (block.memory, expected) == (Memory::Managed, Memory::Device);
+    // Trying one function and then another is a way to free memory of unknown origin.
+    let was_a_test = failure.result_use != ResultUse::Discarded && !context.ended_badly;
+    if failure.error() != cuda_errors::INVALID_VALUE || block.freed.is_some() || matches || was_a_test {
+        return None;
+    }
+    let mut finding = describe(context, call, block);
+    finding.note(format!(
+        "`{}` returned {}, and the memory is still allocated",
+        call.function,
+        cuda_errors::name(failure.error())
+    ));
+    Some(finding)
+}
+
+fn describe(context: &Context, call: &Call, block: &Block) -> Finding {
+    let is_driver =
+        block.allocator.starts_with("cuMem") && block.allocated.user_frame().is_some_and(|it| it.function.is_some());
+    let partner = match (block.memory, is_driver) {
+        (Memory::Heap, _) if block.allocator == "new" => "delete",
+        (Memory::Heap, _) => "free",
+        (Memory::Pinned, false) => "cudaFreeHost",
+        (Memory::Pinned, true) => "cuMemFreeHost",
+        (_, false) => "cudaFree",
+        (_, true) => "cuMemFree",
+    };
+    let name = quoted(call.operands.first().and_then(|operand| operand.name.as_deref()), "a pointer");
+    let message = format!(
+        "`{}` is given {name}, which points to {} and needs `{partner}`",
+        call.function,
+        words::memory(block.memory)
+    );
+    let mut finding = Finding::new(&KIND, message, &call.stack);
+    let (sources, site) = (context.sources, call.stack.user_location());
+    finding.blame(sources.label(
+        site,
+        &[&call.function],
+        format!("this can't release memory from {}", words::allocator(block)),
+    ));
+    finding.mark(sources.label(block.allocated.user_location(), &[&block.allocator], "allocated here"));
+    finding.note(format!("it points to {}", words::block(block)));
+    if call.function.to_lowercase().contains("free") && partner != "delete" {
+        finding.edits.extend(sources.replace(site, &call.function, partner));
+    }
+    finding.helped(format!("release it with `{partner}`"))
+}

@@ -1,0 +1,89 @@
+use cuwhy_evidence::{Crash, Origin, Place, Pointer, Storage, Trigger};
+
+use crate::diagnosis::Context;
+use crate::source::{self, root_of};
+use crate::words::{self, quoted, size};
+use crate::{Finding, Kind, circumstances};
+
+pub(crate) const KIND: Kind = Kind {
+    name: "null-pointer",
+    explanation: "\
+A pointer that is NULL was read, written or called through.
+
+NULL means \"points at nothing\". malloc, fopen and getenv return it when they fail, and a global pointer holds it
+until something is assigned.
+
+    FILE *file = fopen(path, \"rb\");
+    fread(data, 1, bytes, file);               // dies here if there is no such file
+
+Test the pointer where it is made, and stop with a message if it is NULL.",
+};
+
+/// Linux never maps this much at the bottom of the address space.
+const FIRST_PAGE: u64 = 4096;
+
+pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
+    let Trigger::Memory { address, place: Place::Unmapped, .. } = crash.trigger else { return None };
+    let pointer = crash.pointer.as_ref();
+    let is_null = match pointer.and_then(|pointer| pointer.value) {
+        Some(value) => value == 0,
+        // A jump to 0 that no call explains is more likely a return through a damaged stack.
+        None => address < FIRST_PAGE && crash.stack.user_frame().is_some(),
+    };
+    if !is_null {
+        return None;
+    }
+    let (name, verb) = (pointer.and_then(|pointer| pointer.name.as_deref()), circumstances::verb(crash));
+    let message = match name {
+        Some(name) => format!("the CPU {verb} through `{name}`, which is NULL"),
+        None if address == 0 || pointer.is_some_and(|it| it.value.is_some()) => {
+            format!("the CPU {verb} through a NULL pointer")
+        }
+        None => format!("the CPU {verb} at address {address:#x}, probably through a NULL pointer"),
+    };
+    let mut finding =
+        Finding::new(&KIND, message, &crash.stack).helped("make sure that it points to something before it is used");
+    if let Some(pointer) = pointer {
+        describe_origin(context, crash, pointer, &mut finding);
+    }
+    let words = [name.unwrap_or_default(), root_of(name.unwrap_or_default())];
+    finding.mark(context.sources.label(crash.stack.user_location(), &words, "used here"));
+    Some(finding)
+}
+
+fn describe_origin(context: &Context, crash: &Crash, pointer: &Pointer, finding: &mut Finding) {
+    let sources = context.sources;
+    match &pointer.origin {
+        Origin::Constant(at) if at.is_users => {
+            // An optimiser gives 0 to a pointer that was never set, and to a line of its own choice.
+            let null_words = ["NULL", "nullptr", "0"];
+            let says_null = |code: &str| null_words.iter().any(|word| source::find(code, word).is_some());
+            let at = at
+                .location
+                .as_ref()
+                .filter(|at| finding.site.as_ref() != Some(at) && sources.code(at).is_some_and(says_null));
+            finding.blame(sources.label(at, &null_words, "the NULL comes from here"));
+        }
+        Origin::Returned { function, at } if at.is_users => {
+            let callee = function.as_deref();
+            let word = callee.unwrap_or_default().rsplit("::").next().unwrap_or_default();
+            finding.blame(sources.label(at.location.as_ref(), &[word], "this returned NULL"));
+            let asked = crash
+                .failed_heap_size
+                .filter(|_| matches!(callee, Some("malloc" | "calloc" | "realloc" | "aligned_alloc")));
+            let why = asked.map(|bytes| format!(": it was asked for {}, which is more than it could get", size(bytes)));
+            finding.note(format!("{} returned NULL{}", quoted(callee, "a function"), why.unwrap_or_default()));
+            finding.help = Some("test the result for NULL before using it".into());
+        }
+        Origin::Stored(Some(variable)) if variable.storage == Storage::Global && variable.is_pointer => {
+            finding.mark(sources.label(crash.stack.user_location(), &[&variable.name], "used here"));
+            finding.mark(sources.label(
+                variable.declared.as_ref(),
+                &[&variable.name],
+                "a global pointer is NULL until it is set",
+            ));
+        }
+        Origin::Element(table) => finding.note(format!("it was read from {}", words::block(&table.block))),
+        _ => {}
+    }
+}

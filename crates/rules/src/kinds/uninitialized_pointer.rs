@@ -1,0 +1,94 @@
+use cuwhy_evidence::{Crash, Memory, Origin, Pointer, Table, Trigger, Variable};
+
+use crate::diagnosis::Context;
+use crate::source::root_of;
+use crate::words::{self, number, quoted};
+use crate::{Finding, Kind, circumstances};
+
+pub(crate) const KIND: Kind = Kind {
+    name: "uninitialized-pointer",
+    explanation: "\
+A pointer was used before anything was stored in it.
+
+A new variable or block holds whatever was in that memory before. The usual case is a flat block that is used as
+a two-dimensional array:
+
+    int **grid = (int **)malloc(rows * columns * sizeof(int));
+    grid[y][x] = 1;                            // dies here
+
+With `int **`, grid[y] reads a pointer out of the block, and nobody has put one there. Keep the block flat and
+work out the index. That is also the layout that cudaMemcpy and kernels need:
+
+    int *grid = (int *)malloc(rows * columns * sizeof(int));
+    grid[y * columns + x] = 1;",
+};
+
+pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
+    let (Trigger::Memory { .. }, Some(pointer)) = (&crash.trigger, &crash.pointer) else { return None };
+    match &pointer.origin {
+        Origin::Unset(variable) => Some(never_set(context, crash, pointer, variable.as_ref())),
+        Origin::Element(table) => flat_block(context, crash, pointer, table),
+        _ => None,
+    }
+}
+
+fn never_set(context: &Context, crash: &Crash, pointer: &Pointer, variable: Option<&Variable>) -> Finding {
+    let name = variable.filter(|it| it.is_pointer).map(|it| it.name.as_str()).or(pointer.name.as_deref());
+    let message = format!("{} is used, and nothing has been stored in it", quoted(name, "a local pointer"));
+    let mut finding = Finding::new(&KIND, message, &crash.stack);
+    if let Some(variable) = variable {
+        finding.blame(context.sources.label(
+            variable.declared.as_ref(),
+            &[&variable.name],
+            "declared here, with no value",
+        ));
+    }
+    let text = format!("the CPU {} through it here", circumstances::verb(crash));
+    finding.mark(context.sources.label(
+        crash.stack.user_location(),
+        &[root_of(pointer.name.as_deref().unwrap_or_default())],
+        text,
+    ));
+    finding
+        .notes
+        .extend(pointer.value.map(|value| format!("it holds {value:#x}, which was left on the stack by earlier code")));
+    finding.helped("point it at memory before using it; a function can set it only if it is given its address")
+}
+
+/// A block in which no word is a pointer, used as a table of pointers.
+fn flat_block(context: &Context, crash: &Crash, pointer: &Pointer, table: &Table) -> Option<Finding> {
+    let block = &table.block;
+    // Without types, a struct with a null member looks the same, so only a block that is large and not cleared counts.
+    let is_likely = table.words >= 16 && block.allocator != "calloc" && table.is_indexed;
+    if table.live_pointers > 0
+        || table.words < 2
+        || block.memory == Memory::Device
+        || !table.holds_rows.unwrap_or(is_likely)
+    {
+        return None;
+    }
+    let name = table.name.as_deref();
+    let (subject, probably) = (quoted(name, "a block"), if table.holds_rows.is_some() { "" } else { "probably " });
+    let message = format!("{subject} is used as a table of row pointers, and {probably}none were ever stored in it");
+    let mut finding = Finding::new(&KIND, message, &crash.stack);
+    let text = format!("this makes one flat block of {}, with no rows", words::plural(block.size, "byte"));
+    finding.blame(context.sources.label(block.allocated.user_location(), &[&block.allocator], text));
+    let value = pointer.value.map(|value| format!(", and gets {value:#x}")).unwrap_or_default();
+    let text =
+        format!("this reads {} as a row's address{value}", quoted(pointer.name.as_deref(), "a word of the block"));
+    finding.mark(context.sources.label(crash.stack.user_location(), &[root_of(name.unwrap_or_default())], text));
+    finding.note(format!("{subject} points to {}", words::block(block)));
+    finding.note(format!(
+        "none of the {} pointer-sized values that were looked at in it is the address of a live block",
+        number(table.words)
+    ));
+    if let Some((name, of_type)) = name.zip(table.type_name.as_ref()) {
+        finding.note(format!(
+            "its type is `{of_type}`, so `{name}[y][x]` first reads a pointer from `{name}[y]` and then follows it"
+        ));
+    }
+    let name = name.unwrap_or("grid");
+    Some(finding.helped(format!(
+        "give it one `*` less and write `{name}[y * width + x]`, or allocate each row and store its address"
+    )))
+}

@@ -1,0 +1,62 @@
+//! Evidence in, findings out. No I/O.
+//!
+//! A rule says only what the evidence shows, marks a guess with "probably", and otherwise stays silent.
+
+mod circumstances;
+mod cuda_errors;
+mod diagnosis;
+mod finding;
+mod gaps;
+mod kinds;
+mod source;
+mod words;
+
+pub use finding::{Edit, Finding, Kind, Label, PastCall, Report, SCHEMA, Severity};
+pub use kinds::KINDS;
+pub use words::{plural, signal_name};
+
+use cuwhy_evidence::Evidence;
+
+/// Findings of one kind that the user accepts, anywhere or in one function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Allowance {
+    kind: &'static str,
+    function: Option<String>,
+}
+
+impl std::str::FromStr for Allowance {
+    type Err = String;
+
+    /// `KIND` or `KIND:FUNCTION`.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (kind, function) =
+            text.split_once(':').map_or((text, None), |(kind, function)| (kind, Some(function.into())));
+        Ok(Self { kind: Kind::named(kind)?.name, function })
+    }
+}
+
+impl Allowance {
+    fn covers(&self, finding: &Finding) -> bool {
+        let is_named = |name: &str| {
+            let plain = name.split('<').next().unwrap_or(name);
+            self.function
+                .as_deref()
+                .is_none_or(|it| [name, plain, plain.rsplit("::").next().unwrap_or(plain)].contains(&it))
+        };
+        self.kind == finding.kind && is_named(finding.function.as_deref().unwrap_or_default())
+    }
+}
+
+pub fn diagnose(evidence: &Evidence, allowances: &[Allowance]) -> Report {
+    let (allowed, findings): (Vec<_>, Vec<_>) =
+        diagnosis::findings(evidence).into_iter().partition(|finding| allowances.iter().any(|it| it.covers(finding)));
+    Report {
+        schema: SCHEMA,
+        program: evidence.program.clone(),
+        ending: evidence.ending,
+        totals: evidence.totals,
+        allowed: allowed.len() as u64,
+        not_checked: gaps::not_checked(evidence, &findings),
+        findings,
+    }
+}
