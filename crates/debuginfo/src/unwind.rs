@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, RegisterRule, UnwindContext, UnwindSection};
+use object::{Object, ObjectSection};
 
 use crate::expression::Evaluator;
 use crate::x86_64::{CALLEE_SAVED, PC, REGISTERS, STACK_POINTER};
@@ -55,7 +56,14 @@ pub(crate) struct Rules {
 
 impl Loaded {
     fn description(&self, pc: u64) -> Option<(EhFrame<Reader>, BaseAddresses, gimli::FrameDescriptionEntry<Reader>)> {
-        let at = self.module.eh_frame_hdr()?;
+        let Some(at) = self.module.eh_frame_hdr() else {
+            // A static program has no index to search.
+            let section = self.module.file.section_by_name(".eh_frame")?;
+            let bases = BaseAddresses::default().set_eh_frame(section.address());
+            let section = EhFrame::new(section.data().ok()?, LittleEndian);
+            let entry = section.fde_for_address(&bases, self.in_file(pc), EhFrame::cie_from_offset).ok()?;
+            return Some((section, bases, entry));
+        };
         let bases = BaseAddresses::default().set_eh_frame_hdr(at);
         let header = EhFrameHdr::new(self.module.bytes_at(at)?, LittleEndian).parse(&bases, 8).ok()?;
         let at = header.eh_frame_ptr().direct().ok()?;

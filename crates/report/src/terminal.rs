@@ -2,7 +2,7 @@
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Patch, Renderer, Snippet};
 use cuwhy_evidence::{Ending, Frame};
-use cuwhy_rules::{Finding, Label, Report, Severity, plural, signal_name};
+use cuwhy_rules::{Finding, Label, Report, Severity, number, plural, signal_name};
 
 const STACK_LINES: usize = 16;
 const STDOUT_LINES: usize = 20;
@@ -38,7 +38,8 @@ fn closing_line(report: &Report) -> String {
         return format!("{count} found{allowed}{ending}; for more, run `cuwhy explain {}`", first.kind);
     }
     let totals = report.totals;
-    let failed = if totals.failed_calls > 0 { format!(" ({} failed)", totals.failed_calls) } else { String::new() };
+    let failed =
+        if totals.failed_calls > 0 { format!(" ({} failed)", number(totals.failed_calls)) } else { String::new() };
     let gaps = if report.not_checked.is_empty() {
         String::new()
     } else {
@@ -92,10 +93,15 @@ fn snippet<'a>(labels: &[&Label], primary: Option<&Label>) -> Option<Snippet<'a,
     sorted.sort_by_key(|label| label.at.line);
     let first = sorted.first()?.at.line;
     let (mut text, mut line, mut start, mut annotations) = (String::new(), None, 0, Vec::new());
+    let mut between = None;
     for label in sorted {
         let code = label.code.as_ref().filter(|_| label.at.line - first < LINE_LIMIT)?;
         if line != Some(label.at.line) {
-            text += &"\n".repeat((label.at.line - line.unwrap_or(first)) as usize);
+            match label.at.line - line.unwrap_or(first) {
+                2 => text += &format!("\n{}\n", printable(between.unwrap_or("..."))),
+                distance => text += &"\n".repeat(distance as usize),
+            }
+            between = label.next_code.as_deref();
             (start, line) = (text.len(), Some(label.at.line));
             text += &printable(code);
         }

@@ -83,7 +83,9 @@ pub struct Label {
     pub text: String,
     /// The source line, if it could be read.
     pub code: Option<String>,
-    /// In bytes of that line.
+    /// The line after it, which is shown if it is all that separates two labels.
+    pub next_code: Option<String>,
+    /// In bytes of the labelled line.
     pub span: Range<usize>,
 }
 

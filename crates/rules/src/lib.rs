@@ -13,7 +13,7 @@ mod words;
 
 pub use finding::{Edit, Finding, Kind, Label, PastCall, Report, SCHEMA, Severity};
 pub use kinds::KINDS;
-pub use words::{plural, signal_name};
+pub use words::{number, plural, signal_name};
 
 use cuwhy_evidence::Evidence;
 

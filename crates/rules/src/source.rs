@@ -51,7 +51,9 @@ impl<'a> Sources<'a> {
             let whole = code.len() - code.trim_start().len()..code.trim_end().len();
             words.iter().find_map(|word| find(code, word)).unwrap_or(whole.start.min(whole.end)..whole.end)
         });
-        Some(Label { at: at.clone(), text: text.into(), code: line.map(|(text, _)| (*text).into()), span })
+        let next = self.get(&Location { line: at.line.saturating_add(1), ..at.clone() });
+        let [code, next_code] = [line, next].map(|line| line.map(|(text, _)| (*text).into()));
+        Some(Label { at: at.clone(), text: text.into(), code, next_code, span })
     }
 
     pub(crate) fn edit(&self, at: &Location, span: Range<usize>, replacement: &str) -> Option<Edit> {
@@ -168,7 +170,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), ..Default::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() })]
 
         #[test]
         fn a_label_always_lies_on_its_line(line in r#"[a-bé/*"'\\ (,\]]{0,24}"#, word in "[a-bé]{0,2}") {

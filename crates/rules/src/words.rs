@@ -2,7 +2,7 @@
 
 use cuwhy_evidence::{Block, Call, Location, Memory, Stack};
 
-pub(crate) fn number(value: impl Into<i128>) -> String {
+pub fn number(value: impl Into<i128>) -> String {
     let value = value.into();
     let digits = value.unsigned_abs().to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();

@@ -90,7 +90,7 @@ mod tests {
     use crate::blocks::Block;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..Default::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 64, ..Default::default() })]
 
         #[test]
         fn every_byte_of_a_live_block_finds_it(

@@ -8,6 +8,7 @@ use cuwhy_debuginfo::{Memory as _, Shape};
 use cuwhy_evidence::{Argument, Call, Failure, Memory, Operand, Output, Place, ResultUse, Role, Side, Storage};
 
 use super::Observer;
+use super::frames::name_as_written;
 use super::places::{elements, memory_of};
 use crate::ledger::{CurrentCall, RawCall};
 use crate::modules;
@@ -36,9 +37,10 @@ impl Observer<'_> {
             Some(name) => Argument { name: name.into(), value: value & 0xffff_ffff },
             None => Argument { name: name.into(), value },
         };
+        let stack = self.recorded_stack(call.stack);
         Call {
             sequence: call.sequence,
-            function: call.function.public_name().into(),
+            function: name_as_written(call.function.public_name(), &stack),
             role: match call.function.role {
                 api::Role::Allocate(memory, _) => Role::Allocate(memory_of(memory)),
                 api::Role::Free(memory) => Role::Free(memory_of(memory)),
@@ -50,7 +52,7 @@ impl Observer<'_> {
             },
             arguments: call.function.parameters.split_whitespace().zip(&call.arguments).map(argument).collect(),
             result: Some(call.result),
-            stack: self.recorded_stack(call.stack),
+            stack,
             operands: Vec::new(),
         }
     }

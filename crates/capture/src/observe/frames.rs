@@ -39,6 +39,19 @@ fn stands_in_for_kernel(frame: &Frame, inner: &Frame) -> Option<bool> {
     Some(stub.trim_start_matches('_') == name || stub.contains(&format!("{}{name}", name.len())))
 }
 
+/// A template in CUDA's headers may call another function than the one whose name it bears.
+pub(super) fn name_as_written(function: &str, stack: &Stack) -> String {
+    let outermost =
+        stack.0.iter().take_while(|frame| !frame.is_users).last().and_then(|frame| frame.function.as_deref());
+    let is_cuda_function = |name: &&str| name.starts_with("cuda") && name.chars().all(char::is_alphanumeric);
+    let wrapper = outermost.and_then(|name| name.split('<').next()).filter(is_cuda_function);
+    match stack.0.first().and_then(|frame| frame.function.as_deref()) {
+        Some(name) if name.starts_with("operator new") => "new",
+        _ => wrapper.filter(|_| function.starts_with("cuda")).unwrap_or(function),
+    }
+    .into()
+}
+
 impl Observer<'_> {
     pub(super) fn location(&self, line: &Line, loaded: &Loaded) -> Location {
         self.shared.borrow_mut().sources.locate(line, &loaded.path)

@@ -6,6 +6,7 @@ use cuwhy_debuginfo::{self as debuginfo, Home, demangle};
 use cuwhy_evidence::{Block, Elements, Memory, Place, Storage, Variable};
 
 use super::Observer;
+use super::frames::name_as_written;
 
 pub(super) fn memory_of(memory: api::Memory) -> Memory {
     match memory {
@@ -65,13 +66,12 @@ impl Observer<'_> {
         let function = origin.function?;
         let Role::Allocate(memory, _) = function.role else { return None };
         let allocated = self.recorded_stack(block.allocated);
-        let is_new =
-            allocated.0.first().and_then(|it| it.function.as_ref()).is_some_and(|it| it.starts_with("operator new"));
+
         Some(Block {
             memory: memory_of(memory),
             start: block.start,
             size: block.size,
-            allocator: if is_new { "new" } else { function.public_name() }.into(),
+            allocator: name_as_written(function.public_name(), &allocated),
             allocated,
             freed: block.freed.map(|stack| self.recorded_stack(stack)),
             replaced: Some(origin.replaced_heap_block).filter(|&id| id != 0).map(|id| self.recorded_stack(id)),

@@ -53,18 +53,25 @@ impl Observer<'_> {
     pub(super) fn library_argument(&self, depth: usize, address: u64) -> Option<Pointer> {
         let tracer = self.tracer();
         let block = self.block_at(address);
-        let leads_there = |trail: &Trail| {
-            let is_pointer = match &trail.name {
-                Some(name) => name.of_type.is_pointer(),
-                None => !matches!(trail.source, Source::Number | Source::Constant { .. }),
-            };
-            let in_block = |value| block.as_ref().is_some_and(|it| (it.start..it.start + it.size).contains(&value));
-            is_pointer && trail.value.is_some_and(|value| (address | 63).wrapping_sub(value) < NEAR || in_block(value))
+        let may_be_pointer = |trail: &Trail| match &trail.name {
+            Some(name) => name.of_type.is_pointer(),
+            None => !matches!(trail.source, Source::Number | Source::Constant { .. }),
         };
+        let in_block = |value| block.as_ref().is_some_and(|it| value >= it.start && value - it.start < it.size);
+        let leads_there = |value: u64| (address | 63).wrapping_sub(value) < NEAR || in_block(value);
         let arguments =
             (0..tracer.argument_count(depth)).filter_map(|at| Some((at, tracer.argument(depth, at, None)?)));
-        let mut candidates = arguments.filter(|(_, trail)| leads_there(trail));
-        let (position, trail) = candidates.next().filter(|_| candidates.next().is_none())?;
+        let (known, lost): (Vec<_>, Vec<_>) =
+            arguments.filter(|(_, trail)| may_be_pointer(trail)).partition(|(_, trail)| trail.value.is_some());
+        let known: Vec<_> = known.into_iter().filter(|(_, trail)| trail.value.is_some_and(leads_there)).collect();
+        let (position, trail) = match (known.as_slice(), lost.as_slice()) {
+            ([only], _) => only.clone(),
+            // Optimised code passes a result straight on and keeps no copy, but a fault at 0 tells its value.
+            ([], [(position, trail)]) if address < NEAR && matches!(trail.source, Source::Returned { .. }) => {
+                (*position, Trail { base: Some(0), ..trail.clone() })
+            }
+            _ => return None,
+        };
         Some(self.pointer(trail, tracer.callee(depth).map(|callee| (plain_name(&callee).into(), position))))
     }
 

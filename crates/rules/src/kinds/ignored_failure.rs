@@ -50,6 +50,14 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let certain = failures().find(|failure| left_behind(failure, pointer));
     let failure = certain.or_else(|| failures().find(|failure| may_have_left(failure, pointer)))?;
 
+    // With no GPU every allocation fails, and it is luck which of the unset pointers is the first to crash.
+    let fails_alike = |other: &&Failure| {
+        let is_allocation = matches!(other.call.role, Role::Allocate(_)) && other.result_use == ResultUse::Discarded;
+        is_allocation && other.error() == failure.error() && other.call.function == failure.call.function
+    };
+    let root =
+        failures().find(fails_alike).filter(|_| cuda_errors::is_about_the_machine(failure.error())).unwrap_or(failure);
+
     let name = failure.output.as_ref().and_then(|output| output.name.as_deref()).or(pointer.name.as_deref());
     let call = words::call(&failure.call);
     let message = match certain {
@@ -63,7 +71,14 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
         None => format!("{call} failed, and the pointer that crashed is probably the one that it should have set"),
     };
     let mut finding = Finding::new(&KIND, message, &crash.stack);
-    describe(context, failure, &mut finding);
+    describe(context, root, &mut finding);
+    if root.call.sequence != failure.call.sequence {
+        finding.mark(context.sources.label(
+            failure.call.stack.user_location(),
+            &[&failure.call.function],
+            "and so did this",
+        ));
+    }
     let holds = if pointer.value == Some(0) { "is NULL" } else { "holds no valid address" };
     let text = format!(
         "the CPU {} through {}, which {holds}",

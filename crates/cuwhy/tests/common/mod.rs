@@ -1,0 +1,107 @@
+//! Builds the test programs, and runs cuwhy as a user does.
+#![allow(dead_code, unreachable_pub, clippy::unwrap_used, clippy::expect_used)]
+
+pub mod scenarios;
+
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use cuwhy_rules::Report;
+use tempfile::TempDir;
+
+pub const DEBUG: &str = "-g -lineinfo";
+pub const CUWHY: &str = env!("CARGO_BIN_EXE_cuwhy");
+
+pub fn programs() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs")
+}
+
+/// Builds `programs/NAME.cu`, unless an earlier test has built the same text with the same flags.
+pub fn build(name: &str, flags: &str) -> PathBuf {
+    let source = programs().join(format!("{name}.cu"));
+    let mut hasher = DefaultHasher::new();
+    for file in [&source, &programs().join("scenario.h")] {
+        (file, fs::metadata(file).unwrap().modified().unwrap(), flags).hash(&mut hasher);
+    }
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{:x}", hasher.finish()));
+    fs::create_dir_all(&folder).unwrap();
+    let lock = File::create(folder.join("lock")).unwrap();
+    lock.lock().unwrap();
+    if !folder.join(name).exists() {
+        nvcc(&folder, &format!("{flags} -o draft"), &source);
+        fs::rename(folder.join("draft"), folder.join(name)).unwrap();
+    }
+    folder.join(name)
+}
+
+pub fn nvcc(folder: &Path, flags: &str, source: &Path) {
+    let mut command = Command::new("nvcc");
+    let built = command.current_dir(folder).arg("-w").arg(source).args(flags.split_whitespace()).output();
+    let built = built.expect("nvcc is not on PATH: run the tests with `cargo xtask test`");
+    assert!(built.status.success(), "{}", text(&built.stderr));
+}
+
+/// A folder with `NAME` in it, built by gcc from this C source.
+pub fn gcc(name: &str, source: &str, flags: &str) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("main.c"), source).unwrap();
+    let mut command = Command::new("gcc");
+    assert!(
+        command
+            .current_dir(&folder)
+            .args(["-w", "main.c", "-o", name])
+            .args(flags.split_whitespace())
+            .status()
+            .unwrap()
+            .success()
+    );
+    folder
+}
+
+/// With no GPU visible and the usual stack, so that every machine gives the same result.
+pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-c", "ulimit -Ss 8192; ulimit -c 0; exec \"$@\"", "sh"]).arg(program).stdin(Stdio::null());
+    command.env("CUDA_VISIBLE_DEVICES", "").env_remove("CLICOLOR_FORCE").env_remove("NO_COLOR");
+    command
+}
+
+pub fn cuwhy() -> Command {
+    command(CUWHY)
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+pub struct Outcome {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Outcome {
+    fn from(output: Output) -> Self {
+        Self { status: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+}
+
+pub fn run(command: &mut Command) -> Outcome {
+    command.output().unwrap().into()
+}
+
+/// Runs cuwhy in a folder, and reads the report that it saves.
+pub fn diagnose(folder: &Path, arguments: &[&str]) -> (Outcome, Report) {
+    let scratch = TempDir::new().unwrap();
+    let path = scratch.path().join("report.json");
+    let outcome = run(cuwhy().current_dir(folder).arg("--json").arg(&path).args(arguments));
+    let report = cuwhy_report::json::read(&path).unwrap_or_else(|error| panic!("{error}\n{}", outcome.stderr));
+    (outcome, report)
+}
+
+#[track_caller]
+pub fn assert_holds(text: &str, words: &str) {
+    assert!(text.contains(words), "no {words:?} in:\n{text}");
+}

@@ -1,0 +1,135 @@
+//! Measures cuwhy beside native runs of the same programs, taken in turns.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::tools::Tools;
+
+const ROUNDS: usize = 5;
+
+struct Bench<'a> {
+    tools: &'a Tools,
+    cuwhy: &'a Path,
+}
+
+type Group = fn(&Bench) -> Result<()>;
+
+pub(crate) fn run(tools: &Tools, cuwhy: &Path, filter: &str) -> Result<()> {
+    let groups: [(&str, Group); 2] = [("fixed-costs", fixed_costs), ("host-overhead", host_overhead)];
+    for (name, group) in groups.into_iter().filter(|(name, _)| name.contains(filter)) {
+        println!("{name}");
+        group(&Bench { tools, cuwhy })?;
+    }
+    Ok(())
+}
+
+impl Bench<'_> {
+    /// The program alone, and under cuwhy.
+    fn pair(&self, program: &Path, argument: &str) -> [Command; 2] {
+        let (mut native, mut watched) = (self.tools.command(program), self.tools.command(self.cuwhy));
+        native.arg(argument).stderr(Stdio::null());
+        watched.arg(program).arg(argument).stderr(Stdio::null());
+        [native, watched]
+    }
+}
+
+/// The median of each command's measurements.
+fn medians<const N: usize>(
+    mut commands: [Command; N],
+    measure: impl Fn(&mut Command) -> Result<f64>,
+) -> Result<[f64; N]> {
+    let mut samples = [const { Vec::new() }; N];
+    for _ in 0..ROUNDS {
+        for (command, samples) in commands.iter_mut().zip(&mut samples) {
+            samples.push(measure(command)?);
+        }
+    }
+    Ok(samples.map(|mut samples| {
+        samples.sort_by(f64::total_cmp);
+        samples[ROUNDS / 2]
+    }))
+}
+
+fn row(name: &str, detail: String, figure: f64, target: f64, unit: &str) {
+    let verdict = if figure <= target { "" } else { "  MISSED" };
+    println!("  {name:28}{figure:8.2}{unit:5} (at most {target}{unit})  {detail}{verdict}");
+}
+
+fn milliseconds(duration: Duration) -> f64 {
+    duration.as_secs_f64() * 1e3
+}
+
+fn wall_time(command: &mut Command) -> Result<f64> {
+    let start = Instant::now();
+    ensure!(command.output()?.status.success(), "{command:?} failed");
+    Ok(milliseconds(start.elapsed()))
+}
+
+fn fixed_costs(bench: &Bench) -> Result<()> {
+    let probes = bench.tools.nvcc("bench/probes.cu", "-g -lineinfo")?;
+    let [native, watched] = medians(bench.pair(&probes, "start"), wall_time)?;
+    row("start-up", format!("{native:.1} ms alone, {watched:.1} ms under cuwhy"), watched - native, 50.0, " ms");
+
+    for crash in ["large-array", "flat-block", "recursion"] {
+        let [native, watched] = medians(bench.pair(&probes, crash), |command| {
+            let output = command.output()?;
+            ensure!(!output.status.success(), "{crash} did not crash");
+            let stamp = Duration::try_from_secs_f64(String::from_utf8(output.stdout)?.trim().parse()?)?;
+            Ok(milliseconds(SystemTime::now().duration_since(SystemTime::UNIX_EPOCH + stamp)?))
+        })?;
+        row(&format!("{crash} to report"), format!("dying takes {native:.1} ms alone"), watched, 200.0, " ms");
+    }
+
+    let [native, watched] = bench.pair(&probes, "calls").map(peak_memory);
+    let (native, watched) = (native?, watched?);
+    row(
+        "ten million calls",
+        format!("{native:.1} MiB alone, {watched:.1} MiB with cuwhy"),
+        watched - native,
+        100.0,
+        " MiB",
+    );
+    Ok(())
+}
+
+/// The sum of the peak resident memory of a process and its children, in MiB.
+fn peak_memory(mut command: Command) -> Result<f64> {
+    let mut child = command.stdout(Stdio::null()).spawn()?;
+    let (pid, mut peak) = (child.id().to_string(), 0.0f64);
+    let of = |pid: &str| {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
+        Some((field("PPid:")?.to_owned(), field("VmHWM:").or(field("VmRSS:"))?.parse::<f64>().ok()? / 1024.0))
+    };
+    while child.try_wait()?.is_none() {
+        let all = std::fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+        let ours = all.filter_map(|other| of(&other).filter(|(parent, _)| other == pid || *parent == pid));
+        peak = peak.max(ours.map(|(_, mebibytes)| mebibytes).sum());
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    ensure!(child.wait()?.success(), "{command:?} failed");
+    Ok(peak)
+}
+
+fn host_overhead(bench: &Bench) -> Result<()> {
+    let workloads = bench.tools.nvcc("bench/workloads.cu", "-O2 -g -lineinfo -arch=sm_90")?;
+    if !bench.tools.command(&workloads).arg("launches").output()?.status.success() {
+        println!("  skipped: there is no usable GPU");
+        return Ok(());
+    }
+    for (name, target) in [("launches", 1.25), ("churn", 1.25), ("host-heap", 1.5)] {
+        let checksum = std::cell::OnceCell::new();
+        let [native, watched] = medians(bench.pair(&workloads, name), |command| {
+            let output = String::from_utf8(command.output()?.stdout)?;
+            let (time, sum) =
+                output.strip_prefix(name).and_then(|it| it.trim().split_once(' ')).context("the workload failed")?;
+            ensure!(checksum.get_or_init(|| sum.to_owned()) == sum, "{name} gave another result under cuwhy");
+            Ok(time.parse()?)
+        })?;
+        row(name, format!("{native:.1} ms alone, {watched:.1} ms under cuwhy"), watched / native, target, "x");
+    }
+    Ok(())
+}

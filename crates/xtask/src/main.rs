@@ -1,0 +1,90 @@
+//! `cargo xtask`: the project's own commands. Run them from anywhere in the repository.
+#![allow(clippy::print_stdout, clippy::print_stderr)]
+
+mod bench;
+mod record;
+mod tools;
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+
+use tools::{Tools, succeed};
+
+#[derive(Parser)]
+enum Task {
+    /// Build the example programs and show their diagnoses
+    Demo,
+    /// Run all tests; further arguments go to `cargo test`
+    Test {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Check the format of all code, and run its linters
+    Lint,
+    /// Measure cuwhy beside native runs
+    Bench {
+        /// Use this executable instead of building one
+        #[arg(long)]
+        cuwhy: Option<PathBuf>,
+        /// Only the groups whose names hold this
+        #[arg(default_value = "")]
+        filter: String,
+    },
+    /// On a machine with a GPU, record what the tests replay
+    Record {
+        /// Use this executable instead of building one
+        #[arg(long)]
+        cuwhy: Option<PathBuf>,
+    },
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    let tools = Tools::find()?;
+    match task {
+        Task::Demo => demo(&tools),
+        Task::Test { arguments } => {
+            succeed(tools.command("cargo").args(["test", "--workspace", "--locked"]).args(arguments))
+        }
+        Task::Lint => lint(&tools),
+        Task::Bench { cuwhy, filter } => bench::run(&tools, &tools.cuwhy(cuwhy, "release")?, &filter),
+        Task::Record { cuwhy } => record::run(&tools, &tools.cuwhy(cuwhy, "dev")?),
+    }
+}
+
+fn demo(tools: &Tools) -> Result<()> {
+    let cuwhy = tools.cuwhy(None, "dev")?;
+    eprintln!("\n$ cuwhy examples/large_array.cu");
+    let status = tools.command(&cuwhy).arg("examples/large_array.cu").status()?;
+    ensure!(status.code() == Some(139), "the example should have crashed; is the stack's size unlimited?");
+    Ok(())
+}
+
+fn lint(tools: &Tools) -> Result<()> {
+    succeed(tools.command("cargo").args(["fmt", "--all", "--check"]))?;
+    succeed(tools.command("cargo").args([
+        "clippy",
+        "--workspace",
+        "--all-targets",
+        "--locked",
+        "--",
+        "-D",
+        "warnings",
+    ]))?;
+    let listed =
+        Command::new("git").current_dir(&tools.root).args(["ls-files", "*.cu", "*.h", "*.c", "*.cpp"]).output()?;
+    let sources = String::from_utf8(listed.stdout)?;
+    ensure!(!sources.is_empty(), "git lists no CUDA sources");
+    let clang_format =
+        tools.python_packages("clang-format-19", &["clang-format==19.*"])?.join("clang_format/data/bin/clang-format");
+    succeed(tools.command(clang_format).args(["--dry-run", "--Werror"]).args(sources.lines()))?;
+    // The test programs are wrong on purpose; the others must compile without a warning.
+    for source in sources.lines().filter(|source| source.starts_with("bench/") && source.ends_with(".cu")) {
+        let strict = ["-Werror", "all-warnings", "-Xcompiler", "-Wall,-Wextra,-Werror", "-c", "-o"];
+        succeed(tools.command("nvcc").args(strict).arg(tools.scratch("lint")?.join("unit.o")).arg(source))?;
+    }
+    Ok(())
+}

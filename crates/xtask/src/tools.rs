@@ -1,0 +1,89 @@
+//! Finds the compilers, and fetches into `target/` what the machine lacks.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+const CUDA_PACKAGES: [&str; 5] = [
+    "nvidia-cuda-nvcc==13.0.*",
+    "nvidia-cuda-runtime==13.0.*",
+    "nvidia-cuda-cccl==13.0.*",
+    "nvidia-cuda-crt==13.0.*",
+    "nvidia-nvvm==13.0.*",
+];
+
+pub(crate) struct Tools {
+    pub root: PathBuf,
+    target: PathBuf,
+    environment: Vec<(&'static str, OsString)>,
+}
+
+pub(crate) fn succeed(command: &mut Command) -> Result<()> {
+    let status = command.status().with_context(|| format!("cannot run {}", command.get_program().display()))?;
+    ensure!(status.success(), "{} failed", command.get_program().display());
+    Ok(())
+}
+
+impl Tools {
+    pub(crate) fn find() -> Result<Self> {
+        let here = env::current_dir()?;
+        let root =
+            here.ancestors().find(|it| it.join("crates/xtask").is_dir()).context("run this inside the repository")?;
+        let target = root.join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()));
+        let mut tools = Self { root: root.into(), target, environment: Vec::new() };
+
+        let is_cuda_13 = |output: std::process::Output| String::from_utf8_lossy(&output.stdout).contains("release 13.");
+        if !Command::new("nvcc").arg("--version").output().is_ok_and(is_cuda_13) {
+            let cuda = tools.python_packages("cuda-13.0", &CUDA_PACKAGES)?.join("nvidia/cu13");
+            for (variable, folder) in [("PATH", "bin"), ("LIBRARY_PATH", "lib"), ("LD_LIBRARY_PATH", "lib")] {
+                let rest = env::var_os(variable).filter(|rest| !rest.is_empty());
+                let folders = std::iter::once(cuda.join(folder)).chain(rest.iter().flat_map(env::split_paths));
+                tools.environment.push((variable, env::join_paths(folders)?));
+            }
+        }
+        Ok(tools)
+    }
+
+    /// Runs in the repository's root, with nvcc on `PATH`.
+    pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.root).envs(self.environment.iter().cloned()).env_remove("CUDACXX");
+        command
+    }
+
+    pub(crate) fn python_packages(&self, name: &str, packages: &[&str]) -> Result<PathBuf> {
+        let (folder, draft) = (self.target.join(name), self.target.join(format!("{name}.partial")));
+        if !folder.exists() {
+            eprintln!("fetching {name} into {}", folder.display());
+            let install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--upgrade", "--target"];
+            succeed(Command::new("python3").args(install).arg(&draft).args(packages))?;
+            fs::rename(draft, &folder)?;
+        }
+        Ok(folder)
+    }
+
+    pub(crate) fn scratch(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.target.join("xtask").join(name);
+        fs::create_dir_all(&folder)?;
+        Ok(folder)
+    }
+
+    pub(crate) fn cuwhy(&self, given: Option<PathBuf>, profile: &str) -> Result<PathBuf> {
+        if let Some(path) = given {
+            return Ok(path.canonicalize()?);
+        }
+        succeed(self.command("cargo").args(["build", "--locked", "--package", "cuwhy", "--profile", profile]))?;
+        Ok(self.target.join(if profile == "dev" { "debug" } else { profile }).join("cuwhy"))
+    }
+
+    /// `source` is relative to the root.
+    pub(crate) fn nvcc(&self, source: &str, flags: &str) -> Result<PathBuf> {
+        let program = self.scratch("programs")?.join(Path::new(source).file_stem().context("no file name")?);
+        succeed(self.command("nvcc").args(["-w", source, "-o"]).arg(&program).args(flags.split_whitespace()))?;
+        Ok(program)
+    }
+}
