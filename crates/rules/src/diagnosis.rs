@@ -58,7 +58,8 @@ fn is_same(first: &Finding, second: &Finding) -> bool {
     let position = |finding: &Finding| finding.stack.user_frame().map(|frame| (frame.module.clone(), frame.offset));
     let same_place =
         if first.cause.is_some() { first.cause == second.cause } else { position(first) == position(second) };
-    first.kind == second.kind && same_place
+    first.kind == second.kind
+        && (same_place || first.cause.is_none() && first.block.is_some() && first.block == second.block)
 }
 
 fn in_process(context: &Context) -> Vec<Finding> {

@@ -74,6 +74,9 @@ pub struct Finding {
     pub stack: Stack,
     pub recent_calls: Vec<PastCall>,
     pub buffered_stdout: Option<String>,
+    /// The address of the block that is too small: however many accesses show that, it is one mistake.
+    #[serde(skip)]
+    pub(crate) block: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -63,7 +63,9 @@ impl Observer<'_> {
             (0..tracer.argument_count(depth)).filter_map(|at| Some((at, tracer.argument(depth, at, None)?)));
         let (known, lost): (Vec<_>, Vec<_>) =
             arguments.filter(|(_, trail)| may_be_pointer(trail)).partition(|(_, trail)| trail.value.is_some());
-        let known: Vec<_> = known.into_iter().filter(|(_, trail)| trail.value.is_some_and(leads_there)).collect();
+        let mut known: Vec<_> = known.into_iter().filter(|(_, trail)| trail.value.is_some_and(leads_there)).collect();
+        // A later argument register may have been used to carry the value into its own.
+        known.dedup_by(|(_, later), (_, earlier)| later.value == earlier.value && later.held_at == earlier.held_at);
         let (position, trail) = match (known.as_slice(), lost.as_slice()) {
             ([only], _) => only.clone(),
             // Optimised code passes a result straight on and keeps no copy, but a fault at 0 tells its value.

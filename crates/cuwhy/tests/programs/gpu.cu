@@ -20,7 +20,7 @@ SCENARIO(host_pointer_replaced) {
     keep(field);
 }
 
-// expect device-pointer-on-host: `memcpy`; second argument
+// expect device-pointer-on-host: 4,096 bytes of GPU memory
 SCENARIO(device_pointer_given_to_memcpy) {
     char *on_device, host[4096];
     cudaMalloc(&on_device, sizeof host);

@@ -74,6 +74,14 @@ SCENARIO(missing_file) {
     fclose(file);
 }
 
+// expect null-pointer: `source`; `memcpy`; second argument
+// only debug probing bare
+SCENARIO(null_given_to_memcpy) {
+    char *source = (char *)unknown(0), copy[64];
+    memcpy(copy, source, unknown(sizeof copy)); // @site
+    keep(copy);
+}
+
 OPAQUE void clear_first(float *values) { values[0] = 0; } // @site
 
 // expect null-pointer: `values`

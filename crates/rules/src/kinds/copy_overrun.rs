@@ -105,6 +105,7 @@ fn describe(context: &Context, call: &Call, operand: &Operand) -> Option<Finding
             number(end)
         ));
     }
+    finding.block = operand.place.live_block().map(|block| block.start);
     let extent = Extent { made_at, word, size: offset + room, offset };
     Some(assign_blame(context, call, operand, &extent, finding))
 }
@@ -141,7 +142,7 @@ fn assign_blame(context: &Context, call: &Call, operand: &Operand, extent: &Exte
         finding.blame(buffer);
         finding.mark(copy);
         finding.helped(format!("multiply the allocation's size by `sizeof({})`", of.type_name))
-    } else if other_agrees && extent.made_at.is_some() {
+    } else if other_agrees {
         finding.note("the copy is exactly as long as the other buffer, so this one is probably too small");
         finding.blame(buffer);
         finding.mark(copy);
