@@ -46,7 +46,12 @@ fn read(path: &Path, built: Option<SystemTime>) -> Source {
             Source::Newer
         }
         Ok(_) => fs::read(path).map_or_else(unreadable, |bytes| {
-            Source::Text(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
+            Source::Text(
+                String::from_utf8_lossy(&bytes)
+                    .trim_start_matches('\u{feff}')
+                    .replace("\r\n", "\n")
+                    .replace('\r', "\n"),
+            )
         }),
     }
 }

@@ -15,7 +15,7 @@ const SIGINT: u8 = 2;
 pub(crate) fn run(options: &cli::Run) -> Result<u8> {
     let (program, arguments) = options.command.split_first().context("no program was given")?;
     let destination = options.json.as_deref().map(json::Destination::check).transpose()?;
-    let is_source = Path::new(program).extension().is_some_and(|extension| extension == "cu");
+    let is_source = Path::new(program).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("cu"));
     ensure!(
         is_source || options.nvcc_args.is_empty(),
         "--nvcc-args is for building a .cu file, and `{}` is not one",

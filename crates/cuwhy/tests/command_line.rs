@@ -205,9 +205,10 @@ fn source_that_has_changed_or_moved_is_not_shown() {
 }
 
 #[test]
-fn source_saved_on_windows_gives_the_same_report() {
+fn source_with_any_line_ending_gives_the_same_report() {
     let report = |source: &str| diagnose(gcc("app", source, "-g").path(), &["./app"]).0.stderr;
     assert_eq!(report(&format!("\u{feff}{}", CRASHES.replace('\n', "\r\n"))), report(CRASHES));
+    assert_eq!(report(&CRASHES.replace('\n', "\r")), report(CRASHES));
 }
 
 #[test]
