@@ -75,6 +75,9 @@ pub enum Role {
     /// Releases all of a device's memory.
     Reset,
     Initialize,
+    /// Called by the code that nvcc generates, and patched only for the emulator.
+    Internal,
+    RegisterVariable,
     Other,
 }
 
@@ -184,7 +187,7 @@ const RUNTIME_LAUNCH: &str = "func gridDim.xy gridDim.z:32 blockDim.xy blockDim.
 const DRIVER_LAUNCH: &str =
     "f gridDim.x:32 gridDim.y:32 gridDim.z:32 blockDim.x:32 blockDim.y:32 blockDim.z:32 sharedMem:32 stream args";
 
-use Role::{Free, Initialize, LastError, Launch, Other, Query, Reset};
+use Role::{Free, Initialize, Internal, LastError, Launch, Other, Query, Reset};
 use Side::{ByKind, Device, Either, Host, Symbol};
 
 pub const MALLOC: usize = 0;
@@ -192,8 +195,9 @@ pub const CALLOC: usize = 1;
 pub const REALLOC: usize = 2;
 pub const ALIGNED_ALLOC: usize = 3;
 pub const FREE: usize = 4;
+pub const EXIT: usize = 5;
 
-/// Every CUDA function here returns a status and takes only integers, pointers and structs of those.
+/// Every CUDA function here, but for the internal ones, returns a status. All take only integers, pointers and structs of those.
 #[rustfmt::skip]
 pub static FUNCTIONS: &[Function] = &[
     function("malloc", "size", HEAP),
@@ -201,6 +205,7 @@ pub static FUNCTIONS: &[Function] = &[
     function("realloc", "ptr size", HEAP),
     function("aligned_alloc", "alignment size", HEAP),
     function("free", "ptr", Free(Memory::Heap)),
+    function("exit", "", Internal),
 
     function("cudaMalloc", "devPtr size", DEVICE),
     function("cudaMallocAsync", "devPtr size stream", DEVICE),
@@ -282,6 +287,69 @@ pub static FUNCTIONS: &[Function] = &[
     function("cudaEventSynchronize", "event", Other),
     function("cudaEventQuery", "event", Other),
     function("cudaEventDestroy", "event", Other),
+    function("cudaStreamGetFlags", "stream flags", Other),
+    function("cudaStreamGetPriority", "stream priority", Other),
+    function("cudaStreamGetDevice", "stream device", Other),
+    function("cudaStreamSetAttribute", "stream attr:32 value", Other),
+    function("cudaStreamIsCapturing", "stream status", Other),
+    function("cudaStreamAddCallback", "stream callback userData flags:32", Other),
+    function("cudaStreamAttachMemAsync", "stream devPtr length flags:32", Other),
+    function("cudaLaunchHostFunc", "stream fn userData", Other),
+    function("cudaEventRecordWithFlags", "event stream flags:32", Other),
+    function("cudaMemset3D", "value:32", Other),
+    function("cudaMemset3DAsync", "value:32 stream", Other),
+    function("cudaMemPrefetchAsync_v2", "devPtr count", Other),
+    function("cudaMemAdvise_v2", "devPtr count advice:32", Other),
+    function("cudaMemPoolSetAttribute", "memPool attr:32 value", Other),
+    function("cudaMemPoolTrimTo", "memPool minBytesToKeep", Other),
+    function("cudaDeviceGetDefaultMemPool", "memPool device:32", Query),
+    function("cudaDeviceGetMemPool", "memPool device:32", Query),
+    function("cudaDeviceGetLimit", "value limit:32", Query),
+    function("cudaDeviceGetCacheConfig", "config", Query),
+    function("cudaDeviceCanAccessPeer", "canAccessPeer device:32 peerDevice:32", Query),
+    function("cudaDeviceGetStreamPriorityRange", "least greatest", Other),
+    function("cudaDeviceDisablePeerAccess", "peerDevice:32", Other),
+    function("cudaDeviceSetCacheConfig", "config:32", Other),
+    function("cudaDeviceSetSharedMemConfig", "config:32", Other),
+    function("cudaCtxResetPersistingL2Cache", "", Other),
+    function("cudaChooseDevice", "device prop", Query),
+    function("cudaInitDevice", "device:32 deviceFlags:32 flags:32", Other),
+    function("cudaGetDeviceFlags", "flags", Query),
+    function("cudaGetSymbolSize", "size symbol", Query),
+    function("cudaGetKernel", "kernel func", Query),
+    function("cudaDriverGetVersion", "version", Query),
+    function("cudaThreadSynchronize", "", Other),
+    function("cudaThreadExit", "", Reset),
+    function("cudaProfilerStart", "", Other),
+    function("cudaProfilerStop", "", Other),
+    function("cudaFuncSetCacheConfig", "func config:32", Other),
+    function("cudaFuncSetSharedMemConfig", "func config:32", Other),
+    function("cudaOccupancyMaxActiveBlocksPerMultiprocessor", "numBlocks func blockSize:32 sharedMem", Query),
+    function("cudaGraphCreate", "graph flags:32", Query),
+    function("cudaGraphClone", "clone graph", Query),
+    function("cudaGraphInstantiateWithFlags", "graphExec graph flags", Query),
+    function("cudaGraphAddEmptyNode", "node graph", Query),
+    function("cudaGraphAddKernelNode", "node graph", Query),
+    function("cudaGraphAddMemcpyNode", "node graph", Query),
+    function("cudaGraphAddMemcpyNode1D", "node graph", Query),
+    function("cudaGraphAddMemsetNode", "node graph", Query),
+    function("cudaGraphAddHostNode", "node graph", Query),
+    function("cudaGraphGetNodes", "graph nodes count", Other),
+    function("cudaGraphKernelNodeSetParams", "node params", Other),
+    function("cudaGraphExecKernelNodeSetParams", "graphExec node params", Other),
+    function("cudaGraphExecUpdate", "graphExec graph", Other),
+    function("cudaGraphUpload", "graphExec stream", Other),
+    function("cudaGraphDestroy", "graph", Other),
+    function("cudaGraphExecDestroy", "graphExec", Other),
+
+    function("__cudaRegisterVar", "", Role::RegisterVariable),
+    function("__cudaRegisterFatBinary", "", Internal),
+    function("__cudaRegisterFatBinaryEnd", "", Internal),
+    function("__cudaUnregisterFatBinary", "", Internal),
+    function("__cudaRegisterFunction", "", Internal),
+    function("__cudaRegisterManagedVar", "", Internal),
+    function("__cudaInitModule", "", Internal),
+    function("__cudaGetKernel", "", Internal),
 
     function("cuInit", "flags:32", Initialize),
     function("cuDriverGetVersion", "version", Role::DriverVersion),

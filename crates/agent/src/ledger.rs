@@ -10,6 +10,7 @@ pub const STACK_DEPTH: usize = 24;
 pub const STACKS: usize = 1 << 16;
 pub const HISTORY: usize = 256;
 pub const MODULES: usize = 2048;
+pub const SYMBOLS: usize = 4096;
 pub const ALLOCATOR_WRAPPERS: usize = 32;
 
 /// Exported symbols that the supervisor looks up in the agent.
@@ -23,6 +24,8 @@ pub mod symbol {
     pub const PEEK: &str = "cuwhy_peek";
     /// A system call instruction, for the supervisor to step over.
     pub const SYSCALL: &str = "cuwhy_syscall";
+    /// Ends the process with the status that it is given.
+    pub const END_RUN: &str = "cuwhy_end_run";
 }
 
 /// Why the agent stopped. The second argument of the request is given for each.
@@ -36,6 +39,39 @@ pub enum Request {
     Failed = 2,
     /// `free` or `realloc` got this address, which CUDA allocated.
     ForeignFree = 3,
+    /// The supervisor is to carry out the call in this [`Exchange`].
+    Emulate = 4,
+    /// The errand in this [`Exchange`] is done.
+    Resume = 5,
+}
+
+/// A call that the supervisor carries out, on the calling thread's stack.
+#[repr(C)]
+pub struct Exchange {
+    pub function: u64,
+    pub arguments: [u64; ARGUMENT_WORDS],
+    /// The C library's `environ`.
+    pub environment: u64,
+    /// An [`Errand`] and its operands, from the supervisor.
+    pub errand: [u64; 5],
+    pub text: core::mem::MaybeUninit<[u8; 2048]>,
+}
+
+#[repr(u64)]
+pub enum Errand {
+    /// This value.
+    Return,
+    /// This function, with three arguments.
+    Call,
+    /// To stdout (0) or stderr, this many bytes of the text.
+    Print,
+    /// A byte at this address.
+    Read,
+    Write,
+    /// Hand over a call of `exit` when the exit handlers get this far.
+    WatchExit,
+    /// With this status.
+    EndRun,
 }
 
 /// Lies beside each patched function's trampoline.
@@ -108,6 +144,7 @@ pub struct Ledger {
     // Written by the supervisor.
     pub watch_calls: Word,
     pub watch_heap: Word,
+    pub emulates: Word,
     /// Changes when a library is unloaded, which outdates cached unwinding rules.
     pub module_generation: Word,
     pub module_count: Word,
@@ -130,6 +167,9 @@ pub struct Ledger {
     /// From the thread pointer to that thread's [`Thread`]; 0 until the first call.
     pub thread_offset: Word,
     pub stack_count: Word,
+    /// The host stand-ins of `__device__` and `__constant__` variables; the latest ones, if there are too many.
+    pub symbol_count: Word,
+    pub symbols: [Word; SYMBOLS],
     /// Finished calls; a call's place is its sequence modulo the length.
     pub history: [Call; HISTORY],
     pub stacks: [Stack; STACKS],

@@ -17,6 +17,7 @@ pub(crate) struct Agent {
     pub ledger: u64,
     pub request: u64,
     pub peek: u64,
+    pub end_run: u64,
     entry: u64,
     system_call: u64,
 }
@@ -33,6 +34,7 @@ impl Agent {
             ledger: loaded.address_of(symbol::LEDGER)?,
             request: loaded.address_of(symbol::REQUEST)?,
             peek: loaded.address_of(symbol::PEEK)?,
+            end_run: loaded.address_of(symbol::END_RUN)?,
             entry: loaded.address_of(symbol::ENTRY)?,
             system_call: loaded.address_of(symbol::SYSCALL)?,
         })
@@ -40,6 +42,11 @@ impl Agent {
 
     pub(crate) fn set(&self, writer: &Writer, offset: usize, words: &[u64]) -> io::Result<()> {
         writer.words(self.ledger + offset as u64, words)
+    }
+
+    /// The thread must be stopped at a breakpoint.
+    pub(crate) fn system_call(&self, thread: Pid, number: i64, arguments: [u64; 6]) -> io::Result<u64> {
+        x86_64::system_call(thread, self.system_call, number, arguments)
     }
 
     pub(crate) fn watch(&self, writer: &Writer, calls: bool, heap: bool) -> io::Result<()> {
@@ -104,7 +111,7 @@ impl Agent {
             let protection = (libc::PROT_READ | libc::PROT_EXEC) as u64;
             let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE) as u64;
             let arguments = [place, bytes, protection, flags, u64::MAX, 0];
-            if x86_64::system_call(thread, self.system_call, libc::SYS_mmap, arguments)? == place {
+            if self.system_call(thread, libc::SYS_mmap, arguments)? == place {
                 return Ok(Some(place));
             }
         }

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 
-use cuwhy_agent::api::FUNCTIONS;
+use cuwhy_agent::api::{FUNCTIONS, Role};
 use cuwhy_agent::ledger::{ALLOCATOR_WRAPPERS, Ledger};
 use cuwhy_debuginfo::{Loaded, Memory};
 use cuwhy_evidence::Gap;
@@ -20,6 +20,7 @@ use crate::os::Pid;
 use crate::procfs::{self, Status};
 use crate::sources::Sources;
 use crate::x86_64::{self, Registers};
+use crate::{Options, unemulated};
 
 /// The leak checker uses ptrace itself, and dies when the program is already traced.
 const SANITIZER_OPTIONS: &str = "verify_asan_link_order=0:detect_leaks=0";
@@ -30,11 +31,21 @@ pub(crate) struct Shared {
     pub modules: Modules,
     pub gaps: BTreeSet<Gap>,
     pub sources: Sources,
+    pub options: Options,
+    /// Why the run could not be emulated.
+    pub abandoned: Option<String>,
 }
 
 impl Shared {
-    pub(crate) fn new(agent_path: String) -> Self {
-        Self { agent_path, modules: Modules::default(), gaps: BTreeSet::new(), sources: Sources::default() }
+    pub(crate) fn new(agent_path: String, options: Options) -> Self {
+        Self {
+            agent_path,
+            modules: Modules::default(),
+            gaps: BTreeSet::new(),
+            sources: Sources::default(),
+            options,
+            abandoned: None,
+        }
     }
 }
 
@@ -50,9 +61,13 @@ pub(crate) struct Image {
     pub has_stripped_runtime: bool,
     /// The runtime unloads a driver that is too old for it.
     pub has_loaded_driver: bool,
+    /// The functions that can't be emulated, each with a breakpoint and a sentence about it.
+    pub unemulated: HashMap<u64, String>,
     loader: Option<Loader>,
     /// Where `LD_PRELOAD` was added to the environment, while it is there.
     preload_entry: Option<u64>,
+    has_gpu_code: bool,
+    links_driver: bool,
     has_own_allocator: bool,
     allocator_wrappers: Vec<[u64; 2]>,
     generation: u64,
@@ -139,6 +154,8 @@ impl Image {
             image.has_own_allocator = true;
         }
 
+        image.has_gpu_code = program.module.has_section(".nvFatBinSegment");
+        image.links_driver = program.module.needed_libraries().iter().any(|name| name.starts_with(b"libcuda.so"));
         let loader = Loader::find(thread, &memory, registers.pc(), &mut shared.modules);
         match loader {
             Some(loader) if procfs::shares_our_view(thread) => {
@@ -155,6 +172,21 @@ impl Image {
             None => _ = shared.gaps.insert(Gap::StaticProgram(name)),
         }
         Ok(Start::Traced(image.into()))
+    }
+
+    /// Why the program can't run in the emulator at all.
+    pub(crate) fn obstacle_to_emulation(&self) -> Option<String> {
+        let name = &self.name;
+        if self.has_stripped_runtime {
+            Some(format!(
+                "`{name}` is stripped, so its CUDA calls can't be found; build it without `-s` or `strip`, or with `-cudart shared`"
+            ))
+        } else if self.links_driver {
+            Some(format!("`{name}` is linked with the driver API (`-lcuda`), which is not emulated"))
+        } else {
+            (self.has_gpu_code && self.loader.is_none())
+                .then(|| format!("cuwhy can't get inside `{name}`; link it dynamically, with glibc"))
+        }
     }
 
     pub(crate) fn is_loader_breakpoint(&self, address: u64) -> bool {
@@ -194,12 +226,14 @@ impl Image {
         };
         agent.describe(&writer, &self.modules, self.generation)?;
         for (loaded, scanned) in &added {
-            self.instrument(thread, &writer, agent, loaded, scanned, &mut shared.gaps)?;
+            self.instrument(thread, &writer, agent, loaded, scanned, shared)?;
         }
         agent.set(&writer, offset_of!(Ledger, allocator_wrappers), self.allocator_wrappers.as_flattened())?;
         let driver = self.modules.iter().find(|loaded| modules::is_driver(loaded));
         self.has_loaded_driver |= driver.is_some();
-        if driver.is_none() || added.iter().any(|(loaded, _)| modules::is_driver(loaded)) {
+        if shared.options.emulates {
+            agent.set(&writer, offset_of!(Ledger, emulates), &[1])?;
+        } else if driver.is_none() || added.iter().any(|(loaded, _)| modules::is_driver(loaded)) {
             let address = driver.and_then(|driver| driver.address_of("cuMemGetInfo_v2"));
             agent.set(&writer, offset_of!(Ledger, memory_info), &[address.unwrap_or(0)])?;
         }
@@ -236,7 +270,7 @@ impl Image {
         agent: Agent,
         loaded: &Loaded,
         scanned: &Scanned,
-        gaps: &mut BTreeSet<Gap>,
+        shared: &mut Shared,
     ) -> io::Result<()> {
         let room = ALLOCATOR_WRAPPERS - self.allocator_wrappers.len();
         let wrappers = scanned.allocator_wrappers.iter().take(room);
@@ -244,7 +278,11 @@ impl Image {
             .extend(wrappers.map(|it| [loaded.address(it.address), loaded.address(it.address + it.size)]));
 
         // Other libraries define the driver's names as forwarders, with other signatures.
-        let belongs = |(index, _): &&(usize, _)| FUNCTIONS[*index].is_driver() == modules::is_driver(loaded);
+        let (gaps, emulates) = (&mut shared.gaps, shared.options.emulates);
+        let belongs = |(index, _): &&(usize, _)| match &FUNCTIONS[*index] {
+            function if function.is_driver() => modules::is_driver(loaded) && !emulates,
+            function => !modules::is_driver(loaded) && (emulates || !matches!(function.role, Role::Internal)),
+        };
         let functions: Vec<_> = scanned.cuda_functions.iter().filter(belongs).copied().collect();
         let patched = agent.patch(thread, writer, loaded, &functions)?;
         self.moved.extend(patched.moved);
@@ -260,6 +298,15 @@ impl Image {
         {
             self.has_stripped_runtime = true;
             gaps.insert(Gap::StrippedRuntime(loaded.name()));
+        }
+        if emulates {
+            for (address, sentence) in unemulated::functions(loaded, scanned) {
+                writer.bytes(address, &[x86_64::BREAKPOINT])?;
+                self.unemulated.insert(address, sentence);
+            }
+            if let Some((_, symbol)) = functions.iter().find(|(index, _)| FUNCTIONS[*index].name == "cudaMemGetInfo") {
+                agent.set(writer, offset_of!(Ledger, memory_info), &[loaded.address(symbol.address)])?;
+            }
         }
         Ok(())
     }

@@ -99,6 +99,12 @@ impl<'a> RemoteLedger<'a> {
         }
     }
 
+    /// Whether an address is the host's stand-in for a `__device__` variable.
+    pub(crate) fn has_symbol(&self, address: u64) -> bool {
+        let count = (self.field(offset_of!(Ledger, symbol_count)) as usize).min(ledger::SYMBOLS);
+        (0..count).any(|index| self.field(offset_of!(Ledger, symbols) + 8 * index) == address)
+    }
+
     pub(crate) fn heap(self) -> RemoteTable<'a> {
         RemoteTable { ledger: self, offset: offset_of!(Ledger, heap) }
     }

@@ -1,6 +1,7 @@
 //! Starts a program, follows its process tree with ptrace, and gathers [`Evidence`].
 
 mod agent;
+mod emulation;
 mod image;
 mod inject;
 mod ledger;
@@ -15,12 +16,13 @@ mod program;
 mod relay;
 mod sources;
 mod supervisor;
+mod unemulated;
 mod x86_64;
 
 use std::ffi::OsString;
 use std::io;
 
-use cuwhy_evidence::Evidence;
+use cuwhy_evidence::{Evidence, KernelFault};
 
 pub use os::signals::die_of_interrupt;
 pub use program::search_path;
@@ -51,6 +53,17 @@ impl Error {
     }
 }
 
+/// The bad accesses in kernels that the user has chosen to let pass.
+pub trait Allowances {
+    fn has_kernel_kinds(&self) -> bool;
+    fn covers(&self, fault: &KernelFault) -> bool;
+}
+
+pub struct Options {
+    pub emulates: bool,
+    pub allowances: std::rc::Rc<dyn Allowances>,
+}
+
 pub struct Run {
     pub evidence: Evidence,
     /// Ctrl-C reached cuwhy too.
@@ -58,13 +71,13 @@ pub struct Run {
 }
 
 /// Runs a command to its end. The calling process must have one thread, and keeps most signals blocked afterwards.
-pub fn run(program: &OsString, arguments: &[OsString]) -> Result<Run, Error> {
+pub fn run(program: &OsString, arguments: &[OsString], options: Options) -> Result<Run, Error> {
     let path = program::resolve(program)?;
     let command: Vec<_> = std::iter::once(program).chain(arguments).collect();
     let agent = os::files::in_memory(cuwhy_agent::IMAGE)?;
     let signals = os::signals::Signals::take_over();
     let child = os::spawn::traced(&path, &command, &signals)?;
-    let run = supervisor::Supervisor::new(child.pid, &agent, signals).follow()?;
+    let run = supervisor::Supervisor::new(child.pid, &agent, signals, options).follow()?;
     if let Some(error) = child.exec_error() {
         return Err(program::explain(&path, &error));
     }

@@ -5,14 +5,16 @@ use std::io;
 use std::mem::{offset_of, take};
 
 use cuwhy_agent::ledger::{Ledger, Request};
-use cuwhy_evidence::{self as evidence, Crash, Evidence, Gap, Totals};
+use cuwhy_emulator::Emulator;
+use cuwhy_evidence::{self as evidence, Crash, Evidence, Failure, Gap, KernelLimits, Launch, Totals};
 
+use crate::emulation::{self, Seen, Session};
 use crate::image::{Image, Shared};
 use crate::ledger::RemoteLedger;
 use crate::memory::{Reader, Writer};
 use crate::observe::{self, CopyVerdict, Observer};
 use crate::os::Pid;
-use crate::os::signals::SignalInfo;
+use crate::os::signals::{self, SignalInfo};
 use crate::procfs::Status;
 use crate::x86_64::Registers;
 
@@ -36,6 +38,9 @@ pub(crate) struct Process {
     seen: evidence::Process,
     handled: HashMap<Pid, Handled>,
     handled_count: u32,
+    emulator: Option<Box<Emulator>>,
+    /// What the emulator knows about a launch whose failure the agent is about to report, by thread.
+    refused_launches: HashMap<Pid, (Launch, KernelLimits)>,
     /// A forked child starts with its parent's counts.
     inherited: Totals,
     totals: Totals,
@@ -47,12 +52,27 @@ impl Process {
     }
 
     pub(crate) fn fork(&self, parent: Pid, pid: Pid) -> Self {
-        Self { pid, is_child: true, image: self.image.clone(), inherited: self.read_totals(parent), ..Self::default() }
+        let emulator = self.emulator.as_ref().map(|emulator| emulator.fork().into());
+        Self {
+            pid,
+            is_child: true,
+            emulator,
+            image: self.image.clone(),
+            inherited: self.read_totals(parent),
+            ..Self::default()
+        }
     }
 
     fn read_totals(&self, thread: Pid) -> Totals {
         let read = |address| RemoteLedger { memory: &Reader::new(thread), address }.totals();
         self.image.agent.map(|agent| read(agent.ledger)).unwrap_or_default()
+    }
+
+    pub(crate) fn check_emulable(&self, shared: &mut Shared) {
+        if let Some(obstacle) = shared.options.emulates.then(|| self.image.obstacle_to_emulation()).flatten() {
+            shared.abandoned.get_or_insert(obstacle);
+            signals::send(self.pid, libc::SIGKILL);
+        }
     }
 
     pub(crate) fn uses_cuda(&self, thread: Pid) -> bool {
@@ -69,6 +89,15 @@ impl Process {
         if is_breakpoint {
             if self.image.is_loader_breakpoint(registers.breakpoint()) {
                 _ = self.image.on_loader_event(thread, registers, shared);
+                self.check_emulable(shared);
+            } else if let Some((sentence, agent)) = self.image.unemulated.get(&registers.breakpoint()).zip(agent) {
+                let memory = Reader::new(thread);
+                let line = Observer::new(self.pid, thread, registers.before_breakpoint(), &self.image, &memory, shared)
+                    .users_line();
+                shared
+                    .abandoned
+                    .get_or_insert(format!("{sentence}{}", line.map(|at| format!(" ({at})")).unwrap_or_default()));
+                registers.divert(thread, agent.end_run, emulation::OWN_FAILURE)?;
             } else if agent.is_some_and(|agent| agent.request == registers.breakpoint()) {
                 _ = self.on_request(thread, registers, shared);
             } else {
@@ -85,10 +114,27 @@ impl Process {
 
     fn on_request(&mut self, thread: Pid, registers: Registers, shared: &mut Shared) -> io::Result<()> {
         let memory = Reader::new(thread);
+        let allowances = shared.options.allowances.clone();
         let observer = Observer::new(self.pid, thread, registers, &self.image, &memory, shared);
         let [request, first, second] = registers.arguments();
         let mut misuse = None;
-        if request == Request::CheckCopy as u64 {
+        if let Some(agent) =
+            self.image.agent.filter(|_| request == Request::Emulate as u64 || request == Request::Resume as u64)
+        {
+            let mut session = Session {
+                thread,
+                agent,
+                exchange: first,
+                observer: &observer,
+                allowances: &*allowances,
+                seen: Seen::default(),
+            };
+            session.serve(self.emulator.get_or_insert_default(), request == Request::Emulate as u64)?;
+            let Seen { faults, refused_launch, abandoned, .. } = session.seen;
+            self.refused_launches.extend(refused_launch.map(|launch| (thread, launch)));
+            faults.into_iter().for_each(|fault| self.seen.add_kernel_fault(fault));
+            shared.abandoned = shared.abandoned.take().or(abandoned);
+        } else if request == Request::CheckCopy as u64 {
             match observer.check_copy(first as usize) {
                 CopyVerdict::Safe(range) => Writer::new(thread)?.words(second, &[range.start, range.end])?,
                 CopyVerdict::Overrun(call) => misuse = Some(call),
@@ -97,7 +143,11 @@ impl Process {
         } else if request == Request::ForeignFree as u64 {
             misuse = observer.foreign_free(first);
         } else if self.seen.failures.len() < INCIDENT_LIMIT {
-            self.seen.failures.extend(observer.failure());
+            let refused = self.refused_launches.remove(&thread);
+            self.seen.failures.extend(observer.failure().map(|failure| {
+                let is_it = |(launch, _): &(Launch, _)| launch.sequence == failure.call.sequence;
+                Failure { launch: refused.filter(is_it).or(failure.launch), ..failure }
+            }));
             self.seen.driver = observer.driver();
         } else {
             self.seen.failures_lost = true;
@@ -160,6 +210,7 @@ impl Process {
     }
 
     pub(crate) fn on_thread_exit(&mut self, thread: Pid, shared: &mut Shared) {
+        self.emulator.iter_mut().for_each(|emulator| emulator.forget_thread(thread));
         if let Some(agent) = self.image.agent {
             let ledger = RemoteLedger { memory: &Reader::new(thread), address: agent.ledger };
             self.totals = Some(ledger.totals()).filter(|now| now.calls >= self.totals.calls).unwrap_or(self.totals);
@@ -184,7 +235,10 @@ impl Process {
         evidence.totals.failed_calls += totals.failed_calls.saturating_sub(inherited.failed_calls);
         evidence.totals.launches += totals.launches.saturating_sub(inherited.launches);
         (seen.name, seen.is_child) = (image.name, is_child);
-        let has_incidents = seen.crash.is_some() || !seen.failures.is_empty() || !seen.misuses.is_empty();
+        let has_incidents = seen.crash.is_some()
+            || !seen.failures.is_empty()
+            || !seen.misuses.is_empty()
+            || !seen.kernel_faults.is_empty();
         if has_incidents && evidence.processes.len() < INCIDENT_LIMIT {
             evidence.processes.push(seen);
         }

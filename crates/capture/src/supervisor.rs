@@ -7,7 +7,6 @@ use std::os::fd::AsRawFd;
 
 use cuwhy_evidence::{Ending, Evidence, Gap};
 
-use crate::Run;
 use crate::image::{Image, Shared, Start};
 use crate::os::Pid;
 use crate::os::ptrace::{self, Event};
@@ -15,6 +14,7 @@ use crate::os::signals::{SignalInfo, Signals};
 use crate::process::Process;
 use crate::procfs::Status;
 use crate::relay::Relay;
+use crate::{Options, Run};
 
 pub(crate) struct Supervisor {
     root: Pid,
@@ -33,13 +33,13 @@ pub(crate) struct Supervisor {
 }
 
 impl Supervisor {
-    pub(crate) fn new(root: Pid, agent: &File, signals: Signals) -> Self {
+    pub(crate) fn new(root: Pid, agent: &File, signals: Signals, options: Options) -> Self {
         let agent_path = format!("/proc/{}/fd/{}", std::process::id(), agent.as_raw_fd());
         Self {
             root,
             signals,
             relay: Relay::new(root),
-            shared: Shared::new(agent_path),
+            shared: Shared::new(agent_path, options),
             threads: [(root, root)].into(),
             processes: [(root, Process::root(root))].into(),
             unclaimed: HashSet::new(),
@@ -63,6 +63,7 @@ impl Supervisor {
             self.relay.pass_on(info, true);
         }
         self.release_survivors();
+        (self.evidence.was_emulated, self.evidence.abandoned) = (self.shared.options.emulates, self.shared.abandoned);
         self.evidence.gaps = self.shared.gaps.into_iter().collect();
         self.evidence.sources = self.shared.sources.files;
         Ok(Run { evidence: self.evidence, was_interrupted: self.relay.was_interrupted })
@@ -161,7 +162,10 @@ impl Supervisor {
         process.close_image(&mut self.evidence);
         if !self.has_ended {
             match Image::start(pid, &mut self.shared)? {
-                Start::Traced(image) => process.image = *image,
+                Start::Traced(image) => {
+                    process.image = *image;
+                    process.check_emulable(&mut self.shared);
+                }
                 Start::Again => {}
                 Start::Untraced => return Ok(false),
             }

@@ -33,6 +33,9 @@ pub(crate) enum Command {
 
 #[derive(Args)]
 pub(crate) struct Run {
+    /// Run kernels on the CPU, with every access checked; needs no GPU or driver
+    #[arg(long)]
+    pub emulate: bool,
     /// Also save the report as JSON
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,

@@ -3,14 +3,28 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
-use cuwhy_evidence::Ending;
+use cuwhy_evidence::{Ending, KernelFault};
 use cuwhy_report::{json, terminal};
+use cuwhy_rules::Allowance;
 
 use crate::{cli, nvcc};
 
 const SIGINT: u8 = 2;
+
+struct Allowed(Vec<Allowance>);
+
+impl cuwhy_capture::Allowances for Allowed {
+    fn has_kernel_kinds(&self) -> bool {
+        self.0.iter().any(Allowance::is_about_kernels)
+    }
+
+    fn covers(&self, fault: &KernelFault) -> bool {
+        self.0.iter().any(|allowance| allowance.covers_fault(fault))
+    }
+}
 
 pub(crate) fn run(options: &cli::Run) -> Result<u8> {
     let (program, arguments) = options.command.split_first().context("no program was given")?;
@@ -22,8 +36,10 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
         program.display()
     );
 
+    let capture =
+        cuwhy_capture::Options { emulates: options.emulate, allowances: Rc::new(Allowed(options.allow.clone())) };
     let built = is_source.then(|| nvcc::build(program.as_ref(), &options.nvcc_args)).transpose()?;
-    let mut run = cuwhy_capture::run(built.as_ref().map_or(program, |built| &built.program), arguments)?;
+    let mut run = cuwhy_capture::run(built.as_ref().map_or(program, |built| &built.program), arguments, capture)?;
     drop(built);
     run.evidence.program = program.to_string_lossy().into_owned();
 

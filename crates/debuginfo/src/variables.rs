@@ -140,6 +140,23 @@ impl Space<'_> {
         Some(variables)
     }
 
+    /// The names and types of the parameters of the function at an address.
+    pub fn parameters(&self, address: u64) -> Vec<(Option<String>, Type)> {
+        let find = || {
+            let loaded = self.module_at(address)?;
+            let (unit, offset) = loaded.module.function_entry(loaded.in_file(address))?;
+            let (mut entries, mut parameters) = (unit.entries_at_offset(offset).ok()?, Vec::new());
+            let top = entries.next_dfs().ok()??.depth();
+            while let Some(entry) = entries.next_dfs().ok()?.filter(|entry| entry.depth() > top) {
+                if entry.depth() == top + 1 && entry.tag() == gimli::DW_TAG_formal_parameter {
+                    parameters.push((name_of(unit, entry), Type::of(unit, entry)?));
+                }
+            }
+            Some(parameters)
+        };
+        find().unwrap_or_default()
+    }
+
     /// The global or static variable that holds this address.
     pub fn global(&self, address: u64) -> Option<Variable> {
         let loaded = self.module_at(address)?;

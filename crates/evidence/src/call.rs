@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Elements, Memory, Place, Stack};
+use crate::{Elements, KernelLimits, Launch, Memory, Place, Stack};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
@@ -101,6 +101,9 @@ pub struct Failure {
     pub output: Option<Output>,
     /// Free and total bytes, when the device ran out.
     pub device_memory: Option<(u64, u64)>,
+    /// For a launch, where they are known.
+    #[serde(default)]
+    pub launch: Option<(Launch, KernelLimits)>,
 }
 
 impl Failure {

@@ -3,6 +3,7 @@
 mod call;
 mod code;
 mod crash;
+mod kernel;
 mod memory;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,9 @@ use serde::{Deserialize, Serialize};
 pub use call::{Argument, Call, Failure, Operand, Output, ResultUse, Role, Side};
 pub use code::{Frame, Location, Source, Stack};
 pub use crash::{Access, Crash, Origin, Pointer, Signal, StackOverflow, StackUser, Table, Trigger};
+pub use kernel::{
+    Holder, KernelAccess, KernelFault, KernelLimits, Launch, Object, ObjectKind, Parameter, ParameterKind, Problem,
+};
 pub use memory::{Block, Elements, Memory, Place, Storage, Variable};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -21,6 +25,11 @@ pub struct Evidence {
     /// Only those in which something went wrong, in the order in which they ended.
     pub processes: Vec<Process>,
     pub totals: Totals,
+    #[serde(default)]
+    pub was_emulated: bool,
+    /// Why cuwhy could not go on with the run.
+    #[serde(default)]
+    pub abandoned: Option<String>,
     pub gaps: Vec<Gap>,
     /// The user's files that the evidence points into, by [`Location::file`].
     pub sources: BTreeMap<String, Source>,
@@ -68,8 +77,20 @@ pub struct Process {
     pub failures_lost: bool,
     /// Copies and frees that were seen to misuse host memory before they ran.
     pub misuses: Vec<Call>,
+    #[serde(default)]
+    pub kernel_faults: Vec<KernelFault>,
     pub crash: Option<Crash>,
     pub driver: Driver,
+}
+
+impl Process {
+    /// An allowed access may come at every launch, and is kept once.
+    pub fn add_kernel_fault(&mut self, fault: KernelFault) {
+        let is_same = |other: &KernelFault| other.stack == fault.stack && other.ended_the_run == fault.ended_the_run;
+        if !self.kernel_faults.iter().any(is_same) {
+            self.kernel_faults.push(fault);
+        }
+    }
 }
 
 /// What the process could see of the GPU.
@@ -94,6 +115,7 @@ pub enum Gap {
     OwnAllocator(String),
     StrippedRuntime(String),
     NoDebugInfo(String),
+    NoLineInfo(String),
     DamagedDebugInfo(String),
     UnpatchedFunction(String),
     UncheckedCopies,

@@ -13,7 +13,10 @@ pub fn render(report: &Report, quiet: bool) -> String {
     if !report.findings.is_empty() {
         text.extend(report.not_checked.iter().map(|gap| format!("not checked: {}\n", printable(gap))));
     }
-    if !quiet {
+    if let Some(reason) = &report.abandoned {
+        let advice = if reason.contains("; ") { "" } else { "; run it on a GPU, without `--emulate`" };
+        text += &format!("cuwhy: the run was stopped: {}{advice}\n", printable(reason));
+    } else if !quiet {
         text += &format!("cuwhy: {}\n", printable(&closing_line(report)));
     }
     text
@@ -28,6 +31,7 @@ pub fn printable(text: &str) -> String {
 
 fn closing_line(report: &Report) -> String {
     let ending = match report.ending {
+        _ if report.findings.iter().any(|finding| finding.ended_the_run) => "; cuwhy ended the run".into(),
         Ending::Exited(0) => String::new(),
         Ending::Exited(status) => format!("; the program exited with status {status}"),
         Ending::Signalled(signal) => format!("; the program was ended by {}", signal_name(signal)),
@@ -38,6 +42,11 @@ fn closing_line(report: &Report) -> String {
         return format!("{count} found{allowed}{ending}; for more, run `cuwhy explain {}`", first.kind);
     }
     let totals = report.totals;
+    let ending = if report.lacked_a_gpu {
+        format!("{ending}; there is no GPU here, but `cuwhy --emulate` needs none")
+    } else {
+        ending
+    };
     let failed =
         if totals.failed_calls > 0 { format!(" ({} failed)", number(totals.failed_calls)) } else { String::new() };
     let gaps = if report.not_checked.is_empty() {
@@ -46,7 +55,11 @@ fn closing_line(report: &Report) -> String {
         format!("; not checked: {}", report.not_checked.join("; "))
     };
     let (calls, processes) = (plural(totals.calls, "CUDA call"), plural(totals.processes, "process"));
-    format!("no problem found{allowed}; checked {calls}{failed} and watched {processes} for crashes{ending}{gaps}")
+    let emulated =
+        if report.was_emulated { format!(" emulated {},", plural(totals.launches, "launch")) } else { String::new() };
+    format!(
+        "no problem found{allowed};{emulated} checked {calls}{failed} and watched {processes} for crashes{ending}{gaps}"
+    )
 }
 
 fn render_finding(finding: &Finding) -> String {
@@ -124,7 +137,8 @@ fn snippet<'a>(labels: &[&Label], primary: Option<&Label>) -> Option<Snippet<'a,
 fn stack_note(finding: &Finding) -> Option<String> {
     let frames = &finding.stack.0;
     let outermost = frames.iter().rposition(|frame| frame.is_users);
-    let is_obvious = frames.iter().filter(|frame| frame.is_users).count() == 1 && finding.cause.is_some();
+    let is_obvious = frames.iter().filter(|frame| frame.is_users).count() == 1 + usize::from(finding.kernel.is_some())
+        && finding.cause.is_some();
     if frames.is_empty() || is_obvious {
         return None;
     }

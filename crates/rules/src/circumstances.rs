@@ -38,7 +38,7 @@ pub(crate) fn describe(finding: &mut Finding, crash: &Crash) {
     if crash.was_handled {
         finding.note(format!("the program's own handler caught {}, and then the process ended", signal(crash.signal)));
     }
-    let is_on_the_cpu = !matches!(crash.trigger, Trigger::Raised | Trigger::Sent);
+    let is_on_the_cpu = !matches!(crash.trigger, Trigger::Raised | Trigger::Sent) && finding.kernel.is_none();
     match (crash.calls, crash.launches) {
         (Some(0), _) if is_on_the_cpu => finding.note("the GPU is not involved: no CUDA call had run yet"),
         (Some(_), 0) if is_on_the_cpu => {

@@ -42,6 +42,7 @@ const ERRORS: &[(u32, &str, &str)] = &[
     (717, "cudaErrorInvalidAddressSpace", "a kernel that was launched earlier used the wrong address space"),
     (718, "cudaErrorInvalidPc", "a kernel that was launched earlier jumped to a bad address"),
     (719, "cudaErrorLaunchFailure", "a kernel that was launched earlier crashed"),
+    (720, "cudaErrorCooperativeLaunchTooLarge", "the GPU can't hold all of the grid's blocks at once"),
     (801, "cudaErrorNotSupported", "this GPU or system does not support it"),
     (802, "cudaErrorSystemNotReady", "the system's GPU services are not running yet"),
     (803, "cudaErrorSystemDriverMismatch", "the driver's library and its kernel module are of different versions"),
@@ -55,6 +56,10 @@ pub(crate) fn name(error: u32) -> String {
 /// The process can't use a GPU at all, so every call fails alike.
 pub(crate) fn is_about_the_machine(error: u32) -> bool {
     matches!(error, 3 | 34 | INSUFFICIENT_DRIVER | 46 | NO_DEVICE | 802..=804)
+}
+
+pub(crate) fn is_for_want_of_a_gpu(error: u32) -> bool {
+    matches!(error, 34 | INSUFFICIENT_DRIVER | NO_DEVICE)
 }
 
 /// A kernel's fault, which every later call repeats.

@@ -1,17 +1,18 @@
 //! Applies the rules to each process, folds consequences into their causes, and puts the root first.
 
-use cuwhy_evidence::{Call, Crash, Evidence, Process, Role};
+use cuwhy_evidence::{Call, Crash, Evidence, KernelFault, Process, Role};
 
 use crate::kinds::*;
 use crate::source::Sources;
 use crate::words::{self, plural};
-use crate::{Finding, circumstances};
+use crate::{Finding, Kind, circumstances, kernel};
 
 pub(crate) struct Context<'a> {
     pub process: &'a Process,
     pub sources: &'a Sources<'a>,
     /// The command did not exit with 0.
     pub ended_badly: bool,
+    pub was_emulated: bool,
 }
 
 type CrashRule = fn(&Context, &Crash) -> Option<Finding>;
@@ -28,13 +29,49 @@ const CRASH_RULES: [CrashRule; 8] = [
     division_by_zero::explain,
 ];
 
+type KernelRule = fn(&kernel::Scene) -> Option<Finding>;
+
+const KERNEL_RULES: [KernelRule; 11] = [
+    device_assert::in_kernel,
+    device_stack_overflow::in_kernel,
+    barrier_deadlock::in_kernel,
+    interrupted::in_kernel,
+    mismatched_free::in_kernel,
+    ignored_failure::in_kernel,
+    null_pointer::in_kernel,
+    use_after_free::in_kernel,
+    device_symbol_on_host::in_kernel,
+    host_pointer_on_device::in_kernel,
+    misaligned_access::in_kernel,
+];
+
+/// What `--allow` can let a kernel get past.
+pub(crate) const KERNEL_ACCESS_KINDS: [&Kind; 6] = [
+    &kernel_out_of_bounds::KIND,
+    &use_after_free::KIND,
+    &null_pointer::KIND,
+    &host_pointer_on_device::KIND,
+    &device_symbol_on_host::KIND,
+    &misaligned_access::KIND,
+];
+
+pub(crate) fn of_kernel(context: &Context, fault: &KernelFault) -> Finding {
+    let scene = kernel::Scene::new(context, fault);
+    scene.conclude(
+        KERNEL_RULES.iter().find_map(|rule| rule(&scene)).unwrap_or_else(|| kernel_out_of_bounds::in_kernel(&scene)),
+    )
+}
+
 pub(crate) fn findings(evidence: &Evidence) -> Vec<Finding> {
     let sources = Sources::new(&evidence.sources);
     let mut found: Vec<(Finding, u64)> = Vec::new();
     for process in &evidence.processes {
-        for mut finding in
-            in_process(&Context { process, sources: &sources, ended_badly: evidence.ending.status() != 0 })
-        {
+        for mut finding in in_process(&Context {
+            process,
+            sources: &sources,
+            ended_badly: evidence.ending.status() != 0,
+            was_emulated: evidence.was_emulated,
+        }) {
             if let Some((_, processes)) = found.iter_mut().find(|(earlier, _)| is_same(earlier, &finding)) {
                 *processes += 1;
                 continue;
@@ -70,10 +107,15 @@ fn in_process(context: &Context) -> Vec<Finding> {
     let rejected = process.failures.iter().filter_map(|failure| {
         Some((
             &failure.call,
-            mismatched_free::rejected(context, failure).or_else(|| copy_overrun::rejected(context, failure))?,
+            [mismatched_free::rejected, copy_overrun::rejected, invalid_launch::rejected]
+                .iter()
+                .find_map(|rule| rule(context, failure))?,
         ))
     });
     let mut earlier: Vec<_> = misuses.chain(rejected).collect();
+    let launch = |fault: &KernelFault| Call { sequence: fault.launch.sequence, role: Role::Launch, ..Call::default() };
+    let launches: Vec<_> = process.kernel_faults.iter().map(launch).collect();
+    earlier.extend(launches.iter().zip(process.kernel_faults.iter().map(|fault| of_kernel(context, fault))));
     let explained: Vec<_> = earlier.iter().map(|(call, _)| call.sequence).collect();
     earlier.extend(ignored_failure::without_crash(context, &explained));
     earlier.sort_by_key(|(call, _)| call.sequence);
@@ -113,6 +155,17 @@ fn with_crash(context: &Context, crash: &Crash, mut earlier: Vec<(&Call, Finding
             "the program later died of {signal}{}, probably because of what was overwritten",
             words::at(&crash.stack)
         ));
+        root
+    } else if let Some(index) = earlier
+        .iter()
+        .position(|(call, _)| own.is_none() && matches!(call.role, Role::Launch | Role::Transfer | Role::Allocate(_)))
+    {
+        let (_, mut root) = earlier.remove(index);
+        root.note(format!(
+            "the program later died of {signal}{}, which may well follow from this",
+            words::at(&crash.stack)
+        ));
+        root.mark(context.sources.label(crash.stack.user_location(), &[], "the program died here"));
         root
     } else {
         own.unwrap_or_else(|| unexplained_crash::describe(context, crash))

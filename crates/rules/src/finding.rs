@@ -15,6 +15,14 @@ pub struct Report {
     pub program: String,
     pub ending: Ending,
     pub totals: Totals,
+    #[serde(default)]
+    pub was_emulated: bool,
+    /// A CUDA call failed for want of a driver or a GPU.
+    #[serde(default)]
+    pub lacked_a_gpu: bool,
+    /// Why the run could not go on.
+    #[serde(default)]
+    pub abandoned: Option<String>,
     /// The root cause comes first.
     pub findings: Vec<Finding>,
     /// How many more `--allow` left out.
@@ -25,7 +33,7 @@ pub struct Report {
 impl Report {
     pub fn exit_status(&self) -> u8 {
         let has_error = self.findings.iter().any(|finding| finding.severity == Severity::Error);
-        self.ending.status().max(has_error.into())
+        if self.abandoned.is_some() { 125 } else { self.ending.status().max(has_error.into()) }
     }
 }
 
@@ -67,6 +75,9 @@ pub struct Finding {
     pub site: Option<Location>,
     /// The function that the site is in.
     pub function: Option<String>,
+    /// The kernel that was running.
+    #[serde(default)]
+    pub kernel: Option<String>,
     /// The most important comes first.
     pub labels: Vec<Label>,
     pub help: Option<String>,
@@ -74,6 +85,9 @@ pub struct Finding {
     pub stack: Stack,
     pub recent_calls: Vec<PastCall>,
     pub buffered_stdout: Option<String>,
+    /// The program was stopped before it could use what the kernel had half done.
+    #[serde(default)]
+    pub ended_the_run: bool,
     /// The address of the block that is too small: however many accesses show that, it is one mistake.
     #[serde(skip)]
     pub(crate) block: Option<u64>,

@@ -18,7 +18,9 @@ pub(crate) fn not_checked(evidence: &Evidence, findings: &[Finding]) -> Vec<Stri
             }
         },
     ));
-    if evidence.totals.launches > 0 {
+    if evidence.was_emulated {
+        sentences.push("races, missing synchronisation and uninitialised reads; and timings are not a GPU's".into());
+    } else if evidence.totals.launches > 0 {
         sentences.push("what kernels do on the GPU".into());
     }
     sentences
@@ -47,6 +49,7 @@ fn sentence(gap: &Gap) -> String {
         Gap::NoDebugInfo(name) => {
             format!("lines and variables in `{name}`: it has no debug info; add `-g -lineinfo` to nvcc's flags")
         }
+        Gap::NoLineInfo(name) => format!("lines in the kernels of `{name}`: add `-lineinfo` to nvcc's flags"),
         Gap::DamagedDebugInfo(name) => {
             format!("lines and variables in `{name}`: its debug info is cut off or damaged; build it again")
         }

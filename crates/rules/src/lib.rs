@@ -7,6 +7,7 @@ mod cuda_errors;
 mod diagnosis;
 mod finding;
 mod gaps;
+mod kernel;
 mod kinds;
 mod source;
 mod words;
@@ -15,7 +16,7 @@ pub use finding::{Edit, Finding, Kind, Label, PastCall, Report, SCHEMA, Severity
 pub use kinds::KINDS;
 pub use words::{number, plural, signal_name};
 
-use cuwhy_evidence::Evidence;
+use cuwhy_evidence::{Evidence, KernelFault, Process};
 
 /// Findings of one kind that the user accepts, anywhere or in one function.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +37,21 @@ impl std::str::FromStr for Allowance {
 }
 
 impl Allowance {
+    pub fn is_about_kernels(&self) -> bool {
+        diagnosis::KERNEL_ACCESS_KINDS.iter().any(|kind| kind.name == self.kind)
+    }
+
+    pub fn covers_fault(&self, fault: &KernelFault) -> bool {
+        let (process, no_files) = (Process::default(), Default::default());
+        let context = diagnosis::Context {
+            process: &process,
+            sources: &source::Sources::new(&no_files),
+            ended_badly: false,
+            was_emulated: false,
+        };
+        self.covers(&diagnosis::of_kernel(&context, fault))
+    }
+
     fn covers(&self, finding: &Finding) -> bool {
         let is_named = |name: &str| {
             let plain = name.split('<').next().unwrap_or(name);
@@ -43,7 +59,9 @@ impl Allowance {
                 .as_deref()
                 .is_none_or(|it| [name, plain, plain.rsplit("::").next().unwrap_or(plain)].contains(&it))
         };
-        self.kind == finding.kind && is_named(finding.function.as_deref().unwrap_or_default())
+        let kernel = finding.kernel.as_deref();
+        self.kind == finding.kind
+            && (is_named(finding.function.as_deref().unwrap_or_default()) || kernel.is_some_and(is_named))
     }
 }
 
@@ -55,6 +73,14 @@ pub fn diagnose(evidence: &Evidence, allowances: &[Allowance]) -> Report {
         program: evidence.program.clone(),
         ending: evidence.ending,
         totals: evidence.totals,
+        was_emulated: evidence.was_emulated,
+        lacked_a_gpu: !evidence.was_emulated
+            && evidence
+                .processes
+                .iter()
+                .flat_map(|it| &it.failures)
+                .any(|it| cuda_errors::is_for_want_of_a_gpu(it.error())),
+        abandoned: evidence.abandoned.clone(),
         allowed: allowed.len() as u64,
         not_checked: gaps::not_checked(evidence, &findings),
         findings,

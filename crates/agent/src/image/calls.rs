@@ -4,10 +4,10 @@ use core::mem::transmute;
 
 use super::stacks::{self, Frame};
 use super::x86_64::{self, Caller, cuwhy_peek};
-use super::{CUWHY_LEDGER as LEDGER, Shared};
+use super::{CUWHY_LEDGER as LEDGER, Shared, errands};
 use crate::api::{ARGUMENT_WORDS, Arguments, FUNCTIONS, Role, Side, Size, Span};
 use crate::blocks::{StackId, Table};
-use crate::ledger::{Call, HISTORY, Hook, Request, STACKS, Stack, Thread};
+use crate::ledger::{Call, HISTORY, Hook, Request, STACKS, SYMBOLS, Stack, Thread};
 
 const OUT_OF_MEMORY: u32 = 2;
 /// An answer ("not finished yet"), not a failure.
@@ -20,6 +20,9 @@ const SUSPICIONS: u64 = 4;
 type Original = extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> u64;
 
 fn call_original(hook: &Hook, a: &Arguments) -> u64 {
+    if LEDGER.emulates.get() != 0 {
+        return errands::delegate(hook.function as usize, a);
+    }
     // SAFETY: the trampoline continues a function that takes no more than these words. Extra ones are harmless,
     // since the caller removes stack arguments.
     let original = unsafe { transmute::<u64, Original>(hook.original) };
@@ -40,6 +43,12 @@ pub(super) extern "C" fn intercept(hook: &Hook, registers: &[u64; 6], caller: Ca
     let Some(function) = FUNCTIONS.get(index).filter(|_| LEDGER.watch_calls.get() != 0) else {
         return call_original(hook, &arguments);
     };
+    if let Role::Internal | Role::RegisterVariable = function.role {
+        if matches!(function.role, Role::RegisterVariable) {
+            LEDGER.symbols[LEDGER.symbol_count.bump() as usize % SYMBOLS].set(arguments[1]);
+        }
+        return call_original(hook, &arguments);
+    }
     // Comparing stack pointers, rather than counting, recovers when an exception or a longjmp leaves a call.
     let nested = caller.stack_pointer < thread.outer_stack_pointer.get();
     if nested {

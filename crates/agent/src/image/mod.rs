@@ -9,6 +9,7 @@
 
 pub mod calls;
 mod cfi;
+pub mod errands;
 pub mod heap;
 mod stacks;
 mod table;

@@ -127,6 +127,15 @@ pub(super) fn thread() -> (&'static Thread, u64) {
     }
 }
 
+/// Writes a byte without changing it.
+///
+/// # Safety
+/// It faults unless the address is writable.
+pub(super) unsafe fn rewrite_byte(address: u64) {
+    // SAFETY: the caller's choice.
+    unsafe { asm!("lock or byte ptr [{}], 0", in(reg) address, options(nostack)) };
+}
+
 unsafe fn syscall(number: u64, arguments: [u64; 6]) -> i64 {
     let result;
     // SAFETY: the kernel's calling convention; the caller answers for what the call does.

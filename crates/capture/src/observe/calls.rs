@@ -5,7 +5,9 @@ use std::ops::Range;
 use cuwhy_agent::api::{self, Span};
 use cuwhy_debuginfo::x86_64::{self, Source, Trail};
 use cuwhy_debuginfo::{Memory as _, Shape};
-use cuwhy_evidence::{Argument, Call, Failure, Memory, Operand, Output, Place, ResultUse, Role, Side, Storage};
+use cuwhy_evidence::{
+    Argument, Call, Failure, KernelLimits, Launch, Memory, Operand, Output, Place, ResultUse, Role, Side, Storage,
+};
 
 use super::Observer;
 use super::frames::name_as_written;
@@ -28,6 +30,21 @@ fn spans(call: &RawCall) -> Vec<Span> {
         }
         _ => Vec::new(),
     }
+}
+
+/// The sizes that a launch was given.
+fn shape_of(call: &Call) -> Option<Launch> {
+    let size = |name: &str| {
+        let part = |axis: &str| call.argument(&format!("{name}.{axis}"));
+        let [x, y] = part("xy").map(|xy| [xy, xy >> 32]).or_else(|| Some([part("x")?, part("y")?]))?;
+        Some([x, y, part("z")?].map(|it| it as u32))
+    };
+    Some(Launch {
+        grid: size("gridDim")?,
+        block: size("blockDim")?,
+        dynamic_shared: call.argument("sharedMem")?,
+        ..Launch::default()
+    })
 }
 
 impl Observer<'_> {
@@ -171,10 +188,11 @@ impl Observer<'_> {
             self.note_missing_lines();
         }
         let call = Call { result: Some(current.call.result), ..self.call_in_progress(&current) };
+        let launch = shape_of(&call).map(|launch| (launch, KernelLimits::default()));
         let address = current.call.arguments[0];
         let output = matches!(call.role, Role::Allocate(_) | Role::Query).then(|| self.memory.word(address)).flatten();
         let output = output.map(|value| Output { address, value, name: self.name_of_output(depth, address) });
-        Some(Failure { call, result_use, output, device_memory: current.device_memory })
+        Some(Failure { call, result_use, output, device_memory: current.device_memory, launch })
     }
 
     fn name_of_output(&self, depth: Option<usize>, address: u64) -> Option<String> {

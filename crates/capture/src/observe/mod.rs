@@ -4,6 +4,7 @@ mod calls;
 mod crash;
 mod frames;
 mod glibc;
+mod kernels;
 mod overflow;
 mod places;
 mod pointers;

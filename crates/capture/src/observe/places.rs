@@ -107,6 +107,8 @@ impl Observer<'_> {
     pub(super) fn global_at(&self, address: u64) -> Option<Place> {
         let symbol = self.space.symbol_at(address).filter(|symbol| !symbol.is_function)?;
         let described = self.space.global(address).map(|it| self.variable(&it, Storage::Global, address));
+        let is_stand_in = self.ledger.is_some_and(|ledger| ledger.has_symbol(symbol.address));
+        let storage = if is_stand_in { Storage::Device } else { Storage::Global };
         let variable = described.unwrap_or_else(|| Variable {
             name: demangle(symbol.name),
             storage: Storage::Global,
@@ -118,7 +120,7 @@ impl Observer<'_> {
             is_sized_at_run_time: false,
         });
         Some(Place::Variable {
-            variable: Variable { size: Some(symbol.size), ..variable },
+            variable: Variable { size: Some(symbol.size), storage, ..variable },
             offset: address - symbol.address,
         })
     }

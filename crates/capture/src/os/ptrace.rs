@@ -125,6 +125,14 @@ pub(crate) fn read_memory(thread: Pid, address: u64, buffer: &mut [u8]) -> usize
     usize::try_from(unsafe { libc::process_vm_readv(thread, &local, 1, &remote, 1, 0) }).unwrap_or(0)
 }
 
+/// Returns how many bytes could be written.
+pub(crate) fn write_memory(thread: Pid, address: u64, bytes: &[u8]) -> usize {
+    let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
+    // SAFETY: only reads our memory.
+    usize::try_from(unsafe { libc::process_vm_writev(thread, &local, 1, &remote, 1, 0) }).unwrap_or(0)
+}
+
 /// The soft limit on the main thread's stack, if there is one.
 pub(crate) fn stack_limit(process: Pid) -> Option<u64> {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };

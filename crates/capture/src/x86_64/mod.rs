@@ -36,6 +36,11 @@ impl Registers {
         self.0.rip.wrapping_sub(1)
     }
 
+    pub(crate) fn before_breakpoint(mut self) -> Self {
+        self.0.rip = self.breakpoint();
+        self
+    }
+
     pub(crate) fn stack_pointer(&self) -> u64 {
         self.0.rsp
     }
@@ -60,6 +65,12 @@ impl Registers {
 
     pub(crate) fn move_stack(mut self, thread: Pid, stack_pointer: u64) -> io::Result<()> {
         self.0.rsp = stack_pointer;
+        ptrace::set_registers(thread, &self.0)
+    }
+
+    /// Makes a thread that is at a function's first instruction run another function instead.
+    pub(crate) fn divert(mut self, thread: Pid, function: u64, argument: u64) -> io::Result<()> {
+        (self.0.rip, self.0.rdi) = (function, argument);
         ptrace::set_registers(thread, &self.0)
     }
 

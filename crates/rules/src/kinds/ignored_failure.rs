@@ -1,6 +1,7 @@
-use cuwhy_evidence::{Call, Crash, Failure, Origin, Place, Pointer, ResultUse, Role, Trigger};
+use cuwhy_evidence::{Call, Crash, Failure, Holder, Origin, Place, Pointer, ResultUse, Role, Trigger};
 
 use crate::diagnosis::Context;
+use crate::kernel::Scene;
 use crate::source::root_of;
 use crate::words::{self, plural, quoted};
 use crate::{Finding, Kind, circumstances, cuda_errors};
@@ -96,6 +97,30 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     Some(finding)
 }
 
+/// A kernel was given the pointer that a failed allocation left behind.
+pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
+    let access =
+        scene.access().filter(|access| access.object.is_none() && !matches!(access.place, Place::Block { .. }))?;
+    let left_it = |failure: &&Failure| {
+        let has_value = failure.output.as_ref().is_some_and(|output| Some(output.value) == access.pointer);
+        has_value && matches!(failure.call.role, Role::Allocate(_)) && failure.result_use == ResultUse::Discarded
+    };
+    let failure = scene
+        .context
+        .process
+        .failures
+        .iter()
+        .rfind(left_it)
+        .filter(|_| !matches!(access.holder, Holder::Returned { .. }))?;
+    let mut finding = scene.finding(
+        &KIND,
+        format!("{} failed, and {} the pointer that it left behind", words::call(&failure.call), scene.does()),
+    );
+    describe(scene.context, failure, &mut finding);
+    finding.mark(scene.site_label("used here"));
+    Some(finding)
+}
+
 fn left_behind(failure: &Failure, pointer: &Pointer) -> bool {
     let Some(output) = failure.output.as_ref().filter(|output| pointer.value == Some(output.value)) else {
         return false;
@@ -130,7 +155,11 @@ pub(crate) fn without_crash<'a>(context: &Context<'a>, explained: &[u64]) -> Opt
     let does_work = |call: &Call| {
         call.role == Role::Launch || call.role == Role::Transfer && call.operands.iter().any(|it| it.length > 0)
     };
-    let lost = unnoticed().find(|failure| does_work(&failure.call) && !explained.contains(&failure.call.sequence))?;
+    let is_explained = |failure: &Failure| {
+        explained.contains(&failure.call.sequence)
+            || cuda_errors::is_from_a_kernel(failure.error()) && !context.process.kernel_faults.is_empty()
+    };
+    let lost = unnoticed().find(|failure| does_work(&failure.call) && !is_explained(failure))?;
     if context.process.failures_lost {
         return None;
     }
@@ -192,6 +221,9 @@ fn describe(context: &Context, failure: &Failure, finding: &mut Finding) {
         finding.note("this call only reports the kernel's fault; the bug is in the kernel, or in what it was given");
     } else {
         finding.blame(label);
+    }
+    if cuda_errors::is_for_want_of_a_gpu(error) && !context.was_emulated {
+        finding.note("`cuwhy --emulate` runs the program with no GPU");
     }
     let later = context
         .process

@@ -1,6 +1,7 @@
-use cuwhy_evidence::{Block, Call, Failure, Memory, Place, ResultUse, Role};
+use cuwhy_evidence::{Block, Call, Failure, Memory, Place, Problem, ResultUse, Role};
 
 use crate::diagnosis::Context;
+use crate::kernel::Scene;
 use crate::words::{self, quoted};
 use crate::{Finding, Kind, cuda_errors};
 
@@ -42,6 +43,14 @@ pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> 
         cuda_errors::name(failure.error())
     ));
     Some(finding)
+}
+
+pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
+    let Problem::BadFree { address, was_freed: false } = scene.fault.problem else { return None };
+    let mut finding = scene
+        .finding(&KIND, format!("{} frees {address:#x}, which no kernel's `malloc` or `new` gave", scene.kernel()));
+    finding.blame(scene.site_label("freed here"));
+    Some(finding.helped("release memory from `cudaMalloc` on the host, with `cudaFree`"))
 }
 
 fn describe(context: &Context, call: &Call, block: &Block) -> Finding {

@@ -1,15 +1,25 @@
 //! One kind of finding a file: its `explain` text, and the rules that give it.
 
+pub(crate) mod barrier_deadlock;
 pub(crate) mod copy_overrun;
+pub(crate) mod device_assert;
 pub(crate) mod device_pointer_on_host;
+pub(crate) mod device_stack_overflow;
+pub(crate) mod device_symbol_on_host;
 pub(crate) mod division_by_zero;
+pub(crate) mod host_pointer_on_device;
 pub(crate) mod ignored_failure;
+pub(crate) mod interrupted;
+pub(crate) mod invalid_launch;
+pub(crate) mod kernel_out_of_bounds;
+pub(crate) mod misaligned_access;
 pub(crate) mod mismatched_free;
 pub(crate) mod null_pointer;
 pub(crate) mod runaway_recursion;
 pub(crate) mod stack_overflow;
 pub(crate) mod unexplained_crash;
 pub(crate) mod uninitialized_pointer;
+pub(crate) mod use_after_free;
 
 use crate::Kind;
 
@@ -23,5 +33,15 @@ pub const KINDS: &[&Kind] = &[
     &mismatched_free::KIND,
     &copy_overrun::KIND,
     &division_by_zero::KIND,
+    &use_after_free::KIND,
+    &invalid_launch::KIND,
+    &kernel_out_of_bounds::KIND,
+    &host_pointer_on_device::KIND,
+    &device_symbol_on_host::KIND,
+    &misaligned_access::KIND,
+    &device_stack_overflow::KIND,
+    &device_assert::KIND,
+    &barrier_deadlock::KIND,
+    &interrupted::KIND,
     &unexplained_crash::KIND,
 ];

@@ -1,6 +1,7 @@
-use cuwhy_evidence::{Crash, Origin, Place, Pointer, Storage, Trigger};
+use cuwhy_evidence::{Crash, Holder, Origin, Place, Pointer, Storage, Trigger};
 
 use crate::diagnosis::Context;
+use crate::kernel::Scene;
 use crate::source::{self, root_of};
 use crate::words::{self, quoted, size};
 use crate::{Finding, Kind, circumstances};
@@ -49,6 +50,27 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let words = [name.unwrap_or_default(), root_of(name.unwrap_or_default())];
     finding.mark(context.sources.label(crash.stack.user_location(), &words, "used here"));
     Some(finding)
+}
+
+pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
+    let access = scene
+        .access()
+        .filter(|it| it.object.is_none() && it.pointer.map_or(it.address < FIRST_PAGE, |pointer| pointer == 0))?;
+    let mut finding = scene.finding(&KIND, format!("{} {}, which is NULL", scene.does(), scene.pointer()));
+    let mut help = "allocate it with `cudaMalloc` before the launch, and test that call's result";
+    match &access.holder {
+        Holder::Returned { function, at } => {
+            finding.blame(scene.context.sources.label(at.location.as_ref(), &[function, "new"], "this returned NULL"));
+            help = "test the result for NULL before using it";
+            if function == "malloc" {
+                finding.note("`malloc` and `new` in a kernel draw on a heap that all threads share, which has 8 MiB unless it is enlarged");
+                help = "enlarge the heap with `cudaDeviceSetLimit(cudaLimitMallocHeapSize, bytes)` before the first launch, and test for NULL";
+            }
+        }
+        _ => finding.blame(scene.supplier_label("NULL")),
+    }
+    finding.mark(scene.site_label("used here"));
+    Some(finding.helped(help))
 }
 
 fn describe_origin(context: &Context, crash: &Crash, pointer: &Pointer, finding: &mut Finding) {

@@ -1,0 +1,206 @@
+//! Runs one launch.
+//!
+//! Blocks that can't affect each other are shared among the processor's cores. Blocks that use atomics or volatile
+//! global memory, print or allocate run in order on one, so that every run gives the same result.
+
+mod access;
+mod block;
+mod builtins;
+mod collective;
+mod explain;
+mod printf;
+mod warp;
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use cuwhy_evidence::KernelFault;
+
+use crate::code::{Code, FunctionId, Kernel};
+use crate::heap::Heap;
+use crate::memory::{Arena, Memory, SHARED_WINDOW_BITS, Window};
+use crate::runtime::{MULTIPROCESSORS, Progress};
+use block::Block;
+
+/// Starting threads is not worth it for less work than this.
+const HELP_AFTER: Duration = Duration::from_micros(300);
+const TICK: Duration = Duration::from_millis(50);
+
+pub(crate) struct Launch<'a> {
+    pub code: &'a Code,
+    pub memory: &'a Memory,
+    pub arenas: &'a [Option<Arena>; 2],
+    pub heap: &'a Heap,
+    pub kernel: &'a Kernel,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub dynamic_shared: u64,
+    pub parameters: Window<'a>,
+    pub stack_limit: u64,
+    pub workspace: u64,
+    /// A bad access is noted, reads as 0 and writes nothing, and the kernel goes on.
+    pub is_tolerant: bool,
+}
+
+/// What ends a launch early.
+pub(crate) enum Stop {
+    Fault(Box<KernelFault>),
+    /// What is not emulated, and where it was met.
+    Unsupported(String, Box<KernelFault>),
+}
+
+#[derive(Default)]
+pub(crate) struct Outcome {
+    pub stop: Option<Stop>,
+    pub tolerated: Vec<KernelFault>,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+}
+
+/// A shared variable's place in a block's shared memory.
+#[derive(Clone, Copy)]
+struct SharedWindow {
+    start: u32,
+    size: u64,
+    first: u64,
+}
+
+/// What one core needs while it runs blocks.
+struct Worker<'a> {
+    launch: &'a Launch<'a>,
+    /// Indexed by window number; the first is empty and the second is the dynamic one.
+    shared: &'a [SharedWindow],
+    recent: [Window<'a>; 8],
+    next_recent: usize,
+    outcome: Outcome,
+    tolerated_at: HashSet<(FunctionId, u32)>,
+    /// Whether the blocks have changed any memory lately, and whether they have been watching some.
+    has_written: bool,
+    has_polled: bool,
+}
+
+struct Schedule {
+    next: AtomicU64,
+    /// Blocks from this one on are not needed: the grid ends there, or an earlier block has stopped.
+    end: AtomicU64,
+    is_cancelled: AtomicBool,
+}
+
+impl Launch<'_> {
+    fn threads(&self) -> u32 {
+        self.block.iter().product()
+    }
+
+    fn shared_windows(&self) -> Vec<SharedWindow> {
+        let sizes = self.kernel.shared.iter().map(|&id| self.code.shared_variable(id).size);
+        let window = |first: &mut u64, (size, number): (u64, u32)| {
+            let start = number.wrapping_shl(SHARED_WINDOW_BITS) | 1 << (SHARED_WINDOW_BITS - 1);
+            Some(SharedWindow { start, size, first: std::mem::replace(first, *first + size.next_multiple_of(32)) })
+        };
+        [0, self.dynamic_shared].into_iter().chain(sizes).zip(0..).scan(0, window).collect()
+    }
+
+    /// `keep_going` is asked now and then, on the calling thread.
+    pub(crate) fn run(&self, keep_going: &mut dyn FnMut(Progress) -> bool) -> Outcome {
+        let total = self.grid.iter().map(|&size| u64::from(size)).product();
+        let schedule = Schedule { next: 0.into(), end: AtomicU64::new(total), is_cancelled: false.into() };
+        let (shared, started) = (self.shared_windows(), Instant::now());
+        let work = |between_turns: &mut dyn FnMut()| {
+            let (recent, outcome, tolerated_at) = Default::default();
+            let worker = Worker {
+                launch: self,
+                shared: &shared,
+                recent,
+                next_recent: 0,
+                outcome,
+                tolerated_at,
+                has_written: false,
+                has_polled: false,
+            };
+            worker.run(&schedule, between_turns)
+        };
+        let mut last_tick = Duration::ZERO;
+        let mut tick = |elapsed: Duration| {
+            if elapsed >= last_tick + TICK {
+                last_tick = elapsed;
+                let progress =
+                    Progress { blocks_started: schedule.next.load(Relaxed).min(total), blocks: total, elapsed };
+                schedule.is_cancelled.fetch_or(!keep_going(progress), Relaxed);
+            }
+        };
+
+        let mut outcomes = std::thread::scope(|scope| {
+            let (mut helpers, mut may_help, main) = (Vec::new(), !self.kernel.communicates, std::thread::current());
+            let own = work(&mut || {
+                let elapsed = started.elapsed();
+                if elapsed > HELP_AFTER && std::mem::take(&mut may_help) {
+                    let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+                    for _ in 0..(cores - 1).min(total.saturating_sub(schedule.next.load(Relaxed))) {
+                        let (work, main) = (&work, main.clone());
+                        let help = move || (work(&mut || ()), main.unpark()).0;
+                        helpers.extend(std::thread::Builder::new().spawn_scoped(scope, help));
+                    }
+                }
+                tick(elapsed);
+            });
+            while helpers.iter().any(|helper| !helper.is_finished()) {
+                std::thread::park_timeout(Duration::from_micros(200));
+                tick(started.elapsed());
+            }
+            let joined =
+                helpers.into_iter().map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            joined.chain([own]).collect::<Vec<_>>()
+        });
+        // The lowest block's fault is the one that a single core would have met.
+        outcomes.sort_by_key(|(block, _)| *block);
+        let merge = |mut all: Outcome, other: Outcome| {
+            all.tolerated.extend(other.tolerated);
+            all
+        };
+        outcomes.into_iter().map(|(_, outcome)| outcome).reduce(merge).unwrap_or_default()
+    }
+}
+
+impl<'a> Worker<'a> {
+    /// Also returns the number of the block that stopped, or `u64::MAX`.
+    fn run(mut self, schedule: &Schedule, between_turns: &mut dyn FnMut()) -> (u64, Outcome) {
+        let most_resident =
+            MULTIPROCESSORS as usize * (2048 / self.launch.threads().next_multiple_of(32)).min(32) as usize;
+        let (mut resident, mut spare): (Vec<Block<'a>>, Vec<Block<'a>>) = Default::default();
+        loop {
+            // Blocks that only watch memory may be waiting for one that has not started, as in a grid-wide barrier.
+            let is_waiting = std::mem::take(&mut self.has_polled) & !std::mem::take(&mut self.has_written);
+            let wanted = if resident.is_empty() {
+                1
+            } else {
+                usize::from(is_waiting) * resident.len().min(most_resident - resident.len())
+            };
+            for number in (0..wanted)
+                .map(|_| schedule.next.fetch_add(1, Relaxed))
+                .take_while(|&it| it < schedule.end.load(Relaxed))
+            {
+                let mut block = spare.pop().unwrap_or_else(|| Block::new(&self));
+                block.start(&self, number);
+                resident.push(block);
+            }
+            resident.retain(|block| block.number < schedule.end.load(Relaxed));
+            if resident.is_empty() {
+                return (u64::MAX, self.outcome);
+            }
+            for block in &mut resident {
+                let turn = if schedule.is_cancelled.load(Relaxed) {
+                    Err(block.interruption(&self))
+                } else {
+                    block.take_turn(&mut self)
+                };
+                if let Err(stop) = turn {
+                    schedule.end.fetch_min(block.number, Relaxed);
+                    return (block.number, Outcome { stop: Some(stop), ..self.outcome });
+                }
+                between_turns();
+            }
+            spare.extend(resident.extract_if(.., |block| block.is_finished()));
+        }
+    }
+}

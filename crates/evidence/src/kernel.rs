@@ -1,0 +1,167 @@
+//! What went wrong inside a kernel, on a GPU or in the emulator.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Call, Elements, Frame, Place, Stack};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Launch {
+    pub kernel: String,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub dynamic_shared: u64,
+    pub parameters: Vec<Parameter>,
+    /// Of the host call that launched it, or that put it in a graph.
+    pub sequence: u64,
+    pub stack: Stack,
+    pub is_from_graph: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ParameterKind {
+    Pointer,
+    Integer,
+    /// Eight bytes that are one or the other.
+    #[default]
+    Word,
+    Other,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Parameter {
+    pub name: Option<String>,
+    pub kind: ParameterKind,
+    pub size: u64,
+    /// Its first eight bytes.
+    pub value: u64,
+    pub pointee: Option<Elements>,
+    /// The pointers in a struct, such as `.data`, by offset.
+    pub members: Vec<(u64, String)>,
+}
+
+/// What a kernel allows of a launch.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct KernelLimits {
+    /// From `__launch_bounds__`.
+    pub bounded_threads: Option<u32>,
+    pub registers: Option<u32>,
+    pub static_shared: u64,
+    pub dynamic_shared: Option<u64>,
+    /// What the binary holds code for, such as `sm_90` and `compute_90`.
+    pub architectures: Vec<String>,
+    /// The GPU's own, as 90 for `sm_90`.
+    pub device_architecture: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KernelFault {
+    pub launch: Launch,
+    pub block: [u32; 3],
+    pub thread: [u32; 3],
+    /// On the device.
+    pub stack: Stack,
+    pub problem: Problem,
+    /// cuwhy ended the run there.
+    pub ended_the_run: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Problem {
+    Access(Box<KernelAccess>),
+    Assert {
+        condition: String,
+    },
+    Trap,
+    StackOverflow {
+        calls: Option<u64>,
+        limit: Option<u64>,
+    },
+    /// How many threads wait at each place.
+    Deadlock {
+        waits: Vec<(u32, Stack)>,
+    },
+    /// A kernel's `free` of what its `malloc` did not give, or had already taken back.
+    BadFree {
+        address: u64,
+        was_freed: bool,
+    },
+    /// Ctrl-C came while it ran.
+    Interrupted,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct KernelAccess {
+    pub address: u64,
+    /// 0 for a call through a function pointer.
+    pub size: u64,
+    pub element_size: u64,
+    pub writes: bool,
+    /// The pointer, before any index was added.
+    pub pointer: Option<u64>,
+    pub holder: Holder,
+    /// What the pointer belongs to, if only kernels know it. Otherwise see `place`.
+    pub object: Option<Object>,
+    /// The address that `place` describes: in the block that the access missed, if there is one.
+    pub anchor: u64,
+    pub place: Place,
+    /// A 32-bit multiplication that went into the address.
+    pub narrow_product: Option<Frame>,
+}
+
+/// Where a kernel got a pointer.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub enum Holder {
+    Parameter {
+        index: usize,
+        offset: u64,
+    },
+    /// Read from this address, which the copy `filled_by` wrote last.
+    Memory {
+        address: Option<u64>,
+        filled_by: Option<Box<Call>>,
+    },
+    Returned {
+        function: String,
+        at: Frame,
+    },
+    #[default]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Object {
+    pub kind: ObjectKind,
+    pub name: Option<String>,
+    pub start: u64,
+    pub size: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ObjectKind {
+    Global,
+    Constant,
+    Shared,
+    DynamicShared,
+    Local,
+    Parameters,
+    Heap,
+    FreedHeap,
+    Registered,
+}
+
+impl KernelFault {
+    pub fn frames_mut(&mut self) -> Vec<&mut Frame> {
+        let mut frames: Vec<_> = self.stack.0.iter_mut().collect();
+        match &mut self.problem {
+            Problem::Access(access) => {
+                frames.extend(&mut access.narrow_product);
+                if let Holder::Returned { at, .. } = &mut access.holder {
+                    frames.push(at);
+                }
+            }
+            Problem::Deadlock { waits } => frames.extend(waits.iter_mut().flat_map(|(_, stack)| &mut stack.0)),
+            _ => {}
+        }
+        frames
+    }
+}

@@ -1,0 +1,19 @@
+//! The GPU code in a binary: unpacking it, parsing it, and finding where each access's pointer comes from.
+
+pub mod fatbin;
+mod flow;
+mod lexer;
+pub mod origin;
+mod parser;
+mod syntax;
+
+pub use parser::parse;
+pub use syntax::*;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("its fatbin is damaged: {0}")]
+    Fatbin(&'static str),
+    #[error("its PTX can't be read at line {line}: {problem}")]
+    Syntax { line: usize, problem: String },
+}

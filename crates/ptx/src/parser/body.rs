@@ -1,0 +1,172 @@
+//! Parses a function's body, and resolves its registers, variables and labels.
+
+use std::collections::HashMap;
+
+use super::operands::NESTING_LIMIT;
+use super::{Parser, Result};
+use crate::lexer::Token;
+use crate::{Instruction, Linkage, Operand, Register, Type, Variable};
+
+#[derive(Default)]
+struct Scope<'a> {
+    names: HashMap<&'a str, Operand>,
+    /// `%r<N>` declares many registers, which get their numbers only when they are used.
+    ranges: HashMap<&'a str, (u64, Type)>,
+    labels: HashMap<&'a str, Operand>,
+    first_instruction: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Names<'a> {
+    scopes: Vec<Scope<'a>>,
+}
+
+impl<'a> Parser<'a> {
+    fn scope(&mut self) -> &mut Scope<'a> {
+        if self.names.scopes.is_empty() {
+            self.names.scopes.push(Scope::default());
+        }
+        let last = self.names.scopes.len() - 1;
+        &mut self.names.scopes[last]
+    }
+
+    pub(super) fn declare_variable(&mut self, name: &'a str, variable: Variable) {
+        let operand = Operand::Variable(self.function.variables.len() as u32, 0);
+        self.scope().names.insert(name, operand);
+        self.function.variables.push(variable);
+    }
+
+    fn declare_register(&mut self, depth: usize, name: &'a str, of_type: Type) -> Operand {
+        let operand = Operand::Register(self.function.registers.len() as u32);
+        self.function.registers.push(Register { name: name.into(), of_type, is_nested: depth > 1 });
+        self.names.scopes[depth].names.insert(name, operand.clone());
+        operand
+    }
+
+    pub(super) fn resolve(&mut self, name: &'a str) -> Operand {
+        let stem = name.trim_end_matches(|it: char| it.is_ascii_digit());
+        for (depth, scope) in self.names.scopes.iter().enumerate().rev() {
+            if let Some(operand) = scope.names.get(name) {
+                return operand.clone();
+            } else if let Some(&(count, of_type)) = scope.ranges.get(stem)
+                && name[stem.len()..].parse::<u64>().is_ok_and(|number| number < count)
+            {
+                return self.declare_register(depth, name, of_type);
+            }
+        }
+        Operand::Symbol(name.into(), 0)
+    }
+
+    pub(super) fn body(&mut self) -> Result<()> {
+        self.expect('{')?;
+        let (start, mut position) = (self.lexer.previous_end, None);
+        self.scope();
+        self.names.scopes.push(Scope::default());
+        while self.names.scopes.len() > 1 {
+            if self.accept('{') {
+                if self.names.scopes.len() > NESTING_LIMIT as usize {
+                    return self.error("it is nested more than 64 deep");
+                }
+                self.names
+                    .scopes
+                    .push(Scope { first_instruction: self.function.instructions.len(), ..Scope::default() });
+            } else if self.accept('}') {
+                self.close_scope();
+            } else if let Some(directive) = self.directive() {
+                match directive.split('.').next() {
+                    Some("loc") => position = Some(self.position()?),
+                    Some("pragma") => self.skip_past(';')?,
+                    Some("reg") => self.registers(directive)?,
+                    _ => {
+                        let template = self.variable_type(directive, Linkage::Internal)?;
+                        self.list(';', |it| {
+                            it.variable(&template).map(|(name, variable)| it.declare_variable(name, variable))
+                        })?;
+                    }
+                }
+            } else if !self.accept(';') {
+                self.statement(position)?;
+            }
+        }
+        self.function.body_span = Some(start..self.lexer.previous_end - 1);
+        Ok(())
+    }
+
+    /// A label may be used before it is defined, so labels are filled in at the end of their block.
+    fn close_scope(&mut self) {
+        let Some(scope) = self.names.scopes.pop().filter(|scope| !scope.labels.is_empty()) else { return };
+        let fill = |operand: &mut Operand| {
+            if let Operand::Symbol(name, 0) = operand
+                && let Some(label) = scope.labels.get(&**name)
+            {
+                *operand = label.clone();
+            }
+        };
+        let branches = self.function.instructions[scope.first_instruction..].iter_mut();
+        for target in branches.filter(|it| matches!(it.name(), "bra" | "brx")).filter_map(|it| it.operands.last_mut()) {
+            fill(target);
+            if let Operand::List(table) = target {
+                table.iter_mut().for_each(fill);
+            }
+        }
+    }
+
+    fn registers(&mut self, first: &'a str) -> Result<()> {
+        let Some(of_type) = first.strip_prefix("reg.").or_else(|| self.directive()).and_then(Type::named) else {
+            return self.error("a register needs a scalar type");
+        };
+        self.list(';', |parser| {
+            let name = parser.word()?;
+            if parser.accept('<') {
+                let count = parser.integer()?;
+                parser.scope().ranges.insert(name, (count, of_type));
+                return parser.expect('>');
+            }
+            parser.declare_register(parser.names.scopes.len() - 1, name, of_type);
+            Ok(())
+        })?;
+        Ok(())
+    }
+
+    fn statement(&mut self, position: Option<u32>) -> Result<()> {
+        let start = self.lexer.start;
+        let guard = match self.accept('@').then(|| (self.accept('!'), self.word())) {
+            Some((is_negated, name)) => match self.resolve(name?) {
+                Operand::Register(register) => Some((register, is_negated)),
+                _ => return self.error("a guard must be a register"),
+            },
+            None => None,
+        };
+        let mut opcode = self.word()?.to_owned();
+        if guard.is_none() && self.lexer.token == Token::Mark(':') {
+            let name = &self.lexer.text[start..self.lexer.previous_end];
+            self.lexer.advance();
+            return self.label(name);
+        }
+        while let Some(modifier) = self.directive() {
+            opcode = opcode + "." + modifier;
+        }
+        let operands = self.list(';', Self::operand)?;
+        let span = start..self.lexer.previous_end;
+        self.function.instructions.push(Instruction { guard, opcode: opcode.into(), operands, position, span });
+        Ok(())
+    }
+
+    fn label(&mut self, name: &'a str) -> Result<()> {
+        const TABLE_LIMIT: usize = 1 << 16;
+        let target = if self.accept_token(Token::Word(".branchtargets")) {
+            let table = self.list(';', Self::operand)?;
+            if table.len() > TABLE_LIMIT {
+                return self.error("a branch table is too long");
+            } else {
+                Operand::List(table)
+            }
+        } else if matches!(self.lexer.token, Token::Word(".callprototype" | ".calltargets")) {
+            return self.skip_past(';');
+        } else {
+            Operand::Label(self.function.instructions.len() as u32)
+        };
+        self.scope().labels.insert(name, target);
+        Ok(())
+    }
+}

@@ -1,0 +1,31 @@
+use cuwhy_evidence::Problem;
+
+use crate::kernel::Scene;
+use crate::words::{self, number};
+use crate::{Finding, Kind};
+
+pub(crate) const KIND: Kind = Kind {
+    name: "device-assert",
+    explanation: "\
+An assert failed in a kernel, or the kernel called __trap().
+
+The kernel stops, and every later CUDA call fails with \"device-side assert triggered\", whichever call that is.
+The assert is usually right and the data wrong: look at what the reported thread was given. A label that counts
+from 1 where the kernel counts from 0 is a common cause.",
+};
+
+pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
+    let (message, word, text) = match &scene.fault.problem {
+        Problem::Assert { condition } => {
+            (format!("`assert({condition})` failed in {}", scene.kernel()), "assert", "this is false")
+        }
+        Problem::Trap => (format!("{} stopped itself with a trap", scene.kernel()), "__trap", "it stopped here"),
+        _ => return None,
+    };
+    let mut finding = scene.finding(&KIND, message);
+    finding.mark(scene.site_label_on(word, text));
+    let integers: Vec<_> =
+        scene.integers().into_iter().map(|(name, value)| format!("{name} is {}", number(value))).collect();
+    finding.notes.extend((!integers.is_empty()).then(|| format!("in this launch {}", words::list(integers))));
+    Some(finding.helped("look at the data that this thread was given, and at the host code that prepared it"))
+}

@@ -1,0 +1,35 @@
+use cuwhy_evidence::Problem;
+
+use crate::kernel::Scene;
+use crate::words::{number, plural, quoted};
+use crate::{Finding, Kind};
+
+pub(crate) const KIND: Kind = Kind {
+    name: "device-stack-overflow",
+    explanation: "\
+Recursion in a kernel used up the thread's stack.
+
+A GPU thread has 1 KiB of stack, enough for a few dozen calls. The same function may work on the CPU, which has
+8 MiB. Use a loop, or ask for more before the launch:
+
+    cudaDeviceSetLimit(cudaLimitStackSize, 16 * 1024);
+
+That much is set aside for every thread that the GPU can hold, so it takes gigabytes.",
+};
+
+pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
+    let Problem::StackOverflow { calls, limit } = scene.fault.problem else { return None };
+    let function = scene.fault.stack.user_frame().and_then(|frame| frame.function.as_deref());
+    let mut finding = scene
+        .finding(&KIND, format!("recursion in {} uses up a GPU thread's stack", quoted(function, "a device function")));
+    finding.blame(scene.site_label_on(function.unwrap_or_default(), "this call does not fit"));
+    finding.notes.extend(calls.zip(limit).map(|(calls, limit)| {
+        format!(
+            "a thread has {} of stack, and {} nested calls need more than that",
+            plural(limit, "byte"),
+            number(calls)
+        )
+    }));
+    finding.stack.0.dedup();
+    Some(finding.helped("use a loop, or raise the limit with `cudaDeviceSetLimit(cudaLimitStackSize, bytes)`"))
+}
