@@ -38,6 +38,9 @@ enum Task {
         /// Use this executable instead of building one
         #[arg(long)]
         cuwhy: Option<PathBuf>,
+        /// Only the programs whose names hold this
+        #[arg(default_value = "")]
+        filter: String,
     },
 }
 
@@ -51,7 +54,7 @@ fn main() -> Result<()> {
         }
         Task::Lint => lint(&tools),
         Task::Bench { cuwhy, filter } => bench::run(&tools, &tools.cuwhy(cuwhy, "release")?, &filter),
-        Task::Record { cuwhy } => record::run(&tools, &tools.cuwhy(cuwhy, "dev")?),
+        Task::Record { cuwhy, filter } => record::run(&tools, &tools.cuwhy(cuwhy, "dev")?, &filter),
     }
 }
 

@@ -1,36 +1,76 @@
 //! Records, on a GPU, what the tests replay where there is none.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use xtask::instructions;
 
 use crate::tools::Tools;
 
 const TESTS: &str = "crates/cuwhy/tests";
 
-pub(crate) fn run(tools: &Tools, cuwhy: &Path) -> Result<()> {
-    let (programs, recorded) = (tools.root.join(TESTS).join("programs"), tools.root.join(TESTS).join("recorded"));
-    fs::create_dir_all(&recorded)?;
-    let program = tools.nvcc(&format!("{TESTS}/programs/gpu.cu"), "-g -lineinfo")?;
-    let source = fs::read_to_string(programs.join("gpu.cu"))?;
-    for (scenario, _) in source.lines().filter_map(|line| line.strip_prefix("SCENARIO(")?.split_once(')')) {
-        let path = recorded.join(format!("gpu.{scenario}.json"));
-        _ = fs::remove_file(&path);
-        tools
-            .command(cuwhy)
-            .current_dir(&programs)
-            .arg("--save-evidence")
-            .arg(&path)
-            .arg(&program)
-            .arg(scenario)
-            .status()?;
-        let mut evidence =
-            serde_json::from_slice(&fs::read(&path).with_context(|| format!("{scenario} gave no evidence"))?)?;
-        make_portable(&mut evidence);
-        fs::write(path, evidence.to_string() + "\n")?;
+pub(crate) fn run(tools: &Tools, cuwhy: &Path, filter: &str) -> Result<()> {
+    let recorder = Recorder { tools, programs: tools.root.join(TESTS).join("programs"), recorded: tools.root.join(TESTS).join("recorded") };
+    for name in ["gpu", "runtime", "kernels", "instructions"].into_iter().filter(|name| name.contains(filter)) {
+        match name {
+            "gpu" => recorder.evidence(name, cuwhy)?,
+            "instructions" => recorder.instructions()?,
+            _ => recorder.output(name)?,
+        }
     }
     Ok(())
+}
+
+struct Recorder<'a> {
+    tools: &'a Tools,
+    programs: PathBuf,
+    recorded: PathBuf,
+}
+
+impl Recorder<'_> {
+    /// The executable, and its scenarios.
+    fn build(&self, name: &str) -> Result<(PathBuf, Vec<String>)> {
+        let source = fs::read_to_string(self.programs.join(format!("{name}.cu")))?;
+        let scenarios = source.lines().filter_map(|line| Some(line.strip_prefix("SCENARIO(")?.split_once(')')?.0.into()));
+        Ok((self.tools.nvcc(&format!("{TESTS}/programs/{name}.cu"), "-g -lineinfo -arch=sm_90")?, scenarios.collect()))
+    }
+
+    /// What cuwhy sees.
+    fn evidence(&self, name: &str, cuwhy: &Path) -> Result<()> {
+        let (program, scenarios) = self.build(name)?;
+        for scenario in scenarios {
+            let path = self.recorded.join(format!("{name}.{scenario}.json"));
+            _ = fs::remove_file(&path);
+            self.tools.command(cuwhy).current_dir(&self.programs).arg("--save-evidence").arg(&path).arg(&program).arg(&scenario).status()?;
+            let mut evidence = serde_json::from_slice(&fs::read(&path).with_context(|| format!("{scenario} gave no evidence"))?)?;
+            make_portable(&mut evidence);
+            fs::write(path, evidence.to_string() + "\n")?;
+        }
+        Ok(())
+    }
+
+    /// What the program prints by itself.
+    fn output(&self, name: &str) -> Result<()> {
+        let ((program, scenarios), mut text) = (self.build(name)?, Vec::new());
+        for scenario in scenarios {
+            let output = self.tools.command(&program).arg(&scenario).output()?;
+            text.extend(format!("== {scenario}\n").bytes().chain(output.stdout));
+            text.extend(Some(output.status).filter(|it| !it.success()).map(|it| format!("{it}\n")).unwrap_or_default().bytes());
+        }
+        Ok(fs::write(self.recorded.join(format!("{name}.txt")), text)?)
+    }
+
+    fn instructions(&self) -> Result<()> {
+        let forms = instructions::forms(&fs::read_to_string(self.programs.join("instructions.txt"))?);
+        let source = self.tools.scratch("programs")?.join("instructions.cu");
+        fs::write(&source, instructions::program(&forms))?;
+        let output = self.tools.command(self.tools.nvcc(&source.to_string_lossy(), "-arch=sm_90")?).output()?;
+        // Kept for finding which operands differ.
+        fs::write(source.with_extension("results"), &output.stdout)?;
+        ensure!(output.status.success(), "the instructions could not be run; is there a GPU?");
+        Ok(fs::write(self.recorded.join("instructions.txt"), instructions::summary(&forms, &output.stdout))?)
+    }
 }
 
 /// Drops the recording machine's folders, and the source text that the tests have anyway.

@@ -1,0 +1,3 @@
+//! What the recorder and the tests must do alike.
+
+pub mod instructions;
