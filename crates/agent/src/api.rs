@@ -383,6 +383,7 @@ pub static FUNCTIONS: &[Function] = &[
     function("cuLaunchKernelEx", "config f args extra", Launch),
     function("cuGraphLaunch", "graphExec stream", Launch),
     function("cuDevicePrimaryCtxReset_v2", "device:32", Reset),
+    function("cuDevicePrimaryCtxReset", "device:32", Reset),
     function("cuCtxDestroy_v2", "context", Reset),
     function("cuCtxCreate_v2", "context flags:32 device:32", Query),
     function("cuCtxCreate_v4", "context params flags:32 device:32", Query),

@@ -154,7 +154,14 @@ impl Host for Session<'_> {
         let ends_it = |signal| {
             is_waiting(signal) && (signal == libc::SIGINT || signal == libc::SIGTERM || !theirs.has("SigCgt", signal))
         };
-        is_alive && ![libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT, libc::SIGALRM].into_iter().any(ends_it)
+        let ending = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT, libc::SIGALRM]
+            .into_iter()
+            .find(|&it| ends_it(it));
+        // Sent now, it ends the program before that can go on with half a kernel's results.
+        if let Some(signal) = ending.filter(|&signal| !theirs.has("ShdPnd", signal) && !theirs.has("SigCgt", signal)) {
+            signals::send(self.thread, signal);
+        }
+        is_alive && ending.is_none()
     }
 
     fn may_allow(&self) -> bool {

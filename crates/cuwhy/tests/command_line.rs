@@ -13,13 +13,6 @@ use tempfile::TempDir;
 
 const CRASHES: &str = "int main() {\n    int *nowhere = 0;\n    return *nowhere;\n}\n";
 
-fn executable(folder: &Path, name: &str, bytes: impl AsRef<[u8]>) {
-    // A child of another test could inherit a descriptor that is open for writing, and make the file busy.
-    fs::write(folder.join("draft"), bytes).unwrap();
-    assert_eq!(run(command("install").current_dir(folder).args(["draft", name])).status, Some(0));
-    fs::remove_file(folder.join("draft")).unwrap();
-}
-
 #[track_caller]
 fn assert_refused(folder: &Path, arguments: &[&str], status: i32, words: &str) {
     let outcome = run(cuwhy().current_dir(folder).args(arguments));

@@ -154,9 +154,18 @@ impl Format {
         (1 << (self.exponent_bits - 1)) - 1
     }
 
-    /// The one NaN that the GPU's arithmetic gives.
+    /// The NaN that the GPU's arithmetic makes. Only 64-bit operations pass on an operand's NaN instead.
     pub(crate) fn nan(self) -> u64 {
         if self == DOUBLE { 0xfff8 << 48 } else { self.sign() - 1 }
+    }
+
+    /// Another format's NaN, with as much of its payload as fits.
+    pub(crate) fn nan_from(self, other: Self, bits: u64) -> Option<u64> {
+        let payload = bits << (64 - other.fraction_bits) >> (64 - self.fraction_bits) | 1 << (self.fraction_bits - 1);
+        other
+            .value(bits)
+            .is_nan()
+            .then(|| (self.sign() * u64::from(bits & other.sign() != 0)) | self.infinity() | payload)
     }
 
     /// Makes a subnormal number a zero of the same sign.

@@ -3,7 +3,7 @@
 use cuwhy_evidence::{Holder, KernelAccess, KernelFault, Parameter, ParameterKind, Problem, Stack};
 
 use crate::diagnosis::Context;
-use crate::source::root_of;
+use crate::source::{self, Sources, root_of};
 use crate::words::{self, number, quoted};
 use crate::{Finding, Kind, Label};
 
@@ -12,6 +12,8 @@ pub(crate) struct Scene<'a> {
     pub fault: &'a KernelFault,
     /// The device's frames, then those of the launch.
     stack: Stack,
+    /// One for each parameter, or none.
+    names: Vec<String>,
 }
 
 /// "(3, 1, 0)", or just "3" if the other two sizes are 1.
@@ -33,10 +35,38 @@ pub(crate) fn product(size: [u32; 3]) -> i128 {
     size.iter().map(|&it| i128::from(it)).product()
 }
 
+/// Neither PTX nor the host's debug info keeps them, so they are read from the kernel's definition.
+fn parameter_names(sources: &Sources, fault: &KernelFault) -> Option<Vec<String>> {
+    const SIGNATURE_LINES: usize = 64;
+    let inside = fault.stack.0.last()?.location.as_ref()?;
+    let name = fault.launch.kernel.split('<').next()?.rsplit("::").next()?;
+    let mut earlier = sources.all_code(&inside.file).rev().skip_while(|(line, _)| *line > inside.line);
+    let (first, _) = earlier.find(|(_, code)| source::find(code, "__global__").is_some())?;
+    let text: Vec<_> =
+        sources.all_code(&inside.file).skip(first as usize - 1).take(SIGNATURE_LINES).map(|(_, code)| code).collect();
+    let text = text.join(" ");
+    let mut open_angles = 0;
+    let ends_a_parameter = |part: &&str| {
+        open_angles += part.matches('<').count() as isize - part.matches('>').count() as isize;
+        open_angles == 0
+    };
+    let last_word = |part: &str| {
+        let declarator = part.split(['=', '[', ')']).next().unwrap_or_default().trim_end();
+        declarator.rsplit_once(|it| !source::is_word_character(it)).map_or("", |(_, word)| word).to_owned()
+    };
+    let names: Vec<_> = source::arguments(&text, name)?.into_iter().filter(ends_a_parameter).map(last_word).collect();
+    (names.len() == fault.launch.parameters.len()).then_some(names)
+}
+
 impl<'a> Scene<'a> {
     pub(crate) fn new(context: &'a Context<'a>, fault: &'a KernelFault) -> Self {
         let launch = fault.launch.stack.0.iter().skip_while(|frame| !frame.is_users);
-        Self { context, fault, stack: Stack(fault.stack.0.iter().chain(launch).cloned().collect()) }
+        Self {
+            context,
+            fault,
+            names: parameter_names(context.sources, fault).unwrap_or_default(),
+            stack: Stack(fault.stack.0.iter().chain(launch).cloned().collect()),
+        }
     }
 
     pub(crate) fn access(&self) -> Option<&'a KernelAccess> {
@@ -78,14 +108,25 @@ impl<'a> Scene<'a> {
         Some((index, self.fault.launch.parameters.get(index)?))
     }
 
+    fn name_of(&self, index: usize) -> Option<&str> {
+        self.fault
+            .launch
+            .parameters
+            .get(index)?
+            .name
+            .as_deref()
+            .or(self.names.get(index).map(String::as_str))
+            .filter(|it| !it.is_empty())
+    }
+
     pub(crate) fn pointer_name(&self) -> Option<String> {
         let access = self.access()?;
         let as_parameter = || {
-            let (Holder::Parameter { offset, .. }, (_, parameter)) = (&access.holder, self.parameter()?) else {
+            let (Holder::Parameter { offset, .. }, (index, parameter)) = (&access.holder, self.parameter()?) else {
                 return None;
             };
             let member = parameter.members.iter().find(|(at, _)| at == offset).map(|(_, path)| path.as_str());
-            Some(format!("{}{}", parameter.name.as_ref()?, member.unwrap_or_default()))
+            Some(format!("{}{}", self.name_of(index)?, member.unwrap_or_default()))
         };
         as_parameter().or_else(|| access.object.as_ref()?.name.clone())
     }
@@ -109,7 +150,7 @@ impl<'a> Scene<'a> {
                 (ParameterKind::Word, _) if parameter.value >> 36 == 0 => parameter.value.into(),
                 _ => return None,
             };
-            Some((quoted(parameter.name.as_deref(), &format!("argument {}", index + 1)), value))
+            Some((quoted(self.name_of(index), &format!("argument {}", index + 1)), value))
         };
         self.fault.launch.parameters.iter().enumerate().filter_map(integer).collect()
     }

@@ -1,5 +1,6 @@
 //! Measures cuwhy beside native runs of the same programs, taken in turns.
 
+use std::cell::OnceCell;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
@@ -18,7 +19,8 @@ struct Bench<'a> {
 type Group = fn(&Bench) -> Result<()>;
 
 pub(crate) fn run(tools: &Tools, cuwhy: &Path, filter: &str) -> Result<()> {
-    let groups: [(&str, Group); 2] = [("fixed-costs", fixed_costs), ("host-overhead", host_overhead)];
+    let groups: [(&str, Group); 3] =
+        [("emulator", emulator), ("fixed-costs", fixed_costs), ("host-overhead", host_overhead)];
     for (name, group) in groups.into_iter().filter(|(name, _)| name.contains(filter)) {
         println!("{name}");
         group(&Bench { tools, cuwhy })?;
@@ -121,15 +123,42 @@ fn host_overhead(bench: &Bench) -> Result<()> {
         return Ok(());
     }
     for (name, target) in [("launches", 1.25), ("churn", 1.25), ("host-heap", 1.5)] {
-        let checksum = std::cell::OnceCell::new();
-        let [native, watched] = medians(bench.pair(&workloads, name), |command| {
-            let output = String::from_utf8(command.output()?.stdout)?;
-            let (time, sum) =
-                output.strip_prefix(name).and_then(|it| it.trim().split_once(' ')).context("the workload failed")?;
-            ensure!(checksum.get_or_init(|| sum.to_owned()) == sum, "{name} gave another result under cuwhy");
-            Ok(time.parse()?)
-        })?;
+        let checksum = OnceCell::new();
+        let [native, watched] = medians(bench.pair(&workloads, name), |it| workload_time(name, &checksum, it))?;
         row(name, format!("{native:.1} ms alone, {watched:.1} ms under cuwhy"), watched / native, target, "x");
+    }
+    Ok(())
+}
+
+/// A workload prints its name, its time and a checksum, which must be the same in every run.
+fn workload_time(name: &str, checksum: &OnceCell<String>, command: &mut Command) -> Result<f64> {
+    let output = String::from_utf8(command.output()?.stdout)?;
+    let (time, sum) =
+        output.strip_prefix(name).and_then(|it| it.trim().split_once(' ')).context("the workload failed")?;
+    ensure!(checksum.get_or_init(|| sum.to_owned()) == sum, "{name} gave another result under cuwhy");
+    Ok(time.parse()?)
+}
+
+fn emulator(bench: &Bench) -> Result<()> {
+    let program = bench.tools.nvcc("bench/emulated.cu", "-O2 -lineinfo -Xcompiler -fno-tree-vectorize")?;
+    for name in ["triad", "stencil", "matmul", "nbody"] {
+        let on = |cores: &str, side: &str| {
+            let mut command = bench.tools.command("taskset");
+            command.args(["--cpu-list", cores]).arg(bench.cuwhy).arg("--emulate").arg(&program).args([name, side]);
+            command
+        };
+        let checksum = OnceCell::new();
+        let [scalar, one, two] = medians([on("0", "host"), on("0", "device"), on("0,1", "device")], |it| {
+            workload_time(name, &checksum, it)
+        })?;
+        row(name, format!("{scalar:.1} ms in scalar C, {one:.1} ms emulated"), one / scalar, 20.0, "x");
+        row(
+            &format!("{name}, two cores"),
+            format!("{two:.1} ms, {:.2}x faster than one", one / two),
+            two / one,
+            0.588,
+            "x",
+        );
     }
     Ok(())
 }

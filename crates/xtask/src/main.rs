@@ -60,9 +60,11 @@ fn main() -> Result<()> {
 
 fn demo(tools: &Tools) -> Result<()> {
     let cuwhy = tools.cuwhy(None, "dev")?;
-    eprintln!("\n$ cuwhy examples/large_array.cu");
-    let status = tools.command(&cuwhy).arg("examples/large_array.cu").status()?;
-    ensure!(status.code() == Some(139), "the example should have crashed; is the stack's size unlimited?");
+    for (arguments, expected) in [("examples/large_array.cu", 139), ("--emulate examples/last_block.cu", 1)] {
+        eprintln!("\n$ cuwhy {arguments}");
+        let status = tools.command(&cuwhy).args(arguments.split(' ')).status()?;
+        ensure!(status.code() == Some(expected), "the example should have ended with status {expected}");
+    }
     Ok(())
 }
 

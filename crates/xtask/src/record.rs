@@ -11,7 +11,11 @@ use crate::tools::Tools;
 const TESTS: &str = "crates/cuwhy/tests";
 
 pub(crate) fn run(tools: &Tools, cuwhy: &Path, filter: &str) -> Result<()> {
-    let recorder = Recorder { tools, programs: tools.root.join(TESTS).join("programs"), recorded: tools.root.join(TESTS).join("recorded") };
+    let recorder = Recorder {
+        tools,
+        programs: tools.root.join(TESTS).join("programs"),
+        recorded: tools.root.join(TESTS).join("recorded"),
+    };
     for name in ["gpu", "runtime", "kernels", "instructions"].into_iter().filter(|name| name.contains(filter)) {
         match name {
             "gpu" => recorder.evidence(name, cuwhy)?,
@@ -32,7 +36,8 @@ impl Recorder<'_> {
     /// The executable, and its scenarios.
     fn build(&self, name: &str) -> Result<(PathBuf, Vec<String>)> {
         let source = fs::read_to_string(self.programs.join(format!("{name}.cu")))?;
-        let scenarios = source.lines().filter_map(|line| Some(line.strip_prefix("SCENARIO(")?.split_once(')')?.0.into()));
+        let scenarios =
+            source.lines().filter_map(|line| Some(line.strip_prefix("SCENARIO(")?.split_once(')')?.0.into()));
         Ok((self.tools.nvcc(&format!("{TESTS}/programs/{name}.cu"), "-g -lineinfo -arch=sm_90")?, scenarios.collect()))
     }
 
@@ -42,8 +47,16 @@ impl Recorder<'_> {
         for scenario in scenarios {
             let path = self.recorded.join(format!("{name}.{scenario}.json"));
             _ = fs::remove_file(&path);
-            self.tools.command(cuwhy).current_dir(&self.programs).arg("--save-evidence").arg(&path).arg(&program).arg(&scenario).status()?;
-            let mut evidence = serde_json::from_slice(&fs::read(&path).with_context(|| format!("{scenario} gave no evidence"))?)?;
+            self.tools
+                .command(cuwhy)
+                .current_dir(&self.programs)
+                .arg("--save-evidence")
+                .arg(&path)
+                .arg(&program)
+                .arg(&scenario)
+                .status()?;
+            let mut evidence =
+                serde_json::from_slice(&fs::read(&path).with_context(|| format!("{scenario} gave no evidence"))?)?;
             make_portable(&mut evidence);
             fs::write(path, evidence.to_string() + "\n")?;
         }
@@ -56,7 +69,9 @@ impl Recorder<'_> {
         for scenario in scenarios {
             let output = self.tools.command(&program).arg(&scenario).output()?;
             text.extend(format!("== {scenario}\n").bytes().chain(output.stdout));
-            text.extend(Some(output.status).filter(|it| !it.success()).map(|it| format!("{it}\n")).unwrap_or_default().bytes());
+            text.extend(
+                Some(output.status).filter(|it| !it.success()).map(|it| format!("{it}\n")).unwrap_or_default().bytes(),
+            );
         }
         Ok(fs::write(self.recorded.join(format!("{name}.txt")), text)?)
     }

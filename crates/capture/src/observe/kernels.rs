@@ -29,7 +29,8 @@ impl Observer<'_> {
     pub(crate) fn launch(&self, mut launch: Launch, (sequence, stack): Site, stand_in: Option<u64>) -> Launch {
         for (index, (name, of_type)) in self.parameter_types(&launch, stand_in).into_iter().enumerate() {
             let parameter = &mut launch.parameters[index];
-            (parameter.name, parameter.pointee) = (name, of_type.pointee().and_then(elements));
+            (parameter.name, parameter.pointee) =
+                (name.filter(|name| !name.starts_with("__cuda_")), of_type.pointee().and_then(elements));
             parameter.members = (0..parameter.size.min(512))
                 .step_by(8)
                 .filter_map(|offset| {

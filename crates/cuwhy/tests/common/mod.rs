@@ -105,3 +105,10 @@ pub fn diagnose(folder: &Path, arguments: &[&str]) -> (Outcome, Report) {
 pub fn assert_holds(text: &str, words: &str) {
     assert!(text.contains(words), "no {words:?} in:\n{text}");
 }
+
+pub fn executable(folder: &Path, name: &str, bytes: impl AsRef<[u8]>) {
+    // A child of another test could inherit a descriptor that is open for writing, and make the file busy.
+    fs::write(folder.join("draft"), bytes).unwrap();
+    assert_eq!(run(command("install").current_dir(folder).args(["draft", name])).status, Some(0));
+    fs::remove_file(folder.join("draft")).unwrap();
+}

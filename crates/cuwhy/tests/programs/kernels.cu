@@ -170,7 +170,7 @@ SCENARIO(printing) {
 }
 
 __global__ void mathematics(int *out) {
-    float x = threadIdx.x * 0.37f + 0.1f;
+    float x = fmaf(threadIdx.x, 0.37f, 0.1f);
     double y = x;
     float narrow =
         __half2float(__hfma(__float2half(x), __float2half(2), __float2half(1))) + __bfloat162float(__float2bfloat16(x));

@@ -6,7 +6,7 @@ use super::Lowering;
 use super::float::{Finish, format_of, rounding_of};
 use super::integer::Range;
 use crate::lanes::extend;
-use crate::softfloat::{DOUBLE, Exact, Rounding, SINGLE, TENSOR};
+use crate::softfloat::{BRAIN, DOUBLE, Exact, Rounding, SINGLE, TENSOR};
 
 fn to_whole(value: f64, rounding: Rounding) -> f64 {
     match rounding {
@@ -41,7 +41,10 @@ impl Lowering<'_> {
         let (to, from) = match instruction.types().collect::<Vec<_>>()[..] {
             [from] if instruction.has("tf32") => {
                 let finish = Finish::of(instruction, TENSOR);
-                return self.scalar(from, move |[a, ..]| finish.bits(SINGLE.value(a).into()) << 13);
+                return self.scalar(from, move |[a, ..]| {
+                    let nan = TENSOR.nan_from(SINGLE, a).filter(|_| rounding == Rounding::NearestAway);
+                    nan.unwrap_or_else(|| finish.bits(SINGLE.value(a).into())) << 13
+                });
             }
             [to, from] if !instruction.has("pack") && !instruction.has("rs") => (to, from),
             _ => return None,
@@ -69,7 +72,15 @@ impl Lowering<'_> {
             (Some(input), Some(finish)) if to.is_pair => self.scalar(from, move |[high, low, ..]| {
                 finish.bits(input(high).into()) << 16 | finish.bits(input(low).into())
             }),
-            (Some(input), Some(finish)) => self.scalar(from, move |[a, ..]| finish.bits(input(a).into())),
+            (Some(input), Some(finish)) => {
+                let (source, target) = (format_of(from)?, finish.format);
+                let keeps_nan =
+                    !saturates && (source == DOUBLE || target == DOUBLE || (source, target) == (BRAIN, SINGLE));
+                self.scalar(from, move |[a, ..]| {
+                    let own = if flushes && source == SINGLE && source.value(a).is_nan() { source.nan() } else { a };
+                    target.nan_from(source, own).filter(|_| keeps_nan).unwrap_or_else(|| finish.bits(input(a).into()))
+                })
+            }
         }
     }
 }

@@ -67,9 +67,10 @@ impl Finish {
     }
 }
 
+/// Works on the bits, since the compiler takes all NaNs for the same.
 #[inline(always)]
-fn canonical(value: f32) -> f32 {
-    if value.is_nan() { f32::from_bits(SINGLE.nan() as u32) } else { value }
+fn canonical(value: f32) -> u32 {
+    if value.to_bits() << 1 > f32::INFINITY.to_bits() << 1 { u32::MAX >> 1 } else { value.to_bits() }
 }
 
 impl Lowering<'_> {
@@ -106,8 +107,8 @@ impl Lowering<'_> {
             "mul" => self.rows2(|a: f64, b: f64| a * b),
             "div" => self.rows2(|a: f64, b: f64| a / b),
             "fma" | "mad" => self.rows3(f64::mul_add),
-            "neg" => self.rows1(|a: f64| -a),
-            "abs" => self.rows1(f64::abs),
+            "neg" => self.rows1(|a: f64| if a.is_nan() { a } else { -a }),
+            "abs" => self.rows1(|a: f64| if a.is_nan() { a } else { a.abs() }),
             "rcp" => self.rows1(f64::recip),
             "sqrt" => self.rows1(f64::sqrt),
             _ => None,
@@ -168,8 +169,13 @@ impl Lowering<'_> {
             _ => return None,
         };
         let one = move |a, b, c| {
-            let [a, b, c] = [a, b, c].map(|bits| format.value(finish.input(bits)));
-            finish.bits(operation(a, b, c))
+            let [x, y, z] = [a, b, c].map(|bits| format.value(finish.input(bits)));
+            match finish.bits(operation(x, y, z)) {
+                bits if format == DOUBLE && bits == DOUBLE.nan() => {
+                    [a, b, c].into_iter().find_map(|it| DOUBLE.nan_from(DOUBLE, it)).unwrap_or(bits)
+                }
+                bits => bits,
+            }
         };
         self.scalar(of_type, move |[a, b, c, _]| match of_type.is_pair {
             true => one(a, b, c) | one(a >> 16, b >> 16, c >> 16) << 16,

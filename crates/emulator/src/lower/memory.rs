@@ -8,7 +8,7 @@ use super::integer::Range;
 use crate::lanes::Slot;
 use crate::memory::{HEAP, LOCAL, PARAMETERS, REGION, SHARED};
 use crate::routine::{Access, Action, Atomic, Constant};
-use crate::softfloat::{Exact, Rounding, SINGLE};
+use crate::softfloat::{DOUBLE, Exact, Rounding, SINGLE};
 
 impl Lowering<'_> {
     fn access(&mut self, space: Space, address: &Operand, element: u64, values: Vec<Slot>) -> Option<Access> {
@@ -91,12 +91,13 @@ impl Lowering<'_> {
                 ("add", Some(format)) => {
                     let flushes = format == SINGLE && described.space != Space::Shared;
                     let flush = move |bits| if flushes { format.flushed(bits) } else { bits };
-                    let add = move |a, b| {
-                        flush(format.round(
-                            Exact::from(format.value(flush(a))).plus(format.value(flush(b)), Rounding::Nearest),
-                            Rounding::Nearest,
-                        ))
+                    let nan = move |a, b| {
+                        [a, b].into_iter().find_map(|it| DOUBLE.nan_from(DOUBLE, it)).filter(|_| format == DOUBLE)
                     };
+                    let sum =
+                        move |a, b| Exact::from(format.value(flush(a))).plus(format.value(flush(b)), Rounding::Nearest);
+                    let add =
+                        move |a, b| nan(a, b).unwrap_or_else(|| flush(format.round(sum(a, b), Rounding::Nearest)));
                     Box::new(
                         move |old, a, _| {
                             if of_type.is_pair { add(old, a) | add(old >> 16, a >> 16) << 16 } else { add(old, a) }

@@ -311,8 +311,8 @@ impl Call<'_> {
             }
             "cudaDriverGetVersion" => return self.put_int(arguments[0], device::DRIVER_VERSION).map(|()| 0),
             "exit" => {
+                // What kernels have printed since the last wait is lost, as it is on a GPU.
                 self.emulator.phase = Phase::Unusable(4);
-                self.then(Work::Flush);
                 return Ok(0);
             }
             _ => self.start()?,

@@ -1,7 +1,7 @@
-use cuwhy_evidence::{Crash, Memory, Trigger};
+use cuwhy_evidence::{Crash, Memory, Stack, Trigger};
 
 use crate::diagnosis::Context;
-use crate::source::root_of;
+use crate::source::{self, root_of};
 use crate::words::{self, plural, quoted};
 use crate::{Finding, Kind, circumstances};
 
@@ -44,7 +44,16 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
         &[root_of(name.unwrap_or_default())],
         format!("the CPU {verb} through it here"),
     );
-    let Some(replaced) = &block.replaced else {
+    // A pointer that was never set may hold any block's address, left on the stack by earlier code.
+    let was_assigned = |replaced: &&Stack| {
+        let function = |stack: &Stack| stack.user_frame().map(|frame| frame.function.clone());
+        let code = replaced.user_location().and_then(|at| sources.code(at));
+        let names_it = code.zip(name).is_none_or(|(code, name)| source::find(code, root_of(name)).is_some());
+        function(replaced).is_some()
+            && names_it
+            && (code.is_some() && name.is_some() || function(replaced) == function(&block.allocated))
+    };
+    let Some(replaced) = block.replaced.as_ref().filter(was_assigned) else {
         finding.blame(usage);
         finding.mark(sources.label(
             allocated,

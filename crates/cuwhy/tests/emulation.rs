@@ -1,0 +1,211 @@
+//! `--emulate`: its results against a GPU's, the bugs that it finds, and what it refuses.
+#![cfg(test)]
+
+mod common;
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::Stdio;
+
+use common::scenarios::{self, Detail};
+use common::*;
+use tempfile::TempDir;
+use xtask::instructions;
+
+const FOR_THE_GPU: &str = "-g -lineinfo -arch=sm_90";
+
+fn emulate(program: &Path, scenario: &str) -> Outcome {
+    run(cuwhy().arg("--emulate").arg(program).arg(scenario).env_remove("CUDA_VISIBLE_DEVICES"))
+}
+
+fn recorded(name: &str) -> String {
+    fs::read_to_string(programs().join(format!("../recorded/{name}.txt"))).unwrap()
+}
+
+#[track_caller]
+fn assert_prints_as_on_a_gpu(name: &str, flags: &str) {
+    let (program, expected) = (build(name, flags), recorded(name));
+    for (scenario, expected) in expected.split("== ").skip(1).map(|part| part.split_once('\n').unwrap()) {
+        let outcome = emulate(&program, scenario);
+        assert_eq!(outcome.stdout, expected, "{scenario} with {flags}:\n{}", outcome.stderr);
+        assert!(name != "kernels" || outcome.status == Some(0), "{scenario} with {flags}:\n{}", outcome.stderr);
+    }
+}
+
+#[test]
+fn the_runtime_answers_as_a_gpu_does() {
+    assert_prints_as_on_a_gpu("runtime", FOR_THE_GPU);
+}
+
+#[test]
+fn correct_kernels_compute_what_a_gpu_does_however_they_are_built() {
+    for flags in [FOR_THE_GPU, "-rdc=true --compress-mode=speed", "-G --no-compress"] {
+        assert_prints_as_on_a_gpu("kernels", flags);
+    }
+}
+
+#[test]
+fn each_instruction_gives_a_gpus_results() {
+    let (folder, forms) = (
+        TempDir::new().unwrap(),
+        instructions::forms(&fs::read_to_string(programs().join("instructions.txt")).unwrap()),
+    );
+    fs::write(folder.path().join("all.cu"), instructions::program(&forms)).unwrap();
+    nvcc(folder.path(), "-gencode arch=compute_90,code=compute_90 -o all", Path::new("all.cu"));
+    let output =
+        cuwhy().arg("--emulate").arg(folder.path().join("all")).env_remove("CUDA_VISIBLE_DEVICES").output().unwrap();
+    let (ours, theirs) = (instructions::summary(&forms, &output.stdout), recorded("instructions"));
+    assert_eq!(ours.lines().count(), theirs.lines().count(), "{}", text(&output.stderr));
+
+    let agree = |(ours, theirs): &(&str, &str)| match ours.split_once(" ~ ").zip(theirs.split_once(" ~ ")) {
+        None => ours == theirs,
+        Some(((form, ours), (_, theirs))) => {
+            // The PTX manual bounds these errors, in absolute terms near a function's zeros.
+            let relative = if form.contains("f16") || form.contains("tanh") { 1e-2 } else { 2e-6 };
+            let absolute = if ["sin", "cos", "lg2", "f16"].iter().any(|it| form.contains(it)) { 2e-6 } else { 3e-45 };
+            let is_close = |(a, b): (&str, &str)| {
+                let (x, y): (f64, f64) = (a.parse().unwrap(), b.parse().unwrap());
+                a == b || y.is_finite() && (x - y).abs() <= absolute + relative * y.abs()
+            };
+            ours.split(' ').zip(theirs.split(' ')).all(is_close)
+        }
+    };
+    let different: Vec<_> = ours.lines().zip(theirs.lines()).filter(|pair| !agree(pair)).collect();
+    assert!(different.is_empty(), "{different:#?}");
+}
+
+#[test]
+fn thrust_and_cub_give_right_answers() {
+    let outcome = emulate(&build("libraries", "-arch=compute_90"), "reduce_scan_and_sort");
+    assert_eq!(outcome.status, Some(0), "{}", outcome.stderr);
+}
+
+fn check(file: &str, flags: &str, detail: Detail) {
+    let (program, source) = (build(file, flags), fs::read_to_string(programs().join(format!("{file}.cu"))).unwrap());
+    let complaint = |scenario: &scenarios::Scenario| {
+        let arguments = ["--emulate", "env", "-u", "CUDA_VISIBLE_DEVICES", program.to_str().unwrap(), &scenario.name];
+        scenario.complaint(&diagnose(&programs(), &arguments).1, detail)
+    };
+    let complaints: Vec<_> = scenarios::parse(&source).iter().filter_map(complaint).collect();
+    assert!(complaints.is_empty(), "{}", complaints.join("\n"));
+}
+
+#[test]
+fn kernel_bugs_are_explained() {
+    check("faults", FOR_THE_GPU, Detail::Words);
+}
+
+#[test]
+fn kernel_bugs_have_their_kinds_without_debug_info() {
+    check("faults", "", Detail::Kind);
+}
+
+#[test]
+fn host_bugs_that_need_a_gpu_are_explained() {
+    check("gpu", FOR_THE_GPU, Detail::Words);
+}
+
+#[test]
+fn a_hidden_fault_ends_the_run_unless_it_is_allowed() {
+    let program = build("faults", FOR_THE_GPU);
+    let allowing = |allowance| {
+        let mut command = cuwhy();
+        let outcome = run(command
+            .args(["--emulate", "--allow", allowance])
+            .arg(&program)
+            .arg("last_block_has_no_guard")
+            .env_remove("CUDA_VISIBLE_DEVICES"));
+        (outcome.status, outcome.stdout)
+    };
+    assert_eq!(allowing("kernel-out-of-bounds:unguarded"), (Some(0), "saved the results\n".into()));
+    assert_eq!(allowing("kernel-out-of-bounds:another"), (Some(1), String::new()));
+    assert_eq!(allowing("stack-overflow"), (Some(1), String::new()));
+}
+
+#[track_caller]
+fn assert_stopped(outcome: &Outcome, words: &str) {
+    assert_eq!(outcome.status, Some(125), "{}", outcome.stderr);
+    assert_holds(&outcome.stderr, words);
+}
+
+#[test]
+fn what_is_not_emulated_stops_the_run_by_name() {
+    let program = build("unemulated", DEBUG);
+    assert_stopped(&emulate(&program, "texture_instruction"), "(textures and surfaces) at");
+    let outcome = emulate(&program, "runtime_function");
+    assert_stopped(&outcome, "`cudaIpcGetMemHandle` is not emulated");
+    assert_eq!(outcome.stdout, "the user's own function ran\n");
+    assert_stopped(&emulate(&build("unemulated", "-gencode arch=compute_90,code=sm_90"), "order_matters"), "no PTX");
+    assert_stopped(&emulate(&build("unemulated", "-Xlinker -s"), "order_matters"), "is stripped");
+}
+
+#[test]
+fn a_library_that_needs_a_gpu_stops_the_run_only_when_it_is_called() {
+    for (library, function, words) in
+        [("libcublas.so.13", "cublasCreate_v2", "cuBLAS is not"), ("libcuda.so.1", "cuInit", "driver API")]
+    {
+        let mock = gcc(library, &format!("int {function}() {{ return 0; }}"), "-shared -fPIC");
+        let source = format!("int main(int count) {{ return count > 1 && {function}(); }}");
+        let app = gcc("app", &source, &mock.path().join(library).display().to_string());
+        assert_stopped(&emulate(&app.path().join("app"), "call"), words);
+        assert_eq!(run(cuwhy().arg("--emulate").arg(app.path().join("app"))).status, Some(0));
+    }
+}
+
+#[test]
+fn a_damaged_fatbin_is_an_error() {
+    let mut bytes = fs::read(build("unemulated", DEBUG)).unwrap();
+    let zstd: Vec<_> = (0..bytes.len() - 64).filter(|&at| bytes[at..].starts_with(b"\x28\xb5\x2f\xfd")).collect();
+    zstd.into_iter().for_each(|at| bytes[at + 4..at + 64].fill(0xff));
+    let folder = TempDir::new().unwrap();
+    executable(folder.path(), "app", bytes);
+    assert_stopped(&emulate(&folder.path().join("app"), "order_matters"), "fatbin is damaged");
+}
+
+#[test]
+fn racing_blocks_give_the_same_result_every_time() {
+    let results: Vec<_> = (0..4).map(|_| emulate(&build("unemulated", DEBUG), "order_matters").stdout).collect();
+    assert!(results[0].starts_with("0x1.9") && results.iter().all(|it| *it == results[0]), "{results:?}");
+}
+
+#[test]
+fn an_interrupt_says_where_the_kernel_was() {
+    // A test runner may have SIGINT ignored, which the program would inherit.
+    let mut command = command("env");
+    command
+        .args(["--default-signal=INT", CUWHY, "--emulate"])
+        .arg(build("unemulated", DEBUG))
+        .arg("never_ends")
+        .env_remove("CUDA_VISIBLE_DEVICES");
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    let busy_ticks = || {
+        fs::read_to_string(format!("/proc/{}/stat", child.id()))
+            .unwrap()
+            .split(' ')
+            .nth(13)
+            .unwrap()
+            .parse::<u32>()
+            .unwrap()
+    };
+    while busy_ticks() < 30 {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    run(common::command("sh").args(["-c", &format!("kill -s INT {}", child.id())]));
+    let outcome = Outcome::from(child.wait_with_output().unwrap());
+    assert_holds(&outcome.stderr, "warning[interrupted]: kernel `endless`");
+    assert_holds(&outcome.stderr, "while (*flag == 0)");
+    assert_eq!(outcome.status, Some(130));
+}
+
+#[test]
+fn the_closing_line_says_what_emulation_leaves_out_and_when_it_would_help() {
+    assert_holds(
+        &emulate(&build("unemulated", DEBUG), "order_matters").stderr,
+        "races, missing synchronisation and uninitialised reads",
+    );
+    for scenario in ["wrong_numbers", "falls_back_to_malloc"] {
+        assert_holds(&run(cuwhy().arg(build("calls", DEBUG)).arg(scenario)).stderr, "`cuwhy --emulate`");
+    }
+}
