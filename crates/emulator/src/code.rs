@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 
 use cuwhy_ptx::{Function, Linkage, Module, Operand, Space, Variable};
 
@@ -44,6 +45,8 @@ pub(crate) struct Kernel {
     pub static_shared: u64,
     /// Its blocks affect each other or print, so that their order matters.
     pub communicates: bool,
+    /// Its last launch was worth sharing among cores.
+    pub was_slow: AtomicBool,
 }
 
 pub(crate) fn function_address(function: FunctionId) -> u64 {
@@ -161,7 +164,8 @@ impl Code {
     }
 
     pub(crate) fn kernel(&self, function: FunctionId) -> Kernel {
-        let mut kernel = Kernel { function, shared: Vec::new(), static_shared: 0, communicates: false };
+        let mut kernel =
+            Kernel { function, shared: Vec::new(), static_shared: 0, communicates: false, was_slow: false.into() };
         let (mut pending, mut seen, mut has_all) = (vec![function], HashSet::from([function]), false);
         let program = self.units[self.function(function).0].program;
         while let Some(id) = pending.pop() {

@@ -1,5 +1,7 @@
 //! A warp's registers: one row of 32 lanes for each, laid out so that loops over a row become vector instructions.
 
+use std::ops::{BitAnd, BitXor};
+
 pub(crate) const LANES: usize = 32;
 
 #[derive(Clone, Copy)]
@@ -30,7 +32,7 @@ pub(crate) fn each(mut mask: u32) -> impl Iterator<Item = usize> {
     })
 }
 
-pub(crate) const BITS: [u32; LANES] = {
+const BITS: [u32; LANES] = {
     let (mut bits, mut lane) = ([0; LANES], 0);
     while lane < LANES {
         bits[lane] = 1 << lane;
@@ -82,15 +84,37 @@ lanes! {
     f64, 64: f64::from_bits, f64::to_bits;
 }
 
+/// In bit operations, because the compiler turns a choice between two rows into 32 choices between pointers.
 #[inline(always)]
-fn blend<T: Copy + Default>(target: &mut Row<T>, values: [T; LANES], keep: u32) {
-    target.0 = if keep == 0 {
-        values
-    } else {
-        row(
-            #[inline(always)]
-            |lane| if keep & BITS[lane] == 0 { values[lane] } else { target.0[lane] },
-        )
+fn blend<T: Copy + BitAnd<Output = T> + BitXor<Output = T>>(
+    target: &mut Row<T>,
+    values: [T; LANES],
+    keep: u32,
+    masks: &[[T; 4]; 16],
+) {
+    if keep == 0 {
+        target.0 = values;
+        return;
+    }
+    for (part, (old, new)) in target.0.as_chunks_mut::<4>().0.iter_mut().zip(values.as_chunks::<4>().0).enumerate() {
+        let mask = &masks[keep as usize >> (4 * part) & 15];
+        for lane in 0..4 {
+            old[lane] = new[lane] ^ (new[lane] ^ old[lane]) & mask[lane];
+        }
+    }
+}
+
+/// Each four bits, spread over four lanes.
+macro_rules! masks {
+    ($type:ty) => {
+        const {
+            let (mut masks, mut index) = ([[0; 4]; 16], 0);
+            while index < 64 {
+                masks[index / 4][index % 4] = (((index / 4) >> (index % 4) & 1) as $type).wrapping_neg();
+                index += 1;
+            }
+            masks
+        }
     };
 }
 
@@ -126,6 +150,7 @@ impl Registers<'_> {
                     |lane| values[lane].bits(),
                 ),
                 keep,
+                &masks!(u64),
             ),
             _ => blend(
                 &mut self.narrow[index as usize],
@@ -134,6 +159,7 @@ impl Registers<'_> {
                     |lane| values[lane].bits() as u32,
                 ),
                 keep,
+                &masks!(u32),
             ),
         }
     }

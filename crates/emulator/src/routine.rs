@@ -15,6 +15,8 @@ pub(crate) struct Routine {
     pub wide_rows: usize,
     /// Rows that are set on entry and never change.
     pub constants: Vec<(Slot, Constant)>,
+    /// The first so many of them differ from block to block.
+    pub block_constants: usize,
     /// Its local arrays, parameters and results. The first are the function's own results and parameters, in order.
     pub locals: Vec<Local>,
     pub local_bytes: u64,
@@ -71,9 +73,12 @@ pub(crate) struct Operation {
     pub action: Action,
     /// The predicate's row, and what to XOR its mask with.
     pub guard: Option<(u32, u32)>,
+    /// 0 if the lanes that it does not apply to may be overwritten, and otherwise all ones.
+    pub kept: u32,
     pub instruction: u32,
 }
 
+#[repr(u8)]
 pub(crate) enum Action {
     Compute(Compute),
     Load(Box<Access>),

@@ -49,7 +49,7 @@ proptest! {
             // A word is likeliest to still parse in the place of one that starts alike.
             let target = *target.get(&words);
             let alike: Vec<_> = words.iter().map(|&it| pieces[it].0).filter(|it| it.get(..1) == pieces[target].0.get(..1)).collect();
-            pieces[target].0 = odd.unwrap_or(source.get(&alike));
+            pieces[target].0 = odd.unwrap_or(alike[source.index(alike.len())]);
         }
         let text: String = pieces.into_iter().flat_map(|(word, mark)| [word, mark]).collect();
         prop_assert!(is_an_answer(&run_main(&fatbin(text.as_bytes())).0));

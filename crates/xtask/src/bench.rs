@@ -141,6 +141,8 @@ fn workload_time(name: &str, checksum: &OnceCell<String>, command: &mut Command)
 
 fn emulator(bench: &Bench) -> Result<()> {
     let program = bench.tools.nvcc("bench/emulated.cu", "-O2 -lineinfo -Xcompiler -fno-tree-vectorize")?;
+    // Processors 0 and 1 are often two halves of one core.
+    let pair = if std::thread::available_parallelism()?.get() >= 8 { "0,2" } else { "0,1" };
     for name in ["triad", "stencil", "matmul", "nbody"] {
         let on = |cores: &str, side: &str| {
             let mut command = bench.tools.command("taskset");
@@ -148,9 +150,8 @@ fn emulator(bench: &Bench) -> Result<()> {
             command
         };
         let checksum = OnceCell::new();
-        let [scalar, one, two] = medians([on("0", "host"), on("0", "device"), on("0,1", "device")], |it| {
-            workload_time(name, &checksum, it)
-        })?;
+        let [scalar, one, two] =
+            medians([on("0", "host"), on("0", "device"), on(pair, "device")], |it| workload_time(name, &checksum, it))?;
         row(name, format!("{scalar:.1} ms in scalar C, {one:.1} ms emulated"), one / scalar, 20.0, "x");
         row(
             &format!("{name}, two cores"),

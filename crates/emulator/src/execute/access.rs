@@ -1,75 +1,47 @@
 //! Checked loads, stores and atomic operations.
 //!
-//! Nearly always a warp's 32 addresses lie in one object, and are checked at once. Otherwise each lane goes alone.
+//! Most often a warp's 32 addresses are the same or follow each other, and one check covers them. Otherwise each lane goes alone.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
 
 use cuwhy_ptx::Space;
 
 use super::warp::Running;
 use super::{Stop, Worker};
-use crate::lanes::{self, BITS, LANES, extend, row};
+use crate::lanes::{self, LANES, Registers, extend};
 use crate::memory::{
     HEAP, LOCAL, LOCAL_OBJECT_BITS, LOCAL_WINDOW_BITS, PARAMETERS, REGION, SHARED, SHARED_WINDOW_BITS, Window,
 };
+use crate::os::{Vectors, prefetch_after, read_row, write_row};
 use crate::routine::{Access, Atomic};
 
-/// Whether each lane's index is `stride` more than the one before.
-#[inline(always)]
-fn has_stride(indices: &[u32; LANES], stride: u32) -> bool {
-    indices
-        .iter()
-        .zip(0u32..)
-        .fold(0, |differences, (index, lane)| differences | index ^ indices[0].wrapping_add(lane.wrapping_mul(stride)))
-        == 0
-}
-
-#[inline(always)]
-fn gather(words: &[AtomicU32], indices: &[u32; LANES]) -> [u32; LANES] {
-    match words[indices[0] as usize..].first_chunk::<LANES>() {
-        _ if has_stride(indices, 0) => [words[indices[0] as usize].load(Relaxed); LANES],
-        Some(run) if has_stride(indices, 1) => row(
-            #[inline(always)]
-            |lane| run[lane].load(Relaxed),
-        ),
-        _ => row(
-            #[inline(always)]
-            |lane| words[indices[lane] as usize].load(Relaxed),
-        ),
-    }
-}
-
-#[inline(always)]
-fn scatter(words: &[AtomicU32], indices: &[u32; LANES], lanes: u32, values: [u32; LANES]) {
-    match words[indices[0] as usize..].first_chunk::<LANES>() {
-        Some(run) if lanes == u32::MAX && has_stride(indices, 1) => {
-            run.iter().zip(values).for_each(|(word, value)| word.store(value, Relaxed))
-        }
-        _ => lanes::each(lanes).for_each(|lane| words[indices[lane] as usize].store(values[lane], Relaxed)),
-    }
+/// How a warp's addresses lie, if all are valid.
+enum Pattern<'a> {
+    /// One after the other, from the first of these words.
+    Run(&'a [AtomicU32]),
+    Same(Window<'a>, u64),
 }
 
 impl<'a> Worker<'a> {
+    /// `site` picks the place where the object is remembered, since an instruction tends to use one object.
     #[inline(always)]
-    fn global_window(&mut self, address: u64) -> Option<Window<'a>> {
-        self.recent
-            .iter()
-            .find(|it| address.wrapping_sub(it.start) < it.size)
-            .copied()
-            .or_else(|| self.look_up(address))
+    fn global_window(&mut self, address: u64, site: u32) -> Option<Window<'a>> {
+        let place = site as usize % self.recent.len();
+        if address.wrapping_sub(self.recent[place].start) >= self.recent[place].size {
+            self.look_up(address, place)?;
+        }
+        Some(self.recent[place])
     }
 
     #[cold]
-    fn look_up(&mut self, address: u64) -> Option<Window<'a>> {
-        let window = match address & REGION {
+    fn look_up(&mut self, address: u64, place: usize) -> Option<()> {
+        self.recent[place] = match address & REGION {
             0 => self.launch.memory.containing(address)?.window(),
             HEAP => self.launch.heap.window(address)?,
             region if region == PARAMETERS & REGION => self.launch.parameters,
             _ => return None,
         };
-        self.next_recent = (self.next_recent + 1) % self.recent.len();
-        self.recent[self.next_recent] = window;
-        Some(window)
+        Some(())
     }
 }
 
@@ -103,57 +75,68 @@ impl<'r> Running<'r, '_> {
                     ..frame.local_window((number % (1 << LOCAL_OBJECT_BITS)) as usize)?
                 })
             }
-            _ => self.worker.global_window(address),
+            _ => self.worker.global_window(address, self.path.pc),
         }
     }
 
-    /// If all the lanes make valid accesses of whole words in one object: its words, and each lane's index in them.
     #[inline(always)]
-    fn together(&mut self, access: &Access, lanes: u32) -> Option<(Window<'r>, [u32; LANES])> {
-        let leader = lanes.trailing_zeros() as usize % LANES;
-        let (size, first) = (access.size(), self.address(access, leader));
-        let window = self.window(first, leader).filter(|_| access.is_plain && first & REGION != LOCAL)?;
-        // The indices are 32 bits wide, so of a huge block only the part around the first lane counts.
-        let skipped = first.wrapping_sub(window.start).saturating_sub(1 << 30) & !31;
-        let last = window.size.checked_sub(size)?.checked_sub(skipped)?.min(1 << 31) as u32;
-        let bias = (access.offset as u64).wrapping_sub(window.start.wrapping_add(skipped));
-        let offsets: [u32; LANES] = match (access.base.is_wide, access.space == Space::Shared) {
-            (true, false) => {
-                let bases = self.registers.load::<u64>(access.base.index);
-                let offsets = row(
-                    #[inline(always)]
-                    |lane| bases[lane].wrapping_add(bias),
-                );
-                row(
-                    #[inline(always)]
-                    |lane| offsets[lane] as u32 | u32::from((offsets[lane] >> 32) as u32 != 0).wrapping_neg(),
-                )
+    fn pattern(&mut self, access: &Access, lanes: u32) -> Option<Pattern<'r>> {
+        let (vectors, leader) = (self.worker.vectors?, lanes.trailing_zeros() as usize % LANES);
+        let (size, address) = (access.size(), self.address(access, leader));
+        if !access.is_plain || address & REGION == LOCAL || address & (size - 1) != 0 {
+            return None;
+        }
+        let (window, base) = (self.window(address, leader)?, self.registers.get(access.base, leader));
+        let skipped = leader as u64 * size;
+        let last = (u32::BITS - 1 - lanes.leading_zeros()) as usize % LANES;
+        if self.registers.get(access.base, last) == base {
+            return (window.holds(address, size) && self.follows(vectors, access, lanes, base, 0))
+                .then_some(Pattern::Same(window, address));
+        }
+        let start = address.wrapping_sub(skipped);
+        let is_run = access.values.len() == 1 && window.holds(start, LANES as u64 * size);
+        if !is_run || !self.follows(vectors, access, lanes, base.wrapping_sub(skipped), size as u32) {
+            return None;
+        }
+        let words = window.words.get(((start - window.start + window.first) / 4) as usize..)?;
+        prefetch_after(words);
+        Some(Pattern::Run(words))
+    }
+
+    #[inline(always)]
+    fn follows(&self, vectors: Vectors, access: &Access, lanes: u32, first: u64, step: u32) -> bool {
+        match access.base.is_wide {
+            true => vectors.wide_progression(&self.registers.wide[access.base.index as usize], lanes, first, step),
+            false => vectors.narrow_progression(
+                &self.registers.narrow[access.base.index as usize],
+                lanes,
+                first as u32,
+                step,
+            ),
+        }
+    }
+
+    /// Visits the lanes that make valid accesses in the same object as the first, and returns the others.
+    #[inline(always)]
+    fn neighbours(
+        &mut self,
+        access: &Access,
+        lanes: u32,
+        mut visit: impl FnMut(&mut Registers, usize, &Window, u64),
+    ) -> u32 {
+        let (leader, size) = (lanes.trailing_zeros() as usize % LANES, access.size());
+        let first = self.address(access, leader);
+        let Some(window) = self.window(first, leader).filter(|_| first & REGION != LOCAL) else { return lanes };
+        let mut others = 0;
+        for lane in lanes::each(lanes) {
+            match self.address(access, lane) {
+                address if window.holds(address, size) && address & (size - 1) == 0 => {
+                    visit(&mut self.registers, lane, &window, address)
+                }
+                _ => others |= 1 << lane,
             }
-            (false, true) => {
-                let bases = self.registers.load::<u32>(access.base.index);
-                row(
-                    #[inline(always)]
-                    |lane| bases[lane].wrapping_add(bias as u32),
-                )
-            }
-            _ => return None,
-        };
-        let offsets = row(
-            #[inline(always)]
-            |lane| if lanes & BITS[lane] == 0 { offsets[leader] } else { offsets[lane] },
-        );
-        let (highest, bits) =
-            offsets.iter().fold((0, window.start as u32), |(highest, bits), &it| (it.max(highest), bits | it));
-        let words = window.words.get(((window.first + skipped) / 4) as usize..)?;
-        (highest <= last && u64::from(bits) & (size - 1) == 0).then(|| {
-            (
-                Window { words, ..window },
-                row(
-                    #[inline(always)]
-                    |lane| offsets[lane] / 4,
-                ),
-            )
-        })
+        }
+        others
     }
 
     /// `None` if the access is bad and is to be skipped.
@@ -171,36 +154,54 @@ impl<'r> Running<'r, '_> {
     #[inline(always)]
     pub(super) fn load(&mut self, access: &Access, lanes: u32, keep: u32) -> Result<(), Stop> {
         self.worker.has_polled |= access.may_poll;
-        let Some((window, indices)) = self.together(access, lanes) else { return self.load_alone(access, lanes) };
-
-        for (slot, part) in access.values.iter().zip(0..) {
-            if slot.is_wide {
-                let (low, high) =
-                    (gather(&window.words[2 * part..], &indices), gather(&window.words[2 * part + 1..], &indices));
-                self.registers.store(
-                    slot.index,
-                    row(
-                        #[inline(always)]
-                        |lane| u64::from(high[lane]) << 32 | u64::from(low[lane]),
-                    ),
-                    keep,
-                );
-            } else {
-                self.registers.store(slot.index, gather(&window.words[part..], &indices), keep);
+        let first = access.values[0];
+        match self.pattern(access, lanes) {
+            Some(Pattern::Run(words))
+                if first.is_wide
+                    && let Some(row) = read_row::<u64>(words) =>
+            {
+                self.registers.store(first.index, row, keep)
             }
+            Some(Pattern::Run(words))
+                if !first.is_wide
+                    && let Some(row) = read_row::<u32>(words) =>
+            {
+                self.registers.store(first.index, row, keep)
+            }
+            Some(Pattern::Same(window, address)) => {
+                for (slot, part) in access.values.iter().zip(0..) {
+                    match slot.is_wide {
+                        true => self.registers.store(slot.index, [window.read(address + 8 * part, 8); LANES], keep),
+                        false => {
+                            self.registers.store(slot.index, [window.read(address + 4 * part, 4) as u32; LANES], keep)
+                        }
+                    }
+                }
+            }
+            _ => return self.load_by_lane(access, lanes),
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn load_alone(&mut self, access: &Access, lanes: u32) -> Result<(), Stop> {
-        for lane in lanes::each(lanes) {
-            let place = self.alone(access, lane, false)?;
+    fn load_by_lane(&mut self, access: &Access, lanes: u32) -> Result<(), Stop> {
+        let load = |registers: &mut Registers, lane, window: &Window, address: u64| {
             for (&slot, part) in access.values.iter().zip(0..) {
-                let value =
-                    place.map_or(0, |(window, address)| window.read(address + part * access.element, access.element));
-                self.registers.set(slot, lane, extend(value, 8 * access.element as u32, access.is_signed));
+                let value = window.read(address.wrapping_add(part * access.element), access.element);
+                registers.set(slot, lane, extend(value, 8 * access.element as u32, access.is_signed));
             }
+        };
+        let others = match access.values[..] {
+            [slot] if access.element == 4 && access.is_plain => {
+                self.neighbours(access, lanes, |registers, lane, window, address| {
+                    registers.set(slot, lane, window.read(address, 4))
+                })
+            }
+            _ => self.neighbours(access, lanes, load),
+        };
+        for lane in lanes::each(others) {
+            let (window, address) = self.alone(access, lane, false)?.unwrap_or_default();
+            load(&mut self.registers, lane, &window, address);
         }
         Ok(())
     }
@@ -208,42 +209,25 @@ impl<'r> Running<'r, '_> {
     #[inline(always)]
     pub(super) fn store(&mut self, access: &Access, lanes: u32) -> Result<(), Stop> {
         self.worker.has_written = true;
-        let Some((window, indices)) = self.together(access, lanes) else { return self.store_alone(access, lanes) };
-        for (slot, part) in access.values.iter().zip(0..) {
-            if slot.is_wide {
-                let values = self.registers.load::<u64>(slot.index);
-                scatter(
-                    &window.words[2 * part..],
-                    &indices,
-                    lanes,
-                    row(
-                        #[inline(always)]
-                        |lane| values[lane] as u32,
-                    ),
-                );
-                scatter(
-                    &window.words[2 * part + 1..],
-                    &indices,
-                    lanes,
-                    row(
-                        #[inline(always)]
-                        |lane| (values[lane] >> 32) as u32,
-                    ),
-                );
-            } else {
-                scatter(&window.words[part..], &indices, lanes, self.registers.load(slot.index));
-            }
-        }
-        Ok(())
+        let first = access.values[0];
+        let written = match self.pattern(access, lanes).filter(|_| lanes == u32::MAX) {
+            Some(Pattern::Run(words)) if first.is_wide => write_row(words, &self.registers.wide[first.index as usize]),
+            Some(Pattern::Run(words)) => write_row(words, &self.registers.narrow[first.index as usize]),
+            _ => None,
+        };
+        if written.is_some() { Ok(()) } else { self.store_by_lane(access, lanes) }
     }
 
     #[inline(never)]
-    fn store_alone(&mut self, access: &Access, lanes: u32) -> Result<(), Stop> {
-        for lane in lanes::each(lanes) {
-            let Some((window, address)) = self.alone(access, lane, true)? else { continue };
+    fn store_by_lane(&mut self, access: &Access, lanes: u32) -> Result<(), Stop> {
+        let store = |registers: &mut Registers, lane, window: &Window, address: u64| {
             for (&slot, part) in access.values.iter().zip(0..) {
-                window.write(address + part * access.element, access.element, self.registers.get(slot, lane));
+                window.write(address.wrapping_add(part * access.element), access.element, registers.get(slot, lane));
             }
+        };
+        for lane in lanes::each(self.neighbours(access, lanes, store)) {
+            let (window, address) = self.alone(access, lane, true)?.unwrap_or_default();
+            store(&mut self.registers, lane, &window, address);
         }
         Ok(())
     }

@@ -7,7 +7,8 @@ use cuwhy_evidence::Problem;
 use super::warp::{State, Warp};
 use super::{Stop, Worker};
 use crate::lanes::{self, Lane};
-use crate::routine::{Action, Reduction};
+use crate::routine::{Action, Constant, Reduction};
+use crate::runtime::MULTIPROCESSORS;
 
 pub(super) const BARRIERS: usize = 16;
 
@@ -18,6 +19,12 @@ pub(super) struct Common {
     pub shared: Vec<AtomicU32>,
     /// Warps that have arrived at each barrier without waiting there.
     pub arrivals: [u32; BARRIERS],
+}
+
+impl Common {
+    pub(super) fn constant(&self, constant: Constant) -> u64 {
+        if let Constant::Block(axis) = constant { self.index[axis].into() } else { self.number % MULTIPROCESSORS }
+    }
 }
 
 pub(super) struct Block<'a> {

@@ -12,7 +12,9 @@ mod printf;
 mod warp;
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{LazyLock, mpsc};
 use std::time::{Duration, Instant};
 
 use cuwhy_evidence::KernelFault;
@@ -20,6 +22,7 @@ use cuwhy_evidence::KernelFault;
 use crate::code::{Code, FunctionId, Kernel};
 use crate::heap::Heap;
 use crate::memory::{Arena, Memory, SHARED_WINDOW_BITS, Window};
+use crate::os::Vectors;
 use crate::runtime::{MULTIPROCESSORS, Progress};
 use block::Block;
 
@@ -71,8 +74,8 @@ struct Worker<'a> {
     launch: &'a Launch<'a>,
     /// Indexed by window number; the first is empty and the second is the dynamic one.
     shared: &'a [SharedWindow],
-    recent: [Window<'a>; 8],
-    next_recent: usize,
+    recent: [Window<'a>; 32],
+    vectors: Option<Vectors>,
     outcome: Outcome,
     tolerated_at: HashSet<(FunctionId, u32)>,
     /// Whether the blocks have changed any memory lately, and whether they have been watching some.
@@ -85,6 +88,18 @@ struct Schedule {
     /// Blocks from this one on are not needed: the grid ends there, or an earlier block has stopped.
     end: AtomicU64,
     is_cancelled: AtomicBool,
+}
+
+impl Schedule {
+    /// A core claims several neighbouring blocks at once, so that cores seldom touch the same cache lines.
+    fn take(&self, claimed: &mut Range<u64>) -> u64 {
+        claimed.next().unwrap_or_else(|| {
+            let count = (self.end.load(Relaxed) / 256).clamp(1, 32);
+            let first = self.next.fetch_add(count, Relaxed);
+            *claimed = first + 1..first + count;
+            first
+        })
+    }
 }
 
 impl Launch<'_> {
@@ -112,7 +127,8 @@ impl Launch<'_> {
                 launch: self,
                 shared: &shared,
                 recent,
-                next_recent: 0,
+
+                vectors: Vectors::detect(),
                 outcome,
                 tolerated_at,
                 has_written: false,
@@ -131,27 +147,37 @@ impl Launch<'_> {
         };
 
         let mut outcomes = std::thread::scope(|scope| {
-            let (mut helpers, mut may_help, main) = (Vec::new(), !self.kernel.communicates, std::thread::current());
-            let own = work(&mut || {
+            let (sender, receiver) = mpsc::channel();
+            let mut may_help = !self.kernel.communicates;
+            let mut start_helpers = || {
+                static CORES: LazyLock<u64> =
+                    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from) as u64);
+                let helpers = if std::mem::take(&mut may_help) { (*CORES).min(total) - 1 } else { 0 };
+                for (work, sender) in (0..helpers).map(|_| (&work, sender.clone())) {
+                    // Without a helper the others do its share.
+                    _ = std::thread::Builder::new().spawn_scoped(scope, move || _ = sender.send(work(&mut || ())));
+                }
+            };
+            if self.kernel.was_slow.load(Relaxed) {
+                start_helpers();
+            }
+            let mut outcomes = vec![work(&mut || {
                 let elapsed = started.elapsed();
-                if elapsed > HELP_AFTER && std::mem::take(&mut may_help) {
-                    let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
-                    for _ in 0..(cores - 1).min(total.saturating_sub(schedule.next.load(Relaxed))) {
-                        let (work, main) = (&work, main.clone());
-                        let help = move || (work(&mut || ()), main.unpark()).0;
-                        helpers.extend(std::thread::Builder::new().spawn_scoped(scope, help));
-                    }
+                if elapsed > HELP_AFTER {
+                    start_helpers();
                 }
                 tick(elapsed);
-            });
-            while helpers.iter().any(|helper| !helper.is_finished()) {
-                std::thread::park_timeout(Duration::from_micros(200));
-                tick(started.elapsed());
+            })];
+            drop(sender);
+            loop {
+                match receiver.recv_timeout(TICK) {
+                    Ok(outcome) => outcomes.push(outcome),
+                    Err(mpsc::RecvTimeoutError::Timeout) => tick(started.elapsed()),
+                    Err(mpsc::RecvTimeoutError::Disconnected) => return outcomes,
+                }
             }
-            let joined =
-                helpers.into_iter().map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            joined.chain([own]).collect::<Vec<_>>()
         });
+        self.kernel.was_slow.store(started.elapsed() > HELP_AFTER, Relaxed);
         // The lowest block's fault is the one that a single core would have met.
         outcomes.sort_by_key(|(block, _)| *block);
         let merge = |mut all: Outcome, other: Outcome| {
@@ -168,6 +194,7 @@ impl<'a> Worker<'a> {
         let most_resident =
             MULTIPROCESSORS as usize * (2048 / self.launch.threads().next_multiple_of(32)).min(32) as usize;
         let (mut resident, mut spare): (Vec<Block<'a>>, Vec<Block<'a>>) = Default::default();
+        let (mut claimed, mut turns) = (0..0, 0u64);
         loop {
             // Blocks that only watch memory may be waiting for one that has not started, as in a grid-wide barrier.
             let is_waiting = std::mem::take(&mut self.has_polled) & !std::mem::take(&mut self.has_written);
@@ -176,9 +203,8 @@ impl<'a> Worker<'a> {
             } else {
                 usize::from(is_waiting) * resident.len().min(most_resident - resident.len())
             };
-            for number in (0..wanted)
-                .map(|_| schedule.next.fetch_add(1, Relaxed))
-                .take_while(|&it| it < schedule.end.load(Relaxed))
+            for number in
+                (0..wanted).map(|_| schedule.take(&mut claimed)).take_while(|&it| it < schedule.end.load(Relaxed))
             {
                 let mut block = spare.pop().unwrap_or_else(|| Block::new(&self));
                 block.start(&self, number);
@@ -198,7 +224,11 @@ impl<'a> Worker<'a> {
                     schedule.end.fetch_min(block.number, Relaxed);
                     return (block.number, Outcome { stop: Some(stop), ..self.outcome });
                 }
-                between_turns();
+                turns += 1;
+                // Reading the clock takes as long as a warp's few instructions.
+                if turns % 8 == 0 || turns < 8 || !block.is_finished() {
+                    between_turns();
+                }
             }
             spare.extend(resident.extract_if(.., |block| block.is_finished()));
         }

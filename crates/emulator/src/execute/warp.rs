@@ -13,9 +13,7 @@ use super::block::{BARRIERS, Common, coordinates};
 use super::{Stop, Worker};
 use crate::lanes::{self, LANES, Registers, Row, extend};
 use crate::memory::{LOCAL, LOCAL_OBJECT_BITS, LOCAL_WINDOW_BITS, PARAMETERS, Window};
-use crate::os;
 use crate::routine::{Action, Call, Callee, Constant, Operation, Routine};
-use crate::runtime::MULTIPROCESSORS;
 
 /// Backward branches and calls in one turn, for kernels whose threads may wait for each other and for the rest.
 const SHORT_TURN: u32 = 128;
@@ -145,16 +143,20 @@ impl<'a> Warp<'a> {
         let mut warp =
             Self { index, paths: Vec::new(), storage: Storage::default(), alive: 0, kernel: kernel.clone(), clock: 0 };
         warp.storage.make_room(&kernel);
-        warp.set_constants(worker, block, &kernel, u32::MAX, |_| true);
+        warp.set_constants(worker, block, &kernel, u32::MAX);
         warp
     }
 
     pub(super) fn start(&mut self, worker: &Worker<'a>, block: &Common) {
         let frame = self.kernel.clone();
         self.alive = !u32::MAX.unbounded_shl(worker.launch.threads() - 32 * self.index);
-        self.set_constants(worker, block, &frame, u32::MAX, |it| {
-            matches!(it, Constant::Block(_) | Constant::Multiprocessor)
-        });
+        for &(slot, constant) in &frame.routine.constants[..frame.routine.block_constants] {
+            let value = block.constant(constant);
+            match slot.is_wide {
+                true => self.storage.wide[slot.index as usize] = Row([value; LANES]),
+                false => self.storage.narrow[slot.index as usize] = Row([value as u32; LANES]),
+            }
+        }
         if !self.storage.local[0].is_empty() {
             self.storage.local.iter_mut().for_each(|lane| lane.fill_with(AtomicU32::default));
         }
@@ -162,17 +164,10 @@ impl<'a> Warp<'a> {
         self.clock = 0;
     }
 
-    fn set_constants(
-        &mut self,
-        worker: &Worker,
-        block: &Common,
-        frame: &Frame,
-        lanes: u32,
-        wanted: impl Fn(&Constant) -> bool,
-    ) {
+    fn set_constants(&mut self, worker: &Worker, block: &Common, frame: &Frame, lanes: u32) {
         let (launch, index) = (worker.launch, u64::from(self.index));
         let mut registers = self.storage.registers(frame);
-        for &(slot, constant) in frame.routine.constants.iter().filter(|(_, constant)| wanted(constant)) {
+        for &(slot, constant) in &frame.routine.constants {
             let mut by_lane = |value: &dyn Fn(u64) -> u64| {
                 lanes::each(lanes).for_each(|lane| registers.set(slot, lane, value(lane as u64)))
             };
@@ -188,11 +183,10 @@ impl<'a> Warp<'a> {
                         launch.kernel.shared.iter().position(|it| *it == variable).map_or(0, |index| index + 2);
                     u64::from(worker.shared[if is_dynamic { 1 } else { number }].start).wrapping_add_signed(offset)
                 }
-                Constant::Block(axis) => block.index[axis].into(),
+                Constant::Block(_) | Constant::Multiprocessor => block.constant(constant),
                 Constant::BlockSize(axis) => launch.block[axis].into(),
                 Constant::GridSize(axis) => launch.grid[axis].into(),
                 Constant::Warp => index,
-                Constant::Multiprocessor => block.number % MULTIPROCESSORS,
                 Constant::DynamicShared => launch.dynamic_shared,
                 Constant::Workspace { is_high } => launch.workspace >> (32 * u32::from(is_high)),
                 Constant::Thread(_) | Constant::Lane | Constant::LaneMask(_) => {
@@ -231,10 +225,13 @@ impl<'a> Warp<'a> {
             let registers = Registers { narrow: &mut narrow[path.frame.narrow..], wide: &mut wide[path.frame.wide..] };
             let mut running = Running { worker, block, warp: self.index, path: &mut path, registers, local };
             let (alive, clock) = (self.alive, &mut self.clock);
-            let lanes = os::with_vectors(
-                #[inline(always)]
-                || running.run_straight(alive, meeting, &mut fuel, clock),
-            )?;
+            let lanes = match running.worker.vectors {
+                Some(vectors) => vectors.run(
+                    #[inline(always)]
+                    || running.run_straight(alive, meeting, &mut fuel, clock),
+                )?,
+                None => running.run_straight(alive, meeting, &mut fuel, clock)?,
+            };
             if fuel == 0 {
                 (path.state, fuel) = (State::GivingWay, full_turn);
             }
@@ -242,6 +239,7 @@ impl<'a> Warp<'a> {
                 self.paths.push(Path { lanes: path.lanes & !lanes, pc: path.pc + 1, ..path.clone() });
             }
             match lanes {
+                0 if path.lanes == 0 => {}
                 0 => self.paths.push(path),
                 _ => self.redirect(worker, block, Path { lanes, ..path })?,
             }
@@ -252,6 +250,9 @@ impl<'a> Warp<'a> {
 
     /// Takes out the ready path that is furthest behind, joined with any that are at the same place.
     fn next_path(&mut self) -> Option<Path<'a>> {
+        if let [] | [Path { state: State::Ready, .. }] = self.paths[..] {
+            return self.paths.pop();
+        }
         if self.paths.iter().any(|path| path.state == State::AtCollective) {
             self.complete_collectives();
         }
@@ -306,7 +307,7 @@ impl<'a> Warp<'a> {
                     return Err(Stop::Fault(fault(worker, &path, problem)));
                 }
                 self.storage.make_room(&frame);
-                self.set_constants(worker, block, &frame, path.lanes, |_| true);
+                self.set_constants(worker, block, &frame, path.lanes);
                 let parameters = worker.launch.code.function(function).2.parameters.clone();
                 call.arguments
                     .iter()
@@ -380,16 +381,29 @@ impl Running<'_, '_> {
     #[inline(always)]
     fn run_straight(&mut self, alive: u32, meeting: u32, fuel: &mut u32, clock: &mut u64) -> Result<u32, Stop> {
         let (operations, all) = (&self.path.frame.routine.operations[..], self.path.lanes);
-        while self.path.pc < meeting {
-            let operation = &operations[self.path.pc as usize];
+        let end = operations.len().min(meeting as usize);
+        loop {
+            // Most operations are these, and need nothing else.
+            let mut pc = self.path.pc as usize;
+            while let Some(Operation { action: Action::Compute(compute), guard: None, kept, .. }) =
+                operations[..end].get(pc)
+            {
+                compute(&mut self.registers, alive & !all & kept);
+                pc += 1;
+            }
+            self.path.pc = pc as u32;
+            let Some(operation) = operations[..end].get(pc) else { break };
             let lanes = match operation.guard {
+                Some((predicate, flip)) if let Some(vectors) = self.worker.vectors => {
+                    all & (vectors.mask(&self.registers.narrow[predicate as usize]) ^ flip)
+                }
                 Some((predicate, flip)) => all & (self.registers.mask(predicate) ^ flip),
                 None => all,
             };
             match &operation.action {
                 _ if lanes == 0 => {}
                 Action::Compute(compute) => compute(&mut self.registers, alive & !lanes),
-                Action::Load(access) => self.load(access, lanes, alive & !lanes)?,
+                Action::Load(access) => self.load(access, lanes, alive & !lanes & operation.kept)?,
                 Action::Store(access) => self.store(access, lanes)?,
                 Action::Atomic(atomic) => self.atomic(atomic, lanes)?,
                 Action::Branch(target) => {
@@ -399,6 +413,10 @@ impl Running<'_, '_> {
                     }
                     self.path.pc = *target;
                     if *fuel == 0 { break } else { continue }
+                }
+                Action::Return if lanes == alive && self.path.frame.depth == 0 => {
+                    self.path.lanes = 0;
+                    break;
                 }
                 Action::Call(call) if let Callee::Builtin(builtin) = call.callee => {
                     self.builtin(builtin, call, lanes)?

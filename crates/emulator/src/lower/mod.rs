@@ -9,8 +9,9 @@ mod float;
 mod integer;
 mod memory;
 mod operands;
+mod temporaries;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use cuwhy_ptx::origin::Origins;
 use cuwhy_ptx::{Function, Instruction, Operand, Type};
@@ -29,9 +30,12 @@ struct Lowering<'a> {
     origins: Origins<'a>,
     routine: Routine,
     constants: HashMap<(Constant, bool), Slot>,
+    temporaries: HashSet<Slot>,
     /// The rows that take a result that nobody wants, narrow and wide, and the carry flag.
     sinks: [Slot; 2],
     carry: Slot,
+    /// The operation that is being made is slow, and so should skip the lanes that it can.
+    is_by_lane: bool,
     index: usize,
     instruction: &'a Instruction,
 }
@@ -46,8 +50,10 @@ pub(crate) fn lower(code: &Code, id: FunctionId) -> Routine {
         origins: Origins::new(function),
         routine: Routine { function: id, ..Routine::default() },
         constants: HashMap::new(),
+        temporaries: HashSet::new(),
         sinks: Default::default(),
         carry: Slot::default(),
+        is_by_lane: false,
         index: 0,
         instruction: &ending,
     };
@@ -74,6 +80,10 @@ pub(crate) fn lower(code: &Code, id: FunctionId) -> Routine {
             _ => {}
         }
     }
+    let is_per_block =
+        |(_, constant): &(Slot, Constant)| matches!(constant, Constant::Block(_) | Constant::Multiprocessor);
+    lowering.routine.constants.sort_by_key(|it| !is_per_block(it));
+    lowering.routine.block_constants = lowering.routine.constants.iter().take_while(|it| is_per_block(it)).count();
     lowering.routine
 }
 
@@ -107,7 +117,12 @@ impl Lowering<'_> {
             Some((slot, _)) if slot.is_wide => (None, Action::Unsupported("a guard that is not a predicate".into())),
             guard => (guard.map(|(slot, is_negated)| (slot.index, u32::from(is_negated).wrapping_neg())), action),
         };
-        self.routine.operations.push(Operation { action, guard, instruction: self.index as u32 });
+        let written = self.instruction.written_registers();
+        let is_temporary = |&register: &u32| self.temporaries.contains(&self.routine.slots[register as usize]);
+        // Lanes that are in another device function use the same rows for other registers.
+        let must_mask = !self.function.is_kernel | written.is_empty() | std::mem::take(&mut self.is_by_lane);
+        let kept = if !must_mask && written.iter().all(is_temporary) { 0 } else { u32::MAX };
+        self.routine.operations.push(Operation { action, guard, kept, instruction: self.index as u32 });
         Some(())
     }
 
@@ -164,6 +179,7 @@ impl Lowering<'_> {
         if results.len() > 4 || sources.len() > 4 {
             return None;
         }
+        self.is_by_lane = true;
         self.emit(Action::Compute(Box::new(move |registers, keep| {
             for lane in lanes::each(!keep) {
                 let values =

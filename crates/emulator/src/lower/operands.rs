@@ -3,13 +3,15 @@
 use cuwhy_ptx::origin::Root;
 use cuwhy_ptx::{Class, Instruction, Operand, Space, Type};
 
-use super::Lowering;
+use super::{Lowering, temporaries};
 use crate::code::{SharedId, Symbol, function_address};
 use crate::lanes::Slot;
 use crate::memory::{LOCAL_OBJECT_BITS, PARAMETERS};
 use crate::routine::{Action, Constant, Local};
 use crate::runtime::MULTIPROCESSORS;
 
+/// Bounds the search for a free row.
+const SHARED_ROWS: usize = 256;
 /// What a GPU allows a thread.
 const LOCAL_LIMIT: u64 = 512 << 10;
 
@@ -146,16 +148,32 @@ impl Lowering<'_> {
                 is_folded[index] = values[*register as usize].is_some();
             }
         }
-        for (register, value) in function.registers.iter().zip(values) {
-            let is_wide = register.of_type.size() >= 8;
-            let slot = match value {
-                Some(constant) => self.constant(constant, is_wide),
-                None => self.row(is_wide),
+        let ranges = temporaries::ranges(function);
+        let mut order: Vec<_> = (0..function.registers.len()).collect();
+        order.sort_by_key(|&register| ranges[register]);
+        self.routine.slots = vec![Slot::default(); order.len()];
+        // Each shared row, and the instruction after which it is free.
+        let mut shared: Vec<(Slot, usize)> = Vec::new();
+        for register in order {
+            let size = function.registers[register].of_type.size();
+            let is_wide = size >= 8;
+            self.routine.slots[register] = match (values[register], ranges[register].filter(|_| size <= 8)) {
+                (Some(constant), _) => self.constant(constant, is_wide),
+                (None, Some((first, last))) => {
+                    let free = shared
+                        .iter()
+                        .take(SHARED_ROWS)
+                        .position(|&(slot, until)| slot.is_wide == is_wide && until < first);
+                    let slot = free.map_or_else(|| self.row(is_wide), |index| shared.swap_remove(index).0);
+                    shared.push((slot, last));
+                    self.temporaries.insert(slot);
+                    slot
+                }
+                (None, None) => self.row(is_wide),
             };
-            if register.of_type.size() > 8 {
+            if size > 8 {
                 self.row(true);
             }
-            self.routine.slots.push(slot);
         }
         is_folded
     }

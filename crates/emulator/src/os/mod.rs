@@ -1,5 +1,7 @@
 //! Mapped memory, the processor's vector instructions, and the C library's number formatting.
 
+mod x86_64;
+
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
@@ -8,7 +10,7 @@ use std::sync::atomic::AtomicU32;
 
 use memmap2::{MmapMut, MmapOptions, UncheckedAdvice};
 
-use crate::lanes::{Compute, Registers};
+pub(crate) use x86_64::{Vectors, prefetch_after, read_row, vectorized, write_row};
 
 pub(crate) const PAGE: u64 = 4096;
 
@@ -77,33 +79,6 @@ pub(crate) fn sparse_file(bytes: u64) -> Option<(File, String)> {
     file.set_len(bytes).ok()?;
     let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
     Some((file, path))
-}
-
-fn has_vectors() -> bool {
-    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("bmi2")
-}
-
-/// Compiles `body`, which must be `#[inline(always)]`, for 256-bit vectors too, and picks what this processor runs.
-pub(crate) fn vectorized(body: impl Fn(&mut Registers, u32) + Send + Sync + 'static) -> Compute {
-    // A closure has the features of the function that it is written in.
-    #[target_feature(enable = "avx2,fma,bmi2")]
-    #[allow(clippy::redundant_closure)]
-    fn wide(body: impl Fn(&mut Registers, u32) + Send + Sync + 'static) -> Compute {
-        Box::new(move |registers, keep| body(registers, keep))
-    }
-    // SAFETY: the processor has those features.
-    if has_vectors() { unsafe { wide(body) } } else { Box::new(body) }
-}
-
-/// The same for code that is run at once.
-#[inline(always)]
-pub(crate) fn with_vectors<T>(body: impl FnOnce() -> T) -> T {
-    #[target_feature(enable = "avx2,fma,bmi2")]
-    fn wide<T>(body: impl FnOnce() -> T) -> T {
-        body()
-    }
-    // SAFETY: the processor has those features.
-    if has_vectors() { unsafe { wide(body) } } else { body() }
 }
 
 pub(crate) enum Number {
