@@ -78,6 +78,21 @@ pub enum Role {
     /// Called by the code that nvcc generates, and patched only for the emulator.
     Internal,
     RegisterVariable,
+    SynchronizeDevice,
+    /// Must not see memory that is being held back.
+    MeasureMemory,
+    /// Makes the range in its first two arguments usable by kernels.
+    MapMemory,
+    /// Answers with a module or a library, made from its second argument.
+    LoadCode {
+        is_path: bool,
+    },
+    UnloadCode,
+    ModuleOfLibrary,
+    FunctionOfKernel,
+    /// With the position of the node's parameters.
+    SetKernelNode(usize),
+    GetKernelNode,
     Other,
 }
 
@@ -124,6 +139,10 @@ fn side_by_kind(kind: u32, written: bool) -> Side {
 impl Function {
     pub fn is_driver(&self) -> bool {
         self.name.starts_with("cu") && !self.name.starts_with("cuda")
+    }
+
+    pub fn is_stream_ordered(&self) -> bool {
+        self.parameters.ends_with("stream")
     }
 
     /// The name as it is written in a program's source.
@@ -183,6 +202,7 @@ const DEVICE: Role = Role::Allocate(Memory::Device, Size::Argument(1));
 const PINNED: Role = Role::Allocate(Memory::Pinned, Size::Argument(1));
 const MANAGED: Role = Role::Allocate(Memory::Managed, Size::Argument(1));
 const HEAP: Role = Role::Allocate(Memory::Heap, Size::Argument(0));
+const LOAD: Role = Role::LoadCode { is_path: false };
 const RUNTIME_LAUNCH: &str = "func gridDim.xy gridDim.z:32 blockDim.xy blockDim.z:32 args sharedMem stream";
 const DRIVER_LAUNCH: &str =
     "f gridDim.x:32 gridDim.y:32 gridDim.z:32 blockDim.x:32 blockDim.y:32 blockDim.z:32 sharedMem:32 stream args";
@@ -265,7 +285,7 @@ pub static FUNCTIONS: &[Function] = &[
     function("cudaSetDeviceFlags", "flags:32", Other),
     function("cudaDeviceSetLimit", "limit:32 value", Other),
     function("cudaDeviceEnablePeerAccess", "peerDevice:32 flags:32", Other),
-    function("cudaDeviceSynchronize", "", Other),
+    function("cudaDeviceSynchronize", "", Role::SynchronizeDevice),
     function("cudaFuncSetAttribute", "func attr:32 value:32", Other),
     function("cudaHostRegister", "ptr size flags:32", Other),
     function("cudaHostUnregister", "ptr", Other),
@@ -389,15 +409,34 @@ pub static FUNCTIONS: &[Function] = &[
     function("cuCtxCreate_v4", "context params flags:32 device:32", Query),
     function("cuDevicePrimaryCtxRetain", "context device:32", Query),
     function("cuDeviceGetCount", "count", Query),
-    function("cuMemGetInfo_v2", "free total", Query),
-    function("cuModuleLoad", "module path", Query),
-    function("cuModuleLoadData", "module image", Query),
-    function("cuModuleLoadDataEx", "module image optionCount:32 options values", Query),
+    function("cuMemGetInfo_v2", "free total", Role::MeasureMemory),
+    function("cuModuleLoad", "module path", Role::LoadCode { is_path: true }),
+    function("cuModuleLoadData", "module image", LOAD),
+    function("cuModuleLoadDataEx", "module image optionCount:32 options values", LOAD),
+    function("cuModuleLoadFatBinary", "module image", LOAD),
+    function("cuLibraryLoadData", "library image", LOAD),
+    function("cuLibraryLoadFromFile", "library path", Role::LoadCode { is_path: true }),
+    function("cuModuleUnload", "module", Role::UnloadCode),
+    function("cuLibraryUnload", "library", Role::UnloadCode),
+    function("cuLibraryGetModule", "module library", Role::ModuleOfLibrary),
+    function("cuKernelGetFunction", "function kernel", Role::FunctionOfKernel),
+    function("cuGraphAddKernelNode_v2", "node graph", Role::SetKernelNode(4)),
+    function("cuGraphKernelNodeSetParams_v2", "node params", Role::SetKernelNode(1)),
+    function("cuGraphExecKernelNodeSetParams_v2", "graphExec node params", Role::SetKernelNode(2)),
+    function("cuGraphKernelNodeGetParams_v2", "node params", Role::GetKernelNode),
+    function("cuMemMap", "ptr size", Role::MapMemory),
+    function("cuMemHostRegister_v2", "ptr size flags:32", Role::MapMemory),
+    function("cuMemCreate", "handle size", Query),
+    function("cuArrayCreate_v2", "array descriptor", Query),
+    function("cuArray3DCreate_v2", "array descriptor", Query),
+    function("cuCtxSetLimit", "limit:32 value", Other),
+    function("cuStreamQuery", "stream", Other),
+    function("cuEventQuery", "event", Other),
     function("cuModuleGetFunction", "function module name", Query),
     function("cuStreamCreate", "stream flags:32", Query),
     function("cuEventCreate", "event flags:32", Query),
-    function("cuCtxSynchronize", "", Other),
-    function("cuCtxSynchronize_v2", "context", Other),
+    function("cuCtxSynchronize", "", Role::SynchronizeDevice),
+    function("cuCtxSynchronize_v2", "context", Role::SynchronizeDevice),
     function("cuStreamSynchronize", "stream", Other),
     function("cuEventSynchronize", "event", Other),
 ];

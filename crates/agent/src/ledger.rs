@@ -5,6 +5,7 @@ use core::sync::atomic::AtomicU64 as Word;
 
 use crate::api::ARGUMENT_WORDS;
 use crate::blocks::LEAVES;
+use crate::kernels::{IMPORTS, LAUNCHES, Launch, Mailbox};
 
 pub const STACK_DEPTH: usize = 24;
 pub const STACKS: usize = 1 << 16;
@@ -43,6 +44,44 @@ pub enum Request {
     Emulate = 4,
     /// The errand in this [`Exchange`] is done.
     Resume = 5,
+    /// This module or library was loaded from the image that the third argument points to.
+    Loaded = 6,
+    /// The same, from the file of that name.
+    LoadedFile = 7,
+    /// This module belongs to the library in the third argument.
+    Alias = 8,
+    /// The supervisor is to fill in this [`crate::kernels::Plan`].
+    Plan = 9,
+    /// The plan of this number has been compiled; the third argument points to the code's address and size.
+    Compiled = 10,
+    /// The plan of this number could not be loaded, with the compiler's log; or, with none, launched.
+    NotChecked = 11,
+    /// There is news in the mailbox, or a call has failed with this error because of a kernel.
+    KernelFault = 12,
+    /// This [`Launch`] of an unchecked kernel is given the freed block in the third argument.
+    StaleArgument = 13,
+}
+
+impl Request {
+    pub fn from_word(word: u64) -> Option<Self> {
+        use Request::*;
+        let all = [
+            CheckCopy,
+            Failed,
+            ForeignFree,
+            Emulate,
+            Resume,
+            Loaded,
+            LoadedFile,
+            Alias,
+            Plan,
+            Compiled,
+            NotChecked,
+            KernelFault,
+            StaleArgument,
+        ];
+        all.into_iter().find(|&request| request as u64 == word)
+    }
 }
 
 /// A call that the supervisor carries out, on the calling thread's stack.
@@ -112,6 +151,9 @@ pub struct Thread {
     /// Asked of the driver when an allocation runs out of memory.
     pub free_bytes: Word,
     pub total_bytes: Word,
+    /// Of a kernel whose launch has failed: the most threads, its registers, and its static and dynamic shared memory.
+    pub kernel_limits: [Word; 4],
+    pub is_in_own_call: Word,
 }
 
 /// A distinct call stack, and what is known about the calls made from it.
@@ -145,6 +187,12 @@ pub struct Ledger {
     pub watch_calls: Word,
     pub watch_heap: Word,
     pub emulates: Word,
+    pub checks_kernels: Word,
+    /// `CUDA_LAUNCH_BLOCKING` is set.
+    pub launches_block: Word,
+    /// The answer to [`Request::KernelFault`].
+    pub must_end: Word,
+    pub imports: [Word; IMPORTS.len()],
     /// Changes when a library is unloaded, which outdates cached unwinding rules.
     pub module_generation: Word,
     pub module_count: Word,
@@ -162,7 +210,6 @@ pub struct Ledger {
     /// Counts the distinct failures that were reported.
     pub failure_generation: Word,
     pub driver_version: Word,
-    pub last_reset: Word,
     pub failed_heap_size: Word,
     /// From the thread pointer to that thread's [`Thread`]; 0 until the first call.
     pub thread_offset: Word,
@@ -170,6 +217,18 @@ pub struct Ledger {
     /// The host stand-ins of `__device__` and `__constant__` variables; the latest ones, if there are too many.
     pub symbol_count: Word,
     pub symbols: [Word; SYMBOLS],
+    pub kernel_errors: Word,
+    pub unplanned_launches: Word,
+    pub fallbacks: Word,
+    pub stale_arguments: Word,
+    /// How many launches are known to be over.
+    pub finished_launches: Word,
+    /// Launches, and kernels that were put in graphs. The place of each is its number modulo the length.
+    pub launch_count: Word,
+    pub launch_ring: [Launch; LAUNCHES],
+    pub node_count: Word,
+    pub nodes: [Launch; LAUNCHES],
+    pub mailbox: Mailbox,
     /// Finished calls; a call's place is its sequence modulo the length.
     pub history: [Call; HISTORY],
     pub stacks: [Stack; STACKS],

@@ -5,9 +5,11 @@
 
 pub mod api;
 pub mod blocks;
+pub mod bounds;
 #[allow(unsafe_code)]
 #[doc(hidden)]
 pub mod image;
+pub mod kernels;
 pub mod ledger;
 
 /// The agent as an ELF shared object.

@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 
 use cuwhy_agent::api::{FUNCTIONS, Role};
+use cuwhy_agent::kernels::IMPORTS;
 use cuwhy_agent::ledger::{ALLOCATOR_WRAPPERS, Ledger};
 use cuwhy_debuginfo::{Loaded, Memory};
 use cuwhy_evidence::Gap;
@@ -236,6 +237,16 @@ impl Image {
         } else if driver.is_none() || added.iter().any(|(loaded, _)| modules::is_driver(loaded)) {
             let address = driver.and_then(|driver| driver.address_of("cuMemGetInfo_v2"));
             agent.set(&writer, offset_of!(Ledger, memory_info), &[address.unwrap_or(0)])?;
+            let imports = IMPORTS.map(|name| driver.and_then(|driver| driver.address_of(name)).unwrap_or(0));
+            let checks_kernels = shared.options.checks_kernels && !imports.contains(&0);
+            agent.set(&writer, offset_of!(Ledger, imports), &imports)?;
+            agent.set(&writer, offset_of!(Ledger, checks_kernels), &[checks_kernels.into()])?;
+            let launches_block =
+                procfs::environment_variable(thread, "CUDA_LAUNCH_BLOCKING").is_some_and(|it| it == "1");
+            agent.set(&writer, offset_of!(Ledger, launches_block), &[launches_block.into()])?;
+            if driver.is_some() && !checks_kernels {
+                shared.gaps.insert(if shared.options.checks_kernels { Gap::OldDriver } else { Gap::KernelChecksOff });
+            }
         }
         if is_first { agent.watch(&writer, true, !self.has_own_allocator) } else { Ok(()) }
     }

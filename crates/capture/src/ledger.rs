@@ -6,7 +6,7 @@ use cuwhy_agent::api::{Arguments, FUNCTIONS, Function};
 use cuwhy_agent::blocks::{LEAF_BITS, LEAVES, StackId, Table};
 use cuwhy_agent::ledger::{self, BlockTable, Call, HISTORY, Ledger, STACK_DEPTH, Stack};
 use cuwhy_debuginfo::Memory;
-use cuwhy_evidence::Totals;
+use cuwhy_evidence::{KernelLimits, Totals};
 
 /// The program can overwrite the ledger like any other memory, so nothing in it is trusted as an index.
 #[derive(Clone, Copy)]
@@ -29,6 +29,7 @@ pub(crate) struct CurrentCall {
     /// Where its return address lies.
     pub return_slot: u64,
     pub device_memory: Option<(u64, u64)>,
+    pub kernel_limits: KernelLimits,
 }
 
 pub(crate) struct RawStack {
@@ -80,10 +81,20 @@ impl<'a> RemoteLedger<'a> {
         let return_slot = self.at(thread, offset_of!(ledger::Thread, outer_stack_pointer));
         let free = self.at(thread, offset_of!(ledger::Thread, free_bytes));
         let total = self.at(thread, offset_of!(ledger::Thread, total_bytes));
+        let [threads, registers, static_shared, dynamic] =
+            [0, 8, 16, 24].map(|it| self.at(thread, offset_of!(ledger::Thread, kernel_limits) + it));
+        let kernel_limits = KernelLimits {
+            bounded_threads: (threads > 0).then_some(threads as u32),
+            registers: (threads > 0).then_some(registers as u32),
+            static_shared,
+            dynamic_shared: (threads > 0).then_some(dynamic),
+            ..KernelLimits::default()
+        };
         let call = self.call(thread.wrapping_add(offset_of!(ledger::Thread, call) as u64))?;
         (return_slot > stack_pointer).then_some(CurrentCall {
             call,
             return_slot,
+            kernel_limits,
             device_memory: (total > 0).then_some((free, total)),
         })
     }

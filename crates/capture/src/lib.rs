@@ -2,6 +2,7 @@
 
 mod agent;
 mod emulation;
+mod gpu;
 mod image;
 mod inject;
 mod ledger;
@@ -14,6 +15,7 @@ mod process;
 mod procfs;
 mod program;
 mod relay;
+mod requests;
 mod sources;
 mod supervisor;
 mod unemulated;
@@ -61,6 +63,8 @@ pub trait Allowances {
 
 pub struct Options {
     pub emulates: bool,
+    /// On a GPU.
+    pub checks_kernels: bool,
     pub allowances: std::rc::Rc<dyn Allowances>,
 }
 

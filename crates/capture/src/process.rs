@@ -5,23 +5,21 @@ use std::io;
 use std::mem::{offset_of, take};
 
 use cuwhy_agent::ledger::{Ledger, Request};
-use cuwhy_emulator::Emulator;
-use cuwhy_evidence::{self as evidence, Crash, Evidence, Failure, Gap, KernelLimits, Launch, Totals};
+use cuwhy_evidence::{Crash, Evidence, Gap, Totals};
 
-use crate::emulation::{self, Seen, Session};
+use crate::emulation;
 use crate::image::{Image, Shared};
 use crate::ledger::RemoteLedger;
-use crate::memory::{Reader, Writer};
-use crate::observe::{self, CopyVerdict, Observer};
+use crate::memory::Reader;
+use crate::observe::{self, Observer};
 use crate::os::Pid;
 use crate::os::signals::{self, SignalInfo};
 use crate::procfs::Status;
+use crate::requests::{Answers, INCIDENT_LIMIT};
 use crate::x86_64::Registers;
 
 /// A program that handles faults as a matter of course pays for this many snapshots.
 const EARLY_SNAPSHOTS: u32 = 8;
-/// Bounds the evidence of a program in which everything fails.
-const INCIDENT_LIMIT: usize = 1024;
 
 /// A fault that went to the program's own handler. It counts only if the thread never comes out of there.
 struct Handled {
@@ -35,12 +33,9 @@ pub(crate) struct Process {
     pid: Pid,
     is_child: bool,
     pub image: Image,
-    seen: evidence::Process,
+    answers: Answers,
     handled: HashMap<Pid, Handled>,
     handled_count: u32,
-    emulator: Option<Box<Emulator>>,
-    /// What the emulator knows about a launch whose failure the agent is about to report, by thread.
-    refused_launches: HashMap<Pid, (Launch, KernelLimits)>,
     /// A forked child starts with its parent's counts.
     inherited: Totals,
     totals: Totals,
@@ -52,11 +47,10 @@ impl Process {
     }
 
     pub(crate) fn fork(&self, parent: Pid, pid: Pid) -> Self {
-        let emulator = self.emulator.as_ref().map(|emulator| emulator.fork().into());
         Self {
             pid,
             is_child: true,
-            emulator,
+            answers: self.answers.fork(),
             image: self.image.clone(),
             inherited: self.read_totals(parent),
             ..Self::default()
@@ -99,7 +93,7 @@ impl Process {
                     .get_or_insert(format!("{sentence}{}", line.map(|at| format!(" ({at})")).unwrap_or_default()));
                 registers.divert(thread, agent.end_run, emulation::OWN_FAILURE)?;
             } else if agent.is_some_and(|agent| agent.request == registers.breakpoint()) {
-                _ = self.on_request(thread, registers, shared);
+                _ = self.answers.answer([self.pid, thread], registers, registers.arguments(), &self.image, shared);
             } else {
                 return Ok(true);
             }
@@ -112,52 +106,8 @@ impl Process {
         }
     }
 
-    fn on_request(&mut self, thread: Pid, registers: Registers, shared: &mut Shared) -> io::Result<()> {
-        let memory = Reader::new(thread);
-        let allowances = shared.options.allowances.clone();
-        let observer = Observer::new(self.pid, thread, registers, &self.image, &memory, shared);
-        let [request, first, second] = registers.arguments();
-        let mut misuse = None;
-        if let Some(agent) =
-            self.image.agent.filter(|_| request == Request::Emulate as u64 || request == Request::Resume as u64)
-        {
-            let mut session = Session {
-                thread,
-                agent,
-                exchange: first,
-                observer: &observer,
-                allowances: &*allowances,
-                seen: Seen::default(),
-            };
-            session.serve(self.emulator.get_or_insert_default(), request == Request::Emulate as u64)?;
-            let Seen { faults, refused_launch, abandoned, .. } = session.seen;
-            self.refused_launches.extend(refused_launch.map(|launch| (thread, launch)));
-            faults.into_iter().for_each(|fault| self.seen.add_kernel_fault(fault));
-            shared.abandoned = shared.abandoned.take().or(abandoned);
-        } else if request == Request::CheckCopy as u64 {
-            match observer.check_copy(first as usize) {
-                CopyVerdict::Safe(range) => Writer::new(thread)?.words(second, &[range.start, range.end])?,
-                CopyVerdict::Overrun(call) => misuse = Some(call),
-                CopyVerdict::Undecided => {}
-            }
-        } else if request == Request::ForeignFree as u64 {
-            misuse = observer.foreign_free(first);
-        } else if self.seen.failures.len() < INCIDENT_LIMIT {
-            let refused = self.refused_launches.remove(&thread);
-            self.seen.failures.extend(observer.failure().map(|failure| {
-                let is_it = |(launch, _): &(Launch, _)| launch.sequence == failure.call.sequence;
-                Failure { launch: refused.filter(is_it).or(failure.launch), ..failure }
-            }));
-            self.seen.driver = observer.driver();
-        } else {
-            self.seen.failures_lost = true;
-        }
-        self.seen.misuses.extend(misuse.filter(|_| self.seen.misuses.len() < INCIDENT_LIMIT));
-        Ok(())
-    }
-
     fn on_fault(&mut self, thread: Pid, registers: Registers, info: SignalInfo, shared: &mut Shared) {
-        if self.seen.crash.is_some() {
+        if self.answers.seen.crash.is_some() {
             return;
         }
         let status = Status::of(thread);
@@ -167,7 +117,7 @@ impl Process {
         }
         let earlier = self.unresolved_fault(thread, registers, shared);
         if !is_caught {
-            self.seen.crash = match earlier {
+            self.answers.seen.crash = match earlier {
                 Some(handled) => self.snapshot_of(thread, handled, shared),
                 None => self.snapshot(thread, registers, info, shared),
             };
@@ -205,31 +155,46 @@ impl Process {
         }
         let memory = Reader::new(thread);
         let observer = Observer::new(self.pid, thread, registers, &self.image, &memory, shared);
-        self.seen.driver = observer.driver();
+        self.answers.seen.driver = observer.driver();
         observer.crash(info)
     }
 
     pub(crate) fn on_thread_exit(&mut self, thread: Pid, shared: &mut Shared) {
-        self.emulator.iter_mut().for_each(|emulator| emulator.forget_thread(thread));
+        self.answers.emulator.iter_mut().for_each(|emulator| emulator.forget_thread(thread));
         if let Some(agent) = self.image.agent {
             let ledger = RemoteLedger { memory: &Reader::new(thread), address: agent.ledger };
             self.totals = Some(ledger.totals()).filter(|now| now.calls >= self.totals.calls).unwrap_or(self.totals);
             if ledger.field(offset_of!(Ledger, unchecked_copies)) > 0 {
                 shared.gaps.insert(Gap::UncheckedCopies);
             }
+            if ledger.field(offset_of!(Ledger, unplanned_launches)) > 0 {
+                shared.gaps.insert(Gap::UnplannedLaunches);
+            }
+            // A program may end without another CUDA call.
+            if ledger.field(offset_of!(Ledger, mailbox)) != 0
+                && let Ok(registers) = Registers::of(thread)
+            {
+                _ = self.answers.answer(
+                    [self.pid, thread],
+                    registers,
+                    [Request::KernelFault as u64, 0, 0],
+                    &self.image,
+                    shared,
+                );
+            }
         }
-        if self.seen.crash.is_none()
+        if self.answers.seen.crash.is_none()
             && self.handled.contains_key(&thread)
             && let Ok(registers) = Registers::of(thread)
             && let Some(handled) = self.unresolved_fault(thread, registers, shared)
         {
-            self.seen.crash = self.snapshot_of(thread, handled, shared);
+            self.answers.seen.crash = self.snapshot_of(thread, handled, shared);
         }
     }
 
     /// Hands over what was seen, when the program ends or is replaced by another.
     pub(crate) fn close_image(&mut self, evidence: &mut Evidence) {
-        let Self { image, mut seen, totals, inherited, pid, is_child, .. } = take(self);
+        let Self { image, answers: Answers { mut seen, .. }, totals, inherited, pid, is_child, .. } = take(self);
         (self.pid, self.is_child) = (pid, is_child);
         evidence.totals.calls += totals.calls.saturating_sub(inherited.calls);
         evidence.totals.failed_calls += totals.failed_calls.saturating_sub(inherited.failed_calls);

@@ -36,6 +36,12 @@ pub(crate) struct Run {
     /// Run kernels on the CPU, with every access checked; needs no GPU or driver
     #[arg(long)]
     pub emulate: bool,
+    /// On a GPU, launch kernels as they are
+    #[arg(long, conflicts_with_all = ["emulate", "require_checked"])]
+    pub no_kernel_checks: bool,
+    /// Fail if one of your own kernels ran unchecked
+    #[arg(long)]
+    pub require_checked: bool,
     /// Also save the report as JSON
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,

@@ -36,14 +36,18 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
         program.display()
     );
 
-    let capture =
-        cuwhy_capture::Options { emulates: options.emulate, allowances: Rc::new(Allowed(options.allow.clone())) };
+    let capture = cuwhy_capture::Options {
+        emulates: options.emulate,
+        checks_kernels: !options.no_kernel_checks,
+        allowances: Rc::new(Allowed(options.allow.clone())),
+    };
     let built = is_source.then(|| nvcc::build(program.as_ref(), &options.nvcc_args)).transpose()?;
     let mut run = cuwhy_capture::run(built.as_ref().map_or(program, |built| &built.program), arguments, capture)?;
     drop(built);
     run.evidence.program = program.to_string_lossy().into_owned();
 
-    let report = cuwhy_rules::diagnose(&run.evidence, &options.allow);
+    let mut report = cuwhy_rules::diagnose(&run.evidence, &options.allow);
+    report.findings.extend(options.require_checked.then(|| cuwhy_rules::unchecked_kernels(&run.evidence)).flatten());
     // With stderr closed, the exit status and the saved report still tell the result.
     _ = anstream::stderr().write_all(terminal::render(&report, options.quiet).as_bytes());
     if let Some(destination) = destination {

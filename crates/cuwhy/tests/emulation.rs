@@ -87,7 +87,8 @@ fn check(file: &str, flags: &str, detail: Detail) {
         let arguments = ["--emulate", "env", "-u", "CUDA_VISIBLE_DEVICES", program.to_str().unwrap(), &scenario.name];
         scenario.complaint(&diagnose(&programs(), &arguments).1, detail)
     };
-    let complaints: Vec<_> = scenarios::parse(&source).iter().filter_map(complaint).collect();
+    let complaints: Vec<_> =
+        scenarios::parse(&source).iter().filter(|it| it.applies_to("emulated")).filter_map(complaint).collect();
     assert!(complaints.is_empty(), "{}", complaints.join("\n"));
 }
 

@@ -22,7 +22,11 @@ fn recordings() -> BTreeMap<String, Value> {
             serde_json::from_slice(&fs::read(&path).unwrap()).unwrap(),
         )
     };
-    fs::read_dir(programs().join("../recorded")).unwrap().map(read).collect()
+    fs::read_dir(programs().join("../recorded"))
+        .unwrap()
+        .filter(|it| it.as_ref().unwrap().path().extension().unwrap() == "json")
+        .map(read)
+        .collect()
 }
 
 /// A recording leaves out the program's text, so a program that is edited must be recorded again.
@@ -36,11 +40,14 @@ fn evidence(program: &str, recording: Value) -> Option<Evidence> {
 #[test]
 fn each_recorded_scenario_gets_its_diagnosis() {
     let (mut recordings, mut complaints) = (recordings(), Vec::new());
-    for scenario in scenarios::parse(&fs::read_to_string(programs().join("gpu.cu")).unwrap()) {
-        let recording =
-            recordings.remove(&format!("gpu.{}", scenario.name)).expect("run `cargo xtask record` on a GPU");
-        let report = cuwhy_rules::diagnose(&evidence("gpu", recording).unwrap(), &[]);
-        complaints.extend(scenario.complaint(&report, Detail::Words));
+    for program in ["gpu", "faults", "hardware"] {
+        let scenarios = scenarios::parse(&fs::read_to_string(programs().join(format!("{program}.cu"))).unwrap());
+        for scenario in scenarios.iter().filter(|scenario| scenario.applies_to("gpu")) {
+            let recording =
+                recordings.remove(&format!("{program}.{}", scenario.name)).expect("run `cargo xtask record` on a GPU");
+            let report = cuwhy_rules::diagnose(&evidence(program, recording).unwrap(), &[]);
+            complaints.extend(scenario.complaint(&report, Detail::Words));
+        }
     }
     assert!(complaints.is_empty(), "{}", complaints.join("\n"));
 }

@@ -78,7 +78,7 @@ impl Code {
                 };
                 names.insert(variable.name.clone(), symbol);
             }
-            for (index, function) in module.functions.iter().enumerate().filter(|(_, it)| it.body_span.is_some()) {
+            for (index, function) in module.functions.iter().enumerate().filter(|(_, it)| it.has_body) {
                 let names = if function.linkage == Linkage::Internal { &mut own } else { &mut linked };
                 names.entry(function.name.clone()).or_insert(Symbol::Function(self.functions.len() as FunctionId));
                 self.functions.push((number, index, OnceLock::new()));

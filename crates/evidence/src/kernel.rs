@@ -72,6 +72,7 @@ pub enum Problem {
         condition: String,
     },
     Trap,
+    /// The numbers are unknown on a GPU, where this is a guess from the error and the kernel's recursion.
     StackOverflow {
         calls: Option<u64>,
         limit: Option<u64>,
@@ -84,6 +85,13 @@ pub enum Problem {
     BadFree {
         address: u64,
         was_freed: bool,
+    },
+    /// The GPU gave this error for a kernel that was not checked: this launch, or one of the others. With 0 there was
+    /// no error, but an argument is suspect. `arguments` says what each pointer among them points at.
+    Unlocated {
+        error: u32,
+        arguments: Vec<(usize, Place)>,
+        others: Vec<Launch>,
     },
     /// Ctrl-C came while it ran.
     Interrupted,

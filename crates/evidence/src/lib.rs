@@ -119,5 +119,13 @@ pub enum Gap {
     DamagedDebugInfo(String),
     UnpatchedFunction(String),
     UncheckedCopies,
+    UncheckedKernel {
+        kernel: String,
+        reason: String,
+    },
+    LibraryKernels(String),
+    UnplannedLaunches,
+    OldDriver,
+    KernelChecksOff,
     StillRunning(String),
 }

@@ -1,10 +1,12 @@
-//! The GPU code in a binary: unpacking it, parsing it, and finding where each access's pointer comes from.
+//! The GPU code in a binary: unpacking it, parsing it, finding where each access's pointer comes from,
+//! and adding checks.
 
 pub mod fatbin;
 mod flow;
 mod lexer;
 pub mod origin;
 mod parser;
+pub mod rewrite;
 mod syntax;
 
 pub use parser::parse;

@@ -17,7 +17,7 @@ pub enum Root {
     /// A variable of the module.
     Symbol(Box<str>),
     /// A variable of the function. Local arrays share one variable, in which each has its own offset.
-    Variable { index: u32, offset: u64 },
+    Variable { index: u32, array: Option<u64> },
     /// What an instruction read from memory, or got from a call or from another thread.
     Fetched { instruction: usize, register: u32 },
 }
@@ -30,6 +30,10 @@ pub struct Origin {
     pub is_certain: bool,
     /// It was not just one pointer plus numbers: a difference of pointers went into it, or the walk gave up.
     pub is_doubtful: bool,
+    /// A 64-bit parameter or loaded value is added, which may be the distance to another block.
+    pub has_distance: bool,
+    /// It may come from an earlier value of a root than the root's register has now.
+    pub is_mixed: bool,
 }
 
 pub struct Origins<'a> {
@@ -40,11 +44,13 @@ pub struct Origins<'a> {
 struct Walk {
     path: HashSet<u32>,
     steps: usize,
+    /// The instruction that reads the register at hand.
+    user: usize,
 }
 
 impl Origin {
     fn of(root: Root, is_certain: bool) -> Self {
-        Self { roots: vec![root], is_certain, is_doubtful: false }
+        Self { roots: vec![root], is_certain, ..Self::default() }
     }
 
     /// A value that is one or the other.
@@ -52,20 +58,23 @@ impl Origin {
         let is_certain = [&self, &other].iter().all(|it| it.is_certain || it.roots.is_empty())
             && (self.is_certain || other.is_certain);
         self.roots.extend(other.roots.into_iter().filter(|root| !self.roots.contains(root)).collect::<Vec<_>>());
-        Self { roots: self.roots, is_certain, is_doubtful: self.is_doubtful || other.is_doubtful }
+        let is_doubtful = self.is_doubtful || other.is_doubtful;
+        let (has_distance, is_mixed) = (self.has_distance || other.has_distance, self.is_mixed || other.is_mixed);
+        Self { roots: self.roots, is_certain, is_doubtful, has_distance, is_mixed }
     }
 
     fn plus(self, other: Self) -> Self {
         let is_doubtful = self.is_doubtful || other.is_doubtful || self.is_certain && other.is_certain;
         match (self.is_certain, other.is_certain) {
-            (true, false) => Self { is_doubtful, ..self },
-            (false, true) => Self { is_doubtful, ..other },
+            (true, false) => Self { is_doubtful, ..self.either(other.as_number()) },
+            (false, true) => Self { is_doubtful, ..other.either(self.as_number()) },
             _ => Self { is_doubtful, ..self.either(other) },
         }
     }
 
     fn as_number(&self) -> Self {
-        Self { is_doubtful: self.is_doubtful, ..Self::default() }
+        let has_distance = self.has_distance || !self.roots.is_empty();
+        Self { is_doubtful: self.is_doubtful || self.is_certain, has_distance, ..Self::default() }
     }
 }
 
@@ -79,15 +88,15 @@ impl<'a> Origins<'a> {
         Some((index, &self.function.instructions[index])).filter(|(_, instruction)| instruction.guard.is_none())
     }
 
-    pub fn of(&self, address: &Operand) -> Origin {
-        self.operand(address, &mut Walk { path: HashSet::new(), steps: 0 })
+    pub fn of(&self, address: &Operand, user: usize) -> Origin {
+        self.operand(address, &mut Walk { path: HashSet::new(), steps: 0, user })
     }
 
     fn operand(&self, operand: &Operand, walk: &mut Walk) -> Origin {
         let register = match operand {
             Operand::Register(register) => *register,
             Operand::Symbol(name, _) if !name.starts_with('%') => return Origin::of(Root::Symbol(name.clone()), true),
-            Operand::Variable(index, _) => return Origin::of(Root::Variable { index: *index, offset: 0 }, true),
+            Operand::Variable(index, _) => return Origin::of(Root::Variable { index: *index, array: None }, true),
             _ => return Origin::default(),
         };
         walk.steps += 1;
@@ -96,8 +105,14 @@ impl<'a> Origins<'a> {
         } else if !walk.path.insert(register) {
             return Origin::default();
         }
-        let origins = self.definitions[register as usize].iter().map(|&index| self.definition(index, register, walk));
-        let origin = origins.reduce(Origin::either).unwrap_or_default();
+        let (user, mut origin) = (walk.user, Origin::default());
+        for &index in &self.definitions[register as usize] {
+            walk.user = index;
+            let own = self.definition(index, register, walk);
+            origin.is_mixed |= !own.roots.is_empty() && (index > user || !origin.roots.is_empty());
+            origin = origin.either(own);
+        }
+        walk.user = user;
         walk.path.remove(&register);
         origin
     }
@@ -131,9 +146,7 @@ impl<'a> Origins<'a> {
             "selp" => source(1).either(source(2)),
             "add" if let Some(array) = self.local_array(instruction) => Origin::of(array, true),
             // In `p += step` the pointer is what `p` started as.
-            "add" | "sub" if let Some(position) = carried => Some(source(3 - position))
-                .map(|step| Origin { is_doubtful: step.is_doubtful || step.is_certain, ..Origin::default() })
-                .unwrap_or_default(),
+            "add" | "sub" if let Some(position) = carried => source(3 - position).as_number(),
             "add" | "or" | "and" | "xor" => source(1).plus(source(2)),
             "sub" => match (source(1), source(2)) {
                 (first, second)
@@ -147,7 +160,9 @@ impl<'a> Origins<'a> {
             "mad" => source(3),
             "shl" | "shr" | "mul" | "neg" if is_wide && !instruction.has("wide") => {
                 let factors = source(1).either(source(2));
-                Origin { is_doubtful: factors.is_doubtful || factors.is_certain, ..Origin::default() }
+                // A product of two variables is an index, such as a row times a pitch.
+                let is_scaled = instruction.operands.get(2).is_none_or(|it| matches!(it, Operand::Integer(_)));
+                Origin { has_distance: is_scaled && factors.as_number().has_distance, ..factors.as_number() }
             }
             "ld" | "ldu" | "atom" if is_wide && instruction.types().all(|it| it.size() == 8) => {
                 self.parameter(instruction, register).map_or_else(fetched, |root| Origin::of(root, false))
@@ -167,7 +182,7 @@ impl<'a> Origins<'a> {
     }
 
     /// nvcc takes a local array's address by adding its offset to `%SPL`, the address of all of them.
-    pub fn local_array(&self, instruction: &Instruction) -> Option<Root> {
+    fn local_array(&self, instruction: &Instruction) -> Option<Root> {
         let [_, base @ Operand::Register(register), Operand::Integer(offset)] = &instruction.operands[..] else {
             return None;
         };
@@ -175,7 +190,17 @@ impl<'a> Origins<'a> {
         let Operand::Variable(index, 0) = self.only_definition(base).filter(|_| is_depot)?.1.operands.get(1)? else {
             return None;
         };
-        Some(Root::Variable { index: *index, offset: *offset })
+        Some(Root::Variable { index: *index, array: Some(*offset) })
+    }
+
+    /// Where the arrays in a function's variable start, in order.
+    pub fn local_arrays(&self, variable: u32) -> Vec<u64> {
+        let start =
+            |root| if let Root::Variable { index, array } = root { array.filter(|_| index == variable) } else { None };
+        let mut starts: Vec<_> =
+            self.function.instructions.iter().filter_map(|it| start(self.local_array(it)?)).collect();
+        starts.sort_unstable();
+        starts
     }
 
     /// The call whose result a load reads, and the name of the function.

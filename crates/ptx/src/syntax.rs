@@ -91,20 +91,17 @@ pub struct Function {
     pub directives: Vec<(String, Vec<u64>)>,
     pub registers: Vec<Register>,
     pub instructions: Vec<Instruction>,
+    /// The instructions that follow `.pragma "nounroll"`.
+    pub not_unrolled: Vec<usize>,
     /// The function that this is another name for.
     pub alias_of: Option<String>,
-    /// Places in the text: the whole declaration, inside the parameters' parentheses, and inside the body's braces.
-    pub span: Range<usize>,
-    pub parameter_span: Range<usize>,
-    pub body_span: Option<Range<usize>>,
+    pub has_body: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct Register {
     pub name: String,
     pub of_type: Type,
-    /// Declared in a nested block, so that its name may mean another register elsewhere.
-    pub is_nested: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -116,7 +113,6 @@ pub struct Instruction {
     pub operands: Vec<Operand>,
     /// An index into [`Module::positions`].
     pub position: Option<u32>,
-    pub span: Range<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -134,8 +130,10 @@ pub enum Operand {
     /// In an initialiser: one byte of a symbol's address, counted from the lowest.
     ByteOf(Box<Operand>, u8),
     Address(Box<Operand>, i64),
-    /// `{a, b}`, `(a, b)`, a texture's `[a, b]`, or a table of labels.
+    /// `{a, b}`, `(a, b)`, or a table of labels.
     List(Vec<Operand>),
+    /// A texture's `[a, b]`.
+    Indexed(Vec<Operand>),
     /// `a|b`
     Pair(Box<Operand>, Box<Operand>),
     /// The index of the instruction that follows it.
@@ -204,6 +202,7 @@ impl Operand {
         match self {
             Self::Register(register) | Self::Not(register) => registers.push(*register),
             Self::Address(base, _) => base.collect_registers(registers),
+            Self::Indexed(members) => members.iter().for_each(|member| member.collect_registers(registers)),
             Self::List(_) | Self::Pair(..) => self.parts().iter().for_each(|part| part.collect_registers(registers)),
             _ => {}
         }
@@ -224,6 +223,11 @@ pub struct Access<'a> {
 impl Access<'_> {
     pub fn size(&self) -> u64 {
         self.element.size() * self.count
+    }
+
+    /// The compiler may widen a read of a variable into the padding after it.
+    pub fn checked_size(&self, is_of_variable: bool) -> u64 {
+        if is_of_variable && !self.writes { self.element.size() } else { self.size() }
     }
 }
 
@@ -271,12 +275,19 @@ impl Instruction {
         Some((results, rest.first()?, arguments))
     }
 
+    pub fn is_assert(&self) -> bool {
+        self.call()
+            .is_some_and(|(_, callee, _)| matches!(callee, Operand::Symbol(name, _) if &**name == "__assertfail"))
+    }
+
     fn has_result(&self) -> bool {
         match self.name() {
             "bar" | "barrier" => self.has("red"),
             "call" => matches!(self.operands.first(), Some(Operand::List(_))),
             "brx" | "nanosleep" | "stackrestore" => false,
-            _ => self.operands.first().is_some_and(|first| !matches!(first, Operand::Address(..))),
+            _ => {
+                self.operands.first().is_some_and(|first| !matches!(first, Operand::Address(..) | Operand::Indexed(_)))
+            }
         }
     }
 
@@ -329,6 +340,24 @@ impl Function {
 }
 
 impl Module {
+    /// The text of the condition that a call of `__assertfail` is given.
+    pub fn assert_condition(&self, function: &Function, call: usize) -> String {
+        let find = || {
+            let first = function.instructions[call].call()?.2.first()?;
+            let store =
+                function.instructions[..call].iter().rposition(|it| it.access().is_some_and(|it| it.base == first))?;
+            let origin = crate::origin::Origins::new(function).of(function.instructions[store].operands.get(1)?, store);
+            let crate::origin::Root::Symbol(name) = origin.roots.first()? else { return None };
+            let bytes = self.variables.iter().find(|it| it.name == **name)?.initial.iter();
+            Some(
+                bytes
+                    .map_while(|it| if let Operand::Integer(byte @ 1..) = it { Some(*byte as u8) } else { None })
+                    .collect::<Vec<_>>(),
+            )
+        };
+        String::from_utf8_lossy(&find().unwrap_or_else(|| b"...".into())).into_owned()
+    }
+
     /// Innermost first: the functions that are inlined at an instruction, then the one that holds it. Names are
     /// still mangled, and paths are as the compiler wrote them.
     pub fn source_frames(&self, function: &Function, instruction: usize) -> Vec<Frame> {

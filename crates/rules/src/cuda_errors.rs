@@ -67,6 +67,15 @@ pub(crate) fn is_from_a_kernel(error: u32) -> bool {
     matches!(error, 700 | 702 | 710 | 714..=719)
 }
 
+/// What a kernel did to cause an error, to follow its name.
+pub(crate) fn deed(error: u32) -> &'static str {
+    ERRORS
+        .iter()
+        .find(|it| it.0 == error)
+        .and_then(|it| it.2.strip_prefix("a kernel that was launched earlier "))
+        .unwrap_or("failed an `assert`")
+}
+
 pub(crate) fn reason(failure: &Failure, driver: &Driver) -> String {
     let call = &failure.call;
     match (failure.error(), &driver.visible_devices) {

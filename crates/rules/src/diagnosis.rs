@@ -31,7 +31,8 @@ const CRASH_RULES: [CrashRule; 8] = [
 
 type KernelRule = fn(&kernel::Scene) -> Option<Finding>;
 
-const KERNEL_RULES: [KernelRule; 11] = [
+const KERNEL_RULES: [KernelRule; 12] = [
+    unchecked_kernel::in_kernel,
     device_assert::in_kernel,
     device_stack_overflow::in_kernel,
     barrier_deadlock::in_kernel,

@@ -4,10 +4,25 @@ use cuwhy_evidence::{Evidence, Gap, Source};
 
 use crate::Finding;
 
+const LISTED_KERNELS: u64 = 5;
+
 pub(crate) fn not_checked(evidence: &Evidence, findings: &[Finding]) -> Vec<String> {
     // Missing lines matter only where there is something to point at.
     let matters = |gap: &&Gap| !findings.is_empty() || !matches!(gap, Gap::NoDebugInfo(_) | Gap::DamagedDebugInfo(_));
     let mut sentences: Vec<_> = evidence.gaps.iter().filter(matters).map(sentence).collect();
+    // One reason often holds for dozens of kernels.
+    let reason = |sentence: &str| {
+        sentence.strip_prefix("kernel `").and_then(|it| it.split_once("`: ")).map(|(_, reason)| reason.to_owned())
+    };
+    let mut counts = std::collections::BTreeMap::<String, u64>::new();
+    sentences.retain(|sentence| {
+        reason(sentence)
+            .is_none_or(|reason| *counts.entry(reason).and_modify(|it| *it += 1).or_insert(1) <= LISTED_KERNELS)
+    });
+    let more = counts.into_iter().filter(|(_, count)| *count > LISTED_KERNELS);
+    sentences.extend(
+        more.map(|(reason, count)| format!("{}: {reason}", crate::plural(count - LISTED_KERNELS, "more kernel"))),
+    );
     let is_shown = |file: &str| findings.iter().flat_map(|finding| &finding.labels).any(|label| label.at.file == file);
     sentences.extend(evidence.sources.iter().filter(|(file, _)| is_shown(file)).filter_map(
         |(file, source)| match source {
@@ -20,13 +35,11 @@ pub(crate) fn not_checked(evidence: &Evidence, findings: &[Finding]) -> Vec<Stri
     ));
     if evidence.was_emulated {
         sentences.push("races, missing synchronisation and uninitialised reads; and timings are not a GPU's".into());
-    } else if evidence.totals.launches > 0 {
-        sentences.push("what kernels do on the GPU".into());
     }
     sentences
 }
 
-fn sentence(gap: &Gap) -> String {
+pub(crate) fn sentence(gap: &Gap) -> String {
     const UNSEEN: &str = "CUDA calls and allocations in";
     match gap {
         Gap::StaticProgram(name) => format!("{UNSEEN} `{name}`: it is statically linked; link it without `-static`"),
@@ -54,6 +67,13 @@ fn sentence(gap: &Gap) -> String {
             format!("lines and variables in `{name}`: its debug info is cut off or damaged; build it again")
         }
         Gap::UnpatchedFunction(name) => format!("calls of `{name}`: its first instructions could not be moved"),
+        Gap::UncheckedKernel { kernel, reason } => format!("kernel `{kernel}`: {reason}"),
+        Gap::LibraryKernels(library) => format!("the kernels of {library}: a library's are run as they are"),
+        Gap::UnplannedLaunches => {
+            "some launches: the driver would not describe their kernels, or there were over 8,000".into()
+        }
+        Gap::OldDriver => "what kernels do: that needs a driver for CUDA 12.5 or later".into(),
+        Gap::KernelChecksOff => "what kernels do: `--no-kernel-checks` was given".into(),
         Gap::UncheckedCopies => {
             "some copies of stack or mapped memory: one call site used more buffers than cuwhy looks up".into()
         }

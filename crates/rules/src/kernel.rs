@@ -108,7 +108,7 @@ impl<'a> Scene<'a> {
         Some((index, self.fault.launch.parameters.get(index)?))
     }
 
-    fn name_of(&self, index: usize) -> Option<&str> {
+    pub(crate) fn name_of(&self, index: usize) -> Option<&str> {
         self.fault
             .launch
             .parameters
@@ -186,10 +186,16 @@ impl<'a> Scene<'a> {
         let (grid, block) = (extent(launch.grid), extent(launch.block));
         let how = if launch.is_from_graph { "put in a graph" } else { "launched" };
         finding.mark(self.launch_label(format!("{how} here")));
+        let thread = match fault.problem {
+            Problem::Unlocated { .. } | Problem::StackOverflow { calls: None, .. } => String::new(),
+            _ => format!(
+                "this is thread {} of block {}; ",
+                position(fault.thread, launch.block),
+                position(fault.block, launch.grid)
+            ),
+        };
         finding.note(format!(
-            "this is thread {} of block {}; {} was {how}{} with a grid of {grid} and blocks of {block}",
-            position(fault.thread, launch.block),
-            position(fault.block, launch.grid),
+            "{thread}{} was {how}{} with a grid of {grid} and blocks of {block}",
             self.kernel(),
             words::at(&launch.stack)
         ));

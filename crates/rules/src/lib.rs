@@ -14,6 +14,7 @@ mod words;
 
 pub use finding::{Edit, Finding, Kind, Label, PastCall, Report, SCHEMA, Severity};
 pub use kinds::KINDS;
+pub use kinds::unchecked_kernel::unchecked_kernels;
 pub use words::{number, plural, signal_name};
 
 use cuwhy_evidence::{Evidence, KernelFault, Process};

@@ -19,8 +19,12 @@ struct Bench<'a> {
 type Group = fn(&Bench) -> Result<()>;
 
 pub(crate) fn run(tools: &Tools, cuwhy: &Path, filter: &str) -> Result<()> {
-    let groups: [(&str, Group); 3] =
-        [("emulator", emulator), ("fixed-costs", fixed_costs), ("host-overhead", host_overhead)];
+    let groups: [(&str, Group); 4] = [
+        ("emulator", emulator),
+        ("fixed-costs", fixed_costs),
+        ("gpu-overhead", gpu_overhead),
+        ("gpu-start", gpu_start),
+    ];
     for (name, group) in groups.into_iter().filter(|(name, _)| name.contains(filter)) {
         println!("{name}");
         group(&Bench { tools, cuwhy })?;
@@ -116,23 +120,55 @@ fn peak_memory(mut command: Command) -> Result<f64> {
     Ok(peak)
 }
 
-fn host_overhead(bench: &Bench) -> Result<()> {
-    let workloads = bench.tools.nvcc("bench/workloads.cu", "-O2 -g -lineinfo -arch=sm_90")?;
-    if !bench.tools.command(&workloads).arg("launches").output()?.status.success() {
+fn has_gpu(bench: &Bench, program: &Path, argument: &str) -> Result<bool> {
+    let runs = bench.tools.command(program).arg(argument).output()?.status.success();
+    if !runs {
         println!("  skipped: there is no usable GPU");
+    }
+    Ok(runs)
+}
+
+fn gpu_overhead(bench: &Bench) -> Result<()> {
+    let workloads = bench.tools.nvcc("bench/workloads.cu", "-O2 -g -lineinfo -arch=sm_90")?;
+    if !has_gpu(bench, &workloads, "launches")? {
         return Ok(());
     }
-    for (name, target) in [("launches", 1.25), ("churn", 1.25), ("host-heap", 1.5)] {
-        let checksum = OnceCell::new();
-        let [native, watched] = medians(bench.pair(&workloads, name), |it| workload_time(name, &checksum, it))?;
+    let ratio = |name: &str, target| {
+        let (checksum, [native, _], mut watched) =
+            (OnceCell::new(), bench.pair(&workloads, name), bench.tools.command(bench.cuwhy));
+        watched.arg("--require-checked").arg(&workloads).arg(name);
+        let [native, watched] = medians([native, watched], |it| workload_time(name, &checksum, it))?;
         row(name, format!("{native:.1} ms alone, {watched:.1} ms under cuwhy"), watched / native, target, "x");
+        anyhow::Ok(watched / native)
+    };
+    let kernels = ["triad", "stencil", "matmul", "spmv", "histogram", "nbody", "ragged"];
+    let product = kernels.iter().map(|name| ratio(name, 2.0)).product::<Result<f64>>()?;
+    row("geometric mean", String::new(), product.powf(1.0 / kernels.len() as f64), 1.25, "x");
+    [("launches", 1.25), ("churn", 1.25), ("host-heap", 1.5)]
+        .into_iter()
+        .try_for_each(|(name, target)| ratio(name, target).map(drop))
+}
+
+/// The first run fills the cache.
+fn gpu_start(bench: &Bench) -> Result<()> {
+    let program = bench.tools.nvcc("crates/cuwhy/tests/programs/libraries.cu", "-O2 -lineinfo -arch=sm_90")?;
+    if !has_gpu(bench, &program, "reduce_scan_and_sort")? {
+        return Ok(());
     }
+    let ([native, mut watched], cache) = (bench.pair(&program, "reduce_scan_and_sort"), bench.tools.scratch("cache")?);
+    std::fs::remove_dir_all(&cache)?;
+    let first = wall_time(watched.env("XDG_CACHE_HOME", cache))?;
+    let [native, watched] = medians([native, watched], wall_time)?;
+    let detail = format!("{native:.0} ms alone, {watched:.0} ms under cuwhy, {first:.0} ms the first time");
+    row("Thrust program, again", detail, watched - native, 100.0, " ms");
     Ok(())
 }
 
 /// A workload prints its name, its time and a checksum, which must be the same in every run.
 fn workload_time(name: &str, checksum: &OnceCell<String>, command: &mut Command) -> Result<f64> {
-    let output = String::from_utf8(command.output()?.stdout)?;
+    let output = command.output()?;
+    ensure!(output.status.success(), "{name} failed: {}", String::from_utf8_lossy(&output.stderr));
+    let output = String::from_utf8(output.stdout)?;
     let (time, sum) =
         output.strip_prefix(name).and_then(|it| it.trim().split_once(' ')).context("the workload failed")?;
     ensure!(checksum.get_or_init(|| sum.to_owned()) == sum, "{name} gave another result under cuwhy");

@@ -16,11 +16,14 @@ pub(crate) fn run(tools: &Tools, cuwhy: &Path, filter: &str) -> Result<()> {
         programs: tools.root.join(TESTS).join("programs"),
         recorded: tools.root.join(TESTS).join("recorded"),
     };
-    for name in ["gpu", "runtime", "kernels", "instructions"].into_iter().filter(|name| name.contains(filter)) {
+    for name in ["gpu", "faults", "hardware", "runtime", "kernels", "instructions"]
+        .into_iter()
+        .filter(|name| name.contains(filter))
+    {
         match name {
-            "gpu" => recorder.evidence(name, cuwhy)?,
+            "gpu" | "faults" | "hardware" => recorder.evidence(name, cuwhy)?,
             "instructions" => recorder.instructions()?,
-            _ => recorder.output(name)?,
+            _ => recorder.output(name, cuwhy)?,
         }
     }
     Ok(())
@@ -36,9 +39,16 @@ impl Recorder<'_> {
     /// The executable, and its scenarios.
     fn build(&self, name: &str) -> Result<(PathBuf, Vec<String>)> {
         let source = fs::read_to_string(self.programs.join(format!("{name}.cu")))?;
-        let scenarios =
-            source.lines().filter_map(|line| Some(line.strip_prefix("SCENARIO(")?.split_once(')')?.0.into()));
-        Ok((self.tools.nvcc(&format!("{TESTS}/programs/{name}.cu"), "-g -lineinfo -arch=sm_90")?, scenarios.collect()))
+        // Some of the others could hang a GPU.
+        let lines = source.lines().zip(source.lines().skip(1)).filter(|(above, _)| *above != "// only emulated");
+        let scenarios = lines.filter_map(|(_, line)| Some(line.strip_prefix("SCENARIO(")?.split_once(')')?.0.into()));
+        Ok((
+            self.tools.nvcc(
+                &format!("{TESTS}/programs/{name}.cu"),
+                if name == "hardware" { "-g -lineinfo -arch=sm_90 -lcuda" } else { "-g -lineinfo -arch=sm_90" },
+            )?,
+            scenarios.collect(),
+        ))
     }
 
     /// What cuwhy sees.
@@ -63,11 +73,17 @@ impl Recorder<'_> {
         Ok(())
     }
 
-    /// What the program prints by itself.
-    fn output(&self, name: &str) -> Result<()> {
+    /// What the program prints by itself. It must print the same with its kernels checked.
+    fn output(&self, name: &str, cuwhy: &Path) -> Result<()> {
         let ((program, scenarios), mut text) = (self.build(name)?, Vec::new());
         for scenario in scenarios {
             let output = self.tools.command(&program).arg(&scenario).output()?;
+            let checked = self.tools.command(cuwhy).arg(&program).arg(&scenario).output()?;
+            eprint!("{scenario}: {}", String::from_utf8_lossy(&checked.stderr));
+            ensure!(
+                name != "kernels" || (checked.stdout, checked.status) == (output.stdout.clone(), output.status),
+                "{scenario} differs under cuwhy"
+            );
             text.extend(format!("== {scenario}\n").bytes().chain(output.stdout));
             text.extend(
                 Some(output.status).filter(|it| !it.success()).map(|it| format!("{it}\n")).unwrap_or_default().bytes(),

@@ -4,8 +4,8 @@ use core::mem::transmute;
 
 use super::stacks::{self, Frame};
 use super::x86_64::{self, Caller, cuwhy_peek};
-use super::{CUWHY_LEDGER as LEDGER, Shared, errands};
-use crate::api::{ARGUMENT_WORDS, Arguments, FUNCTIONS, Role, Side, Size, Span};
+use super::{CUWHY_LEDGER as LEDGER, Shared, errands, gpu};
+use crate::api::{ARGUMENT_WORDS, Arguments, FUNCTIONS, Function, Role, Side, Size, Span};
 use crate::blocks::{StackId, Table};
 use crate::ledger::{Call, HISTORY, Hook, Request, STACKS, SYMBOLS, Stack, Thread};
 
@@ -40,7 +40,9 @@ pub(super) extern "C" fn intercept(hook: &Hook, registers: &[u64; 6], caller: Ca
 
     let (thread, thread_offset) = x86_64::thread();
     let index = hook.function as usize;
-    let Some(function) = FUNCTIONS.get(index).filter(|_| LEDGER.watch_calls.get() != 0) else {
+    let Some(function) =
+        FUNCTIONS.get(index).filter(|_| LEDGER.watch_calls.get() != 0 && thread.is_in_own_call.get() == 0)
+    else {
         return call_original(hook, &arguments);
     };
     if let Role::Internal | Role::RegisterVariable = function.role {
@@ -51,8 +53,12 @@ pub(super) extern "C" fn intercept(hook: &Hook, registers: &[u64; 6], caller: Ca
     }
     // Comparing stack pointers, rather than counting, recovers when an exception or a longjmp leaves a call.
     let nested = caller.stack_pointer < thread.outer_stack_pointer.get();
+    let perform = || match LEDGER.checks_kernels.get() != 0 && function.is_driver() {
+        true => gpu::around(function, &arguments, &|arguments| call_original(hook, arguments)),
+        false => call_original(hook, &arguments),
+    };
     if nested {
-        let result = call_original(hook, &arguments);
+        let result = perform();
         if matches!(function.role, Role::DriverVersion) && result as u32 == 0 {
             LEDGER.driver_version.set(cuwhy_peek(arguments[0]) & 0xffff_ffff);
         }
@@ -63,14 +69,16 @@ pub(super) extern "C" fn intercept(hook: &Hook, registers: &[u64; 6], caller: Ca
     let sequence = LEDGER.calls.bump() + 1;
     LEDGER.thread_offset.set(thread_offset);
     thread.call.fill(sequence, hook.function, stack, &arguments, 0);
+    thread.kernel_limits[0].set(0);
     thread.outer_stack_pointer.set(caller.stack_pointer);
 
     before(function.role, &arguments, stack);
-    let result = call_original(hook, &arguments);
+    let result = perform();
     let status = result as u32;
     LEDGER.history[sequence as usize % HISTORY].fill(sequence, hook.function, stack, &arguments, status);
+    gpu::look_for_faults(function, status);
     match status {
-        0 => succeeded(function.role, &arguments, stack),
+        0 => succeeded(function, &arguments, stack),
         NOT_READY => {}
         error => failed(thread, error, stack),
     }
@@ -129,25 +137,30 @@ fn check_host_span(span: Span, site: &Stack) {
     }
 }
 
-fn succeeded(role: Role, arguments: &Arguments, stack: StackId) {
+fn succeeded(function: &Function, arguments: &Arguments, stack: StackId) {
     let word = |index: usize| arguments.get(index).copied().unwrap_or(0);
     let output = |index: usize| if word(index) == 0 { 0 } else { cuwhy_peek(word(index)) };
-    match role {
+    match function.role {
         Role::Allocate(_, size) if output(0) != 0 => {
             let size = match size {
                 Size::Argument(index) => word(index),
                 Size::Output(index) => output(index),
                 Size::Pitched => output(1).saturating_mul(word(3)),
             };
-            // A reset or a graph releases blocks without naming them.
+            // A graph releases blocks without naming them.
             if let Some(stale) = LEDGER.cuda.live_containing(output(0)) {
                 LEDGER.cuda.release(stale.start, 0);
+                gpu::freed(stale);
             }
             LEDGER.cuda.record(output(0), size, stack);
+            gpu::allocated(function, output(0), size);
         }
-        Role::Free(_) => _ = LEDGER.cuda.release(word(0), stack),
+        Role::Free(_) => {
+            LEDGER.cuda.live_starting_at(word(0)).inspect(|&block| gpu::freed(block));
+            LEDGER.cuda.release(word(0), stack);
+        }
         Role::Launch => _ = LEDGER.launches.bump(),
-        Role::Reset => LEDGER.last_reset.set(stack.into()),
+        Role::Reset => gpu::was_reset(stack),
         _ => {}
     }
 }

@@ -1,6 +1,6 @@
 //! What runs inside the program. Its rules:
 //!
-//! - No allocation, no lock, little stack, and `errno` stays as it was: it runs inside `malloc`, in signal handlers
+//! - No allocation, no lock outside `gpu`, little stack, and `errno` stays as it was: it runs inside `malloc`, in signal handlers
 //!   and in forked children.
 //! - It only records. Where something looks wrong it stops and lets the supervisor judge.
 //! - It does nothing but forward calls until the supervisor switches it on, and after it is switched off.
@@ -10,6 +10,7 @@
 pub mod calls;
 mod cfi;
 pub mod errands;
+mod gpu;
 pub mod heap;
 mod stacks;
 mod table;

@@ -181,7 +181,7 @@ pub(super) fn map_sparse(bytes: u64) -> Option<u64> {
 }
 
 /// # Safety
-/// The range must come from [`map_sparse`] and be unused.
+/// The range must be a mapping of cuwhy's own, and unused.
 pub(super) unsafe fn unmap(address: u64, bytes: u64) {
     const MUNMAP: u64 = 11;
     // SAFETY: the caller's promise.

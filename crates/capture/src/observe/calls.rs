@@ -5,9 +5,7 @@ use std::ops::Range;
 use cuwhy_agent::api::{self, Span};
 use cuwhy_debuginfo::x86_64::{self, Source, Trail};
 use cuwhy_debuginfo::{Memory as _, Shape};
-use cuwhy_evidence::{
-    Argument, Call, Failure, KernelLimits, Launch, Memory, Operand, Output, Place, ResultUse, Role, Side, Storage,
-};
+use cuwhy_evidence::{Argument, Call, Failure, Launch, Memory, Operand, Output, Place, ResultUse, Role, Side, Storage};
 
 use super::Observer;
 use super::frames::name_as_written;
@@ -144,11 +142,8 @@ impl Observer<'_> {
     /// `free` or `realloc` of memory that CUDA allocated.
     pub(crate) fn foreign_free(&self, address: u64) -> Option<Call> {
         let block = self.block_at(address)?;
-        // A reset releases blocks without naming them, and the heap may have moved in since.
-        let mapping = self.mapping_at(address)?;
-        if mapping.readable
-            && (block.memory == Memory::Device || mapping.path.as_os_str().is_empty() && self.was_reset())
-        {
+        // A block that a graph released is still in the ledger, and the heap may have moved in since.
+        if block.memory == Memory::Device && self.mapping_at(address)?.readable {
             return None;
         }
         self.note_missing_lines();
@@ -171,11 +166,6 @@ impl Observer<'_> {
         })
     }
 
-    fn was_reset(&self) -> bool {
-        self.ledger
-            .is_some_and(|ledger| ledger.field(std::mem::offset_of!(cuwhy_agent::ledger::Ledger, last_reset)) != 0)
-    }
-
     pub(crate) fn failure(&self) -> Option<Failure> {
         let current = self.current_call()?;
         let depth = self.caller_of(&current);
@@ -188,7 +178,7 @@ impl Observer<'_> {
             self.note_missing_lines();
         }
         let call = Call { result: Some(current.call.result), ..self.call_in_progress(&current) };
-        let launch = shape_of(&call).map(|launch| (launch, KernelLimits::default()));
+        let launch = shape_of(&call).map(|launch| (launch, current.kernel_limits.clone()));
         let address = current.call.arguments[0];
         let output = matches!(call.role, Role::Allocate(_) | Role::Query).then(|| self.memory.word(address)).flatten();
         let output = output.map(|value| Output { address, value, name: self.name_of_output(depth, address) });

@@ -57,7 +57,9 @@ impl Observer<'_> {
             .first()
             .and_then(|frame| self.space.modules.iter().find(|it| it.name() == frame.module));
         let owner = caller.or(self.space.modules.first());
-        if let Some(owner) = owner.filter(|_| fault.stack.0.iter().all(|frame| frame.location.is_none())) {
+        if let Some(owner) =
+            owner.filter(|_| !fault.stack.0.is_empty() && fault.stack.0.iter().all(|frame| frame.location.is_none()))
+        {
             self.shared.borrow_mut().gaps.insert(Gap::NoLineInfo(owner.name()));
         }
         for frame in fault.frames_mut() {

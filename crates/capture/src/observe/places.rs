@@ -26,7 +26,7 @@ pub(super) fn elements(of_type: debuginfo::Type) -> Option<Elements> {
 }
 
 impl Observer<'_> {
-    pub(super) fn place(&self, address: u64) -> Place {
+    pub(crate) fn place(&self, address: u64) -> Place {
         let block = || self.block_at(address).map(|block| Place::Block { offset: address - block.start, block });
         // A thread's or a coroutine's stack may itself be a heap block.
         (self.on_stack(address).or_else(block).or_else(|| self.global_at(address)))

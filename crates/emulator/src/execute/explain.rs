@@ -145,7 +145,7 @@ impl Running<'_, '_> {
         found.narrow_product =
             origins.narrow_product(access.base).map(|index| users_frame(module.source_frames(function, index)));
         let mut candidates = Vec::new();
-        for root in origins.of(access.base).roots {
+        for root in origins.of(access.base, self.path.operation().instruction as usize).roots {
             candidates.extend(self.value_of(&root, unit, &origins, lane).map(|value| (value, root)));
         }
         let is_in_object =

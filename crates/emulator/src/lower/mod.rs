@@ -42,7 +42,7 @@ struct Lowering<'a> {
 
 pub(crate) fn lower(code: &Code, id: FunctionId) -> Routine {
     let (unit, _, function) = code.function(id);
-    let ending = Instruction { guard: None, opcode: "ret".into(), operands: Vec::new(), position: None, span: 0..0 };
+    let ending = Instruction { guard: None, opcode: "ret".into(), operands: Vec::new(), position: None };
     let mut lowering = Lowering {
         code,
         unit,

@@ -1,6 +1,5 @@
 //! Gives each register, constant and local variable its place.
 
-use cuwhy_ptx::origin::Root;
 use cuwhy_ptx::{Class, Instruction, Operand, Space, Type};
 
 use super::{Lowering, temporaries};
@@ -86,22 +85,19 @@ impl Lowering<'_> {
             _ => false,
         };
         let can_split = function.instructions.iter().filter(|it| is_depot_use(it)).all(is_understood);
-        let starts: Vec<_> =
-            function.instructions.iter().filter(|_| can_split).filter_map(|it| self.origins.local_array(it)).collect();
-
         let is_local = |index: usize, space| {
             space == Space::Local
                 || space == Space::Parameter && !(function.is_kernel && function.parameters.contains(&index))
         };
         for (index, variable) in function.variables.iter().enumerate().filter(|(index, it)| is_local(*index, it.space))
         {
-            let in_it = |root: &Root| match *root {
-                Root::Variable { index: owner, offset } if owner as usize == index && offset < variable.size => {
-                    Some(offset)
-                }
-                _ => None,
+            let starts = if can_split && variable.space == Space::Local {
+                self.origins.local_arrays(index as u32)
+            } else {
+                Vec::new()
             };
-            let mut bounds: Vec<_> = starts.iter().filter_map(in_it).chain([0, variable.size]).collect();
+            let mut bounds: Vec<_> =
+                starts.into_iter().filter(|&it| it < variable.size).chain([0, variable.size]).collect();
             bounds.sort_unstable();
             bounds.dedup();
             bounds.resize(bounds.len().max(2), 0);

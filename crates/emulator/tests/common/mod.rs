@@ -74,6 +74,7 @@ pub fn fatbin(ptx: &[u8]) -> Vec<u8> {
 impl Program {
     pub fn store(&mut self, bytes: &[u8]) -> u64 {
         let memory = self.host.memory.get_mut();
+        memory.resize(memory.len().next_multiple_of(8), 0);
         memory.extend(bytes);
         BASE + (memory.len() - bytes.len()) as u64
     }

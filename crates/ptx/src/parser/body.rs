@@ -38,7 +38,7 @@ impl<'a> Parser<'a> {
 
     fn declare_register(&mut self, depth: usize, name: &'a str, of_type: Type) -> Operand {
         let operand = Operand::Register(self.function.registers.len() as u32);
-        self.function.registers.push(Register { name: name.into(), of_type, is_nested: depth > 1 });
+        self.function.registers.push(Register { name: name.into(), of_type });
         self.names.scopes[depth].names.insert(name, operand.clone());
         operand
     }
@@ -59,7 +59,7 @@ impl<'a> Parser<'a> {
 
     pub(super) fn body(&mut self) -> Result<()> {
         self.expect('{')?;
-        let (start, mut position) = (self.lexer.previous_end, None);
+        let mut position = None;
         self.scope();
         self.names.scopes.push(Scope::default());
         while self.names.scopes.len() > 1 {
@@ -75,7 +75,11 @@ impl<'a> Parser<'a> {
             } else if let Some(directive) = self.directive() {
                 match directive.split('.').next() {
                     Some("loc") => position = Some(self.position()?),
-                    Some("pragma") => self.skip_past(';')?,
+                    Some("pragma") => {
+                        let is_wanted = self.lexer.token == Token::Text("nounroll");
+                        self.function.not_unrolled.extend(is_wanted.then_some(self.function.instructions.len()));
+                        self.skip_past(';')?;
+                    }
                     Some("reg") => self.registers(directive)?,
                     _ => {
                         let template = self.variable_type(directive, Linkage::Internal)?;
@@ -88,7 +92,7 @@ impl<'a> Parser<'a> {
                 self.statement(position)?;
             }
         }
-        self.function.body_span = Some(start..self.lexer.previous_end - 1);
+        self.function.has_body = true;
         Ok(())
     }
 
@@ -147,8 +151,7 @@ impl<'a> Parser<'a> {
             opcode = opcode + "." + modifier;
         }
         let operands = self.list(';', Self::operand)?;
-        let span = start..self.lexer.previous_end;
-        self.function.instructions.push(Instruction { guard, opcode: opcode.into(), operands, position, span });
+        self.function.instructions.push(Instruction { guard, opcode: opcode.into(), operands, position });
         Ok(())
     }
 

@@ -85,7 +85,6 @@ impl<'a> Parser<'a> {
     }
 
     fn top_level(&mut self) -> Result<()> {
-        let start = self.lexer.start;
         let mut linkage = Linkage::Internal;
         loop {
             let Some(directive) = self.directive() else { return self.error("expected a directive") };
@@ -107,7 +106,7 @@ impl<'a> Parser<'a> {
                 "section" => return self.section(),
                 "pragma" => return self.skip_past(';'),
                 "alias" => return self.alias(),
-                "entry" | "func" => return self.function(start, directive == "entry", linkage),
+                "entry" | "func" => return self.function(directive == "entry", linkage),
                 _ => {
                     let variables = self.declaration(directive, linkage)?;
                     self.module.variables.extend(variables);
@@ -175,16 +174,14 @@ impl<'a> Parser<'a> {
         self.expect(';')
     }
 
-    fn function(&mut self, start: usize, is_kernel: bool, linkage: Linkage) -> Result<()> {
+    fn function(&mut self, is_kernel: bool, linkage: Linkage) -> Result<()> {
         (self.function, self.names) = (Function { is_kernel, linkage, ..Function::default() }, body::Names::default());
         if self.accept_token(Token::Word(".attribute")) {
             self.skip_past(')')?;
         }
         self.function.results = self.parameters()?;
         self.function.name = self.word()?.into();
-        let opening = if self.lexer.token == Token::Mark('(') { self.lexer.start + 1 } else { self.lexer.previous_end };
         self.function.parameters = self.parameters()?;
-        self.function.parameter_span = opening..self.lexer.previous_end.saturating_sub(1).max(opening);
         while let Some(directive) = self.directive() {
             let mut numbers = Vec::new();
             while matches!(self.lexer.token, Token::Number(_)) || self.accept(',') {
@@ -198,7 +195,6 @@ impl<'a> Parser<'a> {
         if !self.accept(';') {
             self.body()?;
         }
-        self.function.span = start..self.lexer.previous_end;
         self.module.functions.push(std::mem::take(&mut self.function));
         self.names = body::Names::default();
         Ok(())

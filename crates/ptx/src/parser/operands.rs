@@ -100,7 +100,7 @@ impl Parser<'_> {
                 }
                 Ok([Operand::Symbol(name, offset)]) => Operand::Address(Operand::Symbol(name, 0).into(), offset),
                 Ok([base]) => Operand::Address(base.into(), 0),
-                Err(members) => Operand::List(members),
+                Err(members) => Operand::Indexed(members),
             },
             Token::Number(text) => match number(text) {
                 Some(Operand::Integer(mask)) if self.accept('(') => {

@@ -17,6 +17,7 @@ pub(crate) mod mismatched_free;
 pub(crate) mod null_pointer;
 pub(crate) mod runaway_recursion;
 pub(crate) mod stack_overflow;
+pub(crate) mod unchecked_kernel;
 pub(crate) mod unexplained_crash;
 pub(crate) mod uninitialized_pointer;
 pub(crate) mod use_after_free;
@@ -43,5 +44,6 @@ pub const KINDS: &[&Kind] = &[
     &device_assert::KIND,
     &barrier_deadlock::KIND,
     &interrupted::KIND,
+    &unchecked_kernel::KIND,
     &unexplained_crash::KIND,
 ];

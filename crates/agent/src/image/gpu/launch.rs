@@ -1,0 +1,181 @@
+//! Puts the checked kernel in the original's place, with the bounds of its pointers.
+
+use super::super::x86_64::{self, cuwhy_peek};
+use super::super::{CUWHY_LEDGER as LEDGER, Shared};
+use super::driver::{self, address, out};
+use super::memory;
+use super::prepare::{self, DYNAMIC_SHARED, Key, MOST_THREADS, Variant};
+use crate::api::{Arguments, Function};
+use crate::kernels::Import::*;
+use crate::kernels::{Extra, LAUNCHES, PARAMETERS, Plan, ROOTS};
+use crate::ledger::Request;
+
+/// Grid, block, and dynamic shared memory.
+type Shape = [u64; 7];
+/// The address of each parameter's value.
+type Values = [u64; PARAMETERS + 1];
+
+/// These read the program's own arguments, and fault as the driver would if those are bad.
+fn read<T>(address: u64) -> T {
+    // SAFETY: only plain integers are read, from where the driver is about to read them.
+    unsafe { (address as *const T).read_unaligned() }
+}
+
+fn shape_at(address: u64) -> Shape {
+    read::<[u32; 7]>(address).map(u64::from)
+}
+
+fn variant_for(handle: u64, shape: &Shape, is_for_graph: bool) -> Option<(Variant, &'static Plan)> {
+    let threads = shape[3].saturating_mul(shape[4]).saturating_mul(shape[5]);
+    let registers = (65_536 / threads.clamp(256, 1024).next_power_of_two()).min(255);
+    let context = driver::get(CtxGetCurrent, &[]).filter(|&context| context != 0 && handle != 0)?;
+    let variant = prepare::variant(Key { handle, context, registers, is_for_graph }, shape[6])?;
+    // A launch that the original would not survive must fail.
+    Some((
+        Variant { checked: if threads > variant.most_threads { 0 } else { variant.checked }, ..variant },
+        variant.plan?,
+    ))
+}
+
+/// The parameters come as an array of pointers, or else packed in one buffer that `extra` names.
+fn values(plan: &Plan, pointers: u64, extra: u64) -> Option<Values> {
+    const BUFFER: u64 = 1;
+    let mut values = [0; PARAMETERS + 1];
+    let keys =
+        (0..4).map(|pair| extra + 16 * pair).take_while(|&at| extra != 0 && pointers == 0 && read::<u64>(at) != 0);
+    let buffer = keys.into_iter().find(|&at| read::<u64>(at) == BUFFER).map(|at| read::<u64>(at + 8));
+    for ((value, [offset, _]), index) in
+        values.iter_mut().zip(plan.parameters.get(..plan.parameter_count as usize)?).zip(0..)
+    {
+        *value = if pointers != 0 { read(pointers + 8 * index) } else { buffer? + u64::from(*offset) };
+    }
+    Some(values)
+}
+
+fn record(kernel: Option<(&Plan, &Values)>, shape: &Shape, is_checked: bool, is_for_graph: bool) -> u64 {
+    let (count, ring) =
+        if is_for_graph { (&LEDGER.node_count, &LEDGER.nodes) } else { (&LEDGER.launch_count, &LEDGER.launch_ring) };
+    let (number, call) = (count.bump() + 1, &x86_64::thread().0.call);
+    let launch = &ring[number as usize % LAUNCHES];
+    launch.number.set(number);
+    launch.sequence.set(call.sequence.get());
+    launch.stack.set(call.stack.get());
+    launch.plan.set(kernel.map_or(0, |(plan, _)| plan.number));
+    launch.is_checked.set(is_checked.into());
+    launch.shape.iter().zip(shape).for_each(|(slot, &size)| slot.set(size));
+    let Some((plan, values)) = kernel else { return number };
+    // One word for each parameter: its first eight bytes.
+    for ((slot, &value), [_, size]) in
+        launch.parameters.iter().zip(values).zip(plan.parameters).take(plan.parameter_count as usize)
+    {
+        slot.set(match size {
+            8.. => read(value),
+            4.. => read::<u32>(value).into(),
+            2.. => read::<u16>(value).into(),
+            _ => read::<u8>(value).into(),
+        });
+        if !is_checked && size == 8 && memory::is_held(slot.get()) && LEDGER.stale_arguments.bump() < 8 {
+            x86_64::request(Request::StaleArgument, address(launch), slot.get());
+        }
+    }
+    number
+}
+
+fn pointer_in(values: &Values, [index, offset]: [u32; 2]) -> u64 {
+    read(values[index as usize % PARAMETERS] + u64::from(offset))
+}
+
+pub(super) fn launch(function: &Function, a: &Arguments, original: &dyn Fn(&Arguments) -> u64) -> u64 {
+    const PER_THREAD_STREAM: u64 = 2;
+    // The positions of the kernel, of its parameters and of `extra`.
+    let ([kernel, pointers, extra], shape, stream) = match function.name {
+        "cuGraphLaunch" => {
+            driver::get(CtxGetCurrent, &[]).filter(|_| LEDGER.node_count.get() > 0).and_then(prepare::update_table);
+            record(None, &[0; 7], false, false);
+            return original(a);
+        }
+        "cuLaunchKernelEx" if a[0] == 0 => return original(a),
+        "cuLaunchKernelEx" => ([1, 2, 3], shape_at(a[0]), read(a[0] + 32)),
+        _ => ([0, 9, 10], core::array::from_fn(|index| a[index + 1] & 0xffff_ffff), a[8]),
+    };
+    let mut capture = 0u32;
+    driver::call(StreamIsCapturing, &[if stream == 0 { PER_THREAD_STREAM } else { stream }, out(&mut capture)]);
+    let unplanned = || {
+        let result = original(a);
+        if result as u32 == 0 {
+            LEDGER.unplanned_launches.bump();
+        }
+        result
+    };
+    let Some((variant, plan)) = variant_for(a[kernel], &shape, capture != 0) else { return unplanned() };
+    let has_extra = function.name != "cuLaunchCooperativeKernel";
+    let Some(mut values) = values(plan, a[pointers], if has_extra { a[extra] } else { 0 }) else { return unplanned() };
+    let number = record(Some((plan, &values)), &shape, variant.checked != 0, capture != 0);
+
+    if variant.checked != 0 {
+        let mut added = Extra { launch: number, doubts: 0, bounds: [[0; 2]; ROOTS] };
+        for ((bounds, &root), index) in added.bounds.iter_mut().zip(&plan.roots).zip(0..plan.root_count) {
+            let is_in_doubt;
+            (*bounds, is_in_doubt) = memory::bounds_of(pointer_in(&values, root));
+            added.doubts |= u64::from(is_in_doubt) << index;
+        }
+        let is_ready =
+            plan.needs_table == 0 && added.doubts == 0 || prepare::update_table(variant.key.context).is_some();
+        values[plan.parameter_count as usize] = address(&added);
+        let mut replaced = *a;
+        (replaced[kernel], replaced[pointers], replaced[extra]) = (variant.checked, address(&values), 0);
+        if is_ready && original(&replaced) as u32 == 0 {
+            return 0;
+        }
+    }
+    let result = original(a);
+    if result as u32 != 0 {
+        const STATIC_SHARED: u64 = 1;
+        const REGISTERS: u64 = 4;
+        let limits =
+            x86_64::thread().0.kernel_limits.iter().zip([MOST_THREADS, REGISTERS, STATIC_SHARED, DYNAMIC_SHARED]);
+        limits.for_each(|(slot, attribute)| {
+            slot.set(driver::get(FuncGetAttribute, &[attribute, variant.original]).unwrap_or(0))
+        });
+    } else if variant.checked != 0 && LEDGER.fallbacks.bump() < 64 {
+        x86_64::request(Request::NotChecked, plan.number, 0);
+    }
+    result
+}
+
+/// `CUDA_KERNEL_NODE_PARAMS_v2` as words: the function, the shape, the parameters, `extra`, the kernel, the context.
+type Node = [u64; 9];
+
+pub(super) fn set_node(position: usize, a: &Arguments, original: &dyn Fn(&Arguments) -> u64) -> u64 {
+    let Some(mut node) = a.get(position).filter(|&&at| at != 0).map(|&at| read::<Node>(at)) else { return original(a) };
+    let shape = shape_at(a[position] + 8);
+    let found = variant_for(if node[0] != 0 { node[0] } else { node[7] }, &shape, true);
+    if let Some((variant, plan, values)) =
+        found.and_then(|(variant, plan)| Some((variant, plan, values(plan, node[5], node[6])?)))
+    {
+        record(Some((plan, &values)), &shape, variant.checked != 0, true);
+        // Looking the pointers up enters memory that only the driver knows.
+        plan.roots
+            .iter()
+            .take(plan.root_count as usize)
+            .for_each(|&root| _ = memory::bounds_of(pointer_in(&values, root)));
+        (node[0], node[7]) = (variant.checked, 0);
+        let mut replaced = *a;
+        replaced[position] = address(&node);
+        if variant.checked != 0 && original(&replaced) as u32 == 0 {
+            return 0;
+        }
+    }
+    original(a)
+}
+
+/// A program that reads a node back must find its own kernel there.
+pub(super) fn restore_node(node: u64) {
+    if let Some(variant) = prepare::with_checked_function(cuwhy_peek(node)) {
+        let kernel = if variant.key.handle == variant.original { 0 } else { variant.key.handle };
+        let mut restored = read::<Node>(node);
+        (restored[0], restored[7]) = (variant.original, kernel);
+        // SAFETY: the driver has just filled in the whole struct.
+        unsafe { (node as *mut Node).write_unaligned(restored) };
+    }
+}

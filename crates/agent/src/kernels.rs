@@ -1,0 +1,170 @@
+//! What the agent, the supervisor and a checked kernel agree on.
+
+use core::sync::atomic::AtomicU64 as Word;
+
+pub const PARAMETERS: usize = 128;
+/// Pointer parameters beyond this many are looked up in the table instead.
+pub const ROOTS: usize = 32;
+pub const KEPT_PARAMETER_WORDS: usize = 32;
+pub const LAUNCHES: usize = 2048;
+pub const REPORTS: usize = 63;
+
+/// The `.const` array through which a checked kernel finds the table, the mailbox, its plan's number, and then
+/// the program's own variables.
+pub const LINKS: &core::ffi::CStr = c"cuwhy_links";
+pub const FIXED_LINKS: usize = 3;
+
+/// The parameter that is added to a kernel that is launched directly. Only the bounds that it needs are passed.
+#[repr(C)]
+pub struct Extra {
+    pub launch: u64,
+    /// A bit for each pointer that is not the start of a block, and so may be meant for another one.
+    pub doubts: u64,
+    pub bounds: [[u64; 2]; ROOTS],
+}
+
+/// The driver's functions that the agent calls itself.
+#[derive(Clone, Copy)]
+pub enum Import {
+    CtxGetCurrent,
+    CtxGetDevice,
+    CtxSynchronize,
+    DeviceGetAttribute,
+    KernelGetLibrary,
+    KernelGetFunction,
+    FuncGetName,
+    FuncGetModule,
+    FuncGetAttribute,
+    FuncSetAttribute,
+    FuncGetParamInfo,
+    LinkCreate,
+    LinkAddData,
+    LinkComplete,
+    LinkDestroy,
+    ModuleLoadData,
+    ModuleGetFunction,
+    ModuleGetGlobal,
+    MemAlloc,
+    MemFree,
+    MemsetD8Async,
+    MemcpyHtoDAsync,
+    MemHostRegister,
+    MemHostGetDevicePointer,
+    PointerGetAttribute,
+    StreamCreate,
+    StreamSynchronize,
+    StreamIsCapturing,
+    ThreadExchangeStreamCaptureMode,
+}
+
+/// In the order of [`Import`].
+pub const IMPORTS: [&str; 29] = [
+    "cuCtxGetCurrent",
+    "cuCtxGetDevice",
+    "cuCtxSynchronize",
+    "cuDeviceGetAttribute",
+    "cuKernelGetLibrary",
+    "cuKernelGetFunction",
+    "cuFuncGetName",
+    "cuFuncGetModule",
+    "cuFuncGetAttribute",
+    "cuFuncSetAttribute",
+    "cuFuncGetParamInfo",
+    "cuLinkCreate_v2",
+    "cuLinkAddData_v2",
+    "cuLinkComplete",
+    "cuLinkDestroy",
+    "cuModuleLoadData",
+    "cuModuleGetFunction",
+    "cuModuleGetGlobal_v2",
+    "cuMemAlloc_v2",
+    "cuMemFree_v2",
+    "cuMemsetD8Async",
+    "cuMemcpyHtoDAsync_v2",
+    "cuMemHostRegister_v2",
+    "cuMemHostGetDevicePointer_v2",
+    "cuPointerGetAttribute",
+    "cuStreamCreate",
+    "cuStreamSynchronize",
+    "cuStreamIsCapturing",
+    "cuThreadExchangeStreamCaptureMode",
+];
+
+/// One variant of one kernel. The agent asks with the first part, and the supervisor answers in the second.
+#[repr(C)]
+pub struct Plan {
+    /// The library or module that the kernel is in.
+    pub owner: u64,
+    pub name: u64,
+    pub architecture: u64,
+    /// The most registers that a thread may have at this block size.
+    pub registers: u64,
+    /// A graph keeps its parameters, so its kernels look all bounds up when they run.
+    pub is_for_graph: u64,
+    pub parameter_count: u64,
+    /// Offset and size.
+    pub parameters: [[u32; 2]; PARAMETERS],
+
+    /// Counts from 1.
+    pub number: u64,
+    /// A mapping for the agent to remove: the code, then the names of the program's variables that it uses, each
+    /// ended by a zero. 0 if the kernel is to run as it is.
+    pub image: u64,
+    pub image_bytes: u64,
+    pub code_bytes: u64,
+    pub is_compiled: u64,
+    pub is_optimised: u64,
+    pub variable_count: u64,
+    pub needs_table: u64,
+    pub root_count: u64,
+    /// A parameter's index, and the offset of a pointer in it.
+    pub roots: [[u32; 2]; ROOTS],
+}
+
+#[repr(C)]
+pub struct Launch {
+    /// Counts from 1.
+    pub number: Word,
+    pub sequence: Word,
+    pub stack: Word,
+    /// 0 for a graph.
+    pub plan: Word,
+    pub is_checked: Word,
+    /// Grid, block, and dynamic shared memory.
+    pub shape: [Word; 7],
+    pub parameters: [Word; KEPT_PARAMETER_WORDS],
+}
+
+/// What a kernel says about an access.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    /// It is in no memory that is known. The GPU will fault if it is in none at all.
+    Suspect = 1,
+    Bad = 2,
+    /// An assert or a trap is about to stop the kernel.
+    Stopping = 3,
+}
+
+#[repr(C)]
+pub struct Report {
+    pub plan: Word,
+    pub site: Word,
+    pub address: Word,
+    pub pointer: Word,
+    pub launch: Word,
+    /// x, then y and z in 16 bits each.
+    pub thread: Word,
+    pub block: Word,
+    /// Written last.
+    pub verdict: Word,
+}
+
+/// Host memory that kernels write to, which outlives their context.
+#[repr(C, align(4096))]
+pub struct Mailbox {
+    /// Set for any report but a suspect.
+    pub has_news: Word,
+    pub count: Word,
+    padding: [Word; 6],
+    pub reports: [Report; REPORTS],
+}

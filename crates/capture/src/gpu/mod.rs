@@ -1,0 +1,224 @@
+//! The supervisor's side of checking kernels on a GPU: it keeps track of the program's code, and makes the plans.
+
+mod cache;
+mod code;
+mod faults;
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::mem::offset_of;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use cuwhy_agent::kernels::{PARAMETERS, Plan};
+use cuwhy_debuginfo::{Memory, demangle};
+use cuwhy_evidence::Gap;
+use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant, rewrite};
+use serde::{Deserialize, Serialize};
+
+use crate::Allowances;
+use crate::agent::Agent;
+use crate::image::Image;
+use crate::memory::Reader;
+use crate::modules;
+use crate::os::{Pid, ptrace};
+use cache::Cache;
+use code::Code;
+
+const NAME_LIMIT: usize = 1 << 20;
+const NO_PTX: &str =
+    "there is no PTX for this GPU; build with `-arch=native`, or add `-gencode arch=compute_XX,code=compute_XX`";
+
+#[derive(Default)]
+pub(crate) struct Checker {
+    /// By the handle of a module or a library.
+    code: HashMap<u64, Rc<Code>>,
+    /// A plan's number is its index plus 1.
+    plans: Vec<Planned>,
+    reports_seen: u64,
+    pub gaps: Vec<Gap>,
+}
+
+struct Planned {
+    name: String,
+    code: Option<Rc<Code>>,
+    architecture: u32,
+    variant: Variant,
+    parameter_sizes: Vec<u64>,
+    /// Until it is compiled: its key in the cache, and what is kept with the code.
+    to_cache: Option<(String, Summary)>,
+}
+
+/// What a launch needs to know of a rewritten kernel.
+#[derive(Clone, Serialize, Deserialize)]
+struct Summary {
+    roots: Vec<[u32; 2]>,
+    variables: Vec<String>,
+    needs_table: bool,
+    is_partial: bool,
+    is_debug: bool,
+}
+
+/// One stop of one thread.
+#[derive(Clone, Copy)]
+pub(crate) struct Stop<'a> {
+    pub thread: Pid,
+    pub agent: Agent,
+    pub image: &'a Image,
+    pub memory: &'a Reader,
+    pub allowances: &'a dyn Allowances,
+}
+
+impl Planned {
+    fn rewrite(&self, thread: Pid) -> Result<Rewritten, Refusal> {
+        let code = self
+            .code
+            .as_ref()
+            .ok_or_else(|| Refusal::Unsupported("was loaded in a way that cuwhy did not see".into()))?;
+        let units = code
+            .units(thread, self.architecture)
+            .map_err(|error| Refusal::Unsupported(format!("can't be read: {error}")))?;
+        rewrite(units, &self.name, self.variant)
+    }
+
+    fn gap(&self, reason: impl Into<String>) -> Gap {
+        let name = demangle(self.name.as_bytes());
+        Gap::UncheckedKernel { kernel: name.split('<').next().unwrap_or_default().into(), reason: reason.into() }
+    }
+}
+
+impl Checker {
+    pub(crate) fn loaded(&mut self, stop: Stop, handle: u64, address: u64) {
+        let owner = stop.image.modules.iter().find(|it| it.extent().contains(&address));
+        let code = Code::at(address, owner.filter(|it| !modules::is_users(it)).map(|it| it.name()));
+        // The program may free its buffer as soon as the call returns.
+        if owner.is_none() {
+            code.parts(stop.thread);
+        }
+        self.code.insert(handle, code.into());
+    }
+
+    pub(crate) fn loaded_file(&mut self, stop: Stop, handle: u64, name: u64) {
+        let path =
+            Path::new(&format!("/proc/{}/cwd", stop.thread)).join(OsStr::from_bytes(&stop.memory.c_string(name, 4096)));
+        let bytes = path.is_file().then(|| std::fs::read(path).ok()).flatten();
+        self.code.insert(handle, Code::of_file(bytes.unwrap_or_default()).into());
+    }
+
+    pub(crate) fn alias(&mut self, module: u64, library: u64) {
+        self.code.extend(self.code.get(&library).cloned().map(|code| (module, code)));
+    }
+
+    pub(crate) fn plan(&mut self, stop: Stop, address: u64) {
+        let field = |offset: usize| stop.memory.word(address + offset as u64).unwrap_or(0);
+        let count = field(offset_of!(Plan, parameter_count)) as usize;
+        let mut planned = Planned {
+            name: String::from_utf8_lossy(&stop.memory.c_string(field(offset_of!(Plan, name)), NAME_LIMIT))
+                .into_owned(),
+            code: self.code.get(&field(offset_of!(Plan, owner))).cloned(),
+            architecture: field(offset_of!(Plan, architecture)) as u32,
+            variant: Variant {
+                is_for_graph: field(offset_of!(Plan, is_for_graph)) != 0,
+                is_tolerant: stop.allowances.has_kernel_kinds(),
+            },
+            parameter_sizes: (0..count.min(PARAMETERS))
+                .map(|index| field(offset_of!(Plan, parameters) + 8 * index) >> 32)
+                .collect(),
+            to_cache: None,
+        };
+        let mut answer = vec![self.plans.len() as u64 + 1];
+        match planned.code.as_ref().and_then(|code| code.library.clone()) {
+            Some(library) => self.gaps.push(Gap::LibraryKernels(library)),
+            None if count > PARAMETERS => self.gaps.push(planned.gap("it has more than 128 parameters")),
+            None => match self.deliver(stop, &mut planned, field(offset_of!(Plan, registers))) {
+                Ok(words) => answer.extend(words),
+                Err(Refusal::NoPtx) => self.gaps.push(planned.gap(NO_PTX)),
+                Err(Refusal::Recursive(_)) => {
+                    self.gaps.push(planned.gap("it is recursive, and checks could overflow its stack; use `--emulate`"))
+                }
+                Err(Refusal::Unsupported(what)) => self.gaps.push(planned.gap(format!("it {what}; try `--emulate`"))),
+            },
+        }
+        let bytes: Vec<_> = answer.iter().flat_map(|word| word.to_le_bytes()).collect();
+        ptrace::write_memory(stop.thread, address + offset_of!(Plan, number) as u64, &bytes);
+        self.plans.push(planned);
+    }
+
+    /// Puts the kernel's code in the program, and returns the words of the plan from `image` on.
+    fn deliver(&mut self, stop: Stop, planned: &mut Planned, registers: u64) -> Result<Vec<u64>, Refusal> {
+        let stamp = |path: &Path| path.metadata().ok().map(|it| (it.len(), it.mtime(), it.mtime_nsec()));
+        let driver = stop.image.modules.iter().find(|it| modules::is_driver(it)).map(|it| (it.name(), stamp(&it.path)));
+        let inputs = (
+            planned.code.as_ref().map(|it| it.hash(stop.thread)),
+            planned.architecture,
+            planned.variant,
+            registers,
+            driver,
+            stamp(Path::new("/proc/self/exe")),
+        );
+        let key = cache::hash(&[format!("{inputs:?}").as_bytes(), planned.name.as_bytes()]);
+        let cached = Cache::open().and_then(|cache| cache.get(&key)).and_then(|bytes| {
+            let (summary, code) = bytes.split_at(bytes.iter().position(|&byte| byte == b'\n')? + 1);
+            Some((serde_json::from_slice(summary).ok()?, code.to_vec()))
+        });
+        let is_compiled = cached.is_some();
+        let (summary, mut image): (Summary, _) = match cached {
+            Some(cached) => cached,
+            None => {
+                let Rewritten { text, roots, variables, needs_table, is_partial, is_debug, .. } =
+                    planned.rewrite(stop.thread)?;
+                let summary = Summary { roots, variables, needs_table, is_partial, is_debug };
+                planned.to_cache = Some((key, summary.clone()));
+                (summary, (text + "\0").into_bytes())
+            }
+        };
+        self.gaps.extend(
+            summary.is_partial.then(|| {
+                planned.gap("a few of its accesses are left out, since checking them would change its rounding")
+            }),
+        );
+
+        let code_bytes = image.len() as u64;
+        image.extend(summary.variables.iter().flat_map(|name| name.bytes().chain([0])));
+        let (protection, flags) =
+            ((libc::PROT_READ | libc::PROT_WRITE) as u64, (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as u64);
+        let address = stop
+            .agent
+            .system_call(stop.thread, libc::SYS_mmap, [0, image.len() as u64, protection, flags, u64::MAX, 0])
+            .ok();
+        let address = address.filter(|&address| ptrace::write_memory(stop.thread, address, &image) == image.len());
+        let address = address.ok_or_else(|| Refusal::Unsupported("could not be given memory".into()))?;
+        let counts = [summary.variables.len() as u64, summary.needs_table.into(), summary.roots.len() as u64];
+        let roots = summary.roots.iter().map(|&[index, offset]| u64::from(offset) << 32 | u64::from(index));
+        Ok([address, image.len() as u64, code_bytes, is_compiled.into(), (!summary.is_debug).into()]
+            .into_iter()
+            .chain(counts)
+            .chain(roots)
+            .collect())
+    }
+
+    fn planned(&self, number: u64) -> Option<&Planned> {
+        self.plans.get((number as usize).checked_sub(1)?)
+    }
+
+    pub(crate) fn compiled(&mut self, stop: Stop, number: u64, range: u64) -> Option<()> {
+        let (key, summary) = self.plans.get_mut((number as usize).checked_sub(1)?)?.to_cache.take()?;
+        let mut code = vec![0; stop.memory.word(range + 8).filter(|&size| size < 1 << 30)? as usize];
+        (ptrace::read_memory(stop.thread, stop.memory.word(range)?, &mut code) == code.len()).then_some(())?;
+        Cache::open()?.put(&key, &[&serde_json::to_vec(&summary).ok()?[..], b"\n", &code].concat())
+    }
+
+    pub(crate) fn not_checked(&mut self, stop: Stop, number: u64, log: u64) {
+        let text = String::from_utf8_lossy(&stop.memory.c_string(log, 256))
+            .lines()
+            .next()
+            .map(|line| format!(" ({})", line.trim()));
+        let reason = match log {
+            0 => "its checked copy needs more of the GPU than the launch leaves; try `--emulate`".into(),
+            _ => format!("the driver would not load its checked copy{}; try `--emulate`", text.unwrap_or_default()),
+        };
+        self.gaps.extend(self.planned(number).map(|planned| planned.gap(reason)));
+    }
+}

@@ -1,0 +1,99 @@
+//! Answers the agent when it stops.
+
+use std::collections::HashMap;
+use std::io;
+use std::mem::offset_of;
+
+use cuwhy_agent::ledger::{Ledger, Request};
+use cuwhy_emulator::Emulator;
+use cuwhy_evidence::{self as evidence, Failure, KernelFault, KernelLimits, Launch};
+
+use crate::emulation::{Seen, Session};
+use crate::gpu::{Checker, Stop};
+use crate::image::{Image, Shared};
+use crate::memory::{Reader, Writer};
+use crate::observe::{CopyVerdict, Observer};
+use crate::os::Pid;
+use crate::x86_64::Registers;
+
+/// Bounds the evidence of a program in which everything fails.
+pub(crate) const INCIDENT_LIMIT: usize = 1024;
+
+/// What one process's requests have built up.
+#[derive(Default)]
+pub(crate) struct Answers {
+    pub seen: evidence::Process,
+    pub emulator: Option<Box<Emulator>>,
+    checker: Checker,
+    /// What the emulator knows about a launch whose failure the agent is about to report, by thread.
+    refused_launches: HashMap<Pid, (Launch, KernelLimits)>,
+}
+
+impl Answers {
+    pub(crate) fn fork(&self) -> Self {
+        Self { emulator: self.emulator.as_ref().map(|emulator| emulator.fork().into()), ..Self::default() }
+    }
+
+    /// `request` is a [`Request`] and its two arguments.
+    pub(crate) fn answer(
+        &mut self,
+        [pid, thread]: [Pid; 2],
+        registers: Registers,
+        request: [u64; 3],
+        image: &Image,
+        shared: &mut Shared,
+    ) -> io::Result<()> {
+        let (Some(agent), Some(kind), [_, first, second]) = (image.agent, Request::from_word(request[0]), request)
+        else {
+            return Ok(());
+        };
+        let (memory, allowances) = (&Reader::new(thread), &*shared.options.allowances.clone());
+        let observer = &Observer::new(pid, thread, registers, image, memory, shared);
+        let stop = Stop { thread, agent, image, memory, allowances };
+        let (mut misuse, mut faults, mut abandoned): (_, Vec<KernelFault>, _) = (None, Vec::new(), None);
+        match kind {
+            Request::CheckCopy => match observer.check_copy(first as usize) {
+                CopyVerdict::Safe(range) => Writer::new(thread)?.words(second, &[range.start, range.end])?,
+                CopyVerdict::Overrun(call) => misuse = Some(call),
+                CopyVerdict::Undecided => {}
+            },
+            Request::ForeignFree => misuse = observer.foreign_free(first),
+            Request::Failed if self.seen.failures.len() >= INCIDENT_LIMIT => self.seen.failures_lost = true,
+            Request::Failed => {
+                let refused = self.refused_launches.remove(&thread);
+                self.seen.failures.extend(observer.failure().map(|failure| {
+                    let is_it = |(launch, _): &(Launch, _)| launch.sequence == failure.call.sequence;
+                    Failure { launch: refused.filter(is_it).or(failure.launch), ..failure }
+                }));
+                self.seen.driver = observer.driver();
+            }
+            Request::Emulate | Request::Resume => {
+                let mut session =
+                    Session { thread, agent, exchange: first, observer, allowances, seen: Seen::default() };
+                session.serve(self.emulator.get_or_insert_default(), kind == Request::Emulate)?;
+                self.refused_launches.extend(session.seen.refused_launch.map(|launch| (thread, launch)));
+                (faults, abandoned) = (session.seen.faults, session.seen.abandoned);
+            }
+            Request::Loaded => self.checker.loaded(stop, first, second),
+            Request::LoadedFile => self.checker.loaded_file(stop, first, second),
+            Request::Alias => self.checker.alias(first, second),
+            Request::Plan => self.checker.plan(stop, first),
+            Request::Compiled => _ = self.checker.compiled(stop, first, second),
+            Request::NotChecked => self.checker.not_checked(stop, first, second),
+            Request::StaleArgument => faults.extend(self.checker.stale_argument(stop, observer, first, second)),
+            Request::KernelFault => {
+                faults = self.checker.faults(stop, observer, first as u32);
+                // What other threads of the same kernel met before it stopped is more of the same.
+                if let Some(first) = faults.iter().position(|fault| fault.ended_the_run) {
+                    faults.truncate(first + 1);
+                    agent.set(&Writer::new(thread)?, offset_of!(Ledger, must_end), &[1])?;
+                }
+            }
+        }
+        self.seen.misuses.extend(misuse.filter(|_| self.seen.misuses.len() < INCIDENT_LIMIT));
+        faults.into_iter().for_each(|fault| self.seen.add_kernel_fault(fault));
+        shared.gaps.extend(self.checker.gaps.drain(..));
+        shared.abandoned = shared.abandoned.take().or(abandoned);
+        Ok(())
+    }
+}

@@ -1,0 +1,52 @@
+// Kernels that are rewritten, and then run both ways. Each takes two arrays of 64 words, a table and a number, and
+// leaves its arrays only when the number is more than 0.
+#define KERNEL(name) extern "C" __global__ void name(float *a, float *b, float **rows, int excess)
+
+KERNEL(neighbours) {
+    int i = threadIdx.x;
+    if (i > 0 && i < 63 + excess) b[i] = a[i - 1] * a[i] - a[i + 1];
+}
+
+KERNEL(loop) {
+    float sum = 0;
+    for (int i = 0; i < 64 + excess; i++) sum += a[i] * i;
+    b[threadIdx.x] = sum;
+}
+
+KERNEL(indirect) { b[threadIdx.x] = a[(int)a[threadIdx.x] + excess]; }
+
+KERNEL(loaded) {
+    for (int row = 0; row < 2; row++) rows[row][threadIdx.x + excess * row] += 1;
+}
+
+KERNEL(swapped) {
+    for (int round = 0; round < 3 + excess; round++) {
+        a[threadIdx.x + round / 3] = b[threadIdx.x] + 1;
+        float *other = a;
+        a = b, b = other;
+    }
+}
+
+KERNEL(shared) {
+    __shared__ float first[64], second[64];
+    extern __shared__ float third[];
+    first[threadIdx.x] = a[threadIdx.x], second[threadIdx.x] = 2, third[threadIdx.x % 16] = 3;
+    __syncthreads();
+    b[threadIdx.x] = first[63 - threadIdx.x + excess] + second[threadIdx.x / 2] + third[threadIdx.x / 4];
+}
+
+KERNEL(local) {
+    float first[8], second[8];
+    for (int i = 0; i < 8; i++) first[i] = a[i], second[i] = b[i];
+    __syncthreads();
+    b[threadIdx.x] = first[threadIdx.x % 8 + excess] + second[threadIdx.x / 8];
+}
+
+__device__ __noinline__ void bump(float *cell, int index) { atomicAdd(cell + index, 1); }
+
+KERNEL(called) { bump(a, threadIdx.x + excess); }
+
+KERNEL(misaligned) { b[threadIdx.x] = *(float *)((char *)a + 4 * (threadIdx.x / 2) + excess); }
+
+// The distance from one array to another is a valid offset.
+KERNEL(distance) { a[(rows[1] - a) * (1 + excess) / (1 + excess) + threadIdx.x + excess] += 1; }

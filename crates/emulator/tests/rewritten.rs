@@ -1,0 +1,161 @@
+//! The PTX that checks kernels on a GPU: ptxas must accept it, and in the emulator it must compute the same as the
+//! original, and report a bad access before making it.
+#![cfg(test)]
+
+mod common;
+
+use std::mem::offset_of;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Mutex;
+
+use common::{Program, fatbin};
+use cuwhy_agent::bounds::{Bounds, Shared};
+use cuwhy_agent::kernels::{Mailbox, Report, Verdict};
+use cuwhy_evidence::Problem;
+use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant, rewrite};
+use cuwhy_ptx::{Module, parse};
+
+const VARIANTS: [Variant; 2] =
+    [Variant { is_for_graph: false, is_tolerant: false }, Variant { is_for_graph: true, is_tolerant: false }];
+
+fn compile(source: &str, flags: &str) -> [(Module, String); 1] {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(source);
+    let folder = tempfile::tempdir().unwrap();
+    let status = Command::new("nvcc")
+        .current_dir(&folder)
+        .args(["-w", "-ptx", "-arch=sm_90", "-o", "out.ptx"])
+        .args(flags.split_whitespace())
+        .arg(source)
+        .status();
+    assert!(status.expect("run the tests with `cargo xtask test`").success());
+    let text = std::fs::read_to_string(folder.path().join("out.ptx")).unwrap();
+    [(parse(&text).unwrap(), text)]
+}
+
+fn kernels(module: &Module) -> impl Iterator<Item = &str> {
+    module.functions.iter().filter(|it| it.is_kernel && it.has_body).map(|it| it.name.as_str())
+}
+
+#[test]
+fn ptxas_accepts_every_rewritten_kernel() {
+    let (folder, mut refused) = (tempfile::tempdir().unwrap(), Vec::new());
+    let programs = "../cuwhy/tests/programs";
+    for (source, flags) in [
+        ("tests/checked.cu".into(), "-G"),
+        (format!("{programs}/kernels.cu"), ""),
+        (format!("{programs}/faults.cu"), "-lineinfo"),
+        (format!("{programs}/hardware.cu"), ""),
+    ] {
+        let units = compile(&source, flags);
+        for (kernel, &variant) in kernels(&units[0].0).zip(VARIANTS.iter().cycle()) {
+            match rewrite(&units, kernel, variant) {
+                Ok(rewritten) => std::fs::write(folder.path().join("in.ptx"), rewritten.text).unwrap(),
+                Err(refusal) => {
+                    refused.push(matches!(refusal, Refusal::Recursive(_)));
+                    continue;
+                }
+            }
+            let output =
+                Command::new("ptxas").current_dir(&folder).args(["-arch=sm_90", "-c", "in.ptx"]).output().unwrap();
+            assert!(output.status.success(), "{kernel}: {}", String::from_utf8_lossy(&output.stderr));
+        }
+    }
+    // `calls` uses function pointers, and `deep` recurses.
+    assert_eq!(refused, [false, true]);
+}
+
+struct Outcome {
+    arrays: Vec<u8>,
+    /// The verdict, and the address's distance from the pointer.
+    report: Option<(u64, u64)>,
+    problem: Option<Problem>,
+}
+
+fn upload(program: &mut Program, to: u64, bytes: &[u8]) {
+    let from = program.store(bytes);
+    program.call("cudaMemcpy", &[to, from, bytes.len() as u64, 1]);
+}
+
+/// The table with these blocks in it, as the agent would copy it.
+fn table(blocks: [u64; 3]) -> Vec<u8> {
+    static TABLE: Mutex<Bounds> = Mutex::new(Bounds::EMPTY);
+    let mut table = TABLE.lock().unwrap();
+    blocks.iter().for_each(|&start| table.add(start, 256));
+    let Shared { pages, numbers, blocks } = &table.shared;
+    let pages = pages.iter().flat_map(|page| [page.tag, page.first, page.mask, page.other]).flat_map(u32::to_le_bytes);
+    pages
+        .chain(numbers.iter().flat_map(|it| it.to_le_bytes()))
+        .chain(blocks.as_flattened().iter().flat_map(|it| it.to_le_bytes()))
+        .collect()
+}
+
+fn run(text: &str, kernel: &str, checked: Option<(&Rewritten, &[u8])>, excess: u32) -> (Outcome, [u64; 3]) {
+    let mut program = Program::default();
+    let blocks @ [a, b, rows] = [256; 3].map(|bytes| program.allocate(bytes));
+    let table = program.allocate(size_of::<Shared>() as u64);
+    // The trap makes every later copy fail, so the mailbox is the host's own memory, as it is on a GPU.
+    let host_mailbox = program.store(&[0; size_of::<Mailbox>()]);
+    program.call("cudaHostRegister", &[host_mailbox, size_of::<Mailbox>() as u64]);
+    let values: Vec<_> = (0..64).flat_map(|index| ((index * 37 % 64) as f32 + 0.3).to_le_bytes()).collect();
+    [(a, &values[..]), (b, &values[..]), (rows, [a, b].map(u64::to_le_bytes).as_flattened())]
+        .iter()
+        .for_each(|(to, bytes)| upload(&mut program, *to, bytes));
+
+    let wrapper = program.wrap(&fatbin(text.as_bytes()));
+    let mut arguments: Vec<Vec<u8>> =
+        blocks.iter().map(|it| it.to_le_bytes().into()).chain([excess.to_le_bytes().into()]).collect();
+    if let Some((rewritten, bytes)) = checked {
+        upload(&mut program, table, bytes);
+        let (links, values) = (
+            program.register("__cudaRegisterVar", wrapper, "cuwhy_links"),
+            program.store_words(&[table, host_mailbox, 1]),
+        );
+        program.call("cudaMemcpyToSymbol", &[links, values, 24, 0, 1]);
+        let bounds =
+            rewritten.roots.iter().flat_map(|&[index, _]| [blocks[index as usize], blocks[index as usize] + 256]);
+        arguments.push([1, 0].into_iter().chain(bounds).flat_map(u64::to_le_bytes).collect());
+    }
+    let handle = program.register("__cudaRegisterFunction", wrapper, kernel);
+    program.launch(handle, [1, 64, 64], &arguments);
+
+    let back = program.store(&[0; 512]);
+    [(back, a), (back + 256, b)].iter().for_each(|&(to, from)| _ = program.call("cudaMemcpy", &[to, from, 256, 2]));
+    let field = |offset: usize| {
+        u64::from_le_bytes(
+            program.load(host_mailbox + (offset_of!(Mailbox, reports) + offset) as u64, 8).try_into().unwrap(),
+        )
+    };
+    let distance = field(offset_of!(Report, address)).wrapping_sub(field(offset_of!(Report, pointer)));
+    let report = Some((field(offset_of!(Report, verdict)), distance)).filter(|it| it.0 != 0);
+    let arrays = program.load(back, 512);
+    (
+        Outcome { arrays, report, problem: program.host.incidents.pop().and_then(|it| it.fault).map(|it| it.problem) },
+        blocks,
+    )
+}
+
+#[test]
+fn a_checked_kernel_computes_the_same_and_stops_before_a_bad_access() {
+    let units = compile("tests/checked.cu", "");
+    let bytes = table(run(&units[0].1, "loop", None, 0).1);
+    for (kernel, variant) in kernels(&units[0].0).flat_map(|kernel| VARIANTS.map(|variant| (kernel, variant))) {
+        let rewritten = rewrite(&units, kernel, variant).unwrap();
+        let checked = |excess| run(&rewritten.text, kernel, Some((&rewritten, &bytes)), excess).0;
+        let (original, good, bad) = (run(&units[0].1, kernel, None, 0).0, checked(0), checked(1));
+        assert!(
+            !rewritten.is_partial && original.problem.is_none() && original.arrays.iter().any(|&byte| byte != 0),
+            "{kernel}"
+        );
+        assert_eq!((good.arrays, good.report), (original.arrays, None), "{kernel} {variant:?} {:?}", good.problem);
+        assert!(matches!(bad.problem, Some(Problem::Trap)), "{kernel} {variant:?}: {:?}", bad.problem);
+        assert_eq!(bad.report.map(|it| it.0), Some(Verdict::Bad as u64), "{kernel} {variant:?}");
+        let expected =
+            [("indirect", 256), ("loaded", 256), ("shared", 256), ("called", 256), ("local", 32), ("misaligned", 1)];
+        assert!(
+            expected.iter().all(|&(name, distance)| name != kernel || bad.report.unwrap().1 == distance),
+            "{kernel}: {:?}",
+            bad.report
+        );
+    }
+}

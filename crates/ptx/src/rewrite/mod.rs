@@ -1,0 +1,86 @@
+//! Makes a checked copy of one kernel, as a module of its own.
+//!
+//! The copy holds the kernel and what it calls. It reaches the program's variables through addresses that are filled
+//! in when it is loaded, so it works on the same memory as the original and either can be launched.
+
+mod checks;
+mod link;
+mod print;
+mod schedule;
+mod support;
+
+use cuwhy_evidence::{Frame, Object};
+
+use crate::Module;
+use crate::origin::Root;
+use link::{Item, Program};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Variant {
+    /// The kernel keeps its parameters, and looks all bounds up in the table.
+    pub is_for_graph: bool,
+    /// A bad access is reported, and then happens.
+    pub is_tolerant: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Rewritten {
+    pub text: String,
+    /// The pointers among the parameters, whose bounds a launch passes: an index, and an offset in that parameter.
+    pub roots: Vec<[u32; 2]>,
+    /// The program's variables that it uses.
+    pub variables: Vec<String>,
+    pub sites: Vec<Site>,
+    pub needs_table: bool,
+    /// Some accesses could not be checked without changing how results are rounded.
+    pub is_partial: bool,
+    /// Built with `-G`, so that compiling it with optimisation would change its results.
+    pub is_debug: bool,
+}
+
+/// What a report's site number stands for.
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub unit: usize,
+    pub function: usize,
+    /// Accesses at fixed offsets from one address, which share a check; or an assert or a trap.
+    pub instructions: Vec<usize>,
+    pub root: Option<Root>,
+    /// Set if the pointer is to a variable. Its start is known only at run time.
+    pub object: Option<Object>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Refusal {
+    NoPtx,
+    /// Checks take stack, so they could make it overflow. With the frames of a call that goes round.
+    Recursive(Vec<Frame>),
+    /// Completes "it ...".
+    Unsupported(String),
+}
+
+/// `units` are the modules that were linked together, each with its text.
+pub fn rewrite(units: &[(Module, String)], kernel: &str, variant: Variant) -> Result<Rewritten, Refusal> {
+    let program = Program::new(units, kernel)?;
+    let (module, text) = &units[program.kernel.unit];
+    let header = &text[..module.header_end];
+    let mut rewritten = Rewritten { is_debug: header.contains(", debug"), ..Rewritten::default() };
+    rewritten.variables = program.borrowed.iter().map(|&item| program.variable(item).name.clone()).collect();
+
+    let (mut declarations, mut bodies) = (String::new(), String::new());
+    for &item in &program.functions {
+        let Item { unit, index } = item;
+        let function = &units[unit].0.functions[index];
+        if item != program.kernel {
+            declarations += &format!("{};\n", print::signature(function, &program.function_name(item), None));
+        }
+        if function.has_body {
+            bodies += &checks::function(&program, item, variant, &mut rewritten)?;
+        }
+    }
+    let copies: String =
+        program.copied.iter().map(|&item| print::module_variable(program.variable(item), &item.name("g"))).collect();
+    let support = support::declarations(rewritten.variables.len(), rewritten.sites.len(), variant);
+    rewritten.text = [&header.replace(", debug", ""), "\n", &copies, &declarations, &support, &bodies].concat();
+    Ok(rewritten)
+}
