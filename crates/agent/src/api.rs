@@ -93,6 +93,7 @@ pub enum Role {
     /// With the position of the node's parameters.
     SetKernelNode(usize),
     GetKernelNode,
+    BeginCapture,
     Other,
 }
 
@@ -424,6 +425,8 @@ pub static FUNCTIONS: &[Function] = &[
     function("cuGraphKernelNodeSetParams_v2", "node params", Role::SetKernelNode(1)),
     function("cuGraphExecKernelNodeSetParams_v2", "graphExec node params", Role::SetKernelNode(2)),
     function("cuGraphKernelNodeGetParams_v2", "node params", Role::GetKernelNode),
+    function("cuStreamBeginCapture_v2", "stream mode:32", Role::BeginCapture),
+    function("cuStreamBeginCaptureToGraph", "stream graph", Role::BeginCapture),
     function("cuMemMap", "ptr size", Role::MapMemory),
     function("cuMemHostRegister_v2", "ptr size flags:32", Role::MapMemory),
     function("cuMemCreate", "handle size", Query),

@@ -97,7 +97,7 @@ pub struct Plan {
     pub owner: u64,
     pub name: u64,
     pub architecture: u64,
-    /// The most registers that a thread may have at this block size.
+    /// The most registers that a thread of the copy may have.
     pub registers: u64,
     /// A graph keeps its parameters, so its kernels look all bounds up when they run.
     pub is_for_graph: u64,
@@ -107,6 +107,8 @@ pub struct Plan {
 
     /// Counts from 1.
     pub number: u64,
+    /// The address of the steps of a [`crate::proof`], and their number; 0 if there is none.
+    pub proof: [u64; 2],
     /// A mapping for the agent to remove: the code, then the names of the program's variables that it uses, each
     /// ended by a zero. 0 if the kernel is to run as it is.
     pub image: u64,

@@ -7,7 +7,7 @@ use crate::api::ARGUMENT_WORDS;
 use crate::blocks::LEAVES;
 use crate::kernels::{IMPORTS, LAUNCHES, Launch, Mailbox};
 
-pub const STACK_DEPTH: usize = 24;
+pub const STACK_DEPTH: usize = 40;
 pub const STACKS: usize = 1 << 16;
 pub const HISTORY: usize = 256;
 pub const MODULES: usize = 2048;
@@ -217,6 +217,7 @@ pub struct Ledger {
     /// The host stand-ins of `__device__` and `__constant__` variables; the latest ones, if there are too many.
     pub symbol_count: Word,
     pub symbols: [Word; SYMBOLS],
+    pub has_begun_capture: Word,
     pub kernel_errors: Word,
     pub unplanned_launches: Word,
     pub fallbacks: Word,

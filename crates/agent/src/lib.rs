@@ -11,6 +11,7 @@ pub mod bounds;
 pub mod image;
 pub mod kernels;
 pub mod ledger;
+pub mod proof;
 
 /// The agent as an ELF shared object.
 #[cfg(not(agent_image))]

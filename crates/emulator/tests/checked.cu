@@ -48,5 +48,21 @@ KERNEL(called) { bump(a, threadIdx.x + excess); }
 
 KERNEL(misaligned) { b[threadIdx.x] = *(float *)((char *)a + 4 * (threadIdx.x / 2) + excess); }
 
+KERNEL(strided) {
+#pragma unroll 1
+    for (int i = threadIdx.x; i < 64 + excess; i += 3 * blockDim.x / 4 + 16) b[i] = a[i];
+}
+KERNEL(backwards) {
+    float sum = 0;
+    for (int i = 63; i >= -excess; i--) sum += a[i];
+    b[threadIdx.x] = sum;
+}
+KERNEL(tiled) {
+    float sum = 0;
+    for (int start = 0; start < 48 + 16 * min(excess, 1) + 1; start += 16)
+        for (int i = 0; i < 16; i++) sum += a[start + i];
+    b[threadIdx.x] = sum;
+}
+
 // The distance from one array to another is a valid offset.
 KERNEL(distance) { a[(rows[1] - a) * (1 + excess) / (1 + excess) + threadIdx.x + excess] += 1; }

@@ -12,6 +12,7 @@ use std::sync::Mutex;
 use common::{Program, fatbin};
 use cuwhy_agent::bounds::{Bounds, Shared};
 use cuwhy_agent::kernels::{Mailbox, Report, Verdict};
+use cuwhy_agent::proof;
 use cuwhy_evidence::Problem;
 use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant, rewrite};
 use cuwhy_ptx::{Module, parse};
@@ -133,6 +134,42 @@ fn run(text: &str, kernel: &str, checked: Option<(&Rewritten, &[u8])>, excess: u
         Outcome { arrays, report, problem: program.host.incidents.pop().and_then(|it| it.fault).map(|it| it.problem) },
         blocks,
     )
+}
+
+/// One block of 64 threads, with blocks of 256 bytes.
+struct Launch<'a>(&'a Rewritten, u64);
+
+impl proof::Launch for Launch<'_> {
+    fn size(&self, index: u8) -> u64 {
+        [1, 1, 1, 64, 1, 1, 64][usize::from(index)]
+    }
+
+    fn parameter(&self, index: u8, _offset: u16, _bytes: u8) -> u64 {
+        [1 << 40, 2 << 40, 3 << 40, self.1][usize::from(index)]
+    }
+
+    fn bounds(&self, root: u8) -> [u64; 2] {
+        let start = self.parameter(self.0.roots[usize::from(root)][0] as u8, 0, 8);
+        [start, start + 256]
+    }
+}
+
+#[test]
+fn a_proof_holds_for_regular_kernels_and_never_for_a_bad_launch() {
+    for flags in ["", "-G"] {
+        let (units, mut proven) = (compile("tests/checked.cu", flags), Vec::new());
+        for kernel in kernels(&units[0].0) {
+            let rewritten = rewrite(&units, kernel, Variant::default()).unwrap();
+            let holds = |excess| {
+                let steps = rewritten.proof.as_ref();
+                steps.is_some_and(|it| proof::holds(it, &Launch(&rewritten, excess), &mut [proof::Range::NONE; _]))
+            };
+            assert!(!(1..4).any(holds), "{kernel} {flags}");
+            proven.extend(holds(0).then_some(kernel));
+        }
+        let regular = ["neighbours", "loop", "shared", "local", "misaligned", "strided", "backwards", "tiled"];
+        assert!(flags == "-G" || proven == regular, "{proven:?}");
+    }
 }
 
 #[test]

@@ -80,6 +80,8 @@ pub(super) extern "C" fn intercept(hook: &Hook, registers: &[u64; 6], caller: Ca
     match status {
         0 => succeeded(function, &arguments, stack),
         NOT_READY => {}
+        // The runtime unloads its code at exit, when the driver may have shut down.
+        _ if matches!(function.role, Role::UnloadCode) => {}
         error => failed(thread, error, stack),
     }
     thread.outer_stack_pointer.set(0);

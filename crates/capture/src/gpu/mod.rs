@@ -56,6 +56,9 @@ struct Planned {
 struct Summary {
     roots: Vec<[u32; 2]>,
     variables: Vec<String>,
+    proof: Option<Vec<[u64; 2]>>,
+    /// Otherwise the code is still PTX, since no launch has needed it.
+    is_compiled: bool,
     needs_table: bool,
     is_partial: bool,
     is_debug: bool,
@@ -69,6 +72,24 @@ pub(crate) struct Stop<'a> {
     pub image: &'a Image,
     pub memory: &'a Reader,
     pub allowances: &'a dyn Allowances,
+}
+
+impl Summary {
+    fn keep(&self, key: &str, code: &[u8]) -> Option<()> {
+        Cache::open()?.put(key, &[&serde_json::to_vec(self).ok()?[..], b"\n", code].concat())
+    }
+}
+
+impl Stop<'_> {
+    /// Copies bytes into a new mapping in the program.
+    fn hand_over(&self, bytes: &[u8]) -> Result<u64, Refusal> {
+        let (protection, flags) =
+            ((libc::PROT_READ | libc::PROT_WRITE) as u64, (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as u64);
+        let arguments = [0, bytes.len().max(1) as u64, protection, flags, u64::MAX, 0];
+        let address = self.agent.system_call(self.thread, libc::SYS_mmap, arguments).ok();
+        let address = address.filter(|&address| ptrace::write_memory(self.thread, address, bytes) == bytes.len());
+        address.ok_or_else(|| Refusal::Unsupported("could not be given memory".into()))
+    }
 }
 
 impl Planned {
@@ -146,7 +167,7 @@ impl Checker {
         self.plans.push(planned);
     }
 
-    /// Puts the kernel's code in the program, and returns the words of the plan from `image` on.
+    /// Puts the kernel's code in the program, and returns the words of the plan from `proof` on.
     fn deliver(&mut self, stop: Stop, planned: &mut Planned, registers: u64) -> Result<Vec<u64>, Refusal> {
         let stamp = |path: &Path| path.metadata().ok().map(|it| (it.len(), it.mtime(), it.mtime_nsec()));
         let driver = stop.image.modules.iter().find(|it| modules::is_driver(it)).map(|it| (it.name(), stamp(&it.path)));
@@ -163,17 +184,19 @@ impl Checker {
             let (summary, code) = bytes.split_at(bytes.iter().position(|&byte| byte == b'\n')? + 1);
             Some((serde_json::from_slice(summary).ok()?, code.to_vec()))
         });
-        let is_compiled = cached.is_some();
         let (summary, mut image): (Summary, _) = match cached {
             Some(cached) => cached,
             None => {
-                let Rewritten { text, roots, variables, needs_table, is_partial, is_debug, .. } =
+                let Rewritten { text, roots, variables, proof, needs_table, is_partial, is_debug, .. } =
                     planned.rewrite(stop.thread)?;
-                let summary = Summary { roots, variables, needs_table, is_partial, is_debug };
-                planned.to_cache = Some((key, summary.clone()));
-                (summary, (text + "\0").into_bytes())
+                let summary =
+                    Summary { roots, variables, proof, is_compiled: false, needs_table, is_partial, is_debug };
+                let code = (text + "\0").into_bytes();
+                summary.keep(&key, &code);
+                (summary, code)
             }
         };
+        planned.to_cache = (!summary.is_compiled).then(|| (key, summary.clone()));
         self.gaps.extend(
             summary.is_partial.then(|| {
                 planned.gap("a few of its accesses are left out, since checking them would change its rounding")
@@ -182,21 +205,29 @@ impl Checker {
 
         let code_bytes = image.len() as u64;
         image.extend(summary.variables.iter().flat_map(|name| name.bytes().chain([0])));
-        let (protection, flags) =
-            ((libc::PROT_READ | libc::PROT_WRITE) as u64, (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as u64);
-        let address = stop
-            .agent
-            .system_call(stop.thread, libc::SYS_mmap, [0, image.len() as u64, protection, flags, u64::MAX, 0])
-            .ok();
-        let address = address.filter(|&address| ptrace::write_memory(stop.thread, address, &image) == image.len());
-        let address = address.ok_or_else(|| Refusal::Unsupported("could not be given memory".into()))?;
+        let address = stop.hand_over(&image)?;
+        let [proof, steps] = match &summary.proof {
+            Some(steps) => {
+                let bytes: Vec<_> = steps.as_flattened().iter().flat_map(|word| word.to_le_bytes()).collect();
+                [stop.hand_over(&bytes)?, steps.len() as u64]
+            }
+            None => [0; 2],
+        };
         let counts = [summary.variables.len() as u64, summary.needs_table.into(), summary.roots.len() as u64];
         let roots = summary.roots.iter().map(|&[index, offset]| u64::from(offset) << 32 | u64::from(index));
-        Ok([address, image.len() as u64, code_bytes, is_compiled.into(), (!summary.is_debug).into()]
-            .into_iter()
-            .chain(counts)
-            .chain(roots)
-            .collect())
+        Ok([
+            proof,
+            steps,
+            address,
+            image.len() as u64,
+            code_bytes,
+            summary.is_compiled.into(),
+            (!summary.is_debug).into(),
+        ]
+        .into_iter()
+        .chain(counts)
+        .chain(roots)
+        .collect())
     }
 
     fn planned(&self, number: u64) -> Option<&Planned> {
@@ -207,7 +238,7 @@ impl Checker {
         let (key, summary) = self.plans.get_mut((number as usize).checked_sub(1)?)?.to_cache.take()?;
         let mut code = vec![0; stop.memory.word(range + 8).filter(|&size| size < 1 << 30)? as usize];
         (ptrace::read_memory(stop.thread, stop.memory.word(range)?, &mut code) == code.len()).then_some(())?;
-        Cache::open()?.put(&key, &[&serde_json::to_vec(&summary).ok()?[..], b"\n", &code].concat())
+        Summary { is_compiled: true, ..summary }.keep(&key, &code)
     }
 
     pub(crate) fn not_checked(&mut self, stop: Stop, number: u64, log: u64) {

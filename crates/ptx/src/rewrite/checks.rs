@@ -7,16 +7,14 @@ use std::ops::Range;
 use cuwhy_agent::kernels::{Extra, ROOTS};
 use cuwhy_evidence::{Object, ObjectKind};
 
-use super::link::{Item, Program, Symbol};
+use super::link::{Item, Program};
 use super::print::{self, Printer};
 use super::schedule::{self, Group, Step};
-use super::support::{self, Doubt};
+use super::subjects::Subjects;
+use super::support::{self, Doubt, Failure, PENDING};
 use super::{Refusal, Rewritten, Site, Variant};
-use crate::origin::{Origin, Origins, Root};
+use crate::origin::{Origin, Root};
 use crate::{Access, Function, Operand, Space};
-
-/// An address that may come from more pointers than this is looked up itself.
-const ALTERNATIVES: usize = 3;
 
 /// Registers that hold a pointer and the bounds of its object.
 #[derive(Clone)]
@@ -24,28 +22,20 @@ struct Bounds {
     pointer: String,
     start: String,
     end: String,
-    /// How to work out the [`Doubt`].
-    doubt: Certainty,
-}
-
-#[derive(Clone, Copy)]
-enum Certainty {
-    Variable,
-    /// This bit of the launch's doubts.
-    Passed(usize),
-    /// Certain only for a pointer to a block's start, used forwards.
-    LookedUp,
+    doubt: Doubt,
 }
 
 struct Writer<'a> {
     out: Printer<'a>,
     function: &'a Function,
-    origins: Origins<'a>,
+    subjects: Subjects<'a>,
     variant: Variant,
     rewritten: &'a mut Rewritten,
     bounds: HashMap<Root, Bounds>,
     /// What runs after a check has failed, kept out of the way at the end.
     cold: String,
+    /// Whether any check leads to the judge that the function's hopeless cases share.
+    has_ending: bool,
 }
 
 pub(super) fn function(
@@ -58,10 +48,19 @@ pub(super) fn function(
     if function.instructions.iter().any(|it| it.name() == "isspacep" && it.has("const") || it.name() == "alloca") {
         return Err(Refusal::Unsupported("uses `alloca`, or asks whether a pointer is to a constant".into()));
     }
-    let (out, origins) = (Printer::new(program, item), Origins::new(function));
-    let mut writer = Writer { out, function, origins, variant, rewritten, bounds: HashMap::new(), cold: String::new() };
+    let (out, subjects) = (Printer::new(program, item), Subjects::new(program, item));
+    let mut writer = Writer {
+        out,
+        function,
+        subjects,
+        variant,
+        rewritten,
+        bounds: HashMap::new(),
+        cold: String::new(),
+        has_ending: false,
+    };
     let origins: HashMap<usize, Origin> =
-        (0..function.instructions.len()).filter_map(|at| Some((at, writer.origin(at)?))).collect();
+        (0..function.instructions.len()).filter_map(|at| Some((at, writer.subjects.origin(at)?))).collect();
     writer.prologue(&origins);
 
     let count = function.instructions.len();
@@ -85,6 +84,9 @@ pub(super) fn function(
         writer.block(start..end, &origins);
     }
 
+    if writer.has_ending {
+        writer.cold += &format!("E:\n{}trap;\n", support::judge(variant, writer.has_extra()));
+    }
     let added = (function.is_kernel && !variant.is_for_graph).then(|| {
         format!(".param .align 8 .b8 cuwhy_extra[{}]", offset_of!(Extra, bounds) + 16 * writer.rewritten.roots.len())
     });
@@ -101,62 +103,6 @@ impl<'a> Writer<'a> {
         self.function.instructions[index].access()
     }
 
-    /// `None` for an access that needs no check, or can have none. No roots means "look the address itself up".
-    fn origin(&self, index: usize) -> Option<Origin> {
-        let access = self.access(index).filter(|access| access.space != Space::Parameter)?;
-        let mut origin = self.origins.of(access.base, index);
-        let objects: Vec<_> = origin.roots.iter().map(|root| self.object(root)).collect();
-        let are_variables = !objects.is_empty() && objects.iter().all(Option::is_some);
-        let fits = |object: &Object| {
-            u64::try_from(access.offset).is_ok_and(|offset| offset + access.element.size() <= object.size)
-        };
-        let needs_none =
-            |object: &Object| object.kind == ObjectKind::Parameters || access.base.register().is_none() && fits(object);
-        if objects.iter().flatten().any(needs_none) {
-            return None;
-        }
-        let is_fetched = origin.roots.iter().any(|root| matches!(root, Root::Fetched { .. }));
-        let is_clear = match origin.roots.len() {
-            1 => !(is_fetched && origin.is_mixed),
-            2..=ALTERNATIVES => {
-                origin.is_certain && !is_fetched && (are_variables || objects.iter().all(Option::is_none))
-            }
-            _ => false,
-        };
-        if matches!(access.space, Space::Shared | Space::Local | Space::Constant) {
-            let is_remote = self.function.instructions[index].has("shared::cluster");
-            return (is_clear && are_variables && !origin.is_doubtful && !is_remote).then_some(origin);
-        } else if !is_clear || are_variables && origin.is_doubtful {
-            origin.roots.clear();
-        }
-        Some(origin)
-    }
-
-    fn object(&self, root: &Root) -> Option<Object> {
-        let (variable, size) = match *root {
-            Root::Symbol(ref name) => match self.out.program.resolve(self.out.item.unit, name)? {
-                Symbol::Variable(item) => Some(self.out.program.variable(item)).map(|it| (it, it.size))?,
-                Symbol::Function(_) => return None,
-            },
-            Root::Variable { index, array } => {
-                let variable = &self.function.variables[index as usize];
-                let later =
-                    self.origins.local_arrays(index).into_iter().find(|&start| array.is_some_and(|own| start > own));
-                (variable, later.unwrap_or(variable.size).saturating_sub(array.unwrap_or(0)))
-            }
-            _ => return None,
-        };
-        let kind = match variable.space {
-            Space::Shared if size == 0 => ObjectKind::DynamicShared,
-            Space::Shared => ObjectKind::Shared,
-            Space::Local => ObjectKind::Local,
-            Space::Constant => ObjectKind::Constant,
-            Space::Parameter => ObjectKind::Parameters,
-            _ => ObjectKind::Global,
-        };
-        Some(Object { kind, name: (kind != ObjectKind::Local).then(|| variable.name.clone()), start: 0, size })
-    }
-
     fn prologue(&mut self, origins: &HashMap<usize, Origin>) {
         let function = self.function;
         for (number, register) in function.registers.iter().enumerate() {
@@ -165,17 +111,18 @@ impl<'a> Writer<'a> {
         for (number, variable) in function.variables.iter().enumerate().skip(function.parameters.end) {
             self.out.line(format!("{};", print::declaration(variable, &format!("v{number}"))));
         }
-        let has_extra = function.is_kernel && !self.variant.is_for_graph;
+        self.out.line(support::PENDING_DECLARATIONS);
+        let has_extra = self.has_extra();
         if has_extra && self.out.program.functions.len() > 1 {
-            self.out.line(Self::launch_note());
+            self.out.line(support::NOTE_LAUNCH);
         }
         for root in (0..function.instructions.len()).filter_map(|at| origins.get(&at)).flat_map(|origin| &origin.roots)
         {
-            if self.bounds.contains_key(root) || self.object(root).is_some() {
+            if self.bounds.contains_key(root) || self.subjects.object(root).is_some() {
                 continue;
             }
             let [start, end] = ["b64"; 2].map(|of_type| self.out.register(of_type));
-            let (mut pointer, mut doubt) = (String::new(), Certainty::LookedUp);
+            let (mut pointer, mut doubt) = (String::new(), Doubt::LookedUp);
             if let Root::Fetched { register, .. } = root {
                 pointer = format!("%v{register}");
             } else if let Root::Parameter { index, offset } = *root {
@@ -191,18 +138,18 @@ impl<'a> Writer<'a> {
                         "ld.param.u64 {start}, [cuwhy_extra+{at}]; ld.param.u64 {end}, [cuwhy_extra+{}];",
                         at + 8
                     ));
-                    doubt = Certainty::Passed(number);
+                    doubt = Doubt::Passed(number);
                 } else {
                     self.out.line(support::look_up(&pointer, &start, &end));
                 }
             }
-            self.rewritten.needs_table |= matches!(doubt, Certainty::LookedUp);
+            self.rewritten.needs_table |= matches!(doubt, Doubt::LookedUp);
             self.bounds.insert(root.clone(), Bounds { pointer, start, end, doubt });
         }
     }
 
-    fn launch_note() -> String {
-        format!("{{ .reg .b64 launch; ld.param.u64 launch, [cuwhy_extra]; {} }}", support::note_launch("launch"))
+    fn has_extra(&self) -> bool {
+        self.function.is_kernel && !self.variant.is_for_graph
     }
 
     fn groups(&self, block: Range<usize>, origins: &HashMap<usize, Origin>) -> Vec<Group> {
@@ -253,35 +200,46 @@ impl<'a> Writer<'a> {
             }
         };
         for stage in stages {
-            let (label, mut failures) = (self.out.number(), Vec::new());
-            let mut cold = format!("C{label}:\n");
+            let mut failures = Vec::new();
             for step in stage {
                 match step {
                     Step::Instruction(index) => self.instruction(index),
-                    Step::Check(number) => failures.extend(self.check(&groups[number], origins, &mut cold)),
+                    Step::Check(number) => failures.extend(self.check(&groups[number], origins)),
                 }
             }
-            if let Some(any) = failures.into_iter().reduce(|a, b| self.out.make("pred", "or.pred", format!("{a}, {b}")))
-            {
-                self.out.line(format!("@{any} bra C{label};\nR{label}:"));
-                self.cold += &format!("{cold}bra R{label};\n");
-            }
+            self.branch(&failures);
         }
     }
 
-    fn add_site(&mut self, instructions: Vec<usize>, root: Option<&Root>) -> String {
-        let (Item { unit, index }, object) = (self.out.item, root.and_then(|root| self.object(root)));
-        self.rewritten.sites.push(Site { unit, function: index, instructions, root: root.cloned(), object });
-        (self.rewritten.sites.len() - 1).to_string()
+    /// Each check comes with the predicate that says that it failed.
+    fn branch(&mut self, checks: &[(String, Failure)]) {
+        let predicates = checks.iter().map(|(failed, _)| failed.clone());
+        let Some(any) = predicates.reduce(|a, b| self.out.make("pred", "or.pred", format!("{a}, {b}"))) else { return };
+        let label = self.out.number();
+        self.out.line(format!("@{any} bra C{label};\nR{label}:"));
+        self.cold += &format!("C{label}:\n");
+        let is_hopeless = |(_, failure): &&(String, Failure)| failure.is_certain() && !self.variant.is_tolerant;
+        let (hopeless, others): (Vec<_>, Vec<_>) = checks.iter().partition(is_hopeless);
+        for (failed, failure) in hopeless {
+            let next = self.out.number();
+            self.cold += &format!("@!{failed} bra S{next};\n{}{}bra E;\nS{next}:\n", support::CLEAR, failure.push());
+            self.has_ending = true;
+        }
+        for chunk in others.chunks(PENDING) {
+            self.cold += support::CLEAR;
+            for (failed, failure) in chunk {
+                let next = self.out.number();
+                self.cold += &format!("@!{failed} bra S{next};\n{}S{next}:\n", failure.push());
+            }
+            self.cold += &support::judge(self.variant, self.has_extra());
+        }
+        self.cold += &format!("bra R{label};\n");
     }
 
-    fn judge(&self, narrow: [&str; 3], wide: [&str; 4]) -> String {
-        let has_extra = self.function.is_kernel && !self.variant.is_for_graph;
-        format!(
-            "{}\n{}\n",
-            if has_extra { Self::launch_note() } else { String::new() },
-            support::call_judge(narrow, wide)
-        )
+    fn add_site(&mut self, instructions: Vec<usize>, root: Option<&Root>) -> usize {
+        let (Item { unit, index }, object) = (self.out.item, root.and_then(|root| self.subjects.object(root)));
+        self.rewritten.sites.push(Site { unit, function: index, instructions, root: root.cloned(), object });
+        self.rewritten.sites.len() - 1
     }
 
     fn instruction(&mut self, index: usize) {
@@ -298,7 +256,8 @@ impl<'a> Writer<'a> {
             .filter(|&at| instructions[at].guard.is_none())
         {
             let site = self.add_site(vec![at], None);
-            self.out.line(self.judge([&site, &(Doubt::Stopping as u32).to_string(), "0"], ["0"; 4]));
+            let stopping = Failure { site, doubt: Doubt::Stopping, ..Failure::default() };
+            self.out.line([support::CLEAR, &stopping.push(), &support::judge(self.variant, self.has_extra())].concat());
         }
         self.out.instruction(&instructions[index]);
         for register in instructions[index].written_registers() {
@@ -334,15 +293,14 @@ impl<'a> Writer<'a> {
         };
         let end =
             self.out.make("b64", "add.s64", format!("{start}, {}", size.unwrap_or_else(|| object.size.to_string())));
-        Bounds { pointer: start.clone(), start, end, doubt: Certainty::Variable }
+        Bounds { pointer: start.clone(), start, end, doubt: Doubt::None }
     }
 
-    /// Returns the predicate that says that it failed.
-    fn check(&mut self, group: &Group, origins: &HashMap<usize, Origin>, cold: &mut String) -> Option<String> {
+    fn check(&mut self, group: &Group, origins: &HashMap<usize, Origin>) -> Option<(String, Failure)> {
         let (first, origin) = (group.instructions[0], origins.get(&group.instructions[0])?);
         let accesses: Vec<_> = group.instructions.iter().filter_map(|&at| self.access(at)).collect();
         let (space, is_variable) =
-            (accesses[0].space, origin.roots.first().is_some_and(|root| self.object(root).is_some()));
+            (accesses[0].space, origin.roots.first().is_some_and(|root| self.subjects.object(root).is_some()));
         let reach = |access: &Access| access.offset.wrapping_add(access.checked_size(is_variable) as i64);
         let (low, high) = (accesses.iter().map(|it| it.offset).min()?, accesses.iter().map(reach).max()?);
         let widest = accesses.iter().max_by_key(|access| access.size())?;
@@ -354,7 +312,7 @@ impl<'a> Writer<'a> {
         let base = self.out.make("b64", if is_narrow { "cvt.u64.u32" } else { "mov.u64" }, base);
         let mut alternatives = Vec::new();
         for root in &origin.roots {
-            let bounds = match self.object(root) {
+            let bounds = match self.subjects.object(root) {
                 Some(object) => self.variable_bounds(root, &object, space),
                 None => self.bounds.get(root)?.clone(),
             };
@@ -366,7 +324,7 @@ impl<'a> Writer<'a> {
             let (pointer, [start, end]) =
                 (self.out.make("b64", "add.s64", format!("{base}, {low}")), ["b64"; 2].map(|it| self.out.register(it)));
             self.out.line(support::look_up(&pointer, &start, &end));
-            alternatives.push(Bounds { pointer, start, end, doubt: Certainty::LookedUp });
+            alternatives.push(Bounds { pointer, start, end, doubt: Doubt::LookedUp });
         }
         let is_doubtful = !is_variable && (origin.is_doubtful || origin.has_distance || origin.roots.len() != 1);
         self.rewritten.needs_table |= is_doubtful;
@@ -400,29 +358,17 @@ impl<'a> Writer<'a> {
             failed = self.out.make("pred", "and.pred", format!("{failed}, {runs}"));
         }
 
-        let Bounds { pointer, start, end, doubt } = &alternatives[0];
-        let (certain, unsure) = (Doubt::None as u32, Doubt::AboutBlock as u32);
-        let doubt = match doubt {
-            _ if is_doubtful => format!("mov.u32 doubt, {unsure};"),
-            Certainty::Variable => format!("mov.u32 doubt, {certain};"),
-            Certainty::Passed(number) => format!(
-                "ld.param.u32 doubt, [cuwhy_extra+{}]; bfe.u32 doubt, doubt, {number}, 1;",
-                offset_of!(Extra, doubts)
-            ),
-            Certainty::LookedUp => format!(
-                "setp.eq.u64 sure, {pointer}, {start}; setp.ge.and.u64 sure, address, {start}, sure; \
-                 setp.ne.and.u64 sure, {start}, 0, sure; selp.b32 doubt, {certain}, {unsure}, sure;"
-            ),
+        let root = origin.roots.first().filter(|_| origin.roots.len() == 1 || is_variable);
+        let Bounds { pointer, start, end, doubt } = alternatives.swap_remove(0);
+        let failure = Failure {
+            site: self.add_site(group.instructions.clone(), root),
+            base,
+            offsets: low..high,
+            widest: (widest.offset, widest.size()),
+            pointer,
+            bounds: (doubt != Doubt::LookedUp).then_some([start, end]),
+            doubt: if is_doubtful { Doubt::AboutBlock } else { doubt },
         };
-        let site = self.add_site(
-            group.instructions.clone(),
-            origin.roots.first().filter(|_| origin.roots.len() == 1 || is_variable),
-        );
-        let judge = self.judge([&site, "doubt", &high.wrapping_sub(low).to_string()], ["address", pointer, start, end]);
-        *cold += &format!(
-            "@!{failed} bra S{site};\n{{ .reg .b64 address; .reg .b32 doubt; .reg .pred sure; add.s64 address, {base}, {low}; {doubt}\n\
-             setp.ne.u32 sure, {rest}, 0; selp.b32 doubt, {certain}, doubt, sure;\n{judge}}}\nS{site}:\n"
-        );
-        Some(failed)
+        Some((failed, failure))
     }
 }

@@ -6,7 +6,9 @@
 mod checks;
 mod link;
 mod print;
+mod prove;
 mod schedule;
+mod subjects;
 mod support;
 
 use cuwhy_evidence::{Frame, Object};
@@ -31,6 +33,8 @@ pub struct Rewritten {
     /// The program's variables that it uses.
     pub variables: Vec<String>,
     pub sites: Vec<Site>,
+    /// The steps of a [`cuwhy_agent::proof`], if one could hold.
+    pub proof: Option<Vec<[u64; 2]>>,
     pub needs_table: bool,
     /// Some accesses could not be checked without changing how results are rounded.
     pub is_partial: bool,
@@ -78,9 +82,14 @@ pub fn rewrite(units: &[(Module, String)], kernel: &str, variant: Variant) -> Re
             bodies += &checks::function(&program, item, variant, &mut rewritten)?;
         }
     }
+    let is_alone = program.functions.iter().all(|&item| item == program.kernel || !program.function(item).has_body);
+    // A graph is launched later, when its blocks may be gone.
+    let proof = (is_alone && !variant.is_for_graph)
+        .then(|| prove::proof(&subjects::Subjects::new(&program, program.kernel), &rewritten.roots));
+    rewritten.proof = proof.flatten().map(|steps| steps.into_iter().map(|step| step.to_words()).collect());
     let copies: String =
         program.copied.iter().map(|&item| print::module_variable(program.variable(item), &item.name("g"))).collect();
-    let support = support::declarations(rewritten.variables.len(), rewritten.sites.len(), variant);
+    let support = support::declarations(rewritten.variables.len(), rewritten.sites.len());
     rewritten.text = [&header.replace(", debug", ""), "\n", &copies, &declarations, &support, &bodies].concat();
     Ok(rewritten)
 }

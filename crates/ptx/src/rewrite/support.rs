@@ -1,20 +1,92 @@
 //! The PTX that every checked module has: the lookup in the table of bounds, and what follows a failed check.
 
 use std::mem::offset_of;
+use std::ops::Range;
 
 use cuwhy_agent::bounds::{GRANULE_BITS, PAGE_BITS, PAGES, Shared};
-use cuwhy_agent::kernels::{FIXED_LINKS, Mailbox, REPORTS, Report, Verdict};
+use cuwhy_agent::kernels::{Extra, FIXED_LINKS, Mailbox, REPORTS, Report, Verdict};
 
 use super::Variant;
 
+/// How many failed checks can wait for the judge. They take stack, which a kernel with virtual calls has little of.
+pub(super) const PENDING: usize = 4;
+pub(super) const PENDING_DECLARATIONS: &str = ".local .align 8 .b8 cuwhy_pending[160];\n.reg .b64 %top;";
+pub(super) const CLEAR: &str = "mov.u64 %top, cuwhy_pending;\n";
+
+/// Notes which launch a grid is, for the reports of device functions, which can't see the kernel's parameters.
+pub(super) const NOTE_LAUNCH: &str = "{ .reg .b64 launch, at, slots; ld.param.u64 launch, [cuwhy_extra];
+mov.u64 at, %gridid; and.b64 at, at, 255; shl.b64 at, at, 3;
+mov.u64 slots, cuwhy_launches; add.s64 at, at, slots; st.global.u64 [at], launch; }";
+
 /// How sure a failed check is that the access is bad.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Doubt {
-    None = 0,
+    #[default]
+    None,
     /// The pointer may be meant for another block, so the access need only lie in some block.
-    AboutBlock = 1,
+    AboutBlock,
+    /// As this bit of the launch's doubts says.
+    Passed(usize),
+    /// None for a pointer to a block's start, used forwards.
+    LookedUp,
     /// Not an access: an assert or a trap.
-    Stopping = 2,
+    Stopping,
+}
+
+/// The judge's flags. The bits below them hold the widest access's offset and its size less one, five bits each.
+const IN_DOUBT: u32 = 1 << 10;
+const LOOK_UP: u32 = 1 << 11;
+const STOPPING: u32 = 1 << 12;
+const SITE_SHIFT: u32 = 13;
+
+/// What the judge is told of a check that failed. The strings are registers.
+#[derive(Default)]
+pub(super) struct Failure {
+    pub site: usize,
+    pub base: String,
+    pub offsets: Range<i64>,
+    /// An offset and a size.
+    pub widest: (i64, u64),
+    pub pointer: String,
+    /// Bounds from the table are looked up again, which is cheaper than keeping them in registers.
+    pub bounds: Option<[String; 2]>,
+    pub doubt: Doubt,
+}
+
+impl Failure {
+    pub(super) fn is_certain(&self) -> bool {
+        self.doubt == Doubt::None
+    }
+
+    /// It goes through local memory, so that the hot path keeps nothing for the judge.
+    pub(super) fn push(&self) -> String {
+        let Self { site, base, offsets, widest: (offset, size), pointer, .. } = self;
+        let flags = match self.doubt {
+            Doubt::Stopping => STOPPING,
+            Doubt::AboutBlock => IN_DOUBT,
+            _ => 0,
+        };
+        let alignment = (offset.wrapping_sub(offsets.start) as u32 & 31) << 5 | size.saturating_sub(1) as u32 & 31;
+        let flags = (*site as u32) << SITE_SHIFT | flags | alignment | if self.bounds.is_none() { LOOK_UP } else { 0 };
+        let mut text = format!("{{ .reg .b64 w; .reg .b32 f; mov.u32 f, {flags};\n");
+        if let Doubt::Passed(bit) = self.doubt {
+            let at = offset_of!(Extra, doubts);
+            text += &format!(
+                ".reg .b32 d; ld.param.u32 d, [cuwhy_extra+{at}]; bfe.u32 d, d, {bit}, 1; mad.lo.s32 f, d, {IN_DOUBT}, f;\n"
+            );
+        }
+        if self.doubt != Doubt::Stopping {
+            text += &format!(
+                "add.s64 w, {base}, {}; st.local.u64 [%top], w; st.local.u64 [%top+8], {pointer};\n",
+                offsets.start
+            );
+        }
+        if let Some([start, end]) = &self.bounds {
+            text += &format!("st.local.u64 [%top+16], {start}; st.local.u64 [%top+24], {end};\n");
+        }
+        let length = offsets.end.wrapping_sub(offsets.start);
+        text + &format!("st.local.u32 [%top+32], f; st.local.u32 [%top+36], {length}; add.s64 %top, %top, 40; }}\n")
+    }
 }
 
 /// Sets two 64-bit registers to the bounds of the block at an address.
@@ -32,82 +104,77 @@ mul.wide.u32 at, index, 16; add.s64 at, at, table; ld.global.nc.v2.u64 {{{start}
     )
 }
 
-/// The arguments are the site, the doubt, the length, and as 64 bits the address, the pointer and its bounds.
-pub(super) fn call_judge(narrow: [&str; 3], wide: [&str; 4]) -> String {
-    let arguments = narrow.iter().map(|it| ("b32", it)).chain(wide.iter().map(|it| ("b64", it)));
-    let passed: String = arguments
-        .enumerate()
-        .map(|(at, (bits, value))| format!(".param .{bits} a{at}; st.param.{bits} [a{at}], {value}; "))
-        .collect();
-    format!("{{ {passed}call cuwhy_judge, (a0, a1, a2, a3, a4, a5, a6); }}")
-}
-
-/// Notes which launch a grid is, for the reports of device functions, which can't see the kernel's parameters.
-pub(super) fn note_launch(launch: &str) -> String {
-    format!(
-        "{{ .reg .b64 at, slots; mov.u64 at, %gridid; and.b64 at, at, 255; shl.b64 at, at, 3;
-mov.u64 slots, cuwhy_launches; add.s64 at, at, slots; st.global.u64 [at], {launch}; }}"
-    )
-}
-
-/// One thread writes each site's report. The others wait for it, for a bounded time, since the first to go on may
-/// stop the whole grid.
-pub(super) fn declarations(variables: usize, sites: usize, variant: Variant) -> String {
+pub(super) fn declarations(variables: usize, sites: usize) -> String {
     let (links, states) = (FIXED_LINKS + variables, 2 * sites.max(1));
-    let [suspect, bad, stopping] = [Verdict::Suspect, Verdict::Bad, Verdict::Stopping].map(|it| it as u32);
-    let (count, reports, report_size) = (offset_of!(Mailbox, count), offset_of!(Mailbox, reports), size_of::<Report>());
-    let (is_stopping, is_certain) = (Doubt::Stopping as u32, Doubt::None as u32);
-    let look_up = look_up("address", "other_start", "other_end");
-    let stop = if variant.is_tolerant { String::new() } else { format!("setp.eq.u32 p, verdict, {bad}; @p trap;") };
     format!(
         ".visible .const .align 8 .u64 cuwhy_links[{links}];
 .global .align 8 .u64 cuwhy_launches[256];
 .global .align 4 .u32 cuwhy_states[{states}];
-.func cuwhy_judge(.param .b32 a0, .param .b32 a1, .param .b32 a2, .param .b64 a3, .param .b64 a4, .param .b64 a5, .param .b64 a6)
-{{
-.reg .b32 site, doubt, verdict, key, seen, r, s; .reg .pred p, q;
-.reg .b64 address, last, pointer, start, end, other_start, other_end, state, mailbox, report, w, x;
-ld.param.b32 site, [a0]; ld.param.b32 doubt, [a1]; ld.param.b32 r, [a2]; ld.param.b64 address, [a3];
-ld.param.b64 pointer, [a4]; ld.param.b64 start, [a5]; ld.param.b64 end, [a6];
-cvt.u64.u32 last, r; add.s64 last, last, address;
-mov.u32 verdict, {stopping}; setp.eq.u32 p, doubt, {is_stopping}; @p bra REPORT;
-mov.u32 verdict, {bad}; setp.eq.u32 p, doubt, {is_certain}; @p bra REPORT;
-{look_up}
-setp.ge.u64 p, address, other_start; setp.le.and.u64 p, last, other_end, p; setp.lt.and.u64 p, address, other_end, p; @p ret;
-// It is in a block's padding, in a freed block, at NULL, or near the pointer's own block.
-setp.ne.u64 p, other_start, 0; setp.lt.or.u64 p, address, 65536, p; @p bra REPORT;
+"
+    )
+}
+
+/// Decides about the pending failures. It is written out in place, since a call would halve the registers that the
+/// kernel can keep its own values in.
+///
+/// One thread writes each site's report. The others wait for it, for a bounded time, since the first to go on may
+/// stop the whole grid.
+pub(super) fn judge(variant: Variant, has_extra: bool) -> String {
+    let [suspect, bad, stopping] = [Verdict::Suspect, Verdict::Bad, Verdict::Stopping].map(|it| it as u32);
+    let (count, reports, report_size) = (offset_of!(Mailbox, count), offset_of!(Mailbox, reports), size_of::<Report>());
+    let (of_pointer, of_address) = (look_up("x", "start", "end"), look_up("address", "start", "end"));
+    let stop = if variant.is_tolerant { String::new() } else { format!("setp.eq.u32 p, verdict, {bad}; @p trap;") };
+    let launch = match has_extra {
+        true => "ld.param.u64 w, [cuwhy_extra];",
+        false => {
+            "mov.u64 w, %gridid; and.b64 w, w, 255; shl.b64 w, w, 3; mov.u64 x, cuwhy_launches; add.s64 w, w, x; ld.volatile.global.u64 w, [w];"
+        }
+    };
+    format!(
+        "{{ .reg .b32 flags, verdict, key, r, s; .reg .pred p, is_near; .reg .b64 address, start, end, state, report, w, x;
+NEXT: .pragma \"nounroll\";
+mov.u64 w, cuwhy_pending; setp.eq.u64 p, %top, w; @p bra DONE;
+sub.s64 %top, %top, 40; ld.local.u32 flags, [%top+32];
+mov.u32 verdict, {stopping}; and.b32 r, flags, {STOPPING}; setp.ne.u32 p, r, 0; @p bra REPORT;
+mov.u32 verdict, {bad}; ld.local.u64 address, [%top];
+cvt.u32.u64 r, address; shr.u32 s, flags, 5; add.s32 r, r, s; and.b32 r, r, flags; and.b32 r, r, 31; setp.ne.u32 p, r, 0; @p bra REPORT;
+and.b32 r, flags, {LOOK_UP}; setp.eq.u32 p, r, 0; @p bra GIVEN;
+ld.local.u64 x, [%top+8];
+{of_pointer}
+setp.eq.u64 p, x, start; setp.ge.and.u64 p, address, start, p; setp.ne.and.u64 p, start, 0, p; @!p or.b32 flags, flags, {IN_DOUBT};
+bra BOUNDED;
+GIVEN: ld.local.u64 start, [%top+16]; ld.local.u64 end, [%top+24];
+BOUNDED: and.b32 r, flags, {IN_DOUBT}; setp.eq.u32 p, r, 0; @p bra REPORT;
 sub.s64 w, start, 2097152; add.s64 x, end, 2097152;
-setp.ne.u64 p, start, 0; setp.ge.and.s64 p, address, w, p; setp.lt.and.s64 p, address, x, p; @p bra REPORT;
-mov.u32 verdict, {suspect};
+setp.ne.u64 is_near, start, 0; setp.ge.and.s64 is_near, address, w, is_near; setp.lt.and.s64 is_near, address, x, is_near;
+{of_address}
+ld.local.u32 r, [%top+36]; cvt.u64.u32 w, r; add.s64 w, w, address;
+setp.ge.u64 p, address, start; setp.le.and.u64 p, w, end, p; setp.lt.and.u64 p, address, end, p; @p bra NEXT;
+// It is in a block's padding, in a freed block, at NULL, or near the pointer's own block.
+setp.ne.or.u64 p, start, 0, is_near; setp.lt.or.u64 p, address, 65536, p; @!p mov.u32 verdict, {suspect};
 REPORT:
-shr.u64 w, address, 36; cvt.u32.u64 key, w; setp.eq.u32 p, verdict, {suspect}; selp.b32 key, key, 0, p;
+ld.local.u32 key, [%top+4]; shr.u32 key, key, 4; setp.eq.u32 p, verdict, {suspect}; selp.b32 key, key, 0, p;
 shl.b32 key, key, 2; or.b32 key, key, verdict;
-mov.u64 state, cuwhy_states; mul.wide.u32 w, site, 8; add.s64 state, state, w;
-ld.volatile.global.u32 seen, [state+4]; setp.eq.u32 p, seen, key; @p bra REPORTED;
-atom.global.exch.b32 seen, [state], key; setp.eq.u32 p, seen, key; mov.u32 r, 0; @p bra WAIT;
-ld.const.u64 mailbox, [cuwhy_links+8]; atom.global.add.u32 r, [mailbox+{count}], 1; rem.u32 r, r, {REPORTS};
-mul.wide.u32 report, r, {report_size}; add.s64 report, report, mailbox; add.s64 report, report, {reports};
+shr.u32 flags, flags, {SITE_SHIFT}; mov.u64 state, cuwhy_states; mad.wide.u32 state, flags, 8, state;
+ld.volatile.global.u32 s, [state+4]; setp.eq.u32 p, s, key; @p bra REPORTED;
+atom.global.exch.b32 s, [state], key; setp.eq.u32 p, s, key; mov.u32 r, 0; @p bra WAIT;
+ld.const.u64 report, [cuwhy_links+8]; atom.global.add.u32 r, [report+{count}], 1; rem.u32 r, r, {REPORTS};
+mad.wide.u32 report, r, {report_size}, report; add.s64 report, report, {reports};
 st.volatile.global.u64 [report+56], 0;
-ld.const.u64 w, [cuwhy_links+16]; cvt.u64.u32 x, site;
-st.volatile.global.u64 [report], w; st.volatile.global.u64 [report+8], x;
-st.volatile.global.u64 [report+16], address; st.volatile.global.u64 [report+24], pointer;
-mov.u64 w, %gridid; and.b64 w, w, 255; shl.b64 w, w, 3; mov.u64 x, cuwhy_launches; add.s64 w, w, x;
-ld.volatile.global.u64 w, [w]; st.volatile.global.u64 [report+32], w;
-mov.u32 r, %tid.z; mov.u32 s, %tid.y; mad.lo.s32 s, r, 65536, s; mov.u32 r, %tid.x; mov.b64 w, {{r, s}};
-st.volatile.global.u64 [report+40], w;
-mov.u32 r, %ctaid.z; mov.u32 s, %ctaid.y; mad.lo.s32 s, r, 65536, s; mov.u32 r, %ctaid.x; mov.b64 w, {{r, s}};
-st.volatile.global.u64 [report+48], w;
+ld.const.u64 w, [cuwhy_links+16]; st.volatile.global.u64 [report], w; cvt.u64.u32 w, flags; st.volatile.global.u64 [report+8], w;
+ld.local.u64 w, [%top]; st.volatile.global.u64 [report+16], w; ld.local.u64 w, [%top+8]; st.volatile.global.u64 [report+24], w;
+{launch} st.volatile.global.u64 [report+32], w;
+mov.u32 r, %tid.z; mov.u32 s, %tid.y; mad.lo.s32 s, r, 65536, s; mov.u32 r, %tid.x; mov.b64 w, {{r, s}}; st.volatile.global.u64 [report+40], w;
+mov.u32 r, %ctaid.z; mov.u32 s, %ctaid.y; mad.lo.s32 s, r, 65536, s; mov.u32 r, %ctaid.x; mov.b64 w, {{r, s}}; st.volatile.global.u64 [report+48], w;
 membar.sys; cvt.u64.u32 w, verdict; st.volatile.global.u64 [report+56], w; membar.sys;
-setp.ne.u32 p, verdict, {suspect}; @p st.volatile.global.u64 [mailbox], 1; membar.sys;
-st.volatile.global.u32 [state+4], key;
-mov.u32 r, 0;
-WAIT:
-ld.volatile.global.u32 seen, [state+4]; add.s32 r, r, 1;
-setp.ne.u32 p, seen, key; setp.lt.and.u32 p, r, 20000, p; @p bra WAIT;
-REPORTED:
-{stop}
-ret;
-}}
+ld.const.u64 report, [cuwhy_links+8]; setp.ne.u32 p, verdict, {suspect}; @p st.volatile.global.u64 [report], 1;
+membar.sys; st.volatile.global.u32 [state+4], key; mov.u32 r, 0;
+WAIT: .pragma \"nounroll\";
+ld.volatile.global.u32 s, [state+4]; add.s32 r, r, 1;
+setp.ne.u32 p, s, key; setp.lt.and.u32 p, r, 20000, p; @p bra WAIT;
+REPORTED: {stop}
+bra NEXT;
+DONE: }}
 "
     )
 }

@@ -63,7 +63,9 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
             ));
             Finding { severity: if *error == 0 { Severity::Warning } else { Severity::Error }, ..finding }
         }
-        (None, 700) => scene.finding(&kernel_out_of_bounds::KIND, format!("{subject} {}", cuda_errors::deed(*error))),
+        (None, 700 | 717) => {
+            scene.finding(&kernel_out_of_bounds::KIND, format!("{subject} {}", cuda_errors::deed(*error)))
+        }
         (None, 710) => scene.finding(&device_assert::KIND, format!("{subject} {}", cuda_errors::deed(*error))),
         (None, 716) => scene.finding(&misaligned_access::KIND, format!("{subject} {}", cuda_errors::deed(*error))),
         (None, _) => scene.finding(&unexplained_crash::KIND, format!("{subject} {}", cuda_errors::deed(*error))),

@@ -1,14 +1,15 @@
-//! Puts the checked kernel in the original's place, with the bounds of its pointers.
+//! Puts the checked kernel in the original's place, with the bounds of its pointers, unless a proof shows no need.
 
 use super::super::x86_64::{self, cuwhy_peek};
 use super::super::{CUWHY_LEDGER as LEDGER, Shared};
-use super::driver::{self, address, out};
+use super::driver::{self, Locked, address, out};
 use super::memory;
-use super::prepare::{self, DYNAMIC_SHARED, Key, MOST_THREADS, Variant};
+use super::prepare::{self, DYNAMIC_SHARED, Key, MOST_THREADS, REGISTERS, Variant};
 use crate::api::{Arguments, Function};
 use crate::kernels::Import::*;
 use crate::kernels::{Extra, LAUNCHES, PARAMETERS, Plan, ROOTS};
 use crate::ledger::Request;
+use crate::proof;
 
 /// Grid, block, and dynamic shared memory.
 type Shape = [u64; 7];
@@ -29,12 +30,51 @@ fn variant_for(handle: u64, shape: &Shape, is_for_graph: bool) -> Option<(Varian
     let threads = shape[3].saturating_mul(shape[4]).saturating_mul(shape[5]);
     let registers = (65_536 / threads.clamp(256, 1024).next_power_of_two()).min(255);
     let context = driver::get(CtxGetCurrent, &[]).filter(|&context| context != 0 && handle != 0)?;
-    let variant = prepare::variant(Key { handle, context, registers, is_for_graph }, shape[6])?;
-    // A launch that the original would not survive must fail.
-    Some((
-        Variant { checked: if threads > variant.most_threads { 0 } else { variant.checked }, ..variant },
-        variant.plan?,
-    ))
+    let variant = prepare::variant(Key { handle, context, registers, is_for_graph })?;
+    Some((variant, variant.plan?))
+}
+
+/// A launch that the original would not survive must fail.
+fn checked_copy(variant: &Variant, shape: &Shape) -> Option<u64> {
+    (shape[3].saturating_mul(shape[4]).saturating_mul(shape[5]) <= variant.most_threads)
+        .then(|| variant.checked(shape[6]))?
+}
+
+struct Given<'a> {
+    shape: &'a Shape,
+    values: &'a Values,
+    bounds: &'a [[u64; 2]; ROOTS],
+}
+
+impl proof::Launch for Given<'_> {
+    fn size(&self, index: u8) -> u64 {
+        self.shape[usize::from(index) % self.shape.len()]
+    }
+
+    fn parameter(&self, index: u8, offset: u16, bytes: u8) -> u64 {
+        first_word(self.values[usize::from(index) % PARAMETERS] + u64::from(offset), bytes.into())
+    }
+
+    fn bounds(&self, root: u8) -> [u64; 2] {
+        self.bounds[usize::from(root) % ROOTS]
+    }
+}
+
+fn is_proven(&Plan { proof: [steps, count], .. }: &Plan, given: &Given) -> bool {
+    // SAFETY: zeros are valid ranges.
+    static RANGES: Locked<[proof::Range; proof::STEPS]> = unsafe { core::mem::zeroed() };
+    // SAFETY: the supervisor put that many steps there, in a mapping that stays.
+    let steps = (steps != 0).then(|| unsafe { core::slice::from_raw_parts(steps as *const [u64; 2], count as usize) });
+    steps.is_some_and(|steps| RANGES.with(|ranges| proof::holds(steps, given, ranges)))
+}
+
+fn first_word(address: u64, size: u32) -> u64 {
+    match size {
+        8.. => read(address),
+        4.. => read::<u32>(address).into(),
+        2.. => read::<u16>(address).into(),
+        _ => read::<u8>(address).into(),
+    }
 }
 
 /// The parameters come as an array of pointers, or else packed in one buffer that `extra` names.
@@ -65,15 +105,10 @@ fn record(kernel: Option<(&Plan, &Values)>, shape: &Shape, is_checked: bool, is_
     launch.shape.iter().zip(shape).for_each(|(slot, &size)| slot.set(size));
     let Some((plan, values)) = kernel else { return number };
     // One word for each parameter: its first eight bytes.
-    for ((slot, &value), [_, size]) in
-        launch.parameters.iter().zip(values).zip(plan.parameters).take(plan.parameter_count as usize)
+    for ((slot, &value), &[_, size]) in
+        launch.parameters.iter().zip(values).zip(&plan.parameters).take(plan.parameter_count as usize)
     {
-        slot.set(match size {
-            8.. => read(value),
-            4.. => read::<u32>(value).into(),
-            2.. => read::<u16>(value).into(),
-            _ => read::<u8>(value).into(),
-        });
+        slot.set(first_word(value, size));
         if !is_checked && size == 8 && memory::is_held(slot.get()) && LEDGER.stale_arguments.bump() < 8 {
             x86_64::request(Request::StaleArgument, address(launch), slot.get());
         }
@@ -99,7 +134,9 @@ pub(super) fn launch(function: &Function, a: &Arguments, original: &dyn Fn(&Argu
         _ => ([0, 9, 10], core::array::from_fn(|index| a[index + 1] & 0xffff_ffff), a[8]),
     };
     let mut capture = 0u32;
-    driver::call(StreamIsCapturing, &[if stream == 0 { PER_THREAD_STREAM } else { stream }, out(&mut capture)]);
+    if LEDGER.has_begun_capture.get() != 0 {
+        driver::call(StreamIsCapturing, &[if stream == 0 { PER_THREAD_STREAM } else { stream }, out(&mut capture)]);
+    }
     let unplanned = || {
         let result = original(a);
         if result as u32 == 0 {
@@ -110,20 +147,21 @@ pub(super) fn launch(function: &Function, a: &Arguments, original: &dyn Fn(&Argu
     let Some((variant, plan)) = variant_for(a[kernel], &shape, capture != 0) else { return unplanned() };
     let has_extra = function.name != "cuLaunchCooperativeKernel";
     let Some(mut values) = values(plan, a[pointers], if has_extra { a[extra] } else { 0 }) else { return unplanned() };
-    let number = record(Some((plan, &values)), &shape, variant.checked != 0, capture != 0);
-
-    if variant.checked != 0 {
-        let mut added = Extra { launch: number, doubts: 0, bounds: [[0; 2]; ROOTS] };
-        for ((bounds, &root), index) in added.bounds.iter_mut().zip(&plan.roots).zip(0..plan.root_count) {
-            let is_in_doubt;
-            (*bounds, is_in_doubt) = memory::bounds_of(pointer_in(&values, root));
-            added.doubts |= u64::from(is_in_doubt) << index;
-        }
+    let mut added = Extra { launch: 0, doubts: 0, bounds: [[0; 2]; ROOTS] };
+    for ((bounds, &root), index) in added.bounds.iter_mut().zip(&plan.roots).zip(0..plan.root_count) {
+        let is_in_doubt;
+        (*bounds, is_in_doubt) = memory::bounds_of(pointer_in(&values, root));
+        added.doubts |= u64::from(is_in_doubt) << index;
+    }
+    let is_proven = is_proven(plan, &Given { shape: &shape, values: &values, bounds: &added.bounds });
+    let checked = if is_proven { None } else { checked_copy(&variant, &shape) };
+    added.launch = record(Some((plan, &values)), &shape, is_proven || checked.is_some(), capture != 0);
+    if let Some(checked) = checked {
         let is_ready =
             plan.needs_table == 0 && added.doubts == 0 || prepare::update_table(variant.key.context).is_some();
         values[plan.parameter_count as usize] = address(&added);
         let mut replaced = *a;
-        (replaced[kernel], replaced[pointers], replaced[extra]) = (variant.checked, address(&values), 0);
+        (replaced[kernel], replaced[pointers], replaced[extra]) = (checked, address(&values), 0);
         if is_ready && original(&replaced) as u32 == 0 {
             return 0;
         }
@@ -131,13 +169,12 @@ pub(super) fn launch(function: &Function, a: &Arguments, original: &dyn Fn(&Argu
     let result = original(a);
     if result as u32 != 0 {
         const STATIC_SHARED: u64 = 1;
-        const REGISTERS: u64 = 4;
         let limits =
             x86_64::thread().0.kernel_limits.iter().zip([MOST_THREADS, REGISTERS, STATIC_SHARED, DYNAMIC_SHARED]);
         limits.for_each(|(slot, attribute)| {
             slot.set(driver::get(FuncGetAttribute, &[attribute, variant.original]).unwrap_or(0))
         });
-    } else if variant.checked != 0 && LEDGER.fallbacks.bump() < 64 {
+    } else if checked.is_some() && LEDGER.fallbacks.bump() < 64 {
         x86_64::request(Request::NotChecked, plan.number, 0);
     }
     result
@@ -153,16 +190,17 @@ pub(super) fn set_node(position: usize, a: &Arguments, original: &dyn Fn(&Argume
     if let Some((variant, plan, values)) =
         found.and_then(|(variant, plan)| Some((variant, plan, values(plan, node[5], node[6])?)))
     {
-        record(Some((plan, &values)), &shape, variant.checked != 0, true);
+        let checked = checked_copy(&variant, &shape);
+        record(Some((plan, &values)), &shape, checked.is_some(), true);
         // Looking the pointers up enters memory that only the driver knows.
         plan.roots
             .iter()
             .take(plan.root_count as usize)
             .for_each(|&root| _ = memory::bounds_of(pointer_in(&values, root)));
-        (node[0], node[7]) = (variant.checked, 0);
+        (node[0], node[7]) = (checked.unwrap_or(0), 0);
         let mut replaced = *a;
         replaced[position] = address(&node);
-        if variant.checked != 0 && original(&replaced) as u32 == 0 {
+        if checked.is_some() && original(&replaced) as u32 == 0 {
             return 0;
         }
     }

@@ -131,13 +131,15 @@ pub(super) fn is_held(start: u64) -> bool {
 
 /// What a kernel may reach through a pointer parameter, and whether the pointer might be meant for another block.
 pub(super) fn bounds_of(pointer: u64) -> ([u64; 2], bool) {
-    // A pointer to a block's start is also a pointer past the end of the block before.
-    let floor =
-        |start| LEDGER.cuda.live_ending_at(start).filter(|_| start == pointer).map_or(start, |before| before.start);
+    let ([start, end], before) = STATE.with(|it| (it.bounds.at(pointer), it.bounds.at(pointer.wrapping_sub(1))));
     if pointer == 0 {
         return ([1, 1], false);
+    } else if start == pointer && start < end {
+        // A pointer to a block's start is also a pointer past the end of the block before.
+        return ([if before[1] == pointer { before[0] } else { start }, end], false);
     } else if let Some(block) = LEDGER.cuda.live_starting_at(pointer).or_else(|| LEDGER.cuda.live_containing(pointer)) {
-        return ([floor(block.start), block.end()], block.start != pointer);
+        let before = LEDGER.cuda.live_ending_at(pointer).filter(|_| block.start == pointer);
+        return ([before.unwrap_or(block).start, block.end()], block.start != pointer);
     } else if !STATE.with(|state| state.holds(pointer))
         && let Some((start, size)) = driver_range(pointer)
     {

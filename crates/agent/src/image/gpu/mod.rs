@@ -53,6 +53,7 @@ pub(super) fn around(function: &Function, a: &Arguments, original: &dyn Fn(&Argu
             Role::UnloadCode => prepare::forget(Some(a[0])),
             Role::Reset => prepare::forget(None),
             Role::GetKernelNode => launch::restore_node(a[1]),
+            Role::BeginCapture => LEDGER.has_begun_capture.set(1),
             Role::MapMemory => memory::trust(a[0], a[1]),
             _ => {}
         }

@@ -1,4 +1,4 @@
-//! Gets a kernel's checked copy compiled and loaded, at its first launch.
+//! Gets a kernel's checked copy compiled and loaded, when a launch first needs it.
 
 use core::ffi::CStr;
 
@@ -12,6 +12,7 @@ use crate::ledger::Request;
 const VARIANTS: usize = 1 << 13;
 const CONTEXTS: usize = 32;
 pub(super) const MOST_THREADS: u64 = 0;
+pub(super) const REGISTERS: u64 = 4;
 pub(super) const DYNAMIC_SHARED: u64 = 8;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,11 +27,13 @@ pub(super) struct Key {
 #[derive(Clone, Copy)]
 pub(super) struct Variant {
     pub key: Key,
-    /// `CUfunction`s. The second is 0 if the kernel runs as it is.
+    /// `CUfunction`s. The second is `None` until it is needed, and 0 if there is no checked copy.
     pub original: u64,
-    pub checked: u64,
+    checked: Option<u64>,
+    module: u64,
     pub most_threads: u64,
-    pub dynamic_shared: u64,
+    dynamic_shared: u64,
+    place: usize,
     /// `None` in a place that is free again.
     pub plan: Option<&'static Plan>,
 }
@@ -68,11 +71,10 @@ pub(super) fn update_table(context: u64) -> Option<()> {
 }
 
 pub(super) fn with_checked_function(checked: u64) -> Option<Variant> {
-    KNOWN.with(|known| known.places.iter().find(|it| it.checked == checked && it.plan.is_some()).copied())
+    KNOWN.with(|known| known.places.iter().find(|it| it.checked == Some(checked) && it.plan.is_some()).copied())
 }
 
-/// Its `checked` is 0 unless it may be given this much shared memory.
-pub(super) fn variant(key: Key, dynamic_shared: u64) -> Option<Variant> {
+pub(super) fn variant(key: Key) -> Option<Variant> {
     KNOWN.with(|Variants { places, plans }| {
         let first = (scatter(key.handle ^ key.context) >> 40) as usize;
         let mut probes = (first..first + 64).map(|index| index % VARIANTS);
@@ -84,26 +86,43 @@ pub(super) fn variant(key: Key, dynamic_shared: u64) -> Option<Variant> {
             let index = probes.find(|&it| places[it].plan.is_none())?;
             // SAFETY: the plans are static, and this one is not written again until its module is gone.
             let plan = unsafe { core::ptr::from_mut(&mut plans[index]).as_mut() }?;
-            driver::despite_capture(|| prepare(key, plan)).map(|variant| places[index] = variant).map(|()| index)
+            driver::despite_capture(|| prepare(key, index, plan)).map(|variant| places[index] = variant).map(|()| index)
         })?;
-        let variant = &mut places[index];
-        if dynamic_shared > variant.dynamic_shared && variant.checked != 0 {
-            let allowed = driver::get(FuncGetAttribute, &[DYNAMIC_SHARED, variant.original])?;
-            driver::call(FuncSetAttribute, &[variant.checked, DYNAMIC_SHARED, allowed])
-                .inspect(|()| variant.dynamic_shared = allowed);
-        }
-        Some(Variant { checked: if dynamic_shared > variant.dynamic_shared { 0 } else { variant.checked }, ..*variant })
+        Some(places[index])
     })
 }
 
-fn prepare(key: Key, plan: &'static mut Plan) -> Option<Variant> {
+impl Variant {
+    /// The checked copy, if there is one that may be given this much shared memory.
+    pub(super) fn checked(&self, dynamic_shared: u64) -> Option<u64> {
+        KNOWN.with(|known| {
+            let variant = known.places.get_mut(self.place).filter(|it| it.key == self.key)?;
+            let (plan, context, module) = (variant.plan?, variant.key.context, variant.module);
+            let checked = *variant
+                .checked
+                .get_or_insert_with(|| driver::despite_capture(|| load_or_say_why(context, module, plan)));
+            if dynamic_shared > variant.dynamic_shared && checked != 0 {
+                let allowed = driver::get(FuncGetAttribute, &[DYNAMIC_SHARED, variant.original])?;
+                driver::call(FuncSetAttribute, &[checked, DYNAMIC_SHARED, allowed])?;
+                variant.dynamic_shared = allowed;
+            }
+            (checked != 0 && dynamic_shared <= variant.dynamic_shared).then_some(checked)
+        })
+    }
+}
+
+fn prepare(key: Key, place: usize, plan: &'static mut Plan) -> Option<Variant> {
     const MAJOR: u64 = 75;
     let library = driver::get(KernelGetLibrary, &[key.handle]);
     let original = if library.is_some() { driver::get(KernelGetFunction, &[key.handle])? } else { key.handle };
     let (module, device) = (driver::get(FuncGetModule, &[original])?, driver::get(CtxGetDevice, &[])?);
     let version = |attribute| driver::get(DeviceGetAttribute, &[attribute, device]);
     (plan.owner, plan.name) = (library.unwrap_or(module), driver::get(FuncGetName, &[original])?);
-    (plan.architecture, plan.registers) = (10 * version(MAJOR)? + version(MAJOR + 1)?, key.registers);
+    // One register more than this would cost a kernel a quarter of its threads in flight.
+    const FULL_OCCUPANCY: u64 = 32;
+    let is_small = driver::get(FuncGetAttribute, &[REGISTERS, original])? <= FULL_OCCUPANCY;
+    plan.registers = if is_small { FULL_OCCUPANCY } else { key.registers };
+    (plan.architecture, plan.proof) = (10 * version(MAJOR)? + version(MAJOR + 1)?, [0; 2]);
     (plan.is_for_graph, plan.parameter_count, plan.image, plan.number) = (key.is_for_graph.into(), 0, 0, 0);
     let (mut offset, mut size) = (0u64, 0u64);
     while driver::call(FuncGetParamInfo, &[original, plan.parameter_count, out(&mut offset), out(&mut size)]).is_some()
@@ -113,18 +132,20 @@ fn prepare(key: Key, plan: &'static mut Plan) -> Option<Variant> {
     }
     x86_64::request(Request::Plan, out(plan), 0);
 
-    let mut checked = 0;
-    if plan.image != 0 {
-        let mut log = [0u8; 256];
-        match load(key.context, module, plan, &mut log) {
-            Some(function) => checked = function,
-            None => x86_64::request(Request::NotChecked, plan.number, address(&log)),
-        }
-        // SAFETY: the supervisor mapped it for this one use.
-        unsafe { x86_64::unmap(plan.image, plan.image_bytes) };
-    }
     let most_threads = driver::get(FuncGetAttribute, &[MOST_THREADS, original])?;
-    Some(Variant { key, original, checked, most_threads, dynamic_shared: 0, plan: Some(plan) })
+    let checked = (plan.image == 0).then_some(0);
+    Some(Variant { key, original, checked, module, most_threads, dynamic_shared: 0, place, plan: Some(plan) })
+}
+
+fn load_or_say_why(context: u64, original_module: u64, plan: &Plan) -> u64 {
+    let mut log = [0u8; 256];
+    let checked = load(context, original_module, plan, &mut log);
+    if checked.is_none() {
+        x86_64::request(Request::NotChecked, plan.number, address(&log));
+    }
+    // SAFETY: the supervisor mapped it for this one use.
+    unsafe { x86_64::unmap(plan.image, plan.image_bytes) };
+    checked.unwrap_or(0)
 }
 
 fn open(handle: u64) -> Option<Context> {
