@@ -69,6 +69,9 @@ pub enum Role {
     Launch,
     /// Answers through argument 0.
     Query,
+    /// A stream, an event or a graph comes back through argument 0.
+    Create,
+    Destroy,
     DriverVersion,
     /// Returns an earlier call's error.
     LastError,
@@ -79,6 +82,7 @@ pub enum Role {
     Internal,
     RegisterVariable,
     SynchronizeDevice,
+    SynchronizeStream,
     /// Must not see memory that is being held back.
     MeasureMemory,
     /// Makes the range in its first two arguments usable by kernels.
@@ -208,7 +212,7 @@ const RUNTIME_LAUNCH: &str = "func gridDim.xy gridDim.z:32 blockDim.xy blockDim.
 const DRIVER_LAUNCH: &str =
     "f gridDim.x:32 gridDim.y:32 gridDim.z:32 blockDim.x:32 blockDim.y:32 blockDim.z:32 sharedMem:32 stream args";
 
-use Role::{Free, Initialize, Internal, LastError, Launch, Other, Query, Reset};
+use Role::{Create, Destroy, Free, Initialize, Internal, LastError, Launch, Other, Query, Reset};
 use Side::{ByKind, Device, Either, Host, Symbol};
 
 pub const MALLOC: usize = 0;
@@ -273,11 +277,11 @@ pub static FUNCTIONS: &[Function] = &[
     function("cudaMallocArray", "array desc width height flags:32", Query),
     function("cudaMalloc3DArray", "array desc flags:32", Query),
     function("cudaCreateTextureObject", "texObject resDesc texDesc resViewDesc", Query),
-    function("cudaStreamCreate", "stream", Query),
-    function("cudaStreamCreateWithFlags", "stream flags:32", Query),
-    function("cudaStreamCreateWithPriority", "stream flags:32 priority:32", Query),
-    function("cudaEventCreate", "event", Query),
-    function("cudaEventCreateWithFlags", "event flags:32", Query),
+    function("cudaStreamCreate", "stream", Create),
+    function("cudaStreamCreateWithFlags", "stream flags:32", Create),
+    function("cudaStreamCreateWithPriority", "stream flags:32 priority:32", Create),
+    function("cudaEventCreate", "event", Create),
+    function("cudaEventCreateWithFlags", "event flags:32", Create),
     function("cudaEventElapsedTime", "ms start end", Query),
     function("cudaEventElapsedTime_v2", "ms start end", Query),
     function("cudaFuncGetAttributes", "attr func", Query),
@@ -300,14 +304,14 @@ pub static FUNCTIONS: &[Function] = &[
     function("cudaStreamSynchronize", "stream", Other),
     function("cudaStreamQuery", "stream", Other),
     function("cudaStreamWaitEvent", "stream event flags:32", Other),
-    function("cudaStreamDestroy", "stream", Other),
+    function("cudaStreamDestroy", "stream", Destroy),
     function("cudaStreamBeginCapture", "stream mode:32", Other),
     function("cudaStreamEndCapture", "stream graph", Other),
-    function("cudaGraphInstantiate", "graphExec graph", Query),
+    function("cudaGraphInstantiate", "graphExec graph", Create),
     function("cudaEventRecord", "event stream", Other),
     function("cudaEventSynchronize", "event", Other),
     function("cudaEventQuery", "event", Other),
-    function("cudaEventDestroy", "event", Other),
+    function("cudaEventDestroy", "event", Destroy),
     function("cudaStreamGetFlags", "stream flags", Other),
     function("cudaStreamGetPriority", "stream priority", Other),
     function("cudaStreamGetDevice", "stream device", Other),
@@ -348,7 +352,7 @@ pub static FUNCTIONS: &[Function] = &[
     function("cudaOccupancyMaxActiveBlocksPerMultiprocessor", "numBlocks func blockSize:32 sharedMem", Query),
     function("cudaGraphCreate", "graph flags:32", Query),
     function("cudaGraphClone", "clone graph", Query),
-    function("cudaGraphInstantiateWithFlags", "graphExec graph flags", Query),
+    function("cudaGraphInstantiateWithFlags", "graphExec graph flags", Create),
     function("cudaGraphAddEmptyNode", "node graph", Query),
     function("cudaGraphAddKernelNode", "node graph", Query),
     function("cudaGraphAddMemcpyNode", "node graph", Query),
@@ -361,7 +365,7 @@ pub static FUNCTIONS: &[Function] = &[
     function("cudaGraphExecUpdate", "graphExec graph", Other),
     function("cudaGraphUpload", "graphExec stream", Other),
     function("cudaGraphDestroy", "graph", Other),
-    function("cudaGraphExecDestroy", "graphExec", Other),
+    function("cudaGraphExecDestroy", "graphExec", Destroy),
 
     function("__cudaRegisterVar", "", Role::RegisterVariable),
     function("__cudaRegisterFatBinary", "", Internal),
@@ -436,11 +440,13 @@ pub static FUNCTIONS: &[Function] = &[
     function("cuStreamQuery", "stream", Other),
     function("cuEventQuery", "event", Other),
     function("cuModuleGetFunction", "function module name", Query),
-    function("cuStreamCreate", "stream flags:32", Query),
-    function("cuEventCreate", "event flags:32", Query),
+    function("cuStreamCreate", "stream flags:32", Create),
+    function("cuEventCreate", "event flags:32", Create),
+    function("cuStreamDestroy_v2", "stream", Destroy),
+    function("cuEventDestroy_v2", "event", Destroy),
     function("cuCtxSynchronize", "", Role::SynchronizeDevice),
     function("cuCtxSynchronize_v2", "context", Role::SynchronizeDevice),
-    function("cuStreamSynchronize", "stream", Other),
+    function("cuStreamSynchronize", "stream", Role::SynchronizeStream),
     function("cuEventSynchronize", "event", Other),
 ];
 

@@ -25,11 +25,11 @@ const CHUNKS: usize = size_of::<Shared>().div_ceil(CHUNK);
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Page {
-    /// The address's bits from [`PAGE_BITS`] up.
-    pub tag: u32,
-    /// The block number is at `first + (granule & mask)`, or at `other` if the tag is another page's.
+    /// The block number is at `first | (granule & mask)`, or at `other` if the tag is another page's.
     pub first: u32,
     pub mask: u32,
+    /// The address's bits from [`PAGE_BITS`] up.
+    pub tag: u32,
     pub other: u32,
 }
 

@@ -7,7 +7,7 @@ pub const PARAMETERS: usize = 128;
 pub const ROOTS: usize = 32;
 pub const KEPT_PARAMETER_WORDS: usize = 32;
 pub const LAUNCHES: usize = 2048;
-pub const REPORTS: usize = 63;
+pub const REPORTS: usize = 32;
 
 /// The `.const` array through which a checked kernel finds the table, the mailbox, its plan's number, and then
 /// the program's own variables.
@@ -135,6 +135,8 @@ pub struct Launch {
     /// Grid, block, and dynamic shared memory.
     pub shape: [Word; 7],
     pub parameters: [Word; KEPT_PARAMETER_WORDS],
+    /// Python's frames, up to the first with no code.
+    pub python: [[Word; 2]; crate::python::DEPTH],
 }
 
 /// What a kernel says about an access.

@@ -12,6 +12,7 @@ pub const STACKS: usize = 1 << 16;
 pub const HISTORY: usize = 256;
 pub const MODULES: usize = 2048;
 pub const SYMBOLS: usize = 4096;
+const HANDLES: usize = 4093;
 pub const ALLOCATOR_WRAPPERS: usize = 32;
 
 /// Exported symbols that the supervisor looks up in the agent.
@@ -60,6 +61,8 @@ pub enum Request {
     KernelFault = 12,
     /// This [`Launch`] of an unchecked kernel is given the freed block in the third argument.
     StaleArgument = 13,
+    /// The thread has used much stack. The supervisor may put the lowest address that it can use in this word.
+    CheckStack = 14,
 }
 
 impl Request {
@@ -79,6 +82,7 @@ impl Request {
             NotChecked,
             KernelFault,
             StaleArgument,
+            CheckStack,
         ];
         all.into_iter().find(|&request| request as u64 == word)
     }
@@ -154,6 +158,24 @@ pub struct Thread {
     /// Of a kernel whose launch has failed: the most threads, its registers, and its static and dynamic shared memory.
     pub kernel_limits: [Word; 4],
     pub is_in_own_call: Word,
+    /// While `free` works on an address that is no live block's.
+    pub unknown_free: Word,
+    /// 0 until [`Request::CheckStack`] has been made.
+    pub stack_floor: Word,
+}
+
+/// A stream, an event or a graph. One that shares its place with a later one is forgotten.
+#[repr(C)]
+pub struct Handle {
+    pub value: Word,
+    pub created: Word,
+    pub destroyed: Word,
+    /// How many resets came before it.
+    pub resets: Word,
+}
+
+pub fn handle_place(value: u64) -> usize {
+    value as usize % HANDLES
 }
 
 /// A distinct call stack, and what is known about the calls made from it.
@@ -192,6 +214,8 @@ pub struct Ledger {
     pub launches_block: Word,
     /// The answer to [`Request::KernelFault`].
     pub must_end: Word,
+    /// The minor version of Python, and the address of `PyGILState_GetThisThreadState`.
+    pub python: [Word; 2],
     pub imports: [Word; IMPORTS.len()],
     /// Changes when a library is unloaded, which outdates cached unwinding rules.
     pub module_generation: Word,
@@ -211,6 +235,12 @@ pub struct Ledger {
     pub failure_generation: Word,
     pub driver_version: Word,
     pub failed_heap_size: Word,
+    /// These three are stacks.
+    pub failed_heap_call: Word,
+    pub first_call: Word,
+    pub last_reset: Word,
+    pub resets: Word,
+    pub handles: [Handle; HANDLES],
     /// From the thread pointer to that thread's [`Thread`]; 0 until the first call.
     pub thread_offset: Word,
     pub stack_count: Word,
@@ -224,6 +254,8 @@ pub struct Ledger {
     pub stale_arguments: Word,
     /// How many launches are known to be over.
     pub finished_launches: Word,
+    /// The stream that all the others are in, or all ones.
+    pub busy_stream: Word,
     /// Launches, and kernels that were put in graphs. The place of each is its number modulo the length.
     pub launch_count: Word,
     pub launch_ring: [Launch; LAUNCHES],

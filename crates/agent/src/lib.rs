@@ -12,6 +12,7 @@ pub mod image;
 pub mod kernels;
 pub mod ledger;
 pub mod proof;
+pub mod python;
 
 /// The agent as an ELF shared object.
 #[cfg(not(agent_image))]

@@ -21,7 +21,7 @@ use crate::os::Pid;
 use crate::procfs::{self, Status};
 use crate::sources::Sources;
 use crate::x86_64::{self, Registers};
-use crate::{Options, unemulated};
+use crate::{Options, observe, unemulated};
 
 /// The leak checker uses ptrace itself, and dies when the program is already traced.
 const SANITIZER_OPTIONS: &str = "verify_asan_link_order=0:detect_leaks=0";
@@ -43,7 +43,7 @@ impl Shared {
             agent_path,
             modules: Modules::default(),
             gaps: BTreeSet::new(),
-            sources: Sources::default(),
+            sources: Sources { map: options.source_map.clone(), ..Sources::default() },
             options,
             abandoned: None,
         }
@@ -168,6 +168,8 @@ impl Image {
                 writer.bytes(loader.breakpoint, &[x86_64::BREAKPOINT])?;
                 (image.loader, image.preload_entry) = (Some(loader), Some(rewritten.added));
             }
+            // Such as `ldconfig`, which scripts run.
+            None if modules::is_installed(&path) && !image.has_gpu_code => {}
             Some(_) => _ = shared.gaps.insert(Gap::OutOfReach(name)),
             None if program.module.interpreter().is_some() => _ = shared.gaps.insert(Gap::OtherCLibrary(name)),
             None => _ = shared.gaps.insert(Gap::StaticProgram(name)),
@@ -188,6 +190,17 @@ impl Image {
             (self.has_gpu_code && self.loader.is_none())
                 .then(|| format!("cuwhy can't get inside `{name}`; link it dynamically, with glibc"))
         }
+    }
+
+    /// A framework that gives out parts of large blocks hides where its arrays end.
+    pub(crate) fn caching_allocators(&self, thread: Pid) -> impl Iterator<Item = Gap> {
+        let has = |part: &str| self.modules.iter().any(|it| it.path.to_string_lossy().contains(part));
+        let is_on =
+            || procfs::environment_variable(thread, "PYTORCH_NO_CUDA_MEMORY_CACHING").is_none_or(|it| it == "0");
+        (has("/libc10_cuda.") && is_on())
+            .then_some(Gap::TorchAllocator)
+            .into_iter()
+            .chain(has("/cupy/cuda/memory.").then_some(Gap::CupyAllocator))
     }
 
     pub(crate) fn is_loader_breakpoint(&self, address: u64) -> bool {
@@ -230,6 +243,15 @@ impl Image {
             self.instrument(thread, &writer, agent, loaded, scanned, shared)?;
         }
         agent.set(&writer, offset_of!(Ledger, allocator_wrappers), self.allocator_wrappers.as_flattened())?;
+        if let Some((python, layout)) = added.iter().find_map(|(it, _)| observe::interpreter(std::slice::from_ref(it)))
+        {
+            match layout.zip(python.address_of("PyGILState_GetThisThreadState")) {
+                Some((layout, function)) => {
+                    agent.set(&writer, offset_of!(Ledger, python), &[layout.minor, function])?
+                }
+                None => _ = shared.gaps.insert(Gap::UnknownPython),
+            }
+        }
         let driver = self.modules.iter().find(|loaded| modules::is_driver(loaded));
         self.has_loaded_driver |= driver.is_some();
         if shared.options.emulates {

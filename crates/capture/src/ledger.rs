@@ -75,6 +75,12 @@ impl<'a> RemoteLedger<'a> {
         calls
     }
 
+    /// A word of [`ledger::Thread`], by its offset.
+    pub(crate) fn thread_field(&self, thread_pointer: u64, offset: usize) -> Option<u64> {
+        let thread = Some(self.field(offset_of!(Ledger, thread_offset))).filter(|&offset| offset != 0)?;
+        Some(self.at(thread_pointer.wrapping_add(thread), offset))
+    }
+
     pub(crate) fn current_call(&self, thread_pointer: u64, stack_pointer: u64) -> Option<CurrentCall> {
         let offset = Some(self.field(offset_of!(Ledger, thread_offset))).filter(|&offset| offset != 0)?;
         let thread = thread_pointer.wrapping_add(offset);

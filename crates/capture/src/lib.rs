@@ -1,6 +1,7 @@
-//! Starts a program, follows its process tree with ptrace, and gathers [`Evidence`].
+//! Starts a program, follows its process tree with ptrace, and gathers [`Evidence`]; or reads that from a core file.
 
 mod agent;
+mod core_file;
 mod emulation;
 mod gpu;
 mod image;
@@ -14,6 +15,7 @@ mod os;
 mod process;
 mod procfs;
 mod program;
+mod rank;
 mod relay;
 mod requests;
 mod sources;
@@ -23,11 +25,15 @@ mod x86_64;
 
 use std::ffi::OsString;
 use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
 
 use cuwhy_evidence::{Evidence, KernelFault};
 
+pub use core_file::examine;
 pub use os::signals::die_of_interrupt;
 pub use program::search_path;
+pub use rank::rank;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -35,6 +41,8 @@ pub enum Error {
     NotFound(String),
     #[error("{0}")]
     NotExecutable(String),
+    #[error("{0}")]
+    BadCore(String),
     #[error(
         "cannot trace the program ({0}): leave any debugger, check that kernel.yama.ptrace_scope is 0 or 1, \
          and in a container allow ptrace (docker run --cap-add=SYS_PTRACE)"
@@ -50,7 +58,7 @@ impl Error {
         match self {
             Self::NotFound(_) => 127,
             Self::NotExecutable(_) => 126,
-            Self::TraceRefused(_) | Self::System(_) => 125,
+            Self::BadCore(_) | Self::TraceRefused(_) | Self::System(_) => 125,
         }
     }
 }
@@ -65,8 +73,14 @@ pub struct Options {
     pub emulates: bool,
     /// On a GPU.
     pub checks_kernels: bool,
-    pub allowances: std::rc::Rc<dyn Allowances>,
+    pub allowances: Rc<dyn Allowances>,
+    /// Folders in which sources were compiled, each with the one that they are in now.
+    pub source_map: Vec<(PathBuf, PathBuf)>,
+    /// Is given what has been seen so far, for when cuwhy itself may be killed before the end.
+    pub on_incident: Option<Listener>,
 }
+
+pub type Listener = Rc<dyn Fn(Evidence)>;
 
 pub struct Run {
     pub evidence: Evidence,

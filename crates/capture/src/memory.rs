@@ -1,27 +1,50 @@
-//! A traced thread's memory.
+//! A traced thread's memory, or a core file's.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::rc::Rc;
 
 use cuwhy_debuginfo::Memory;
 
+use crate::core_file::Remains;
 use crate::os::{Pid, ptrace};
+use crate::procfs::{self, Mapping};
 
 pub(crate) const PAGE: u64 = 4096;
 const CACHED_PAGES: usize = 1024;
 
+enum Owner {
+    Thread(Pid),
+    Dead(Rc<Remains>),
+}
+
 /// Remembers what it has read, so it must not outlive the stop for which it was made.
 pub(crate) struct Reader {
-    thread: Pid,
+    owner: Owner,
     pages: RefCell<HashMap<u64, Option<Box<[u8]>>>>,
 }
 
 impl Reader {
     pub(crate) fn new(thread: Pid) -> Self {
-        Self { thread, pages: RefCell::default() }
+        Self { owner: Owner::Thread(thread), pages: RefCell::default() }
+    }
+
+    pub(crate) fn of_remains(remains: Rc<Remains>) -> Self {
+        Self { owner: Owner::Dead(remains), pages: RefCell::default() }
+    }
+
+    pub(crate) fn is_alive(&self) -> bool {
+        matches!(self.owner, Owner::Thread(_))
+    }
+
+    pub(crate) fn mappings(&self) -> Vec<Mapping> {
+        match &self.owner {
+            Owner::Thread(thread) => procfs::mappings(*thread),
+            Owner::Dead(remains) => remains.mappings(),
+        }
     }
 
     /// Up to the first zero byte, or the limit.
@@ -40,7 +63,13 @@ impl Memory for Reader {
         while !buffer.is_empty() {
             let page = pages.entry(address / PAGE).or_insert_with(|| {
                 let mut page = vec![0; PAGE as usize].into_boxed_slice();
-                (ptrace::read_memory(self.thread, address / PAGE * PAGE, &mut page) == page.len()).then_some(page)
+                let is_there = match &self.owner {
+                    Owner::Thread(thread) => {
+                        ptrace::read_memory(*thread, address / PAGE * PAGE, &mut page) == page.len()
+                    }
+                    Owner::Dead(remains) => remains.read_page(address / PAGE * PAGE, &mut page),
+                };
+                is_there.then_some(page)
             });
             let Some(rest) = page.as_ref().map(|page| &page[(address % PAGE) as usize..]) else { return false };
             let (now, later) = buffer.split_at_mut(rest.len().min(buffer.len()));

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use cuwhy_agent::api;
@@ -24,9 +24,16 @@ pub(crate) struct Scanned {
     pub defines_sanitizer: bool,
 }
 
+fn read(path: &Path) -> Option<&'static [u8]> {
+    os::files::map(&File::open(Some(path).filter(|it| it.is_file())?).ok()?).ok()
+}
+
 impl Scanned {
-    fn new(bytes: &'static [u8]) -> Option<Rc<Self>> {
-        let module = Rc::new(Module::parse(bytes)?);
+    fn new(bytes: &'static [u8], path: Option<PathBuf>) -> Option<Rc<Self>> {
+        let mut module = Module::parse(bytes)?;
+        // The system's libraries are folded in a report, so their debug files would only cost time.
+        module.beside = path.filter(|path| !is_installed(path)).map(|path| (path, read as _));
+        let module = Rc::new(module);
         let (mut cuda_functions, mut allocator_wrappers) = (Vec::new(), Vec::new());
         let (mut defines_malloc, mut defines_sanitizer) = (false, false);
         for symbol in module.symbols().filter(|symbol| symbol.is_function) {
@@ -53,14 +60,14 @@ pub(crate) struct Modules {
 impl Modules {
     pub(crate) fn open(&mut self, path: &Path) -> Option<Rc<Scanned>> {
         let file = path.metadata().ok().filter(|file| file.is_file())?;
-        let scan = || Scanned::new(os::files::map(&File::open(path).ok()?).ok()?);
+        let scan = || Scanned::new(read(path)?, path.canonicalize().ok());
         self.files.entry((file.dev(), file.ino(), file.ctime(), file.ctime_nsec())).or_insert_with(scan).clone()
     }
 
     /// The module whose code lies in a mapping.
     pub(crate) fn load(&mut self, thread: Pid, mapping: &Mapping) -> Option<(Loaded, Rc<Scanned>)> {
         let scanned = if mapping.path == Path::new(AGENT_PATH) {
-            self.agent = self.agent.take().or_else(|| Scanned::new(cuwhy_agent::IMAGE));
+            self.agent = self.agent.take().or_else(|| Scanned::new(cuwhy_agent::IMAGE, None));
             self.agent.clone()?
         } else if procfs::executable(thread).read_link().is_ok_and(|path| path == mapping.path) {
             self.open(&procfs::executable(thread))?
@@ -84,30 +91,19 @@ pub(crate) fn is_c_library(loaded: &Loaded) -> bool {
     loaded.name().starts_with("libc.so") || loaded.name().starts_with("libc-2.")
 }
 
+pub(crate) fn is_installed(path: &Path) -> bool {
+    const FOLDERS: &str = "/lib/ /lib64/ /usr/lib /usr/bin/ /usr/sbin/";
+    const PACKAGES: &str = "/site-packages/ /dist-packages/ /lib-dynload/";
+    const NAMES: &str = "ld- libc. libc- libm. libstdc++ libc++ libgcc_s libgomp libomp libiomp libgfortran libasan libcuda libcublas \
+        libcufft libcurand libcusolver libcusparse libcudnn libcupti libnccl libnvidia libnvrtc libmpi. libmpi_ libmpich libopen-pal \
+        libopen-rte mca_ libucp. libucs. libuct libucm. libfabric libpmix libffi libpython python3 __triton_ cuda_utils.";
+    let (text, name) = (path.to_string_lossy(), path.file_name().unwrap_or_default().to_string_lossy());
+    FOLDERS.split(' ').any(|it| text.starts_with(it))
+        || PACKAGES.split(' ').any(|it| text.contains(it))
+        || NAMES.split_whitespace().any(|it| name.starts_with(it))
+}
+
 /// False for what the system, a package manager or NVIDIA installed.
 pub(crate) fn is_users(loaded: &Loaded) -> bool {
-    const FOLDERS: [&str; 6] = ["/lib/", "/lib64/", "/usr/lib", "/usr/bin/", "/site-packages/", "/dist-packages/"];
-    const NAMES: [&str; 17] = [
-        "ld-",
-        "libc.",
-        "libc-",
-        "libm.",
-        "libstdc++",
-        "libc++",
-        "libgcc_s",
-        "libgomp",
-        "libgfortran",
-        "libasan",
-        "libcuda",
-        "libcublas",
-        "libcufft",
-        "libcurand",
-        "libcusolver",
-        "libcusparse",
-        "libnvidia",
-    ];
-    let (path, name) = (loaded.path.to_string_lossy(), loaded.name());
-    let is_installed =
-        |folder: &&str| if folder.ends_with("-packages/") { path.contains(folder) } else { path.starts_with(folder) };
-    !is_agent(loaded) && !FOLDERS.iter().any(is_installed) && !NAMES.iter().any(|prefix| name.starts_with(prefix))
+    !is_agent(loaded) && !is_installed(&loaded.path)
 }

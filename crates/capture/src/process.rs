@@ -46,13 +46,17 @@ impl Process {
         Self { pid, ..Self::default() }
     }
 
-    pub(crate) fn fork(&self, parent: Pid, pid: Pid) -> Self {
+    pub(crate) fn fork(&self, parent: Pid, pid: Pid, shared: &mut Shared) -> Self {
+        let inherited = self.read_totals(parent);
+        let trace =
+            |registers| Observer::new(self.pid, parent, registers, &self.image, &Reader::new(parent), shared).trace();
+        let forked_at = Registers::of(parent).ok().filter(|_| inherited.calls > 0).map(trace);
         Self {
             pid,
             is_child: true,
-            answers: self.answers.fork(),
+            answers: self.answers.fork(forked_at),
             image: self.image.clone(),
-            inherited: self.read_totals(parent),
+            inherited,
             ..Self::default()
         }
     }
@@ -155,8 +159,9 @@ impl Process {
         }
         let memory = Reader::new(thread);
         let observer = Observer::new(self.pid, thread, registers, &self.image, &memory, shared);
-        self.answers.seen.driver = observer.driver();
-        observer.crash(info)
+        self.answers.seen.crash = observer.crash(info);
+        self.answers.note_circumstances(&observer);
+        self.answers.seen.crash.take()
     }
 
     pub(crate) fn on_thread_exit(&mut self, thread: Pid, shared: &mut Shared) {
@@ -170,6 +175,12 @@ impl Process {
             if ledger.field(offset_of!(Ledger, unplanned_launches)) > 0 {
                 shared.gaps.insert(Gap::UnplannedLaunches);
             }
+            shared.gaps.extend(
+                (self.totals.launches > 0 && thread == self.pid)
+                    .then(|| self.image.caching_allocators(thread))
+                    .into_iter()
+                    .flatten(),
+            );
             // A program may end without another CUDA call.
             if ledger.field(offset_of!(Ledger, mailbox)) != 0
                 && let Ok(registers) = Registers::of(thread)
@@ -192,6 +203,17 @@ impl Process {
         }
     }
 
+    /// A fault that is in the program's handler counts, since a launcher may end the job from there.
+    pub(crate) fn incidents(&self) -> usize {
+        self.answers.seen.incidents() + self.handled.values().filter(|it| it.snapshot.is_some()).count()
+    }
+
+    pub(crate) fn seen_so_far(&self) -> cuwhy_evidence::Process {
+        let seen = self.answers.seen.clone();
+        let crash = seen.crash.or_else(|| self.handled.values().find_map(|it| it.snapshot.clone()));
+        cuwhy_evidence::Process { name: self.image.name.clone(), is_child: self.is_child, crash, ..seen }
+    }
+
     /// Hands over what was seen, when the program ends or is replaced by another.
     pub(crate) fn close_image(&mut self, evidence: &mut Evidence) {
         let Self { image, answers: Answers { mut seen, .. }, totals, inherited, pid, is_child, .. } = take(self);
@@ -200,11 +222,7 @@ impl Process {
         evidence.totals.failed_calls += totals.failed_calls.saturating_sub(inherited.failed_calls);
         evidence.totals.launches += totals.launches.saturating_sub(inherited.launches);
         (seen.name, seen.is_child) = (image.name, is_child);
-        let has_incidents = seen.crash.is_some()
-            || !seen.failures.is_empty()
-            || !seen.misuses.is_empty()
-            || !seen.kernel_faults.is_empty();
-        if has_incidents && evidence.processes.len() < INCIDENT_LIMIT {
+        if seen.incidents() > 0 && evidence.processes.len() < INCIDENT_LIMIT {
             evidence.processes.push(seen);
         }
     }

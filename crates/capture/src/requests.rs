@@ -6,13 +6,13 @@ use std::mem::offset_of;
 
 use cuwhy_agent::ledger::{Ledger, Request};
 use cuwhy_emulator::Emulator;
-use cuwhy_evidence::{self as evidence, Failure, KernelFault, KernelLimits, Launch};
+use cuwhy_evidence::{self as evidence, Failure, KernelFault, KernelLimits, Launch, Place, Problem, Trigger};
 
 use crate::emulation::{Seen, Session};
 use crate::gpu::{Checker, Stop};
 use crate::image::{Image, Shared};
 use crate::memory::{Reader, Writer};
-use crate::observe::{CopyVerdict, Observer};
+use crate::observe::{CopyVerdict, Observer, Trace};
 use crate::os::Pid;
 use crate::x86_64::Registers;
 
@@ -25,13 +25,36 @@ pub(crate) struct Answers {
     pub seen: evidence::Process,
     pub emulator: Option<Box<Emulator>>,
     checker: Checker,
+    /// Where this process was forked from one that had used CUDA.
+    forked_at: Option<Trace>,
     /// What the emulator knows about a launch whose failure the agent is about to report, by thread.
     refused_launches: HashMap<Pid, (Launch, KernelLimits)>,
 }
 
 impl Answers {
-    pub(crate) fn fork(&self) -> Self {
-        Self { emulator: self.emulator.as_ref().map(|emulator| emulator.fork().into()), ..Self::default() }
+    pub(crate) fn fork(&self, forked_at: Option<Trace>) -> Self {
+        Self { forked_at, emulator: self.emulator.as_ref().map(|emulator| emulator.fork().into()), ..Self::default() }
+    }
+
+    /// Adds what explains the incidents so far, and can't be read once the process is gone.
+    pub(crate) fn note_circumstances(&mut self, observer: &Observer) {
+        let seen = &mut self.seen;
+        (seen.driver, seen.rank) = (observer.driver(), observer.rank());
+        seen.fork = seen.fork.take().or_else(|| Some(observer.fork(self.forked_at.as_ref()?)));
+        let is_nowhere = |place: &Place| *place == Place::Unmapped;
+        let crash_needs_them =
+            seen.crash.as_ref().is_some_and(|it| matches!(it.trigger, Trigger::Memory { .. } | Trigger::Other));
+        let failure_does =
+            seen.failures.last().is_some_and(|it| it.call.operands.iter().any(|it| is_nowhere(&it.place)));
+        let kernel_does = seen
+            .kernel_faults
+            .last()
+            .is_some_and(|it| matches!(&it.problem, Problem::Access(it) if is_nowhere(&it.place)));
+        if crash_needs_them
+            || seen.allocation_sites.is_empty() && (failure_does && seen.failures.len() < 8 || kernel_does)
+        {
+            seen.allocation_sites.extend(observer.allocation_sites());
+        }
     }
 
     /// `request` is a [`Request`] and its two arguments.
@@ -49,6 +72,7 @@ impl Answers {
         };
         let (memory, allowances) = (&Reader::new(thread), &*shared.options.allowances.clone());
         let observer = &Observer::new(pid, thread, registers, image, memory, shared);
+        let incidents = self.seen.incidents();
         let stop = Stop { thread, agent, image, memory, allowances };
         let (mut misuse, mut faults, mut abandoned): (_, Vec<KernelFault>, _) = (None, Vec::new(), None);
         match kind {
@@ -58,6 +82,10 @@ impl Answers {
                 CopyVerdict::Undecided => {}
             },
             Request::ForeignFree => misuse = observer.foreign_free(first),
+            Request::CheckStack => match observer.check_stack() {
+                Ok(floor) => Writer::new(thread)?.words(first, &[floor])?,
+                Err(state) => self.seen.overrun_stack = self.seen.overrun_stack.take().or(state.map(|it| *it)),
+            },
             Request::Failed if self.seen.failures.len() >= INCIDENT_LIMIT => self.seen.failures_lost = true,
             Request::Failed => {
                 let refused = self.refused_launches.remove(&thread);
@@ -65,7 +93,6 @@ impl Answers {
                     let is_it = |(launch, _): &(Launch, _)| launch.sequence == failure.call.sequence;
                     Failure { launch: refused.filter(is_it).or(failure.launch), ..failure }
                 }));
-                self.seen.driver = observer.driver();
             }
             Request::Emulate | Request::Resume => {
                 let mut session =
@@ -92,6 +119,9 @@ impl Answers {
         }
         self.seen.misuses.extend(misuse.filter(|_| self.seen.misuses.len() < INCIDENT_LIMIT));
         faults.into_iter().for_each(|fault| self.seen.add_kernel_fault(fault));
+        if self.seen.incidents() > incidents {
+            self.note_circumstances(observer);
+        }
         shared.gaps.extend(self.checker.gaps.drain(..));
         shared.abandoned = shared.abandoned.take().or(abandoned);
         Ok(())

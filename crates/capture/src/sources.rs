@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use cuwhy_debuginfo::{Line, is_users_file};
+use cuwhy_debuginfo::Line;
 use cuwhy_evidence::{Location, Source};
 
 const SIZE_LIMIT: u64 = 16 << 20;
@@ -15,17 +15,21 @@ const CLOCK_SLACK: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub(crate) struct Sources {
     pub files: BTreeMap<String, Source>,
+    pub map: Vec<(PathBuf, PathBuf)>,
 }
 
 impl Sources {
     /// Names a line as the user would, from the current folder, and keeps its file's text.
-    pub(crate) fn locate(&mut self, line: &Line, binary: &Path) -> Location {
+    pub(crate) fn locate(&mut self, line: &Line, binary: Option<&Path>, keeps_text: bool) -> Location {
         let path: PathBuf = Path::new(&line.path).components().filter(|part| *part != Component::CurDir).collect();
+        let moved = self.map.iter().find_map(|(old, new)| Some(new.join(path.strip_prefix(old).ok()?)));
+        // A copy has the time at which it was made.
+        let (binary, path) = (binary.filter(|_| moved.is_none()), moved.unwrap_or(path));
         let here = std::env::current_dir().unwrap_or_default();
         let file = path.strip_prefix(&here).ok().filter(|_| here.parent().is_some()).unwrap_or(&path);
         let file = file.to_string_lossy().into_owned();
-        if is_users_file(&line.path) {
-            let built = || binary.metadata().and_then(|binary| binary.modified()).ok();
+        if keeps_text {
+            let built = || binary?.metadata().and_then(|binary| binary.modified()).ok();
             self.files.entry(file.clone()).or_insert_with(|| read(&path, built()));
         }
         Location { file, line: line.number }
@@ -34,7 +38,9 @@ impl Sources {
 
 fn read(path: &Path, built: Option<SystemTime>) -> Source {
     let unreadable = |error: std::io::Error| match error.kind() {
-        std::io::ErrorKind::NotFound => Source::Unreadable("it is no longer where it was compiled".into()),
+        std::io::ErrorKind::NotFound => {
+            Source::Unreadable("it is no longer where it was compiled; give `--source-map OLD=NEW`".into())
+        }
         kind => Source::Unreadable(kind.to_string()),
     };
     match path.metadata() {

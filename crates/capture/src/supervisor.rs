@@ -16,6 +16,9 @@ use crate::procfs::Status;
 use crate::relay::Relay;
 use crate::{Options, Run};
 
+/// A program in which everything fails must not pay for a report each time.
+const EARLY_REPORTS: usize = 16;
+
 pub(crate) struct Supervisor {
     root: Pid,
     signals: Signals,
@@ -134,7 +137,27 @@ impl Supervisor {
         if pid == self.root {
             self.relay.note_delivery(info);
         }
-        self.processes.get_mut(&pid).map_or(Ok(true), |process| process.on_signal(thread, info, &mut self.shared))
+        let Some(process) = self.processes.get_mut(&pid) else { return Ok(true) };
+        let before = process.incidents();
+        let result = process.on_signal(thread, info, &mut self.shared);
+        let is_fault = info.signal != libc::SIGTRAP;
+        if process.incidents() > before && (is_fault || process.incidents() <= EARLY_REPORTS) {
+            self.tell_listener();
+        }
+        result
+    }
+
+    fn tell_listener(&self) {
+        let Some(listener) = &self.shared.options.on_incident else { return };
+        let running = self.processes.values().filter(|it| it.incidents() > 0).map(Process::seen_so_far);
+        listener(Evidence {
+            ending: Ending::Signalled(libc::SIGKILL as u8),
+            processes: self.evidence.processes.iter().cloned().chain(running).collect(),
+            was_emulated: self.shared.options.emulates,
+            gaps: self.shared.gaps.iter().cloned().collect(),
+            sources: self.shared.sources.files.clone(),
+            ..Evidence::default()
+        });
     }
 
     fn adopt(&mut self, parent: Pid, parent_pid: Pid) -> io::Result<()> {
@@ -142,7 +165,7 @@ impl Supervisor {
         let status = Status::of(child);
         let pid = status.field("Tgid").and_then(|it| it.parse().ok()).ok_or(io::ErrorKind::NotFound)?;
         if pid == child
-            && let Some(forked) = self.processes.get(&parent_pid).map(|it| it.fork(parent, child))
+            && let Some(forked) = self.processes.get(&parent_pid).map(|it| it.fork(parent, child, &mut self.shared))
         {
             self.processes.insert(child, forked);
         }

@@ -25,8 +25,22 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Run a program, and explain what goes wrong (the default)
     Run(Run),
-    /// Show a report that was saved with --json
-    Report { file: PathBuf },
+    /// Explain a crash from its core file
+    Core {
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        sources: SourceMap,
+        program: PathBuf,
+        core: PathBuf,
+    },
+    /// Show reports that were saved with --json, merged by cause
+    Report {
+        #[command(flatten)]
+        output: Output,
+        #[arg(required = true, value_name = "REPORT")]
+        files: Vec<PathBuf>,
+    },
     /// Describe a kind of finding, or list the kinds
     Explain { kind: Option<String> },
 }
@@ -42,15 +56,10 @@ pub(crate) struct Run {
     /// Fail if one of your own kernels ran unchecked
     #[arg(long)]
     pub require_checked: bool,
-    /// Also save the report as JSON
-    #[arg(long, value_name = "FILE")]
-    pub json: Option<PathBuf>,
-    /// Leave out findings of a kind, everywhere or in one function
-    #[arg(long, value_name = "KIND[:FUNCTION]")]
-    pub allow: Vec<Allowance>,
-    /// Print nothing unless there is a finding
-    #[arg(long, short)]
-    pub quiet: bool,
+    #[command(flatten)]
+    pub output: Output,
+    #[command(flatten)]
+    pub sources: SourceMap,
     /// More sources and flags for building a .cu file, such as "util.cu -O2 -lcublas"
     #[arg(long, value_name = "WORDS", allow_hyphen_values = true)]
     pub nvcc_args: Vec<String>,
@@ -60,6 +69,31 @@ pub(crate) struct Run {
     /// A program, or a .cu file to build first, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub(crate) struct Output {
+    /// Also save the report as JSON; %p is the process and %r the rank
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+    /// Leave out findings of a kind, everywhere or in one function
+    #[arg(long, value_name = "KIND[:FUNCTION]")]
+    pub allow: Vec<Allowance>,
+    /// Print nothing unless there is a finding
+    #[arg(long, short)]
+    pub quiet: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct SourceMap {
+    /// Look in the folder NEW for sources that were compiled in OLD
+    #[arg(long, value_name = "OLD=NEW", value_parser = folders)]
+    pub source_map: Vec<(PathBuf, PathBuf)>,
+}
+
+fn folders(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
+    let (old, new) = text.split_once('=').ok_or("write the old folder, `=`, and the new one")?;
+    Ok((old.into(), std::path::absolute(new).map_err(|_| "the new folder is empty")?))
 }
 
 impl Cli {

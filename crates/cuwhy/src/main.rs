@@ -1,10 +1,13 @@
 mod cli;
 mod nvcc;
+mod output;
 mod run;
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::Parser;
 use cuwhy_report::{json, terminal};
 use cuwhy_rules::{KINDS, Kind};
@@ -23,9 +26,8 @@ fn main() -> ExitCode {
     };
     let status = match command {
         Command::Run(options) => run::run(&options),
-        Command::Report { file } => {
-            json::read(&file).map(|report| print(&terminal::render(&report, false))).map_err(Into::into)
-        }
+        Command::Core { output, sources, program, core } => run::core(&program, &core, &output, sources),
+        Command::Report { output, files } => report(&files, &output),
         Command::Explain { kind } => explain(kind.as_deref()).map(|text| print(&text)),
     };
     ExitCode::from(status.unwrap_or_else(|error| {
@@ -40,6 +42,14 @@ fn print(text: &str) -> u8 {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => OWN_FAILURE,
         _ => 0,
     }
+}
+
+fn report(files: &[PathBuf], options: &cli::Output) -> anyhow::Result<u8> {
+    let outputs = output::Outputs::check(options, None)?;
+    let reports = files.iter().map(|file| json::read(file)).collect::<Result<_, _>>()?;
+    let mut report = cuwhy_rules::merge(reports).context("no report was given")?;
+    report.leave_out(&options.allow);
+    outputs.save(&report).map(|()| print(&outputs.text(&report)))
 }
 
 fn explain(kind: Option<&str>) -> anyhow::Result<String> {

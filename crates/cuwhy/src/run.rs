@@ -1,15 +1,14 @@
-//! `cuwhy run`: build if need be, capture, diagnose, report.
+//! `cuwhy run` and `cuwhy core`: build if need be, capture, diagnose, report.
 
 use std::fs::File;
-use std::io::Write;
 use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
-use cuwhy_evidence::{Ending, KernelFault};
-use cuwhy_report::{json, terminal};
+use cuwhy_evidence::{Ending, Evidence, KernelFault};
 use cuwhy_rules::Allowance;
 
+use crate::output::Outputs;
 use crate::{cli, nvcc};
 
 const SIGINT: u8 = 2;
@@ -28,7 +27,8 @@ impl cuwhy_capture::Allowances for Allowed {
 
 pub(crate) fn run(options: &cli::Run) -> Result<u8> {
     let (program, arguments) = options.command.split_first().context("no program was given")?;
-    let destination = options.json.as_deref().map(json::Destination::check).transpose()?;
+    let rank = cuwhy_capture::rank(|name| std::env::var(name).ok());
+    let outputs = Rc::new(Outputs::check(&options.output, rank)?);
     let is_source = Path::new(program).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("cu"));
     ensure!(
         is_source || options.nvcc_args.is_empty(),
@@ -36,28 +36,46 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
         program.display()
     );
 
+    // A launcher kills all ranks, and cuwhy with them, as soon as one fails.
+    let (early, allow, name) = (outputs.clone(), options.output.allow.clone(), program.to_string_lossy().into_owned());
+    let save_early = move |evidence| {
+        let report = cuwhy_rules::diagnose(&Evidence { program: name.clone(), ..evidence }, &allow);
+        if !report.findings.is_empty() {
+            early.save_early(&report);
+        }
+    };
     let capture = cuwhy_capture::Options {
+        source_map: options.sources.source_map.clone(),
+        on_incident: rank.map(|_| Rc::new(save_early) as _),
         emulates: options.emulate,
         checks_kernels: !options.no_kernel_checks,
-        allowances: Rc::new(Allowed(options.allow.clone())),
+        allowances: Rc::new(Allowed(options.output.allow.clone())),
     };
     let built = is_source.then(|| nvcc::build(program.as_ref(), &options.nvcc_args)).transpose()?;
     let mut run = cuwhy_capture::run(built.as_ref().map_or(program, |built| &built.program), arguments, capture)?;
     drop(built);
     run.evidence.program = program.to_string_lossy().into_owned();
 
-    let mut report = cuwhy_rules::diagnose(&run.evidence, &options.allow);
+    let mut report = cuwhy_rules::diagnose(&run.evidence, &options.output.allow);
     report.findings.extend(options.require_checked.then(|| cuwhy_rules::unchecked_kernels(&run.evidence)).flatten());
-    // With stderr closed, the exit status and the saved report still tell the result.
-    _ = anstream::stderr().write_all(terminal::render(&report, options.quiet).as_bytes());
-    if let Some(destination) = destination {
-        destination.write(&report)?;
-    }
+    let status = outputs.deliver(&report)?;
     if let Some(path) = &options.save_evidence {
         serde_json::to_writer(std::io::BufWriter::new(File::create_new(path)?), &run.evidence)?;
     }
     if run.was_interrupted && report.ending == Ending::Signalled(SIGINT) {
         cuwhy_capture::die_of_interrupt();
     }
-    Ok(report.exit_status())
+    Ok(status)
+}
+
+pub(crate) fn core(program: &Path, core: &Path, output: &cli::Output, sources: cli::SourceMap) -> Result<u8> {
+    let outputs = Outputs::check(output, None)?;
+    let options = cuwhy_capture::Options {
+        emulates: false,
+        checks_kernels: false,
+        allowances: Rc::new(Allowed(Vec::new())),
+        source_map: sources.source_map,
+        on_incident: None,
+    };
+    outputs.deliver(&cuwhy_rules::diagnose(&cuwhy_capture::examine(program, core, options)?, &output.allow))
 }

@@ -40,7 +40,7 @@ fn evidence(program: &str, recording: Value) -> Option<Evidence> {
 #[test]
 fn each_recorded_scenario_gets_its_diagnosis() {
     let (mut recordings, mut complaints) = (recordings(), Vec::new());
-    for program in ["gpu", "faults", "hardware"] {
+    for program in ["gpu", "causes", "faults", "hardware"] {
         let scenarios = scenarios::parse(&fs::read_to_string(programs().join(format!("{program}.cu"))).unwrap());
         for scenario in scenarios.iter().filter(|scenario| scenario.applies_to("gpu")) {
             let recording =

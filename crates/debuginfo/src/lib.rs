@@ -1,8 +1,9 @@
 //! Reads ELF, DWARF and machine code: stacks, lines, variables, and where a value came from.
 //!
-//! Nothing here opens a file or touches a process. Bytes are `'static` because a run maps each file once and keeps
+//! Nothing here opens a file itself, or touches a process. Bytes are `'static` because a run maps each file once and keeps
 //! it. Whatever is damaged or missing comes back as `None`.
 
+mod core_file;
 mod expression;
 mod lines;
 mod module;
@@ -12,8 +13,9 @@ mod unwind;
 mod variables;
 pub mod x86_64;
 
+pub use core_file::{CoreFile, MappedFile, Segment};
 pub use lines::{DebugInfo, Line, SourceFrame, is_users_file};
-pub use module::{Module, Symbol, demangle};
+pub use module::{Module, ReadFile, Symbol, demangle};
 pub use space::{Loaded, Memory, Space};
 pub use types::{Shape, Type};
 pub use unwind::Frame;

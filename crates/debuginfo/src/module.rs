@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use object::read::elf::{Dyn, ElfFile64, ProgramHeader, Sym};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget, elf};
@@ -12,7 +13,11 @@ pub struct Module {
     pub(crate) file: ElfFile64<'static, LE>,
     by_address: OnceCell<Vec<Symbol>>,
     pub(crate) dwarf: OnceCell<Dwarf>,
+    /// Its own path and a way to read files, for debug info that is kept apart from it.
+    pub beside: Option<(PathBuf, ReadFile)>,
 }
+
+pub type ReadFile = fn(&Path) -> Option<&'static [u8]>;
 
 /// Addresses are the file's own.
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +31,7 @@ pub struct Symbol {
 impl Module {
     pub fn parse(bytes: &'static [u8]) -> Option<Self> {
         let file = ElfFile64::parse(bytes).ok().or_else(|| ElfFile64::parse(without_sections(bytes)?).ok())?;
-        Some(Self { file, by_address: OnceCell::new(), dwarf: OnceCell::new() })
+        Some(Self { file, by_address: OnceCell::new(), dwarf: OnceCell::new(), beside: None })
     }
 
     fn headers(&self, kind: elf::ProgramType) -> impl Iterator<Item = &'static elf::ProgramHeader64<LE>> {
@@ -52,6 +57,23 @@ impl Module {
         self.headers(elf::PT_LOAD).find_map(|header| {
             let skip = usize::try_from(address.checked_sub(header.p_vaddr(LE))?).ok()?;
             header.data(LE, self.file.data()).ok()?.get(skip..).filter(|rest| !rest.is_empty())
+        })
+    }
+
+    pub fn is_writable(&self, address: u64) -> bool {
+        self.headers(elf::PT_LOAD)
+            .any(|it| it.p_flags(LE).contains(elf::PF_W) && address.wrapping_sub(it.p_vaddr(LE)) < it.p_memsz(LE))
+    }
+
+    pub fn entry(&self) -> u64 {
+        self.file.entry()
+    }
+
+    /// The address and bytes of its build id, or else of its program headers, which differ between most builds.
+    pub fn identity(&self) -> Option<(u64, &'static [u8])> {
+        let id = self.file.section_by_name(".note.gnu.build-id").and_then(|it| Some((it.address(), it.data().ok()?)));
+        id.or_else(|| {
+            self.headers(elf::PT_PHDR).find_map(|it| Some((it.p_vaddr(LE), it.data(LE, self.file.data()).ok()?)))
         })
     }
 
@@ -128,12 +150,18 @@ fn without_sections(bytes: &[u8]) -> Option<&'static [u8]> {
     Some(copy.leak())
 }
 
-/// A name as its author wrote it, without parameters or the suffix of a compiler's clone.
+/// A name as its author wrote it, without parameters, ABI tags or the suffix of a compiler's clone.
 pub fn demangle(name: &[u8]) -> String {
     let name = name.split(|&byte| byte == b'.' || byte == b'@').next().unwrap_or(name);
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
     let mangled = name.starts_with(b"_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
     mangled
         .and_then(|symbol| symbol.demangle_with_options(&options).ok())
+        .map(|text| {
+            text.split("[abi:")
+                .enumerate()
+                .map(|(index, part)| part.split_once(']').filter(|_| index > 0).map_or(part, |it| it.1))
+                .collect()
+        })
         .unwrap_or_else(|| String::from_utf8_lossy(name).into_owned())
 }

@@ -91,6 +91,11 @@ impl Type {
         matches!(self.shape(), Shape::Pointer(_))
     }
 
+    pub fn is_integer(self) -> bool {
+        let encoding = self.bare().and_then(|entry| entry.attr_value(gimli::DW_AT_encoding));
+        matches!(encoding, Some(AttributeValue::Encoding(gimli::DW_ATE_signed | gimli::DW_ATE_unsigned)))
+    }
+
     pub fn is_reference(self) -> bool {
         self.is_pointer() && self.bare().is_some_and(|entry| entry.tag() != gimli::DW_TAG_pointer_type)
     }
@@ -126,14 +131,21 @@ impl Type {
         None
     }
 
+    fn is_fortran(self) -> bool {
+        use gimli::{DW_LANG_Fortran03, DW_LANG_Fortran08, DW_LANG_Fortran77, DW_LANG_Fortran90, DW_LANG_Fortran95};
+        let language =
+            self.unit.entries().next_dfs().ok().flatten().and_then(|root| root.attr_value(gimli::DW_AT_language));
+        let fortrans = [DW_LANG_Fortran77, DW_LANG_Fortran90, DW_LANG_Fortran95, DW_LANG_Fortran03, DW_LANG_Fortran08];
+        matches!(language, Some(AttributeValue::Language(it)) if fortrans.contains(&it))
+    }
+
     fn lengths(self, bound: &dyn Fn(AttributeValue<crate::Reader>) -> Option<u64>) -> Option<Vec<u64>> {
         let length = |range: Entry| {
             let number = |name| range.attr_value(name).map(|it| it.udata_value().or_else(|| bound(it)));
             if let Some(count) = number(gimli::DW_AT_count) {
                 return count;
             }
-            // Where the lower bound is left out, Fortran's is 1: its arrays then seem one longer, never shorter.
-            let lower = number(gimli::DW_AT_lower_bound).unwrap_or(Some(0))?;
+            let lower = number(gimli::DW_AT_lower_bound).unwrap_or(Some(self.is_fortran().into()))?;
             Some(number(gimli::DW_AT_upper_bound)??.wrapping_sub(lower).wrapping_add(1))
         };
         self.children(&[gimli::DW_TAG_subrange_type]).into_iter().map(length).collect()

@@ -81,7 +81,6 @@ impl Scope<'_> {
     }
 
     fn variable(&self, entry: &Entry, is_in_scope: bool) -> Option<Variable> {
-        entry.attr_value(gimli::DW_AT_location)?;
         let of_type = Type::of(self.unit, entry)?;
         let declared = || {
             let (AttributeValue::FileIndex(file) | AttributeValue::Udata(file)) =
@@ -93,7 +92,8 @@ impl Scope<'_> {
             Some(Line { path: file_path(self.unit, file)?, number })
         };
         Some(Variable {
-            name: name_of(self.unit, entry)?,
+            // A name with a dot is one that the compiler made up.
+            name: name_of(self.unit, entry).filter(|name| !name.contains('.') && !name.starts_with("__vla_"))?,
             declared: declared(),
             of_type,
             home: self.home(entry),
@@ -129,7 +129,9 @@ impl Space<'_> {
             match entry.tag() {
                 _ if foreign.is_some() => {}
                 gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter => {
-                    variables.extend(scope.variable(entry, outside.is_none()));
+                    variables.extend(
+                        entry.attr_value(gimli::DW_AT_location).and_then(|_| scope.variable(entry, outside.is_none())),
+                    );
                 }
                 gimli::DW_TAG_lexical_block | gimli::DW_TAG_inlined_subroutine => {
                     outside = outside.or_else(|| (!scope.covers(entry)).then(|| entry.depth()));
@@ -157,28 +159,40 @@ impl Space<'_> {
         find().unwrap_or_default()
     }
 
-    /// The global or static variable that holds this address.
-    pub fn global(&self, address: u64) -> Option<Variable> {
-        let loaded = self.module_at(address)?;
-        let home = Some(Home::Memory(self.symbol_at(address).filter(|it| !it.is_function)?.address));
-        let (_, dwarf) = loaded.module.dwarf().ok()?;
-        let frame = Frame::default();
-        let mut evaluator = Evaluator { memory: self.memory, loaded, frame: &frame, frame_base: None, unit: None };
-        let (mut headers, mut read) = (dwarf.units(), 0);
-        while let Some(header) = headers.next().ok()?.filter(|_| read < SEARCH_LIMIT) {
-            let unit = dwarf.unit(header).ok()?;
-            let (mut entries, mut found) = (unit.entries(), None);
-            while let Some(entry) = entries.next_dfs().ok()?.filter(|_| found.is_none()) {
-                read += 1;
-                let location = entry.attr_value(gimli::DW_AT_location).and_then(|it| it.exprloc_value());
-                found = location.filter(|it| evaluator.home(*it, None) == home).map(|_| entry.clone());
+    /// The global or static variable that holds this address. The search starts in the unit of the code at `user`.
+    pub fn global(&self, address: u64, user: u64) -> Option<Variable> {
+        let (loaded, symbol) = (self.module_at(address)?, self.symbol_at(address).filter(|it| !it.is_function)?);
+        let (home, frame, (_, dwarf)) =
+            (Some(Home::Memory(symbol.address)), Frame::default(), loaded.module.dwarf().ok()?);
+        let read = std::cell::Cell::new(0);
+        let search = |unit: Unit, takes_declarations: bool| {
+            let evaluator =
+                Evaluator { memory: self.memory, loaded, frame: &frame, frame_base: None, unit: Some(unit) };
+            let (scope, mut entries) = (Scope { evaluator, unit, pc: 0 }, unit.entries());
+            while let Some(entry) = entries.next_dfs().ok()? {
+                read.set(read.get() + 1);
+                let is_it = || match entry.attr_value(gimli::DW_AT_location) {
+                    Some(location) => location.exprloc_value().is_some_and(|it| evaluator.home(it, None) == home),
+                    None => {
+                        takes_declarations
+                            && entry.depth() == 1
+                            && name_of(unit, entry).is_some_and(|it| it.as_bytes() == symbol.name)
+                    }
+                };
+                if entry.tag() == gimli::DW_TAG_variable && is_it() {
+                    return Some(Variable { home, ..scope.variable(entry, true)? });
+                }
             }
-            if let Some(entry) = found {
-                let unit = gimli::UnitRef::new(dwarf, Box::leak(Box::new(unit)));
-                evaluator.unit = Some(unit);
-                return Scope { evaluator, unit, pc: 0 }.variable(&entry, true);
-            }
-        }
-        None
+            None
+        };
+        let own = loaded.module.function_entry(loaded.in_file(user)).map(|(unit, _)| unit);
+        let mut headers = dwarf.units();
+        let others =
+            std::iter::from_fn(|| dwarf.unit(headers.next().ok()?.filter(|_| read.get() < SEARCH_LIMIT)?).ok());
+        // A type refers to its unit for the rest of the run.
+        let mut others = others.map(|unit| gimli::UnitRef::new(dwarf, &*Box::leak(Box::new(unit))));
+        own.and_then(|unit| search(unit, false))
+            .or_else(|| others.find_map(|unit| search(unit, false)))
+            .or_else(|| search(own?, true))
     }
 }

@@ -64,5 +64,14 @@ KERNEL(tiled) {
     b[threadIdx.x] = sum;
 }
 
+// Large enough for its checks to call the judge.
+KERNEL(unrolled) {
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < 64; i++) sum += a[(int)b[i] + excess];
+    __syncthreads();
+    b[threadIdx.x] = sum;
+}
+
 // The distance from one array to another is a valid offset.
 KERNEL(distance) { a[(rows[1] - a) * (1 + excess) / (1 + excess) + threadIdx.x + excess] += 1; }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Elements, KernelLimits, Launch, Memory, Place, Stack};
+use crate::{Elements, KernelLimits, Launch, Memory, Place, Stack, Variable};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
@@ -36,6 +36,23 @@ pub struct Call {
     pub stack: Stack,
     /// The memory that a copy or a free is given. Empty for a call taken from the history.
     pub operands: Vec<Operand>,
+    #[serde(default)]
+    pub stale_handle: Option<StaleHandle>,
+}
+
+/// A stream, an event or a graph that no longer exists.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StaleHandle {
+    pub noun: String,
+    pub created: Stack,
+    pub ended: Stack,
+    pub by_reset: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AllocationSite {
+    pub allocator: String,
+    pub stack: Stack,
 }
 
 impl Call {
@@ -69,6 +86,9 @@ pub struct Operand {
     /// The pointer's name in the caller.
     pub name: Option<String>,
     pub pointee: Option<Elements>,
+    /// Its first word is the address of a live heap block.
+    #[serde(default)]
+    pub holds_pointers: bool,
 }
 
 impl Operand {
@@ -104,6 +124,9 @@ pub struct Failure {
     /// For a launch, where they are known.
     #[serde(default)]
     pub launch: Option<(Launch, KernelLimits)>,
+    /// For a release after CUDA has shut down, the global that holds what is released.
+    #[serde(default)]
+    pub owner: Option<Variable>,
 }
 
 impl Failure {

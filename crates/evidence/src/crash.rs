@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Block, Call, Frame, Place, Stack, Variable};
+use crate::{Block, Call, Elements, Frame, Place, Stack, Variable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Signal {
@@ -63,6 +63,31 @@ pub struct Crash {
     pub launches: u64,
     /// The size of the last `malloc` that failed.
     pub failed_heap_size: Option<u64>,
+    #[serde(default)]
+    pub failed_heap_call: Stack,
+    /// The integer variables of the innermost of the user's functions.
+    #[serde(default)]
+    pub numbers: Vec<(String, i64)>,
+    /// The block that ends just before the bad address.
+    #[serde(default)]
+    pub block_before: Option<Block>,
+    /// The block after which the heap's own records are damaged.
+    #[serde(default)]
+    pub overrun_block: Option<Block>,
+    #[serde(default)]
+    pub exception: Option<Exception>,
+    /// The bad address was to give the function that is called next.
+    #[serde(default)]
+    pub is_virtual_call: bool,
+    /// Which entry of a launch's array of arguments led to the bad address, and where that array is.
+    #[serde(default)]
+    pub launch_argument: Option<(usize, Place)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Exception {
+    pub type_name: String,
+    pub message: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,6 +100,17 @@ pub struct Pointer {
     pub origin: Origin,
     /// The library function that it was given to, and as which argument, counting from 0.
     pub passed_to: Option<(String, usize)>,
+    /// All the names that it had on its way.
+    #[serde(default)]
+    pub names: Vec<String>,
+    /// Where it was read from a global or from a block.
+    #[serde(default)]
+    pub read_at: Option<Frame>,
+    /// What `value` points at.
+    #[serde(default)]
+    pub target: Place,
+    #[serde(default)]
+    pub pointee: Option<Elements>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -89,6 +125,8 @@ pub enum Origin {
     /// A global, or a local whose address was handed out.
     Stored(Option<Variable>),
     Element(Box<Table>),
+    /// The NULL that ends `argv`.
+    PastArguments,
     Unknown,
 }
 
@@ -105,6 +143,9 @@ pub struct Table {
     /// How many of its first words were examined, and how many of those point at the start of a live block.
     pub words: u64,
     pub live_pointers: u64,
+    /// Where in the block it was read, which may be outside it.
+    #[serde(default)]
+    pub offset: Option<i64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -10,9 +10,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use call::{Argument, Call, Failure, Operand, Output, ResultUse, Role, Side};
+pub use call::{AllocationSite, Argument, Call, Failure, Operand, Output, ResultUse, Role, Side, StaleHandle};
 pub use code::{Frame, Location, Source, Stack};
-pub use crash::{Access, Crash, Origin, Pointer, Signal, StackOverflow, StackUser, Table, Trigger};
+pub use crash::{Access, Crash, Exception, Origin, Pointer, Signal, StackOverflow, StackUser, Table, Trigger};
 pub use kernel::{
     Holder, KernelAccess, KernelFault, KernelLimits, Launch, Object, ObjectKind, Parameter, ParameterKind, Problem,
 };
@@ -81,9 +81,33 @@ pub struct Process {
     pub kernel_faults: Vec<KernelFault>,
     pub crash: Option<Crash>,
     pub driver: Driver,
+    /// In a parallel job.
+    #[serde(default)]
+    pub rank: Option<u32>,
+    /// Set if it was forked, with no exec, from a process that had used CUDA.
+    #[serde(default)]
+    pub fork: Option<Fork>,
+    /// Gathered only when a pointer turns out to be NULL or unset.
+    #[serde(default)]
+    pub allocation_sites: Vec<AllocationSite>,
+    /// A thread that was found beyond the end of its stack, and went on.
+    #[serde(default)]
+    pub overrun_stack: Option<Crash>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fork {
+    pub at: Stack,
+    /// The parent's first CUDA call.
+    pub first_call: Stack,
 }
 
 impl Process {
+    pub fn incidents(&self) -> usize {
+        let crashes = self.crash.iter().chain(&self.overrun_stack).count();
+        crashes + self.failures.len() + self.misuses.len() + self.kernel_faults.len()
+    }
+
     /// An allowed access may come at every launch, and is kept once.
     pub fn add_kernel_fault(&mut self, fault: KernelFault) {
         let is_same = |other: &KernelFault| other.stack == fault.stack && other.ended_the_run == fault.ended_the_run;
@@ -128,4 +152,12 @@ pub enum Gap {
     OldDriver,
     KernelChecksOff,
     StillRunning(String),
+    CoreFile,
+    CutOffCore,
+    /// It is missing here, or is another build than the one in a core file.
+    ChangedLibrary(String),
+    UnknownPython,
+    /// A framework gives out parts of a few large blocks.
+    TorchAllocator,
+    CupyAllocator,
 }

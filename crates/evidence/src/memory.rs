@@ -20,6 +20,9 @@ pub struct Block {
     pub allocator: String,
     pub allocated: Stack,
     pub freed: Option<Stack>,
+    /// The function that did so.
+    #[serde(default)]
+    pub freed_by: Option<String>,
     /// Where the heap block was allocated whose address this allocation overwrote with its own.
     pub replaced: Option<Stack>,
 }

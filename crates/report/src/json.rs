@@ -63,7 +63,7 @@ impl Destination {
     }
 
     /// A pipe, a terminal or an open descriptor, which is written to rather than replaced.
-    fn is_stream(&self) -> bool {
+    pub fn is_stream(&self) -> bool {
         let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|name| self.0.starts_with(name));
         is_descriptor || self.0.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
     }

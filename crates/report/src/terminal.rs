@@ -2,7 +2,7 @@
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Patch, Renderer, Snippet};
 use cuwhy_evidence::{Ending, Frame};
-use cuwhy_rules::{Finding, Label, Report, Severity, number, plural, signal_name};
+use cuwhy_rules::{Finding, Label, Report, Severity, number, plural, rank_list, short_name, signal_name};
 
 const STACK_LINES: usize = 16;
 const STDOUT_LINES: usize = 20;
@@ -68,7 +68,9 @@ fn render_finding(finding: &Finding) -> String {
         Severity::Warning => Level::WARNING,
         Severity::Advice => Level::NOTE.with_name("advice"),
     };
-    let mut main = Group::with_title(level.primary_title(printable(&finding.message)).id(printable(&finding.kind)));
+    let ranks = if finding.ranks.is_empty() { String::new() } else { rank_list(&finding.ranks) + ": " };
+    let mut main =
+        Group::with_title(level.primary_title(ranks + &printable(&finding.message)).id(printable(&finding.kind)));
     let mut files: Vec<&str> = Vec::new();
     for label in &finding.labels {
         files.extend(Some(label.at.file.as_str()).filter(|file| !files.contains(file)));
@@ -137,13 +139,17 @@ fn snippet<'a>(labels: &[&Label], primary: Option<&Label>) -> Option<Snippet<'a,
 fn stack_note(finding: &Finding) -> Option<String> {
     let frames = &finding.stack.0;
     let outermost = frames.iter().rposition(|frame| frame.is_users);
-    let is_obvious = frames.iter().filter(|frame| frame.is_users).count() == 1 + usize::from(finding.kernel.is_some())
+    let is_obvious = frames.iter().filter(|frame| frame.is_users).count() <= 1 + usize::from(finding.kernel.is_some())
         && finding.cause.is_some();
     if frames.is_empty() || is_obvious {
         return None;
     }
     let shown = &frames[..outermost.map_or(frames.len(), |last| last + 1)];
-    let runs = shown.chunk_by(|inner, outer| outermost.is_some() && !inner.is_users && !outer.is_users);
+    let runs = shown.chunk_by(|inner, outer| {
+        (outermost.is_some() || inner.module == outer.module && inner.function.is_some())
+            && !inner.is_users
+            && !outer.is_users
+    });
     let lines: Vec<_> = runs
         .filter_map(|run| {
             let more = if run.len() > 1 {
@@ -164,7 +170,10 @@ fn stack_note(finding: &Finding) -> Option<String> {
 fn frame_line(frame: &Frame) -> String {
     match (&frame.function, &frame.location) {
         (Some(function), Some(at)) if frame.is_users => format!("{function} at {}:{}", at.file, at.line),
-        (Some(function), _) => format!("{function} in {}", frame.module),
+        (Some(function), Some(at)) if frame.module == "Python" => {
+            format!("{function} in {}", at.file.rsplit('/').next().unwrap_or_default())
+        }
+        (Some(function), _) => format!("{} in {}", short_name(function), frame.module),
         _ if frame.module.is_empty() => format!("{:#x}", frame.offset),
         _ => format!("{}+{:#x}", frame.module, frame.offset),
     }

@@ -1,11 +1,11 @@
 //! Applies the rules to each process, folds consequences into their causes, and puts the root first.
 
-use cuwhy_evidence::{Call, Crash, Evidence, KernelFault, Process, Role};
+use cuwhy_evidence::{Call, Crash, Evidence, Failure, KernelFault, Process, ResultUse, Role};
 
 use crate::kinds::*;
 use crate::source::Sources;
 use crate::words::{self, plural};
-use crate::{Finding, Kind, circumstances, kernel};
+use crate::{Finding, Kind, circumstances, kernel, lost_allocation};
 
 pub(crate) struct Context<'a> {
     pub process: &'a Process,
@@ -15,30 +15,72 @@ pub(crate) struct Context<'a> {
     pub was_emulated: bool,
 }
 
+impl Context<'_> {
+    /// A program that looks at a failure and goes on to end well has dealt with it.
+    pub(crate) fn matters(&self, failure: &Failure) -> bool {
+        let ended_badly = self.ended_badly || self.process.crash.is_some();
+        ignored_failure::is_users(&failure.call) && (failure.result_use == ResultUse::Discarded || ended_badly)
+    }
+}
+
 type CrashRule = fn(&Context, &Crash) -> Option<Finding>;
 
 /// The first that has something to say explains the crash.
-const CRASH_RULES: [CrashRule; 8] = [
+const CRASH_RULES: [CrashRule; 23] = [
     runaway_recursion::explain,
     stack_overflow::explain,
+    teardown_order::explain,
+    use_after_fork::explain,
+    size_overflow::explain,
     ignored_failure::explain,
+    double_free::explain,
+    mismatched_free::explain,
+    host_out_of_bounds::after_damage,
+    bad_argument::explain,
+    use_after_free::explain,
+    copy_direction::explain,
+    wrong_side_vtable::explain,
+    device_symbol_on_host::explain,
+    host_out_of_bounds::explain,
     device_pointer_on_host::explain,
     copy_overrun::explain,
+    lost_allocation::explain,
     uninitialized_pointer::explain,
     null_pointer::explain,
     division_by_zero::explain,
+    uncaught_exception::explain,
+    host_assert::explain,
+];
+
+type FailureRule = fn(&Context, &Failure) -> Option<Finding>;
+
+const FAILURE_RULES: [FailureRule; 12] = [
+    use_after_fork::rejected,
+    teardown_order::rejected,
+    size_overflow::rejected,
+    bad_argument::rejected,
+    mismatched_free::rejected,
+    double_free::rejected,
+    use_after_free::rejected,
+    device_symbol_on_host::rejected,
+    copy_direction::rejected,
+    copy_overrun::rejected,
+    invalid_launch::rejected,
+    lost_allocation::rejected,
 ];
 
 type KernelRule = fn(&kernel::Scene) -> Option<Finding>;
 
-const KERNEL_RULES: [KernelRule; 12] = [
+const KERNEL_RULES: [KernelRule; 14] = [
     unchecked_kernel::in_kernel,
     device_assert::in_kernel,
     device_stack_overflow::in_kernel,
     barrier_deadlock::in_kernel,
     interrupted::in_kernel,
     mismatched_free::in_kernel,
+    double_free::in_kernel,
     ignored_failure::in_kernel,
+    lost_allocation::in_kernel,
     null_pointer::in_kernel,
     use_after_free::in_kernel,
     device_symbol_on_host::in_kernel,
@@ -73,19 +115,24 @@ pub(crate) fn findings(evidence: &Evidence) -> Vec<Finding> {
             ended_badly: evidence.ending.status() != 0,
             was_emulated: evidence.was_emulated,
         }) {
-            if let Some((_, processes)) = found.iter_mut().find(|(earlier, _)| is_same(earlier, &finding)) {
+            finding.ranks.extend(process.rank);
+            if let Some((earlier, processes)) = found.iter_mut().find(|(earlier, _)| is_same(earlier, &finding)) {
+                earlier.ranks.append(&mut finding.ranks);
                 *processes += 1;
                 continue;
             }
-            if process.is_child {
+            if process.is_child && process.rank.is_none() {
                 finding.note(format!("this happened in `{}`, a process that the command started", process.name));
             }
             found.push((finding, 1));
         }
     }
     let counted = |(mut finding, processes): (Finding, u64)| {
+        finding.ranks.sort_unstable();
+        finding.ranks.dedup();
         finding.notes.extend(
-            (processes > 1).then(|| format!("the same happened in {}", plural(processes - 1, "other process"))),
+            (processes > finding.ranks.len().max(1) as u64)
+                .then(|| format!("the same happened in {}", plural(processes - 1, "other process"))),
         );
         finding
     };
@@ -105,14 +152,10 @@ fn in_process(context: &Context) -> Vec<Finding> {
     let misuses = process.misuses.iter().filter_map(|call| {
         Some((call, mismatched_free::before_call(context, call).or_else(|| copy_overrun::in_call(context, call))?))
     });
-    let rejected = process.failures.iter().filter_map(|failure| {
-        Some((
-            &failure.call,
-            [mismatched_free::rejected, copy_overrun::rejected, invalid_launch::rejected]
-                .iter()
-                .find_map(|rule| rule(context, failure))?,
-        ))
-    });
+    let rejected = process
+        .failures
+        .iter()
+        .filter_map(|failure| Some((&failure.call, FAILURE_RULES.iter().find_map(|rule| rule(context, failure))?)));
     let mut earlier: Vec<_> = misuses.chain(rejected).collect();
     let launch = |fault: &KernelFault| Call { sequence: fault.launch.sequence, role: Role::Launch, ..Call::default() };
     let launches: Vec<_> = process.kernel_faults.iter().map(launch).collect();
@@ -121,10 +164,11 @@ fn in_process(context: &Context) -> Vec<Finding> {
     earlier.extend(ignored_failure::without_crash(context, &explained));
     earlier.sort_by_key(|(call, _)| call.sequence);
 
-    let findings = match &process.crash {
+    let mut findings = match &process.crash {
         Some(crash) => with_crash(context, crash, earlier),
         None => earlier.into_iter().map(|(_, finding)| finding).collect(),
     };
+    findings.splice(0..0, stack_overflow::without_crash(context));
     let mut kept: Vec<Finding> = Vec::new();
     for finding in findings {
         kept.extend(Some(finding).filter(|finding| !kept.iter().any(|earlier| is_same(earlier, finding))));
@@ -146,6 +190,7 @@ fn with_crash(context: &Context, crash: &Crash, mut earlier: Vec<(&Call, Finding
     // A copy that overran can leave any value anywhere, so what the crash itself suggests is then in doubt.
     let stands_alone =
         own.as_ref().is_some_and(|own| crash.overflow.is_some() || own.kind == device_pointer_on_host::KIND.name);
+    let may_follow = own.as_ref().is_none_or(|own| own.may_be_a_consequence);
     let mut root = if let Some(index) = earlier.iter().position(|(call, _)| is_inside(call)) {
         let (call, mut root) = earlier.remove(index);
         root.note(format!("the program then died inside {} of {signal}", words::call(call)));
@@ -159,7 +204,7 @@ fn with_crash(context: &Context, crash: &Crash, mut earlier: Vec<(&Call, Finding
         root
     } else if let Some(index) = earlier
         .iter()
-        .position(|(call, _)| own.is_none() && matches!(call.role, Role::Launch | Role::Transfer | Role::Allocate(_)))
+        .position(|(call, _)| may_follow && matches!(call.role, Role::Launch | Role::Transfer | Role::Allocate(_)))
     {
         let (_, mut root) = earlier.remove(index);
         root.note(format!(
@@ -171,12 +216,15 @@ fn with_crash(context: &Context, crash: &Crash, mut earlier: Vec<(&Call, Finding
     } else {
         own.unwrap_or_else(|| unexplained_crash::describe(context, crash))
     };
-    let is_vague =
-        root.cause.is_none() && [unexplained_crash::KIND.name, null_pointer::KIND.name].contains(&root.kind.as_str());
+    let is_vague = root.may_be_a_consequence
+        || root.cause.is_none()
+            && [unexplained_crash::KIND.name, null_pointer::KIND.name].contains(&root.kind.as_str());
     circumstances::describe(&mut root, crash);
 
     // A failure that explains the crash speaks for the failures that followed it.
-    earlier.retain(|(_, finding)| root.kind != ignored_failure::KIND.name || finding.kind != root.kind);
+    let is_a_failure =
+        [&ignored_failure::KIND, &use_after_fork::KIND, &size_overflow::KIND].iter().any(|kind| kind.name == root.kind);
+    earlier.retain(|(_, finding)| !is_a_failure || finding.kind != ignored_failure::KIND.name);
     let mut findings: Vec<_> = earlier.into_iter().map(|(_, finding)| finding).collect();
     findings.insert(if is_vague { findings.len() } else { 0 }, root);
     findings

@@ -88,6 +88,12 @@ pub struct Finding {
     /// The program was stopped before it could use what the kernel had half done.
     #[serde(default)]
     pub ended_the_run: bool,
+    /// The processes of a parallel job in which it happened, in order.
+    #[serde(default)]
+    pub ranks: Vec<u32>,
+    /// Wrong data from an earlier failure would lead to it as well.
+    #[serde(skip)]
+    pub(crate) may_be_a_consequence: bool,
     /// The address of the block that is too small: however many accesses show that, it is one mistake.
     #[serde(skip)]
     pub(crate) block: Option<u64>,

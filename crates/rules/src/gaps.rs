@@ -77,6 +77,12 @@ pub(crate) fn sentence(gap: &Gap) -> String {
         Gap::UncheckedCopies => {
             "some copies of stack or mapped memory: one call site used more buffers than cuwhy looks up".into()
         }
+        Gap::CoreFile => "what came before the crash: a core file holds no CUDA calls, allocations or kernel faults, and its stack limit is taken to be this shell's; run the program under cuwhy for those".into(),
+        Gap::CutOffCore => "part of the program's memory: the core file is cut off; check `ulimit -c` and the space on the disk".into(),
+        Gap::ChangedLibrary(path) => format!("frames in {path}: it is missing here, or is not the build that ran"),
+        Gap::UnknownPython => "Python's lines: cuwhy reads CPython 3.10 to 3.14, built with the global lock".into(),
+        Gap::TorchAllocator => "the ends of single tensors: PyTorch's caching allocator puts many in one block; set PYTORCH_NO_CUDA_MEMORY_CACHING=1 to turn it off".into(),
+        Gap::CupyAllocator => "the ends of single arrays, if CuPy's memory pool is on: it puts many in one block; call `cupy.cuda.set_allocator(None)` to turn it off".into(),
         Gap::StillRunning(name) => format!("the rest of `{name}`'s run: it outlived the command"),
     }
 }

@@ -79,11 +79,8 @@ impl<'a> Scene<'a> {
 
     fn kernel_name(&self) -> &str {
         let name = self.fault.launch.kernel.as_str();
-        if name.len() > 60 {
-            name.split('<').next().and_then(|it| it.rsplit("::").next()).unwrap_or(name)
-        } else {
-            name
-        }
+        let name = if name.len() > 60 { crate::reading::plain_function(name) } else { name };
+        &name[..name.floor_char_boundary(60)]
     }
 
     pub(crate) fn kernel(&self) -> String {

@@ -9,13 +9,17 @@ mod finding;
 mod gaps;
 mod kernel;
 mod kinds;
+mod lost_allocation;
+mod ranks;
+mod reading;
 mod source;
 mod words;
 
 pub use finding::{Edit, Finding, Kind, Label, PastCall, Report, SCHEMA, Severity};
 pub use kinds::KINDS;
 pub use kinds::unchecked_kernel::unchecked_kernels;
-pub use words::{number, plural, signal_name};
+pub use ranks::{merge, rank_list};
+pub use words::{number, plural, short_name, signal_name};
 
 use cuwhy_evidence::{Evidence, KernelFault, Process};
 
@@ -63,6 +67,14 @@ impl Allowance {
         let kernel = finding.kernel.as_deref();
         self.kind == finding.kind
             && (is_named(finding.function.as_deref().unwrap_or_default()) || kernel.is_some_and(is_named))
+    }
+}
+
+impl Report {
+    pub fn leave_out(&mut self, allowances: &[Allowance]) {
+        let before = self.findings.len();
+        self.findings.retain(|finding| !allowances.iter().any(|it| it.covers(finding)));
+        self.allowed = self.allowed.saturating_add((before - self.findings.len()) as u64);
     }
 }
 

@@ -44,6 +44,12 @@ impl<'a> Sources<'a> {
         lines.iter().enumerate().map(|(index, (_, code))| (index as u32 + 1, code.as_str()))
     }
 
+    pub(crate) fn everywhere(&self) -> impl Iterator<Item = (Location, &str)> {
+        self.files
+            .keys()
+            .flat_map(|&file| self.all_code(file).map(move |(line, code)| (Location { file: file.into(), line }, code)))
+    }
+
     /// Points at the first of the words that is on the line, or else at the whole line.
     pub(crate) fn label(&self, at: Option<&Location>, words: &[&str], text: impl Into<String>) -> Option<Label> {
         let (at, line) = (at?, self.get(at?));

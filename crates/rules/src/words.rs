@@ -102,6 +102,24 @@ pub(crate) fn call(call: &Call) -> String {
     }
 }
 
+/// Without template arguments, and without the namespace in which Thrust and CUB put their version.
+pub fn short_name(name: &str) -> String {
+    let mut depth = 0u32;
+    let is_outside = |&character: &char| {
+        depth += u32::from(character == '<');
+        let is_outside = depth == 0;
+        depth = depth.saturating_sub((character == '>').into());
+        is_outside
+    };
+    let plain: String = if name.contains("operator") {
+        name.split('<').next().unwrap_or(name).into()
+    } else {
+        name.chars().filter(is_outside).collect()
+    };
+    let parts = plain.split('(').next().filter(|it| !it.is_empty()).unwrap_or(&plain).split("::");
+    parts.filter(|part| !part.starts_with("THRUST_") && !part.starts_with("CUB_")).collect::<Vec<_>>().join("::")
+}
+
 pub fn signal_name(number: u8) -> String {
     const NAMES: [&str; 15] = [
         "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM",

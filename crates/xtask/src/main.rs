@@ -79,6 +79,21 @@ fn lint(tools: &Tools) -> Result<()> {
         "-D",
         "warnings",
     ]))?;
+    succeed(tools.command("cargo").args(["fmt", "--check", "--manifest-path", "fuzz/Cargo.toml"]))?;
+    succeed(tools.command("cargo").args([
+        "clippy",
+        "--manifest-path",
+        "fuzz/Cargo.toml",
+        "--target-dir",
+        "target",
+        "--",
+        "-D",
+        "warnings",
+    ]))?;
+    let python = tools.python_packages("python-linters", &["ruff", "mypy"])?;
+    succeed(tools.command(python.join("bin/ruff")).args(["check", "--no-cache", "bench"]))?;
+    let mypy = ["-m", "mypy", "--strict", "--ignore-missing-imports", "--cache-dir=/dev/null", "bench"];
+    succeed(tools.command("python3").env("PYTHONPATH", python).args(mypy))?;
     let listed =
         Command::new("git").current_dir(&tools.root).args(["ls-files", "*.cu", "*.h", "*.c", "*.cpp"]).output()?;
     let sources = String::from_utf8(listed.stdout)?;

@@ -16,12 +16,12 @@ pub(crate) fn run(tools: &Tools, cuwhy: &Path, filter: &str) -> Result<()> {
         programs: tools.root.join(TESTS).join("programs"),
         recorded: tools.root.join(TESTS).join("recorded"),
     };
-    for name in ["gpu", "faults", "hardware", "runtime", "kernels", "instructions"]
+    for name in ["gpu", "causes", "faults", "hardware", "runtime", "kernels", "instructions"]
         .into_iter()
         .filter(|name| name.contains(filter))
     {
         match name {
-            "gpu" | "faults" | "hardware" => recorder.evidence(name, cuwhy)?,
+            "gpu" | "causes" | "faults" | "hardware" => recorder.evidence(name, cuwhy)?,
             "instructions" => recorder.instructions()?,
             _ => recorder.output(name, cuwhy)?,
         }
@@ -40,7 +40,10 @@ impl Recorder<'_> {
     fn build(&self, name: &str) -> Result<(PathBuf, Vec<String>)> {
         let source = fs::read_to_string(self.programs.join(format!("{name}.cu")))?;
         // Some of the others could hang a GPU.
-        let lines = source.lines().zip(source.lines().skip(1)).filter(|(above, _)| *above != "// only emulated");
+        let lines = source
+            .lines()
+            .zip(source.lines().skip(1))
+            .filter(|(above, _)| !above.starts_with("// only ") || above.contains(" gpu"));
         let scenarios = lines.filter_map(|(_, line)| Some(line.strip_prefix("SCENARIO(")?.split_once(')')?.0.into()));
         Ok((
             self.tools.nvcc(

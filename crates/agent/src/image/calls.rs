@@ -4,7 +4,7 @@ use core::mem::transmute;
 
 use super::stacks::{self, Frame};
 use super::x86_64::{self, Caller, cuwhy_peek};
-use super::{CUWHY_LEDGER as LEDGER, Shared, errands, gpu};
+use super::{CUWHY_LEDGER as LEDGER, Shared, errands, gpu, handles};
 use crate::api::{ARGUMENT_WORDS, Arguments, FUNCTIONS, Function, Role, Side, Size, Span};
 use crate::blocks::{StackId, Table};
 use crate::ledger::{Call, HISTORY, Hook, Request, STACKS, SYMBOLS, Stack, Thread};
@@ -68,6 +68,10 @@ pub(super) extern "C" fn intercept(hook: &Hook, registers: &[u64; 6], caller: Ca
     let stack = stacks::capture(index, Frame::of(caller), STACKS);
     let sequence = LEDGER.calls.bump() + 1;
     LEDGER.thread_offset.set(thread_offset);
+    if sequence == 1 {
+        LEDGER.first_call.set(stack.into());
+    }
+    stacks::check_depth(caller);
     thread.call.fill(sequence, hook.function, stack, &arguments, 0);
     thread.kernel_limits[0].set(0);
     thread.outer_stack_pointer.set(caller.stack_pointer);
@@ -162,7 +166,12 @@ fn succeeded(function: &Function, arguments: &Arguments, stack: StackId) {
             LEDGER.cuda.release(word(0), stack);
         }
         Role::Launch => _ = LEDGER.launches.bump(),
-        Role::Reset => gpu::was_reset(stack),
+        Role::Create => handles::created(output(0), stack),
+        Role::Destroy => handles::destroyed(word(0), stack),
+        Role::Reset => {
+            gpu::was_reset(stack);
+            handles::were_reset(stack);
+        }
         _ => {}
     }
 }

@@ -10,6 +10,9 @@ pub(super) struct Rule {
     pub base_offset: i64,
     /// From the base to the saved frame pointer, or 0 if the register is unchanged.
     pub frame_pointer_offset: i64,
+    /// The function has realigned its stack: the base is read from that address, and the frame pointer points at its
+    /// saved value.
+    pub is_realigned: bool,
     outermost: bool,
 }
 
@@ -100,7 +103,7 @@ pub(super) fn rule_for(header: u64, pc: u64) -> Option<Rule> {
 
 /// Runs call frame instructions (DWARF 5, section 6.4.2) up to the code offset `target`.
 fn run(mut program: Cursor, end: u64, target: u64, data_unit: i64, mut rule: Rule) -> Option<Rule> {
-    let (mut remembered, mut depth, mut offset) = ([rule; 2], 0usize, 0u64);
+    let (mut remembered, mut depth, mut offset) = ([rule; 4], 0usize, 0u64);
     while program.0 < end && offset <= target {
         let opcode = program.read::<u8>();
         let mut saved = |register: i64, factored: i64| {
@@ -127,7 +130,20 @@ fn run(mut program: Cursor, end: u64, target: u64, data_unit: i64, mut rule: Rul
                 depth = depth.checked_sub(1)?;
                 rule = *remembered.get(depth)?;
             }
-            0x0c => (rule.base_register, rule.base_offset) = (program.leb(false) as u64, program.leb(false)),
+            0x0c => {
+                (rule.base_register, rule.base_offset, rule.is_realigned) =
+                    (program.leb(false) as u64, program.leb(false), false)
+            }
+            0x0f => {
+                const FRAME_POINTER_PLUS: u8 = 0x76;
+                const LOAD: u8 = 0x06;
+                let mut expression = program;
+                program.skip_block();
+                let (_length, first, offset) = (expression.leb(false), expression.read::<u8>(), expression.leb(true));
+                (first == FRAME_POINTER_PLUS && expression.read::<u8>() == LOAD).then_some(())?;
+                (rule.base_register, rule.base_offset, rule.is_realigned) = (DWARF_FRAME_POINTER, offset, true);
+            }
+            0x10 => _ = (program.leb(false), program.skip_block()),
             0x0d => rule.base_register = program.leb(false) as u64,
             0x0e => rule.base_offset = program.leb(false),
             0x2e => _ = program.leb(false),

@@ -98,6 +98,7 @@ fn stack_of(function: usize, caller: Caller, size: u64) -> StackId {
 
 #[inline(never)]
 fn uncached_stack_of(function: usize, caller: Caller, size: u64) -> StackId {
+    stacks::check_depth(caller);
     let innermost = Frame::of(caller);
     let mut frames = [innermost.return_address, 0];
     let is_cached = |address| Some(site_slot(address).get()).filter(|site| site >> SITE_SHIFT == address);
@@ -129,19 +130,30 @@ fn uncached_stack_of(function: usize, caller: Caller, size: u64) -> StackId {
 #[inline(always)]
 fn allocated(function: usize, start: u64, size: u64, caller: Caller) -> u64 {
     if start == 0 {
-        LEDGER.failed_heap_size.set(size);
+        failed(function, size, caller);
     } else if watching() {
         LEDGER.heap.record(start, size, stack_of(function, caller, size));
     }
     start
 }
 
-/// Must come before the real release, after which another thread may be given the address.
-#[inline(always)]
-fn releasing(start: u64, caller: Caller) {
-    if start != 0 && watching() && !LEDGER.heap.release(start, stack_of(FREE, caller, 0)) {
-        check_unknown(start);
+#[cold]
+fn failed(function: usize, size: u64, caller: Caller) {
+    LEDGER.failed_heap_size.set(size);
+    if watching() {
+        LEDGER.failed_heap_call.set(stacks::capture(function, Frame::of(caller), HEAP_STACKS).into());
     }
+}
+
+/// It may well be a block that was allocated unseen, so it matters only if the C library does not survive it.
+#[cold]
+fn free_unknown(start: u64) {
+    check_unknown(start);
+    let (thread, offset) = x86_64::thread();
+    LEDGER.thread_offset.set(offset);
+    thread.unknown_free.set(start);
+    NEXT_FREE.call(start, 0, 0);
+    thread.unknown_free.set(0);
 }
 
 #[cold]
@@ -160,8 +172,12 @@ extern "C" fn on_calloc(count: u64, size: u64, caller: Caller) -> u64 {
 }
 
 extern "C" fn on_free(start: u64, caller: Caller) {
-    releasing(start, caller);
-    NEXT_FREE.call(start, 0, 0);
+    // The ledger comes first, since afterwards another thread may be given the address.
+    if start != 0 && watching() && !LEDGER.heap.release(start, stack_of(FREE, caller, 0)) {
+        return free_unknown(start);
+    }
+    // Not a tail call: this frame is how a crash is known to be inside the allocator.
+    core::hint::black_box(NEXT_FREE.call(start, 0, 0));
 }
 
 extern "C" fn on_realloc(old: u64, size: u64, caller: Caller) -> u64 {
@@ -176,7 +192,7 @@ extern "C" fn on_realloc(old: u64, size: u64, caller: Caller) -> u64 {
     if start != 0 {
         LEDGER.heap.record(start, size, stack);
     } else if size != 0 {
-        LEDGER.failed_heap_size.set(size);
+        failed(REALLOC, size, caller);
         before.inspect(|kept| LEDGER.heap.record(kept.start, kept.size, kept.allocated));
     }
     start

@@ -11,6 +11,7 @@ pub mod calls;
 mod cfi;
 pub mod errands;
 mod gpu;
+mod handles;
 pub mod heap;
 mod stacks;
 mod table;

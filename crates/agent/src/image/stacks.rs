@@ -2,16 +2,17 @@
 
 use core::sync::atomic::{AtomicU16, AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
 
-use super::x86_64::{Caller, DWARF_FRAME_POINTER, cuwhy_peek};
+use super::x86_64::{self, Caller, DWARF_FRAME_POINTER, cuwhy_peek};
 use super::{CUWHY_LEDGER as LEDGER, Shared, cfi, scatter};
 use crate::blocks::StackId;
-use crate::ledger::{Range, STACK_DEPTH, STACKS, Stack};
+use crate::ledger::{Range, Request, STACK_DEPTH, STACKS, Stack};
 
 const RULE_BITS: u32 = 13;
 /// A packed rule, and its key XORed with it, so that a torn pair never matches.
 static RULES: [[AtomicU64; 2]; 1 << RULE_BITS] = [const { [AtomicU64::new(0), AtomicU64::new(0)] }; 1 << RULE_BITS];
 const KNOWN: u64 = 1;
 const FROM_FRAME_POINTER: u64 = 2;
+const REALIGNED: u64 = 4;
 
 /// Open addressing, never more than half full.
 static INDEX: [AtomicU16; 2 * STACKS] = [const { AtomicU16::new(0) }; 2 * STACKS];
@@ -40,11 +41,13 @@ impl Frame {
     pub(super) fn caller(self) -> Option<Self> {
         let rule = packed_rule(self.return_address);
         let from = if rule & FROM_FRAME_POINTER == 0 { self.stack_pointer } else { self.frame_pointer };
-        let base = from.wrapping_add(rule >> 24);
+        let base = from.wrapping_add_signed(rule as i64 >> 24);
+        let base = if rule & REALIGNED == 0 { base } else { cuwhy_peek(base) };
         if rule & KNOWN == 0 || base <= self.stack_pointer {
             return None;
         }
         let frame_pointer = match (rule >> 8) as i16 {
+            _ if rule & REALIGNED != 0 => cuwhy_peek(self.frame_pointer),
             0 => self.frame_pointer,
             offset => cuwhy_peek(base.wrapping_add_signed(offset.into())),
         };
@@ -73,7 +76,29 @@ fn read_rule(pc: u64) -> Option<u64> {
     let rule = cfi::rule_for(module.eh_frame_hdr.get(), pc)?;
     let from = if rule.base_register == DWARF_FRAME_POINTER { FROM_FRAME_POINTER } else { 0 };
     let saved = i16::try_from(rule.frame_pointer_offset).ok()? as u16;
-    Some(KNOWN | from | u64::from(saved) << 8 | u64::try_from(rule.base_offset).ok()? << 24)
+    Some(
+        KNOWN
+            | from
+            | if rule.is_realigned { REALIGNED } else { 0 }
+            | u64::from(saved) << 8
+            | (rule.base_offset << 24) as u64,
+    )
+}
+
+/// A large frame can jump over a thread's guard page into other memory, and then nothing crashes.
+#[inline(always)]
+pub(super) fn check_depth(caller: Caller) {
+    const SMALLEST_STACK: u64 = 16 << 10;
+    // A thread's own storage lies just above its stack; the first thread's lies below.
+    let thread = x86_64::thread().0;
+    let floor = match thread.stack_floor.get() {
+        0 => (&raw const *thread as u64).saturating_sub(SMALLEST_STACK),
+        floor => floor,
+    };
+    if caller.stack_pointer < floor {
+        thread.stack_floor.set(1);
+        x86_64::request(Request::CheckStack, &raw const thread.stack_floor as u64, 0);
+    }
 }
 
 pub(super) fn by_id(id: StackId) -> &'static Stack {

@@ -15,6 +15,7 @@ const TEXT_LIMIT: usize = 256 << 20;
 pub(super) struct Code {
     /// The file that holds it, if it is a library's and not the user's.
     pub library: Option<String>,
+    pub is_made_at_run_time: bool,
     /// In the program, while it has not been read.
     address: u64,
     /// Fatbins, or PTX as text.
@@ -24,12 +25,19 @@ pub(super) struct Code {
 }
 
 impl Code {
-    pub(super) fn at(address: u64, library: Option<String>) -> Self {
-        Self { library, address, parts: OnceCell::new(), hash: OnceCell::new(), units: OnceCell::new() }
+    pub(super) fn at(address: u64, library: Option<String>, is_made_at_run_time: bool) -> Self {
+        Self {
+            library,
+            is_made_at_run_time,
+            address,
+            parts: OnceCell::new(),
+            hash: OnceCell::new(),
+            units: OnceCell::new(),
+        }
     }
 
     pub(super) fn of_file(bytes: Vec<u8>) -> Self {
-        Self { parts: vec![bytes].into(), ..Self::at(0, None) }
+        Self { parts: vec![bytes].into(), ..Self::at(0, None, false) }
     }
 
     pub(super) fn parts(&self, thread: Pid) -> &[Vec<u8>] {

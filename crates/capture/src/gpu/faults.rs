@@ -81,7 +81,16 @@ impl Checker {
         };
         let site =
             (record.get(offset_of!(kernels::Launch, sequence)), record.get(offset_of!(kernels::Launch, stack)) as u16);
-        Some(observer.launch(launch, site, record.0.image.modules.iter().find_map(|it| it.address_of(&planned.name))))
+        let place = |depth: usize| [0, 8].map(|it| record.get(offset_of!(kernels::Launch, python) + 16 * depth + it));
+        let places: Vec<_> = (0..cuwhy_agent::python::DEPTH).map(place).take_while(|place| place[0] != 0).collect();
+        let stand_in = record
+            .0
+            .image
+            .modules
+            .iter()
+            .filter(|it| crate::modules::is_users(it))
+            .find_map(|it| it.address_of(&planned.name));
+        Some(observer.launched_from_python(observer.launch(launch, site, stand_in), &places))
     }
 
     /// `error` is 0 unless a call has just failed. Returns the faults that are new.
@@ -181,7 +190,10 @@ impl Checker {
             pending.retain(is_unchecked);
         }
         let mut seen = std::collections::HashSet::new();
-        pending.retain(|record| seen.insert(record.get(offset_of!(kernels::Launch, stack))));
+        let places = |record: &Record| {
+            [0, 1, 2, 3].map(|depth| record.get(offset_of!(kernels::Launch, python) + 16 * depth + 8))
+        };
+        pending.retain(|record| seen.insert((record.get(offset_of!(kernels::Launch, stack)), places(record))));
 
         let recursion = |planned: &Planned| {
             if let Err(Refusal::Recursive(frames)) = planned.rewrite(stop.thread) { Some(frames) } else { None }

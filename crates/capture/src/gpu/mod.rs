@@ -106,14 +106,17 @@ impl Planned {
 
     fn gap(&self, reason: impl Into<String>) -> Gap {
         let name = demangle(self.name.as_bytes());
-        Gap::UncheckedKernel { kernel: name.split('<').next().unwrap_or_default().into(), reason: reason.into() }
+        Gap::UncheckedKernel {
+            kernel: name.split('<').next().unwrap_or_default().rsplit("::").next().unwrap_or_default().into(),
+            reason: reason.into(),
+        }
     }
 }
 
 impl Checker {
     pub(crate) fn loaded(&mut self, stop: Stop, handle: u64, address: u64) {
         let owner = stop.image.modules.iter().find(|it| it.extent().contains(&address));
-        let code = Code::at(address, owner.filter(|it| !modules::is_users(it)).map(|it| it.name()));
+        let code = Code::at(address, owner.filter(|it| !modules::is_users(it)).map(|it| it.name()), owner.is_none());
         // The program may free its buffer as soon as the call returns.
         if owner.is_none() {
             code.parts(stop.thread);
@@ -142,6 +145,7 @@ impl Checker {
             architecture: field(offset_of!(Plan, architecture)) as u32,
             variant: Variant {
                 is_for_graph: field(offset_of!(Plan, is_for_graph)) != 0,
+                has_cache_hints: field(offset_of!(Plan, architecture)) >= 80,
                 is_tolerant: stop.allowances.has_kernel_kinds(),
             },
             parameter_sizes: (0..count.min(PARAMETERS))
@@ -155,6 +159,9 @@ impl Checker {
             None if count > PARAMETERS => self.gaps.push(planned.gap("it has more than 128 parameters")),
             None => match self.deliver(stop, &mut planned, field(offset_of!(Plan, registers))) {
                 Ok(words) => answer.extend(words),
+                Err(Refusal::NoPtx) if planned.code.as_ref().is_some_and(|it| it.is_made_at_run_time) => {
+                    self.gaps.push(planned.gap("it was loaded from memory as machine code, with no PTX"))
+                }
                 Err(Refusal::NoPtx) => self.gaps.push(planned.gap(NO_PTX)),
                 Err(Refusal::Recursive(_)) => {
                     self.gaps.push(planned.gap("it is recursive, and checks could overflow its stack; use `--emulate`"))

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use cuwhy_agent::api::{self, Span};
+use cuwhy_agent::blocks::Table;
 use cuwhy_debuginfo::x86_64::{self, Source, Trail};
 use cuwhy_debuginfo::{Memory as _, Shape};
 use cuwhy_evidence::{Argument, Call, Failure, Launch, Memory, Operand, Output, Place, ResultUse, Role, Side, Storage};
@@ -12,6 +13,8 @@ use super::frames::name_as_written;
 use super::places::{elements, memory_of};
 use crate::ledger::{CurrentCall, RawCall};
 use crate::modules;
+
+const UNLOADING: u32 = 4;
 
 pub(crate) enum CopyVerdict {
     /// Later copies from the same call stack may use this range without asking.
@@ -61,14 +64,14 @@ impl Observer<'_> {
                 api::Role::Free(memory) => Role::Free(memory_of(memory)),
                 api::Role::Transfer(_) => Role::Transfer,
                 api::Role::Launch => Role::Launch,
-                api::Role::Query => Role::Query,
+                api::Role::Query | api::Role::Create => Role::Query,
                 api::Role::LastError => Role::LastError,
                 _ => Role::Other,
             },
             arguments: call.function.parameters.split_whitespace().zip(&call.arguments).map(argument).collect(),
             result: Some(call.result),
             stack,
-            operands: Vec::new(),
+            ..Call::default()
         }
     }
 
@@ -78,8 +81,15 @@ impl Observer<'_> {
             let given = current.call.arguments.get(span.argument).copied();
             self.operand(span, depth.and_then(|depth| self.tracer().argument(depth, span.argument, given)))
         };
+        let stale_handle = self.stale_handle(&call);
         let stack = depth.map_or(call.stack, |depth| self.current_stack(depth));
-        Call { result: None, stack, operands: spans(&current.call).into_iter().map(operand).collect(), ..call }
+        Call {
+            result: None,
+            stale_handle,
+            stack,
+            operands: spans(&current.call).into_iter().map(operand).collect(),
+            ..call
+        }
     }
 
     pub(super) fn operand(&self, span: Span, trail: Option<Trail>) -> Operand {
@@ -88,7 +98,7 @@ impl Observer<'_> {
             api::Side::Host => (Side::Host, self.place_of_range(address)),
             api::Side::Either if length == 0 => (Side::Either, self.place(address)),
             api::Side::Either | api::Side::ByKind(_) => (Side::Either, self.place_of_range(address)),
-            api::Side::Device | api::Side::Symbol(_) => (Side::Device, self.place(address)),
+            api::Side::Device | api::Side::Symbol(_) => (Side::Device, self.device_place(address)),
         };
         if let (api::Side::Symbol(_), Place::Variable { variable, .. }) = (span.side, &mut place) {
             variable.storage = if variable.storage == Storage::Global { Storage::Device } else { variable.storage };
@@ -105,6 +115,10 @@ impl Observer<'_> {
             place,
             name: pointer.map(|it| it.text),
             pointee: pointee.and_then(elements),
+            holds_pointers: self
+                .ledger
+                .zip(self.memory.word(address))
+                .is_some_and(|(it, word)| it.heap().live_starting_at(word).is_some()),
         }
     }
 
@@ -147,8 +161,13 @@ impl Observer<'_> {
             return None;
         }
         self.note_missing_lines();
+        self.free_in_progress(address)
+    }
+
+    pub(super) fn free_in_progress(&self, address: u64) -> Option<Call> {
         let is_agent = |frame: &cuwhy_debuginfo::Frame| self.space.module_at(frame.pc()).is_some_and(modules::is_agent);
-        let depth = self.frames().iter().position(|frame| !is_agent(frame))?;
+        let entry = self.frames().iter().position(is_agent)?;
+        let depth = entry + self.frames()[entry..].iter().position(|frame| !is_agent(frame))?;
         let function = match self.tracer().callee(depth).as_deref() {
             Some("realloc") => "realloc",
             Some(name) if name.starts_with("operator delete") => "delete",
@@ -163,6 +182,7 @@ impl Observer<'_> {
             result: None,
             stack: self.current_stack(depth),
             operands: vec![self.operand(span, self.tracer().argument(depth, 0, Some(address)))],
+            stale_handle: None,
         })
     }
 
@@ -182,7 +202,9 @@ impl Observer<'_> {
         let address = current.call.arguments[0];
         let output = matches!(call.role, Role::Allocate(_) | Role::Query).then(|| self.memory.word(address)).flatten();
         let output = output.map(|value| Output { address, value, name: self.name_of_output(depth, address) });
-        Some(Failure { call, result_use, output, device_memory: current.device_memory, launch })
+        let is_too_late = matches!(call.role, Role::Free(_)) && current.call.result == UNLOADING;
+        let owner = is_too_late.then(|| self.global_holding(address)).flatten();
+        Some(Failure { call, owner, result_use, output, device_memory: current.device_memory, launch })
     }
 
     fn name_of_output(&self, depth: Option<usize>, address: u64) -> Option<String> {

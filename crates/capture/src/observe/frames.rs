@@ -54,7 +54,11 @@ pub(super) fn name_as_written(function: &str, stack: &Stack) -> String {
 
 impl Observer<'_> {
     pub(super) fn location(&self, line: &Line, loaded: &Loaded) -> Location {
-        self.shared.borrow_mut().sources.locate(line, &loaded.path)
+        self.shared.borrow_mut().sources.locate(
+            line,
+            Some(&loaded.path),
+            modules::is_users(loaded) && is_users_file(&line.path),
+        )
     }
 
     /// Innermost first. The agent's own frames are left out.
@@ -99,7 +103,10 @@ impl Observer<'_> {
     }
 
     pub(super) fn current_stack(&self, from_depth: usize) -> Stack {
-        self.stack(self.frames().iter().skip(from_depth).map(|frame| frame.code_address()))
+        self.with_python(
+            self.stack(self.frames().iter().skip(from_depth).map(|frame| frame.code_address())),
+            &self.python_places(),
+        )
     }
 
     pub(super) fn recorded_stack(&self, id: StackId) -> Stack {

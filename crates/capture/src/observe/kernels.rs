@@ -49,6 +49,10 @@ impl Observer<'_> {
         Launch { kernel: demangle(launch.kernel.as_bytes()), sequence, stack: self.recorded_stack(stack), ..launch }
     }
 
+    pub(crate) fn launched_from_python(&self, launch: Launch, places: &[[u64; 2]]) -> Launch {
+        Launch { stack: self.with_python(launch.stack, places), ..launch }
+    }
+
     pub(crate) fn kernel_fault(&self, mut fault: KernelFault) -> KernelFault {
         let caller = fault
             .launch
@@ -70,7 +74,10 @@ impl Observer<'_> {
                 .is_some_and(|name| ["cub::", "thrust::", "cuda::", "__"].iter().any(|it| name.starts_with(it)));
             *frame = Frame {
                 is_users: line.as_ref().map_or(!is_library, |line| is_users_file(&line.path)),
-                location: line.zip(owner).map(|(line, owner)| self.location(&line, owner)),
+                location: line.map(|line| {
+                    let binary = owner.filter(|it| crate::modules::is_users(it)).map(|it| it.path.as_path());
+                    self.shared.borrow_mut().sources.locate(&line, binary, is_users_file(&line.path))
+                }),
                 module: "the kernel".into(),
                 function,
                 offset: frame.offset,

@@ -2,12 +2,16 @@
 
 mod calls;
 mod crash;
+mod exception;
 mod frames;
 mod glibc;
+mod heap;
+mod history;
 mod kernels;
 mod overflow;
 mod places;
 mod pointers;
+mod python;
 
 use std::cell::{OnceCell, RefCell};
 use std::mem::offset_of;
@@ -19,6 +23,8 @@ use cuwhy_evidence::Driver;
 
 pub(crate) use calls::CopyVerdict;
 pub(crate) use crash::fatal_signal;
+pub(crate) use history::Trace;
+pub(crate) use python::interpreter;
 
 use crate::image::{Image, Shared};
 use crate::ledger::{CurrentCall, RemoteLedger};
@@ -67,7 +73,7 @@ impl<'a> Observer<'a> {
     }
 
     fn mappings(&self) -> &[Mapping] {
-        self.mappings.get_or_init(|| procfs::mappings(self.thread))
+        self.mappings.get_or_init(|| self.memory.mappings())
     }
 
     fn mapping_at(&self, address: u64) -> Option<&Mapping> {
@@ -112,6 +118,15 @@ impl<'a> Observer<'a> {
     pub(crate) fn was_interrupted_at(&self, earlier: Registers) -> bool {
         let is_there = |frame: &Frame| (frame.pc(), frame.stack_pointer()) == (earlier.pc(), earlier.stack_pointer());
         is_there(&self.registers.frame()) || self.frames().iter().any(|frame| !frame.is_in_call && is_there(frame))
+    }
+
+    /// Where the thread was when the signal came whose handler it is in.
+    pub(crate) fn interrupted_frame(&self) -> Option<Frame> {
+        self.frames().iter().skip(1).find(|frame| !frame.is_in_call).cloned()
+    }
+
+    pub(crate) fn rank(&self) -> Option<u32> {
+        crate::rank(|name| procfs::environment_variable(self.thread, name))
     }
 
     pub(crate) fn driver(&self) -> Driver {

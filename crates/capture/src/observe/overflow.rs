@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use cuwhy_debuginfo::Frame;
-use cuwhy_evidence::{StackOverflow, StackUser, Storage, Variable};
+use cuwhy_evidence::{Crash, Signal, StackOverflow, StackUser, Storage, Variable};
 
 use super::Observer;
 use crate::os::ptrace;
@@ -38,7 +38,12 @@ impl Observer<'_> {
             return self.thread_stack();
         }
         let neighbour = self.mappings()[..index].last().map_or(0, |below| below.range.end + GUARD_GAP);
-        let by_limit = ptrace::stack_limit(self.process).map_or(0, |limit| main.end.saturating_sub(limit));
+        // A core file does not say what the limit was. It is taken to be cuwhy's own, unless the stack failed sooner.
+        let owner = if self.memory.is_alive() { self.process } else { 0 };
+        let by_limit = ptrace::stack_limit(owner).map_or(0, |limit| main.end.saturating_sub(limit));
+        let has_failed =
+            !self.memory.is_alive() && (by_limit..main.start + RED_ZONE).contains(&self.registers.stack_pointer());
+        let by_limit = if has_failed { main.start } else { by_limit };
         Some((main.end, by_limit.max(neighbour).min(main.start)))
     }
 
@@ -75,6 +80,28 @@ impl Observer<'_> {
         })
     }
 
+    /// The lowest address that the thread may use, or the state of a thread whose own variables lie below that.
+    pub(crate) fn check_stack(&self) -> Result<u64, Option<Box<Crash>>> {
+        let (_, bottom) = self.thread_stack().ok_or(None)?;
+        if self.registers.stack_pointer() >= bottom {
+            return Ok(bottom);
+        }
+        // A signal handler or a coroutine may be on a stack of its own.
+        let overflow = self.overflow(None).filter(|_| self.interrupted_frame().is_none()).ok_or(None)?;
+        let is_explained = |user: &StackUser| {
+            user.grown_at.is_some()
+                || user.variables.iter().filter_map(|it| it.size).fold(0, u64::saturating_add)
+                    >= user.bytes / user.count / 2
+        };
+        overflow
+            .users
+            .iter()
+            .max_by_key(|user| user.bytes)
+            .filter(|user| user.frame.is_users && is_explained(user))
+            .ok_or(None)?;
+        Err(Some(Crash { overflow: Some(overflow), ..self.state(Signal::Segv) }.into()))
+    }
+
     fn stack_user(&self, tally: &Tally) -> StackUser {
         let pc = tally.frame.code_address();
         let (frame, frame_bytes) = (self.frame_at(pc), tally.bytes / tally.count);
@@ -94,7 +121,7 @@ impl Observer<'_> {
             .filter(|variable| variable.is_in_scope || !variable.is_sized_at_run_time())
             .map(|variable| self.variable(variable, Storage::Stack, pc))
             .filter(|it| it.storage == Storage::Stack && (!it.is_sized_at_run_time || exists(it)))
-            .map(|it| Variable { size: it.size.filter(|&size| size <= frame_bytes), ..it })
+            .map(|it| Variable { size: it.size.filter(|&size| size <= frame_bytes + RED_ZONE), ..it })
             .filter(|it| it.size.is_some() || it.is_sized_at_run_time)
             .collect();
         variables.sort_by_key(|it| (std::cmp::Reverse(it.size.unwrap_or(u64::MAX)), it.declared.clone()));

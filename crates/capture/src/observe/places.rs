@@ -54,14 +54,32 @@ impl Observer<'_> {
         self.block(ledger.cuda().live_containing(address).or_else(heap)?)
     }
 
+    /// The driver may have mapped something of its own where a block was.
+    pub(super) fn device_place(&self, address: u64) -> Place {
+        let freed = || self.block(self.ledger?.cuda().find(address, |block| block.contains(address))?);
+        match self.place(address) {
+            Place::Mapping { .. } if let Some(block) = freed() => Place::Block { offset: address - block.start, block },
+            place => place,
+        }
+    }
+
     fn freed_block_at(&self, address: u64) -> Option<Place> {
-        let block = self.ledger?.cuda().find(address, |block| block.contains(address))?;
+        let (ledger, holds) = (self.ledger?, |block: &blocks::Block| block.freed.is_some() && block.contains(address));
+        let block = ledger.cuda().find(address, holds).or_else(|| ledger.heap().find(address, holds))?;
         // The address may have been put to another use since.
         let is_gone = self.mapping_at(address).is_none_or(|mapping| !mapping.readable);
         Some(Place::Block { offset: address - block.start, block: self.block(block).filter(|_| is_gone)? })
     }
 
-    fn block(&self, block: blocks::Block) -> Option<Block> {
+    /// Also a heap block that has been freed, if its memory has not been given out again.
+    pub(super) fn block_or_remains_at(&self, address: u64) -> Option<Block> {
+        let holds = |block: &blocks::Block| block.freed.is_some() && block.contains(address);
+        let heap = self.ledger?.heap();
+        self.block_at(address)
+            .or_else(|| self.block(heap.find(address, holds).filter(|_| heap.live_containing(address).is_none())?))
+    }
+
+    pub(super) fn block(&self, block: blocks::Block) -> Option<Block> {
         let origin = self.ledger?.stack(block.allocated);
         let function = origin.function?;
         let Role::Allocate(memory, _) = function.role else { return None };
@@ -74,6 +92,7 @@ impl Observer<'_> {
             allocator: name_as_written(function.public_name(), &allocated),
             allocated,
             freed: block.freed.map(|stack| self.recorded_stack(stack)),
+            freed_by: block.freed.and_then(|stack| Some(self.ledger?.stack(stack).function?.public_name().into())),
             replaced: Some(origin.replaced_heap_block).filter(|&id| id != 0).map(|id| self.recorded_stack(id)),
         })
     }
@@ -106,7 +125,9 @@ impl Observer<'_> {
 
     pub(super) fn global_at(&self, address: u64) -> Option<Place> {
         let symbol = self.space.symbol_at(address).filter(|symbol| !symbol.is_function)?;
-        let described = self.space.global(address).map(|it| self.variable(&it, Storage::Global, address));
+        let user = self.frames().iter().map(|frame| frame.code_address()).find(|&pc| self.is_users_code(pc));
+        let described =
+            self.space.global(address, user.unwrap_or(0)).map(|it| self.variable(&it, Storage::Global, address));
         let is_stand_in = self.ledger.is_some_and(|ledger| ledger.has_symbol(symbol.address));
         let storage = if is_stand_in { Storage::Device } else { Storage::Global };
         let variable = described.unwrap_or_else(|| Variable {

@@ -7,6 +7,7 @@ use cuwhy_debuginfo::{Memory, Shape};
 use cuwhy_evidence::{Call, Origin, Place, Pointer, Role, Table, Variable};
 
 use super::Observer;
+use super::places::elements;
 use crate::ledger::CurrentCall;
 use crate::modules;
 
@@ -63,6 +64,12 @@ impl Observer<'_> {
             (0..tracer.argument_count(depth)).filter_map(|at| Some((at, tracer.argument(depth, at, None)?)));
         let (known, lost): (Vec<_>, Vec<_>) =
             arguments.filter(|(_, trail)| may_be_pointer(trail)).partition(|(_, trail)| trail.value.is_some());
+        let is_bad = |value: u64| match self.block_or_remains_at(value) {
+            Some(block) => block.freed.is_some(),
+            None => value != 0 && self.mapped(value) == Place::Unmapped,
+        };
+        let suspects: Vec<_> =
+            known.iter().filter(|(_, it)| it.name.is_some() && it.base.is_some_and(is_bad)).cloned().collect();
         let mut known: Vec<_> = known.into_iter().filter(|(_, trail)| trail.value.is_some_and(leads_there)).collect();
         // A later argument register may have been used to carry the value into its own.
         known.dedup_by(|(_, later), (_, earlier)| later.value == earlier.value && later.held_at == earlier.held_at);
@@ -72,6 +79,11 @@ impl Observer<'_> {
             ([], [(position, trail)]) if address < NEAR && matches!(trail.source, Source::Returned { .. }) => {
                 (*position, Trail { base: Some(0), ..trail.clone() })
             }
+            // A library may go far from a bad handle before it faults.
+            ([], _) => match suspects.as_slice() {
+                [only] => only.clone(),
+                _ => return None,
+            },
             _ => return None,
         };
         Some(self.pointer(trail, tracer.callee(depth).map(|callee| (plain_name(&callee).into(), position))))
@@ -107,11 +119,45 @@ impl Observer<'_> {
             }
             Source::Unset { slot } => Origin::Unset(self.variable_at(slot)),
             Source::Stored { slot } => Origin::Stored(self.variable_at(slot)),
+            Source::Loaded(table) if trail.base == Some(0) && table.value.is_some_and(|it| self.ends_arguments(it)) => {
+                Origin::PastArguments
+            }
             Source::Loaded(table) => self.table(&table).map_or(Origin::Unknown, |table| Origin::Element(table.into())),
             Source::Number | Source::Address | Source::Unknown => Origin::Unknown,
         };
-        let name = trail.name.filter(|name| name.of_type.is_pointer()).map(|name| name.text);
-        Pointer { value: trail.base, name, held_at: trail.held_at, origin, passed_to }
+        let name = trail.name.filter(|name| name.of_type.is_pointer());
+        let target = |value| match (self.place_of_range(value), self.block_or_remains_at(value)) {
+            (Place::Mapping { .. }, Some(block)) => Place::Block { offset: value - block.start, block },
+            (place, _) => place,
+        };
+        Pointer {
+            value: trail.base,
+            pointee: name.as_ref().and_then(|it| elements(it.of_type.pointee()?)),
+            name: name.map(|name| name.text),
+            names: trail.names,
+            held_at: trail.held_at,
+            read_at: trail.read_at.map(|pc| self.frame_at(pc)),
+            target: trail.base.map(target).unwrap_or_default(),
+            origin,
+            passed_to,
+        }
+    }
+
+    /// On a new stack the count of the arguments comes first, and then their addresses.
+    fn ends_arguments(&self, address: u64) -> bool {
+        let is_on_stack = |at: u64| self.mapping_at(at).is_some_and(|it| it.path.as_os_str() == "[stack]");
+        let before = (1..1 << 16).map_while(|index| self.memory.word(address.checked_sub(8 * index)?));
+        let first = (0..).zip(before).find(|&(_, word)| word <= address || !is_on_stack(word));
+        is_on_stack(address) && first.is_some_and(|(count, word)| count > 0 && word == count)
+    }
+
+    /// The driver reads each of a kernel's arguments through a pointer in an array.
+    pub(super) fn launch_argument(&self, call: &Call, address: u64) -> Option<(usize, Place)> {
+        let array = call.argument("args").filter(|_| call.role == Role::Launch)?;
+        let place = self.place(array);
+        let mut entries =
+            (0..(place.room()? / 8 + 1).min(256)).map_while(|index| self.memory.word(array.wrapping_add(8 * index)));
+        Some((entries.position(|entry| address.wrapping_sub(entry) < 64)?, place))
     }
 
     fn variable_at(&self, address: u64) -> Option<Variable> {
@@ -121,8 +167,8 @@ impl Observer<'_> {
     fn table(&self, pointer: &Trail) -> Option<Table> {
         let ledger = self.ledger?;
         // A pointer that steps through the table may already be one past it.
-        let near = [pointer.value, pointer.base, pointer.value.map(|value| value.wrapping_sub(8))];
-        let block = near.into_iter().flatten().find_map(|address| self.block_at(address))?;
+        let near = [pointer.base, pointer.value, pointer.value.map(|value| value.wrapping_sub(8))];
+        let block = near.into_iter().flatten().find_map(|address| self.block_or_remains_at(address))?;
         let words = (block.size / 8).min(TABLE_WORDS);
         let is_live =
             |&word: &u64| ledger.heap().live_starting_at(word).or(ledger.cuda().live_starting_at(word)).is_some();
@@ -131,6 +177,7 @@ impl Observer<'_> {
         let name = pointer.name.as_ref().filter(|name| name.of_type.is_pointer());
         let row = name.map(|name| name.of_type.pointee().and_then(|row| row.pointee()));
         Some(Table {
+            offset: pointer.value.map(|it| it.wrapping_sub(block.start) as i64),
             block,
             name: name.map(|name| name.text.clone()),
             type_name: name.map(|name| name.of_type.name()),

@@ -6,7 +6,7 @@ use super::checked;
 
 /// Maps a file for the rest of the run.
 pub(crate) fn map(file: &File) -> io::Result<&'static [u8]> {
-    // SAFETY: only executables and libraries are mapped. Linkers replace those files rather than change them, and
+    // SAFETY: only executables, libraries and their debug and core files are mapped. Linkers replace those files rather than change them, and
     // one that was changed in place would break the program that is running it just as badly.
     let map = unsafe { memmap2::Mmap::map(file) }?;
     Ok(Box::leak(Box::new(map)))

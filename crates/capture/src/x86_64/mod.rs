@@ -23,6 +23,19 @@ impl Registers {
         ptrace::registers(thread).map(Self)
     }
 
+    #[rustfmt::skip]
+    pub(crate) fn from_words(words: [u64; 27]) -> Self {
+        let [r15, r14, r13, r12, rbp, rbx, r11, r10, r9, r8, rax, rcx, rdx, rsi, rdi, orig_rax, rip, cs, eflags, rsp, ss, fs_base, gs_base, ds, es, fs, gs] = words;
+        Self(libc::user_regs_struct { r15, r14, r13, r12, rbp, rbx, r11, r10, r9, r8, rax, rcx, rdx, rsi, rdi, orig_rax, rip, cs, eflags, rsp, ss, fs_base, gs_base, ds, es, fs, gs })
+    }
+
+    /// As they were where a signal interrupted the thread.
+    #[rustfmt::skip]
+    pub(crate) fn at_frame(self, frame: &Frame) -> Self {
+        let [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip] = frame.registers.map(Option::unwrap_or_default);
+        Self(libc::user_regs_struct { rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip, ..self.0 })
+    }
+
     pub(crate) fn is_64_bit(&self) -> bool {
         self.0.cs == 0x33
     }

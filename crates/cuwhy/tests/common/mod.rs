@@ -63,7 +63,7 @@ pub fn gcc(name: &str, source: &str, flags: &str) -> TempDir {
 /// With no GPU visible and the usual stack, so that every machine gives the same result.
 pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new("sh");
-    command.args(["-c", "ulimit -Ss 8192; ulimit -c 0; exec \"$@\"", "sh"]).arg(program).stdin(Stdio::null());
+    command.args(["-c", "ulimit -Ss 8192; ulimit -Sc 0; exec \"$@\"", "sh"]).arg(program).stdin(Stdio::null());
     command.env("CUDA_VISIBLE_DEVICES", "").env_remove("CLICOLOR_FORCE").env_remove("NO_COLOR");
     command
 }

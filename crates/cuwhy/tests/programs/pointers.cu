@@ -127,7 +127,7 @@ SCENARIO(string_literal) {
     *(volatile char *)unknown((long)"text") = 1; // @site
 }
 
-// expect unexplained-crash: unknown(1) == 2
+// expect host-assert: unknown(1) == 2
 SCENARIO(failed_assert) { assert(unknown(1) == 2); }
 
 // expect unexplained-crash: SIGILL

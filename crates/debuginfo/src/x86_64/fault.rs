@@ -2,7 +2,7 @@
 
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 
-use super::function::{Function, decode, is_write};
+use super::function::{Function, decode, is_call, is_write};
 use super::trace::{operand_size, truncated};
 use super::{Tracer, Trail, number_of};
 use crate::{Frame, Space};
@@ -40,6 +40,25 @@ impl Space<'_> {
         })
     }
 
+    /// Whether the frame's instruction reads the address of a function that is about to be called.
+    pub fn fetches_callee(&self, frame: &Frame) -> bool {
+        let is_indirect = |it: &Instruction| it.is_call_near_indirect() || it.is_jmp_near_indirect();
+        let Some(mut code) = self.module_at(frame.pc()).and_then(|loaded| decode(loaded, frame.pc())) else {
+            return false;
+        };
+        let Some(load) = code.next() else { return false };
+        let mut until_a_call =
+            code.take(24).scan(true, |goes_on, it| std::mem::replace(goes_on, !is_call(&it)).then_some(it));
+        // An optimiser may first compare it with the function that it expects.
+        let uses_it = |it: Instruction| {
+            (is_indirect(&it) || it.mnemonic() == Mnemonic::Cmp)
+                && it.op0_register() == load.op0_register()
+                && (is_indirect(&it) || it.op1_register().is_gpr64())
+        };
+        is_indirect(&load)
+            || load.mnemonic() == Mnemonic::Mov && load.op0_register().is_gpr64() && until_a_call.any(uses_it)
+    }
+
     /// Where a function that is touching its new frame, one page at a time, means the stack pointer to end up.
     pub fn probe_target(&self, frame: &Frame) -> Option<u64> {
         let function = Function::of(self, frame)?;
@@ -53,8 +72,19 @@ impl Space<'_> {
     /// The last instruction before the frame's own that makes room for `alloca` or an array sized at run time.
     pub fn frame_growth(&self, frame: &Frame) -> Option<u64> {
         let function = Function::of(self, frame)?;
+        // clang works the new stack pointer out in another register.
+        let is_taken = |it: &Instruction| {
+            let after = &function.instructions[function.instructions.partition_point(|other| other.ip() <= it.ip())..];
+            after.iter().take(3).any(|next| {
+                next.mnemonic() == Mnemonic::Mov
+                    && (next.op0_register(), next.op1_register()) == (Register::RSP, it.op0_register())
+            })
+        };
         let grows = |it: &&Instruction| {
-            it.mnemonic() == Mnemonic::Sub && it.op0_register() == Register::RSP && it.op1_kind() == OpKind::Register
+            it.mnemonic() == Mnemonic::Sub
+                && it.op1_kind() == OpKind::Register
+                && it.op0_register().is_gpr64()
+                && (it.op0_register() == Register::RSP || is_taken(it))
         };
         let (before, after) = function.instructions.split_at(function.current);
         let while_probing = after.iter().take(8).find(grows).filter(|_| self.probe_target(frame).is_some());

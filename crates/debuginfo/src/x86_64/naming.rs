@@ -64,7 +64,8 @@ impl Function<'_> {
             }
             Holder::Slot(slot) => {
                 let variable = self.variables(index).find(|it| it.offset_of(slot).is_some());
-                let variable = variable.or_else(|| space.global(slot)).filter(is_users)?;
+                let variable =
+                    variable.or_else(|| space.global(slot, self.instructions[index].ip())).filter(is_users)?;
                 Named::part_of(&variable, variable.offset_of(slot)?)
             }
         }

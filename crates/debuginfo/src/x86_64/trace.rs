@@ -3,7 +3,7 @@
 //! Nothing is recorded while the program runs. At each step the tracer looks for the instructions that could last
 //! have written a register or a stack slot, and goes on only if there is just one.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
@@ -13,7 +13,7 @@ use super::{ARGUMENTS, Named, number_of};
 use crate::{Frame, Space};
 
 /// Bounds the work of one trace.
-const STEP_LIMIT: u32 = 96;
+const STEP_LIMIT: u32 = 192;
 
 #[derive(Clone, Default)]
 pub struct Trail {
@@ -24,7 +24,10 @@ pub struct Trail {
     pub is_indexed: bool,
     /// The rest is about that pointer.
     pub name: Option<Named>,
+    pub names: Vec<String>,
     pub held_at: Vec<u64>,
+    /// The instruction that read it from memory that other code can write.
+    pub read_at: Option<u64>,
     pub source: Source,
 }
 
@@ -74,6 +77,8 @@ pub struct Tracer<'a> {
     pub(super) space: Space<'a>,
     frames: &'a [Frame],
     steps: Cell<u32>,
+    /// What is being traced, by depth and instruction. A loop's counter leads back to itself.
+    open: RefCell<HashSet<(usize, usize, Holder)>>,
 }
 
 /// A point before an instruction, and what has been written between there and where the frame now is.
@@ -99,7 +104,7 @@ struct Definitions {
 
 impl<'a> Tracer<'a> {
     pub fn new(space: Space<'a>, frames: &'a [Frame]) -> Self {
-        Self { space, frames, steps: Cell::new(0) }
+        Self { space, frames, steps: Cell::new(0), open: RefCell::default() }
     }
 
     /// An argument of the call that `frames[depth]` is making. `value` is what it is known to have been.
@@ -142,10 +147,12 @@ impl<'a> Tracer<'a> {
             Holder::Slot(slot) => self.space.memory.word(slot),
         };
         let known = known.or(current.filter(|_| !point.written.contains(&holder)));
-        if self.steps.replace(self.steps.get() + 1) >= STEP_LIMIT {
+        let key = (point.depth, point.index, holder);
+        if self.steps.replace(self.steps.get() + 1) >= STEP_LIMIT || !self.open.borrow_mut().insert(key) {
             return Trail::new(known, Source::Unknown);
         }
         let mut trail = self.defined(point, holder, known);
+        self.open.borrow_mut().remove(&key);
         if trail.base.is_none() && trail.value.is_none() && !matches!(trail.source, Source::Constant { .. }) {
             trail.base = known;
         }
@@ -155,6 +162,7 @@ impl<'a> Tracer<'a> {
         }
         if trail.name.is_none() || trail.base == trail.value {
             trail.name = point.function.name(&self.space, point.index, holder).or(trail.name);
+            trail.names.extend(trail.name.as_ref().map(|name| name.text.clone()));
         }
         trail
     }
@@ -164,7 +172,7 @@ impl<'a> Tracer<'a> {
         if let Holder::Slot(slot) = holder {
             let only_written_nearby = !definitions.passed_a_call && !definitions.found.contains(&None);
             if !only_written_nearby && point.is_exposed(slot) {
-                return Trail::new(known, Source::Stored { slot });
+                return Trail { read_at: Some(point.instruction().ip()), ..Trail::new(known, Source::Stored { slot }) };
             }
         }
         let expected = known.filter(|_| !definitions.was_advanced);
@@ -247,6 +255,14 @@ impl<'a> Tracer<'a> {
             }
             Mnemonic::Lea if size == 8 => self.address(point),
             Mnemonic::Lea => number(self.address(point).value),
+            Mnemonic::Add | Mnemonic::Sub
+                if size == 8
+                    && let Ok(amount) = instruction.try_immediate(1) =>
+            {
+                let amount = if instruction.mnemonic() == Mnemonic::Add { amount } else { amount.wrapping_neg() };
+                let before = self.operand(point, 0, known.map(|value| value.wrapping_sub(amount)));
+                Trail { value: before.value.map(|value| value.wrapping_add(amount)), ..before }
+            }
             Mnemonic::Add if size == 8 => self.sum(self.operand(point, 0, None), self.operand(point, 1, None)),
             Mnemonic::Add => number(both(u64::wrapping_add, 0)),
             Mnemonic::Sub if size < 8 => number(both(u64::wrapping_sub, 0)),
@@ -288,7 +304,12 @@ impl<'a> Tracer<'a> {
             }
             _ => None,
         };
-        Trail { name, held_at: table.value.into_iter().collect(), ..Trail::new(value, Source::Loaded(Box::new(table))) }
+        Trail {
+            name,
+            read_at: Some(point.instruction().ip()),
+            held_at: table.value.into_iter().collect(),
+            ..Trail::new(value, Source::Loaded(Box::new(table)))
+        }
     }
 
     /// The address of the memory operand.
@@ -303,11 +324,10 @@ impl<'a> Tracer<'a> {
             Register::None => Trail::new(Some(0), Source::Number),
             register => self.register(point, register, None),
         };
-        let mut index = part(instruction.memory_index());
+        let (base, mut index) = (part(instruction.memory_base()), part(instruction.memory_index()));
         if let scale @ 2.. = instruction.memory_index_scale() {
             index = Trail::new(index.value.map(|value| value.wrapping_mul(scale.into())), Source::Number);
         }
-        let base = part(instruction.memory_base());
         let sum = if instruction.memory_index() == Register::None { base } else { self.sum(base, index) };
         Trail { value: sum.value.map(|value| value.wrapping_add(instruction.memory_displacement64())), ..sum }
     }
@@ -341,7 +361,7 @@ impl Point<'_> {
                 let (instruction, writes) = (&self.function.instructions[index], self.function.writes(index));
                 let defines = writes.contains(&holder);
                 definitions.written.extend(writes);
-                if defines && !is_step(instruction) {
+                if defines && (!is_step(instruction) || self.is_set_just_before(index, holder)) {
                     definitions.found.push(Some(index));
                     continue;
                 }
@@ -351,6 +371,12 @@ impl Point<'_> {
             }
         }
         definitions
+    }
+
+    /// Then adding a constant to it is one more part of a sum, not the step of a loop.
+    fn is_set_just_before(&self, index: usize, holder: Holder) -> bool {
+        let straight = (0..index).rev().take(8).take_while(|&earlier| self.predecessors[earlier + 1] == [earlier]);
+        straight.into_iter().any(|earlier| self.function.writes(earlier).contains(&holder))
     }
 
     /// Whether other code may have written this slot.

@@ -1,6 +1,6 @@
 //! Writes one function with its accesses checked.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem::offset_of;
 use std::ops::Range;
 
@@ -11,10 +11,13 @@ use super::link::{Item, Program};
 use super::print::{self, Printer};
 use super::schedule::{self, Group, Step};
 use super::subjects::Subjects;
-use super::support::{self, Doubt, Failure, PENDING};
+use super::support::{self, Doubt, Failure, Lookup, PENDING};
 use super::{Refusal, Rewritten, Site, Variant};
 use crate::origin::{Origin, Root};
 use crate::{Access, Function, Operand, Space};
+
+/// In instructions.
+const SMALL_KERNEL: usize = 250;
 
 /// Registers that hold a pointer and the bounds of its object.
 #[derive(Clone)]
@@ -34,6 +37,12 @@ struct Writer<'a> {
     bounds: HashMap<Root, Bounds>,
     /// What runs after a check has failed, kept out of the way at the end.
     cold: String,
+    /// The fetched pointers that are used only in the block that fetches them, and so are looked up at their check.
+    fresh: HashSet<Root>,
+    /// Those checks of the stage at hand.
+    late: Vec<(String, String)>,
+    /// ptxas moves no load above a prefetch, so these come after the stage's loads.
+    prefetches: String,
     /// Whether any check leads to the judge that the function's hopeless cases share.
     has_ending: bool,
 }
@@ -57,6 +66,9 @@ pub(super) fn function(
         rewritten,
         bounds: HashMap::new(),
         cold: String::new(),
+        fresh: HashSet::new(),
+        late: Vec::new(),
+        prefetches: String::new(),
         has_ending: false,
     };
     let origins: HashMap<usize, Origin> =
@@ -74,6 +86,14 @@ pub(super) fn function(
         .collect::<BTreeSet<_>>()
         .into_iter()
         .collect();
+    let block_of = |index: usize| starts.partition_point(|&start| start <= index);
+    let is_near = |at: usize, root: &Root| {
+        let is_plain = function.instructions[at].guard.is_none() && origins[&at].roots.len() == 1;
+        is_plain && matches!(*root, Root::Fetched { instruction, .. } if block_of(instruction) == block_of(at))
+    };
+    let uses = || origins.iter().flat_map(|(&at, origin)| origin.roots.iter().map(move |root| (at, root)));
+    let far: HashSet<_> = uses().filter(|&(at, root)| !is_near(at, root)).map(|(_, root)| root).collect();
+    writer.fresh = uses().filter(|(_, root)| !far.contains(root)).map(|(_, root)| root.clone()).collect();
     for (&start, &end) in starts.iter().zip(starts.iter().skip(1).chain([&count])) {
         if targets.contains(&start) {
             writer.out.line(format!("L{start}:"));
@@ -85,7 +105,7 @@ pub(super) fn function(
     }
 
     if writer.has_ending {
-        writer.cold += &format!("E:\n{}trap;\n", support::judge(variant, writer.has_extra()));
+        writer.cold += &format!("E:\n{}trap;\n", writer.judge());
     }
     let added = (function.is_kernel && !variant.is_for_graph).then(|| {
         format!(".param .align 8 .b8 cuwhy_extra[{}]", offset_of!(Extra, bounds) + 16 * writer.rewritten.roots.len())
@@ -140,7 +160,7 @@ impl<'a> Writer<'a> {
                     ));
                     doubt = Doubt::Passed(number);
                 } else {
-                    self.out.line(support::look_up(&pointer, &start, &end));
+                    self.out.line(support::look_up(&pointer, &start, &end, self.lookup()));
                 }
             }
             self.rewritten.needs_table |= matches!(doubt, Doubt::LookedUp);
@@ -148,8 +168,20 @@ impl<'a> Writer<'a> {
         }
     }
 
+    fn lookup(&self) -> Lookup {
+        if self.variant.has_cache_hints { Lookup::Cached } else { Lookup::Quick }
+    }
+
     fn has_extra(&self) -> bool {
         self.function.is_kernel && !self.variant.is_for_graph
+    }
+
+    /// A call takes half of a small kernel's registers, and copies of the judge make a large kernel slow to compile.
+    fn judge(&self) -> String {
+        match self.function.is_kernel && self.function.instructions.len() <= SMALL_KERNEL {
+            true => support::judge(self.variant, "cuwhy_pending", self.has_extra()),
+            false => [if self.has_extra() { support::NOTE_LAUNCH } else { "" }, support::CALL_JUDGE].concat(),
+        }
     }
 
     fn groups(&self, block: Range<usize>, origins: &HashMap<usize, Origin>) -> Vec<Group> {
@@ -213,9 +245,19 @@ impl<'a> Writer<'a> {
 
     /// Each check comes with the predicate that says that it failed.
     fn branch(&mut self, checks: &[(String, Failure)]) {
+        let label = self.out.number();
+        self.out.text += &std::mem::take(&mut self.prefetches);
+        // No usable address takes this branch. It keeps ptxas from putting the prefetches after the lookups, and from
+        // doing more than two at once, for which it would run out of registers.
+        for part in std::mem::take(&mut self.late).chunks(2) {
+            let high = self.out.make("b64", "shr.u64", format!("{}, 32", part[0].0));
+            let high = self.out.make("b32", "cvt.u32.u64", high);
+            let is_impossible = self.out.make("pred", "setp.eq.u32", format!("{high}, 0x9e3779b9"));
+            self.out.line(format!("@{is_impossible} bra R{label};"));
+            part.iter().for_each(|(_, check)| self.out.line(check));
+        }
         let predicates = checks.iter().map(|(failed, _)| failed.clone());
         let Some(any) = predicates.reduce(|a, b| self.out.make("pred", "or.pred", format!("{a}, {b}"))) else { return };
-        let label = self.out.number();
         self.out.line(format!("@{any} bra C{label};\nR{label}:"));
         self.cold += &format!("C{label}:\n");
         let is_hopeless = |(_, failure): &&(String, Failure)| failure.is_certain() && !self.variant.is_tolerant;
@@ -231,7 +273,7 @@ impl<'a> Writer<'a> {
                 let next = self.out.number();
                 self.cold += &format!("@!{failed} bra S{next};\n{}S{next}:\n", failure.push());
             }
-            self.cold += &support::judge(self.variant, self.has_extra());
+            self.cold += &self.judge();
         }
         self.cold += &format!("bra R{label};\n");
     }
@@ -257,14 +299,15 @@ impl<'a> Writer<'a> {
         {
             let site = self.add_site(vec![at], None);
             let stopping = Failure { site, doubt: Doubt::Stopping, ..Failure::default() };
-            self.out.line([support::CLEAR, &stopping.push(), &support::judge(self.variant, self.has_extra())].concat());
+            self.out.line([support::CLEAR, &stopping.push(), &self.judge()].concat());
         }
         self.out.instruction(&instructions[index]);
         for register in instructions[index].written_registers() {
+            let root = Root::Fetched { instruction: index, register };
             if let Some(Bounds { pointer, start, end, .. }) =
-                self.bounds.get(&Root::Fetched { instruction: index, register })
+                self.bounds.get(&root).filter(|_| !self.fresh.contains(&root))
             {
-                self.out.line(support::look_up(pointer, start, end));
+                self.out.line(support::look_up(pointer, start, end, self.lookup()));
             }
         }
     }
@@ -323,41 +366,60 @@ impl<'a> Writer<'a> {
         if alternatives.is_empty() {
             let (pointer, [start, end]) =
                 (self.out.make("b64", "add.s64", format!("{base}, {low}")), ["b64"; 2].map(|it| self.out.register(it)));
-            self.out.line(support::look_up(&pointer, &start, &end));
+            self.out.line(support::look_up(&pointer, &start, &end, self.lookup()));
             alternatives.push(Bounds { pointer, start, end, doubt: Doubt::LookedUp });
         }
         let is_doubtful = !is_variable && (origin.is_doubtful || origin.has_distance || origin.roots.len() != 1);
         self.rewritten.needs_table |= is_doubtful;
 
-        // The offsets go to the bounds' side of the comparison, where they can be added outside any loop.
-        let bits = if matches!(space, Space::Shared | Space::Local) { "32" } else { "64" };
-        let mut failed: Option<String> = None;
-        for Bounds { start, end, .. } in &alternatives {
-            let [value, start, end] = [(&base, 0), (start, low), (end, high)].map(|(register, offset)| {
-                let moved = self.out.make("b64", "sub.s64", format!("{register}, {offset}"));
-                if bits == "32" { self.out.make("b32", "cvt.u32.u64", moved) } else { moved }
-            });
-            let is_below = self.out.make("pred", &format!("setp.lt.s{bits}"), format!("{value}, {start}"));
-            let is_outside =
-                self.out.make("pred", &format!("setp.gt.or.s{bits}"), format!("{value}, {end}, {is_below}"));
-            failed = Some(failed.map_or(is_outside.clone(), |others| {
-                self.out.make("pred", "and.pred", format!("{others}, {is_outside}"))
-            }));
+        // Lookups take long enough to hide the access's own latency. A prefetch never faults.
+        if space == Space::Global && alternatives[0].doubt == Doubt::LookedUp {
+            self.prefetches += &format!("prefetch.global.L2 [{base}+{low}];\n");
         }
-        let mut failed = failed?;
-        if space == Space::Generic && !is_variable {
-            let is_global = self.out.make("pred", "isspacep.global", &base);
-            failed = self.out.make("pred", "and.pred", format!("{failed}, {is_global}"));
+        let late_from = origin.roots.first().filter(|root| self.fresh.contains(root)).map(|_| self.out.text.len());
+        if let (Some(_), Bounds { pointer, start, end, .. }) = (late_from, &alternatives[0]) {
+            self.out.line(support::look_up(pointer, start, end, self.lookup()));
         }
         let rest = self.out.make("b32", "cvt.u32.u64", &base);
         let rest = self.out.make("b32", "add.s32", format!("{rest}, {}", widest.offset.rem_euclid(32)));
         let rest = self.out.make("b32", "and.b32", format!("{rest}, {}", widest.size() - 1));
-        failed = self.out.make("pred", "setp.ne.or.u32", format!("{rest}, 0, {failed}"));
+        let is_misaligned = self.out.make("pred", "setp.ne.u32", format!("{rest}, 0"));
+        let bits = if matches!(space, Space::Shared | Space::Local) { "32" } else { "64" };
+        let mut failed: Option<String> = None;
+        for Bounds { start, end, doubt, .. } in &alternatives {
+            // The offsets go to the bounds' side, where they can be added outside any loop, unless the bounds are new
+            // each time. Then one aligned access finds its last byte with a single instruction.
+            let is_fresh = *doubt == Doubt::LookedUp && (low, high) == (0, widest.size() as i64);
+            let last =
+                if is_fresh { self.out.make("b64", "or.b64", format!("{base}, {}", high - 1)) } else { base.clone() };
+            let [first, last, start, end] =
+                [(&base, 0), (&last, 0), (start, low), (end, if is_fresh { 0 } else { high })].map(
+                    |(register, offset)| {
+                        let moved = self.out.make("b64", "sub.s64", format!("{register}, {offset}"));
+                        if bits == "32" { self.out.make("b32", "cvt.u32.u64", moved) } else { moved }
+                    },
+                );
+            let is_below =
+                self.out.make("pred", &format!("setp.lt.or.s{bits}"), format!("{first}, {start}, {is_misaligned}"));
+            let beyond = format!("setp.{}.or.s{bits}", if is_fresh { "ge" } else { "gt" });
+            let is_bad = self.out.make("pred", &beyond, format!("{last}, {end}, {is_below}"));
+            failed = Some(
+                failed
+                    .map_or(is_bad.clone(), |others| self.out.make("pred", "and.pred", format!("{others}, {is_bad}"))),
+            );
+        }
+        let mut failed = failed?;
+        if space == Space::Generic && !is_variable {
+            let is_global = self.out.make("pred", "isspacep.global", &base);
+            let counts = self.out.make("pred", "or.pred", format!("{is_global}, {is_misaligned}"));
+            failed = self.out.make("pred", "and.pred", format!("{failed}, {counts}"));
+        }
         if let Some((guard, is_negated)) = self.function.instructions[first].guard {
             let runs = self.out.make("pred", if is_negated { "not.pred" } else { "mov.pred" }, format!("%v{guard}"));
             failed = self.out.make("pred", "and.pred", format!("{failed}, {runs}"));
         }
 
+        self.late.extend(late_from.map(|at| (base.clone(), self.out.text.split_off(at))));
         let root = origin.roots.first().filter(|_| origin.roots.len() == 1 || is_variable);
         let Bounds { pointer, start, end, doubt } = alternatives.swap_remove(0);
         let failure = Failure {

@@ -23,6 +23,8 @@ pub struct Variant {
     pub is_for_graph: bool,
     /// A bad access is reported, and then happens.
     pub is_tolerant: bool,
+    /// The GPU is `sm_80` or later.
+    pub has_cache_hints: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -67,7 +69,20 @@ pub enum Refusal {
 pub fn rewrite(units: &[(Module, String)], kernel: &str, variant: Variant) -> Result<Rewritten, Refusal> {
     let program = Program::new(units, kernel)?;
     let (module, text) = &units[program.kernel.unit];
-    let header = &text[..module.header_end];
+    let mut header = text[..module.header_end].to_owned();
+    let directive = |name: &str| {
+        header
+            .lines()
+            .find_map(|line| line.trim().strip_prefix(name)?.split([' ', ',', '\t']).find(|it| !it.is_empty()))
+    };
+    let target = directive(".target").unwrap_or_default().to_owned();
+    let number = target.trim_matches(|it: char| !it.is_ascii_digit()).parse().unwrap_or(0);
+    // Code for `sm_70` and later means the same for `sm_80`.
+    let allows_hints = number >= 70 && directive(".version").and_then(|it| it.parse().ok()) >= Some(7.4);
+    let variant = Variant { has_cache_hints: variant.has_cache_hints && allows_hints, ..variant };
+    if variant.has_cache_hints && number < 80 {
+        header = header.replace(&target, "sm_80");
+    }
     let mut rewritten = Rewritten { is_debug: header.contains(", debug"), ..Rewritten::default() };
     rewritten.variables = program.borrowed.iter().map(|&item| program.variable(item).name.clone()).collect();
 
@@ -89,7 +104,7 @@ pub fn rewrite(units: &[(Module, String)], kernel: &str, variant: Variant) -> Re
     rewritten.proof = proof.flatten().map(|steps| steps.into_iter().map(|step| step.to_words()).collect());
     let copies: String =
         program.copied.iter().map(|&item| print::module_variable(program.variable(item), &item.name("g"))).collect();
-    let support = support::declarations(rewritten.variables.len(), rewritten.sites.len());
+    let support = support::declarations(rewritten.variables.len(), rewritten.sites.len(), variant);
     rewritten.text = [&header.replace(", debug", ""), "\n", &copies, &declarations, &support, &bodies].concat();
     Ok(rewritten)
 }

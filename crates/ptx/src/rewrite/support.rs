@@ -89,41 +89,71 @@ impl Failure {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lookup {
+    Exact,
+    /// It may give the bounds of a block that is 256 GiB away, which sends the access to the judge.
+    Quick,
+    /// The same, and asks the caches to keep the table, which a kernel's own data would push out.
+    Cached,
+}
+
 /// Sets two 64-bit registers to the bounds of the block at an address.
-pub(super) fn look_up(address: &str, start: &str, end: &str) -> String {
+pub(super) fn look_up(address: &str, start: &str, end: &str, how: Lookup) -> String {
     let (numbers, blocks, page_mask) = (offset_of!(Shared, numbers), offset_of!(Shared, blocks), PAGES - 1);
+    let exact =
+        "ld.global.nc.v2.u32 {first, mask}, [at+8]; setp.ne.u32 is_other, first, tag; @is_other mov.u32 index, mask;";
+    let exact = if how == Lookup::Exact { exact } else { "" };
+    let (prepare, load, policy) = match how {
+        Lookup::Cached => (
+            // What `createpolicy.fractional.L2::evict_last` gives; ptxas would work it out again at each use.
+            ".reg .b64 policy; mov.u64 policy, 0x14F0000000000000;",
+            "ld.global.nc.L1::evict_last.L2::cache_hint.L2::256B",
+            ", policy",
+        ),
+        _ => ("", "ld.global.nc", ""),
+    };
     format!(
-        "{{ .reg .b64 table, at; .reg .b32 tag, index, own, first, mask, other; .reg .pred is_own;
+        "{{ .reg .b64 table, at; .reg .b32 tag, index, first, mask; .reg .pred is_other; {prepare}
 ld.const.u64 table, [cuwhy_links];
 shr.u64 at, {address}, {PAGE_BITS}; cvt.u32.u64 tag, at; and.b32 index, tag, {page_mask};
-mul.wide.u32 at, index, 16; add.s64 at, at, table; ld.global.nc.v4.u32 {{own, first, mask, other}}, [at];
-cvt.u32.u64 index, {address}; shr.u32 index, index, {GRANULE_BITS}; and.b32 index, index, mask; add.s32 index, index, first;
-setp.eq.u32 is_own, own, tag; selp.b32 index, index, other, is_own;
-mul.wide.u32 at, index, 2; add.s64 at, at, table; ld.global.nc.u16 index, [at+{numbers}];
-mul.wide.u32 at, index, 16; add.s64 at, at, table; ld.global.nc.v2.u64 {{{start}, {end}}}, [at+{blocks}]; }}"
+mul.wide.u32 at, index, 16; add.s64 at, at, table; {load}.v2.u32 {{first, mask}}, [at]{policy};
+cvt.u32.u64 index, {address}; shr.u32 index, index, {GRANULE_BITS}; and.b32 index, index, mask; or.b32 index, index, first;
+{exact}
+mul.wide.u32 at, index, 2; add.s64 at, at, table; {load}.u16 index, [at+{numbers}]{policy};
+mul.wide.u32 at, index, 16; add.s64 at, at, table; {load}.v2.u64 {{{start}, {end}}}, [at+{blocks}]{policy}; }}"
     )
 }
 
-pub(super) fn declarations(variables: usize, sites: usize) -> String {
+pub(super) fn declarations(variables: usize, sites: usize, variant: Variant) -> String {
+    let judge = judge(variant, "%bottom", false);
     let (links, states) = (FIXED_LINKS + variables, 2 * sites.max(1));
     format!(
         ".visible .const .align 8 .u64 cuwhy_links[{links}];
 .global .align 8 .u64 cuwhy_launches[256];
 .global .align 4 .u32 cuwhy_states[{states}];
+.func cuwhy_judge(.param .b64 bottom, .param .b64 top) {{
+.reg .b64 %bottom, %top; ld.param.b64 %bottom, [bottom]; ld.param.b64 %top, [top];
+{judge}ret; }}
 "
     )
 }
 
-/// Decides about the pending failures. It is written out in place, since a call would halve the registers that the
-/// kernel can keep its own values in.
+pub(super) const CALL_JUDGE: &str = "{ .reg .b64 bottom; mov.u64 bottom, cuwhy_pending; .param .b64 a; .param .b64 b;
+st.param.b64 [a], bottom; st.param.b64 [b], %top; call cuwhy_judge, (a, b); }\n";
+
+/// Decides about the pending failures.
 ///
 /// One thread writes each site's report. The others wait for it, for a bounded time, since the first to go on may
 /// stop the whole grid.
-pub(super) fn judge(variant: Variant, has_extra: bool) -> String {
+pub(super) fn judge(variant: Variant, bottom: &str, has_extra: bool) -> String {
     let [suspect, bad, stopping] = [Verdict::Suspect, Verdict::Bad, Verdict::Stopping].map(|it| it as u32);
     let (count, reports, report_size) = (offset_of!(Mailbox, count), offset_of!(Mailbox, reports), size_of::<Report>());
-    let (of_pointer, of_address) = (look_up("x", "start", "end"), look_up("address", "start", "end"));
+    let (of_pointer, of_address) =
+        (look_up("x", "start", "end", Lookup::Exact), look_up("address", "start", "end", Lookup::Exact));
     let stop = if variant.is_tolerant { String::new() } else { format!("setp.eq.u32 p, verdict, {bad}; @p trap;") };
+    let if_inside = "ld.local.u32 r, [%top+36]; cvt.u64.u32 w, r; add.s64 w, w, address;
+setp.ge.u64 p, address, start; setp.le.and.u64 p, w, end, p; setp.lt.and.u64 p, address, end, p;";
     let launch = match has_extra {
         true => "ld.param.u64 w, [cuwhy_extra];",
         false => {
@@ -133,7 +163,7 @@ pub(super) fn judge(variant: Variant, has_extra: bool) -> String {
     format!(
         "{{ .reg .b32 flags, verdict, key, r, s; .reg .pred p, is_near; .reg .b64 address, start, end, state, report, w, x;
 NEXT: .pragma \"nounroll\";
-mov.u64 w, cuwhy_pending; setp.eq.u64 p, %top, w; @p bra DONE;
+mov.u64 w, {bottom}; setp.eq.u64 p, %top, w; @p bra DONE;
 sub.s64 %top, %top, 40; ld.local.u32 flags, [%top+32];
 mov.u32 verdict, {stopping}; and.b32 r, flags, {STOPPING}; setp.ne.u32 p, r, 0; @p bra REPORT;
 mov.u32 verdict, {bad}; ld.local.u64 address, [%top];
@@ -141,6 +171,7 @@ cvt.u32.u64 r, address; shr.u32 s, flags, 5; add.s32 r, r, s; and.b32 r, r, flag
 and.b32 r, flags, {LOOK_UP}; setp.eq.u32 p, r, 0; @p bra GIVEN;
 ld.local.u64 x, [%top+8];
 {of_pointer}
+{if_inside} @p bra NEXT;
 setp.eq.u64 p, x, start; setp.ge.and.u64 p, address, start, p; setp.ne.and.u64 p, start, 0, p; @!p or.b32 flags, flags, {IN_DOUBT};
 bra BOUNDED;
 GIVEN: ld.local.u64 start, [%top+16]; ld.local.u64 end, [%top+24];
@@ -148,8 +179,7 @@ BOUNDED: and.b32 r, flags, {IN_DOUBT}; setp.eq.u32 p, r, 0; @p bra REPORT;
 sub.s64 w, start, 2097152; add.s64 x, end, 2097152;
 setp.ne.u64 is_near, start, 0; setp.ge.and.s64 is_near, address, w, is_near; setp.lt.and.s64 is_near, address, x, is_near;
 {of_address}
-ld.local.u32 r, [%top+36]; cvt.u64.u32 w, r; add.s64 w, w, address;
-setp.ge.u64 p, address, start; setp.le.and.u64 p, w, end, p; setp.lt.and.u64 p, address, end, p; @p bra NEXT;
+{if_inside} @p bra NEXT;
 // It is in a block's padding, in a freed block, at NULL, or near the pointer's own block.
 setp.ne.or.u64 p, start, 0, is_near; setp.lt.or.u64 p, address, 65536, p; @!p mov.u32 verdict, {suspect};
 REPORT:
@@ -158,7 +188,7 @@ shl.b32 key, key, 2; or.b32 key, key, verdict;
 shr.u32 flags, flags, {SITE_SHIFT}; mov.u64 state, cuwhy_states; mad.wide.u32 state, flags, 8, state;
 ld.volatile.global.u32 s, [state+4]; setp.eq.u32 p, s, key; @p bra REPORTED;
 atom.global.exch.b32 s, [state], key; setp.eq.u32 p, s, key; mov.u32 r, 0; @p bra WAIT;
-ld.const.u64 report, [cuwhy_links+8]; atom.global.add.u32 r, [report+{count}], 1; rem.u32 r, r, {REPORTS};
+ld.const.u64 report, [cuwhy_links+8]; atom.global.inc.u32 r, [report+{count}], 0xffffffff; rem.u32 r, r, {REPORTS};
 mad.wide.u32 report, r, {report_size}, report; add.s64 report, report, {reports};
 st.volatile.global.u64 [report+56], 0;
 ld.const.u64 w, [cuwhy_links+16]; st.volatile.global.u64 [report], w; cvt.u64.u32 w, flags; st.volatile.global.u64 [report+8], w;

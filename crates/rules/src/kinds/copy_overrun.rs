@@ -124,8 +124,14 @@ fn assign_blame(context: &Context, call: &Call, operand: &Operand, extent: &Exte
     let other_agrees = other.is_some_and(|other| other.place.room() == Some(operand.length));
     let both_overrun = other.is_some_and(|other| other.overruns() && !matches!(other.place, Place::Mapping { .. }));
     let is_count = |size: u64| size > 1 && extent.size.checked_mul(size) == Some(operand.length) && extent.offset == 0;
-    let element =
-        operand.pointee.as_ref().filter(|of| is_count(of.size) && matches!(operand.place, Place::Block { .. }));
+    // `new`, `calloc` and Fortran's `allocate` count elements by themselves.
+    let code = extent.made_at.and_then(|at| context.sources.code(at));
+    let takes_bytes = !["new", "calloc"].contains(&extent.word)
+        && code.is_none_or(|it| it.contains(extent.word) && !it.contains("sizeof"));
+    let element = operand
+        .pointee
+        .as_ref()
+        .filter(|of| is_count(of.size) && takes_bytes && matches!(operand.place, Place::Block { .. }));
 
     let beyond = plural(operand.length - (extent.size - extent.offset), "byte");
     let copy = context.sources.label(
@@ -134,7 +140,16 @@ fn assign_blame(context: &Context, call: &Call, operand: &Operand, extent: &Exte
         format!("this goes {beyond} past the end"),
     );
     let buffer = context.sources.label(extent.made_at, &[extent.word], plural(extent.size, "byte"));
-    if let Some(of) = element.filter(|_| !both_overrun) {
+    let points_to_pointers = |it: &Operand| it.pointee.as_ref().is_some_and(|of| of.type_name.ends_with('*'));
+    if operand.holds_pointers
+        && (points_to_pointers(operand) || operand.pointee.is_none())
+        && other.is_some_and(|it| !points_to_pointers(it))
+    {
+        finding.note("that block is a table of pointers to rows, and the rows themselves lie elsewhere");
+        finding.blame(copy);
+        finding.mark(buffer);
+        finding.helped("copy each row by itself, or keep the whole matrix in one flat block")
+    } else if let Some(of) = element.filter(|_| !both_overrun) {
         finding.note(format!(
             "the copy is exactly {} times the block: its size probably counts `{}` elements, not bytes",
             of.size, of.type_name

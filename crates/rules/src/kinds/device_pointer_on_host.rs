@@ -1,4 +1,4 @@
-use cuwhy_evidence::{Crash, Memory, Stack, Trigger};
+use cuwhy_evidence::{Crash, Memory, Place, Stack, Trigger};
 
 use crate::diagnosis::Context;
 use crate::source::{self, root_of};
@@ -26,9 +26,30 @@ Keep two pointers, one for each side, and copy between them:
 Or allocate with cudaMallocManaged, whose memory both sides can use.",
 };
 
+const HELP: &str = "work on a host buffer and move the data with `cudaMemcpy`, or allocate with `cudaMallocManaged`";
+
+/// Where no allocations are known, as in a core file. The driver sets aside the addresses of the GPU's memory.
+fn guessed(context: &Context, crash: &Crash, place: &Place) -> Option<Finding> {
+    let is_blind = crash.calls.is_none() && context.process.driver.loaded;
+    let pointer =
+        crash.pointer.as_ref().filter(|it| is_blind && it.target == Place::Reserved && *place == Place::Reserved)?;
+    let (name, verb) = (pointer.name.as_deref(), circumstances::verb(crash));
+    let message = format!("the CPU {verb} through {}, which probably points to GPU memory", quoted(name, "a pointer"));
+    let mut finding = Finding::new(&KIND, message, &crash.stack);
+    finding.blame(context.sources.label(
+        crash.stack.user_location(),
+        &[root_of(name.unwrap_or_default())],
+        format!("the CPU {verb} through it here"),
+    ));
+    finding.note("it points into addresses that are set aside and can't be used, as those from `cudaMalloc` are");
+    Some(finding.helped(HELP))
+}
+
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let Trigger::Memory { place, .. } = &crash.trigger else { return None };
-    let block = place.live_block().filter(|block| block.memory == Memory::Device)?;
+    let Some(block) = place.live_block().filter(|block| block.memory == Memory::Device) else {
+        return guessed(context, crash, place);
+    };
     let name = crash.pointer.as_ref().and_then(|pointer| pointer.name.as_deref());
     let (pointer, verb) = (quoted(name, "a pointer"), circumstances::verb(crash));
     let mut finding =
@@ -60,9 +81,21 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
             &[&block.allocator],
             format!("{} on the GPU", plural(block.size, "byte")),
         ));
-        return Some(finding.helped(
-            "work on a host buffer and move the data with `cudaMemcpy`, or allocate with `cudaMallocManaged`",
-        ));
+        let callee = crash.pointer.as_ref().and_then(|it| it.passed_to.as_ref()).map_or("", |(function, _)| function);
+        let is_inside = |prefix| {
+            crash
+                .stack
+                .0
+                .iter()
+                .take_while(|it| !it.is_users)
+                .any(|it| it.function.as_ref().is_some_and(|name| name.starts_with(prefix)))
+        };
+        return Some(finding.helped(match () {
+            () if callee.starts_with("MPI_") || is_inside("PMPI_") || is_inside("MPI_") => "this MPI is not CUDA-aware: copy the data to a host buffer and send that, or use an MPI that was built with CUDA",
+            () if callee.starts_with("cublas") => "cuBLAS reads scalars and writes single results on the CPU, unless `cublasSetPointerMode` says otherwise",
+            () if is_inside("thrust::") => "Thrust takes a raw pointer to be the CPU's: wrap it with `thrust::device_pointer_cast`, or pass `thrust::device` first",
+            () => HELP,
+        }));
     };
     finding.blame(sources.label(allocated, &[&block.allocator], "this overwrites the host address with a GPU address"));
     finding.mark(sources.label(

@@ -32,7 +32,7 @@ Then remove the reason for the failure, which the report gives.",
 };
 
 /// Made by the user's own code, not by a library that has its own ways of reporting errors.
-fn is_users(call: &Call) -> bool {
+pub(crate) fn is_users(call: &Call) -> bool {
     call.stack.0.first().zip(call.stack.user_frame()).is_some_and(|(caller, user)| caller.module == user.module)
 }
 
@@ -41,15 +41,20 @@ fn is_behind_stripped_runtime(call: &Call) -> bool {
     call.is_driver() && call.stack.0.first().is_some_and(|caller| caller.is_users && caller.function.is_none())
 }
 
-/// The failure whose missing output is the pointer that crashed.
-pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
+/// The failure whose missing output is the pointer that crashed, and whether that is certain.
+pub(crate) fn behind<'a>(context: &Context<'a>, crash: &Crash) -> Option<(&'a Failure, bool)> {
     let (Trigger::Memory { place, .. }, Some(pointer)) = (&crash.trigger, &crash.pointer) else { return None };
     if matches!(place, Place::Block { .. }) {
         return None;
     }
     let failures = || context.process.failures.iter().filter(|failure| is_users(&failure.call));
     let certain = failures().find(|failure| left_behind(failure, pointer));
-    let failure = certain.or_else(|| failures().find(|failure| may_have_left(failure, pointer)))?;
+    Some((certain.or_else(|| failures().find(|failure| may_have_left(failure, pointer)))?, certain.is_some()))
+}
+
+pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
+    let ((failure, is_certain), pointer) = (behind(context, crash)?, crash.pointer.as_ref()?);
+    let failures = || context.process.failures.iter().filter(|failure| is_users(&failure.call));
 
     // With no GPU every allocation fails, and it is luck which of the unset pointers is the first to crash.
     let fails_alike = |other: &&Failure| {
@@ -61,15 +66,15 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
 
     let name = failure.output.as_ref().and_then(|output| output.name.as_deref()).or(pointer.name.as_deref());
     let call = words::call(&failure.call);
-    let message = match certain {
-        Some(_) => format!(
+    let message = match is_certain {
+        true => format!(
             "{call} failed, and the program went on to use {}",
             quoted(name, "the pointer that it should have set")
         ),
-        None if is_behind_stripped_runtime(&failure.call) => format!(
+        false if is_behind_stripped_runtime(&failure.call) => format!(
             "a CUDA call failed in {call}, and the pointer that crashed is probably the one that it should have set"
         ),
-        None => format!("{call} failed, and the pointer that crashed is probably the one that it should have set"),
+        false => format!("{call} failed, and the pointer that crashed is probably the one that it should have set"),
     };
     let mut finding = Finding::new(&KIND, message, &crash.stack);
     describe(context, root, &mut finding);
@@ -91,7 +96,7 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
         &[root_of(pointer.name.as_deref().unwrap_or_default())],
         text,
     ));
-    if failure.result_use == ResultUse::Used && certain.is_some() {
+    if failure.result_use == ResultUse::Used && is_certain {
         finding.note("the program read the error, but did not stop");
     }
     Some(finding)
@@ -171,7 +176,7 @@ pub(crate) fn without_crash<'a>(context: &Context<'a>, explained: &[u64]) -> Opt
             && (failure.error() == lost.error() && lost.error() != cuda_errors::INVALID_VALUE
                 || failure.output.as_ref().is_some_and(|it| is_used(it.value)))
     };
-    let root = unnoticed().find(leads_to_it).unwrap_or(lost);
+    let root = Some(unnoticed().find(leads_to_it).unwrap_or(lost)).filter(|root| !is_explained(root))?;
 
     let (call, skipped) = (
         words::call(&root.call),

@@ -1,4 +1,4 @@
-use cuwhy_evidence::{Block, Call, Failure, Memory, Place, Problem, ResultUse, Role};
+use cuwhy_evidence::{Block, Call, Crash, Failure, Memory, Place, Problem, ResultUse, Role};
 
 use crate::diagnosis::Context;
 use crate::kernel::Scene;
@@ -43,6 +43,38 @@ pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> 
         cuda_errors::name(failure.error())
     ));
     Some(finding)
+}
+
+/// The C library did not survive an address that it never gave out.
+pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
+    let call = crash.call.as_ref().filter(|call| call.role == Role::Free(Memory::Heap))?;
+    let (operand, sources) = (call.operands.first()?, context.sources);
+    let (what, made_at, help) = match &operand.place {
+        Place::Block { block, offset: offset @ 1.. } if block.freed.is_none() => (
+            format!("{} into {}", words::plural(*offset, "byte"), words::block(block)),
+            block.allocated.user_location(),
+            "release the address that the allocator gave, unchanged; `new[]` needs `delete[]`",
+        ),
+        Place::Variable { variable, .. } => (
+            format!("to the variable `{}`", variable.name),
+            variable.declared.as_ref(),
+            "don't release it: only what `malloc` or `new` gave needs that",
+        ),
+        Place::Frame { .. } => {
+            ("to a local variable".into(), None, "don't release it: only what `malloc` or `new` gave needs that")
+        }
+        _ => return None,
+    };
+    let message =
+        format!("`{}` is given {}, which points {what}", call.function, quoted(operand.name.as_deref(), "a pointer"));
+    let mut finding = Finding::new(&KIND, message, &call.stack);
+    finding.blame(sources.label(
+        call.stack.user_location(),
+        &[&call.function],
+        "this is not the start of a block on the heap",
+    ));
+    finding.mark(sources.label(made_at, &[], "it points here"));
+    Some(finding.helped(help))
 }
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {

@@ -4,7 +4,7 @@ use crate::diagnosis::Context;
 use crate::kernel::Scene;
 use crate::source::{self, root_of};
 use crate::words::{self, quoted, size};
-use crate::{Finding, Kind, circumstances};
+use crate::{Finding, Kind, circumstances, reading};
 
 pub(crate) const KIND: Kind = Kind {
     name: "null-pointer",
@@ -21,7 +21,7 @@ Test the pointer where it is made, and stop with a message if it is NULL.",
 };
 
 /// Linux never maps this much at the bottom of the address space.
-const FIRST_PAGE: u64 = 4096;
+pub(crate) const FIRST_PAGE: u64 = 4096;
 
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let Trigger::Memory { address, place: Place::Unmapped, .. } = crash.trigger else { return None };
@@ -105,7 +105,41 @@ fn describe_origin(context: &Context, crash: &Crash, pointer: &Pointer, finding:
                 "a global pointer is NULL until it is set",
             ));
         }
+        Origin::PastArguments => {
+            let at = pointer.read_at.as_ref().and_then(|frame| frame.location.as_ref()).or(crash.stack.user_location());
+            finding.blame(sources.label(at, &["argv"], "this reads past the last word of the command line"));
+            finding.note("`argv[argc]` is NULL: the program was given fewer arguments than it reads");
+            finding.help = Some("compare the index with `argc` first, and say how the program is to be called".into());
+        }
         Origin::Element(table) => finding.note(format!("it was read from {}", words::block(&table.block))),
         _ => {}
     }
+    if finding.cause.is_none() && matches!(pointer.origin, Origin::Stored(_) | Origin::Element(_)) {
+        blame_only_assignment(context, crash, pointer, finding);
+    }
+}
+
+/// Machine code does not show who wrote a member or a global, but the source may have just one line that could.
+fn blame_only_assignment(context: &Context, crash: &Crash, pointer: &Pointer, finding: &mut Finding) {
+    let Some(name) = pointer.names.first().or(pointer.name.as_ref()).map(|it| reading::last_name(it)) else { return };
+    let sources = context.sources;
+    let lines: Vec<_> = sources
+        .everywhere()
+        .filter_map(|(at, code)| Some((at, reading::assigned(code, name).filter(|it| !reading::is_null(it))?)))
+        .collect();
+    let has_failed = |at: &&cuwhy_evidence::Location| crash.failed_heap_call.user_location() == Some(*at);
+    if let Some((at, bytes)) = lines.iter().map(|(at, _)| at).find(has_failed).zip(crash.failed_heap_size) {
+        finding.blame(sources.label(Some(at), &[], "this returned NULL"));
+        finding.note(format!("it was asked for {}, which is more than it could get", size(bytes)));
+    } else if let [(at, value)] = &lines[..]
+        && let Some(function) =
+            ["fopen", "getenv", "fdopen", "popen", "opendir", "dlopen", "dlsym", "strtok", "strchr", "strstr"]
+                .iter()
+                .find(|it| source::find(value, it).is_some())
+    {
+        finding.blame(sources.label(Some(at), &[function], "this probably returned NULL"));
+    } else {
+        return;
+    }
+    finding.help = Some("test the result for NULL before using it".into());
 }

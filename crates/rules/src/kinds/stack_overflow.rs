@@ -54,15 +54,30 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
         describe_frame(context.sources, overflow, user, &mut named, &mut finding);
     }
     finding.cause = finding.labels.first().map(|label| label.at.clone());
-    mark_site(context.sources, crash, &mut finding);
+    if !context.process.overrun_stack.as_ref().is_some_and(|it| std::ptr::eq(it, crash)) {
+        mark_site(context.sources, crash, &mut finding);
+    }
     if !crash.on_main_thread {
         finding.note("this is not the main thread: its stack size was set when it was created");
     }
+    let is_fortran = finding
+        .cause
+        .as_ref()
+        .and_then(|at| at.file.rsplit_once('.'))
+        .is_some_and(|(_, it)| it.starts_with(['f', 'F']));
     Some(finding.helped(match named.len() {
+        _ if is_fortran => "make large arrays `allocatable`, and `allocate` them",
         0 => "move this function's large local arrays to the heap, with `malloc` or `std::vector`",
         1 => "put it on the heap, and `free` it when you are done with it",
         _ => "put them on the heap, and `free` them when you are done with them",
     }))
+}
+
+/// The thread was found below its stack at a call, and nothing had faulted.
+pub(crate) fn without_crash(context: &Context) -> Option<Finding> {
+    let mut finding = explain(context, context.process.overrun_stack.as_ref()?)?;
+    finding.note("it did not crash: the frame jumped over the guard at the stack's end, and overwrites the memory beyond, such as another thread's stack");
+    Some(finding)
 }
 
 fn describe_frame<'a>(

@@ -78,10 +78,11 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         .take_while(|it| !it.is_users)
         .last()
         .filter(|it| launch.stack.user_frame().is_some_and(|user| user.module != it.module));
+    let is_from_python = launch.stack.user_frame().is_some_and(|it| it.module == "Python");
     let entry = library
         .and_then(|frame| frame.function.as_deref())
-        .filter(|name| !name.starts_with("cuda") && !name.starts_with("cuLaunch"));
-    if others.is_empty() && (entry.is_some() || suspect.is_some()) {
+        .filter(|name| !name.starts_with("cuda") && !name.starts_with("cuLaunch") && !is_from_python);
+    if others.is_empty() && (entry.is_some() || suspect.is_some() || is_from_python) {
         finding.blame(scene.launch_label("look at what is given here"));
     }
     finding.notes.extend(entry.map(|name| {
@@ -89,16 +90,17 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     }));
     for (index, block) in arguments
         .iter()
-        .filter(|_| suspect.is_none())
+        .filter(|_| suspect.is_none() && others.is_empty())
         .filter_map(|(index, place)| Some((index, place.live_block()?)))
         .take(6)
     {
         finding.note(format!("{} points into {}", argument(*index), words::block(block)));
     }
+    finding.mark(scene.launch_label("launched here"));
     for other in others {
         finding.note(format!(
             "it may also have been `{}`, launched{}",
-            other.kernel.split('<').next().unwrap_or_default(),
+            crate::reading::plain_function(&other.kernel),
             words::at(&other.stack)
         ));
         finding.mark(scene.context.sources.label(other.stack.user_location(), &[], "or here"));

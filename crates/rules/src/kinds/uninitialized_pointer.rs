@@ -1,4 +1,4 @@
-use cuwhy_evidence::{Crash, Memory, Origin, Pointer, Table, Trigger, Variable};
+use cuwhy_evidence::{Crash, Memory, Origin, Place, Pointer, Table, Trigger, Variable};
 
 use crate::diagnosis::Context;
 use crate::source::root_of;
@@ -27,7 +27,9 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let (Trigger::Memory { .. }, Some(pointer)) = (&crash.trigger, &crash.pointer) else { return None };
     match &pointer.origin {
         Origin::Unset(variable) => Some(never_set(context, crash, pointer, variable.as_ref())),
-        Origin::Element(table) => flat_block(context, crash, pointer, table),
+        Origin::Element(table) => {
+            flat_block(context, crash, pointer, table).or_else(|| unset_member(context, crash, pointer, table))
+        }
         _ => None,
     }
 }
@@ -55,6 +57,40 @@ fn never_set(context: &Context, crash: &Crash, pointer: &Pointer, variable: Opti
     finding.helped("point it at memory before using it; a function can set it only if it is given its address")
 }
 
+/// `malloc` and `new` leave old bytes in a block, and these are no address.
+fn unset_member(context: &Context, crash: &Crash, pointer: &Pointer, table: &Table) -> Option<Finding> {
+    let block = Some(&table.block)
+        .filter(|it| ["malloc", "new", "realloc"].contains(&it.allocator.as_str()) && it.freed.is_none())?;
+    let is_inside = table.offset.is_some_and(|offset| (0..block.size).contains(&(offset as u64)));
+    let is_blank = pointer.value == Some(0) && crash.is_virtual_call && block.allocator != "new";
+    let is_junk = pointer.value.is_some_and(|value| value != 0) && pointer.target == Place::Unmapped;
+    if !is_inside || !is_blank && !is_junk {
+        return None;
+    }
+    let name = quoted(pointer.name.as_deref().filter(|_| !crash.is_virtual_call), "a pointer in a block");
+    let message = match crash.is_virtual_call && block.allocator != "new" {
+        true => "a virtual function is called on an object whose constructor probably never ran".into(),
+        false => {
+            format!("{name} holds {:#x}, which is no address: probably nothing was ever stored in it", pointer.value?)
+        }
+    };
+    let mut finding = Finding::new(&KIND, message, &crash.stack);
+    finding.blame(context.sources.label(
+        block.allocated.user_location(),
+        &[&block.allocator],
+        "this leaves the block's old contents in it",
+    ));
+    finding.mark(context.sources.label(
+        crash.stack.user_location(),
+        &[root_of(pointer.name.as_deref().unwrap_or_default())],
+        "used here",
+    ));
+    finding.note(format!("it is {} into {}", words::plural(table.offset? as u64, "byte"), words::block(block)));
+    Some(
+        finding.helped("set it on every path before it is used; if that is so, look for a write that overruns into it"),
+    )
+}
+
 /// A block in which no word is a pointer, used as a table of pointers.
 fn flat_block(context: &Context, crash: &Crash, pointer: &Pointer, table: &Table) -> Option<Finding> {
     let block = &table.block;
@@ -63,6 +99,7 @@ fn flat_block(context: &Context, crash: &Crash, pointer: &Pointer, table: &Table
     if table.live_pointers > 0
         || table.words < 2
         || block.memory == Memory::Device
+        || block.freed.is_some()
         || !table.holds_rows.unwrap_or(is_likely)
     {
         return None;

@@ -7,9 +7,10 @@ use super::memory;
 use super::prepare::{self, DYNAMIC_SHARED, Key, MOST_THREADS, REGISTERS, Variant};
 use crate::api::{Arguments, Function};
 use crate::kernels::Import::*;
-use crate::kernels::{Extra, LAUNCHES, PARAMETERS, Plan, ROOTS};
+use crate::kernels::{Extra, LAUNCHES, Launch, PARAMETERS, Plan, ROOTS};
 use crate::ledger::Request;
 use crate::proof;
+use crate::python::Layout;
 
 /// Grid, block, and dynamic shared memory.
 type Shape = [u64; 7];
@@ -103,6 +104,7 @@ fn record(kernel: Option<(&Plan, &Values)>, shape: &Shape, is_checked: bool, is_
     launch.plan.set(kernel.map_or(0, |(plan, _)| plan.number));
     launch.is_checked.set(is_checked.into());
     launch.shape.iter().zip(shape).for_each(|(slot, &size)| slot.set(size));
+    note_python_frames(launch);
     let Some((plan, values)) = kernel else { return number };
     // One word for each parameter: its first eight bytes.
     for ((slot, &value), &[_, size]) in
@@ -116,6 +118,24 @@ fn record(kernel: Option<(&Plan, &Values)>, shape: &Shape, is_checked: bool, is_
     number
 }
 
+/// While all work is in one stream, a wait for that stream rules its launches out of a later fault.
+fn note_stream(stream: u64) {
+    // 0 and 1 both name the default stream.
+    let is_alone =
+        LEDGER.finished_launches.get() == LEDGER.launch_count.get() || LEDGER.busy_stream.get() == stream.max(1);
+    LEDGER.busy_stream.set(if is_alone { stream.max(1) } else { u64::MAX });
+}
+
+fn note_python_frames(launch: &Launch) {
+    let Some(layout) = Layout::of(LEDGER.python[0].get()) else { return };
+    // SAFETY: the supervisor found that function there. It may be called without the interpreter's lock.
+    let state = unsafe { core::mem::transmute::<u64, extern "C" fn() -> u64>(LEDGER.python[1].get())() };
+    for (slots, place) in launch.python.iter().zip(layout.frames(state, |address| cuwhy_peek(address)).chain([[0; 2]]))
+    {
+        slots.iter().zip(place).for_each(|(slot, word)| slot.set(word));
+    }
+}
+
 fn pointer_in(values: &Values, [index, offset]: [u32; 2]) -> u64 {
     read(values[index as usize % PARAMETERS] + u64::from(offset))
 }
@@ -126,6 +146,7 @@ pub(super) fn launch(function: &Function, a: &Arguments, original: &dyn Fn(&Argu
     let ([kernel, pointers, extra], shape, stream) = match function.name {
         "cuGraphLaunch" => {
             driver::get(CtxGetCurrent, &[]).filter(|_| LEDGER.node_count.get() > 0).and_then(prepare::update_table);
+            note_stream(a[1]);
             record(None, &[0; 7], false, false);
             return original(a);
         }
@@ -133,6 +154,7 @@ pub(super) fn launch(function: &Function, a: &Arguments, original: &dyn Fn(&Argu
         "cuLaunchKernelEx" => ([1, 2, 3], shape_at(a[0]), read(a[0] + 32)),
         _ => ([0, 9, 10], core::array::from_fn(|index| a[index + 1] & 0xffff_ffff), a[8]),
     };
+    note_stream(stream);
     let mut capture = 0u32;
     if LEDGER.has_begun_capture.get() != 0 {
         driver::call(StreamIsCapturing, &[if stream == 0 { PER_THREAD_STREAM } else { stream }, out(&mut capture)]);

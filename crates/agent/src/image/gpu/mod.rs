@@ -33,6 +33,7 @@ pub(super) fn around(function: &Function, a: &Arguments, original: &dyn Fn(&Argu
         Role::Reset | Role::MeasureMemory => _ = memory::release_held(),
         _ => {}
     }
+    let (launches, busy_stream) = (LEDGER.launch_count.get(), LEDGER.busy_stream.get());
     let mut result = attempt();
     if result as u32 == OUT_OF_MEMORY && memory::release_held() {
         result = attempt();
@@ -53,6 +54,10 @@ pub(super) fn around(function: &Function, a: &Arguments, original: &dyn Fn(&Argu
             Role::UnloadCode => prepare::forget(Some(a[0])),
             Role::Reset => prepare::forget(None),
             Role::GetKernelNode => launch::restore_node(a[1]),
+            Role::SynchronizeStream if a[0].max(1) == busy_stream => LEDGER.finished_launches.set(launches),
+            Role::Transfer(_) if busy_stream == 1 && function.name == "cuMemcpyDtoH_v2" => {
+                LEDGER.finished_launches.set(launches)
+            }
             Role::BeginCapture => LEDGER.has_begun_capture.set(1),
             Role::MapMemory => memory::trust(a[0], a[1]),
             _ => {}

@@ -1,5 +1,7 @@
 //! Measures cuwhy beside native runs of the same programs, taken in turns.
 
+mod large;
+
 use std::cell::OnceCell;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -19,11 +21,13 @@ struct Bench<'a> {
 type Group = fn(&Bench) -> Result<()>;
 
 pub(crate) fn run(tools: &Tools, cuwhy: &Path, filter: &str) -> Result<()> {
-    let groups: [(&str, Group); 4] = [
+    let groups: [(&str, Group); 6] = [
         ("emulator", emulator),
         ("fixed-costs", fixed_costs),
         ("gpu-overhead", gpu_overhead),
+        ("gpu-python", gpu_python),
         ("gpu-start", gpu_start),
+        ("large-inputs", large::measure),
     ];
     for (name, group) in groups.into_iter().filter(|(name, _)| name.contains(filter)) {
         println!("{name}");
@@ -147,6 +151,28 @@ fn gpu_overhead(bench: &Bench) -> Result<()> {
     [("launches", 1.25), ("churn", 1.25), ("host-heap", 1.5)]
         .into_iter()
         .try_for_each(|(name, target)| ratio(name, target).map(drop))
+}
+
+fn gpu_python(bench: &Bench) -> Result<()> {
+    if !bench.tools.command("python3").args(["-c", "import torch; torch.zeros(1).cuda()"]).output()?.status.success() {
+        println!("  skipped: there is no PyTorch with a usable GPU");
+        return Ok(());
+    }
+    let (checksum, mut totals) = (OnceCell::new(), [[0.0; 2]; 2]);
+    for _ in 0..3 {
+        for (mut command, [training, whole]) in
+            bench.pair("python3".as_ref(), "bench/train.py").into_iter().zip(&mut totals)
+        {
+            let start = Instant::now();
+            *training += workload_time("train", &checksum, &mut command)? / 3.0;
+            *whole += milliseconds(start.elapsed()) / 3.0;
+        }
+    }
+    for (index, name) in ["PyTorch, training loop", "PyTorch, whole script"].into_iter().enumerate() {
+        let [native, watched] = totals.map(|times| times[index]);
+        row(name, format!("{native:.0} ms alone, {watched:.0} ms under cuwhy"), watched / native, 1.25, "x");
+    }
+    Ok(())
 }
 
 /// The first run fills the cache.

@@ -1,0 +1,71 @@
+//! Where a report goes.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use cuwhy_report::{json, terminal};
+use cuwhy_rules::Report;
+
+use crate::cli;
+
+/// The files, each found to be writable before any work is done.
+pub(crate) struct Outputs {
+    json: Option<json::Destination>,
+    is_quiet: bool,
+}
+
+/// Fills in `%p` and `%r`. Without either, a rank goes before the extension, so that ranks don't share a file.
+fn expand(pattern: &Path, rank: Option<u32>) -> PathBuf {
+    let (mut rest, mut path, mut is_own) = (pattern.as_os_str().as_bytes(), Vec::new(), false);
+    while let [first, after @ ..] = rest {
+        let number = match rest {
+            [b'%', b'p', ..] => Some(std::process::id()),
+            [b'%', b'r', ..] => Some(rank.unwrap_or(0)),
+            _ => None,
+        };
+        path.extend(number.map_or(vec![*first], |number| number.to_string().into_bytes()));
+        // Process numbers repeat from one machine to the next.
+        is_own |= rest.starts_with(b"%r");
+        rest = if number.is_some() || rest.starts_with(b"%%") { &rest[2..] } else { after };
+    }
+    let path = PathBuf::from(OsString::from_vec(path));
+    match rank.filter(|_| !is_own && !path.starts_with("/dev")) {
+        Some(rank) => {
+            path.with_extension(format!("rank{rank}")).with_added_extension(path.extension().unwrap_or_default())
+        }
+        None => path,
+    }
+}
+
+impl Outputs {
+    pub(crate) fn check(options: &cli::Output, rank: Option<u32>) -> Result<Self> {
+        let json = options.json.as_deref().map(|path| json::Destination::check(&expand(path, rank))).transpose()?;
+        Ok(Self { json, is_quiet: options.quiet })
+    }
+
+    /// Saves what is known so far, where a later report can replace it.
+    pub(crate) fn save_early(&self, report: &Report) {
+        self.json.iter().filter(|it| !it.is_stream()).for_each(|destination| _ = destination.write(report));
+    }
+
+    pub(crate) fn save(&self, report: &Report) -> Result<()> {
+        Ok(self.json.iter().try_for_each(|destination| destination.write(report))?)
+    }
+
+    pub(crate) fn text(&self, report: &Report) -> String {
+        terminal::render(report, self.is_quiet)
+    }
+
+    /// With stderr closed, the exit status and the saved report still tell the result.
+    pub(crate) fn deliver(&self, report: &Report) -> Result<u8> {
+        // In one piece, so that the reports of several ranks don't mix.
+        let (text, choice) = (self.text(report), anstream::stderr().current_choice());
+        let mut styled = anstream::AutoStream::new(Vec::new(), choice);
+        styled.write_all(text.as_bytes())?;
+        _ = std::io::stderr().write_all(&styled.into_inner());
+        self.save(report).map(|()| report.exit_status())
+    }
+}
