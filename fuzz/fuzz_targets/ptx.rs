@@ -1,4 +1,4 @@
-//! Parses, decodes and runs. `crates/emulator/tests/sample.ptx` is a good seed.
+//! Parses, decodes, runs and rewrites. `crates/emulator/tests/sample.ptx` is a good seed.
 #![no_main]
 
 #[path = "../../crates/emulator/tests/common/mod.rs"]
@@ -6,4 +6,8 @@ mod common;
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     common::run_main(&common::fatbin(text));
+    let text = String::from_utf8_lossy(text).into_owned();
+    if let Ok(module) = cuwhy_ptx::parse(&text) {
+        _ = cuwhy_ptx::rewrite::rewrite(&[(module, text)], "main", Default::default());
+    }
 });

@@ -152,10 +152,9 @@ fn in_process(context: &Context) -> Vec<Finding> {
     let misuses = process.misuses.iter().filter_map(|call| {
         Some((call, mismatched_free::before_call(context, call).or_else(|| copy_overrun::in_call(context, call))?))
     });
-    let rejected = process
-        .failures
-        .iter()
-        .filter_map(|failure| Some((&failure.call, FAILURE_RULES.iter().find_map(|rule| rule(context, failure))?)));
+    // What a failed allocation left in its pointer may look like any other mistake.
+    let is_own = |failure: &&Failure| !ignored_failure::uses_what_failed(context, &failure.call);
+    let rejected = process.failures.iter().filter(is_own).filter_map(|failure| Some((&failure.call, FAILURE_RULES.iter().find_map(|rule| rule(context, failure))?)));
     let mut earlier: Vec<_> = misuses.chain(rejected).collect();
     let launch = |fault: &KernelFault| Call { sequence: fault.launch.sequence, role: Role::Launch, ..Call::default() };
     let launches: Vec<_> = process.kernel_faults.iter().map(launch).collect();

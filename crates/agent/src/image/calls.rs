@@ -7,7 +7,7 @@ use super::x86_64::{self, Caller, cuwhy_peek};
 use super::{CUWHY_LEDGER as LEDGER, Shared, errands, gpu, handles};
 use crate::api::{ARGUMENT_WORDS, Arguments, FUNCTIONS, Function, Role, Side, Size, Span};
 use crate::blocks::{StackId, Table};
-use crate::ledger::{Call, HISTORY, Hook, Request, STACKS, SYMBOLS, Stack, Thread};
+use crate::ledger::{Call, HISTORY, Hook, Request, STACK_DEPTH, STACKS, SYMBOLS, Stack, Thread};
 
 const OUT_OF_MEMORY: u32 = 2;
 /// An answer ("not finished yet"), not a failure.
@@ -15,6 +15,7 @@ const NOT_READY: u32 = 600;
 /// A stop costs as much as a hundred small copies, so one call site gets only so many.
 const QUESTIONS: u64 = 64;
 const SUSPICIONS: u64 = 4;
+const SHORT_STACK: usize = 3;
 
 #[rustfmt::skip]
 type Original = extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> u64;
@@ -65,8 +66,10 @@ pub(super) extern "C" fn intercept(hook: &Hook, registers: &[u64; 6], caller: Ca
         return result;
     }
 
-    let stack = stacks::capture(index, Frame::of(caller), STACKS);
     let sequence = LEDGER.calls.bump() + 1;
+    // A framework asks many questions, from deep down. Their stacks matter only if they fail.
+    let is_question = matches!(function.role, Role::Query | Role::LastError | Role::Other) && sequence > 1;
+    let stack = stacks::capture_part(index, Frame::of(caller), if is_question { SHORT_STACK } else { STACK_DEPTH }, STACKS);
     LEDGER.thread_offset.set(thread_offset);
     if sequence == 1 {
         LEDGER.first_call.set(stack.into());
@@ -86,7 +89,7 @@ pub(super) extern "C" fn intercept(hook: &Hook, registers: &[u64; 6], caller: Ca
         NOT_READY => {}
         // The runtime unloads its code at exit, when the driver may have shut down.
         _ if matches!(function.role, Role::UnloadCode) => {}
-        error => failed(thread, error, stack),
+        error => failed(thread, error, stacks::capture(index, Frame::of(caller), STACKS)),
     }
     thread.outer_stack_pointer.set(0);
     result

@@ -106,9 +106,14 @@ pub(super) fn by_id(id: StackId) -> &'static Stack {
 }
 
 pub(super) fn capture(function: usize, innermost: Frame, capacity: usize) -> StackId {
+    capture_part(function, innermost, STACK_DEPTH, capacity)
+}
+
+#[inline(always)]
+pub(super) fn capture_part(function: usize, innermost: Frame, limit: usize, capacity: usize) -> StackId {
     let mut frames = [0; STACK_DEPTH];
     let mut depth = 0;
-    for (slot, frame) in frames.iter_mut().zip(core::iter::successors(Some(innermost), |frame| frame.caller())) {
+    for (slot, frame) in frames.iter_mut().take(limit).zip(core::iter::successors(Some(innermost), |frame| frame.caller())) {
         *slot = frame.return_address;
         depth += 1;
     }

@@ -328,3 +328,12 @@ SCENARIO(frame_jumps_over_the_guard) {
     pthread_barrier_wait(&barrier);
     pthread_join(worker, nullptr);
 }
+
+// expect ignored-failure: `cudaMalloc` failed
+// only debug optimised
+SCENARIO(failed_allocation_leaves_a_host_address) {
+    float host[16] = {}, *device = host;
+    cudaMalloc(&device, 1l << 50); // @cause
+    cudaMemcpy(device, host, sizeof host, cudaMemcpyHostToDevice);
+    keep(host);
+}

@@ -1,4 +1,4 @@
-use cuwhy_evidence::{Call, Crash, Failure, Holder, Origin, Place, Pointer, ResultUse, Role, Trigger};
+use cuwhy_evidence::{Call, Crash, Failure, Holder, Origin, Place, Pointer, ResultUse, Role, Side, Trigger};
 
 use crate::diagnosis::Context;
 use crate::kernel::Scene;
@@ -124,6 +124,12 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     describe(scene.context, failure, &mut finding);
     finding.mark(scene.site_label("used here"));
     Some(finding)
+}
+
+pub(crate) fn uses_what_failed(context: &Context, call: &Call) -> bool {
+    let earlier = context.process.failures.iter().filter(|it| it.call.sequence < call.sequence && matches!(it.call.role, Role::Allocate(_)));
+    let is_used = |value| call.operands.iter().any(|operand| operand.address == value && operand.side != Side::Host);
+    earlier.filter(|it| it.result_use == ResultUse::Discarded).filter_map(|it| it.output.as_ref()).any(|it| is_used(it.value))
 }
 
 fn left_behind(failure: &Failure, pointer: &Pointer) -> bool {
