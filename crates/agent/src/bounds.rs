@@ -156,17 +156,20 @@ impl Bounds {
         }
     }
 
-    fn number_of(&self, start: u64) -> Option<u16> {
-        Some(self.number_at(start)).filter(|&number| number > TRUSTED && self.at(start)[0] == start)
+    fn number_of(&self, start: u64, inside: u64) -> Option<u16> {
+        Some(self.number_at(inside)).filter(|&number| number > TRUSTED && self.at(inside)[0] == start)
     }
 
     /// The block stays in the table, and no access fits in it.
     pub fn empty(&mut self, start: u64) {
-        self.number_of(start).inspect(|&number| self.set_block(number, [start; 2]));
+        self.number_of(start, start).inspect(|&number| self.set_block(number, [start; 2]));
     }
 
     pub fn remove(&mut self, start: u64, size: u64) {
-        if let Some(number) = self.number_of(start) {
+        // Where the table was short of room, only some of a block's pages have its number.
+        let end = start.saturating_add(size);
+        let mut pages = (start..end).step_by(1 << PAGE_BITS).take(2 * PAGES).chain([end.saturating_sub(1)]);
+        if let Some(number) = pages.find_map(|address| self.number_of(start, address)) {
             self.fill(start, size, UNKNOWN);
             self.set_block(number, [0; 2]);
             self.spare[self.spare_count % BLOCKS] = number;

@@ -105,13 +105,12 @@ pub(crate) fn of_kernel(context: &Context, fault: &KernelFault) -> Finding {
     )
 }
 
-pub(crate) fn findings(evidence: &Evidence) -> Vec<Finding> {
-    let sources = Sources::new(&evidence.sources);
+pub(crate) fn findings(evidence: &Evidence, sources: &Sources) -> Vec<Finding> {
     let mut found: Vec<(Finding, u64)> = Vec::new();
     for process in &evidence.processes {
         for mut finding in in_process(&Context {
             process,
-            sources: &sources,
+            sources,
             ended_badly: evidence.ending.status() != 0,
             was_emulated: evidence.was_emulated,
         }) {
@@ -154,7 +153,11 @@ fn in_process(context: &Context) -> Vec<Finding> {
     });
     // What a failed allocation left in its pointer may look like any other mistake.
     let is_own = |failure: &&Failure| !ignored_failure::uses_what_failed(context, &failure.call);
-    let rejected = process.failures.iter().filter(is_own).filter_map(|failure| Some((&failure.call, FAILURE_RULES.iter().find_map(|rule| rule(context, failure))?)));
+    let rejected = process
+        .failures
+        .iter()
+        .filter(is_own)
+        .filter_map(|failure| Some((&failure.call, FAILURE_RULES.iter().find_map(|rule| rule(context, failure))?)));
     let mut earlier: Vec<_> = misuses.chain(rejected).collect();
     let launch = |fault: &KernelFault| Call { sequence: fault.launch.sequence, role: Role::Launch, ..Call::default() };
     let launches: Vec<_> = process.kernel_faults.iter().map(launch).collect();

@@ -1,5 +1,6 @@
 //! The result of a diagnosis. Its JSON form is the saved report, so a field that is added needs a default.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use cuwhy_evidence::{Ending, Location, Stack, Totals};
@@ -9,7 +10,7 @@ use crate::KINDS;
 
 pub const SCHEMA: u32 = 1;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub schema: u32,
     pub program: String,
@@ -28,6 +29,12 @@ pub struct Report {
     /// How many more `--allow` left out.
     pub allowed: u64,
     pub not_checked: Vec<String>,
+    /// Set by `cuwhy check`, which runs nothing.
+    #[serde(default)]
+    pub checked_files: Option<u64>,
+    /// The SHA-256 of the text of each file that a fix is for, with line ends as LF.
+    #[serde(default)]
+    pub source_hashes: BTreeMap<String, String>,
 }
 
 impl Report {
@@ -54,7 +61,7 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     #[default]
@@ -82,6 +89,9 @@ pub struct Finding {
     pub labels: Vec<Label>,
     pub help: Option<String>,
     pub edits: Vec<Edit>,
+    /// Set if there are edits.
+    #[serde(default)]
+    pub fix: Option<Grade>,
     pub stack: Stack,
     pub recent_calls: Vec<PastCall>,
     pub buffered_stdout: Option<String>,
@@ -112,7 +122,14 @@ pub struct Label {
     pub span: Range<usize>,
 }
 
-/// A suggested new text for one line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Grade {
+    Safe,
+    NeedsReview,
+}
+
+/// A suggested new text for one line, which may be several lines. Two edits may change different parts of a line.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Edit {
     #[serde(flatten)]

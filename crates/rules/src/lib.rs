@@ -5,6 +5,7 @@
 mod circumstances;
 mod cuda_errors;
 mod diagnosis;
+mod draft;
 mod finding;
 mod gaps;
 mod kernel;
@@ -12,16 +13,22 @@ mod kinds;
 mod lost_allocation;
 mod ranks;
 mod reading;
+mod repairs;
 mod source;
 mod words;
 
-pub use finding::{Edit, Finding, Kind, Label, PastCall, Report, SCHEMA, Severity};
+pub use draft::{Draft, Mark};
+pub use finding::{Edit, Finding, Grade, Kind, Label, PastCall, Report, SCHEMA, Severity};
 pub use kinds::KINDS;
 pub use kinds::unchecked_kernel::unchecked_kernels;
 pub use ranks::{merge, rank_list};
-pub use words::{number, plural, short_name, signal_name};
+pub use repairs::Repair;
+pub use words::{number, plural, short_name, signal_name, size};
 
-use cuwhy_evidence::{Evidence, KernelFault, Process};
+use std::collections::BTreeMap;
+
+use cuwhy_evidence::{Evidence, KernelFault, Process, Source};
+use sha2::{Digest, Sha256};
 
 /// Findings of one kind that the user accepts, anywhere or in one function.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,32 +77,48 @@ impl Allowance {
     }
 }
 
+pub fn hash_of_source(text: &str) -> String {
+    format!("{:x}", Sha256::digest(text))
+}
+
 impl Report {
     pub fn leave_out(&mut self, allowances: &[Allowance]) {
+        self.keep(|finding| !allowances.iter().any(|it| it.covers(finding)));
+    }
+
+    fn keep(&mut self, is_kept: impl Fn(&Finding) -> bool) {
         let before = self.findings.len();
-        self.findings.retain(|finding| !allowances.iter().any(|it| it.covers(finding)));
+        self.findings.retain(is_kept);
         self.allowed = self.allowed.saturating_add((before - self.findings.len()) as u64);
+    }
+
+    fn conclude(&mut self, sources: &source::Sources, texts: &BTreeMap<String, Source>, allowances: &[Allowance]) {
+        self.leave_out(allowances);
+        self.keep(|finding| {
+            ![&finding.cause, &finding.site].into_iter().flatten().any(|at| sources.allows(at, &finding.kind))
+        });
+        for file in self.findings.iter().flat_map(|finding| &finding.edits).map(|edit| &edit.at.file) {
+            if let Some(Source::Text(text)) = texts.get(file) {
+                self.source_hashes.entry(file.clone()).or_insert_with(|| hash_of_source(text));
+            }
+        }
     }
 }
 
 pub fn diagnose(evidence: &Evidence, allowances: &[Allowance]) -> Report {
-    let (allowed, findings): (Vec<_>, Vec<_>) =
-        diagnosis::findings(evidence).into_iter().partition(|finding| allowances.iter().any(|it| it.covers(finding)));
-    Report {
+    let sources = source::Sources::new(&evidence.sources);
+    let mut failures = evidence.processes.iter().flat_map(|it| &it.failures);
+    let mut report = Report {
         schema: SCHEMA,
         program: evidence.program.clone(),
         ending: evidence.ending,
         totals: evidence.totals,
         was_emulated: evidence.was_emulated,
-        lacked_a_gpu: !evidence.was_emulated
-            && evidence
-                .processes
-                .iter()
-                .flat_map(|it| &it.failures)
-                .any(|it| cuda_errors::is_for_want_of_a_gpu(it.error())),
+        lacked_a_gpu: !evidence.was_emulated && failures.any(|it| cuda_errors::is_for_want_of_a_gpu(it.error())),
         abandoned: evidence.abandoned.clone(),
-        allowed: allowed.len() as u64,
-        not_checked: gaps::not_checked(evidence, &findings),
-        findings,
-    }
+        findings: diagnosis::findings(evidence, &sources),
+        ..Report::default()
+    };
+    report.conclude(&sources, &evidence.sources, allowances);
+    Report { not_checked: gaps::not_checked(evidence, &report.findings), ..report }
 }

@@ -37,6 +37,7 @@ pub fn merge(reports: Vec<Report>) -> Option<Report> {
         merged.allowed = merged.allowed.saturating_add(report.allowed);
         merged.abandoned = merged.abandoned.or(report.abandoned);
         merged.lacked_a_gpu |= report.lacked_a_gpu;
+        merged.source_hashes.extend(report.source_hashes);
         merged.not_checked.extend(report.not_checked);
         // A launcher ends the healthy ranks with SIGTERM or SIGKILL.
         let weight = |ending: Ending| match ending.status() {

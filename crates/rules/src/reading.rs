@@ -45,6 +45,14 @@ pub(crate) fn takes_address(code: &str, name: &str) -> bool {
 }
 
 impl Sources<'_> {
+    /// `// cuwhy: allow(KIND, KIND)`, on the line or alone above it.
+    pub(crate) fn allows(&self, at: &Location, kind: &str) -> bool {
+        let above = Some(Location { line: at.line.saturating_sub(1), ..at.clone() })
+            .filter(|it| self.code(it).is_some_and(|code| code.trim().is_empty()));
+        let listed = |at: &Location| Some(self.text(at)?.split_once("cuwhy: allow(")?.1.split_once(')')?.0);
+        [at].into_iter().chain(&above).filter_map(listed).any(|kinds| kinds.split(',').any(|it| it.trim() == kind))
+    }
+
     /// From this line upwards.
     pub(crate) fn above<'s>(&'s self, at: &'s Location) -> impl Iterator<Item = (Location, &'s str)> {
         let lines = (1..=at.line).rev().take(REACH).map(|line| Location { line, ..at.clone() });

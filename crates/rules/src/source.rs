@@ -38,6 +38,10 @@ impl<'a> Sources<'a> {
         self.get(at).map(|(_, code)| code.as_str())
     }
 
+    pub(crate) fn text(&self, at: &Location) -> Option<&str> {
+        self.get(at).map(|(text, _)| *text)
+    }
+
     /// The same for every line of the file.
     pub(crate) fn all_code(&self, file: &str) -> impl DoubleEndedIterator<Item = (u32, &str)> {
         let lines = self.files.get(file).map(Vec::as_slice).unwrap_or_default();

@@ -21,7 +21,7 @@ pub fn plural(count: u64, noun: &str) -> String {
 }
 
 /// Rounded, for sizes that are only compared by eye.
-pub(crate) fn size(bytes: u64) -> String {
+pub fn size(bytes: u64) -> String {
     const UNITS: [&str; 6] = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
     match bytes.checked_ilog2().unwrap_or(0) / 10 {
         _ if bytes < 10_000 => plural(bytes, "byte"),

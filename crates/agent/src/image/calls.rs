@@ -69,7 +69,8 @@ pub(super) extern "C" fn intercept(hook: &Hook, registers: &[u64; 6], caller: Ca
     let sequence = LEDGER.calls.bump() + 1;
     // A framework asks many questions, from deep down. Their stacks matter only if they fail.
     let is_question = matches!(function.role, Role::Query | Role::LastError | Role::Other) && sequence > 1;
-    let stack = stacks::capture_part(index, Frame::of(caller), if is_question { SHORT_STACK } else { STACK_DEPTH }, STACKS);
+    let stack =
+        stacks::capture_part(index, Frame::of(caller), if is_question { SHORT_STACK } else { STACK_DEPTH }, STACKS);
     LEDGER.thread_offset.set(thread_offset);
     if sequence == 1 {
         LEDGER.first_call.set(stack.into());

@@ -113,7 +113,9 @@ pub(super) fn capture(function: usize, innermost: Frame, capacity: usize) -> Sta
 pub(super) fn capture_part(function: usize, innermost: Frame, limit: usize, capacity: usize) -> StackId {
     let mut frames = [0; STACK_DEPTH];
     let mut depth = 0;
-    for (slot, frame) in frames.iter_mut().take(limit).zip(core::iter::successors(Some(innermost), |frame| frame.caller())) {
+    for (slot, frame) in
+        frames.iter_mut().take(limit).zip(core::iter::successors(Some(innermost), |frame| frame.caller()))
+    {
         *slot = frame.return_address;
         depth += 1;
     }

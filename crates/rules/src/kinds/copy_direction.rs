@@ -2,7 +2,7 @@ use cuwhy_evidence::{Call, Crash, Failure, Memory, Operand, Place, Side, Storage
 
 use crate::diagnosis::Context;
 use crate::words::quoted;
-use crate::{Finding, Kind, cuda_errors};
+use crate::{Finding, Grade, Kind, Repair, cuda_errors};
 
 pub(crate) const KIND: Kind = Kind {
     name: "copy-direction",
@@ -70,6 +70,7 @@ fn describe(context: &Context, call: &Call) -> Option<Finding> {
         &[&said, &call.function],
         format!("the pointers say `{real}`"),
     ));
+    finding.repair(context.sources, &Repair::replace(&said, &real, Grade::NeedsReview));
     let names =
         [to, from].map(|it| quoted(it.name.as_deref(), if it.written { "the first argument" } else { "the second" }));
     Some(finding.helped(match wrong.len() == 2 && to.side != from.side {

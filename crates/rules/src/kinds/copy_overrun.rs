@@ -2,7 +2,7 @@ use cuwhy_evidence::{Call, Crash, Failure, Location, Memory, Operand, Place, Rol
 
 use crate::diagnosis::Context;
 use crate::words::{self, number, plural, quoted};
-use crate::{Finding, Kind, cuda_errors};
+use crate::{Finding, Grade, Kind, Repair, cuda_errors};
 
 pub(crate) const KIND: Kind = Kind {
     name: "copy-overrun",
@@ -156,6 +156,8 @@ fn assign_blame(context: &Context, call: &Call, operand: &Operand, extent: &Exte
         ));
         finding.blame(buffer);
         finding.mark(copy);
+        finding
+            .repair(context.sources, &Repair::ToBytes { allocator: extent.word.into(), element: of.type_name.clone() });
         finding.helped(format!("multiply the allocation's size by `sizeof({})`", of.type_name))
     } else if other_agrees {
         finding.note("the copy is exactly as long as the other buffer, so this one is probably too small");
@@ -178,6 +180,6 @@ fn address_of_pointer(context: &Context, call: &Call, does: &str, variable: &Var
     finding.blame(context.sources.label(site, &[&address, &call.function], "this is the address of an 8-byte pointer"));
     finding.mark(context.sources.label(variable.declared.as_ref(), &[name], "already a pointer"));
     finding.note(format!("`cudaMalloc` takes `{address}` because it sets the pointer; a copy takes `{name}`"));
-    finding.edits.extend(context.sources.replace(site, &address, name));
+    finding.repair(context.sources, &Repair::replace(&address, name, Grade::Safe));
     finding.helped("remove the `&`")
 }

@@ -4,7 +4,7 @@ use super::size_overflow;
 use crate::diagnosis::Context;
 use crate::source::{self, root_of};
 use crate::words::{self, number, plural, quoted};
-use crate::{Finding, Kind, circumstances, reading};
+use crate::{Finding, Grade, Kind, Repair, circumstances, reading};
 
 pub(crate) const KIND: Kind = Kind {
     name: "host-out-of-bounds",
@@ -202,10 +202,13 @@ fn describe(context: &Context, crash: &Crash, overrun: &Overrun) -> Finding {
     {
         finding.note("its size is probably a count of elements, and an allocation takes bytes");
         finding.blame(made.clone());
+        element.iter().for_each(|it| {
+            finding.repair(sources, &Repair::ToBytes { allocator: allocator.into(), element: it.type_name.clone() })
+        });
         format!("multiply the size by `sizeof({})`", element.map_or("its elements", |it| &it.type_name))
     } else if let Some(at) = inclusive {
         finding.blame(sources.label(Some(&at), &["<="], "this lets the index reach the count"));
-        finding.edits.extend(sources.replace(Some(&at), "<=", "<"));
+        finding.repair(sources, &Repair::replace("<=", "<", Grade::NeedsReview));
         "the last index is one less than the count: write `<`".into()
     } else if size == 0 {
         finding.blame(made.clone());

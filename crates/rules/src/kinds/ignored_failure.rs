@@ -4,7 +4,7 @@ use crate::diagnosis::Context;
 use crate::kernel::Scene;
 use crate::source::root_of;
 use crate::words::{self, plural, quoted};
-use crate::{Finding, Kind, circumstances, cuda_errors};
+use crate::{Finding, Kind, Repair, circumstances, cuda_errors};
 
 pub(crate) const KIND: Kind = Kind {
     name: "ignored-failure",
@@ -127,9 +127,16 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
 }
 
 pub(crate) fn uses_what_failed(context: &Context, call: &Call) -> bool {
-    let earlier = context.process.failures.iter().filter(|it| it.call.sequence < call.sequence && matches!(it.call.role, Role::Allocate(_)));
+    let earlier = context
+        .process
+        .failures
+        .iter()
+        .filter(|it| it.call.sequence < call.sequence && matches!(it.call.role, Role::Allocate(_)));
     let is_used = |value| call.operands.iter().any(|operand| operand.address == value && operand.side != Side::Host);
-    earlier.filter(|it| it.result_use == ResultUse::Discarded).filter_map(|it| it.output.as_ref()).any(|it| is_used(it.value))
+    earlier
+        .filter(|it| it.result_use == ResultUse::Discarded)
+        .filter_map(|it| it.output.as_ref())
+        .any(|it| is_used(it.value))
 }
 
 fn left_behind(failure: &Failure, pointer: &Pointer) -> bool {
@@ -232,6 +239,7 @@ fn describe(context: &Context, failure: &Failure, finding: &mut Finding) {
         finding.note("this call only reports the kernel's fault; the bug is in the kernel, or in what it was given");
     } else {
         finding.blame(label);
+        finding.repair(context.sources, &Repair::TestResult { function: call.function.clone() });
     }
     if cuda_errors::is_for_want_of_a_gpu(error) && !context.was_emulated {
         finding.note("`cuwhy --emulate` runs the program with no GPU");

@@ -9,7 +9,9 @@ pub(crate) const KIND: Kind = Kind {
 Ctrl-C or another signal came while a kernel was being emulated.
 
 This is a warning that says where the kernel was. If it is at the same loop and block each time, the loop probably
-never ends. Otherwise the kernel is just slow: a CPU is hundreds of times slower than a GPU, so try a smaller input.",
+never ends.
+
+Otherwise the kernel is just slow: a CPU is hundreds of times slower than a GPU, so try a smaller input.",
 };
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {

@@ -3,7 +3,7 @@ use cuwhy_evidence::{Block, Call, Crash, Failure, Memory, Place, Problem, Result
 use crate::diagnosis::Context;
 use crate::kernel::Scene;
 use crate::words::{self, quoted};
-use crate::{Finding, Kind, cuda_errors};
+use crate::{Finding, Kind, Repair, cuda_errors};
 
 pub(crate) const KIND: Kind = Kind {
     name: "mismatched-free",
@@ -111,8 +111,13 @@ fn describe(context: &Context, call: &Call, block: &Block) -> Finding {
     ));
     finding.mark(sources.label(block.allocated.user_location(), &[&block.allocator], "allocated here"));
     finding.note(format!("it points to {}", words::block(block)));
-    if call.function.to_lowercase().contains("free") && partner != "delete" {
-        finding.edits.extend(sources.replace(site, &call.function, partner));
+    if let Some(pointer) = call
+        .operands
+        .first()
+        .and_then(|it| it.name.clone())
+        .filter(|_| partner != "delete" && call.function != "realloc")
+    {
+        finding.repair(sources, &Repair::Release { old: call.function.clone(), new: partner.into(), pointer });
     }
     finding.helped(format!("release it with `{partner}`"))
 }

@@ -23,6 +23,7 @@ pub(crate) mod null_pointer;
 pub(crate) mod runaway_recursion;
 pub(crate) mod size_overflow;
 pub(crate) mod stack_overflow;
+mod static_only;
 pub(crate) mod teardown_order;
 pub(crate) mod uncaught_exception;
 pub(crate) mod unchecked_kernel;
@@ -65,5 +66,10 @@ pub const KINDS: &[&Kind] = &[
     &barrier_deadlock::KIND,
     &interrupted::KIND,
     &unchecked_kernel::KIND,
+    &static_only::UNINITIALIZED_VALUE,
+    &static_only::WRONG_UNIT,
+    &static_only::POINTER_COMPARISON,
+    &static_only::UNCHECKED_CALL,
+    &static_only::SYNTAX_ERROR,
     &unexplained_crash::KIND,
 ];

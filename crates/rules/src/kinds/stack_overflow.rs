@@ -3,7 +3,7 @@ use cuwhy_evidence::{Crash, Location, StackOverflow, StackUser, Variable};
 use crate::diagnosis::Context;
 use crate::source::{self, Sources};
 use crate::words::{self, number, quoted, size};
-use crate::{Edit, Finding, Kind};
+use crate::{Finding, Kind, Repair};
 
 pub(crate) const KIND: Kind = Kind {
     name: "stack-overflow",
@@ -54,6 +54,9 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
         describe_frame(context.sources, overflow, user, &mut named, &mut finding);
     }
     finding.cause = finding.labels.first().map(|label| label.at.clone());
+    for (name, at) in named.iter().filter_map(|it| Some((it.name.clone(), it.declared.clone()?))) {
+        finding.repair(context.sources, &Repair::ToHeap { name, at });
+    }
     if !context.process.overrun_stack.as_ref().is_some_and(|it| std::ptr::eq(it, crash)) {
         mark_site(context.sources, crash, &mut finding);
     }
@@ -68,8 +71,8 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     Some(finding.helped(match named.len() {
         _ if is_fortran => "make large arrays `allocatable`, and `allocate` them",
         0 => "move this function's large local arrays to the heap, with `malloc` or `std::vector`",
-        1 => "put it on the heap, and `free` it when you are done with it",
-        _ => "put them on the heap, and `free` them when you are done with them",
+        1 => "put it on the heap",
+        _ => "put them on the heap",
     }))
 }
 
@@ -120,7 +123,6 @@ fn describe_frame<'a>(
         finding.mark(sources.label(variable.declared.as_ref(), &[&variable.name], amount));
         if let Some(declaration) = Declaration::find(sources, variable) {
             let remark = declaration.byte_count_remark(sources, variable);
-            finding.edits.extend(declaration.on_the_heap(sources, variable, remark.is_some()));
             finding.notes.extend(remark.filter(|remark| !finding.notes.contains(remark)));
         }
         named.push(variable);
@@ -154,9 +156,7 @@ fn mark_site(sources: &Sources, crash: &Crash, finding: &mut Finding) {
 /// `name[length]` on one line.
 struct Declaration<'a> {
     at: &'a Location,
-    before: &'a str,
     length: &'a str,
-    after: &'a str,
 }
 
 impl<'a> Declaration<'a> {
@@ -164,8 +164,8 @@ impl<'a> Declaration<'a> {
         let at = variable.declared.as_ref().filter(|_| variable.elements.is_some())?;
         let code = sources.code(at)?;
         let name = source::find(code, &variable.name)?;
-        let (parts, end) = source::bracketed(&code[name.end..]).filter(|_| code[name.end..].starts_with('['))?;
-        Some(Self { at, before: &code[..name.start], length: parts.first()?, after: &code[name.end + end..] })
+        let (parts, _) = source::bracketed(&code[name.end..]).filter(|_| code[name.end..].starts_with('['))?;
+        Some(Self { at, length: parts.first()? })
     }
 
     /// The length counts bytes if it multiplies by a `sizeof`, itself or where it was last set.
@@ -197,30 +197,5 @@ impl<'a> Declaration<'a> {
                 format!("`{length}` is probably a byte count; as an array length it asks for {times} times as much")
             }
         })
-    }
-
-    /// Only for `type name[length];` alone on its line, where the array is never measured with `sizeof`.
-    fn on_the_heap(&self, sources: &Sources, variable: &Variable, counts_bytes: bool) -> Option<Edit> {
-        let (name, of_type) = (&variable.name, self.before.trim());
-        let is_plain = |text: &str| text.chars().all(|it| source::is_word_character(it) || it == ' ' || it == ':');
-        let is_measured = |(_, code): (u32, &str)| {
-            [format!("sizeof({name})"), format!("sizeof {name}")].iter().any(|it| source::find(code, it).is_some())
-        };
-        let is_number = variable.elements.as_ref().is_some_and(|of| of.is_number);
-        if !is_number
-            || of_type.is_empty()
-            || !is_plain(of_type)
-            || self.after.trim() != ";"
-            || sources.all_code(&self.at.file).any(is_measured)
-        {
-            return None;
-        }
-        let bytes = match self.length {
-            length if counts_bytes => length.into(),
-            length if is_plain(length) => format!("sizeof({of_type}) * {length}"),
-            length => format!("sizeof({of_type}) * ({length})"),
-        };
-        let span = self.before.len() - self.before.trim_start().len()..sources.code(self.at)?.len() - self.after.len();
-        sources.edit(self.at, span, &format!("{of_type} *{name} = ({of_type} *)malloc({bytes})"))
     }
 }

@@ -10,7 +10,7 @@ use crate::{Finding, Kind, Severity, cuda_errors, gaps};
 pub(crate) const KIND: Kind = Kind {
     name: "unchecked-kernel",
     explanation: "\
-One of your own kernels ran without checks, and --require-checked was given.
+One of your own kernels ran without checks, with --require-checked; or `cuwhy check` found that it would.
 
 cuwhy checks a kernel by rewriting its PTX. nvcc includes that by default and with -arch=sm_XX, and leaves it out
 with a lone -gencode arch=compute_XX,code=sm_XX. Recursive kernels, and those that call through plain function

@@ -3,7 +3,7 @@ use cuwhy_evidence::{Crash, Memory, Origin, Place, Pointer, Table, Trigger, Vari
 use crate::diagnosis::Context;
 use crate::source::root_of;
 use crate::words::{self, number, quoted};
-use crate::{Finding, Kind, circumstances};
+use crate::{Finding, Kind, Repair, circumstances};
 
 pub(crate) const KIND: Kind = Kind {
     name: "uninitialized-pointer",
@@ -124,8 +124,11 @@ fn flat_block(context: &Context, crash: &Crash, pointer: &Pointer, table: &Table
             "its type is `{of_type}`, so `{name}[y][x]` first reads a pointer from `{name}[y]` and then follows it"
         ));
     }
+    if let Some((name, used_at)) = name.zip(finding.site.clone()) {
+        finding.repair(context.sources, &Repair::ToRows { name: name.into(), used_at });
+    }
     let name = name.unwrap_or("grid");
     Some(finding.helped(format!(
-        "give it one `*` less and write `{name}[y * width + x]`, or allocate each row and store its address"
+        "make it a pointer to rows of a fixed length, or give it one `*` less and write `{name}[y * width + x]`"
     )))
 }
