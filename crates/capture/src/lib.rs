@@ -31,6 +31,7 @@ use std::rc::Rc;
 use cuwhy_evidence::{Evidence, KernelFault};
 
 pub use core_file::examine;
+pub use modules::open_module;
 pub use os::signals::die_of_interrupt;
 pub use program::search_path;
 pub use rank::rank;

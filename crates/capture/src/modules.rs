@@ -28,6 +28,13 @@ fn read(path: &Path) -> Option<&'static [u8]> {
     os::files::map(&File::open(Some(path).filter(|it| it.is_file())?).ok()?).ok()
 }
 
+/// `None` unless it is a 64-bit ELF file.
+pub fn open_module(path: &Path) -> Option<Module> {
+    let mut module = Module::parse(read(path)?)?;
+    module.beside = Some((path.canonicalize().ok()?, read));
+    Some(module)
+}
+
 impl Scanned {
     fn new(bytes: &'static [u8], path: Option<PathBuf>) -> Option<Rc<Self>> {
         let mut module = Module::parse(bytes)?;

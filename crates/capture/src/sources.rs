@@ -25,9 +25,7 @@ impl Sources {
         let moved = self.map.iter().find_map(|(old, new)| Some(new.join(path.strip_prefix(old).ok()?)));
         // A copy has the time at which it was made.
         let (binary, path) = (binary.filter(|_| moved.is_none()), moved.unwrap_or(path));
-        let here = std::env::current_dir().unwrap_or_default();
-        let file = path.strip_prefix(&here).ok().filter(|_| here.parent().is_some()).unwrap_or(&path);
-        let file = file.to_string_lossy().into_owned();
+        let file = cuwhy_evidence::file_name(&path, &std::env::current_dir().unwrap_or_default());
         if keeps_text {
             let built = || binary?.metadata().and_then(|binary| binary.modified()).ok();
             self.files.entry(file.clone()).or_insert_with(|| read(&path, built()));
@@ -51,13 +49,6 @@ fn read(path: &Path, built: Option<SystemTime>) -> Source {
         Ok(file) if file.modified().ok().zip(built).is_some_and(|(edited, built)| edited > built + CLOCK_SLACK) => {
             Source::Newer
         }
-        Ok(_) => fs::read(path).map_or_else(unreadable, |bytes| {
-            Source::Text(
-                String::from_utf8_lossy(&bytes)
-                    .trim_start_matches('\u{feff}')
-                    .replace("\r\n", "\n")
-                    .replace('\r', "\n"),
-            )
-        }),
+        Ok(_) => fs::read(path).map_or_else(unreadable, |bytes| Source::of_bytes(&bytes)),
     }
 }

@@ -34,6 +34,18 @@ pub(crate) enum Command {
         program: PathBuf,
         core: PathBuf,
     },
+    /// Find bugs in sources or binaries, without running them
+    Check(Check),
+    /// Apply the safe fixes in a saved report
+    Fix {
+        /// Only show what would change
+        #[arg(long)]
+        diff: bool,
+        #[command(flatten)]
+        build: Build,
+        /// A report that was saved with --json
+        report: PathBuf,
+    },
     /// Show reports that were saved with --json, merged by cause
     Report {
         #[command(flatten)]
@@ -69,6 +81,42 @@ pub(crate) struct Run {
     /// A program, or a .cu file to build first, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub(crate) struct Check {
+    /// Apply the safe fixes, and print them as a diff
+    #[arg(long)]
+    pub fix: bool,
+    /// Print the safe fixes as a diff, and change nothing
+    #[arg(long)]
+    pub diff: bool,
+    /// List each unchecked CUDA call, with its fix
+    #[arg(long)]
+    pub advice: bool,
+    #[command(flatten)]
+    pub build: Build,
+    #[command(flatten)]
+    pub output: Output,
+    /// Sources, folders of them, programs or libraries
+    #[arg(required_unless_present = "database", value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Build {
+    /// Take files and their flags from a compile_commands.json, or from the one in a folder
+    #[arg(short = 'p', value_name = "PATH")]
+    pub database: Option<PathBuf>,
+    /// Look for headers in a folder
+    #[arg(short = 'I', value_name = "FOLDER")]
+    pub includes: Vec<String>,
+    /// Define a macro
+    #[arg(short = 'D', value_name = "NAME[=VALUE]")]
+    pub macros: Vec<String>,
+    /// The language standard, such as c++20
+    #[arg(long, value_name = "STANDARD")]
+    pub std: Option<String>,
 }
 
 #[derive(Args)]

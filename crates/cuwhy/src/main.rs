@@ -1,7 +1,9 @@
+mod check;
 mod cli;
 mod nvcc;
 mod output;
 mod run;
+mod settings;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -27,6 +29,8 @@ fn main() -> ExitCode {
     let status = match command {
         Command::Run(options) => run::run(&options),
         Command::Core { output, sources, program, core } => run::core(&program, &core, &output, sources),
+        Command::Check(options) => check::check(&options),
+        Command::Fix { diff, build, report } => check::fix(&report, &build, diff),
         Command::Report { output, files } => report(&files, &output),
         Command::Explain { kind } => explain(kind.as_deref()).map(|text| print(&text)),
     };
@@ -48,7 +52,7 @@ fn report(files: &[PathBuf], options: &cli::Output) -> anyhow::Result<u8> {
     let outputs = output::Outputs::check(options, None)?;
     let reports = files.iter().map(|file| json::read(file)).collect::<Result<_, _>>()?;
     let mut report = cuwhy_rules::merge(reports).context("no report was given")?;
-    report.leave_out(&options.allow);
+    report.leave_out(&settings::allowances(options)?);
     outputs.save(&report).map(|()| print(&outputs.text(&report)))
 }
 

@@ -1,13 +1,12 @@
 //! Builds a `.cu` file with the flags that a good report needs.
 
-use std::env;
 use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use cuwhy_capture::{Error, search_path};
+use cuwhy_capture::Error;
 
 /// Removed when it is dropped.
 pub(crate) struct Built {
@@ -29,7 +28,7 @@ pub(crate) fn build(source: &Path, extra: &[String]) -> Result<Built> {
         "nvcc can't safely build `{}`: its path has one of $ ` \" \\",
         full_path.display()
     );
-    let nvcc = find().context("nvcc was not found: put it on PATH, or name it in CUDACXX")?;
+    let nvcc = cuwhy_check::toolchain::nvcc().context("nvcc was not found: put it on PATH, or name it in CUDACXX")?;
     let folder = tempfile::Builder::new().prefix("cuwhy-").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
     let program = folder.path().join(source.file_stem().unwrap_or_default());
 
@@ -45,14 +44,4 @@ pub(crate) fn build(source: &Path, extra: &[String]) -> Result<Built> {
     let status = status.with_context(|| format!("cannot run `{}`", nvcc.display()))?;
     ensure!(status.success() && program.exists(), "nvcc could not build `{}`, so nothing was run", source.display());
     Ok(Built { program: program.into(), _folder: folder })
-}
-
-fn find() -> Option<PathBuf> {
-    let homes = env::var_os("CUDA_HOME").into_iter().chain(["/usr/local/cuda".into()]);
-    let installed = || homes.map(|home| Path::new(&home).join("bin/nvcc")).find(|nvcc| nvcc.is_file());
-    env::var_os("CUDACXX")
-        .filter(|it| !it.is_empty())
-        .map(PathBuf::from)
-        .or_else(|| search_path("nvcc".as_ref()))
-        .or_else(installed)
 }

@@ -27,6 +27,7 @@ impl cuwhy_capture::Allowances for Allowed {
 
 pub(crate) fn run(options: &cli::Run) -> Result<u8> {
     let (program, arguments) = options.command.split_first().context("no program was given")?;
+    let allowances = crate::settings::allowances(&options.output)?;
     let rank = cuwhy_capture::rank(|name| std::env::var(name).ok());
     let outputs = Rc::new(Outputs::check(&options.output, rank)?);
     let is_source = Path::new(program).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("cu"));
@@ -37,7 +38,7 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
     );
 
     // A launcher kills all ranks, and cuwhy with them, as soon as one fails.
-    let (early, allow, name) = (outputs.clone(), options.output.allow.clone(), program.to_string_lossy().into_owned());
+    let (early, allow, name) = (outputs.clone(), allowances.clone(), program.to_string_lossy().into_owned());
     let save_early = move |evidence| {
         let report = cuwhy_rules::diagnose(&Evidence { program: name.clone(), ..evidence }, &allow);
         if !report.findings.is_empty() {
@@ -49,14 +50,14 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
         on_incident: rank.map(|_| Rc::new(save_early) as _),
         emulates: options.emulate,
         checks_kernels: !options.no_kernel_checks,
-        allowances: Rc::new(Allowed(options.output.allow.clone())),
+        allowances: Rc::new(Allowed(allowances.clone())),
     };
     let built = is_source.then(|| nvcc::build(program.as_ref(), &options.nvcc_args)).transpose()?;
     let mut run = cuwhy_capture::run(built.as_ref().map_or(program, |built| &built.program), arguments, capture)?;
     drop(built);
     run.evidence.program = program.to_string_lossy().into_owned();
 
-    let mut report = cuwhy_rules::diagnose(&run.evidence, &options.output.allow);
+    let mut report = cuwhy_rules::diagnose(&run.evidence, &allowances);
     report.findings.extend(options.require_checked.then(|| cuwhy_rules::unchecked_kernels(&run.evidence)).flatten());
     let status = outputs.deliver(&report)?;
     if let Some(path) = &options.save_evidence {
@@ -77,5 +78,8 @@ pub(crate) fn core(program: &Path, core: &Path, output: &cli::Output, sources: c
         source_map: sources.source_map,
         on_incident: None,
     };
-    outputs.deliver(&cuwhy_rules::diagnose(&cuwhy_capture::examine(program, core, options)?, &output.allow))
+    outputs.deliver(&cuwhy_rules::diagnose(
+        &cuwhy_capture::examine(program, core, options)?,
+        &crate::settings::allowances(output)?,
+    ))
 }

@@ -100,6 +100,10 @@ impl Module {
         self.file.section_by_name(name).is_some()
     }
 
+    pub fn section(&self, name: &str) -> Option<&'static [u8]> {
+        self.file.section_by_name(name)?.data().ok()
+    }
+
     pub(crate) fn section_holds(&self, name: &str, address: u64) -> bool {
         self.file.section_by_name(name).is_some_and(|it| address.wrapping_sub(it.address()) < it.size())
     }

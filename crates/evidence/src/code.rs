@@ -1,8 +1,10 @@
 //! Places in the program's code.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Location {
     pub file: String,
     pub line: u32,
@@ -40,4 +42,18 @@ pub enum Source {
     Unreadable(String),
     /// Edited since the build, so its lines may not be the ones that ran.
     Newer,
+}
+
+impl Source {
+    /// With line ends as LF, and no byte-order mark.
+    pub fn of_bytes(bytes: &[u8]) -> Self {
+        Self::Text(
+            String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"),
+        )
+    }
+}
+
+/// As a report names a file: from the folder `here` if it lies inside that.
+pub fn file_name(path: &Path, here: &Path) -> String {
+    path.strip_prefix(here).ok().filter(|_| here.parent().is_some()).unwrap_or(path).to_string_lossy().into_owned()
 }

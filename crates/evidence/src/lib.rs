@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use call::{AllocationSite, Argument, Call, Failure, Operand, Output, ResultUse, Role, Side, StaleHandle};
-pub use code::{Frame, Location, Source, Stack};
+pub use code::{Frame, Location, Source, Stack, file_name};
 pub use crash::{Access, Crash, Exception, Origin, Pointer, Signal, StackOverflow, StackUser, Table, Trigger};
 pub use kernel::{
     Holder, KernelAccess, KernelFault, KernelLimits, Launch, Object, ObjectKind, Parameter, ParameterKind, Problem,

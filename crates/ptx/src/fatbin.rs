@@ -66,6 +66,17 @@ pub fn entries(bytes: &[u8]) -> Result<Vec<Entry<'_>>, Error> {
     Ok(entries)
 }
 
+/// The entries of each of the containers that lie one after another in an ELF section.
+pub fn in_section(mut bytes: &[u8]) -> Vec<Vec<Entry<'_>>> {
+    let next = || {
+        bytes = &bytes[bytes.iter().position(|&byte| byte != 0)?..];
+        let (container, rest) = bytes.split_at_checked(size(bytes).ok().filter(|&size| size >= HEADER)?)?;
+        bytes = rest;
+        entries(container).ok()
+    };
+    std::iter::from_fn(next).collect()
+}
+
 /// The newest PTX that a GPU of this architecture can compile.
 pub fn ptx_for<'a>(entries: &[Entry<'a>], architecture: u32) -> Option<Entry<'a>> {
     entries.iter().filter(|it| it.is_ptx && it.architecture <= architecture).max_by_key(|it| it.architecture).copied()

@@ -2,7 +2,7 @@
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Patch, Renderer, Snippet};
 use cuwhy_evidence::{Ending, Frame};
-use cuwhy_rules::{Finding, Label, Report, Severity, number, plural, rank_list, short_name, signal_name};
+use cuwhy_rules::{Finding, Grade, Label, Report, Severity, number, plural, rank_list, short_name, signal_name};
 
 const STACK_LINES: usize = 16;
 const STDOUT_LINES: usize = 20;
@@ -10,7 +10,8 @@ const STDOUT_LINES: usize = 20;
 /// The findings, then the closing line unless `quiet`.
 pub fn render(report: &Report, quiet: bool) -> String {
     let mut text: String = report.findings.iter().map(|finding| render_finding(finding) + "\n\n").collect();
-    if !report.findings.is_empty() {
+    text.extend(report.facts.iter().filter(|_| !quiet).map(|fact| format!("note: {}\n", printable(fact))));
+    if !report.findings.is_empty() || report.checked_files.is_some() && !quiet {
         text.extend(report.not_checked.iter().map(|gap| format!("not checked: {}\n", printable(gap))));
     }
     if let Some(reason) = &report.abandoned {
@@ -37,9 +38,30 @@ fn closing_line(report: &Report) -> String {
         Ending::Signalled(signal) => format!("; the program was ended by {}", signal_name(signal)),
     };
     let allowed = if report.allowed > 0 { format!(" ({} allowed)", report.allowed) } else { String::new() };
-    if let Some(first) = report.findings.first() {
-        let count = plural(report.findings.len() as u64, "problem");
-        return format!("{count} found{allowed}{ending}; for more, run `cuwhy explain {}`", first.kind);
+    let problems: Vec<_> = report.findings.iter().filter(|it| it.severity != Severity::Advice).collect();
+    let files = report.checked_files.map(|it| format!(" in {}", plural(it, "file"))).unwrap_or_default();
+    if let Some(first) = problems.first() {
+        let safe = report.findings.iter().filter(|it| it.fix == Some(Grade::Safe)).count();
+        let is_source = |it: &&Label| {
+            it.code.is_some() && [".cu", ".c", ".cpp", ".cc", ".cxx"].iter().any(|end| it.at.file.ends_with(end))
+        };
+        let next = match first.labels.iter().find(is_source) {
+            _ if report.checked_files.is_some() => (safe > 0).then(|| format!("; `--fix` mends {safe}")),
+            source => source.and_then(|it| {
+                Some(format!("; `cuwhy check {}` looks for others", shlex::try_quote(&it.at.file).ok()?))
+            }),
+        };
+        let count = plural(problems.len() as u64, "problem");
+        return format!(
+            "{count} found{files}{allowed}{ending}; for more, run `cuwhy explain {}`{}",
+            first.kind,
+            next.unwrap_or_default()
+        );
+    }
+    if report.checked_files.is_some() {
+        return format!(
+            "no problem found{files}{allowed}; nothing was run, so what depends on input or data was not checked"
+        );
     }
     let totals = report.totals;
     let ending = if report.lacked_a_gpu {
@@ -93,10 +115,11 @@ fn render_finding(finding: &Finding) -> String {
     if let Some(help) = &finding.help {
         let patches = finding.edits.iter().map(|edit| {
             let old = printable(&edit.old);
-            let patch = Patch::new(0..old.len(), printable(&edit.new));
+            let patch = Patch::new(0..old.len(), edit.new.split('\n').map(printable).collect::<Vec<_>>().join("\n"));
             Snippet::source(old).line_start(edit.at.line as usize).path(printable(&edit.at.file)).patch(patch)
         });
-        groups.push(Group::with_title(Level::HELP.secondary_title(printable(help))).elements(patches));
+        let grade = if finding.fix == Some(Grade::NeedsReview) { " (review this fix before you use it)" } else { "" };
+        groups.push(Group::with_title(Level::HELP.secondary_title(printable(help) + grade)).elements(patches));
     }
     Renderer::styled().render(&groups)
 }

@@ -32,6 +32,9 @@ pub struct Report {
     /// Set by `cuwhy check`, which runs nothing.
     #[serde(default)]
     pub checked_files: Option<u64>,
+    /// What a check has learnt that is no finding, such as the GPUs that a binary runs on.
+    #[serde(default)]
+    pub facts: Vec<String>,
     /// The SHA-256 of the text of each file that a fix is for, with line ends as LF.
     #[serde(default)]
     pub source_hashes: BTreeMap<String, String>,

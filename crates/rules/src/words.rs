@@ -12,7 +12,7 @@ pub fn number(value: impl Into<i128>) -> String {
 pub fn plural(count: u64, noun: &str) -> String {
     let ending = if count == 1 {
         ""
-    } else if noun.ends_with('s') || noun.ends_with("ch") {
+    } else if noun.ends_with(['s', 'x']) || noun.ends_with("ch") {
         "es"
     } else {
         "s"

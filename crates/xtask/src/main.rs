@@ -50,10 +50,13 @@ fn main() -> Result<()> {
     match task {
         Task::Demo => demo(&tools),
         Task::Test { arguments } => {
-            succeed(tools.command("cargo").args(["test", "--workspace", "--locked"]).args(arguments))
+            succeed(tools.with_libclang()?.command("cargo").args(["test", "--workspace", "--locked"]).args(arguments))
         }
         Task::Lint => lint(&tools),
-        Task::Bench { cuwhy, filter } => bench::run(&tools, &tools.cuwhy(cuwhy, "release")?, &filter),
+        Task::Bench { cuwhy, filter } => {
+            let cuwhy = tools.cuwhy(cuwhy, "release")?;
+            bench::run(&if "check".contains(&filter) { tools.with_libclang()? } else { tools }, &cuwhy, &filter)
+        }
         Task::Record { cuwhy, filter } => record::run(&tools, &tools.cuwhy(cuwhy, "dev")?, &filter),
     }
 }

@@ -48,6 +48,31 @@ impl Tools {
         Ok(tools)
     }
 
+    /// Fetches libclang, unless the machine has one that is new enough.
+    pub(crate) fn with_libclang(mut self) -> Result<Self> {
+        let is_installed =
+            (17..40).any(|version| Path::new(&format!("/usr/lib/llvm-{version}/lib/libclang-{version}.so.1")).exists());
+        if is_installed || env::var_os("LIBCLANG_PATH").is_some() {
+            return Ok(self);
+        }
+        let folder = self.target.join("libclang");
+        let library = if Command::new("micromamba").arg("--version").output().is_ok() {
+            if !folder.join("lib/libclang.so.13").exists() {
+                eprintln!("fetching libclang into {}", folder.display());
+                succeed(
+                    Command::new("micromamba")
+                        .args(["create", "-q", "-y", "-c", "conda-forge", "libclang13>=19", "-p"])
+                        .arg(&folder),
+                )?;
+            }
+            folder.join("lib")
+        } else {
+            self.python_packages("libclang-wheel", &["libclang>=18"])?.join("clang/native")
+        };
+        self.environment.push(("LIBCLANG_PATH", library.into()));
+        Ok(self)
+    }
+
     /// Runs in the repository's root, with nvcc on `PATH`.
     pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);

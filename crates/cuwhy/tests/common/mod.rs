@@ -94,9 +94,28 @@ pub fn run(command: &mut Command) -> Outcome {
 
 /// Runs cuwhy in a folder, and reads the report that it saves.
 pub fn diagnose(folder: &Path, arguments: &[&str]) -> (Outcome, Report) {
+    reported(folder, &[], arguments)
+}
+
+pub fn check(folder: &Path, arguments: &[&str]) -> (Outcome, Report) {
+    reported(folder, &["check"], arguments)
+}
+
+/// A folder with these files and texts in it.
+pub fn folder_of(files: &[(&str, &str)]) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    for (name, text) in files {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    folder
+}
+
+fn reported(folder: &Path, subcommand: &[&str], arguments: &[&str]) -> (Outcome, Report) {
     let scratch = TempDir::new().unwrap();
     let path = scratch.path().join("report.json");
-    let outcome = run(cuwhy().current_dir(folder).arg("--json").arg(&path).args(arguments));
+    let outcome = run(cuwhy().current_dir(folder).args(subcommand).arg("--json").arg(&path).args(arguments));
     let report = cuwhy_report::json::read(&path).unwrap_or_else(|error| panic!("{error}\n{}", outcome.stderr));
     (outcome, report)
 }

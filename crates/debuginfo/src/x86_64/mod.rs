@@ -3,11 +3,13 @@
 mod fault;
 mod function;
 mod naming;
+mod outline;
 mod result_use;
 mod trace;
 
 pub use fault::{Access, Fault};
 pub use naming::Named;
+pub use outline::Outline;
 pub use result_use::ResultUse;
 pub use trace::{Source, Tracer, Trail};
 

@@ -3,7 +3,7 @@ use cuwhy_evidence::{KernelAccess, Location, Object, ObjectKind, Place};
 use crate::kernel::{Scene, product};
 use crate::source::{self, Sources};
 use crate::words::{self, number, plural, quoted};
-use crate::{Finding, Kind, Label};
+use crate::{Finding, Kind, Label, Repair};
 
 pub(crate) const KIND: Kind = Kind {
     name: "kernel-out-of-bounds",
@@ -25,6 +25,8 @@ Other common causes:
     int start = row * width;                   // overflows beyond 2 GiB; use size_t
     reduce<<<blocks, 256>>>(x);                // `extern __shared__` needs a third number, in bytes",
 };
+
+const IN_BYTES: &str = "multiply the size by the `sizeof` of an element";
 
 /// The array that was missed.
 struct Array {
@@ -83,6 +85,13 @@ pub(crate) fn in_kernel(scene: &Scene) -> Finding {
     finding.mark(site);
     finding.mark(made);
     finding.notes.extend(verdict.note);
+    if let Some((_, parameter)) = scene.parameter().filter(|_| verdict.help == IN_BYTES) {
+        let repair = parameter
+            .pointee
+            .as_ref()
+            .map(|it| Repair::ToBytes { allocator: array.made_by, element: it.type_name.clone() });
+        repair.iter().for_each(|repair| finding.repair(scene.context.sources, repair));
+    }
     finding.helped(verdict.help)
 }
 
@@ -245,7 +254,7 @@ fn judge(scene: &Scene, access: &KernelAccess, array: &Array) -> Verdict {
                 "its size in bytes equals {name}, so it was probably given a count of elements, which take {} bytes each",
                 array.element
             );
-            return verdict(Cause::Size, note, "multiply the size by the `sizeof` of an element");
+            return verdict(Cause::Size, note, IN_BYTES);
         }
         // A length that could belong to another array says nothing about this one.
         let is_plausible = |value: i128| {

@@ -86,7 +86,12 @@ fn edits(sources: &Sources, at: &Location, repair: &Repair) -> Option<(Vec<Edit>
             safe(sources.edit(at, span_of(to)?.start..span_of(from)?.end, &format!("{from}, {to}")))
         }
         Repair::ToBytes { allocator, element } => {
-            let position = usize::from(allocator.starts_with("cu") || allocator == "realloc" || allocator == "calloc");
+            let is_copy = allocator.to_lowercase().contains("mem");
+            let position = if is_copy {
+                2
+            } else {
+                usize::from(allocator.starts_with("cu") || ["realloc", "calloc"].contains(&allocator.as_str()))
+            };
             let size = *source::arguments(code, allocator)?.get(position)?;
             let is_simple = size.chars().all(|it| source::is_word_character(it) || it == '.');
             let bytes = match size {
@@ -96,7 +101,8 @@ fn edits(sources: &Sources, at: &Location, repair: &Repair) -> Option<(Vec<Edit>
             };
             // Other calls that take the same size would still be short.
             let is_shared = sources.all_code(&at.file).any(|(line, code)| {
-                line != at.line
+                !is_copy
+                    && line != at.line
                     && ["cudaMemcpy", "cudaMemset", "memcpy", "memset"]
                         .iter()
                         .any(|it| source::arguments(code, it).is_some_and(|all| all.get(2) == Some(&size)))

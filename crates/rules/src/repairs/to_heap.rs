@@ -24,7 +24,7 @@ fn parse<'a>(code: &'a str, name: &str) -> Option<Array<'a>> {
     let is_type = element.chars().all(|it| source::is_word_character(it) || " :<>*".contains(it));
     let is_plain = is_type
         && !["", "bool"].contains(&element)
-        && !["const", "static", "alignas"].iter().any(|it| source::find(element, it).is_some());
+        && !["const", "volatile", "static", "alignas"].iter().any(|it| source::find(element, it).is_some());
     let is_understood =
         is_plain && !lengths[0].is_empty() && !rows.contains(',') && ["", "0", "0.0", "0.0f"].contains(&value.as_str());
     is_understood.then(|| Array { element, length: lengths[0], rows: rows.trim(), is_zeroed: rest.contains('{') })

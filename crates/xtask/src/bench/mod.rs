@@ -21,7 +21,8 @@ struct Bench<'a> {
 type Group = fn(&Bench) -> Result<()>;
 
 pub(crate) fn run(tools: &Tools, cuwhy: &Path, filter: &str) -> Result<()> {
-    let groups: [(&str, Group); 6] = [
+    let groups: [(&str, Group); 7] = [
+        ("check", check),
         ("emulator", emulator),
         ("fixed-costs", fixed_costs),
         ("gpu-overhead", gpu_overhead),
@@ -76,6 +77,42 @@ fn wall_time(command: &mut Command) -> Result<f64> {
     let start = Instant::now();
     ensure!(command.output()?.status.success(), "{command:?} failed");
     Ok(milliseconds(start.elapsed()))
+}
+
+fn check(bench: &Bench) -> Result<()> {
+    let files = [
+        "examples/large_array.cu",
+        "bench/workloads.cu",
+        "crates/cuwhy/tests/programs/libraries.cu",
+        "crates/cuwhy/tests/programs/automaton.cu",
+    ];
+    let check = |files: &[&str]| {
+        let mut command = bench.tools.command(bench.cuwhy);
+        command.arg("check").args(files);
+        command
+    };
+    let time = |command: &mut Command| {
+        let start = Instant::now();
+        ensure!(matches!(command.output()?.status.code(), Some(0 | 1)), "{command:?} failed");
+        Ok(milliseconds(start.elapsed()))
+    };
+    let mut apart = 0.0;
+    for file in files {
+        let mut nvcc = bench.tools.command("nvcc");
+        nvcc.args(["-c", file, "-o"]).arg(bench.tools.scratch("programs")?.join("unit.o"));
+        let [compiled, checked] = medians([nvcc, check(&[file])], time)?;
+        row(
+            file.rsplit('/').next().unwrap_or(file),
+            format!("{compiled:.0} ms to compile, {checked:.0} ms to check"),
+            checked / compiled,
+            1.0,
+            "x",
+        );
+        apart += checked;
+    }
+    let [together] = medians([check(&files)], time)?;
+    row("all four at once", format!("{apart:.0} ms one by one, {together:.0} ms together"), together / apart, 1.0, "x");
+    Ok(())
 }
 
 fn fixed_costs(bench: &Bench) -> Result<()> {

@@ -1,0 +1,97 @@
+//! Calls of the user's own functions.
+
+use std::mem::{replace, take};
+
+use super::*;
+use crate::ir::*;
+
+const DEPTH_LIMIT: usize = 24;
+
+/// A call whose arguments have been computed.
+pub(crate) struct Given<'a> {
+    pub call: &'a Call,
+    pub at: &'a At,
+    pub values: Vec<Value>,
+}
+
+impl Given<'_> {
+    pub(crate) fn value(&self, index: usize) -> Value {
+        self.values.get(index).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn name(&self, index: usize) -> String {
+        self.call.arguments.get(index).and_then(Expression::name).unwrap_or_default()
+    }
+
+    pub(crate) fn pointee(&self, index: usize) -> Option<&Element> {
+        self.call.pointees.get(index)?.as_ref()
+    }
+}
+
+impl<'a> Evaluator<'a> {
+    pub(super) fn call(&mut self, call: &'a Call, at: &'a At, this: Option<Value>) -> Value {
+        let values = this.into_iter().chain(call.arguments.iter().map(|it| self.value(it))).collect();
+        let given = Given { call, at, values };
+        let value = match self.callee(&call.key) {
+            _ if self.state.is_unreachable => Value::Unknown,
+            callee if call.launch.is_some() => {
+                self.launch(&given, callee);
+                Value::Unknown
+            }
+            Some((unit, function)) => self.enter(unit, function, &given.values, Some(&given)),
+            None if call.is_from_library => self.library(&given),
+            None => {
+                self.unknown_code(&given.values);
+                Value::Unknown
+            }
+        };
+        if call.never_returns {
+            self.end_program();
+        }
+        if value == Value::Unknown { self.unknown(call.result) } else { value }
+    }
+
+    fn callee(&self, key: &Name) -> Option<(usize, &'a Function)> {
+        let (unit, function) = self.program.function(self.frame.unit, key)?;
+        let is_running = self.frames().any(|frame| frame.function.is_some_and(|it| std::ptr::eq(it, function)));
+        let is_other_code = function.differs_on_the_device && (function.is_kernel || self.thread.is_some());
+        (!is_running && !is_other_code && self.callers.len() < DEPTH_LIMIT && self.steps < PATIENCE)
+            .then_some((unit, function))
+    }
+
+    pub(crate) fn enter(
+        &mut self,
+        unit: usize,
+        function: &'a Function,
+        values: &[Value],
+        given: Option<&Given<'a>>,
+    ) -> Value {
+        self.reached.insert(function.identity());
+        let (guard, called_at) = (self.state.guard, given.map(|it| it.at.clone()));
+        self.callers
+            .push(replace(&mut self.frame, Frame { function: Some(function), unit, called_at, ..Frame::default() }));
+        for (index, parameter) in function.parameters.iter().enumerate() {
+            let id = self.create(Self::object_of(parameter, None), Contents::unknown());
+            self.write(&Value::start_of(id), values.get(index).unwrap_or(&Value::Unknown), parameter.of_type);
+            self.frame.variables.insert(parameter.key.clone(), id);
+            self.frame.locals.push(id);
+        }
+        self.escape(values.iter().skip(function.parameters.len()).flat_map(Value::targets).collect());
+        self.run(&function.body);
+        take(&mut self.frame.returns).into_iter().for_each(|state| self.join(state));
+        // A path that returned early has not been through the ends of its scopes.
+        for id in take(&mut self.frame.destroyed) {
+            self.unknown_code(&[Value::start_of(id)]);
+        }
+        take(&mut self.frame.ended).iter().for_each(|id| _ = self.state.contents.remove(id));
+        let lost = self.lost_allocations(given);
+        self.end_scope(0);
+        self.frame = self.callers.pop().unwrap_or_default();
+        self.state.guard = guard;
+        for (address, value) in lost {
+            let address = self.value(address);
+            self.write(&address, &value, Type::Pointer);
+        }
+        take(&mut self.state.result)
+    }
+}

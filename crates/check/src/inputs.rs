@@ -1,0 +1,219 @@
+//! Which files to check, and with which flags.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::{Error, Options};
+
+pub(crate) const SOURCE_LIMIT: u64 = 16 << 20;
+const DATABASE_LIMIT: u64 = 256 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Language {
+    C,
+    Cpp,
+    Cuda,
+}
+
+pub(crate) struct Input {
+    pub path: PathBuf,
+    pub language: Language,
+    pub flags: Vec<String>,
+    /// A header that was found in a folder, and that may well not be meant to stand alone.
+    pub is_optional: bool,
+}
+
+#[derive(Deserialize)]
+struct Compilation {
+    directory: PathBuf,
+    file: PathBuf,
+    command: Option<String>,
+    arguments: Option<Vec<String>>,
+}
+
+/// A header may hold anything, so it is read as CUDA.
+pub(crate) fn language(path: &Path) -> Option<Language> {
+    match path.extension()?.to_str()? {
+        "c" => Some(Language::C),
+        "cc" | "cpp" | "cxx" | "c++" | "C" => Some(Language::Cpp),
+        "cu" | "CU" | "cuh" | "h" | "hh" | "hpp" | "hxx" | "inl" => Some(Language::Cuda),
+        _ => None,
+    }
+}
+
+pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    fs::File::open(path)
+        .and_then(|it| it.take(limit + 1).read_to_end(&mut bytes))
+        .map_err(|error| Error::Unreadable(path.into(), error))?;
+    if bytes.len() as u64 > limit { Err(Error::TooLarge(path.into(), limit >> 20)) } else { Ok(bytes) }
+}
+
+/// As a report names a file.
+pub(crate) fn shown(path: impl AsRef<Path>) -> String {
+    let path = path.as_ref().canonicalize().unwrap_or(path.as_ref().into());
+    cuwhy_evidence::file_name(&path, &std::env::current_dir().unwrap_or_default())
+}
+
+/// Only what changes the meaning of the text is kept, so that a build's flags can't make clang load or write anything.
+fn understood_flags(words: &[String], folder: &Path, may_read_files: bool) -> Vec<String> {
+    const SPELLINGS: [(&str, &str); 14] = [
+        ("--include-path", "-I"),
+        ("--system-include", "-isystem"),
+        ("--pre-include", "-include"),
+        ("--define-macro", "-D"),
+        ("--undefine-macro", "-U"),
+        ("--options-file", "@"),
+        ("--std", "-std="),
+        ("-isystem", "-isystem"),
+        ("-include", "-include"),
+        ("-optf", "@"),
+        ("-std", "-std="),
+        ("-I", "-I"),
+        ("-D", "-D"),
+        ("-U", "-U"),
+    ];
+    let (mut words, mut flags) = (words.iter(), Vec::new());
+    while let Some(word) = words.next() {
+        let spelled = SPELLINGS
+            .iter()
+            .chain([&("@", "@")])
+            .find_map(|(spelling, flag)| Some((*flag, word.strip_prefix(spelling)?)));
+        let Some((flag, rest)) = spelled else { continue };
+        let Some(value) =
+            (if rest.is_empty() { words.next().map(String::as_str) } else { Some(rest.trim_start_matches('=')) })
+        else {
+            break;
+        };
+        let path = folder.join(value);
+        match flag {
+            "@" if may_read_files => {
+                let text = read(&path, SOURCE_LIMIT).ok().and_then(|it| shlex::split(&String::from_utf8_lossy(&it)));
+                flags.extend(understood_flags(&text.unwrap_or_default(), folder, false));
+            }
+            "-D" | "-U" => flags.push(format!("{flag}{value}")),
+            "-std=" if ["c++", "gnu", "c1", "c2", "c8", "c9"].iter().any(|it| value.starts_with(it)) => {
+                flags.push(format!("{flag}{value}"))
+            }
+            // CUDA's own functions must not be taken for the user's.
+            "-I" if path.join("cuda_runtime_api.h").exists() => {
+                flags.extend(["-isystem".into(), path.to_string_lossy().into()])
+            }
+            "-I" | "-isystem" | "-include" => flags.extend([flag.into(), path.to_string_lossy().into()]),
+            _ => {}
+        }
+    }
+    flags
+}
+
+fn from_database(path: &Path) -> Result<Vec<Input>, Error> {
+    let path = if path.is_dir() { path.join("compile_commands.json") } else { path.into() };
+    let text = String::from_utf8_lossy(&read(&path, DATABASE_LIMIT)?).into_owned();
+    let entries: Vec<Compilation> = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| Error::BadDatabase(path.clone(), error))?;
+    let input = |entry: Compilation| {
+        let folder = path.parent().unwrap_or(Path::new("")).join(entry.directory);
+        let words = entry.arguments.or_else(|| shlex::split(&entry.command?))?;
+        let is_cuda = words.windows(2).any(|it| it[0] == "-x" && it[1].starts_with("cu"));
+        let language = if is_cuda { Language::Cuda } else { language(&entry.file)? };
+        Some(Input {
+            path: shown(folder.join(entry.file)).into(),
+            language,
+            flags: understood_flags(&words, &folder, true),
+            is_optional: false,
+        })
+    };
+    Ok(entries.into_iter().filter_map(input).collect())
+}
+
+/// Hidden folders, links to folders and CMake's own files are passed over.
+fn files_in(top: &Path) -> Result<Vec<PathBuf>, Error> {
+    let (mut folders, mut files) = (vec![top.to_owned()], Vec::new());
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(&folder).map_err(|error| Error::Unreadable(folder.clone(), error))?.flatten() {
+            let (path, name) = (entry.path(), entry.file_name());
+            match entry.file_type() {
+                _ if name.as_encoded_bytes().starts_with(b".")
+                    || ["CMakeFiles", "_deps", "site-packages"].iter().any(|it| name == *it) => {}
+                Ok(kind) if kind.is_dir() => folders.push(path),
+                _ => files.extend(Some(path).filter(|it| language(it).is_some() && it.is_file())),
+            }
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// With no build to ask, `#include "..."` may mean a header in any of the folders.
+fn guessed_flags(top: &Path, files: &[PathBuf]) -> Vec<String> {
+    const FOLDER_LIMIT: usize = 200;
+    let headers = files.iter().filter(|it| it.extension().is_some_and(|it| it.as_encoded_bytes().contains(&b'h')));
+    let folders: BTreeSet<_> = headers.filter_map(|it| it.parent()).collect();
+    let quoted = folders.into_iter().take(FOLDER_LIMIT).map(|it| format!("-iquote{}", it.display()));
+    [top.into(), top.join("include"), top.join("inc")]
+        .iter()
+        .map(|it| format!("-I{}", it.display()))
+        .chain(quoted)
+        .collect()
+}
+
+pub(crate) fn sources(paths: &[PathBuf], options: &Options) -> Result<Vec<Input>, Error> {
+    let mut database = options.database.as_deref().map(from_database).transpose()?.unwrap_or_default();
+    let mut inputs = if paths.is_empty() { std::mem::take(&mut database) } else { Vec::new() };
+    for path in paths {
+        let own = PathBuf::from(shown(path));
+        let is_listed = |it: &mut Input| {
+            it.path.starts_with(&own)
+                || path.canonicalize().is_ok_and(|path| it.path.canonicalize().is_ok_and(|it| it.starts_with(path)))
+        };
+        let listed: Vec<_> = database.extract_if(.., is_listed).collect();
+        if !listed.is_empty() || inputs.iter().any(|it| it.path == own) {
+            inputs.extend(listed);
+        } else if path.is_dir() {
+            let files = files_in(path)?;
+            let flags = guessed_flags(path, &files);
+            for file in files {
+                let is_optional = file.extension().is_some_and(|it| it == "cuh");
+                let language = language(&file).filter(|&it| {
+                    it != Language::Cuda
+                        || file.extension().is_some_and(|it| it.eq_ignore_ascii_case("cu"))
+                        || is_optional
+                });
+                inputs.extend(language.map(|language| Input {
+                    path: shown(&file).into(),
+                    language,
+                    flags: flags.clone(),
+                    is_optional,
+                }));
+            }
+        } else {
+            path.metadata().map_err(|error| Error::Unreadable(path.clone(), error))?;
+            let language = language(path).filter(|_| path.is_file()).ok_or_else(|| Error::UnknownType(path.clone()))?;
+            inputs.push(Input { path: own, language, flags: Vec::new(), is_optional: false });
+        }
+    }
+    let (given, mut seen) = (understood_flags(&options.flags, Path::new(""), false), HashSet::new());
+    inputs.retain(|it| seen.insert(it.path.clone()));
+    inputs.iter_mut().for_each(|it| it.flags.extend(given.iter().cloned()));
+    Ok(inputs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nvccs_flags_become_clangs() {
+        let words =
+            "nvcc -Iinc -isystem=/x --define-macro N=2 -DM -std c++20 -Xclang -load evil.so -arch=sm_90 -c a.cu -o a.o";
+        let words: Vec<_> = words.split(' ').map(String::from).collect();
+        assert_eq!(
+            understood_flags(&words, Path::new("/build"), true).join(" "),
+            "-I /build/inc -isystem /x -DN=2 -DM -std=c++20"
+        );
+    }
+}

@@ -1,0 +1,89 @@
+//! `cuwhy check` and `cuwhy fix`.
+
+use std::io::{IsTerminal, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use cuwhy_check::{Change, Options};
+use cuwhy_report::{json, terminal};
+use cuwhy_rules::{Grade, Report, plural};
+
+use crate::cli;
+use crate::output::Outputs;
+
+fn options_of(build: &cli::Build) -> Options {
+    let flags = [("-I", &build.includes[..]), ("-D", &build.macros), ("-std=", build.std.as_slice())];
+    let flags = flags.into_iter().flat_map(|(flag, values)| values.iter().map(move |it| format!("{flag}{it}")));
+    Options { flags: flags.collect(), database: build.database.clone(), ..Options::default() }
+}
+
+pub(crate) fn check(arguments: &cli::Check) -> Result<u8> {
+    let outputs = Outputs::check(&arguments.output, None)?;
+    let options = Options {
+        lists_advice: arguments.advice,
+        allowances: crate::settings::allowances(&arguments.output)?,
+        ..options_of(&arguments.build)
+    };
+    let check = || cuwhy_check::check(&arguments.files, &options, cuwhy_capture::open_module);
+    let mut report = check()?;
+    if (arguments.fix || arguments.diff) && repair(&report, arguments.diff)? {
+        report = check()?;
+    }
+    outputs.deliver(&report)
+}
+
+pub(crate) fn fix(path: &Path, build: &cli::Build, only_shows: bool) -> Result<u8> {
+    let mut report = json::read(path)?;
+    cuwhy_check::grade_saved(&mut report, &options_of(build))?;
+    repair(&report, only_shows).map(|_| 0)
+}
+
+/// Returns whether a file was changed.
+fn repair(report: &Report, only_shows: bool) -> Result<bool> {
+    let changes = cuwhy_check::changes(report)?;
+    let drafts = changes.iter().filter(|_| !only_shows).map(draft).collect::<Result<Vec<_>>>()?;
+    // The diff is the way back, so nothing changes unless it could be printed.
+    changes.iter().try_for_each(print_diff).context("cannot print the diff, so nothing was edited")?;
+    let is_changed = !drafts.is_empty();
+    for (draft, path) in drafts {
+        draft.persist(&path).with_context(|| format!("cannot replace `{}`", path.display()))?;
+    }
+    let count = |grade| report.findings.iter().filter(|it| it.fix == Some(grade)).count() as u64;
+    let (verb, left) = (if only_shows { "would apply" } else { "applied" }, count(Grade::NeedsReview));
+    let left = if left > 0 { format!("; {left} more to review by hand") } else { String::new() };
+    let undo = if is_changed { "; `patch -R -p0` on this diff undoes that" } else { "" };
+    _ = writeln!(std::io::stderr(), "cuwhy: {verb} {}{undo}{left}", plural(count(Grade::Safe), "safe fix"));
+    Ok(is_changed)
+}
+
+/// The new file beside the old one, and the path that it is to take.
+fn draft(change: &Change) -> Result<(tempfile::NamedTempFile, PathBuf)> {
+    let write = || {
+        let path = change.path.canonicalize()?;
+        let (old, mut draft) = (path.metadata()?, tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?);
+        ensure!(!old.permissions().readonly(), "it is read-only");
+        draft.write_all(&change.new)?;
+        _ = std::os::unix::fs::fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
+        draft.as_file().set_permissions(old.permissions())?;
+        draft.as_file().sync_all()?;
+        Ok((draft, path))
+    };
+    write().with_context(|| format!("cannot edit `{}`, so nothing was changed", change.path.display()))
+}
+
+/// Byte for byte, except on a terminal.
+fn print_diff(change: &Change) -> std::io::Result<()> {
+    let (name, mut diff) = (format!("{}\t", change.path.display()), Vec::new());
+    similar::TextDiff::from_lines(&change.old[..], &change.new[..])
+        .unified_diff()
+        .header(&name, &name)
+        .to_writer(&mut diff)?;
+    if std::io::stdout().is_terminal() {
+        diff = String::from_utf8_lossy(&diff)
+            .lines()
+            .flat_map(|it| (terminal::printable(it) + "\n").into_bytes())
+            .collect();
+    }
+    std::io::stdout().write_all(&diff).and_then(|()| std::io::stdout().flush())
+}
