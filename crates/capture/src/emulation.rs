@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::mem::offset_of;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cuwhy_agent::api::FUNCTIONS;
 use cuwhy_agent::ledger::{Errand, Exchange};
@@ -29,6 +29,7 @@ pub(crate) struct Session<'a> {
     pub exchange: u64,
     pub observer: &'a Observer<'a>,
     pub allowances: &'a dyn Allowances,
+    pub deadline: Option<Instant>,
     pub seen: Seen,
 }
 
@@ -161,7 +162,7 @@ impl Host for Session<'_> {
         if let Some(signal) = ending.filter(|&signal| !theirs.has("ShdPnd", signal) && !theirs.has("SigCgt", signal)) {
             signals::send(self.thread, signal);
         }
-        is_alive && ending.is_none()
+        is_alive && ending.is_none() && self.deadline.is_none_or(|it| Instant::now() < it)
     }
 
     fn may_allow(&self) -> bool {

@@ -6,6 +6,7 @@ use std::mem::offset_of;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
+use std::time::Instant;
 
 use cuwhy_agent::api::{FUNCTIONS, Role};
 use cuwhy_agent::kernels::IMPORTS;
@@ -35,6 +36,7 @@ pub(crate) struct Shared {
     pub options: Options,
     /// Why the run could not be emulated.
     pub abandoned: Option<String>,
+    pub deadline: Option<Instant>,
 }
 
 impl Shared {
@@ -44,6 +46,7 @@ impl Shared {
             modules: Modules::default(),
             gaps: BTreeSet::new(),
             sources: Sources { map: options.source_map.clone(), ..Sources::default() },
+            deadline: options.timeout.and_then(|it| Instant::now().checked_add(it)),
             options,
             abandoned: None,
         }

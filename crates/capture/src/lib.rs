@@ -27,14 +27,18 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use cuwhy_evidence::{Evidence, KernelFault};
 
 pub use core_file::examine;
 pub use modules::open_module;
+pub use os::driver::{Gpu, Installed, installed_driver};
+pub use os::ptrace::stack_limit;
 pub use os::signals::die_of_interrupt;
 pub use program::search_path;
 pub use rank::rank;
+pub use unemulated::library_title;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -79,6 +83,7 @@ pub struct Options {
     pub source_map: Vec<(PathBuf, PathBuf)>,
     /// Is given what has been seen so far, for when cuwhy itself may be killed before the end.
     pub on_incident: Option<Listener>,
+    pub timeout: Option<Duration>,
 }
 
 pub type Listener = Rc<dyn Fn(Evidence)>;

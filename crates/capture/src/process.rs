@@ -5,7 +5,7 @@ use std::io;
 use std::mem::{offset_of, take};
 
 use cuwhy_agent::ledger::{Ledger, Request};
-use cuwhy_evidence::{Crash, Evidence, Gap, Totals};
+use cuwhy_evidence::{Crash, Evidence, Gap, StuckThreads, Totals};
 
 use crate::emulation;
 use crate::image::{Image, Shared};
@@ -162,6 +162,28 @@ impl Process {
         self.answers.seen.crash = observer.crash(info);
         self.answers.note_circumstances(&observer);
         self.answers.seen.crash.take()
+    }
+
+    pub(crate) fn note_stuck(&mut self, thread: Pid, shared: &mut Shared) {
+        let (Ok(registers), memory) = (Registers::of(thread), Reader::new(thread)) else { return };
+        if self.image.agent.is_none() {
+            self.image.refresh_modules(thread, &mut shared.modules);
+        }
+        let observer = Observer::new(self.pid, thread, registers, &self.image, &memory, shared);
+        let (stuck, all) = (observer.stuck(), &mut self.answers.seen.stuck);
+        let place = |it: &StuckThreads| {
+            (
+                it.stack.user_frame().or(it.stack.0.first()).map(|it| (it.function.clone(), it.location.clone())),
+                it.call.clone(),
+            )
+        };
+        match all.iter_mut().find(|it| place(it) == place(&stuck)) {
+            Some(same) => same.count += 1,
+            None => {
+                all.push(stuck);
+                self.answers.note_circumstances(&observer);
+            }
+        }
     }
 
     pub(crate) fn on_thread_exit(&mut self, thread: Pid, shared: &mut Shared) {

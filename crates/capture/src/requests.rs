@@ -19,6 +19,9 @@ use crate::x86_64::Registers;
 /// Bounds the evidence of a program in which everything fails.
 pub(crate) const INCIDENT_LIMIT: usize = 1024;
 
+/// The incidents after so many are reported without their variables.
+const MOMENT_LIMIT: usize = 8;
+
 /// What one process's requests have built up.
 #[derive(Default)]
 pub(crate) struct Answers {
@@ -39,7 +42,11 @@ impl Answers {
     /// Adds what explains the incidents so far, and can't be read once the process is gone.
     pub(crate) fn note_circumstances(&mut self, observer: &Observer) {
         let seen = &mut self.seen;
-        (seen.driver, seen.rank) = (observer.driver(), observer.rank());
+        if seen.moments.len() < MOMENT_LIMIT || seen.crash.is_some() && seen.moments.len() < 3 * MOMENT_LIMIT {
+            seen.moments.push(observer.moment());
+            seen.driver = observer.driver();
+        }
+        seen.rank = observer.rank();
         seen.fork = seen.fork.take().or_else(|| Some(observer.fork(self.forked_at.as_ref()?)));
         let is_nowhere = |place: &Place| *place == Place::Unmapped;
         let crash_needs_them =
@@ -71,6 +78,7 @@ impl Answers {
             return Ok(());
         };
         let (memory, allowances) = (&Reader::new(thread), &*shared.options.allowances.clone());
+        let deadline = shared.deadline;
         let observer = &Observer::new(pid, thread, registers, image, memory, shared);
         let incidents = self.seen.incidents();
         let stop = Stop { thread, agent, image, memory, allowances };
@@ -96,7 +104,7 @@ impl Answers {
             }
             Request::Emulate | Request::Resume => {
                 let mut session =
-                    Session { thread, agent, exchange: first, observer, allowances, seen: Seen::default() };
+                    Session { thread, agent, exchange: first, observer, allowances, deadline, seen: Seen::default() };
                 session.serve(self.emulator.get_or_insert_default(), kind == Request::Emulate)?;
                 self.refused_launches.extend(session.seen.refused_launch.map(|launch| (thread, launch)));
                 (faults, abandoned) = (session.seen.faults, session.seen.abandoned);

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
 
 use cuwhy_evidence::{Ending, Evidence, Gap};
 
@@ -19,6 +20,9 @@ use crate::{Options, Run};
 /// A program in which everything fails must not pay for a report each time.
 const EARLY_REPORTS: usize = 16;
 
+/// A thread that is deep inside the driver may never stop.
+const STOP_PATIENCE: Duration = Duration::from_secs(2);
+
 pub(crate) struct Supervisor {
     root: Pid,
     signals: Signals,
@@ -31,6 +35,8 @@ pub(crate) struct Supervisor {
     unclaimed: HashSet<Pid>,
     /// Threads past their last stop. A process's first thread lingers like this until the others end.
     finished: HashSet<Pid>,
+    /// Threads that have stopped since the time ran out.
+    held: Vec<Pid>,
     evidence: Evidence,
     has_ended: bool,
 }
@@ -47,6 +53,7 @@ impl Supervisor {
             processes: [(root, Process::root(root))].into(),
             unclaimed: HashSet::new(),
             finished: HashSet::new(),
+            held: Vec::new(),
             evidence: Evidence::default(),
             has_ended: false,
         }
@@ -54,7 +61,12 @@ impl Supervisor {
 
     pub(crate) fn follow(mut self) -> io::Result<Run> {
         while !self.has_ended {
-            let signal = self.signals.next(true).filter(|info| info.signal != libc::SIGCHLD);
+            if self.is_overdue() {
+                self.time_out()?;
+                continue;
+            }
+            let patience = self.shared.deadline.map(|it| it.saturating_duration_since(Instant::now()));
+            let signal = self.signals.next(patience).filter(|info| info.signal != libc::SIGCHLD);
             let is_queued = signal.is_some_and(|info| self.relay.is_queued(info.signal));
             self.handle_waiting_events(signal)?;
             if let Some(info) = signal {
@@ -62,7 +74,9 @@ impl Supervisor {
                 self.relay.pass_on(info, is_queued || from_program || self.has_ended);
             }
         }
-        while let Some(info) = self.signals.next(false) {
+        self.shared.deadline = None;
+        self.held.drain(..).for_each(|thread| _ = ptrace::resume(thread, 0));
+        while let Some(info) = self.signals.next(Some(Duration::ZERO)) {
             self.relay.pass_on(info, true);
         }
         self.release_survivors();
@@ -70,6 +84,36 @@ impl Supervisor {
         self.evidence.gaps = self.shared.gaps.into_iter().collect();
         self.evidence.sources = self.shared.sources.files;
         Ok(Run { evidence: self.evidence, was_interrupted: self.relay.was_interrupted })
+    }
+
+    fn is_overdue(&self) -> bool {
+        self.shared.deadline.is_some_and(|it| it <= Instant::now())
+    }
+
+    /// Notes where each thread is, and kills them all.
+    fn time_out(&mut self) -> io::Result<()> {
+        let start = Instant::now();
+        self.threads.keys().for_each(|&thread| _ = ptrace::interrupt(thread));
+        let is_running =
+            |this: &Self| this.threads.keys().any(|it| !this.held.contains(it) && !this.finished.contains(it));
+        while is_running(self) && !self.has_ended && start.elapsed() < STOP_PATIENCE {
+            self.handle_waiting_events(None)?;
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        if self.has_ended {
+            return Ok(());
+        }
+        self.held.sort_unstable();
+        for thread in self.held.iter().filter(|it| !self.finished.contains(it)) {
+            if let Some(process) = self.threads.get(thread).and_then(|pid| self.processes.get_mut(pid)) {
+                process.note_stuck(*thread, &mut self.shared);
+            }
+        }
+        self.evidence.timed_out = self.shared.options.timeout.map(|it| it.as_secs_f64());
+        self.shared.deadline = None;
+        self.processes.keys().for_each(|&pid| crate::os::signals::send(pid, libc::SIGKILL));
+        self.held.drain(..).for_each(|thread| _ = ptrace::resume(thread, 0));
+        Ok(())
     }
 
     fn handle_waiting_events(&mut self, signal: Option<SignalInfo>) -> io::Result<()> {
@@ -100,6 +144,7 @@ impl Supervisor {
             Event::Exited(status) => return self.forget(thread, Some(Ending::Exited(status))),
             Event::Killed(signal) => return self.forget(thread, Some(Ending::Signalled(signal as u8))),
             Event::Suspended(_) if self.has_ended => return self.let_go(thread, 0),
+            Event::Suspended(_) if self.is_overdue() => {}
             Event::Suspended(signal) => {
                 _ = ptrace::listen(thread);
                 if thread == self.root && !is_continuing {
@@ -126,6 +171,8 @@ impl Supervisor {
         // A breakpoint that was hit just before it was removed is still to be reported.
         if self.has_ended && !is_starting && !Status::of(thread).has("SigPnd", libc::SIGTRAP) {
             self.let_go(thread, signal);
+        } else if signal == 0 && self.is_overdue() {
+            self.held.push(thread);
         } else {
             _ = ptrace::resume(thread, signal);
         }

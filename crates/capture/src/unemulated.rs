@@ -24,11 +24,19 @@ const LIBRARIES: [(&str, &str); 12] = [
 const HARMLESS: [&[u8]; 4] =
     [b"cudaGetErrorString", b"cudaGetErrorName", b"cudaCreateChannelDesc", b"cudaRuntimeGetVersion"];
 
+fn library_of(file: &str) -> Option<&'static (&'static str, &'static str)> {
+    LIBRARIES.iter().find(|(prefix, _)| file.strip_prefix("lib").is_some_and(|it| it.starts_with(prefix)))
+}
+
+/// "cuBLAS" for `libcublas.so.13`, if it is one of NVIDIA's libraries that are not emulated.
+pub fn library_title(file: &str) -> Option<&'static str> {
+    library_of(file).map(|it| it.1)
+}
+
 /// The address of each such function in a module, and a sentence about it.
 pub(crate) fn functions(loaded: &Loaded, scanned: &Scanned) -> Vec<(u64, String)> {
     let file = loaded.name();
-    let library =
-        LIBRARIES.iter().find(|(prefix, _)| file.strip_prefix("lib").is_some_and(|it| it.starts_with(prefix)));
+    let library = library_of(&file);
     // The runtime's code is in one piece, which tells its functions from the user's own `cudaCheck`.
     let known = scanned.cuda_functions.iter().map(|(_, symbol)| symbol.address);
     let (first, last) = (known.clone().min().unwrap_or(u64::MAX), known.max().unwrap_or(0));

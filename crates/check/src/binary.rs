@@ -8,7 +8,7 @@ use cuwhy_debuginfo::x86_64::Outline;
 use cuwhy_debuginfo::{Frame, Line, Loaded, Memory, Module, Space, Variable, demangle, is_users_file};
 use cuwhy_evidence::{Location, Source};
 use cuwhy_ptx::fatbin;
-use cuwhy_rules::{Draft, Severity, plural, short_name, size};
+use cuwhy_rules::{Draft, Picture, Severity, plural, short_name, size};
 
 use crate::lints::{STACK_LIMIT, STACK_SLACK};
 use crate::{Error, inputs};
@@ -21,6 +21,8 @@ pub struct GpuCode {
     /// The oldest GPU for which every part has PTX.
     pub ptx: Option<u32>,
     pub kernels_without_ptx: BTreeSet<String>,
+    /// Its PTX has source lines.
+    pub has_lines: bool,
 }
 
 impl GpuCode {
@@ -39,7 +41,9 @@ impl GpuCode {
         };
         let texts: Vec<_> = relocatable.iter().filter_map(|it| fatbin::ptx_for(it, u32::MAX)?.text().ok()).collect();
         let bare = parts.iter().filter(|it| architectures(it, true).is_empty()).flat_map(|it| kernels_of(it));
+        let first_texts = parts.iter().take(4).filter_map(|it| fatbin::ptx_for(it, u32::MAX)?.text().ok());
         Some(Self {
+            has_lines: first_texts.chain(texts.iter().cloned()).any(|it| it.contains(".file")),
             machine_code: parts.iter().map(|it| architectures(it, false)).reduce(|a, b| &a & &b)?,
             ptx: parts
                 .iter()
@@ -53,8 +57,10 @@ impl GpuCode {
         })
     }
 
-    pub fn runs_on(&self, gpu: u32) -> bool {
-        self.ptx.is_some_and(|it| it <= gpu) || self.machine_code.iter().any(|&it| it / 10 == gpu / 10 && it <= gpu)
+    /// A driver that is older than the toolkit does not take its PTX.
+    pub fn runs_on(&self, gpu: u32, takes_ptx: bool) -> bool {
+        takes_ptx && self.ptx.is_some_and(|it| it <= gpu)
+            || self.machine_code.iter().any(|&it| it / 10 == gpu / 10 && it <= gpu)
     }
 
     /// "GPUs of compute capability 7.5 or later"
@@ -160,6 +166,8 @@ impl Frames<'_> {
                 size(STACK_LIMIT)
             );
             let mut draft = Draft::new("stack-overflow", message).help("put the large arrays on the heap");
+            let parts = large.iter().map(|&it| (self.name(it).replace('`', ""), self.outlines[&it].frame)).collect();
+            draft = draft.drawn(Some(Picture::Stack { limit: STACK_LIMIT, needed: total, parts }));
             for (bytes, variable) in &variables {
                 draft = draft.note(format!("`{}` takes {}", variable.name, size(*bytes)));
                 if let Some(at) = self.locate(variable.declared.as_ref()) {

@@ -25,14 +25,9 @@ fn change(bytes: &[u8], line: Range<usize>, edit: &Edit, line_end: &str) -> Opti
     let widths = raw
         .utf8_chunks()
         .flat_map(|it| it.valid().chars().map(char::len_utf8).chain(Some(it.invalid().len()).filter(|&it| it > 0)));
-    let (widths, old, new): (Vec<_>, Vec<_>, Vec<_>) =
-        (widths.collect(), edit.old.chars().collect(), edit.new.chars().collect());
-    let suffix = old.iter().rev().zip(new.iter().rev()).take_while(|(a, b)| a == b).count();
-    let (old, new) = (&old[..old.len() - suffix], &new[..new.len() - suffix]);
-    let prefix = old.iter().zip(new).take_while(|(a, b)| a == b).count();
+    let (widths, (changed, text)) = (widths.collect::<Vec<_>>(), edit.change());
     let offset = |characters: usize| line.start + widths[..characters].iter().sum::<usize>();
-    let text: String = new[prefix..].iter().collect();
-    (!text.contains('\u{fffd}')).then(|| (offset(prefix)..offset(old.len()), text.replace('\n', line_end)))
+    (!text.contains('\u{fffd}')).then(|| (offset(changed.start)..offset(changed.end), text.replace('\n', line_end)))
 }
 
 /// `None` if an edit is not for this text, or two change the same bytes.

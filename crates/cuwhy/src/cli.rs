@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use cuwhy_rules::Allowance;
@@ -17,6 +18,12 @@ use cuwhy_rules::Allowance;
 pub(crate) struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
+    /// Print a script that completes cuwhy's commands in a shell
+    #[arg(long, value_name = "SHELL", exclusive = true)]
+    pub completions: Option<clap_complete::Shell>,
+    /// Print the manual page
+    #[arg(long, exclusive = true)]
+    pub man_page: bool,
     #[command(flatten)]
     run: Run,
 }
@@ -54,7 +61,12 @@ pub(crate) enum Command {
         files: Vec<PathBuf>,
     },
     /// Describe a kind of finding, or list the kinds
-    Explain { kind: Option<String> },
+    Explain {
+        #[arg(value_name = "KIND")]
+        kind: Option<String>,
+    },
+    /// Check this machine's driver, toolkit and limits, and whether a program can run here
+    Doctor { program: Option<PathBuf> },
 }
 
 #[derive(Args)]
@@ -68,6 +80,9 @@ pub(crate) struct Run {
     /// Fail if one of your own kernels ran unchecked
     #[arg(long)]
     pub require_checked: bool,
+    /// End the program after this long, and say where each thread was
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub timeout: Option<Duration>,
     #[command(flatten)]
     pub output: Output,
     #[command(flatten)]
@@ -79,7 +94,7 @@ pub(crate) struct Run {
     #[arg(long, hide = true)]
     pub save_evidence: Option<PathBuf>,
     /// A program, or a .cu file to build first, and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
 }
 
@@ -124,6 +139,18 @@ pub(crate) struct Output {
     /// Also save the report as JSON; %p is the process and %r the rank
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,
+    /// Also save it as a page with pictures
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+    /// Also save it as SARIF 2.1.0, for code scanning
+    #[arg(long, value_name = "FILE")]
+    pub sarif: Option<PathBuf>,
+    /// Also save it as Markdown
+    #[arg(long, value_name = "FILE")]
+    pub markdown: Option<PathBuf>,
+    /// Leave out source, names, paths and output, and print Markdown for a forum post
+    #[arg(long)]
+    pub share: bool,
     /// Leave out findings of a kind, everywhere or in one function
     #[arg(long, value_name = "KIND[:FUNCTION]")]
     pub allow: Vec<Allowance>,
@@ -137,6 +164,11 @@ pub(crate) struct SourceMap {
     /// Look in the folder NEW for sources that were compiled in OLD
     #[arg(long, value_name = "OLD=NEW", value_parser = folders)]
     pub source_map: Vec<(PathBuf, PathBuf)>,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let time = text.strip_suffix('s').unwrap_or(text).parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+    time.filter(|it| !it.is_zero()).ok_or("write a number of seconds above 0")
 }
 
 fn folders(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {

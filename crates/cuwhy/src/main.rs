@@ -1,5 +1,7 @@
 mod check;
 mod cli;
+mod doctor;
+mod manual;
 mod nvcc;
 mod output;
 mod run;
@@ -20,6 +22,8 @@ const OWN_FAILURE: u8 = 125;
 
 fn main() -> ExitCode {
     let command = match Cli::try_parse() {
+        Ok(Cli { completions: Some(shell), .. }) => return print(&manual::completions(shell)).into(),
+        Ok(Cli { man_page: true, .. }) => return print(&manual::man_page()).into(),
         Ok(cli) => cli.into_command(),
         Err(error) => {
             _ = error.print();
@@ -32,6 +36,9 @@ fn main() -> ExitCode {
         Command::Check(options) => check::check(&options),
         Command::Fix { diff, build, report } => check::fix(&report, &build, diff),
         Command::Report { output, files } => report(&files, &output),
+        Command::Doctor { program } => {
+            doctor::examine(program.as_deref()).map(|(text, status)| print(&text).max(status))
+        }
         Command::Explain { kind } => explain(kind.as_deref()).map(|text| print(&text)),
     };
     ExitCode::from(status.unwrap_or_else(|error| {
@@ -50,6 +57,13 @@ fn print(text: &str) -> u8 {
 
 fn report(files: &[PathBuf], options: &cli::Output) -> anyhow::Result<u8> {
     let outputs = output::Outputs::check(options, None)?;
+    let is_input = |path: &PathBuf| {
+        files.iter().any(|it| it.canonicalize().is_ok_and(|it| path.canonicalize().is_ok_and(|path| it == path)))
+    };
+    anyhow::ensure!(
+        !options.share || !options.json.as_ref().is_some_and(is_input),
+        "the shared report would replace the whole one; choose another name"
+    );
     let reports = files.iter().map(|file| json::read(file)).collect::<Result<_, _>>()?;
     let mut report = cuwhy_rules::merge(reports).context("no report was given")?;
     report.leave_out(&settings::allowances(options)?);
@@ -57,7 +71,7 @@ fn report(files: &[PathBuf], options: &cli::Output) -> anyhow::Result<u8> {
 }
 
 fn explain(kind: Option<&str>) -> anyhow::Result<String> {
-    let summary = |kind: &&Kind| format!("{:24}{}\n", kind.name, kind.explanation.lines().next().unwrap_or_default());
+    let summary = |kind: &&Kind| format!("{:24}{}\n", kind.name, kind.summary());
     match kind {
         Some(name) => Kind::named(name).map(|kind| format!("{}\n", kind.explanation)).map_err(anyhow::Error::msg),
         None => Ok(KINDS.iter().map(summary).collect()),

@@ -1,19 +1,21 @@
 //! Where a report goes.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use cuwhy_report::{json, terminal};
+use anyhow::{Result, ensure};
+use cuwhy_report::{Destination, Format, markdown, share, terminal};
 use cuwhy_rules::Report;
 
 use crate::cli;
 
 /// The files, each found to be writable before any work is done.
 pub(crate) struct Outputs {
-    json: Option<json::Destination>,
+    files: Vec<Destination>,
+    is_shared: bool,
     is_quiet: bool,
 }
 
@@ -42,21 +44,46 @@ fn expand(pattern: &Path, rank: Option<u32>) -> PathBuf {
 
 impl Outputs {
     pub(crate) fn check(options: &cli::Output, rank: Option<u32>) -> Result<Self> {
-        let json = options.json.as_deref().map(|path| json::Destination::check(&expand(path, rank))).transpose()?;
-        Ok(Self { json, is_quiet: options.quiet })
+        let wanted = [
+            (&options.json, Format::Json),
+            (&options.html, Format::Html),
+            (&options.sarif, Format::Sarif),
+            (&options.markdown, Format::Markdown),
+        ];
+        let (mut files, mut paths) = (Vec::new(), Vec::new());
+        for (path, format) in
+            wanted.into_iter().filter_map(|(path, format)| Some((expand(path.as_ref()?, rank), format)))
+        {
+            ensure!(!paths.contains(&path), "`{}` is given for two formats", path.display());
+            files.push(Destination::check(&path, format)?);
+            paths.push(path);
+        }
+        Ok(Self { files, is_shared: options.share, is_quiet: options.quiet })
+    }
+
+    fn as_given_out<'r>(&self, report: &'r Report) -> Cow<'r, Report> {
+        if self.is_shared { Cow::Owned(share::redacted(report)) } else { Cow::Borrowed(report) }
     }
 
     /// Saves what is known so far, where a later report can replace it.
     pub(crate) fn save_early(&self, report: &Report) {
-        self.json.iter().filter(|it| !it.is_stream()).for_each(|destination| _ = destination.write(report));
+        let report = self.as_given_out(report);
+        self.files.iter().filter(|it| !it.is_stream()).for_each(|destination| _ = destination.write(&report));
     }
 
+    /// A file that can't be written does not keep the others from it.
     pub(crate) fn save(&self, report: &Report) -> Result<()> {
-        Ok(self.json.iter().try_for_each(|destination| destination.write(report))?)
+        let report = self.as_given_out(report);
+        let results: Vec<_> = self.files.iter().map(|destination| destination.write(&report)).collect();
+        Ok(results.into_iter().collect::<Result<_, _>>()?)
     }
 
     pub(crate) fn text(&self, report: &Report) -> String {
-        terminal::render(report, self.is_quiet)
+        match self.is_shared {
+            true if self.is_quiet && report.findings.is_empty() && report.abandoned.is_none() => String::new(),
+            true => markdown::render(&share::redacted(report)),
+            false => terminal::render(report, self.is_quiet),
+        }
     }
 
     /// With stderr closed, the exit status and the saved report still tell the result.

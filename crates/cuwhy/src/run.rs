@@ -50,6 +50,7 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
         on_incident: rank.map(|_| Rc::new(save_early) as _),
         emulates: options.emulate,
         checks_kernels: !options.no_kernel_checks,
+        timeout: options.timeout,
         allowances: Rc::new(Allowed(allowances.clone())),
     };
     let built = is_source.then(|| nvcc::build(program.as_ref(), &options.nvcc_args)).transpose()?;
@@ -77,6 +78,7 @@ pub(crate) fn core(program: &Path, core: &Path, output: &cli::Output, sources: c
         allowances: Rc::new(Allowed(Vec::new())),
         source_map: sources.source_map,
         on_incident: None,
+        timeout: None,
     };
     outputs.deliver(&cuwhy_rules::diagnose(
         &cuwhy_capture::examine(program, core, options)?,

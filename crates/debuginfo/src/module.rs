@@ -65,6 +65,11 @@ impl Module {
             .any(|it| it.p_flags(LE).contains(elf::PF_W) && address.wrapping_sub(it.p_vaddr(LE)) < it.p_memsz(LE))
     }
 
+    /// Linked, and for this processor.
+    pub fn is_native(&self) -> bool {
+        self.file.architecture() == object::Architecture::X86_64 && self.headers(elf::PT_LOAD).next().is_some()
+    }
+
     pub fn entry(&self) -> u64 {
         self.file.entry()
     }

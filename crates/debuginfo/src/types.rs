@@ -91,9 +91,21 @@ impl Type {
         matches!(self.shape(), Shape::Pointer(_))
     }
 
-    pub fn is_integer(self) -> bool {
+    fn is_encoded(self, ways: &[gimli::DwAte]) -> bool {
         let encoding = self.bare().and_then(|entry| entry.attr_value(gimli::DW_AT_encoding));
-        matches!(encoding, Some(AttributeValue::Encoding(gimli::DW_ATE_signed | gimli::DW_ATE_unsigned)))
+        matches!(encoding, Some(AttributeValue::Encoding(way)) if ways.contains(&way))
+    }
+
+    pub fn is_integer(self) -> bool {
+        self.is_encoded(&[gimli::DW_ATE_signed, gimli::DW_ATE_unsigned])
+    }
+
+    pub fn is_signed(self) -> bool {
+        self.is_encoded(&[gimli::DW_ATE_signed, gimli::DW_ATE_signed_char])
+    }
+
+    pub fn is_float(self) -> bool {
+        self.is_encoded(&[gimli::DW_ATE_float])
     }
 
     pub fn is_reference(self) -> bool {

@@ -5,9 +5,11 @@ mod code;
 mod crash;
 mod kernel;
 mod memory;
+mod moment;
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use call::{AllocationSite, Argument, Call, Failure, Operand, Output, ResultUse, Role, Side, StaleHandle};
@@ -17,6 +19,7 @@ pub use kernel::{
     Holder, KernelAccess, KernelFault, KernelLimits, Launch, Object, ObjectKind, Parameter, ParameterKind, Problem,
 };
 pub use memory::{Block, Elements, Memory, Place, Storage, Variable};
+pub use moment::{Local, Moment, StuckThreads};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Evidence {
@@ -30,12 +33,15 @@ pub struct Evidence {
     /// Why cuwhy could not go on with the run.
     #[serde(default)]
     pub abandoned: Option<String>,
+    /// After how many seconds cuwhy ended it.
+    #[serde(default)]
+    pub timed_out: Option<f64>,
     pub gaps: Vec<Gap>,
     /// The user's files that the evidence points into, by [`Location::file`].
     pub sources: BTreeMap<String, Source>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Ending {
     Exited(u8),
@@ -58,7 +64,7 @@ impl Ending {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Totals {
     pub processes: u64,
     pub calls: u64,
@@ -93,6 +99,12 @@ pub struct Process {
     /// A thread that was found beyond the end of its stack, and went on.
     #[serde(default)]
     pub overrun_stack: Option<Crash>,
+    /// At the first incidents, and at a crash.
+    #[serde(default)]
+    pub moments: Vec<Moment>,
+    /// Where its threads were when the time ran out.
+    #[serde(default)]
+    pub stuck: Vec<StuckThreads>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -105,7 +117,7 @@ pub struct Fork {
 impl Process {
     pub fn incidents(&self) -> usize {
         let crashes = self.crash.iter().chain(&self.overrun_stack).count();
-        crashes + self.failures.len() + self.misuses.len() + self.kernel_faults.len()
+        crashes + self.stuck.len() + self.failures.len() + self.misuses.len() + self.kernel_faults.len()
     }
 
     /// An allowed access may come at every launch, and is kept once.
@@ -123,6 +135,9 @@ pub struct Driver {
     pub loaded: bool,
     /// 1000 times the major version of CUDA that it supports, plus 10 times the minor.
     pub version: Option<u32>,
+    /// The same for the program's CUDA runtime.
+    #[serde(default)]
+    pub runtime_version: Option<u32>,
     /// The value of `CUDA_VISIBLE_DEVICES`.
     pub visible_devices: Option<String>,
 }

@@ -1,8 +1,9 @@
 //! The report as text. It always has colour codes, which the caller's stream removes where they are not wanted.
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Patch, Renderer, Snippet};
-use cuwhy_evidence::{Ending, Frame};
-use cuwhy_rules::{Finding, Grade, Label, Report, Severity, number, plural, rank_list, short_name, signal_name};
+use cuwhy_rules::{Finding, Grade, Label, Report, Severity, plural};
+
+use crate::phrases::{closing_line, frame_line, headline};
 
 const STACK_LINES: usize = 16;
 const STDOUT_LINES: usize = 20;
@@ -30,69 +31,13 @@ pub fn printable(text: &str) -> String {
     text.chars().map(|character| if is_unsafe(character) { '\u{fffd}' } else { character }).collect()
 }
 
-fn closing_line(report: &Report) -> String {
-    let ending = match report.ending {
-        _ if report.findings.iter().any(|finding| finding.ended_the_run) => "; cuwhy ended the run".into(),
-        Ending::Exited(0) => String::new(),
-        Ending::Exited(status) => format!("; the program exited with status {status}"),
-        Ending::Signalled(signal) => format!("; the program was ended by {}", signal_name(signal)),
-    };
-    let allowed = if report.allowed > 0 { format!(" ({} allowed)", report.allowed) } else { String::new() };
-    let problems: Vec<_> = report.findings.iter().filter(|it| it.severity != Severity::Advice).collect();
-    let files = report.checked_files.map(|it| format!(" in {}", plural(it, "file"))).unwrap_or_default();
-    if let Some(first) = problems.first() {
-        let safe = report.findings.iter().filter(|it| it.fix == Some(Grade::Safe)).count();
-        let is_source = |it: &&Label| {
-            it.code.is_some() && [".cu", ".c", ".cpp", ".cc", ".cxx"].iter().any(|end| it.at.file.ends_with(end))
-        };
-        let next = match first.labels.iter().find(is_source) {
-            _ if report.checked_files.is_some() => (safe > 0).then(|| format!("; `--fix` mends {safe}")),
-            source => source.and_then(|it| {
-                Some(format!("; `cuwhy check {}` looks for others", shlex::try_quote(&it.at.file).ok()?))
-            }),
-        };
-        let count = plural(problems.len() as u64, "problem");
-        return format!(
-            "{count} found{files}{allowed}{ending}; for more, run `cuwhy explain {}`{}",
-            first.kind,
-            next.unwrap_or_default()
-        );
-    }
-    if report.checked_files.is_some() {
-        return format!(
-            "no problem found{files}{allowed}; nothing was run, so what depends on input or data was not checked"
-        );
-    }
-    let totals = report.totals;
-    let ending = if report.lacked_a_gpu {
-        format!("{ending}; there is no GPU here, but `cuwhy --emulate` needs none")
-    } else {
-        ending
-    };
-    let failed =
-        if totals.failed_calls > 0 { format!(" ({} failed)", number(totals.failed_calls)) } else { String::new() };
-    let gaps = if report.not_checked.is_empty() {
-        String::new()
-    } else {
-        format!("; not checked: {}", report.not_checked.join("; "))
-    };
-    let (calls, processes) = (plural(totals.calls, "CUDA call"), plural(totals.processes, "process"));
-    let emulated =
-        if report.was_emulated { format!(" emulated {},", plural(totals.launches, "launch")) } else { String::new() };
-    format!(
-        "no problem found{allowed};{emulated} checked {calls}{failed} and watched {processes} for crashes{ending}{gaps}"
-    )
-}
-
 fn render_finding(finding: &Finding) -> String {
     let level = match finding.severity {
         Severity::Error => Level::ERROR,
         Severity::Warning => Level::WARNING,
         Severity::Advice => Level::NOTE.with_name("advice"),
     };
-    let ranks = if finding.ranks.is_empty() { String::new() } else { rank_list(&finding.ranks) + ": " };
-    let mut main =
-        Group::with_title(level.primary_title(ranks + &printable(&finding.message)).id(printable(&finding.kind)));
+    let mut main = Group::with_title(level.primary_title(printable(&headline(finding))).id(printable(&finding.kind)));
     let mut files: Vec<&str> = Vec::new();
     for label in &finding.labels {
         files.extend(Some(label.at.file.as_str()).filter(|file| !files.contains(file)));
@@ -188,18 +133,6 @@ fn stack_note(finding: &Finding) -> Option<String> {
         "the calls that led here, innermost first:\n{}{rest}",
         lines[..lines.len().min(STACK_LINES)].join("\n")
     ))
-}
-
-fn frame_line(frame: &Frame) -> String {
-    match (&frame.function, &frame.location) {
-        (Some(function), Some(at)) if frame.is_users => format!("{function} at {}:{}", at.file, at.line),
-        (Some(function), Some(at)) if frame.module == "Python" => {
-            format!("{function} in {}", at.file.rsplit('/').next().unwrap_or_default())
-        }
-        (Some(function), _) => format!("{} in {}", short_name(function), frame.module),
-        _ if frame.module.is_empty() => format!("{:#x}", frame.offset),
-        _ => format!("{}+{:#x}", frame.module, frame.offset),
-    }
 }
 
 fn stdout_note(finding: &Finding) -> Option<String> {

@@ -3,7 +3,7 @@
 use cuwhy_evidence::{Access, Crash, Signal, Trigger};
 
 use crate::words::{self, plural};
-use crate::{Finding, PastCall, cuda_errors};
+use crate::{Finding, details};
 
 pub(crate) fn signal(signal: Signal) -> &'static str {
     match signal {
@@ -55,11 +55,7 @@ pub(crate) fn describe(finding: &mut Finding, crash: &Crash) {
         _ => {}
     }
     finding.buffered_stdout.clone_from(&crash.buffered_stdout);
-    finding.recent_calls = (crash.recent_calls.iter())
-        .map(|call| PastCall {
-            function: call.function.clone(),
-            result: cuda_errors::name(call.result.unwrap_or(0)),
-            site: call.stack.user_location().cloned(),
-        })
-        .collect();
+    if finding.recent_calls.len() < crash.recent_calls.len() {
+        finding.recent_calls = crash.recent_calls.iter().map(details::past_call).collect();
+    }
 }

@@ -5,7 +5,7 @@ use cuwhy_evidence::{Call, Crash, Evidence, Failure, KernelFault, Process, Resul
 use crate::kinds::*;
 use crate::source::Sources;
 use crate::words::{self, plural};
-use crate::{Finding, Kind, circumstances, kernel, lost_allocation};
+use crate::{Finding, Kind, circumstances, details, kernel, lost_allocation, picture};
 
 pub(crate) struct Context<'a> {
     pub process: &'a Process,
@@ -165,6 +165,10 @@ fn in_process(context: &Context) -> Vec<Finding> {
     let explained: Vec<_> = earlier.iter().map(|(call, _)| call.sequence).collect();
     earlier.extend(ignored_failure::without_crash(context, &explained));
     earlier.sort_by_key(|(call, _)| call.sequence);
+    for (call, finding) in &mut earlier {
+        finding.pictures.extend(picture::of_call(finding, call));
+        details::add(finding, process, Some(call));
+    }
 
     let mut findings = match &process.crash {
         Some(crash) => with_crash(context, crash, earlier),
@@ -216,7 +220,10 @@ fn with_crash(context: &Context, crash: &Crash, mut earlier: Vec<(&Call, Finding
         root.mark(context.sources.label(crash.stack.user_location(), &[], "the program died here"));
         root
     } else {
-        own.unwrap_or_else(|| unexplained_crash::describe(context, crash))
+        let mut own = own.unwrap_or_else(|| unexplained_crash::describe(context, crash));
+        own.pictures.extend(picture::of_crash(&own, crash));
+        details::add(&mut own, context.process, None);
+        own
     };
     let is_vague = root.may_be_a_consequence
         || root.cause.is_none()

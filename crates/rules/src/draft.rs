@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cuwhy_evidence::{Location, Source};
 
 use crate::source::Sources;
-use crate::{Allowance, Finding, Repair, Report, SCHEMA, Severity};
+use crate::{Allowance, Finding, Picture, Repair, Report, SCHEMA, Severity};
 
 /// A line, the words on it to point at, and what to say of them.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +27,7 @@ pub struct Draft {
     pub notes: Vec<String>,
     pub help: Option<String>,
     pub repairs: Vec<Repair>,
+    pub picture: Option<Picture>,
 }
 
 impl Draft {
@@ -57,6 +58,10 @@ impl Draft {
         self
     }
 
+    pub fn drawn(self, picture: Option<Picture>) -> Self {
+        Self { picture, ..self }
+    }
+
     fn finish(self, sources: &Sources) -> Finding {
         let Self { kind, severity, message, notes, help, function, .. } = self;
         let cause = self.marks.first().map(|mark| mark.at.clone());
@@ -64,6 +69,7 @@ impl Draft {
         let mut finding =
             Finding { kind: kind.into(), severity, message, notes, help, function, cause, site, ..Finding::default() };
         self.marks.into_iter().for_each(|mark| finding.mark(sources.label(Some(&mark.at), &[&mark.word], mark.text)));
+        finding.pictures.extend(self.picture);
         self.repairs.iter().for_each(|repair| finding.repair(sources, repair));
         finding
     }

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use cuwhy_evidence::{Ending, Location, Stack, Totals};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::KINDS;
+use crate::{KINDS, Picture};
 
 pub const SCHEMA: u32 = 1;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub schema: u32,
     pub program: String,
@@ -38,12 +39,29 @@ pub struct Report {
     /// The SHA-256 of the text of each file that a fix is for, with line ends as LF.
     #[serde(default)]
     pub source_hashes: BTreeMap<String, String>,
+    #[serde(default)]
+    pub versions: Versions,
+    /// It holds only what `--share` lets out.
+    #[serde(default)]
+    pub is_shared: bool,
+}
+
+/// CUDA's are 1000 times the major version plus 10 times the minor, and are known only if something went wrong.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Versions {
+    pub cuwhy: String,
+    pub driver: Option<u32>,
+    pub runtime: Option<u32>,
 }
 
 impl Report {
     pub fn exit_status(&self) -> u8 {
         let has_error = self.findings.iter().any(|finding| finding.severity == Severity::Error);
-        if self.abandoned.is_some() { 125 } else { self.ending.status().max(has_error.into()) }
+        match self.abandoned {
+            Some(_) => 125,
+            None if self.findings.iter().any(|finding| finding.kind == "timeout") => 124,
+            None => self.ending.status().max(has_error.into()),
+        }
     }
 }
 
@@ -54,6 +72,10 @@ pub struct Kind {
 }
 
 impl Kind {
+    pub fn summary(&self) -> &'static str {
+        self.explanation.lines().next().unwrap_or_default()
+    }
+
     pub fn named(name: &str) -> Result<&'static Self, String> {
         let known = || KINDS.iter().map(|kind| kind.name).collect::<Vec<_>>().join(", ");
         KINDS
@@ -64,7 +86,7 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     #[default]
@@ -73,7 +95,7 @@ pub enum Severity {
     Advice,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub kind: String,
     pub severity: Severity,
@@ -96,6 +118,14 @@ pub struct Finding {
     #[serde(default)]
     pub fix: Option<Grade>,
     pub stack: Stack,
+    #[serde(default)]
+    pub variables: Vec<Variable>,
+    #[serde(default)]
+    pub pictures: Vec<Picture>,
+    /// The lines round the labels.
+    #[serde(default)]
+    pub excerpts: Vec<Excerpt>,
+    /// Oldest first.
     pub recent_calls: Vec<PastCall>,
     pub buffered_stdout: Option<String>,
     /// The program was stopped before it could use what the kernel had half done.
@@ -106,13 +136,13 @@ pub struct Finding {
     pub ranks: Vec<u32>,
     /// Wrong data from an earlier failure would lead to it as well.
     #[serde(skip)]
-    pub(crate) may_be_a_consequence: bool,
+    pub may_be_a_consequence: bool,
     /// The address of the block that is too small: however many accesses show that, it is one mistake.
     #[serde(skip)]
-    pub(crate) block: Option<u64>,
+    pub block: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Label {
     #[serde(flatten)]
     pub at: Location,
@@ -125,7 +155,7 @@ pub struct Label {
     pub span: Range<usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Grade {
     Safe,
@@ -133,7 +163,7 @@ pub enum Grade {
 }
 
 /// A suggested new text for one line, which may be several lines. Two edits may change different parts of a line.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Edit {
     #[serde(flatten)]
     pub at: Location,
@@ -141,11 +171,44 @@ pub struct Edit {
     pub new: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PastCall {
     pub function: String,
     pub result: String,
     pub site: Option<Location>,
+    /// What it allocates, copies or sets.
+    #[serde(default)]
+    pub bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Variable {
+    /// An index into the finding's stack.
+    pub frame: usize,
+    pub name: String,
+    pub type_name: String,
+    pub size: Option<u64>,
+    /// For a number or a pointer.
+    pub value: Option<String>,
+}
+
+/// Lines that follow one another, from this one on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Excerpt {
+    #[serde(flatten)]
+    pub at: Location,
+    pub lines: Vec<String>,
+}
+
+impl Edit {
+    /// The characters of the old line that change, and what takes their place.
+    pub fn change(&self) -> (Range<usize>, String) {
+        let (old, new): (Vec<_>, Vec<_>) = (self.old.chars().collect(), self.new.chars().collect());
+        let suffix = old.iter().rev().zip(new.iter().rev()).take_while(|(a, b)| a == b).count();
+        let (old, new) = (&old[..old.len() - suffix], &new[..new.len() - suffix]);
+        let prefix = old.iter().zip(new).take_while(|(a, b)| a == b).count();
+        (prefix..old.len(), new[prefix..].iter().collect())
+    }
 }
 
 impl Finding {

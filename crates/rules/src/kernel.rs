@@ -5,7 +5,7 @@ use cuwhy_evidence::{Holder, KernelAccess, KernelFault, Parameter, ParameterKind
 use crate::diagnosis::Context;
 use crate::source::{self, Sources, root_of};
 use crate::words::{self, number, quoted};
-use crate::{Finding, Kind, Label};
+use crate::{Finding, Kind, Label, Variable, picture};
 
 pub(crate) struct Scene<'a> {
     pub context: &'a Context<'a>,
@@ -178,6 +178,27 @@ impl<'a> Scene<'a> {
         }
     }
 
+    /// A parameter, as a variable of the kernel's own frame.
+    fn variable(&self, (index, parameter): (usize, &Parameter)) -> Option<Variable> {
+        let (type_name, value) = match (parameter.kind, parameter.size) {
+            (ParameterKind::Pointer, _) => (
+                parameter.pointee.as_ref().map_or("pointer".into(), |it| format!("{} *", it.type_name)),
+                Some(format!("{:#x}", parameter.value)),
+            ),
+            (ParameterKind::Integer, 4) => ("integer".into(), Some((parameter.value as i32).to_string())),
+            (ParameterKind::Integer, _) => ("integer".into(), Some((parameter.value as i64).to_string())),
+            _ => (String::new(), None),
+        };
+        let name = self.name_of(index).map_or(format!("argument {}", index + 1), String::from);
+        Some(Variable {
+            frame: self.fault.stack.0.len().checked_sub(1)?,
+            name,
+            type_name,
+            size: Some(parameter.size),
+            value,
+        })
+    }
+
     pub(crate) fn conclude(&self, mut finding: Finding) -> Finding {
         let (fault, launch) = (self.fault, &self.fault.launch);
         let (grid, block) = (extent(launch.grid), extent(launch.block));
@@ -199,6 +220,9 @@ impl<'a> Scene<'a> {
         if fault.ended_the_run {
             finding.note("cuwhy ended the run here, before the program could use the kernel's unfinished results");
         }
+        let element = self.parameter().and_then(|(_, parameter)| parameter.pointee.as_ref()).map(|it| it.size);
+        finding.pictures = picture::of_kernel(&finding, fault, self.pointer_name().as_deref(), element);
+        finding.variables.extend(launch.parameters.iter().enumerate().filter_map(|it| self.variable(it)));
         Finding { kernel: Some(self.kernel_name().into()), ended_the_run: fault.ended_the_run, ..finding }
     }
 }

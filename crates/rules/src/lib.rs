@@ -4,6 +4,7 @@
 
 mod circumstances;
 mod cuda_errors;
+mod details;
 mod diagnosis;
 mod draft;
 mod finding;
@@ -11,19 +12,22 @@ mod gaps;
 mod kernel;
 mod kinds;
 mod lost_allocation;
+mod picture;
 mod ranks;
 mod reading;
 mod repairs;
 mod source;
 mod words;
 
+pub use cuda_errors::is_result_name;
 pub use draft::{Draft, Mark};
-pub use finding::{Edit, Finding, Grade, Kind, Label, PastCall, Report, SCHEMA, Severity};
+pub use finding::{Edit, Excerpt, Finding, Grade, Kind, Label, PastCall, Report, SCHEMA, Severity, Variable, Versions};
 pub use kinds::KINDS;
 pub use kinds::unchecked_kernel::unchecked_kernels;
+pub use picture::{Picture, Step};
 pub use ranks::{merge, rank_list};
 pub use repairs::Repair;
-pub use words::{number, plural, short_name, signal_name, size};
+pub use words::{cuda_version, number, plural, short_name, signal_name, size};
 
 use std::collections::BTreeMap;
 
@@ -97,6 +101,8 @@ impl Report {
         self.keep(|finding| {
             ![&finding.cause, &finding.site].into_iter().flatten().any(|at| sources.allows(at, &finding.kind))
         });
+        self.versions.cuwhy = env!("CARGO_PKG_VERSION").into();
+        self.findings.iter_mut().for_each(|finding| finding.excerpts = details::excerpts(finding, sources));
         for file in self.findings.iter().flat_map(|finding| &finding.edits).map(|edit| &edit.at.file) {
             if let Some(Source::Text(text)) = texts.get(file) {
                 self.source_hashes.entry(file.clone()).or_insert_with(|| hash_of_source(text));
@@ -116,7 +122,15 @@ pub fn diagnose(evidence: &Evidence, allowances: &[Allowance]) -> Report {
         was_emulated: evidence.was_emulated,
         lacked_a_gpu: !evidence.was_emulated && failures.any(|it| cuda_errors::is_for_want_of_a_gpu(it.error())),
         abandoned: evidence.abandoned.clone(),
-        findings: diagnosis::findings(evidence, &sources),
+        findings: diagnosis::findings(evidence, &sources)
+            .into_iter()
+            .chain(kinds::timeout::describe(evidence, &sources))
+            .collect(),
+        versions: Versions {
+            driver: evidence.processes.iter().find_map(|it| it.driver.version),
+            runtime: evidence.processes.iter().find_map(|it| it.driver.runtime_version),
+            ..Versions::default()
+        },
         ..Report::default()
     };
     report.conclude(&sources, &evidence.sources, allowances);

@@ -120,6 +120,11 @@ pub fn short_name(name: &str) -> String {
     parts.filter(|part| !part.starts_with("THRUST_") && !part.starts_with("CUB_")).collect::<Vec<_>>().join("::")
 }
 
+/// "12.4" for 12040.
+pub fn cuda_version(number: u32) -> String {
+    format!("{}.{}", number / 1000, number % 1000 / 10)
+}
+
 pub fn signal_name(number: u8) -> String {
     const NAMES: [&str; 15] = [
         "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM",

@@ -8,6 +8,7 @@ mod glibc;
 mod heap;
 mod history;
 mod kernels;
+mod moment;
 mod overflow;
 mod places;
 mod pointers;
@@ -134,6 +135,7 @@ impl<'a> Observer<'a> {
         Driver {
             loaded: self.image.has_loaded_driver,
             version: version.filter(|&version| version > 0),
+            runtime_version: self.space.modules.iter().find_map(|it| it.cuda_runtime_version()),
             visible_devices: procfs::environment_variable(self.thread, "CUDA_VISIBLE_DEVICES"),
         }
     }

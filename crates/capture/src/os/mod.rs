@@ -1,5 +1,6 @@
 //! System calls behind safe functions.
 
+pub(crate) mod driver;
 pub(crate) mod files;
 pub(crate) mod ptrace;
 pub(crate) mod signals;

@@ -133,8 +133,8 @@ pub(crate) fn write_memory(thread: Pid, address: u64, bytes: &[u8]) -> usize {
     usize::try_from(unsafe { libc::process_vm_writev(thread, &local, 1, &remote, 1, 0) }).unwrap_or(0)
 }
 
-/// The soft limit on the main thread's stack, if there is one.
-pub(crate) fn stack_limit(process: Pid) -> Option<u64> {
+/// The soft limit on the main thread's stack, if there is one. Process 0 is cuwhy.
+pub fn stack_limit(process: Pid) -> Option<u64> {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: writes one struct to a local.
     checked(unsafe { libc::prlimit(process, libc::RLIMIT_STACK, std::ptr::null(), &mut limit) }).ok()?;

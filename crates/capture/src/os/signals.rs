@@ -1,6 +1,7 @@
 use std::mem::zeroed;
-use std::ptr::null_mut;
+use std::ptr::null;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use libc::{c_int, sigset_t};
 
@@ -82,13 +83,14 @@ impl Signals {
         set_mask(libc::SIG_SETMASK, &self.inherited_mask);
     }
 
-    /// `None` if none is waiting and `block` is false, or if the wait was cut short.
-    pub(crate) fn next(&self, block: bool) -> Option<SignalInfo> {
-        let no_time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    /// `None` if none comes in that time, or if the wait was cut short.
+    pub(crate) fn next(&self, patience: Option<Duration>) -> Option<SignalInfo> {
+        let time = patience
+            .map(|it| libc::timespec { tv_sec: it.as_secs().min(1 << 30) as _, tv_nsec: it.subsec_nanos().into() });
         // SAFETY: zeros are a valid `siginfo_t`, and the call writes only to it.
         unsafe {
             let mut info = zeroed();
-            checked(libc::sigtimedwait(&self.awaited, &mut info, if block { null_mut() } else { &no_time })).ok()?;
+            checked(libc::sigtimedwait(&self.awaited, &mut info, time.as_ref().map_or(null(), |it| it))).ok()?;
             Some(info.into())
         }
     }

@@ -77,7 +77,11 @@ impl Evaluator<'_> {
                 draft.help("copy with `cudaMemcpyToSymbol` or `cudaMemcpyFromSymbol`, or get its address from `cudaGetSymbolAddress`")
             }
             (_, Storage::Device) if self.thread.is_none() && !access.is_cudas => {
-                let draft = draft("device-pointer-on-host", ", which is GPU memory");
+                let user = access.by.map_or("the CPU uses".into(), |_| access.action(&doer));
+                let draft = Draft::new(
+                    "device-pointer-on-host",
+                    format!("{user} {}, which points to GPU memory", quoted(&name, "a pointer")),
+                );
                 match object.replaced {
                     Some(replaced) => self.overwritten(draft, id, replaced, access),
                     None => {
@@ -111,7 +115,8 @@ impl Evaluator<'_> {
                 }
             }
         };
-        self.report(draft, at);
+        let picture = self.picture(draft.kind, id, at);
+        self.report(draft.drawn(picture), at);
         let Some(replaced) =
             self.objects[id].replaced.filter(|_| self.thread.is_none() && self.contents(id).freed.is_none())
         else {

@@ -1,6 +1,6 @@
 //! Accesses and copies that leave their object, and which line is to blame.
 
-use cuwhy_rules::{Draft, Grade, Repair, Severity, number, plural};
+use cuwhy_rules::{Draft, Grade, Picture, Repair, Severity, number, plural};
 
 use super::{Access, bytes, triple};
 use crate::evaluate::{Evaluator, Id, Number, Pass, Pointer, unconverted};
@@ -23,6 +23,21 @@ impl Evaluator<'_> {
         self.thread.as_ref().is_none_or(|it| it.pass != Pass::First || it.sizes.is_empty()).then_some(())?;
         let size = self.extreme(self.objects[pointer.object].size.as_ref()?, true)?;
         self.extreme(&(offset + length), true).filter(|end| end.exceeds(&size)).map(Overrun::EndsAt)
+    }
+
+    pub(super) fn overrun_picture(&self, id: Id, overrun: &Overrun, length: &Number, element: u64) -> Option<Picture> {
+        let start = match overrun {
+            Overrun::StartsAt(start) => start.constant()?,
+            Overrun::EndsAt(end) => (end - length).constant()?,
+        };
+        let object = &self.objects[id];
+        Some(Picture::Buffer {
+            name: object.name.to_string(),
+            size: object.size.as_ref()?.unsigned()?,
+            start: start.try_into().ok()?,
+            length: length.unsigned()?,
+            element,
+        })
     }
 
     /// If a block's size is the number of its elements, blames its allocation.
@@ -80,7 +95,7 @@ impl Evaluator<'_> {
         let draft = self.blame(draft, id, &overrun, &element, access).mark(access.at(), &access.name(), "the access");
         let is_seen = self.thread.as_ref().is_none_or(|it| it.launched_at.is_some());
         let draft = self.mark_path(if is_seen { self.mark_origin(draft, id) } else { draft });
-        self.report_as(draft, access.at(), true, None);
+        self.report_as(draft.drawn(self.overrun_picture(id, &overrun, length, element.size)), access.at(), true, None);
         false
     }
 

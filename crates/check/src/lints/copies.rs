@@ -203,7 +203,9 @@ impl<'a> Evaluator<'a> {
                     .mark(at, function, "the size is too large")
                     .help("give no more than the smaller buffer's size, in bytes"),
             };
-            let draft = self.mark_origin(draft.mark(at, function, "the copy"), id);
+            let draft = self
+                .mark_origin(draft.mark(at, function, "the copy"), id)
+                .drawn(self.overrun_picture(id, &overrun, length, 1));
             self.report_as(self.mark_path(draft), at, true, None);
             return false;
         }

@@ -10,7 +10,7 @@ mod release;
 mod stack;
 mod unset;
 
-use cuwhy_rules::{Draft, number, plural};
+use cuwhy_rules::{Draft, Picture, number, plural};
 
 pub(crate) use access::Access;
 pub(crate) use stack::{STACK_LIMIT, STACK_SLACK};
@@ -73,6 +73,23 @@ impl Evaluator<'_> {
         };
         let size = bytes(object.size.as_ref()).map(|it| it + " of ").unwrap_or_default();
         draft.mark(&object.at, word, format!("{} is {size}{memory}", self.title(id)))
+    }
+
+    /// `last` is where the finding is.
+    fn picture(&self, kind: &str, id: Id, last: &At) -> Option<Picture> {
+        let (object, line) = (&self.objects[id], |at: &At| Some((**at).clone()));
+        let (name, size) = (object.name.to_string(), object.size.as_ref().and_then(Number::unsigned));
+        match kind {
+            "device-pointer-on-host" | "host-pointer-on-device" => {
+                Some(Picture::Sides { name, points_to_gpu: !object.is_plain(), size })
+            }
+            _ => Picture::life(
+                kind,
+                &name,
+                size,
+                [line(&object.at), self.contents(id).freed.as_ref().and_then(|it| line(&it.0)), line(last)],
+            ),
+        }
     }
 
     /// Marks the launch, or the calls that led from another function.

@@ -58,7 +58,10 @@ impl Evaluator<'_> {
             _ => None,
         };
         let is_freed = draft.is_none() && !pointer.may_be_null && !object.is_stand_in;
-        draft.into_iter().for_each(|draft| self.report(self.mark_path(draft), at));
+        if let Some(draft) = draft {
+            let picture = self.picture(draft.kind, id, at).filter(|_| right.is_some());
+            self.report(self.mark_path(draft).drawn(picture), at);
+        }
         // A destructor may do anything with the members.
         self.escape(state::targets(&contents.cells));
         if is_freed {

@@ -1,6 +1,6 @@
 //! Local arrays that do not fit the stack, or may not.
 
-use cuwhy_rules::{Draft, Repair, Severity, number, size};
+use cuwhy_rules::{Draft, Picture, Repair, Severity, number, size};
 
 use crate::evaluate::{Evaluator, Id, Meaning, Value};
 
@@ -41,7 +41,12 @@ impl Evaluator<'_> {
                     size(total),
                     size(STACK_LIMIT)
                 );
-                let mut draft = Draft::new("stack-overflow", message).graded(severity);
+                let parts = locals.iter().map(|&(id, bytes)| (self.objects[id].name.to_string(), bytes)).collect();
+                let mut draft = Draft::new("stack-overflow", message).graded(severity).drawn(Some(Picture::Stack {
+                    limit: STACK_LIMIT,
+                    needed: total,
+                    parts,
+                }));
                 for (id, bytes) in locals {
                     let object = &self.objects[id];
                     let elements = object

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use iced_x86::{Mnemonic, OpKind, Register};
-use object::{Architecture, Object, ObjectSection};
+use iced_x86::{Code, Mnemonic, OpKind, Register};
+use object::{Object, ObjectSection};
 
 use super::function::decode;
 use crate::Loaded;
@@ -24,7 +24,7 @@ impl Loaded {
         let file = &self.module.file;
         let text = file
             .section_by_name(".text")
-            .filter(|_| file.architecture() == Architecture::X86_64 && self.module.eh_frame_hdr().is_some())?;
+            .filter(|_| self.module.is_native() && self.module.eh_frame_hdr().is_some())?;
         let (mut address, mut outlines) = (self.address(text.address()), BTreeMap::new());
         let end = address.saturating_add(text.data().ok()?.len() as u64);
         while address < end {
@@ -33,6 +33,18 @@ impl Loaded {
             address = range.map_or(address + 1, |it| it.end);
         }
         Some(outlines)
+    }
+
+    /// What `cudaRuntimeGetVersion` would give, such as 13000: the constant that it, or a function that it calls, stores.
+    pub fn cuda_runtime_version(&self) -> Option<u32> {
+        let range = self.function_range(self.address_of("cudaRuntimeGetVersion")?)?;
+        let callees = self.outline(range.clone())?.callees.into_iter().filter_map(|it| self.function_range(it));
+        std::iter::once(range).chain(callees.filter(|it| it.end - it.start < 256)).find_map(|range| {
+            let stores = decode(self, range.start)?
+                .take_while(|it| it.ip() < range.end)
+                .filter(|it| it.code() == Code::Mov_rm32_imm32);
+            stores.map(|it| it.immediate32()).find(|it| (9000..40_000).contains(it) && it.is_multiple_of(10))
+        })
     }
 
     fn outline(&self, range: Range<u64>) -> Option<Outline> {

@@ -25,6 +25,7 @@ pub(crate) mod size_overflow;
 pub(crate) mod stack_overflow;
 mod static_only;
 pub(crate) mod teardown_order;
+pub(crate) mod timeout;
 pub(crate) mod uncaught_exception;
 pub(crate) mod unchecked_kernel;
 pub(crate) mod unexplained_crash;
@@ -65,6 +66,7 @@ pub const KINDS: &[&Kind] = &[
     &device_assert::KIND,
     &barrier_deadlock::KIND,
     &interrupted::KIND,
+    &timeout::KIND,
     &unchecked_kernel::KIND,
     &static_only::UNINITIALIZED_VALUE,
     &static_only::WRONG_UNIT,
