@@ -140,11 +140,9 @@ fn allow_takes_a_kind_and_a_function() {
 }
 
 #[test]
-fn every_kind_is_explained_and_documented() {
-    let manual = fs::read_to_string(programs().join("../../../../docs/findings.md")).unwrap();
+fn every_kind_is_explained() {
     for kind in cuwhy_rules::KINDS {
         assert!(run(cuwhy().args(["explain", kind.name])).stdout.lines().count() > 4);
-        assert_holds(&manual, &format!("`{}`", kind.name));
     }
 }
 

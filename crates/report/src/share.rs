@@ -141,6 +141,14 @@ impl Names {
         let kind = Kind::named(&finding.kind).ok();
         let (cause, site) =
             (finding.cause.as_ref().map(|it| self.location(it)), finding.site.as_ref().map(|it| self.location(it)));
+        // The user's own functions get the first numbers.
+        finding
+            .stack
+            .0
+            .iter()
+            .filter(|it| it.is_users)
+            .flat_map(|it| &it.function)
+            .for_each(|it| _ = self.function(it));
         let stack = Stack(finding.stack.0.iter().map(|it| self.frame(it)).collect());
         let functions: Vec<_> = finding.stack.0.iter().filter_map(|it| it.function.as_deref()).collect();
         let pictures: Vec<_> = finding.pictures.iter().map(|it| self.picture(it, &functions)).collect();

@@ -19,8 +19,12 @@ pub(crate) fn past_call(call: &Call) -> PastCall {
 /// `call` is the one that the finding is about, unless it is about a crash.
 pub(crate) fn add(finding: &mut Finding, process: &Process, call: Option<&Call>) {
     let depth_of = |wanted| finding.stack.0.iter().position(|frame| frame == wanted);
-    let mut moments =
-        process.moments.iter().filter(|it| it.frames.first().and_then(|(frame, _)| depth_of(frame)).is_some());
+    // A launch is made inside a function of nvcc's, which bears the kernel's line.
+    let innermost = if finding.kernel.is_some() { 2 } else { 1 };
+    let mut moments = process
+        .moments
+        .iter()
+        .filter(|it| it.frames.iter().take(innermost).any(|(frame, _)| depth_of(frame).is_some()));
     let moment = if call.is_some() { moments.next() } else { moments.next_back() };
     let mut shown = Vec::new();
     for (frame, locals) in moment.iter().flat_map(|it| &it.frames) {

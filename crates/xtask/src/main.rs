@@ -2,6 +2,7 @@
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
 mod bench;
+mod install;
 mod record;
 mod tools;
 
@@ -24,6 +25,10 @@ enum Task {
     },
     /// Check the format of all code, and run its linters
     Lint,
+    /// Write the pages and the schema that are generated from the code
+    Docs,
+    /// Install cuwhy with cargo and as a wheel, and try both as a user who is not root
+    Install,
     /// Measure cuwhy beside native runs
     Bench {
         /// Use this executable instead of building one
@@ -53,6 +58,10 @@ fn main() -> Result<()> {
             succeed(tools.with_libclang()?.command("cargo").args(["test", "--workspace", "--locked"]).args(arguments))
         }
         Task::Lint => lint(&tools),
+        Task::Docs => {
+            succeed(tools.command("cargo").args(["test", "--workspace", "--test", "docs"]).env("CUWHY_WRITE_DOCS", "1"))
+        }
+        Task::Install => install::run(&tools),
         Task::Bench { cuwhy, filter } => {
             let cuwhy = tools.cuwhy(cuwhy, "release")?;
             bench::run(&if "check".contains(&filter) { tools.with_libclang()? } else { tools }, &cuwhy, &filter)
@@ -97,6 +106,11 @@ fn lint(tools: &Tools) -> Result<()> {
     succeed(tools.command(python.join("bin/ruff")).args(["check", "--no-cache", "bench"]))?;
     let mypy = ["-m", "mypy", "--strict", "--ignore-missing-imports", "--cache-dir=/dev/null", "bench"];
     succeed(tools.command("python3").env("PYTHONPATH", python).args(mypy))?;
+    let web = tools.node_packages(&["@biomejs/biome@2.2", "typescript@5.9"])?;
+    succeed(tools.command(web.join("biome")).args(["ci", "--error-on-warnings"]))?;
+    let types =
+        ["--allowJs", "--checkJs", "--noEmit", "--strict", "--target", "es2022", "crates/report/src/html/page.js"];
+    succeed(tools.command(web.join("tsc")).args(types))?;
     let listed =
         Command::new("git").current_dir(&tools.root).args(["ls-files", "*.cu", "*.h", "*.c", "*.cpp"]).output()?;
     let sources = String::from_utf8(listed.stdout)?;

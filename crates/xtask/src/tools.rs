@@ -91,6 +91,15 @@ impl Tools {
         Ok(folder)
     }
 
+    /// Gives the folder of their programs.
+    pub(crate) fn node_packages(&self, packages: &[&str]) -> Result<PathBuf> {
+        let folder = self.scratch("node")?;
+        succeed(
+            Command::new("npm").args(["install", "--silent", "--no-save", "--prefix"]).arg(&folder).args(packages),
+        )?;
+        Ok(folder.join("node_modules/.bin"))
+    }
+
     pub(crate) fn scratch(&self, name: &str) -> Result<PathBuf> {
         let folder = self.target.join("xtask").join(name);
         fs::create_dir_all(&folder)?;

@@ -14,15 +14,24 @@ impl Observer<'_> {
     pub(crate) fn moment(&self) -> Moment {
         let frames = self.frames().iter().filter(|frame| self.is_users_code(frame.code_address())).take(FRAMES);
         let with_variables = |frame: &Frame| {
-            let variables = self.space.variables(frame, frame.code_address()).into_iter();
-            let own = variables.filter(|it| it.is_in_scope && !it.name.starts_with("__")).take(VARIABLES);
+            let (here, variables) =
+                (self.frame_at(frame.code_address()), self.space.variables(frame, frame.code_address()));
+            // One that is declared further down holds only what was left on the stack.
+            let is_declared = |it: &Variable| {
+                it.declared.as_ref().zip(here.location.as_ref()).is_none_or(|(declared, at)| declared.number <= at.line)
+            };
+            let own = variables
+                .into_iter()
+                .filter(|it| it.is_in_scope && !it.name.starts_with("__") && is_declared(it))
+                .take(VARIABLES);
             let local = |it: Variable| Local {
                 value: self.value(frame, &it),
                 type_name: it.of_type.name(),
                 size: it.size,
                 name: it.name,
             };
-            (self.frame_at(frame.code_address()), own.map(local).collect())
+            let locals = own.map(local).collect();
+            (here, locals)
         };
         let history = self.ledger.map(|ledger| ledger.history()).unwrap_or_default();
         Moment {

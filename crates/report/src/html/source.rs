@@ -42,7 +42,7 @@ pub(super) fn marked(finding: &Finding) -> Markup {
                     span { (number) }
                     div {
                         code { (code_with_mark(code.map_or("", |it| it), own.first().copied())) }
-                        @for label in &own { p { b { (role(finding, label).1) } " " (prose(&label.text)) } }
+                        @for label in &own { p { b { (role(finding, label).1) ":" } " " (prose(&label.text)) } }
                     }
                 }
             }

@@ -1,0 +1,268 @@
+//! The page, SARIF, Markdown and the JSON's schema; and what each may hold.
+#![cfg(test)]
+
+mod common;
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use common::*;
+use cuwhy_evidence::{Evidence, Source};
+use cuwhy_rules::{Picture, Report};
+use serde_json::{Value, json};
+
+const FORMATS: [&str; 8] = ["--json", "out.json", "--html", "out.html", "--sarif", "out.sarif", "--markdown", "out.md"];
+
+/// Has a secret in its names, text, output and memory.
+const TELLS: &str = r#"#include <cstdio>
+#include <stdexcept>
+int main(int, char **words) {
+    long hush_name = 7355608; // hush comment </script><img src=x onerror="window.injected=1">
+    printf("hush output %s \033]0;title\a", words[1]);
+    throw std::runtime_error(std::string("hush ") + "in memory");
+}
+"#;
+
+fn replayed(name: &str) -> Report {
+    let mut evidence: Evidence =
+        serde_json::from_slice(&fs::read(programs().join(format!("../recorded/{name}.json"))).unwrap()).unwrap();
+    let file = format!("{}.cu", name.split('.').next().unwrap());
+    evidence.sources.insert(file.clone(), Source::Text(fs::read_to_string(programs().join(file)).unwrap()));
+    cuwhy_rules::diagnose(&evidence, &[])
+}
+
+/// A live crash, with the findings of other runs that give each picture and each field.
+fn full_report() -> Value {
+    let source = "#include <stdio.h>\nint main() {\n int count = -3;\n printf(\"</script><img src=x onerror='window.injected=1'>\\033[2J\");\n \
+        char large[1 << 21], *all[2] = {large};\n return *all[1]; // </script><script>window.injected=1</script>\n}";
+    let (_, mut report) = diagnose(gcc("app", source, "-g").path(), &["./app"]);
+    let recorded = [
+        "gpu.device_pointer_written",
+        "faults.last_block_has_no_guard",
+        "faults.freed_and_reused",
+        "gpu.free_of_device_memory",
+        "gpu.crash_after_a_kernel",
+        "gpu.symbol_too_small",
+        "gpu.out_of_memory",
+    ];
+    report.findings.extend(recorded.iter().flat_map(|it| replayed(it).findings));
+    let (_, mut overflow) = diagnose(
+        gcc("app", "int main() {\n    char large[1 << 24];\n    return puts(large);\n}", "-g").path(),
+        &["./app"],
+    );
+    report.findings.append(&mut overflow.findings);
+    (report.source_hashes, report.abandoned, report.facts) =
+        (overflow.source_hashes, Some("why".into()), vec!["a fact".into()]);
+    report.not_checked.push("a gap".into());
+    serde_json::to_value(report).unwrap()
+}
+
+/// What is printed, and then each file.
+fn converted(report: &Value, options: &[&str]) -> Vec<String> {
+    let folder = folder_of(&[("in.json", &report.to_string())]);
+    let outcome = run(cuwhy().current_dir(&folder).args(["report", "in.json"]).args(FORMATS).args(options));
+    assert_eq!(outcome.status, Some(0), "{}", outcome.stderr);
+    [outcome.stdout].into_iter().chain(saved(folder.path())).collect()
+}
+
+fn saved(folder: &Path) -> Vec<String> {
+    FORMATS.chunks(2).map(|it| fs::read_to_string(folder.join(it[1])).unwrap()).collect()
+}
+
+#[track_caller]
+fn assert_valid(schema: &Path, document: &str) {
+    let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
+    compiler.enable_format_assertions();
+    let index = compiler.compile(schema.to_str().unwrap(), &mut schemas).unwrap();
+    schemas.validate(&serde_json::from_str(document).unwrap(), index).map_err(|error| format!("{error:#}")).unwrap();
+    assert!(schemas.validate(&json!({"runs": 1}), index).is_err());
+}
+
+fn sarif_schema() -> PathBuf {
+    let metadata: Value = serde_json::from_slice(
+        &Command::new(env!("CARGO")).args(["metadata", "--format-version=1", "--locked"]).output().unwrap().stdout,
+    )
+    .unwrap();
+    let package = metadata["packages"].as_array().unwrap().iter().find(|it| it["name"] == "serde-sarif").unwrap();
+    Path::new(package["manifest_path"].as_str().unwrap()).with_file_name("src/schema.json")
+}
+
+#[test]
+fn json_and_sarif_fit_their_schemas() {
+    let own = programs().join("../../../../docs/report.schema.json").canonicalize().unwrap();
+    for options in [&[][..], &["--share"]] {
+        let texts = converted(&full_report(), options);
+        assert_valid(&own, &texts[1]);
+        assert_valid(&sarif_schema(), &texts[3]);
+    }
+    assert_valid(&own, include_str!("saved/schema-1.json"));
+}
+
+#[test]
+fn sarif_has_the_cause_the_related_lines_and_the_fix() {
+    let folder =
+        folder_of(&[("my é.cu", "int main() {\n    int *x;\n    cudaMalloc(&x, 4);\n    /* é */ free(x);\n}\n")]);
+    run(cuwhy().current_dir(&folder).args(["check", "--sarif", "out.sarif", "my é.cu"]));
+    let sarif: Value = serde_json::from_slice(&fs::read(folder.path().join("out.sarif")).unwrap()).unwrap();
+    let result = &sarif["runs"][0]["results"][0];
+    let place = &result["locations"][0]["physicalLocation"];
+    assert_eq!(
+        [&result["ruleId"], &place["artifactLocation"]["uri"], &place["region"]["startLine"]],
+        [&json!("mismatched-free"), &json!("my%20%C3%A9.cu"), &json!(4)]
+    );
+    assert_eq!(result["relatedLocations"][1]["physicalLocation"]["region"]["startLine"], 3);
+    assert_eq!(
+        result["fixes"][0]["artifactChanges"][0]["replacements"],
+        json!([{"deletedRegion": {"startLine": 4, "startColumn": 13, "endColumn": 14}, "insertedContent": {"text": "cudaF"}}])
+    );
+}
+
+fn plant(value: &mut Value, text: &str) {
+    match value {
+        Value::String(own) if !["allocated", "released", "used", "released-wrongly"].contains(&own.as_str()) => {
+            *own = format!("{text}{own}{text}")
+        }
+        Value::Array(items) => items.iter_mut().for_each(|it| plant(it, text)),
+        Value::Object(fields) => fields
+            .iter_mut()
+            .filter(|(name, _)| !["severity", "fix", "shows"].contains(&name.as_str()))
+            .for_each(|(_, it)| plant(it, text)),
+        _ => {}
+    }
+}
+
+#[test]
+fn a_secret_in_any_field_stays_out_of_every_shared_format() {
+    let mut report = full_report();
+    report["source_hashes"]["hush"] = "".into();
+    plant(&mut report, "hush");
+    assert!(converted(&report, &[]).iter().all(|it| it.contains("hush")));
+    converted(&report, &["--share"]).iter().for_each(|text| assert!(!text.contains("hush"), "{text}"));
+}
+
+#[test]
+fn a_shared_report_is_enough_to_help_from() {
+    let post = &converted(&full_report(), &["--share"])[0];
+    let kept = [
+        "kernel-out-of-bounds",
+        "`variable_",
+        "16.0 MiB",
+        "cudaMalloc of",
+        "cudaErrorMemoryAllocation",
+        "function_1 at file_",
+        "cuwhy 0.",
+    ];
+    kept.iter().for_each(|words| assert_holds(post, words));
+}
+
+#[test]
+fn each_format_of_a_run_holds_only_what_it_may() {
+    let folder = folder_of(&[("hush folder/hush.cu", TELLS)]);
+    let here = folder.path().join("hush folder");
+    nvcc(&here, "-g -o hush_app", "hush.cu".as_ref());
+    let outputs = |options: &[&str]| {
+        let environment = [("TOKEN", "from_environment"), ("CUDA_VISIBLE_DEVICES", "from_environment")];
+        let outcome = run(cuwhy()
+            .current_dir(&here)
+            .envs(environment)
+            .args(FORMATS)
+            .args(options)
+            .args(["./hush_app", "hush_argument"]));
+        let report = outcome.stderr.split_once("<!--").map_or(outcome.stderr.clone(), |it| it.1.into());
+        (report, saved(&here))
+    };
+    let (terminal, files) = outputs(&[]);
+    assert!(files[0].contains("7355608") && files[0].contains("hush output") && !terminal.contains('\x1b'));
+    assert!(files.iter().all(|it| !it.contains("from_environment") && !it.contains('\x1b')));
+    assert!(["hush output", "in memory", "7355608"].iter().all(|it| !files[2].contains(it)), "{}", files[2]);
+    assert!(FORMATS.chunks(2).all(|it| here.join(it[1]).metadata().unwrap().mode() & 0o077 == 0));
+
+    let (post, files) = outputs(&["--share"]);
+    assert_holds(&post, "CUDA runtime 1");
+    files.iter().chain([&post]).for_each(|text| assert!(!text.contains("hush") && !text.contains("7355608"), "{text}"));
+}
+
+#[test]
+fn a_format_replaces_only_its_own_kind_of_file() {
+    let folder = folder_of(&[("in.json", &full_report().to_string()), ("index.html", "<!DOCTYPE html><p>mine")]);
+    let status =
+        |options: &str| run(cuwhy().current_dir(&folder).args(["report", "in.json"]).args(options.split(' '))).status;
+    assert_eq!([status(&FORMATS.join(" ")), status(&FORMATS.join(" "))], [Some(0); 2]);
+    for options in [
+        "--html index.html",
+        "--html in.json",
+        "--sarif in.json",
+        "--markdown out.html",
+        "--share --json in.json",
+        "--html x --sarif x",
+    ] {
+        assert_eq!(status(options), Some(125), "{options}");
+    }
+}
+
+#[test]
+fn pictures_have_the_numbers_of_the_bug() {
+    let pictures = |name| replayed(name).findings.remove(0).pictures;
+    assert!(
+        matches!(&pictures("faults.last_block_has_no_guard")[..], [Picture::Buffer { size, start, .. }, Picture::Grid { grid, block_index, .. }] if *start >= *size as i64 && block_index[0] == grid[0] - 1)
+    );
+    assert!(matches!(&pictures("faults.before_the_start")[0], Picture::Buffer { start: ..0, .. }));
+    assert!(matches!(&pictures("faults.host_array")[0], Picture::Sides { points_to_gpu: false, .. }));
+    assert!(
+        matches!(&pictures("causes.freed_through_two_pointers")[0], Picture::Life { steps, .. } if steps.iter().all(|it| it.1.is_some()))
+    );
+    let variables = &full_report()["findings"][0]["variables"];
+    assert!(variables.as_array().unwrap().iter().any(|it| it["name"] == "count" && it["value"] == "-3"), "{variables}");
+}
+
+#[test]
+fn wild_numbers_in_a_saved_report_break_no_format() {
+    fn set(value: &mut Value, wanted: u64) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(|it| set(it, wanted)),
+            Value::Object(fields) => fields.values_mut().for_each(|it| set(it, wanted)),
+            Value::Number(_) => *value = wanted.into(),
+            _ => {}
+        }
+    }
+    let mut report = full_report();
+    for wanted in [0, 1, u32::MAX.into()] {
+        set(&mut report["findings"], wanted);
+        assert_holds(&converted(&report, &[])[2], "</html>");
+    }
+}
+
+#[test]
+fn the_page_works_in_a_browser() {
+    if Command::new("chromium").arg("--version").output().is_err() {
+        return assert!(std::env::var_os("CI").is_none(), "chromium is needed");
+    }
+    let mut report = full_report();
+    let call = |function, result| json!({"function": function, "result": result, "site": null});
+    report["findings"].as_array_mut().unwrap().iter_mut().for_each(|it| it["recent_calls"] = json!([]));
+    report["findings"][0]["recent_calls"] =
+        json!([call("cudaFree", "error 9"), call("cudaMemcpy", "cudaSuccess"), call("cudaMemcpy", "error 9")]);
+    report["program"] = "</title><script>window.injected=1</script>".into();
+    let page = converted(&report, &[]).remove(2) + "<script>" + include_str!("page_probe.js") + "</script>";
+    let folder = folder_of(&[("page.html", &page)]);
+    let [light, dark] = [1, 0].map(|scheme| {
+        let mut browser = Command::new("chromium");
+        browser
+            .args(["--headless", "--no-sandbox", "--disable-background-networking", "--dump-dom"])
+            .arg(format!("--blink-settings=preferredColorScheme={scheme}"));
+        let dom = run(browser
+            .arg(format!("--user-data-dir={}", folder.path().join("profile").display()))
+            .arg(folder.path().join("page.html")))
+        .stdout;
+        let encoded =
+            dom.split_once("<body>seen:").and_then(|it| it.1.split_once(":seen")).unwrap_or_else(|| panic!("{dom}")).0;
+        serde_json::from_slice::<Value>(&percent_encoding::percent_decode_str(encoded).collect::<Vec<_>>()).unwrap()
+    });
+    let expected = json!({"wasInjected": false, "fits": true, "loads": 0, "pictures": [true, true, true, true, true], "calls": 3, "copies": 2, "failedCopies": 1});
+    expected.as_object().unwrap().iter().for_each(|(name, value)| assert_eq!(&light[name], value, "{name}"));
+    assert!(light["variables"].as_u64() > light["variablesWhenClosed"].as_u64());
+    assert_holds(light["text"].as_str().unwrap(), "// </script><script>window.injected=1</script>");
+    assert_ne!(light["background"], dark["background"]);
+}
