@@ -128,6 +128,12 @@ impl Parser {
         let mut parsed =
             Parsed { includes: unit.users_includes().iter().map(inputs::shown).collect(), ..Parsed::default() };
         let mut errors = Vec::new();
+        let respelled = |file: &String| Some((file.clone(), with_joined_chevrons(read(file))?));
+        let respelled: Overlays = parsed.includes.iter().chain([&name]).filter_map(respelled).collect();
+        if !respelled.is_empty() {
+            drop(unit);
+            return self.parse(input, &overlays.clone().into_iter().chain(respelled).collect());
+        }
         // The headers of gcc and CUDA hold things that only those compilers take.
         for error in unit.errors().into_iter().filter(|it| it.is_fatal || !it.at.is_in_system_header) {
             let is_placed = !error.at.file.is_empty() && !error.at.is_in_system_header;
@@ -156,6 +162,24 @@ impl Parser {
         parsed.drafts.extend(errors.into_iter().take(ERROR_LIMIT));
         Ok(parsed)
     }
+}
+
+/// Visual Studio's formatter writes a launch as `<< <...>> >`, which nvcc takes and clang does not. No byte moves.
+fn with_joined_chevrons(mut text: Vec<u8>) -> Option<Vec<u8>> {
+    let (mut is_changed, mut is_in_launch) = (false, false);
+    for at in 0..text.len() {
+        let (mark, rest) = (text[at], &text[at + 1..]);
+        let is_split = matches!(rest, [first, b' ', last, ..] if [*first, *last] == [mark; 2]);
+        let opens = mark == b'<'
+            && (rest.starts_with(b"<<") || is_split && !text[..at].trim_ascii_end().ends_with(b"operator"));
+        let closes = mark == b'>' && is_in_launch && is_split && rest[3..].trim_ascii_start().starts_with(b"(");
+        is_in_launch = (is_in_launch || opens) && !closes && mark != b';';
+        if is_split && (opens || closes) {
+            text.swap(at + 2, at + 3);
+            is_changed = true;
+        }
+    }
+    is_changed.then_some(text)
 }
 
 /// clang goes on after these, and at worst leaves an expression opaque.

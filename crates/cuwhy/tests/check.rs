@@ -74,7 +74,10 @@ fn how_a_file_is_saved_changes_nothing() {
         source.lines().flat_map(|line| [line.as_bytes(), b" // ", comment, b" x\n"].concat()).collect()
     };
     let windows = format!("\u{feff}{}", source.replace('\n', "\r\n").replace("    ", "\t")).into_bytes();
-    for bytes in [windows, commented(b"caf\xe9"), commented("显存".as_bytes()), commented(b"\xcf\xd4\xb4\xe6")] {
+    let formatted = source.replace("<<<", " << <").replace(">>>", " >> > ").into_bytes();
+    for bytes in
+        [windows, formatted, commented(b"caf\xe9"), commented("显存".as_bytes()), commented(b"\xcf\xd4\xb4\xe6")]
+    {
         fs::write(folder.path().join("é b.cu"), bytes).unwrap();
         assert_eq!(problems(&check(folder.path(), &["é b.cu"]).1), marked(&source));
     }
