@@ -4,6 +4,9 @@
 #pragma clang force_cuda_host_device begin
 #define __CUDACC__ 1
 #define __NVCC__ 1
+#ifndef __CUDA_ARCH_LIST__
+#define __CUDA_ARCH_LIST__ 750
+#endif
 #include <cuda.h>
 #define __CUDACC_VER_MAJOR__ (CUDA_VERSION / 1000)
 #define __CUDACC_VER_MINOR__ (CUDA_VERSION % 1000 / 10)
