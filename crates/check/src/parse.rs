@@ -53,6 +53,14 @@ fn syntax_error(at: &Location, message: &str, text: &str) -> Draft {
             "write `__{word}{}`; forums often eat the underscores",
             if word == "syncthreads" { "" } else { "__" }
         )),
+        None if let Some(library) = ["cublas", "cufft", "curand", "cusolver", "cusparse"]
+            .iter()
+            .find(|it| message.starts_with(&format!("'{it}")) && message.ends_with("file not found")) =>
+        {
+            draft.help(format!(
+                "install that part of the toolkit, as with `pip install nvidia-{library}`, or name its folder with `-I`"
+            ))
+        }
         None if message.ends_with("file not found") => {
             draft.help("name the header's folder with `-I`, or give `-p compile_commands.json`")
         }

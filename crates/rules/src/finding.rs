@@ -14,7 +14,7 @@ pub const SCHEMA: u32 = 1;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub schema: u32,
-/// The command's first word. Empty for a check.
+    /// The command's first word. Empty for a check.
     pub program: String,
     pub ending: Ending,
     pub totals: Totals,
@@ -30,7 +30,7 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// How many more `--allow` left out.
     pub allowed: u64,
-/// What could not be checked, and why.
+    /// What could not be checked, and why.
     pub not_checked: Vec<String>,
     /// Set by `cuwhy check`, which runs nothing.
     #[serde(default)]
@@ -129,7 +129,7 @@ pub struct Finding {
     pub excerpts: Vec<Excerpt>,
     /// Oldest first.
     pub recent_calls: Vec<PastCall>,
-/// Up to 64 KiB of output that the crash kept from appearing.
+    /// Up to 64 KiB of output that the crash kept from appearing.
     pub buffered_stdout: Option<String>,
     /// The program was stopped before it could use what the kernel had half done.
     #[serde(default)]

@@ -30,6 +30,7 @@ pub(crate) use python::interpreter;
 use crate::image::{Image, Shared};
 use crate::ledger::{CurrentCall, RemoteLedger};
 use crate::memory::Reader;
+use crate::modules;
 use crate::os::Pid;
 use crate::procfs::{self, Mapping};
 use crate::x86_64::Registers;
@@ -135,7 +136,12 @@ impl<'a> Observer<'a> {
         Driver {
             loaded: self.image.has_loaded_driver,
             version: version.filter(|&version| version > 0),
-            runtime_version: self.space.modules.iter().find_map(|it| it.cuda_runtime_version()),
+            runtime_version: self
+                .space
+                .modules
+                .iter()
+                .filter(|it| modules::is_users(it) || it.name().starts_with("libcudart"))
+                .find_map(|it| it.cuda_runtime_version()),
             visible_devices: procfs::environment_variable(self.thread, "CUDA_VISIBLE_DEVICES"),
         }
     }

@@ -201,8 +201,12 @@ fn judge(scene: &Scene, access: &KernelAccess, array: &Array) -> Verdict {
     let (launch, integers) = (&scene.fault.launch, scene.integers());
     let (index, count, block_threads) = (array.index(), array.count(), product(launch.block));
     let threads = product(launch.grid) * block_threads;
-    let pairs =
-        integers.iter().enumerate().flat_map(|(at, first)| integers[at..].iter().map(move |second| (first, second)));
+    let pairs = integers
+        .iter()
+        .enumerate()
+        .flat_map(|(at, first)| integers[at + 1..].iter().map(move |second| (first, second)));
+    // Squares come last, since `rows * columns` is the likelier meaning where the two are equal.
+    let pairs = pairs.chain(integers.iter().zip(&integers));
     let products =
         pairs.filter(|(a, b)| a.1 > 1 && b.1 > 1).map(|(a, b)| (format!("{} * {}", a.0, b.0), a.1.saturating_mul(b.1)));
     let lengths: Vec<_> = integers.iter().cloned().chain(products).collect();
