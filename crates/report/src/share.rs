@@ -141,14 +141,6 @@ impl Names {
         let kind = Kind::named(&finding.kind).ok();
         let (cause, site) =
             (finding.cause.as_ref().map(|it| self.location(it)), finding.site.as_ref().map(|it| self.location(it)));
-        // The user's own functions get the first numbers.
-        finding
-            .stack
-            .0
-            .iter()
-            .filter(|it| it.is_users)
-            .flat_map(|it| &it.function)
-            .for_each(|it| _ = self.function(it));
         let stack = Stack(finding.stack.0.iter().map(|it| self.frame(it)).collect());
         let functions: Vec<_> = finding.stack.0.iter().filter_map(|it| it.function.as_deref()).collect();
         let pictures: Vec<_> = finding.pictures.iter().map(|it| self.picture(it, &functions)).collect();
@@ -190,6 +182,9 @@ impl Names {
 
 pub fn redacted(report: &Report) -> Report {
     let (mut names, versions) = (Names::default(), &report.versions);
+    // The user's own functions get the first numbers.
+    let frames = report.findings.iter().flat_map(|it| &it.stack.0).filter(|it| it.is_users);
+    frames.flat_map(|it| &it.function).for_each(|it| _ = names.function(it));
     let gap = |sentence: &String| {
         GAPS.iter()
             .find(|it| sentence.starts_with(it.0))
