@@ -74,6 +74,8 @@ pub(crate) struct Declaration {
     /// What can change behind the program's back is never known.
     pub is_volatile: bool,
     pub has_destructor: bool,
+    /// The key of its class's own.
+    pub destructor: Option<Name>,
 }
 
 #[derive(Clone, Debug)]
@@ -211,6 +213,12 @@ impl Function {
 }
 
 impl Element {
+    /// Or rows of them. A `char` or a `long` may be a part of a pointer, or stand for one.
+    pub(crate) fn is_number(&self) -> bool {
+        ["float", "double", "int", "unsigned int", "short"]
+            .contains(&self.name.split('[').next().unwrap_or_default().trim_end())
+    }
+
     pub(crate) fn is_pointer(&self) -> bool {
         self.name.trim_end().ends_with('*')
     }

@@ -51,6 +51,17 @@ impl<'a> Evaluator<'a> {
         if value == Value::Unknown { self.unknown(call.result) } else { value }
     }
 
+    /// It is not known which copies of an object the compiler leaves out, so what a destructor does is not kept. Only a
+    /// release by the wrong function is wrong whenever it comes.
+    pub(super) fn try_destructor(&mut self, id: Id) {
+        let destructor = self.objects[id].destructor.as_ref().filter(|_| !self.state.is_unreachable);
+        let Some((unit, function)) = destructor.and_then(|key| self.callee(key)) else { return };
+        let (before, found) = (self.state.clone(), self.found.len());
+        self.enter(unit, function, &[Value::start_of(id)], None);
+        self.found.iter_mut().skip(found).for_each(|it| it.is_retracted |= it.draft.kind != "mismatched-free");
+        self.state = before;
+    }
+
     fn callee(&self, key: &Name) -> Option<(usize, &'a Function)> {
         let (unit, function) = self.program.function(self.frame.unit, key)?;
         let is_running = self.frames().any(|frame| frame.function.is_some_and(|it| std::ptr::eq(it, function)));

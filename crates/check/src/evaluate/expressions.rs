@@ -198,6 +198,7 @@ impl<'a> Evaluator<'a> {
         Object {
             element: declaration.element.clone(),
             has_destructor: declaration.has_destructor,
+            destructor: declaration.destructor.clone(),
             ..Object::new(&declaration.name, &declaration.at, declaration.storage, size)
         }
     }

@@ -59,6 +59,7 @@ pub(crate) struct Object {
     pub initial: Option<Rc<Contents>>,
     pub is_constant: bool,
     pub has_destructor: bool,
+    pub destructor: Option<Name>,
     /// When it was last written, and by which copy.
     pub written: (u64, Option<At>),
     pub was_used: bool,
@@ -135,6 +136,7 @@ impl Object {
             initial: None,
             is_constant: false,
             has_destructor: false,
+            destructor: None,
             written: (0, None),
             was_used: false,
             is_blamed: false,

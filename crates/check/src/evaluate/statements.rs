@@ -68,6 +68,7 @@ impl<'a> Evaluator<'a> {
             Statement::Switch(value, statements) => self.switch(value, statements),
             Statement::Return(value) => {
                 self.state.result = value.as_ref().map_or(Value::Unknown, |it| self.value(it));
+                self.frame.locals.clone().into_iter().for_each(|id| self.try_destructor(id));
                 let state = self.leave();
                 // Giving up early says nothing about the indices that are used later.
                 let ends_all = self.callers.len() <= 1 && self.loops.is_empty() && self.thread.is_none();
@@ -96,10 +97,10 @@ impl<'a> Evaluator<'a> {
         self.frame.returns.extend(self.thread.as_ref().map(|_| State::unreachable()));
     }
 
-    /// Destructors are not followed, since it is not known which copies of an object the compiler leaves out.
     pub(super) fn end_scope(&mut self, outer: usize) {
         for id in self.frame.locals.split_off(outer) {
             if self.objects[id].has_destructor {
+                self.try_destructor(id);
                 self.unknown_code(&[Value::start_of(id)]);
                 self.frame.destroyed.push(id);
             }

@@ -110,8 +110,7 @@ impl<'a> Evaluator<'a> {
             Value::Pointer(pointer) => self.objects[pointer.object].storage == Storage::Device,
             value => matches!(value, Value::Unset(_)) || value.constant() == Some(0) && self.state.guard == 0,
         };
-        let points_to_numbers =
-            given.pointee(0).is_some_and(|it| ["float", "double", "int", "unsigned int", "short"].contains(&&*it.name));
+        let points_to_numbers = given.pointee(0).is_some_and(Element::is_number);
         let (function, name) = (&given.call.name, given.name(0));
         (is_no_address || points_to_numbers).then(|| {
             let draft = Draft::new(

@@ -145,7 +145,8 @@ impl Evaluator<'_> {
         }
         let [_, _, block, grid] = &thread.coordinates;
         let is_last_block = (&thread.coordinates[1][0] + 1) == grid[0];
-        let is_tail = is_last_block && excess.zip(block[0].constant()).is_some_and(|(excess, width)| excess < width);
+        let is_tail =
+            is_last_block && excess.map_or(!thread.rounded.is_empty(), |excess| Some(excess) < block[0].constant());
         let is_asked_for = counts().any(|count| (count * i128::from(element.size)) == *end);
         match () {
             () if !object.is_block() && !object.is_plain() || !self.is_shared_by_threads(id) => self
@@ -158,7 +159,7 @@ impl Evaluator<'_> {
                 let draft = here("nothing keeps the last threads from this")
                     .help("let the threads beyond the end do nothing: `if (i >= n) return;`");
                 match block[0].unsigned().filter(|_| size.constant().is_none() && excess != Some(1) || !thread.rounded.is_empty()) {
-                    Some(width) => draft.graded(Severity::Warning).note(format!("the grid is rounded up to whole blocks of {}, so this happens unless the length fills the last one", plural(width, "thread"))),
+                    Some(width) => draft.graded(Severity::Warning).note(format!("the grid is rounded up to whole blocks, {} wide, so this happens unless the length fills the last one", plural(width, "thread"))),
                     None => draft,
                 }
             }

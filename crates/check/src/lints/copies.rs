@@ -96,14 +96,11 @@ impl<'a> Evaluator<'a> {
             self.escape(source.iter().flat_map(|it| state::targets(&it.cells)).collect());
         }
         let Some(to) = to else { return };
+        let is_flat =
+            given.pointee(0).is_some_and(Element::is_pointer) && given.pointee(1).is_some_and(Element::is_number);
+        let holds = if is_flat { Holds::Numbers } else { source.as_ref().map_or(Holds::Anything, |it| it.holds) };
         let was_unset = self.contents(to.object).extent.as_ref().is_some_and(Number::is_zero);
-        self.write_cells(
-            &to,
-            length.as_ref(),
-            cells.unwrap_or_default(),
-            source.as_ref().map_or(Holds::Anything, |it| it.holds),
-            false,
-        );
+        self.write_cells(&to, length.as_ref(), cells.unwrap_or_default(), holds, false);
         self.objects[to.object].written.1 = Some(given.at.clone());
         let Some(((from, source), length)) = from.zip(source).zip(length) else { return };
         let is_whole = [&to, &from].iter().all(|it| it.fixed_offset() == Some(0));

@@ -16,8 +16,8 @@ use crate::ir::*;
 
 /// Deeper code is left opaque.
 const DEPTH_LIMIT: usize = 400;
-const FUNCTIONS: [CXCursorKind; 4] =
-    [CXCursor_FunctionDecl, CXCursor_CXXMethod, CXCursor_Constructor, CXCursor_ConversionFunction];
+const FUNCTIONS: [CXCursorKind; 5] =
+    [CXCursor_FunctionDecl, CXCursor_CXXMethod, CXCursor_Constructor, CXCursor_Destructor, CXCursor_ConversionFunction];
 
 struct Lowerer<'a> {
     unit: Unit,
@@ -180,6 +180,7 @@ impl<'a> Lowerer<'a> {
             is_constant: false,
             is_volatile: false,
             has_destructor: false,
+            destructor: None,
         });
         let parameters =
             this.into_iter().chain(definition.arguments().into_iter().map(|it| self.declaration(it))).collect();
@@ -252,6 +253,8 @@ impl<'a> Lowerer<'a> {
             at: a.at.clone(),
             form: Form::Binary(Operator::Multiply, a, b, Type::Integer { bytes: 8, is_signed: true }).into(),
         };
+        let class = declared.declaration().filter(|_| has_destructor(declared, 0));
+        let destructor = class.and_then(|it| it.children().into_iter().find(|it| it.kind() == CXCursor_Destructor));
         let value = variable.initialiser().filter(|_| !is_parameter);
         Declaration {
             key: key_of(variable),
@@ -274,6 +277,7 @@ impl<'a> Lowerer<'a> {
             length: lengths.into_iter().reduce(times),
             value: value.map(|it| if is_reference(declared) { self.address(it) } else { self.value(it) }),
             has_destructor: has_destructor(innermost, 0),
+            destructor: destructor.map(|it| self.request(it)),
             is_constant: innermost.is_const() || declared.is_const(),
             is_volatile: innermost.is_volatile()
                 || variable.has_global_storage() && variable.definition().is_none() && !has("shared") && !has("device"),

@@ -128,8 +128,8 @@ void table_of_device_rows(int n) {
 }
 void flat_block_as_rows_on_the_gpu() {
     float flat[8][8] = {}, **table;
-    for (int i = 0; i < 64; i++) flat[i / 8][i % 8] = i;
     cudaMalloc(&table, sizeof flat); // @uninitialized-pointer
+    cudaMemcpy(table, flat, sizeof flat, cudaMemcpyHostToDevice);
     clear_rows<<<8, 8>>>(table);
 }
 void memory_that_both_sides_use() {
@@ -263,6 +263,14 @@ void wrong_releases() {
     cudaFree(pinned);           // @mismatched-free
     cudaFree(new float[8]);     // @mismatched-free
     delete[] cleared<float>(8); // @mismatched-free
+}
+struct Owner {
+    float *block = cleared<float>(8);
+    ~Owner() { free(block); } // @mismatched-free
+};
+int wrong_release_in_a_destructor() {
+    Owner owner;
+    return 0;
 }
 void twice() {
     float *x = cleared<float>(8), *same = x;
