@@ -120,7 +120,9 @@ fn stopping_the_job_stops_cuwhy_and_continuing_it_finishes_the_run() {
 
 /// Python's `pty` gives cuwhy a terminal, and presses Ctrl-C once the program is ready.
 fn on_a_terminal(scenario: &str, variable: &str) -> String {
-    const DRIVER: &str = "import os, pty, sys
+    const DRIVER: &str = "import os, pty, signal, sys
+# A test runner in the background has it ignored, which the program would inherit.
+signal.signal(signal.SIGINT, signal.SIG_DFL)
 def read(fd):
     data = os.read(fd, 4096)
     if b'ready' in data: os.write(fd, b'\\x03')
