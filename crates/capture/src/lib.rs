@@ -36,7 +36,6 @@ pub use modules::open_module;
 pub use os::driver::{Gpu, Installed, installed_driver};
 pub use os::ptrace::stack_limit;
 pub use os::signals::die_of_interrupt;
-pub use program::search_path;
 pub use rank::rank;
 pub use unemulated::library_title;
 

@@ -11,7 +11,7 @@ use cuwhy_debuginfo::Module;
 
 use crate::{Error, os};
 
-pub fn search_path(name: &OsStr) -> Option<PathBuf> {
+fn search_path(name: &OsStr) -> Option<PathBuf> {
     let folders = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
     let is_executable =
         |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);

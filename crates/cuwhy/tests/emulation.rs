@@ -82,14 +82,7 @@ fn thrust_and_cub_give_right_answers() {
 }
 
 fn check(file: &str, flags: &str, detail: Detail) {
-    let (program, source) = (build(file, flags), fs::read_to_string(programs().join(format!("{file}.cu"))).unwrap());
-    let complaint = |scenario: &scenarios::Scenario| {
-        let arguments = ["--emulate", "env", "-u", "CUDA_VISIBLE_DEVICES", program.to_str().unwrap(), &scenario.name];
-        scenario.complaint(&diagnose(&programs(), &arguments).1, detail)
-    };
-    let complaints: Vec<_> =
-        scenarios::parse(&source).iter().filter(|it| it.applies_to("emulated")).filter_map(complaint).collect();
-    assert!(complaints.is_empty(), "{}", complaints.join("\n"));
+    scenarios::assert_explained_when_emulated(file, flags, "emulated", detail);
 }
 
 #[test]

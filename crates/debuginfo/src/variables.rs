@@ -5,7 +5,7 @@ use gimli::AttributeValue;
 use crate::expression::Evaluator;
 use crate::lines::file_path;
 use crate::types::{inherited, name_of};
-use crate::{Entry, Frame, Line, Reader, Shape, Space, Type, Unit};
+use crate::{Entry, Frame, Line, Memory, Reader, Shape, Space, Type, Unit};
 
 /// How many entries the search for a global may read.
 const SEARCH_LIMIT: usize = 2_000_000;
@@ -16,6 +16,17 @@ pub enum Home {
     /// By DWARF number.
     Register(u16),
     Value(u64),
+}
+
+impl Home {
+    /// What lies there. Only memory needs the size; a register is given whole.
+    pub fn bits(self, frame: &Frame, memory: &dyn Memory, size: Option<u64>) -> Option<u64> {
+        match self {
+            Self::Memory(address) => memory.integer(address, size? as usize),
+            Self::Register(register) => frame.register(register),
+            Self::Value(value) => Some(value),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -67,11 +78,11 @@ impl Scope<'_> {
             return self.evaluator.number(self.expression(value)?, None);
         };
         let entry = self.unit.entry(offset).ok()?;
-        match self.home(&entry)? {
-            Home::Memory(at) => self.evaluator.memory.integer(at, Type::of(self.unit, &entry)?.size()? as usize),
-            Home::Register(register) => self.evaluator.frame.register(register),
-            Home::Value(value) => Some(value),
-        }
+        self.home(&entry)?.bits(
+            self.evaluator.frame,
+            self.evaluator.memory,
+            Type::of(self.unit, &entry).and_then(Type::size),
+        )
     }
 
     fn covers(&self, entry: &Entry) -> bool {

@@ -32,6 +32,11 @@ impl Stack {
         self.0.iter().find(|frame| frame.is_users)
     }
 
+    /// Without the start-up code round the user's outermost function.
+    pub fn up_to_users(&self) -> &[Frame] {
+        &self.0[..self.0.iter().rposition(|frame| frame.is_users).map_or(self.0.len(), |last| last + 1)]
+    }
+
     pub fn user_location(&self) -> Option<&Location> {
         self.user_frame()?.location.as_ref()
     }

@@ -1,8 +1,8 @@
 //! The report as a forum post.
 
-use cuwhy_rules::{Finding, Report, number};
+use cuwhy_rules::{Finding, Report, line, number};
 
-use crate::phrases::{closing_line, frame_line, headline, line, severity, versions};
+use crate::phrases::{closing_line, frame_line, headline, severity, versions};
 use crate::terminal::printable;
 
 pub(crate) const START: &str = "<!-- cuwhy report -->\n";
@@ -63,8 +63,7 @@ fn finding(finding: &Finding) -> String {
         );
         format!("{}{}{}: {}", call.function, size.unwrap_or_default(), site.unwrap_or_default(), call.result)
     });
-    let frames = &finding.stack.0
-        [..finding.stack.0.iter().rposition(|it| it.is_users).map_or(finding.stack.0.len(), |it| it + 1)];
+    let frames = finding.stack.up_to_users();
     text + &block("Source", code)
         + &block("Fix", edits)
         + &block("Stack, innermost first", frames.iter().take(LISTED).map(frame_line))

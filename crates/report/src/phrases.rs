@@ -1,8 +1,8 @@
 //! Words that several formats use.
 
-use cuwhy_evidence::{Ending, Frame, Location};
+use cuwhy_evidence::{Ending, Frame};
 use cuwhy_rules::{
-    Finding, Grade, Label, Picture, Report, Severity, Step, cuda_version, number, plural, rank_list, short_name,
+    Finding, Grade, Label, Picture, Report, Severity, Step, cuda_version, line, number, plural, rank_list, short_name,
     signal_name, size,
 };
 
@@ -63,7 +63,7 @@ pub(crate) fn closing_line(report: &Report) -> String {
 
 pub(crate) fn frame_line(frame: &Frame) -> String {
     match (&frame.function, &frame.location) {
-        (Some(function), Some(at)) if frame.is_users => format!("{function} at {}:{}", at.file, at.line),
+        (Some(function), Some(at)) if frame.is_users => format!("{function} at {}", line(at)),
         (Some(function), Some(at)) if frame.module == "Python" => {
             format!("{function} in {}", at.file.rsplit('/').next().unwrap_or_default())
         }
@@ -71,10 +71,6 @@ pub(crate) fn frame_line(frame: &Frame) -> String {
         _ if frame.module.is_empty() => format!("{:#x}", frame.offset),
         _ => format!("{}+{:#x}", frame.module, frame.offset),
     }
-}
-
-pub(crate) fn line(at: &Location) -> String {
-    format!("{}:{}", at.file, at.line)
 }
 
 pub(crate) fn severity(finding: &Finding) -> &'static str {
@@ -85,12 +81,12 @@ pub(crate) fn severity(finding: &Finding) -> &'static str {
     }
 }
 
+pub(crate) fn with_ranks(finding: &Finding, message: &str) -> String {
+    if finding.ranks.is_empty() { message.into() } else { format!("{}: {message}", rank_list(&finding.ranks)) }
+}
+
 pub(crate) fn headline(finding: &Finding) -> String {
-    if finding.ranks.is_empty() {
-        finding.message.clone()
-    } else {
-        format!("{}: {}", rank_list(&finding.ranks), finding.message)
-    }
+    with_ranks(finding, &finding.message)
 }
 
 pub(crate) fn versions(report: &Report) -> String {

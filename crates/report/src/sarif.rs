@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use cuwhy_evidence::Location;
-use cuwhy_rules::{Finding, Grade, Kind, Report, Severity, rank_list};
+use cuwhy_rules::{Finding, Grade, Kind, Report, Severity};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use crate::json;
+use crate::phrases::with_ranks;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 /// Their messages quote the program's memory.
@@ -63,7 +64,6 @@ fn fixes(finding: &Finding) -> Vec<Value> {
 
 fn result(finding: &Finding) -> Value {
     let summary = Kind::named(&finding.kind).ok().filter(|it| QUOTING.contains(&it.name)).map(Kind::summary);
-    let ranks = if finding.ranks.is_empty() { String::new() } else { rank_list(&finding.ranks) + ": " };
     let help = finding.help.as_ref().map(|it| format!("\nhelp: {it}")).unwrap_or_default();
     let related = finding.labels.iter().enumerate().map(|(id, label)| {
         let mut related = location(&label.at);
@@ -75,7 +75,7 @@ fn result(finding: &Finding) -> Value {
     json!({
         "ruleId": finding.kind,
         "level": match finding.severity { Severity::Error => "error", Severity::Warning => "warning", Severity::Advice => "note" },
-        "message": message(&format!("{ranks}{}{help}", summary.unwrap_or(&finding.message))),
+        "message": message(&format!("{}{help}", with_ranks(finding, summary.unwrap_or(&finding.message)))),
         "locations": Vec::from_iter(finding.cause.as_ref().or(finding.site.as_ref()).map(location)),
         "relatedLocations": related.collect::<Vec<_>>(),
         "fixes": fixes(finding),

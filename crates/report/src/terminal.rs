@@ -106,17 +106,14 @@ fn snippet<'a>(labels: &[&Label], primary: Option<&Label>) -> Option<Snippet<'a,
 /// Left out where the labels already show the only function of the user's on the stack.
 fn stack_note(finding: &Finding) -> Option<String> {
     let frames = &finding.stack.0;
-    let outermost = frames.iter().rposition(|frame| frame.is_users);
+    let has_users = finding.stack.user_frame().is_some();
     let is_obvious = frames.iter().filter(|frame| frame.is_users).count() <= 1 + usize::from(finding.kernel.is_some())
         && finding.cause.is_some();
     if frames.is_empty() || is_obvious {
         return None;
     }
-    let shown = &frames[..outermost.map_or(frames.len(), |last| last + 1)];
-    let runs = shown.chunk_by(|inner, outer| {
-        (outermost.is_some() || inner.module == outer.module && inner.function.is_some())
-            && !inner.is_users
-            && !outer.is_users
+    let runs = finding.stack.up_to_users().chunk_by(|inner, outer| {
+        (has_users || inner.module == outer.module && inner.function.is_some()) && !inner.is_users && !outer.is_users
     });
     let lines: Vec<_> = runs
         .filter_map(|run| {

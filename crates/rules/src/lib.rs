@@ -27,7 +27,7 @@ pub use kinds::unchecked_kernel::unchecked_kernels;
 pub use picture::{Picture, Step};
 pub use ranks::{merge, rank_list};
 pub use repairs::Repair;
-pub use words::{cuda_version, number, plural, short_name, signal_name, size};
+pub use words::{cuda_version, line, number, plural, short_name, signal_name, size};
 
 use std::collections::BTreeMap;
 

@@ -47,7 +47,7 @@ pub(crate) fn quoted(name: Option<&str>, otherwise: &str) -> String {
     name.map_or_else(|| otherwise.into(), |name| format!("`{name}`"))
 }
 
-pub(crate) fn line(location: &Location) -> String {
+pub fn line(location: &Location) -> String {
     format!("{}:{}", location.file, location.line)
 }
 

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use cuwhy_agent::ledger::Ledger;
-use cuwhy_debuginfo::{Frame, Home, Memory, Variable, x86_64};
+use cuwhy_debuginfo::{Frame, Variable, x86_64};
 use cuwhy_evidence::{Access, Crash, Signal, Trigger};
 
 use super::Observer;
@@ -74,11 +74,7 @@ impl Observer<'_> {
                 let size = variable
                     .size
                     .filter(|size| [4, 8].contains(size) && variable.is_in_scope && variable.of_type.is_integer())?;
-                let bits = match variable.home? {
-                    Home::Memory(address) => self.memory.integer(address, size as usize)?,
-                    Home::Register(register) => frame.register(register)?,
-                    Home::Value(value) => value,
-                };
+                let bits = variable.home?.bits(frame, self.memory, Some(size))?;
                 Some((variable.name, if size == 4 { (bits as i32).into() } else { bits as i64 }))
             };
             self.space.variables(frame, frame.code_address()).into_iter().filter_map(number).collect()

@@ -1,6 +1,6 @@
 //! The variables and the last calls of a stopped thread, for a person to look through.
 
-use cuwhy_debuginfo::{Frame, Home, Memory as _, Shape, Variable};
+use cuwhy_debuginfo::{Frame, Shape, Variable};
 use cuwhy_evidence::{Local, Memory, Moment, Place, StuckThreads};
 
 use super::Observer;
@@ -43,11 +43,7 @@ impl Observer<'_> {
     fn value(&self, frame: &Frame, variable: &Variable) -> Option<String> {
         let (of_type, size) = (variable.of_type, variable.size.filter(|size| (1..=8).contains(size))?);
         let unused = 64 - 8 * size as u32;
-        let bits = match variable.home? {
-            Home::Memory(address) => self.memory.integer(address, size as usize)?,
-            Home::Register(register) => frame.register(register)?,
-            Home::Value(value) => value,
-        } << unused;
+        let bits = variable.home?.bits(frame, self.memory, Some(size))? << unused;
         Some(match (of_type.shape(), size) {
             (Shape::Pointer(_), _) if bits == 0 => "NULL".into(),
             (Shape::Pointer(_), _) => format!("{bits:#x}{}", self.target(bits).unwrap_or_default()),

@@ -3,6 +3,8 @@
 use cuwhy_evidence::Location;
 use cuwhy_rules::Report;
 
+use super::{build, diagnose, programs};
+
 #[derive(Default)]
 pub struct Scenario {
     pub name: String,
@@ -41,6 +43,19 @@ pub fn parse(source: &str) -> Vec<Scenario> {
     }
     assert!(!all.is_empty());
     all
+}
+
+/// Runs each of a program's scenarios that applies to the build.
+pub fn assert_explained_when_emulated(file: &str, flags: &str, build_name: &str, detail: Detail) {
+    let (program, source) =
+        (build(file, flags), std::fs::read_to_string(programs().join(format!("{file}.cu"))).unwrap());
+    let complaint = |scenario: &Scenario| {
+        let arguments = ["--emulate", "env", "-u", "CUDA_VISIBLE_DEVICES", program.to_str().unwrap(), &scenario.name];
+        scenario.complaint(&diagnose(&programs(), &arguments).1, detail)
+    };
+    let complaints: Vec<_> =
+        parse(&source).iter().filter(|it| it.applies_to(build_name)).filter_map(complaint).collect();
+    assert!(complaints.is_empty(), "{}", complaints.join("\n"));
 }
 
 impl Scenario {

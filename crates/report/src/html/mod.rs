@@ -3,10 +3,10 @@
 mod pictures;
 mod source;
 
-use cuwhy_rules::{Finding, Grade, Kind, Report, number, plural, size};
+use cuwhy_rules::{Finding, Grade, Kind, Report, line, number, plural, size};
 use maud::{Markup, PreEscaped, html};
 
-use crate::phrases::{closing_line, frame_line, headline, line, severity, versions};
+use crate::phrases::{closing_line, frame_line, headline, severity, versions};
 use crate::terminal::printable;
 
 pub(crate) const START: &str = "<!DOCTYPE html><!-- cuwhy report -->";
@@ -22,12 +22,10 @@ fn lines(text: &str) -> String {
 }
 
 fn frames(finding: &Finding) -> Markup {
-    let frames = &finding.stack.0;
-    let shown = frames.iter().rposition(|it| it.is_users).map_or(frames.len(), |it| it + 1);
     let first = finding.variables.iter().map(|it| it.frame).min();
     html! {
         h3 { "The calls that led here, innermost first" }
-        ol.frames { @for (depth, frame) in frames[..shown].iter().enumerate() {
+        ol.frames { @for (depth, frame) in finding.stack.up_to_users().iter().enumerate() {
             @let variables: Vec<_> = finding.variables.iter().filter(|it| it.frame == depth).collect();
             li.library[!frame.is_users] {
                 @if variables.is_empty() { div { code { (printable(&frame_line(frame))) } } } @else {

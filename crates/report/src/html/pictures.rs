@@ -1,11 +1,11 @@
 //! Each picture is made of boxes, so that its words wrap and stay legible on any screen.
 
 use cuwhy_evidence::Location;
-use cuwhy_rules::{Picture, Step, number, plural, size};
+use cuwhy_rules::{Picture, Step, line, number, plural, size};
 use maud::{Markup, html};
 
 use super::prose;
-use crate::phrases::{self, axes, caption, line};
+use crate::phrases::{self, axes, caption};
 use crate::terminal::printable;
 
 /// Of a grid or a block, along x and along y.

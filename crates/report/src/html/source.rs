@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cuwhy_rules::{Finding, Label};
+use cuwhy_rules::{Finding, Label, line};
 use maud::{Markup, html};
 
 use super::prose;
-use crate::phrases::line;
 use crate::terminal::printable;
 
 fn role(finding: &Finding, label: &Label) -> (&'static str, &'static str) {

@@ -26,8 +26,6 @@ Other common causes:
     reduce<<<blocks, 256>>>(x);                // `extern __shared__` needs a third number, in bytes",
 };
 
-const IN_BYTES: &str = "multiply the size by the `sizeof` of an element";
-
 /// The array that was missed.
 struct Array {
     name: String,
@@ -77,15 +75,16 @@ pub(crate) fn in_kernel(scene: &Scene) -> Finding {
     let made = scene.context.sources.label(array.made_at.as_ref(), &[&array.made_by], text);
 
     let verdict = judge(scene, access, &array);
+    let is_a_count = matches!(verdict.cause, Cause::Count);
     finding.blame(match verdict.cause {
         Cause::Access => site.clone(),
-        Cause::Size => made.clone(),
+        Cause::Size | Cause::Count => made.clone(),
         Cause::Elsewhere(label) => label,
     });
     finding.mark(site);
     finding.mark(made);
     finding.notes.extend(verdict.note);
-    if let Some((_, parameter)) = scene.parameter().filter(|_| verdict.help == IN_BYTES) {
+    if let Some((_, parameter)) = scene.parameter().filter(|_| is_a_count) {
         let repair = parameter
             .pointee
             .as_ref()
@@ -183,6 +182,8 @@ fn only_local_array(sources: &Sources, site: &Location) -> Option<String> {
 enum Cause {
     Access,
     Size,
+    /// The size is a count of elements.
+    Count,
     Elsewhere(Option<Label>),
 }
 
@@ -258,7 +259,7 @@ fn judge(scene: &Scene, access: &KernelAccess, array: &Array) -> Verdict {
                 "its size in bytes equals {name}, so it was probably given a count of elements, which take {} bytes each",
                 array.element
             );
-            return verdict(Cause::Size, note, IN_BYTES);
+            return verdict(Cause::Count, note, "multiply the size by the `sizeof` of an element");
         }
         // A length that could belong to another array says nothing about this one.
         let is_plausible = |value: i128| {
