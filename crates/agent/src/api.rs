@@ -98,7 +98,29 @@ pub enum Role {
     SetKernelNode(usize),
     GetKernelNode,
     BeginCapture,
+    /// The rest are not recorded. They are seen only so that checking kernels stays unnoticed.
+    EndCapture,
+    /// Puts work in the stream in argument 0 that may wait for the CPU, or for another process.
+    EnqueueWait,
+    AskAboutPointer(PointerQuestion),
     Other,
+}
+
+/// The ways to ask the driver about the block that an address lies in.
+#[derive(Clone, Copy, Debug)]
+pub enum PointerQuestion {
+    /// `(base, size, pointer)`
+    Range,
+    /// `(answer, attribute, pointer)`
+    Attribute,
+    /// `(count, attributes, answers, pointer)`
+    Attributes,
+}
+
+impl Role {
+    pub fn is_recorded(self) -> bool {
+        !matches!(self, Self::EndCapture | Self::EnqueueWait | Self::AskAboutPointer(_))
+    }
 }
 
 #[derive(Debug)]
@@ -431,6 +453,16 @@ pub static FUNCTIONS: &[Function] = &[
     function("cuGraphKernelNodeGetParams_v2", "node params", Role::GetKernelNode),
     function("cuStreamBeginCapture_v2", "stream mode:32", Role::BeginCapture),
     function("cuStreamBeginCaptureToGraph", "stream graph", Role::BeginCapture),
+    function("cuStreamBeginCapture", "stream", Role::BeginCapture),
+    function("cuStreamEndCapture", "stream graph", Role::EndCapture),
+    function("cuLaunchHostFunc", "stream fn userData", Role::EnqueueWait),
+    function("cuStreamAddCallback", "stream callback userData flags:32", Role::EnqueueWait),
+    function("cuStreamWaitValue32_v2", "stream address value:32 flags:32", Role::EnqueueWait),
+    function("cuStreamWaitValue64_v2", "stream address value flags:32", Role::EnqueueWait),
+    function("cuStreamBatchMemOp_v2", "stream count:32 operations flags:32", Role::EnqueueWait),
+    function("cuMemGetAddressRange_v2", "base size dptr", Role::AskAboutPointer(PointerQuestion::Range)),
+    function("cuPointerGetAttribute", "data attribute:32 ptr", Role::AskAboutPointer(PointerQuestion::Attribute)),
+    function("cuPointerGetAttributes", "count:32 attributes data ptr", Role::AskAboutPointer(PointerQuestion::Attributes)),
     function("cuMemMap", "ptr size", Role::MapMemory),
     function("cuMemHostRegister_v2", "ptr size flags:32", Role::MapMemory),
     function("cuMemCreate", "handle size", Query),

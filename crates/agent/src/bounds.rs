@@ -49,6 +49,8 @@ pub struct Bounds {
     /// Counts changes, and says which was the last in each chunk.
     pub version: u64,
     pub versions: [u64; CHUNKS],
+    /// Some block had to be trusted for want of room.
+    pub has_overflowed: bool,
     leaves: usize,
     highest: u16,
     spare: [u16; BLOCKS],
@@ -64,6 +66,7 @@ impl Bounds {
         },
         version: 0,
         versions: [0; _],
+        has_overflowed: false,
         leaves: 0,
         highest: 0,
         spare: [0; _],
@@ -119,7 +122,9 @@ impl Bounds {
             }
             if page.tag != tag as u32 {
                 page.other = TRUSTED.into();
+                self.has_overflowed |= number > TRUSTED;
             } else if page.mask == 0 && (part.len() == GRANULES || self.leaves == LEAVES) {
+                self.has_overflowed |= number > TRUSTED && part.len() < GRANULES;
                 self.set_numbers(whole..whole + 1, if part.len() == GRANULES { number } else { TRUSTED });
             } else if !part.is_empty() {
                 if page.mask == 0 {
@@ -149,6 +154,7 @@ impl Bounds {
             }
             None => self.highest.max(TRUSTED).checked_add(1),
         };
+        self.has_overflowed |= number.is_none() && self.highest == u16::MAX;
         self.fill(start, size, number.unwrap_or(TRUSTED));
         if let Some(number) = number {
             self.highest = self.highest.max(number);

@@ -28,7 +28,6 @@ pub struct Extra {
 pub enum Import {
     CtxGetCurrent,
     CtxGetDevice,
-    CtxSynchronize,
     DeviceGetAttribute,
     KernelGetLibrary,
     KernelGetFunction,
@@ -52,16 +51,24 @@ pub enum Import {
     MemHostGetDevicePointer,
     PointerGetAttribute,
     StreamCreate,
-    StreamSynchronize,
     StreamIsCapturing,
+    StreamSynchronize,
     ThreadExchangeStreamCaptureMode,
+    CtxGetLimit,
+    CtxSetLimit,
+    CtxRecordEvent,
+    EventCreate,
+    EventQuery,
+    MemAddressReserve,
+    MemAddressFree,
+    OccupancyMaxActiveBlocksPerMultiprocessor,
+    StreamQuery,
 }
 
 /// In the order of [`Import`].
-pub const IMPORTS: [&str; 29] = [
+pub const IMPORTS: [&str; 37] = [
     "cuCtxGetCurrent",
     "cuCtxGetDevice",
-    "cuCtxSynchronize",
     "cuDeviceGetAttribute",
     "cuKernelGetLibrary",
     "cuKernelGetFunction",
@@ -85,9 +92,18 @@ pub const IMPORTS: [&str; 29] = [
     "cuMemHostGetDevicePointer_v2",
     "cuPointerGetAttribute",
     "cuStreamCreate",
-    "cuStreamSynchronize",
     "cuStreamIsCapturing",
+    "cuStreamSynchronize",
     "cuThreadExchangeStreamCaptureMode",
+    "cuCtxGetLimit",
+    "cuCtxSetLimit",
+    "cuCtxRecordEvent",
+    "cuEventCreate",
+    "cuEventQuery",
+    "cuMemAddressReserve",
+    "cuMemAddressFree",
+    "cuOccupancyMaxActiveBlocksPerMultiprocessor",
+    "cuStreamQuery",
 ];
 
 /// One variant of one kernel. The agent asks with the first part, and the supervisor answers in the second.
@@ -97,8 +113,12 @@ pub struct Plan {
     pub owner: u64,
     pub name: u64,
     pub architecture: u64,
+    /// The `compute_` number of the PTX that the driver's own code for the kernel came from.
+    pub ptx_architecture: u64,
     /// The most registers that a thread of the copy may have.
     pub registers: u64,
+    /// As many as the GPU sets aside for a thread of the original. A kernel that may wait gets no more.
+    pub original_registers: u64,
     /// A graph keeps its parameters, so its kernels look all bounds up when they run.
     pub is_for_graph: u64,
     pub parameter_count: u64,
@@ -115,12 +135,36 @@ pub struct Plan {
     pub image_bytes: u64,
     pub code_bytes: u64,
     pub is_compiled: u64,
-    pub is_optimised: u64,
+    /// These two are for the driver's compiler: `CU_JIT_OPTIMIZATION_LEVEL` and `CU_JIT_CACHE_MODE`.
+    pub optimisation: u64,
+    pub cache_mode: u64,
+    /// It may wait for other blocks, other kernels or the CPU.
+    pub may_wait: u64,
     pub variable_count: u64,
     pub needs_table: u64,
     pub root_count: u64,
     /// A parameter's index, and the offset of a pointer in it.
     pub roots: [[u32; 2]; ROOTS],
+}
+
+/// Why a launch ran the original, although the kernel has a checked copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// Loading the copy, or making room for its stack, would have waited for other work.
+    BusyDevice,
+    /// Fewer of the copy's blocks fit on the GPU at once, and they may wait for each other.
+    Residency,
+    /// The driver would not give the copy the original's attributes.
+    Attributes,
+    /// The driver refused the copy's launch, and took the original's.
+    Resources,
+}
+
+impl Obstacle {
+    pub fn from_word(word: u64) -> Option<Self> {
+        let all = [Self::BusyDevice, Self::Residency, Self::Attributes, Self::Resources];
+        all.into_iter().find(|&obstacle| obstacle as u64 == word)
+    }
 }
 
 #[repr(C)]
@@ -129,7 +173,7 @@ pub struct Launch {
     pub number: Word,
     pub sequence: Word,
     pub stack: Word,
-    /// 0 for a graph.
+    /// 0 for a graph; or, with `is_checked`, for work that is no kernel.
     pub plan: Word,
     pub is_checked: Word,
     /// Grid, block, and dynamic shared memory.
@@ -169,6 +213,8 @@ pub struct Mailbox {
     /// Set for any report but a suspect.
     pub has_news: Word,
     pub count: Word,
-    padding: [Word; 6],
+    /// Set while the GPU's copy of the table of bounds is behind, so that a failed check proves nothing.
+    pub is_table_stale: Word,
+    padding: [Word; 5],
     pub reports: [Report; REPORTS],
 }

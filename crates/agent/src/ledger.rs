@@ -14,6 +14,8 @@ pub const MODULES: usize = 2048;
 pub const SYMBOLS: usize = 4096;
 const HANDLES: usize = 4093;
 pub const ALLOCATOR_WRAPPERS: usize = 32;
+/// How many launches of unchecked kernels with a freed block are looked into.
+pub const STALE_ARGUMENTS: u64 = 8;
 
 /// Exported symbols that the supervisor looks up in the agent.
 pub mod symbol {
@@ -26,6 +28,8 @@ pub mod symbol {
     pub const PEEK: &str = "cuwhy_peek";
     /// A system call instruction, for the supervisor to step over.
     pub const SYSCALL: &str = "cuwhy_syscall";
+    /// Takes the place of the function that the loader calls when its libraries change.
+    pub const LOADER_EVENT: &str = "cuwhy_loader_event";
     /// Ends the process with the status that it is given.
     pub const END_RUN: &str = "cuwhy_end_run";
 }
@@ -55,14 +59,20 @@ pub enum Request {
     Plan = 9,
     /// The plan of this number has been compiled; the third argument points to the code's address and size.
     Compiled = 10,
-    /// The plan of this number could not be loaded, with the compiler's log; or, with none, launched.
-    NotChecked = 11,
+    /// The plan of this number could not be loaded; the third argument points to the compiler's log.
+    NotLoaded = 11,
     /// There is news in the mailbox, or a call has failed with this error because of a kernel.
     KernelFault = 12,
     /// This [`Launch`] of an unchecked kernel is given the freed block in the third argument.
     StaleArgument = 13,
     /// The thread has used much stack. The supervisor may put the lowest address that it can use in this word.
     CheckStack = 14,
+    /// A launch with the plan of this number ran unchecked, for the [`crate::kernels::Obstacle`] in the third argument.
+    NotChecked = 15,
+    /// The loader is about to change its list of libraries, or has done so.
+    LoaderEvent = 16,
+    /// The program is about to trace this thread itself; or, for 0, to have the calling thread traced.
+    Trace = 17,
 }
 
 impl Request {
@@ -79,10 +89,13 @@ impl Request {
             Alias,
             Plan,
             Compiled,
-            NotChecked,
+            NotLoaded,
             KernelFault,
             StaleArgument,
             CheckStack,
+            NotChecked,
+            LoaderEvent,
+            Trace,
         ];
         all.into_iter().find(|&request| request as u64 == word)
     }
@@ -231,6 +244,10 @@ pub struct Ledger {
     pub launches: Word,
     pub failures: Word,
     pub unchecked_copies: Word,
+    /// Copies that looked too long, from a call site that had been asked about enough.
+    pub unchecked_suspects: Word,
+    /// CUDA calls for whose stacks there was no room.
+    pub lost_stacks: Word,
     /// Counts the distinct failures that were reported.
     pub failure_generation: Word,
     pub driver_version: Word,
@@ -247,10 +264,14 @@ pub struct Ledger {
     /// The host stand-ins of `__device__` and `__constant__` variables; the latest ones, if there are too many.
     pub symbol_count: Word,
     pub symbols: [Word; SYMBOLS],
-    pub has_begun_capture: Word,
     pub kernel_errors: Word,
     pub unplanned_launches: Word,
-    pub fallbacks: Word,
+    /// Launches in which a pointer could not be told from one past the end of the block before.
+    pub launches_between_blocks: Word,
+    /// Launches that needed the table of bounds after it had run out of room.
+    pub launches_with_full_table: Word,
+    /// Graphs that were launched while the table of bounds was behind.
+    pub stale_graph_launches: Word,
     pub stale_arguments: Word,
     /// How many launches are known to be over.
     pub finished_launches: Word,

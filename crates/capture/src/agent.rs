@@ -6,10 +6,12 @@ use std::mem::offset_of;
 use cuwhy_agent::ledger::{self, Ledger, symbol};
 use cuwhy_debuginfo::{Loaded, Symbol};
 
-use crate::memory::{PAGE, Writer};
+use crate::ledger::RemoteLedger;
+use crate::memory::{PAGE, Reader, Writer};
 use crate::os::Pid;
 use crate::procfs;
-use crate::x86_64::{self, patch};
+use crate::x86_64::system_call::{self, SystemCall};
+use crate::x86_64::{self, Registers, patch};
 
 /// Addresses in the process.
 #[derive(Clone, Copy)]
@@ -18,6 +20,7 @@ pub(crate) struct Agent {
     pub request: u64,
     pub peek: u64,
     pub end_run: u64,
+    pub loader_event: u64,
     entry: u64,
     system_call: u64,
 }
@@ -35,6 +38,7 @@ impl Agent {
             request: loaded.address_of(symbol::REQUEST)?,
             peek: loaded.address_of(symbol::PEEK)?,
             end_run: loaded.address_of(symbol::END_RUN)?,
+            loader_event: loaded.address_of(symbol::LOADER_EVENT)?,
             entry: loaded.address_of(symbol::ENTRY)?,
             system_call: loaded.address_of(symbol::SYSCALL)?,
         })
@@ -46,7 +50,7 @@ impl Agent {
 
     /// The thread must be stopped at a breakpoint.
     pub(crate) fn system_call(&self, thread: Pid, number: i64, arguments: [u64; 6]) -> io::Result<u64> {
-        x86_64::system_call(thread, self.system_call, number, arguments)
+        system_call::make(thread, self.system_call, SystemCall { number, arguments })
     }
 
     pub(crate) fn watch(&self, writer: &Writer, calls: bool, heap: bool) -> io::Result<()> {
@@ -60,12 +64,39 @@ impl Agent {
         writer.bytes(self.request, &[x86_64::NO_OPERATION])
     }
 
-    /// Tells the agent's unwinder about the modules.
-    pub(crate) fn describe(&self, writer: &Writer, modules: &[Loaded], generation: u64) -> io::Result<()> {
-        let entry = |it: &Loaded| Some([it.extent().start, it.extent().end, it.address(it.module.eh_frame_hdr()?)]);
-        let entries: Vec<_> = modules.iter().filter_map(entry).take(ledger::MODULES).collect();
-        self.set(writer, offset_of!(Ledger, modules), entries.as_flattened())?;
-        self.set(writer, offset_of!(Ledger, module_count), &[entries.len() as u64])?;
+    /// Clears what is recorded of calls' arguments, which a sanitizer would take for the program's own pointers.
+    pub(crate) fn forget_arguments(&self, thread: Pid, writer: &Writer) -> io::Result<()> {
+        let ledger = RemoteLedger { memory: &Reader::new(thread), address: self.ledger };
+        let stacks = (ledger.field(offset_of!(Ledger, stack_count)) as usize).min(ledger::STACKS - 1) + 1;
+        let clear = |address: u64, bytes: usize| writer.bytes(address, &vec![0; bytes]);
+        let launches = offset_of!(Ledger, launch_ring)..offset_of!(Ledger, mailbox);
+        let calls = offset_of!(Ledger, history)..offset_of!(Ledger, stacks) + stacks * size_of::<ledger::Stack>();
+        for range in [launches, calls] {
+            clear(self.ledger + range.start as u64, range.len())?;
+        }
+        match ledger.field(offset_of!(Ledger, thread_offset)) {
+            0 => Ok(()),
+            offset => clear(Registers::of(thread)?.thread_pointer().wrapping_add(offset), size_of::<ledger::Thread>()),
+        }
+    }
+
+    /// Tells the agent's unwinder about the modules. It knows those before `first_new` already.
+    pub(crate) fn describe(
+        &self,
+        writer: &Writer,
+        modules: &[Loaded],
+        first_new: usize,
+        generation: u64,
+    ) -> io::Result<()> {
+        let entry = |loaded: &Loaded| match loaded.module.eh_frame_hdr() {
+            Some(table) => [loaded.extent().start, loaded.extent().end, loaded.address(table)],
+            None => [0; 3],
+        };
+        let described = &modules[..modules.len().min(ledger::MODULES)];
+        let entries: Vec<_> = described.iter().skip(first_new).map(entry).collect();
+        let offset = offset_of!(Ledger, modules) + first_new * size_of::<ledger::Module>();
+        self.set(writer, offset, entries.as_flattened())?;
+        self.set(writer, offset_of!(Ledger, module_count), &[described.len() as u64])?;
         self.set(writer, offset_of!(Ledger, module_generation), &[generation])
     }
 

@@ -116,7 +116,13 @@ pub fn examine(program: &Path, path: &Path, options: Options) -> Result<Evidence
     shared.gaps.extend(gaps);
 
     let (code, detail) = core.signal_details.unwrap_or((libc::SI_KERNEL, 0));
-    let info = SignalInfo { signal: core.signal, code, address: detail, sender: (code <= 0).then_some(detail as i32) };
+    let info = SignalInfo {
+        signal: core.signal,
+        code,
+        address: detail,
+        value: 0,
+        sender: (code <= 0).then_some(detail as i32),
+    };
     let (process, thread, registers) = (core.process, core.thread, Registers::from_words(core.registers));
     let mut image = Image::default();
     (image.has_loaded_driver, image.modules) = (modules.iter().any(modules::is_driver), modules.clone());
@@ -128,7 +134,7 @@ pub fn examine(program: &Path, path: &Path, options: Options) -> Result<Evidence
     let crash = match observe(registers, info) {
         // The program's handler raised the signal again.
         (Some(raised), Some(frame)) if matches!(raised.trigger, Trigger::Raised) => {
-            let info = SignalInfo { signal: libc::SIGSEGV, code: libc::SI_KERNEL, address: 0, sender: None };
+            let info = SignalInfo { signal: libc::SIGSEGV, code: libc::SI_KERNEL, address: 0, value: 0, sender: None };
             let fault =
                 observe(registers.at_frame(&frame), info).0.filter(|it| matches!(it.trigger, Trigger::Memory { .. }));
             fault.map_or(raised, |fault| Crash { was_handled: true, ..fault })

@@ -153,11 +153,11 @@ impl Host for Session<'_> {
         // A thread that has been killed is no longer at the agent's breakpoint.
         let is_alive = ptrace::signal_info(self.thread).is_ok_and(|info| info.code < 0x100);
         let ends_it = |signal| {
-            is_waiting(signal) && (signal == libc::SIGINT || signal == libc::SIGTERM || !theirs.has("SigCgt", signal))
+            let only_stops = [libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU].contains(&signal);
+            let is_seen_to = theirs.has("SigCgt", signal) || theirs.has("SigBlk", signal) || theirs.ignores(signal);
+            is_waiting(signal) && (signal == libc::SIGINT || signal == libc::SIGTERM || !is_seen_to && !only_stops)
         };
-        let ending = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT, libc::SIGALRM]
-            .into_iter()
-            .find(|&it| ends_it(it));
+        let ending = (1..=libc::SIGRTMAX()).find(|&signal| ends_it(signal));
         // Sent now, it ends the program before that can go on with half a kernel's results.
         if let Some(signal) = ending.filter(|&signal| !theirs.has("ShdPnd", signal) && !theirs.has("SigCgt", signal)) {
             signals::send(self.thread, signal);

@@ -25,8 +25,8 @@ pub(crate) struct Rewritten {
     pub stack_pointer: u64,
     pub arguments: u64,
     pub environment: u64,
-    /// Of the entries that were added, and of the string that was set aside.
-    pub added: u64,
+    /// Of the strings that were added to the environment, and of the one that was set aside.
+    pub added: Vec<u64>,
     pub extra: u64,
 }
 
@@ -55,8 +55,8 @@ impl InitialStack {
         Some(memory.c_string(entry + name.len() as u64 + 1, STRING_LIMIT))
     }
 
-    pub(crate) fn unset(&mut self, memory: &Reader, name: &str) {
-        self.environment.retain(|&entry| !Self::holds(memory, entry, name));
+    pub(crate) fn arguments(&self, memory: &Reader) -> Vec<Vec<u8>> {
+        self.arguments.iter().map(|&address| memory.c_string(address, STRING_LIMIT)).collect()
     }
 
     /// Writes the vectors again, lower on the stack, with more entries at the end of the environment.
@@ -73,18 +73,35 @@ impl InitialStack {
         let stack_pointer = (top - 8 * words.len() as u64) & !15;
         writer.words(stack_pointer, &words)?;
         let environment = stack_pointer + 8 * (self.arguments.len() as u64 + 2);
-        let added = environment + 8 * self.environment.len() as u64;
         Ok(Rewritten { stack_pointer, arguments: stack_pointer + 8, environment, added, extra })
     }
 
-    /// The loader obeys the last `LD_PRELOAD`. It goes in twice, so that [`withdraw`] has room for a pair of words.
-    pub(crate) fn preload(&self, writer: &Writer, libraries: &[u8]) -> io::Result<Rewritten> {
+    /// The loader obeys the last `LD_PRELOAD`. It goes in twice, so that withdrawing it leaves room for a pair of words.
+    pub(crate) fn preload(&self, writer: &Writer, libraries: &[u8]) -> io::Result<Preload> {
         let entry = [b"LD_PRELOAD=", libraries].concat();
-        self.rewrite(writer, &[&entry, &entry], b"")
+        let Rewritten { stack_pointer, environment, added, .. } = self.rewrite(writer, &[&entry, &entry], b"")?;
+        let place = environment + 8 * self.environment.len() as u64;
+        Ok(Preload { stack_pointer, place, entry: added.first().copied().unwrap_or_default() })
     }
 }
 
-/// Ends the environment where it ended before. What follows it becomes an auxiliary entry that means nothing.
-pub(crate) fn withdraw(writer: &Writer, added: u64) -> io::Result<()> {
-    writer.words(added, &[0, libc::AT_IGNORE, 0])
+/// The `LD_PRELOAD` that was added.
+#[derive(Clone, Copy)]
+pub(crate) struct Preload {
+    pub stack_pointer: u64,
+    /// Where in the environment it was put, and its string.
+    place: u64,
+    entry: u64,
+}
+
+impl Preload {
+    /// Ends the environment where it ended before. What follows it becomes an auxiliary entry that means nothing.
+    pub(crate) fn withdraw(self, memory: &Reader, writer: &Writer) -> io::Result<()> {
+        // A loader that is run as a command moves everything down over its own arguments.
+        let mut places = (self.stack_pointer..=self.place).step_by(8);
+        match places.find(|&place| memory.word(place) == Some(self.entry)) {
+            Some(place) => writer.words(place, &[0, libc::AT_IGNORE, 0]),
+            None => Ok(()),
+        }
+    }
 }

@@ -6,7 +6,7 @@ use cuwhy_agent::api::{Arguments, FUNCTIONS, Function};
 use cuwhy_agent::blocks::{LEAF_BITS, LEAVES, StackId, Table};
 use cuwhy_agent::ledger::{self, BlockTable, Call, HISTORY, Ledger, STACK_DEPTH, Stack};
 use cuwhy_debuginfo::Memory;
-use cuwhy_evidence::{KernelLimits, Totals};
+use cuwhy_evidence::{Gap, KernelLimits, Limit, Totals};
 
 /// The program can overwrite the ledger like any other memory, so nothing in it is trusted as an index.
 #[derive(Clone, Copy)]
@@ -55,6 +55,24 @@ impl<'a> RemoteLedger<'a> {
             failed_calls: self.field(offset_of!(Ledger, failures)),
             launches: self.field(offset_of!(Ledger, launches)),
         }
+    }
+
+    /// What the agent has had to leave out.
+    pub(crate) fn gaps(&self, has_found_overruns: bool) -> Vec<Gap> {
+        let is_set = |offset: usize| self.field(offset) > 0;
+        let stale_arguments = self.field(offset_of!(Ledger, stale_arguments));
+        // A call that has been reported once needs no word for its later copies.
+        let has_passed_suspects = is_set(offset_of!(Ledger, unchecked_suspects)) && !has_found_overruns;
+        let all = [
+            (is_set(offset_of!(Ledger, unchecked_copies)) || has_passed_suspects, Gap::UncheckedCopies),
+            (is_set(offset_of!(Ledger, unplanned_launches)), Gap::UnplannedLaunches),
+            (is_set(offset_of!(Ledger, launches_between_blocks)), Gap::TouchingBlocks),
+            (is_set(offset_of!(Ledger, stale_graph_launches)), Gap::StaleBounds),
+            (is_set(offset_of!(Ledger, launches_with_full_table)), Gap::LimitReached(Limit::Blocks)),
+            (is_set(offset_of!(Ledger, lost_stacks)), Gap::LimitReached(Limit::Stacks)),
+            (stale_arguments > ledger::STALE_ARGUMENTS, Gap::LimitReached(Limit::StaleArguments)),
+        ];
+        all.into_iter().filter(|(applies, _)| *applies).map(|(_, gap)| gap).collect()
     }
 
     fn call(&self, address: u64) -> Option<RawCall> {

@@ -5,7 +5,10 @@ mod core_file;
 mod emulation;
 mod gpu;
 mod image;
+mod incidents;
 mod inject;
+mod installed;
+mod interrupted;
 mod ledger;
 mod memory;
 mod modules;
@@ -93,14 +96,16 @@ pub struct Run {
     pub was_interrupted: bool,
 }
 
-/// Runs a command to its end. The calling process must have one thread, and keeps most signals blocked afterwards.
+/// Runs a command to its end. The calling process must have one thread. A signal that comes afterwards gives it a
+/// second to save its report.
 pub fn run(program: &OsString, arguments: &[OsString], options: Options) -> Result<Run, Error> {
     let path = program::resolve(program)?;
     let command: Vec<_> = std::iter::once(program).chain(arguments).collect();
     let agent = os::files::in_memory(cuwhy_agent::IMAGE)?;
     let signals = os::signals::Signals::take_over();
     let child = os::spawn::traced(&path, &command, &signals)?;
-    let run = supervisor::Supervisor::new(child.pid, &agent, signals, options).follow()?;
+    let run = supervisor::Supervisor::new(child.pid, &agent, &signals, options).follow()?;
+    signals.obey_after(Duration::from_secs(1));
     if let Some(error) = child.exec_error() {
         return Err(program::explain(&path, &error));
     }

@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use cuwhy_agent::api;
-use cuwhy_debuginfo::{Loaded, Module, Symbol};
+use cuwhy_debuginfo::{Loaded, Memory, Module, Symbol};
 
+use crate::installed::is_installed;
+use crate::memory::Reader;
 use crate::os::{self, Pid};
 use crate::procfs::{self, Mapping};
 
@@ -71,6 +73,21 @@ impl Modules {
         self.files.entry((file.dev(), file.ino(), file.ctime(), file.ctime_nsec())).or_insert_with(scan).clone()
     }
 
+    /// The library that the loader has just opened by this path. `None` if only the mappings can tell which that is.
+    pub(crate) fn load_named(&mut self, thread: Pid, path: &Path, bias: u64) -> Option<(Loaded, Rc<Scanned>)> {
+        // These mean other files here than there.
+        if path.starts_with("/proc") || path.starts_with("/dev") {
+            return None;
+        }
+        let file = procfs::as_seen_by(thread, path);
+        let scanned = self.open(&file)?;
+        let loaded = Loaded { module: scanned.module.clone(), path: file.canonicalize().ok()?, bias };
+        let (address, expected) = loaded.module.identity()?;
+        let mut found = vec![0; expected.len()];
+        let is_that_file = Reader::new(thread).read(loaded.address(address), &mut found) && found == expected;
+        is_that_file.then_some((loaded, scanned))
+    }
+
     /// The module whose code lies in a mapping.
     pub(crate) fn load(&mut self, thread: Pid, mapping: &Mapping) -> Option<(Loaded, Rc<Scanned>)> {
         let scanned = if mapping.path == Path::new(AGENT_PATH) {
@@ -79,7 +96,7 @@ impl Modules {
         } else if procfs::executable(thread).read_link().is_ok_and(|path| path == mapping.path) {
             self.open(&procfs::executable(thread))?
         } else {
-            self.open(&Path::new(&format!("/proc/{thread}/root")).join(mapping.path.strip_prefix("/").ok()?))?
+            self.open(&procfs::as_seen_by(thread, mapping.path.is_absolute().then_some(&mapping.path)?))?
         };
         let bias = mapping.range.start.wrapping_sub(scanned.module.code_address_of(mapping.offset)?);
         Some((Loaded { module: scanned.module.clone(), path: mapping.path.clone(), bias }, scanned))
@@ -96,18 +113,6 @@ pub(crate) fn is_driver(loaded: &Loaded) -> bool {
 
 pub(crate) fn is_c_library(loaded: &Loaded) -> bool {
     loaded.name().starts_with("libc.so") || loaded.name().starts_with("libc-2.")
-}
-
-pub(crate) fn is_installed(path: &Path) -> bool {
-    const FOLDERS: &str = "/lib/ /lib64/ /usr/lib /usr/bin/ /usr/sbin/";
-    const PACKAGES: &str = "/site-packages/ /dist-packages/ /lib-dynload/";
-    const NAMES: &str = "ld- libc. libc- libm. libstdc++ libc++ libgcc_s libgomp libomp libiomp libgfortran libasan libcuda libcublas \
-        libcufft libcurand libcusolver libcusparse libcudnn libcupti libnccl libnvidia libnvrtc libmpi. libmpi_ libmpich libopen-pal \
-        libopen-rte mca_ libucp. libucs. libuct libucm. libfabric libpmix libffi libpython python3 __triton_ cuda_utils.";
-    let (text, name) = (path.to_string_lossy(), path.file_name().unwrap_or_default().to_string_lossy());
-    FOLDERS.split(' ').any(|it| text.starts_with(it))
-        || PACKAGES.split(' ').any(|it| text.contains(it))
-        || NAMES.split_whitespace().any(|it| name.starts_with(it))
 }
 
 /// False for what the system, a package manager or NVIDIA installed.

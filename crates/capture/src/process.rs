@@ -5,17 +5,18 @@ use std::io;
 use std::mem::{offset_of, take};
 
 use cuwhy_agent::ledger::{Ledger, Request};
-use cuwhy_evidence::{Crash, Evidence, Gap, StuckThreads, Totals};
+use cuwhy_evidence::{Crash, StuckThreads, Totals};
 
 use crate::emulation;
 use crate::image::{Image, Shared};
+use crate::incidents::Incidents;
 use crate::ledger::RemoteLedger;
 use crate::memory::Reader;
 use crate::observe::{self, Observer};
 use crate::os::Pid;
 use crate::os::signals::{self, SignalInfo};
 use crate::procfs::Status;
-use crate::requests::{Answers, INCIDENT_LIMIT};
+use crate::requests::Answers;
 use crate::x86_64::Registers;
 
 /// A program that handles faults as a matter of course pays for this many snapshots.
@@ -28,10 +29,23 @@ struct Handled {
     snapshot: Option<Crash>,
 }
 
+/// What is to become of a thread that has stopped for a signal.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reaction {
+    Deliver,
+    /// The signal was cuwhy's own doing.
+    Swallow,
+    /// The same, and the thread may be about to start a sanitizer's leak check.
+    AwaitLeakCheck,
+    /// The same, and it is about to have this thread traced by another.
+    MakeWayForTracer(Pid),
+}
+
 #[derive(Default)]
 pub(crate) struct Process {
     pid: Pid,
-    is_child: bool,
+    /// `None` for the command itself.
+    pub parent: Option<Pid>,
     pub image: Image,
     answers: Answers,
     handled: HashMap<Pid, Handled>,
@@ -53,7 +67,7 @@ impl Process {
         let forked_at = Registers::of(parent).ok().filter(|_| inherited.calls > 0).map(trace);
         Self {
             pid,
-            is_child: true,
+            parent: Some(self.pid),
             answers: self.answers.fork(forked_at),
             image: self.image.clone(),
             inherited,
@@ -77,37 +91,52 @@ impl Process {
         !self.image.moved.is_empty() || self.read_totals(thread).calls > 0
     }
 
-    /// Returns whether the thread should get the signal.
-    pub(crate) fn on_signal(&mut self, thread: Pid, info: SignalInfo, shared: &mut Shared) -> io::Result<bool> {
-        let is_breakpoint = info.signal == libc::SIGTRAP && info.sender.is_none();
-        if !is_breakpoint && observe::fatal_signal(info.signal).is_none() {
-            return Ok(true);
+    pub(crate) fn on_signal(&mut self, thread: Pid, info: SignalInfo, shared: &mut Shared) -> io::Result<Reaction> {
+        if info.signal == libc::SIGTRAP && info.sender.is_none() {
+            return self.on_breakpoint(thread, Registers::of(thread)?, shared);
         }
-        let (registers, agent) = (Registers::of(thread)?, self.image.agent);
-        if is_breakpoint {
-            if self.image.is_loader_breakpoint(registers.breakpoint()) {
-                _ = self.image.on_loader_event(thread, registers, shared);
-                self.check_emulable(shared);
-            } else if let Some((sentence, agent)) = self.image.unemulated.get(&registers.breakpoint()).zip(agent) {
-                let memory = Reader::new(thread);
-                let line = Observer::new(self.pid, thread, registers.before_breakpoint(), &self.image, &memory, shared)
-                    .users_line();
-                shared
-                    .abandoned
-                    .get_or_insert(format!("{sentence}{}", line.map(|at| format!(" ({at})")).unwrap_or_default()));
-                registers.divert(thread, agent.end_run, emulation::OWN_FAILURE)?;
-            } else if agent.is_some_and(|agent| agent.request == registers.breakpoint()) {
-                _ = self.answers.answer([self.pid, thread], registers, registers.arguments(), &self.image, shared);
-            } else {
-                return Ok(true);
+        if observe::fatal_signal(info.signal).is_some() {
+            let registers = Registers::of(thread)?;
+            if info.sender.is_none() && self.image.agent.is_some_and(|agent| agent.peek == registers.pc()) {
+                return registers.return_zero(thread).map(|()| Reaction::Swallow);
             }
-            Ok(false)
-        } else if info.sender.is_none() && agent.is_some_and(|agent| agent.peek == registers.pc()) {
-            registers.return_zero(thread).map(|()| false)
-        } else {
             self.on_fault(thread, registers, info, shared);
-            Ok(true)
         }
+        Ok(Reaction::Deliver)
+    }
+
+    fn on_loader_event(&mut self, thread: Pid, shared: &mut Shared) {
+        _ = self.image.on_loader_event(thread, shared);
+        self.check_emulable(shared);
+    }
+
+    fn on_breakpoint(&mut self, thread: Pid, registers: Registers, shared: &mut Shared) -> io::Result<Reaction> {
+        let (address, agent) = (registers.breakpoint(), self.image.agent);
+        if agent.is_some_and(|agent| agent.request == address) {
+            let request @ [kind, target, _] = registers.arguments();
+            match Request::from_word(kind) {
+                Some(Request::LoaderEvent) => self.on_loader_event(thread, shared),
+                Some(Request::Trace) if target == 0 => return Ok(Reaction::MakeWayForTracer(thread)),
+                Some(Request::Trace) => return Ok(Reaction::MakeWayForTracer(target as Pid)),
+                _ => _ = self.answers.answer([self.pid, thread], registers, request, &self.image, shared),
+            }
+        } else if self.image.is_loader_breakpoint(address) {
+            registers.return_zero(thread)?;
+            self.on_loader_event(thread, shared);
+        } else if let Some((sentence, agent)) = self.image.unemulated.get(&address).zip(agent) {
+            let memory = Reader::new(thread);
+            let line = Observer::new(self.pid, thread, registers.before_breakpoint(), &self.image, &memory, shared)
+                .users_line();
+            shared
+                .abandoned
+                .get_or_insert(format!("{sentence}{}", line.map(|at| format!(" ({at})")).unwrap_or_default()));
+            registers.divert(thread, agent.end_run, emulation::OWN_FAILURE)?;
+        } else if self.image.leak_check.pass_breakpoint(thread, registers)? {
+            return Ok(Reaction::AwaitLeakCheck);
+        } else {
+            return Ok(Reaction::Deliver);
+        }
+        Ok(Reaction::Swallow)
     }
 
     fn on_fault(&mut self, thread: Pid, registers: Registers, info: SignalInfo, shared: &mut Shared) {
@@ -186,17 +215,13 @@ impl Process {
         }
     }
 
+    /// At the last stop of a thread that ends, or that is let go.
     pub(crate) fn on_thread_exit(&mut self, thread: Pid, shared: &mut Shared) {
         self.answers.emulator.iter_mut().for_each(|emulator| emulator.forget_thread(thread));
         if let Some(agent) = self.image.agent {
             let ledger = RemoteLedger { memory: &Reader::new(thread), address: agent.ledger };
             self.totals = Some(ledger.totals()).filter(|now| now.calls >= self.totals.calls).unwrap_or(self.totals);
-            if ledger.field(offset_of!(Ledger, unchecked_copies)) > 0 {
-                shared.gaps.insert(Gap::UncheckedCopies);
-            }
-            if ledger.field(offset_of!(Ledger, unplanned_launches)) > 0 {
-                shared.gaps.insert(Gap::UnplannedLaunches);
-            }
+            shared.gaps.extend(ledger.gaps(!self.answers.seen.misuses.is_empty()));
             shared.gaps.extend(
                 (self.totals.launches > 0 && thread == self.pid)
                     .then(|| self.image.caching_allocators(thread))
@@ -233,19 +258,17 @@ impl Process {
     pub(crate) fn seen_so_far(&self) -> cuwhy_evidence::Process {
         let seen = self.answers.seen.clone();
         let crash = seen.crash.or_else(|| self.handled.values().find_map(|it| it.snapshot.clone()));
-        cuwhy_evidence::Process { name: self.image.name.clone(), is_child: self.is_child, crash, ..seen }
+        cuwhy_evidence::Process { name: self.image.name.clone(), is_child: self.parent.is_some(), crash, ..seen }
     }
 
     /// Hands over what was seen, when the program ends or is replaced by another.
-    pub(crate) fn close_image(&mut self, evidence: &mut Evidence) {
-        let Self { image, answers: Answers { mut seen, .. }, totals, inherited, pid, is_child, .. } = take(self);
-        (self.pid, self.is_child) = (pid, is_child);
-        evidence.totals.calls += totals.calls.saturating_sub(inherited.calls);
-        evidence.totals.failed_calls += totals.failed_calls.saturating_sub(inherited.failed_calls);
-        evidence.totals.launches += totals.launches.saturating_sub(inherited.launches);
-        (seen.name, seen.is_child) = (image.name, is_child);
-        if seen.incidents() > 0 && evidence.processes.len() < INCIDENT_LIMIT {
-            evidence.processes.push(seen);
-        }
+    pub(crate) fn close_image(&mut self, all: &mut Totals, incidents: &mut Incidents) {
+        let Self { image, answers: Answers { mut seen, .. }, totals, inherited, pid, parent, .. } = take(self);
+        (self.pid, self.parent) = (pid, parent);
+        all.calls += totals.calls.saturating_sub(inherited.calls);
+        all.failed_calls += totals.failed_calls.saturating_sub(inherited.failed_calls);
+        all.launches += totals.launches.saturating_sub(inherited.launches);
+        (seen.name, seen.is_child) = (image.name, parent.is_some());
+        incidents.add(seen);
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::os::Pid;
 
@@ -55,10 +55,24 @@ impl Status {
             .and_then(|bits| u64::from_str_radix(bits, 16).ok())
             .is_some_and(|bits| bits >> (signal - 1) & 1 != 0)
     }
+
+    /// Whether the signal does nothing, by choice or by default.
+    pub(crate) fn ignores(&self, signal: i32) -> bool {
+        let is_harmless = [libc::SIGCHLD, libc::SIGWINCH, libc::SIGURG, libc::SIGCONT].contains(&signal);
+        self.has("SigIgn", signal) || is_harmless && !self.has("SigCgt", signal)
+    }
 }
 
 pub(crate) fn executable(thread: Pid) -> PathBuf {
     format!("/proc/{thread}/exe").into()
+}
+
+/// A path by which cuwhy reaches the file that a thread means.
+pub(crate) fn as_seen_by(thread: Pid, path: &Path) -> PathBuf {
+    match path.strip_prefix("/") {
+        Ok(from_root) => Path::new(&format!("/proc/{thread}/root")).join(from_root),
+        Err(_) => Path::new(&format!("/proc/{thread}/cwd")).join(path),
+    }
 }
 
 /// As it was when the program started.

@@ -1,5 +1,6 @@
 //! Makes signals and job control work as if cuwhy were not between the shell and the program.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use crate::os::Pid;
@@ -13,30 +14,36 @@ pub(crate) struct Relay {
     program: Pid,
     /// The program's recent signals that none of cuwhy's has been matched with.
     delivered: Vec<(SignalInfo, Instant)>,
+    /// The real-time signals that have been passed on. One of them in the queue need not be a twin.
+    forwarded: HashSet<i32>,
     asked_to_stop: bool,
     pub was_interrupted: bool,
 }
 
 impl Relay {
     pub(crate) fn new(program: Pid) -> Self {
-        Self { program, delivered: Vec::new(), asked_to_stop: false, was_interrupted: false }
+        Self { program, delivered: Vec::new(), forwarded: HashSet::new(), asked_to_stop: false, was_interrupted: false }
     }
 
     pub(crate) fn note_delivery(&mut self, info: SignalInfo) {
-        self.delivered.retain(|(earlier, when)| earlier.signal != info.signal && when.elapsed() < SAME_MOMENT);
+        // Real-time signals queue up, and the others merge.
+        let merges = info.signal < libc::SIGRTMIN();
+        self.delivered
+            .retain(|(earlier, when)| when.elapsed() < SAME_MOMENT && !(merges && earlier.signal == info.signal));
         self.delivered.push((info, Instant::now()));
     }
 
     /// Ask before handling the waiting events, which may take the signal out of the queue.
     pub(crate) fn is_queued(&self, signal: i32) -> bool {
-        Status::of(self.program).has("ShdPnd", signal)
+        !self.forwarded.contains(&signal) && Status::of(self.program).has("ShdPnd", signal)
     }
 
     /// Passes on a signal that cuwhy got, unless the program got it too or a traced process sent it.
     pub(crate) fn pass_on(&mut self, info: SignalInfo, needless: bool) {
         // A terminal signals its whole foreground group, but on hanging up only the session's leader.
-        let from_keyboard =
-            info.sender.is_none() && ![libc::SIGHUP, libc::SIGCONT, libc::SIGALRM].contains(&info.signal);
+        const TERMINALS: [i32; 6] =
+            [libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGWINCH];
+        let from_keyboard = info.sender.is_none() && TERMINALS.contains(&info.signal);
         self.was_interrupted |= from_keyboard && info.signal == libc::SIGINT;
         match info.signal {
             libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => self.asked_to_stop = true,
@@ -48,7 +55,10 @@ impl Relay {
         };
         let twin = self.delivered.iter().position(is_twin).map(|index| self.delivered.remove(index));
         if !from_keyboard && !needless && twin.is_none() {
-            signals::send(self.program, info.signal);
+            signals::forward(self.program, info);
+            if info.signal >= libc::SIGRTMIN() {
+                self.forwarded.insert(info.signal);
+            }
         }
     }
 

@@ -6,7 +6,9 @@ use std::mem::offset_of;
 
 use cuwhy_agent::ledger::{Ledger, Request};
 use cuwhy_emulator::Emulator;
-use cuwhy_evidence::{self as evidence, Failure, KernelFault, KernelLimits, Launch, Place, Problem, Trigger};
+use cuwhy_evidence::{
+    self as evidence, Failure, Gap, KernelFault, KernelLimits, Launch, Limit, Place, Problem, Trigger,
+};
 
 use crate::emulation::{Seen, Session};
 use crate::gpu::{Checker, Stop};
@@ -17,7 +19,7 @@ use crate::os::Pid;
 use crate::x86_64::Registers;
 
 /// Bounds the evidence of a program in which everything fails.
-pub(crate) const INCIDENT_LIMIT: usize = 1024;
+const INCIDENT_LIMIT: usize = 1024;
 
 /// The incidents after so many are reported without their variables.
 const MOMENT_LIMIT: usize = 8;
@@ -95,6 +97,8 @@ impl Answers {
                 Err(state) => self.seen.overrun_stack = self.seen.overrun_stack.take().or(state.map(|it| *it)),
             },
             Request::Failed if self.seen.failures.len() >= INCIDENT_LIMIT => self.seen.failures_lost = true,
+            // The process answers these itself.
+            Request::LoaderEvent | Request::Trace => {}
             Request::Failed => {
                 let refused = self.refused_launches.remove(&thread);
                 self.seen.failures.extend(observer.failure().map(|failure| {
@@ -114,7 +118,8 @@ impl Answers {
             Request::Alias => self.checker.alias(first, second),
             Request::Plan => self.checker.plan(stop, first),
             Request::Compiled => _ = self.checker.compiled(stop, first, second),
-            Request::NotChecked => self.checker.not_checked(stop, first, second),
+            Request::NotLoaded => self.checker.not_loaded(stop, first, second),
+            Request::NotChecked => self.checker.not_checked(first, second),
             Request::StaleArgument => faults.extend(self.checker.stale_argument(stop, observer, first, second)),
             Request::KernelFault => {
                 faults = self.checker.faults(stop, observer, first as u32);
@@ -125,11 +130,14 @@ impl Answers {
                 }
             }
         }
-        self.seen.misuses.extend(misuse.filter(|_| self.seen.misuses.len() < INCIDENT_LIMIT));
+        let is_full = self.seen.misuses.len() >= INCIDENT_LIMIT;
+        let has_lost_some = self.seen.failures_lost || is_full && misuse.is_some();
+        self.seen.misuses.extend(misuse.filter(|_| !is_full));
         faults.into_iter().for_each(|fault| self.seen.add_kernel_fault(fault));
         if self.seen.incidents() > incidents {
             self.note_circumstances(observer);
         }
+        shared.gaps.extend(has_lost_some.then_some(Gap::LimitReached(Limit::Calls)));
         shared.gaps.extend(self.checker.gaps.drain(..));
         shared.abandoned = shared.abandoned.take().or(abandoned);
         Ok(())

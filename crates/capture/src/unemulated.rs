@@ -3,6 +3,7 @@
 use cuwhy_agent::api;
 use cuwhy_debuginfo::Loaded;
 
+use crate::installed;
 use crate::modules::{self, Scanned};
 
 /// Each library's file name and function names start with the first word.
@@ -20,12 +21,18 @@ const LIBRARIES: [(&str, &str); 12] = [
     ("nvjpeg", "nvJPEG"),
     ("nvml", "NVML"),
 ];
+const NPP_PARTS: [&str; 11] = ["c", "s", "ial", "icc", "idei", "if", "ig", "im", "ist", "isu", "itc"];
 /// These need no GPU, so the real ones run.
 const HARMLESS: [&[u8]; 4] =
     [b"cudaGetErrorString", b"cudaGetErrorName", b"cudaCreateChannelDesc", b"cudaRuntimeGetVersion"];
 
 fn library_of(file: &str) -> Option<&'static (&'static str, &'static str)> {
-    LIBRARIES.iter().find(|(prefix, _)| file.strip_prefix("lib").is_some_and(|it| it.starts_with(prefix)))
+    let name = installed::stem(file).strip_prefix("lib")?;
+    let is_part = |prefix: &str, rest: &str| match prefix {
+        "npp" => NPP_PARTS.contains(&rest),
+        _ => ["", "Lt", "Mg", "Mp", "w"].contains(&rest),
+    };
+    LIBRARIES.iter().find(|(prefix, _)| name.strip_prefix(prefix).is_some_and(|rest| is_part(prefix, rest)))
 }
 
 /// "cuBLAS" for `libcublas.so.13`, if it is one of NVIDIA's libraries that are not emulated.
@@ -51,7 +58,7 @@ pub(crate) fn functions(loaded: &Loaded, scanned: &Scanned) -> Vec<(u64, String)
     let describe = |symbol: cuwhy_debuginfo::Symbol| {
         let name = String::from_utf8_lossy(symbol.name);
         let is_runtime = name.starts_with("cuda")
-            && (file.starts_with("libcudart")
+            && (installed::stem(&file) == "libcudart"
                 || (first..=last).contains(&symbol.address)
                 || name == "cudaGetExportTable");
         let sentence = match library {

@@ -39,9 +39,9 @@ impl GpuCode {
         let architectures = |part: &[fatbin::Entry], is_ptx| {
             part.iter().filter(|it| it.is_ptx == is_ptx).map(|it| it.architecture).collect::<BTreeSet<_>>()
         };
-        let texts: Vec<_> = relocatable.iter().filter_map(|it| fatbin::ptx_for(it, u32::MAX)?.text().ok()).collect();
+        let texts: Vec<_> = relocatable.iter().filter_map(|it| fatbin::newest_ptx(it)?.text().ok()).collect();
         let bare = parts.iter().filter(|it| architectures(it, true).is_empty()).flat_map(|it| kernels_of(it));
-        let first_texts = parts.iter().take(4).filter_map(|it| fatbin::ptx_for(it, u32::MAX)?.text().ok());
+        let first_texts = parts.iter().take(4).filter_map(|it| fatbin::newest_ptx(it)?.text().ok());
         Some(Self {
             has_lines: first_texts.chain(texts.iter().cloned()).any(|it| it.contains(".file")),
             machine_code: parts.iter().map(|it| architectures(it, false)).reduce(|a, b| &a & &b)?,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use cuwhy_check::{Change, Options};
-use cuwhy_report::{json, terminal};
+use cuwhy_report::{Stream, json, terminal};
 use cuwhy_rules::{Grade, Report, plural};
 
 use crate::cli;
@@ -19,7 +19,11 @@ fn options_of(build: &cli::Build) -> Options {
 }
 
 pub(crate) fn check(arguments: &cli::Check) -> Result<u8> {
-    let outputs = Outputs::check(&arguments.output, None)?;
+    let outputs = Outputs::check(&arguments.output, None, &[])?;
+    ensure!(
+        !(arguments.fix || arguments.diff) || !outputs.takes(Stream::Output),
+        "the diff goes to the standard output, so give the report a file"
+    );
     let options = Options {
         lists_advice: arguments.advice,
         allowances: crate::settings::allowances(&arguments.output)?,

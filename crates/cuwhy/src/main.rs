@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Parser;
-use cuwhy_report::{json, terminal};
+use cuwhy_report::{Stream, json, terminal};
 use cuwhy_rules::{KINDS, Kind};
 
 use cli::{Cli, Command};
@@ -56,7 +56,7 @@ fn print(text: &str) -> u8 {
 }
 
 fn report(files: &[PathBuf], options: &cli::Output) -> anyhow::Result<u8> {
-    let outputs = output::Outputs::check(options, None)?;
+    let outputs = output::Outputs::check(options, None, files)?;
     let is_input = |path: &PathBuf| {
         files.iter().any(|it| it.canonicalize().is_ok_and(|it| path.canonicalize().is_ok_and(|path| it == path)))
     };
@@ -67,7 +67,8 @@ fn report(files: &[PathBuf], options: &cli::Output) -> anyhow::Result<u8> {
     let reports = files.iter().map(|file| json::read(file)).collect::<Result<_, _>>()?;
     let mut report = cuwhy_rules::merge(reports).context("no report was given")?;
     report.leave_out(&settings::allowances(options)?);
-    outputs.save(&report).map(|()| print(&outputs.text(&report)))
+    outputs.save(&report)?;
+    Ok(if outputs.takes(Stream::Output) { 0 } else { print(&outputs.text(&report)) })
 }
 
 fn explain(kind: Option<&str>) -> anyhow::Result<String> {

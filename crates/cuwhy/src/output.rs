@@ -7,7 +7,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use cuwhy_report::{Destination, Format, markdown, share, terminal};
+use cuwhy_report::{Destination, Format, Stream, markdown, share, terminal};
 use cuwhy_rules::Report;
 
 use crate::cli;
@@ -17,6 +17,14 @@ pub(crate) struct Outputs {
     files: Vec<Destination>,
     is_shared: bool,
     is_quiet: bool,
+    /// Of the file that stderr goes to, before anything was built or run.
+    first_stderr_size: Option<u64>,
+}
+
+/// `None` unless stderr goes to a plain file.
+fn stderr_size() -> Option<u64> {
+    let file = Stream::Error.file().and_then(|file| file.metadata()).ok()?;
+    file.is_file().then_some(file.len())
 }
 
 /// Fills in `%p` and `%r`. Without either, a rank goes before the extension, so that ranks don't share a file.
@@ -34,7 +42,10 @@ fn expand(pattern: &Path, rank: Option<u32>) -> PathBuf {
         rest = if number.is_some() || rest.starts_with(b"%%") { &rest[2..] } else { after };
     }
     let path = PathBuf::from(OsString::from_vec(path));
-    match rank.filter(|_| !is_own && !path.starts_with("/dev")) {
+    let is_stream = path == Path::new("-")
+        || path.starts_with("/proc/self")
+        || path.starts_with("/dev") && !path.starts_with("/dev/shm");
+    match rank.filter(|_| !is_own && !is_stream) {
         Some(rank) => {
             path.with_extension(format!("rank{rank}")).with_added_extension(path.extension().unwrap_or_default())
         }
@@ -43,7 +54,8 @@ fn expand(pattern: &Path, rank: Option<u32>) -> PathBuf {
 }
 
 impl Outputs {
-    pub(crate) fn check(options: &cli::Output, rank: Option<u32>) -> Result<Self> {
+    /// Earlier reports in those files are removed, but for the `inputs`.
+    pub(crate) fn check(options: &cli::Output, rank: Option<u32>, inputs: &[PathBuf]) -> Result<Self> {
         let wanted = [
             (&options.json, Format::Json),
             (&options.html, Format::Html),
@@ -58,7 +70,21 @@ impl Outputs {
             files.push(Destination::check(&path, format)?);
             paths.push(path);
         }
-        Ok(Self { files, is_shared: options.share, is_quiet: options.quiet })
+        for stream in [Stream::Output, Stream::Error] {
+            let takers = files.iter().filter(|file| file.takes(stream)).count();
+            ensure!(takers <= 1, "two formats would go to one stream; give one of them a file");
+        }
+        for file in &files {
+            if !inputs.iter().any(|input| file.is_file(input)) {
+                file.remove_old()?;
+            }
+        }
+        Ok(Self { files, is_shared: options.share, is_quiet: options.quiet, first_stderr_size: stderr_size() })
+    }
+
+    /// Whether one of the formats goes to that stream, which must then carry nothing else.
+    pub(crate) fn takes(&self, stream: Stream) -> bool {
+        self.files.iter().any(|file| file.takes(stream))
     }
 
     fn as_given_out<'r>(&self, report: &'r Report) -> Cow<'r, Report> {
@@ -74,7 +100,9 @@ impl Outputs {
     /// A file that can't be written does not keep the others from it.
     pub(crate) fn save(&self, report: &Report) -> Result<()> {
         let report = self.as_given_out(report);
-        let results: Vec<_> = self.files.iter().map(|destination| destination.write(&report)).collect();
+        // A stream may have no reader, so the files come first.
+        let (streams, files): (Vec<_>, Vec<_>) = self.files.iter().partition(|file| file.is_stream());
+        let results: Vec<_> = files.into_iter().chain(streams).map(|destination| destination.write(&report)).collect();
         Ok(results.into_iter().collect::<Result<_, _>>()?)
     }
 
@@ -88,11 +116,23 @@ impl Outputs {
 
     /// With stderr closed, the exit status and the saved report still tell the result.
     pub(crate) fn deliver(&self, report: &Report) -> Result<u8> {
+        if !self.takes(Stream::Error) {
+            self.show(report)?;
+        }
+        self.save(report).map(|()| report.exit_status())
+    }
+
+    fn show(&self, report: &Report) -> Result<()> {
+        const NOT_A_POST: &str = "cuwhy: this file holds the program's or the compiler's own output, so it is not safe to \
+            post, and the shared report was left out of it; `--share --markdown post.md` saves only the post\n";
+        let mut text = self.text(report);
+        if self.is_shared && !text.is_empty() && stderr_size() != self.first_stderr_size {
+            text = NOT_A_POST.into();
+        }
         // In one piece, so that the reports of several ranks don't mix.
-        let (text, choice) = (self.text(report), anstream::stderr().current_choice());
-        let mut styled = anstream::AutoStream::new(Vec::new(), choice);
+        let mut styled = anstream::AutoStream::new(Vec::new(), anstream::stderr().current_choice());
         styled.write_all(text.as_bytes())?;
         _ = std::io::stderr().write_all(&styled.into_inner());
-        self.save(report).map(|()| report.exit_status())
+        Ok(())
     }
 }

@@ -27,9 +27,9 @@ impl cuwhy_capture::Allowances for Allowed {
 
 pub(crate) fn run(options: &cli::Run) -> Result<u8> {
     let (program, arguments) = options.command.split_first().context("no program was given")?;
-    let allowances = crate::settings::allowances(&options.output)?;
     let rank = cuwhy_capture::rank(|name| std::env::var(name).ok());
-    let outputs = Rc::new(Outputs::check(&options.output, rank)?);
+    let outputs = Rc::new(Outputs::check(&options.output, rank, &[])?);
+    let allowances = crate::settings::allowances(&options.output)?;
     let is_source = Path::new(program).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("cu"));
     ensure!(
         is_source || options.nvcc_args.is_empty(),
@@ -71,7 +71,7 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
 }
 
 pub(crate) fn core(program: &Path, core: &Path, output: &cli::Output, sources: cli::SourceMap) -> Result<u8> {
-    let outputs = Outputs::check(output, None)?;
+    let outputs = Outputs::check(output, None, &[])?;
     let options = cuwhy_capture::Options {
         emulates: false,
         checks_kernels: false,

@@ -40,7 +40,7 @@ fn evidence(program: &str, recording: Value) -> Option<Evidence> {
 #[test]
 fn each_recorded_scenario_gets_its_diagnosis() {
     let (mut recordings, mut complaints) = (recordings(), Vec::new());
-    for program in ["gpu", "causes", "faults", "hardware"] {
+    for program in ["gpu", "causes", "faults", "hardware", "unnoticed"] {
         let scenarios = scenarios::parse(&fs::read_to_string(programs().join(format!("{program}.cu"))).unwrap());
         for scenario in scenarios.iter().filter(|scenario| scenario.applies_to("gpu")) {
             let recording =
@@ -50,6 +50,23 @@ fn each_recorded_scenario_gets_its_diagnosis() {
         }
     }
     assert!(complaints.is_empty(), "{}", complaints.join("\n"));
+}
+
+/// The recorder has made sure that each build printed the same alone.
+#[test]
+fn a_kernel_is_checked_only_as_the_code_that_the_driver_runs() {
+    let expected = "\
+-gencode arch=compute_75,code=compute_75 -gencode arch=compute_90,code=sm_90: 900 fused; its only PTX is for another GPU
+-gencode arch=compute_75,code=compute_75 -gencode arch=compute_75,code=sm_90: 750 fused; checked
+-gencode arch=compute_90,code=compute_90 -gencode arch=compute_90a,code=sm_90a: 901 fused; its only PTX is for another GPU
+-arch=sm_90a: 901 fused; checked
+-arch=sm_90 -rdc=true: 900 fused; checked
+-arch=sm_90 -Xptxas --fmad=false: 900 apart; checked
+-arch=sm_90 -Xptxas -O0: 900 apart; checked
+-arch=sm_90 -Xptxas -dlcm=cg: 900 fused; checked
+-arch=sm_90 -Xptxas -dscm=wt: 900 fused; it was assembled with `-dscm=wt`
+";
+    assert_eq!(fs::read_to_string(programs().join("../recorded/targets.txt")).unwrap(), expected);
 }
 
 fn numbers(value: &mut Value) -> Vec<&mut Value> {

@@ -211,7 +211,7 @@ fn a_linked_in_allocator_is_left_alone() {
 
 #[test]
 fn address_sanitizer_still_works() {
-    let source = "int main(int count) { volatile char *p = __builtin_malloc(4); p[count * 2] = 1; return 0; }";
+    let source = "int main(int count) { volatile char *p = __builtin_malloc(4); p[count * 2] = 1; free(p); return 0; }";
     for flags in ["-fsanitize=address -no-pie", "-fsanitize=address -no-pie -static-libasan"] {
         let folder = gcc("app", source, flags);
         let clean = run(cuwhy().arg(folder.path().join("app")));

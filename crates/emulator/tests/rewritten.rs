@@ -18,8 +18,8 @@ use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant, rewrite};
 use cuwhy_ptx::{Module, parse};
 
 const VARIANTS: [Variant; 2] = [
-    Variant { is_for_graph: false, is_tolerant: false, has_cache_hints: false },
-    Variant { is_for_graph: true, is_tolerant: false, has_cache_hints: false },
+    Variant { is_for_graph: false, is_tolerant: false, has_cache_hints: false, keeps_products_apart: false },
+    Variant { is_for_graph: true, is_tolerant: false, has_cache_hints: false, keeps_products_apart: false },
 ];
 
 fn compile(source: &str, flags: &str) -> [(Module, String); 1] {

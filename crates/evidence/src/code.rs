@@ -1,6 +1,6 @@
 //! Places in the program's code.
 
-use std::path::Path;
+use std::path::{Component, Path};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -61,5 +61,9 @@ impl Source {
 
 /// As a report names a file: from the folder `here` if it lies inside that.
 pub fn file_name(path: &Path, here: &Path) -> String {
+    // A build folder's `../src/a.cu` does not lie inside it.
+    let has_way_up = path.components().any(|part| part == Component::ParentDir);
+    let real = if has_way_up { path.canonicalize().ok() } else { None };
+    let path = real.as_deref().unwrap_or(path);
     path.strip_prefix(here).ok().filter(|_| here.parent().is_some()).unwrap_or(path).to_string_lossy().into_owned()
 }

@@ -175,4 +175,23 @@ pub enum Gap {
     /// A framework gives out parts of a few large blocks.
     TorchAllocator,
     CupyAllocator,
+    /// A pointer to the start of a block may have been meant as the end of the block before.
+    TouchingBlocks,
+    /// A graph ran while the GPU's table of bounds was behind.
+    StaleBounds,
+    /// The program traces it itself, so cuwhy let it go.
+    TracedByAnother(String),
+    LimitReached(Limit),
+}
+
+/// Something of which cuwhy keeps only so many.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Limit {
+    RepeatingProcesses,
+    Processes,
+    Calls,
+    Stacks,
+    Libraries,
+    Blocks,
+    StaleArguments,
 }

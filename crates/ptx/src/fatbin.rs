@@ -15,6 +15,9 @@ pub const SIZE_LIMIT: u64 = 1 << 30;
 
 const LZ4: u64 = 0x2000;
 const ZSTD: u64 = 0x8000;
+/// The target ends in `a`, and runs on that one architecture; or in `f`, and runs on its family.
+const SPECIFIC: u64 = 0x10_0000;
+const FAMILY: u64 = 0x20_0000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Entry<'a> {
@@ -22,6 +25,7 @@ pub struct Entry<'a> {
     /// 90 for `sm_90`.
     pub architecture: u32,
     flags: u64,
+    header: &'a [u8],
     payload: &'a [u8],
     raw_size: u64,
 }
@@ -57,6 +61,7 @@ pub fn entries(bytes: &[u8]) -> Result<Vec<Entry<'_>>, Error> {
                 is_ptx: kind == 1,
                 architecture: field(header, 28, 4)? as u32,
                 flags,
+                header,
                 payload,
                 raw_size,
             });
@@ -77,15 +82,43 @@ pub fn in_section(mut bytes: &[u8]) -> Vec<Vec<Entry<'_>>> {
     std::iter::from_fn(next).collect()
 }
 
-/// The newest PTX that a GPU of this architecture can compile.
-pub fn ptx_for<'a>(entries: &[Entry<'a>], architecture: u32) -> Option<Entry<'a>> {
-    entries.iter().filter(|it| it.is_ptx && it.architecture <= architecture).max_by_key(|it| it.architecture).copied()
+/// The newest PTX, whichever GPU it is for.
+pub fn newest_ptx<'a>(entries: &[Entry<'a>]) -> Option<Entry<'a>> {
+    entries.iter().filter(|entry| entry.is_ptx).max_by_key(|entry| entry.architecture).copied()
 }
 
-/// Machine code runs on its own architecture and on later ones of the same major version.
+fn best_for<'a>(entries: &[Entry<'a>], is_ptx: bool, architecture: u32) -> Option<Entry<'a>> {
+    let usable = entries.iter().filter(|entry| entry.is_ptx == is_ptx && entry.runs_on(architecture));
+    usable.max_by_key(|entry| (entry.architecture, entry.suffix() == "a", entry.suffix() == "f")).copied()
+}
+
 pub fn machine_code_for<'a>(entries: &[Entry<'a>], architecture: u32) -> Option<Entry<'a>> {
-    let runs = |it: &&Entry| !it.is_ptx && it.architecture / 10 == architecture / 10 && it.architecture <= architecture;
-    entries.iter().filter(runs).max_by_key(|it| it.architecture).copied()
+    best_for(entries, false, architecture)
+}
+
+/// What a fatbin has of the code that a GPU would run, in a form that can be read.
+#[derive(Clone, Debug)]
+pub enum Readable<'a> {
+    Ptx(Entry<'a>),
+    /// The GPU would run machine code made from this target's PTX, and that is not there. Other PTX is, but
+    /// `__CUDA_ARCH__` may make that another program.
+    OnlyOtherPtx {
+        missing: String,
+    },
+    Nothing,
+}
+
+/// The driver takes machine code where it can, and compiles the newest PTX otherwise.
+pub fn as_run_on<'a>(entries: &[Entry<'a>], architecture: u32) -> Readable<'a> {
+    let Some(compiled) = best_for(entries, true, architecture) else { return Readable::Nothing };
+    let Some(machine_code) = machine_code_for(entries, architecture) else { return Readable::Ptx(compiled) };
+    let (source, suffix) =
+        (machine_code.source_architecture().unwrap_or(machine_code.architecture), machine_code.suffix());
+    let is_source = |entry: &&Entry| entry.is_ptx && entry.architecture == source && entry.suffix() == suffix;
+    match entries.iter().find(is_source) {
+        Some(&entry) => Readable::Ptx(entry),
+        None => Readable::OnlyOtherPtx { missing: format!("compute_{source}{suffix}") },
+    }
 }
 
 impl Entry<'_> {
@@ -95,7 +128,51 @@ impl Entry<'_> {
 
     /// As nvcc's `-gencode` names it.
     pub fn target(&self) -> String {
-        format!("{}_{}", if self.is_ptx { "compute" } else { "sm" }, self.architecture)
+        format!("{}_{}{}", if self.is_ptx { "compute" } else { "sm" }, self.architecture, self.suffix())
+    }
+
+    fn suffix(&self) -> &'static str {
+        if self.flags & SPECIFIC != 0 {
+            "a"
+        } else if self.flags & FAMILY != 0 {
+            "f"
+        } else {
+            ""
+        }
+    }
+
+    /// Plain PTX runs on every later architecture, and machine code on the later ones of its major version.
+    fn runs_on(&self, architecture: u32) -> bool {
+        match self.suffix() {
+            "a" => self.architecture == architecture,
+            "" if self.is_ptx => self.architecture <= architecture,
+            _ => self.architecture <= architecture && self.architecture / 10 == architecture / 10,
+        }
+    }
+
+    /// The `compute_` number of the PTX that machine code was made from.
+    fn source_architecture(&self) -> Option<u32> {
+        // After the note's three words, its owner's name and a version.
+        const IN_NOTE: usize = 26;
+        // Before CUDA 12.8 it is a byte of the ELF header's flags.
+        const IN_HEADER: usize = 50;
+        let bytes = self.bytes().ok()?;
+        let file = ElfFile64::<LittleEndian>::parse(&bytes[..]).ok()?;
+        let number = match file.section_by_name(".note.nv.cuinfo").or_else(|| file.section_by_name(".note.nv.cuver")) {
+            Some(note) => field(note.data().ok()?, IN_NOTE, 2),
+            None => field(&bytes, IN_HEADER, 1),
+        };
+        number.ok().map(|number| number as u32).filter(|number| (20..=self.architecture).contains(number))
+    }
+
+    /// What nvcc told ptxas, if this is PTX.
+    pub fn assembler_options(&self) -> String {
+        let find = || {
+            let table = field(self.header, 20, 4).ok().filter(|&offset| offset != 0)? as usize;
+            let (start, length) = (field(self.header, table, 4).ok()?, field(self.header, table + 4, 4).ok()?);
+            self.header.get(start as usize..(start + length) as usize)
+        };
+        String::from_utf8_lossy(find().unwrap_or_default()).trim_end_matches('\0').into()
     }
 
     /// How many registers a thread of each kernel uses, if this is machine code.

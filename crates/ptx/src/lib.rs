@@ -1,6 +1,7 @@
 //! The GPU code in a binary: unpacking it, parsing it, finding where each access's pointer comes from,
 //! and adding checks.
 
+pub mod assembler;
 pub mod fatbin;
 mod flow;
 mod lexer;

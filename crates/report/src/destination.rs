@@ -1,7 +1,9 @@
 //! Saves a report, and never in place of a file that is something else.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use cuwhy_rules::Report;
@@ -46,11 +48,35 @@ impl Format {
     }
 }
 
+/// One of cuwhy's own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stream {
+    Output,
+    Error,
+}
+
+impl Stream {
+    /// It shares its place in a file with the stream itself, which a file that is opened anew would not.
+    pub fn file(self) -> io::Result<File> {
+        let descriptor = match self {
+            Self::Output => io::stdout().as_fd().try_clone_to_owned(),
+            Self::Error => io::stderr().as_fd().try_clone_to_owned(),
+        };
+        descriptor.map(File::from)
+    }
+}
+
+fn is_same_file(first: &Metadata, second: &Metadata) -> bool {
+    (first.dev(), first.ino()) == (second.dev(), second.ino())
+}
+
 /// A path that was found writable before the run.
 pub struct Destination(PathBuf, Format);
 
 impl Destination {
+    /// `-` is the standard output.
     pub fn check(path: &Path, format: Format) -> Result<Self, Error> {
+        let path = if path == Path::new("-") { Path::new("/dev/stdout") } else { path };
         let destination = Self(path.into(), format);
         if !destination.is_stream() {
             destination.draft()?;
@@ -60,8 +86,39 @@ impl Destination {
 
     /// A pipe, a terminal or an open descriptor, which is written to rather than replaced.
     pub fn is_stream(&self) -> bool {
-        let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|name| self.0.starts_with(name));
-        is_descriptor || self.0.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
+        const DESCRIPTORS: [&str; 4] = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
+        let names_descriptor = |path: &Path| DESCRIPTORS.iter().any(|name| path.starts_with(name));
+        names_descriptor(&self.0)
+            || self.0.read_link().is_ok_and(|target| names_descriptor(&target))
+            || self.0.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
+    }
+
+    fn leads_to(&self, stream: Stream) -> bool {
+        let files = self.0.metadata().ok().zip(stream.file().and_then(|file| file.metadata()).ok());
+        self.is_stream() && files.is_some_and(|(own, other)| is_same_file(&own, &other))
+    }
+
+    /// Whether other text on that stream would spoil the report. On a terminal it would not.
+    pub fn takes(&self, stream: Stream) -> bool {
+        self.leads_to(stream) && self.0.metadata().is_ok_and(|file| !file.file_type().is_char_device())
+    }
+
+    pub fn is_file(&self, path: &Path) -> bool {
+        let files = self.0.metadata().ok().zip(path.metadata().ok());
+        files.is_some_and(|(own, other)| is_same_file(&own, &other))
+    }
+
+    /// Whatever then keeps cuwhy from writing a new report, the old one can't be taken for it.
+    pub fn remove_old(&self) -> Result<(), Error> {
+        if self.is_stream() || !self.0.metadata().is_ok_and(|file| file.len() > 0) {
+            return Ok(());
+        }
+        // It is emptied if a link leads to it, so that the link still does.
+        let result = match self.0.is_symlink() {
+            true => File::create(&self.0).map(drop),
+            false => std::fs::remove_file(&self.0),
+        };
+        result.map_err(|error| Error::Unwritable(self.0.clone(), error))
     }
 
     /// A temporary file beside the real one, and the path that it is to take.
@@ -89,11 +146,11 @@ impl Destination {
         let unwritable = |error| Error::Unwritable(self.0.clone(), error);
         let text = self.1.render(report);
         if self.is_stream() {
-            return File::options()
-                .append(true)
-                .open(&self.0)
-                .and_then(|mut it| it.write_all(text.as_bytes()))
-                .map_err(unwritable);
+            let file = match [Stream::Output, Stream::Error].into_iter().find(|&stream| self.leads_to(stream)) {
+                Some(stream) => stream.file(),
+                None => File::options().append(true).open(&self.0),
+            };
+            return file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(unwritable);
         }
         // The program may have put a file of its own there meanwhile, so this checks again.
         let (mut draft, target) = self.draft()?;

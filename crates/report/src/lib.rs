@@ -7,6 +7,7 @@ pub mod markdown;
 mod phrases;
 pub mod sarif;
 pub mod share;
+mod share_numbers;
 pub mod terminal;
 
-pub use destination::{Destination, Format};
+pub use destination::{Destination, Format, Stream};

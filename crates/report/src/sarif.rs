@@ -1,8 +1,9 @@
 //! The report as SARIF 2.1.0. That gets uploaded, so it has none of the program's output, values or addresses.
 
 use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
 
-use cuwhy_evidence::Location;
+use cuwhy_evidence::{Location, file_name};
 use cuwhy_rules::{Finding, Grade, Kind, Report, Severity};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
@@ -29,20 +30,65 @@ fn message(text: &str) -> Value {
     json!({ "text": text.replace('\\', "\\\\").replace('[', "\\[").replace(']', "\\]").replace('{', "{{").replace('}', "}}") })
 }
 
-fn artifact(file: &str) -> Value {
-    let path = utf8_percent_encode(file, ESCAPED);
-    if file.starts_with('/') {
-        json!({ "uri": format!("file://{path}") })
-    } else {
-        json!({ "uri": path.to_string(), "uriBaseId": "%SRCROOT%" })
+/// Code scanning takes a path from the root of the repository, wherever in that cuwhy ran.
+struct Paths {
+    here: PathBuf,
+    root: PathBuf,
+}
+
+impl Paths {
+    fn find() -> Self {
+        let here = std::env::current_dir().unwrap_or_default();
+        let root = here.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&here).to_owned();
+        Self { here, root }
+    }
+
+    fn artifact(&self, file: &str) -> Value {
+        let goes_up = Path::new(file).components().any(|part| part == Component::ParentDir);
+        // A file that is not here is a stand-in, or is from a report that was made somewhere else.
+        let name = match self.here.join(file).canonicalize() {
+            Ok(real) => file_name(&real, &self.root),
+            Err(_) if goes_up => file_name(&without_ways_up(&self.here.join(file)), &self.root),
+            Err(_) => file.to_owned(),
+        };
+        let path = utf8_percent_encode(&name, ESCAPED);
+        if name.starts_with('/') {
+            json!({ "uri": format!("file://{path}") })
+        } else {
+            json!({ "uri": path.to_string(), "uriBaseId": "%SRCROOT%" })
+        }
+    }
+
+    fn location(&self, at: &Location) -> Value {
+        let region = json!({ "startLine": at.line.max(1) });
+        json!({ "physicalLocation": { "artifactLocation": self.artifact(&at.file), "region": region } })
     }
 }
 
-fn location(at: &Location) -> Value {
-    json!({ "physicalLocation": { "artifactLocation": artifact(&at.file), "region": { "startLine": at.line.max(1) } } })
+fn without_ways_up(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            plain.pop();
+        } else {
+            plain.push(part);
+        }
+    }
+    plain
 }
 
-fn fixes(finding: &Finding) -> Vec<Value> {
+/// GitHub rejects a whole file for one result with no place. So one with no line is put at the start of its program.
+fn place(report: &Report, finding: &Finding) -> Location {
+    let labelled = finding.labels.first().map(|label| &label.at);
+    if let Some(at) = finding.cause.as_ref().or(finding.site.as_ref()).or(labelled) {
+        return at.clone();
+    }
+    let module = finding.stack.user_frame().map_or("", |frame| frame.module.as_str());
+    let file = [report.program.as_str(), module].into_iter().find(|name| !name.is_empty()).unwrap_or("program");
+    Location { file: file.trim_start_matches("./").into(), line: 1 }
+}
+
+fn fixes(finding: &Finding, paths: &Paths) -> Vec<Value> {
     let mut files = BTreeMap::<_, Vec<_>>::new();
     for edit in &finding.edits {
         let (changed, text) = edit.change();
@@ -55,18 +101,18 @@ fn fixes(finding: &Finding) -> Vec<Value> {
     }
     let changes: Vec<_> = files
         .into_iter()
-        .map(|(file, replacements)| json!({ "artifactLocation": artifact(file), "replacements": replacements }))
+        .map(|(file, replacements)| json!({ "artifactLocation": paths.artifact(file), "replacements": replacements }))
         .collect();
     let grade = if finding.fix == Some(Grade::Safe) { "" } else { " (needs review)" };
     let description = message(&format!("{}{grade}", finding.help.as_deref().unwrap_or("a suggested change")));
     Vec::from_iter((!changes.is_empty()).then(|| json!({ "description": description, "artifactChanges": changes })))
 }
 
-fn result(finding: &Finding) -> Value {
+fn result(report: &Report, finding: &Finding, paths: &Paths) -> Value {
     let summary = Kind::named(&finding.kind).ok().filter(|it| QUOTING.contains(&it.name)).map(Kind::summary);
     let help = finding.help.as_ref().map(|it| format!("\nhelp: {it}")).unwrap_or_default();
     let related = finding.labels.iter().enumerate().map(|(id, label)| {
-        let mut related = location(&label.at);
+        let mut related = paths.location(&label.at);
         related["id"] = id.into();
         related["message"] =
             message(Some(label.text.as_str()).filter(|it| summary.is_none() && !it.is_empty()).unwrap_or("here"));
@@ -76,13 +122,15 @@ fn result(finding: &Finding) -> Value {
         "ruleId": finding.kind,
         "level": match finding.severity { Severity::Error => "error", Severity::Warning => "warning", Severity::Advice => "note" },
         "message": message(&format!("{}{help}", with_ranks(finding, summary.unwrap_or(&finding.message)))),
-        "locations": Vec::from_iter(finding.cause.as_ref().or(finding.site.as_ref()).map(location)),
+        "locations": [paths.location(&place(report, finding))],
         "relatedLocations": related.collect::<Vec<_>>(),
-        "fixes": fixes(finding),
+        "fixes": fixes(finding, paths),
     })
 }
 
 pub fn render(report: &Report) -> String {
+    // In a shared report a name that happens to be a file's must not become that file's path.
+    let paths = if report.is_shared { Paths { here: "/dev/null".into(), root: PathBuf::new() } } else { Paths::find() };
     let kinds = cuwhy_rules::KINDS.iter().filter(|kind| report.findings.iter().any(|it| it.kind == kind.name));
     let rules = kinds.map(
         |it| json!({ "id": it.name, "shortDescription": { "text": it.summary() }, "help": { "text": it.explanation } }),
@@ -95,7 +143,7 @@ pub fn render(report: &Report) -> String {
         "runs": [{
             "columnKind": "unicodeCodePoints",
             "invocations": [{ "executionSuccessful": report.abandoned.is_none(), "toolExecutionNotifications": notifications }],
-            "results": report.findings.iter().map(result).collect::<Vec<_>>(),
+            "results": report.findings.iter().map(|finding| result(report, finding, &paths)).collect::<Vec<_>>(),
             "tool": { "driver": { "name": "cuwhy", "version": env!("CARGO_PKG_VERSION"), "rules": rules.collect::<Vec<_>>() } },
         }],
         "version": "2.1.0",

@@ -10,6 +10,7 @@ use cuwhy_evidence::{Frame, Location, Stack};
 use cuwhy_rules::{Finding, Kind, Label, PastCall, Picture, Report, Versions, is_result_name, plural};
 
 use crate::phrases::caption;
+use crate::share_numbers::is_plain;
 
 const EXTENSIONS: [&str; 10] = [".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".py", ".f90"];
 const LIBRARIES: [&str; 15] = [
@@ -44,6 +45,22 @@ const GAPS: [(&str, &str); 6] = [
 
 fn public_function(name: &str) -> Option<&'static str> {
     cuwhy_agent::api::FUNCTIONS.iter().map(|it| it.public_name()).chain(FUNCTIONS).find(|it| *it == name)
+}
+
+fn has_only_plain_numbers(picture: &Picture) -> bool {
+    let numbers: Vec<u64> = match picture {
+        Picture::Stack { limit, needed, parts } => {
+            parts.iter().map(|(_, bytes)| *bytes).chain([*limit, *needed]).collect()
+        }
+        Picture::Buffer { name: _, size, start, length, element } => vec![*size, *start as u64, *length, *element],
+        Picture::Sides { name: _, points_to_gpu: _, size } | Picture::Life { name: _, size, steps: _ } => {
+            Vec::from_iter(*size)
+        }
+        Picture::Grid { grid, block, block_index, thread_index } => {
+            [grid, block, block_index, thread_index].into_iter().flatten().map(|&size| size.into()).collect()
+        }
+    };
+    numbers.into_iter().all(is_plain)
 }
 
 /// The same name always gets the same stand-in.
@@ -133,7 +150,7 @@ impl Names {
             function: self.function(&call.function),
             result: if is_result_name(&call.result) { call.result.clone() } else { "an error".into() },
             site: call.site.as_ref().map(|it| self.location(it)),
-            bytes: call.bytes,
+            bytes: call.bytes.filter(|&bytes| is_plain(bytes)),
         }
     }
 
@@ -143,7 +160,8 @@ impl Names {
             (finding.cause.as_ref().map(|it| self.location(it)), finding.site.as_ref().map(|it| self.location(it)));
         let stack = Stack(finding.stack.0.iter().map(|it| self.frame(it)).collect());
         let functions: Vec<_> = finding.stack.0.iter().filter_map(|it| it.function.as_deref()).collect();
-        let pictures: Vec<_> = finding.pictures.iter().map(|it| self.picture(it, &functions)).collect();
+        let plain = finding.pictures.iter().filter(|picture| has_only_plain_numbers(picture));
+        let pictures: Vec<_> = plain.map(|picture| self.picture(picture, &functions)).collect();
         let recent_calls: Vec<_> = finding.recent_calls.iter().map(|it| self.call(it)).collect();
         let failed = recent_calls.iter().find(|it| it.result != "cudaSuccess").map(|it| {
             format!(

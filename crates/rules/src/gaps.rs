@@ -1,6 +1,6 @@
 //! Says what was not checked, and why.
 
-use cuwhy_evidence::{Evidence, Gap, Source};
+use cuwhy_evidence::{Evidence, Gap, Limit, Source};
 
 use crate::Finding;
 
@@ -48,11 +48,9 @@ pub(crate) fn sentence(gap: &Gap) -> String {
             format!("{UNSEEN} `{name}`: it is 32-bit, runs as another user or is in a container of its own")
         }
         Gap::PrivilegedProgram(name) => {
-            format!("anything in `{name}`: it is setuid or setgid, so it ran untraced to keep its rights")
+            format!("anything in `{name}`: it is setuid or setgid, or has capabilities, so it ran untraced to keep its rights")
         }
-        Gap::Sanitizer(name) => format!(
-            "heap blocks in `{name}`: they are left to its sanitizer, whose leak check is off while it is traced"
-        ),
+        Gap::Sanitizer(name) => format!("heap blocks in `{name}`: they are left to its sanitizer, and so is all that follows its leak check"),
         Gap::OwnAllocator(name) => format!("heap blocks in `{name}`: it has a `malloc` of its own"),
         Gap::StrippedRuntime(name) => {
             format!(
@@ -84,5 +82,27 @@ pub(crate) fn sentence(gap: &Gap) -> String {
         Gap::TorchAllocator => "the ends of single tensors: PyTorch's caching allocator puts many in one block; set PYTORCH_NO_CUDA_MEMORY_CACHING=1 to turn it off".into(),
         Gap::CupyAllocator => "the ends of single arrays, if CuPy's memory pool is on: it puts many in one block; call `cupy.cuda.set_allocator(None)` to turn it off".into(),
         Gap::StillRunning(name) => format!("the rest of `{name}`'s run: it outlived the command"),
+        Gap::TouchingBlocks => "accesses just before a block that begins where another ends: a pointer to it may be meant as the other's end; try `--emulate`".into(),
+        Gap::StaleBounds => "some launches of graphs: checking them meant waiting for other work on the GPU".into(),
+        Gap::TracedByAnother(name) => format!("the rest of `{name}`'s run: the program traces it, and a process can have only one tracer"),
+        Gap::LimitReached(limit) => beyond(*limit).into(),
+    }
+}
+
+fn beyond(limit: Limit) -> &'static str {
+    match limit {
+        Limit::RepeatingProcesses => {
+            "how many more processes went wrong in the same ways: repeats are counted up to 1,024"
+        }
+        Limit::Processes => "what went wrong in some processes: cuwhy keeps 4,096 of them",
+        Limit::Calls => "some CUDA calls that failed or overran a buffer: cuwhy keeps 1,024 of each in a process",
+        Limit::Stacks => {
+            "where some CUDA calls were made, and whether they failed: cuwhy keeps 65,535 different call stacks"
+        }
+        Limit::Libraries => "the callers of CUDA and `malloc` in some libraries: cuwhy follows 2,048 in a process",
+        Limit::Blocks => {
+            "accesses to some blocks through pointers in memory or in graphs: the table of bounds was full"
+        }
+        Limit::StaleArguments => "more launches of unchecked kernels with a freed block: cuwhy looks into the first 8",
     }
 }

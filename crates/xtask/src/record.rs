@@ -16,12 +16,13 @@ pub(crate) fn run(tools: &Tools, cuwhy: &Path, filter: &str) -> Result<()> {
         programs: tools.root.join(TESTS).join("programs"),
         recorded: tools.root.join(TESTS).join("recorded"),
     };
-    for name in ["gpu", "causes", "faults", "hardware", "runtime", "kernels", "instructions"]
+    for name in ["gpu", "causes", "faults", "hardware", "unnoticed", "targets", "runtime", "kernels", "instructions"]
         .into_iter()
         .filter(|name| name.contains(filter))
     {
         match name {
-            "gpu" | "causes" | "faults" | "hardware" => recorder.evidence(name, cuwhy)?,
+            "gpu" | "causes" | "faults" | "hardware" | "unnoticed" => recorder.evidence(name, cuwhy)?,
+            "targets" => recorder.targets(cuwhy)?,
             "instructions" => recorder.instructions()?,
             _ => recorder.output(name, cuwhy)?,
         }
@@ -48,7 +49,11 @@ impl Recorder<'_> {
         Ok((
             self.tools.nvcc(
                 &format!("{TESTS}/programs/{name}.cu"),
-                if name == "hardware" { "-g -lineinfo -arch=sm_90 -lcuda" } else { "-g -lineinfo -arch=sm_90" },
+                if ["hardware", "unnoticed"].contains(&name) {
+                    "-g -lineinfo -arch=sm_90 -lcuda"
+                } else {
+                    "-g -lineinfo -arch=sm_90"
+                },
             )?,
             scenarios.collect(),
         ))
@@ -93,6 +98,32 @@ impl Recorder<'_> {
             );
         }
         Ok(fs::write(self.recorded.join(format!("{name}.txt")), text)?)
+    }
+
+    /// What each build prints, alone and under cuwhy alike, and why its kernels were not checked.
+    fn targets(&self, cuwhy: &Path) -> Result<()> {
+        const BUILDS: [&str; 9] = [
+            "-gencode arch=compute_75,code=compute_75 -gencode arch=compute_90,code=sm_90",
+            "-gencode arch=compute_75,code=compute_75 -gencode arch=compute_75,code=sm_90",
+            "-gencode arch=compute_90,code=compute_90 -gencode arch=compute_90a,code=sm_90a",
+            "-arch=sm_90a",
+            "-arch=sm_90 -rdc=true",
+            "-arch=sm_90 -Xptxas --fmad=false",
+            "-arch=sm_90 -Xptxas -O0",
+            "-arch=sm_90 -Xptxas -dlcm=cg",
+            "-arch=sm_90 -Xptxas -dscm=wt",
+        ];
+        let mut text = String::new();
+        for flags in BUILDS {
+            let program = self.tools.nvcc(&format!("{TESTS}/programs/targets.cu"), flags)?;
+            let alone = self.tools.command(&program).arg("prints_results").output()?;
+            let checked = self.tools.command(cuwhy).arg(&program).arg("prints_results").output()?;
+            ensure!(checked.status.success() && checked.stdout == alone.stdout, "`{flags}` differs under cuwhy");
+            let closing_line = String::from_utf8(checked.stderr)?;
+            let gap = closing_line.split_once("`: ").and_then(|(_, reason)| reason.split([',', ';']).next());
+            text += &format!("{flags}: {}; {}\n", String::from_utf8(alone.stdout)?.trim(), gap.unwrap_or("checked"));
+        }
+        Ok(fs::write(self.recorded.join("targets.txt"), text)?)
     }
 
     fn instructions(&self) -> Result<()> {

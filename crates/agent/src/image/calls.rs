@@ -58,7 +58,7 @@ pub(super) extern "C" fn intercept(hook: &Hook, registers: &[u64; 6], caller: Ca
         true => gpu::around(function, &arguments, &|arguments| call_original(hook, arguments)),
         false => call_original(hook, &arguments),
     };
-    if nested {
+    if nested || !function.role.is_recorded() {
         let result = perform();
         if matches!(function.role, Role::DriverVersion) && result as u32 == 0 {
             LEDGER.driver_version.set(cuwhy_peek(arguments[0]) & 0xffff_ffff);
@@ -72,6 +72,9 @@ pub(super) extern "C" fn intercept(hook: &Hook, registers: &[u64; 6], caller: Ca
     let stack =
         stacks::capture_part(index, Frame::of(caller), if is_question { SHORT_STACK } else { STACK_DEPTH }, STACKS);
     LEDGER.thread_offset.set(thread_offset);
+    if stack == 0 {
+        LEDGER.lost_stacks.bump();
+    }
     if sequence == 1 {
         LEDGER.first_call.set(stack.into());
     }
@@ -142,7 +145,7 @@ fn check_host_span(span: Span, site: &Stack) {
             let answer = &site.approved[asked as usize % site.approved.len()];
             x86_64::request(Request::CheckCopy, span.argument as u64, &raw const *answer as u64);
         }
-        None if suspect => {}
+        None if suspect => _ = LEDGER.unchecked_suspects.bump(),
         None => _ = LEDGER.unchecked_copies.bump(),
     }
 }

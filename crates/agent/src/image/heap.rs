@@ -29,7 +29,7 @@ unsafe extern "C" {
 }
 
 /// The definition that this library's hides.
-struct Next {
+pub(super) struct Next {
     name: &'static CStr,
     address: AtomicU64,
 }
@@ -48,19 +48,24 @@ impl Next {
         }
     }
 
-    /// Before glibc 2.34 `dlsym` calls `calloc`, and makes do with a static buffer when that fails.
     #[cold]
     fn look_up_and_call(&self, first: u64, second: u64, third: u64) -> u64 {
+        if self.address() == 0 { 0 } else { self.call(first, second, third) }
+    }
+
+    /// 0 during the lookup. Before glibc 2.34 `dlsym` calls `calloc`, and makes do with a static buffer when that fails.
+    pub(super) fn address(&self) -> u64 {
         const RTLD_NEXT: isize = -1;
         static LOOKING_UP: AtomicBool = AtomicBool::new(false);
         // The first call comes before there is a second thread, and looks all of them up.
         if !LOOKING_UP.swap(true, Relaxed) {
-            for next in [&NEXT_MALLOC, &NEXT_FREE, &NEXT_CALLOC, &NEXT_REALLOC].into_iter().chain(&NEXT_ALIGNED) {
+            let plain = [&NEXT_MALLOC, &NEXT_FREE, &NEXT_CALLOC, &NEXT_REALLOC, &NEXT_PTRACE];
+            for next in plain.into_iter().chain(&NEXT_ALIGNED) {
                 // SAFETY: the name is a C string.
                 next.address.set(unsafe { dlsym(RTLD_NEXT, next.name.as_ptr()) });
             }
         }
-        if self.address.get() == 0 { 0 } else { self.call(first, second, third) }
+        self.address.get()
     }
 }
 
@@ -68,6 +73,7 @@ static NEXT_MALLOC: Next = Next::new(c"malloc");
 static NEXT_FREE: Next = Next::new(c"free");
 static NEXT_CALLOC: Next = Next::new(c"calloc");
 static NEXT_REALLOC: Next = Next::new(c"realloc");
+pub(super) static NEXT_PTRACE: Next = Next::new(c"ptrace");
 static NEXT_ALIGNED: [Next; 4] = [
     Next::new(c"aligned_alloc"),
     Next::new(c"memalign"),

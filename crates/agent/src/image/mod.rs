@@ -15,6 +15,7 @@ mod handles;
 pub mod heap;
 mod stacks;
 mod table;
+pub mod tracing;
 pub mod x86_64;
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};

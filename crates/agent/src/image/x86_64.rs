@@ -1,6 +1,7 @@
 //! Everything in the agent that is particular to the processor.
 
 use core::arch::{asm, global_asm, naked_asm};
+use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use crate::ledger::{Request, Thread};
 
@@ -152,17 +153,42 @@ unsafe fn syscall(number: u64, arguments: [u64; 6]) -> i64 {
     result
 }
 
-/// Stops for the supervisor. A breakpoint hit while SIGTRAP is blocked would change the program's signal settings.
+const SIGTRAP: u64 = 5;
+
+/// Returns the handler that SIGTRAP had.
+fn swap_trap_action(action: Option<&[u64; 4]>) -> u64 {
+    const SIGACTION: u64 = 13;
+    let mut before = [0u64; 4];
+    let action = action.map_or(0, |action| &raw const *action as u64);
+    // SAFETY: both are live, and as large as the kernel's struct.
+    unsafe { syscall(SIGACTION, [SIGTRAP, action, &raw mut before as u64, 8, 0, 0]) };
+    before[0]
+}
+
+/// Stops for the supervisor. The kernel resets a SIGTRAP that is blocked or ignored at a breakpoint, so this keeps both.
 pub(super) fn request(request: Request, first: u64, second: u64) {
     const SIGPROCMASK: u64 = 14;
     const UNBLOCK: u64 = 1;
     const SET: u64 = 2;
-    let (sigtrap, mut before) = (1u64 << 4, 0u64);
+    const IGNORE: u64 = 1;
+    /// Threads that have yet to make SIGTRAP ignored again.
+    static RESTORING: AtomicU64 = AtomicU64::new(0);
+    let is_ignored = RESTORING.load(SeqCst) > 0 || swap_trap_action(None) == IGNORE || RESTORING.load(SeqCst) > 0;
+    if is_ignored {
+        RESTORING.fetch_add(1, SeqCst);
+    }
+    let (sigtrap, mut before) = (1u64 << (SIGTRAP - 1), 0u64);
     // SAFETY: both sets are live locals of the size given.
     unsafe { syscall(SIGPROCMASK, [UNBLOCK, &raw const sigtrap as u64, &raw mut before as u64, 8, 0, 0]) };
     cuwhy_request(request, first, second);
-    // SAFETY: as above.
-    unsafe { syscall(SIGPROCMASK, [SET, &raw const before as u64, 0, 8, 0, 0]) };
+    if before & sigtrap != 0 {
+        // SAFETY: as above.
+        unsafe { syscall(SIGPROCMASK, [SET, &raw const before as u64, 0, 8, 0, 0]) };
+    }
+    if is_ignored {
+        swap_trap_action(Some(&[IGNORE, 0, 0, 0]));
+        RESTORING.fetch_sub(1, SeqCst);
+    }
 }
 
 /// Zeroed memory that costs nothing until it is touched.

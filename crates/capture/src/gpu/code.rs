@@ -3,7 +3,10 @@
 use std::cell::OnceCell;
 
 use cuwhy_debuginfo::Memory;
-use cuwhy_ptx::{Module, fatbin};
+use cuwhy_ptx::Module;
+use cuwhy_ptx::assembler::AssemblerOptions;
+use cuwhy_ptx::fatbin::{self, Readable};
+use cuwhy_ptx::rewrite::Refusal;
 
 use super::cache;
 use crate::memory::Reader;
@@ -21,7 +24,17 @@ pub(super) struct Code {
     /// Fatbins, or PTX as text.
     parts: OnceCell<Vec<Vec<u8>>>,
     hash: OnceCell<String>,
-    units: OnceCell<Result<Vec<(Module, String)>, String>>,
+    ptx: OnceCell<Result<Ptx, Refusal>>,
+}
+
+/// The PTX from which the code that the driver runs was made.
+#[derive(Default)]
+pub(super) struct Ptx {
+    /// Each with its text.
+    pub units: Vec<(Module, String)>,
+    /// The `compute_` numbers of those that came in a fatbin.
+    pub architectures: Vec<u32>,
+    pub options: AssemblerOptions,
 }
 
 impl Code {
@@ -32,7 +45,7 @@ impl Code {
             address,
             parts: OnceCell::new(),
             hash: OnceCell::new(),
-            units: OnceCell::new(),
+            ptx: OnceCell::new(),
         }
     }
 
@@ -66,22 +79,49 @@ impl Code {
         self.hash.get_or_init(|| cache::hash(&self.parts(thread).iter().map(Vec::as_slice).collect::<Vec<_>>()))
     }
 
-    pub(super) fn units(&self, thread: Pid, architecture: u32) -> Result<&[(Module, String)], String> {
-        let text_of = |part: &Vec<u8>| match fatbin::size(part) {
-            Ok(_) => fatbin::entries(part)
-                .and_then(|it| fatbin::ptx_for(&it, architecture).map(|it| it.text()).transpose())
-                .transpose(),
-            Err(_) => {
-                (!part.starts_with(b"\x7fELF")).then(|| Ok(String::from_utf8_lossy(part).trim_end_matches('\0').into()))
-            }
-        };
-        let parse = |text: Result<String, _>| {
-            text.and_then(|text| Ok((cuwhy_ptx::parse(&text)?, text)))
-                .map_err(|error: cuwhy_ptx::Error| error.to_string())
-        };
-        self.units
-            .get_or_init(|| self.parts(thread).iter().filter_map(text_of).map(parse).collect())
-            .as_deref()
-            .map_err(Clone::clone)
+    pub(super) fn ptx(&self, thread: Pid, architecture: u32) -> Result<&Ptx, Refusal> {
+        self.ptx.get_or_init(|| Ptx::read(self.parts(thread), architecture)).as_ref().map_err(Clone::clone)
+    }
+
+    pub(super) fn units(&self, thread: Pid, architecture: u32) -> Result<&[(Module, String)], Refusal> {
+        self.ptx(thread, architecture).map(|ptx| ptx.units.as_slice())
+    }
+}
+
+impl Ptx {
+    fn read(parts: &[Vec<u8>], architecture: u32) -> Result<Self, Refusal> {
+        let unreadable = |error: cuwhy_ptx::Error| Refusal::Unsupported(format!("can't be read: {error}"));
+        let mut ptx = Self::default();
+        for part in parts {
+            let text = if fatbin::size(part).is_ok() {
+                let entry = match fatbin::as_run_on(&fatbin::entries(part).map_err(unreadable)?, architecture) {
+                    Readable::Ptx(entry) => entry,
+                    Readable::OnlyOtherPtx { missing } => return Err(Refusal::OtherPtx { missing }),
+                    Readable::Nothing => continue,
+                };
+                ptx.add_options(&entry.assembler_options())?;
+                ptx.architectures.push(entry.architecture);
+                entry.text().map_err(unreadable)?
+            } else if part.starts_with(b"\x7fELF") {
+                continue;
+            } else {
+                String::from_utf8_lossy(part).trim_end_matches('\0').into()
+            };
+            ptx.units.push((cuwhy_ptx::parse(&text).map_err(unreadable)?, text));
+        }
+        Ok(ptx)
+    }
+
+    /// A copy is one module, so all of its parts are assembled in one way.
+    fn add_options(&mut self, text: &str) -> Result<(), Refusal> {
+        let options = AssemblerOptions::parse(text).map_err(|option| {
+            Refusal::Unsupported(format!("was assembled with `{option}`, which the driver's compiler does not take"))
+        })?;
+        if self.architectures.is_empty() {
+            self.options = options;
+        } else if options != self.options && options != AssemblerOptions::default() {
+            return Err(Refusal::Unsupported("is linked from parts that were assembled with different options".into()));
+        }
+        Ok(())
     }
 }

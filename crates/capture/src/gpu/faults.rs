@@ -181,11 +181,12 @@ impl Checker {
         let finished = ledger(stop).get(offset_of!(Ledger, finished_launches));
         let mut pending: Vec<_> =
             launches(stop, false).take_while(|&(number, _)| number > finished).map(|(_, it)| it).collect();
-        if pending.iter().any(|record| record.plan() == 0) {
+        let is_unchecked = |record: &Record| record.get(offset_of!(kernels::Launch, is_checked)) == 0;
+        let is_graph = |record: &Record| record.plan() == 0 && is_unchecked(record);
+        if pending.iter().any(is_graph) {
             pending.extend(launches(stop, true).map(|(_, record)| record));
         }
         pending.retain(|record| record.plan() != 0);
-        let is_unchecked = |record: &Record| record.get(offset_of!(kernels::Launch, is_checked)) == 0;
         if pending.iter().any(is_unchecked) {
             pending.retain(is_unchecked);
         }

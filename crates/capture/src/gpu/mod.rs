@@ -12,7 +12,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::rc::Rc;
 
-use cuwhy_agent::kernels::{PARAMETERS, Plan};
+use cuwhy_agent::kernels::{Obstacle, PARAMETERS, Plan};
 use cuwhy_debuginfo::{Memory, demangle};
 use cuwhy_evidence::Gap;
 use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant, rewrite};
@@ -22,10 +22,10 @@ use crate::Allowances;
 use crate::agent::Agent;
 use crate::image::Image;
 use crate::memory::Reader;
-use crate::modules;
 use crate::os::{Pid, ptrace};
+use crate::{modules, procfs};
 use cache::Cache;
-use code::Code;
+use code::{Code, Ptx};
 
 const NAME_LIMIT: usize = 1 << 20;
 const NO_PTX: &str =
@@ -45,6 +45,8 @@ struct Planned {
     name: String,
     code: Option<Rc<Code>>,
     architecture: u32,
+    /// As the driver gives it for its own code.
+    ptx_architecture: u32,
     variant: Variant,
     parameter_sizes: Vec<u64>,
     /// Until it is compiled: its key in the cache, and what is kept with the code.
@@ -61,7 +63,9 @@ struct Summary {
     is_compiled: bool,
     needs_table: bool,
     is_partial: bool,
-    is_debug: bool,
+    optimisation: u8,
+    cache_mode: u8,
+    may_wait: bool,
 }
 
 /// One stop of one thread.
@@ -93,15 +97,19 @@ impl Stop<'_> {
 }
 
 impl Planned {
+    fn ptx(&self, thread: Pid) -> Result<&Ptx, Refusal> {
+        let unseen = || Refusal::Unsupported("was loaded in a way that cuwhy did not see".into());
+        let ptx = self.code.as_ref().ok_or_else(unseen)?.ptx(thread, self.architecture)?;
+        if !ptx.architectures.is_empty() && !ptx.architectures.contains(&self.ptx_architecture) {
+            return Err(Refusal::OtherPtx { missing: format!("compute_{}", self.ptx_architecture) });
+        }
+        Ok(ptx)
+    }
+
     fn rewrite(&self, thread: Pid) -> Result<Rewritten, Refusal> {
-        let code = self
-            .code
-            .as_ref()
-            .ok_or_else(|| Refusal::Unsupported("was loaded in a way that cuwhy did not see".into()))?;
-        let units = code
-            .units(thread, self.architecture)
-            .map_err(|error| Refusal::Unsupported(format!("can't be read: {error}")))?;
-        rewrite(units, &self.name, self.variant)
+        let ptx = self.ptx(thread)?;
+        let variant = Variant { keeps_products_apart: ptx.options.keeps_products_apart, ..self.variant };
+        rewrite(&ptx.units, &self.name, variant)
     }
 
     fn gap(&self, reason: impl Into<String>) -> Gap {
@@ -125,8 +133,7 @@ impl Checker {
     }
 
     pub(crate) fn loaded_file(&mut self, stop: Stop, handle: u64, name: u64) {
-        let path =
-            Path::new(&format!("/proc/{}/cwd", stop.thread)).join(OsStr::from_bytes(&stop.memory.c_string(name, 4096)));
+        let path = procfs::as_seen_by(stop.thread, OsStr::from_bytes(&stop.memory.c_string(name, 4096)).as_ref());
         let bytes = path.is_file().then(|| std::fs::read(path).ok()).flatten();
         self.code.insert(handle, Code::of_file(bytes.unwrap_or_default()).into());
     }
@@ -143,26 +150,32 @@ impl Checker {
                 .into_owned(),
             code: self.code.get(&field(offset_of!(Plan, owner))).cloned(),
             architecture: field(offset_of!(Plan, architecture)) as u32,
+            ptx_architecture: field(offset_of!(Plan, ptx_architecture)) as u32,
             variant: Variant {
                 is_for_graph: field(offset_of!(Plan, is_for_graph)) != 0,
                 has_cache_hints: field(offset_of!(Plan, architecture)) >= 80,
                 is_tolerant: stop.allowances.has_kernel_kinds(),
+                ..Variant::default()
             },
             parameter_sizes: (0..count.min(PARAMETERS))
                 .map(|index| field(offset_of!(Plan, parameters) + 8 * index) >> 32)
                 .collect(),
             to_cache: None,
         };
+        let registers = [offset_of!(Plan, registers), offset_of!(Plan, original_registers)].map(field);
         let mut answer = vec![self.plans.len() as u64 + 1];
         match planned.code.as_ref().and_then(|code| code.library.clone()) {
             Some(library) => self.gaps.push(Gap::LibraryKernels(library)),
             None if count > PARAMETERS => self.gaps.push(planned.gap("it has more than 128 parameters")),
-            None => match self.deliver(stop, &mut planned, field(offset_of!(Plan, registers))) {
+            None => match self.deliver(stop, &mut planned, registers) {
                 Ok(words) => answer.extend(words),
                 Err(Refusal::NoPtx) if planned.code.as_ref().is_some_and(|it| it.is_made_at_run_time) => {
                     self.gaps.push(planned.gap("it was loaded from memory as machine code, with no PTX"))
                 }
                 Err(Refusal::NoPtx) => self.gaps.push(planned.gap(NO_PTX)),
+                Err(Refusal::OtherPtx { missing }) => self.gaps.push(planned.gap(format!(
+                    "its only PTX is for another GPU, and may be other code; add `-gencode arch={missing},code={missing}`"
+                ))),
                 Err(Refusal::Recursive(_)) => {
                     self.gaps.push(planned.gap("it is recursive, and checks could overflow its stack; use `--emulate`"))
                 }
@@ -175,12 +188,13 @@ impl Checker {
     }
 
     /// Puts the kernel's code in the program, and returns the words of the plan from `proof` on.
-    fn deliver(&mut self, stop: Stop, planned: &mut Planned, registers: u64) -> Result<Vec<u64>, Refusal> {
+    fn deliver(&mut self, stop: Stop, planned: &mut Planned, registers: [u64; 2]) -> Result<Vec<u64>, Refusal> {
         let stamp = |path: &Path| path.metadata().ok().map(|it| (it.len(), it.mtime(), it.mtime_nsec()));
         let driver = stop.image.modules.iter().find(|it| modules::is_driver(it)).map(|it| (it.name(), stamp(&it.path)));
         let inputs = (
             planned.code.as_ref().map(|it| it.hash(stop.thread)),
             planned.architecture,
+            planned.ptx_architecture,
             planned.variant,
             registers,
             driver,
@@ -194,10 +208,21 @@ impl Checker {
         let (summary, mut image): (Summary, _) = match cached {
             Some(cached) => cached,
             None => {
-                let Rewritten { text, roots, variables, proof, needs_table, is_partial, is_debug, .. } =
+                const FULL_OPTIMISATION: u8 = 4;
+                let Rewritten { text, roots, variables, proof, needs_table, is_partial, is_debug, may_wait, .. } =
                     planned.rewrite(stop.thread)?;
-                let summary =
-                    Summary { roots, variables, proof, is_compiled: false, needs_table, is_partial, is_debug };
+                let options = &planned.ptx(stop.thread)?.options;
+                let summary = Summary {
+                    roots,
+                    variables,
+                    proof,
+                    is_compiled: false,
+                    needs_table,
+                    is_partial,
+                    optimisation: if is_debug { 0 } else { options.optimisation.unwrap_or(FULL_OPTIMISATION) },
+                    cache_mode: options.load_cache as u8,
+                    may_wait,
+                };
                 let code = (text + "\0").into_bytes();
                 summary.keep(&key, &code);
                 (summary, code)
@@ -229,7 +254,9 @@ impl Checker {
             image.len() as u64,
             code_bytes,
             summary.is_compiled.into(),
-            (!summary.is_debug).into(),
+            summary.optimisation.into(),
+            summary.cache_mode.into(),
+            summary.may_wait.into(),
         ]
         .into_iter()
         .chain(counts)
@@ -248,14 +275,27 @@ impl Checker {
         Summary { is_compiled: true, ..summary }.keep(&key, &code)
     }
 
-    pub(crate) fn not_checked(&mut self, stop: Stop, number: u64, log: u64) {
-        let text = String::from_utf8_lossy(&stop.memory.c_string(log, 256))
-            .lines()
-            .next()
-            .map(|line| format!(" ({})", line.trim()));
-        let reason = match log {
-            0 => "its checked copy needs more of the GPU than the launch leaves; try `--emulate`".into(),
-            _ => format!("the driver would not load its checked copy{}; try `--emulate`", text.unwrap_or_default()),
+    pub(crate) fn not_loaded(&mut self, stop: Stop, number: u64, log: u64) {
+        let log = stop.memory.c_string(log, 256);
+        let first_line = String::from_utf8_lossy(&log).lines().next().map(|line| format!(" ({})", line.trim()));
+        let reason =
+            format!("the driver would not load its checked copy{}; try `--emulate`", first_line.unwrap_or_default());
+        self.gaps.extend(self.planned(number).map(|planned| planned.gap(reason)));
+    }
+
+    pub(crate) fn not_checked(&mut self, number: u64, obstacle: u64) {
+        let reason = match Obstacle::from_word(obstacle) {
+            Some(Obstacle::BusyDevice) => {
+                "a launch ran unchecked, since checking it meant waiting for other work on the GPU; \
+                 call `cudaDeviceSynchronize` before it, or try `--emulate`"
+            }
+            Some(Obstacle::Residency) => {
+                "fewer blocks of its checked copy fit on the GPU at once, and blocks may wait for each other; try `--emulate`"
+            }
+            Some(Obstacle::Attributes) => "the driver would not give its checked copy the same attributes",
+            Some(Obstacle::Resources) | None => {
+                "its checked copy needs more of the GPU than the launch leaves; try `--emulate`"
+            }
         };
         self.gaps.extend(self.planned(number).map(|planned| planned.gap(reason)));
     }

@@ -140,7 +140,7 @@ impl<'a> Observer<'a> {
                 .space
                 .modules
                 .iter()
-                .filter(|it| modules::is_users(it) || it.name().starts_with("libcudart"))
+                .filter(|it| modules::is_users(it) || it.name().starts_with("libcudart."))
                 .find_map(|it| it.cuda_runtime_version()),
             visible_devices: procfs::environment_variable(self.thread, "CUDA_VISIBLE_DEVICES"),
         }

@@ -1,6 +1,9 @@
+use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::FromRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use super::checked;
 
@@ -10,6 +13,13 @@ pub(crate) fn map(file: &File) -> io::Result<&'static [u8]> {
     // one that was changed in place would break the program that is running it just as badly.
     let map = unsafe { memmap2::Mmap::map(file) }?;
     Ok(Box::leak(Box::new(map)))
+}
+
+/// As `setcap` makes it do.
+pub(crate) fn grants_capabilities(program: &Path) -> bool {
+    let Ok(path) = CString::new(program.as_os_str().as_bytes()) else { return false };
+    // SAFETY: two C strings. With no buffer, it only gives the value's length.
+    unsafe { libc::getxattr(path.as_ptr(), c"security.capability".as_ptr(), std::ptr::null_mut(), 0) > 0 }
 }
 
 /// A file with no name, which leaves nothing behind.

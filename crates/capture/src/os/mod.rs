@@ -4,6 +4,7 @@ pub(crate) mod driver;
 pub(crate) mod files;
 pub(crate) mod ptrace;
 pub(crate) mod signals;
+pub(crate) mod sockets;
 pub(crate) mod spawn;
 
 use std::io;

@@ -6,6 +6,8 @@ use libc::{c_int, c_uint, user_regs_struct};
 use super::signals::SignalInfo;
 use super::{Pid, checked};
 
+const SYSTEM_CALL_STOP: c_int = libc::SIGTRAP | 0x80;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Event {
     Exited(u8),
@@ -16,6 +18,8 @@ pub(crate) enum Event {
     Suspended(c_int),
     /// Just born, interrupted by us, or continued.
     Paused,
+    /// Entering or leaving one, if it was resumed to stop there.
+    SystemCall,
     Spawned,
     Exec,
     Exiting,
@@ -24,12 +28,14 @@ pub(crate) enum Event {
 /// The next event of one thread, or of any for -1. `None` if there is none yet and `block` is false.
 pub(crate) fn wait(thread: Pid, block: bool) -> io::Result<Option<(Pid, Event)>> {
     let mut status = 0;
+    // The program may have been let go, and then its stops come as any child's do.
+    let flags = libc::__WALL | libc::WUNTRACED | if block { 0 } else { libc::WNOHANG };
     // SAFETY: writes one integer to a local.
-    let thread =
-        checked(unsafe { libc::waitpid(thread, &mut status, libc::__WALL | if block { 0 } else { libc::WNOHANG }) })?;
+    let thread = checked(unsafe { libc::waitpid(thread, &mut status, flags) })?;
     let event = match (status >> 16, libc::WSTOPSIG(status)) {
         _ if libc::WIFEXITED(status) => Event::Exited(libc::WEXITSTATUS(status) as u8),
         _ if libc::WIFSIGNALED(status) => Event::Killed(libc::WTERMSIG(status)),
+        (0, SYSTEM_CALL_STOP) => Event::SystemCall,
         (0, signal) => Event::Signal(signal),
         (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Event::Paused,
         (libc::PTRACE_EVENT_STOP, signal) => Event::Suspended(signal),
@@ -59,19 +65,16 @@ unsafe fn get<T>(request: c_uint, thread: Pid) -> io::Result<T> {
 
 pub(crate) fn seize(process: Pid) -> io::Result<()> {
     let spawns = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK;
-    command(
-        libc::PTRACE_SEIZE,
-        process,
-        spawns | libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACEEXIT | libc::PTRACE_O_EXITKILL,
-    )
+    let stops = libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACEEXIT | libc::PTRACE_O_TRACESYSGOOD;
+    command(libc::PTRACE_SEIZE, process, spawns | stops | libc::PTRACE_O_EXITKILL)
 }
 
 pub(crate) fn resume(thread: Pid, signal: c_int) -> io::Result<()> {
     command(libc::PTRACE_CONT, thread, signal)
 }
 
-pub(crate) fn step(thread: Pid) -> io::Result<()> {
-    command(libc::PTRACE_SINGLESTEP, thread, 0)
+pub(crate) fn resume_until_system_call(thread: Pid, signal: c_int) -> io::Result<()> {
+    command(libc::PTRACE_SYSCALL, thread, signal)
 }
 
 /// Leaves a suspended thread suspended, until something continues it.
@@ -108,13 +111,17 @@ pub(crate) fn set_registers(thread: Pid, registers: &user_regs_struct) -> io::Re
     checked(unsafe { libc::ptrace(libc::PTRACE_SETREGS, thread, 0usize, registers) }).map(drop)
 }
 
+/// The thread's own, also while a call such as `ppoll` has put another in its place.
+pub(crate) fn signal_mask(thread: Pid) -> io::Result<u64> {
+    // SAFETY: the kernel's mask is eight bytes.
+    unsafe { get(libc::PTRACE_GETSIGMASK, thread) }
+}
+
 /// Returns the mask that it replaces.
 pub(crate) fn swap_signal_mask(thread: Pid, mask: u64) -> io::Result<u64> {
-    // SAFETY: the kernel's mask is eight bytes, which it writes and then reads.
-    unsafe {
-        let before = get(libc::PTRACE_GETSIGMASK, thread)?;
-        checked(libc::ptrace(libc::PTRACE_SETSIGMASK, thread, size_of::<u64>(), &mask)).map(|_| before)
-    }
+    let before = signal_mask(thread)?;
+    // SAFETY: the kernel only reads those eight bytes.
+    checked(unsafe { libc::ptrace(libc::PTRACE_SETSIGMASK, thread, size_of::<u64>(), &mask) }).map(|_| before)
 }
 
 /// Returns how many bytes could be read. Unlike `/proc/PID/mem`, this respects the pages' permissions.

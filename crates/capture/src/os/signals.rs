@@ -6,12 +6,7 @@ use std::time::Duration;
 use libc::{c_int, sigset_t};
 
 use super::{Pid, checked};
-
-/// Sent to cuwhy, these are meant for the program.
-const RELAYED: [c_int; 11] = {
-    use libc::*;
-    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT]
-};
+use crate::procfs::Status;
 
 /// Rust ignores SIGPIPE before `main`, so what the program should inherit is noted earlier still.
 static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
@@ -30,15 +25,19 @@ pub(crate) struct SignalInfo {
     pub signal: c_int,
     pub code: c_int,
     pub address: u64,
+    /// What `sigqueue` sent with it.
+    pub value: u64,
     /// `None` when the kernel made the signal: a fault, or a key on the terminal.
     pub sender: Option<Pid>,
 }
 
 impl From<libc::siginfo_t> for SignalInfo {
     fn from(info: libc::siginfo_t) -> Self {
-        // SAFETY: both read initialised integers from the union; the code says which one means something.
-        let (address, sender) = unsafe { (info.si_addr() as u64, info.si_pid()) };
-        Self { signal: info.si_signo, code: info.si_code, address, sender: (info.si_code <= 0).then_some(sender) }
+        // SAFETY: all read initialised integers from the union; the code says which one means something.
+        let (address, sender, value) =
+            unsafe { (info.si_addr() as u64, info.si_pid(), info.si_value().sival_ptr as u64) };
+        let sender = (info.si_code <= 0).then_some(sender);
+        Self { signal: info.si_signo, code: info.si_code, address, value, sender }
     }
 }
 
@@ -72,7 +71,7 @@ pub(crate) struct Signals {
 
 impl Signals {
     pub(crate) fn take_over() -> Self {
-        let awaited = set_of(RELAYED.into_iter().chain([libc::SIGCHLD]));
+        let awaited = set_of(1..=libc::SIGRTMAX());
         let inherited_sigchld = set_action(libc::SIGCHLD, libc::SIG_DFL);
         Self { awaited, inherited_mask: set_mask(libc::SIG_BLOCK, &awaited), inherited_sigchld }
     }
@@ -94,6 +93,22 @@ impl Signals {
             Some(info.into())
         }
     }
+
+    /// From now on signals are for cuwhy itself, which may be stuck on a pipe that nobody reads.
+    pub(crate) fn obey_after(self, grace: Duration) {
+        let own = Some(std::process::id() as Pid);
+        let obey = move || {
+            loop {
+                let Some(info) = self.next(None) else { continue };
+                let status = Status::of(std::process::id() as Pid);
+                if info.sender != own && !status.ignores(info.signal) {
+                    std::thread::sleep(grace);
+                    suffer(info.signal);
+                }
+            }
+        };
+        _ = std::thread::Builder::new().spawn(obey);
+    }
 }
 
 pub(crate) fn send(process: Pid, signal: c_int) {
@@ -101,10 +116,20 @@ pub(crate) fn send(process: Pid, signal: c_int) {
     unsafe { libc::kill(process, signal) };
 }
 
+/// Sends it again, with its value if it has one.
+pub(crate) fn forward(process: Pid, info: SignalInfo) {
+    if info.code != libc::SI_QUEUE {
+        return send(process, info.signal);
+    }
+    // SAFETY: touches no memory; the value is only a number here.
+    unsafe { libc::sigqueue(process, info.signal, libc::sigval { sival_ptr: info.value as *mut _ }) };
+}
+
 /// Lets a signal do to cuwhy what it does by default.
 pub(crate) fn suffer(signal: c_int) {
     set_action(signal, libc::SIG_DFL);
-    send(std::process::id() as Pid, signal);
+    // SAFETY: touches no memory. It goes to this thread, so that no other takes it from the queue.
+    unsafe { libc::raise(signal) };
     let before = set_mask(libc::SIG_UNBLOCK, &set_of([signal]));
     set_mask(libc::SIG_SETMASK, &before);
 }

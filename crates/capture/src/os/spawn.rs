@@ -2,10 +2,35 @@ use std::ffi::{CString, OsString};
 use std::io::{self, PipeReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::signals::{self, Signals};
 use super::{Pid, checked, ptrace};
 use crate::{Error, program};
+
+/// Rust opens `/dev/null` in place of a standard stream that is closed, so that is noted before `main`.
+static WAS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_CLOSED_STREAMS: extern "C" fn() = {
+    extern "C" fn note() {
+        for (descriptor, was_closed) in (0..).zip(&WAS_CLOSED) {
+            // SAFETY: only asks about the descriptor.
+            was_closed.store(unsafe { libc::fcntl(descriptor, libc::F_GETFD) } < 0, Relaxed);
+        }
+    }
+    note
+};
+
+fn close_streams_again() {
+    for (descriptor, was_closed) in (0..).zip(&WAS_CLOSED) {
+        if was_closed.load(Relaxed) {
+            // SAFETY: nothing uses it between here and the `exec`.
+            unsafe { libc::close(descriptor) };
+        }
+    }
+}
 
 pub(crate) struct Child {
     pub pid: Pid,
@@ -36,6 +61,7 @@ pub(crate) fn traced(path: &Path, command: &[&OsString], signals: &Signals) -> R
         drop(allow);
         if go.read_exact(&mut [0]).is_ok() {
             signals.restore();
+            close_streams_again();
             // SAFETY: C strings, in an array that ends with a null pointer.
             unsafe { exec(c_path.as_ptr(), pointers.as_ptr()) };
             _ = report.write_all(&io::Error::last_os_error().raw_os_error().unwrap_or(0).to_ne_bytes());

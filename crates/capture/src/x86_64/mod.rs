@@ -1,15 +1,16 @@
 //! Everything in capture that is particular to the processor.
 
 pub(crate) mod patch;
+pub(crate) mod system_call;
 
 use std::io;
 
 use cuwhy_debuginfo::{Frame, Memory};
+use iced_x86::{Decoder, Instruction, Mnemonic};
 
 use crate::inject::Rewritten;
 use crate::memory::{Reader, Writer};
-use crate::os::ptrace::{self, Event};
-use crate::os::{Pid, signals};
+use crate::os::{Pid, ptrace};
 
 pub(crate) const BREAKPOINT: u8 = 0xcc;
 pub(crate) const NO_OPERATION: u8 = 0x90;
@@ -21,6 +22,10 @@ pub(crate) struct Registers(libc::user_regs_struct);
 impl Registers {
     pub(crate) fn of(thread: Pid) -> io::Result<Self> {
         ptrace::registers(thread).map(Self)
+    }
+
+    pub(crate) fn set(self, thread: Pid) -> io::Result<()> {
+        ptrace::set_registers(thread, &self.0)
     }
 
     #[rustfmt::skip]
@@ -78,20 +83,20 @@ impl Registers {
 
     pub(crate) fn move_stack(mut self, thread: Pid, stack_pointer: u64) -> io::Result<()> {
         self.0.rsp = stack_pointer;
-        ptrace::set_registers(thread, &self.0)
+        self.set(thread)
     }
 
     /// Makes a thread that is at a function's first instruction run another function instead.
     pub(crate) fn divert(mut self, thread: Pid, function: u64, argument: u64) -> io::Result<()> {
         (self.0.rip, self.0.rdi) = (function, argument);
-        ptrace::set_registers(thread, &self.0)
+        self.set(thread)
     }
 
     /// Makes a function that has not touched the stack return 0.
     pub(crate) fn return_zero(mut self, thread: Pid) -> io::Result<()> {
         self.0.rip = Reader::new(thread).word(self.0.rsp).ok_or(io::ErrorKind::InvalidData)?;
         (self.0.rsp, self.0.rax) = (self.0.rsp.wrapping_add(8), 0);
-        ptrace::set_registers(thread, &self.0)
+        self.set(thread)
     }
 
     /// Makes a program that is at its first instruction start again, from the path and vectors that were written.
@@ -103,30 +108,16 @@ impl Registers {
     }
 }
 
-/// Runs a system call in a thread that is stopped at a breakpoint, using the `syscall` instruction at `at`.
-pub(crate) fn system_call(thread: Pid, at: u64, number: i64, arguments: [u64; 6]) -> io::Result<u64> {
-    let saved = ptrace::registers(thread)?;
-    let [rdi, rsi, rdx, r10, r8, r9] = arguments;
-    ptrace::set_registers(
-        thread,
-        &libc::user_regs_struct { rip: at, rax: number as u64, rdi, rsi, rdx, r10, r8, r9, ..saved },
-    )?;
-    let mask = ptrace::swap_signal_mask(thread, !(1 << (libc::SIGTRAP - 1)))?;
-    let mut was_stopped = false;
-    let result = loop {
-        ptrace::step(thread)?;
-        match ptrace::wait(thread, true)?.map(|(_, event)| event) {
-            Some(Event::Signal(libc::SIGTRAP)) => break ptrace::registers(thread)?.rax,
-            Some(Event::Signal(libc::SIGSTOP) | Event::Suspended(_)) => was_stopped = true,
-            Some(Event::Paused) => {}
-            // A seccomp filter objects, or the thread was killed: it stops once more before it is gone.
-            _ => break u64::MAX,
-        }
+/// How many bytes of an empty function, and of the padding after it, a jump may take.
+pub(crate) const EMPTY_FUNCTION_ROOM: usize = 16;
+
+/// The jump to write over a function that only returns. `None` if other code follows too closely.
+pub(crate) fn jump_over_empty_function(code: &[u8], function: u64, target: u64) -> Option<Vec<u8>> {
+    const JUMP: u64 = 5;
+    let is_empty = |instruction: Instruction| {
+        matches!(instruction.mnemonic(), Mnemonic::Ret | Mnemonic::Endbr64 | Mnemonic::Nop | Mnemonic::Int3)
     };
-    ptrace::set_registers(thread, &saved)?;
-    ptrace::swap_signal_mask(thread, mask)?;
-    if was_stopped {
-        signals::send(thread, libc::SIGSTOP);
-    }
-    Ok(result)
+    let mut covered = Decoder::new(64, code, 0).into_iter().take_while(|instruction| instruction.ip() < JUMP);
+    let distance = i32::try_from(target.wrapping_sub(function + JUMP) as i64).ok()?;
+    (function.is_multiple_of(16) && covered.all(is_empty)).then(|| [&[0xe9], &distance.to_le_bytes()[..]].concat())
 }

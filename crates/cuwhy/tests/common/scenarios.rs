@@ -12,6 +12,7 @@ pub struct Scenario {
     kind: Option<String>,
     words: Vec<String>,
     builds: Vec<String>,
+    gap: Option<String>,
     causes: Vec<u32>,
     sites: Vec<u32>,
 }
@@ -30,6 +31,8 @@ pub fn parse(source: &str) -> Vec<Scenario> {
     for (line, number) in source.lines().zip(1..) {
         if let Some((kind, words)) = line.strip_prefix("// expect ").and_then(|rest| rest.split_once(": ")) {
             (current.kind, current.words) = (Some(kind.into()), words.split("; ").map(Into::into).collect());
+        } else if let Some(words) = line.strip_prefix("// not checked ") {
+            current.gap = Some(words.into());
         } else if let Some(builds) = line.strip_prefix("// only ") {
             current.builds = builds.split(' ').map(Into::into).collect();
         } else if let Some((name, _)) = line.strip_prefix("SCENARIO(").and_then(|rest| rest.split_once(')')) {
@@ -80,7 +83,13 @@ impl Scenario {
                 .collect::<Vec<_>>()
                 .join("\n")
         };
+        let has_other_gaps = match self.gap.as_deref() {
+            None => false,
+            Some("nothing") => !report.not_checked.is_empty(),
+            Some(words) => !report.not_checked.iter().any(|gap| gap.contains(words)),
+        };
         let problem = match (&self.kind, report.findings.as_slice()) {
+            _ if has_other_gaps => format!("expected as not checked: {:?}", self.gap),
             (None, []) if report.exit_status() == 0 => return None,
             (None, _) => "a false alarm, or a failed run".into(),
             (Some(kind), [first]) if first.kind == *kind && report.exit_status() != 0 => {

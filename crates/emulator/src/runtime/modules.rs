@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use cuwhy_evidence::ObjectKind;
-use cuwhy_ptx::fatbin::{self, Entry};
+use cuwhy_ptx::fatbin::{self, Entry, Readable};
 use cuwhy_ptx::{Module, Space};
 
 use super::{Call, Refusal, Result, require};
@@ -112,7 +112,19 @@ impl Call<'_> {
             .collect::<std::result::Result<Vec<_>, _>>()
             .map_err(unusable)?;
         let machine_code = fatbin::machine_code_for(&entries[0], ARCHITECTURE);
-        let texts: Vec<Entry> = entries.iter().filter_map(|entries| fatbin::ptx_for(entries, ARCHITECTURE)).collect();
+        let mut texts = Vec::new();
+        for entries in &entries {
+            match fatbin::as_run_on(entries, ARCHITECTURE) {
+                Readable::Ptx(entry) => texts.push(entry),
+                Readable::OnlyOtherPtx { missing } => {
+                    return Err(unusable(format!(
+                        "an H100 would run its machine code, and its only PTX is for another GPU; \
+                         add `-gencode arch={missing},code={missing}`"
+                    )));
+                }
+                Readable::Nothing => {}
+            }
+        }
         let mut program = Program {
             number: None,
             architectures: entries[0].iter().map(Entry::target).collect(),

@@ -110,12 +110,7 @@ pub(super) fn function(
     let added = (function.is_kernel && !variant.is_for_graph).then(|| {
         format!(".param .align 8 .b8 cuwhy_extra[{}]", offset_of!(Extra, bounds) + 16 * writer.rewritten.roots.len())
     });
-    Ok(format!(
-        "{}\n{{\n{}ret;\n{}}}\n",
-        print::signature(function, &program.function_name(item), added),
-        writer.out.text,
-        writer.cold
-    ))
+    Ok(format!("{}\n{{\n{}ret;\n{}}}\n", print::signature(program, item, added), writer.out.text, writer.cold))
 }
 
 impl<'a> Writer<'a> {

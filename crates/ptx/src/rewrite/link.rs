@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::Refusal;
+use super::{Refusal, Variant, waiting};
 use crate::{Function, Instruction, Linkage, Module, Operand, Space, Variable};
 
 /// The driver provides these to every module.
@@ -33,9 +33,11 @@ pub(super) struct Program<'a> {
     names: HashMap<(Option<usize>, &'a str), Symbol>,
     pub kernel: Item,
     pub functions: Vec<Item>,
-    /// Variables of which the checked module has its own: shared ones, and the compiler's constant tables.
+    /// The shared variables, which each block has its own of anyway. All others are the program's, reached by address.
     pub copied: Vec<Item>,
     pub borrowed: Vec<Item>,
+    pub may_wait: bool,
+    pub keeps_products_apart: bool,
 }
 
 fn unsupported<T>(what: impl Into<String>) -> Result<T, Refusal> {
@@ -52,7 +54,7 @@ fn symbols(operand: &Operand) -> Vec<&str> {
 }
 
 impl<'a> Program<'a> {
-    pub(super) fn new(units: &'a [(Module, String)], kernel: &str) -> Result<Self, Refusal> {
+    pub(super) fn new(units: &'a [(Module, String)], kernel: &str, variant: Variant) -> Result<Self, Refusal> {
         let mut names = HashMap::new();
         for (unit, (module, _)) in units.iter().enumerate() {
             let scope = |linkage| (linkage == Linkage::Internal).then_some(unit);
@@ -81,12 +83,16 @@ impl<'a> Program<'a> {
             functions: Vec::new(),
             copied: Vec::new(),
             borrowed: Vec::new(),
+            may_wait: false,
+            keeps_products_apart: variant.keeps_products_apart,
         };
         let Some(Symbol::Function(item)) = (0..units.len()).find_map(|unit| program.resolve(unit, kernel)) else {
             return Err(Refusal::NoPtx);
         };
         program.kernel = item;
-        program.visit(item, &mut Vec::new()).map(|()| program)
+        program.visit(item, &mut Vec::new())?;
+        program.may_wait = waiting::may_wait(&program);
+        Ok(program)
     }
 
     pub(super) fn resolve(&self, unit: usize, name: &str) -> Option<Symbol> {
@@ -117,15 +123,7 @@ impl<'a> Program<'a> {
     }
 
     fn use_variable(&mut self, item: Item) {
-        let variable = self.variable(item);
-        let is_compilers = variable.name.contains("$str")
-            || ["__unnamed", "__cudart", "__const"].iter().any(|it| variable.name.starts_with(it));
-        let is_plain = variable.initial.iter().all(|it| symbols(it).is_empty());
-        let list = if variable.space == Space::Shared || is_compilers && is_plain {
-            &mut self.copied
-        } else {
-            &mut self.borrowed
-        };
+        let list = if self.variable(item).space == Space::Shared { &mut self.copied } else { &mut self.borrowed };
         if !list.contains(&item) {
             list.push(item);
         }

@@ -10,6 +10,7 @@ mod prove;
 mod schedule;
 mod subjects;
 mod support;
+mod waiting;
 
 use cuwhy_evidence::{Frame, Object};
 
@@ -25,6 +26,8 @@ pub struct Variant {
     pub is_tolerant: bool,
     /// The GPU is `sm_80` or later.
     pub has_cache_hints: bool,
+    /// The original was assembled with `--fmad false`.
+    pub keeps_products_apart: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -42,6 +45,8 @@ pub struct Rewritten {
     pub is_partial: bool,
     /// Built with `-G`, so that compiling it with optimisation would change its results.
     pub is_debug: bool,
+    /// It may wait for other blocks, other kernels, the CPU or the clock.
+    pub may_wait: bool,
 }
 
 /// What a report's site number stands for.
@@ -59,6 +64,10 @@ pub struct Site {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Refusal {
     NoPtx,
+    /// The driver runs code that was made from this target's PTX, which is not there.
+    OtherPtx {
+        missing: String,
+    },
     /// Checks take stack, so they could make it overflow. With the frames of a call that goes round.
     Recursive(Vec<Frame>),
     /// Completes "it ...".
@@ -67,7 +76,7 @@ pub enum Refusal {
 
 /// `units` are the modules that were linked together, each with its text.
 pub fn rewrite(units: &[(Module, String)], kernel: &str, variant: Variant) -> Result<Rewritten, Refusal> {
-    let program = Program::new(units, kernel)?;
+    let program = Program::new(units, kernel, variant)?;
     let (module, text) = &units[program.kernel.unit];
     let mut header = text[..module.header_end].to_owned();
     let directive = |name: &str| {
@@ -83,7 +92,8 @@ pub fn rewrite(units: &[(Module, String)], kernel: &str, variant: Variant) -> Re
     if variant.has_cache_hints && number < 80 {
         header = header.replace(&target, "sm_80");
     }
-    let mut rewritten = Rewritten { is_debug: header.contains(", debug"), ..Rewritten::default() };
+    let mut rewritten =
+        Rewritten { is_debug: header.contains(", debug"), may_wait: program.may_wait, ..Rewritten::default() };
     rewritten.variables = program.borrowed.iter().map(|&item| program.variable(item).name.clone()).collect();
 
     let (mut declarations, mut bodies) = (String::new(), String::new());
@@ -91,7 +101,7 @@ pub fn rewrite(units: &[(Module, String)], kernel: &str, variant: Variant) -> Re
         let Item { unit, index } = item;
         let function = &units[unit].0.functions[index];
         if item != program.kernel {
-            declarations += &format!("{};\n", print::signature(function, &program.function_name(item), None));
+            declarations += &format!("{};\n", print::signature(&program, item, None));
         }
         if function.has_body {
             bodies += &checks::function(&program, item, variant, &mut rewritten)?;
@@ -103,7 +113,7 @@ pub fn rewrite(units: &[(Module, String)], kernel: &str, variant: Variant) -> Re
         .then(|| prove::proof(&subjects::Subjects::new(&program, program.kernel), &rewritten.roots));
     rewritten.proof = proof.flatten().map(|steps| steps.into_iter().map(|step| step.to_words()).collect());
     let copies: String =
-        program.copied.iter().map(|&item| print::module_variable(program.variable(item), &item.name("g"))).collect();
+        program.copied.iter().map(|&item| print::shared_variable(program.variable(item), &item.name("g"))).collect();
     let support = support::declarations(rewritten.variables.len(), rewritten.sites.len(), variant);
     rewritten.text = [&header.replace(", debug", ""), "\n", &copies, &declarations, &support, &bodies].concat();
     Ok(rewritten)

@@ -1,7 +1,7 @@
 //! Writes parsed PTX out again. Registers, variables and labels are named by their numbers, so no scopes are needed.
 
 use super::link::{Item, Program, Symbol};
-use crate::{Class, Function, Instruction, Linkage, Operand, Space, Type, Variable};
+use crate::{Class, Instruction, Linkage, Operand, Space, Type, Variable};
 
 pub(super) fn type_name(of_type: Type) -> String {
     let class = match of_type.class {
@@ -41,18 +41,13 @@ fn literal(operand: &Operand) -> Option<String> {
     }
 }
 
-pub(super) fn module_variable(variable: &Variable, name: &str) -> String {
-    let (declared, values) =
-        (declaration(variable, name), variable.initial.iter().filter_map(literal).collect::<Vec<_>>().join(","));
-    match (values.is_empty(), declared.ends_with(']')) {
-        (true, _) if variable.size == 0 => format!(".extern {declared};\n"),
-        (true, _) => format!("{declared};\n"),
-        (false, true) => format!("{declared} = {{{values}}};\n"),
-        (false, false) => format!("{declared} = {values};\n"),
-    }
+pub(super) fn shared_variable(variable: &Variable, name: &str) -> String {
+    let linkage = if variable.size == 0 { ".extern " } else { "" };
+    format!("{linkage}{};\n", declaration(variable, name))
 }
 
-pub(super) fn signature(function: &Function, name: &str, added: Option<String>) -> String {
+pub(super) fn signature(program: &Program, item: Item, added: Option<String>) -> String {
+    let (function, name) = (program.function(item), program.function_name(item));
     let list = |range: std::ops::Range<usize>| {
         range.map(|index| declaration(&function.variables[index], &format!("v{index}")))
     };
@@ -66,8 +61,14 @@ pub(super) fn signature(function: &Function, name: &str, added: Option<String>) 
     let directive = |(name, numbers): &(String, Vec<u64>)| {
         format!(" .{name} {}", numbers.iter().map(u64::to_string).collect::<Vec<_>>().join(", "))
     };
-    let directives: String = function.directives.iter().filter(|(name, _)| name != "pragma").map(directive).collect();
+    // Launch bounds would override the limit on registers that keeps a waiting kernel's blocks resident.
+    let is_kept = |name: &str| name != "pragma" && !(program.may_wait && ["maxntid", "minnctapersm"].contains(&name));
+    let directives: String = function.directives.iter().filter(|(name, _)| is_kept(name)).map(directive).collect();
     format!("{opening} {results}{name}({}){directives}", parameters.join(", "))
+}
+
+fn may_be_fused(product: &Instruction) -> bool {
+    product.types().any(Type::is_float) && !["rn", "rz", "rm", "rp"].iter().any(|rounding| product.has(rounding))
 }
 
 /// Prints one function's instructions.
@@ -157,6 +158,10 @@ impl<'a> Printer<'a> {
     pub(super) fn instruction(&mut self, instruction: &Instruction) {
         let opcode = match instruction.name() {
             "ld" => instruction.opcode.replace(".const", ".global.nc"),
+            // A rounding that is spelled out keeps ptxas from fusing it with a sum.
+            "mul" if self.program.keeps_products_apart && may_be_fused(instruction) => {
+                instruction.opcode.replacen("mul", "mul.rn", 1)
+            }
             _ => instruction.opcode.replace(".const", ".global"),
         };
         let operands = match (instruction.call(), &instruction.operands[..]) {

@@ -7,6 +7,10 @@ use core::sync::atomic::{AtomicBool, Ordering::Acquire, Ordering::Release};
 use super::super::{CUWHY_LEDGER as LEDGER, Shared, x86_64};
 use crate::kernels::Import;
 
+unsafe extern "C" {
+    pub(super) safe fn sched_yield() -> i32;
+}
+
 /// Returns the driver's status.
 pub(super) fn status(import: Import, given: &[u64]) -> u32 {
     const NOT_FOUND: u32 = 500;
@@ -40,7 +44,7 @@ pub(super) fn address<T: ?Sized>(value: &T) -> u64 {
     (&raw const *value).cast::<u8>().expose_provenance() as u64
 }
 
-/// Runs calls that would otherwise spoil a stream capture that this thread has begun.
+/// Runs calls that would otherwise spoil a stream capture, of this thread or of another.
 pub(super) fn despite_capture<T>(work: impl FnOnce() -> T) -> T {
     const RELAXED: u32 = 2;
     let mut mode = RELAXED;
@@ -50,7 +54,12 @@ pub(super) fn despite_capture<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// All zeros is an open lock.
+pub(super) fn current_context() -> Option<u64> {
+    get(Import::CtxGetCurrent, &[]).filter(|&context| context != 0)
+}
+
+/// All zeros is an open lock. Nothing that could wait for a kernel without end may be done while it is taken: that
+/// kernel may be waiting for a launch that needs the lock.
 pub(super) struct Locked<T> {
     is_taken: AtomicBool,
     value: UnsafeCell<T>,
@@ -61,9 +70,6 @@ unsafe impl<T> Sync for Locked<T> {}
 
 impl<T> Locked<T> {
     pub(super) fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
-        unsafe extern "C" {
-            safe fn sched_yield() -> i32;
-        }
         while self.is_taken.swap(true, Acquire) {
             sched_yield();
         }

@@ -2,13 +2,13 @@
 
 use super::super::x86_64::{self, cuwhy_peek};
 use super::super::{CUWHY_LEDGER as LEDGER, Shared};
-use super::driver::{self, Locked, address, out};
-use super::memory;
-use super::prepare::{self, DYNAMIC_SHARED, Key, MOST_THREADS, REGISTERS, Variant};
+use super::driver::{self, Locked, address};
+use super::likeness::Attribute;
+use super::prepare::{self, Key, Variant};
+use super::{held, loading, memory, quiet};
 use crate::api::{Arguments, Function};
-use crate::kernels::Import::*;
-use crate::kernels::{Extra, LAUNCHES, Launch, PARAMETERS, Plan, ROOTS};
-use crate::ledger::Request;
+use crate::kernels::{Extra, LAUNCHES, Launch, Obstacle, PARAMETERS, Plan, ROOTS};
+use crate::ledger::{Request, STALE_ARGUMENTS};
 use crate::proof;
 use crate::python::Layout;
 
@@ -27,18 +27,19 @@ fn shape_at(address: u64) -> Shape {
     read::<[u32; 7]>(address).map(u64::from)
 }
 
+fn threads_per_block(shape: &Shape) -> u64 {
+    shape[3].saturating_mul(shape[4]).saturating_mul(shape[5])
+}
+
 fn variant_for(handle: u64, shape: &Shape, is_for_graph: bool) -> Option<(Variant, &'static Plan)> {
-    let threads = shape[3].saturating_mul(shape[4]).saturating_mul(shape[5]);
-    let registers = (65_536 / threads.clamp(256, 1024).next_power_of_two()).min(255);
-    let context = driver::get(CtxGetCurrent, &[]).filter(|&context| context != 0 && handle != 0)?;
+    let registers = (65_536 / threads_per_block(shape).clamp(256, 1024).next_power_of_two()).min(255);
+    let context = driver::current_context().filter(|_| handle != 0)?;
     let variant = prepare::variant(Key { handle, context, registers, is_for_graph })?;
     Some((variant, variant.plan?))
 }
 
-/// A launch that the original would not survive must fail.
 fn checked_copy(variant: &Variant, shape: &Shape) -> Option<u64> {
-    (shape[3].saturating_mul(shape[4]).saturating_mul(shape[5]) <= variant.most_threads)
-        .then(|| variant.checked(shape[6]))?
+    variant.stand_in(threads_per_block(shape), shape[6])
 }
 
 struct Given<'a> {
@@ -111,7 +112,7 @@ fn record(kernel: Option<(&Plan, &Values)>, shape: &Shape, is_checked: bool, is_
         launch.parameters.iter().zip(values).zip(&plan.parameters).take(plan.parameter_count as usize)
     {
         slot.set(first_word(value, size));
-        if !is_checked && size == 8 && memory::is_held(slot.get()) && LEDGER.stale_arguments.bump() < 8 {
+        if !is_checked && size == 8 && held::starts_at(slot.get()) && LEDGER.stale_arguments.bump() < STALE_ARGUMENTS {
             x86_64::request(Request::StaleArgument, address(launch), slot.get());
         }
     }
@@ -140,64 +141,96 @@ fn pointer_in(values: &Values, [index, offset]: [u32; 2]) -> u64 {
     read(values[index as usize % PARAMETERS] + u64::from(offset))
 }
 
+/// Such work is numbered as a launch, so that a later wait for its stream shows it to be over.
+pub(super) fn enqueue_wait(stream: u64, call: impl FnOnce() -> u64) -> u64 {
+    note_stream(stream);
+    quiet::note_waiter(record(None, &[0; 7], true, false));
+    quiet::submit(call)
+}
+
+fn launch_graph(stream: u64, call: impl FnOnce() -> u64) -> u64 {
+    if LEDGER.node_count.get() > 0
+        && let Some(context) = driver::current_context()
+        && !loading::update_table(context)
+    {
+        LEDGER.stale_graph_launches.bump();
+    }
+    note_stream(stream);
+    record(None, &[0; 7], false, false);
+    quiet::submit(call)
+}
+
+/// The bounds to pass to the checked copy, and whether a proof shows that it is not needed.
+fn bound_pointers(plan: &Plan, shape: &Shape, values: &Values) -> (Extra, bool) {
+    let mut added = Extra { launch: 0, doubts: 0, bounds: [[0; 2]; ROOTS] };
+    let mut with_blocks_before = added.bounds;
+    for (index, &root) in plan.roots.iter().enumerate().take(plan.root_count as usize) {
+        let reach = memory::reach_of(pointer_in(values, root));
+        added.bounds[index] = reach.bounds;
+        added.doubts |= u64::from(reach.is_in_doubt) << index;
+        with_blocks_before[index] = [reach.block_before.unwrap_or(reach.bounds[0]), reach.bounds[1]];
+    }
+    if is_proven(plan, &Given { shape, values, bounds: &added.bounds }) {
+        return (added, true);
+    }
+    let is_between_blocks = with_blocks_before != added.bounds;
+    if plan.image != 0 && (is_between_blocks || plan.needs_table != 0 && memory::have_blocks_touched()) {
+        LEDGER.launches_between_blocks.bump();
+    }
+    added.bounds = with_blocks_before;
+    let is_proven = is_between_blocks && is_proven(plan, &Given { shape, values, bounds: &added.bounds });
+    (added, is_proven)
+}
+
 pub(super) fn launch(function: &Function, a: &Arguments, original: &dyn Fn(&Arguments) -> u64) -> u64 {
-    const PER_THREAD_STREAM: u64 = 2;
     // The positions of the kernel, of its parameters and of `extra`.
     let ([kernel, pointers, extra], shape, stream) = match function.name {
-        "cuGraphLaunch" => {
-            driver::get(CtxGetCurrent, &[]).filter(|_| LEDGER.node_count.get() > 0).and_then(prepare::update_table);
-            note_stream(a[1]);
-            record(None, &[0; 7], false, false);
-            return original(a);
-        }
+        "cuGraphLaunch" => return launch_graph(a[1], || original(a)),
         "cuLaunchKernelEx" if a[0] == 0 => return original(a),
         "cuLaunchKernelEx" => ([1, 2, 3], shape_at(a[0]), read(a[0] + 32)),
         _ => ([0, 9, 10], core::array::from_fn(|index| a[index + 1] & 0xffff_ffff), a[8]),
     };
     note_stream(stream);
-    let mut capture = 0u32;
-    if LEDGER.has_begun_capture.get() != 0 {
-        driver::call(StreamIsCapturing, &[if stream == 0 { PER_THREAD_STREAM } else { stream }, out(&mut capture)]);
-    }
+    let is_captured = quiet::is_capturing(stream);
+    let start = |a: &Arguments| if is_captured { original(a) } else { quiet::submit(|| original(a)) };
     let unplanned = || {
-        let result = original(a);
+        let result = start(a);
         if result as u32 == 0 {
             LEDGER.unplanned_launches.bump();
         }
         result
     };
-    let Some((variant, plan)) = variant_for(a[kernel], &shape, capture != 0) else { return unplanned() };
+    let Some((variant, plan)) = variant_for(a[kernel], &shape, is_captured) else { return unplanned() };
     let has_extra = function.name != "cuLaunchCooperativeKernel";
     let Some(mut values) = values(plan, a[pointers], if has_extra { a[extra] } else { 0 }) else { return unplanned() };
-    let mut added = Extra { launch: 0, doubts: 0, bounds: [[0; 2]; ROOTS] };
-    for ((bounds, &root), index) in added.bounds.iter_mut().zip(&plan.roots).zip(0..plan.root_count) {
-        let is_in_doubt;
-        (*bounds, is_in_doubt) = memory::bounds_of(pointer_in(&values, root));
-        added.doubts |= u64::from(is_in_doubt) << index;
+    let (mut added, is_proven) = bound_pointers(plan, &shape, &values);
+    let mut checked = if is_proven { None } else { checked_copy(&variant, &shape) };
+    // A graph's table is brought up to date when the graph is launched.
+    let needs_table = !is_captured && (plan.needs_table != 0 || added.doubts != 0);
+    if checked.is_some() && needs_table && !loading::update_table(variant.key.context) {
+        variant.report(Obstacle::BusyDevice);
+        checked = None;
     }
-    let is_proven = is_proven(plan, &Given { shape: &shape, values: &values, bounds: &added.bounds });
-    let checked = if is_proven { None } else { checked_copy(&variant, &shape) };
-    added.launch = record(Some((plan, &values)), &shape, is_proven || checked.is_some(), capture != 0);
+    added.launch = record(Some((plan, &values)), &shape, is_proven || checked.is_some(), is_captured);
+    if plan.may_wait != 0 && !is_captured {
+        quiet::note_waiter(added.launch);
+    }
     if let Some(checked) = checked {
-        let is_ready =
-            plan.needs_table == 0 && added.doubts == 0 || prepare::update_table(variant.key.context).is_some();
         values[plan.parameter_count as usize] = address(&added);
         let mut replaced = *a;
         (replaced[kernel], replaced[pointers], replaced[extra]) = (checked, address(&values), 0);
-        if is_ready && original(&replaced) as u32 == 0 {
+        if start(&replaced) as u32 == 0 {
             return 0;
         }
     }
-    let result = original(a);
+    let result = start(a);
     if result as u32 != 0 {
-        const STATIC_SHARED: u64 = 1;
-        let limits =
-            x86_64::thread().0.kernel_limits.iter().zip([MOST_THREADS, REGISTERS, STATIC_SHARED, DYNAMIC_SHARED]);
-        limits.for_each(|(slot, attribute)| {
-            slot.set(driver::get(FuncGetAttribute, &[attribute, variant.original]).unwrap_or(0))
-        });
-    } else if checked.is_some() && LEDGER.fallbacks.bump() < 64 {
-        x86_64::request(Request::NotChecked, plan.number, 0);
+        let limits = [Attribute::MostThreads, Attribute::Registers, Attribute::StaticShared, Attribute::DynamicShared];
+        for (slot, attribute) in x86_64::thread().0.kernel_limits.iter().zip(limits) {
+            slot.set(attribute.of(variant.original).unwrap_or(0));
+        }
+    } else if checked.is_some() {
+        variant.report(Obstacle::Resources);
     }
     result
 }
@@ -218,12 +251,15 @@ pub(super) fn set_node(position: usize, a: &Arguments, original: &dyn Fn(&Argume
         plan.roots
             .iter()
             .take(plan.root_count as usize)
-            .for_each(|&root| _ = memory::bounds_of(pointer_in(&values, root)));
+            .for_each(|&root| _ = memory::reach_of(pointer_in(&values, root)));
         (node[0], node[7]) = (checked.unwrap_or(0), 0);
         let mut replaced = *a;
         replaced[position] = address(&node);
-        if checked.is_some() && original(&replaced) as u32 == 0 {
-            return 0;
+        if checked.is_some() {
+            if original(&replaced) as u32 == 0 {
+                return 0;
+            }
+            variant.report(Obstacle::Resources);
         }
     }
     original(a)

@@ -4,18 +4,24 @@
 //! Unlike the rest of the agent this part takes locks, which it may because it runs only inside CUDA calls.
 
 mod driver;
+mod held;
 mod launch;
+mod likeness;
+mod loading;
 mod memory;
 mod prepare;
+mod quiet;
+mod spacing;
 
 use super::x86_64::{self, cuwhy_peek};
 use super::{CUWHY_LEDGER as LEDGER, Shared};
-use crate::api::{Arguments, Function, Memory, Role};
+use crate::api::{Arguments, Function, Memory, Role, Size, Span};
 use crate::kernels::Import::{FuncGetModule, KernelGetLibrary};
 use crate::ledger::Request;
 
 pub(super) use memory::{allocated, freed, was_reset};
 
+const INVALID_VALUE: u64 = 1;
 const OUT_OF_MEMORY: u32 = 2;
 
 /// Stands between any caller and one of the driver's functions.
@@ -23,19 +29,30 @@ pub(super) fn around(function: &Function, a: &Arguments, original: &dyn Fn(&Argu
     let attempt = || match function.role {
         Role::Launch => launch::launch(function, a, original),
         Role::SetKernelNode(position) => launch::set_node(position, a, original),
-        Role::Free(Memory::Device) if !function.is_stream_ordered() => {
-            memory::hold_back(a[0]).unwrap_or_else(|| original(a))
+        // Programs count on the alignment that pinned blocks happen to have, and read a pool's statistics.
+        Role::Allocate(Memory::Device | Memory::Managed, Size::Argument(_)) if !function.is_stream_ordered() => {
+            spacing::allocate(a, original)
         }
+        Role::Free(Memory::Device) if !function.is_stream_ordered() => {
+            spacing::before_free(a[0]);
+            held::hold_back(a[0]).unwrap_or_else(|| original(a))
+        }
+        Role::Transfer(transfer) if transfer.spans(a).any(ends_in_an_added_byte) => INVALID_VALUE,
+        Role::AskAboutPointer(question) => spacing::answer(question, a, original),
+        Role::BeginCapture => quiet::begin_capture(|| original(a)),
+        Role::EndCapture => quiet::end_capture(a[0], || original(a)),
+        Role::EnqueueWait if !quiet::is_capturing(a[0]) => launch::enqueue_wait(a[0], || original(a)),
         _ => original(a),
     };
     match function.role {
-        Role::Transfer(transfer) => transfer.spans(a).for_each(|span| memory::release_if_held(span.address)),
-        Role::Reset | Role::MeasureMemory => _ = memory::release_held(),
+        Role::Transfer(transfer) => transfer.spans(a).for_each(|span| held::release_if_covering(span.address)),
+        Role::Reset => _ = held::release_all(),
+        Role::MeasureMemory => held::release_if_idle(),
         _ => {}
     }
     let (launches, busy_stream) = (LEDGER.launch_count.get(), LEDGER.busy_stream.get());
     let mut result = attempt();
-    if result as u32 == OUT_OF_MEMORY && memory::release_held() {
+    if result as u32 == OUT_OF_MEMORY && held::release_all() {
         result = attempt();
     }
     if result as u32 == 0 {
@@ -52,18 +69,26 @@ pub(super) fn around(function: &Function, a: &Arguments, original: &dyn Fn(&Argu
                 }
             }
             Role::UnloadCode => prepare::forget(Some(a[0])),
-            Role::Reset => prepare::forget(None),
+            Role::Reset => {
+                prepare::forget(None);
+                loading::forget_contexts();
+                quiet::forget_contexts();
+            }
             Role::GetKernelNode => launch::restore_node(a[1]),
             Role::SynchronizeStream if a[0].max(1) == busy_stream => LEDGER.finished_launches.set(launches),
             Role::Transfer(_) if busy_stream == 1 && function.name == "cuMemcpyDtoH_v2" => {
                 LEDGER.finished_launches.set(launches)
             }
-            Role::BeginCapture => LEDGER.has_begun_capture.set(1),
             Role::MapMemory => memory::trust(a[0], a[1]),
             _ => {}
         }
     }
     result
+}
+
+/// The driver would have refused such a copy.
+fn ends_in_an_added_byte(span: Span) -> bool {
+    span.length > 0 && spacing::owner_of_added_byte(span.address.wrapping_add(span.length - 1)).is_some()
 }
 
 /// After each of the program's calls, so that it never sees what a stopped kernel left.

@@ -1,5 +1,7 @@
 //! The event loop: follows every thread and process until the program ends.
 
+mod leaving;
+
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io;
@@ -8,11 +10,13 @@ use std::time::{Duration, Instant};
 
 use cuwhy_evidence::{Ending, Evidence, Gap};
 
-use crate::image::{Image, Shared, Start};
+use crate::image::{Image, LeakCheck, Shared, Start};
+use crate::incidents::Incidents;
+use crate::interrupted::{self, InterruptedCalls};
 use crate::os::Pid;
 use crate::os::ptrace::{self, Event};
 use crate::os::signals::{SignalInfo, Signals};
-use crate::process::Process;
+use crate::process::{Process, Reaction};
 use crate::procfs::Status;
 use crate::relay::Relay;
 use crate::{Options, Run};
@@ -23,9 +27,20 @@ const EARLY_REPORTS: usize = 16;
 /// A thread that is deep inside the driver may never stop.
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
 
-pub(crate) struct Supervisor {
+/// How long a signal is given to wake the thread that the kernel has chosen for it.
+const DELIVERY_PATIENCE: Duration = Duration::from_millis(2);
+
+/// The others tell of a thread's event, or of one of cuwhy's own writes.
+fn is_for_the_program(info: &SignalInfo) -> bool {
+    match info.sender {
+        Some(sender) => sender != std::process::id() as Pid,
+        None => info.signal != libc::SIGCHLD,
+    }
+}
+
+pub(crate) struct Supervisor<'a> {
     root: Pid,
-    signals: Signals,
+    signals: &'a Signals,
     relay: Relay,
     shared: Shared,
     /// Each traced thread's process.
@@ -37,12 +52,19 @@ pub(crate) struct Supervisor {
     finished: HashSet<Pid>,
     /// Threads that have stopped since the time ran out.
     held: Vec<Pid>,
+    interrupted: InterruptedCalls,
+    /// Threads that may be about to start a sanitizer's leak check.
+    leak_checkers: HashSet<Pid>,
+    /// Processes that are being let go, each with the threads that stay stopped until it has been.
+    leaving: HashMap<Pid, Vec<Pid>>,
+    is_root_untraced: bool,
+    incidents: Incidents,
     evidence: Evidence,
     has_ended: bool,
 }
 
-impl Supervisor {
-    pub(crate) fn new(root: Pid, agent: &File, signals: Signals, options: Options) -> Self {
+impl<'a> Supervisor<'a> {
+    pub(crate) fn new(root: Pid, agent: &File, signals: &'a Signals, options: Options) -> Self {
         let agent_path = format!("/proc/{}/fd/{}", std::process::id(), agent.as_raw_fd());
         Self {
             root,
@@ -54,6 +76,11 @@ impl Supervisor {
             unclaimed: HashSet::new(),
             finished: HashSet::new(),
             held: Vec::new(),
+            interrupted: InterruptedCalls::default(),
+            leak_checkers: HashSet::new(),
+            leaving: HashMap::new(),
+            is_root_untraced: false,
+            incidents: Incidents::default(),
             evidence: Evidence::default(),
             has_ended: false,
         }
@@ -66,7 +93,7 @@ impl Supervisor {
                 continue;
             }
             let patience = self.shared.deadline.map(|it| it.saturating_duration_since(Instant::now()));
-            let signal = self.signals.next(patience).filter(|info| info.signal != libc::SIGCHLD);
+            let signal = self.signals.next(patience).filter(is_for_the_program);
             let is_queued = signal.is_some_and(|info| self.relay.is_queued(info.signal));
             self.handle_waiting_events(signal)?;
             if let Some(info) = signal {
@@ -75,12 +102,14 @@ impl Supervisor {
             }
         }
         self.shared.deadline = None;
-        self.held.drain(..).for_each(|thread| _ = ptrace::resume(thread, 0));
+        self.resume_held();
         while let Some(info) = self.signals.next(Some(Duration::ZERO)) {
             self.relay.pass_on(info, true);
         }
         self.release_survivors();
         (self.evidence.was_emulated, self.evidence.abandoned) = (self.shared.options.emulates, self.shared.abandoned);
+        self.shared.gaps.extend(self.incidents.gaps);
+        self.evidence.processes = self.incidents.processes;
         self.evidence.gaps = self.shared.gaps.into_iter().collect();
         self.evidence.sources = self.shared.sources.files;
         Ok(Run { evidence: self.evidence, was_interrupted: self.relay.was_interrupted })
@@ -112,8 +141,22 @@ impl Supervisor {
         self.evidence.timed_out = self.shared.options.timeout.map(|it| it.as_secs_f64());
         self.shared.deadline = None;
         self.processes.keys().for_each(|&pid| crate::os::signals::send(pid, libc::SIGKILL));
-        self.held.drain(..).for_each(|thread| _ = ptrace::resume(thread, 0));
+        self.resume_held();
         Ok(())
+    }
+
+    fn resume_held(&mut self) {
+        for thread in std::mem::take(&mut self.held) {
+            self.resume(thread, 0);
+        }
+    }
+
+    fn resume(&self, thread: Pid, signal: i32) {
+        if self.interrupted.is_finishing(thread) || self.leak_checkers.contains(&thread) {
+            _ = ptrace::resume_until_system_call(thread, signal);
+        } else {
+            _ = ptrace::resume(thread, signal);
+        }
     }
 
     fn handle_waiting_events(&mut self, signal: Option<SignalInfo>) -> io::Result<()> {
@@ -141,50 +184,96 @@ impl Supervisor {
         };
         let mut signal = 0;
         match event {
-            Event::Exited(status) => return self.forget(thread, Some(Ending::Exited(status))),
-            Event::Killed(signal) => return self.forget(thread, Some(Ending::Signalled(signal as u8))),
-            Event::Suspended(_) if self.has_ended => return self.let_go(thread, 0),
-            Event::Suspended(_) if self.is_overdue() => {}
-            Event::Suspended(signal) => {
-                _ = ptrace::listen(thread);
-                if thread == self.root && !is_continuing {
-                    self.relay.follow_stop(signal);
-                }
-                return;
+            Event::Exited(status) => return self.on_end(thread, pid, Ending::Exited(status)),
+            Event::Killed(signal) => return self.on_end(thread, pid, Ending::Signalled(signal as u8)),
+            Event::Signal(signal) if thread == self.root && self.is_root_untraced => {
+                return self.relay.follow_stop(signal);
             }
-            Event::Paused => {}
+            Event::Suspended(_) if self.is_overdue() => {}
+            Event::Suspended(signal) => return self.on_suspended(thread, pid, signal, is_continuing),
+            Event::Paused if self.is_overdue() => {}
+            Event::Paused => _ = self.interrupted.take_up(pid, thread),
+            Event::SystemCall if self.interrupted.is_finishing(thread) => _ = self.interrupted.on_system_call(thread),
+            Event::SystemCall if LeakCheck::is_starting_its_tracer(thread) => return self.make_way(thread, thread),
+            Event::SystemCall => {}
             Event::Spawned => _ = self.adopt(thread, pid),
             Event::Exec => {
                 if !self.on_exec(thread).unwrap_or(true) {
-                    return self.let_go(thread, 0);
+                    return self.make_way(thread, thread);
                 }
             }
             Event::Exiting => {
                 self.finished.insert(thread);
+                self.interrupted.forget(thread);
                 if let Some(process) = self.processes.get_mut(&pid) {
                     process.on_thread_exit(thread, &mut self.shared);
                 }
             }
-            Event::Signal(number) => signal = if self.on_signal(thread, pid).unwrap_or(true) { number } else { 0 },
+            Event::Signal(number) => match self.on_signal(thread, pid).unwrap_or(Reaction::Deliver) {
+                Reaction::Deliver => signal = self.signal_to_deliver(thread, pid, number),
+                Reaction::Swallow => {}
+                Reaction::AwaitLeakCheck => _ = self.leak_checkers.insert(thread),
+                Reaction::MakeWayForTracer(_) if self.has_ended => {}
+                Reaction::MakeWayForTracer(target) => {
+                    let traced = self.threads.get(&target).and_then(|pid| self.processes.get(pid));
+                    self.shared.gaps.extend(traced.map(|process| Gap::TracedByAnother(process.image.name.clone())));
+                    return self.make_way(thread, target);
+                }
+            },
         }
-        let is_starting = self.processes.get(&pid).is_some_and(|process| process.image.is_starting());
-        // A breakpoint that was hit just before it was removed is still to be reported.
-        if self.has_ended && !is_starting && !Status::of(thread).has("SigPnd", libc::SIGTRAP) {
-            self.let_go(thread, signal);
-        } else if signal == 0 && self.is_overdue() {
+        self.go_on(thread, pid, signal);
+    }
+
+    fn go_on(&mut self, thread: Pid, pid: Pid, signal: i32) {
+        if self.is_leaving(pid) {
+            let is_starting = self.processes.get(&pid).is_some_and(|process| process.image.is_starting());
+            // A breakpoint that was hit just before it was removed is still to be reported.
+            let status = Status::of(thread);
+            let has_hit_breakpoint = status.has("SigPnd", libc::SIGTRAP) && !status.has("SigBlk", libc::SIGTRAP);
+            if self.interrupted.is_in_kernel(thread) {
+                // So that it comes straight out again.
+                _ = ptrace::interrupt(thread);
+            } else if !is_starting && !has_hit_breakpoint {
+                return self.let_go(thread, signal);
+            }
+        }
+        if signal == 0 && self.is_overdue() {
             self.held.push(thread);
         } else {
-            _ = ptrace::resume(thread, signal);
+            self.resume(thread, signal);
         }
     }
 
-    /// Returns whether the thread should get the signal.
-    fn on_signal(&mut self, thread: Pid, pid: Pid) -> io::Result<bool> {
+    fn on_suspended(&mut self, thread: Pid, pid: Pid, signal: i32, is_continuing: bool) {
+        _ = self.interrupted.give_up(pid, thread);
+        if self.is_leaving(pid) {
+            return self.let_go(thread, 0);
+        }
+        _ = ptrace::listen(thread);
+        if thread == self.root && !is_continuing {
+            self.relay.follow_stop(signal);
+        }
+    }
+
+    /// 0 for a signal that the thread would never have seen alone.
+    fn signal_to_deliver(&mut self, thread: Pid, pid: Pid, signal: i32) -> i32 {
+        if !interrupted::would_be_dropped(thread, signal) {
+            _ = self.interrupted.give_up(pid, thread);
+            return signal;
+        }
+        // These two come from a call that has failed, and did not interrupt it.
+        if signal != libc::SIGPIPE && signal != libc::SIGXFSZ {
+            _ = self.interrupted.take_up(pid, thread);
+        }
+        0
+    }
+
+    fn on_signal(&mut self, thread: Pid, pid: Pid) -> io::Result<Reaction> {
         let info = ptrace::signal_info(thread)?;
         if pid == self.root {
             self.relay.note_delivery(info);
         }
-        let Some(process) = self.processes.get_mut(&pid) else { return Ok(true) };
+        let Some(process) = self.processes.get_mut(&pid) else { return Ok(Reaction::Deliver) };
         let before = process.incidents();
         let result = process.on_signal(thread, info, &mut self.shared);
         let is_fault = info.signal != libc::SIGTRAP;
@@ -199,7 +288,7 @@ impl Supervisor {
         let running = self.processes.values().filter(|it| it.incidents() > 0).map(Process::seen_so_far);
         listener(Evidence {
             ending: Ending::Signalled(libc::SIGKILL as u8),
-            processes: self.evidence.processes.iter().cloned().chain(running).collect(),
+            processes: self.incidents.processes.iter().cloned().chain(running).collect(),
             was_emulated: self.shared.options.emulates,
             gaps: self.shared.gaps.iter().cloned().collect(),
             sources: self.shared.sources.files.clone(),
@@ -228,60 +317,56 @@ impl Supervisor {
         // The thread that called exec takes over the process's id, and the others are gone.
         self.threads.retain(|&thread, &mut process| process != pid || thread == pid);
         self.finished.remove(&pid);
+        self.interrupted.forget(pid);
+        self.leak_checkers.remove(&pid);
+        let is_leaving = self.is_leaving(pid);
         let Some(process) = self.processes.get_mut(&pid) else { return Ok(true) };
-        process.close_image(&mut self.evidence);
-        if !self.has_ended {
+        process.close_image(&mut self.evidence.totals, &mut self.incidents);
+        if !is_leaving {
             match Image::start(pid, &mut self.shared)? {
                 Start::Traced(image) => {
                     process.image = *image;
                     process.check_emulable(&mut self.shared);
                 }
-                Start::Again => {}
                 Start::Untraced => return Ok(false),
             }
         }
         Ok(true)
     }
 
-    fn let_go(&mut self, thread: Pid, signal: i32) {
-        if let Some(process) = self.threads.get(&thread).and_then(|pid| self.processes.get(pid)) {
-            _ = process.image.release(thread);
-        }
-        _ = ptrace::detach(thread, signal);
-        // The program is still cuwhy's child, and its end is still reported.
-        if thread != self.root {
-            self.threads.remove(&thread);
+    fn on_end(&mut self, thread: Pid, pid: Pid, ending: Ending) {
+        let parent = self.processes.get(&thread).and_then(|process| process.parent);
+        self.forget(thread, Some(ending));
+        self.finish_leaving(pid);
+        if let Some(parent) = parent {
+            await_delivery(parent, libc::SIGCHLD);
         }
     }
 
     fn forget(&mut self, thread: Pid, ending: Option<Ending>) {
         self.threads.remove(&thread);
         self.finished.remove(&thread);
+        self.leak_checkers.remove(&thread);
+        self.interrupted.forget(thread);
         if let Some(mut process) = self.processes.remove(&thread) {
-            process.close_image(&mut self.evidence);
+            process.close_image(&mut self.evidence.totals, &mut self.incidents);
             self.evidence.totals.processes += 1;
         }
         if let Some(ending) = ending.filter(|_| thread == self.root) {
             (self.evidence.ending, self.has_ended) = (ending, true);
         }
     }
+}
 
-    /// What would have outlived the program goes on without cuwhy.
-    fn release_survivors(&mut self) {
-        self.threads.retain(|&thread, _| ptrace::interrupt(thread).is_ok());
-        while self.threads.keys().any(|thread| !self.finished.contains(thread)) {
-            let Ok(Some((thread, event))) = ptrace::wait(-1, true) else { break };
-            if !matches!(event, Event::Exiting | Event::Exited(_) | Event::Killed(_))
-                && let Some(process) = self.threads.get(&thread).and_then(|pid| self.processes.get(pid))
-                && process.uses_cuda(thread)
-            {
-                self.shared.gaps.insert(Gap::StillRunning(process.image.name.clone()));
-            }
-            self.handle(thread, event, false);
-        }
-        for pid in self.processes.keys().copied().collect::<Vec<_>>() {
-            self.forget(pid, None);
-        }
-        self.unclaimed.drain().for_each(|thread| _ = ptrace::detach(thread, 0));
+/// A thread that is resumed now could take an ignored signal from the one that was woken for it. That one's call would
+/// then fail with no stop at which to mend it.
+fn await_delivery(process: Pid, signal: i32) {
+    let is_at_stake = || {
+        let status = Status::of(process);
+        status.has("ShdPnd", signal) && status.ignores(signal) && status.field("Threads") != Some("1")
+    };
+    let start = Instant::now();
+    while is_at_stake() && start.elapsed() < DELIVERY_PATIENCE {
+        std::thread::yield_now();
     }
 }

@@ -1,0 +1,153 @@
+//! glibc's dynamic loader: where it announces that its list of libraries changes, and what has changed.
+
+use std::collections::HashSet;
+use std::io;
+
+use cuwhy_debuginfo::Memory;
+
+use crate::memory::{Reader, Writer};
+use crate::modules::Modules;
+use crate::os::Pid;
+use crate::{procfs, x86_64};
+
+/// In `struct r_debug`.
+const FIRST_ENTRY: u64 = 8;
+const STATE: u64 = 24;
+/// In `struct link_map`, after the bias.
+const NAME: u64 = 8;
+const NEXT: u64 = 24;
+/// The program can overwrite the list, and make a circle of it.
+const ENTRY_LIMIT: usize = 1 << 16;
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Consistent,
+    Adding,
+    Deleting,
+}
+
+/// One library in the loader's list.
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    address: u64,
+    pub bias: u64,
+}
+
+impl Entry {
+    /// As it was opened, so it may be relative.
+    pub(super) fn path(self, memory: &Reader) -> Vec<u8> {
+        memory.c_string(memory.word(self.address.wrapping_add(NAME)).unwrap_or(0), libc::PATH_MAX as usize)
+    }
+}
+
+pub(super) enum Change {
+    Unfinished,
+    Added(Vec<Entry>),
+    /// Their biases.
+    Removed(HashSet<u64>),
+    /// It was in another namespace, or this is the first time.
+    Unknown,
+}
+
+/// The loader calls an empty function before and after each change.
+#[derive(Clone)]
+pub(super) struct Loader {
+    function: u64,
+    /// Its first bytes, as they were.
+    code: [u8; x86_64::EMPTY_FUNCTION_ROOM],
+    is_redirected: bool,
+    debug: u64,
+    state: State,
+    entries: Vec<Entry>,
+}
+
+impl Loader {
+    pub(super) fn find(thread: Pid, memory: &Reader, pc: u64, modules: &mut Modules) -> Option<Self> {
+        let mapping = procfs::mappings(thread).into_iter().find(|mapping| mapping.range.contains(&pc))?;
+        let (loaded, _) = modules.load(thread, &mapping)?;
+        // Only glibc's loader has this. A static program has the other two symbols, and can't preload.
+        loaded.module.symbol("__tls_get_addr").filter(|_| loaded.name().starts_with("ld-"))?;
+        let (function, debug) = (loaded.address_of("_dl_debug_state")?, loaded.address_of("_r_debug")?);
+        let mut code = [0; _];
+        memory.read(function, &mut code).then_some(())?;
+        Some(Self { function, code, is_redirected: false, debug, state: State::Consistent, entries: Vec::new() })
+    }
+
+    pub(super) fn set_breakpoint(&self, writer: &Writer) -> io::Result<()> {
+        writer.bytes(self.function, &[x86_64::BREAKPOINT])
+    }
+
+    pub(super) fn is_breakpoint(&self, address: u64) -> bool {
+        !self.is_redirected && self.function == address
+    }
+
+    /// A breakpoint resets a SIGTRAP that is blocked or ignored. The agent's own stops take care of that.
+    pub(super) fn redirect(&mut self, writer: &Writer, target: u64) -> io::Result<()> {
+        if let Some(jump) = x86_64::jump_over_empty_function(&self.code, self.function, target) {
+            writer.bytes(self.function, &jump)?;
+            self.is_redirected = true;
+        }
+        Ok(())
+    }
+
+    /// A jump to the agent can stay, since that no longer stops.
+    pub(super) fn release(&self, writer: &Writer) -> io::Result<()> {
+        if self.is_redirected { Ok(()) } else { writer.bytes(self.function, &self.code[..1]) }
+    }
+
+    fn entries_from(memory: &Reader, link: u64) -> Vec<Entry> {
+        let entry_at = |link: u64| {
+            let address = memory.word(link).filter(|&address| address != 0)?;
+            Some(Entry { address, bias: memory.word(address)? })
+        };
+        let entries = std::iter::successors(entry_at(link), |entry| entry_at(entry.address.wrapping_add(NEXT)));
+        entries.take(ENTRY_LIMIT).collect()
+    }
+
+    /// New libraries go to the end of the list, so only that part is read.
+    pub(super) fn change(&mut self, memory: &Reader) -> Change {
+        let state = match memory.integer(self.debug + STATE, 4) {
+            Some(0) => State::Consistent,
+            Some(1) => State::Adding,
+            _ => State::Deleting,
+        };
+        let before = std::mem::replace(&mut self.state, state);
+        if state != State::Consistent {
+            return Change::Unfinished;
+        }
+        if let (State::Adding, Some(last)) = (before, self.entries.last()) {
+            let added = Self::entries_from(memory, last.address.wrapping_add(NEXT));
+            self.entries.extend(&added);
+            return Change::Added(added);
+        }
+        let old = std::mem::replace(&mut self.entries, Self::entries_from(memory, self.debug + FIRST_ENTRY));
+        let kept: HashSet<_> = self.entries.iter().map(|entry| entry.bias).collect();
+        let removed: HashSet<_> = old.iter().map(|entry| entry.bias).filter(|bias| !kept.contains(bias)).collect();
+        let has_only_lost = before == State::Deleting && old.len() == self.entries.len() + removed.len();
+        if has_only_lost { Change::Removed(removed) } else { Change::Unknown }
+    }
+}
+
+/// The program that the loader is told to run, when it is the command itself. `None` if it is to run none.
+pub(super) fn program_among(arguments: &[Vec<u8>]) -> Option<&[u8]> {
+    const WITH_VALUE: [&[u8]; 7] = [
+        b"--library-path",
+        b"--inhibit-rpath",
+        b"--audit",
+        b"--preload",
+        b"--argv0",
+        b"--glibc-hwcaps-prepend",
+        b"--glibc-hwcaps-mask",
+    ];
+    let mut words = arguments.iter().skip(1).map(Vec::as_slice);
+    while let Some(word) = words.next() {
+        match word {
+            b"--" => return words.next(),
+            b"--inhibit-cache" => {}
+            _ if WITH_VALUE.contains(&word) => _ = words.next(),
+            _ if word.starts_with(b"--") => return None,
+            _ => return Some(word),
+        }
+    }
+    None
+}

@@ -1,0 +1,59 @@
+//! Keeps the processes in which something went wrong, within a bound on their number.
+
+use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use cuwhy_evidence::{Gap, Limit, Process, Stack};
+
+/// After so many, a process is kept only if it shows something new.
+const PROCESS_LIMIT: usize = 1024;
+const NOVELTY_LIMIT: usize = 4096;
+
+#[derive(Default)]
+pub(crate) struct Incidents {
+    pub processes: Vec<Process>,
+    fingerprints: HashSet<u64>,
+    pub gaps: Vec<Gap>,
+}
+
+/// The same for two processes that went wrong in the same ways, at the same places.
+fn fingerprint(process: &Process) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    let mut add = |way: String, stack: &Stack| {
+        way.hash(&mut hasher);
+        for frame in &stack.0 {
+            (&frame.module, frame.offset).hash(&mut hasher);
+        }
+    };
+    for crash in process.crash.iter().chain(&process.overrun_stack) {
+        add(format!("{:?}", crash.signal), &crash.stack);
+    }
+    for call in process.failures.iter().map(|failure| &failure.call).chain(&process.misuses) {
+        add(format!("{} {:?}", call.function, call.result), &call.stack);
+    }
+    for fault in &process.kernel_faults {
+        add(fault.launch.kernel.clone(), &fault.stack);
+    }
+    for threads in &process.stuck {
+        add(String::new(), &threads.stack);
+    }
+    hasher.finish()
+}
+
+impl Incidents {
+    pub(crate) fn add(&mut self, process: Process) {
+        if process.incidents() == 0 {
+            return;
+        }
+        let is_new = self.fingerprints.insert(fingerprint(&process));
+        let limit = match self.processes.len() {
+            ..PROCESS_LIMIT => return self.processes.push(process),
+            ..NOVELTY_LIMIT if is_new => return self.processes.push(process),
+            _ if is_new => Limit::Processes,
+            _ => Limit::RepeatingProcesses,
+        };
+        if !self.gaps.contains(&Gap::LimitReached(limit)) {
+            self.gaps.push(Gap::LimitReached(limit));
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! A call that failed with `EINTR`, and how long it still has to wait.
+
+use std::time::{Duration, Instant};
+
+use cuwhy_debuginfo::Memory;
+use libc::*;
+
+use crate::memory::{Reader, Writer};
+use crate::os::Pid;
+use crate::os::sockets::Socket;
+use crate::x86_64::Registers;
+use crate::x86_64::system_call::SystemCall;
+
+/// Where a call's time limit is given.
+#[derive(Clone, Copy)]
+enum Limit {
+    /// In the argument at this position.
+    Milliseconds(usize),
+    /// In the `timespec` that it points to.
+    Timespec(usize),
+    /// In this option of its socket.
+    Socket(c_int),
+}
+
+pub(super) struct Wait {
+    pub call: SystemCall,
+    /// It is counted from the first interruption, since the kernel does not tell when the call began.
+    deadline: Option<(Limit, Instant)>,
+}
+
+impl Limit {
+    #[allow(non_upper_case_globals)]
+    fn of(number: c_long) -> Option<Self> {
+        match number {
+            SYS_epoll_wait | SYS_epoll_pwait => Some(Self::Milliseconds(3)),
+            SYS_rt_sigtimedwait => Some(Self::Timespec(2)),
+            SYS_epoll_pwait2 | SYS_semtimedop => Some(Self::Timespec(3)),
+            SYS_io_getevents => Some(Self::Timespec(4)),
+            SYS_read | SYS_readv | SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg | SYS_accept | SYS_accept4 => {
+                Some(Self::Socket(SO_RCVTIMEO))
+            }
+            SYS_write | SYS_writev | SYS_sendto | SYS_sendmsg | SYS_sendmmsg => Some(Self::Socket(SO_SNDTIMEO)),
+            _ => None,
+        }
+    }
+
+    /// `None` if the call waits for ever.
+    fn time(self, process: Pid, thread: Pid, call: SystemCall) -> Option<Duration> {
+        match self {
+            Self::Milliseconds(position) => {
+                u64::try_from(call.arguments[position] as i32).ok().map(Duration::from_millis)
+            }
+            Self::Timespec(position) => {
+                let (memory, address) = (Reader::new(thread), call.arguments[position]);
+                Duration::from_secs(memory.word(address)?).checked_add(Duration::from_nanos(memory.word(address + 8)?))
+            }
+            Self::Socket(option) => Socket::of(process, call.arguments[0])?.timeout(option),
+        }
+    }
+}
+
+impl Wait {
+    pub(super) fn of(process: Pid, thread: Pid, call: SystemCall) -> Option<Self> {
+        // The descriptor is closed even so, and may be another file's by now.
+        if call.number == SYS_close {
+            return None;
+        }
+        let deadline = Limit::of(call.number)
+            .and_then(|limit| Some((limit, Instant::now().checked_add(limit.time(process, thread, call)?)?)));
+        Some(Self { call, deadline })
+    }
+
+    /// The call with what is left of its time, or else the result of a call whose time is up.
+    pub(super) fn rest(&self, thread: Pid, registers: Registers) -> Result<SystemCall, i64> {
+        let mut call = self.call;
+        let Some((limit, deadline)) = self.deadline else { return Ok(call) };
+        let left = deadline.saturating_duration_since(Instant::now());
+        match limit {
+            Limit::Milliseconds(position) => call.arguments[position] = left.as_micros().div_ceil(1000) as u64,
+            Limit::Timespec(position) => {
+                let (address, time) = (registers.scratch(16), [left.as_secs(), left.subsec_nanos().into()]);
+                if Writer::new(thread).and_then(|writer| writer.words(address, &time)).is_ok() {
+                    call.arguments[position] = address;
+                }
+            }
+            Limit::Socket(_) if left.is_zero() => return Err(-i64::from(EAGAIN)),
+            Limit::Socket(_) => {}
+        }
+        Ok(call)
+    }
+}
