@@ -3,6 +3,7 @@
 
 use std::ffi::{CStr, CString};
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::path::Path;
 use std::ptr::null_mut;
 
@@ -12,6 +13,16 @@ pub(crate) use clang_sys::{get_library as library, set_library as use_library};
 pub(crate) struct Unit {
     index: CXIndex,
     unit: CXTranslationUnit,
+}
+
+// SAFETY: libclang lets any thread use a unit, one at a time.
+unsafe impl Send for Unit {}
+
+/// A word or a sign as it is written, also in a directive or in lines that `#if` leaves out. No comments.
+#[derive(Clone)]
+pub(crate) struct Token {
+    pub span: Range<usize>,
+    pub line: u32,
 }
 
 /// Cursors and types point into their unit, which the lifetime keeps alive. That is all that libclang asks of them.
@@ -30,6 +41,8 @@ pub(crate) struct Position {
 
 pub(crate) struct Diagnostic {
     pub is_fatal: bool,
+    /// It is about the grammar, and not about types or sides.
+    pub is_in_parsing: bool,
     pub message: String,
     pub at: Position,
 }
@@ -94,7 +107,7 @@ impl Unit {
                 pointers.len() as _,
                 files.as_mut_ptr(),
                 files.len() as _,
-                0,
+                CXTranslationUnit_DetailedPreprocessingRecord,
                 &mut unit.unit,
             );
             (status == CXError_Success).then_some(unit)
@@ -124,6 +137,30 @@ impl Unit {
             .collect()
     }
 
+    /// Those of a whole file, which is `length` bytes long.
+    pub(crate) fn tokens(&self, file: &str, length: usize) -> Vec<Token> {
+        let Ok(name) = CString::new(file) else { return Vec::new() };
+        let (mut first, mut count) = (null_mut(), 0);
+        // SAFETY: the unit is alive. libclang gives `count` tokens, which are released once, after their last use.
+        unsafe {
+            let file = clang_getFile(self.unit, name.as_ptr());
+            let [start, end] = [0, length as u32].map(|offset| clang_getLocationForOffset(self.unit, file, offset));
+            clang_tokenize(self.unit, clang_getRange(start, end), &mut first, &mut count);
+            let mut tokens = Vec::new();
+            for token in (0..count as usize).map(|index| *first.add(index)) {
+                let extent = clang_getTokenExtent(self.unit, token);
+                let (mut line, mut start, mut end) = (0, 0, 0);
+                clang_getFileLocation(clang_getRangeStart(extent), null_mut(), &mut line, null_mut(), &mut start);
+                clang_getFileLocation(clang_getRangeEnd(extent), null_mut(), null_mut(), null_mut(), &mut end);
+                if clang_getTokenKind(token) != CXToken_Comment {
+                    tokens.push(Token { span: start as usize..end as usize, line });
+                }
+            }
+            clang_disposeTokens(self.unit, first, count);
+            tokens
+        }
+    }
+
     pub(crate) fn errors(&self) -> Vec<Diagnostic> {
         // SAFETY: the unit is alive, and each diagnostic is released once, after its last use.
         let read = |index| unsafe {
@@ -131,6 +168,7 @@ impl Unit {
             let severity = clang_getDiagnosticSeverity(raw);
             let diagnostic = Diagnostic {
                 is_fatal: severity == CXDiagnostic_Fatal,
+                is_in_parsing: text(clang_getDiagnosticCategoryText(raw)) == "Parse Issue",
                 message: text(clang_getDiagnosticSpelling(raw)),
                 at: position(clang_getDiagnosticLocation(raw)),
             };
@@ -160,6 +198,21 @@ macro_rules! getters {
             ($then)(unsafe { $function(self.0) })
         }
     )*};
+}
+
+/// # Safety
+/// The cursor's unit must be alive.
+unsafe fn cursor_is_in_system_header(cursor: CXCursor) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe { clang_Location_isInSystemHeader(clang_getCursorLocation(cursor)) as u32 }
+}
+
+/// The same declaration, statement or expression.
+impl PartialEq for Cursor<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        // SAFETY: their units are alive.
+        unsafe { clang_equalCursors(self.0, other.0) != 0 }
+    }
 }
 
 fn is_true(value: u32) -> bool {
@@ -194,6 +247,7 @@ impl<'a> Cursor<'a> {
         has_global_storage -> bool: clang_Cursor_hasVarDeclGlobalStorage |it| it == 1;
         is_extern -> bool: clang_Cursor_hasVarDeclExternalStorage |it| it == 1;
         hash -> u32: clang_hashCursor |it| it;
+        is_in_system_header -> bool: cursor_is_in_system_header is_true;
     }
 
     pub(crate) fn kind(self) -> CXCursorKind {
@@ -203,6 +257,11 @@ impl<'a> Cursor<'a> {
     pub(crate) fn is_expression(self) -> bool {
         // SAFETY: takes a plain number.
         unsafe { clang_isExpression(self.0.kind) != 0 }
+    }
+
+    /// Of the text that it is written in, or of the macro that it comes from.
+    pub(crate) fn span(self) -> Range<usize> {
+        self.start().offset..self.end().offset
     }
 
     pub(crate) fn start(self) -> Position {
@@ -292,6 +351,12 @@ impl<'a> Type<'a> {
             ![CXType_Invalid, CXType_Unexposed, CXType_Overload, CXType_Dependent, CXType_Auto].contains(&self.0.kind);
         // SAFETY: the unit is alive.
         has_size.then(|| unsafe { clang_Type_getSizeOf(self.0) })?.try_into().ok()
+    }
+
+    pub(crate) fn alignment(self) -> Option<u64> {
+        self.size()?;
+        // SAFETY: the unit is alive, and the type has a size.
+        unsafe { clang_Type_getAlignOf(self.0) }.try_into().ok()
     }
 
     pub(crate) fn first_template_argument(self) -> Self {

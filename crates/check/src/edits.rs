@@ -7,7 +7,7 @@ use cuwhy_rules::Edit;
 const MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Without their ends.
-fn lines(bytes: &[u8]) -> Vec<Range<usize>> {
+pub(crate) fn lines(bytes: &[u8]) -> Vec<Range<usize>> {
     let (mut lines, mut start) = (Vec::new(), if bytes.starts_with(MARK) { MARK.len() } else { 0 });
     while start < bytes.len() {
         let end = bytes[start..].iter().position(|it| b"\r\n".contains(it)).map_or(bytes.len(), |it| start + it);

@@ -45,6 +45,10 @@ pub(crate) fn language(path: &Path) -> Option<Language> {
     }
 }
 
+pub(crate) fn is_header(path: &Path) -> bool {
+    language(path) == Some(Language::Cuda) && !path.extension().is_some_and(|it| it.eq_ignore_ascii_case("cu"))
+}
+
 pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     fs::File::open(path)

@@ -7,6 +7,8 @@ use cuwhy_evidence::Location;
 
 pub(crate) type At = Arc<Location>;
 pub(crate) type Name = Arc<str>;
+/// Names for the written numbers, macros and variables that a size is worked out from.
+pub(crate) type Origins = Arc<[Name]>;
 
 #[derive(Default)]
 pub(crate) struct Unit {
@@ -69,6 +71,7 @@ pub(crate) struct Declaration {
     /// Set for an array. With a length known only at run time, `of_type` is that of one row.
     pub element: Option<Element>,
     pub length: Option<Expression>,
+    pub length_origins: Origins,
     pub value: Option<Expression>,
     pub is_constant: bool,
     /// What can change behind the program's back is never known.
@@ -150,6 +153,7 @@ pub(crate) enum Form {
     Construct(Call, Type),
     New {
         count: Option<Expression>,
+        origins: Origins,
         element: Element,
         value: Option<(Expression, Type)>,
     },
@@ -169,6 +173,8 @@ pub(crate) struct Call {
     pub arguments: Vec<Expression>,
     /// For each argument, what it points to before any cast.
     pub pointees: Vec<Option<Element>>,
+    /// For each argument of a library's function.
+    pub origins: Vec<Origins>,
     /// Grid, block, dynamic shared memory and stream.
     pub launch: Option<Vec<Expression>>,
 }

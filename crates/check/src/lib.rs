@@ -10,6 +10,7 @@ mod inputs;
 mod ir;
 mod lints;
 mod lower;
+mod mend;
 mod parse;
 mod program;
 mod sources;
@@ -23,7 +24,7 @@ use cuwhy_debuginfo::Module;
 use cuwhy_rules::{Allowance, Report};
 
 pub use binary::GpuCode;
-pub use fixes::{Change, changes, grade_saved};
+pub use fixes::{Change, changes, work_out_saved};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -59,6 +60,11 @@ pub enum Error {
     NotOwn(PathBuf),
     #[error("the report's fixes do not fit the files or each other, so nothing was edited")]
     Clash,
+    #[error(
+        "the report is from an older cuwhy, whose fixes could change a correct program, so nothing was edited; \
+         make a new report"
+    )]
+    OldFixes,
     #[error("the fixes can't be put to the test, so nothing was edited: {0}; give the build's -I, -D or -p")]
     Unverified(String),
 }
@@ -88,9 +94,9 @@ pub fn check(paths: &[PathBuf], options: &Options, open: impl Fn(&Path) -> Optio
     }
     let inputs = Some(inputs::sources(&sources, options)?).filter(|it| !it.is_empty()).ok_or(Error::NoInput)?;
     let checker = sources::Checker::new(inputs, options)?;
-    let before = checker.report(&BTreeMap::new())?;
+    let before = checker.report()?;
     let mut report = before.clone();
-    fixes::grade(&checker, &before, &mut report.findings)?;
+    fixes::work_out(&checker, &before, &mut report.findings)?;
     report.findings.extend(binaries.findings);
     report.findings.sort_by_key(|it| it.severity);
     let checked_files = report.checked_files.map(|it| it + facts.len() as u64);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use cuwhy_evidence::Location;
 use cuwhy_rules::Draft;
@@ -31,6 +31,10 @@ pub(crate) struct Parsed {
     pub drafts: Vec<Draft>,
     /// The user's files that it includes.
     pub includes: Vec<String>,
+    /// Errors of grammar in the system's headers, as one of the user's macros can make. An edit must add none.
+    pub system_errors: usize,
+    /// It is large, so whoever keeps many of these drops it.
+    pub tree: Option<Arc<Mutex<clang::Unit>>>,
 }
 
 pub(crate) fn pointer_comparison(at: &Location) -> Draft {
@@ -143,7 +147,10 @@ impl Parser {
             return self.parse(input, &overlays.clone().into_iter().chain(respelled).collect());
         }
         // The headers of gcc and CUDA hold things that only those compilers take.
-        for error in unit.errors().into_iter().filter(|it| it.is_fatal || !it.at.is_in_system_header) {
+        let (own, system): (Vec<_>, Vec<_>) =
+            unit.errors().into_iter().partition(|it| it.is_fatal || !it.at.is_in_system_header);
+        parsed.system_errors = system.iter().filter(|error| error.is_in_parsing).count();
+        for error in own {
             let is_placed = !error.at.file.is_empty() && !error.at.is_in_system_header;
             let at = if is_placed {
                 Location { file: inputs::shown(&error.at.file), line: error.at.line }
@@ -163,9 +170,10 @@ impl Parser {
             }
         }
         if errors.is_empty() {
-            let unit = lower::lower(&unit, &read);
-            parsed.drafts.extend(unit.pointer_comparisons.iter().map(|at| pointer_comparison(at)));
-            parsed.unit = Some(unit.into());
+            let lowered = lower::lower(&unit, &read);
+            parsed.drafts.extend(lowered.pointer_comparisons.iter().map(|at| pointer_comparison(at)));
+            parsed.unit = Some(lowered.into());
+            parsed.tree = Some(Arc::new(Mutex::new(unit)));
         }
         parsed.drafts.extend(errors.into_iter().take(ERROR_LIMIT));
         Ok(parsed)
@@ -204,4 +212,10 @@ fn is_allowed_by_nvcc(message: &str) -> bool {
     ]
     .iter()
     .any(|it| message.starts_with(it))
+}
+
+impl Parsed {
+    pub(crate) fn without_tree(self) -> Self {
+        Self { tree: None, ..self }
+    }
 }

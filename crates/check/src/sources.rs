@@ -1,20 +1,25 @@
 //! Checks source files together: parses each, follows the programs in them, and puts the findings in order.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
 use std::sync::Mutex;
 use std::thread;
 
 use cuwhy_evidence::Source;
-use cuwhy_rules::{Draft, Repair, Report, Severity, plural};
+use cuwhy_rules::{Draft, Finding, Repair, Report, Severity, plural};
 
 use crate::inputs::{self, Input};
 use crate::ir::Function;
+use crate::mend::Mender;
 use crate::parse::{Overlays, Parsed, Parser};
 use crate::program::Program;
 use crate::{Error, Options, clang, evaluate};
 
 /// For clang's recursion, and the evaluator's. Only what is used of it costs memory.
 const STACK: usize = 512 << 20;
+
+/// With more files than this, one is parsed again to mend it.
+const KEPT_TREES: usize = 4;
 
 fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Result<Vec<R>, Error> {
     let (queue, results, library) =
@@ -45,9 +50,12 @@ impl<'a> Checker<'a> {
     pub(crate) fn new(inputs: Vec<Input>, options: &'a Options) -> Result<Self, Error> {
         let (parser, (optional, mut inputs)): (_, (Vec<_>, Vec<_>)) =
             (Parser::new(&inputs)?, inputs.into_iter().partition(|it| it.is_optional));
-        let parse = |inputs: &[Input]| {
-            in_parallel(inputs, |it| parser.parse(it, &Overlays::new()))?.into_iter().collect::<Result<Vec<_>, _>>()
+        let keeps_trees = inputs.len() + optional.len() <= KEPT_TREES;
+        let parse_one = |input: &Input| {
+            let parsed = parser.parse(input, &Overlays::new())?;
+            Ok(if keeps_trees { parsed } else { parsed.without_tree() })
         };
+        let parse = |inputs: &[Input]| in_parallel(inputs, parse_one)?.into_iter().collect::<Result<Vec<_>, Error>>();
         let mut parsed = parse(&inputs)?;
         let included: HashSet<_> = parsed.iter().flat_map(|it| it.includes.clone()).collect();
         let is_included = |input: &Input| included.contains(&*input.path.to_string_lossy());
@@ -63,19 +71,60 @@ impl<'a> Checker<'a> {
         Ok(Self { options, inputs, parser, parsed })
     }
 
-    /// What the files would give with these texts in place of theirs.
-    pub(crate) fn report(&self, overlays: &Overlays) -> Result<Report, Error> {
-        let pairs: Vec<_> = self.inputs.iter().zip(&self.parsed).collect();
-        let files_of = |(input, parsed): &(&Input, &Parsed)| {
-            parsed.includes.clone().into_iter().chain([input.path.to_string_lossy().into_owned()])
+    /// Gives each finding the edits that the syntax tree yields for its repairs, in place of any that it had.
+    pub(crate) fn mend(&self, findings: &mut [Finding]) -> Result<(), Error> {
+        let unit_of = |finding: &Finding| {
+            let file = &finding.cause.as_ref().filter(|_| finding.repairs.iter().any(Repair::needs_syntax))?.file;
+            let own = self.inputs.iter().position(|input| input.path == Path::new(file));
+            own.or_else(|| self.parsed.iter().position(|parsed| parsed.includes.contains(file)))
         };
-        let again = |pair: &(&Input, &Parsed)| match files_of(pair).any(|it| overlays.contains_key(&it)) {
-            true => self.parser.parse(pair.0, overlays),
-            false => Ok(pair.1.clone()),
+        let mut by_unit = BTreeMap::<usize, Vec<usize>>::new();
+        for (index, finding) in findings.iter().enumerate() {
+            if let Some(unit) = unit_of(finding) {
+                by_unit.entry(unit).or_default().push(index);
+            }
+        }
+        let work = Vec::from_iter(by_unit);
+        let mend_unit = |(unit, indices): &(usize, Vec<usize>)| {
+            let input = &self.inputs[*unit];
+            let tree =
+                self.parsed[*unit].tree.clone().or_else(|| self.parser.parse(input, &Overlays::new()).ok()?.tree)?;
+            let tree = tree.lock().ok()?;
+            let mut mender = Mender::new(&tree, input.language);
+            Some(indices.iter().map(|&index| (index, mender.mend(&findings[index]))).collect::<Vec<_>>())
         };
-        let parsed = in_parallel(&pairs, again)?.into_iter().collect::<Result<Vec<_>, _>>()?;
+        for (index, fix) in in_parallel(&work, mend_unit)?.into_iter().flatten().flatten() {
+            findings[index].fix = fix.as_ref().map(|fix| fix.grade);
+            findings[index].edits = fix.map(|fix| fix.edits).unwrap_or_default();
+        }
+        Ok(())
+    }
+
+    fn files_of(&self, index: usize) -> impl Iterator<Item = String> {
+        self.parsed[index].includes.clone().into_iter().chain([self.inputs[index].path.to_string_lossy().into_owned()])
+    }
+
+    /// Reads these texts in place of their files. `None` if a file that compiled no longer does.
+    pub(crate) fn parse_with(&self, overlays: &Overlays) -> Result<Option<Vec<Parsed>>, Error> {
+        let again = |&index: &usize| match self.files_of(index).any(|file| overlays.contains_key(&file)) {
+            true => self.parser.parse(&self.inputs[index], overlays).map(Parsed::without_tree),
+            false => Ok(self.parsed[index].clone()),
+        };
+        let parsed = in_parallel(&Vec::from_iter(0..self.inputs.len()), again)?;
+        let parsed = parsed.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let is_broken = |(before, after): (&Parsed, &Parsed)| {
+            before.unit.is_some() && after.unit.is_none() || after.system_errors > before.system_errors
+        };
+        Ok((!self.parsed.iter().zip(&parsed).any(is_broken)).then_some(parsed))
+    }
+
+    pub(crate) fn report(&self) -> Result<Report, Error> {
+        self.report_of(self.parsed.clone(), &Overlays::new())
+    }
+
+    pub(crate) fn report_of(&self, parsed: Vec<Parsed>, overlays: &Overlays) -> Result<Report, Error> {
         let mut texts = BTreeMap::new();
-        for file in pairs.iter().flat_map(files_of) {
+        for file in (0..self.inputs.len()).flat_map(|index| self.files_of(index)) {
             let bytes =
                 || overlays.get(&file).cloned().or_else(|| inputs::read(file.as_ref(), inputs::SOURCE_LIMIT).ok());
             texts.entry(file.clone()).or_insert_with(|| Source::of_bytes(&bytes().unwrap_or_default()));
@@ -149,10 +198,7 @@ impl<'a> Checker<'a> {
         let summary = advice(format!("{} can fail unnoticed", plural(calls.len() as u64, "CUDA call")));
         let summary =
             calls.iter().take(SHOWN).fold(summary, |draft, (at, name)| draft.mark(at, name, "its result is dropped"));
-        Vec::from_iter(
-            (!calls.is_empty())
-                .then(|| summary.help("`--advice` lists them all, and with `--fix` adds a test to each")),
-        )
+        Vec::from_iter((!calls.is_empty()).then(|| summary.help("`--advice` lists them all, with a test for each")))
     }
 }
 

@@ -1,6 +1,6 @@
 //! `cuwhy check` and `cuwhy fix`.
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,7 @@ use cuwhy_report::{Stream, json, terminal};
 use cuwhy_rules::{Grade, Report, plural};
 
 use crate::cli;
+use crate::diff::Diff;
 use crate::output::Outputs;
 
 fn options_of(build: &cli::Build) -> Options {
@@ -39,7 +40,7 @@ pub(crate) fn check(arguments: &cli::Check) -> Result<u8> {
 
 pub(crate) fn fix(path: &Path, build: &cli::Build, only_shows: bool) -> Result<u8> {
     let mut report = json::read(path)?;
-    cuwhy_check::grade_saved(&mut report, &options_of(build))?;
+    cuwhy_check::work_out_saved(&mut report, &options_of(build))?;
     repair(&report, only_shows).map(|_| 0)
 }
 
@@ -47,18 +48,27 @@ pub(crate) fn fix(path: &Path, build: &cli::Build, only_shows: bool) -> Result<u
 fn repair(report: &Report, only_shows: bool) -> Result<bool> {
     let changes = cuwhy_check::changes(report)?;
     let drafts = changes.iter().filter(|_| !only_shows).map(draft).collect::<Result<Vec<_>>>()?;
+    let diff = Diff::of(&changes).context("cannot make the diff, so nothing was edited")?;
     // The diff is the way back, so nothing changes unless it could be printed.
-    changes.iter().try_for_each(print_diff).context("cannot print the diff, so nothing was edited")?;
+    diff.print().context("cannot print the diff, so nothing was edited")?;
     let is_changed = !drafts.is_empty();
     for (draft, path) in drafts {
+        let has_other_names = path.metadata().is_ok_and(|file| file.nlink() > 1);
         draft.persist(&path).with_context(|| format!("cannot replace `{}`", path.display()))?;
+        if has_other_names {
+            say(&format!("`{}` was a hard link; its other names keep the old text", path.display()));
+        }
     }
     let count = |grade| report.findings.iter().filter(|it| it.fix == Some(grade)).count() as u64;
     let (verb, left) = (if only_shows { "would apply" } else { "applied" }, count(Grade::NeedsReview));
     let left = if left > 0 { format!("; {left} more to review by hand") } else { String::new() };
-    let undo = if is_changed { "; `patch -R -p0` on this diff undoes that" } else { "" };
-    _ = writeln!(std::io::stderr(), "cuwhy: {verb} {}{undo}{left}", plural(count(Grade::Safe), "safe fix"));
+    let undo = if is_changed { format!("; `{}` on this diff undoes that", diff.undo_command()) } else { String::new() };
+    say(&format!("{verb} {}{undo}{left}", plural(count(Grade::Safe), "safe fix")));
     Ok(is_changed)
+}
+
+fn say(sentence: &str) {
+    _ = writeln!(std::io::stderr(), "cuwhy: {}", terminal::printable(sentence));
 }
 
 /// The new file beside the old one, and the path that it is to take.
@@ -74,20 +84,4 @@ fn draft(change: &Change) -> Result<(tempfile::NamedTempFile, PathBuf)> {
         Ok((draft, path))
     };
     write().with_context(|| format!("cannot edit `{}`, so nothing was changed", change.path.display()))
-}
-
-/// Byte for byte, except on a terminal.
-fn print_diff(change: &Change) -> std::io::Result<()> {
-    let (name, mut diff) = (format!("{}\t", change.path.display()), Vec::new());
-    similar::TextDiff::from_lines(&change.old[..], &change.new[..])
-        .unified_diff()
-        .header(&name, &name)
-        .to_writer(&mut diff)?;
-    if std::io::stdout().is_terminal() {
-        diff = String::from_utf8_lossy(&diff)
-            .lines()
-            .flat_map(|it| (terminal::printable(it) + "\n").into_bytes())
-            .collect();
-    }
-    std::io::stdout().write_all(&diff).and_then(|()| std::io::stdout().flush())
 }

@@ -1,5 +1,6 @@
 mod check;
 mod cli;
+mod diff;
 mod doctor;
 mod manual;
 mod nvcc;

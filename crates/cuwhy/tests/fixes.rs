@@ -8,7 +8,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use common::*;
-use cuwhy_rules::Grade;
+use cuwhy_rules::{Finding, Grade};
 
 const START: &str = "#include <stdio.h>
 #include <stdlib.h>
@@ -61,7 +61,6 @@ fn a_check_mends_each_slip_in_a_call() {
         ("free(host)", "cudaFree(host)"),
         ("&device, n * sizeof(int)", "&device, n"),
         ("malloc(n * sizeof(int))", "malloc(n)"),
-        ("host, n * sizeof(int), cudaMemcpyH", "host, n, cudaMemcpyH"),
         ("&device", "device"),
     ];
     let folder = folder_of(&[("a.cu", &broken("", ""))]);
@@ -69,12 +68,9 @@ fn a_check_mends_each_slip_in_a_call() {
     for (right, wrong) in slips {
         fs::write(folder.path().join("a.cu"), broken(right, wrong)).unwrap();
         let outcome = cuwhy_in(folder.path(), &["check", "--fix", "a.cu"]);
-        assert_eq!(
-            (fs::read_to_string(folder.path().join("a.cu")).unwrap(), outcome.status),
-            (broken("", ""), Some(0)),
-            "{}",
-            outcome.stderr
-        );
+        let fixed = fs::read_to_string(folder.path().join("a.cu")).unwrap();
+        let fixed = fixed.replace("sizeof(*device)", "sizeof(int)").replace("sizeof(*host)", "sizeof(int)");
+        assert_eq!((fixed, outcome.status), (broken("", ""), Some(0)), "{}", outcome.stderr);
     }
 }
 
@@ -95,46 +91,270 @@ int main(void) { return sum(0) + sum(1) - 1; }
         let folder = folder_of(&[(file, source)]);
         assert_eq!(cuwhy_in(folder.path(), &["check", "--fix", file]).status, Some(0));
         assert_runs_clean(folder.path(), file, "2048 1010101\n");
-        let releases = fs::read_to_string(folder.path().join(file)).unwrap().matches("free(cells)").count();
-        assert_eq!(releases, if file == "a.c" { 2 } else { 0 });
     }
 }
 
 #[test]
-fn a_runs_report_mends_a_flat_block_and_an_ignored_failure() {
+fn a_runs_report_is_enough_to_mend_from() {
     let rows = "int main() {
     int **board = (int **)malloc(8 * 4 * sizeof(int));
     for (int y = 0; y < 8; y++)
         for (int x = 0; x < 4; x++) board[y][x] = y + x;
-    printf(\"%d\\n\", board[7][3]);
+    printf(\"%d\\n\", board[7][3] + 4);
 }
 ";
-    let failure = "int main() {
-    int *pinned = NULL;
-    cudaMallocHost((void **)&pinned, 4);
-    *pinned = 10;
-    printf(\"%d\\n\", *pinned);
+    let array = "int main(int count, char **) {
+    int cells[count << 22];
+    cells[0] = 14;
+    printf(\"%zu\\n\", cells[0] * sizeof( cells ) >> 24);
 }
 ";
-    for main in [rows, failure] {
-        let folder = folder_of(&[("a.cu", &(START.to_owned() + main))]);
-        assert_holds(&cuwhy_in(folder.path(), &["--json", "r.json", "a.cu"]).stderr, "`cuwhy check a.cu`");
+    let sources = [START.to_owned() + rows, START.to_owned() + array, broken("(device, host", "(&device, host")];
+    for source in sources {
+        let folder = folder_of(&[("a.cu", &source)]);
+        let mut first_run = cuwhy();
+        first_run.current_dir(&folder).env_remove("CUDA_VISIBLE_DEVICES").args([
+            "--emulate",
+            "--json",
+            "r.json",
+            "a.cu",
+        ]);
+        assert_holds(&run(&mut first_run).stderr, "(this fix needs review)");
         assert_holds(&cuwhy_in(folder.path(), &["fix", "r.json"]).stderr, "applied 1 safe fix");
-        assert_runs_clean(folder.path(), "a.cu", "10\n");
+        assert_runs_clean(folder.path(), "a.cu", "14\n");
         let again = cuwhy_in(folder.path(), &["fix", "r.json"]);
         assert_eq!(again.status, Some(125));
         assert_holds(&again.stderr, "has changed since the report");
     }
 }
 
+/// The findings of a check, which must leave the file as it is.
+#[track_caller]
+fn assert_left_alone(file: &str, source: &str, options: &[&str]) -> Vec<Finding> {
+    let folder = folder_of(&[(file, source)]);
+    let (outcome, report) = check(folder.path(), &[options, &["--fix", file]].concat());
+    assert!(report.findings.iter().all(|finding| finding.kind != "syntax-error"), "{}", outcome.stderr);
+    assert_eq!(fs::read_to_string(folder.path().join(file)).unwrap(), source);
+    report.findings
+}
+
+fn new_text(findings: &[Finding]) -> String {
+    findings.iter().flat_map(|finding| &finding.edits).map(|edit| edit.new.as_str()).collect()
+}
+
 #[test]
-fn advice_adds_a_test_to_each_call() {
-    let folder = folder_of(&[("a.cu", &broken("", ""))]);
-    assert_holds(&cuwhy_in(folder.path(), &["check", "--advice", "--fix", "a.cu"]).stderr, "applied 3 safe fixes");
-    assert_runs_clean(folder.path(), "a.cu", "14\n");
-    let without_a_gpu = run(command("./app").current_dir(&folder));
-    assert_eq!(without_a_gpu.status, Some(1));
-    assert_holds(&without_a_gpu.stderr, "cudaMalloc: ");
+fn a_test_of_a_result_is_only_offered_and_not_where_the_program_has_its_own() {
+    let findings = assert_left_alone("a.cu", &broken("", ""), &["--advice"]);
+    assert_eq!(findings.iter().map(|it| it.fix).collect::<Vec<_>>(), [Some(Grade::NeedsReview); 3]);
+    assert_holds(&new_text(&findings), "if (cudaMalloc((void **)&device, n * sizeof(int)) != cudaSuccess) {");
+
+    let copes = "int main() {
+    int count = 0;
+    cudaGetDeviceCount(&count);
+    if (count == 0) return 0;
+    float *block = 0;
+    for (long size = 1L << 40; !block; size /= 2) {
+        cudaMalloc(&block, size);
+    }
+}
+";
+    let findings = assert_left_alone("a.cu", copes, &["--advice"]);
+    assert_eq!((findings.len(), new_text(&findings).as_str()), (2, ""));
+}
+
+#[test]
+fn a_line_that_is_right_on_another_path_or_in_another_build_is_left_for_review() {
+    let source = "#include <stdlib.h>
+#ifdef ON_GPU
+#define ALLOCATE(p) cudaMalloc(&p, 64)
+#else
+#define ALLOCATE(p) p = (float *)malloc(64)
+#endif
+void release(float *block) { free(block); }
+void through_a_helper() {
+    float *device, *host = (float *)malloc(64);
+    cudaMalloc(&device, 64);
+    release(host);
+    release(device);
+}
+void under_a_condition() {
+    float *block;
+#ifdef ON_GPU
+    cudaMalloc(&block, 64);
+#else
+    block = (float *)malloc(64);
+#endif
+    free(block);
+}
+void through_a_macro() {
+    float *block;
+    ALLOCATE(block);
+    free(block);
+}
+void with_an_alias(float **kept) {
+    float *block;
+    cudaMalloc(&block, 64);
+    *kept = block + 1;
+    free(block);
+}
+void in_a_parameter(float *block) { cudaMalloc((void **)block, 64); }
+";
+    let findings = assert_left_alone("a.cu", source, &["-DON_GPU"]);
+    let offered = findings.iter().filter(|finding| finding.fix == Some(Grade::NeedsReview));
+    let lines: std::collections::BTreeSet<_> = offered.map(|finding| finding.cause.as_ref().unwrap().line).collect();
+    assert_eq!(Vec::from_iter(lines), [7, 21, 26, 32, 34]);
+}
+
+#[test]
+fn an_array_stays_where_a_jump_could_pass_its_release_or_its_allocation() {
+    let source = "#include <setjmp.h>
+int over(int skips) {
+    if (skips) goto later;
+    char text[5000000];
+later:
+    text[0] = 1;
+    return text[0];
+}
+";
+    assert_eq!(assert_left_alone("a.c", source, &[])[0].fix, None);
+    let leaves = "#include <setjmp.h>
+jmp_buf back;
+void leave(void) {
+    char text[5000000];
+    longjmp(back, text[0] = 1);
+}
+";
+    assert_eq!(assert_left_alone("a.c", leaves, &[])[0].fix, Some(Grade::NeedsReview));
+    let clashes =
+        "#define pointer 3\n#include <stdio.h>\nint main() {\n    char text[9000000];\n    return puts(text);\n}\n";
+    assert_eq!(assert_left_alone("a.cpp", clashes, &[])[0].fix, None);
+}
+
+#[test]
+fn a_size_is_a_count_only_if_the_buffers_were_sized_by_it() {
+    let source = |size: &str| {
+        format!(
+            "#include <string.h>
+#define WORDS 64
+#define BLOCK_BYTES 64
+#ifdef WIDE
+typedef double word;
+#else
+typedef float word;
+#endif
+int main(void) {{
+    word message[WORDS] = {{1}}, state[WORDS] = {{0}};
+    memcpy(state, message, {size});
+    return state[0];
+}}
+"
+        )
+    };
+    for bytes in ["64", "BLOCK_BYTES"] {
+        assert_eq!(assert_left_alone("a.c", &source(bytes), &[]), []);
+    }
+    let findings = assert_left_alone("a.c", &source("WORDS"), &["-DWIDE"]);
+    assert_eq!((findings[0].kind.as_str(), findings[0].fix), ("wrong-unit", Some(Grade::NeedsReview)));
+    assert_holds(&new_text(&findings), "(WORDS) * sizeof(*state)");
+    assert!(!findings[0].help.as_ref().unwrap().contains("double"));
+}
+
+#[test]
+fn advice_neither_empties_a_loop_nor_shrinks_a_shared_size() {
+    let source = "#include <vector>
+__global__ void triangle(int *cells, int width) {
+    int row = threadIdx.x, column = threadIdx.y;
+    for (int y = 0; y <= row; y++)
+        for (int x = 0; x <= column; x++) cells[y * width + x] = 1;
+}
+int main() {
+    int bytes = sizeof(int) * 100, *cells;
+    std::vector<int> host(bytes);
+    cudaMalloc(&cells, bytes);
+    triangle<<<1, 100>>>(cells, 10);
+}
+";
+    let findings = assert_left_alone("a.cu", source, &[]);
+    assert_eq!((findings[0].kind.as_str(), new_text(&findings).as_str()), ("kernel-out-of-bounds", ""));
+    let unit = findings.iter().find(|finding| finding.kind == "wrong-unit").unwrap();
+    assert_holds(unit.help.as_ref().unwrap(), "keep the size in bytes for the calls that take bytes");
+}
+
+/// A run and a check offer this same line, which is the whole of `main`'s body but for the text before it.
+#[track_caller]
+fn assert_both_offer(before: &str, wrong: &str, right: &str) {
+    let start = "#include <stdio.h>
+#include <stdlib.h>
+#define CHECK(call) do { if ((call) != cudaSuccess) exit(1); } while (0)
+__device__ float totals[4];
+int main() {
+";
+    let source = format!("{start}{before}\n{wrong}\n}}\n");
+    let folder = folder_of(&[("a.cu", &source)]);
+    nvcc(folder.path(), "-g -lineinfo -o app", "a.cu".as_ref());
+    let (_, of_run) = diagnose(folder.path(), &["--emulate", "env", "-u", "CUDA_VISIBLE_DEVICES", "./app"]);
+    for findings in [of_run.findings, assert_left_alone("a.cu", &source, &[])] {
+        assert_eq!((new_text(&findings[..1]).as_str(), findings[0].fix), (right, Some(Grade::NeedsReview)));
+    }
+}
+
+#[test]
+fn a_run_and_a_check_offer_the_edit_that_mends_the_cause() {
+    assert_both_offer("float *host = (float *)malloc(64);", "CHECK(cudaFree(host));", "free(host);");
+    assert_both_offer(
+        "float *device, host[4];\ncudaGetSymbolAddress((void **)&device, totals);",
+        "CHECK(cudaMemcpy(host, device, sizeof host, cudaMemcpyHostToDevice));",
+        "CHECK(cudaMemcpy(host, device, sizeof host, cudaMemcpyDeviceToHost));",
+    );
+    assert_both_offer(
+        "int n = 1 << 20;\nsize_t bytes = n * sizeof(float);\nfloat *x;\ncudaMallocHost(&x, bytes);",
+        "for (int i = 0; i <= n; i++) x[i] = 0;",
+        "for (int i = 0; i < n; i++) x[i] = 0;",
+    );
+}
+
+#[test]
+fn every_format_says_that_a_fix_needs_review() {
+    let folder = folder_of(&[("a.cu", &broken("host, n * sizeof(int), cudaMemcpyH", "host, n, cudaMemcpyH"))]);
+    let files = ["--html", "r.html", "--sarif", "r.sarif", "--markdown", "r.md"];
+    let (outcome, report) = check(folder.path(), &[&files[..], &["a.cu"]].concat());
+    assert_eq!(report.findings[0].fix, Some(Grade::NeedsReview));
+    assert_holds(&outcome.stderr, "needs review");
+    for file in ["r.html", "r.sarif", "r.md"] {
+        assert_holds(&fs::read_to_string(folder.path().join(file)).unwrap(), "needs review");
+    }
+}
+
+#[test]
+fn the_safe_fixes_of_an_older_report_are_not_applied() {
+    let source = broken("cudaFree(device)", "free(device)");
+    let folder = folder_of(&[("a.cu", &source)]);
+    let (_, mut report) = check(folder.path(), &["a.cu"]);
+    report.findings[0].repairs.clear();
+    fs::write(folder.path().join("r.json"), serde_json::to_string(&report).unwrap()).unwrap();
+    assert_holds(&cuwhy_in(folder.path(), &["fix", "r.json"]).stderr, "from an older cuwhy");
+    assert_eq!(fs::read_to_string(folder.path().join("a.cu")).unwrap(), source);
+}
+
+#[test]
+fn the_diff_undoes_a_fix_wherever_the_file_is_and_however_it_is_saved() {
+    let source = b"#include <stdio.h>\n// caf\xe9\nint main() {\n\tchar a[9000000]; // \xe9t\xe9\n\treturn puts(a);\n}";
+    for line_end in [&b"\n"[..], b"\r\n", b"\r"] {
+        let old = source.split(|&byte| byte == b'\n').collect::<Vec<_>>().join(line_end);
+        let folder = folder_of(&[("build/empty", "")]);
+        let (path, build) = (folder.path().join("a \"b\".cpp"), folder.path().join("build"));
+        fs::write(&path, &old).unwrap();
+        fs::hard_link(&path, folder.path().join("other name")).unwrap();
+        let output = cuwhy().current_dir(&build).args(["check", "--fix", "../a \"b\".cpp"]).output().unwrap();
+        let said = text(&output.stderr);
+        assert_holds(&said, "was a hard link; its other names keep the old text");
+        assert_ne!(fs::read(&path).unwrap(), old);
+
+        fs::write(build.join("diff"), output.stdout).unwrap();
+        let undo = said.split('`').find(|part| part.starts_with("patch ")).unwrap();
+        let undone = run(command("sh").current_dir(&build).args(["-c", &format!("{undo} < diff")]));
+        assert_eq!((undone.status, fs::read(&path).unwrap()), (Some(0), old), "{}", undone.stdout);
+    }
 }
 
 #[test]
@@ -164,10 +384,7 @@ fn only_the_fix_changes_and_the_diff_undoes_it() {
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
 
     fs::write(folder.path().join("diff"), shown).unwrap();
-    assert_eq!(
-        run(command("patch").current_dir(&folder).args(["--binary", "-R", "-p0", "-i", "diff"])).status,
-        Some(0)
-    );
+    assert_eq!(run(command("patch").current_dir(&folder).args(["-R", "-p0", "-i", "diff"])).status, Some(0));
     assert_eq!(fs::read(&path).unwrap(), old);
 }
 

@@ -266,3 +266,85 @@ fn the_page_works_in_a_browser() {
     assert_holds(light["text"].as_str().unwrap(), "// </script><script>window.injected=1</script>");
     assert_ne!(light["background"], dark["background"]);
 }
+
+fn in_shell(folder: &Path, script: &str) -> Outcome {
+    run(command("sh").current_dir(folder).args(["-c", script]).env("CUWHY", CUWHY))
+}
+
+fn read_json(path: &Path) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+const READS_NULL: &str = "int main() {\n    int *pointer = 0;\n    return *pointer;\n}";
+
+#[test]
+fn a_stream_that_is_given_a_format_carries_nothing_else() {
+    let folder = gcc("app", READS_NULL, "-g");
+    in_shell(folder.path(), "$CUWHY --json r.json ./app");
+    for script in [
+        "$CUWHY report r.json --sarif /dev/stdout > out",
+        "$CUWHY report r.json --sarif - | cat > out",
+        "$CUWHY report r.json --sarif /proc/self/fd/1 > out",
+        "$CUWHY --sarif /dev/stderr ./app 2> out",
+    ] {
+        in_shell(folder.path(), script);
+        assert_eq!(read_json(&folder.path().join("out"))["runs"][0]["results"][0]["ruleId"], "null-pointer");
+    }
+    assert_eq!(in_shell(folder.path(), "$CUWHY report r.json --sarif - --json /dev/stdout > out").status, Some(125));
+}
+
+#[test]
+fn a_run_that_does_not_start_leaves_no_old_report() {
+    let folder = folder_of(&[("broken.cu", "int main( {")]);
+    for failing in ["broken.cu", "./missing"] {
+        run(cuwhy().current_dir(&folder).args(FORMATS).arg("true"));
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 5);
+        run(cuwhy().current_dir(&folder).args(FORMATS).arg(failing));
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    }
+}
+
+#[test]
+fn every_sarif_result_has_a_place_from_the_repositorys_root() {
+    let folder = folder_of(&[(".git/HEAD", ""), ("src/a.c", READS_NULL), ("build/empty", "")]);
+    let build = folder.path().join("build");
+    for (flags, uri, line) in [("-g", "src/a.c", 2), ("-s", "build/app", 1)] {
+        in_shell(&build, &format!("gcc {flags} ../src/a.c -o app && $CUWHY --sarif r.sarif ./app"));
+        let sarif = read_json(&build.join("r.sarif"));
+        let expected =
+            json!({ "artifactLocation": { "uri": uri, "uriBaseId": "%SRCROOT%" }, "region": { "startLine": line } });
+        assert_eq!(sarif["runs"][0]["results"][0]["locations"][0]["physicalLocation"], expected);
+    }
+}
+
+#[test]
+fn data_that_was_passed_as_a_size_is_not_shared() {
+    let source = r#"#include <cstring>
+int main(int, char **words) {
+    size_t size = 0;
+    memcpy(&size, words[1], strlen(words[1]));
+    char *device, host[16];
+    cudaMalloc(&device, 4096);
+    cudaMemcpy(host, device, size, cudaMemcpyDeviceToHost);
+}"#;
+    let folder = folder_of(&[("a.cu", source)]);
+    nvcc(folder.path(), "-g -o app", "a.cu".as_ref());
+    for (data, is_text) in [("hunter22", true), ("hush", true), ("\x01\x02", false)] {
+        let (outcome, report) =
+            diagnose(folder.path(), &["--emulate", "--share", "env", "-u", "CUDA_VISIBLE_DEVICES", "./app", data]);
+        let size = data.bytes().rev().fold(0, |size, byte| size << 8 | u64::from(byte));
+        assert_eq!(report.findings[0].kind, "copy-overrun");
+        assert_eq!(serde_json::to_string(&report).unwrap().contains(&size.to_string()), !is_text);
+        assert_eq!(outcome.stderr.contains(&cuwhy_rules::number(size)), !is_text, "{}", outcome.stderr);
+    }
+}
+
+#[test]
+fn a_post_is_never_mixed_with_the_programs_own_errors() {
+    let folder = gcc("app", "int main(int count) { if (count > 1) dprintf(2, \"hush\\n\"); return *(int *)0; }", "-g");
+    let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+    in_shell(folder.path(), "$CUWHY --share --markdown post.md ./app talks 2> mixed; $CUWHY --share ./app 2> alone");
+    assert!(read("post.md").contains("null-pointer") && !read("post.md").contains("hush"));
+    assert!(read("mixed").contains("not safe to post") && !read("mixed").contains("null-pointer"));
+    assert_holds(&read("alone"), "null-pointer");
+}

@@ -1,6 +1,6 @@
 //! The report as a forum post.
 
-use cuwhy_rules::{Finding, Report, line, number};
+use cuwhy_rules::{Finding, Grade, Report, line, number};
 
 use crate::phrases::{closing_line, frame_line, headline, severity, versions};
 use crate::terminal::printable;
@@ -65,7 +65,7 @@ fn finding(finding: &Finding) -> String {
     });
     let frames = finding.stack.up_to_users();
     text + &block("Source", code)
-        + &block("Fix", edits)
+        + &block(if finding.fix == Some(Grade::Safe) { "Fix" } else { "Fix, which needs review" }, edits)
         + &block("Stack, innermost first", frames.iter().take(LISTED).map(frame_line))
         + &block("Last CUDA calls", calls)
 }

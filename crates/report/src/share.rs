@@ -184,6 +184,7 @@ impl Names {
             help: kind.map(|it| format!("`cuwhy explain {}` shows the usual fixes", it.name)),
             edits: Vec::new(),
             fix: None,
+            repairs: Vec::new(),
             stack,
             variables: Vec::new(),
             pictures,

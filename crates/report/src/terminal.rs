@@ -63,7 +63,7 @@ fn render_finding(finding: &Finding) -> String {
             let patch = Patch::new(0..old.len(), edit.new.split('\n').map(printable).collect::<Vec<_>>().join("\n"));
             Snippet::source(old).line_start(edit.at.line as usize).path(printable(&edit.at.file)).patch(patch)
         });
-        let grade = if finding.fix == Some(Grade::NeedsReview) { " (review this fix before you use it)" } else { "" };
+        let grade = if finding.fix == Some(Grade::NeedsReview) { " (this fix needs review)" } else { "" };
         groups.push(Group::with_title(Level::HELP.secondary_title(printable(help) + grade)).elements(patches));
     }
     Renderer::styled().render(&groups)

@@ -5,7 +5,7 @@ use cuwhy_evidence::{Driver, Failure, Role};
 use crate::words::{cuda_version, plural, size};
 
 pub(crate) const INVALID_VALUE: u32 = 1;
-const OUT_OF_MEMORY: u32 = 2;
+pub(crate) const OUT_OF_MEMORY: u32 = 2;
 const INSUFFICIENT_DRIVER: u32 = 35;
 const NO_DEVICE: u32 = 100;
 

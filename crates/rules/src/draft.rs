@@ -70,7 +70,9 @@ impl Draft {
             Finding { kind: kind.into(), severity, message, notes, help, function, cause, site, ..Finding::default() };
         self.marks.into_iter().for_each(|mark| finding.mark(sources.label(Some(&mark.at), &[&mark.word], mark.text)));
         finding.pictures.extend(self.picture);
-        self.repairs.iter().for_each(|repair| finding.repair(sources, repair));
+        for repair in self.repairs {
+            if repair.needs_syntax() { finding.repairs.push(repair) } else { finding.repair(sources, &repair) }
+        }
         finding
     }
 }

@@ -7,7 +7,7 @@ use cuwhy_evidence::{Ending, Location, Stack, Totals};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{KINDS, Picture};
+use crate::{KINDS, Picture, Repair};
 
 pub const SCHEMA: u32 = 1;
 
@@ -119,6 +119,9 @@ pub struct Finding {
     /// Set if there are edits.
     #[serde(default)]
     pub fix: Option<Grade>,
+    /// What is to be done, from which `cuwhy fix` works out the edits.
+    #[serde(default)]
+    pub repairs: Vec<Repair>,
     pub stack: Stack,
     #[serde(default)]
     pub variables: Vec<Variable>,
@@ -161,6 +164,7 @@ pub struct Label {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Grade {
+    /// Every run that was correct stays the same.
     Safe,
     NeedsReview,
 }

@@ -26,7 +26,7 @@ pub use kinds::KINDS;
 pub use kinds::unchecked_kernel::unchecked_kernels;
 pub use picture::{Picture, Step};
 pub use ranks::{merge, rank_list};
-pub use repairs::Repair;
+pub use repairs::{Repair, heap_array, result_test};
 pub use words::{cuda_version, line, number, plural, short_name, signal_name, size};
 
 use std::collections::BTreeMap;
@@ -103,7 +103,8 @@ impl Report {
         });
         self.versions.cuwhy = env!("CARGO_PKG_VERSION").into();
         self.findings.iter_mut().for_each(|finding| finding.excerpts = details::excerpts(finding, sources));
-        for file in self.findings.iter().flat_map(|finding| &finding.edits).map(|edit| &edit.at.file) {
+        let mendable = self.findings.iter().filter(|finding| !finding.repairs.is_empty());
+        for file in mendable.filter_map(|finding| finding.cause.as_ref()).map(|at| &at.file) {
             if let Some(Source::Text(text)) = texts.get(file) {
                 self.source_hashes.entry(file.clone()).or_insert_with(|| hash_of_source(text));
             }

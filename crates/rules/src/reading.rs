@@ -87,9 +87,14 @@ impl Sources<'_> {
         })
     }
 
-    /// Whether a size shows no sign of being in bytes, on its line or where its names were last set.
+    /// Whether a size shows no sign of being in bytes.
     pub(crate) fn looks_like_a_count(&self, at: &Location, size: &str) -> bool {
-        let says_bytes = |code: &str| ["size", "byte", "pitch"].iter().any(|word| code.to_lowercase().contains(word));
+        !size.contains('(') && !self.is_set_with(at, size, &["size", "byte", "pitch"])
+    }
+
+    /// Whether one of the words is in a size, or where its names were last set.
+    pub(crate) fn is_set_with(&self, at: &Location, size: &str, words: &[&str]) -> bool {
+        let says_bytes = |code: &str| words.iter().any(|word| code.to_lowercase().contains(word));
         let is_set_to_bytes = |name: &str| {
             let definition = |(_, code): (_, &str)| {
                 assigned(code, name)
@@ -98,6 +103,6 @@ impl Sources<'_> {
             };
             self.above(at).find_map(definition) == Some(true)
         };
-        !says_bytes(size) && !size.contains('(') && !names_in(size).any(is_set_to_bytes)
+        says_bytes(size) || names_in(size).any(is_set_to_bytes)
     }
 }

@@ -23,6 +23,11 @@ impl Given<'_> {
         self.call.arguments.get(index).and_then(Expression::name).unwrap_or_default()
     }
 
+    /// Of all of its numbers.
+    pub(crate) fn origins(&self) -> Origins {
+        self.call.origins.iter().flat_map(|origins| origins.iter().cloned()).collect()
+    }
+
     pub(crate) fn pointee(&self, index: usize) -> Option<&Element> {
         self.call.pointees.get(index)?.as_ref()
     }

@@ -96,10 +96,11 @@ impl<'a> Evaluator<'a> {
                 self.read(&Value::start_of(id), *of_type)
             }
             Form::Call(call) => self.call(call, at, None),
-            Form::New { count, element, value } => {
+            Form::New { count, origins, element, value } => {
                 let length = count.as_ref().map_or(Value::integer(1), |it| self.used(it));
                 self.check_length(&length, element, at, Severity::Warning);
                 let id = self.new_block(&length, element, at);
+                self.objects[id].size_origins = origins.clone();
                 match value {
                     Some((value, of_type)) if count.is_none() => self.initialise(id, value, *of_type),
                     Some(_) => *self.contents_mut(id) = Contents::unknown(),
@@ -197,6 +198,7 @@ impl<'a> Evaluator<'a> {
             .filter(|_| declaration.length.is_none() && declaration.of_type.size() > 0));
         Object {
             element: declaration.element.clone(),
+            size_origins: declaration.length_origins.clone(),
             has_destructor: declaration.has_destructor,
             destructor: declaration.destructor.clone(),
             ..Object::new(&declaration.name, &declaration.at, declaration.storage, size)

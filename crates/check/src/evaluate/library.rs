@@ -51,11 +51,14 @@ impl<'a> Evaluator<'a> {
 
     fn on_the_host(&mut self, name: &str, given: &Given<'a>) -> Option<Value> {
         self.has_captured |= name.starts_with("cudaStreamBeginCapture");
+        let is_symbol =
+            |value: Value| value.pointer().is_some_and(|it| self.objects[it.object].storage == Storage::Symbol);
         match name {
             "malloc" | "calloc" | "alloca" | "__builtin_alloca" => return Some(self.allocate_on_host(name, given)),
             "cudaMalloc" | "cudaMallocAsync" | "cudaMallocPitch" => self.allocate(given, Storage::Device),
             "cudaMallocHost" | "cudaHostAlloc" => self.allocate(given, Storage::Pinned),
             "cudaMallocManaged" => self.allocate(given, Storage::Managed),
+            "cudaGetSymbolAddress" if is_symbol(given.value(1)) => self.address_of_symbol(given),
             "free" | "delete" | "cudaFree" | "cudaFreeHost" => self.release(name, given),
             "cudaDeviceReset" => self.reset(given.at),
             "cudaMemcpy" | "cudaMemcpyAsync" => self.copy(given, given.value(3).constant()),
@@ -154,6 +157,7 @@ impl<'a> Evaluator<'a> {
             self.check_length(&given.value(1), element, given.at, Severity::Advice);
             let id = self.new_block(&given.value(1), element, given.at);
             self.objects[id].allocator = "std::vector".into();
+            self.objects[id].size_origins = given.origins();
             self.objects[id].name = this.pointer().map(|it| self.objects[it.object].name.clone())?;
             *self.contents_mut(id) = Contents::unknown();
             self.escape(given.values.iter().skip(2).flat_map(Value::targets).collect());

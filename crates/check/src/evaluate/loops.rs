@@ -35,6 +35,25 @@ impl Counter {
     }
 }
 
+#[derive(Clone, Copy)]
+enum Followed {
+    Nothing,
+    /// Counted from 0.
+    Turn(i128),
+    /// With this symbol for the counter.
+    All(usize),
+}
+
+#[derive(Clone)]
+pub(crate) struct RunningLoop<'a> {
+    pub syntax: &'a Loop,
+    /// The symbols from this one on were made inside it.
+    pub first_symbol: usize,
+    /// As it was before the first turn.
+    counter: Option<Counter>,
+    followed: Followed,
+}
+
 pub(crate) fn unconverted(mut expression: &Expression) -> &Expression {
     while let Form::Convert(inner, _) = &*expression.form {
         expression = inner;
@@ -45,18 +64,24 @@ pub(crate) fn unconverted(mut expression: &Expression) -> &Expression {
 impl<'a> Evaluator<'a> {
     pub(super) fn run_loop(&mut self, turns: &'a Loop) {
         let (guard, breaks, jumps) = (self.state.guard, self.frame.breaks.len(), self.frame.jumps());
-        self.loops.push((turns, self.symbols.len()));
+        let first_symbol = self.symbols.len();
+        self.loops.push(RunningLoop { syntax: turns, first_symbol, counter: None, followed: Followed::Nothing });
         let mut goes_on = if turns.tests_first { self.condition(turns) } else { Some(true) };
+        let counter = if goes_on == Some(false) { None } else { self.counter(turns) };
         let is_long =
-            goes_on == Some(true) && self.counter(turns).and_then(|it| it.turns()).is_some_and(|it| it > TURN_LIMIT);
+            goes_on == Some(true) && counter.as_ref().and_then(Counter::turns).is_some_and(|it| it > TURN_LIMIT);
+        if let Some(running) = self.loops.last_mut() {
+            running.counter = counter;
+        }
         let singly = match is_long {
             _ if self.steps > PATIENCE || self.loops.len() > 3 => 0,
             // The second turn shows what the first has released.
             true => 2 * i128::from(self.loops.len() == 1 && self.thread.is_none()),
             false => TURN_LIMIT,
         };
-        for _ in 0..singly {
+        for number in 0..singly {
             if goes_on == Some(true) && !self.state.is_unreachable {
+                self.now_following(Followed::Turn(number));
                 self.turn(turns);
                 goes_on = self.condition(turns);
             }
@@ -111,11 +136,37 @@ impl<'a> Evaluator<'a> {
         (!counter.step.is_zero() && (&counter.step * direction).is_never_negative()).then_some(counter)
     }
 
+    /// Whether the innermost loop's test is `<=`, and `<` would leave out just the turn that is being followed.
+    pub(crate) fn is_at_a_turn_too_many(&self, offset: &Number) -> bool {
+        let Some(RunningLoop { syntax, counter: Some(counter), followed, .. }) = self.loops.last() else {
+            return false;
+        };
+        let is_inclusive = |test: &Expression| matches!(*unconverted(test).form, Form::Binary(Operator::AtMost, ..));
+        let is_last = match (followed, counter.turns()) {
+            (_, Some(..=1)) => false,
+            (Followed::Turn(number), turns) => turns == Some(number + 1),
+            (Followed::All(symbol), _) => offset.symbols().any(|it| it == *symbol),
+            (Followed::Nothing, _) => false,
+        };
+        is_last && syntax.condition.as_ref().is_some_and(is_inclusive)
+    }
+
+    fn now_following(&mut self, followed: Followed) {
+        if let Some(running) = self.loops.last_mut() {
+            running.followed = followed;
+        }
+    }
+
     fn summarise(&mut self, turns: &'a Loop, is_entered: bool) {
         let (entry, jumps, found) = (self.state.clone(), self.frame.jump_counts(), self.found.len());
         let mut counter = self.counter(turns);
-        let first_varying =
-            self.loops.first().map(|it| it.1).into_iter().chain(self.thread.as_ref().map(|it| it.first_symbol)).min();
+        let first_varying = self
+            .loops
+            .first()
+            .map(|it| it.first_symbol)
+            .into_iter()
+            .chain(self.thread.as_ref().map(|it| it.first_symbol))
+            .min();
         let is_invariant = |it: &Counter| (&it.limit - &it.first).symbols().all(|symbol| Some(symbol) < first_varying);
         let is_outermost = self.loops.len() == 1 && self.thread.is_none();
         // Whether an inner loop runs at all may depend on the outer loop's turn, or on the thread.
@@ -158,10 +209,12 @@ impl<'a> Evaluator<'a> {
             self.new_guard();
         }
         let Some(counter) = counter else {
+            self.now_following(Followed::Nothing);
             self.turn(turns);
             return true;
         };
         let (symbol, now) = (self.symbols.len(), self.symbol(counter.meaning()));
+        self.now_following(Followed::All(symbol));
         self.write(&counter.address, &Value::Number(now.clone(), None), counter.of_type);
         self.turn(turns);
         self.symbols[symbol] = Meaning::Unknown;

@@ -26,7 +26,7 @@ pub(crate) use loops::unconverted;
 pub(crate) use number::{Number, Symbol};
 pub(crate) use state::{Cells, Contents, Globals, Holds, Id, Object, Pointer, State, Value};
 
-use crate::ir::{At, Function, Loop, Name, Operator};
+use crate::ir::{At, Function, Name, Operator};
 use crate::program::Program;
 
 /// After this many steps, calls are no longer entered, and are followed by themselves later.
@@ -85,7 +85,7 @@ pub(crate) struct Evaluator<'a> {
     pub frame: Frame<'a>,
     callers: Vec<Frame<'a>>,
     /// Each with the first symbol that was made inside it.
-    pub loops: Vec<(&'a Loop, Symbol)>,
+    pub loops: Vec<loops::RunningLoop<'a>>,
     /// Set inside a kernel.
     pub thread: Option<Thread<'a>>,
     pub found: Vec<Found>,

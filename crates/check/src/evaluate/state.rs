@@ -6,7 +6,7 @@ use std::rc::Rc;
 use cuwhy_rules::Draft;
 
 use super::Number;
-use crate::ir::{At, Element, Name, Storage};
+use crate::ir::{At, Element, Name, Origins, Storage};
 
 /// An index into the evaluator's objects.
 pub(crate) type Id = usize;
@@ -49,6 +49,7 @@ pub(crate) struct Object {
     pub allocator: Name,
     /// A `sizeof` went into its size.
     pub is_sized_in_bytes: bool,
+    pub size_origins: Origins,
     /// The guard under which it was made, if the branch was outside all loops.
     pub guard: u32,
     /// It stands for one of several objects, so only its storage is known.
@@ -130,6 +131,7 @@ impl Object {
             element: None,
             allocator: "".into(),
             is_sized_in_bytes: false,
+            size_origins: Origins::default(),
             guard: 0,
             is_stand_in: false,
             replaced: None,

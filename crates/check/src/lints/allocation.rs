@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use cuwhy_rules::{Draft, Grade, Repair, Severity};
+use cuwhy_rules::{Draft, Repair, Severity};
 
 use super::Access;
 use crate::evaluate::{Contents, Evaluator, Given, Id, Object, Value, unconverted};
@@ -36,7 +36,7 @@ impl<'a> Evaluator<'a> {
             );
             let draft = draft
                 .mark(at, "", format!("this counts elements of `{}`", element.name))
-                .help("leave out the `sizeof`");
+                .help("give the number of elements here, and keep the size in bytes for the calls that take bytes");
             self.report(draft.graded(severity), at);
         }
     }
@@ -56,6 +56,7 @@ impl<'a> Evaluator<'a> {
             return Value::start_of(self.stand_in(id));
         }
         let id = self.block(name, given.at, Storage::Heap, &size);
+        self.objects[id].size_origins = given.origins();
         if name == "calloc" {
             *self.contents_mut(id) = Contents::unknown();
         }
@@ -78,6 +79,7 @@ impl<'a> Evaluator<'a> {
         let id =
             self.block(&given.call.name, given.at, storage, &if is_pitched { Value::Unknown } else { given.value(1) });
         self.objects[id].name = given.name(0).into();
+        self.objects[id].size_origins = given.origins();
         self.write(&output, &Value::start_of(id), Type::Pointer);
         let is_lost = |this: &mut Self, old: Id| {
             let object = &this.objects[old];
@@ -103,6 +105,13 @@ impl<'a> Evaluator<'a> {
         }
     }
 
+    /// Only its side is known: kernels reach the same memory by the variable's name.
+    pub(crate) fn address_of_symbol(&mut self, given: &Given<'a>) {
+        let object = Object::new(&given.name(1), given.at, Storage::Device, None);
+        let id = self.create(Object { is_stand_in: true, ..object }, Contents::escaped());
+        self.write(&given.value(0), &Value::start_of(id), Type::Pointer);
+    }
+
     /// If the pointer itself is given in place of its address, gives that address.
     fn without_ampersand(&mut self, given: &Given<'a>) -> Option<&'a Expression> {
         let Form::Load(address, Type::Pointer) = &*unconverted(given.call.arguments.first()?).form else { return None };
@@ -121,7 +130,11 @@ impl<'a> Evaluator<'a> {
             .help(format!("write `&{name}`"));
             let is_simple = !matches!(*address.form, Form::Index { .. });
             self.report(
-                if is_simple { draft.repair(Repair::replace(&name, &format!("&{name}"), Grade::Safe)) } else { draft },
+                if is_simple {
+                    draft.repair(Repair::AddAmpersand { function: function.to_string(), name })
+                } else {
+                    draft
+                },
                 given.at,
             );
             address
@@ -154,7 +167,7 @@ impl<'a> Evaluator<'a> {
             .mark(&parameter.at, name, "this is a copy of the caller's pointer")
             .mark(&object.at, &object.allocator, "the new address is lost when the function returns")
             .help(format!("take the pointer by reference, as `*&{name}`, or return it"))
-            .repair(Repair::replace(&format!("*{name}"), &format!("*&{name}"), Grade::NeedsReview));
+            .repair(Repair::replace(&format!("*{name}"), &format!("*&{name}")));
             draft = self.mark_path(draft);
             if !object.was_used && object.written.0 == 0 {
                 self.report(draft.clone(), &parameter.at);

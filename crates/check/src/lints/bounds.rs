@@ -1,9 +1,9 @@
 //! Accesses and copies that leave their object, and which line is to blame.
 
-use cuwhy_rules::{Draft, Grade, Picture, Repair, Severity, number, plural};
+use cuwhy_rules::{Draft, Picture, Repair, Severity, number, plural};
 
-use super::{Access, bytes, triple};
-use crate::evaluate::{Evaluator, Id, Number, Pass, Pointer, unconverted};
+use super::{Access, bytes, times_element, triple};
+use crate::evaluate::{Evaluator, Id, Number, Pass, Pointer};
 use crate::ir::*;
 
 /// In bytes from the start of the object.
@@ -52,8 +52,8 @@ impl Evaluator<'_> {
                     "`{}` counts bytes, and each `{}` takes {}",
                     object.allocator, element.name, element.size
                 ))
-                .help(format!("multiply the size by `sizeof({})`", element.name))
-                .repair(Repair::ToBytes { allocator: object.allocator.to_string(), element: element.name.to_string() })
+                .help(times_element(&object.name))
+                .repair(Repair::ToBytes { function: object.allocator.to_string(), element: element.name.to_string() })
         })
     }
 
@@ -92,14 +92,16 @@ impl Evaluator<'_> {
             }
             None => Draft::new("host-out-of-bounds", format!("the CPU {} {what}", access.verb())),
         };
-        let draft = self.blame(draft, id, &overrun, &element, access).mark(access.at(), &access.name(), "the access");
+        let draft =
+            self.blame(draft, pointer, &overrun, &element, access).mark(access.at(), &access.name(), "the access");
         let is_seen = self.thread.as_ref().is_none_or(|it| it.launched_at.is_some());
         let draft = self.mark_path(if is_seen { self.mark_origin(draft, id) } else { draft });
         self.report_as(draft.drawn(self.overrun_picture(id, &overrun, length, element.size)), access.at(), true, None);
         false
     }
 
-    fn blame(&self, draft: Draft, id: Id, overrun: &Overrun, element: &Element, access: &Access) -> Draft {
+    fn blame(&self, draft: Draft, pointer: &Pointer, overrun: &Overrun, element: &Element, access: &Access) -> Draft {
+        let id = pointer.object;
         let object = &self.objects[id];
         let here = |text: &str| draft.clone().mark(access.at(), &access.name(), text);
         let (Overrun::EndsAt(end), Some(size)) = (overrun, &object.size) else {
@@ -116,15 +118,12 @@ impl Evaluator<'_> {
             .extreme(&(end - size), true)
             .and_then(|it| it.constant())
             .map(|it| (it - 1) / i128::from(element.size) + 1);
-        let is_inclusive = |turns: &&Loop| {
-            turns
-                .condition
-                .as_ref()
-                .is_some_and(|it| matches!(*unconverted(it).form, Form::Binary(Operator::AtMost, ..)))
-        };
-        if let Some(turns) = self.loops.last().map(|it| it.0).filter(is_inclusive).filter(|_| excess == Some(1)) {
+        if let Some(turns) = self.loops.last().map(|running| running.syntax)
+            && excess == Some(1)
+            && pointer.offset.as_ref().is_some_and(|offset| self.is_at_a_turn_too_many(offset))
+        {
             let draft = draft.mark(&turns.at, "<=", "this goes one turn too far").help("stop before the count");
-            return draft.repair(Repair::replace("<=", "<", Grade::NeedsReview));
+            return draft.repair(Repair::replace("<=", "<"));
         }
         let Some(thread) = &self.thread else {
             return self.counted_in_elements(&draft, id, element, end).unwrap_or_else(|| {

@@ -1,9 +1,9 @@
 //! Copies and `memset`s.
 
-use cuwhy_rules::{Draft, Grade, Repair, Severity};
+use cuwhy_rules::{Draft, Repair, Severity};
 
 use super::bounds::Overrun;
-use super::{Access, bytes, quoted};
+use super::{Access, bytes, quoted, times_element};
 use crate::evaluate::{Cells, Evaluator, Given, Holds, Number, Pointer, Value, state, unconverted};
 use crate::ir::*;
 
@@ -67,7 +67,7 @@ impl<'a> Evaluator<'a> {
             )
             .mark(given.at, &format!("&{name}"), "this is the address of the 8-byte pointer")
             .help(format!("write `{name}`, without the `&`"));
-            self.report(draft.repair(Repair::replace(&format!("&{name}"), &name, Grade::Safe)), given.at);
+            self.report(draft.repair(Repair::RemoveAmpersand { function: function.to_string(), name }), given.at);
             held
         })
     }
@@ -143,14 +143,18 @@ impl<'a> Evaluator<'a> {
         // What was written last is what was meant to be copied.
         let [to, from] = [0, 1].map(|index| operands[index].as_ref().map(|it| self.objects[it.object].written.0));
         let is_reversed = right ^ direction == 3 && (1..=2).contains(&direction);
-        let grade = if is_reversed && to == from || to.and(from).is_none() { Grade::NeedsReview } else { Grade::Safe };
-        let draft = match is_reversed && to > from {
-            true => draft.help("swap the two pointers").repair(Repair::SwapOperands { function: function.to_string() }),
-            false => draft.help(format!("write `{}`", DIRECTIONS[right])).repair(Repair::replace(
-                old,
-                DIRECTIONS[right],
-                grade,
-            )),
+        let (function, new) = (function.to_string(), DIRECTIONS[right]);
+        let draft = if !is_reversed {
+            // With both pointers on one side, or one of them unknown, another direction may only hide a wrong pointer.
+            draft.help(format!(
+                "give a pointer to {} here, or else change the direction",
+                ["host memory", "GPU memory"][direction >> wrong & 1]
+            ))
+        } else if to > from {
+            draft.help("swap the two pointers").repair(Repair::SwapOperands { function })
+        } else {
+            let repair = Repair::Direction { function, old: old.into(), new: new.into(), is_meant: to < from };
+            draft.help(format!("write `{new}`")).repair(repair)
         };
         // The driver can tell that a pointer is its own, and may let that half of the mistake pass.
         let severity = if direction & !right == 0 { Severity::Warning } else { Severity::Error };
@@ -206,9 +210,16 @@ impl<'a> Evaluator<'a> {
             self.report_as(self.mark_path(draft), at, true, None);
             return false;
         }
+        // Two constants may be equal by chance. It is a count only if the block's size was made from the same one.
+        let is_made_from_it = |pointer: &Pointer| {
+            let (own, blocks) = (given.call.origins.get(2), &self.objects[pointer.object].size_origins);
+            length.constant().is_none()
+                || own.is_some_and(|own| !own.is_empty() && own.iter().all(|it| blocks.contains(it)))
+        };
         let is_count = |(index, pointer): (usize, &Pointer)| {
             given.pointee(index).is_some_and(|it| {
                 it.size > 1
+                    && is_made_from_it(pointer)
                     && length.constant().is_none_or(|length| length > 16)
                     && size_of(pointer) == Some(&(length * i128::from(it.size)))
             })
@@ -222,8 +233,8 @@ impl<'a> Evaluator<'a> {
         };
         let draft = Draft::new("wrong-unit", format!("`{function}` counts bytes, and is given the number of elements"))
             .mark(at, function, format!("this covers 1/{} of the buffer", element.size))
-            .help(format!("multiply the size by `sizeof({})`", element.name))
-            .repair(Repair::ToBytes { allocator: function.to_string(), element: element.name.to_string() });
+            .help(times_element(&given.name(0)))
+            .repair(Repair::ToBytes { function: function.to_string(), element: element.name.to_string() });
         self.report(draft.graded(Severity::Warning), at);
         false
     }

@@ -23,6 +23,14 @@ fn quoted(name: &str, otherwise: &str) -> String {
     if name.is_empty() { otherwise.into() } else { format!("`{name}`") }
 }
 
+/// The element's type is not named, since it may be another in another build.
+fn times_element(pointer: &str) -> String {
+    match pointer {
+        "" => "multiply the size by the `sizeof` of an element".into(),
+        _ => format!("multiply the size by `sizeof(*{pointer})`"),
+    }
+}
+
 fn bytes(size: Option<&Number>) -> Option<String> {
     Some(plural(size?.unsigned()?, "byte"))
 }

@@ -1,6 +1,6 @@
 //! Values, pointers and buffers that are used before anything is stored in them.
 
-use cuwhy_rules::{Draft, Grade, Repair, Severity};
+use cuwhy_rules::{Draft, Repair, Severity};
 
 use super::{Access, bytes, quoted};
 use crate::evaluate::{Evaluator, Given, Id, Number, Pass, Pointer, Value, unconverted};
@@ -28,11 +28,9 @@ impl Evaluator<'_> {
             let draft = draft.mark(&object.at, &object.name, "it starts with whatever was in memory");
             match object.storage {
                 Storage::Shared => draft.help("let one thread set it, and then call `__syncthreads()`"),
-                _ if *object.name == name => draft.help("give it a first value").repair(Repair::replace(
-                    &name,
-                    &format!("{name} = 0"),
-                    Grade::NeedsReview,
-                )),
+                _ if *object.name == name => {
+                    draft.help("give it a first value").repair(Repair::replace(&name, &format!("{name} = 0")))
+                }
                 _ => draft.help("give it a first value"),
             }
         } else {

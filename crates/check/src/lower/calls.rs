@@ -30,6 +30,7 @@ impl<'a> Lowerer<'a> {
             gives_status: false,
             arguments,
             pointees,
+            origins: Vec::new(),
             launch: None,
         }
     }
@@ -109,6 +110,7 @@ impl<'a> Lowerer<'a> {
             it.kind() == CXCursor_CallExpr
                 && ["cudaConfigureCall", "__cudaPushCallConfiguration"].contains(&it.name().as_str())
         });
+        let origins = given.iter().filter(|_| is_from_library).map(|&argument| self.origins(&[argument])).collect();
         let key = self.request(callee);
         self.unit.called.extend((!is_from_library).then(|| key.clone()));
         let call = Call {
@@ -121,6 +123,7 @@ impl<'a> Lowerer<'a> {
             is_from_library,
             arguments,
             pointees,
+            origins,
             launch: configuration.map(|it| it.arguments().into_iter().map(|it| self.value(it)).collect()),
         };
         Some(node(cursor, if is_constructor { Form::Construct(call, of_type) } else { Form::Call(call) }))
@@ -155,16 +158,21 @@ impl<'a> Lowerer<'a> {
         let is_array =
             written.iter().find(|byte| b"[({;,)".contains(byte)).filter(|_| !written.starts_with(b"("))? == &b'[';
         let element = element_of(created).filter(|_| created.kind() != CXType_ConstantArray)?;
+        let origins = self.origins(parts.get(..1).unwrap_or_default());
         Some(match parts {
-            [count] if is_array => Form::New { count: Some(self.value(*count)), element, value: None },
+            [count] if is_array => Form::New { count: Some(self.value(*count)), origins, element, value: None },
             [count, _] if is_array => Form::New {
                 count: Some(self.value(*count)),
+                origins,
                 element,
                 value: Some((node(cursor, Form::Opaque(Vec::new())), Type::Truth)),
             },
-            [] | [_] if !is_array => {
-                Form::New { count: None, element, value: parts.first().map(|&it| (self.value(it), type_of(created))) }
-            }
+            [] | [_] if !is_array => Form::New {
+                count: None,
+                origins,
+                element,
+                value: parts.first().map(|&it| (self.value(it), type_of(created))),
+            },
             _ => return None,
         })
     }

@@ -3,6 +3,7 @@
 
 mod calls;
 mod expressions;
+mod origins;
 mod statements;
 
 use std::cell::RefCell;
@@ -41,7 +42,7 @@ pub(crate) fn lower<'a>(unit: &'a clang::Unit, read: &'a dyn Fn(&str) -> Vec<u8>
     };
     let mut scopes = vec![unit.root()];
     while let Some(scope) = scopes.pop() {
-        for child in scope.children().into_iter().filter(|it| !it.position().is_in_system_header) {
+        for child in scope.children().into_iter().filter(|it| !it.is_in_system_header()) {
             match child.kind() {
                 CXCursor_Namespace
                 | CXCursor_LinkageSpec
@@ -176,6 +177,7 @@ impl<'a> Lowerer<'a> {
             of_type: Type::Pointer,
             element: None,
             length: None,
+            length_origins: Origins::default(),
             value: None,
             is_constant: false,
             is_volatile: false,
@@ -248,6 +250,8 @@ impl<'a> Lowerer<'a> {
         // The lengths come last to first.
         let lengths =
             || variable.children().into_iter().filter(|it| it.is_expression() && it.kind() != CXCursor_InitListExpr);
+        let length_origins =
+            if is_array(declared) { self.origins(&lengths().collect::<Vec<_>>()) } else { Origins::default() };
         let lengths: Vec<_> = is_sized_later.then(lengths).into_iter().flatten().map(|it| self.value(it)).collect();
         let times = |a: Expression, b| Expression {
             at: a.at.clone(),
@@ -275,6 +279,7 @@ impl<'a> Lowerer<'a> {
             },
             element: element_of(innermost).filter(|_| is_array(declared) && !is_parameter),
             length: lengths.into_iter().reduce(times),
+            length_origins,
             value: value.map(|it| if is_reference(declared) { self.address(it) } else { self.value(it) }),
             has_destructor: has_destructor(innermost, 0),
             destructor: destructor.map(|it| self.request(it)),

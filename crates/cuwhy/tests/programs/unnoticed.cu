@@ -168,7 +168,7 @@ SCENARIO(no_load_in_a_capture_while_a_kernel_waits) {
     int one = 1;
     waiter.start();
     OK(cudaStreamBeginCapture(waiter.other, cudaStreamCaptureModeGlobal));
-    set_flag_with_a_large_stack<<<1, 1, 0, waiter.other>>>(waiter.flag, waiter.index);
+    set_flag<<<1, 1, 0, waiter.other>>>(waiter.flag, waiter.index);
     OK(cudaStreamEndCapture(waiter.other, &graph));
     OK(cudaMemcpyAsync(waiter.flag, &one, 4, cudaMemcpyHostToDevice, waiter.other));
     REQUIRE(at(waiter.seen) == 1);
@@ -246,10 +246,11 @@ SCENARIO(a_pointer_past_the_end_is_used_backwards) {
             REQUIRE(at(end - 1) == 1);
             REQUIRE(cuMemGetAddressRange(&base, &size, (CUdeviceptr)start) == 0 && size == 4 * count);
         }
-        REQUIRE(cudaMemset(blocks.first, 0, 4 * count + 1) == cudaErrorInvalidValue);
-        REQUIRE(cudaGetLastError() == cudaErrorInvalidValue);
     }
 }
+
+// expect copy-overrun: 4,097 bytes; moved no bytes
+SCENARIO(a_fill_that_is_one_byte_too_long_is_still_refused) { cudaMemset(zeros<float>(1024), 0, 4097); }
 
 // expect nothing
 // not checked a block that begins where another ends

@@ -74,7 +74,7 @@ fn finding(index: usize, finding: &Finding) -> Markup {
         @if !finding.notes.is_empty() { ul { @for note in &finding.notes { li { (prose(note)) } } } }
         @if let Some(help) = &finding.help { section.help {
             h3 { "What to do" }
-            p { (prose(help)) @if finding.fix == Some(Grade::NeedsReview) { " (review this fix before you use it)" } }
+            p { (prose(help)) @if finding.fix == Some(Grade::NeedsReview) { " (this fix needs review)" } }
             (source::edits(finding))
         } }
         @for picture in &finding.pictures { (pictures::figure(picture)) }

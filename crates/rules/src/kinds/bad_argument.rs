@@ -3,7 +3,7 @@ use cuwhy_evidence::{Call, Crash, Failure, Memory, Origin, Place, Pointer, Role,
 use crate::diagnosis::Context;
 use crate::source::{self, root_of};
 use crate::words::{self, quoted};
-use crate::{Finding, Grade, Kind, Repair, cuda_errors};
+use crate::{Finding, Kind, Repair, cuda_errors};
 
 pub(crate) const KIND: Kind = Kind {
     name: "bad-argument",
@@ -59,7 +59,9 @@ fn missing_ampersand(context: &Context, call: &Call, pointer: Option<&Pointer>) 
     finding.blame(sources.label(site, &[name.unwrap_or_default()], "the `&` is missing"));
     finding.note(format!("`{}` stores the new block's address where its first argument points", call.function));
     finding.notes.extend(block.map(|block| format!("that is in {}", words::block(block))));
-    name.iter().for_each(|name| finding.repair(sources, &Repair::replace(name, &format!("&{name}"), Grade::Safe)));
+    if let Some(name) = name {
+        finding.repair(sources, &Repair::AddAmpersand { function: call.function.clone(), name: name.into() });
+    }
     Some(finding.helped("put `&` before the pointer"))
 }
 

@@ -2,7 +2,7 @@ use cuwhy_evidence::{Call, Crash, Failure, Memory, Operand, Place, Side, Storage
 
 use crate::diagnosis::Context;
 use crate::words::quoted;
-use crate::{Finding, Grade, Kind, Repair, cuda_errors};
+use crate::{Finding, Kind, Repair, cuda_errors};
 
 pub(crate) const KIND: Kind = Kind {
     name: "copy-direction",
@@ -24,6 +24,8 @@ fn side_of(operand: &Operand) -> Option<Side> {
         Place::Block { block, .. } if block.freed.is_some() || block.memory == Memory::Managed => None,
         Place::Block { block, .. } if block.memory == Memory::Device => Some(Side::Device),
         Place::Variable { variable, .. } if variable.storage == Storage::Device || variable.is_pointer => None,
+        // No memory of the CPU's is like that, so it is one of the driver's own, such as a `__device__` variable.
+        Place::Reserved => Some(Side::Device),
         Place::Block { .. } | Place::Variable { .. } | Place::Frame { .. } => Some(Side::Host),
         _ => None,
     }
@@ -70,7 +72,11 @@ fn describe(context: &Context, call: &Call) -> Option<Finding> {
         &[&said, &call.function],
         format!("the pointers say `{real}`"),
     ));
-    finding.repair(context.sources, &Repair::replace(&said, &real, Grade::NeedsReview));
+    let repair = Repair::Direction { function: call.function.clone(), old: said, new: real.clone(), is_meant: false };
+    // With both pointers on one side it is likelier that one of them is the wrong one.
+    if wrong.len() == 2 {
+        finding.repair(context.sources, &repair);
+    }
     let names =
         [to, from].map(|it| quoted(it.name.as_deref(), if it.written { "the first argument" } else { "the second" }));
     Some(finding.helped(match wrong.len() == 2 && to.side != from.side {
@@ -78,6 +84,6 @@ fn describe(context: &Context, call: &Call) -> Option<Finding> {
             "the destination comes first: swap {} and {}, or if they are right, write `{real}`",
             names[0], names[1]
         ),
-        false => format!("write `{real}`, or if the direction is right, pass the other side's pointer"),
+        false => format!("if the direction is right, pass the other side's pointer; otherwise write `{real}`"),
     }))
 }

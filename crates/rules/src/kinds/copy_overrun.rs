@@ -2,7 +2,7 @@ use cuwhy_evidence::{Call, Crash, Failure, Location, Memory, Operand, Place, Rol
 
 use crate::diagnosis::Context;
 use crate::words::{self, number, plural, quoted};
-use crate::{Finding, Grade, Kind, Repair, cuda_errors};
+use crate::{Finding, Kind, Repair, cuda_errors};
 
 pub(crate) const KIND: Kind = Kind {
     name: "copy-overrun",
@@ -45,7 +45,15 @@ pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> 
         _ => false,
     };
     let call = Some(&failure.call).filter(|_| failure.error() == cuda_errors::INVALID_VALUE)?;
-    let mut finding = describe(context, call, call.operands.iter().filter(is_cudas).find(|it| it.overruns())?)?;
+    // However short the copy is, a pointer variable of the CPU's is no memory of the GPU's.
+    let is_address_of_pointer = |operand: &&Operand| match &operand.place {
+        Place::Variable { variable, offset: 0 } => {
+            operand.side == Side::Device && variable.is_pointer && variable.storage != Storage::Device
+        }
+        _ => false,
+    };
+    let overrun = call.operands.iter().filter(is_cudas).find(|it| it.overruns());
+    let mut finding = describe(context, call, overrun.or_else(|| call.operands.iter().find(is_address_of_pointer))?)?;
     finding.note(format!("`{}` returned {}, and moved no bytes", call.function, cuda_errors::name(failure.error())));
     Some(finding)
 }
@@ -157,7 +165,7 @@ fn assign_blame(context: &Context, call: &Call, operand: &Operand, extent: &Exte
         finding.blame(buffer);
         finding.mark(copy);
         finding
-            .repair(context.sources, &Repair::ToBytes { allocator: extent.word.into(), element: of.type_name.clone() });
+            .repair(context.sources, &Repair::ToBytes { function: extent.word.into(), element: of.type_name.clone() });
         finding.helped(format!("multiply the allocation's size by `sizeof({})`", of.type_name))
     } else if other_agrees {
         finding.note("the copy is exactly as long as the other buffer, so this one is probably too small");
@@ -180,6 +188,6 @@ fn address_of_pointer(context: &Context, call: &Call, does: &str, variable: &Var
     finding.blame(context.sources.label(site, &[&address, &call.function], "this is the address of an 8-byte pointer"));
     finding.mark(context.sources.label(variable.declared.as_ref(), &[name], "already a pointer"));
     finding.note(format!("`cudaMalloc` takes `{address}` because it sets the pointer; a copy takes `{name}`"));
-    finding.repair(context.sources, &Repair::replace(&address, name, Grade::Safe));
+    finding.repair(context.sources, &Repair::RemoveAmpersand { function: call.function.clone(), name: name.clone() });
     finding.helped("remove the `&`")
 }

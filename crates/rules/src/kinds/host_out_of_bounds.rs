@@ -4,7 +4,7 @@ use super::size_overflow;
 use crate::diagnosis::Context;
 use crate::source::{self, root_of};
 use crate::words::{self, number, plural, quoted};
-use crate::{Finding, Grade, Kind, Repair, circumstances, reading};
+use crate::{Finding, Kind, Repair, circumstances, reading};
 
 pub(crate) const KIND: Kind = Kind {
     name: "host-out-of-bounds",
@@ -191,7 +191,7 @@ fn describe(context: &Context, crash: &Crash, overrun: &Overrun) -> Finding {
         .is_none_or(|code| ["char", "int8", "void *"].iter().any(|it| code.contains(it)));
     let is_a_count = crash.numbers.iter().any(|&(_, value)| value as u64 == size)
         && unit > 1
-        && written.is_none_or(|(_, it)| !it.contains("sizeof"))
+        && written.is_none_or(|(at, size)| !sources.is_set_with(at, size, &["sizeof"]))
         || (unit > 1 || element.is_none() && !is_of_bytes)
             && written
                 .is_some_and(|(at, size)| sources.looks_like_a_count(at, size) && reading::names_in(size).count() > 0);
@@ -203,12 +203,12 @@ fn describe(context: &Context, crash: &Crash, overrun: &Overrun) -> Finding {
         finding.note("its size is probably a count of elements, and an allocation takes bytes");
         finding.blame(made.clone());
         element.iter().for_each(|it| {
-            finding.repair(sources, &Repair::ToBytes { allocator: allocator.into(), element: it.type_name.clone() })
+            finding.repair(sources, &Repair::ToBytes { function: allocator.into(), element: it.type_name.clone() })
         });
         format!("multiply the size by `sizeof({})`", element.map_or("its elements", |it| &it.type_name))
     } else if let Some(at) = inclusive {
         finding.blame(sources.label(Some(&at), &["<="], "this lets the index reach the count"));
-        finding.repair(sources, &Repair::replace("<=", "<", Grade::NeedsReview));
+        finding.repair(sources, &Repair::replace("<=", "<"));
         "the last index is one less than the count: write `<`".into()
     } else if size == 0 {
         finding.blame(made.clone());

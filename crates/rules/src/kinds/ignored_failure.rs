@@ -239,7 +239,10 @@ fn describe(context: &Context, failure: &Failure, finding: &mut Finding) {
         finding.note("this call only reports the kernel's fault; the bug is in the kernel, or in what it was given");
     } else {
         finding.blame(label);
-        finding.repair(context.sources, &Repair::TestResult { function: call.function.clone() });
+        // Any other failure is a mistake in the call, which a test would not mend.
+        if cuda_errors::is_for_want_of_a_gpu(error) || error == cuda_errors::OUT_OF_MEMORY {
+            finding.repair(context.sources, &Repair::TestResult { function: call.function.clone() });
+        }
     }
     if cuda_errors::is_for_want_of_a_gpu(error) && !context.was_emulated {
         finding.note("`cuwhy --emulate` runs the program with no GPU");

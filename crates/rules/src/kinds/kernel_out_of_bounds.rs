@@ -88,7 +88,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Finding {
         let repair = parameter
             .pointee
             .as_ref()
-            .map(|it| Repair::ToBytes { allocator: array.made_by, element: it.type_name.clone() });
+            .map(|it| Repair::ToBytes { function: array.made_by, element: it.type_name.clone() });
         repair.iter().for_each(|repair| finding.repair(scene.context.sources, repair));
     }
     finding.helped(verdict.help)

@@ -1,19 +1,24 @@
-//! Turns a mistake into edits of the user's lines. A run and a check share these.
+//! What a mistake calls for, and a sketch of that as edits of the user's lines.
+//!
+//! A sketch comes from the text alone, so it always needs review. Only `check` reads the syntax, and can grade a fix safe.
 
 mod to_heap;
 
 use cuwhy_evidence::Location;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::source::{self, Sources};
 use crate::{Edit, Finding, Grade};
+pub use to_heap::heap_array;
 
-/// Each applies to the line of the finding's cause.
-#[derive(Clone, Debug, PartialEq)]
+/// Each applies to the line of the finding's cause, where `function` is called.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
 pub enum Repair {
     Replace {
         old: String,
         new: String,
-        grade: Grade,
     },
     /// The array is declared at `at`.
     ToHeap {
@@ -30,12 +35,27 @@ pub enum Repair {
         new: String,
         pointer: String,
     },
+    AddAmpersand {
+        function: String,
+        name: String,
+    },
+    RemoveAmpersand {
+        function: String,
+        name: String,
+    },
+    /// Without `is_meant`, it may be the pointers that are wrong.
+    Direction {
+        function: String,
+        old: String,
+        new: String,
+        is_meant: bool,
+    },
     SwapOperands {
         function: String,
     },
-    /// The size that the allocator is given counts elements.
+    /// The size that it is given counts elements.
     ToBytes {
-        allocator: String,
+        function: String,
         element: String,
     },
     TestResult {
@@ -44,76 +64,91 @@ pub enum Repair {
 }
 
 impl Repair {
-    pub fn replace(old: &str, new: &str, grade: Grade) -> Self {
-        Self::Replace { old: old.into(), new: new.into(), grade }
+    pub fn replace(old: &str, new: &str) -> Self {
+        Self::Replace { old: old.into(), new: new.into() }
+    }
+
+    pub fn needs_syntax(&self) -> bool {
+        !matches!(self, Self::Replace { .. })
+    }
+
+    /// A test ends runs that went on, and mends nothing.
+    pub fn may_be_safe(&self) -> bool {
+        !matches!(self, Self::Replace { .. } | Self::TestResult { .. } | Self::Direction { is_meant: false, .. })
     }
 }
 
 impl Finding {
-    /// Does nothing where the line is not written in a way that is understood.
+    /// There is no sketch where the line is not written in a way that is understood.
     pub(crate) fn repair(&mut self, sources: &Sources, repair: &Repair) {
-        let Some((edits, grade)) = self.cause.as_ref().and_then(|at| edits(sources, at, repair)) else { return };
-        self.fix = self.fix.max(Some(grade));
-        self.edits.extend(edits.into_iter().filter(|edit| !self.edits.contains(edit)).collect::<Vec<_>>());
+        self.repairs.push(repair.clone());
+        let Some(edits) = self.cause.as_ref().and_then(|at| sketch(sources, at, repair)) else { return };
+        self.fix = Some(Grade::NeedsReview);
+        for edit in edits {
+            if !self.edits.contains(&edit) {
+                self.edits.push(edit);
+            }
+        }
     }
 }
 
-fn edits(sources: &Sources, at: &Location, repair: &Repair) -> Option<(Vec<Edit>, Grade)> {
-    let code = sources.code(at)?;
-    let span_of = |part: &str| {
-        code.find(part).map(|_| part.as_ptr() as usize - code.as_ptr() as usize).map(|start| start..start + part.len())
+fn sketch(sources: &Sources, at: &Location, repair: &Repair) -> Option<Vec<Edit>> {
+    let edit = match repair {
+        Repair::ToHeap { name, at } => return to_heap::sketch(sources, at, name),
+        Repair::TestResult { function } => return test_result(sources, at, function),
+        Repair::Replace { old, new } | Repair::Direction { old, new, .. } => sources.replace(Some(at), old, new),
+        Repair::AddAmpersand { name, .. } => sources.replace(Some(at), name, &format!("&{name}")),
+        Repair::RemoveAmpersand { name, .. } => sources.replace(Some(at), &format!("&{name}"), name),
+        Repair::ToRows { name, used_at } => to_rows(sources, at, name, used_at),
+        Repair::Release { old, new, pointer } => release(sources, at, old, new, pointer),
+        Repair::ToBytes { function, element } => to_bytes(sources, at, function, element),
+        Repair::SwapOperands { .. } => None,
     };
-    let safe = |edit: Option<Edit>| Some((vec![edit?], Grade::Safe));
-    match repair {
-        Repair::Replace { old, new, grade } => Some((vec![sources.replace(Some(at), old, new)?], *grade)),
-        Repair::ToHeap { name, at } => to_heap::edits(sources, at, name),
-        Repair::ToRows { name, used_at } => safe(to_rows(sources, at, name, used_at)),
-        Repair::Release { old, new, pointer } => {
-            let is_released =
-                |(_, code): (u32, &str)| source::arguments(code, new).is_some_and(|it| it == [pointer.as_str()]);
-            let grade = if sources.all_code(&at.file).any(is_released) { Grade::NeedsReview } else { Grade::Safe };
-            let edit = match old.as_str() {
-                "delete" => {
-                    let start = source::find(code, "delete")?.start;
-                    sources.edit(at, start..start + code[start..].find(';')?, &format!("{new}({pointer})"))
-                }
-                _ => sources.replace(Some(at), old, new),
-            };
-            Some((vec![edit?], grade))
-        }
-        Repair::SwapOperands { function } => {
-            let [to, from, ..] = source::arguments(code, function)?[..] else { return None };
-            safe(sources.edit(at, span_of(to)?.start..span_of(from)?.end, &format!("{from}, {to}")))
-        }
-        Repair::ToBytes { allocator, element } => {
-            let is_copy = allocator.to_lowercase().contains("mem");
-            let position = if is_copy {
-                2
-            } else {
-                usize::from(allocator.starts_with("cu") || ["realloc", "calloc"].contains(&allocator.as_str()))
-            };
-            let size = *source::arguments(code, allocator)?.get(position)?;
-            let is_simple = size.chars().all(|it| source::is_word_character(it) || it == '.');
-            let bytes = match size {
-                "1" if allocator == "calloc" => format!("sizeof({element})"),
-                _ if is_simple => format!("{size} * sizeof({element})"),
-                _ => format!("({size}) * sizeof({element})"),
-            };
-            // Other calls that take the same size would still be short.
-            let is_shared = sources.all_code(&at.file).any(|(line, code)| {
-                !is_copy
-                    && line != at.line
-                    && ["cudaMemcpy", "cudaMemset", "memcpy", "memset"]
-                        .iter()
-                        .any(|it| source::arguments(code, it).is_some_and(|all| all.get(2) == Some(&size)))
-            });
-            Some((
-                vec![sources.edit(at, span_of(size)?, &bytes)?],
-                if is_shared { Grade::NeedsReview } else { Grade::Safe },
-            ))
-        }
-        Repair::TestResult { function } => test_result(sources, at, function),
+    Some(vec![edit?])
+}
+
+fn release(sources: &Sources, at: &Location, old: &str, new: &str, pointer: &str) -> Option<Edit> {
+    let code = sources.code(at)?;
+    let start = source::find(code, old)?.start;
+    let end = start + code[start..].find(';')?;
+    if old == "delete" {
+        return sources.edit(at, start..end, &format!("{new}({pointer})"));
     }
+    let before = code[..start].trim_end();
+    let is_statement = |before: &str| before.is_empty() || before.ends_with([';', '{', '}']);
+    let loses_status = new == "free";
+    if !loses_status || is_statement(before) {
+        return sources.replace(Some(at), old, new).filter(|_| !before.ends_with("::"));
+    }
+    // `free` returns nothing for a macro to test, so the macro goes too.
+    let before_macro = before.strip_suffix('(')?.trim_end().trim_end_matches(source::is_word_character);
+    let arguments = code[start + old.len()..end].trim_end().strip_suffix(')')?;
+    is_statement(before_macro.trim_end()).then_some(())?;
+    sources.edit(at, before_macro.len()..end, &format!("{new}{}", arguments.trim_end()))
+}
+
+fn to_bytes(sources: &Sources, at: &Location, function: &str, element: &str) -> Option<Edit> {
+    let code = sources.code(at)?;
+    let position = usize::from(function.starts_with("cu") || ["realloc", "calloc"].contains(&function));
+    let size = *source::arguments(code, function)?.get(position)?;
+    let is_simple = size.chars().all(|it| source::is_word_character(it) || it == '.');
+    let bytes = match size {
+        "1" if function == "calloc" => format!("sizeof({element})"),
+        _ if is_simple => format!("{size} * sizeof({element})"),
+        _ => format!("({size}) * sizeof({element})"),
+    };
+    let start = size.as_ptr() as usize - code.as_ptr() as usize;
+    sources.edit(at, start..start + size.len(), &bytes)
+}
+
+/// A statement that makes a CUDA call, and ends the program if that fails.
+pub fn result_test(function: &str, call: &str, indent: &str) -> String {
+    format!(
+        "if ({call} != cudaSuccess) {{\n\
+         {indent}    fprintf(stderr, \"{function}: %s\\n\", cudaGetErrorString(cudaGetLastError()));\n\
+         {indent}    exit(1);\n\
+         {indent}}}"
+    )
 }
 
 /// The rows are as long as the loop over the second index.
@@ -150,7 +185,7 @@ fn include(sources: &Sources, file: &str, headers: &[&str]) -> Option<Edit> {
     sources.edit(&at, 0..0, &format!("#include <{}>\n", headers[0])).filter(|_| !sources.all_code(file).any(has_it))
 }
 
-fn test_result(sources: &Sources, at: &Location, function: &str) -> Option<(Vec<Edit>, Grade)> {
+fn test_result(sources: &Sources, at: &Location, function: &str) -> Option<Vec<Edit>> {
     let code = sources.code(at)?;
     let start = source::find(code, function).filter(|span| code[..span.start].trim().is_empty())?.start;
     let end = start + function.len() + source::bracketed(&code[start + function.len()..])?.1;
@@ -158,10 +193,8 @@ fn test_result(sources: &Sources, at: &Location, function: &str) -> Option<(Vec<
     let previous = sources.above(at).skip(1).map(|(_, code)| code.trim()).find(|code| !code.is_empty())?;
     (code[end..].trim() == ";" && previous.ends_with([';', '{', '}'])).then_some(())?;
     let (indent, call) = (&code[..start], sources.text(at)?.get(start..end)?);
-    let test = format!(
-        "if ({call} != cudaSuccess) {{\n{indent}    fprintf(stderr, \"{function}: %s\\n\", cudaGetErrorString(cudaGetLastError()));\n{indent}    exit(1);\n{indent}}}"
-    );
+    let test = result_test(function, call, indent);
     let includes = [["stdio.h", "cstdio"], ["stdlib.h", "cstdlib"]].map(|headers| include(sources, &at.file, &headers));
     let edit = sources.edit(at, start..end + code[end..].find(';')? + 1, &test)?;
-    Some((includes.into_iter().flatten().chain([edit]).collect(), Grade::Safe))
+    Some(includes.into_iter().flatten().chain([edit]).collect())
 }

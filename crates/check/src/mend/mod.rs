@@ -1,0 +1,128 @@
+//! Turns a repair into edits, from the spans of the syntax tree, and says whether they are safe.
+//!
+//! A fix is safe only if every run that was correct stays the same, also in a build with other macros, and if it mends
+//! the cause. That is shown from the syntax alone: a finding holds for one path through one build.
+#![allow(non_upper_case_globals)]
+
+mod body;
+mod calls;
+mod file;
+mod heap;
+mod includes;
+mod pointer;
+mod rows;
+mod sizes;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use cuwhy_evidence::Location;
+use cuwhy_rules::{Edit, Finding, Grade, Repair};
+
+use crate::clang;
+use crate::inputs::Language;
+use body::Body;
+use file::File;
+
+pub(crate) struct Fix {
+    pub edits: Vec<Edit>,
+    pub grade: Grade,
+}
+
+/// New text for some bytes of a file.
+#[derive(PartialEq)]
+struct Replacement {
+    span: Range<usize>,
+    text: String,
+}
+
+impl Replacement {
+    fn of(span: Range<usize>, text: impl Into<String>) -> Self {
+        Self { span, text: text.into() }
+    }
+
+    fn at(offset: usize, text: impl Into<String>) -> Self {
+        Self::of(offset..offset, text)
+    }
+}
+
+struct Patch {
+    replacements: Vec<Replacement>,
+    is_safe: bool,
+}
+
+impl Patch {
+    fn single(span: Range<usize>, text: impl Into<String>, is_safe: bool) -> Self {
+        Self { replacements: vec![Replacement::of(span, text)], is_safe }
+    }
+}
+
+pub(crate) struct Mender<'u> {
+    unit: &'u clang::Unit,
+    language: Language,
+    /// By their names in the report.
+    files: HashMap<String, Option<Rc<File<'u>>>>,
+    /// The last one that was needed. Findings come in the order of their lines.
+    body: Option<Rc<Body<'u>>>,
+}
+
+impl<'u> Mender<'u> {
+    pub(crate) fn new(unit: &'u clang::Unit, language: Language) -> Self {
+        Self { unit, language, files: HashMap::new(), body: None }
+    }
+
+    fn body_at(&mut self, at: &Location) -> Option<Rc<Body<'u>>> {
+        let file = self.files.entry(at.file.clone()).or_insert_with(|| File::read(self.unit, &at.file).map(Rc::new));
+        let file = file.clone()?;
+        let function = file.function_at(at.line)?;
+        if self.body.as_ref().is_none_or(|body| body.function != function) {
+            self.body = Some(Rc::new(Body::new(file, function)));
+        }
+        self.body.clone()
+    }
+
+    /// `None` if no edit can be offered.
+    pub(crate) fn mend(&mut self, finding: &Finding) -> Option<Fix> {
+        let cause = finding.cause.as_ref()?;
+        let mut fix = Fix { edits: Vec::new(), grade: Grade::Safe };
+        for repair in &finding.repairs {
+            let Some((body, patch)) = self.patch(repair, cause, &finding.repairs) else {
+                // What is left may not be enough.
+                fix.grade = Grade::NeedsReview;
+                continue;
+            };
+            if !patch.is_safe {
+                fix.grade = Grade::NeedsReview;
+            }
+            for edit in body.file.edits(patch.replacements) {
+                if !fix.edits.contains(&edit) {
+                    fix.edits.push(edit);
+                }
+            }
+        }
+        (!fix.edits.is_empty()).then_some(fix)
+    }
+
+    fn patch(&mut self, repair: &Repair, cause: &Location, all: &[Repair]) -> Option<(Rc<Body<'u>>, Patch)> {
+        let at = if let Repair::ToHeap { at, .. } = repair { at } else { cause };
+        let body = self.body_at(at)?;
+        let patch = match repair {
+            Repair::ToHeap { name, .. } => heap::move_array(&body, self.language, name, at.line, all),
+            Repair::ToRows { name, used_at } => rows::declare_rows(&body, name, at.line, used_at),
+            Repair::Release { old, new, pointer } => calls::change_release(&body, at.line, old, new, pointer),
+            Repair::AddAmpersand { function, .. } => calls::add_ampersand(&body.call_at(at.line, function)?),
+            Repair::RemoveAmpersand { function, name } => {
+                calls::remove_ampersand(&body.call_at(at.line, function)?, name)
+            }
+            Repair::Direction { function, old, new, is_meant } => {
+                calls::change_direction(&body.call_at(at.line, function)?, old, new, *is_meant)
+            }
+            Repair::SwapOperands { function } => calls::swap_operands(&body.call_at(at.line, function)?),
+            Repair::ToBytes { function, .. } => sizes::count_bytes(&body.call_at(at.line, function)?),
+            Repair::TestResult { function } => calls::test_result(&body.call_at(at.line, function)?),
+            Repair::Replace { .. } => None,
+        };
+        Some((body, patch?))
+    }
+}

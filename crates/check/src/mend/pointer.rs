@@ -1,0 +1,197 @@
+//! Accounts for all that a function does with one of its pointers, on every path and in every build.
+
+use clang_sys::*;
+
+use super::body::{Body, Node, WrittenCall};
+use crate::clang::Cursor;
+
+/// How many calls deep a pointer is followed.
+const CALL_DEPTH: u32 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Memory {
+    Heap,
+    New,
+    Device,
+    Pinned,
+    Managed,
+}
+
+impl Memory {
+    pub(super) fn allocated_by(function: &str) -> Option<Self> {
+        match function {
+            "malloc" | "calloc" | "aligned_alloc" => Some(Self::Heap),
+            "cudaMalloc" | "cudaMallocPitch" => Some(Self::Device),
+            "cudaMallocHost" | "cudaHostAlloc" => Some(Self::Pinned),
+            "cudaMallocManaged" => Some(Self::Managed),
+            _ => None,
+        }
+    }
+
+    pub(super) fn release(self) -> &'static str {
+        match self {
+            Self::Heap => "free",
+            Self::New => "delete",
+            Self::Device | Self::Managed => "cudaFree",
+            Self::Pinned => "cudaFreeHost",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Role {
+    SetBy(Memory),
+    SetToNull,
+    /// It may get any value here.
+    SetOtherwise,
+    /// The address is used, and nothing keeps it.
+    Passing,
+    Released,
+    /// The address is copied to where it is not followed.
+    Kept,
+}
+
+pub(super) struct Pointer<'b, 'u> {
+    pub declaration: Node<'b, 'u>,
+    /// Its first value counts as one.
+    pub uses: Vec<(Node<'b, 'u>, Role)>,
+}
+
+fn role_of_value(value: Node) -> Role {
+    let bare = value.bare();
+    let allocator = bare.as_written_call().and_then(|call| Memory::allocated_by(&call.name));
+    let is_spelled_as_null = matches!(value.words()[..], ["NULL" | "nullptr" | "0"] | ["{", "}"]);
+    match allocator {
+        Some(memory) => Role::SetBy(memory),
+        None if bare.kind() == CXCursor_CXXNewExpr && bare.words().first() == Some(&"new") => Role::SetBy(Memory::New),
+        None if is_spelled_as_null => Role::SetToNull,
+        None => Role::SetOtherwise,
+    }
+}
+
+fn role_as_argument(argument: Node, call: Node, depth: u32) -> Role {
+    let Some(position) = call.arguments().iter().position(|it| *it == argument) else { return Role::Kept };
+    if call.is_launch() {
+        return Role::Passing;
+    }
+    if call.is_library_call() {
+        // A macro may call something else in another build.
+        let Some(WrittenCall { name, .. }) = call.as_written_call() else { return Role::Kept };
+        let keeps = ["setvbuf", "setbuf", "putenv", "pthread_create", "move", "forward", "ref", "cref", "swap"];
+        let gives_address = !matches!(call.cursor().of_type().kind(), CXType_Void..=CXType_LongDouble | CXType_Enum);
+        return match name.as_str() {
+            "free" | "realloc" | "cudaFree" | "cudaFreeHost" | "cudaFreeAsync" => Role::Released,
+            name if keeps.contains(&name) || gives_address && !call.is_statement() => Role::Kept,
+            _ => Role::Passing,
+        };
+    }
+    let only_passes = || {
+        let definition = call.cursor().referenced()?.definition().filter(|it| it.kind() == CXCursor_FunctionDecl)?;
+        let is_in_this_file = definition.position().file == call.body.function.position().file;
+        (is_in_this_file && depth < CALL_DEPTH).then_some(())?;
+        let (parameter, callee) =
+            (*definition.arguments().get(position)?, Body::new(call.body.file.clone(), definition));
+        let roles = Pointer::account(&callee, parameter, depth + 1)?.uses;
+        Some(roles.iter().all(|(_, role)| *role == Role::Passing))
+    };
+    if only_passes() == Some(true) { Role::Passing } else { Role::Kept }
+}
+
+/// What becomes of an address that has been read from the pointer.
+fn role_of_address(mut address: Node, depth: u32) -> Role {
+    loop {
+        address = address.dressed();
+        let Some(user) = address.parent() else { return Role::Kept };
+        let is_pointer = |node: Node| node.cursor().of_type().kind() == CXType_Pointer;
+        match user.kind() {
+            CXCursor_CallExpr => return role_as_argument(address, user, depth),
+            CXCursor_CXXDeleteExpr => return Role::Released,
+            CXCursor_IfStmt | CXCursor_WhileStmt | CXCursor_UnaryExpr => return Role::Passing,
+            CXCursor_UnaryOperator if user.is_unary(CXUnaryOperator_LNot) => return Role::Passing,
+            CXCursor_BinaryOperator if user.is_binary(CXBinaryOperator_Assign) => return Role::Kept,
+            CXCursor_BinaryOperator if is_pointer(user) => address = user,
+            CXCursor_BinaryOperator if is_pointer(address) => return Role::Passing,
+            CXCursor_ArraySubscriptExpr | CXCursor_MemberRefExpr | CXCursor_UnaryOperator => {
+                // An element, or a part of one. It leads on only if its address is taken in turn.
+                let mut place = user;
+                while let Some(outer) =
+                    place.parent().filter(|it| [CXCursor_ParenExpr, CXCursor_MemberRefExpr].contains(&it.kind()))
+                {
+                    place = outer;
+                }
+                let is_array = place.cursor().of_type().element().kind() != CXType_Invalid;
+                match place.parent() {
+                    Some(outer) if outer.is_unary(CXUnaryOperator_AddrOf) || is_array => address = outer,
+                    // Nothing reads it first, so a reference is bound to it.
+                    Some(outer) if outer.kind() == CXCursor_VarDecl => return Role::Kept,
+                    _ => return Role::Passing,
+                }
+            }
+            _ => return Role::Kept,
+        }
+    }
+}
+
+fn role_of_use(mention: Node, depth: u32) -> Role {
+    let mut place = mention;
+    while let Some(outer) = place.parent().filter(|parent| parent.kind() == CXCursor_ParenExpr) {
+        place = outer;
+    }
+    let Some(user) = place.parent().filter(|_| mention.written_name().is_some()) else { return Role::SetOtherwise };
+    match user.kind() {
+        // `sizeof`
+        CXCursor_UnaryExpr => Role::Passing,
+        CXCursor_UnexposedExpr => role_of_address(user, depth),
+        _ if user.is_binary(CXBinaryOperator_Assign) && user.is_in_every_build() && user.dressed().is_statement() => {
+            user.operands().last().map_or(Role::SetOtherwise, |&value| role_of_value(value))
+        }
+        _ if user.is_unary(CXUnaryOperator_AddrOf) && user.is_in_every_build() => {
+            let call =
+                user.user().and_then(Node::as_written_call).filter(|call| call.argument(0) == Some(user.dressed()));
+            let allocator =
+                call.filter(|call| call.name.starts_with("cuda")).and_then(|it| Memory::allocated_by(&it.name));
+            allocator.map_or(Role::SetOtherwise, Role::SetBy)
+        }
+        _ => Role::SetOtherwise,
+    }
+}
+
+impl<'b, 'u> Pointer<'b, 'u> {
+    fn account(body: &'b Body<'u>, variable: Cursor<'u>, depth: u32) -> Option<Self> {
+        let declaration = body.declaration_of(variable).filter(|node| node.is_in_every_build())?;
+        let is_pointer = variable.kind() == CXCursor_ParmDecl || variable.of_type().kind() == CXType_Pointer;
+        let is_reference = [CXType_LValueReference, CXType_RValueReference].contains(&variable.of_type().kind());
+        if !is_pointer || is_reference || variable.has_global_storage() || !body.accounts_for(&variable.name()) {
+            return None;
+        }
+        let first_value = variable.initialiser().and_then(|_| declaration.operands().pop());
+        let mut uses = Vec::from_iter(first_value.map(|value| (value, role_of_value(value))));
+        uses.extend(body.uses_of(variable).into_iter().map(|mention| (mention, role_of_use(mention, depth))));
+        Some(Self { declaration, uses })
+    }
+
+    /// `None` unless the expression is a local variable whose every use is known.
+    pub(super) fn named_by(expression: Node<'b, 'u>) -> Option<Self> {
+        Self::of(expression.body, expression.variable()?)
+    }
+
+    pub(super) fn of(body: &'b Body<'u>, variable: Cursor<'u>) -> Option<Self> {
+        Self::account(body, variable, 0).filter(|_| variable.kind() == CXCursor_VarDecl)
+    }
+
+    pub(super) fn count(&self, role: Role) -> usize {
+        self.uses.iter().filter(|(_, it)| *it == role).count()
+    }
+
+    pub(super) fn allocations(&self) -> Vec<Memory> {
+        let memory = |(_, role): &(Node, Role)| if let Role::SetBy(memory) = role { Some(*memory) } else { None };
+        self.uses.iter().filter_map(memory).collect()
+    }
+
+    /// The one sort of memory that it can point to.
+    pub(super) fn memory(&self) -> Option<Memory> {
+        let allocations = self.allocations();
+        let first = *allocations.first()?;
+        (self.count(Role::SetOtherwise) == 0 && allocations.iter().all(|&it| it == first)).then_some(first)
+    }
+}
