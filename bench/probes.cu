@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <ctime>
+#include <dlfcn.h>
 
 // Stamps the time at which the crash is about to come.
 static void stamp() {
@@ -24,6 +25,14 @@ int main(int argc, char **argv) {
     auto is = [&](const char *name) { return argc > 1 && strcmp(argv[1], name) == 0; };
     int devices;
     if (is("start")) return 0;
+    if (is("libraries") && argc > 2) {
+        for (int i = 0; i < atoi(argv[2]); i++) {
+            char name[32];
+            snprintf(name, sizeof name, "./%d.so", i);
+            if (!dlopen(name, RTLD_NOW)) return 1;
+        }
+        return 0;
+    }
     if (is("calls")) {
         long failures = 0;
         for (long i = 0; i < 10000000; i++) {

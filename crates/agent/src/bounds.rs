@@ -40,6 +40,8 @@ pub struct Shared {
     pub numbers: [u16; FIRST_LEAF + LEAVES * GRANULES],
     /// Start and end. They are equal for a block that has been freed and is being held back.
     pub blocks: [[u64; 2]; BLOCKS],
+    /// 1 once a block has begun just where another ends.
+    pub has_touching_blocks: u64,
 }
 
 /// All zeros is an empty table.
@@ -63,6 +65,7 @@ impl Bounds {
             pages: [Page { tag: 0, first: 0, mask: 0, other: 0 }; _],
             numbers: [0; _],
             blocks: [[0; 2]; _],
+            has_touching_blocks: 0,
         },
         version: 0,
         versions: [0; _],
@@ -137,6 +140,11 @@ impl Bounds {
             self.shared.pages[index] = page;
             self.touch(index * size_of::<Page>());
         }
+    }
+
+    pub fn note_touching_blocks(&mut self) {
+        self.shared.has_touching_blocks = 1;
+        self.touch(core::mem::offset_of!(Shared, has_touching_blocks));
     }
 
     pub fn trust(&mut self, start: u64, size: u64) {

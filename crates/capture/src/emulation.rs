@@ -152,10 +152,11 @@ impl Host for Session<'_> {
         }
         // A thread that has been killed is no longer at the agent's breakpoint.
         let is_alive = ptrace::signal_info(self.thread).is_ok_and(|info| info.code < 0x100);
+        // But for Ctrl-C, a signal that the program handles waits for the kernel, whose results may still be wanted.
         let ends_it = |signal| {
             let only_stops = [libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU].contains(&signal);
             let is_seen_to = theirs.has("SigCgt", signal) || theirs.has("SigBlk", signal) || theirs.ignores(signal);
-            is_waiting(signal) && (signal == libc::SIGINT || signal == libc::SIGTERM || !is_seen_to && !only_stops)
+            is_waiting(signal) && (signal == libc::SIGINT || !is_seen_to && !only_stops)
         };
         let ending = (1..=libc::SIGRTMAX()).find(|&signal| ends_it(signal));
         // Sent now, it ends the program before that can go on with half a kernel's results.

@@ -203,3 +203,22 @@ fn the_closing_line_says_what_emulation_leaves_out_and_when_it_would_help() {
         assert_holds(&run(cuwhy().arg(build("calls", DEBUG)).arg(scenario)).stderr, "`cuwhy --emulate`");
     }
 }
+
+#[test]
+fn only_the_ptx_of_the_code_that_an_h100_would_run_is_emulated() {
+    let emulated = |flags| {
+        run(cuwhy()
+            .env_remove("CUDA_VISIBLE_DEVICES")
+            .arg("--emulate")
+            .arg(build("targets", flags))
+            .arg("prints_results"))
+    };
+    let other = emulated("-gencode arch=compute_75,code=compute_75 -gencode arch=compute_90,code=sm_90");
+    assert_eq!((other.status, other.stdout.as_str()), (Some(125), ""));
+    assert_holds(&other.stderr, "add `-gencode arch=compute_90,code=compute_90`");
+    assert_holds(
+        &emulated("-gencode arch=compute_75,code=compute_75 -gencode arch=compute_75,code=sm_90").stdout,
+        "750",
+    );
+    assert_holds(&emulated("-arch=sm_90a").stdout, "901");
+}

@@ -52,7 +52,7 @@ fn each_recorded_scenario_gets_its_diagnosis() {
     assert!(complaints.is_empty(), "{}", complaints.join("\n"));
 }
 
-/// The recorder has made sure that each build printed the same alone.
+/// The recorder has made sure that each build printed the same alone, on an `sm_90` GPU.
 #[test]
 fn a_kernel_is_checked_only_as_the_code_that_the_driver_runs() {
     let expected = "\

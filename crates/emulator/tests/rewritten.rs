@@ -86,11 +86,12 @@ fn table(blocks: [u64; 3]) -> Vec<u8> {
     static TABLE: Mutex<Bounds> = Mutex::new(Bounds::EMPTY);
     let mut table = TABLE.lock().unwrap();
     blocks.iter().for_each(|&start| table.add(start, 256));
-    let Shared { pages, numbers, blocks } = &table.shared;
+    let Shared { pages, numbers, blocks, has_touching_blocks } = &table.shared;
     let pages = pages.iter().flat_map(|page| [page.first, page.mask, page.tag, page.other]).flat_map(u32::to_le_bytes);
     pages
         .chain(numbers.iter().flat_map(|it| it.to_le_bytes()))
         .chain(blocks.as_flattened().iter().flat_map(|it| it.to_le_bytes()))
+        .chain(has_touching_blocks.to_le_bytes())
         .collect()
 }
 
@@ -199,4 +200,24 @@ fn a_checked_kernel_computes_the_same_and_stops_before_a_bad_access() {
             bad.report
         );
     }
+}
+
+#[test]
+fn a_kernel_may_wait_only_if_it_polls_in_a_loop() {
+    let may_wait = |body: &str| {
+        let text = format!(
+            ".version 8.0\n.target sm_80\n.address_size 64\n.visible .entry k(.param .u64 flag) {{
+.reg .b64 %a; .reg .b32 %v; .reg .pred %p; ld.param.u64 %a, [flag];\nAGAIN: {body}\nret; }}"
+        );
+        rewrite(&[(parse(&text).unwrap(), text)], "k", Variant::default()).unwrap().may_wait
+    };
+    let repeat = "setp.eq.u32 %p, %v, 0; @%p bra AGAIN;";
+    for poll in [
+        "ld.volatile.global.u32 %v, [%a];",
+        "atom.global.cas.b32 %v, [%a], 0, 1;",
+        "membar.gl; ld.global.u32 %v, [%a];",
+    ] {
+        assert!(may_wait(&format!("{poll} {repeat}")) && !may_wait(poll), "{poll}");
+    }
+    assert!(!may_wait(&format!("ld.global.u32 %v, [%a]; red.global.add.u32 [%a], 1; {repeat}")));
 }

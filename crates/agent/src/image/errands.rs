@@ -14,7 +14,7 @@ unsafe extern "C" {
     static stdout: u64;
     static stderr: u64;
     fn fwrite(text: *const u8, size: usize, count: usize, file: u64) -> usize;
-    fn fflush(file: u64) -> i32;
+    fn fcloseall() -> i32;
     fn _exit(status: i32) -> !;
     fn __cxa_atexit(handler: extern "C" fn(), argument: u64, library: u64) -> i32;
 }
@@ -57,12 +57,12 @@ extern "C" fn on_exit() {
     delegate(EXIT, &[0; ARGUMENT_WORDS]);
 }
 
-/// Runs none of the program's exit handlers, which might save results, but lets out what it has printed.
+/// Runs none of the program's exit handlers, which might save results, but lets out what it has written so far.
 #[cfg_attr(agent_image, unsafe(no_mangle))]
 pub extern "C" fn cuwhy_end_run(status: i32) -> ! {
-    // SAFETY: the C library's own stream.
+    // SAFETY: it does to the streams what `exit` does, and nothing uses them afterwards.
     unsafe {
-        fflush(stdout);
+        fcloseall();
         _exit(status)
     }
 }

@@ -33,7 +33,7 @@ impl Supervisor<'_> {
 
     fn traced_threads(&self, pid: Pid) -> Vec<Pid> {
         let is_traced =
-            |thread: Pid| !self.finished.contains(&thread) && !(thread == self.root && self.is_root_untraced);
+            |thread: Pid| !(self.finished.contains(&thread) || thread == self.root && self.is_root_untraced);
         let own = self.threads.iter().filter(|&(&thread, &process)| process == pid && is_traced(thread));
         own.map(|(&thread, _)| thread).collect()
     }

@@ -57,7 +57,7 @@ impl<'b, 'u> Array<'b, 'u> {
         let is_plain = element.is_plain_data() && !element.is_const() && element.alignment() <= Some(HEAP_ALIGNMENT);
         let is_understood = stars.chars().all(|it| it == '*') && lengths.first().is_some_and(|it| it != "[]");
         let name = declaration.cursor().name();
-        (is_plain && is_understood && value.iter().all(is_zero)).then(|| Self {
+        (is_plain && is_understood && value.iter().all(is_zero)).then_some(Self {
             declaration,
             name,
             stars,

@@ -27,7 +27,7 @@ pub(super) enum Doubt {
     AboutBlock,
     /// As this bit of the launch's doubts says.
     Passed(usize),
-    /// None for a pointer to a block's start, unless it is used backwards and another block ends there.
+    /// None for a pointer to a block's start, unless it is used backwards and some blocks touch.
     LookedUp,
     /// Not an access: an assert or a trap.
     Stopping,
@@ -149,9 +149,17 @@ st.param.b64 [a], bottom; st.param.b64 [b], %top; call cuwhy_judge, (a, b); }\n"
 pub(super) fn judge(variant: Variant, bottom: &str, has_extra: bool) -> String {
     let [suspect, bad, stopping] = [Verdict::Suspect, Verdict::Bad, Verdict::Stopping].map(|it| it as u32);
     let (count, reports, report_size) = (offset_of!(Mailbox, count), offset_of!(Mailbox, reports), size_of::<Report>());
-    let [of_byte_before, of_pointer, of_address] =
-        ["w", "x", "address"].map(|register| look_up(register, "start", "end", Lookup::Exact));
-    let is_table_stale = offset_of!(Mailbox, is_table_stale);
+    let [of_pointer, of_address] = ["x", "address"].map(|register| look_up(register, "start", "end", Lookup::Exact));
+    let has_touching_blocks = offset_of!(Shared, has_touching_blocks);
+    // A direct launch runs the original while the table is behind, and a graph can't.
+    let unless_stale = match variant.is_for_graph {
+        true => format!(
+            "ld.const.u64 w, [cuwhy_links+8]; ld.volatile.global.u32 r, [w+{}];
+setp.ne.u32 p, r, 0; setp.ne.and.u32 p, verdict, {stopping}, p; @p bra NEXT;",
+            offset_of!(Mailbox, is_table_stale)
+        ),
+        false => String::new(),
+    };
     let stop = if variant.is_tolerant { String::new() } else { format!("setp.eq.u32 p, verdict, {bad}; @p trap;") };
     let if_inside = "ld.local.u32 r, [%top+36]; cvt.u64.u32 w, r; add.s64 w, w, address;
 setp.ge.u64 p, address, start; setp.le.and.u64 p, w, end, p; setp.lt.and.u64 p, address, end, p;";
@@ -162,7 +170,7 @@ setp.ge.u64 p, address, start; setp.le.and.u64 p, w, end, p; setp.lt.and.u64 p, 
         }
     };
     format!(
-        "{{ .reg .b32 flags, verdict, key, r, s; .reg .pred p, is_near, is_apart; .reg .b64 address, start, end, state, report, w, x;
+        "{{ .reg .b32 flags, verdict, key, r, s; .reg .pred p, is_near; .reg .b64 address, start, end, state, report, w, x;
 NEXT: .pragma \"nounroll\";
 mov.u64 w, {bottom}; setp.eq.u64 p, %top, w; @p bra DONE;
 sub.s64 %top, %top, 40; ld.local.u32 flags, [%top+32];
@@ -170,12 +178,11 @@ mov.u32 verdict, {stopping}; and.b32 r, flags, {STOPPING}; setp.ne.u32 p, r, 0; 
 mov.u32 verdict, {bad}; ld.local.u64 address, [%top];
 cvt.u32.u64 r, address; shr.u32 s, flags, 5; add.s32 r, r, s; and.b32 r, r, flags; and.b32 r, r, 31; setp.ne.u32 p, r, 0; @p bra REPORT;
 and.b32 r, flags, {LOOK_UP}; setp.eq.u32 p, r, 0; @p bra GIVEN;
-ld.local.u64 x, [%top+8]; sub.s64 w, x, 1;
-{of_byte_before}
-setp.lt.u64 is_apart, end, x;
+ld.local.u64 x, [%top+8];
 {of_pointer}
 {if_inside} @p bra NEXT;
-setp.ge.or.u64 p, address, start, is_apart; setp.eq.and.u64 p, x, start, p; setp.ne.and.u64 p, start, 0, p; @!p or.b32 flags, flags, {IN_DOUBT};
+ld.const.u64 w, [cuwhy_links]; ld.global.nc.u32 r, [w+{has_touching_blocks}]; setp.eq.u32 p, r, 0;
+setp.ge.or.u64 p, address, start, p; setp.eq.and.u64 p, x, start, p; setp.ne.and.u64 p, start, 0, p; @!p or.b32 flags, flags, {IN_DOUBT};
 bra BOUNDED;
 GIVEN: ld.local.u64 start, [%top+16]; ld.local.u64 end, [%top+24];
 BOUNDED: and.b32 r, flags, {IN_DOUBT}; setp.eq.u32 p, r, 0; @p bra REPORT;
@@ -185,9 +192,7 @@ setp.ne.u64 is_near, start, 0; setp.ge.and.s64 is_near, address, w, is_near; set
 {if_inside} @p bra NEXT;
 // It is in a block's padding, in a freed block, at NULL, or near the pointer's own block.
 setp.ne.or.u64 p, start, 0, is_near; setp.lt.or.u64 p, address, 65536, p; @!p mov.u32 verdict, {suspect};
-REPORT:
-ld.const.u64 report, [cuwhy_links+8]; ld.volatile.global.u64 w, [report+{is_table_stale}];
-setp.ne.u64 p, w, 0; setp.ne.and.u32 p, verdict, {stopping}, p; @p bra NEXT;
+REPORT: {unless_stale}
 ld.local.u32 key, [%top+4]; shr.u32 key, key, 4; setp.eq.u32 p, verdict, {suspect}; selp.b32 key, key, 0, p;
 shl.b32 key, key, 2; or.b32 key, key, verdict;
 shr.u32 flags, flags, {SITE_SHIFT}; mov.u64 state, cuwhy_states; mad.wide.u32 state, flags, 8, state;

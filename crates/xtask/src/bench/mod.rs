@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::tools::Tools;
+use crate::tools::{Tools, succeed};
 
 const ROUNDS: usize = 5;
 
@@ -139,6 +139,27 @@ fn fixed_costs(bench: &Bench) -> Result<()> {
         100.0,
         " MiB",
     );
+    many_libraries(bench, &probes)
+}
+
+/// What each library adds must not grow with their number.
+fn many_libraries(bench: &Bench, probes: &Path) -> Result<()> {
+    let folder = bench.tools.scratch("libraries")?;
+    let first = folder.join("0.so");
+    succeed(bench.tools.command("gcc").args(["-shared", "-x", "c", "/dev/null", "-o"]).arg(&first))?;
+    for number in 1..1000 {
+        std::fs::copy(&first, folder.join(format!("{number}.so")))?;
+    }
+    let added = |count: u32| {
+        let mut commands = bench.pair(probes, "libraries");
+        for command in &mut commands {
+            command.current_dir(&folder).arg(count.to_string());
+        }
+        let [native, watched] = medians(commands, wall_time)?;
+        anyhow::Ok(watched - native)
+    };
+    let (few, many) = (added(100)?, added(1000)?);
+    row("1,000 libraries over 100", format!("they add {many:.0} ms and {few:.0} ms"), many / few, 10.0, "x");
     Ok(())
 }
 

@@ -1,7 +1,5 @@
 //! Keeps the table of bounds, and each context's copy of it.
 
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
 use super::super::{CUWHY_LEDGER as LEDGER, Shared};
 use super::driver::{self, Locked, address, out};
 use super::quiet::Patience;
@@ -13,25 +11,22 @@ use crate::kernels::Import::*;
 
 // SAFETY: it is made of integers, and zeros are an empty table.
 static BOUNDS: Locked<Bounds> = unsafe { core::mem::zeroed() };
-static HAVE_BLOCKS_TOUCHED: AtomicBool = AtomicBool::new(false);
 
 pub(in super::super) fn allocated(function: &Function, start: u64, size: u64) {
     // A stream-ordered block may be given out again while earlier kernels, which read the same table, still run.
     let is_followed = !function.is_stream_ordered() && !matches!(function.role, Role::Allocate(_, Size::Output(_)));
     BOUNDS.with(|bounds| {
-        if !is_followed {
-            return bounds.trust(start, size);
+        let (end, before) = (start.saturating_add(size), bounds.at(start.wrapping_sub(1)));
+        let follows_one = before[1] == start || before == UNBOUNDED && LEDGER.cuda.live_ending_at(start).is_some();
+        if is_followed && follows_one || bounds.at(end)[0] == end {
+            bounds.note_touching_blocks();
         }
-        let end = start.saturating_add(size);
-        if bounds.at(start.wrapping_sub(1))[1] == start || bounds.at(end)[0] == end {
-            HAVE_BLOCKS_TOUCHED.store(true, Relaxed);
-        }
-        bounds.add(start, size);
+        if is_followed { bounds.add(start, size) } else { bounds.trust(start, size) }
     });
 }
 
 pub(super) fn have_blocks_touched() -> bool {
-    HAVE_BLOCKS_TOUCHED.load(Relaxed)
+    BOUNDS.with(|bounds| bounds.shared.has_touching_blocks != 0)
 }
 
 pub(in super::super) fn freed(block: Block) {

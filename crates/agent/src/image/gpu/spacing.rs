@@ -35,19 +35,24 @@ fn cost(size: u64) -> u64 {
 
 /// Stands in for a call that allocates as many bytes as its second argument says.
 pub(super) fn allocate(arguments: &Arguments, original: &dyn Fn(&Arguments) -> u64) -> u64 {
-    let size = arguments[1];
-    if size == 0 || !size.is_multiple_of(GRANULE) {
-        return original(arguments);
-    }
-    if size.is_multiple_of(PAGE) {
-        let result = original(arguments);
-        if result as u32 == 0 {
-            let start = cuwhy_peek(arguments[0]);
-            // The next block may be put above it or below it.
-            fence(start.wrapping_add(size));
+    let (result, size) = (allocate_with_added_byte(arguments, original), arguments[1]);
+    if result as u32 == 0 && size > 0 {
+        // A block of whole pages may be put just above this one, or just below it.
+        let start = cuwhy_peek(arguments[0]);
+        if start.is_multiple_of(PAGE) {
             fence(start.wrapping_sub(PAGE));
         }
-        return result;
+        if size.is_multiple_of(PAGE) {
+            fence(start.wrapping_add(size));
+        }
+    }
+    result
+}
+
+fn allocate_with_added_byte(arguments: &Arguments, original: &dyn Fn(&Arguments) -> u64) -> u64 {
+    let size = arguments[1];
+    if !size.is_multiple_of(GRANULE) || size.is_multiple_of(PAGE) {
+        return original(arguments);
     }
     // Past that no allocation succeeds, and the sums below could wrap.
     if size < 1 << 48 && SPENT.load(Relaxed) + cost(size) <= BUDGET {
@@ -68,10 +73,10 @@ fn fence(address: u64) {
         if *place == address || memory::driver_range(address).is_some() {
             return;
         }
-        match driver::get(MemAddressReserve, &[PAGE, 0, address, 0]) {
-            Some(reserved) if reserved == address => *place = address,
-            Some(elsewhere) => _ = driver::call(MemAddressFree, &[elsewhere, PAGE]),
-            None => {}
+        // One that fails is not tried again either.
+        *place = address;
+        if let Some(elsewhere) = driver::get(MemAddressReserve, &[PAGE, 0, address, 0]).filter(|&it| it != address) {
+            driver::call(MemAddressFree, &[elsewhere, PAGE]);
         }
     });
 }
