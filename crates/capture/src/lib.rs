@@ -86,6 +86,8 @@ pub struct Options {
     /// Is given what has been seen so far, for when cuwhy itself may be killed before the end.
     pub on_incident: Option<Listener>,
     pub timeout: Option<Duration>,
+    /// The pipes and descriptors that reports go to afterwards.
+    pub report_streams: Vec<PathBuf>,
 }
 
 pub type Listener = Rc<dyn Fn(Evidence)>;
@@ -104,6 +106,7 @@ pub fn run(program: &OsString, arguments: &[OsString], options: Options) -> Resu
     let agent = os::files::in_memory(cuwhy_agent::IMAGE)?;
     let signals = os::signals::Signals::take_over();
     let child = os::spawn::traced(&path, &command, &signals)?;
+    _ = os::files::give_up_inherited(&options.report_streams);
     let run = supervisor::Supervisor::new(child.pid, &agent, &signals, options).follow()?;
     signals.obey_after(Duration::from_secs(1));
     if let Some(error) = child.exec_error() {

@@ -46,6 +46,8 @@ pub(crate) struct Process {
     pid: Pid,
     /// `None` for the command itself.
     pub parent: Option<Pid>,
+    /// It is a child of `vfork` that has yet to call `exec`.
+    pub borrows_memory: bool,
     pub image: Image,
     answers: Answers,
     handled: HashMap<Pid, Handled>,
@@ -146,6 +148,10 @@ impl Process {
         let status = Status::of(thread);
         let is_caught = status.has("SigCgt", info.signal);
         if !is_caught && status.has("SigIgn", info.signal) {
+            return;
+        }
+        // A child that is killed on purpose has not crashed.
+        if self.parent.is_some() && info.sender.is_some_and(|sender| Some(sender) != status.own_process_id()) {
             return;
         }
         let earlier = self.unresolved_fault(thread, registers, shared);

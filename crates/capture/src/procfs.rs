@@ -56,6 +56,11 @@ impl Status {
             .is_some_and(|bits| bits >> (signal - 1) & 1 != 0)
     }
 
+    /// As the process itself knows it, in its own namespace.
+    pub(crate) fn own_process_id(&self) -> Option<Pid> {
+        self.field("NStgid").or(self.field("Tgid"))?.split_whitespace().last()?.parse().ok()
+    }
+
     /// Whether the signal does nothing, by choice or by default.
     pub(crate) fn ignores(&self, signal: i32) -> bool {
         let is_harmless = [libc::SIGCHLD, libc::SIGWINCH, libc::SIGURG, libc::SIGCONT].contains(&signal);

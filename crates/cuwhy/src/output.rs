@@ -17,13 +17,17 @@ pub(crate) struct Outputs {
     files: Vec<Destination>,
     is_shared: bool,
     is_quiet: bool,
-    /// Of the file that stderr goes to, before anything was built or run.
-    first_stderr_size: Option<u64>,
+    /// Of the files that the streams go to, before anything was built or run.
+    first_sizes: [Option<u64>; 2],
 }
 
-/// `None` unless stderr goes to a plain file.
-fn stderr_size() -> Option<u64> {
-    let file = Stream::Error.file().and_then(|file| file.metadata()).ok()?;
+const STREAMS: [Stream; 2] = [Stream::Output, Stream::Error];
+const NOT_A_POST: &str = "that file holds the program's or the compiler's own output, so it is not safe to post, and the \
+    shared report was left out of it; `--share --markdown post.md` saves only the post";
+
+/// `None` unless the stream goes to a plain file.
+fn size_of_file(stream: Stream) -> Option<u64> {
+    let file = stream.file().and_then(|file| file.metadata()).ok()?;
     file.is_file().then_some(file.len())
 }
 
@@ -63,23 +67,36 @@ impl Outputs {
             (&options.markdown, Format::Markdown),
         ];
         let (mut files, mut paths) = (Vec::new(), Vec::new());
-        for (path, format) in
-            wanted.into_iter().filter_map(|(path, format)| Some((expand(path.as_ref()?, rank), format)))
-        {
-            ensure!(!paths.contains(&path), "`{}` is given for two formats", path.display());
-            files.push(Destination::check(&path, format)?);
-            paths.push(path);
+        for (path, format) in wanted {
+            if let Some(path) = path {
+                paths.push(expand(path, rank));
+                files.push(Destination::check(&expand(path, rank), format));
+            }
         }
-        for stream in [Stream::Output, Stream::Error] {
-            let takers = files.iter().filter(|file| file.takes(stream)).count();
-            ensure!(takers <= 1, "two formats would go to one stream; give one of them a file");
-        }
-        for file in &files {
+        for file in files.iter().flatten() {
             if !inputs.iter().any(|input| file.is_file(input)) {
                 file.remove_old()?;
             }
         }
-        Ok(Self { files, is_shared: options.share, is_quiet: options.quiet, first_stderr_size: stderr_size() })
+        let files = files.into_iter().collect::<Result<Vec<_>, _>>()?;
+        for (index, path) in paths.iter().enumerate() {
+            ensure!(!paths[..index].contains(path), "`{}` is given for two formats", path.display());
+        }
+        for stream in STREAMS {
+            let takers = files.iter().filter(|file| file.takes(stream)).count();
+            ensure!(takers <= 1, "two formats would go to one stream; give one of them a file");
+        }
+        let first_sizes = STREAMS.map(size_of_file);
+        Ok(Self { files, is_shared: options.share, is_quiet: options.quiet, first_sizes })
+    }
+
+    pub(crate) fn streams(&self) -> Vec<PathBuf> {
+        self.files.iter().filter(|file| file.is_stream()).map(|file| file.path().into()).collect()
+    }
+
+    /// Whether a post there would stand beside text that is not safe to post.
+    fn would_mix(&self, stream: Stream) -> bool {
+        self.is_shared && size_of_file(stream) != self.first_sizes[stream as usize]
     }
 
     /// Whether one of the formats goes to that stream, which must then carry nothing else.
@@ -116,6 +133,8 @@ impl Outputs {
 
     /// With stderr closed, the exit status and the saved report still tell the result.
     pub(crate) fn deliver(&self, report: &Report) -> Result<u8> {
+        let is_spoilt = |stream| self.takes(stream) && self.would_mix(stream);
+        ensure!(!STREAMS.into_iter().any(is_spoilt), "the report was to go to a standard stream; {NOT_A_POST}");
         if !self.takes(Stream::Error) {
             self.show(report)?;
         }
@@ -123,11 +142,9 @@ impl Outputs {
     }
 
     fn show(&self, report: &Report) -> Result<()> {
-        const NOT_A_POST: &str = "cuwhy: this file holds the program's or the compiler's own output, so it is not safe to \
-            post, and the shared report was left out of it; `--share --markdown post.md` saves only the post\n";
         let mut text = self.text(report);
-        if self.is_shared && !text.is_empty() && stderr_size() != self.first_stderr_size {
-            text = NOT_A_POST.into();
+        if !text.is_empty() && self.would_mix(Stream::Error) {
+            text = format!("cuwhy: stderr goes to a file; {NOT_A_POST}\n");
         }
         // In one piece, so that the reports of several ranks don't mix.
         let mut styled = anstream::AutoStream::new(Vec::new(), anstream::stderr().current_choice());

@@ -51,6 +51,7 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
         emulates: options.emulate,
         checks_kernels: !options.no_kernel_checks,
         timeout: options.timeout,
+        report_streams: outputs.streams(),
         allowances: Rc::new(Allowed(allowances.clone())),
     };
     let built = is_source.then(|| nvcc::build(program.as_ref(), &options.nvcc_args)).transpose()?;
@@ -79,6 +80,7 @@ pub(crate) fn core(program: &Path, core: &Path, output: &cli::Output, sources: c
         source_map: sources.source_map,
         on_incident: None,
         timeout: None,
+        report_streams: Vec::new(),
     };
     outputs.deliver(&cuwhy_rules::diagnose(
         &cuwhy_capture::examine(program, core, options)?,

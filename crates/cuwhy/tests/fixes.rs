@@ -302,15 +302,98 @@ int main() {
 fn a_run_and_a_check_offer_the_edit_that_mends_the_cause() {
     assert_both_offer("float *host = (float *)malloc(64);", "CHECK(cudaFree(host));", "free(host);");
     assert_both_offer(
-        "float *device, host[4];\ncudaGetSymbolAddress((void **)&device, totals);",
-        "CHECK(cudaMemcpy(host, device, sizeof host, cudaMemcpyHostToDevice));",
-        "CHECK(cudaMemcpy(host, device, sizeof host, cudaMemcpyDeviceToHost));",
-    );
-    assert_both_offer(
         "int n = 1 << 20;\nsize_t bytes = n * sizeof(float);\nfloat *x;\ncudaMallocHost(&x, bytes);",
         "for (int i = 0; i <= n; i++) x[i] = 0;",
         "for (int i = 0; i < n; i++) x[i] = 0;",
     );
+}
+
+#[test]
+fn a_reversed_copy_is_turned_round_only_in_the_way_that_the_code_shows() {
+    let program = |before: &str, copy: &str, after: &str| {
+        format!(
+            "{START}__device__ int totals[4] = {{7}};
+int main() {{
+    int *device;
+    {before}
+    cudaMemcpy({copy});
+    {after}
+}}
+"
+        )
+    };
+    let filled = "int seven = 7; cudaMalloc(&device, 4); cudaMemcpy(device, &seven, 4, cudaMemcpyHostToDevice);";
+    let symbol = "int host[4]; cudaGetSymbolAddress((void **)&device, totals);";
+    let mendable = [
+        program(symbol, "host, device, sizeof host, cudaMemcpyHostToDevice", "printf(\"%d\\n\", host[0]);"),
+        // The variable that was written last is not the source.
+        program(
+            &format!("{filled} int result = 0;"),
+            "device, &result, 4, cudaMemcpyDeviceToHost",
+            "printf(\"%d\\n\", result);",
+        ),
+    ];
+    for source in mendable {
+        let folder = folder_of(&[("a.cu", &source)]);
+        let mut first_run = cuwhy();
+        first_run.current_dir(&folder).env_remove("CUDA_VISIBLE_DEVICES").args([
+            "--emulate",
+            "--json",
+            "r.json",
+            "a.cu",
+        ]);
+        let advice = run(&mut first_run).stderr + &cuwhy_in(folder.path(), &["check", "a.cu"]).stderr;
+        assert!(!advice.contains("HostToHost"), "{advice}");
+        assert_holds(&cuwhy_in(folder.path(), &["fix", "r.json"]).stderr, "applied 1 safe fix");
+        assert_runs_clean(folder.path(), "a.cu", "7\n");
+    }
+    let both_are_used = program(filled, "&seven, device, 4, cudaMemcpyHostToDevice", "twice<<<1, 1>>>(device, seven);");
+    let findings = assert_left_alone("a.cu", &both_are_used, &[]);
+    assert_eq!((findings[0].kind.as_str(), findings[0].fix), ("copy-direction", None));
+}
+
+#[test]
+fn an_array_stays_if_another_build_or_a_pragma_could_tell() {
+    let source = |other: &str, this: &str, statement: &str| {
+        format!(
+            "#ifdef OTHER\n{other}\n#else\n{this}\n#endif
+int main(void) {{
+    FIRST;
+    element a[3000000];
+    {statement}
+    a[0] = 1;
+done:
+    return 0;
+}}
+"
+        )
+    };
+    let grade = |other: &str, statement: &str| {
+        let text = source(other, "#define FIRST\n#define RESET()\ntypedef float element;", statement);
+        check(folder_of(&[("a.c", &text)]).path(), &["a.c"]).1.findings[0].fix
+    };
+    assert_eq!(grade("typedef double element;", "RESET();\n#pragma omp parallel"), Some(Grade::Safe));
+    for (other, statement) in [
+        ("#define RESET() memset(a, 0, sizeof a)", "RESET();"),
+        ("#define FIRST goto done", ""),
+        ("typedef __m256 element;", ""),
+        ("", "\n#pragma omp task"),
+    ] {
+        assert_eq!(grade(other, statement), Some(Grade::NeedsReview), "{other} {statement}");
+    }
+}
+
+#[test]
+fn an_allocation_is_not_enlarged_while_a_call_on_it_stays_short() {
+    let source = "#include <stdio.h>
+#include <stdlib.h>
+int main(int n, char **words) {
+    int *values = malloc(n);
+    fread(values, 1, n, stdin);
+    for (int i = 0; i < n; i++) values[i] = i;
+}
+";
+    assert_eq!(assert_left_alone("a.c", source, &[])[0].fix, Some(Grade::NeedsReview));
 }
 
 #[test]

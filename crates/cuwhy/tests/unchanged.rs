@@ -57,7 +57,7 @@ fn sigtrap_stays_as_the_program_set_it() {
 #[test]
 fn a_program_can_trace_its_own_children() {
     let outcome = assert_as_alone(&program(""), "$CUWHY ./app traces_its_children");
-    assert_eq!(outcome.stdout, "stopped by: 10 0\nseize: 0 0\nkilled by: 9 0\n");
+    assert_eq!(outcome.stdout, "after vfork: 0 0\nstopped by: 10 0\nseize: 0 0\nkilled by: 9 0\n");
     assert_holds(&outcome.stderr, "can have only one tracer");
 }
 
@@ -111,6 +111,37 @@ int main(int count, char **words) {
             Some(0)
         );
     }
+}
+
+#[test]
+fn a_stripped_sanitizer_checks_for_leaks() {
+    let folder = gcc("app", "int main() { return 0; }", "-fsanitize=address -static-libasan -no-pie -s");
+    assert_eq!(assert_as_alone(&folder, "$CUWHY ./app").status, Some(0));
+}
+
+#[test]
+fn a_pipe_ends_when_the_program_closes_it() {
+    let folder = folder_of(&[]);
+    for (descriptor, redirection) in [(1, ""), (7, "7>&1 >/dev/null")] {
+        let program = format!("exec {descriptor}>&-; read line < back; test $line = closed");
+        let script = format!(
+            "rm -f back; mkfifo back; $CUWHY sh -c '{program}' {redirection} | (cat; echo closed > back; echo ended)"
+        );
+        assert_eq!(assert_as_alone(&folder, &script).stdout, "ended\n");
+    }
+}
+
+#[test]
+fn a_tight_limit_on_memory_is_left_to_the_program() {
+    let outcome = assert_as_alone(&folder_of(&[]), "$CUWHY sh -c 'ulimit -d 30000; /bin/echo ran 2>&1'");
+    assert_eq!(outcome.stdout, "ran\n");
+    assert_holds(&outcome.stderr, "leaves it under 512 MiB");
+}
+
+#[test]
+fn a_child_that_is_killed_on_purpose_has_not_crashed() {
+    let script = "$CUWHY sh -c 'ulimit -c 0; timeout -s ABRT 0.2 sleep 20; echo $?'";
+    assert_eq!(assert_as_alone(&folder_of(&[]), script).status, Some(0));
 }
 
 #[test]

@@ -150,6 +150,8 @@ pub enum Gap {
     PrivilegedProgram(String),
     /// It could not load the agent: it runs as another user, or sees another `/proc`.
     OutOfReach(String),
+    /// Its limit on memory leaves no room for the agent.
+    LittleMemory(String),
     Sanitizer(String),
     OwnAllocator(String),
     StrippedRuntime(String),

@@ -103,6 +103,10 @@ impl Destination {
         self.leads_to(stream) && self.0.metadata().is_ok_and(|file| !file.file_type().is_char_device())
     }
 
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
     pub fn is_file(&self, path: &Path) -> bool {
         let files = self.0.metadata().ok().zip(path.metadata().ok());
         files.is_some_and(|(own, other)| is_same_file(&own, &other))

@@ -52,7 +52,11 @@ fn has_only_plain_numbers(picture: &Picture) -> bool {
         Picture::Stack { limit, needed, parts } => {
             parts.iter().map(|(_, bytes)| *bytes).chain([*limit, *needed]).collect()
         }
-        Picture::Buffer { name: _, size, start, length, element } => vec![*size, *start as u64, *length, *element],
+        Picture::Buffer { name: _, size, start, length, element } => {
+            // Just past the end of its buffer, it tells no more than the size does.
+            let is_near_the_end = (*start as u64).abs_diff(*size) < 1 << 16;
+            vec![*size, if is_near_the_end { 0 } else { *start as u64 }, *length, *element]
+        }
         Picture::Sides { name: _, points_to_gpu: _, size } | Picture::Life { name: _, size, steps: _ } => {
             Vec::from_iter(*size)
         }

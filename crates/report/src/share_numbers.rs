@@ -6,20 +6,39 @@ fn spells_something(number: u64) -> bool {
     let is_text = |value: u64| {
         let bytes = value.to_le_bytes();
         let length = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-        let is_readable = |character: char| !character.is_control() || character.is_ascii_whitespace();
+        let is_readable = |character: char| !character.is_control() || "\t\n\r".contains(character);
         length >= SHORTEST && str::from_utf8(&bytes[..length]).is_ok_and(|text| text.chars().all(is_readable))
     };
-    [1, 2, 4, 8, 16].into_iter().any(|element| number.is_multiple_of(element) && is_text(number / element))
+    (1..=64).any(|element| number.is_multiple_of(element) && is_text(number / element))
+}
+
+/// What is left of it without its factors of 2 and 5. Sizes are mostly round, and so tell little.
+fn detail(mut number: u64) -> u64 {
+    for factor in [2, 5] {
+        while number > 0 && number.is_multiple_of(factor) {
+            number /= factor;
+        }
+    }
+    number
 }
 
 /// Whether it can be posted. It may be negative, in 64 bits.
 pub(crate) fn is_plain(number: u64) -> bool {
-    // Larger than any memory, so most of its bits are something else: a pointer, a `double`, a key.
-    const LARGEST: u64 = 1 << 40;
-    const LARGEST_ROUND: u64 = 1 << 48;
+    // Larger than any memory, so it is something else: a `double`, a key.
+    const LARGEST: u64 = 1 << 48;
+    // In bits: two characters' worth, and less than four.
+    const LITTLE: u64 = 1 << 16;
+    const MUCH: u64 = 1 << 26;
     let magnitude = (number as i64).unsigned_abs();
-    let is_round = magnitude <= LARGEST_ROUND && magnitude.is_multiple_of(1 << 30);
-    (magnitude < LARGEST || is_round) && !spells_something(number) && !spells_something(magnitude)
+    // An `int` that has wrapped was round before it did.
+    let has_wrapped = (i64::from(i32::MIN)..0).contains(&(number as i64));
+    let unwrapped = if has_wrapped { number & 0xffff_ffff } else { magnitude };
+    match detail(magnitude).min(detail(unwrapped)) {
+        _ if magnitude > LARGEST => false,
+        ..LITTLE => true,
+        ..MUCH => !spells_something(magnitude) && !spells_something(unwrapped),
+        _ => false,
+    }
 }
 
 #[cfg(test)]
@@ -28,13 +47,20 @@ mod tests {
 
     #[test]
     fn sizes_are_kept_and_data_is_not() {
-        for size in [0, 400, 4_000_000, 16 << 20, 3_200_000_000, 1 << 40, -4i64 as u64, -1_794_967_296i64 as u64] {
+        for size in
+            [0, 400, 4_000_000, 16 << 20, 3_200_000_000, 4_000_012, 1 << 40, -4i64 as u64, -1_794_967_296i64 as u64]
+        {
             assert!(is_plain(size), "{size}");
         }
         let text = |bytes: &[u8; 8]| u64::from_le_bytes(*bytes);
-        for data in
-            [text(b"hunter22"), text(b"pass\0\0\0\0"), 4 * text(b"pass\0\0\0\0"), 0x7ffd_1234_5678, 1.5f64.to_bits()]
-        {
+        for data in [
+            text(b"hunter22"),
+            text(b"pass\0\0\0\0"),
+            12 * text(b"abc\0\0\0\0\0"),
+            100 * text(b"pass\0\0\0\0"),
+            0x7ffd_1234_5678,
+            1.5f64.to_bits(),
+        ] {
             assert!(!is_plain(data), "{data:x}");
         }
     }

@@ -47,6 +47,7 @@ pub(crate) fn sentence(gap: &Gap) -> String {
         Gap::OutOfReach(name) => {
             format!("{UNSEEN} `{name}`: it is 32-bit, runs as another user or is in a container of its own")
         }
+        Gap::LittleMemory(name) => format!("{UNSEEN} `{name}`: `ulimit -v` or `ulimit -d` leaves it under 512 MiB"),
         Gap::PrivilegedProgram(name) => {
             format!("anything in `{name}`: it is setuid or setgid, or has capabilities, so it ran untraced to keep its rights")
         }

@@ -215,7 +215,8 @@ impl Image {
                 && !loaded.name().starts_with("ld-")
         };
         self.has_glibc_heap = !added.iter().any(allocates);
-        if self.has_sanitizer {
+        // In a stripped program, a `malloc` of its own is all that shows of a sanitizer.
+        if self.has_own_allocator {
             self.leak_check.watch(thread, writer, &self.modules)?;
         }
         if let (Some(agent), Some(loader)) = (self.agent, &mut self.loader) {
@@ -338,7 +339,7 @@ impl Image {
         self.leak_check.release(&writer)?;
         let Some(agent) = self.agent else { return Ok(()) };
         agent.retire(&writer)?;
-        if self.has_sanitizer { agent.forget_arguments(thread, &writer) } else { Ok(()) }
+        if self.has_own_allocator { agent.forget_arguments(thread, &writer) } else { Ok(()) }
     }
 }
 

@@ -14,13 +14,16 @@ use crate::inject::InitialStack;
 use crate::installed::is_installed;
 use crate::memory::{Reader, Writer};
 use crate::modules::Scanned;
-use crate::os::{self, Pid};
+use crate::os::{self, Pid, ptrace};
 use crate::procfs::{self, Status};
 use crate::x86_64::Registers;
 
+/// The agent takes up to 100 MiB of addresses, which a program under a lower limit than this could miss.
+const SMALLEST_MEMORY: u64 = 512 << 20;
+
 pub(crate) enum Start {
     Traced(Box<Image>),
-    /// It is about to exec itself, and must be let go first.
+    /// It must be let go before it runs.
     Untraced,
 }
 
@@ -92,7 +95,12 @@ impl Image {
         let is_dynamic = program.module.interpreter().is_some();
         image.has_gpu_code = program.module.has_section(".nvFatBinSegment");
         image.links_driver = program.module.needed_libraries().iter().any(|name| name.starts_with(b"libcuda.so"));
+        let own = stack.variable(&memory, "LD_PRELOAD").unwrap_or_default();
+        let (libraries, loads_sanitizer) = preloads(&program, &shared.agent_path, &own);
+        image.has_sanitizer = loads_sanitizer || program.defines_sanitizer;
+        let is_cramped = ptrace::memory_limit(thread).is_some_and(|bytes| bytes < SMALLEST_MEMORY);
         let loader = match loader.filter(|_| is_dynamic) {
+            Some(_) if is_cramped => return Ok(image.with_gap(Gap::LittleMemory, shared)),
             Some(loader) if procfs::shares_our_view(thread) => loader,
             Some(_) => return Ok(image.with_gap(Gap::OutOfReach, shared)),
             // Such as `ldconfig`, which scripts run.
@@ -100,10 +108,6 @@ impl Image {
             None if is_dynamic => return Ok(image.with_gap(Gap::OtherCLibrary, shared)),
             None => return Ok(image.with_gap(Gap::StaticProgram, shared)),
         };
-
-        let own = stack.variable(&memory, "LD_PRELOAD").unwrap_or_default();
-        let (libraries, loads_sanitizer) = preloads(&program, &shared.agent_path, &own);
-        image.has_sanitizer = loads_sanitizer || program.defines_sanitizer;
         image.has_own_allocator = image.has_sanitizer || program.defines_malloc;
         if image.has_sanitizer {
             shared.gaps.insert(Gap::Sanitizer(image.name.clone()));
@@ -121,6 +125,7 @@ impl Image {
     /// It runs without the agent.
     fn with_gap(self, gap: fn(String) -> Gap, shared: &mut Shared) -> Start {
         shared.gaps.insert(gap(self.name.clone()));
-        Start::Traced(self.into())
+        // Its leak check could not be seen coming. It reports its own crashes.
+        if self.has_sanitizer { Start::Untraced } else { Start::Traced(self.into()) }
     }
 }

@@ -123,7 +123,10 @@ impl InterruptedCalls {
         match &mut unfinished.work {
             // The stop for whatever interrupted it comes next, and decides.
             _ if is_interruption(result) => {}
-            Work::Wait(_) => return unfinished.end(thread, result),
+            Work::Wait(wait) => {
+                let result = wait.result(result);
+                return unfinished.end(thread, result);
+            }
             Work::Transfer(transfer) if result > 0 => transfer.done += result as u64,
             Work::Transfer(_) => return unfinished.end(thread, unfinished.result_so_far()),
         }

@@ -58,6 +58,8 @@ impl Transfer {
         let (number, flags, buffers) = match call.number {
             SYS_write => (SYS_write, 0, single),
             SYS_writev => (SYS_write, 0, vector(&memory, second, third)?),
+            // An offset of -1 means the current place, as in a pipe.
+            SYS_pwritev2 if fourth == u64::MAX => (SYS_write, 0, vector(&memory, second, third)?),
             SYS_sendto => (SYS_sendto, fourth, single),
             SYS_sendmsg => (SYS_sendto, third, message(&memory, second)?),
             SYS_recvfrom if done < third && waits_for_all(fourth) => (SYS_recvfrom, fourth, single),

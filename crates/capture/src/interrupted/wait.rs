@@ -39,7 +39,9 @@ impl Limit {
             SYS_read | SYS_readv | SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg | SYS_accept | SYS_accept4 => {
                 Some(Self::Socket(SO_RCVTIMEO))
             }
-            SYS_write | SYS_writev | SYS_sendto | SYS_sendmsg | SYS_sendmmsg => Some(Self::Socket(SO_SNDTIMEO)),
+            SYS_write | SYS_writev | SYS_sendto | SYS_sendmsg | SYS_sendmmsg | SYS_connect => {
+                Some(Self::Socket(SO_SNDTIMEO))
+            }
             _ => None,
         }
     }
@@ -70,6 +72,12 @@ impl Wait {
         Some(Self { call, deadline })
     }
 
+    /// What the first call would have given, where a second gives this.
+    pub(super) fn result(&self, second: i64) -> i64 {
+        let is_still_connecting = self.call.number == SYS_connect && second == -i64::from(EALREADY);
+        if is_still_connecting { -i64::from(EINPROGRESS) } else { second }
+    }
+
     /// The call with what is left of its time, or else the result of a call whose time is up.
     pub(super) fn rest(&self, thread: Pid, registers: Registers) -> Result<SystemCall, i64> {
         let mut call = self.call;
@@ -83,7 +91,9 @@ impl Wait {
                     call.arguments[position] = address;
                 }
             }
-            Limit::Socket(_) if left.is_zero() => return Err(-i64::from(EAGAIN)),
+            Limit::Socket(_) if left.is_zero() => {
+                return Err(-i64::from(if call.number == SYS_connect { EINPROGRESS } else { EAGAIN }));
+            }
             Limit::Socket(_) => {}
         }
         Ok(call)

@@ -21,6 +21,8 @@ pub(crate) enum Event {
     /// Entering or leaving one, if it was resumed to stop there.
     SystemCall,
     Spawned,
+    /// The child runs in this process's memory until it calls `exec`.
+    SpawnedByVfork,
     Exec,
     Exiting,
 }
@@ -41,6 +43,7 @@ pub(crate) fn wait(thread: Pid, block: bool) -> io::Result<Option<(Pid, Event)>>
         (libc::PTRACE_EVENT_STOP, signal) => Event::Suspended(signal),
         (libc::PTRACE_EVENT_EXEC, _) => Event::Exec,
         (libc::PTRACE_EVENT_EXIT, _) => Event::Exiting,
+        (libc::PTRACE_EVENT_VFORK, _) => Event::SpawnedByVfork,
         _ => Event::Spawned,
     };
     Ok((thread != 0).then_some((thread, event)))
@@ -140,10 +143,20 @@ pub(crate) fn write_memory(thread: Pid, address: u64, bytes: &[u8]) -> usize {
     usize::try_from(unsafe { libc::process_vm_writev(thread, &local, 1, &remote, 1, 0) }).unwrap_or(0)
 }
 
-/// The soft limit on the main thread's stack, if there is one. Process 0 is cuwhy.
-pub fn stack_limit(process: Pid) -> Option<u64> {
+/// The soft limit, if there is one. Process 0 is cuwhy.
+fn limit(process: Pid, resource: libc::__rlimit_resource_t) -> Option<u64> {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: writes one struct to a local.
-    checked(unsafe { libc::prlimit(process, libc::RLIMIT_STACK, std::ptr::null(), &mut limit) }).ok()?;
+    checked(unsafe { libc::prlimit(process, resource, std::ptr::null(), &mut limit) }).ok()?;
     Some(limit.rlim_cur).filter(|&bytes| bytes != libc::RLIM_INFINITY)
+}
+
+/// On the main thread's stack.
+pub fn stack_limit(process: Pid) -> Option<u64> {
+    limit(process, libc::RLIMIT_STACK)
+}
+
+/// The lower of `ulimit -v` and `ulimit -d`.
+pub(crate) fn memory_limit(process: Pid) -> Option<u64> {
+    [libc::RLIMIT_AS, libc::RLIMIT_DATA].into_iter().filter_map(|resource| limit(process, resource)).min()
 }

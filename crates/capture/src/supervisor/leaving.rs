@@ -17,7 +17,10 @@ impl Supervisor<'_> {
             if !self.has_ended {
                 process.on_thread_exit(thread, &mut self.shared);
             }
-            _ = process.image.release(thread);
+            // Its parent still needs what is there.
+            if self.has_ended || !process.borrows_memory {
+                _ = process.image.release(thread);
+            }
         }
         _ = self.interrupted.hand_back(thread);
         _ = ptrace::detach(thread, signal);

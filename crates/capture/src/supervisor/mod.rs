@@ -196,7 +196,7 @@ impl<'a> Supervisor<'a> {
             Event::SystemCall if self.interrupted.is_finishing(thread) => _ = self.interrupted.on_system_call(thread),
             Event::SystemCall if LeakCheck::is_starting_its_tracer(thread) => return self.make_way(thread, thread),
             Event::SystemCall => {}
-            Event::Spawned => _ = self.adopt(thread, pid),
+            Event::Spawned | Event::SpawnedByVfork => _ = self.adopt(thread, pid, event == Event::SpawnedByVfork),
             Event::Exec => {
                 if !self.on_exec(thread).unwrap_or(true) {
                     return self.make_way(thread, thread);
@@ -296,13 +296,14 @@ impl<'a> Supervisor<'a> {
         });
     }
 
-    fn adopt(&mut self, parent: Pid, parent_pid: Pid) -> io::Result<()> {
+    fn adopt(&mut self, parent: Pid, parent_pid: Pid, borrows_memory: bool) -> io::Result<()> {
         let child = ptrace::related_thread(parent)?;
         let status = Status::of(child);
         let pid = status.field("Tgid").and_then(|it| it.parse().ok()).ok_or(io::ErrorKind::NotFound)?;
         if pid == child
-            && let Some(forked) = self.processes.get(&parent_pid).map(|it| it.fork(parent, child, &mut self.shared))
+            && let Some(mut forked) = self.processes.get(&parent_pid).map(|it| it.fork(parent, child, &mut self.shared))
         {
+            forked.borrows_memory = borrows_memory;
             self.processes.insert(child, forked);
         }
         self.threads.insert(child, pid);

@@ -2,7 +2,7 @@
 
 use cuwhy_rules::{Draft, Picture, Repair, Severity, number, plural};
 
-use super::{Access, bytes, times_element, triple};
+use super::{Access, TIMES_ELEMENT, bytes, triple};
 use crate::evaluate::{Evaluator, Id, Number, Pass, Pointer};
 use crate::ir::*;
 
@@ -52,7 +52,7 @@ impl Evaluator<'_> {
                     "`{}` counts bytes, and each `{}` takes {}",
                     object.allocator, element.name, element.size
                 ))
-                .help(times_element(&object.name))
+                .help(TIMES_ELEMENT)
                 .repair(Repair::ToBytes { function: object.allocator.to_string(), element: element.name.to_string() })
         })
     }

@@ -3,7 +3,7 @@
 use cuwhy_rules::{Draft, Repair, Severity};
 
 use super::bounds::Overrun;
-use super::{Access, bytes, quoted, times_element};
+use super::{Access, TIMES_ELEMENT, bytes, quoted};
 use crate::evaluate::{Cells, Evaluator, Given, Holds, Number, Pointer, Value, state, unconverted};
 use crate::ir::*;
 
@@ -140,21 +140,16 @@ impl<'a> Evaluator<'a> {
             ),
         );
         let draft = self.mark_origin(draft.mark(given.at, old, "the destination comes first, and then the source"), id);
-        // What was written last is what was meant to be copied.
-        let [to, from] = [0, 1].map(|index| operands[index].as_ref().map(|it| self.objects[it.object].written.0));
         let is_reversed = right ^ direction == 3 && (1..=2).contains(&direction);
-        let (function, new) = (function.to_string(), DIRECTIONS[right]);
         let draft = if !is_reversed {
             // With both pointers on one side, or one of them unknown, another direction may only hide a wrong pointer.
             draft.help(format!(
                 "give a pointer to {} here, or else change the direction",
                 ["host memory", "GPU memory"][direction >> wrong & 1]
             ))
-        } else if to > from {
-            draft.help("swap the two pointers").repair(Repair::SwapOperands { function })
         } else {
-            let repair = Repair::Direction { function, old: old.into(), new: new.into(), is_meant: to < from };
-            draft.help(format!("write `{new}`")).repair(repair)
+            let help = format!("swap the two pointers, or if they are right, write `{}`", DIRECTIONS[right]);
+            draft.help(help).repair(Repair::Direction { function: function.to_string() })
         };
         // The driver can tell that a pointer is its own, and may let that half of the mistake pass.
         let severity = if direction & !right == 0 { Severity::Warning } else { Severity::Error };
@@ -233,7 +228,7 @@ impl<'a> Evaluator<'a> {
         };
         let draft = Draft::new("wrong-unit", format!("`{function}` counts bytes, and is given the number of elements"))
             .mark(at, function, format!("this covers 1/{} of the buffer", element.size))
-            .help(times_element(&given.name(0)))
+            .help(TIMES_ELEMENT)
             .repair(Repair::ToBytes { function: function.to_string(), element: element.name.to_string() });
         self.report(draft.graded(Severity::Warning), at);
         false

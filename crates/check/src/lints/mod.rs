@@ -24,12 +24,7 @@ fn quoted(name: &str, otherwise: &str) -> String {
 }
 
 /// The element's type is not named, since it may be another in another build.
-fn times_element(pointer: &str) -> String {
-    match pointer {
-        "" => "multiply the size by the `sizeof` of an element".into(),
-        _ => format!("multiply the size by `sizeof(*{pointer})`"),
-    }
-}
+const TIMES_ELEMENT: &str = "multiply the size by the `sizeof` of an element";
 
 fn bytes(size: Option<&Number>) -> Option<String> {
     Some(plural(size?.unsigned()?, "byte"))

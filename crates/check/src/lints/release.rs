@@ -32,7 +32,11 @@ impl Evaluator<'_> {
                     "{title} came from `{}`, so it needs `{right}`, not `{function}`",
                     object.allocator
                 ))
-                .help(format!("use `{right}`"));
+                .help(if right == "delete" {
+                    "use `delete[]` for an array, and `delete` for one object".into()
+                } else {
+                    format!("use `{right}`")
+                });
                 if object.storage == Storage::Heap && !function.starts_with("cuda") {
                     draft = draft.graded(Severity::Warning);
                 }

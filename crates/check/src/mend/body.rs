@@ -1,5 +1,6 @@
 //! One function's syntax tree, in which each part knows its parent and whether it is written out or comes from a macro.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -91,9 +92,14 @@ impl<'u> Body<'u> {
     /// definition or in an argument that a macro drops, may be a use in another build.
     pub(super) fn accounts_for(&self, name: &str) -> bool {
         let named = self.nodes().filter(|node| node.kind() != CXCursor_CallExpr && node.cursor().name() == name);
-        let known: std::collections::HashSet<_> = named.map(|node| node.cursor().position().offset).collect();
+        let known: HashSet<_> = named.map(|node| node.cursor().position().offset).collect();
         let mut mentions = self.file.tokens(self.span.clone()).iter().filter(|token| self.file.word(token) == name);
-        mentions.all(|token| known.contains(&token.span.start))
+        mentions.all(|token| known.contains(&token.span.start)) && !self.words_of_macros().contains(name)
+    }
+
+    /// The words that its macros can bring in, in any build.
+    pub(super) fn words_of_macros(&self) -> HashSet<&str> {
+        self.file.definitions.expansions(&self.file.words(self.span.clone()))
     }
 }
 
@@ -222,16 +228,43 @@ impl<'b, 'u> Node<'b, 'u> {
         [CXCursor_VarDecl, CXCursor_ParmDecl].contains(&named.kind()).then_some(named)
     }
 
-    /// The span of its name, unless a macro makes that.
+    /// The span of its name, unless a macro makes that, or may in another build.
     pub(super) fn written_name(self) -> Option<Range<usize>> {
         let (file, offset) = (&self.body.file, self.cursor().position().offset);
         let token = file.token_at(offset).filter(|token| token.span.start == offset)?;
-        (file.word(token) == self.cursor().name() && file.macro_use_at(offset).is_none()).then(|| token.span.clone())
+        (file.word(token) == self.cursor().name()
+            && file.macro_use_at(offset).is_none()
+            && !file.definitions.is_macro(file.word(token)))
+        .then(|| token.span.clone())
     }
 
     /// Whether every build that has the function has this too.
     pub(super) fn is_in_every_build(self) -> bool {
         !self.body.file.is_conditional(self.body.span.start, self.span().start)
+    }
+
+    /// Whether a loop or a `goto` can run it again while a variable that is declared there lives on, or at all.
+    pub(super) fn may_repeat_within(self, declaration: Option<Self>) -> bool {
+        const REPEATERS: [CXCursorKind; 5] =
+            [CXCursor_ForStmt, CXCursor_WhileStmt, CXCursor_CXXForRangeStmt, CXCursor_LambdaExpr, CXCursor_DoStmt];
+        let scopes: Vec<_> = declaration.into_iter().flat_map(Self::ancestors).collect();
+        // A macro's `do { } while (0)` runs once.
+        let runs_once = |outer: Self| {
+            outer.kind() == CXCursor_DoStmt
+                && outer.operands().last().is_some_and(|it| it.cursor().evaluate() == Some(Ok(0)))
+        };
+        let is_earlier_label = |node: Self| node.kind() == CXCursor_LabelStmt && node.span().start < self.span().start;
+        self.ancestors().any(|outer| REPEATERS.contains(&outer.kind()) && !runs_once(outer) && !scopes.contains(&outer))
+            || self.body.nodes().any(is_earlier_label)
+    }
+
+    /// It is under a `sizeof`, or is tested for NULL.
+    pub(super) fn is_only_measured(self) -> bool {
+        let is_pointer = self.cursor().of_type().kind() == CXType_Pointer;
+        let tests = [CXBinaryOperator_EQ, CXBinaryOperator_NE];
+        let is_test = |user: Self| user.is_unary(CXUnaryOperator_LNot) || tests.iter().any(|&it| user.is_binary(it));
+        self.ancestors().any(|outer| outer.kind() == CXCursor_UnaryExpr)
+            || is_pointer && self.user().is_some_and(is_test)
     }
 
     pub(super) fn arguments(self) -> Vec<Self> {

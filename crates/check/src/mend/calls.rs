@@ -1,4 +1,4 @@
-//! Mends a slip in one call: its name, an `&`, its direction, or its result.
+//! Mends a slip in one call: its name, an `&`, or its result.
 
 use clang_sys::*;
 
@@ -16,20 +16,12 @@ fn is_plain_element(of_type: Type) -> bool {
 /// The release is wrong in every run, and is the only one: nothing else frees the block, keeps it or uses it later.
 fn is_the_last_use(release: Node, operand: Node, right: &str) -> bool {
     let Some(pointer) = Pointer::named_by(operand) else { return false };
-    let repeats =
-        [CXCursor_ForStmt, CXCursor_WhileStmt, CXCursor_DoStmt, CXCursor_CXXForRangeStmt, CXCursor_LambdaExpr];
-    let scopes: Vec<_> = pointer.declaration.ancestors().collect();
-    let may_repeat = release.ancestors().any(|outer| repeats.contains(&outer.kind()) && !scopes.contains(&outer))
-        || release
-            .body
-            .nodes()
-            .any(|node| node.kind() == CXCursor_LabelStmt && node.span().start < release.span().start);
     let is_later = |(node, role): &(Node, Role)| *role != Role::SetToNull && node.span().start >= release.span().end;
-    pointer.memory().is_some_and(|memory| memory.release() == right)
+    pointer.memory().and_then(Memory::release) == Some(right)
         && pointer.count(Role::Released) == 1
         && pointer.count(Role::Kept) == 0
         && !pointer.uses.iter().any(is_later)
-        && !may_repeat
+        && !release.may_repeat_within(Some(pointer.declaration))
         && release.is_in_every_build()
 }
 
@@ -51,6 +43,10 @@ pub(super) fn change_release(body: &Body, line: u32, wrong: &str, right: &str, p
         calls.retain(|call| call.argument(0).is_some_and(|operand| operand.bare().words().concat() == pointer));
     }
     let call = Body::only(calls.into_iter())?;
+    // With another release, it may be the pointer that is the wrong one.
+    if Pointer::named_by(call.argument(0)?).is_some_and(|pointer| pointer.count(Role::Released) > 1) {
+        return None;
+    }
     let is_safe = is_the_last_use(call.node, call.argument(0)?, right);
     match file.macro_use_around(call.callee.start) {
         // `free` returns nothing for a macro to test, so the macro goes too, with whatever else it does.
@@ -73,7 +69,8 @@ pub(super) fn add_ampersand(call: &WrittenCall) -> Option<Patch> {
     // With no value of its own, it can't hold the address of another pointer.
     let is_never_set =
         Pointer::named_by(operand).is_some_and(|it| it.allocations().is_empty() && it.count(Role::SetOtherwise) == 0);
-    let is_safe = is_never_set && call.node.is_in_every_build();
+    let is_table = operand.cursor().of_type().pointee().kind() == CXType_Pointer;
+    let is_safe = is_never_set && !is_table && call.node.is_in_every_build();
     Some(Patch { replacements: vec![Replacement::at(operand.span().start, "&")], is_safe })
 }
 
@@ -95,69 +92,6 @@ pub(super) fn remove_ampersand(call: &WrittenCall, name: &str) -> Option<Patch> 
     let is_set = |pointer: Pointer| !pointer.allocations().is_empty();
     let is_safe = is_alike && Pointer::named_by(operand).is_some_and(is_set) && call.node.is_in_every_build();
     Some(Patch::single(file.token_at(address.span().start)?.span.clone(), "", is_safe))
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Side {
-    Host,
-    Device,
-}
-
-/// Where an operand of a copy points in every run.
-fn side_of(operand: Node) -> Option<Side> {
-    let (mut place, mut is_address) = (operand.bare(), false);
-    loop {
-        let is_offset = place.is_binary(CXBinaryOperator_Add) && !is_address;
-        if place.is_unary(CXUnaryOperator_AddrOf) && !is_address {
-            is_address = true;
-        } else if place.kind() == CXCursor_ArraySubscriptExpr && is_address {
-            is_address = false;
-        } else if !is_offset {
-            break;
-        }
-        place = place.operands().first()?.bare();
-    }
-    let is_vectors_data = place.kind() == CXCursor_CallExpr && place.cursor().name() == "data" && !is_address;
-    if is_vectors_data {
-        let owner = place.operands().first()?.operands().first()?.variable()?.of_type();
-        let is_plain_vector = owner.name().starts_with("std::vector<") && !owner.name().contains(',');
-        return is_plain_vector.then_some(Side::Host);
-    }
-    let variable = place.variable().filter(|_| place.written_name().is_some())?;
-    let is_local = variable.kind() == CXCursor_VarDecl && !variable.has_global_storage();
-    match variable.of_type().kind() {
-        CXType_LValueReference | CXType_RValueReference => None,
-        CXType_Pointer if !is_address => match Pointer::named_by(place)?.memory()? {
-            Memory::Device => Some(Side::Device),
-            Memory::Heap | Memory::New => Some(Side::Host),
-            Memory::Pinned | Memory::Managed => None,
-        },
-        _ => (is_local && place.body.declaration_of(variable)?.is_in_every_build()).then_some(Side::Host),
-    }
-}
-
-/// Such a copy fails in every run.
-fn is_always_reversed(call: &WrittenCall) -> bool {
-    let sides = [0, 1].map(|index| call.argument(index).and_then(side_of));
-    let said = call.argument(3).map(Node::words).unwrap_or_default();
-    let is_reversed = match said[..] {
-        ["cudaMemcpyHostToDevice"] => sides == [Some(Side::Host), Some(Side::Device)],
-        ["cudaMemcpyDeviceToHost"] => sides == [Some(Side::Device), Some(Side::Host)],
-        _ => false,
-    };
-    is_reversed && call.node.is_in_every_build()
-}
-
-pub(super) fn change_direction(call: &WrittenCall, old: &str, new: &str, is_meant: bool) -> Option<Patch> {
-    let (direction, span) = call.arguments.get(3)?;
-    (direction.words() == [old]).then(|| Patch::single(span.clone(), new, is_meant && is_always_reversed(call)))
-}
-
-pub(super) fn swap_operands(call: &WrittenCall) -> Option<Patch> {
-    let ([(_, to), (_, from), ..], file) = (&call.arguments[..], &call.node.body.file) else { return None };
-    let swapped =
-        [(to, from), (from, to)].map(|(span, other)| Replacement::of(span.clone(), file.one_line(other.clone())));
-    Some(Patch { replacements: swapped.into(), is_safe: is_always_reversed(call) })
 }
 
 /// Whether the program has its own way to notice that the call has failed, and so may mean to go on.

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use clang_sys::*;
+use cuwhy_evidence::Location;
 use cuwhy_rules::Repair;
 
 use super::body::{Body, Node};
 use super::{Patch, Replacement, includes};
-use crate::clang::Type;
+use crate::clang::{Token, Type};
 use crate::inputs::Language;
 
 /// What `malloc` and `new` give.
@@ -32,6 +33,12 @@ fn innermost(mut of_type: Type) -> Type {
     of_type
 }
 
+/// A null pointer to a member is not all zeros.
+fn has_member_pointer(of_type: Type) -> bool {
+    let element = innermost(of_type);
+    element.kind() == CXType_MemberPointer || element.fields().iter().any(|field| has_member_pointer(field.of_type()))
+}
+
 impl<'b, 'u> Array<'b, 'u> {
     /// `span` is its part of the statement, after the specifiers or a comma.
     fn parse(declaration: Node<'b, 'u>, span: Range<usize>) -> Option<Self> {
@@ -54,7 +61,10 @@ impl<'b, 'u> Array<'b, 'u> {
         let value = file.words(end..span.end);
         let is_zero = |word: &&str| ["=", "{", "}", "0", "0.0", "0.0f", "0.f", "0.", "NULL", "nullptr"].contains(word);
         let element = innermost(declaration.cursor().of_type());
-        let is_plain = element.is_plain_data() && !element.is_const() && element.alignment() <= Some(HEAP_ALIGNMENT);
+        let is_plain = element.is_plain_data()
+            && !has_member_pointer(element)
+            && !element.is_const()
+            && element.alignment() <= Some(HEAP_ALIGNMENT);
         let is_understood = stars.chars().all(|it| it == '*') && lengths.first().is_some_and(|it| it != "[]");
         let name = declaration.cursor().name();
         (is_plain && is_understood && value.iter().all(is_zero)).then_some(Self {
@@ -104,7 +114,7 @@ impl<'b, 'u> Array<'b, 'u> {
     }
 
     /// C has no references. The name becomes a pointer, which is what it gives in most uses anyway.
-    fn declare_in_c(&self, specifiers: &str, helper: &str) -> Vec<String> {
+    fn declare_in_c(&self, specifiers: &str, Helper { name: helper, prefix }: &Helper) -> Vec<String> {
         let Self { name, stars, lengths, .. } = self;
         let pointer = if lengths.len() == 1 {
             format!("*const {name}")
@@ -115,9 +125,9 @@ impl<'b, 'u> Array<'b, 'u> {
         vec![
             format!("typedef {specifiers}{stars}{name}_type{};", lengths.concat()),
             format!(
-                "__attribute__((cleanup({helper}))) {name}_type *{name}_storage = {allocation}sizeof({name}_type));"
+                "__attribute__((cleanup({helper}))) {name}_type *{name}_storage = {prefix}{allocation}sizeof({name}_type));"
             ),
-            format!("if (!{name}_storage) abort();"),
+            format!("if (!{name}_storage) {prefix}abort();"),
             format!("{specifiers}{stars}{pointer} = *{name}_storage;"),
         ]
     }
@@ -175,25 +185,57 @@ fn split(statement: Node) -> Option<(Range<usize>, Vec<Range<usize>>)> {
 
 /// What could make the same edit mean something else, on some path or in some build.
 fn has_hidden_side(statement: Node, specifiers: Range<usize>) -> bool {
-    let (body, file) = (statement.body, &statement.body.file);
-    // A macro that is the whole type can hardly be `static` in another build, but it can end in a `*`.
-    let is_whole_type = file.words(specifiers.clone()).len() == 1 && statement.children().len() == 1;
     // The compiler refuses a jump past the new variables, but sees none that an `#if` leaves out.
-    let is_jump = |token: &&crate::clang::Token| ["goto", "case", "default"].contains(&file.word(token));
-    let mut jumps = file.tokens(body.span.clone()).iter().filter(is_jump);
-    file.has_macro(specifiers) && !is_whole_type
-        || JUMPS.iter().any(|name| file.mentions(name) || body.calls().any(|call| call.cursor().name().ends_with(name)))
-        || jumps.any(|token| file.is_conditional(body.span.start, token.span.start))
+    const LOCAL_JUMPS: [&str; 3] = ["goto", "case", "default"];
+    // With these, each task or device gets its own copy of an array, and only the address of any other memory.
+    const COPYING_PRAGMAS: [&str; 6] = ["task", "taskloop", "target", "teams", "acc", "default"];
+    let (body, file) = (statement.body, &statement.body.file);
+    let (from_macros, type_words) = (body.words_of_macros(), file.words(specifiers));
+    let is_skipped_jump = |token: &Token| {
+        LOCAL_JUMPS.contains(&file.word(token)) && file.is_conditional(body.span.start, token.span.start)
+    };
+    let mut pragmas = file.directives.iter().filter(|it| it.name == "pragma" && body.span.contains(&it.span.start));
+    let shares_a_star = statement.children().len() > 1 && file.definitions.expansions(&type_words).contains("*");
+    !file.definitions.is_steady_type(&type_words)
+        || shares_a_star
+        || JUMPS.iter().any(|name| file.mentions(name) || from_macros.contains(name))
+        || ["goto", "_Pragma"].iter().chain(&TYPE_OF).any(|word| from_macros.contains(word))
+        || file.tokens(body.span.clone()).iter().any(|token| is_skipped_jump(token) || file.word(token) == "_Pragma")
+        || pragmas.any(|pragma| file.words(pragma.span.clone()).iter().any(|word| COPYING_PRAGMAS.contains(word)))
         || body.nodes().any(|node| node.kind() == CXCursor_IndirectGotoStmt)
 }
 
+/// The function that releases a block when its variable ends, and the way in which it names the C library's.
+struct Helper {
+    name: String,
+    prefix: &'static str,
+}
+
+impl Helper {
+    /// The compiler's own names need no header, which could clash with the user's, and no macro replaces them.
+    fn new(body: &Body) -> Option<Self> {
+        let is_replaced = ["malloc", "calloc", "free", "abort"].iter().any(|name| body.file.definitions.is_macro(name));
+        let has_header = includes::add(body, &["stdlib.h"], None).is_none();
+        let mut names =
+            std::iter::once("free_storage".into()).chain((2..).map(|number| format!("free_storage_{number}")));
+        let name = names.find(|name: &String| !body.file.mentions(name))?;
+        Some(Self { name, prefix: if has_header && !is_replaced { "" } else { "__builtin_" } })
+    }
+
+    fn definition(&self, body: &Body) -> Option<Replacement> {
+        let Self { name, prefix } = self;
+        let text = format!("static __inline__ void {name}(void *pointer) {{ {prefix}free(*(void **)pointer); }}");
+        includes::add(body, if prefix.is_empty() { &["stdlib.h"] } else { &[] }, Some(text))
+    }
+}
+
 /// All of a statement's arrays that are to move do so together, since they share its specifiers.
-pub(super) fn move_array(body: &Body, language: Language, name: &str, line: u32, all: &[Repair]) -> Option<Patch> {
+pub(super) fn move_array(body: &Body, language: Language, name: &str, at: &Location, all: &[Repair]) -> Option<Patch> {
     let file = &body.file;
     let is_declared = |node: &Node, name: &str, line: u32| {
         node.kind() == CXCursor_VarDecl && node.cursor().name() == name && node.cursor().position().line == line
     };
-    let statement = Body::only(body.nodes().filter(|node| is_declared(node, name, line)))?.parent()?;
+    let statement = Body::only(body.nodes().filter(|node| is_declared(node, name, at.line)))?.parent()?;
     let is_on_device =
         body.function.children().iter().any(|it| [CXCursor_AnnotateAttr, CXCursor_CUDAGlobalAttr].contains(&it.kind()));
     if statement.parent()?.kind() != CXCursor_CompoundStmt
@@ -213,9 +255,9 @@ pub(super) fn move_array(body: &Body, language: Language, name: &str, line: u32,
         return None;
     }
     let mut patch = Patch { replacements: Vec::new(), is_safe: !has_hidden_side(statement, specifiers.clone()) };
-    let helper = (1..)
-        .map(|number| format!("free_storage{}", if number == 1 { String::new() } else { format!("_{number}") }))
-        .find(|name| !file.mentions(name))?;
+    // A `.h` file may be read as C and as C++.
+    patch.is_safe &= !at.file.ends_with(".h");
+    let helper = Helper::new(body)?;
     let (specifiers, mut statements) = (file.one_line(specifiers) + " ", Vec::new());
     for (declaration, span) in statement.children().into_iter().zip(declarators) {
         let moves =
@@ -236,11 +278,7 @@ pub(super) fn move_array(body: &Body, language: Language, name: &str, line: u32,
         }
     }
     let header = match language {
-        Language::C => includes::add(
-            body,
-            &["stdlib.h"],
-            Some(format!("static void {helper}(void *pointer) {{ free(*(void **)pointer); }}")),
-        ),
+        Language::C => helper.definition(body),
         Language::Cpp | Language::Cuda => includes::add(body, &["memory"], None),
     };
     let text = statements.join(&format!("\n{}", file.indent_at(statement.span().start)));

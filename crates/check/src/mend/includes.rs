@@ -2,7 +2,7 @@
 
 use super::Replacement;
 use super::body::Body;
-use super::file::Directive;
+use super::text::Directive;
 
 /// The `#include`s at the top level that are read in every build that reads the function.
 fn earlier_includes<'b>(body: &'b Body) -> Vec<&'b Directive> {
@@ -27,7 +27,7 @@ pub(super) fn add(body: &Body, headers: &[&str], further: Option<String>) -> Opt
     let (file, includes) = (&body.file, earlier_includes(body));
     let named = |directive: &Directive| file.words(directive.span.clone()).get(2..).unwrap_or_default().concat();
     let present = includes.iter().find(|it| headers.iter().any(|header| named(it) == format!("<{header}>")));
-    let missing = present.is_none().then(|| format!("#include <{}>", headers[0]));
+    let missing = headers.first().filter(|_| present.is_none()).map(|header| format!("#include <{header}>"));
     let lines = missing.into_iter().chain(further).collect::<Vec<_>>().join("\n");
     if lines.is_empty() {
         return None;

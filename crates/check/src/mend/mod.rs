@@ -6,12 +6,15 @@
 
 mod body;
 mod calls;
+mod definitions;
+mod direction;
 mod file;
 mod heap;
 mod includes;
 mod pointer;
 mod rows;
 mod sizes;
+mod text;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -23,6 +26,7 @@ use cuwhy_rules::{Edit, Finding, Grade, Repair};
 use crate::clang;
 use crate::inputs::Language;
 use body::Body;
+use definitions::Definitions;
 use file::File;
 
 pub(crate) struct Fix {
@@ -61,6 +65,7 @@ impl Patch {
 pub(crate) struct Mender<'u> {
     unit: &'u clang::Unit,
     language: Language,
+    definitions: Rc<Definitions>,
     /// By their names in the report.
     files: HashMap<String, Option<Rc<File<'u>>>>,
     /// The last one that was needed. Findings come in the order of their lines.
@@ -69,11 +74,14 @@ pub(crate) struct Mender<'u> {
 
 impl<'u> Mender<'u> {
     pub(crate) fn new(unit: &'u clang::Unit, language: Language) -> Self {
-        Self { unit, language, files: HashMap::new(), body: None }
+        Self { unit, language, definitions: Rc::new(Definitions::of(unit)), files: HashMap::new(), body: None }
     }
 
     fn body_at(&mut self, at: &Location) -> Option<Rc<Body<'u>>> {
-        let file = self.files.entry(at.file.clone()).or_insert_with(|| File::read(self.unit, &at.file).map(Rc::new));
+        let file = self
+            .files
+            .entry(at.file.clone())
+            .or_insert_with(|| File::read(self.unit, &at.file, self.definitions.clone()).map(Rc::new));
         let file = file.clone()?;
         let function = file.function_at(at.line)?;
         if self.body.as_ref().is_none_or(|body| body.function != function) {
@@ -108,17 +116,14 @@ impl<'u> Mender<'u> {
         let at = if let Repair::ToHeap { at, .. } = repair { at } else { cause };
         let body = self.body_at(at)?;
         let patch = match repair {
-            Repair::ToHeap { name, .. } => heap::move_array(&body, self.language, name, at.line, all),
+            Repair::ToHeap { name, .. } => heap::move_array(&body, self.language, name, at, all),
             Repair::ToRows { name, used_at } => rows::declare_rows(&body, name, at.line, used_at),
             Repair::Release { old, new, pointer } => calls::change_release(&body, at.line, old, new, pointer),
             Repair::AddAmpersand { function, .. } => calls::add_ampersand(&body.call_at(at.line, function)?),
             Repair::RemoveAmpersand { function, name } => {
                 calls::remove_ampersand(&body.call_at(at.line, function)?, name)
             }
-            Repair::Direction { function, old, new, is_meant } => {
-                calls::change_direction(&body.call_at(at.line, function)?, old, new, *is_meant)
-            }
-            Repair::SwapOperands { function } => calls::swap_operands(&body.call_at(at.line, function)?),
+            Repair::Direction { function } => direction::turn_round(&body.call_at(at.line, function)?),
             Repair::ToBytes { function, .. } => sizes::count_bytes(&body.call_at(at.line, function)?),
             Repair::TestResult { function } => calls::test_result(&body.call_at(at.line, function)?),
             Repair::Replace { .. } => None,

@@ -11,16 +11,22 @@ const CALL_DEPTH: u32 = 3;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Memory {
     Heap,
+    /// From `calloc`.
+    Zeroed,
     New,
     Device,
     Pinned,
     Managed,
+    /// A `__device__` variable.
+    Symbol,
 }
 
 impl Memory {
     pub(super) fn allocated_by(function: &str) -> Option<Self> {
         match function {
-            "malloc" | "calloc" | "aligned_alloc" => Some(Self::Heap),
+            "malloc" | "aligned_alloc" => Some(Self::Heap),
+            "calloc" => Some(Self::Zeroed),
+            "cudaGetSymbolAddress" => Some(Self::Symbol),
             "cudaMalloc" | "cudaMallocPitch" => Some(Self::Device),
             "cudaMallocHost" | "cudaHostAlloc" => Some(Self::Pinned),
             "cudaMallocManaged" => Some(Self::Managed),
@@ -28,12 +34,13 @@ impl Memory {
         }
     }
 
-    pub(super) fn release(self) -> &'static str {
+    pub(super) fn release(self) -> Option<&'static str> {
         match self {
-            Self::Heap => "free",
-            Self::New => "delete",
-            Self::Device | Self::Managed => "cudaFree",
-            Self::Pinned => "cudaFreeHost",
+            Self::Heap | Self::Zeroed => Some("free"),
+            Self::New => Some("delete"),
+            Self::Device | Self::Managed => Some("cudaFree"),
+            Self::Pinned => Some("cudaFreeHost"),
+            Self::Symbol => None,
         }
     }
 }
@@ -77,7 +84,18 @@ fn role_as_argument(argument: Node, call: Node, depth: u32) -> Role {
     if call.is_library_call() {
         // A macro may call something else in another build.
         let Some(WrittenCall { name, .. }) = call.as_written_call() else { return Role::Kept };
-        let keeps = ["setvbuf", "setbuf", "putenv", "pthread_create", "move", "forward", "ref", "cref", "swap"];
+        let keeps = [
+            "setvbuf",
+            "setbuf",
+            "putenv",
+            "pthread_create",
+            "cudaHostRegister",
+            "move",
+            "forward",
+            "ref",
+            "cref",
+            "swap",
+        ];
         let gives_address = !matches!(call.cursor().of_type().kind(), CXType_Void..=CXType_LongDouble | CXType_Enum);
         return match name.as_str() {
             "free" | "realloc" | "cudaFree" | "cudaFreeHost" | "cudaFreeAsync" => Role::Released,
@@ -154,6 +172,31 @@ fn role_of_use(mention: Node, depth: u32) -> Role {
         }
         _ => Role::SetOtherwise,
     }
+}
+
+/// Whether a mention of a variable that is no pointer may let another name reach its memory.
+pub(super) fn gives_away(mention: Node) -> bool {
+    let Some(user) = mention.parent() else { return true };
+    let is_array = mention.cursor().of_type().element().kind() != CXType_Invalid;
+    let address = match user.kind() {
+        CXCursor_UnexposedExpr if is_array => user,
+        CXCursor_UnaryOperator if user.is_unary(CXUnaryOperator_AddrOf) => user,
+        // A vector's elements.
+        CXCursor_MemberRefExpr if user.cursor().name() == "data" => user.parent().unwrap_or(user),
+        CXCursor_MemberRefExpr => return ["begin", "end", "swap"].contains(&user.cursor().name().as_str()),
+        CXCursor_CallExpr => return user.cursor().name() != "operator[]",
+        // It is read, or assigned to. Otherwise a reference is bound to it.
+        kind => {
+            return ![
+                CXCursor_UnexposedExpr,
+                CXCursor_BinaryOperator,
+                CXCursor_CompoundAssignOperator,
+                CXCursor_UnaryOperator,
+            ]
+            .contains(&kind);
+        }
+    };
+    role_of_address(address, 0) == Role::Kept
 }
 
 impl<'b, 'u> Pointer<'b, 'u> {

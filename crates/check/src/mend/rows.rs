@@ -84,7 +84,10 @@ pub(super) fn declare_rows(body: &Body, name: &str, line: u32, used_at: &Locatio
     let sizes: Vec<_> = allocation.arguments.iter().flat_map(|(argument, _)| factors(*argument)).collect();
     let has_factor = |words: Vec<&str>| sizes.iter().any(|factor| factor.words() == words);
     let element_size = ["sizeof", "("].into_iter().chain(specifiers.iter().map(|it| file.word(it))).chain([")"]);
-    let is_safe = Pointer::of(body, declaration.cursor()).and_then(|it| it.memory()) == Some(Memory::Heap)
+    let memory = Pointer::of(body, declaration.cursor()).and_then(|pointer| pointer.memory());
+    // Other uses need a table of pointers, or take its element's size.
+    mentions.iter().all(|&mention| column_of(mention).is_some() || is_as_before(&mention)).then_some(())?;
+    let is_safe = matches!(memory, Some(Memory::Heap | Memory::Zeroed))
         && mentions.iter().all(is_as_before)
         && sizes.len() == 3
         && has_factor(width.words())

@@ -9,8 +9,6 @@ use crate::clang::Type;
 
 /// How many variables deep a size is followed.
 const DEFINITION_DEPTH: u32 = 4;
-const COPIES: [&str; 7] =
-    ["memcpy", "memmove", "memset", "cudaMemcpy", "cudaMemcpyAsync", "cudaMemset", "cudaMemsetAsync"];
 
 /// Whether the size of an element goes into it, as a `sizeof` or as that number, directly or through variables.
 fn may_be_in_bytes(size: Node, element: u64, depth: u32) -> bool {
@@ -97,9 +95,15 @@ fn enlarge_allocation(call: &WrittenCall) -> Option<Patch> {
         return None;
     }
     let variable = if place.kind() == CXCursor_VarDecl { Some(place.cursor()) } else { place.variable() };
+    // A library that is given the block with a number, and no size of an element, may be taking that for bytes.
     let is_short_copy = |(mention, _): &(Node, _)| {
-        let copy = mention.ancestors().find(|outer| COPIES.contains(&outer.cursor().name().as_str()));
-        copy.and_then(|copy| copy.arguments().get(2).copied()).is_some_and(|size| !may_be_in_bytes(size, element, 0))
+        let is_address =
+            |outer: &Node| outer.cursor().of_type().kind() == CXType_Pointer && outer.kind() != CXCursor_CallExpr;
+        let given = mention.ancestors().take_while(is_address).last().and_then(Node::parent);
+        let Some(other) = given.filter(|other| other.is_library_call() && *other != call.node) else { return false };
+        let is_number = |argument: &Node| matches!(argument.cursor().of_type().kind(), CXType_UInt..=CXType_LongLong);
+        let numbers: Vec<_> = other.arguments().into_iter().filter(is_number).collect();
+        !numbers.is_empty() && !numbers.iter().any(|&number| may_be_in_bytes(number, element, 0))
     };
     let pointer = variable.and_then(|variable| Pointer::of(place.body, variable));
     let is_safe = pointer.is_some_and(|it| !it.uses.iter().any(is_short_copy)) && is_used_as_a_count(size);
@@ -123,7 +127,7 @@ pub(super) fn count_bytes(call: &WrittenCall) -> Option<Patch> {
     let allocates =
         Memory::allocated_by(&call.name).is_some() || ["realloc", "cudaMallocAsync"].contains(&call.name.as_str());
     match call.name.as_str() {
-        "cudaMallocPitch" | "aligned_alloc" => None,
+        "cudaMallocPitch" | "aligned_alloc" | "cudaGetSymbolAddress" => None,
         _ if allocates => enlarge_allocation(call),
         _ => lengthen_copy(call),
     }

@@ -170,7 +170,11 @@ static void *idle(void *unused) { return pause(), unused; }
 
 static void traces_its_children(void) {
     int status;
-    pid_t child = fork();
+    pid_t child = vfork();
+    if (child == 0) _exit(ptrace(PTRACE_TRACEME, 0, 0, 0));
+    waitpid(child, &status, 0);
+    show("after vfork", status);
+    child = fork();
     if (child == 0) _exit(ptrace(PTRACE_TRACEME, 0, 0, 0) == 0 ? raise(SIGUSR1) : 1);
     waitpid(child, &status, 0);
     show("stopped by", WIFSTOPPED(status) ? WSTOPSIG(status) : 0);

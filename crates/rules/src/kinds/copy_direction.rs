@@ -72,10 +72,8 @@ fn describe(context: &Context, call: &Call) -> Option<Finding> {
         &[&said, &call.function],
         format!("the pointers say `{real}`"),
     ));
-    let repair = Repair::Direction { function: call.function.clone(), old: said, new: real.clone(), is_meant: false };
-    // With both pointers on one side it is likelier that one of them is the wrong one.
-    if wrong.len() == 2 {
-        finding.repair(context.sources, &repair);
+    if wrong.len() == 2 && to.side != from.side {
+        finding.repair(context.sources, &Repair::Direction { function: call.function.clone() });
     }
     let names =
         [to, from].map(|it| quoted(it.name.as_deref(), if it.written { "the first argument" } else { "the second" }));

@@ -119,5 +119,6 @@ fn describe(context: &Context, call: &Call, block: &Block) -> Finding {
     {
         finding.repair(sources, &Repair::Release { old: call.function.clone(), new: partner.into(), pointer });
     }
-    finding.helped(format!("release it with `{partner}`"))
+    let for_an_array = if partner == "delete" { ", or with `delete[]` if it is an array" } else { "" };
+    finding.helped(format!("release it with `{partner}`{for_an_array}"))
 }

@@ -25,6 +25,7 @@ pub fn unchecked_kernels(evidence: &Evidence) -> Option<Finding> {
         | Gap::UnplannedLaunches
         | Gap::StaticProgram(_)
         | Gap::PrivilegedProgram(_)
+        | Gap::LittleMemory(_)
         | Gap::OutOfReach(_) => true,
         Gap::OldDriver => evidence.totals.launches > 0,
         _ => false,

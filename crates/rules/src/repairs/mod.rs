@@ -43,14 +43,8 @@ pub enum Repair {
         function: String,
         name: String,
     },
-    /// Without `is_meant`, it may be the pointers that are wrong.
+    /// Both of a copy's pointers are on the wrong side.
     Direction {
-        function: String,
-        old: String,
-        new: String,
-        is_meant: bool,
-    },
-    SwapOperands {
         function: String,
     },
     /// The size that it is given counts elements.
@@ -74,7 +68,7 @@ impl Repair {
 
     /// A test ends runs that went on, and mends nothing.
     pub fn may_be_safe(&self) -> bool {
-        !matches!(self, Self::Replace { .. } | Self::TestResult { .. } | Self::Direction { is_meant: false, .. })
+        !matches!(self, Self::Replace { .. } | Self::TestResult { .. })
     }
 }
 
@@ -96,13 +90,14 @@ fn sketch(sources: &Sources, at: &Location, repair: &Repair) -> Option<Vec<Edit>
     let edit = match repair {
         Repair::ToHeap { name, at } => return to_heap::sketch(sources, at, name),
         Repair::TestResult { function } => return test_result(sources, at, function),
-        Repair::Replace { old, new } | Repair::Direction { old, new, .. } => sources.replace(Some(at), old, new),
+        Repair::Replace { old, new } => sources.replace(Some(at), old, new),
         Repair::AddAmpersand { name, .. } => sources.replace(Some(at), name, &format!("&{name}")),
         Repair::RemoveAmpersand { name, .. } => sources.replace(Some(at), &format!("&{name}"), name),
         Repair::ToRows { name, used_at } => to_rows(sources, at, name, used_at),
         Repair::Release { old, new, pointer } => release(sources, at, old, new, pointer),
         Repair::ToBytes { function, element } => to_bytes(sources, at, function, element),
-        Repair::SwapOperands { .. } => None,
+        // The text does not show whether the pointers or the direction are to be turned round.
+        Repair::Direction { .. } => None,
     };
     Some(vec![edit?])
 }
