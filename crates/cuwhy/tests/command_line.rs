@@ -48,8 +48,7 @@ fn a_program_that_cannot_run_gets_one_line_and_envs_status() {
 
 #[test]
 fn a_refused_trace_is_explained() {
-    // The inner cuwhy's child already has a tracer.
-    assert_refused(Path::new("."), &["--quiet", CUWHY, "true"], 125, "cannot trace");
+    assert_refused(without_ptrace().path(), &["--quiet", "./forbid", CUWHY, "true"], 125, "cannot trace");
 }
 
 #[test]

@@ -51,6 +51,13 @@ fn assert_runs_clean(folder: &Path, file: &str, printed: &str) {
     assert_eq!((outcome.status, outcome.stdout.as_str(), outcome.stderr.as_str()), (Some(0), printed, ""));
 }
 
+/// Runs `a.cu`, saves `r.json`, and returns what cuwhy said.
+fn emulate_and_save_report(folder: &Path) -> String {
+    let mut command = cuwhy();
+    command.current_dir(folder).env_remove("CUDA_VISIBLE_DEVICES");
+    run(command.args(["--emulate", "--json", "r.json", "a.cu"])).stderr
+}
+
 #[test]
 fn a_check_mends_each_slip_in_a_call() {
     let slips = [
@@ -112,14 +119,7 @@ fn a_runs_report_is_enough_to_mend_from() {
     let sources = [START.to_owned() + rows, START.to_owned() + array, broken("(device, host", "(&device, host")];
     for source in sources {
         let folder = folder_of(&[("a.cu", &source)]);
-        let mut first_run = cuwhy();
-        first_run.current_dir(&folder).env_remove("CUDA_VISIBLE_DEVICES").args([
-            "--emulate",
-            "--json",
-            "r.json",
-            "a.cu",
-        ]);
-        assert_holds(&run(&mut first_run).stderr, "(this fix needs review)");
+        assert_holds(&emulate_and_save_report(folder.path()), "(this fix needs review)");
         assert_holds(&cuwhy_in(folder.path(), &["fix", "r.json"]).stderr, "applied 1 safe fix");
         assert_runs_clean(folder.path(), "a.cu", "14\n");
         let again = cuwhy_in(folder.path(), &["fix", "r.json"]);
@@ -206,7 +206,7 @@ void in_a_parameter(float *block) { cudaMalloc((void **)block, 64); }
 }
 
 #[test]
-fn an_array_stays_where_a_jump_could_pass_its_release_or_its_allocation() {
+fn an_array_stays_where_a_jump_or_a_macro_could_break_the_edit() {
     let source = "#include <setjmp.h>
 int over(int skips) {
     if (skips) goto later;
@@ -225,6 +225,8 @@ void leave(void) {
 }
 ";
     assert_eq!(assert_left_alone("a.c", leaves, &[])[0].fix, Some(Grade::NeedsReview));
+    let marked = "#define ALIGNED\nint main() {\n    ALIGNED char text[9000000];\n    return text[0] = 0;\n}\n";
+    assert_eq!(assert_left_alone("a.c", marked, &[])[0].fix, None);
     let clashes =
         "#define pointer 3\n#include <stdio.h>\nint main() {\n    char text[9000000];\n    return puts(text);\n}\n";
     assert_eq!(assert_left_alone("a.cpp", clashes, &[])[0].fix, None);
@@ -335,14 +337,7 @@ int main() {{
     ];
     for source in mendable {
         let folder = folder_of(&[("a.cu", &source)]);
-        let mut first_run = cuwhy();
-        first_run.current_dir(&folder).env_remove("CUDA_VISIBLE_DEVICES").args([
-            "--emulate",
-            "--json",
-            "r.json",
-            "a.cu",
-        ]);
-        let advice = run(&mut first_run).stderr + &cuwhy_in(folder.path(), &["check", "a.cu"]).stderr;
+        let advice = emulate_and_save_report(folder.path()) + &cuwhy_in(folder.path(), &["check", "a.cu"]).stderr;
         assert!(!advice.contains("HostToHost"), "{advice}");
         assert_holds(&cuwhy_in(folder.path(), &["fix", "r.json"]).stderr, "applied 1 safe fix");
         assert_runs_clean(folder.path(), "a.cu", "7\n");

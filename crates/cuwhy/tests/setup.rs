@@ -106,7 +106,10 @@ fn the_doctor_holds_the_driver_the_toolkit_and_a_program_against_each_other() {
 
 #[test]
 fn the_doctor_sees_a_refused_trace_and_a_missing_library() {
-    assert_holds(&run(cuwhy().args(["-q", CUWHY, "doctor"])).stdout, "can't follow");
+    assert_holds(
+        &run(command("./forbid").current_dir(without_ptrace()).args([CUWHY, "doctor"])).stdout,
+        "can't follow",
+    );
     let library = gcc("libgone.so", "int gone() {}", "-shared -fPIC");
     let program = gcc("app", "int main() { gone(); }", &format!("-L{} -lgone", library.path().display()));
     let outcome = run(cuwhy().current_dir(&program).args(["doctor", "app"]));

@@ -36,7 +36,7 @@ pub(crate) fn is_plain(number: u64) -> bool {
     match detail(magnitude).min(detail(unwrapped)) {
         _ if magnitude > LARGEST => false,
         ..LITTLE => true,
-        ..MUCH => !spells_something(magnitude) && !spells_something(unwrapped),
+        LITTLE..MUCH => !spells_something(magnitude) && !spells_something(unwrapped),
         _ => false,
     }
 }

@@ -206,6 +206,22 @@ pub(super) fn map_sparse(bytes: u64) -> Option<u64> {
     Some(address)
 }
 
+/// Takes the page at this address, if it is free, so that nothing else is put there. It can't be read or written.
+pub(super) fn occupy(address: u64) {
+    const MMAP: u64 = 9;
+    const PAGE: u64 = 4096;
+    const NO_ACCESS: u64 = 0;
+    const PRIVATE_ANONYMOUS: u64 = 0x22;
+    // SAFETY: the address is only a hint, so nothing is replaced.
+    let given = unsafe { syscall(MMAP, [address, PAGE, NO_ACCESS, PRIVATE_ANONYMOUS, u64::MAX, 0]) };
+    if let Ok(given) = u64::try_from(given)
+        && given != address
+    {
+        // SAFETY: it was mapped just now.
+        unsafe { unmap(given, PAGE) };
+    }
+}
+
 /// # Safety
 /// The range must be a mapping of cuwhy's own, and unused.
 pub(super) unsafe fn unmap(address: u64, bytes: u64) {

@@ -180,7 +180,10 @@ fn split(statement: Node) -> Option<(Range<usize>, Vec<Range<usize>>)> {
         declarators.push(start..after.span.start);
         start = after.span.end;
     }
-    (start == span.end && !file.has_directive(span)).then_some((specifiers, declarators))
+    // A macro that stands for nothing here is outside the span, and may be `static` or an attribute in another build.
+    let previous = file.tokens(statement.body.span.start..span.start).last()?;
+    let is_all_of_it = [";", "{", "}", ":"].contains(&file.word(previous)) || file.has_directive(previous.span.clone());
+    (is_all_of_it && start == span.end && !file.has_directive(span)).then_some((specifiers, declarators))
 }
 
 /// What could make the same edit mean something else, on some path or in some build.

@@ -131,3 +131,25 @@ pub fn executable(folder: &Path, name: &str, bytes: impl AsRef<[u8]>) {
     assert_eq!(run(command("install").current_dir(folder).args(["draft", name])).status, Some(0));
     fs::remove_file(folder.join("draft")).unwrap();
 }
+
+/// A folder with `forbid`, which runs a command as a container that forbids ptrace does.
+pub fn without_ptrace() -> TempDir {
+    let source = "#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int main(int count, char **words) {
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ptrace, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = {4, steps};
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) || execv(words[1], words + 1);
+}";
+    gcc("forbid", source, "")
+}

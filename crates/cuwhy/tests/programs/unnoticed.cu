@@ -100,7 +100,8 @@ __device__ __forceinline__ void meet(float **rows, const int *index, unsigned *a
     if (threadIdx.x == 0) {
         long long start = clock64();
         atomicAdd(arrived, 1);
-        while (*(volatile unsigned *)arrived < gridDim.x && clock64() - start < 200000000) {}
+        while (*(volatile unsigned *)arrived < gridDim.x && clock64() - start < 200000000) {
+        }
         if (*(volatile unsigned *)arrived < gridDim.x) atomicAdd(late, 1);
     }
     __syncthreads();
@@ -130,7 +131,8 @@ SCENARIO(a_resident_grid_stays_resident) {
 
 __global__ void await_flag(volatile int *flag, int *seen) {
     long long start = clock64();
-    while (!*flag && clock64() - start < 6000000000) {}
+    while (!*flag && clock64() - start < 6000000000) {
+    }
     *seen = *flag;
 }
 __global__ void set_flag(volatile int *flag, const int *index) { flag[*index] = 1; }

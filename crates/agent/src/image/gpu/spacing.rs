@@ -6,7 +6,7 @@
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::super::CUWHY_LEDGER as LEDGER;
-use super::super::x86_64::cuwhy_peek;
+use super::super::x86_64::{self, cuwhy_peek};
 use super::driver::{self, Locked};
 use super::memory;
 use crate::api::{Arguments, PointerQuestion};
@@ -75,8 +75,13 @@ fn fence(address: u64) {
         }
         // One that fails is not tried again either.
         *place = address;
-        if let Some(elsewhere) = driver::get(MemAddressReserve, &[PAGE, 0, address, 0]).filter(|&it| it != address) {
+        let reserved = driver::get(MemAddressReserve, &[PAGE, 0, address, 0]);
+        if let Some(elsewhere) = reserved.filter(|&start| start != address) {
             driver::call(MemAddressFree, &[elsewhere, PAGE]);
+        }
+        // The driver may pass over addresses that it doesn't own yet. It would get them from the system.
+        if reserved != Some(address) {
+            x86_64::occupy(address);
         }
     });
 }
