@@ -10,7 +10,7 @@ use cuwhy_evidence::{Frame, Location, Stack};
 use cuwhy_rules::{Finding, Kind, Label, PastCall, Picture, Report, Versions, is_result_name, plural};
 
 use crate::phrases::caption;
-use crate::share_numbers::is_plain;
+use crate::share_numbers::{is_plain, rounded};
 
 const EXTENSIONS: [&str; 10] = [".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".py", ".f90"];
 const LIBRARIES: [&str; 15] = [
@@ -49,9 +49,8 @@ fn public_function(name: &str) -> Option<&'static str> {
 
 fn has_only_plain_numbers(picture: &Picture) -> bool {
     let numbers: Vec<u64> = match picture {
-        Picture::Stack { limit, needed, parts } => {
-            parts.iter().map(|(_, bytes)| *bytes).chain([*limit, *needed]).collect()
-        }
+        // These are posted rounded.
+        Picture::Stack { .. } => Vec::new(),
         Picture::Buffer { name: _, size, start, length, element } => {
             // Just past the end of its buffer, it tells no more than the size does.
             let is_near_the_end = (*start as u64).abs_diff(*size) < 1 << 16;
@@ -104,16 +103,12 @@ impl Names {
         match picture.clone() {
             Picture::Stack { limit, needed, parts } => {
                 let part = |(name, bytes): (String, _)| {
-                    (
-                        if functions.contains(&name.as_str()) {
-                            self.function(&name)
-                        } else {
-                            self.neutral("variable", &name)
-                        },
-                        bytes,
-                    )
+                    let is_function = functions.contains(&name.as_str());
+                    let name = if is_function { self.function(&name) } else { self.neutral("variable", &name) };
+                    (name, rounded(bytes))
                 };
-                Picture::Stack { limit, needed, parts: parts.into_iter().map(part).collect() }
+                let parts = parts.into_iter().map(part).collect();
+                Picture::Stack { limit: rounded(limit), needed: rounded(needed), parts }
             }
             Picture::Buffer { name, size, start, length, element } => {
                 Picture::Buffer { name: self.neutral("variable", &name), size, start, length, element }

@@ -41,9 +41,22 @@ pub(crate) fn is_plain(number: u64) -> bool {
     }
 }
 
+/// Keeps the leading bits, for a measure that is never round by itself, such as the depth of a stack.
+pub(crate) fn rounded(number: u64) -> u64 {
+    const KEPT_BITS: u32 = 12;
+    let dropped = (u64::BITS - number.leading_zeros()).saturating_sub(KEPT_BITS);
+    number >> dropped << dropped
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn rounding_keeps_a_size_and_drops_its_detail() {
+        assert_eq!([0, 4095, (16 << 20) + 0x1234].map(rounded), [0, 4095, 16 << 20]);
+        assert_eq!(rounded(u64::from_le_bytes(*b"hunter22")), 0x3230 << 48);
+    }
 
     #[test]
     fn sizes_are_kept_and_data_is_not() {
