@@ -107,7 +107,7 @@ fn the_doctor_holds_the_driver_the_toolkit_and_a_program_against_each_other() {
 #[test]
 fn the_doctor_sees_a_refused_trace_and_a_missing_library() {
     assert_holds(
-        &run(command("./forbid").current_dir(without_ptrace()).args([CUWHY, "doctor"])).stdout,
+        &run(command("./forbid").current_dir(without_ptrace().path()).args([CUWHY, "doctor"])).stdout,
         "can't follow",
     );
     let library = gcc("libgone.so", "int gone() {}", "-shared -fPIC");
