@@ -1,6 +1,6 @@
 //! Keeps the processes in which something went wrong, within a bound on their number.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use cuwhy_evidence::{Gap, Limit, Process, Stack};
@@ -13,7 +13,7 @@ const NOVELTY_LIMIT: usize = 4096;
 pub(crate) struct Incidents {
     pub processes: Vec<Process>,
     fingerprints: HashSet<u64>,
-    pub gaps: Vec<Gap>,
+    pub gaps: BTreeSet<Gap>,
 }
 
 /// The same for two processes that went wrong in the same ways, at the same places.
@@ -52,8 +52,6 @@ impl Incidents {
             _ if is_new => Limit::Processes,
             _ => Limit::RepeatingProcesses,
         };
-        if !self.gaps.contains(&Gap::LimitReached(limit)) {
-            self.gaps.push(Gap::LimitReached(limit));
-        }
+        self.gaps.insert(Gap::LimitReached(limit));
     }
 }

@@ -353,6 +353,11 @@ impl<'a> Type<'a> {
         has_size.then(|| unsafe { clang_Type_getSizeOf(self.0) })?.try_into().ok()
     }
 
+    /// What `[0]` gives, of a pointer or of an array.
+    pub(crate) fn indexed(self) -> Self {
+        if self.kind() == CXType_Pointer { self.pointee() } else { self.element() }
+    }
+
     pub(crate) fn alignment(self) -> Option<u64> {
         self.size()?;
         // SAFETY: the unit is alive, and the type has a size.

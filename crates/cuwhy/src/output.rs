@@ -69,8 +69,9 @@ impl Outputs {
         let (mut files, mut paths) = (Vec::new(), Vec::new());
         for (path, format) in wanted {
             if let Some(path) = path {
-                paths.push(expand(path, rank));
-                files.push(Destination::check(&expand(path, rank), format));
+                let path = expand(path, rank);
+                files.push(Destination::check(&path, format));
+                paths.push(path);
             }
         }
         for file in files.iter().flatten() {

@@ -85,8 +85,7 @@ pub(super) fn remove_ampersand(call: &WrittenCall, name: &str) -> Option<Patch> 
     let operand = address.operands()[0];
     let element = operand.cursor().of_type().pointee();
     // Copying the pointer itself would take a buffer of pointers on the other side, or a size of just one pointer.
-    let other = call.argument(1 - index)?.bare().cursor().of_type();
-    let other_element = if other.kind() == CXType_Pointer { other.pointee() } else { other.element() };
+    let other_element = call.argument(1 - index)?.bare().cursor().of_type().indexed();
     let plain_name = |of_type: Type| of_type.name().replace("const ", "");
     let is_alike = is_plain_element(element) && plain_name(other_element) == plain_name(element);
     let is_set = |pointer: Pointer| !pointer.allocations().is_empty();

@@ -113,8 +113,7 @@ fn enlarge_allocation(call: &WrittenCall) -> Option<Patch> {
 /// Never safe: a program may mean to copy only a part.
 fn lengthen_copy(call: &WrittenCall) -> Option<Patch> {
     let is_typed = |operand: &Node| {
-        let of_type = operand.cursor().of_type();
-        let element = if of_type.kind() == CXType_Pointer { of_type.pointee() } else { of_type.element() };
+        let element = operand.cursor().of_type().indexed();
         let is_name = [CXCursor_DeclRefExpr, CXCursor_MemberRefExpr].contains(&operand.kind());
         is_name && element.size() > Some(1) && element.element().kind() == CXType_Invalid
     };
