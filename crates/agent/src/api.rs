@@ -119,7 +119,10 @@ pub enum PointerQuestion {
 
 impl Role {
     pub fn is_recorded(self) -> bool {
-        !matches!(self, Self::EndCapture | Self::EnqueueWait | Self::AskAboutPointer(_))
+        !matches!(
+            self,
+            Self::EndCapture | Self::EnqueueWait | Self::AskAboutPointer(_)
+        )
     }
 }
 
@@ -149,9 +152,20 @@ impl Transfer {
                 side => (side, 0),
             };
             let address = word(operand.argument).wrapping_add(offset);
-            Span { argument: operand.argument, address, length, side, written }
+            Span {
+                argument: operand.argument,
+                address,
+                length,
+                side,
+                written,
+            }
         };
-        [Some(span(self.destination, true)), self.source.map(|source| span(source, false))].into_iter().flatten()
+        [
+            Some(span(self.destination, true)),
+            self.source.map(|source| span(source, false)),
+        ]
+        .into_iter()
+        .flatten()
     }
 }
 
@@ -184,29 +198,58 @@ pub fn find(symbol: &[u8]) -> Option<usize> {
     if !symbol.starts_with(b"cu") && !symbol.starts_with(b"__cuda") {
         return None;
     }
-    let stem = symbol.strip_suffix(b"_ptds").or(symbol.strip_suffix(b"_ptsz")).unwrap_or(symbol);
-    FUNCTIONS.iter().position(|function| function.name.as_bytes() == stem)
+    let stem = symbol
+        .strip_suffix(b"_ptds")
+        .or(symbol.strip_suffix(b"_ptsz"))
+        .unwrap_or(symbol);
+    FUNCTIONS
+        .iter()
+        .position(|function| function.name.as_bytes() == stem)
 }
 
 const fn function(name: &'static str, parameters: &'static str, role: Role) -> Function {
-    Function { name, parameters, role }
+    Function {
+        name,
+        parameters,
+        role,
+    }
 }
 
 const fn at(argument: usize, side: Side) -> Operand {
-    Operand { argument, side, pitch: None }
+    Operand {
+        argument,
+        side,
+        pitch: None,
+    }
 }
 
 const fn rows(argument: usize, side: Side) -> Operand {
-    Operand { argument, side, pitch: Some(argument + 1) }
+    Operand {
+        argument,
+        side,
+        pitch: Some(argument + 1),
+    }
 }
 
 const fn copy(destination: Side, source: Side) -> Role {
     let (destination, source) = (at(0, destination), Some(at(1, source)));
-    Role::Transfer(Transfer { destination, source, count: 2, unit: 1, height: None })
+    Role::Transfer(Transfer {
+        destination,
+        source,
+        count: 2,
+        unit: 1,
+        height: None,
+    })
 }
 
 const fn fill(unit: u64) -> Role {
-    Role::Transfer(Transfer { destination: at(0, Device), source: None, count: 2, unit, height: None })
+    Role::Transfer(Transfer {
+        destination: at(0, Device),
+        source: None,
+        count: 2,
+        unit,
+        height: None,
+    })
 }
 
 const COPY_2D: Role = Role::Transfer(Transfer {
@@ -216,8 +259,13 @@ const COPY_2D: Role = Role::Transfer(Transfer {
     unit: 1,
     height: Some(5),
 });
-const FILL_2D: Role =
-    Role::Transfer(Transfer { destination: rows(0, Device), source: None, count: 3, unit: 1, height: Some(4) });
+const FILL_2D: Role = Role::Transfer(Transfer {
+    destination: rows(0, Device),
+    source: None,
+    count: 3,
+    unit: 1,
+    height: Some(4),
+});
 const COPY_PEER: Role = Role::Transfer(Transfer {
     destination: at(0, Device),
     source: Some(at(2, Device)),
@@ -230,9 +278,9 @@ const PINNED: Role = Role::Allocate(Memory::Pinned, Size::Argument(1));
 const MANAGED: Role = Role::Allocate(Memory::Managed, Size::Argument(1));
 const HEAP: Role = Role::Allocate(Memory::Heap, Size::Argument(0));
 const LOAD: Role = Role::LoadCode { is_path: false };
-const RUNTIME_LAUNCH: &str = "func gridDim.xy gridDim.z:32 blockDim.xy blockDim.z:32 args sharedMem stream";
-const DRIVER_LAUNCH: &str =
-    "f gridDim.x:32 gridDim.y:32 gridDim.z:32 blockDim.x:32 blockDim.y:32 blockDim.z:32 sharedMem:32 stream args";
+const RUNTIME_LAUNCH: &str =
+    "func gridDim.xy gridDim.z:32 blockDim.xy blockDim.z:32 args sharedMem stream";
+const DRIVER_LAUNCH: &str = "f gridDim.x:32 gridDim.y:32 gridDim.z:32 blockDim.x:32 blockDim.y:32 blockDim.z:32 sharedMem:32 stream args";
 
 use Role::{Create, Destroy, Free, Initialize, Internal, LastError, Launch, Other, Query, Reset};
 use Side::{ByKind, Device, Either, Host, Symbol};
@@ -489,25 +537,45 @@ mod tests {
     fn spans(symbol: &str, given: &[u64]) -> Vec<(u64, u64, Side)> {
         let mut arguments = [0; ARGUMENT_WORDS];
         arguments[..given.len()].copy_from_slice(given);
-        let Role::Transfer(transfer) = FUNCTIONS[find(symbol.as_bytes()).unwrap()].role else { panic!("no transfer") };
-        transfer.spans(&arguments).map(|span| (span.address, span.length, span.side)).collect()
+        let Role::Transfer(transfer) = FUNCTIONS[find(symbol.as_bytes()).unwrap()].role else {
+            panic!("no transfer")
+        };
+        transfer
+            .spans(&arguments)
+            .map(|span| (span.address, span.length, span.side))
+            .collect()
     }
 
     #[test]
     fn the_kind_decides_the_sides_whatever_its_upper_half_holds() {
-        assert_eq!(spans("cudaMemcpy_ptds", &[16, 32, 8, 0xdead_0000_0002]), [(16, 8, Host), (32, 8, Device)]);
-        assert_eq!(spans("cudaMemcpy", &[16, 32, 8, 4]), [(16, 8, Either), (32, 8, Either)]);
+        assert_eq!(
+            spans("cudaMemcpy_ptds", &[16, 32, 8, 0xdead_0000_0002]),
+            [(16, 8, Host), (32, 8, Device)]
+        );
+        assert_eq!(
+            spans("cudaMemcpy", &[16, 32, 8, 4]),
+            [(16, 8, Either), (32, 8, Either)]
+        );
     }
 
     #[test]
     fn the_last_row_of_a_pitched_copy_has_no_padding() {
-        assert_eq!(spans("cudaMemcpy2D", &[16, 512, 32, 40, 40, 3, 1]), [(16, 1064, Device), (32, 120, Host)]);
-        assert_eq!(spans("cudaMemcpy2D", &[16, 512, 32, 40, 40, 0, 1]), [(16, 0, Device), (32, 0, Host)]);
+        assert_eq!(
+            spans("cudaMemcpy2D", &[16, 512, 32, 40, 40, 3, 1]),
+            [(16, 1064, Device), (32, 120, Host)]
+        );
+        assert_eq!(
+            spans("cudaMemcpy2D", &[16, 512, 32, 40, 40, 0, 1]),
+            [(16, 0, Device), (32, 0, Host)]
+        );
     }
 
     #[test]
     fn the_32_bit_driver_forms_are_not_mistaken_for_the_v2_forms() {
         assert_eq!(find(b"cuMemAlloc"), None);
-        assert_eq!(FUNCTIONS[find(b"cuMemcpyDtoH_v2_ptds").unwrap()].public_name(), "cuMemcpyDtoH");
+        assert_eq!(
+            FUNCTIONS[find(b"cuMemcpyDtoH_v2_ptds").unwrap()].public_name(),
+            "cuMemcpyDtoH"
+        );
     }
 }

@@ -58,25 +58,39 @@ pub trait Table {
         let largest = self.largest();
         (0..=level_of(largest)).rev().find_map(|level| {
             let bits = granule_bits(level);
-            let reach = if level == level_of(largest) && level > 0 { (largest >> bits) + 1 } else { 64 };
+            let reach = if level == level_of(largest) && level > 0 {
+                (largest >> bits) + 1
+            } else {
+                64
+            };
             let last = address >> bits;
             (last.saturating_sub(reach)..=last)
                 .rev()
-                .find_map(|granule| self.entry(level, granule << bits).filter(|it| it.start <= address && wanted(it)))
+                .find_map(|granule| {
+                    self.entry(level, granule << bits)
+                        .filter(|it| it.start <= address && wanted(it))
+                })
         })
     }
 
     fn live_containing(&self, address: u64) -> Option<Block> {
-        self.find(address, |block| block.freed.is_none() && block.contains(address))
+        self.find(address, |block| {
+            block.freed.is_none() && block.contains(address)
+        })
     }
 
     fn live_ending_at(&self, address: u64) -> Option<Block> {
-        self.find(address, |block| block.freed.is_none() && block.end() == address)
+        self.find(address, |block| {
+            block.freed.is_none() && block.end() == address
+        })
     }
 
     fn live_starting_at(&self, start: u64) -> Option<Block> {
         let levels = if is_recordable(start) { LEVELS } else { 0 };
-        (0..levels).find_map(|level| self.entry(level, start).filter(|it| it.start == start && it.freed.is_none()))
+        (0..levels).find_map(|level| {
+            self.entry(level, start)
+                .filter(|it| it.start == start && it.freed.is_none())
+        })
     }
 
     fn entry(&self, level: usize, address: u64) -> Option<Block> {
@@ -88,7 +102,11 @@ pub trait Table {
         let (place, mask) = (word >> PLACE_SHIFT, granule_mask(level));
         Some(Block {
             start: address & !mask | place & mask,
-            size: if level == 0 { place >> granule_bits(0) } else { self.word(index + 1) },
+            size: if level == 0 {
+                place >> granule_bits(0)
+            } else {
+                self.word(index + 1)
+            },
             allocated: (word >> ALLOCATED_SHIFT) as StackId,
             freed: (word & STATE == FREED).then_some((word >> FREED_SHIFT) as StackId),
         })
@@ -112,7 +130,10 @@ pub fn is_recordable(address: u64) -> bool {
 
 #[inline(always)]
 pub fn level_of(size: u64) -> usize {
-    GRANULE_BITS[1..].iter().take_while(|&&bits| size >> bits != 0).count()
+    GRANULE_BITS[1..]
+        .iter()
+        .take_while(|&&bits| size >> bits != 0)
+        .count()
 }
 
 /// The first level has one word an entry. The others have two; the second is the size.
@@ -126,8 +147,13 @@ pub fn index_of(level: usize, address: u64) -> u64 {
 
 #[inline(always)]
 pub fn live_word(level: usize, start: u64, size: u64, allocated: StackId) -> u64 {
-    let packed_size = if level == 0 { size << granule_bits(0) } else { 0 };
-    LIVE | u64::from(allocated) << ALLOCATED_SHIFT | (start & granule_mask(level) | packed_size) << PLACE_SHIFT
+    let packed_size = if level == 0 {
+        size << granule_bits(0)
+    } else {
+        0
+    };
+    LIVE | u64::from(allocated) << ALLOCATED_SHIFT
+        | (start & granule_mask(level) | packed_size) << PLACE_SHIFT
 }
 
 /// The entry after its block is freed, or `None` if `word` is not a live block's that begins at `start`.

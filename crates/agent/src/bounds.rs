@@ -62,7 +62,12 @@ pub struct Bounds {
 impl Bounds {
     pub const EMPTY: Self = Self {
         shared: Shared {
-            pages: [Page { tag: 0, first: 0, mask: 0, other: 0 }; _],
+            pages: [Page {
+                tag: 0,
+                first: 0,
+                mask: 0,
+                other: 0,
+            }; _],
             numbers: [0; _],
             blocks: [[0; 2]; _],
             has_touching_blocks: 0,
@@ -100,7 +105,11 @@ impl Bounds {
         } else {
             page.other
         };
-        self.shared.numbers.get(index as usize).copied().unwrap_or(UNKNOWN)
+        self.shared
+            .numbers
+            .get(index as usize)
+            .copied()
+            .unwrap_or(UNKNOWN)
     }
 
     pub fn at(&self, address: u64) -> [u64; 2] {
@@ -114,28 +123,51 @@ impl Bounds {
             self.set_numbers(1..2, TRUSTED);
             self.set_block(TRUSTED, UNBOUNDED);
         }
-        let granules = start >> GRANULE_BITS..start.saturating_add(size).div_ceil(1 << GRANULE_BITS);
-        for tag in (granules.start / GRANULES as u64..granules.end.div_ceil(GRANULES as u64)).take(2 * PAGES) {
+        let granules =
+            start >> GRANULE_BITS..start.saturating_add(size).div_ceil(1 << GRANULE_BITS);
+        for tag in (granules.start / GRANULES as u64..granules.end.div_ceil(GRANULES as u64))
+            .take(2 * PAGES)
+        {
             let (index, base) = (tag as usize % PAGES, tag * GRANULES as u64);
-            let part =
-                granules.start.saturating_sub(base) as usize..(granules.end - base).min(GRANULES as u64) as usize;
+            let part = granules.start.saturating_sub(base) as usize
+                ..(granules.end - base).min(GRANULES as u64) as usize;
             let (mut page, whole) = (self.shared.pages[index], FIRST_LEAF - PAGES + index);
             if page.first == 0 || page.mask == 0 && self.shared.numbers[whole] == UNKNOWN {
-                page = Page { tag: tag as u32, first: whole as u32, ..page };
+                page = Page {
+                    tag: tag as u32,
+                    first: whole as u32,
+                    ..page
+                };
             }
             if page.tag != tag as u32 {
                 page.other = TRUSTED.into();
                 self.has_overflowed |= number > TRUSTED;
             } else if page.mask == 0 && (part.len() == GRANULES || self.leaves == LEAVES) {
                 self.has_overflowed |= number > TRUSTED && part.len() < GRANULES;
-                self.set_numbers(whole..whole + 1, if part.len() == GRANULES { number } else { TRUSTED });
+                self.set_numbers(
+                    whole..whole + 1,
+                    if part.len() == GRANULES {
+                        number
+                    } else {
+                        TRUSTED
+                    },
+                );
             } else if !part.is_empty() {
                 if page.mask == 0 {
-                    (page.first, page.mask) = ((FIRST_LEAF + self.leaves * GRANULES) as u32, GRANULES as u32 - 1);
+                    (page.first, page.mask) = (
+                        (FIRST_LEAF + self.leaves * GRANULES) as u32,
+                        GRANULES as u32 - 1,
+                    );
                     self.leaves += 1;
-                    self.set_numbers(page.first as usize..page.first as usize + GRANULES, self.shared.numbers[whole]);
+                    self.set_numbers(
+                        page.first as usize..page.first as usize + GRANULES,
+                        self.shared.numbers[whole],
+                    );
                 }
-                self.set_numbers(page.first as usize + part.start..page.first as usize + part.end, number);
+                self.set_numbers(
+                    page.first as usize + part.start..page.first as usize + part.end,
+                    number,
+                );
             }
             self.shared.pages[index] = page;
             self.touch(index * size_of::<Page>());
@@ -148,7 +180,10 @@ impl Bounds {
     }
 
     pub fn trust(&mut self, start: u64, size: u64) {
-        if [start, start.saturating_add(size).saturating_sub(1)].iter().any(|&it| self.number_at(it) != TRUSTED) {
+        if [start, start.saturating_add(size).saturating_sub(1)]
+            .iter()
+            .any(|&it| self.number_at(it) != TRUSTED)
+        {
             self.fill(start, size, TRUSTED);
         }
     }
@@ -171,18 +206,23 @@ impl Bounds {
     }
 
     fn number_of(&self, start: u64, inside: u64) -> Option<u16> {
-        Some(self.number_at(inside)).filter(|&number| number > TRUSTED && self.at(inside)[0] == start)
+        Some(self.number_at(inside))
+            .filter(|&number| number > TRUSTED && self.at(inside)[0] == start)
     }
 
     /// The block stays in the table, and no access fits in it.
     pub fn empty(&mut self, start: u64) {
-        self.number_of(start, start).inspect(|&number| self.set_block(number, [start; 2]));
+        self.number_of(start, start)
+            .inspect(|&number| self.set_block(number, [start; 2]));
     }
 
     pub fn remove(&mut self, start: u64, size: u64) {
         // Where the table was short of room, only some of a block's pages have its number.
         let end = start.saturating_add(size);
-        let mut pages = (start..end).step_by(1 << PAGE_BITS).take(2 * PAGES).chain([end.saturating_sub(1)]);
+        let mut pages = (start..end)
+            .step_by(1 << PAGE_BITS)
+            .take(2 * PAGES)
+            .chain([end.saturating_sub(1)]);
         if let Some(number) = pages.find_map(|address| self.number_of(start, address)) {
             self.fill(start, size, UNKNOWN);
             self.set_block(number, [0; 2]);
@@ -193,7 +233,10 @@ impl Bounds {
 
     /// The bounds that have each number, of which 0 and 0 are none.
     pub fn blocks(&self) -> &[[u64; 2]] {
-        self.shared.blocks.get(2..=usize::from(self.highest)).unwrap_or_default()
+        self.shared
+            .blocks
+            .get(2..=usize::from(self.highest))
+            .unwrap_or_default()
     }
 }
 

@@ -162,7 +162,12 @@ pub enum Obstacle {
 
 impl Obstacle {
     pub fn from_word(word: u64) -> Option<Self> {
-        let all = [Self::BusyDevice, Self::Residency, Self::Attributes, Self::Resources];
+        let all = [
+            Self::BusyDevice,
+            Self::Residency,
+            Self::Attributes,
+            Self::Resources,
+        ];
         all.into_iter().find(|&obstacle| obstacle as u64 == word)
     }
 }

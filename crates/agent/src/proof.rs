@@ -102,12 +102,29 @@ pub trait Launch {
 }
 
 impl Range {
-    pub const NONE: Self = Self { low: 0, high: -1, zeros: 64 };
-    const ANY: Self = Self { low: i64::MIN, high: i64::MAX, zeros: 0 };
+    pub const NONE: Self = Self {
+        low: 0,
+        high: -1,
+        zeros: 64,
+    };
+    const ANY: Self = Self {
+        low: i64::MIN,
+        high: i64::MAX,
+        zeros: 0,
+    };
 
     fn new(low: i64, high: i64, zeros: u32) -> Self {
         let high = (high & -1 << zeros.min(32)).max(low);
-        Self { low, high, zeros: if low == high { low.trailing_zeros().max(zeros) } else { zeros }.min(64) }
+        Self {
+            low,
+            high,
+            zeros: if low == high {
+                low.trailing_zeros().max(zeros)
+            } else {
+                zeros
+            }
+            .min(64),
+        }
     }
 
     fn point(value: i64) -> Self {
@@ -131,25 +148,46 @@ impl Range {
             _ if a.is_none() || b.is_none() => Self::NONE,
             Operation::Either => Self::new(a.low.min(b.low), a.high.max(b.high), fewest),
             Operation::Given => a,
-            Operation::Add => Self::new(a.low.checked_add(b.low)?, a.high.checked_add(b.high)?, fewest),
-            Operation::Subtract => Self::new(a.low.checked_sub(b.high)?, a.high.checked_sub(b.low)?, fewest),
+            Operation::Add => Self::new(
+                a.low.checked_add(b.low)?,
+                a.high.checked_add(b.high)?,
+                fewest,
+            ),
+            Operation::Subtract => Self::new(
+                a.low.checked_sub(b.high)?,
+                a.high.checked_sub(b.low)?,
+                fewest,
+            ),
             Operation::Multiply => {
                 let (p, q) = (a.low.checked_mul(b.low)?, a.low.checked_mul(b.high)?);
                 let (r, s) = (a.high.checked_mul(b.low)?, a.high.checked_mul(b.high)?);
-                Self::new(p.min(q).min(r).min(s), p.max(q).max(r).max(s), a.zeros + b.zeros)
+                Self::new(
+                    p.min(q).min(r).min(s),
+                    p.max(q).max(r).max(s),
+                    a.zeros + b.zeros,
+                )
             }
             Operation::Least => Self::new(a.low.min(b.low), a.high.min(b.high), fewest),
             Operation::Most => Self::new(a.low.max(b.low), a.high.max(b.high), fewest),
             Operation::And if are_points => Self::point(a.low & b.low),
             Operation::And => {
                 let limit = |it: Self| (it.low >= 0).then_some(it.high);
-                Self::new(0, limit(a).into_iter().chain(limit(b)).min()?, a.zeros.max(b.zeros))
+                Self::new(
+                    0,
+                    limit(a).into_iter().chain(limit(b)).min()?,
+                    a.zeros.max(b.zeros),
+                )
             }
             Operation::ShiftLeft if b.low >= 0 && b.high < 63 => {
-                return a.apply(Operation::Multiply, Self::new(1 << b.low, 1 << b.high, b.low as u32));
+                return a.apply(
+                    Operation::Multiply,
+                    Self::new(1 << b.low, 1 << b.high, b.low as u32),
+                );
             }
             _ if !are_positive => return None,
-            Operation::Divide => Self::new(a.low.checked_div(b.high)?, a.high.checked_div(b.low)?, 0),
+            Operation::Divide => {
+                Self::new(a.low.checked_div(b.high)?, a.high.checked_div(b.low)?, 0)
+            }
             Operation::Remainder if b.low == 0 => return None,
             Operation::Remainder if are_points => Self::point(a.low.checked_rem(b.low)?),
             Operation::Remainder => Self::new(0, a.high.min(b.high - 1), fewest),
@@ -166,17 +204,31 @@ impl Range {
         let wrap = |value: i64| (value.wrapping_sub(least) & mask).wrapping_add(least);
         match (wrap(self.low), wrap(self.high)) {
             _ if self.is_none() || bits >= 64 => self,
-            (low, high) if self.high.checked_sub(self.low) == Some(high - low) => Self::new(low, high, self.zeros),
+            (low, high) if self.high.checked_sub(self.low) == Some(high - low) => {
+                Self::new(low, high, self.zeros)
+            }
             _ => Self::new(least, least + mask, self.zeros),
         }
     }
 
-    fn restrict(self, Relation { order, is_unsigned, .. }: Relation, other: Self) -> Self {
-        let Self { mut low, mut high, zeros } = self;
+    fn restrict(
+        self,
+        Relation {
+            order, is_unsigned, ..
+        }: Relation,
+        other: Self,
+    ) -> Self {
+        let Self {
+            mut low,
+            mut high,
+            zeros,
+        } = self;
         match order {
             _ if self.is_none() || other.is_none() => return Self::NONE,
             Order::Equal => (low, high) = (low.max(other.low), high.min(other.high)),
-            Order::Unequal if other.is_point() && self.is_point() && low == other.low => return Self::NONE,
+            Order::Unequal if other.is_point() && self.is_point() && low == other.low => {
+                return Self::NONE;
+            }
             Order::Unequal if other.is_point() && low == other.low => low += 1,
             Order::Unequal if other.is_point() && high == other.low => high -= 1,
             Order::Unequal => {}
@@ -187,36 +239,79 @@ impl Range {
                 low = if is_unsigned { low.max(0) } else { low };
             }
             _ if is_unsigned && low < 0 => {}
-            Order::More | Order::AtLeast => low = low.max(other.low.saturating_add((order == Order::More).into())),
+            Order::More | Order::AtLeast => {
+                low = low.max(other.low.saturating_add((order == Order::More).into()))
+            }
         }
-        if low > high { Self::NONE } else { Self::new(low, high, zeros) }
+        if low > high {
+            Self::NONE
+        } else {
+            Self::new(low, high, zeros)
+        }
     }
 
     /// `None` where the counter could wrap round, or step over its bound.
-    fn turns(first: Self, step: Self, Relation { order, is_unsigned, bits }: Relation, bound: Self) -> Option<Self> {
+    fn turns(
+        first: Self,
+        step: Self,
+        Relation {
+            order,
+            is_unsigned,
+            bits,
+        }: Relation,
+        bound: Self,
+    ) -> Option<Self> {
         let most = i64::MAX >> (64 - bits.clamp(1, 64));
-        let least = if is_unsigned && order != Order::Unequal { 0 } else { !most };
-        if first.is_none() || step.is_none() || bound.is_none() || first.low < least || bound.low < least {
+        let least = if is_unsigned && order != Order::Unequal {
+            0
+        } else {
+            !most
+        };
+        if first.is_none()
+            || step.is_none()
+            || bound.is_none()
+            || first.low < least
+            || bound.low < least
+        {
             return None;
         }
         let is_rising = step.low > 0;
-        let stride = if is_rising { step.low } else { step.high.checked_neg().filter(|&it| it > 0)? };
-        let distance =
-            if is_rising { bound.apply(Operation::Subtract, first) } else { first.apply(Operation::Subtract, bound) }?;
+        let stride = if is_rising {
+            step.low
+        } else {
+            step.high.checked_neg().filter(|&it| it > 0)?
+        };
+        let distance = if is_rising {
+            bound.apply(Operation::Subtract, first)
+        } else {
+            first.apply(Operation::Subtract, bound)
+        }?;
         let has_room = || match is_rising {
-            true => bound.high.checked_add(step.high).is_some_and(|it| it <= most),
-            false => bound.low.checked_add(step.low).is_some_and(|it| it >= least),
+            true => bound
+                .high
+                .checked_add(step.high)
+                .is_some_and(|it| it <= most),
+            false => bound
+                .low
+                .checked_add(step.low)
+                .is_some_and(|it| it >= least),
         };
         let divides = || match distance.is_point() {
             true => distance.low.checked_rem(stride) == Some(0),
             false => stride.count_ones() == 1 && distance.zeros >= stride.trailing_zeros(),
         };
         let reach = match (order, is_rising) {
-            (Order::Unequal, _) if step.is_point() && bound.is_point() && distance.low >= 0 && divides() => {
+            (Order::Unequal, _)
+                if step.is_point() && bound.is_point() && distance.low >= 0 && divides() =>
+            {
                 distance.high
             }
-            (Order::Less, true) | (Order::More, false) if has_room() => distance.high.checked_add(stride - 1)?,
-            (Order::AtMost, true) | (Order::AtLeast, false) if has_room() => distance.high.checked_add(stride)?,
+            (Order::Less, true) | (Order::More, false) if has_room() => {
+                distance.high.checked_add(stride - 1)?
+            }
+            (Order::AtMost, true) | (Order::AtLeast, false) if has_room() => {
+                distance.high.checked_add(stride)?
+            }
             _ => return None,
         };
         Some(Self::new(0, reach.max(0).checked_div(stride)?, 0))
@@ -232,18 +327,38 @@ pub fn holds(steps: &[[u64; 2]], launch: &impl Launch, ranges: &mut [Range; STEP
             Step::Constant(value) => Range::point(value),
             Step::Size(index) => Range::point(launch.size(index) as i64),
             Step::Index(index) => Range::new(0, launch.size(index).saturating_sub(1) as i64, 0),
-            Step::Parameter { index, offset, bytes } => Range::point(launch.parameter(index, offset, bytes) as i64),
-            Step::Bound { root, side } => Range::point(launch.bounds(root)[usize::from(side) % 2] as i64),
+            Step::Parameter {
+                index,
+                offset,
+                bytes,
+            } => Range::point(launch.parameter(index, offset, bytes) as i64),
+            Step::Bound { root, side } => {
+                Range::point(launch.bounds(root)[usize::from(side) % 2] as i64)
+            }
             Step::Apply(operation, a, b) => at(a).apply(operation, at(b)).unwrap_or(Range::ANY),
             Step::Signed(value, bits) => at(value).wrap(bits, -1 << (bits.clamp(1, 64) - 1)),
             Step::Unsigned(value, bits) => at(value).wrap(bits, 0),
             Step::Where(value, relation, other) => at(value).restrict(relation, at(other)),
-            Step::Turns { first, step, relation, bound } => {
-                Range::turns(at(first), at(step), relation, at(bound)).unwrap_or(Range::new(0, i64::MAX, 0))
-            }
-            Step::Require { address, low, high, zeros } => {
+            Step::Turns {
+                first,
+                step,
+                relation,
+                bound,
+            } => Range::turns(at(first), at(step), relation, at(bound)).unwrap_or(Range::new(
+                0,
+                i64::MAX,
+                0,
+            )),
+            Step::Require {
+                address,
+                low,
+                high,
+                zeros,
+            } => {
                 let address = at(address);
-                let fits = at(low).high <= address.low && address.high <= at(high).low && address.zeros >= zeros.into();
+                let fits = at(low).high <= address.low
+                    && address.high <= at(high).low
+                    && address.zeros >= zeros.into();
                 if !fits && !address.is_none() {
                     return false;
                 }
@@ -257,21 +372,42 @@ pub fn holds(steps: &[[u64; 2]], launch: &impl Launch, ranges: &mut [Range; STEP
 impl Step {
     /// How a step is kept in a file, and handed to the agent.
     pub fn to_words(self) -> [u64; 2] {
-        let pack = |fields: [u16; 4]| fields.iter().rev().fold(0, |word, &field| word << 16 | u64::from(field));
-        let relation = |it: Relation| it.order as u16 | u16::from(it.is_unsigned) << 3 | u16::from(it.bits) << 4;
+        let pack = |fields: [u16; 4]| {
+            fields
+                .iter()
+                .rev()
+                .fold(0, |word, &field| word << 16 | u64::from(field))
+        };
+        let relation = |it: Relation| {
+            it.order as u16 | u16::from(it.is_unsigned) << 3 | u16::from(it.bits) << 4
+        };
         let (tag, fields) = match self {
             Self::Unknown => (0, [0; 4]),
             Self::Constant(value) => return [1, value as u64],
             Self::Size(index) => (2, [index.into(), 0, 0, 0]),
             Self::Index(index) => (3, [index.into(), 0, 0, 0]),
-            Self::Parameter { index, offset, bytes } => (4, [index.into(), offset, bytes.into(), 0]),
+            Self::Parameter {
+                index,
+                offset,
+                bytes,
+            } => (4, [index.into(), offset, bytes.into(), 0]),
             Self::Bound { root, side } => (5, [root.into(), side.into(), 0, 0]),
             Self::Apply(operation, a, b) => (6, [operation as u16, a, b, 0]),
             Self::Signed(value, bits) => (7, [value, bits.into(), 0, 0]),
             Self::Unsigned(value, bits) => (8, [value, bits.into(), 0, 0]),
             Self::Where(value, how, other) => (9, [value, relation(how), other, 0]),
-            Self::Turns { first, step, relation: how, bound } => (10, [first, step, relation(how), bound]),
-            Self::Require { address, low, high, zeros } => (11, [address, low, high, zeros.into()]),
+            Self::Turns {
+                first,
+                step,
+                relation: how,
+                bound,
+            } => (10, [first, step, relation(how), bound]),
+            Self::Require {
+                address,
+                low,
+                high,
+                zeros,
+            } => (11, [address, low, high, zeros.into()]),
         };
         [tag, pack(fields)]
     }
@@ -285,20 +421,39 @@ impl Step {
             is_unsigned: it & 8 != 0,
             bits: (it >> 4) as u8,
         };
-        const OPERATIONS: [Operation; 13] =
-            [Add, Subtract, Multiply, Divide, Remainder, ShiftRight, ShiftLeft, Or, And, Least, Most, Either, Given];
+        const OPERATIONS: [Operation; 13] = [
+            Add, Subtract, Multiply, Divide, Remainder, ShiftRight, ShiftLeft, Or, And, Least,
+            Most, Either, Given,
+        ];
         match tag {
             1 => Self::Constant(word as i64),
             2 => Self::Size(a as u8),
             3 => Self::Index(a as u8),
-            4 => Self::Parameter { index: a as u8, offset: b, bytes: c as u8 },
-            5 => Self::Bound { root: a as u8, side: b as u8 },
+            4 => Self::Parameter {
+                index: a as u8,
+                offset: b,
+                bytes: c as u8,
+            },
+            5 => Self::Bound {
+                root: a as u8,
+                side: b as u8,
+            },
             6 => Self::Apply(OPERATIONS[usize::from(a) % OPERATIONS.len()], b, c),
             7 => Self::Signed(a, b as u8),
             8 => Self::Unsigned(a, b as u8),
             9 => Self::Where(a, relation(b), c),
-            10 => Self::Turns { first: a, step: b, relation: relation(c), bound: d },
-            11 => Self::Require { address: a, low: b, high: c, zeros: d as u8 },
+            10 => Self::Turns {
+                first: a,
+                step: b,
+                relation: relation(c),
+                bound: d,
+            },
+            11 => Self::Require {
+                address: a,
+                low: b,
+                high: c,
+                zeros: d as u8,
+            },
             _ => Self::Unknown,
         }
     }
@@ -314,16 +469,20 @@ mod tests {
     /// A range of 8-bit numbers, and one of them.
     fn member() -> impl Strategy<Value = (Range, i64)> {
         let number = || prop_oneof![-128i64..128, -3i64..9];
-        (number(), number(), number(), 0u32..3, any::<bool>()).prop_map(|(a, b, value, zeros, is_point)| {
-            let value = value >> zeros << zeros;
-            let range = Range::new(a.min(b).min(value), a.max(b).max(value), zeros);
-            (if is_point { Range::point(value) } else { range }, value)
-        })
+        (number(), number(), number(), 0u32..3, any::<bool>()).prop_map(
+            |(a, b, value, zeros, is_point)| {
+                let value = value >> zeros << zeros;
+                let range = Range::new(a.min(b).min(value), a.max(b).max(value), zeros);
+                (if is_point { Range::point(value) } else { range }, value)
+            },
+        )
     }
 
     fn relation() -> impl Strategy<Value = Relation> {
         (0u64..6, 0u64..2).prop_map(|(order, is_unsigned)| {
-            let Step::Where(_, relation, _) = Step::from_words([9, (order | is_unsigned << 3 | 8 << 4) << 16]) else {
+            let Step::Where(_, relation, _) =
+                Step::from_words([9, (order | is_unsigned << 3 | 8 << 4) << 16])
+            else {
                 panic!()
             };
             relation

@@ -39,12 +39,26 @@ impl Layout {
     }
 
     /// Each frame's code object and place in it, innermost first. `word` gives 0 for what can't be read.
-    pub fn frames(&self, state: u64, word: impl Fn(u64) -> u64 + Copy) -> impl Iterator<Item = [u64; 2]> {
-        let follow =
-            move |from: u64, offset: u64| (from != 0).then(|| word(from.wrapping_add(offset))).filter(|&it| it != 0);
-        let first = follow(state, self.frame).and_then(|it| self.through.map_or(Some(it), |offset| follow(it, offset)));
+    pub fn frames(
+        &self,
+        state: u64,
+        word: impl Fn(u64) -> u64 + Copy,
+    ) -> impl Iterator<Item = [u64; 2]> {
+        let follow = move |from: u64, offset: u64| {
+            (from != 0)
+                .then(|| word(from.wrapping_add(offset)))
+                .filter(|&it| it != 0)
+        };
+        let first = follow(state, self.frame)
+            .and_then(|it| self.through.map_or(Some(it), |offset| follow(it, offset)));
         // The low bits of a reference are flags.
-        core::iter::successors(first, move |&frame| follow(frame, self.previous))
-            .map(move |frame| [word(frame.wrapping_add(self.code)) & !7, word(frame.wrapping_add(self.instruction))])
+        core::iter::successors(first, move |&frame| follow(frame, self.previous)).map(
+            move |frame| {
+                [
+                    word(frame.wrapping_add(self.code)) & !7,
+                    word(frame.wrapping_add(self.instruction)),
+                ]
+            },
+        )
     }
 }

@@ -49,7 +49,12 @@ impl Agent {
     }
 
     /// The thread must be stopped at a breakpoint.
-    pub(crate) fn system_call(&self, thread: Pid, number: i64, arguments: [u64; 6]) -> io::Result<u64> {
+    pub(crate) fn system_call(
+        &self,
+        thread: Pid,
+        number: i64,
+        arguments: [u64; 6],
+    ) -> io::Result<u64> {
         system_call::make(thread, self.system_call, SystemCall { number, arguments })
     }
 
@@ -66,17 +71,25 @@ impl Agent {
 
     /// Clears what is recorded of calls' arguments, which a sanitizer would take for the program's own pointers.
     pub(crate) fn forget_arguments(&self, thread: Pid, writer: &Writer) -> io::Result<()> {
-        let ledger = RemoteLedger { memory: &Reader::new(thread), address: self.ledger };
-        let stacks = (ledger.field(offset_of!(Ledger, stack_count)) as usize).min(ledger::STACKS - 1) + 1;
+        let ledger = RemoteLedger {
+            memory: &Reader::new(thread),
+            address: self.ledger,
+        };
+        let stacks =
+            (ledger.field(offset_of!(Ledger, stack_count)) as usize).min(ledger::STACKS - 1) + 1;
         let clear = |address: u64, bytes: usize| writer.bytes(address, &vec![0; bytes]);
         let launches = offset_of!(Ledger, launch_ring)..offset_of!(Ledger, mailbox);
-        let calls = offset_of!(Ledger, history)..offset_of!(Ledger, stacks) + stacks * size_of::<ledger::Stack>();
+        let calls = offset_of!(Ledger, history)
+            ..offset_of!(Ledger, stacks) + stacks * size_of::<ledger::Stack>();
         for range in [launches, calls] {
             clear(self.ledger + range.start as u64, range.len())?;
         }
         match ledger.field(offset_of!(Ledger, thread_offset)) {
             0 => Ok(()),
-            offset => clear(Registers::of(thread)?.thread_pointer().wrapping_add(offset), size_of::<ledger::Thread>()),
+            offset => clear(
+                Registers::of(thread)?.thread_pointer().wrapping_add(offset),
+                size_of::<ledger::Thread>(),
+            ),
         }
     }
 
@@ -89,14 +102,22 @@ impl Agent {
         generation: u64,
     ) -> io::Result<()> {
         let entry = |loaded: &Loaded| match loaded.module.eh_frame_hdr() {
-            Some(table) => [loaded.extent().start, loaded.extent().end, loaded.address(table)],
+            Some(table) => [
+                loaded.extent().start,
+                loaded.extent().end,
+                loaded.address(table),
+            ],
             None => [0; 3],
         };
         let described = &modules[..modules.len().min(ledger::MODULES)];
         let entries: Vec<_> = described.iter().skip(first_new).map(entry).collect();
         let offset = offset_of!(Ledger, modules) + first_new * size_of::<ledger::Module>();
         self.set(writer, offset, entries.as_flattened())?;
-        self.set(writer, offset_of!(Ledger, module_count), &[described.len() as u64])?;
+        self.set(
+            writer,
+            offset_of!(Ledger, module_count),
+            &[described.len() as u64],
+        )?;
         self.set(writer, offset_of!(Ledger, module_generation), &[generation])
     }
 
@@ -109,15 +130,26 @@ impl Agent {
         functions: &[(usize, Symbol)],
     ) -> io::Result<Patched> {
         let mut patched = Patched::default();
-        let Some((_, first)) = functions.first() else { return Ok(patched) };
-        let island = self.map_island(thread, loaded.address(first.address), functions.len() as u64 * patch::CELL)?;
+        let Some((_, first)) = functions.first() else {
+            return Ok(patched);
+        };
+        let island = self.map_island(
+            thread,
+            loaded.address(first.address),
+            functions.len() as u64 * patch::CELL,
+        )?;
         for (&(function, symbol), number) in functions.iter().zip(0..) {
-            let (start, cell) = (loaded.address(symbol.address), island.map(|island| island + number * patch::CELL));
-            let code = loaded.module.bytes_at(symbol.address).and_then(|rest| rest.get(..symbol.size as usize));
-            match cell
-                .zip(code)
-                .and_then(|(cell, code)| Some((cell, patch::plan(code, start, function, cell, self.entry)?)))
-            {
+            let (start, cell) = (
+                loaded.address(symbol.address),
+                island.map(|island| island + number * patch::CELL),
+            );
+            let code = loaded
+                .module
+                .bytes_at(symbol.address)
+                .and_then(|rest| rest.get(..symbol.size as usize));
+            match cell.zip(code).and_then(|(cell, code)| {
+                Some((cell, patch::plan(code, start, function, cell, self.entry)?))
+            }) {
                 Some((cell, patch)) => {
                     writer.bytes(cell, &patch.cell)?;
                     writer.bytes(start, &patch.jump)?;
@@ -134,13 +166,24 @@ impl Agent {
         let bytes = bytes.next_multiple_of(PAGE);
         let mappings = procfs::mappings(thread);
         let ends = std::iter::once(0x10000).chain(mappings.iter().map(|mapping| mapping.range.end));
-        let gaps = ends.zip(&mappings).filter(|(_, above)| above.path.as_os_str() != "[stack]");
-        let places = gaps.filter_map(|(end, above)| above.range.start.checked_sub(bytes).filter(|&start| start >= end));
-        let mut places: Vec<_> = places.filter(|place| place.abs_diff(near) < patch::REACH).collect();
+        let gaps = ends
+            .zip(&mappings)
+            .filter(|(_, above)| above.path.as_os_str() != "[stack]");
+        let places = gaps.filter_map(|(end, above)| {
+            above
+                .range
+                .start
+                .checked_sub(bytes)
+                .filter(|&start| start >= end)
+        });
+        let mut places: Vec<_> = places
+            .filter(|place| place.abs_diff(near) < patch::REACH)
+            .collect();
         places.sort_by_key(|&place| (place > near, place.abs_diff(near)));
         for place in places.into_iter().take(4) {
             let protection = (libc::PROT_READ | libc::PROT_EXEC) as u64;
-            let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE) as u64;
+            let flags =
+                (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE) as u64;
             let arguments = [place, bytes, protection, flags, u64::MAX, 0];
             if self.system_call(thread, libc::SYS_mmap, arguments)? == place {
                 return Ok(Some(place));

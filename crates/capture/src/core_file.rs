@@ -27,16 +27,26 @@ pub(crate) struct Remains {
 impl Remains {
     pub(crate) fn read_page(&self, address: u64, page: &mut [u8]) -> bool {
         let in_module = || {
-            let loaded = self.modules.iter().find(|it| it.extent().contains(&address))?;
+            let loaded = self
+                .modules
+                .iter()
+                .find(|it| it.extent().contains(&address))?;
             loaded
                 .module
                 .bytes_at(loaded.in_file(address))
                 .filter(|_| !loaded.module.is_writable(loaded.in_file(address)))
         };
-        let Some(bytes) = self.core.bytes_at(address).filter(|it| it.len() >= page.len()).or_else(in_module) else {
+        let Some(bytes) = self
+            .core
+            .bytes_at(address)
+            .filter(|it| it.len() >= page.len())
+            .or_else(in_module)
+        else {
             return false;
         };
-        page.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+        page.iter_mut()
+            .zip(bytes)
+            .for_each(|(to, from)| *to = *from);
         true
     }
 
@@ -48,7 +58,12 @@ impl Remains {
             writable: segment.is_writable,
             executable: false,
             offset: 0,
-            path: if segment.range.contains(&on_stack) { "[stack]" } else { "" }.into(),
+            path: if segment.range.contains(&on_stack) {
+                "[stack]"
+            } else {
+                ""
+            }
+            .into(),
         };
         self.core.segments.iter().map(mapping).collect()
     }
@@ -58,7 +73,11 @@ impl Remains {
 fn is_same_build(core: &CoreFile, loaded: &Loaded) -> Option<bool> {
     let (address, identity) = loaded.module.identity()?;
     core.bytes_at(loaded.extent().start)?;
-    Some(core.bytes_at(loaded.address(address))?.get(..identity.len())? == identity)
+    Some(
+        core.bytes_at(loaded.address(address))?
+            .get(..identity.len())?
+            == identity,
+    )
 }
 
 pub fn examine(program: &Path, path: &Path, options: Options) -> Result<Evidence, Error> {
@@ -72,7 +91,14 @@ pub fn examine(program: &Path, path: &Path, options: Options) -> Result<Evidence
     };
     let is_swapped = CoreFile::parse(open(program)?).is_ok();
     let core = CoreFile::parse(open(path)?).map_err(|why| {
-        refuse(path, if is_swapped { "is not a core file; the program comes first, then its core" } else { why })
+        refuse(
+            path,
+            if is_swapped {
+                "is not a core file; the program comes first, then its core"
+            } else {
+                why
+            },
+        )
     })?;
     let mut shared = Shared::new(String::new(), options);
     let headers = core.auxiliary(libc::AT_PHDR).unwrap_or(0);
@@ -80,12 +106,21 @@ pub fn examine(program: &Path, path: &Path, options: Options) -> Result<Evidence
     let own = own.ok_or_else(|| refuse(path, "is cut off or damaged before its list of files"))?;
     let mut load = |file: &MappedFile, path: &Path| {
         let module = shared.modules.open(path)?.module.clone();
-        let bias = file.range.start.wrapping_sub(module.extent().start / PAGE * PAGE);
-        Some(Loaded { module, path: path.into(), bias })
+        let bias = file
+            .range
+            .start
+            .wrapping_sub(module.extent().start / PAGE * PAGE);
+        Some(Loaded {
+            module,
+            path: path.into(),
+            bias,
+        })
     };
     let main = load(own, program).ok_or_else(|| refuse(program, "is not an x86-64 program"))?;
     let is_same = is_same_build(&core, &main);
-    if is_same == Some(false) || core.auxiliary(libc::AT_ENTRY) != Some(main.address(main.module.entry())) {
+    if is_same == Some(false)
+        || core.auxiliary(libc::AT_ENTRY) != Some(main.address(main.module.entry()))
+    {
         let dumped = String::from_utf8_lossy(own.path);
         return Err(refuse(
             path,
@@ -96,7 +131,10 @@ pub fn examine(program: &Path, path: &Path, options: Options) -> Result<Evidence
         ));
     }
     let (mut modules, mut gaps) = (vec![main], vec![Gap::CoreFile]);
-    let is_code = |file: &&MappedFile| core.bytes_at(file.range.start).is_none_or(|it| it.starts_with(b"\x7fELF"));
+    let is_code = |file: &&MappedFile| {
+        core.bytes_at(file.range.start)
+            .is_none_or(|it| it.starts_with(b"\x7fELF"))
+    };
     let libraries = core
         .files
         .iter()
@@ -123,9 +161,14 @@ pub fn examine(program: &Path, path: &Path, options: Options) -> Result<Evidence
         value: 0,
         sender: (code <= 0).then_some(detail as i32),
     };
-    let (process, thread, registers) = (core.process, core.thread, Registers::from_words(core.registers));
+    let (process, thread, registers) = (
+        core.process,
+        core.thread,
+        Registers::from_words(core.registers),
+    );
     let mut image = Image::default();
-    (image.has_loaded_driver, image.modules) = (modules.iter().any(modules::is_driver), modules.clone());
+    (image.has_loaded_driver, image.modules) =
+        (modules.iter().any(modules::is_driver), modules.clone());
     let memory = Reader::of_remains(Rc::new(Remains { core, modules }));
     let mut observe = |registers, info| {
         let observer = Observer::new(process, thread, registers, &image, &memory, &mut shared);
@@ -134,21 +177,42 @@ pub fn examine(program: &Path, path: &Path, options: Options) -> Result<Evidence
     let crash = match observe(registers, info) {
         // The program's handler raised the signal again.
         (Some(raised), Some(frame)) if matches!(raised.trigger, Trigger::Raised) => {
-            let info = SignalInfo { signal: libc::SIGSEGV, code: libc::SI_KERNEL, address: 0, value: 0, sender: None };
-            let fault =
-                observe(registers.at_frame(&frame), info).0.filter(|it| matches!(it.trigger, Trigger::Memory { .. }));
-            fault.map_or(raised, |fault| Crash { was_handled: true, ..fault })
+            let info = SignalInfo {
+                signal: libc::SIGSEGV,
+                code: libc::SI_KERNEL,
+                address: 0,
+                value: 0,
+                sender: None,
+            };
+            let fault = observe(registers.at_frame(&frame), info)
+                .0
+                .filter(|it| matches!(it.trigger, Trigger::Memory { .. }));
+            fault.map_or(raised, |fault| Crash {
+                was_handled: true,
+                ..fault
+            })
         }
         (Some(crash), _) => crash,
         (None, _) => return Err(refuse(path, "is of a program that had not crashed")),
     };
     let name = image.modules[0].name();
-    let driver = cuwhy_evidence::Driver { loaded: image.has_loaded_driver, ..Default::default() };
+    let driver = cuwhy_evidence::Driver {
+        loaded: image.has_loaded_driver,
+        ..Default::default()
+    };
     Ok(Evidence {
         program: program.to_string_lossy().into_owned(),
         ending: Ending::Signalled(info.signal as u8),
-        processes: vec![Process { name, crash: Some(crash), driver, ..Process::default() }],
-        totals: Totals { processes: 1, ..Totals::default() },
+        processes: vec![Process {
+            name,
+            crash: Some(crash),
+            driver,
+            ..Process::default()
+        }],
+        totals: Totals {
+            processes: 1,
+            ..Totals::default()
+        },
         gaps: shared.gaps.into_iter().collect(),
         sources: shared.sources.files,
         ..Evidence::default()

@@ -28,7 +28,12 @@ fn fingerprint(process: &Process) -> u64 {
     for crash in process.crash.iter().chain(&process.overrun_stack) {
         add(format!("{:?}", crash.signal), &crash.stack);
     }
-    for call in process.failures.iter().map(|failure| &failure.call).chain(&process.misuses) {
+    for call in process
+        .failures
+        .iter()
+        .map(|failure| &failure.call)
+        .chain(&process.misuses)
+    {
         add(format!("{} {:?}", call.function, call.result), &call.stack);
     }
     for fault in &process.kernel_faults {

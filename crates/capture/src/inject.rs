@@ -32,18 +32,29 @@ pub(crate) struct Rewritten {
 
 impl InitialStack {
     pub(crate) fn read(memory: &Reader, address: u64) -> Option<Self> {
-        let mut words = (address..).step_by(8).map_while(|at| memory.word(at)).skip(1);
+        let mut words = (address..)
+            .step_by(8)
+            .map_while(|at| memory.word(at))
+            .skip(1);
         let arguments = words.by_ref().take_while(|&word| word != 0).collect();
         let environment = words.by_ref().take_while(|&word| word != 0).collect();
         let mut auxiliary = Vec::new();
         while auxiliary.is_empty() || auxiliary[auxiliary.len() - 2] != libc::AT_NULL {
             auxiliary.extend([words.next()?, words.next()?]);
         }
-        Some(Self { address, arguments, environment, auxiliary })
+        Some(Self {
+            address,
+            arguments,
+            environment,
+            auxiliary,
+        })
     }
 
     pub(crate) fn auxiliary(&self, kind: u64) -> Option<u64> {
-        self.auxiliary.chunks_exact(2).find(|pair| pair[0] == kind).map(|pair| pair[1])
+        self.auxiliary
+            .chunks_exact(2)
+            .find(|pair| pair[0] == kind)
+            .map(|pair| pair[1])
     }
 
     fn holds(memory: &Reader, entry: u64, name: &str) -> bool {
@@ -51,37 +62,75 @@ impl InitialStack {
     }
 
     pub(crate) fn variable(&self, memory: &Reader, name: &str) -> Option<Vec<u8>> {
-        let entry = self.environment.iter().rfind(|&&entry| Self::holds(memory, entry, name))?;
+        let entry = self
+            .environment
+            .iter()
+            .rfind(|&&entry| Self::holds(memory, entry, name))?;
         Some(memory.c_string(entry + name.len() as u64 + 1, STRING_LIMIT))
     }
 
     pub(crate) fn arguments(&self, memory: &Reader) -> Vec<Vec<u8>> {
-        self.arguments.iter().map(|&address| memory.c_string(address, STRING_LIMIT)).collect()
+        self.arguments
+            .iter()
+            .map(|&address| memory.c_string(address, STRING_LIMIT))
+            .collect()
     }
 
     /// Writes the vectors again, lower on the stack, with more entries at the end of the environment.
-    pub(crate) fn rewrite(&self, writer: &Writer, entries: &[&[u8]], extra: &[u8]) -> io::Result<Rewritten> {
+    pub(crate) fn rewrite(
+        &self,
+        writer: &Writer,
+        entries: &[&[u8]],
+        extra: &[u8],
+    ) -> io::Result<Rewritten> {
         let mut top = self.address;
         let mut push = |string: &[u8]| {
             top -= string.len() as u64 + 1;
             writer.bytes(top, &[string, &[0]].concat()).map(|()| top)
         };
-        let added = entries.iter().map(|entry| push(entry)).collect::<io::Result<Vec<_>>>()?;
+        let added = entries
+            .iter()
+            .map(|entry| push(entry))
+            .collect::<io::Result<Vec<_>>>()?;
         let extra = push(extra)?;
         let count = [self.arguments.len() as u64];
-        let words = [&count[..], &self.arguments, &[0], &self.environment, &added, &[0], &self.auxiliary].concat();
+        let words = [
+            &count[..],
+            &self.arguments,
+            &[0],
+            &self.environment,
+            &added,
+            &[0],
+            &self.auxiliary,
+        ]
+        .concat();
         let stack_pointer = (top - 8 * words.len() as u64) & !15;
         writer.words(stack_pointer, &words)?;
         let environment = stack_pointer + 8 * (self.arguments.len() as u64 + 2);
-        Ok(Rewritten { stack_pointer, arguments: stack_pointer + 8, environment, added, extra })
+        Ok(Rewritten {
+            stack_pointer,
+            arguments: stack_pointer + 8,
+            environment,
+            added,
+            extra,
+        })
     }
 
     /// The loader obeys the last `LD_PRELOAD`. It goes in twice, so that withdrawing it leaves room for a pair of words.
     pub(crate) fn preload(&self, writer: &Writer, libraries: &[u8]) -> io::Result<Preload> {
         let entry = [b"LD_PRELOAD=", libraries].concat();
-        let Rewritten { stack_pointer, environment, added, .. } = self.rewrite(writer, &[&entry, &entry], b"")?;
+        let Rewritten {
+            stack_pointer,
+            environment,
+            added,
+            ..
+        } = self.rewrite(writer, &[&entry, &entry], b"")?;
         let place = environment + 8 * self.environment.len() as u64;
-        Ok(Preload { stack_pointer, place, entry: added.first().copied().unwrap_or_default() })
+        Ok(Preload {
+            stack_pointer,
+            place,
+            entry: added.first().copied().unwrap_or_default(),
+        })
     }
 }
 

@@ -2,7 +2,15 @@
 
 use std::path::Path;
 
-const SYSTEM_FOLDERS: [&str; 7] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/bin", "/usr/sbin"];
+const SYSTEM_FOLDERS: [&str; 7] = [
+    "/lib",
+    "/lib64",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/libexec",
+    "/usr/bin",
+    "/usr/sbin",
+];
 const PACKAGE_FOLDERS: [&str; 3] = ["site-packages", "dist-packages", "lib-dynload"];
 const PLUG_IN_FOLDERS: [&str; 3] = ["lib/openmpi", "lib/pmix", "lib/ucx"];
 
@@ -30,7 +38,11 @@ pub(crate) fn stem(file_name: &str) -> &str {
     let stem = file_name.split('.').next().unwrap_or_default();
     match stem.rsplit_once('-') {
         Some((name, "2")) => name,
-        Some((name, hash)) if hash.len() == 8 && hash.bytes().all(|digit| digit.is_ascii_hexdigit()) => name,
+        Some((name, hash))
+            if hash.len() == 8 && hash.bytes().all(|digit| digit.is_ascii_hexdigit()) =>
+        {
+            name
+        }
         _ => stem,
     }
 }
@@ -38,11 +50,17 @@ pub(crate) fn stem(file_name: &str) -> &str {
 pub(crate) fn is_installed(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let folder = path.parent().unwrap_or(path);
-    let is_in = |names: &[&str]| folder.iter().any(|part| names.iter().any(|name| part == *name));
+    let is_in = |names: &[&str]| {
+        folder
+            .iter()
+            .any(|part| names.iter().any(|name| part == *name))
+    };
     let is_tritons = stem(&name) == "cuda_utils" && is_in(&[".triton", "triton"]);
     SYSTEM_FOLDERS.iter().any(|system| path.starts_with(system))
         || is_in(&PACKAGE_FOLDERS)
-        || PLUG_IN_FOLDERS.iter().any(|plug_ins| folder.ends_with(plug_ins))
+        || PLUG_IN_FOLDERS
+            .iter()
+            .any(|plug_ins| folder.ends_with(plug_ins))
         || is_tritons
         || NAMES.split_whitespace().any(|known| known == stem(&name))
         || FAMILIES.iter().any(|family| name.starts_with(family))

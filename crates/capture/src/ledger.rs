@@ -40,7 +40,9 @@ pub(crate) struct RawStack {
 
 impl<'a> RemoteLedger<'a> {
     fn at(&self, base: u64, offset: usize) -> u64 {
-        self.memory.word(base.wrapping_add(offset as u64)).unwrap_or(0)
+        self.memory
+            .word(base.wrapping_add(offset as u64))
+            .unwrap_or(0)
     }
 
     /// A word of [`Ledger`], by its offset.
@@ -62,51 +64,88 @@ impl<'a> RemoteLedger<'a> {
         let is_set = |offset: usize| self.field(offset) > 0;
         let stale_arguments = self.field(offset_of!(Ledger, stale_arguments));
         // A call that has been reported once needs no word for its later copies.
-        let has_passed_suspects = is_set(offset_of!(Ledger, unchecked_suspects)) && !has_found_overruns;
+        let has_passed_suspects =
+            is_set(offset_of!(Ledger, unchecked_suspects)) && !has_found_overruns;
         let all = [
-            (is_set(offset_of!(Ledger, unchecked_copies)) || has_passed_suspects, Gap::UncheckedCopies),
-            (is_set(offset_of!(Ledger, unplanned_launches)), Gap::UnplannedLaunches),
-            (is_set(offset_of!(Ledger, launches_between_blocks)), Gap::TouchingBlocks),
-            (is_set(offset_of!(Ledger, stale_graph_launches)), Gap::StaleBounds),
-            (is_set(offset_of!(Ledger, launches_with_full_table)), Gap::LimitReached(Limit::Blocks)),
-            (is_set(offset_of!(Ledger, lost_stacks)), Gap::LimitReached(Limit::Stacks)),
-            (stale_arguments > ledger::STALE_ARGUMENTS, Gap::LimitReached(Limit::StaleArguments)),
+            (
+                is_set(offset_of!(Ledger, unchecked_copies)) || has_passed_suspects,
+                Gap::UncheckedCopies,
+            ),
+            (
+                is_set(offset_of!(Ledger, unplanned_launches)),
+                Gap::UnplannedLaunches,
+            ),
+            (
+                is_set(offset_of!(Ledger, launches_between_blocks)),
+                Gap::TouchingBlocks,
+            ),
+            (
+                is_set(offset_of!(Ledger, stale_graph_launches)),
+                Gap::StaleBounds,
+            ),
+            (
+                is_set(offset_of!(Ledger, launches_with_full_table)),
+                Gap::LimitReached(Limit::Blocks),
+            ),
+            (
+                is_set(offset_of!(Ledger, lost_stacks)),
+                Gap::LimitReached(Limit::Stacks),
+            ),
+            (
+                stale_arguments > ledger::STALE_ARGUMENTS,
+                Gap::LimitReached(Limit::StaleArguments),
+            ),
         ];
-        all.into_iter().filter(|(applies, _)| *applies).map(|(_, gap)| gap).collect()
+        all.into_iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, gap)| gap)
+            .collect()
     }
 
     fn call(&self, address: u64) -> Option<RawCall> {
         Some(RawCall {
-            sequence: Some(self.at(address, offset_of!(Call, sequence))).filter(|&sequence| sequence > 0)?,
+            sequence: Some(self.at(address, offset_of!(Call, sequence)))
+                .filter(|&sequence| sequence > 0)?,
             function: FUNCTIONS.get(self.at(address, offset_of!(Call, function)) as usize)?,
             stack: self.at(address, offset_of!(Call, stack)) as StackId,
             result: self.at(address, offset_of!(Call, result)) as u32,
-            arguments: std::array::from_fn(|index| self.at(address, offset_of!(Call, arguments) + 8 * index)),
+            arguments: std::array::from_fn(|index| {
+                self.at(address, offset_of!(Call, arguments) + 8 * index)
+            }),
         })
     }
 
     /// Oldest first.
     pub(crate) fn history(&self) -> Vec<RawCall> {
-        let place = |index| self.address + (offset_of!(Ledger, history) + index * size_of::<Call>()) as u64;
-        let mut calls: Vec<_> = (0..HISTORY).filter_map(|index| self.call(place(index))).collect();
+        let place =
+            |index| self.address + (offset_of!(Ledger, history) + index * size_of::<Call>()) as u64;
+        let mut calls: Vec<_> = (0..HISTORY)
+            .filter_map(|index| self.call(place(index)))
+            .collect();
         calls.sort_by_key(|call| call.sequence);
         calls
     }
 
     /// A word of [`ledger::Thread`], by its offset.
     pub(crate) fn thread_field(&self, thread_pointer: u64, offset: usize) -> Option<u64> {
-        let thread = Some(self.field(offset_of!(Ledger, thread_offset))).filter(|&offset| offset != 0)?;
+        let thread =
+            Some(self.field(offset_of!(Ledger, thread_offset))).filter(|&offset| offset != 0)?;
         Some(self.at(thread_pointer.wrapping_add(thread), offset))
     }
 
-    pub(crate) fn current_call(&self, thread_pointer: u64, stack_pointer: u64) -> Option<CurrentCall> {
-        let offset = Some(self.field(offset_of!(Ledger, thread_offset))).filter(|&offset| offset != 0)?;
+    pub(crate) fn current_call(
+        &self,
+        thread_pointer: u64,
+        stack_pointer: u64,
+    ) -> Option<CurrentCall> {
+        let offset =
+            Some(self.field(offset_of!(Ledger, thread_offset))).filter(|&offset| offset != 0)?;
         let thread = thread_pointer.wrapping_add(offset);
         let return_slot = self.at(thread, offset_of!(ledger::Thread, outer_stack_pointer));
         let free = self.at(thread, offset_of!(ledger::Thread, free_bytes));
         let total = self.at(thread, offset_of!(ledger::Thread, total_bytes));
-        let [threads, registers, static_shared, dynamic] =
-            [0, 8, 16, 24].map(|it| self.at(thread, offset_of!(ledger::Thread, kernel_limits) + it));
+        let [threads, registers, static_shared, dynamic] = [0, 8, 16, 24]
+            .map(|it| self.at(thread, offset_of!(ledger::Thread, kernel_limits) + it));
         let kernel_limits = KernelLimits {
             bounded_threads: (threads > 0).then_some(threads as u32),
             registers: (threads > 0).then_some(registers as u32),
@@ -124,12 +163,17 @@ impl<'a> RemoteLedger<'a> {
     }
 
     pub(crate) fn stack(&self, id: StackId) -> RawStack {
-        let address = self.address + (offset_of!(Ledger, stacks) + usize::from(id) * size_of::<Stack>()) as u64;
-        let frames = (0..STACK_DEPTH).map(|depth| self.at(address, offset_of!(Stack, frames) + 8 * depth));
+        let address = self.address
+            + (offset_of!(Ledger, stacks) + usize::from(id) * size_of::<Stack>()) as u64;
+        let frames =
+            (0..STACK_DEPTH).map(|depth| self.at(address, offset_of!(Stack, frames) + 8 * depth));
         RawStack {
-            function: FUNCTIONS.get(self.at(address, offset_of!(Stack, function)) as usize).filter(|_| id != 0),
+            function: FUNCTIONS
+                .get(self.at(address, offset_of!(Stack, function)) as usize)
+                .filter(|_| id != 0),
             return_addresses: frames.take_while(|&frame| frame != 0).collect(),
-            replaced_heap_block: self.at(address, offset_of!(Stack, replaced_heap_block)) as StackId
+            replaced_heap_block: self.at(address, offset_of!(Stack, replaced_heap_block))
+                as StackId
                 * u16::from(id != 0),
         }
     }
@@ -141,11 +185,17 @@ impl<'a> RemoteLedger<'a> {
     }
 
     pub(crate) fn heap(self) -> RemoteTable<'a> {
-        RemoteTable { ledger: self, offset: offset_of!(Ledger, heap) }
+        RemoteTable {
+            ledger: self,
+            offset: offset_of!(Ledger, heap),
+        }
     }
 
     pub(crate) fn cuda(self) -> RemoteTable<'a> {
-        RemoteTable { ledger: self, offset: offset_of!(Ledger, cuda) }
+        RemoteTable {
+            ledger: self,
+            offset: offset_of!(Ledger, cuda),
+        }
     }
 }
 
@@ -157,13 +207,19 @@ pub(crate) struct RemoteTable<'a> {
 impl Table for RemoteTable<'_> {
     fn word(&self, index: u64) -> u64 {
         let leaf = (index >> LEAF_BITS) as usize;
-        match (leaf < LEAVES).then(|| self.ledger.field(self.offset + offset_of!(BlockTable, leaves) + 8 * leaf)) {
+        match (leaf < LEAVES).then(|| {
+            self.ledger
+                .field(self.offset + offset_of!(BlockTable, leaves) + 8 * leaf)
+        }) {
             None | Some(0) => 0,
-            Some(leaf) => self.ledger.at(leaf, 8 * (index % (1 << LEAF_BITS)) as usize),
+            Some(leaf) => self
+                .ledger
+                .at(leaf, 8 * (index % (1 << LEAF_BITS)) as usize),
         }
     }
 
     fn largest(&self) -> u64 {
-        self.ledger.field(self.offset + offset_of!(BlockTable, largest))
+        self.ledger
+            .field(self.offset + offset_of!(BlockTable, largest))
     }
 }

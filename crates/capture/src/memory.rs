@@ -29,11 +29,17 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub(crate) fn new(thread: Pid) -> Self {
-        Self { owner: Owner::Thread(thread), pages: RefCell::default() }
+        Self {
+            owner: Owner::Thread(thread),
+            pages: RefCell::default(),
+        }
     }
 
     pub(crate) fn of_remains(remains: Rc<Remains>) -> Self {
-        Self { owner: Owner::Dead(remains), pages: RefCell::default() }
+        Self {
+            owner: Owner::Dead(remains),
+            pages: RefCell::default(),
+        }
     }
 
     pub(crate) fn is_alive(&self) -> bool {
@@ -49,8 +55,13 @@ impl Reader {
 
     /// Up to the first zero byte, or the limit.
     pub(crate) fn c_string(&self, address: u64, limit: usize) -> Vec<u8> {
-        let bytes = (address..=u64::MAX).take(limit).map_while(|at| self.integer(at, 1));
-        bytes.take_while(|&byte| byte != 0).map(|byte| byte as u8).collect()
+        let bytes = (address..=u64::MAX)
+            .take(limit)
+            .map_while(|at| self.integer(at, 1));
+        bytes
+            .take_while(|&byte| byte != 0)
+            .map(|byte| byte as u8)
+            .collect()
     }
 }
 
@@ -71,7 +82,9 @@ impl Memory for Reader {
                 };
                 is_there.then_some(page)
             });
-            let Some(rest) = page.as_ref().map(|page| &page[(address % PAGE) as usize..]) else { return false };
+            let Some(rest) = page.as_ref().map(|page| &page[(address % PAGE) as usize..]) else {
+                return false;
+            };
             let (now, later) = buffer.split_at_mut(rest.len().min(buffer.len()));
             now.copy_from_slice(&rest[..now.len()]);
             (address, buffer) = (address.wrapping_add(now.len() as u64), later);
@@ -85,7 +98,10 @@ pub(crate) struct Writer(File);
 
 impl Writer {
     pub(crate) fn new(thread: Pid) -> io::Result<Self> {
-        File::options().write(true).open(format!("/proc/{thread}/mem")).map(Self)
+        File::options()
+            .write(true)
+            .open(format!("/proc/{thread}/mem"))
+            .map(Self)
     }
 
     pub(crate) fn bytes(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
@@ -93,6 +109,12 @@ impl Writer {
     }
 
     pub(crate) fn words(&self, address: u64, words: &[u64]) -> io::Result<()> {
-        self.bytes(address, &words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>())
+        self.bytes(
+            address,
+            &words
+                .iter()
+                .flat_map(|word| word.to_le_bytes())
+                .collect::<Vec<_>>(),
+        )
     }
 }

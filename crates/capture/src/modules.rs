@@ -41,7 +41,9 @@ impl Scanned {
     fn new(bytes: &'static [u8], path: Option<PathBuf>) -> Option<Rc<Self>> {
         let mut module = Module::parse(bytes)?;
         // The system's libraries are folded in a report, so their debug files would only cost time.
-        module.beside = path.filter(|path| !is_installed(path)).map(|path| (path, read as _));
+        module.beside = path
+            .filter(|path| !is_installed(path))
+            .map(|path| (path, read as _));
         let module = Rc::new(module);
         let (mut cuda_functions, mut allocator_wrappers) = (Vec::new(), Vec::new());
         let (mut defines_malloc, mut defines_sanitizer) = (false, false);
@@ -49,13 +51,21 @@ impl Scanned {
             match symbol.name {
                 b"malloc" => defines_malloc = true,
                 b"__asan_init" | b"__lsan_init" => defines_sanitizer = true,
-                name if name.starts_with(b"_Znwm") || name.starts_with(b"_Znam") => allocator_wrappers.push(symbol),
+                name if name.starts_with(b"_Znwm") || name.starts_with(b"_Znam") => {
+                    allocator_wrappers.push(symbol)
+                }
                 name => cuda_functions.extend(api::find(name).map(|index| (index, symbol))),
             }
         }
         cuda_functions.sort_by_key(|(_, symbol)| symbol.address);
         cuda_functions.dedup_by_key(|(_, symbol)| symbol.address);
-        Some(Rc::new(Self { module, cuda_functions, allocator_wrappers, defines_malloc, defines_sanitizer }))
+        Some(Rc::new(Self {
+            module,
+            cuda_functions,
+            allocator_wrappers,
+            defines_malloc,
+            defines_sanitizer,
+        }))
     }
 }
 
@@ -70,36 +80,68 @@ impl Modules {
     pub(crate) fn open(&mut self, path: &Path) -> Option<Rc<Scanned>> {
         let file = path.metadata().ok().filter(|file| file.is_file())?;
         let scan = || Scanned::new(read(path)?, path.canonicalize().ok());
-        self.files.entry((file.dev(), file.ino(), file.ctime(), file.ctime_nsec())).or_insert_with(scan).clone()
+        self.files
+            .entry((file.dev(), file.ino(), file.ctime(), file.ctime_nsec()))
+            .or_insert_with(scan)
+            .clone()
     }
 
     /// The library that the loader has just opened by this path. `None` if only the mappings can tell which that is.
-    pub(crate) fn load_named(&mut self, thread: Pid, path: &Path, bias: u64) -> Option<(Loaded, Rc<Scanned>)> {
+    pub(crate) fn load_named(
+        &mut self,
+        thread: Pid,
+        path: &Path,
+        bias: u64,
+    ) -> Option<(Loaded, Rc<Scanned>)> {
         // These mean other files here than there.
         if path.starts_with("/proc") || path.starts_with("/dev") {
             return None;
         }
         let file = procfs::as_seen_by(thread, path);
         let scanned = self.open(&file)?;
-        let loaded = Loaded { module: scanned.module.clone(), path: file.canonicalize().ok()?, bias };
+        let loaded = Loaded {
+            module: scanned.module.clone(),
+            path: file.canonicalize().ok()?,
+            bias,
+        };
         let (address, expected) = loaded.module.identity()?;
         let mut found = vec![0; expected.len()];
-        let is_that_file = Reader::new(thread).read(loaded.address(address), &mut found) && found == expected;
+        let is_that_file =
+            Reader::new(thread).read(loaded.address(address), &mut found) && found == expected;
         is_that_file.then_some((loaded, scanned))
     }
 
     /// The module whose code lies in a mapping.
     pub(crate) fn load(&mut self, thread: Pid, mapping: &Mapping) -> Option<(Loaded, Rc<Scanned>)> {
         let scanned = if mapping.path == Path::new(AGENT_PATH) {
-            self.agent = self.agent.take().or_else(|| Scanned::new(cuwhy_agent::IMAGE, None));
+            self.agent = self
+                .agent
+                .take()
+                .or_else(|| Scanned::new(cuwhy_agent::IMAGE, None));
             self.agent.clone()?
-        } else if procfs::executable(thread).read_link().is_ok_and(|path| path == mapping.path) {
+        } else if procfs::executable(thread)
+            .read_link()
+            .is_ok_and(|path| path == mapping.path)
+        {
             self.open(&procfs::executable(thread))?
         } else {
-            self.open(&procfs::as_seen_by(thread, mapping.path.is_absolute().then_some(&mapping.path)?))?
+            self.open(&procfs::as_seen_by(
+                thread,
+                mapping.path.is_absolute().then_some(&mapping.path)?,
+            ))?
         };
-        let bias = mapping.range.start.wrapping_sub(scanned.module.code_address_of(mapping.offset)?);
-        Some((Loaded { module: scanned.module.clone(), path: mapping.path.clone(), bias }, scanned))
+        let bias = mapping
+            .range
+            .start
+            .wrapping_sub(scanned.module.code_address_of(mapping.offset)?);
+        Some((
+            Loaded {
+                module: scanned.module.clone(),
+                path: mapping.path.clone(),
+                bias,
+            },
+            scanned,
+        ))
     }
 }
 

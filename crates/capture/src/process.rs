@@ -59,14 +59,29 @@ pub(crate) struct Process {
 
 impl Process {
     pub(crate) fn root(pid: Pid) -> Self {
-        Self { pid, ..Self::default() }
+        Self {
+            pid,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn fork(&self, parent: Pid, pid: Pid, shared: &mut Shared) -> Self {
         let inherited = self.read_totals(parent);
-        let trace =
-            |registers| Observer::new(self.pid, parent, registers, &self.image, &Reader::new(parent), shared).trace();
-        let forked_at = Registers::of(parent).ok().filter(|_| inherited.calls > 0).map(trace);
+        let trace = |registers| {
+            Observer::new(
+                self.pid,
+                parent,
+                registers,
+                &self.image,
+                &Reader::new(parent),
+                shared,
+            )
+            .trace()
+        };
+        let forked_at = Registers::of(parent)
+            .ok()
+            .filter(|_| inherited.calls > 0)
+            .map(trace);
         Self {
             pid,
             parent: Some(self.pid),
@@ -78,12 +93,26 @@ impl Process {
     }
 
     fn read_totals(&self, thread: Pid) -> Totals {
-        let read = |address| RemoteLedger { memory: &Reader::new(thread), address }.totals();
-        self.image.agent.map(|agent| read(agent.ledger)).unwrap_or_default()
+        let read = |address| {
+            RemoteLedger {
+                memory: &Reader::new(thread),
+                address,
+            }
+            .totals()
+        };
+        self.image
+            .agent
+            .map(|agent| read(agent.ledger))
+            .unwrap_or_default()
     }
 
     pub(crate) fn check_emulable(&self, shared: &mut Shared) {
-        if let Some(obstacle) = shared.options.emulates.then(|| self.image.obstacle_to_emulation()).flatten() {
+        if let Some(obstacle) = shared
+            .options
+            .emulates
+            .then(|| self.image.obstacle_to_emulation())
+            .flatten()
+        {
             shared.abandoned.get_or_insert(obstacle);
             signals::send(self.pid, libc::SIGKILL);
         }
@@ -93,13 +122,23 @@ impl Process {
         !self.image.moved.is_empty() || self.read_totals(thread).calls > 0
     }
 
-    pub(crate) fn on_signal(&mut self, thread: Pid, info: SignalInfo, shared: &mut Shared) -> io::Result<Reaction> {
+    pub(crate) fn on_signal(
+        &mut self,
+        thread: Pid,
+        info: SignalInfo,
+        shared: &mut Shared,
+    ) -> io::Result<Reaction> {
         if info.signal == libc::SIGTRAP && info.sender.is_none() {
             return self.on_breakpoint(thread, Registers::of(thread)?, shared);
         }
         if observe::fatal_signal(info.signal).is_some() {
             let registers = Registers::of(thread)?;
-            if info.sender.is_none() && self.image.agent.is_some_and(|agent| agent.peek == registers.pc()) {
+            if info.sender.is_none()
+                && self
+                    .image
+                    .agent
+                    .is_some_and(|agent| agent.peek == registers.pc())
+            {
                 return registers.return_zero(thread).map(|()| Reaction::Swallow);
             }
             self.on_fault(thread, registers, info, shared);
@@ -112,26 +151,49 @@ impl Process {
         self.check_emulable(shared);
     }
 
-    fn on_breakpoint(&mut self, thread: Pid, registers: Registers, shared: &mut Shared) -> io::Result<Reaction> {
+    fn on_breakpoint(
+        &mut self,
+        thread: Pid,
+        registers: Registers,
+        shared: &mut Shared,
+    ) -> io::Result<Reaction> {
         let (address, agent) = (registers.breakpoint(), self.image.agent);
         if agent.is_some_and(|agent| agent.request == address) {
             let request @ [kind, target, _] = registers.arguments();
             match Request::from_word(kind) {
                 Some(Request::LoaderEvent) => self.on_loader_event(thread, shared),
-                Some(Request::Trace) if target == 0 => return Ok(Reaction::MakeWayForTracer(thread)),
+                Some(Request::Trace) if target == 0 => {
+                    return Ok(Reaction::MakeWayForTracer(thread));
+                }
                 Some(Request::Trace) => return Ok(Reaction::MakeWayForTracer(target as Pid)),
-                _ => _ = self.answers.answer([self.pid, thread], registers, request, &self.image, shared),
+                _ => {
+                    _ = self.answers.answer(
+                        [self.pid, thread],
+                        registers,
+                        request,
+                        &self.image,
+                        shared,
+                    )
+                }
             }
         } else if self.image.is_loader_breakpoint(address) {
             registers.return_zero(thread)?;
             self.on_loader_event(thread, shared);
         } else if let Some((sentence, agent)) = self.image.unemulated.get(&address).zip(agent) {
             let memory = Reader::new(thread);
-            let line = Observer::new(self.pid, thread, registers.before_breakpoint(), &self.image, &memory, shared)
-                .users_line();
-            shared
-                .abandoned
-                .get_or_insert(format!("{sentence}{}", line.map(|at| format!(" ({at})")).unwrap_or_default()));
+            let line = Observer::new(
+                self.pid,
+                thread,
+                registers.before_breakpoint(),
+                &self.image,
+                &memory,
+                shared,
+            )
+            .users_line();
+            shared.abandoned.get_or_insert(format!(
+                "{sentence}{}",
+                line.map(|at| format!(" ({at})")).unwrap_or_default()
+            ));
             registers.divert(thread, agent.end_run, emulation::OWN_FAILURE)?;
         } else if self.image.leak_check.pass_breakpoint(thread, registers)? {
             return Ok(Reaction::AwaitLeakCheck);
@@ -141,7 +203,13 @@ impl Process {
         Ok(Reaction::Swallow)
     }
 
-    fn on_fault(&mut self, thread: Pid, registers: Registers, info: SignalInfo, shared: &mut Shared) {
+    fn on_fault(
+        &mut self,
+        thread: Pid,
+        registers: Registers,
+        info: SignalInfo,
+        shared: &mut Shared,
+    ) {
         if self.answers.seen.crash.is_some() {
             return;
         }
@@ -151,7 +219,11 @@ impl Process {
             return;
         }
         // A child that is killed on purpose has not crashed.
-        if self.parent.is_some() && info.sender.is_some_and(|sender| Some(sender) != status.own_process_id()) {
+        if self.parent.is_some()
+            && info
+                .sender
+                .is_some_and(|sender| Some(sender) != status.own_process_id())
+        {
             return;
         }
         let earlier = self.unresolved_fault(thread, registers, shared);
@@ -165,30 +237,63 @@ impl Process {
             self.handled.insert(thread, earlier);
         } else {
             self.handled_count = self.handled_count.saturating_add(1);
-            let snapshot =
-                (self.handled_count <= EARLY_SNAPSHOTS).then(|| self.snapshot(thread, registers, info, shared));
-            self.handled.insert(thread, Handled { registers, info, snapshot: snapshot.flatten() });
+            let snapshot = (self.handled_count <= EARLY_SNAPSHOTS)
+                .then(|| self.snapshot(thread, registers, info, shared));
+            self.handled.insert(
+                thread,
+                Handled {
+                    registers,
+                    info,
+                    snapshot: snapshot.flatten(),
+                },
+            );
         }
     }
 
     /// The fault whose handler this thread is still in, or has left only to meet the same fault again.
-    fn unresolved_fault(&mut self, thread: Pid, registers: Registers, shared: &mut Shared) -> Option<Handled> {
+    fn unresolved_fault(
+        &mut self,
+        thread: Pid,
+        registers: Registers,
+        shared: &mut Shared,
+    ) -> Option<Handled> {
         let handled = self.handled.remove(&thread)?;
         let memory = Reader::new(thread);
         let observer = Observer::new(self.pid, thread, registers, &self.image, &memory, shared);
-        observer.was_interrupted_at(handled.registers).then_some(handled)
+        observer
+            .was_interrupted_at(handled.registers)
+            .then_some(handled)
     }
 
     fn snapshot_of(&mut self, thread: Pid, handled: Handled, shared: &mut Shared) -> Option<Crash> {
-        let crash = handled.snapshot.or_else(|| self.snapshot(thread, handled.registers, handled.info, shared))?;
+        let crash = handled
+            .snapshot
+            .or_else(|| self.snapshot(thread, handled.registers, handled.info, shared))?;
         // The handler may have flushed the buffer since.
         let memory = Reader::new(thread);
-        let buffered_stdout =
-            Observer::new(self.pid, thread, handled.registers, &self.image, &memory, shared).buffered_stdout();
-        Some(Crash { was_handled: true, buffered_stdout, ..crash })
+        let buffered_stdout = Observer::new(
+            self.pid,
+            thread,
+            handled.registers,
+            &self.image,
+            &memory,
+            shared,
+        )
+        .buffered_stdout();
+        Some(Crash {
+            was_handled: true,
+            buffered_stdout,
+            ..crash
+        })
     }
 
-    fn snapshot(&mut self, thread: Pid, registers: Registers, info: SignalInfo, shared: &mut Shared) -> Option<Crash> {
+    fn snapshot(
+        &mut self,
+        thread: Pid,
+        registers: Registers,
+        info: SignalInfo,
+        shared: &mut Shared,
+    ) -> Option<Crash> {
         if self.image.agent.is_none() {
             self.image.refresh_modules(thread, &mut shared.modules);
         }
@@ -200,7 +305,9 @@ impl Process {
     }
 
     pub(crate) fn note_stuck(&mut self, thread: Pid, shared: &mut Shared) {
-        let (Ok(registers), memory) = (Registers::of(thread), Reader::new(thread)) else { return };
+        let (Ok(registers), memory) = (Registers::of(thread), Reader::new(thread)) else {
+            return;
+        };
         if self.image.agent.is_none() {
             self.image.refresh_modules(thread, &mut shared.modules);
         }
@@ -208,7 +315,10 @@ impl Process {
         let (stuck, all) = (observer.stuck(), &mut self.answers.seen.stuck);
         let place = |it: &StuckThreads| {
             (
-                it.stack.user_frame().or(it.stack.0.first()).map(|it| (it.function.clone(), it.location.clone())),
+                it.stack
+                    .user_frame()
+                    .or(it.stack.0.first())
+                    .map(|it| (it.function.clone(), it.location.clone())),
                 it.call.clone(),
             )
         };
@@ -223,11 +333,21 @@ impl Process {
 
     /// At the last stop of a thread that ends, or that is let go.
     pub(crate) fn on_thread_exit(&mut self, thread: Pid, shared: &mut Shared) {
-        self.answers.emulator.iter_mut().for_each(|emulator| emulator.forget_thread(thread));
+        self.answers
+            .emulator
+            .iter_mut()
+            .for_each(|emulator| emulator.forget_thread(thread));
         if let Some(agent) = self.image.agent {
-            let ledger = RemoteLedger { memory: &Reader::new(thread), address: agent.ledger };
-            self.totals = Some(ledger.totals()).filter(|now| now.calls >= self.totals.calls).unwrap_or(self.totals);
-            shared.gaps.extend(ledger.gaps(!self.answers.seen.misuses.is_empty()));
+            let ledger = RemoteLedger {
+                memory: &Reader::new(thread),
+                address: agent.ledger,
+            };
+            self.totals = Some(ledger.totals())
+                .filter(|now| now.calls >= self.totals.calls)
+                .unwrap_or(self.totals);
+            shared
+                .gaps
+                .extend(ledger.gaps(!self.answers.seen.misuses.is_empty()));
             shared.gaps.extend(
                 (self.totals.launches > 0 && thread == self.pid)
                     .then(|| self.image.caching_allocators(thread))
@@ -258,18 +378,38 @@ impl Process {
 
     /// A fault that is in the program's handler counts, since a launcher may end the job from there.
     pub(crate) fn incidents(&self) -> usize {
-        self.answers.seen.incidents() + self.handled.values().filter(|it| it.snapshot.is_some()).count()
+        self.answers.seen.incidents()
+            + self
+                .handled
+                .values()
+                .filter(|it| it.snapshot.is_some())
+                .count()
     }
 
     pub(crate) fn seen_so_far(&self) -> cuwhy_evidence::Process {
         let seen = self.answers.seen.clone();
-        let crash = seen.crash.or_else(|| self.handled.values().find_map(|it| it.snapshot.clone()));
-        cuwhy_evidence::Process { name: self.image.name.clone(), is_child: self.parent.is_some(), crash, ..seen }
+        let crash = seen
+            .crash
+            .or_else(|| self.handled.values().find_map(|it| it.snapshot.clone()));
+        cuwhy_evidence::Process {
+            name: self.image.name.clone(),
+            is_child: self.parent.is_some(),
+            crash,
+            ..seen
+        }
     }
 
     /// Hands over what was seen, when the program ends or is replaced by another.
     pub(crate) fn close_image(&mut self, all: &mut Totals, incidents: &mut Incidents) {
-        let Self { image, answers: Answers { mut seen, .. }, totals, inherited, pid, parent, .. } = take(self);
+        let Self {
+            image,
+            answers: Answers { mut seen, .. },
+            totals,
+            inherited,
+            pid,
+            parent,
+            ..
+        } = take(self);
         (self.pid, self.parent) = (pid, parent);
         all.calls += totals.calls.saturating_sub(inherited.calls);
         all.failed_calls += totals.failed_calls.saturating_sub(inherited.failed_calls);

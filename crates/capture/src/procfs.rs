@@ -20,7 +20,9 @@ pub(crate) struct Mapping {
 /// In order of address.
 pub(crate) fn mappings(thread: Pid) -> Vec<Mapping> {
     let text = fs::read(format!("/proc/{thread}/maps")).unwrap_or_default();
-    text.split(|&byte| byte == b'\n').filter_map(parse_mapping).collect()
+    text.split(|&byte| byte == b'\n')
+        .filter_map(parse_mapping)
+        .collect()
 }
 
 fn parse_mapping(line: &[u8]) -> Option<Mapping> {
@@ -42,11 +44,19 @@ pub(crate) struct Status(String);
 
 impl Status {
     pub(crate) fn of(thread: Pid) -> Self {
-        Self(String::from_utf8_lossy(&fs::read(format!("/proc/{thread}/status")).unwrap_or_default()).into_owned())
+        Self(
+            String::from_utf8_lossy(
+                &fs::read(format!("/proc/{thread}/status")).unwrap_or_default(),
+            )
+            .into_owned(),
+        )
     }
 
     pub(crate) fn field(&self, name: &str) -> Option<&str> {
-        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
+        self.0
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+            .map(str::trim)
     }
 
     /// Whether a signal is in one of the sets, such as `SigCgt`.
@@ -58,12 +68,18 @@ impl Status {
 
     /// As the process itself knows it, in its own namespace.
     pub(crate) fn own_process_id(&self) -> Option<Pid> {
-        self.field("NStgid").or(self.field("Tgid"))?.split_whitespace().last()?.parse().ok()
+        self.field("NStgid")
+            .or(self.field("Tgid"))?
+            .split_whitespace()
+            .last()?
+            .parse()
+            .ok()
     }
 
     /// Whether the signal does nothing, by choice or by default.
     pub(crate) fn ignores(&self, signal: i32) -> bool {
-        let is_harmless = [libc::SIGCHLD, libc::SIGWINCH, libc::SIGURG, libc::SIGCONT].contains(&signal);
+        let is_harmless =
+            [libc::SIGCHLD, libc::SIGWINCH, libc::SIGURG, libc::SIGCONT].contains(&signal);
         self.has("SigIgn", signal) || is_harmless && !self.has("SigCgt", signal)
     }
 }
@@ -83,8 +99,9 @@ pub(crate) fn as_seen_by(thread: Pid, path: &Path) -> PathBuf {
 /// As it was when the program started.
 pub(crate) fn environment_variable(thread: Pid, name: &str) -> Option<String> {
     let environment = fs::read(format!("/proc/{thread}/environ")).ok()?;
-    let value =
-        environment.split(|&byte| byte == 0).find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    let value = environment
+        .split(|&byte| byte == 0)
+        .find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
     Some(String::from_utf8_lossy(value).into_owned())
 }
 
@@ -93,7 +110,9 @@ pub(crate) fn shares_our_view(thread: Pid) -> bool {
     let ours = std::process::id() as Pid;
     let (us, them) = (Status::of(ours), Status::of(thread));
     let link = |path: String| fs::read_link(path).ok();
-    ["Uid", "Gid", "CapEff"].iter().all(|field| us.field(field) == them.field(field))
+    ["Uid", "Gid", "CapEff"]
+        .iter()
+        .all(|field| us.field(field) == them.field(field))
         && ["ns/user", "root"]
             .iter()
             .all(|it| link(format!("/proc/{ours}/{it}")) == link(format!("/proc/{thread}/{it}")))
@@ -106,8 +125,12 @@ mod tests {
 
     #[test]
     fn a_path_keeps_its_spaces_and_odd_bytes() {
-        let mapping = parse_mapping(b"1000-3000 r-xp 00002000 08:01 77      /home/a b/caf\xe9").unwrap();
-        assert_eq!((mapping.range, mapping.offset, mapping.writable), (0x1000..0x3000, 0x2000, false));
+        let mapping =
+            parse_mapping(b"1000-3000 r-xp 00002000 08:01 77      /home/a b/caf\xe9").unwrap();
+        assert_eq!(
+            (mapping.range, mapping.offset, mapping.writable),
+            (0x1000..0x3000, 0x2000, false)
+        );
         assert_eq!(mapping.path.as_os_str().as_bytes(), b"/home/a b/caf\xe9");
     }
 }

@@ -13,9 +13,13 @@ use crate::{Error, os};
 
 fn search_path(name: &OsStr) -> Option<PathBuf> {
     let folders = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-    let is_executable =
-        |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
-    std::env::split_paths(&folders).map(|folder| folder.join(name)).find(is_executable)
+    let is_executable = |path: &PathBuf| {
+        path.metadata()
+            .is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+    };
+    std::env::split_paths(&folders)
+        .map(|folder| folder.join(name))
+        .find(is_executable)
 }
 
 pub(crate) fn resolve(program: &OsStr) -> Result<PathBuf, Error> {
@@ -25,7 +29,9 @@ pub(crate) fn resolve(program: &OsStr) -> Result<PathBuf, Error> {
     search_path(program).ok_or_else(|| {
         let name = program.display();
         Error::NotFound(match Path::new(program).is_file() {
-            true => format!("`{name}` is not on PATH; to run the file in this folder, write `./{name}`"),
+            true => {
+                format!("`{name}` is not on PATH; to run the file in this folder, write `./{name}`")
+            }
             false => format!("`{name}`: no such command"),
         })
     })
@@ -48,10 +54,18 @@ fn head(path: &Path) -> Vec<u8> {
 pub(crate) fn explain(path: &Path, error: &io::Error) -> Error {
     let (name, head) = (path.display(), head(path));
     Error::NotExecutable(match error.raw_os_error() {
-        Some(libc::ENOENT) if !path.exists() => return Error::NotFound(format!("`{name}`: no such file")),
-        Some(libc::ENOENT) => return Error::NotFound(format!("`{name}` {}", missing_interpreter(path, &head))),
+        Some(libc::ENOENT) if !path.exists() => {
+            return Error::NotFound(format!("`{name}`: no such file"));
+        }
+        Some(libc::ENOENT) => {
+            return Error::NotFound(format!("`{name}` {}", missing_interpreter(path, &head)));
+        }
         _ if path.is_dir() => format!("`{name}` is a folder, not a program"),
-        Some(libc::EACCES) if path.metadata().is_ok_and(|it| it.permissions().mode() & 0o111 == 0) => {
+        Some(libc::EACCES)
+            if path
+                .metadata()
+                .is_ok_and(|it| it.permissions().mode() & 0o111 == 0) =>
+        {
             format!("`{name}` is not executable; if it is a program, run `chmod +x` on it")
         }
         Some(libc::ENOEXEC) => format!("`{name}` {}", wrong_format(&head)),
@@ -60,12 +74,15 @@ pub(crate) fn explain(path: &Path, error: &io::Error) -> Error {
 }
 
 fn missing_interpreter(path: &Path, head: &[u8]) -> String {
-    let first_line = head.strip_prefix(b"#!").and_then(|rest| rest.split(|&byte| byte == b'\n').next());
+    let first_line = head
+        .strip_prefix(b"#!")
+        .and_then(|rest| rest.split(|&byte| byte == b'\n').next());
     if first_line.is_some_and(|line| line.ends_with(b"\r")) {
-        return "has Windows line endings, which break its `#!` line; convert it with `dos2unix`".into();
+        return "has Windows line endings, which break its `#!` line; convert it with `dos2unix`"
+            .into();
     }
-    let interpreter =
-        first_line.or_else(|| Module::parse(os::files::map(&File::open(path).ok()?).ok()?)?.interpreter());
+    let interpreter = first_line
+        .or_else(|| Module::parse(os::files::map(&File::open(path).ok()?).ok()?)?.interpreter());
     format!(
         "needs `{}` to run, which is missing",
         String::from_utf8_lossy(interpreter.unwrap_or(b"an interpreter")).trim()
@@ -73,12 +90,16 @@ fn missing_interpreter(path: &Path, head: &[u8]) -> String {
 }
 
 fn wrong_format(head: &[u8]) -> String {
-    let machine =
-        head.get(18..20).filter(|_| head.starts_with(b"\x7fELF")).map(|it| u16::from_le_bytes([it[0], it[1]]));
+    let machine = head
+        .get(18..20)
+        .filter(|_| head.starts_with(b"\x7fELF"))
+        .map(|it| u16::from_le_bytes([it[0], it[1]]));
     let processor = match machine {
         None if head.starts_with(b"MZ") => return "is a Windows program".into(),
         None => return "is not a Linux program".into(),
-        Some(libc::EM_X86_64) => return "is not a complete program: it is an object file, or is damaged".into(),
+        Some(libc::EM_X86_64) => {
+            return "is not a complete program: it is an object file, or is damaged".into();
+        }
         Some(libc::EM_AARCH64) => "64-bit Arm",
         Some(libc::EM_PPC64) => "POWER",
         Some(190) => "a GPU",

@@ -12,5 +12,7 @@ const LAUNCHERS: [(&str, &str); 5] = [
 /// `None` outside a job of several processes.
 pub fn rank(variable: impl Fn(&str) -> Option<String>) -> Option<u32> {
     let number = |name| variable(name)?.parse::<u32>().ok();
-    LAUNCHERS.iter().find_map(|&(rank, size)| number(rank).filter(|_| number(size) > Some(1)))
+    LAUNCHERS
+        .iter()
+        .find_map(|&(rank, size)| number(rank).filter(|_| number(size) > Some(1)))
 }

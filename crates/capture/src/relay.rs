@@ -22,14 +22,21 @@ pub(crate) struct Relay {
 
 impl Relay {
     pub(crate) fn new(program: Pid) -> Self {
-        Self { program, delivered: Vec::new(), forwarded: HashSet::new(), asked_to_stop: false, was_interrupted: false }
+        Self {
+            program,
+            delivered: Vec::new(),
+            forwarded: HashSet::new(),
+            asked_to_stop: false,
+            was_interrupted: false,
+        }
     }
 
     pub(crate) fn note_delivery(&mut self, info: SignalInfo) {
         // Real-time signals queue up, and the others merge.
         let merges = info.signal < libc::SIGRTMIN();
-        self.delivered
-            .retain(|(earlier, when)| when.elapsed() < SAME_MOMENT && !(merges && earlier.signal == info.signal));
+        self.delivered.retain(|(earlier, when)| {
+            when.elapsed() < SAME_MOMENT && !(merges && earlier.signal == info.signal)
+        });
         self.delivered.push((info, Instant::now()));
     }
 
@@ -41,8 +48,14 @@ impl Relay {
     /// Passes on a signal that cuwhy got, unless the program got it too or a traced process sent it.
     pub(crate) fn pass_on(&mut self, info: SignalInfo, needless: bool) {
         // A terminal signals its whole foreground group, but on hanging up only the session's leader.
-        const TERMINALS: [i32; 6] =
-            [libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGWINCH];
+        const TERMINALS: [i32; 6] = [
+            libc::SIGINT,
+            libc::SIGQUIT,
+            libc::SIGTSTP,
+            libc::SIGTTIN,
+            libc::SIGTTOU,
+            libc::SIGWINCH,
+        ];
         let from_keyboard = info.sender.is_none() && TERMINALS.contains(&info.signal);
         self.was_interrupted |= from_keyboard && info.signal == libc::SIGINT;
         match info.signal {
@@ -51,9 +64,14 @@ impl Relay {
             _ => {}
         }
         let is_twin = |(other, when): &(SignalInfo, Instant)| {
-            (other.signal, other.sender) == (info.signal, info.sender) && when.elapsed() < SAME_MOMENT
+            (other.signal, other.sender) == (info.signal, info.sender)
+                && when.elapsed() < SAME_MOMENT
         };
-        let twin = self.delivered.iter().position(is_twin).map(|index| self.delivered.remove(index));
+        let twin = self
+            .delivered
+            .iter()
+            .position(is_twin)
+            .map(|index| self.delivered.remove(index));
         if !from_keyboard && !needless && twin.is_none() {
             signals::forward(self.program, info);
             if info.signal >= libc::SIGRTMIN() {

@@ -7,7 +7,8 @@ use std::mem::offset_of;
 use cuwhy_agent::ledger::{Ledger, Request};
 use cuwhy_emulator::Emulator;
 use cuwhy_evidence::{
-    self as evidence, Failure, Gap, KernelFault, KernelLimits, Launch, Limit, Place, Problem, Trigger,
+    self as evidence, Failure, Gap, KernelFault, KernelLimits, Launch, Limit, Place, Problem,
+    Trigger,
 };
 
 use crate::emulation::{Seen, Session};
@@ -38,29 +39,46 @@ pub(crate) struct Answers {
 
 impl Answers {
     pub(crate) fn fork(&self, forked_at: Option<Trace>) -> Self {
-        Self { forked_at, emulator: self.emulator.as_ref().map(|emulator| emulator.fork().into()), ..Self::default() }
+        Self {
+            forked_at,
+            emulator: self
+                .emulator
+                .as_ref()
+                .map(|emulator| emulator.fork().into()),
+            ..Self::default()
+        }
     }
 
     /// Adds what explains the incidents so far, and can't be read once the process is gone.
     pub(crate) fn note_circumstances(&mut self, observer: &Observer) {
         let seen = &mut self.seen;
-        if seen.moments.len() < MOMENT_LIMIT || seen.crash.is_some() && seen.moments.len() < 3 * MOMENT_LIMIT {
+        if seen.moments.len() < MOMENT_LIMIT
+            || seen.crash.is_some() && seen.moments.len() < 3 * MOMENT_LIMIT
+        {
             seen.moments.push(observer.moment());
             seen.driver = observer.driver();
         }
         seen.rank = observer.rank();
-        seen.fork = seen.fork.take().or_else(|| Some(observer.fork(self.forked_at.as_ref()?)));
+        seen.fork = seen
+            .fork
+            .take()
+            .or_else(|| Some(observer.fork(self.forked_at.as_ref()?)));
         let is_nowhere = |place: &Place| *place == Place::Unmapped;
-        let crash_needs_them =
-            seen.crash.as_ref().is_some_and(|it| matches!(it.trigger, Trigger::Memory { .. } | Trigger::Other));
-        let failure_does =
-            seen.failures.last().is_some_and(|it| it.call.operands.iter().any(|it| is_nowhere(&it.place)));
+        let crash_needs_them = seen
+            .crash
+            .as_ref()
+            .is_some_and(|it| matches!(it.trigger, Trigger::Memory { .. } | Trigger::Other));
+        let failure_does = seen
+            .failures
+            .last()
+            .is_some_and(|it| it.call.operands.iter().any(|it| is_nowhere(&it.place)));
         let kernel_does = seen
             .kernel_faults
             .last()
             .is_some_and(|it| matches!(&it.problem, Problem::Access(it) if is_nowhere(&it.place)));
         if crash_needs_them
-            || seen.allocation_sites.is_empty() && (failure_does && seen.failures.len() < 8 || kernel_does)
+            || seen.allocation_sites.is_empty()
+                && (failure_does && seen.failures.len() < 8 || kernel_does)
         {
             seen.allocation_sites.extend(observer.allocation_sites());
         }
@@ -75,7 +93,8 @@ impl Answers {
         image: &Image,
         shared: &mut Shared,
     ) -> io::Result<()> {
-        let (Some(agent), Some(kind), [_, first, second]) = (image.agent, Request::from_word(request[0]), request)
+        let (Some(agent), Some(kind), [_, first, second]) =
+            (image.agent, Request::from_word(request[0]), request)
         else {
             return Ok(());
         };
@@ -83,34 +102,62 @@ impl Answers {
         let deadline = shared.deadline;
         let observer = &Observer::new(pid, thread, registers, image, memory, shared);
         let incidents = self.seen.incidents();
-        let stop = Stop { thread, agent, image, memory, allowances };
-        let (mut misuse, mut faults, mut abandoned): (_, Vec<KernelFault>, _) = (None, Vec::new(), None);
+        let stop = Stop {
+            thread,
+            agent,
+            image,
+            memory,
+            allowances,
+        };
+        let (mut misuse, mut faults, mut abandoned): (_, Vec<KernelFault>, _) =
+            (None, Vec::new(), None);
         match kind {
             Request::CheckCopy => match observer.check_copy(first as usize) {
-                CopyVerdict::Safe(range) => Writer::new(thread)?.words(second, &[range.start, range.end])?,
+                CopyVerdict::Safe(range) => {
+                    Writer::new(thread)?.words(second, &[range.start, range.end])?
+                }
                 CopyVerdict::Overrun(call) => misuse = Some(call),
                 CopyVerdict::Undecided => {}
             },
             Request::ForeignFree => misuse = observer.foreign_free(first),
             Request::CheckStack => match observer.check_stack() {
                 Ok(floor) => Writer::new(thread)?.words(first, &[floor])?,
-                Err(state) => self.seen.overrun_stack = self.seen.overrun_stack.take().or(state.map(|it| *it)),
+                Err(state) => {
+                    self.seen.overrun_stack = self.seen.overrun_stack.take().or(state.map(|it| *it))
+                }
             },
-            Request::Failed if self.seen.failures.len() >= INCIDENT_LIMIT => self.seen.failures_lost = true,
+            Request::Failed if self.seen.failures.len() >= INCIDENT_LIMIT => {
+                self.seen.failures_lost = true
+            }
             // The process answers these itself.
             Request::LoaderEvent | Request::Trace => {}
             Request::Failed => {
                 let refused = self.refused_launches.remove(&thread);
                 self.seen.failures.extend(observer.failure().map(|failure| {
-                    let is_it = |(launch, _): &(Launch, _)| launch.sequence == failure.call.sequence;
-                    Failure { launch: refused.filter(is_it).or(failure.launch), ..failure }
+                    let is_it =
+                        |(launch, _): &(Launch, _)| launch.sequence == failure.call.sequence;
+                    Failure {
+                        launch: refused.filter(is_it).or(failure.launch),
+                        ..failure
+                    }
                 }));
             }
             Request::Emulate | Request::Resume => {
-                let mut session =
-                    Session { thread, agent, exchange: first, observer, allowances, deadline, seen: Seen::default() };
-                session.serve(self.emulator.get_or_insert_default(), kind == Request::Emulate)?;
-                self.refused_launches.extend(session.seen.refused_launch.map(|launch| (thread, launch)));
+                let mut session = Session {
+                    thread,
+                    agent,
+                    exchange: first,
+                    observer,
+                    allowances,
+                    deadline,
+                    seen: Seen::default(),
+                };
+                session.serve(
+                    self.emulator.get_or_insert_default(),
+                    kind == Request::Emulate,
+                )?;
+                self.refused_launches
+                    .extend(session.seen.refused_launch.map(|launch| (thread, launch)));
                 (faults, abandoned) = (session.seen.faults, session.seen.abandoned);
             }
             Request::Loaded => self.checker.loaded(stop, first, second),
@@ -120,7 +167,9 @@ impl Answers {
             Request::Compiled => _ = self.checker.compiled(stop, first, second),
             Request::NotLoaded => self.checker.not_loaded(stop, first, second),
             Request::NotChecked => self.checker.not_checked(first, second),
-            Request::StaleArgument => faults.extend(self.checker.stale_argument(stop, observer, first, second)),
+            Request::StaleArgument => {
+                faults.extend(self.checker.stale_argument(stop, observer, first, second))
+            }
             Request::KernelFault => {
                 faults = self.checker.faults(stop, observer, first as u32);
                 // What other threads of the same kernel met before it stopped is more of the same.
@@ -133,11 +182,15 @@ impl Answers {
         let is_full = self.seen.misuses.len() >= INCIDENT_LIMIT;
         let has_lost_some = self.seen.failures_lost || is_full && misuse.is_some();
         self.seen.misuses.extend(misuse.filter(|_| !is_full));
-        faults.into_iter().for_each(|fault| self.seen.add_kernel_fault(fault));
+        faults
+            .into_iter()
+            .for_each(|fault| self.seen.add_kernel_fault(fault));
         if self.seen.incidents() > incidents {
             self.note_circumstances(observer);
         }
-        shared.gaps.extend(has_lost_some.then_some(Gap::LimitReached(Limit::Calls)));
+        shared
+            .gaps
+            .extend(has_lost_some.then_some(Gap::LimitReached(Limit::Calls)));
         shared.gaps.extend(self.checker.gaps.drain(..));
         shared.abandoned = shared.abandoned.take().or(abandoned);
         Ok(())

@@ -21,10 +21,16 @@ const LIBRARIES: [(&str, &str); 12] = [
     ("nvjpeg", "nvJPEG"),
     ("nvml", "NVML"),
 ];
-const NPP_PARTS: [&str; 11] = ["c", "s", "ial", "icc", "idei", "if", "ig", "im", "ist", "isu", "itc"];
+const NPP_PARTS: [&str; 11] = [
+    "c", "s", "ial", "icc", "idei", "if", "ig", "im", "ist", "isu", "itc",
+];
 /// These need no GPU, so the real ones run.
-const HARMLESS: [&[u8]; 4] =
-    [b"cudaGetErrorString", b"cudaGetErrorName", b"cudaCreateChannelDesc", b"cudaRuntimeGetVersion"];
+const HARMLESS: [&[u8]; 4] = [
+    b"cudaGetErrorString",
+    b"cudaGetErrorName",
+    b"cudaCreateChannelDesc",
+    b"cudaRuntimeGetVersion",
+];
 
 fn library_of(file: &str) -> Option<&'static (&'static str, &'static str)> {
     let name = installed::stem(file).strip_prefix("lib")?;
@@ -32,7 +38,10 @@ fn library_of(file: &str) -> Option<&'static (&'static str, &'static str)> {
         "npp" => NPP_PARTS.contains(&rest),
         _ => ["", "Lt", "Mg", "Mp", "w"].contains(&rest),
     };
-    LIBRARIES.iter().find(|(prefix, _)| name.strip_prefix(prefix).is_some_and(|rest| is_part(prefix, rest)))
+    LIBRARIES.iter().find(|(prefix, _)| {
+        name.strip_prefix(prefix)
+            .is_some_and(|rest| is_part(prefix, rest))
+    })
 }
 
 /// "cuBLAS" for `libcublas.so.13`, if it is one of NVIDIA's libraries that are not emulated.
@@ -45,9 +54,16 @@ pub(crate) fn functions(loaded: &Loaded, scanned: &Scanned) -> Vec<(u64, String)
     let file = loaded.name();
     let library = library_of(&file);
     // The runtime's code is in one piece, which tells its functions from the user's own `cudaCheck`.
-    let known = scanned.cuda_functions.iter().map(|(_, symbol)| symbol.address);
-    let (first, last) = (known.clone().min().unwrap_or(u64::MAX), known.max().unwrap_or(0));
-    let is_internal = |name: &[u8]| name.starts_with(b"libcudart_static_") || name.starts_with(b"__cudart");
+    let known = scanned
+        .cuda_functions
+        .iter()
+        .map(|(_, symbol)| symbol.address);
+    let (first, last) = (
+        known.clone().min().unwrap_or(u64::MAX),
+        known.max().unwrap_or(0),
+    );
+    let is_internal =
+        |name: &[u8]| name.starts_with(b"libcudart_static_") || name.starts_with(b"__cudart");
     let last = loaded
         .module
         .symbols()
@@ -68,14 +84,32 @@ pub(crate) fn functions(loaded: &Loaded, scanned: &Scanned) -> Vec<(u64, String)
             _ if modules::is_driver(loaded) && name == "cuInit" => {
                 "the driver API is not emulated, and the program calls `cuInit`".into()
             }
-            _ if is_runtime && api::find(symbol.name).is_none() && !HARMLESS.contains(&symbol.name) => {
-                let is_about_textures = ["Array", "Texture", "Surface"].iter().any(|it| name.contains(it));
-                format!("`{name}` is not emulated{}", if is_about_textures { ", nor are textures" } else { "" })
+            _ if is_runtime
+                && api::find(symbol.name).is_none()
+                && !HARMLESS.contains(&symbol.name) =>
+            {
+                let is_about_textures = ["Array", "Texture", "Surface"]
+                    .iter()
+                    .any(|it| name.contains(it));
+                format!(
+                    "`{name}` is not emulated{}",
+                    if is_about_textures {
+                        ", nor are textures"
+                    } else {
+                        ""
+                    }
+                )
             }
             _ => return None,
         };
         Some((loaded.address(symbol.address), sentence))
     };
     let is_relevant = library.is_some() || !scanned.cuda_functions.is_empty();
-    loaded.module.symbols().take_while(|_| is_relevant).filter(|it| it.is_function).filter_map(describe).collect()
+    loaded
+        .module
+        .symbols()
+        .take_while(|_| is_relevant)
+        .filter(|it| it.is_function)
+        .filter_map(describe)
+        .collect()
 }

@@ -67,7 +67,11 @@ fn text(string: CXString) -> String {
     // SAFETY: the string is libclang's, and is copied before it is released, once.
     unsafe {
         let start = clang_getCString(string);
-        let text = if start.is_null() { String::new() } else { CStr::from_ptr(start).to_string_lossy().into_owned() };
+        let text = if start.is_null() {
+            String::new()
+        } else {
+            CStr::from_ptr(start).to_string_lossy().into_owned()
+        };
         clang_disposeString(string);
         text
     }
@@ -80,7 +84,12 @@ fn position(location: CXSourceLocation) -> Position {
     unsafe {
         clang_getFileLocation(location, &mut file, &mut line, null_mut(), &mut offset);
         let is_in_system_header = clang_Location_isInSystemHeader(location) != 0;
-        Position { file: text(clang_getFileName(file)), line, offset: offset as usize, is_in_system_header }
+        Position {
+            file: text(clang_getFileName(file)),
+            line,
+            offset: offset as usize,
+            is_in_system_header,
+        }
     }
 }
 
@@ -88,8 +97,14 @@ impl Unit {
     /// `overlays` are read in place of the files of those names.
     pub(crate) fn parse(path: &str, flags: &[String], overlays: &[(&str, &[u8])]) -> Option<Self> {
         let c = |text: &str| CString::new(text).ok();
-        let (path, flags) = (c(path)?, flags.iter().map(|it| c(it)).collect::<Option<Vec<_>>>()?);
-        let names = overlays.iter().map(|(name, _)| c(name)).collect::<Option<Vec<_>>>()?;
+        let (path, flags) = (
+            c(path)?,
+            flags.iter().map(|it| c(it)).collect::<Option<Vec<_>>>()?,
+        );
+        let names = overlays
+            .iter()
+            .map(|(name, _)| c(name))
+            .collect::<Option<Vec<_>>>()?;
         let pointers: Vec<_> = flags.iter().map(|flag| flag.as_ptr()).collect();
         let unsaved = |(name, (_, bytes)): (&CString, &(&str, &[u8]))| CXUnsavedFile {
             Filename: name.as_ptr(),
@@ -99,7 +114,10 @@ impl Unit {
         let mut files: Vec<_> = names.iter().zip(overlays).map(unsaved).collect();
         // SAFETY: every pointer is to a local that outlives the call, with its length. libclang copies what it keeps.
         unsafe {
-            let mut unit = Self { index: clang_createIndex(0, 0), unit: null_mut() };
+            let mut unit = Self {
+                index: clang_createIndex(0, 0),
+                unit: null_mut(),
+            };
             let status = clang_parseTranslationUnit2(
                 unit.index,
                 path.as_ptr(),
@@ -116,7 +134,10 @@ impl Unit {
 
     pub(crate) fn root(&self) -> Cursor<'_> {
         // SAFETY: the unit is alive.
-        Cursor(unsafe { clang_getTranslationUnitCursor(self.unit) }, PhantomData)
+        Cursor(
+            unsafe { clang_getTranslationUnitCursor(self.unit) },
+            PhantomData,
+        )
     }
 
     pub(crate) fn users_includes(&self) -> Vec<String> {
@@ -128,7 +149,10 @@ impl Unit {
         // SAFETY: the unit is alive, and so is the vector. The files are the unit's.
         let starts: Vec<_> = unsafe {
             clang_getInclusions(self.unit, note, (&raw mut files).cast());
-            files.into_iter().map(|file| position(clang_getLocationForOffset(self.unit, file, 0))).collect()
+            files
+                .into_iter()
+                .map(|file| position(clang_getLocationForOffset(self.unit, file, 0)))
+                .collect()
         };
         starts
             .into_iter()
@@ -139,21 +163,44 @@ impl Unit {
 
     /// Those of a whole file, which is `length` bytes long.
     pub(crate) fn tokens(&self, file: &str, length: usize) -> Vec<Token> {
-        let Ok(name) = CString::new(file) else { return Vec::new() };
+        let Ok(name) = CString::new(file) else {
+            return Vec::new();
+        };
         let (mut first, mut count) = (null_mut(), 0);
         // SAFETY: the unit is alive. libclang gives `count` tokens, which are released once, after their last use.
         unsafe {
             let file = clang_getFile(self.unit, name.as_ptr());
-            let [start, end] = [0, length as u32].map(|offset| clang_getLocationForOffset(self.unit, file, offset));
-            clang_tokenize(self.unit, clang_getRange(start, end), &mut first, &mut count);
+            let [start, end] = [0, length as u32]
+                .map(|offset| clang_getLocationForOffset(self.unit, file, offset));
+            clang_tokenize(
+                self.unit,
+                clang_getRange(start, end),
+                &mut first,
+                &mut count,
+            );
             let mut tokens = Vec::new();
             for token in (0..count as usize).map(|index| *first.add(index)) {
                 let extent = clang_getTokenExtent(self.unit, token);
                 let (mut line, mut start, mut end) = (0, 0, 0);
-                clang_getFileLocation(clang_getRangeStart(extent), null_mut(), &mut line, null_mut(), &mut start);
-                clang_getFileLocation(clang_getRangeEnd(extent), null_mut(), null_mut(), null_mut(), &mut end);
+                clang_getFileLocation(
+                    clang_getRangeStart(extent),
+                    null_mut(),
+                    &mut line,
+                    null_mut(),
+                    &mut start,
+                );
+                clang_getFileLocation(
+                    clang_getRangeEnd(extent),
+                    null_mut(),
+                    null_mut(),
+                    null_mut(),
+                    &mut end,
+                );
                 if clang_getTokenKind(token) != CXToken_Comment {
-                    tokens.push(Token { span: start as usize..end as usize, line });
+                    tokens.push(Token {
+                        span: start as usize..end as usize,
+                        line,
+                    });
                 }
             }
             clang_disposeTokens(self.unit, first, count);
@@ -176,7 +223,9 @@ impl Unit {
             (severity >= CXDiagnostic_Error).then_some(diagnostic)
         };
         // SAFETY: the unit is alive.
-        (0..unsafe { clang_getNumDiagnostics(self.unit) }).filter_map(read).collect()
+        (0..unsafe { clang_getNumDiagnostics(self.unit) })
+            .filter_map(read)
+            .collect()
     }
 }
 
@@ -222,7 +271,8 @@ fn is_true(value: u32) -> bool {
 impl<'a> Cursor<'a> {
     fn new(raw: CXCursor) -> Option<Self> {
         // SAFETY: looks only at the struct.
-        (unsafe { clang_Cursor_isNull(raw) == 0 && clang_isInvalid(raw.kind) == 0 }).then_some(Self(raw, PhantomData))
+        (unsafe { clang_Cursor_isNull(raw) == 0 && clang_isInvalid(raw.kind) == 0 })
+            .then_some(Self(raw, PhantomData))
     }
 
     getters! {
@@ -284,7 +334,10 @@ impl<'a> Cursor<'a> {
         let mut data = (Vec::<CXCursor>::new(), how);
         // SAFETY: the unit is alive, and so is `data`.
         unsafe { clang_visitChildren(self.0, note, (&raw mut data).cast()) };
-        data.0.into_iter().map(|raw| Self(raw, PhantomData)).collect()
+        data.0
+            .into_iter()
+            .map(|raw| Self(raw, PhantomData))
+            .collect()
     }
 
     pub(crate) fn children(self) -> Vec<Self> {
@@ -347,15 +400,28 @@ impl<'a> Type<'a> {
 
     pub(crate) fn size(self) -> Option<u64> {
         // libclang can crash on the placeholder types, which have no size anyway.
-        let has_size =
-            ![CXType_Invalid, CXType_Unexposed, CXType_Overload, CXType_Dependent, CXType_Auto].contains(&self.0.kind);
+        let has_size = ![
+            CXType_Invalid,
+            CXType_Unexposed,
+            CXType_Overload,
+            CXType_Dependent,
+            CXType_Auto,
+        ]
+        .contains(&self.0.kind);
         // SAFETY: the unit is alive.
-        has_size.then(|| unsafe { clang_Type_getSizeOf(self.0) })?.try_into().ok()
+        has_size
+            .then(|| unsafe { clang_Type_getSizeOf(self.0) })?
+            .try_into()
+            .ok()
     }
 
     /// What `[0]` gives, of a pointer or of an array.
     pub(crate) fn indexed(self) -> Self {
-        if self.kind() == CXType_Pointer { self.pointee() } else { self.element() }
+        if self.kind() == CXType_Pointer {
+            self.pointee()
+        } else {
+            self.element()
+        }
     }
 
     pub(crate) fn alignment(self) -> Option<u64> {
@@ -378,6 +444,9 @@ impl<'a> Type<'a> {
         let mut found = Vec::<CXCursor>::new();
         // SAFETY: the unit is alive, and so is the vector.
         unsafe { clang_Type_visitFields(self.0, note, (&raw mut found).cast()) };
-        found.into_iter().map(|raw| Cursor(raw, PhantomData)).collect()
+        found
+            .into_iter()
+            .map(|raw| Cursor(raw, PhantomData))
+            .collect()
     }
 }

@@ -8,37 +8,73 @@ const MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Without their ends.
 pub(crate) fn lines(bytes: &[u8]) -> Vec<Range<usize>> {
-    let (mut lines, mut start) = (Vec::new(), if bytes.starts_with(MARK) { MARK.len() } else { 0 });
+    let (mut lines, mut start) = (
+        Vec::new(),
+        if bytes.starts_with(MARK) {
+            MARK.len()
+        } else {
+            0
+        },
+    );
     while start < bytes.len() {
-        let end = bytes[start..].iter().position(|it| b"\r\n".contains(it)).map_or(bytes.len(), |it| start + it);
+        let end = bytes[start..]
+            .iter()
+            .position(|it| b"\r\n".contains(it))
+            .map_or(bytes.len(), |it| start + it);
         lines.push(start..end);
-        start = end + if bytes[end..].starts_with(b"\r\n") { 2 } else { 1 };
+        start = end
+            + if bytes[end..].starts_with(b"\r\n") {
+                2
+            } else {
+                1
+            };
     }
     lines
 }
 
 /// The bytes that change, and what takes their place.
-fn change(bytes: &[u8], line: Range<usize>, edit: &Edit, line_end: &str) -> Option<(Range<usize>, String)> {
+fn change(
+    bytes: &[u8],
+    line: Range<usize>,
+    edit: &Edit,
+    line_end: &str,
+) -> Option<(Range<usize>, String)> {
     let raw = &bytes[line.clone()];
     (String::from_utf8_lossy(raw) == edit.old).then_some(())?;
     // What is not UTF-8 is one character in the edit.
-    let widths = raw
-        .utf8_chunks()
-        .flat_map(|it| it.valid().chars().map(char::len_utf8).chain(Some(it.invalid().len()).filter(|&it| it > 0)));
+    let widths = raw.utf8_chunks().flat_map(|it| {
+        it.valid()
+            .chars()
+            .map(char::len_utf8)
+            .chain(Some(it.invalid().len()).filter(|&it| it > 0))
+    });
     let (widths, (changed, text)) = (widths.collect::<Vec<_>>(), edit.change());
     let offset = |characters: usize| line.start + widths[..characters].iter().sum::<usize>();
-    (!text.contains('\u{fffd}')).then(|| (offset(changed.start)..offset(changed.end), text.replace('\n', line_end)))
+    (!text.contains('\u{fffd}')).then(|| {
+        (
+            offset(changed.start)..offset(changed.end),
+            text.replace('\n', line_end),
+        )
+    })
 }
 
 /// `None` if an edit is not for this text, or two change the same bytes.
 pub(crate) fn apply<'e>(bytes: &[u8], edits: impl Iterator<Item = &'e Edit>) -> Option<Vec<u8>> {
     let lines = lines(bytes);
-    let end_of =
-        |line: &Range<usize>| ["\r\n", "\n", "\r"].into_iter().find(|it| bytes[line.end..].starts_with(it.as_bytes()));
+    let end_of = |line: &Range<usize>| {
+        ["\r\n", "\n", "\r"]
+            .into_iter()
+            .find(|it| bytes[line.end..].starts_with(it.as_bytes()))
+    };
     let mut changes = Vec::new();
     for edit in edits {
         let line = lines.get((edit.at.line as usize).checked_sub(1)?)?;
-        let change = change(bytes, line.clone(), edit, end_of(line).or(end_of(&lines[0])).unwrap_or("\n"))?;
+        let change = change(
+            bytes,
+            line.clone(),
+            edit,
+            end_of(line).or(end_of(&lines[0])).unwrap_or("\n"),
+        )?;
         changes.extend(Some(change).filter(|it| !changes.contains(it)));
     }
     changes.sort_by_key(|(range, _): &(Range<usize>, _)| (range.start, range.end));
@@ -59,13 +95,24 @@ mod tests {
     use super::*;
 
     fn edit(line: u32, old: &str, new: &str) -> Edit {
-        Edit { at: Location { file: String::new(), line }, old: old.into(), new: new.into() }
+        Edit {
+            at: Location {
+                file: String::new(),
+                line,
+            },
+            old: old.into(),
+            new: new.into(),
+        }
     }
 
     #[test]
     fn edits_of_one_line_are_joined_unless_they_clash() {
-        let [first, second, clash] = ["g(a, b);", "f(a, c);", "h(a, b);"].map(|new| edit(1, "f(a, b);", new));
-        assert_eq!(apply(b"f(a, b);", [&first, &second, &first].into_iter()).unwrap(), b"g(a, c);");
+        let [first, second, clash] =
+            ["g(a, b);", "f(a, c);", "h(a, b);"].map(|new| edit(1, "f(a, b);", new));
+        assert_eq!(
+            apply(b"f(a, b);", [&first, &second, &first].into_iter()).unwrap(),
+            b"g(a, c);"
+        );
         assert_eq!(apply(b"f(a, b);", [&first, &clash].into_iter()), None);
         assert_eq!(apply(b"other", [&first].into_iter()), None);
     }

@@ -46,7 +46,10 @@ pub(crate) fn language(path: &Path) -> Option<Language> {
 }
 
 pub(crate) fn is_header(path: &Path) -> bool {
-    language(path) == Some(Language::Cuda) && !path.extension().is_some_and(|it| it.eq_ignore_ascii_case("cu"))
+    language(path) == Some(Language::Cuda)
+        && !path
+            .extension()
+            .is_some_and(|it| it.eq_ignore_ascii_case("cu"))
 }
 
 pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>, Error> {
@@ -54,7 +57,11 @@ pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>, Error> {
     fs::File::open(path)
         .and_then(|it| it.take(limit + 1).read_to_end(&mut bytes))
         .map_err(|error| Error::Unreadable(path.into(), error))?;
-    if bytes.len() as u64 > limit { Err(Error::TooLarge(path.into(), limit >> 20)) } else { Ok(bytes) }
+    if bytes.len() as u64 > limit {
+        Err(Error::TooLarge(path.into(), limit >> 20))
+    } else {
+        Ok(bytes)
+    }
 }
 
 /// As a report names a file.
@@ -87,27 +94,39 @@ fn understood_flags(words: &[String], folder: &Path, may_read_files: bool) -> Ve
             .iter()
             .chain([&("@", "@")])
             .find_map(|(spelling, flag)| Some((*flag, word.strip_prefix(spelling)?)));
-        let Some((flag, rest)) = spelled else { continue };
-        let Some(value) =
-            (if rest.is_empty() { words.next().map(String::as_str) } else { Some(rest.trim_start_matches('=')) })
-        else {
+        let Some((flag, rest)) = spelled else {
+            continue;
+        };
+        let Some(value) = (if rest.is_empty() {
+            words.next().map(String::as_str)
+        } else {
+            Some(rest.trim_start_matches('='))
+        }) else {
             break;
         };
         let path = folder.join(value);
         match flag {
             "@" if may_read_files => {
-                let text = read(&path, SOURCE_LIMIT).ok().and_then(|it| shlex::split(&String::from_utf8_lossy(&it)));
+                let text = read(&path, SOURCE_LIMIT)
+                    .ok()
+                    .and_then(|it| shlex::split(&String::from_utf8_lossy(&it)));
                 flags.extend(understood_flags(&text.unwrap_or_default(), folder, false));
             }
             "-D" | "-U" => flags.push(format!("{flag}{value}")),
-            "-std=" if ["c++", "gnu", "c1", "c2", "c8", "c9"].iter().any(|it| value.starts_with(it)) => {
+            "-std="
+                if ["c++", "gnu", "c1", "c2", "c8", "c9"]
+                    .iter()
+                    .any(|it| value.starts_with(it)) =>
+            {
                 flags.push(format!("{flag}{value}"))
             }
             // CUDA's own functions must not be taken for the user's.
             "-I" if path.join("cuda_runtime_api.h").exists() => {
                 flags.extend(["-isystem".into(), path.to_string_lossy().into()])
             }
-            "-I" | "-isystem" | "-include" => flags.extend([flag.into(), path.to_string_lossy().into()]),
+            "-I" | "-isystem" | "-include" => {
+                flags.extend([flag.into(), path.to_string_lossy().into()])
+            }
             _ => {}
         }
     }
@@ -115,15 +134,25 @@ fn understood_flags(words: &[String], folder: &Path, may_read_files: bool) -> Ve
 }
 
 fn from_database(path: &Path) -> Result<Vec<Input>, Error> {
-    let path = if path.is_dir() { path.join("compile_commands.json") } else { path.into() };
+    let path = if path.is_dir() {
+        path.join("compile_commands.json")
+    } else {
+        path.into()
+    };
     let text = String::from_utf8_lossy(&read(&path, DATABASE_LIMIT)?).into_owned();
     let entries: Vec<Compilation> = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| Error::BadDatabase(path.clone(), error))?;
     let input = |entry: Compilation| {
         let folder = path.parent().unwrap_or(Path::new("")).join(entry.directory);
         let words = entry.arguments.or_else(|| shlex::split(&entry.command?))?;
-        let is_cuda = words.windows(2).any(|it| it[0] == "-x" && it[1].starts_with("cu"));
-        let language = if is_cuda { Language::Cuda } else { language(&entry.file)? };
+        let is_cuda = words
+            .windows(2)
+            .any(|it| it[0] == "-x" && it[1].starts_with("cu"));
+        let language = if is_cuda {
+            Language::Cuda
+        } else {
+            language(&entry.file)?
+        };
         Some(Input {
             path: shown(folder.join(entry.file)).into(),
             language,
@@ -138,11 +167,16 @@ fn from_database(path: &Path) -> Result<Vec<Input>, Error> {
 fn files_in(top: &Path) -> Result<Vec<PathBuf>, Error> {
     let (mut folders, mut files) = (vec![top.to_owned()], Vec::new());
     while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(&folder).map_err(|error| Error::Unreadable(folder.clone(), error))?.flatten() {
+        for entry in fs::read_dir(&folder)
+            .map_err(|error| Error::Unreadable(folder.clone(), error))?
+            .flatten()
+        {
             let (path, name) = (entry.path(), entry.file_name());
             match entry.file_type() {
                 _ if name.as_encoded_bytes().starts_with(b".")
-                    || ["CMakeFiles", "_deps", "site-packages"].iter().any(|it| name == *it) => {}
+                    || ["CMakeFiles", "_deps", "site-packages"]
+                        .iter()
+                        .any(|it| name == *it) => {}
                 Ok(kind) if kind.is_dir() => folders.push(path),
                 _ => files.extend(Some(path).filter(|it| language(it).is_some() && it.is_file())),
             }
@@ -155,9 +189,15 @@ fn files_in(top: &Path) -> Result<Vec<PathBuf>, Error> {
 /// With no build to ask, `#include "..."` may mean a header in any of the folders.
 fn guessed_flags(top: &Path, files: &[PathBuf]) -> Vec<String> {
     const FOLDER_LIMIT: usize = 200;
-    let headers = files.iter().filter(|it| it.extension().is_some_and(|it| it.as_encoded_bytes().contains(&b'h')));
+    let headers = files.iter().filter(|it| {
+        it.extension()
+            .is_some_and(|it| it.as_encoded_bytes().contains(&b'h'))
+    });
     let folders: BTreeSet<_> = headers.filter_map(|it| it.parent()).collect();
-    let quoted = folders.into_iter().take(FOLDER_LIMIT).map(|it| format!("-iquote{}", it.display()));
+    let quoted = folders
+        .into_iter()
+        .take(FOLDER_LIMIT)
+        .map(|it| format!("-iquote{}", it.display()));
     [top.into(), top.join("include"), top.join("inc")]
         .iter()
         .map(|it| format!("-I{}", it.display()))
@@ -166,13 +206,24 @@ fn guessed_flags(top: &Path, files: &[PathBuf]) -> Vec<String> {
 }
 
 pub(crate) fn sources(paths: &[PathBuf], options: &Options) -> Result<Vec<Input>, Error> {
-    let mut database = options.database.as_deref().map(from_database).transpose()?.unwrap_or_default();
-    let mut inputs = if paths.is_empty() { std::mem::take(&mut database) } else { Vec::new() };
+    let mut database = options
+        .database
+        .as_deref()
+        .map(from_database)
+        .transpose()?
+        .unwrap_or_default();
+    let mut inputs = if paths.is_empty() {
+        std::mem::take(&mut database)
+    } else {
+        Vec::new()
+    };
     for path in paths {
         let own = PathBuf::from(shown(path));
         let is_listed = |it: &mut Input| {
             it.path.starts_with(&own)
-                || path.canonicalize().is_ok_and(|path| it.path.canonicalize().is_ok_and(|it| it.starts_with(path)))
+                || path
+                    .canonicalize()
+                    .is_ok_and(|path| it.path.canonicalize().is_ok_and(|it| it.starts_with(path)))
         };
         let listed: Vec<_> = database.extract_if(.., is_listed).collect();
         if !listed.is_empty() || inputs.iter().any(|it| it.path == own) {
@@ -184,7 +235,9 @@ pub(crate) fn sources(paths: &[PathBuf], options: &Options) -> Result<Vec<Input>
                 let is_optional = file.extension().is_some_and(|it| it == "cuh");
                 let language = language(&file).filter(|&it| {
                     it != Language::Cuda
-                        || file.extension().is_some_and(|it| it.eq_ignore_ascii_case("cu"))
+                        || file
+                            .extension()
+                            .is_some_and(|it| it.eq_ignore_ascii_case("cu"))
                         || is_optional
                 });
                 inputs.extend(language.map(|language| Input {
@@ -195,14 +248,27 @@ pub(crate) fn sources(paths: &[PathBuf], options: &Options) -> Result<Vec<Input>
                 }));
             }
         } else {
-            path.metadata().map_err(|error| Error::Unreadable(path.clone(), error))?;
-            let language = language(path).filter(|_| path.is_file()).ok_or_else(|| Error::UnknownType(path.clone()))?;
-            inputs.push(Input { path: own, language, flags: Vec::new(), is_optional: false });
+            path.metadata()
+                .map_err(|error| Error::Unreadable(path.clone(), error))?;
+            let language = language(path)
+                .filter(|_| path.is_file())
+                .ok_or_else(|| Error::UnknownType(path.clone()))?;
+            inputs.push(Input {
+                path: own,
+                language,
+                flags: Vec::new(),
+                is_optional: false,
+            });
         }
     }
-    let (given, mut seen) = (understood_flags(&options.flags, Path::new(""), false), HashSet::new());
+    let (given, mut seen) = (
+        understood_flags(&options.flags, Path::new(""), false),
+        HashSet::new(),
+    );
     inputs.retain(|it| seen.insert(it.path.clone()));
-    inputs.iter_mut().for_each(|it| it.flags.extend(given.iter().cloned()));
+    inputs
+        .iter_mut()
+        .for_each(|it| it.flags.extend(given.iter().cloned()));
     Ok(inputs)
 }
 
@@ -212,8 +278,7 @@ mod tests {
 
     #[test]
     fn nvccs_flags_become_clangs() {
-        let words =
-            "nvcc -Iinc -isystem=/x --define-macro N=2 -DM -std c++20 -Xclang -load evil.so -arch=sm_90 -c a.cu -o a.o";
+        let words = "nvcc -Iinc -isystem=/x --define-macro N=2 -DM -std c++20 -Xclang -load evil.so -arch=sm_90 -c a.cu -o a.o";
         let words: Vec<_> = words.split(' ').map(String::from).collect();
         assert_eq!(
             understood_flags(&words, Path::new("/build"), true).join(" "),

@@ -251,7 +251,9 @@ impl Expression {
                 (Some(owner), Form::Load(..)) => format!("{owner}->{name}"),
                 (Some(owner), _) => format!("{owner}.{name}"),
             }),
-            Form::Load(inner, _) | Form::Convert(inner, _) | Form::Index { pointer: inner, .. } => inner.name(),
+            Form::Load(inner, _) | Form::Convert(inner, _) | Form::Index { pointer: inner, .. } => {
+                inner.name()
+            }
             Form::Call(call) if call.name.starts_with("vector::") => call.arguments.first()?.name(),
             _ => None,
         }

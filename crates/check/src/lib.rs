@@ -34,7 +34,9 @@ pub enum Error {
     TooLarge(PathBuf, u64),
     #[error("`{0}` is neither a C, C++ or CUDA source, nor a Linux program or library")]
     UnknownType(PathBuf),
-    #[error("`{0}` is not a linked x86-64 program or library; check its source, or what it is linked into")]
+    #[error(
+        "`{0}` is not a linked x86-64 program or library; check its source, or what it is linked into"
+    )]
     NotLinked(PathBuf),
     #[error("`{0}` is not a list of compile commands: {1}")]
     BadDatabase(PathBuf, serde_json::Error),
@@ -54,7 +56,9 @@ pub enum Error {
     NoCompiler,
     #[error("cannot start a thread: {0}")]
     NoThread(io::Error),
-    #[error("`{0}` has changed since the report was made, so nothing was edited; make a new report")]
+    #[error(
+        "`{0}` has changed since the report was made, so nothing was edited; make a new report"
+    )]
     Changed(PathBuf),
     #[error("`{0}` is not one of your own source files, so nothing was edited")]
     NotOwn(PathBuf),
@@ -65,7 +69,9 @@ pub enum Error {
          make a new report"
     )]
     OldFixes,
-    #[error("the fixes can't be put to the test, so nothing was edited: {0}; give the build's -I, -D or -p")]
+    #[error(
+        "the fixes can't be put to the test, so nothing was edited: {0}; give the build's -I, -D or -p"
+    )]
     Unverified(String),
 }
 
@@ -80,10 +86,18 @@ pub struct Options {
 }
 
 /// `open` gives a file that is a binary. The process must still have one thread.
-pub fn check(paths: &[PathBuf], options: &Options, open: impl Fn(&Path) -> Option<Module>) -> Result<Report, Error> {
-    let (mut sources, mut drafts, mut facts, mut texts) = (Vec::new(), Vec::new(), Vec::new(), BTreeMap::new());
+pub fn check(
+    paths: &[PathBuf],
+    options: &Options,
+    open: impl Fn(&Path) -> Option<Module>,
+) -> Result<Report, Error> {
+    let (mut sources, mut drafts, mut facts, mut texts) =
+        (Vec::new(), Vec::new(), Vec::new(), BTreeMap::new());
     for path in paths {
-        match open(path).map(|module| binary::check(path, module, &mut texts)).transpose()? {
+        match open(path)
+            .map(|module| binary::check(path, module, &mut texts))
+            .transpose()?
+        {
             Some((found, fact)) => _ = (drafts.extend(found), facts.push(fact)),
             None => sources.push(path.clone()),
         }
@@ -92,7 +106,9 @@ pub fn check(paths: &[PathBuf], options: &Options, open: impl Fn(&Path) -> Optio
     if sources.is_empty() && !paths.is_empty() {
         return Ok(Report { facts, ..binaries });
     }
-    let inputs = Some(inputs::sources(&sources, options)?).filter(|it| !it.is_empty()).ok_or(Error::NoInput)?;
+    let inputs = Some(inputs::sources(&sources, options)?)
+        .filter(|it| !it.is_empty())
+        .ok_or(Error::NoInput)?;
     let checker = sources::Checker::new(inputs, options)?;
     let before = checker.report()?;
     let mut report = before.clone();
@@ -100,5 +116,10 @@ pub fn check(paths: &[PathBuf], options: &Options, open: impl Fn(&Path) -> Optio
     report.findings.extend(binaries.findings);
     report.findings.sort_by_key(|it| it.severity);
     let checked_files = report.checked_files.map(|it| it + facts.len() as u64);
-    Ok(Report { checked_files, facts, allowed: report.allowed + binaries.allowed, ..report })
+    Ok(Report {
+        checked_files,
+        facts,
+        allowed: report.allowed + binaries.allowed,
+        ..report
+    })
 }

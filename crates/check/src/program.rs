@@ -23,27 +23,46 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    pub(crate) fn new<'t>(units: Vec<Arc<Unit>>, texts: impl Iterator<Item = &'t str> + Clone) -> Self {
-        let has = |words: &[&str]| texts.clone().any(|text| words.iter().any(|it| text.contains(it)));
+    pub(crate) fn new<'t>(
+        units: Vec<Arc<Unit>>,
+        texts: impl Iterator<Item = &'t str> + Clone,
+    ) -> Self {
+        let has = |words: &[&str]| {
+            texts
+                .clone()
+                .any(|text| words.iter().any(|it| text.contains(it)))
+        };
         let mentions = Mentions {
             own_operator_new: has(&["operator new"]),
             pageable_access: has(&["ageableMemoryAccess"]),
             host_register: has(&["HostRegister"]),
-            several_devices: texts
-                .clone()
-                .any(|text| text.matches("cudaSetDevice(").count() > text.matches("cudaSetDevice(0)").count()),
+            several_devices: texts.clone().any(|text| {
+                text.matches("cudaSetDevice(").count() > text.matches("cudaSetDevice(0)").count()
+            }),
         };
         let mut places = HashMap::new();
         for (index, unit) in units.iter().enumerate() {
             let functions = unit.functions.iter().map(|(key, it)| (key, &it.at));
-            let globals = unit.globals.iter().filter(|(_, it)| !it.is_volatile).map(|(key, it)| (key, &it.at));
+            let globals = unit
+                .globals
+                .iter()
+                .filter(|(_, it)| !it.is_volatile)
+                .map(|(key, it)| (key, &it.at));
             for (key, at) in functions.chain(globals) {
                 let place = places.entry(key.clone()).or_insert(Some((index, at)));
                 *place = place.filter(|(_, first)| *first == at);
             }
         }
-        let definers = places.into_iter().map(|(key, place)| (key, place.map(|it| it.0))).collect();
-        Self { has_code_before_main: units.iter().any(|it| it.has_code_before_main), units, mentions, definers }
+        let definers = places
+            .into_iter()
+            .map(|(key, place)| (key, place.map(|it| it.0)))
+            .collect();
+        Self {
+            has_code_before_main: units.iter().any(|it| it.has_code_before_main),
+            units,
+            mentions,
+            definers,
+        }
     }
 
     fn definer(&self, key: &Name) -> Option<usize> {

@@ -7,24 +7,35 @@ use std::process::{Command, Stdio};
 use crate::{Error, clang};
 
 fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name).filter(|it| !it.is_empty()).map(Into::into)
+    env::var_os(name)
+        .filter(|it| !it.is_empty())
+        .map(Into::into)
 }
 
 fn homes() -> impl Iterator<Item = PathBuf> {
-    ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(variable).chain(["/usr/local/cuda".into()])
+    ["CUDA_HOME", "CUDA_PATH"]
+        .into_iter()
+        .filter_map(variable)
+        .chain(["/usr/local/cuda".into()])
 }
 
 pub fn nvcc() -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
-    let mut installed = env::split_paths(&path).chain(homes().map(|it| it.join("bin"))).map(|it| it.join("nvcc"));
+    let mut installed = env::split_paths(&path)
+        .chain(homes().map(|it| it.join("bin")))
+        .map(|it| it.join("nvcc"));
     variable("CUDACXX")
         .or_else(|| installed.find(|it| it.is_file()))
         .or_else(|| Some(from_pip("nvidia/cu13/bin")?.join("nvcc")).filter(|it| it.is_file()))
 }
 
 pub fn cuda_headers() -> Option<PathBuf> {
-    let beside_nvcc = nvcc().and_then(|it| Some(it.canonicalize().ok()?.parent()?.parent()?.to_owned()));
-    let roots = beside_nvcc.into_iter().chain(homes()).chain(variable("CONDA_PREFIX"));
+    let beside_nvcc =
+        nvcc().and_then(|it| Some(it.canonicalize().ok()?.parent()?.parent()?.to_owned()));
+    let roots = beside_nvcc
+        .into_iter()
+        .chain(homes())
+        .chain(variable("CONDA_PREFIX"));
     roots
         .flat_map(|root| ["targets/x86_64-linux/include", "include"].map(|it| root.join(it)))
         .find(|it| it.join("crt/host_defines.h").is_file() && it.join("cuda_runtime.h").is_file())
@@ -51,16 +62,25 @@ pub fn libclang() -> Result<String, Error> {
         variable("CONDA_PREFIX").is_some_and(|it| clang::load(Some(&it.join("lib"))))
             || from_pip("clang/native").is_some_and(|it| clang::load(Some(&it)))
     };
-    (clang::load(None) || !is_chosen && elsewhere()).then(clang::version).ok_or(Error::NoLibclang)
+    (clang::load(None) || !is_chosen && elsewhere())
+        .then(clang::version)
+        .ok_or(Error::NoLibclang)
 }
 
 /// The folders that g++ searches. nvcc uses them too, and some builds of libclang come with none.
 pub(crate) fn system_headers() -> Result<Vec<String>, Error> {
     let ask = |compiler: PathBuf| {
-        let output =
-            Command::new(compiler).args(["-E", "-v", "-x", "c++", "/dev/null"]).env("LC_ALL", "C").output().ok()?;
+        let output = Command::new(compiler)
+            .args(["-E", "-v", "-x", "c++", "/dev/null"])
+            .env("LC_ALL", "C")
+            .output()
+            .ok()?;
         let text = String::from_utf8_lossy(&output.stderr).into_owned();
-        let list = text.split_once("#include <...> search starts here:\n")?.1.split_once("End of search list.")?.0;
+        let list = text
+            .split_once("#include <...> search starts here:\n")?
+            .1
+            .split_once("End of search list.")?
+            .0;
         Some(list.lines().map(|it| it.trim().to_owned()).collect())
     };
     variable("NVCC_CCBIN")

@@ -14,9 +14,19 @@ use crate::diff::Diff;
 use crate::output::Outputs;
 
 fn options_of(build: &cli::Build) -> Options {
-    let flags = [("-I", &build.includes[..]), ("-D", &build.macros), ("-std=", build.std.as_slice())];
-    let flags = flags.into_iter().flat_map(|(flag, values)| values.iter().map(move |it| format!("{flag}{it}")));
-    Options { flags: flags.collect(), database: build.database.clone(), ..Options::default() }
+    let flags = [
+        ("-I", &build.includes[..]),
+        ("-D", &build.macros),
+        ("-std=", build.std.as_slice()),
+    ];
+    let flags = flags
+        .into_iter()
+        .flat_map(|(flag, values)| values.iter().map(move |it| format!("{flag}{it}")));
+    Options {
+        flags: flags.collect(),
+        database: build.database.clone(),
+        ..Options::default()
+    }
 }
 
 pub(crate) fn check(arguments: &cli::Check) -> Result<u8> {
@@ -47,35 +57,72 @@ pub(crate) fn fix(path: &Path, build: &cli::Build, only_shows: bool) -> Result<u
 /// Returns whether a file was changed.
 fn repair(report: &Report, only_shows: bool) -> Result<bool> {
     let changes = cuwhy_check::changes(report)?;
-    let drafts = changes.iter().filter(|_| !only_shows).map(draft).collect::<Result<Vec<_>>>()?;
+    let drafts = changes
+        .iter()
+        .filter(|_| !only_shows)
+        .map(draft)
+        .collect::<Result<Vec<_>>>()?;
     let diff = Diff::of(&changes).context("cannot make the diff, so nothing was edited")?;
     // The diff is the way back, so nothing changes unless it could be printed.
-    diff.print().context("cannot print the diff, so nothing was edited")?;
+    diff.print()
+        .context("cannot print the diff, so nothing was edited")?;
     let is_changed = !drafts.is_empty();
     for (draft, path) in drafts {
         let has_other_names = path.metadata().is_ok_and(|file| file.nlink() > 1);
-        draft.persist(&path).with_context(|| format!("cannot replace `{}`", path.display()))?;
+        draft
+            .persist(&path)
+            .with_context(|| format!("cannot replace `{}`", path.display()))?;
         if has_other_names {
-            say(&format!("`{}` was a hard link; its other names keep the old text", path.display()));
+            say(&format!(
+                "`{}` was a hard link; its other names keep the old text",
+                path.display()
+            ));
         }
     }
-    let count = |grade| report.findings.iter().filter(|it| it.fix == Some(grade)).count() as u64;
-    let (verb, left) = (if only_shows { "would apply" } else { "applied" }, count(Grade::NeedsReview));
-    let left = if left > 0 { format!("; {left} more to review by hand") } else { String::new() };
-    let undo = if is_changed { format!("; `{}` on this diff undoes that", diff.undo_command()) } else { String::new() };
-    say(&format!("{verb} {}{undo}{left}", plural(count(Grade::Safe), "safe fix")));
+    let count = |grade| {
+        report
+            .findings
+            .iter()
+            .filter(|it| it.fix == Some(grade))
+            .count() as u64
+    };
+    let (verb, left) = (
+        if only_shows { "would apply" } else { "applied" },
+        count(Grade::NeedsReview),
+    );
+    let left = if left > 0 {
+        format!("; {left} more to review by hand")
+    } else {
+        String::new()
+    };
+    let undo = if is_changed {
+        format!("; `{}` on this diff undoes that", diff.undo_command())
+    } else {
+        String::new()
+    };
+    say(&format!(
+        "{verb} {}{undo}{left}",
+        plural(count(Grade::Safe), "safe fix")
+    ));
     Ok(is_changed)
 }
 
 fn say(sentence: &str) {
-    _ = writeln!(std::io::stderr(), "cuwhy: {}", terminal::printable(sentence));
+    _ = writeln!(
+        std::io::stderr(),
+        "cuwhy: {}",
+        terminal::printable(sentence)
+    );
 }
 
 /// The new file beside the old one, and the path that it is to take.
 fn draft(change: &Change) -> Result<(tempfile::NamedTempFile, PathBuf)> {
     let write = || {
         let path = change.path.canonicalize()?;
-        let (old, mut draft) = (path.metadata()?, tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?);
+        let (old, mut draft) = (
+            path.metadata()?,
+            tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?,
+        );
         ensure!(!old.permissions().readonly(), "it is read-only");
         draft.write_all(&change.new)?;
         _ = std::os::unix::fs::fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
@@ -83,5 +130,10 @@ fn draft(change: &Change) -> Result<(tempfile::NamedTempFile, PathBuf)> {
         draft.as_file().sync_all()?;
         Ok((draft, path))
     };
-    write().with_context(|| format!("cannot edit `{}`, so nothing was changed", change.path.display()))
+    write().with_context(|| {
+        format!(
+            "cannot edit `{}`, so nothing was changed",
+            change.path.display()
+        )
+    })
 }

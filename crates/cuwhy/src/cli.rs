@@ -167,13 +167,24 @@ pub(crate) struct SourceMap {
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let time = text.strip_suffix('s').unwrap_or(text).parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
-    time.filter(|it| !it.is_zero()).ok_or("write a number of seconds above 0")
+    let time = text
+        .strip_suffix('s')
+        .unwrap_or(text)
+        .parse()
+        .ok()
+        .and_then(|it| Duration::try_from_secs_f64(it).ok());
+    time.filter(|it| !it.is_zero())
+        .ok_or("write a number of seconds above 0")
 }
 
 fn folders(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
-    let (old, new) = text.split_once('=').ok_or("write the old folder, `=`, and the new one")?;
-    Ok((old.into(), std::path::absolute(new).map_err(|_| "the new folder is empty")?))
+    let (old, new) = text
+        .split_once('=')
+        .ok_or("write the old folder, `=`, and the new one")?;
+    Ok((
+        old.into(),
+        std::path::absolute(new).map_err(|_| "the new folder is empty")?,
+    ))
 }
 
 impl Cli {

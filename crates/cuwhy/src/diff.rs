@@ -16,7 +16,10 @@ pub(crate) struct Diff {
 /// As C writes a string, if `patch` would otherwise misread it.
 fn quoted(name: &Path) -> Vec<u8> {
     let bytes = name.as_os_str().as_bytes();
-    if !bytes.iter().any(|byte| byte.is_ascii_control() || b" \"\\".contains(byte)) {
+    if !bytes
+        .iter()
+        .any(|byte| byte.is_ascii_control() || b" \"\\".contains(byte))
+    {
         return bytes.to_vec();
     }
     let mut text = b"\"".to_vec();
@@ -54,10 +57,19 @@ fn write_hunks(change: &Change, out: &mut Vec<u8>) -> io::Result<()> {
 impl Diff {
     pub(crate) fn of(changes: &[Change]) -> io::Result<Self> {
         // `patch` follows no link.
-        let paths = changes.iter().map(|change| change.path.canonicalize()).collect::<io::Result<Vec<_>>>()?;
+        let paths = changes
+            .iter()
+            .map(|change| change.path.canonicalize())
+            .collect::<io::Result<Vec<_>>>()?;
         let here = std::env::current_dir()?;
-        let top = here.ancestors().find(|folder| paths.iter().all(|path| path.starts_with(folder))).unwrap_or(&here);
-        let mut diff = Self { bytes: Vec::new(), folder: (top != here).then(|| top.into()) };
+        let top = here
+            .ancestors()
+            .find(|folder| paths.iter().all(|path| path.starts_with(folder)))
+            .unwrap_or(&here);
+        let mut diff = Self {
+            bytes: Vec::new(),
+            folder: (top != here).then(|| top.into()),
+        };
         if diff.folder.is_some() {
             let command = terminal::printable(&diff.undo_command());
             writeln!(diff.bytes, "To undo: {command}")?;
@@ -74,7 +86,10 @@ impl Diff {
 
     pub(crate) fn undo_command(&self) -> String {
         let folder = self.folder.as_ref().map(|folder| folder.to_string_lossy());
-        match folder.as_deref().and_then(|folder| shlex::try_quote(folder).ok()) {
+        match folder
+            .as_deref()
+            .and_then(|folder| shlex::try_quote(folder).ok())
+        {
             Some(folder) => format!("patch -R -p0 -d {folder}"),
             None => "patch -R -p0".into(),
         }

@@ -22,7 +22,8 @@ struct Chart {
 impl Chart {
     fn row(&mut self, grade: &str, topic: &str, state: &str, remedy: &str) {
         self.text += &format!("{grade:8} {topic:10} {}\n", printable(state));
-        self.text.extend((!remedy.is_empty()).then(|| format!("{:20}{}\n", "", printable(remedy))));
+        self.text
+            .extend((!remedy.is_empty()).then(|| format!("{:20}{}\n", "", printable(remedy))));
     }
 
     fn ok(&mut self, topic: &str, state: &str) {
@@ -53,7 +54,9 @@ impl Chart {
             false => self.problem(
                 "ptrace",
                 "cuwhy can't follow a program",
-                String::from_utf8_lossy(&trial.stderr).trim().trim_start_matches("cuwhy: "),
+                String::from_utf8_lossy(&trial.stderr)
+                    .trim()
+                    .trim_start_matches("cuwhy: "),
             ),
         }
         match cuwhy_capture::stack_limit(0) {
@@ -62,9 +65,11 @@ impl Chart {
                 "unlimited, which hides overflows that others will have",
                 "test with `ulimit -s 8192`",
             ),
-            Some(limit @ ..0x80_0000) => {
-                self.limited("stack", &format!("{}, less than usual", size(limit)), "raise it with `ulimit -s 8192`")
-            }
+            Some(limit @ ..0x80_0000) => self.limited(
+                "stack",
+                &format!("{}, less than usual", size(limit)),
+                "raise it with `ulimit -s 8192`",
+            ),
             Some(limit) => self.ok("stack", &size(limit)),
         }
         Ok(())
@@ -88,7 +93,10 @@ impl Chart {
             Some(runtime) if nvcc.as_ref().is_some_and(|it| it.0 != runtime) => {
                 self.limited(
                     "runtime",
-                    &format!("CUDA {}, which is not nvcc's version", cuda_version(runtime)),
+                    &format!(
+                        "CUDA {}, which is not nvcc's version",
+                        cuda_version(runtime)
+                    ),
                     "install both from one release",
                 );
             }
@@ -101,9 +109,11 @@ impl Chart {
         }
         match toolchain::libclang() {
             Ok(version) => self.ok("libclang", version.split(" (").next().unwrap_or_default()),
-            Err(error) => {
-                self.limited("libclang", "not found, so `cuwhy check` takes only binaries", &error.to_string())
-            }
+            Err(error) => self.limited(
+                "libclang",
+                "not found, so `cuwhy check` takes only binaries",
+                &error.to_string(),
+            ),
         }
         nvcc.map(|it| it.0)
     }
@@ -139,9 +149,12 @@ impl Chart {
             _ => self.ok("driver", &state),
         }
         match gpus {
-            Ok(gpus) if !gpus.is_empty() => gpus
-                .iter()
-                .for_each(|it| self.ok("GPU", &format!("{}, compute capability {}", it.name, capability(it)))),
+            Ok(gpus) if !gpus.is_empty() => gpus.iter().for_each(|it| {
+                self.ok(
+                    "GPU",
+                    &format!("{}, compute capability {}", it.name, capability(it)),
+                )
+            }),
             Ok(_) | Err(100) if std::env::var_os("CUDA_VISIBLE_DEVICES").is_some() => self.limited(
                 "GPU",
                 "none is visible, and CUDA_VISIBLE_DEVICES is set",
@@ -167,9 +180,17 @@ impl Chart {
 
     fn program(&mut self, loaded: &Loaded, driver: Option<&Installed>) {
         let (module, runtime) = (&loaded.module, loaded.cuda_runtime_version());
-        let needed: Vec<_> = module.needed_libraries().into_iter().map(String::from_utf8_lossy).collect();
+        let needed: Vec<_> = module
+            .needed_libraries()
+            .into_iter()
+            .map(String::from_utf8_lossy)
+            .collect();
         if !module.is_native() {
-            return self.problem("program", "it is not a linked x86-64 program", "build it for this machine");
+            return self.problem(
+                "program",
+                "it is not a linked x86-64 program",
+                "build it for this machine",
+            );
         }
         // The system's loader only looks for the libraries, and runs none of their code.
         let listing = module.interpreter().and_then(|_| {
@@ -183,37 +204,73 @@ impl Chart {
             .map(|it| String::from_utf8_lossy(&[it.stdout, it.stderr].concat()).into_owned())
             .unwrap_or_default();
         for missing in listing.lines().filter(|it| it.contains("not found")) {
-            self.problem("libraries", missing.trim(), "install it, or add its folder to LD_LIBRARY_PATH");
+            self.problem(
+                "libraries",
+                missing.trim(),
+                "install it, or add its folder to LD_LIBRARY_PATH",
+            );
         }
-        let shared_runtime =
-            needed.iter().find_map(|it| it.strip_prefix("libcudart.so.")?.split('.').next()?.parse::<u32>().ok());
-        let (runtime, code) = (runtime.or(shared_runtime.map(|major| major.saturating_mul(1000))), GpuCode::of(module));
-        match (&code, driver.and_then(|it| Some((it.version, it.gpus.as_ref().ok()?.first()?)))) {
+        let shared_runtime = needed.iter().find_map(|it| {
+            it.strip_prefix("libcudart.so.")?
+                .split('.')
+                .next()?
+                .parse::<u32>()
+                .ok()
+        });
+        let (runtime, code) = (
+            runtime.or(shared_runtime.map(|major| major.saturating_mul(1000))),
+            GpuCode::of(module),
+        );
+        match (
+            &code,
+            driver.and_then(|it| Some((it.version, it.gpus.as_ref().ok()?.first()?))),
+        ) {
             (None, _) => self.ok("program", "it has no GPU code of its own"),
             (Some(code), None) => self.problem(
                 "program",
-                &format!("it needs one of the {}, and none can be used here", code.gpus()),
+                &format!(
+                    "it needs one of the {}, and none can be used here",
+                    code.gpus()
+                ),
                 "run it with `cuwhy --emulate`",
             ),
-            (_, Some((version, _))) if let Some(runtime) = runtime.filter(|it| it / 1000 > version / 1000) => {
+            (_, Some((version, _)))
+                if let Some(runtime) = runtime.filter(|it| it / 1000 > version / 1000) =>
+            {
                 self.problem(
                     "program",
-                    &format!("it was built with CUDA {}, which this driver is too old for", cuda_version(runtime)),
+                    &format!(
+                        "it was built with CUDA {}, which this driver is too old for",
+                        cuda_version(runtime)
+                    ),
                     "update the driver, or build with an older toolkit",
                 );
             }
             (Some(code), Some((version, gpu)))
                 if !code.runs_on(gpu.architecture, runtime.is_none_or(|it| it <= version)) =>
             {
-                let state =
-                    format!("it has no code that this driver can run on compute capability {}", capability(gpu));
-                self.problem("program", &state, &format!("build with `-arch=sm_{}`", gpu.architecture));
+                let state = format!(
+                    "it has no code that this driver can run on compute capability {}",
+                    capability(gpu)
+                );
+                self.problem(
+                    "program",
+                    &state,
+                    &format!("build with `-arch=sm_{}`", gpu.architecture),
+                );
             }
-            (Some(code), _) => self.ok("program", &format!("it can run here, as on all {}", code.gpus())),
+            (Some(code), _) => self.ok(
+                "program",
+                &format!("it can run here, as on all {}", code.gpus()),
+            ),
         }
         match module.has_section(".debug_info") || module.has_section(".gnu_debuglink") {
             true => self.ok("host code", "it has debug info, for lines and variables"),
-            false => self.limited("host code", "no debug info, so findings have no lines", "build with `-g -lineinfo`"),
+            false => self.limited(
+                "host code",
+                "no debug info, so findings have no lines",
+                "build with `-g -lineinfo`",
+            ),
         }
         let Some(code) = code else { return };
         let is_stripped = !module.has_section(".symtab") && shared_runtime.is_none();
@@ -225,8 +282,14 @@ impl Chart {
             );
         }
         match code.kernels_without_ptx.len() {
-            0 if code.has_lines => self.ok("kernels", "they have PTX with lines, and can be checked"),
-            0 => self.limited("kernels", "they can be checked, but have no lines", "build with `-lineinfo`"),
+            0 if code.has_lines => {
+                self.ok("kernels", "they have PTX with lines, and can be checked")
+            }
+            0 => self.limited(
+                "kernels",
+                "they can be checked, but have no lines",
+                "build with `-lineinfo`",
+            ),
             count => self.limited(
                 "kernels",
                 &format!("{count} without PTX, which can't be checked"),
@@ -234,7 +297,8 @@ impl Chart {
             ),
         }
         let library = needed.iter().find_map(|it| {
-            cuwhy_capture::library_title(it).or(it.starts_with("libcuda.so").then_some("the driver API"))
+            cuwhy_capture::library_title(it)
+                .or(it.starts_with("libcuda.so").then_some("the driver API"))
         });
         match library
             .map(|it| format!("it uses {it}"))
@@ -245,7 +309,10 @@ impl Chart {
                 &format!("not possible: {obstacle}"),
                 "run it on a GPU, or try `cuwhy check` on its source",
             ),
-            None => self.ok("emulation", "nothing that it is linked with stands in the way"),
+            None => self.ok(
+                "emulation",
+                "nothing that it is linked with stands in the way",
+            ),
         }
     }
 }
@@ -255,24 +322,43 @@ fn capability(gpu: &Gpu) -> String {
 }
 
 fn nvcc_version(nvcc: &Path) -> Option<u32> {
-    let output = Command::new(nvcc).arg("--version").stdin(Stdio::null()).output().ok()?;
+    let output = Command::new(nvcc)
+        .arg("--version")
+        .stdin(Stdio::null())
+        .output()
+        .ok()?;
     let text = String::from_utf8_lossy(&output.stdout);
-    let (major, minor) = text.split_once("release ")?.1.split_once(',')?.0.split_once('.')?;
+    let (major, minor) = text
+        .split_once("release ")?
+        .1
+        .split_once(',')?
+        .0
+        .split_once('.')?;
     Some(1000 * u32::from(major.parse::<u8>().ok()?) + 10 * u32::from(minor.parse::<u8>().ok()?))
 }
 
 fn runtime_version(headers: &Path) -> Option<u32> {
     let text = std::fs::read_to_string(headers.join("cuda_runtime_api.h")).ok()?;
-    text.split_once("#define CUDART_VERSION")?.1.split_whitespace().next()?.parse().ok()
+    text.split_once("#define CUDART_VERSION")?
+        .1
+        .split_whitespace()
+        .next()?
+        .parse()
+        .ok()
 }
 
 /// Gives the text, and the exit status.
 pub(crate) fn examine(program: Option<&Path>) -> Result<(String, u8)> {
     let open = |path: &Path| {
-        path.metadata().with_context(|| format!("cannot read `{}`", path.display()))?;
+        path.metadata()
+            .with_context(|| format!("cannot read `{}`", path.display()))?;
         let module = cuwhy_capture::open_module(path)
             .with_context(|| format!("`{}` is not a 64-bit Linux program", path.display()))?;
-        anyhow::Ok(Loaded { module: Rc::new(module), path: path.into(), bias: 0 })
+        anyhow::Ok(Loaded {
+            module: Rc::new(module),
+            path: path.into(),
+            bias: 0,
+        })
     };
     let (program, mut chart) = (program.map(open).transpose()?, Chart::default());
     chart.tracing()?;

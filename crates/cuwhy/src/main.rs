@@ -23,19 +23,35 @@ const OWN_FAILURE: u8 = 125;
 
 fn main() -> ExitCode {
     let command = match Cli::try_parse() {
-        Ok(Cli { completions: Some(shell), .. }) => return print(&manual::completions(shell)).into(),
+        Ok(Cli {
+            completions: Some(shell),
+            ..
+        }) => return print(&manual::completions(shell)).into(),
         Ok(Cli { man_page: true, .. }) => return print(&manual::man_page()).into(),
         Ok(cli) => cli.into_command(),
         Err(error) => {
             _ = error.print();
-            return if error.use_stderr() { OWN_FAILURE.into() } else { ExitCode::SUCCESS };
+            return if error.use_stderr() {
+                OWN_FAILURE.into()
+            } else {
+                ExitCode::SUCCESS
+            };
         }
     };
     let status = match command {
         Command::Run(options) => run::run(&options),
-        Command::Core { output, sources, program, core } => run::core(&program, &core, &output, sources),
+        Command::Core {
+            output,
+            sources,
+            program,
+            core,
+        } => run::core(&program, &core, &output, sources),
         Command::Check(options) => check::check(&options),
-        Command::Fix { diff, build, report } => check::fix(&report, &build, diff),
+        Command::Fix {
+            diff,
+            build,
+            report,
+        } => check::fix(&report, &build, diff),
         Command::Report { output, files } => report(&files, &output),
         Command::Doctor { program } => {
             doctor::examine(program.as_deref()).map(|(text, status)| print(&text).max(status))
@@ -43,8 +59,14 @@ fn main() -> ExitCode {
         Command::Explain { kind } => explain(kind.as_deref()).map(|text| print(&text)),
     };
     ExitCode::from(status.unwrap_or_else(|error| {
-        _ = writeln!(anstream::stderr(), "cuwhy: {}", terminal::printable(&format!("{error:#}")));
-        error.downcast_ref().map_or(OWN_FAILURE, cuwhy_capture::Error::exit_status)
+        _ = writeln!(
+            anstream::stderr(),
+            "cuwhy: {}",
+            terminal::printable(&format!("{error:#}"))
+        );
+        error
+            .downcast_ref()
+            .map_or(OWN_FAILURE, cuwhy_capture::Error::exit_status)
     }))
 }
 
@@ -59,23 +81,35 @@ fn print(text: &str) -> u8 {
 fn report(files: &[PathBuf], options: &cli::Output) -> anyhow::Result<u8> {
     let outputs = output::Outputs::check(options, None, files)?;
     let is_input = |path: &PathBuf| {
-        files.iter().any(|it| it.canonicalize().is_ok_and(|it| path.canonicalize().is_ok_and(|path| it == path)))
+        files.iter().any(|it| {
+            it.canonicalize()
+                .is_ok_and(|it| path.canonicalize().is_ok_and(|path| it == path))
+        })
     };
     anyhow::ensure!(
         !options.share || !options.json.as_ref().is_some_and(is_input),
         "the shared report would replace the whole one; choose another name"
     );
-    let reports = files.iter().map(|file| json::read(file)).collect::<Result<_, _>>()?;
+    let reports = files
+        .iter()
+        .map(|file| json::read(file))
+        .collect::<Result<_, _>>()?;
     let mut report = cuwhy_rules::merge(reports).context("no report was given")?;
     report.leave_out(&settings::allowances(options)?);
     outputs.save(&report)?;
-    Ok(if outputs.takes(Stream::Output) { 0 } else { print(&outputs.text(&report)) })
+    Ok(if outputs.takes(Stream::Output) {
+        0
+    } else {
+        print(&outputs.text(&report))
+    })
 }
 
 fn explain(kind: Option<&str>) -> anyhow::Result<String> {
     let summary = |kind: &&Kind| format!("{:24}{}\n", kind.name, kind.summary());
     match kind {
-        Some(name) => Kind::named(name).map(|kind| format!("{}\n", kind.explanation)).map_err(anyhow::Error::msg),
+        Some(name) => Kind::named(name)
+            .map(|kind| format!("{}\n", kind.explanation))
+            .map_err(anyhow::Error::msg),
         None => Ok(KINDS.iter().map(summary).collect()),
     }
 }

@@ -18,16 +18,32 @@ pub(crate) fn man_page() -> String {
     command.build();
     let whole = Man::new(command.clone());
     // Writing to a vector can't fail.
-    _ = [Man::render_title, Man::render_name_section, Man::render_synopsis_section, Man::render_options_section]
-        .map(|part| part(&whole, &mut page));
+    _ = [
+        Man::render_title,
+        Man::render_name_section,
+        Man::render_synopsis_section,
+        Man::render_options_section,
+    ]
+    .map(|part| part(&whole, &mut page));
     let mut page = String::from_utf8_lossy(&page).into_owned();
-    for subcommand in command.get_subcommands().filter(|it| it.get_name() != "run") {
+    for subcommand in command
+        .get_subcommands()
+        .filter(|it| it.get_name() != "run")
+    {
         let (own, mut text) = (Man::new(subcommand.clone()), Vec::new());
-        _ = [Man::render_synopsis_section, Man::render_description_section, Man::render_options_section]
-            .map(|part| part(&own, &mut text));
-        let text = String::from_utf8_lossy(&text)
-            .replace(".SH SYNOPSIS", &format!(".SH \"CUWHY {}\"", subcommand.get_name().to_uppercase()));
-        page += &text.replace(".SH DESCRIPTION", ".PP").replace(".SH OPTIONS", ".PP");
+        _ = [
+            Man::render_synopsis_section,
+            Man::render_description_section,
+            Man::render_options_section,
+        ]
+        .map(|part| part(&own, &mut text));
+        let text = String::from_utf8_lossy(&text).replace(
+            ".SH SYNOPSIS",
+            &format!(".SH \"CUWHY {}\"", subcommand.get_name().to_uppercase()),
+        );
+        page += &text
+            .replace(".SH DESCRIPTION", ".PP")
+            .replace(".SH OPTIONS", ".PP");
     }
     page
 }

@@ -43,23 +43,31 @@ fn expand(pattern: &Path, rank: Option<u32>) -> PathBuf {
         path.extend(number.map_or(vec![*first], |number| number.to_string().into_bytes()));
         // Process numbers repeat from one machine to the next.
         is_own |= rest.starts_with(b"%r");
-        rest = if number.is_some() || rest.starts_with(b"%%") { &rest[2..] } else { after };
+        rest = if number.is_some() || rest.starts_with(b"%%") {
+            &rest[2..]
+        } else {
+            after
+        };
     }
     let path = PathBuf::from(OsString::from_vec(path));
     let is_stream = path == Path::new("-")
         || path.starts_with("/proc/self")
         || path.starts_with("/dev") && !path.starts_with("/dev/shm");
     match rank.filter(|_| !is_own && !is_stream) {
-        Some(rank) => {
-            path.with_extension(format!("rank{rank}")).with_added_extension(path.extension().unwrap_or_default())
-        }
+        Some(rank) => path
+            .with_extension(format!("rank{rank}"))
+            .with_added_extension(path.extension().unwrap_or_default()),
         None => path,
     }
 }
 
 impl Outputs {
     /// Earlier reports in those files are removed, but for the `inputs`.
-    pub(crate) fn check(options: &cli::Output, rank: Option<u32>, inputs: &[PathBuf]) -> Result<Self> {
+    pub(crate) fn check(
+        options: &cli::Output,
+        rank: Option<u32>,
+        inputs: &[PathBuf],
+    ) -> Result<Self> {
         let wanted = [
             (&options.json, Format::Json),
             (&options.html, Format::Html),
@@ -81,18 +89,34 @@ impl Outputs {
         }
         let files = files.into_iter().collect::<Result<Vec<_>, _>>()?;
         for (index, path) in paths.iter().enumerate() {
-            ensure!(!paths[..index].contains(path), "`{}` is given for two formats", path.display());
+            ensure!(
+                !paths[..index].contains(path),
+                "`{}` is given for two formats",
+                path.display()
+            );
         }
         for stream in STREAMS {
             let takers = files.iter().filter(|file| file.takes(stream)).count();
-            ensure!(takers <= 1, "two formats would go to one stream; give one of them a file");
+            ensure!(
+                takers <= 1,
+                "two formats would go to one stream; give one of them a file"
+            );
         }
         let first_sizes = STREAMS.map(size_of_file);
-        Ok(Self { files, is_shared: options.share, is_quiet: options.quiet, first_sizes })
+        Ok(Self {
+            files,
+            is_shared: options.share,
+            is_quiet: options.quiet,
+            first_sizes,
+        })
     }
 
     pub(crate) fn streams(&self) -> Vec<PathBuf> {
-        self.files.iter().filter(|file| file.is_stream()).map(|file| file.path().into()).collect()
+        self.files
+            .iter()
+            .filter(|file| file.is_stream())
+            .map(|file| file.path().into())
+            .collect()
     }
 
     /// Whether a post there would stand beside text that is not safe to post.
@@ -106,27 +130,41 @@ impl Outputs {
     }
 
     fn as_given_out<'r>(&self, report: &'r Report) -> Cow<'r, Report> {
-        if self.is_shared { Cow::Owned(share::redacted(report)) } else { Cow::Borrowed(report) }
+        if self.is_shared {
+            Cow::Owned(share::redacted(report))
+        } else {
+            Cow::Borrowed(report)
+        }
     }
 
     /// Saves what is known so far, where a later report can replace it.
     pub(crate) fn save_early(&self, report: &Report) {
         let report = self.as_given_out(report);
-        self.files.iter().filter(|it| !it.is_stream()).for_each(|destination| _ = destination.write(&report));
+        self.files
+            .iter()
+            .filter(|it| !it.is_stream())
+            .for_each(|destination| _ = destination.write(&report));
     }
 
     /// A file that can't be written does not keep the others from it.
     pub(crate) fn save(&self, report: &Report) -> Result<()> {
         let report = self.as_given_out(report);
         // A stream may have no reader, so the files come first.
-        let (streams, files): (Vec<_>, Vec<_>) = self.files.iter().partition(|file| file.is_stream());
-        let results: Vec<_> = files.into_iter().chain(streams).map(|destination| destination.write(&report)).collect();
+        let (streams, files): (Vec<_>, Vec<_>) =
+            self.files.iter().partition(|file| file.is_stream());
+        let results: Vec<_> = files
+            .into_iter()
+            .chain(streams)
+            .map(|destination| destination.write(&report))
+            .collect();
         Ok(results.into_iter().collect::<Result<_, _>>()?)
     }
 
     pub(crate) fn text(&self, report: &Report) -> String {
         match self.is_shared {
-            true if self.is_quiet && report.findings.is_empty() && report.abandoned.is_none() => String::new(),
+            true if self.is_quiet && report.findings.is_empty() && report.abandoned.is_none() => {
+                String::new()
+            }
             true => markdown::render(&share::redacted(report)),
             false => terminal::render(report, self.is_quiet),
         }
@@ -135,7 +173,10 @@ impl Outputs {
     /// With stderr closed, the exit status and the saved report still tell the result.
     pub(crate) fn deliver(&self, report: &Report) -> Result<u8> {
         let is_spoilt = |stream| self.takes(stream) && self.would_mix(stream);
-        ensure!(!STREAMS.into_iter().any(is_spoilt), "the report was to go to a standard stream; {NOT_A_POST}");
+        ensure!(
+            !STREAMS.into_iter().any(is_spoilt),
+            "the report was to go to a standard stream; {NOT_A_POST}"
+        );
         if !self.takes(Stream::Error) {
             self.show(report)?;
         }

@@ -26,11 +26,16 @@ impl cuwhy_capture::Allowances for Allowed {
 }
 
 pub(crate) fn run(options: &cli::Run) -> Result<u8> {
-    let (program, arguments) = options.command.split_first().context("no program was given")?;
+    let (program, arguments) = options
+        .command
+        .split_first()
+        .context("no program was given")?;
     let rank = cuwhy_capture::rank(|name| std::env::var(name).ok());
     let outputs = Rc::new(Outputs::check(&options.output, rank, &[])?);
     let allowances = crate::settings::allowances(&options.output)?;
-    let is_source = Path::new(program).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("cu"));
+    let is_source = Path::new(program)
+        .extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("cu"));
     ensure!(
         is_source || options.nvcc_args.is_empty(),
         "--nvcc-args is for building a .cu file, and `{}` is not one",
@@ -38,9 +43,19 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
     );
 
     // A launcher kills all ranks, and cuwhy with them, as soon as one fails.
-    let (early, allow, name) = (outputs.clone(), allowances.clone(), program.to_string_lossy().into_owned());
+    let (early, allow, name) = (
+        outputs.clone(),
+        allowances.clone(),
+        program.to_string_lossy().into_owned(),
+    );
     let save_early = move |evidence| {
-        let report = cuwhy_rules::diagnose(&Evidence { program: name.clone(), ..evidence }, &allow);
+        let report = cuwhy_rules::diagnose(
+            &Evidence {
+                program: name.clone(),
+                ..evidence
+            },
+            &allow,
+        );
         if !report.findings.is_empty() {
             early.save_early(&report);
         }
@@ -54,16 +69,30 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
         report_streams: outputs.streams(),
         allowances: Rc::new(Allowed(allowances.clone())),
     };
-    let built = is_source.then(|| nvcc::build(program.as_ref(), &options.nvcc_args)).transpose()?;
-    let mut run = cuwhy_capture::run(built.as_ref().map_or(program, |built| &built.program), arguments, capture)?;
+    let built = is_source
+        .then(|| nvcc::build(program.as_ref(), &options.nvcc_args))
+        .transpose()?;
+    let mut run = cuwhy_capture::run(
+        built.as_ref().map_or(program, |built| &built.program),
+        arguments,
+        capture,
+    )?;
     drop(built);
     run.evidence.program = program.to_string_lossy().into_owned();
 
     let mut report = cuwhy_rules::diagnose(&run.evidence, &allowances);
-    report.findings.extend(options.require_checked.then(|| cuwhy_rules::unchecked_kernels(&run.evidence)).flatten());
+    report.findings.extend(
+        options
+            .require_checked
+            .then(|| cuwhy_rules::unchecked_kernels(&run.evidence))
+            .flatten(),
+    );
     let status = outputs.deliver(&report)?;
     if let Some(path) = &options.save_evidence {
-        serde_json::to_writer(std::io::BufWriter::new(File::create_new(path)?), &run.evidence)?;
+        serde_json::to_writer(
+            std::io::BufWriter::new(File::create_new(path)?),
+            &run.evidence,
+        )?;
     }
     if run.was_interrupted && report.ending == Ending::Signalled(SIGINT) {
         cuwhy_capture::die_of_interrupt();
@@ -71,7 +100,12 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
     Ok(status)
 }
 
-pub(crate) fn core(program: &Path, core: &Path, output: &cli::Output, sources: cli::SourceMap) -> Result<u8> {
+pub(crate) fn core(
+    program: &Path,
+    core: &Path,
+    output: &cli::Output,
+    sources: cli::SourceMap,
+) -> Result<u8> {
     let outputs = Outputs::check(output, None, &[])?;
     let options = cuwhy_capture::Options {
         emulates: false,

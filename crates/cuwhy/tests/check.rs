@@ -13,7 +13,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 fn problems(report: &Report) -> Vec<(u32, String)> {
-    let findings = report.findings.iter().filter(|it| it.severity != Severity::Advice);
+    let findings = report
+        .findings
+        .iter()
+        .filter(|it| it.severity != Severity::Advice);
     findings
         .map(|it| (it.cause.as_ref().map_or(0, |at| at.line), it.kind.clone()))
         .collect::<BTreeSet<_>>()
@@ -22,7 +25,10 @@ fn problems(report: &Report) -> Vec<(u32, String)> {
 }
 
 fn marked(source: &str) -> Vec<(u32, String)> {
-    (1..).zip(source.lines()).filter_map(|(line, text)| Some((line, text.rsplit_once(" // @")?.1.into()))).collect()
+    (1..)
+        .zip(source.lines())
+        .filter_map(|(line, text)| Some((line, text.rsplit_once(" // @")?.1.into())))
+        .collect()
 }
 
 fn automaton() -> String {
@@ -45,8 +51,14 @@ fn each_marked_mistake_is_found_in_one_pass_and_nothing_else() {
 
 #[test]
 fn correct_programs_get_only_advice() {
-    let (outcome, report) =
-        check(&programs(), &["libraries.cu", "../../../../bench/workloads.cu", "../../../../bench/emulated.cu"]);
+    let (outcome, report) = check(
+        &programs(),
+        &[
+            "libraries.cu",
+            "../../../../bench/workloads.cu",
+            "../../../../bench/emulated.cu",
+        ],
+    );
     assert_eq!(
         (outcome.status, problems(&report), report.checked_files),
         (Some(0), vec![], Some(3)),
@@ -71,15 +83,32 @@ fn unchecked_calls_are_one_piece_of_advice_unless_each_is_asked_for() {
 fn how_a_file_is_saved_changes_nothing() {
     let (source, folder) = (automaton(), folder_of(&[]));
     let commented = |comment: &[u8]| {
-        source.lines().flat_map(|line| [line.as_bytes(), b" // ", comment, b" x\n"].concat()).collect()
+        source
+            .lines()
+            .flat_map(|line| [line.as_bytes(), b" // ", comment, b" x\n"].concat())
+            .collect()
     };
-    let windows = format!("\u{feff}{}", source.replace('\n', "\r\n").replace("    ", "\t")).into_bytes();
-    let formatted = source.replace("<<<", " << <").replace(">>>", " >> > ").into_bytes();
-    for bytes in
-        [windows, formatted, commented(b"caf\xe9"), commented("显存".as_bytes()), commented(b"\xcf\xd4\xb4\xe6")]
-    {
+    let windows = format!(
+        "\u{feff}{}",
+        source.replace('\n', "\r\n").replace("    ", "\t")
+    )
+    .into_bytes();
+    let formatted = source
+        .replace("<<<", " << <")
+        .replace(">>>", " >> > ")
+        .into_bytes();
+    for bytes in [
+        windows,
+        formatted,
+        commented(b"caf\xe9"),
+        commented("显存".as_bytes()),
+        commented(b"\xcf\xd4\xb4\xe6"),
+    ] {
         fs::write(folder.path().join("é b.cu"), bytes).unwrap();
-        assert_eq!(problems(&check(folder.path(), &["é b.cu"]).1), marked(&source));
+        assert_eq!(
+            problems(&check(folder.path(), &["é b.cu"]).1),
+            marked(&source)
+        );
     }
 }
 
@@ -89,37 +118,66 @@ fn what_does_not_parse_is_never_clean() {
     let negated = format!("int x = {}1;", "!".repeat(5_000_000));
     let cases = [
         ("global void k() {}", "write `__global__`"),
-        ("#include \"gone.h\"\nint main() {}", "'gone.h' file not found"),
+        (
+            "#include \"gone.h\"\nint main() {}",
+            "'gone.h' file not found",
+        ),
         ("int main() {", "expected '}'"),
         (&nested, "nesting"),
         (&negated, "20,000 operators"),
     ];
     for (source, words) in cases {
         let (outcome, report) = check(folder_of(&[("a.cu", source)]).path(), &["a.cu"]);
-        assert_eq!((outcome.status, report.findings[0].kind.as_str()), (Some(1), "syntax-error"));
+        assert_eq!(
+            (outcome.status, report.findings[0].kind.as_str()),
+            (Some(1), "syntax-error")
+        );
         assert_holds(&outcome.stderr, words);
     }
 }
 
 #[test]
 fn a_missing_tool_or_file_is_named() {
-    let folder = folder_of(&[("a.cu", ""), ("b.cu", "int b;"), ("notes.txt", ""), ("empty/x.txt", "")]);
+    let folder = folder_of(&[
+        ("a.cu", ""),
+        ("b.cu", "int b;"),
+        ("notes.txt", ""),
+        ("empty/x.txt", ""),
+    ]);
     let refusal = |arguments: &[&str], environment: &[(&str, &str)]| {
-        let outcome = run(cuwhy().current_dir(&folder).arg("check").args(arguments).envs(environment.iter().copied()));
+        let outcome = run(cuwhy()
+            .current_dir(&folder)
+            .arg("check")
+            .args(arguments)
+            .envs(environment.iter().copied()));
         assert_eq!(outcome.status, Some(125), "{}", outcome.stderr);
         outcome.stderr
     };
-    assert_holds(&refusal(&["a.cu"], &[("LIBCLANG_PATH", "empty")]), "needs libclang");
+    assert_holds(
+        &refusal(&["a.cu"], &[("LIBCLANG_PATH", "empty")]),
+        "needs libclang",
+    );
     if !Path::new("/usr/local/cuda").exists() {
         assert_holds(
-            &refusal(&["a.cu"], &[("CUDACXX", "none"), ("CUDA_HOME", ""), ("CUDA_PATH", ""), ("CONDA_PREFIX", "")]),
+            &refusal(
+                &["a.cu"],
+                &[
+                    ("CUDACXX", "none"),
+                    ("CUDA_HOME", ""),
+                    ("CUDA_PATH", ""),
+                    ("CONDA_PREFIX", ""),
+                ],
+            ),
             "CUDA's headers",
         );
     }
     assert_holds(&refusal(&["gone.cu"], &[]), "cannot read");
     assert_holds(&refusal(&["notes.txt"], &[]), "neither");
     assert_holds(&refusal(&["empty"], &[]), "no C, C++ or CUDA source");
-    assert_holds(&refusal(&["-p", "b.cu"], &[]), "not a list of compile commands");
+    assert_holds(
+        &refusal(&["-p", "b.cu"], &[]),
+        "not a list of compile commands",
+    );
     assert_holds(&refusal(&["--json", "b.cu", "a.cu"], &[]), "left alone");
 }
 
@@ -129,7 +187,10 @@ fn files_are_followed_together_with_their_builds_flags() {
         {"directory": ".", "file": "../src/gpu.cu", "command": "nvcc --options-file includes.rsp -arch=sm_90 -x cu -c gpu.cu"}]"#;
     let folder = folder_of(&[
         ("headers/gpu.h", "float *on_gpu(int count);"),
-        ("src/main.c", "#include <gpu.h>\nint main(void) {\n return on_gpu(COUNT)[0];\n}"),
+        (
+            "src/main.c",
+            "#include <gpu.h>\nint main(void) {\n return on_gpu(COUNT)[0];\n}",
+        ),
         (
             "src/gpu.cu",
             "extern \"C\" {\n#include <gpu.h>\n}\nfloat *on_gpu(int n) { float *x; cudaMalloc(&x, n); return x; }",
@@ -137,12 +198,22 @@ fn files_are_followed_together_with_their_builds_flags() {
         ("build/includes.rsp", "-I\"../headers\""),
         ("build/compile_commands.json", commands),
     ]);
-    for arguments in
-        [&["-p", "build"][..], &["-I", "headers", "-DCOUNT=8", "src"], &["-p", "build", "src/main.c", "src/gpu.cu"]]
-    {
+    for arguments in [
+        &["-p", "build"][..],
+        &["-I", "headers", "-DCOUNT=8", "src"],
+        &["-p", "build", "src/main.c", "src/gpu.cu"],
+    ] {
         let (outcome, report) = check(folder.path(), arguments);
-        assert_eq!(problems(&report), [(3, "device-pointer-on-host".into())], "{}", outcome.stderr);
-        assert_eq!(report.findings[0].cause.as_ref().unwrap().file, "src/main.c");
+        assert_eq!(
+            problems(&report),
+            [(3, "device-pointer-on-host".into())],
+            "{}",
+            outcome.stderr
+        );
+        assert_eq!(
+            report.findings[0].cause.as_ref().unwrap().file,
+            "src/main.c"
+        );
     }
 }
 
@@ -155,21 +226,41 @@ fn a_binary_shows_its_deep_calls_and_its_gpus_with_no_libclang() {
     let folder = folder_of(&[("a.cu", source)]);
     let checked = |flags: &str| {
         nvcc(folder.path(), &format!("{flags} -o app"), "a.cu".as_ref());
-        run(cuwhy().current_dir(&folder).args(["check", "app"]).env("LIBCLANG_PATH", "none"))
+        run(cuwhy()
+            .current_dir(&folder)
+            .args(["check", "app"])
+            .env("LIBCLANG_PATH", "none"))
     };
-    for flags in ["-g -arch=sm_80 -rdc=true", "-g -O2 -arch=sm_80 -Xcompiler -fstack-clash-protection"] {
+    for flags in [
+        "-g -arch=sm_80 -rdc=true",
+        "-g -O2 -arch=sm_80 -Xcompiler -fstack-clash-protection",
+    ] {
         let deep = checked(&format!("-DSIZE=5000000 {flags}"));
         assert_eq!(deep.status, Some(1));
-        ["`main` with `inner`", "`first` takes", "`second` takes", "a.cu:4", "compute capability 8.0"]
-            .iter()
-            .for_each(|it| assert_holds(&deep.stderr, it));
-        assert!(!deep.stderr.contains("`kept`") && !deep.stderr.contains("no PTX"), "{}", deep.stderr);
+        [
+            "`main` with `inner`",
+            "`first` takes",
+            "`second` takes",
+            "a.cu:4",
+            "compute capability 8.0",
+        ]
+        .iter()
+        .for_each(|it| assert_holds(&deep.stderr, it));
+        assert!(
+            !deep.stderr.contains("`kept`") && !deep.stderr.contains("no PTX"),
+            "{}",
+            deep.stderr
+        );
     }
     let bare = checked("-DSIZE=1000000 -gencode arch=compute_90,code=sm_90");
     assert_eq!(bare.status, Some(0));
-    ["no PTX for 1 kernel", "`k`", "compute capability 9.0 to 9.x"]
-        .iter()
-        .for_each(|it| assert_holds(&bare.stderr, it));
+    [
+        "no PTX for 1 kernel",
+        "`k`",
+        "compute capability 9.0 to 9.x",
+    ]
+    .iter()
+    .for_each(|it| assert_holds(&bare.stderr, it));
 }
 
 fn expressions() -> impl Strategy<Value = String> {
@@ -186,13 +277,19 @@ fn expressions() -> impl Strategy<Value = String> {
         "~0UL",
         "s.k",
     ]);
-    leaves.prop_map(String::from).prop_recursive(3, 8, 2, |inner| {
-        prop_oneof![
-            (inner.clone(), "\\+|-|\\*|/|%|<<|>>|&|<|==|&&", inner.clone())
-                .prop_map(|(a, sign, b)| format!("({a} {sign} {b})")),
-            inner.prop_map(|index| format!("p[{index}]")),
-        ]
-    })
+    leaves
+        .prop_map(String::from)
+        .prop_recursive(3, 8, 2, |inner| {
+            prop_oneof![
+                (
+                    inner.clone(),
+                    "\\+|-|\\*|/|%|<<|>>|&|<|==|&&",
+                    inner.clone()
+                )
+                    .prop_map(|(a, sign, b)| format!("({a} {sign} {b})")),
+                inner.prop_map(|index| format!("p[{index}]")),
+            ]
+        })
 }
 
 fn statements() -> impl Strategy<Value = String> {
@@ -224,7 +321,12 @@ fn statements() -> impl Strategy<Value = String> {
             "while (A) { X if (n) break; Y }",
             "for (; i >= A; i -= n) { X } Y",
         ];
-        (prop::sample::select(forms), expressions(), inner.clone(), inner)
+        (
+            prop::sample::select(forms),
+            expressions(),
+            inner.clone(),
+            inner,
+        )
             .prop_map(|(form, a, x, y)| form.replace('A', &a).replace('X', &x).replace('Y', &y))
     })
 }

@@ -17,7 +17,11 @@ const CRASHES: &str = "int main() {\n    int *nowhere = 0;\n    return *nowhere;
 fn assert_refused(folder: &Path, arguments: &[&str], status: i32, words: &str) {
     let outcome = run(cuwhy().current_dir(folder).args(arguments));
     assert_eq!(
-        (outcome.status, outcome.stderr.lines().count(), outcome.stdout.as_str()),
+        (
+            outcome.status,
+            outcome.stderr.lines().count(),
+            outcome.stdout.as_str()
+        ),
         (Some(status), 1, ""),
         "{}",
         outcome.stderr
@@ -48,25 +52,44 @@ fn a_program_that_cannot_run_gets_one_line_and_envs_status() {
 
 #[test]
 fn a_refused_trace_is_explained() {
-    assert_refused(without_ptrace().path(), &["--quiet", "./forbid", CUWHY, "true"], 125, "cannot trace");
+    assert_refused(
+        without_ptrace().path(),
+        &["--quiet", "./forbid", CUWHY, "true"],
+        125,
+        "cannot trace",
+    );
 }
 
 #[test]
 fn the_report_path_is_checked_before_the_run() {
     let folder = gcc("app", CRASHES, "");
-    for (path, words) in
-        [("no/such.json", "cannot write"), (".", "cannot write"), ("main.c", "left alone"), ("app", "left alone")]
-    {
+    for (path, words) in [
+        ("no/such.json", "cannot write"),
+        (".", "cannot write"),
+        ("main.c", "left alone"),
+        ("app", "left alone"),
+    ] {
         assert_refused(folder.path(), &["--json", path, "echo", "ran"], 125, words);
     }
-    assert_eq!(fs::read_to_string(folder.path().join("main.c")).unwrap(), CRASHES);
+    assert_eq!(
+        fs::read_to_string(folder.path().join("main.c")).unwrap(),
+        CRASHES
+    );
 }
 
 #[test]
 fn a_file_that_the_program_puts_at_the_report_path_is_kept() {
     let folder = TempDir::new().unwrap();
-    assert_refused(folder.path(), &["-q", "--json", "out", "sh", "-c", "echo data > out"], 125, "left alone");
-    assert_eq!(fs::read_to_string(folder.path().join("out")).unwrap(), "data\n");
+    assert_refused(
+        folder.path(),
+        &["-q", "--json", "out", "sh", "-c", "echo data > out"],
+        125,
+        "left alone",
+    );
+    assert_eq!(
+        fs::read_to_string(folder.path().join("out")).unwrap(),
+        "data\n"
+    );
 }
 
 #[test]
@@ -76,7 +99,10 @@ fn a_saved_report_is_private_replaceable_and_shown_again_unchanged() {
     cuwhy_here(&["--json", "r.json", "true"]);
     let first = cuwhy_here(&["run", "--json", "r.json", "--", "./app"]);
     assert_eq!(cuwhy_here(&["report", "r.json"]).stdout, first.stderr);
-    assert_eq!(fs::metadata(folder.path().join("r.json")).unwrap().mode() & 0o077, 0);
+    assert_eq!(
+        fs::metadata(folder.path().join("r.json")).unwrap().mode() & 0o077,
+        0
+    );
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 3);
 
     let json: serde_json::Value =
@@ -97,14 +123,20 @@ fn a_saved_report_is_private_replaceable_and_shown_again_unchanged() {
 fn every_released_format_opens_whole() {
     fn is_kept(saved: &serde_json::Value, reread: &serde_json::Value) -> bool {
         match saved {
-            serde_json::Value::Object(fields) => fields.iter().all(|(name, value)| is_kept(value, &reread[name])),
-            serde_json::Value::Array(items) => {
-                items.iter().enumerate().all(|(index, item)| is_kept(item, &reread[index]))
-            }
+            serde_json::Value::Object(fields) => fields
+                .iter()
+                .all(|(name, value)| is_kept(value, &reread[name])),
+            serde_json::Value::Array(items) => items
+                .iter()
+                .enumerate()
+                .all(|(index, item)| is_kept(item, &reread[index])),
             value => value == reread,
         }
     }
-    let files: Vec<_> = fs::read_dir(programs().join("../saved")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let files: Vec<_> = fs::read_dir(programs().join("../saved"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     assert!(!files.is_empty());
     for path in files {
         let report = cuwhy_report::json::read(&path).unwrap();
@@ -112,28 +144,59 @@ fn every_released_format_opens_whole() {
             &serde_json::from_slice(&fs::read(&path).unwrap()).unwrap(),
             &serde_json::to_value(&report).unwrap()
         ));
-        assert_holds(&run(cuwhy().arg("report").arg(path)).stdout, &report.findings[0].message);
+        assert_holds(
+            &run(cuwhy().arg("report").arg(path)).stdout,
+            &report.findings[0].message,
+        );
     }
 }
 
 #[test]
 fn a_report_that_cannot_be_read_says_why() {
     let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join("new.json"), r#"{"schema": 99, "findings": []}"#).unwrap();
-    fs::write(folder.path().join("deep.json"), format!(r#"{{"schema": 1, "findings": {}"#, "[".repeat(100_000)))
-        .unwrap();
+    fs::write(
+        folder.path().join("new.json"),
+        r#"{"schema": 99, "findings": []}"#,
+    )
+    .unwrap();
+    fs::write(
+        folder.path().join("deep.json"),
+        format!(r#"{{"schema": 1, "findings": {}"#, "[".repeat(100_000)),
+    )
+    .unwrap();
     assert_refused(folder.path(), &["report", "new.json"], 125, "newer cuwhy");
-    assert_refused(folder.path(), &["report", "deep.json"], 125, "not a cuwhy report");
+    assert_refused(
+        folder.path(),
+        &["report", "deep.json"],
+        125,
+        "not a cuwhy report",
+    );
     assert_refused(folder.path(), &["report", "/dev/zero"], 125, "64 MiB");
 }
 
 #[test]
 fn allow_takes_a_kind_and_a_function() {
     let program = build("calls", DEBUG);
-    let status = |allowed| run(cuwhy().args(["--allow", allowed]).arg(&program).arg("wrong_numbers")).status;
-    assert_eq!([status("ignored-failure"), status("ignored-failure:wrong_numbers")], [Some(0); 2]);
+    let status = |allowed| {
+        run(cuwhy()
+            .args(["--allow", allowed])
+            .arg(&program)
+            .arg("wrong_numbers"))
+        .status
+    };
     assert_eq!(
-        [status("ignored-failure:other"), status("null-pointer"), status("typo")],
+        [
+            status("ignored-failure"),
+            status("ignored-failure:wrong_numbers")
+        ],
+        [Some(0); 2]
+    );
+    assert_eq!(
+        [
+            status("ignored-failure:other"),
+            status("null-pointer"),
+            status("typo")
+        ],
         [Some(1), Some(1), Some(125)]
     );
 }
@@ -141,7 +204,13 @@ fn allow_takes_a_kind_and_a_function() {
 #[test]
 fn every_kind_is_explained() {
     for kind in cuwhy_rules::KINDS {
-        assert!(run(cuwhy().args(["explain", kind.name])).stdout.lines().count() > 4);
+        assert!(
+            run(cuwhy().args(["explain", kind.name]))
+                .stdout
+                .lines()
+                .count()
+                > 4
+        );
     }
 }
 
@@ -151,7 +220,10 @@ fn a_wrapper_script_is_followed_with_or_without_its_first_line() {
     for script in ["#!/bin/sh\n./app\nexit 0\n", "./app\nexit 0\n"] {
         executable(folder.path(), "wrapper", script);
         let (outcome, report) = diagnose(folder.path(), &["./wrapper"]);
-        assert_eq!((outcome.status, report.findings[0].kind.as_str()), (Some(1), "null-pointer"));
+        assert_eq!(
+            (outcome.status, report.findings[0].kind.as_str()),
+            (Some(1), "null-pointer")
+        );
     }
 }
 
@@ -165,14 +237,23 @@ fn a_static_program_is_diagnosed_with_a_word_on_what_is_unseen() {
 
 #[test]
 fn a_setuid_program_keeps_its_rights() {
-    let folder = gcc("app", "int main() { return geteuid() == getuid() ? 5 : 6; }", "");
+    let folder = gcc(
+        "app",
+        "int main() { return geteuid() == getuid() ? 5 : 6; }",
+        "",
+    );
     let app = folder.path().join("app");
     // Only root can give a file away. For anyone else the bit changes nothing, and the program is traced as usual.
     let is_foreign = std::os::unix::fs::chown(&app, Some(65534), None).is_ok();
     fs::set_permissions(&app, Permissions::from_mode(0o4755)).unwrap();
     let outcome = run(cuwhy().arg(&app));
     assert_eq!(outcome.status, run(&mut command(&app)).status);
-    assert_eq!(outcome.stderr.contains("setuid"), is_foreign, "{}", outcome.stderr);
+    assert_eq!(
+        outcome.stderr.contains("setuid"),
+        is_foreign,
+        "{}",
+        outcome.stderr
+    );
 }
 
 #[test]
@@ -188,62 +269,120 @@ fn source_that_has_changed_or_moved_is_not_shown() {
     let newer = diagnose(folder.path(), &["./app"]).0.stderr;
     fs::remove_file(source).unwrap();
     let moved = diagnose(folder.path(), &["./app"]).0.stderr;
-    for (stderr, words) in [(newer, "newer than the program"), (moved, "no longer where it was compiled")] {
+    for (stderr, words) in [
+        (newer, "newer than the program"),
+        (moved, "no longer where it was compiled"),
+    ] {
         assert_holds(&stderr, words);
-        assert!(stderr.contains("main.c:3") && !stderr.contains("return"), "{stderr}");
+        assert!(
+            stderr.contains("main.c:3") && !stderr.contains("return"),
+            "{stderr}"
+        );
     }
 }
 
 #[test]
 fn source_with_any_line_ending_gives_the_same_report() {
-    let report = |source: &str| diagnose(gcc("app", source, "-g").path(), &["./app"]).0.stderr;
-    assert_eq!(report(&format!("\u{feff}{}", CRASHES.replace('\n', "\r\n"))), report(CRASHES));
+    let report = |source: &str| {
+        diagnose(gcc("app", source, "-g").path(), &["./app"])
+            .0
+            .stderr
+    };
+    assert_eq!(
+        report(&format!("\u{feff}{}", CRASHES.replace('\n', "\r\n"))),
+        report(CRASHES)
+    );
     assert_eq!(report(&CRASHES.replace('\n', "\r")), report(CRASHES));
 }
 
 #[test]
 fn missing_or_cut_off_debug_info_is_named() {
     let folder = gcc("bare", CRASHES, "");
-    assert_holds(&diagnose(folder.path(), &["./bare"]).0.stderr, "add `-g -lineinfo`");
+    assert_holds(
+        &diagnose(folder.path(), &["./bare"]).0.stderr,
+        "add `-g -lineinfo`",
+    );
     let whole = fs::read(gcc("app", CRASHES, "-g").path().join("app")).unwrap();
     executable(folder.path(), "cut", &whole[..whole.len() - 3000]);
     let (outcome, report) = diagnose(folder.path(), &["./cut"]);
-    assert_eq!((outcome.status, report.findings[0].kind.as_str()), (Some(139), "null-pointer"));
+    assert_eq!(
+        (outcome.status, report.findings[0].kind.as_str()),
+        (Some(139), "null-pointer")
+    );
     assert_holds(&outcome.stderr, "cut off or damaged");
 }
 
 #[test]
 fn damaged_debug_info_never_stops_the_report() {
-    let folder =
-        gcc("app", "struct S { int *p[2]; }; int main(int n) { int a[n]; struct S s = {}; return *s.p[1]; }", "-g");
+    let folder = gcc(
+        "app",
+        "struct S { int *p[2]; }; int main(int n) { int a[n]; struct S s = {}; return *s.p[1]; }",
+        "-g",
+    );
     let whole = fs::read(folder.path().join("app")).unwrap();
-    let unloaded = whole.windows(5).position(|bytes| bytes == b"GCC: ").unwrap();
+    let unloaded = whole
+        .windows(5)
+        .position(|bytes| bytes == b"GCC: ")
+        .unwrap();
     let mut state = 1u64;
     for _ in 0..150 {
         let mut damaged = whole.clone();
         for _ in 0..6 {
-            state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-            damaged[unloaded + (state >> 40) as usize % (whole.len() - unloaded)] = (state >> 32) as u8;
+            state = state
+                .wrapping_mul(6364136223846793005)
+                .wrapping_add(1442695040888963407);
+            damaged[unloaded + (state >> 40) as usize % (whole.len() - unloaded)] =
+                (state >> 32) as u8;
         }
         executable(folder.path(), "damaged", damaged);
         let (outcome, report) = diagnose(folder.path(), &["./damaged"]);
-        assert_eq!((outcome.status, report.findings.len()), (Some(139), 1), "{}", outcome.stderr);
+        assert_eq!(
+            (outcome.status, report.findings.len()),
+            (Some(139), 1),
+            "{}",
+            outcome.stderr
+        );
     }
 }
 
 #[test]
 fn a_source_file_is_built_with_extra_sources_and_flags() {
-    let folder = tempfile::Builder::new().prefix("my café ").tempdir().unwrap();
+    let folder = tempfile::Builder::new()
+        .prefix("my café ")
+        .tempdir()
+        .unwrap();
     let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
-    write("app.cu", "int *find();\nint main(int count, char **) { return count == COUNT ? *find() : 0; }\n");
+    write(
+        "app.cu",
+        "int *find();\nint main(int count, char **) { return count == COUNT ? *find() : 0; }\n",
+    );
     write("other file.cpp", "int *find() { return nullptr; }\n");
-    let (outcome, report) = diagnose(folder.path(), &["--nvcc-args", "'other file.cpp' -DCOUNT=2", "app.cu", "--json"]);
-    assert_eq!((outcome.status, report.findings[0].site.as_ref().unwrap().file.as_str()), (Some(139), "app.cu"));
+    let (outcome, report) = diagnose(
+        folder.path(),
+        &[
+            "--nvcc-args",
+            "'other file.cpp' -DCOUNT=2",
+            "app.cu",
+            "--json",
+        ],
+    );
+    assert_eq!(
+        (
+            outcome.status,
+            report.findings[0].site.as_ref().unwrap().file.as_str()
+        ),
+        (Some(139), "app.cu")
+    );
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
 
     let broken = run(cuwhy().current_dir(&folder).arg("app.cu"));
     assert_eq!(broken.status, Some(125));
     assert_holds(&broken.stderr, "\"COUNT\" is undefined");
     write("$(touch ran).cu", "");
-    assert_refused(folder.path(), &["$(touch ran).cu"], 125, "can't safely build");
+    assert_refused(
+        folder.path(),
+        &["$(touch ran).cu"],
+        125,
+        "can't safely build",
+    );
 }

@@ -11,8 +11,12 @@ fn check(build_name: &str, flags: &str, detail: Detail, files: &[&str]) {
     for file in files {
         let program = build(file, flags);
         let source = std::fs::read_to_string(programs().join(format!("{file}.cu"))).unwrap();
-        for scenario in scenarios::parse(&source).iter().filter(|scenario| scenario.applies_to(build_name)) {
-            let (outcome, report) = diagnose(&programs(), &[program.to_str().unwrap(), &scenario.name]);
+        for scenario in scenarios::parse(&source)
+            .iter()
+            .filter(|scenario| scenario.applies_to(build_name))
+        {
+            let (outcome, report) =
+                diagnose(&programs(), &[program.to_str().unwrap(), &scenario.name]);
             assert_eq!(outcome.status, Some(report.exit_status().into()));
             complaints.extend(scenario.complaint(&report, detail));
         }
@@ -51,5 +55,10 @@ fn a_stripped_build_gives_kinds() {
 
 #[test]
 fn the_shared_runtime_is_seen_too() {
-    check("debug", "-g -cudart none -l:libcudart.so.13", Detail::Words, &["calls"]);
+    check(
+        "debug",
+        "-g -cudart none -l:libcudart.so.13",
+        Detail::Words,
+        &["calls"],
+    );
 }

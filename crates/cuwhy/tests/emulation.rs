@@ -16,7 +16,11 @@ use xtask::instructions;
 const FOR_THE_GPU: &str = "-g -lineinfo -arch=sm_90";
 
 fn emulate(program: &Path, scenario: &str) -> Outcome {
-    run(cuwhy().arg("--emulate").arg(program).arg(scenario).env_remove("CUDA_VISIBLE_DEVICES"))
+    run(cuwhy()
+        .arg("--emulate")
+        .arg(program)
+        .arg(scenario)
+        .env_remove("CUDA_VISIBLE_DEVICES"))
 }
 
 fn recorded(name: &str) -> String {
@@ -26,10 +30,22 @@ fn recorded(name: &str) -> String {
 #[track_caller]
 fn assert_prints_as_on_a_gpu(name: &str, flags: &str) {
     let (program, expected) = (build(name, flags), recorded(name));
-    for (scenario, expected) in expected.split("== ").skip(1).map(|part| part.split_once('\n').unwrap()) {
+    for (scenario, expected) in expected
+        .split("== ")
+        .skip(1)
+        .map(|part| part.split_once('\n').unwrap())
+    {
         let outcome = emulate(&program, scenario);
-        assert_eq!(outcome.stdout, expected, "{scenario} with {flags}:\n{}", outcome.stderr);
-        assert!(name != "kernels" || outcome.status == Some(0), "{scenario} with {flags}:\n{}", outcome.stderr);
+        assert_eq!(
+            outcome.stdout, expected,
+            "{scenario} with {flags}:\n{}",
+            outcome.stderr
+        );
+        assert!(
+            name != "kernels" || outcome.status == Some(0),
+            "{scenario} with {flags}:\n{}",
+            outcome.stderr
+        );
     }
 }
 
@@ -40,7 +56,11 @@ fn the_runtime_answers_as_a_gpu_does() {
 
 #[test]
 fn correct_kernels_compute_what_a_gpu_does_however_they_are_built() {
-    for flags in [FOR_THE_GPU, "-rdc=true --compress-mode=speed", "-G --no-compress"] {
+    for flags in [
+        FOR_THE_GPU,
+        "-rdc=true --compress-mode=speed",
+        "-G --no-compress",
+    ] {
         assert_prints_as_on_a_gpu("kernels", flags);
     }
 }
@@ -52,18 +72,48 @@ fn each_instruction_gives_a_gpus_results() {
         instructions::forms(&fs::read_to_string(programs().join("instructions.txt")).unwrap()),
     );
     fs::write(folder.path().join("all.cu"), instructions::program(&forms)).unwrap();
-    nvcc(folder.path(), "-gencode arch=compute_90,code=compute_90 -o all", Path::new("all.cu"));
-    let output =
-        cuwhy().arg("--emulate").arg(folder.path().join("all")).env_remove("CUDA_VISIBLE_DEVICES").output().unwrap();
-    let (ours, theirs) = (instructions::summary(&forms, &output.stdout), recorded("instructions"));
-    assert_eq!(ours.lines().count(), theirs.lines().count(), "{}", text(&output.stderr));
+    nvcc(
+        folder.path(),
+        "-gencode arch=compute_90,code=compute_90 -o all",
+        Path::new("all.cu"),
+    );
+    let output = cuwhy()
+        .arg("--emulate")
+        .arg(folder.path().join("all"))
+        .env_remove("CUDA_VISIBLE_DEVICES")
+        .output()
+        .unwrap();
+    let (ours, theirs) = (
+        instructions::summary(&forms, &output.stdout),
+        recorded("instructions"),
+    );
+    assert_eq!(
+        ours.lines().count(),
+        theirs.lines().count(),
+        "{}",
+        text(&output.stderr)
+    );
 
-    let agree = |(ours, theirs): &(&str, &str)| match ours.split_once(" ~ ").zip(theirs.split_once(" ~ ")) {
+    let agree = |(ours, theirs): &(&str, &str)| match ours
+        .split_once(" ~ ")
+        .zip(theirs.split_once(" ~ "))
+    {
         None => ours == theirs,
         Some(((form, ours), (_, theirs))) => {
             // The PTX manual bounds these errors, in absolute terms near a function's zeros.
-            let relative = if form.contains("f16") || form.contains("tanh") { 1e-2 } else { 2e-6 };
-            let absolute = if ["sin", "cos", "lg2", "f16"].iter().any(|it| form.contains(it)) { 2e-6 } else { 3e-45 };
+            let relative = if form.contains("f16") || form.contains("tanh") {
+                1e-2
+            } else {
+                2e-6
+            };
+            let absolute = if ["sin", "cos", "lg2", "f16"]
+                .iter()
+                .any(|it| form.contains(it))
+            {
+                2e-6
+            } else {
+                3e-45
+            };
             let is_close = |(a, b): (&str, &str)| {
                 let (x, y): (f64, f64) = (a.parse().unwrap(), b.parse().unwrap());
                 a == b || y.is_finite() && (x - y).abs() <= absolute + relative * y.abs()
@@ -71,13 +121,20 @@ fn each_instruction_gives_a_gpus_results() {
             ours.split(' ').zip(theirs.split(' ')).all(is_close)
         }
     };
-    let different: Vec<_> = ours.lines().zip(theirs.lines()).filter(|pair| !agree(pair)).collect();
+    let different: Vec<_> = ours
+        .lines()
+        .zip(theirs.lines())
+        .filter(|pair| !agree(pair))
+        .collect();
     assert!(different.is_empty(), "{different:#?}");
 }
 
 #[test]
 fn thrust_and_cub_give_right_answers() {
-    let outcome = emulate(&build("libraries", "-arch=compute_90"), "reduce_scan_and_sort");
+    let outcome = emulate(
+        &build("libraries", "-arch=compute_90"),
+        "reduce_scan_and_sort",
+    );
     assert_eq!(outcome.status, Some(0), "{}", outcome.stderr);
 }
 
@@ -112,8 +169,14 @@ fn a_hidden_fault_ends_the_run_unless_it_is_allowed() {
             .env_remove("CUDA_VISIBLE_DEVICES"));
         (outcome.status, outcome.stdout)
     };
-    assert_eq!(allowing("kernel-out-of-bounds:unguarded"), (Some(0), "saved the results\n".into()));
-    assert_eq!(allowing("kernel-out-of-bounds:another"), (Some(1), String::new()));
+    assert_eq!(
+        allowing("kernel-out-of-bounds:unguarded"),
+        (Some(0), "saved the results\n".into())
+    );
+    assert_eq!(
+        allowing("kernel-out-of-bounds:another"),
+        (Some(1), String::new())
+    );
     assert_eq!(allowing("stack-overflow"), (Some(1), String::new()));
 }
 
@@ -126,41 +189,76 @@ fn assert_stopped(outcome: &Outcome, words: &str) {
 #[test]
 fn what_is_not_emulated_stops_the_run_by_name() {
     let program = build("unemulated", DEBUG);
-    assert_stopped(&emulate(&program, "texture_instruction"), "(textures and surfaces) at");
+    assert_stopped(
+        &emulate(&program, "texture_instruction"),
+        "(textures and surfaces) at",
+    );
     let outcome = emulate(&program, "runtime_function");
     assert_stopped(&outcome, "`cudaIpcGetMemHandle` is not emulated");
     assert_eq!(outcome.stdout, "the user's own function ran\n");
-    assert_stopped(&emulate(&build("unemulated", "-gencode arch=compute_90,code=sm_90"), "order_matters"), "no PTX");
-    assert_stopped(&emulate(&build("unemulated", "-Xlinker -s"), "order_matters"), "is stripped");
+    assert_stopped(
+        &emulate(
+            &build("unemulated", "-gencode arch=compute_90,code=sm_90"),
+            "order_matters",
+        ),
+        "no PTX",
+    );
+    assert_stopped(
+        &emulate(&build("unemulated", "-Xlinker -s"), "order_matters"),
+        "is stripped",
+    );
 }
 
 #[test]
 fn a_library_that_needs_a_gpu_stops_the_run_only_when_it_is_called() {
-    for (library, function, words) in
-        [("libcublas.so.13", "cublasCreate_v2", "cuBLAS is not"), ("libcuda.so.1", "cuInit", "driver API")]
-    {
-        let mock = gcc(library, &format!("int {function}() {{ return 0; }}"), "-shared -fPIC");
+    for (library, function, words) in [
+        ("libcublas.so.13", "cublasCreate_v2", "cuBLAS is not"),
+        ("libcuda.so.1", "cuInit", "driver API"),
+    ] {
+        let mock = gcc(
+            library,
+            &format!("int {function}() {{ return 0; }}"),
+            "-shared -fPIC",
+        );
         let source = format!("int main(int count) {{ return count > 1 && {function}(); }}");
-        let app = gcc("app", &source, &mock.path().join(library).display().to_string());
+        let app = gcc(
+            "app",
+            &source,
+            &mock.path().join(library).display().to_string(),
+        );
         assert_stopped(&emulate(&app.path().join("app"), "call"), words);
-        assert_eq!(run(cuwhy().arg("--emulate").arg(app.path().join("app"))).status, Some(0));
+        assert_eq!(
+            run(cuwhy().arg("--emulate").arg(app.path().join("app"))).status,
+            Some(0)
+        );
     }
 }
 
 #[test]
 fn a_damaged_fatbin_is_an_error() {
     let mut bytes = fs::read(build("unemulated", DEBUG)).unwrap();
-    let zstd: Vec<_> = (0..bytes.len() - 64).filter(|&at| bytes[at..].starts_with(b"\x28\xb5\x2f\xfd")).collect();
-    zstd.into_iter().for_each(|at| bytes[at + 4..at + 64].fill(0xff));
+    let zstd: Vec<_> = (0..bytes.len() - 64)
+        .filter(|&at| bytes[at..].starts_with(b"\x28\xb5\x2f\xfd"))
+        .collect();
+    zstd.into_iter()
+        .for_each(|at| bytes[at + 4..at + 64].fill(0xff));
     let folder = TempDir::new().unwrap();
     executable(folder.path(), "app", bytes);
-    assert_stopped(&emulate(&folder.path().join("app"), "order_matters"), "fatbin is damaged");
+    assert_stopped(
+        &emulate(&folder.path().join("app"), "order_matters"),
+        "fatbin is damaged",
+    );
 }
 
 #[test]
 fn racing_blocks_give_the_same_result_every_time() {
-    let results: Vec<_> = (0..4).map(|_| emulate(&build("unemulated", DEBUG), "order_matters").stdout).collect();
-    assert!(results[0].starts_with("0x1.9") && results.iter().all(|it| *it == results[0]), "{results:?}");
+    let results: Vec<_> = (0..4)
+        .map(|_| emulate(&build("unemulated", DEBUG), "order_matters").stdout)
+        .collect();
+    assert!(
+        results[0].starts_with("0x1.9") && results.iter().all(|it| *it == results[0]),
+        "{results:?}"
+    );
 }
 
 #[test]
@@ -172,8 +270,14 @@ fn an_interrupt_says_where_the_kernel_was() {
         .arg(build("unemulated", DEBUG))
         .arg("never_ends")
         .env_remove("CUDA_VISIBLE_DEVICES");
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    let mut child = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    BufReader::new(child.stdout.as_mut().unwrap())
+        .read_line(&mut String::new())
+        .unwrap();
     let busy_ticks = || {
         fs::read_to_string(format!("/proc/{}/stat", child.id()))
             .unwrap()
@@ -200,7 +304,10 @@ fn the_closing_line_says_what_emulation_leaves_out_and_when_it_would_help() {
         "races, missing synchronisation and uninitialised reads",
     );
     for scenario in ["wrong_numbers", "falls_back_to_malloc"] {
-        assert_holds(&run(cuwhy().arg(build("calls", DEBUG)).arg(scenario)).stderr, "`cuwhy --emulate`");
+        assert_holds(
+            &run(cuwhy().arg(build("calls", DEBUG)).arg(scenario)).stderr,
+            "`cuwhy --emulate`",
+        );
     }
 }
 
@@ -213,11 +320,16 @@ fn only_the_ptx_of_the_code_that_an_h100_would_run_is_emulated() {
             .arg(build("targets", flags))
             .arg("prints_results"))
     };
-    let other = emulated("-gencode arch=compute_75,code=compute_75 -gencode arch=compute_90,code=sm_90");
+    let other =
+        emulated("-gencode arch=compute_75,code=compute_75 -gencode arch=compute_90,code=sm_90");
     assert_eq!((other.status, other.stdout.as_str()), (Some(125), ""));
-    assert_holds(&other.stderr, "add `-gencode arch=compute_90,code=compute_90`");
     assert_holds(
-        &emulated("-gencode arch=compute_75,code=compute_75 -gencode arch=compute_75,code=sm_90").stdout,
+        &other.stderr,
+        "add `-gencode arch=compute_90,code=compute_90`",
+    );
+    assert_holds(
+        &emulated("-gencode arch=compute_75,code=compute_75 -gencode arch=compute_75,code=sm_90")
+            .stdout,
         "750",
     );
     assert_holds(&emulated("-arch=sm_90a").stdout, "901");

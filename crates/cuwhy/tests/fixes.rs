@@ -46,15 +46,26 @@ fn cuwhy_in(folder: &Path, arguments: &[&str]) -> Outcome {
 #[track_caller]
 fn assert_runs_clean(folder: &Path, file: &str, printed: &str) {
     nvcc(folder, "-g -lineinfo -o app", file.as_ref());
-    let outcome =
-        run(cuwhy().current_dir(folder).env_remove("CUDA_VISIBLE_DEVICES").args(["-q", "--emulate", "./app"]));
-    assert_eq!((outcome.status, outcome.stdout.as_str(), outcome.stderr.as_str()), (Some(0), printed, ""));
+    let outcome = run(cuwhy()
+        .current_dir(folder)
+        .env_remove("CUDA_VISIBLE_DEVICES")
+        .args(["-q", "--emulate", "./app"]));
+    assert_eq!(
+        (
+            outcome.status,
+            outcome.stdout.as_str(),
+            outcome.stderr.as_str()
+        ),
+        (Some(0), printed, "")
+    );
 }
 
 /// Runs `a.cu`, saves `r.json`, and returns what cuwhy said.
 fn emulate_and_save_report(folder: &Path) -> String {
     let mut command = cuwhy();
-    command.current_dir(folder).env_remove("CUDA_VISIBLE_DEVICES");
+    command
+        .current_dir(folder)
+        .env_remove("CUDA_VISIBLE_DEVICES");
     run(command.args(["--emulate", "--json", "r.json", "a.cu"])).stderr
 }
 
@@ -76,8 +87,15 @@ fn a_check_mends_each_slip_in_a_call() {
         fs::write(folder.path().join("a.cu"), broken(right, wrong)).unwrap();
         let outcome = cuwhy_in(folder.path(), &["check", "--fix", "a.cu"]);
         let fixed = fs::read_to_string(folder.path().join("a.cu")).unwrap();
-        let fixed = fixed.replace("sizeof(*device)", "sizeof(int)").replace("sizeof(*host)", "sizeof(int)");
-        assert_eq!((fixed, outcome.status), (broken("", ""), Some(0)), "{}", outcome.stderr);
+        let fixed = fixed
+            .replace("sizeof(*device)", "sizeof(int)")
+            .replace("sizeof(*host)", "sizeof(int)");
+        assert_eq!(
+            (fixed, outcome.status),
+            (broken("", ""), Some(0)),
+            "{}",
+            outcome.stderr
+        );
     }
 }
 
@@ -96,7 +114,10 @@ int main(void) { return sum(0) + sum(1) - 1; }
 ";
     for file in ["a.c", "a.cu"] {
         let folder = folder_of(&[(file, source)]);
-        assert_eq!(cuwhy_in(folder.path(), &["check", "--fix", file]).status, Some(0));
+        assert_eq!(
+            cuwhy_in(folder.path(), &["check", "--fix", file]).status,
+            Some(0)
+        );
         assert_runs_clean(folder.path(), file, "2048 1010101\n");
     }
 }
@@ -116,11 +137,21 @@ fn a_runs_report_is_enough_to_mend_from() {
     printf(\"%zu\\n\", cells[0] * sizeof( cells ) >> 24);
 }
 ";
-    let sources = [START.to_owned() + rows, START.to_owned() + array, broken("(device, host", "(&device, host")];
+    let sources = [
+        START.to_owned() + rows,
+        START.to_owned() + array,
+        broken("(device, host", "(&device, host"),
+    ];
     for source in sources {
         let folder = folder_of(&[("a.cu", &source)]);
-        assert_holds(&emulate_and_save_report(folder.path()), "(this fix needs review)");
-        assert_holds(&cuwhy_in(folder.path(), &["fix", "r.json"]).stderr, "applied 1 safe fix");
+        assert_holds(
+            &emulate_and_save_report(folder.path()),
+            "(this fix needs review)",
+        );
+        assert_holds(
+            &cuwhy_in(folder.path(), &["fix", "r.json"]).stderr,
+            "applied 1 safe fix",
+        );
         assert_runs_clean(folder.path(), "a.cu", "14\n");
         let again = cuwhy_in(folder.path(), &["fix", "r.json"]);
         assert_eq!(again.status, Some(125));
@@ -133,20 +164,40 @@ fn a_runs_report_is_enough_to_mend_from() {
 fn assert_left_alone(file: &str, source: &str, options: &[&str]) -> Vec<Finding> {
     let folder = folder_of(&[(file, source)]);
     let (outcome, report) = check(folder.path(), &[options, &["--fix", file]].concat());
-    assert!(report.findings.iter().all(|finding| finding.kind != "syntax-error"), "{}", outcome.stderr);
-    assert_eq!(fs::read_to_string(folder.path().join(file)).unwrap(), source);
+    assert!(
+        report
+            .findings
+            .iter()
+            .all(|finding| finding.kind != "syntax-error"),
+        "{}",
+        outcome.stderr
+    );
+    assert_eq!(
+        fs::read_to_string(folder.path().join(file)).unwrap(),
+        source
+    );
     report.findings
 }
 
 fn new_text(findings: &[Finding]) -> String {
-    findings.iter().flat_map(|finding| &finding.edits).map(|edit| edit.new.as_str()).collect()
+    findings
+        .iter()
+        .flat_map(|finding| &finding.edits)
+        .map(|edit| edit.new.as_str())
+        .collect()
 }
 
 #[test]
 fn a_test_of_a_result_is_only_offered_and_not_where_the_program_has_its_own() {
     let findings = assert_left_alone("a.cu", &broken("", ""), &["--advice"]);
-    assert_eq!(findings.iter().map(|it| it.fix).collect::<Vec<_>>(), [Some(Grade::NeedsReview); 3]);
-    assert_holds(&new_text(&findings), "if (cudaMalloc((void **)&device, n * sizeof(int)) != cudaSuccess) {");
+    assert_eq!(
+        findings.iter().map(|it| it.fix).collect::<Vec<_>>(),
+        [Some(Grade::NeedsReview); 3]
+    );
+    assert_holds(
+        &new_text(&findings),
+        "if (cudaMalloc((void **)&device, n * sizeof(int)) != cudaSuccess) {",
+    );
 
     let copes = "int main() {
     int count = 0;
@@ -200,8 +251,12 @@ void with_an_alias(float **kept) {
 void in_a_parameter(float *block) { cudaMalloc((void **)block, 64); }
 ";
     let findings = assert_left_alone("a.cu", source, &["-DON_GPU"]);
-    let offered = findings.iter().filter(|finding| finding.fix == Some(Grade::NeedsReview));
-    let lines: std::collections::BTreeSet<_> = offered.map(|finding| finding.cause.as_ref().unwrap().line).collect();
+    let offered = findings
+        .iter()
+        .filter(|finding| finding.fix == Some(Grade::NeedsReview));
+    let lines: std::collections::BTreeSet<_> = offered
+        .map(|finding| finding.cause.as_ref().unwrap().line)
+        .collect();
     assert_eq!(Vec::from_iter(lines), [7, 21, 26, 32, 34]);
 }
 
@@ -224,11 +279,13 @@ void leave(void) {
     longjmp(back, text[0] = 1);
 }
 ";
-    assert_eq!(assert_left_alone("a.c", leaves, &[])[0].fix, Some(Grade::NeedsReview));
+    assert_eq!(
+        assert_left_alone("a.c", leaves, &[])[0].fix,
+        Some(Grade::NeedsReview)
+    );
     let marked = "#define ALIGNED\nint main() {\n    ALIGNED char text[9000000];\n    return text[0] = 0;\n}\n";
     assert_eq!(assert_left_alone("a.c", marked, &[])[0].fix, None);
-    let clashes =
-        "#define pointer 3\n#include <stdio.h>\nint main() {\n    char text[9000000];\n    return puts(text);\n}\n";
+    let clashes = "#define pointer 3\n#include <stdio.h>\nint main() {\n    char text[9000000];\n    return puts(text);\n}\n";
     assert_eq!(assert_left_alone("a.cpp", clashes, &[])[0].fix, None);
 }
 
@@ -256,7 +313,10 @@ int main(void) {{
         assert_eq!(assert_left_alone("a.c", &source(bytes), &[]), []);
     }
     let findings = assert_left_alone("a.c", &source("WORDS"), &["-DWIDE"]);
-    assert_eq!((findings[0].kind.as_str(), findings[0].fix), ("wrong-unit", Some(Grade::NeedsReview)));
+    assert_eq!(
+        (findings[0].kind.as_str(), findings[0].fix),
+        ("wrong-unit", Some(Grade::NeedsReview))
+    );
     assert_holds(&new_text(&findings), "(WORDS) * sizeof(*state)");
     assert!(!findings[0].help.as_ref().unwrap().contains("double"));
 }
@@ -277,9 +337,18 @@ int main() {
 }
 ";
     let findings = assert_left_alone("a.cu", source, &[]);
-    assert_eq!((findings[0].kind.as_str(), new_text(&findings).as_str()), ("kernel-out-of-bounds", ""));
-    let unit = findings.iter().find(|finding| finding.kind == "wrong-unit").unwrap();
-    assert_holds(unit.help.as_ref().unwrap(), "keep the size in bytes for the calls that take bytes");
+    assert_eq!(
+        (findings[0].kind.as_str(), new_text(&findings).as_str()),
+        ("kernel-out-of-bounds", "")
+    );
+    let unit = findings
+        .iter()
+        .find(|finding| finding.kind == "wrong-unit")
+        .unwrap();
+    assert_holds(
+        unit.help.as_ref().unwrap(),
+        "keep the size in bytes for the calls that take bytes",
+    );
 }
 
 /// A run and a check offer this same line, which is the whole of `main`'s body but for the text before it.
@@ -294,15 +363,25 @@ int main() {
     let source = format!("{start}{before}\n{wrong}\n}}\n");
     let folder = folder_of(&[("a.cu", &source)]);
     nvcc(folder.path(), "-g -lineinfo -o app", "a.cu".as_ref());
-    let (_, of_run) = diagnose(folder.path(), &["--emulate", "env", "-u", "CUDA_VISIBLE_DEVICES", "./app"]);
+    let (_, of_run) = diagnose(
+        folder.path(),
+        &["--emulate", "env", "-u", "CUDA_VISIBLE_DEVICES", "./app"],
+    );
     for findings in [of_run.findings, assert_left_alone("a.cu", &source, &[])] {
-        assert_eq!((new_text(&findings[..1]).as_str(), findings[0].fix), (right, Some(Grade::NeedsReview)));
+        assert_eq!(
+            (new_text(&findings[..1]).as_str(), findings[0].fix),
+            (right, Some(Grade::NeedsReview))
+        );
     }
 }
 
 #[test]
 fn a_run_and_a_check_offer_the_edit_that_mends_the_cause() {
-    assert_both_offer("float *host = (float *)malloc(64);", "CHECK(cudaFree(host));", "free(host);");
+    assert_both_offer(
+        "float *host = (float *)malloc(64);",
+        "CHECK(cudaFree(host));",
+        "free(host);",
+    );
     assert_both_offer(
         "int n = 1 << 20;\nsize_t bytes = n * sizeof(float);\nfloat *x;\ncudaMallocHost(&x, bytes);",
         "for (int i = 0; i <= n; i++) x[i] = 0;",
@@ -327,7 +406,11 @@ int main() {{
     let filled = "int seven = 7; cudaMalloc(&device, 4); cudaMemcpy(device, &seven, 4, cudaMemcpyHostToDevice);";
     let symbol = "int host[4]; cudaGetSymbolAddress((void **)&device, totals);";
     let mendable = [
-        program(symbol, "host, device, sizeof host, cudaMemcpyHostToDevice", "printf(\"%d\\n\", host[0]);"),
+        program(
+            symbol,
+            "host, device, sizeof host, cudaMemcpyHostToDevice",
+            "printf(\"%d\\n\", host[0]);",
+        ),
         // The variable that was written last is not the source.
         program(
             &format!("{filled} int result = 0;"),
@@ -337,14 +420,25 @@ int main() {{
     ];
     for source in mendable {
         let folder = folder_of(&[("a.cu", &source)]);
-        let advice = emulate_and_save_report(folder.path()) + &cuwhy_in(folder.path(), &["check", "a.cu"]).stderr;
+        let advice = emulate_and_save_report(folder.path())
+            + &cuwhy_in(folder.path(), &["check", "a.cu"]).stderr;
         assert!(!advice.contains("HostToHost"), "{advice}");
-        assert_holds(&cuwhy_in(folder.path(), &["fix", "r.json"]).stderr, "applied 1 safe fix");
+        assert_holds(
+            &cuwhy_in(folder.path(), &["fix", "r.json"]).stderr,
+            "applied 1 safe fix",
+        );
         assert_runs_clean(folder.path(), "a.cu", "7\n");
     }
-    let both_are_used = program(filled, "&seven, device, 4, cudaMemcpyHostToDevice", "twice<<<1, 1>>>(device, seven);");
+    let both_are_used = program(
+        filled,
+        "&seven, device, 4, cudaMemcpyHostToDevice",
+        "twice<<<1, 1>>>(device, seven);",
+    );
     let findings = assert_left_alone("a.cu", &both_are_used, &[]);
-    assert_eq!((findings[0].kind.as_str(), findings[0].fix), ("copy-direction", None));
+    assert_eq!(
+        (findings[0].kind.as_str(), findings[0].fix),
+        ("copy-direction", None)
+    );
 }
 
 #[test]
@@ -364,17 +458,31 @@ done:
         )
     };
     let grade = |other: &str, statement: &str| {
-        let text = source(other, "#define FIRST\n#define RESET()\ntypedef float element;", statement);
-        check(folder_of(&[("a.c", &text)]).path(), &["a.c"]).1.findings[0].fix
+        let text = source(
+            other,
+            "#define FIRST\n#define RESET()\ntypedef float element;",
+            statement,
+        );
+        check(folder_of(&[("a.c", &text)]).path(), &["a.c"])
+            .1
+            .findings[0]
+            .fix
     };
-    assert_eq!(grade("typedef double element;", "RESET();\n#pragma omp parallel"), Some(Grade::Safe));
+    assert_eq!(
+        grade("typedef double element;", "RESET();\n#pragma omp parallel"),
+        Some(Grade::Safe)
+    );
     for (other, statement) in [
         ("#define RESET() memset(a, 0, sizeof a)", "RESET();"),
         ("#define FIRST goto done", ""),
         ("typedef __m256 element;", ""),
         ("", "\n#pragma omp task"),
     ] {
-        assert_eq!(grade(other, statement), Some(Grade::NeedsReview), "{other} {statement}");
+        assert_eq!(
+            grade(other, statement),
+            Some(Grade::NeedsReview),
+            "{other} {statement}"
+        );
     }
 }
 
@@ -388,18 +496,34 @@ int main(int n, char **words) {
     for (int i = 0; i < n; i++) values[i] = i;
 }
 ";
-    assert_eq!(assert_left_alone("a.c", source, &[])[0].fix, Some(Grade::NeedsReview));
+    assert_eq!(
+        assert_left_alone("a.c", source, &[])[0].fix,
+        Some(Grade::NeedsReview)
+    );
 }
 
 #[test]
 fn every_format_says_that_a_fix_needs_review() {
-    let folder = folder_of(&[("a.cu", &broken("host, n * sizeof(int), cudaMemcpyH", "host, n, cudaMemcpyH"))]);
-    let files = ["--html", "r.html", "--sarif", "r.sarif", "--markdown", "r.md"];
+    let folder = folder_of(&[(
+        "a.cu",
+        &broken("host, n * sizeof(int), cudaMemcpyH", "host, n, cudaMemcpyH"),
+    )]);
+    let files = [
+        "--html",
+        "r.html",
+        "--sarif",
+        "r.sarif",
+        "--markdown",
+        "r.md",
+    ];
     let (outcome, report) = check(folder.path(), &[&files[..], &["a.cu"]].concat());
     assert_eq!(report.findings[0].fix, Some(Grade::NeedsReview));
     assert_holds(&outcome.stderr, "needs review");
     for file in ["r.html", "r.sarif", "r.md"] {
-        assert_holds(&fs::read_to_string(folder.path().join(file)).unwrap(), "needs review");
+        assert_holds(
+            &fs::read_to_string(folder.path().join(file)).unwrap(),
+            "needs review",
+        );
     }
 }
 
@@ -409,72 +533,148 @@ fn the_safe_fixes_of_an_older_report_are_not_applied() {
     let folder = folder_of(&[("a.cu", &source)]);
     let (_, mut report) = check(folder.path(), &["a.cu"]);
     report.findings[0].repairs.clear();
-    fs::write(folder.path().join("r.json"), serde_json::to_string(&report).unwrap()).unwrap();
-    assert_holds(&cuwhy_in(folder.path(), &["fix", "r.json"]).stderr, "from an older cuwhy");
-    assert_eq!(fs::read_to_string(folder.path().join("a.cu")).unwrap(), source);
+    fs::write(
+        folder.path().join("r.json"),
+        serde_json::to_string(&report).unwrap(),
+    )
+    .unwrap();
+    assert_holds(
+        &cuwhy_in(folder.path(), &["fix", "r.json"]).stderr,
+        "from an older cuwhy",
+    );
+    assert_eq!(
+        fs::read_to_string(folder.path().join("a.cu")).unwrap(),
+        source
+    );
 }
 
 #[test]
 fn the_diff_undoes_a_fix_wherever_the_file_is_and_however_it_is_saved() {
     let source = b"#include <stdio.h>\n// caf\xe9\nint main() {\n\tchar a[9000000]; // \xe9t\xe9\n\treturn puts(a);\n}";
     for line_end in [&b"\n"[..], b"\r\n", b"\r"] {
-        let old = source.split(|&byte| byte == b'\n').collect::<Vec<_>>().join(line_end);
+        let old = source
+            .split(|&byte| byte == b'\n')
+            .collect::<Vec<_>>()
+            .join(line_end);
         let folder = folder_of(&[("build/empty", "")]);
-        let (path, build) = (folder.path().join("a \"b\".cpp"), folder.path().join("build"));
+        let (path, build) = (
+            folder.path().join("a \"b\".cpp"),
+            folder.path().join("build"),
+        );
         fs::write(&path, &old).unwrap();
         fs::hard_link(&path, folder.path().join("other name")).unwrap();
-        let output = cuwhy().current_dir(&build).args(["check", "--fix", "../a \"b\".cpp"]).output().unwrap();
+        let output = cuwhy()
+            .current_dir(&build)
+            .args(["check", "--fix", "../a \"b\".cpp"])
+            .output()
+            .unwrap();
         let said = text(&output.stderr);
         assert_holds(&said, "was a hard link; its other names keep the old text");
         assert_ne!(fs::read(&path).unwrap(), old);
 
         fs::write(build.join("diff"), output.stdout).unwrap();
-        let undo = said.split('`').find(|part| part.starts_with("patch ")).unwrap();
-        let undone = run(command("sh").current_dir(&build).args(["-c", &format!("{undo} < diff")]));
-        assert_eq!((undone.status, fs::read(&path).unwrap()), (Some(0), old), "{}", undone.stdout);
+        let undo = said
+            .split('`')
+            .find(|part| part.starts_with("patch "))
+            .unwrap();
+        let undone = run(command("sh")
+            .current_dir(&build)
+            .args(["-c", &format!("{undo} < diff")]));
+        assert_eq!(
+            (undone.status, fs::read(&path).unwrap()),
+            (Some(0), old),
+            "{}",
+            undone.stdout
+        );
     }
 }
 
 #[test]
 fn a_fix_that_would_make_a_new_bug_is_left_for_review() {
-    let source = broken("cudaFree(device);", "int *same = device;\n    free(same);\n    cudaFree(device);");
+    let source = broken(
+        "cudaFree(device);",
+        "int *same = device;\n    free(same);\n    cudaFree(device);",
+    );
     let folder = folder_of(&[("a.cu", &source)]);
     let (outcome, report) = check(folder.path(), &["--fix", "a.cu"]);
-    assert_eq!((outcome.status, report.findings[0].fix), (Some(1), Some(Grade::NeedsReview)));
-    assert_eq!(fs::read_to_string(folder.path().join("a.cu")).unwrap(), source);
+    assert_eq!(
+        (outcome.status, report.findings[0].fix),
+        (Some(1), Some(Grade::NeedsReview))
+    );
+    assert_eq!(
+        fs::read_to_string(folder.path().join("a.cu")).unwrap(),
+        source
+    );
 }
 
 #[test]
 fn only_the_fix_changes_and_the_diff_undoes_it() {
-    let saved =
-        |source: String| [b"\xef\xbb\xbf// caf\xe9\r\n", source.replace('\n', "\r\n").trim_end().as_bytes()].concat();
-    let (folder, old) = (folder_of(&[]), saved(broken("cudaFree(device)", "free(device)")));
+    let saved = |source: String| {
+        [
+            b"\xef\xbb\xbf// caf\xe9\r\n",
+            source.replace('\n', "\r\n").trim_end().as_bytes(),
+        ]
+        .concat()
+    };
+    let (folder, old) = (
+        folder_of(&[]),
+        saved(broken("cudaFree(device)", "free(device)")),
+    );
     let path = folder.path().join("my file.cu");
     fs::write(&path, &old).unwrap();
     fs::set_permissions(&path, Permissions::from_mode(0o640)).unwrap();
     std::os::unix::fs::symlink("my file.cu", folder.path().join("link.cu")).unwrap();
-    let diff = |option| cuwhy().current_dir(&folder).args(["check", option, "link.cu"]).output().unwrap().stdout;
+    let diff = |option| {
+        cuwhy()
+            .current_dir(&folder)
+            .args(["check", option, "link.cu"])
+            .output()
+            .unwrap()
+            .stdout
+    };
 
     let shown = diff("--diff");
     assert_eq!(fs::read(&path).unwrap(), old);
     assert_eq!(diff("--fix"), shown);
-    assert_eq!((fs::read(&path).unwrap(), path.metadata().unwrap().mode() & 0o777), (saved(broken("", "")), 0o640));
+    assert_eq!(
+        (
+            fs::read(&path).unwrap(),
+            path.metadata().unwrap().mode() & 0o777
+        ),
+        (saved(broken("", "")), 0o640)
+    );
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
 
     fs::write(folder.path().join("diff"), shown).unwrap();
-    assert_eq!(run(command("patch").current_dir(&folder).args(["-R", "-p0", "-i", "diff"])).status, Some(0));
+    assert_eq!(
+        run(command("patch")
+            .current_dir(&folder)
+            .args(["-R", "-p0", "-i", "diff"]))
+        .status,
+        Some(0)
+    );
     assert_eq!(fs::read(&path).unwrap(), old);
 }
 
 #[test]
 fn a_report_cannot_edit_what_is_not_the_users_source() {
     let source = broken("cudaFree(device)", "free(device)");
-    let folder = folder_of(&[("a.cu", &source), ("profile", &source), ("site-packages/a.cu", &source)]);
+    let folder = folder_of(&[
+        ("a.cu", &source),
+        ("profile", &source),
+        ("site-packages/a.cu", &source),
+    ]);
     cuwhy_in(folder.path(), &["check", "--json", "r.json", "a.cu"]);
     let report = fs::read_to_string(folder.path().join("r.json")).unwrap();
     for file in ["profile", "site-packages/a.cu"] {
         fs::write(folder.path().join("r.json"), report.replace("a.cu", file)).unwrap();
-        assert_holds(&cuwhy_in(folder.path(), &["fix", "r.json"]).stderr, "not one of your own");
-        assert_eq!(fs::read_to_string(folder.path().join(file)).unwrap(), source);
+        assert_holds(
+            &cuwhy_in(folder.path(), &["fix", "r.json"]).stderr,
+            "not one of your own",
+        );
+        assert_eq!(
+            fs::read_to_string(folder.path().join(file)).unwrap(),
+            source
+        );
     }
 }

@@ -13,7 +13,16 @@ use cuwhy_evidence::{Evidence, Source};
 use cuwhy_rules::{Picture, Report};
 use serde_json::{Value, json};
 
-const FORMATS: [&str; 8] = ["--json", "out.json", "--html", "out.html", "--sarif", "out.sarif", "--markdown", "out.md"];
+const FORMATS: [&str; 8] = [
+    "--json",
+    "out.json",
+    "--html",
+    "out.html",
+    "--sarif",
+    "out.sarif",
+    "--markdown",
+    "out.md",
+];
 
 /// Has a secret in its names, text, output and memory.
 const TELLS: &str = r#"#include <cstdio>
@@ -26,10 +35,15 @@ int main(int, char **words) {
 "#;
 
 fn replayed(name: &str) -> Report {
-    let mut evidence: Evidence =
-        serde_json::from_slice(&fs::read(programs().join(format!("../recorded/{name}.json"))).unwrap()).unwrap();
+    let mut evidence: Evidence = serde_json::from_slice(
+        &fs::read(programs().join(format!("../recorded/{name}.json"))).unwrap(),
+    )
+    .unwrap();
     let file = format!("{}.cu", name.split('.').next().unwrap());
-    evidence.sources.insert(file.clone(), Source::Text(fs::read_to_string(programs().join(file)).unwrap()));
+    evidence.sources.insert(
+        file.clone(),
+        Source::Text(fs::read_to_string(programs().join(file)).unwrap()),
+    );
     cuwhy_rules::diagnose(&evidence, &[])
 }
 
@@ -47,14 +61,24 @@ fn full_report() -> Value {
         "gpu.symbol_too_small",
         "gpu.out_of_memory",
     ];
-    report.findings.extend(recorded.iter().flat_map(|it| replayed(it).findings));
+    report
+        .findings
+        .extend(recorded.iter().flat_map(|it| replayed(it).findings));
     let (_, mut overflow) = diagnose(
-        gcc("app", "int main() {\n    char large[1 << 24];\n    return puts(large);\n}", "-g").path(),
+        gcc(
+            "app",
+            "int main() {\n    char large[1 << 24];\n    return puts(large);\n}",
+            "-g",
+        )
+        .path(),
         &["./app"],
     );
     report.findings.append(&mut overflow.findings);
-    (report.source_hashes, report.abandoned, report.facts) =
-        (overflow.source_hashes, Some("why".into()), vec!["a fact".into()]);
+    (report.source_hashes, report.abandoned, report.facts) = (
+        overflow.source_hashes,
+        Some("why".into()),
+        vec!["a fact".into()],
+    );
     report.not_checked.push("a gap".into());
     serde_json::to_value(report).unwrap()
 }
@@ -62,36 +86,63 @@ fn full_report() -> Value {
 /// What is printed, and then each file.
 fn converted(report: &Value, options: &[&str]) -> Vec<String> {
     let folder = folder_of(&[("in.json", &report.to_string())]);
-    let outcome = run(cuwhy().current_dir(&folder).args(["report", "in.json"]).args(FORMATS).args(options));
+    let outcome = run(cuwhy()
+        .current_dir(&folder)
+        .args(["report", "in.json"])
+        .args(FORMATS)
+        .args(options));
     assert_eq!(outcome.status, Some(0), "{}", outcome.stderr);
-    [outcome.stdout].into_iter().chain(saved(folder.path())).collect()
+    [outcome.stdout]
+        .into_iter()
+        .chain(saved(folder.path()))
+        .collect()
 }
 
 fn saved(folder: &Path) -> Vec<String> {
-    FORMATS.chunks(2).map(|it| fs::read_to_string(folder.join(it[1])).unwrap()).collect()
+    FORMATS
+        .chunks(2)
+        .map(|it| fs::read_to_string(folder.join(it[1])).unwrap())
+        .collect()
 }
 
 #[track_caller]
 fn assert_valid(schema: &Path, document: &str) {
     let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
     compiler.enable_format_assertions();
-    let index = compiler.compile(schema.to_str().unwrap(), &mut schemas).unwrap();
-    schemas.validate(&serde_json::from_str(document).unwrap(), index).map_err(|error| format!("{error:#}")).unwrap();
+    let index = compiler
+        .compile(schema.to_str().unwrap(), &mut schemas)
+        .unwrap();
+    schemas
+        .validate(&serde_json::from_str(document).unwrap(), index)
+        .map_err(|error| format!("{error:#}"))
+        .unwrap();
     assert!(schemas.validate(&json!({"runs": 1}), index).is_err());
 }
 
 fn sarif_schema() -> PathBuf {
     let metadata: Value = serde_json::from_slice(
-        &Command::new(env!("CARGO")).args(["metadata", "--format-version=1", "--locked"]).output().unwrap().stdout,
+        &Command::new(env!("CARGO"))
+            .args(["metadata", "--format-version=1", "--locked"])
+            .output()
+            .unwrap()
+            .stdout,
     )
     .unwrap();
-    let package = metadata["packages"].as_array().unwrap().iter().find(|it| it["name"] == "serde-sarif").unwrap();
+    let package = metadata["packages"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["name"] == "serde-sarif")
+        .unwrap();
     Path::new(package["manifest_path"].as_str().unwrap()).with_file_name("src/schema.json")
 }
 
 #[test]
 fn json_and_sarif_fit_their_schemas() {
-    let own = programs().join("../../../../docs/report.schema.json").canonicalize().unwrap();
+    let own = programs()
+        .join("../../../../docs/report.schema.json")
+        .canonicalize()
+        .unwrap();
     for options in [&[][..], &["--share"]] {
         let texts = converted(&full_report(), options);
         assert_valid(&own, &texts[1]);
@@ -102,17 +153,33 @@ fn json_and_sarif_fit_their_schemas() {
 
 #[test]
 fn sarif_has_the_cause_the_related_lines_and_the_fix() {
-    let folder =
-        folder_of(&[("my é.cu", "int main() {\n    int *x;\n    cudaMalloc(&x, 4);\n    /* é */ free(x);\n}\n")]);
-    run(cuwhy().current_dir(&folder).args(["check", "--sarif", "out.sarif", "my é.cu"]));
-    let sarif: Value = serde_json::from_slice(&fs::read(folder.path().join("out.sarif")).unwrap()).unwrap();
+    let folder = folder_of(&[(
+        "my é.cu",
+        "int main() {\n    int *x;\n    cudaMalloc(&x, 4);\n    /* é */ free(x);\n}\n",
+    )]);
+    run(cuwhy()
+        .current_dir(&folder)
+        .args(["check", "--sarif", "out.sarif", "my é.cu"]));
+    let sarif: Value =
+        serde_json::from_slice(&fs::read(folder.path().join("out.sarif")).unwrap()).unwrap();
     let result = &sarif["runs"][0]["results"][0];
     let place = &result["locations"][0]["physicalLocation"];
     assert_eq!(
-        [&result["ruleId"], &place["artifactLocation"]["uri"], &place["region"]["startLine"]],
-        [&json!("mismatched-free"), &json!("my%20%C3%A9.cu"), &json!(4)]
+        [
+            &result["ruleId"],
+            &place["artifactLocation"]["uri"],
+            &place["region"]["startLine"]
+        ],
+        [
+            &json!("mismatched-free"),
+            &json!("my%20%C3%A9.cu"),
+            &json!(4)
+        ]
     );
-    assert_eq!(result["relatedLocations"][1]["physicalLocation"]["region"]["startLine"], 3);
+    assert_eq!(
+        result["relatedLocations"][1]["physicalLocation"]["region"]["startLine"],
+        3
+    );
     assert_eq!(
         result["fixes"][0]["artifactChanges"][0]["replacements"],
         json!([{"deletedRegion": {"startLine": 4, "startColumn": 13, "endColumn": 14}, "insertedContent": {"text": "cudaF"}}])
@@ -121,7 +188,9 @@ fn sarif_has_the_cause_the_related_lines_and_the_fix() {
 
 fn plant(value: &mut Value, text: &str) {
     match value {
-        Value::String(own) if !["allocated", "released", "used", "released-wrongly"].contains(&own.as_str()) => {
+        Value::String(own)
+            if !["allocated", "released", "used", "released-wrongly"].contains(&own.as_str()) =>
+        {
             *own = format!("{text}{own}{text}")
         }
         Value::Array(items) => items.iter_mut().for_each(|it| plant(it, text)),
@@ -139,7 +208,9 @@ fn a_secret_in_any_field_stays_out_of_every_shared_format() {
     report["source_hashes"]["hush"] = "".into();
     plant(&mut report, "hush");
     assert!(converted(&report, &[]).iter().all(|it| it.contains("hush")));
-    converted(&report, &["--share"]).iter().for_each(|text| assert!(!text.contains("hush"), "{text}"));
+    converted(&report, &["--share"])
+        .iter()
+        .for_each(|text| assert!(!text.contains("hush"), "{text}"));
 }
 
 #[test]
@@ -163,33 +234,73 @@ fn each_format_of_a_run_holds_only_what_it_may() {
     let here = folder.path().join("hush folder");
     nvcc(&here, "-g -o hush_app", "hush.cu".as_ref());
     let outputs = |options: &[&str]| {
-        let environment = [("TOKEN", "from_environment"), ("CUDA_VISIBLE_DEVICES", "from_environment")];
+        let environment = [
+            ("TOKEN", "from_environment"),
+            ("CUDA_VISIBLE_DEVICES", "from_environment"),
+        ];
         let outcome = run(cuwhy()
             .current_dir(&here)
             .envs(environment)
             .args(FORMATS)
             .args(options)
             .args(["./hush_app", "hush_argument"]));
-        let report = outcome.stderr.split_once("<!--").map_or(outcome.stderr.clone(), |it| it.1.into());
+        let report = outcome
+            .stderr
+            .split_once("<!--")
+            .map_or(outcome.stderr.clone(), |it| it.1.into());
         (report, saved(&here))
     };
     let (terminal, files) = outputs(&[]);
-    assert!(files[0].contains("7355608") && files[0].contains("hush output") && !terminal.contains('\x1b'));
-    assert!(files.iter().all(|it| !it.contains("from_environment") && !it.contains('\x1b')));
-    assert!(["hush output", "in memory", "7355608"].iter().all(|it| !files[2].contains(it)), "{}", files[2]);
-    assert!(FORMATS.chunks(2).all(|it| here.join(it[1]).metadata().unwrap().mode() & 0o077 == 0));
+    assert!(
+        files[0].contains("7355608")
+            && files[0].contains("hush output")
+            && !terminal.contains('\x1b')
+    );
+    assert!(
+        files
+            .iter()
+            .all(|it| !it.contains("from_environment") && !it.contains('\x1b'))
+    );
+    assert!(
+        ["hush output", "in memory", "7355608"]
+            .iter()
+            .all(|it| !files[2].contains(it)),
+        "{}",
+        files[2]
+    );
+    assert!(
+        FORMATS
+            .chunks(2)
+            .all(|it| here.join(it[1]).metadata().unwrap().mode() & 0o077 == 0)
+    );
 
     let (post, files) = outputs(&["--share"]);
     assert_holds(&post, "CUDA runtime 1");
-    files.iter().chain([&post]).for_each(|text| assert!(!text.contains("hush") && !text.contains("7355608"), "{text}"));
+    files.iter().chain([&post]).for_each(|text| {
+        assert!(
+            !text.contains("hush") && !text.contains("7355608"),
+            "{text}"
+        )
+    });
 }
 
 #[test]
 fn a_format_replaces_only_its_own_kind_of_file() {
-    let folder = folder_of(&[("in.json", &full_report().to_string()), ("index.html", "<!DOCTYPE html><p>mine")]);
-    let status =
-        |options: &str| run(cuwhy().current_dir(&folder).args(["report", "in.json"]).args(options.split(' '))).status;
-    assert_eq!([status(&FORMATS.join(" ")), status(&FORMATS.join(" "))], [Some(0); 2]);
+    let folder = folder_of(&[
+        ("in.json", &full_report().to_string()),
+        ("index.html", "<!DOCTYPE html><p>mine"),
+    ]);
+    let status = |options: &str| {
+        run(cuwhy()
+            .current_dir(&folder)
+            .args(["report", "in.json"])
+            .args(options.split(' ')))
+        .status
+    };
+    assert_eq!(
+        [status(&FORMATS.join(" ")), status(&FORMATS.join(" "))],
+        [Some(0); 2]
+    );
     for options in [
         "--html index.html",
         "--html in.json",
@@ -208,13 +319,29 @@ fn pictures_have_the_numbers_of_the_bug() {
     assert!(
         matches!(&pictures("faults.last_block_has_no_guard")[..], [Picture::Buffer { size, start, .. }, Picture::Grid { grid, block_index, .. }] if *start >= *size as i64 && block_index[0] == grid[0] - 1)
     );
-    assert!(matches!(&pictures("faults.before_the_start")[0], Picture::Buffer { start: ..0, .. }));
-    assert!(matches!(&pictures("faults.host_array")[0], Picture::Sides { points_to_gpu: false, .. }));
+    assert!(matches!(
+        &pictures("faults.before_the_start")[0],
+        Picture::Buffer { start: ..0, .. }
+    ));
+    assert!(matches!(
+        &pictures("faults.host_array")[0],
+        Picture::Sides {
+            points_to_gpu: false,
+            ..
+        }
+    ));
     assert!(
         matches!(&pictures("causes.freed_through_two_pointers")[0], Picture::Life { steps, .. } if steps.iter().all(|it| it.1.is_some()))
     );
     let variables = &full_report()["findings"][0]["variables"];
-    assert!(variables.as_array().unwrap().iter().any(|it| it["name"] == "count" && it["value"] == "-3"), "{variables}");
+    assert!(
+        variables
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|it| it["name"] == "count" && it["value"] == "-3"),
+        "{variables}"
+    );
 }
 
 #[test]
@@ -241,34 +368,68 @@ fn the_page_works_in_a_browser() {
     }
     let mut report = full_report();
     let call = |function, result| json!({"function": function, "result": result, "site": null});
-    report["findings"].as_array_mut().unwrap().iter_mut().for_each(|it| it["recent_calls"] = json!([]));
-    report["findings"][0]["recent_calls"] =
-        json!([call("cudaFree", "error 9"), call("cudaMemcpy", "cudaSuccess"), call("cudaMemcpy", "error 9")]);
+    report["findings"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .for_each(|it| it["recent_calls"] = json!([]));
+    report["findings"][0]["recent_calls"] = json!([
+        call("cudaFree", "error 9"),
+        call("cudaMemcpy", "cudaSuccess"),
+        call("cudaMemcpy", "error 9")
+    ]);
     report["program"] = "</title><script>window.injected=1</script>".into();
-    let page = converted(&report, &[]).remove(2) + "<script>" + include_str!("page_probe.js") + "</script>";
+    let page = converted(&report, &[]).remove(2)
+        + "<script>"
+        + include_str!("page_probe.js")
+        + "</script>";
     let folder = folder_of(&[("page.html", &page)]);
     let [light, dark] = [1, 0].map(|scheme| {
         let mut browser = Command::new("chromium");
         browser
-            .args(["--headless", "--no-sandbox", "--disable-background-networking", "--dump-dom"])
+            .args([
+                "--headless",
+                "--no-sandbox",
+                "--disable-background-networking",
+                "--dump-dom",
+            ])
             .arg(format!("--blink-settings=preferredColorScheme={scheme}"));
         let dom = run(browser
-            .arg(format!("--user-data-dir={}", folder.path().join("profile").display()))
+            .arg(format!(
+                "--user-data-dir={}",
+                folder.path().join("profile").display()
+            ))
             .arg(folder.path().join("page.html")))
         .stdout;
-        let encoded =
-            dom.split_once("<body>seen:").and_then(|it| it.1.split_once(":seen")).unwrap_or_else(|| panic!("{dom}")).0;
-        serde_json::from_slice::<Value>(&percent_encoding::percent_decode_str(encoded).collect::<Vec<_>>()).unwrap()
+        let encoded = dom
+            .split_once("<body>seen:")
+            .and_then(|it| it.1.split_once(":seen"))
+            .unwrap_or_else(|| panic!("{dom}"))
+            .0;
+        serde_json::from_slice::<Value>(
+            &percent_encoding::percent_decode_str(encoded).collect::<Vec<_>>(),
+        )
+        .unwrap()
     });
     let expected = json!({"wasInjected": false, "fits": true, "loads": 0, "pictures": [true, true, true, true, true], "calls": 3, "copies": 2, "failedCopies": 1});
-    expected.as_object().unwrap().iter().for_each(|(name, value)| assert_eq!(&light[name], value, "{name}"));
+    expected
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(name, value)| assert_eq!(&light[name], value, "{name}"));
     assert!(light["variables"].as_u64() > light["variablesWhenClosed"].as_u64());
-    assert_holds(light["text"].as_str().unwrap(), "// </script><script>window.injected=1</script>");
+    assert_holds(
+        light["text"].as_str().unwrap(),
+        "// </script><script>window.injected=1</script>",
+    );
     assert_ne!(light["background"], dark["background"]);
 }
 
 fn in_shell(folder: &Path, script: &str) -> Outcome {
-    run(command("sh").current_dir(folder).args(["-c", script]).env("CUWHY", CUWHY))
+    run(command("sh")
+        .current_dir(folder)
+        .args(["-c", script])
+        .env("CUWHY", CUWHY))
 }
 
 fn read_json(path: &Path) -> Value {
@@ -288,9 +449,19 @@ fn a_stream_that_is_given_a_format_carries_nothing_else() {
         "$CUWHY --sarif /dev/stderr ./app 2> out",
     ] {
         in_shell(folder.path(), script);
-        assert_eq!(read_json(&folder.path().join("out"))["runs"][0]["results"][0]["ruleId"], "null-pointer");
+        assert_eq!(
+            read_json(&folder.path().join("out"))["runs"][0]["results"][0]["ruleId"],
+            "null-pointer"
+        );
     }
-    assert_eq!(in_shell(folder.path(), "$CUWHY report r.json --sarif - --json /dev/stdout > out").status, Some(125));
+    assert_eq!(
+        in_shell(
+            folder.path(),
+            "$CUWHY report r.json --sarif - --json /dev/stdout > out"
+        )
+        .status,
+        Some(125)
+    );
 }
 
 #[test]
@@ -306,14 +477,23 @@ fn a_run_that_does_not_start_leaves_no_old_report() {
 
 #[test]
 fn every_sarif_result_has_a_place_from_the_repositorys_root() {
-    let folder = folder_of(&[(".git/HEAD", ""), ("src/a.c", READS_NULL), ("build/empty", "")]);
+    let folder = folder_of(&[
+        (".git/HEAD", ""),
+        ("src/a.c", READS_NULL),
+        ("build/empty", ""),
+    ]);
     let build = folder.path().join("build");
     for (flags, uri, line) in [("-g", "src/a.c", 2), ("-s", "build/app", 1)] {
-        in_shell(&build, &format!("gcc {flags} ../src/a.c -o app && $CUWHY --sarif r.sarif ./app"));
+        in_shell(
+            &build,
+            &format!("gcc {flags} ../src/a.c -o app && $CUWHY --sarif r.sarif ./app"),
+        );
         let sarif = read_json(&build.join("r.sarif"));
-        let expected =
-            json!({ "artifactLocation": { "uri": uri, "uriBaseId": "%SRCROOT%" }, "region": { "startLine": line } });
-        assert_eq!(sarif["runs"][0]["results"][0]["locations"][0]["physicalLocation"], expected);
+        let expected = json!({ "artifactLocation": { "uri": uri, "uriBaseId": "%SRCROOT%" }, "region": { "startLine": line } });
+        assert_eq!(
+            sarif["runs"][0]["results"][0]["locations"][0]["physicalLocation"],
+            expected
+        );
     }
 }
 
@@ -330,20 +510,50 @@ int main(int, char **words) {
     let folder = folder_of(&[("a.cu", source)]);
     nvcc(folder.path(), "-g -o app", "a.cu".as_ref());
     for (data, is_text) in [("hunter22", true), ("hush", true), ("\x01\x02", false)] {
-        let (outcome, report) =
-            diagnose(folder.path(), &["--emulate", "--share", "env", "-u", "CUDA_VISIBLE_DEVICES", "./app", data]);
-        let size = data.bytes().rev().fold(0, |size, byte| size << 8 | u64::from(byte));
+        let (outcome, report) = diagnose(
+            folder.path(),
+            &[
+                "--emulate",
+                "--share",
+                "env",
+                "-u",
+                "CUDA_VISIBLE_DEVICES",
+                "./app",
+                data,
+            ],
+        );
+        let size = data
+            .bytes()
+            .rev()
+            .fold(0, |size, byte| size << 8 | u64::from(byte));
         assert_eq!(report.findings[0].kind, "copy-overrun");
-        assert_eq!(serde_json::to_string(&report).unwrap().contains(&size.to_string()), !is_text);
-        assert_eq!(outcome.stderr.contains(&cuwhy_rules::number(size)), !is_text, "{}", outcome.stderr);
+        assert_eq!(
+            serde_json::to_string(&report)
+                .unwrap()
+                .contains(&size.to_string()),
+            !is_text
+        );
+        assert_eq!(
+            outcome.stderr.contains(&cuwhy_rules::number(size)),
+            !is_text,
+            "{}",
+            outcome.stderr
+        );
     }
 }
 
 #[test]
 fn a_post_is_never_mixed_with_the_programs_own_errors() {
-    let folder = gcc("app", "int main(int count) { if (count > 1) dprintf(2, \"hush\\n\"); return *(int *)0; }", "-g");
+    let folder = gcc(
+        "app",
+        "int main(int count) { if (count > 1) dprintf(2, \"hush\\n\"); return *(int *)0; }",
+        "-g",
+    );
     let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
-    in_shell(folder.path(), "$CUWHY --share --markdown post.md ./app talks 2> mixed; $CUWHY --share ./app 2> alone");
+    in_shell(
+        folder.path(),
+        "$CUWHY --share --markdown post.md ./app talks 2> mixed; $CUWHY --share ./app 2> alone",
+    );
     assert!(read("post.md").contains("null-pointer") && !read("post.md").contains("hush"));
     assert!(read("mixed").contains("not safe to post") && !read("mixed").contains("null-pointer"));
     assert_holds(&read("alone"), "null-pointer");

@@ -23,14 +23,22 @@ const MAIN: &str = "int load(void);\nint main() { return load(); }\n";
 
 #[track_caller]
 fn shell(folder: &Path, script: &str) -> Outcome {
-    let outcome = run(command("sh").args(["-ec", script]).current_dir(folder).env("CUWHY", CUWHY));
+    let outcome = run(command("sh")
+        .args(["-ec", script])
+        .current_dir(folder)
+        .env("CUWHY", CUWHY));
     assert_eq!(outcome.status, Some(0), "{script}\n{}", outcome.stderr);
     outcome
 }
 
 fn project(files: &[(&str, &str)], script: &str) -> TempDir {
-    let folder = tempfile::Builder::new().prefix("mes données ").tempdir().unwrap();
-    files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+    let folder = tempfile::Builder::new()
+        .prefix("mes données ")
+        .tempdir()
+        .unwrap();
+    files
+        .iter()
+        .for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
     shell(folder.path(), script);
     folder
 }
@@ -38,8 +46,15 @@ fn project(files: &[(&str, &str)], script: &str) -> TempDir {
 #[track_caller]
 fn assert_cause(report: &Report, kind: &str, file: &str, line: u32) {
     let shown = cuwhy_report::terminal::render(report, false);
-    let cause = report.findings.first().and_then(|it| Some((it.kind.as_str(), it.cause.as_ref()?)));
-    assert!(cause.is_some_and(|(found, at)| found == kind && at.file.ends_with(file) && at.line == line), "{shown}");
+    let cause = report
+        .findings
+        .first()
+        .and_then(|it| Some((it.kind.as_str(), it.cause.as_ref()?)));
+    assert!(
+        cause
+            .is_some_and(|(found, at)| found == kind && at.file.ends_with(file) && at.line == line),
+        "{shown}"
+    );
 }
 
 #[test]
@@ -59,7 +74,11 @@ fn debug_info_is_found_in_every_form() {
         );
         let (outcome, report) = diagnose(folder.path(), &["./app"]);
         assert_cause(&report, "null-pointer", "load.c", 4);
-        assert!(outcome.stderr.contains("through `file`"), "{flags}: {}", outcome.stderr);
+        assert!(
+            outcome.stderr.contains("through `file`"),
+            "{flags}: {}",
+            outcome.stderr
+        );
     }
 }
 
@@ -70,7 +89,12 @@ fn a_library_that_is_opened_later_is_the_users_code_too() {
         &[("load.c", OPENS), ("main.c", opens)],
         "gcc -g -shared -fPIC load.c -o libload.so; gcc main.c -o app -ldl",
     );
-    assert_cause(&diagnose(folder.path(), &["./app"]).1, "null-pointer", "load.c", 4);
+    assert_cause(
+        &diagnose(folder.path(), &["./app"]).1,
+        "null-pointer",
+        "load.c",
+        4,
+    );
 }
 
 #[test]
@@ -79,8 +103,16 @@ fn moved_sources_are_shown_through_a_map() {
         &[("load.c", OPENS), ("main.c", MAIN)],
         "gcc -g -fdebug-prefix-map=\"$PWD\"=/build load.c main.c -o app",
     );
-    assert_holds(&diagnose(folder.path(), &["./app"]).0.stderr, "--source-map");
-    assert_holds(&diagnose(folder.path(), &["--source-map", "/build=.", "./app"]).0.stderr, "FILE *file = fopen");
+    assert_holds(
+        &diagnose(folder.path(), &["./app"]).0.stderr,
+        "--source-map",
+    );
+    assert_holds(
+        &diagnose(folder.path(), &["--source-map", "/build=.", "./app"])
+            .0
+            .stderr,
+        "FILE *file = fopen",
+    );
 }
 
 #[test]
@@ -96,17 +128,24 @@ int main() {
     if (omp_get_thread_num() == 217) work();
 }";
     let folder = project(&[("main.c", source)], "gcc -g -fopenmp main.c -o app");
-    assert_cause(&diagnose(folder.path(), &["env", "OMP_STACKSIZE=1M", "./app"]).1, "stack-overflow", "main.c", 4);
+    assert_cause(
+        &diagnose(folder.path(), &["env", "OMP_STACKSIZE=1M", "./app"]).1,
+        "stack-overflow",
+        "main.c",
+        4,
+    );
 }
 
 #[test]
 fn a_crash_under_python_shows_the_scripts_line() {
-    let script =
-        "import ctypes\n\ndef größe(address):\n    text = 1\n    return ctypes.string_at(address)\n\ngröße(8)\n";
+    let script = "import ctypes\n\ndef größe(address):\n    text = 1\n    return ctypes.string_at(address)\n\ngröße(8)\n";
     let folder = project(&[("données.py", script)], "true");
     let (outcome, report) = diagnose(folder.path(), &["python3", "données.py"]);
     assert_eq!(
-        report.findings[0].site.as_ref().map(|at| (at.file.as_str(), at.line)),
+        report.findings[0]
+            .site
+            .as_ref()
+            .map(|at| (at.file.as_str(), at.line)),
         Some(("données.py", 5)),
         "{}",
         outcome.stderr
@@ -137,7 +176,10 @@ fn ranks_keep_their_own_reports_which_merge_by_cause() {
             .all(|name| folder.path().join(name).exists())
     );
     let merged = shell(folder.path(), "\"$CUWHY\" report plain.*.json").stdout;
-    let (launched, _) = diagnose(folder.path(), &["sh", "-c", &format!("{ranks} ./app; done")]);
+    let (launched, _) = diagnose(
+        folder.path(),
+        &["sh", "-c", &format!("{ranks} ./app; done")],
+    );
     for text in [merged, launched.stderr] {
         assert_holds(&text, "ranks 1, 3 and 5: the CPU reads through `nowhere`");
         assert_holds(&text, "1 problem found");
@@ -158,20 +200,37 @@ int main() {
         &[("main.c", source)],
         "gcc -g main.c -o app; PMI_RANK=2 PMI_SIZE=4 \"$CUWHY\" --json %r.json ./app || test $? = 137",
     );
-    assert_cause(&cuwhy_report::json::read(&folder.path().join("2.json")).unwrap(), "null-pointer", "main.c", 5);
+    assert_cause(
+        &cuwhy_report::json::read(&folder.path().join("2.json")).unwrap(),
+        "null-pointer",
+        "main.c",
+        5,
+    );
 }
 
 /// Makes `core` and `from-gdb`. False where the kernel hands cores to a program and there is no gdb; CI has one.
 fn dump_core(folder: &Path) -> bool {
-    shell(folder, "(ulimit -c unlimited && exec ./app) || true; mv core.[0-9]* core || true");
-    shell(folder, "gdb -q -batch -ex run -ex 'gcore from-gdb' ./app || true; test -f core || cp from-gdb core || true");
+    shell(
+        folder,
+        "(ulimit -c unlimited && exec ./app) || true; mv core.[0-9]* core || true",
+    );
+    shell(
+        folder,
+        "gdb -q -batch -ex run -ex 'gcore from-gdb' ./app || true; test -f core || cp from-gdb core || true",
+    );
     folder.join("core").exists()
 }
 
 fn examine(folder: &Path, core: &str) -> (Outcome, Option<Report>) {
     _ = fs::remove_file(folder.join("report.json"));
-    let outcome = run(cuwhy().current_dir(folder).args(["core", "--json", "report.json", "./app", core]));
-    (outcome, cuwhy_report::json::read(&folder.join("report.json")).ok())
+    let outcome =
+        run(cuwhy()
+            .current_dir(folder)
+            .args(["core", "--json", "report.json", "./app", core]));
+    (
+        outcome,
+        cuwhy_report::json::read(&folder.join("report.json")).ok(),
+    )
 }
 
 #[test]
@@ -183,9 +242,15 @@ fn a_core_file_gets_the_same_diagnosis_and_says_what_it_lacks() {
         (large, "stack-overflow", "main.c", 2),
         (handled, "null-pointer", "main.c", 5),
     ] {
-        let folder = project(&[("load.c", OPENS), ("main.c", main)], "gcc -g load.c main.c -o app");
+        let folder = project(
+            &[("load.c", OPENS), ("main.c", main)],
+            "gcc -g load.c main.c -o app",
+        );
         dump_core(folder.path());
-        for core in ["core", "from-gdb"].into_iter().filter(|core| folder.path().join(core).exists()) {
+        for core in ["core", "from-gdb"]
+            .into_iter()
+            .filter(|core| folder.path().join(core).exists())
+        {
             let (outcome, report) = examine(folder.path(), core);
             assert_cause(&report.expect(&outcome.stderr), kind, file, line);
             assert_holds(&outcome.stderr, "a core file holds no CUDA calls");
@@ -195,11 +260,17 @@ fn a_core_file_gets_the_same_diagnosis_and_says_what_it_lacks() {
 
 #[test]
 fn a_core_of_another_build_or_no_core_is_refused() {
-    let folder = project(&[("load.c", OPENS), ("main.c", MAIN)], "gcc -g load.c main.c -o app");
+    let folder = project(
+        &[("load.c", OPENS), ("main.c", MAIN)],
+        "gcc -g load.c main.c -o app",
+    );
     if !dump_core(folder.path()) {
         return;
     }
-    shell(folder.path(), "sed -i s/such/SUCH/ load.c; gcc -g load.c main.c -o app; : > empty");
+    shell(
+        folder.path(),
+        "sed -i s/such/SUCH/ load.c; gcc -g load.c main.c -o app; : > empty",
+    );
     for (core, words) in [
         ("core", "another build"),
         ("main.c", "not a core file"),
@@ -208,21 +279,39 @@ fn a_core_of_another_build_or_no_core_is_refused() {
         (".", "not a plain file"),
     ] {
         let (outcome, _) = examine(folder.path(), core);
-        assert_eq!((outcome.status, outcome.stderr.lines().count()), (Some(125), 1), "{}", outcome.stderr);
+        assert_eq!(
+            (outcome.status, outcome.stderr.lines().count()),
+            (Some(125), 1),
+            "{}",
+            outcome.stderr
+        );
         assert_holds(&outcome.stderr, words);
     }
 }
 
 #[test]
 fn a_damaged_core_gives_a_report_or_one_line() {
-    let folder = project(&[("load.c", OPENS), ("main.c", MAIN)], "gcc -g load.c main.c -o app");
+    let folder = project(
+        &[("load.c", OPENS), ("main.c", MAIN)],
+        "gcc -g load.c main.c -o app",
+    );
     if !dump_core(folder.path()) {
         return;
     }
     let whole = fs::read(folder.path().join("core")).unwrap();
-    let config =
-        ProptestConfig { rng_seed: RngSeed::Fixed(8), failure_persistence: None, cases: 150, ..Default::default() };
-    let changes = prop::collection::vec((0..1200usize, prop::sample::select(vec![0, 1, 1 << 47, u64::MAX - 7])), 0..12);
+    let config = ProptestConfig {
+        rng_seed: RngSeed::Fixed(8),
+        failure_persistence: None,
+        cases: 150,
+        ..Default::default()
+    };
+    let changes = prop::collection::vec(
+        (
+            0..1200usize,
+            prop::sample::select(vec![0, 1, 1 << 47, u64::MAX - 7]),
+        ),
+        0..12,
+    );
     proptest!(config, |(length in prop_oneof![Just(whole.len()), 0..whole.len()], changes in changes)| {
         let mut bytes = whole.clone();
         changes.iter().for_each(|&(word, value)| bytes[8 * word..][..8].copy_from_slice(&u64::to_le_bytes(value)));

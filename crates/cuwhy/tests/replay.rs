@@ -33,7 +33,10 @@ fn recordings() -> BTreeMap<String, Value> {
 fn evidence(program: &str, recording: Value) -> Option<Evidence> {
     let mut evidence: Evidence = serde_json::from_value(recording).ok()?;
     let file = format!("{program}.cu");
-    evidence.sources.insert(file.clone(), Source::Text(fs::read_to_string(programs().join(file)).unwrap()));
+    evidence.sources.insert(
+        file.clone(),
+        Source::Text(fs::read_to_string(programs().join(file)).unwrap()),
+    );
     Some(evidence)
 }
 
@@ -41,10 +44,16 @@ fn evidence(program: &str, recording: Value) -> Option<Evidence> {
 fn each_recorded_scenario_gets_its_diagnosis() {
     let (mut recordings, mut complaints) = (recordings(), Vec::new());
     for program in ["gpu", "causes", "faults", "hardware", "unnoticed"] {
-        let scenarios = scenarios::parse(&fs::read_to_string(programs().join(format!("{program}.cu"))).unwrap());
-        for scenario in scenarios.iter().filter(|scenario| scenario.applies_to("gpu")) {
-            let recording =
-                recordings.remove(&format!("{program}.{}", scenario.name)).expect("run `cargo xtask record` on a GPU");
+        let scenarios = scenarios::parse(
+            &fs::read_to_string(programs().join(format!("{program}.cu"))).unwrap(),
+        );
+        for scenario in scenarios
+            .iter()
+            .filter(|scenario| scenario.applies_to("gpu"))
+        {
+            let recording = recordings
+                .remove(&format!("{program}.{}", scenario.name))
+                .expect("run `cargo xtask record` on a GPU");
             let report = cuwhy_rules::diagnose(&evidence(program, recording).unwrap(), &[]);
             complaints.extend(scenario.complaint(&report, Detail::Words));
         }
@@ -66,15 +75,20 @@ fn a_kernel_is_checked_only_as_the_code_that_the_driver_runs() {
 -arch=sm_90 -Xptxas -dlcm=cg: 900 fused; checked
 -arch=sm_90 -Xptxas -dscm=wt: 900 fused; it was assembled with `-dscm=wt`
 ";
-    assert_eq!(fs::read_to_string(programs().join("../recorded/targets.txt")).unwrap(), expected);
+    assert_eq!(
+        fs::read_to_string(programs().join("../recorded/targets.txt")).unwrap(),
+        expected
+    );
 }
 
 fn numbers(value: &mut Value) -> Vec<&mut Value> {
     match value {
         Value::Array(items) => items.iter_mut().flat_map(numbers).collect(),
-        Value::Object(fields) => {
-            fields.iter_mut().filter(|(name, _)| *name != "stack").flat_map(|(_, it)| numbers(it)).collect()
-        }
+        Value::Object(fields) => fields
+            .iter_mut()
+            .filter(|(name, _)| *name != "stack")
+            .flat_map(|(_, it)| numbers(it))
+            .collect(),
         Value::Number(_) => vec![value],
         _ => Vec::new(),
     }

@@ -51,9 +51,22 @@ static long first(const void *bytes) { return *(const char *)bytes; }
 /// A function with an array of over 4 MiB, which prints what depends on the array's type and lifetime.
 fn array_function(speller: &mut Speller, number: usize, is_c: bool) -> String {
     let element = speller.pick(&["int", "number", "NUMBER", "unsigned~ int", "volatile int"]);
-    let lengths = speller.pick(&["[~1100000~]", "[ROWS * 1000]", "[ROWS]~[1000]", "[n]", "[n / 1000][n / 1100]"]);
-    let value = if lengths.contains('n') { "" } else { speller.pick(&["", "", "~=~{~0~}"]) };
-    let (before, after) = (speller.pick(&["", "", "b = 1,~"]), speller.pick(&["", "", ",~*c = 0, d[2]"]));
+    let lengths = speller.pick(&[
+        "[~1100000~]",
+        "[ROWS * 1000]",
+        "[ROWS]~[1000]",
+        "[n]",
+        "[n / 1000][n / 1100]",
+    ]);
+    let value = if lengths.contains('n') {
+        ""
+    } else {
+        speller.pick(&["", "", "~=~{~0~}"])
+    };
+    let (before, after) = (
+        speller.pick(&["", "", "b = 1,~"]),
+        speller.pick(&["", "", ",~*c = 0, d[2]"]),
+    );
     let mut uses = vec![
         "printf(\"%zu\\n\", sizeof~(~a~));",
         "printf(\"%zu %zu\\n\", sizeof a~/~sizeof~*a, sizeof a[0]);",
@@ -73,7 +86,9 @@ fn array_function(speller: &mut Speller, number: usize, is_c: bool) -> String {
     // clang takes neither of these for an array of run-time length.
     if !is_c && !lengths.contains('n') {
         uses.push("{ auto &same = a; printf(\"%zu\\n\", sizeof same); }");
-        uses.push("{ long all = 0; for (auto &it : a) all += sizeof it; printf(\"%ld\\n\", all); }");
+        uses.push(
+            "{ long all = 0; for (auto &it : a) all += sizeof it; printf(\"%ld\\n\", all); }",
+        );
     }
     let uses = [(); 3].map(|()| speller.pick(&uses)).join("\n    ");
     speller.spaced(&format!(
@@ -95,7 +110,13 @@ fn outputs(folder: &Path, file: &str) -> [String; 2] {
     ["", "-DOTHER -O2"].map(|flags| {
         let script = format!("{compiler} -w {flags} {file} -o app && ulimit -Ss 262144 && ./app");
         let outcome = run(command("sh").current_dir(folder).args(["-c", &script]));
-        assert_eq!(outcome.status, Some(0), "{}\n{}", outcome.stderr, fs::read_to_string(folder.join(file)).unwrap());
+        assert_eq!(
+            outcome.status,
+            Some(0),
+            "{}\n{}",
+            outcome.stderr,
+            fs::read_to_string(folder.join(file)).unwrap()
+        );
         outcome.stdout
     })
 }
@@ -103,10 +124,28 @@ fn outputs(folder: &Path, file: &str) -> [String; 2] {
 /// Returns how many fixes were safe.
 fn fix(folder: &Path, file: &str) -> usize {
     let (outcome, report) = check(folder, &["--diff", file]);
-    assert!(report.findings.iter().all(|finding| finding.kind != "syntax-error"), "{}", outcome.stderr);
-    fs::write(folder.join("report.json"), serde_json::to_string(&report).unwrap()).unwrap();
-    assert_eq!(run(cuwhy().current_dir(folder).args(["fix", "report.json"])).status, Some(0));
-    report.findings.iter().filter(|finding| finding.fix == Some(Grade::Safe)).count()
+    assert!(
+        report
+            .findings
+            .iter()
+            .all(|finding| finding.kind != "syntax-error"),
+        "{}",
+        outcome.stderr
+    );
+    fs::write(
+        folder.join("report.json"),
+        serde_json::to_string(&report).unwrap(),
+    )
+    .unwrap();
+    assert_eq!(
+        run(cuwhy().current_dir(folder).args(["fix", "report.json"])).status,
+        Some(0)
+    );
+    report
+        .findings
+        .iter()
+        .filter(|finding| finding.fix == Some(Grade::Safe))
+        .count()
 }
 
 const CALL_MACROS: &str = "#include <cuda_runtime.h>
@@ -129,13 +168,19 @@ fn call_function(speller: &mut Speller, number: usize) -> String {
         "" => text.to_owned(),
         name => format!("{name}(~{text}~)"),
     };
-    let allocate = call(&format!("cudaMalloc~(~(void **)~<&¦>device~,~{count}< * sizeof(number)¦>~)"));
-    let upload =
-        call(&format!("cudaMemcpy(~<device~,~host¦host~,~device>,~{count} * sizeof(number), cudaMemcpyHostToDevice)"));
+    let allocate = call(&format!(
+        "cudaMalloc~(~(void **)~<&¦>device~,~{count}< * sizeof(number)¦>~)"
+    ));
+    let upload = call(&format!(
+        "cudaMemcpy(~<device~,~host¦host~,~device>,~{count} * sizeof(number), cudaMemcpyHostToDevice)"
+    ));
     let download = call(&format!(
         "cudaMemcpy(~<¦&~>back, device,~{count} * sizeof(number),~<cudaMemcpyDeviceToHost¦cudaMemcpyHostToDevice>~)"
     ));
-    let shadow = speller.pick(&["", "{ int host = 1, device = 2; printf(\"%d\\n\", host + device); }"]);
+    let shadow = speller.pick(&[
+        "",
+        "{ int host = 1, device = 2; printf(\"%d\\n\", host + device); }",
+    ]);
     format!(
         "void case{number}(int n) {{
     number *host = (number *)~malloc~(~{count}< * sizeof(number)¦>~), *back = (number *)calloc(64, sizeof(number));
@@ -160,7 +205,10 @@ const SLIPS: usize = 8;
 fn with_slip(template: &str, slip: Option<usize>) -> String {
     let (mut text, mut rest, mut number) = (String::new(), template, 0);
     while let Some((before, after)) = rest.split_once('¦') {
-        let ((kept, right), (wrong, later)) = (before.rsplit_once('<').unwrap(), after.split_once('>').unwrap());
+        let ((kept, right), (wrong, later)) = (
+            before.rsplit_once('<').unwrap(),
+            after.split_once('>').unwrap(),
+        );
         text += kept;
         text += if slip == Some(number) { wrong } else { right };
         (rest, number) = (later, number + 1);
@@ -172,14 +220,18 @@ fn with_slip(template: &str, slip: Option<usize>) -> String {
 fn emulated_outputs(folder: &Path, file: &str) -> [(String, String); 2] {
     ["", "-DOTHER"].map(|flags| {
         nvcc(folder, &format!("-g {flags} -o app"), file.as_ref());
-        let outcome =
-            run(cuwhy().current_dir(folder).env_remove("CUDA_VISIBLE_DEVICES").args(["-q", "--emulate", "./app"]));
+        let outcome = run(cuwhy()
+            .current_dir(folder)
+            .env_remove("CUDA_VISIBLE_DEVICES")
+            .args(["-q", "--emulate", "./app"]));
         (outcome.stdout, outcome.stderr)
     })
 }
 
 fn main_of(cases: usize, call: &str) -> String {
-    let calls: String = (0..cases).map(|number| format!("    {};\n", call.replace('#', &number.to_string()))).collect();
+    let calls: String = (0..cases)
+        .map(|number| format!("    {};\n", call.replace('#', &number.to_string())))
+        .collect();
     format!("int main(int count, char **words) {{\n{calls}    return 0;\n}}\n")
 }
 

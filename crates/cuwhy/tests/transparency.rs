@@ -27,17 +27,29 @@ fn start(name: &str) -> (Child, BufReader<ChildStdout>, String) {
         .unwrap();
     let (mut stdout, mut line) = (BufReader::new(child.stdout.take().unwrap()), String::new());
     stdout.read_line(&mut line).unwrap();
-    (child, stdout, line.trim().strip_prefix("ready ").unwrap().into())
+    (
+        child,
+        stdout,
+        line.trim().strip_prefix("ready ").unwrap().into(),
+    )
 }
 
 fn kill(signal: &str, target: &str) {
-    assert!(Command::new("sh").args(["-c", "kill -s $0 -- $1", signal, target]).status().unwrap().success());
+    assert!(
+        Command::new("sh")
+            .args(["-c", "kill -s $0 -- $1", signal, target])
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 /// Waits until a process is in one of these states; `X` stands for "gone".
 fn reaches(pid: &str, states: &str) -> bool {
     let state = || {
-        std::fs::read_to_string(format!("/proc/{pid}/stat")).ok().and_then(|it| it.rsplit(") ").next()?.chars().next())
+        std::fs::read_to_string(format!("/proc/{pid}/stat"))
+            .ok()
+            .and_then(|it| it.rsplit(") ").next()?.chars().next())
     };
     (0..3000).any(|_| {
         std::thread::sleep(Duration::from_millis(10));
@@ -64,13 +76,23 @@ fn the_environment_signal_settings_and_descriptors_are_unchanged() {
 
 #[test]
 fn the_streams_and_the_status_are_the_programs_own() {
-    let mut child =
-        scenario("echo").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = scenario("echo")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     child.stdin.take().unwrap().write_all(b"a\xff\0b").unwrap();
     let output = child.wait_with_output().unwrap();
-    assert_eq!((output.status.code(), output.stdout.as_slice()), (Some(7), &b"a\xff\0b"[..]));
+    assert_eq!(
+        (output.status.code(), output.stdout.as_slice()),
+        (Some(7), &b"a\xff\0b"[..])
+    );
     let stderr = text(&output.stderr);
-    assert!(stderr.starts_with("to stderr\ncuwhy: no problem found") && stderr.lines().count() == 2, "{stderr}");
+    assert!(
+        stderr.starts_with("to stderr\ncuwhy: no problem found") && stderr.lines().count() == 2,
+        "{stderr}"
+    );
 }
 
 #[test]
@@ -80,13 +102,25 @@ fn quiet_leaves_out_the_closing_line() {
 
 #[test]
 fn one_user_call_is_one_event() {
-    assert_holds(&run(&mut scenario("three_calls")).stderr, "checked 3 CUDA calls (3 failed)");
+    assert_holds(
+        &run(&mut scenario("three_calls")).stderr,
+        "checked 3 CUDA calls (3 failed)",
+    );
 }
 
 #[test]
 fn a_closed_pipe_ends_the_program() {
-    let mut child = scenario("endless_output").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    child.stdout.take().unwrap().read_exact(&mut [0; 5]).unwrap();
+    let mut child = scenario("endless_output")
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    child
+        .stdout
+        .take()
+        .unwrap()
+        .read_exact(&mut [0; 5])
+        .unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(141));
 }
 
@@ -159,19 +193,29 @@ fn lost_output_is_shown_as_text() {
 
 #[test]
 fn a_child_that_outlives_the_program_goes_on_alone() {
-    let mut child =
-        scenario("leaves_a_child").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut child = scenario("leaves_a_child")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let stdin = child.stdin.take();
     assert_eq!(child.wait().unwrap().code(), Some(0));
     drop(stdin);
-    assert_eq!(std::io::read_to_string(child.stdout.unwrap()).unwrap(), "child finished 1\n");
+    assert_eq!(
+        std::io::read_to_string(child.stdout.unwrap()).unwrap(),
+        "child finished 1\n"
+    );
 }
 
 #[test]
 fn a_background_command_starts_cleanly_even_as_cuwhy_leaves() {
     for _ in 0..30 {
         let outcome = run(cuwhy().args(["--quiet", "sh", "-c", "/bin/echo late & /bin/true"]));
-        assert_eq!((outcome.stdout.as_str(), outcome.stderr.as_str()), ("late\n", ""));
+        assert_eq!(
+            (outcome.stdout.as_str(), outcome.stderr.as_str()),
+            ("late\n", "")
+        );
     }
 }
 
@@ -197,13 +241,25 @@ __attribute__((destructor)) static void report(void) { if (used) write(1, \"aren
 fn a_preloaded_allocator_still_gets_the_calls() {
     let folder = gcc("bump.so", BUMP_ALLOCATOR, "-shared -fPIC");
     let preload = format!("LD_PRELOAD={}", folder.path().join("bump.so").display());
-    let outcome = run(cuwhy().args(["env", &preload]).arg(build("calls", DEBUG)).arg("copies_that_fit"));
-    assert_eq!((outcome.status, outcome.stdout.as_str()), (Some(0), "arena used\n"), "{}", outcome.stderr);
+    let outcome = run(cuwhy()
+        .args(["env", &preload])
+        .arg(build("calls", DEBUG))
+        .arg("copies_that_fit"));
+    assert_eq!(
+        (outcome.status, outcome.stdout.as_str()),
+        (Some(0), "arena used\n"),
+        "{}",
+        outcome.stderr
+    );
 }
 
 #[test]
 fn a_linked_in_allocator_is_left_alone() {
-    let folder = gcc("app", &format!("{BUMP_ALLOCATOR} int main() {{ return !malloc(1); }}"), "");
+    let folder = gcc(
+        "app",
+        &format!("{BUMP_ALLOCATOR} int main() {{ return !malloc(1); }}"),
+        "",
+    );
     let outcome = run(cuwhy().arg(folder.path().join("app")));
     assert_eq!(outcome.stdout, "arena used\n");
     assert_holds(&outcome.stderr, "it has a `malloc` of its own");
@@ -212,11 +268,22 @@ fn a_linked_in_allocator_is_left_alone() {
 #[test]
 fn address_sanitizer_still_works() {
     let source = "int main(int count) { volatile char *p = __builtin_malloc(4); p[count * 2] = 1; free(p); return 0; }";
-    for flags in ["-fsanitize=address -no-pie", "-fsanitize=address -no-pie -static-libasan"] {
+    for flags in [
+        "-fsanitize=address -no-pie",
+        "-fsanitize=address -no-pie -static-libasan",
+    ] {
         let folder = gcc("app", source, flags);
         let clean = run(cuwhy().arg(folder.path().join("app")));
-        assert_eq!((clean.status, clean.stderr.lines().count()), (Some(0), 1), "{}", clean.stderr);
+        assert_eq!(
+            (clean.status, clean.stderr.lines().count()),
+            (Some(0), 1),
+            "{}",
+            clean.stderr
+        );
         assert_holds(&clean.stderr, "left to its sanitizer");
-        assert_holds(&run(cuwhy().arg(folder.path().join("app")).arg("x")).stderr, "heap-buffer-overflow");
+        assert_holds(
+            &run(cuwhy().arg(folder.path().join("app")).arg("x")).stderr,
+            "heap-buffer-overflow",
+        );
     }
 }

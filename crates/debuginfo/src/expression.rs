@@ -15,8 +15,16 @@ pub(crate) struct Evaluator<'a> {
 
 impl Evaluator<'_> {
     /// `None` also for a value that lies in several pieces.
-    pub(crate) fn home(&self, expression: gimli::Expression<Reader>, pushed: Option<u64>) -> Option<Home> {
-        let plain = gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
+    pub(crate) fn home(
+        &self,
+        expression: gimli::Expression<Reader>,
+        pushed: Option<u64>,
+    ) -> Option<Home> {
+        let plain = gimli::Encoding {
+            address_size: 8,
+            format: gimli::Format::Dwarf32,
+            version: 4,
+        };
         let mut evaluation = expression.evaluation(self.unit.map_or(plain, |unit| unit.encoding()));
         evaluation.set_max_iterations(1000);
         if let Some(value) = pushed {
@@ -25,20 +33,21 @@ impl Evaluator<'_> {
         let mut state = evaluation.evaluate().ok()?;
         while state != Needs::Complete {
             state = match state {
-                Needs::RequiresMemory { address, size, .. } => {
-                    evaluation.resume_with_memory(Value::Generic(self.memory.integer(address, size.into())?))
-                }
-                Needs::RequiresRegister { register, .. } => {
-                    evaluation.resume_with_register(Value::Generic(self.frame.register(register.0)?))
-                }
+                Needs::RequiresMemory { address, size, .. } => evaluation
+                    .resume_with_memory(Value::Generic(self.memory.integer(address, size.into())?)),
+                Needs::RequiresRegister { register, .. } => evaluation
+                    .resume_with_register(Value::Generic(self.frame.register(register.0)?)),
                 Needs::RequiresFrameBase => evaluation.resume_with_frame_base(self.frame_base?),
-                Needs::RequiresCallFrameCfa => evaluation.resume_with_call_frame_cfa(self.frame.base?),
+                Needs::RequiresCallFrameCfa => {
+                    evaluation.resume_with_call_frame_cfa(self.frame.base?)
+                }
                 Needs::RequiresRelocatedAddress(at) => {
                     evaluation.resume_with_relocated_address(self.loaded.address(at))
                 }
-                Needs::RequiresIndexedAddress { index, .. } => {
-                    evaluation.resume_with_indexed_address(self.loaded.address(self.unit?.address(index).ok()?))
-                }
+                Needs::RequiresIndexedAddress { index, .. } => evaluation
+                    .resume_with_indexed_address(
+                        self.loaded.address(self.unit?.address(index).ok()?),
+                    ),
                 _ => return None,
             }
             .ok()?;
@@ -55,7 +64,11 @@ impl Evaluator<'_> {
     }
 
     /// For an expression that computes a number rather than naming a place.
-    pub(crate) fn number(&self, expression: gimli::Expression<Reader>, pushed: Option<u64>) -> Option<u64> {
+    pub(crate) fn number(
+        &self,
+        expression: gimli::Expression<Reader>,
+        pushed: Option<u64>,
+    ) -> Option<u64> {
         match self.home(expression, pushed)? {
             Home::Memory(number) | Home::Value(number) => Some(number),
             Home::Register(register) => self.frame.register(register),

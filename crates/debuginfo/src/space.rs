@@ -13,7 +13,8 @@ pub trait Memory {
     /// An unsigned integer of up to eight bytes.
     fn integer(&self, address: u64, size: usize) -> Option<u64> {
         let mut bytes = [0; 8];
-        self.read(address, bytes.get_mut(..size)?).then(|| u64::from_le_bytes(bytes))
+        self.read(address, bytes.get_mut(..size)?)
+            .then(|| u64::from_le_bytes(bytes))
     }
 
     fn word(&self, address: u64) -> Option<u64> {
@@ -44,11 +45,17 @@ impl Loaded {
     }
 
     pub fn address_of(&self, symbol: &str) -> Option<u64> {
-        self.module.symbol(symbol).map(|symbol| self.address(symbol.address))
+        self.module
+            .symbol(symbol)
+            .map(|symbol| self.address(symbol.address))
     }
 
     pub fn name(&self) -> String {
-        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+        self.path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
     }
 }
 
@@ -60,13 +67,18 @@ pub struct Space<'a> {
 
 impl<'a> Space<'a> {
     pub fn module_at(&self, address: u64) -> Option<&'a Loaded> {
-        self.modules.iter().find(|loaded| loaded.extent().contains(&address))
+        self.modules
+            .iter()
+            .find(|loaded| loaded.extent().contains(&address))
     }
 
     /// With its address in the process.
     pub fn symbol_at(&self, address: u64) -> Option<Symbol> {
         let loaded = self.module_at(address)?;
         let symbol = loaded.module.symbol_at(loaded.in_file(address))?;
-        Some(Symbol { address: loaded.address(symbol.address), ..symbol })
+        Some(Symbol {
+            address: loaded.address(symbol.address),
+            ..symbol
+        })
     }
 }

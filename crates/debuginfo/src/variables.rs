@@ -42,8 +42,12 @@ pub struct Variable {
 impl Variable {
     /// How far into the variable an address lies, if it does.
     pub fn offset_of(&self, address: u64) -> Option<u64> {
-        let Some(Home::Memory(start)) = self.home else { return None };
-        address.checked_sub(start).filter(|offset| self.size.is_some_and(|size| *offset < size))
+        let Some(Home::Memory(start)) = self.home else {
+            return None;
+        };
+        address
+            .checked_sub(start)
+            .filter(|offset| self.size.is_some_and(|size| *offset < size))
     }
 
     pub fn is_sized_at_run_time(&self) -> bool {
@@ -64,12 +68,19 @@ impl Scope<'_> {
             return Some(expression);
         }
         let mut list = self.unit.attr_locations(value).ok()??;
-        let here = |entry: &gimli::LocationListEntry<Reader>| (entry.range.begin..entry.range.end).contains(&self.pc);
-        std::iter::from_fn(|| list.next().ok().flatten()).find(here).map(|entry| entry.data)
+        let here = |entry: &gimli::LocationListEntry<Reader>| {
+            (entry.range.begin..entry.range.end).contains(&self.pc)
+        };
+        std::iter::from_fn(|| list.next().ok().flatten())
+            .find(here)
+            .map(|entry| entry.data)
     }
 
     fn home(&self, entry: &Entry) -> Option<Home> {
-        self.evaluator.home(self.expression(entry.attr_value(gimli::DW_AT_location)?)?, None)
+        self.evaluator.home(
+            self.expression(entry.attr_value(gimli::DW_AT_location)?)?,
+            None,
+        )
     }
 
     /// An array bound is an expression, or a reference to a variable that the compiler made up.
@@ -86,9 +97,14 @@ impl Scope<'_> {
     }
 
     fn covers(&self, entry: &Entry) -> bool {
-        let Ok(mut ranges) = self.unit.die_ranges(entry) else { return false };
+        let Ok(mut ranges) = self.unit.die_ranges(entry) else {
+            return false;
+        };
         let ranges: Vec<_> = std::iter::from_fn(|| ranges.next().ok().flatten()).collect();
-        ranges.is_empty() || ranges.iter().any(|range| (range.begin..range.end).contains(&self.pc))
+        ranges.is_empty()
+            || ranges
+                .iter()
+                .any(|range| (range.begin..range.end).contains(&self.pc))
     }
 
     fn variable(&self, entry: &Entry, is_in_scope: bool) -> Option<Variable> {
@@ -99,12 +115,19 @@ impl Scope<'_> {
             else {
                 return None;
             };
-            let number = inherited(self.unit, entry, gimli::DW_AT_decl_line)?.udata_value()?.try_into().ok()?;
-            Some(Line { path: file_path(self.unit, file)?, number })
+            let number = inherited(self.unit, entry, gimli::DW_AT_decl_line)?
+                .udata_value()?
+                .try_into()
+                .ok()?;
+            Some(Line {
+                path: file_path(self.unit, file)?,
+                number,
+            })
         };
         Some(Variable {
             // A name with a dot is one that the compiler made up.
-            name: name_of(self.unit, entry).filter(|name| !name.contains('.') && !name.starts_with("__vla_"))?,
+            name: name_of(self.unit, entry)
+                .filter(|name| !name.contains('.') && !name.starts_with("__vla_"))?,
             declared: declared(),
             of_type,
             home: self.home(entry),
@@ -123,13 +146,26 @@ impl Space<'_> {
     fn find_variables(&self, frame: &Frame, pc: u64) -> Option<Vec<Variable>> {
         let loaded = self.module_at(pc)?;
         let (unit, offset) = loaded.module.function_entry(loaded.in_file(pc))?;
-        let evaluator = Evaluator { memory: self.memory, loaded, frame, frame_base: None, unit: Some(unit) };
-        let mut scope = Scope { evaluator, unit, pc: loaded.in_file(pc) };
+        let evaluator = Evaluator {
+            memory: self.memory,
+            loaded,
+            frame,
+            frame_base: None,
+            unit: Some(unit),
+        };
+        let mut scope = Scope {
+            evaluator,
+            unit,
+            pc: loaded.in_file(pc),
+        };
         let mut entries = unit.entries_at_offset(offset).ok()?;
         let function = entries.next_dfs().ok()??;
         let top = function.depth();
-        let frame_base = function.attr_value(gimli::DW_AT_frame_base).and_then(|value| scope.expression(value));
-        scope.evaluator.frame_base = frame_base.and_then(|expression| evaluator.number(expression, None));
+        let frame_base = function
+            .attr_value(gimli::DW_AT_frame_base)
+            .and_then(|value| scope.expression(value));
+        scope.evaluator.frame_base =
+            frame_base.and_then(|expression| evaluator.number(expression, None));
 
         let mut variables = Vec::new();
         // The depths at which the walk entered a scope that does not cover `pc`, and a nested function or type.
@@ -141,7 +177,9 @@ impl Space<'_> {
                 _ if foreign.is_some() => {}
                 gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter => {
                     variables.extend(
-                        entry.attr_value(gimli::DW_AT_location).and_then(|_| scope.variable(entry, outside.is_none())),
+                        entry
+                            .attr_value(gimli::DW_AT_location)
+                            .and_then(|_| scope.variable(entry, outside.is_none())),
                     );
                 }
                 gimli::DW_TAG_lexical_block | gimli::DW_TAG_inlined_subroutine => {
@@ -172,18 +210,38 @@ impl Space<'_> {
 
     /// The global or static variable that holds this address. The search starts in the unit of the code at `user`.
     pub fn global(&self, address: u64, user: u64) -> Option<Variable> {
-        let (loaded, symbol) = (self.module_at(address)?, self.symbol_at(address).filter(|it| !it.is_function)?);
-        let (home, frame, (_, dwarf)) =
-            (Some(Home::Memory(symbol.address)), Frame::default(), loaded.module.dwarf().ok()?);
+        let (loaded, symbol) = (
+            self.module_at(address)?,
+            self.symbol_at(address).filter(|it| !it.is_function)?,
+        );
+        let (home, frame, (_, dwarf)) = (
+            Some(Home::Memory(symbol.address)),
+            Frame::default(),
+            loaded.module.dwarf().ok()?,
+        );
         let read = std::cell::Cell::new(0);
         let search = |unit: Unit, takes_declarations: bool| {
-            let evaluator =
-                Evaluator { memory: self.memory, loaded, frame: &frame, frame_base: None, unit: Some(unit) };
-            let (scope, mut entries) = (Scope { evaluator, unit, pc: 0 }, unit.entries());
+            let evaluator = Evaluator {
+                memory: self.memory,
+                loaded,
+                frame: &frame,
+                frame_base: None,
+                unit: Some(unit),
+            };
+            let (scope, mut entries) = (
+                Scope {
+                    evaluator,
+                    unit,
+                    pc: 0,
+                },
+                unit.entries(),
+            );
             while let Some(entry) = entries.next_dfs().ok()? {
                 read.set(read.get() + 1);
                 let is_it = || match entry.attr_value(gimli::DW_AT_location) {
-                    Some(location) => location.exprloc_value().is_some_and(|it| evaluator.home(it, None) == home),
+                    Some(location) => location
+                        .exprloc_value()
+                        .is_some_and(|it| evaluator.home(it, None) == home),
                     None => {
                         takes_declarations
                             && entry.depth() == 1
@@ -191,15 +249,24 @@ impl Space<'_> {
                     }
                 };
                 if entry.tag() == gimli::DW_TAG_variable && is_it() {
-                    return Some(Variable { home, ..scope.variable(entry, true)? });
+                    return Some(Variable {
+                        home,
+                        ..scope.variable(entry, true)?
+                    });
                 }
             }
             None
         };
-        let own = loaded.module.function_entry(loaded.in_file(user)).map(|(unit, _)| unit);
+        let own = loaded
+            .module
+            .function_entry(loaded.in_file(user))
+            .map(|(unit, _)| unit);
         let mut headers = dwarf.units();
-        let others =
-            std::iter::from_fn(|| dwarf.unit(headers.next().ok()?.filter(|_| read.get() < SEARCH_LIMIT)?).ok());
+        let others = std::iter::from_fn(|| {
+            dwarf
+                .unit(headers.next().ok()?.filter(|_| read.get() < SEARCH_LIMIT)?)
+                .ok()
+        });
         // A type refers to its unit for the rest of the run.
         let mut others = others.map(|unit| gimli::UnitRef::new(dwarf, &*Box::leak(Box::new(unit))));
         own.and_then(|unit| search(unit, false))

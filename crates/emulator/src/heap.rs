@@ -36,7 +36,11 @@ fn capacity(size: u64) -> u64 {
 
 impl Heap {
     pub(crate) fn new(limit: u64) -> Self {
-        Self { limit, pages: OnceLock::new(), state: Mutex::default() }
+        Self {
+            limit,
+            pages: OnceLock::new(),
+            state: Mutex::default(),
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -48,13 +52,24 @@ impl Heap {
     }
 
     pub(crate) fn allocate(&self, size: u64) -> Option<u64> {
-        let pages = self.pages.get_or_init(|| Pages::private(self.limit.checked_mul(STORAGE_FACTOR)?)).as_ref()?;
+        let pages = self
+            .pages
+            .get_or_init(|| Pages::private(self.limit.checked_mul(STORAGE_FACTOR)?))
+            .as_ref()?;
         let state = &mut *self.state();
-        let used = state.used.checked_add(size.checked_next_multiple_of(16)?).filter(|&used| used <= self.limit)?;
-        let place = state.spare.get_mut(&capacity(size)).and_then(Vec::pop).or_else(|| {
-            let end = Some(state.next_place + capacity(size)).filter(|&end| end <= 4 * pages.words().len() as u64)?;
-            Some(std::mem::replace(&mut state.next_place, end))
-        })?;
+        let used = state
+            .used
+            .checked_add(size.checked_next_multiple_of(16)?)
+            .filter(|&used| used <= self.limit)?;
+        let place = state
+            .spare
+            .get_mut(&capacity(size))
+            .and_then(Vec::pop)
+            .or_else(|| {
+                let end = Some(state.next_place + capacity(size))
+                    .filter(|&end| end <= 4 * pages.words().len() as u64)?;
+                Some(std::mem::replace(&mut state.next_place, end))
+            })?;
         let address = HEAP + (state.next_address + GAP) % (1 << 55);
         (state.used, state.next_address) = (used, address - HEAP + size.next_multiple_of(16));
         state.chunks.insert(address, (size, Some(place)));
@@ -65,24 +80,45 @@ impl Heap {
     pub(crate) fn free(&self, address: u64) -> Result<(), bool> {
         let state = &mut *self.state();
         let (size, place) = state.chunks.get_mut(&address).ok_or(false)?;
-        state.spare.entry(capacity(*size)).or_default().push(place.take().ok_or(true)?);
+        state
+            .spare
+            .entry(capacity(*size))
+            .or_default()
+            .push(place.take().ok_or(true)?);
         state.used -= size.next_multiple_of(16);
         state.freed.push_back(address);
         if state.freed.len() > REMEMBERED_FREES {
-            state.freed.pop_front().map(|oldest| state.chunks.remove(&oldest));
+            state
+                .freed
+                .pop_front()
+                .map(|oldest| state.chunks.remove(&oldest));
         }
         Ok(())
     }
 
     pub(crate) fn window(&self, address: u64) -> Option<Window<'_>> {
         let (&start, &(size, place)) = self.state().chunks.range(..=address).next_back()?;
-        Some(Window { start, size, words: self.pages.get()?.as_ref()?.words(), first: place?, is_variable: false })
+        Some(Window {
+            start,
+            size,
+            words: self.pages.get()?.as_ref()?.words(),
+            first: place?,
+            is_variable: false,
+        })
     }
 
     pub(crate) fn nearest(&self, address: u64) -> Option<Object> {
-        let (&start, &(size, place)) = self.state().chunks.range(..=address.saturating_add(GAP / 2)).next_back()?;
+        let (&start, &(size, place)) = self
+            .state()
+            .chunks
+            .range(..=address.saturating_add(GAP / 2))
+            .next_back()?;
         Some(Object {
-            kind: if place.is_some() { ObjectKind::Heap } else { ObjectKind::FreedHeap },
+            kind: if place.is_some() {
+                ObjectKind::Heap
+            } else {
+                ObjectKind::FreedHeap
+            },
             name: None,
             start,
             size,

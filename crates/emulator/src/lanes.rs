@@ -96,7 +96,14 @@ fn blend<T: Copy + BitAnd<Output = T> + BitXor<Output = T>>(
         target.0 = values;
         return;
     }
-    for (part, (old, new)) in target.0.as_chunks_mut::<4>().0.iter_mut().zip(values.as_chunks::<4>().0).enumerate() {
+    for (part, (old, new)) in target
+        .0
+        .as_chunks_mut::<4>()
+        .0
+        .iter_mut()
+        .zip(values.as_chunks::<4>().0)
+        .enumerate()
+    {
         let mask = &masks[keep as usize >> (4 * part) & 15];
         for lane in 0..4 {
             old[lane] = new[lane] ^ (new[lane] ^ old[lane]) & mask[lane];
@@ -110,7 +117,8 @@ macro_rules! masks {
         const {
             let (mut masks, mut index) = ([[0; 4]; 16], 0);
             while index < 64 {
-                masks[index / 4][index % 4] = (((index / 4) >> (index % 4) & 1) as $type).wrapping_neg();
+                masks[index / 4][index % 4] =
+                    (((index / 4) >> (index % 4) & 1) as $type).wrapping_neg();
                 index += 1;
             }
             masks
@@ -167,7 +175,11 @@ impl Registers<'_> {
     /// The lanes in which a predicate is true.
     #[inline(always)]
     pub(crate) fn mask(&self, index: u32) -> u32 {
-        self.narrow[index as usize].0.iter().zip(BITS).fold(0, |mask, (value, bit)| mask | value & bit)
+        self.narrow[index as usize]
+            .0
+            .iter()
+            .zip(BITS)
+            .fold(0, |mask, (value, bit)| mask | value & bit)
     }
 
     #[inline(always)]
@@ -192,5 +204,9 @@ impl Registers<'_> {
 #[inline(always)]
 pub(crate) fn extend(value: u64, bits: u32, is_signed: bool) -> u64 {
     let spare = 64 - bits.clamp(1, 64);
-    if is_signed { ((value << spare) as i64 >> spare) as u64 } else { value << spare >> spare }
+    if is_signed {
+        ((value << spare) as i64 >> spare) as u64
+    } else {
+        value << spare >> spare
+    }
 }

@@ -42,7 +42,9 @@ pub(crate) struct Window<'a> {
 impl Window<'_> {
     #[inline(always)]
     pub(crate) fn holds(&self, address: u64, size: u64) -> bool {
-        self.size.checked_sub(size).is_some_and(|last| address.wrapping_sub(self.start) <= last)
+        self.size
+            .checked_sub(size)
+            .is_some_and(|last| address.wrapping_sub(self.start) <= last)
     }
 
     fn word(&self, address: u64) -> (Option<&AtomicU32>, u64) {
@@ -57,15 +59,24 @@ impl Window<'_> {
             let (word, shift) = self.word(address);
             u64::from(word.map_or(0, |word| word.load(Relaxed))) >> shift
         };
-        if size == 8 { load(address) | load(address.wrapping_add(4)) << 32 } else { load(address) }
+        if size == 8 {
+            load(address) | load(address.wrapping_add(4)) << 32
+        } else {
+            load(address)
+        }
     }
 
     #[inline(always)]
     pub(crate) fn write(&self, address: u64, size: u64, value: u64) {
-        let (Some(word), shift) = self.word(address) else { return };
+        let (Some(word), shift) = self.word(address) else {
+            return;
+        };
         if size < 4 {
             // Another thread may be writing the word's other bytes.
-            word.fetch_xor((word.load(Relaxed) ^ (value as u32) << shift) & ((1 << (size * 8)) - 1) << shift, Relaxed);
+            word.fetch_xor(
+                (word.load(Relaxed) ^ (value as u32) << shift) & ((1 << (size * 8)) - 1) << shift,
+                Relaxed,
+            );
             return;
         }
         word.store(value as u32, Relaxed);
@@ -92,7 +103,11 @@ impl Kind {
     pub(crate) fn is_mapped(&self) -> bool {
         matches!(
             self,
-            Self::Allocated(Allocation::Pinned | Allocation::Managed) | Self::Variable { is_managed: true, .. }
+            Self::Allocated(Allocation::Pinned | Allocation::Managed)
+                | Self::Variable {
+                    is_managed: true,
+                    ..
+                }
         )
     }
 }
@@ -106,17 +121,32 @@ pub(crate) struct Block {
 
 impl Block {
     fn first(&self) -> u64 {
-        if self.kind == Kind::Registered { self.start % PAGE } else { 0 }
+        if self.kind == Kind::Registered {
+            self.start % PAGE
+        } else {
+            0
+        }
     }
 
     pub(crate) fn window(&self) -> Window<'_> {
         let is_variable = matches!(self.kind, Kind::Variable { .. });
-        Window { start: self.start, size: self.size, words: self.pages.words(), first: self.first(), is_variable }
+        Window {
+            start: self.start,
+            size: self.size,
+            words: self.pages.words(),
+            first: self.first(),
+            is_variable,
+        }
     }
 
     pub(crate) fn bytes(&mut self, address: u64, length: u64) -> Option<&mut [u8]> {
-        let offset = self.window().holds(address, length).then(|| address - self.start + self.first())?;
-        self.pages.bytes().get_mut(offset as usize..(offset + length) as usize)
+        let offset = self
+            .window()
+            .holds(address, length)
+            .then(|| address - self.start + self.first())?;
+        self.pages
+            .bytes()
+            .get_mut(offset as usize..(offset + length) as usize)
     }
 }
 
@@ -130,7 +160,12 @@ pub(crate) struct Arena {
 
 impl Arena {
     pub(crate) fn new(start: u64, size: u64) -> Self {
-        Self { start, size, next: start, count: 0 }
+        Self {
+            start,
+            size,
+            next: start,
+            count: 0,
+        }
     }
 
     pub(crate) fn holds(&self, address: u64) -> bool {
@@ -174,25 +209,50 @@ impl Memory {
         if self.freed.len() == REMEMBERED_FREES {
             self.freed.pop_front();
         }
-        self.freed.extend((block.kind != Kind::Registered).then_some((start, block.size)));
+        self.freed
+            .extend((block.kind != Kind::Registered).then_some((start, block.size)));
         Some(block)
     }
 
     pub(crate) fn containing(&self, address: u64) -> Option<&Block> {
-        self.blocks.range(..=address).next_back().map(|(_, block)| block).filter(|it| address - it.start < it.size)
+        self.blocks
+            .range(..=address)
+            .next_back()
+            .map(|(_, block)| block)
+            .filter(|it| address - it.start < it.size)
     }
 
     pub(crate) fn containing_mut(&mut self, address: u64) -> Option<&mut Block> {
-        self.blocks.range_mut(..=address).next_back().map(|(_, block)| block).filter(|it| address - it.start < it.size)
+        self.blocks
+            .range_mut(..=address)
+            .next_back()
+            .map(|(_, block)| block)
+            .filter(|it| address - it.start < it.size)
     }
 
     /// The start of the live or freed block that an address is in, or is within `reach` of.
     pub(crate) fn nearest(&self, address: u64, reach: u64) -> Option<u64> {
-        let around = self.blocks.range(..=address).next_back().into_iter().chain(self.blocks.range(address..).next());
-        let extents = around.map(|(_, block)| (block.start, block.size)).chain(self.freed.iter().copied());
+        let around = self
+            .blocks
+            .range(..=address)
+            .next_back()
+            .into_iter()
+            .chain(self.blocks.range(address..).next());
+        let extents = around
+            .map(|(_, block)| (block.start, block.size))
+            .chain(self.freed.iter().copied());
         let distance = |(start, size): (u64, u64)| {
-            (start.saturating_sub(address).max(address.saturating_sub(start + size)), start)
+            (
+                start
+                    .saturating_sub(address)
+                    .max(address.saturating_sub(start + size)),
+                start,
+            )
         };
-        extents.map(distance).min().filter(|&(distance, _)| distance <= reach).map(|(_, start)| start)
+        extents
+            .map(distance)
+            .min()
+            .filter(|&(distance, _)| distance <= reach)
+            .map(|(_, start)| start)
     }
 }

@@ -14,14 +14,22 @@ const SAMPLE: &str = include_str!("sample.ptx");
 #[test]
 fn the_undamaged_sample_runs() {
     let (step, incidents) = run_main(&fatbin(SAMPLE.as_bytes()));
-    assert!(matches!(step, Step::Return(0)) && incidents.is_empty(), "{step:?}");
+    assert!(
+        matches!(step, Step::Return(0)) && incidents.is_empty(),
+        "{step:?}"
+    );
 }
 
 #[test]
 fn deep_nesting_is_refused() {
     for opening in ["{", "mov.b32 a, {", "mov.b32 a, -"] {
-        let text = format!(".entry main() {{ {opening}{}", opening[opening.len() - 1..].repeat(100_000));
-        assert!(matches!(run_main(&fatbin(text.as_bytes())).0, Step::Abandon(reason) if reason.contains("64 deep")));
+        let text = format!(
+            ".entry main() {{ {opening}{}",
+            opening[opening.len() - 1..].repeat(100_000)
+        );
+        assert!(
+            matches!(run_main(&fatbin(text.as_bytes())).0, Step::Abandon(reason) if reason.contains("64 deep"))
+        );
     }
 }
 

@@ -18,8 +18,18 @@ use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant, rewrite};
 use cuwhy_ptx::{Module, parse};
 
 const VARIANTS: [Variant; 2] = [
-    Variant { is_for_graph: false, is_tolerant: false, has_cache_hints: false, keeps_products_apart: false },
-    Variant { is_for_graph: true, is_tolerant: false, has_cache_hints: false, keeps_products_apart: false },
+    Variant {
+        is_for_graph: false,
+        is_tolerant: false,
+        has_cache_hints: false,
+        keeps_products_apart: false,
+    },
+    Variant {
+        is_for_graph: true,
+        is_tolerant: false,
+        has_cache_hints: false,
+        keeps_products_apart: false,
+    },
 ];
 
 fn compile(source: &str, flags: &str) -> [(Module, String); 1] {
@@ -31,13 +41,21 @@ fn compile(source: &str, flags: &str) -> [(Module, String); 1] {
         .args(flags.split_whitespace())
         .arg(source)
         .status();
-    assert!(status.expect("run the tests with `cargo xtask test`").success());
+    assert!(
+        status
+            .expect("run the tests with `cargo xtask test`")
+            .success()
+    );
     let text = std::fs::read_to_string(folder.path().join("out.ptx")).unwrap();
     [(parse(&text).unwrap(), text)]
 }
 
 fn kernels(module: &Module) -> impl Iterator<Item = &str> {
-    module.functions.iter().filter(|it| it.is_kernel && it.has_body).map(|it| it.name.as_str())
+    module
+        .functions
+        .iter()
+        .filter(|it| it.is_kernel && it.has_body)
+        .map(|it| it.name.as_str())
 }
 
 #[test]
@@ -53,16 +71,32 @@ fn ptxas_accepts_every_rewritten_kernel() {
     ] {
         let units = compile(&source, flags);
         for (kernel, &variant) in kernels(&units[0].0).zip(VARIANTS.iter().cycle()) {
-            match rewrite(&units, kernel, Variant { has_cache_hints: true, ..variant }) {
-                Ok(rewritten) => std::fs::write(folder.path().join("in.ptx"), rewritten.text).unwrap(),
+            match rewrite(
+                &units,
+                kernel,
+                Variant {
+                    has_cache_hints: true,
+                    ..variant
+                },
+            ) {
+                Ok(rewritten) => {
+                    std::fs::write(folder.path().join("in.ptx"), rewritten.text).unwrap()
+                }
                 Err(refusal) => {
                     refused.push(matches!(refusal, Refusal::Recursive(_)));
                     continue;
                 }
             }
-            let output =
-                Command::new("ptxas").current_dir(&folder).args(["-arch=sm_90", "-c", "in.ptx"]).output().unwrap();
-            assert!(output.status.success(), "{kernel}: {}", String::from_utf8_lossy(&output.stderr));
+            let output = Command::new("ptxas")
+                .current_dir(&folder)
+                .args(["-arch=sm_90", "-c", "in.ptx"])
+                .output()
+                .unwrap();
+            assert!(
+                output.status.success(),
+                "{kernel}: {}",
+                String::from_utf8_lossy(&output.stderr)
+            );
         }
     }
     // `calls` uses function pointers, and `deep` recurses.
@@ -86,8 +120,16 @@ fn table(blocks: [u64; 3]) -> Vec<u8> {
     static TABLE: Mutex<Bounds> = Mutex::new(Bounds::EMPTY);
     let mut table = TABLE.lock().unwrap();
     blocks.iter().for_each(|&start| table.add(start, 256));
-    let Shared { pages, numbers, blocks, has_touching_blocks } = &table.shared;
-    let pages = pages.iter().flat_map(|page| [page.first, page.mask, page.tag, page.other]).flat_map(u32::to_le_bytes);
+    let Shared {
+        pages,
+        numbers,
+        blocks,
+        has_touching_blocks,
+    } = &table.shared;
+    let pages = pages
+        .iter()
+        .flat_map(|page| [page.first, page.mask, page.tag, page.other])
+        .flat_map(u32::to_le_bytes);
     pages
         .chain(numbers.iter().flat_map(|it| it.to_le_bytes()))
         .chain(blocks.as_flattened().iter().flat_map(|it| it.to_le_bytes()))
@@ -95,21 +137,38 @@ fn table(blocks: [u64; 3]) -> Vec<u8> {
         .collect()
 }
 
-fn run(text: &str, kernel: &str, checked: Option<(&Rewritten, &[u8])>, excess: u32) -> (Outcome, [u64; 3]) {
+fn run(
+    text: &str,
+    kernel: &str,
+    checked: Option<(&Rewritten, &[u8])>,
+    excess: u32,
+) -> (Outcome, [u64; 3]) {
     let mut program = Program::default();
     let blocks @ [a, b, rows] = [256; 3].map(|bytes| program.allocate(bytes));
     let table = program.allocate(size_of::<Shared>() as u64);
     // The trap makes every later copy fail, so the mailbox is the host's own memory, as it is on a GPU.
     let host_mailbox = program.store(&[0; size_of::<Mailbox>()]);
-    program.call("cudaHostRegister", &[host_mailbox, size_of::<Mailbox>() as u64]);
-    let values: Vec<_> = (0..64).flat_map(|index| ((index * 37 % 64) as f32 + 0.3).to_le_bytes()).collect();
-    [(a, &values[..]), (b, &values[..]), (rows, [a, b].map(u64::to_le_bytes).as_flattened())]
-        .iter()
-        .for_each(|(to, bytes)| upload(&mut program, *to, bytes));
+    program.call(
+        "cudaHostRegister",
+        &[host_mailbox, size_of::<Mailbox>() as u64],
+    );
+    let values: Vec<_> = (0..64)
+        .flat_map(|index| ((index * 37 % 64) as f32 + 0.3).to_le_bytes())
+        .collect();
+    [
+        (a, &values[..]),
+        (b, &values[..]),
+        (rows, [a, b].map(u64::to_le_bytes).as_flattened()),
+    ]
+    .iter()
+    .for_each(|(to, bytes)| upload(&mut program, *to, bytes));
 
     let wrapper = program.wrap(&fatbin(text.as_bytes()));
-    let mut arguments: Vec<Vec<u8>> =
-        blocks.iter().map(|it| it.to_le_bytes().into()).chain([excess.to_le_bytes().into()]).collect();
+    let mut arguments: Vec<Vec<u8>> = blocks
+        .iter()
+        .map(|it| it.to_le_bytes().into())
+        .chain([excess.to_le_bytes().into()])
+        .collect();
     if let Some((rewritten, bytes)) = checked {
         upload(&mut program, table, bytes);
         let (links, values) = (
@@ -117,25 +176,51 @@ fn run(text: &str, kernel: &str, checked: Option<(&Rewritten, &[u8])>, excess: u
             program.store_words(&[table, host_mailbox, 1]),
         );
         program.call("cudaMemcpyToSymbol", &[links, values, 24, 0, 1]);
-        let bounds =
-            rewritten.roots.iter().flat_map(|&[index, _]| [blocks[index as usize], blocks[index as usize] + 256]);
-        arguments.push([1, 0].into_iter().chain(bounds).flat_map(u64::to_le_bytes).collect());
+        let bounds = rewritten
+            .roots
+            .iter()
+            .flat_map(|&[index, _]| [blocks[index as usize], blocks[index as usize] + 256]);
+        arguments.push(
+            [1, 0]
+                .into_iter()
+                .chain(bounds)
+                .flat_map(u64::to_le_bytes)
+                .collect(),
+        );
     }
     let handle = program.register("__cudaRegisterFunction", wrapper, kernel);
     program.launch(handle, [1, 64, 64], &arguments);
 
     let back = program.store(&[0; 512]);
-    [(back, a), (back + 256, b)].iter().for_each(|&(to, from)| _ = program.call("cudaMemcpy", &[to, from, 256, 2]));
+    [(back, a), (back + 256, b)]
+        .iter()
+        .for_each(|&(to, from)| _ = program.call("cudaMemcpy", &[to, from, 256, 2]));
     let field = |offset: usize| {
         u64::from_le_bytes(
-            program.load(host_mailbox + (offset_of!(Mailbox, reports) + offset) as u64, 8).try_into().unwrap(),
+            program
+                .load(
+                    host_mailbox + (offset_of!(Mailbox, reports) + offset) as u64,
+                    8,
+                )
+                .try_into()
+                .unwrap(),
         )
     };
-    let distance = field(offset_of!(Report, address)).wrapping_sub(field(offset_of!(Report, pointer)));
+    let distance =
+        field(offset_of!(Report, address)).wrapping_sub(field(offset_of!(Report, pointer)));
     let report = Some((field(offset_of!(Report, verdict)), distance)).filter(|it| it.0 != 0);
     let arrays = program.load(back, 512);
     (
-        Outcome { arrays, report, problem: program.host.incidents.pop().and_then(|it| it.fault).map(|it| it.problem) },
+        Outcome {
+            arrays,
+            report,
+            problem: program
+                .host
+                .incidents
+                .pop()
+                .and_then(|it| it.fault)
+                .map(|it| it.problem),
+        },
         blocks,
     )
 }
@@ -166,13 +251,31 @@ fn a_proof_holds_for_regular_kernels_and_never_for_a_bad_launch() {
             let rewritten = rewrite(&units, kernel, Variant::default()).unwrap();
             let holds = |excess| {
                 let steps = rewritten.proof.as_ref();
-                steps.is_some_and(|it| proof::holds(it, &Launch(&rewritten, excess), &mut [proof::Range::NONE; _]))
+                steps.is_some_and(|it| {
+                    proof::holds(
+                        it,
+                        &Launch(&rewritten, excess),
+                        &mut [proof::Range::NONE; _],
+                    )
+                })
             };
             // `-G` merges the local arrays, for the checks too.
-            assert!(!(1..4).any(holds) || (kernel, flags) == ("local", "-G"), "{kernel} {flags}");
+            assert!(
+                !(1..4).any(holds) || (kernel, flags) == ("local", "-G"),
+                "{kernel} {flags}"
+            );
             proven.extend(holds(0).then_some(kernel));
         }
-        let regular = ["neighbours", "loop", "shared", "local", "misaligned", "strided", "backwards", "tiled"];
+        let regular = [
+            "neighbours",
+            "loop",
+            "shared",
+            "local",
+            "misaligned",
+            "strided",
+            "backwards",
+            "tiled",
+        ];
         assert!(flags == "-G" || proven == regular, "{proven:?}");
     }
 }
@@ -181,21 +284,46 @@ fn a_proof_holds_for_regular_kernels_and_never_for_a_bad_launch() {
 fn a_checked_kernel_computes_the_same_and_stops_before_a_bad_access() {
     let units = compile("tests/checked.cu", "");
     let bytes = table(run(&units[0].1, "loop", None, 0).1);
-    for (kernel, variant) in kernels(&units[0].0).flat_map(|kernel| VARIANTS.map(|variant| (kernel, variant))) {
+    for (kernel, variant) in
+        kernels(&units[0].0).flat_map(|kernel| VARIANTS.map(|variant| (kernel, variant)))
+    {
         let rewritten = rewrite(&units, kernel, variant).unwrap();
         let checked = |excess| run(&rewritten.text, kernel, Some((&rewritten, &bytes)), excess).0;
         let (original, good, bad) = (run(&units[0].1, kernel, None, 0).0, checked(0), checked(1));
         assert!(
-            !rewritten.is_partial && original.problem.is_none() && original.arrays.iter().any(|&byte| byte != 0),
+            !rewritten.is_partial
+                && original.problem.is_none()
+                && original.arrays.iter().any(|&byte| byte != 0),
             "{kernel}"
         );
-        assert_eq!((good.arrays, good.report), (original.arrays, None), "{kernel} {variant:?} {:?}", good.problem);
-        assert!(matches!(bad.problem, Some(Problem::Trap)), "{kernel} {variant:?}: {:?}", bad.problem);
-        assert_eq!(bad.report.map(|it| it.0), Some(Verdict::Bad as u64), "{kernel} {variant:?}");
-        let expected =
-            [("indirect", 256), ("loaded", 256), ("shared", 256), ("called", 256), ("local", 32), ("misaligned", 1)];
+        assert_eq!(
+            (good.arrays, good.report),
+            (original.arrays, None),
+            "{kernel} {variant:?} {:?}",
+            good.problem
+        );
         assert!(
-            expected.iter().all(|&(name, distance)| name != kernel || bad.report.unwrap().1 == distance),
+            matches!(bad.problem, Some(Problem::Trap)),
+            "{kernel} {variant:?}: {:?}",
+            bad.problem
+        );
+        assert_eq!(
+            bad.report.map(|it| it.0),
+            Some(Verdict::Bad as u64),
+            "{kernel} {variant:?}"
+        );
+        let expected = [
+            ("indirect", 256),
+            ("loaded", 256),
+            ("shared", 256),
+            ("called", 256),
+            ("local", 32),
+            ("misaligned", 1),
+        ];
+        assert!(
+            expected
+                .iter()
+                .all(|&(name, distance)| name != kernel || bad.report.unwrap().1 == distance),
             "{kernel}: {:?}",
             bad.report
         );
@@ -209,7 +337,9 @@ fn a_kernel_may_wait_only_if_it_polls_in_a_loop() {
             ".version 8.0\n.target sm_80\n.address_size 64\n.visible .entry k(.param .u64 flag) {{
 .reg .b64 %a; .reg .b32 %v; .reg .pred %p; ld.param.u64 %a, [flag];\nAGAIN: {body}\nret; }}"
         );
-        rewrite(&[(parse(&text).unwrap(), text)], "k", Variant::default()).unwrap().may_wait
+        rewrite(&[(parse(&text).unwrap(), text)], "k", Variant::default())
+            .unwrap()
+            .may_wait
     };
     let repeat = "setp.eq.u32 %p, %v, 0; @%p bra AGAIN;";
     for poll in [
@@ -217,7 +347,12 @@ fn a_kernel_may_wait_only_if_it_polls_in_a_loop() {
         "atom.global.cas.b32 %v, [%a], 0, 1;",
         "membar.gl; ld.global.u32 %v, [%a];",
     ] {
-        assert!(may_wait(&format!("{poll} {repeat}")) && !may_wait(poll), "{poll}");
+        assert!(
+            may_wait(&format!("{poll} {repeat}")) && !may_wait(poll),
+            "{poll}"
+        );
     }
-    assert!(!may_wait(&format!("ld.global.u32 %v, [%a]; red.global.add.u32 [%a], 1; {repeat}")));
+    assert!(!may_wait(&format!(
+        "ld.global.u32 %v, [%a]; red.global.add.u32 [%a], 1; {repeat}"
+    )));
 }

@@ -57,7 +57,10 @@ pub struct AllocationSite {
 
 impl Call {
     pub fn argument(&self, name: &str) -> Option<u64> {
-        self.arguments.iter().find(|argument| argument.name == name).map(|argument| argument.value)
+        self.arguments
+            .iter()
+            .find(|argument| argument.name == name)
+            .map(|argument| argument.value)
     }
 
     /// The runtime's own use of the driver looks like this too, where the runtime's names are stripped.

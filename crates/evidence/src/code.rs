@@ -5,7 +5,9 @@ use std::path::{Component, Path};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Location {
     pub file: String,
     pub line: u32,
@@ -34,7 +36,11 @@ impl Stack {
 
     /// Without the start-up code round the user's outermost function.
     pub fn up_to_users(&self) -> &[Frame] {
-        &self.0[..self.0.iter().rposition(|frame| frame.is_users).map_or(self.0.len(), |last| last + 1)]
+        &self.0[..self
+            .0
+            .iter()
+            .rposition(|frame| frame.is_users)
+            .map_or(self.0.len(), |last| last + 1)]
     }
 
     pub fn user_location(&self) -> Option<&Location> {
@@ -54,7 +60,10 @@ impl Source {
     /// With line ends as LF, and no byte-order mark.
     pub fn of_bytes(bytes: &[u8]) -> Self {
         Self::Text(
-            String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"),
+            String::from_utf8_lossy(bytes)
+                .trim_start_matches('\u{feff}')
+                .replace("\r\n", "\n")
+                .replace('\r', "\n"),
         )
     }
 }
@@ -63,7 +72,16 @@ impl Source {
 pub fn file_name(path: &Path, here: &Path) -> String {
     // A build folder's `../src/a.cu` does not lie inside it.
     let has_way_up = path.components().any(|part| part == Component::ParentDir);
-    let real = if has_way_up { path.canonicalize().ok() } else { None };
+    let real = if has_way_up {
+        path.canonicalize().ok()
+    } else {
+        None
+    };
     let path = real.as_deref().unwrap_or(path);
-    path.strip_prefix(here).ok().filter(|_| here.parent().is_some()).unwrap_or(path).to_string_lossy().into_owned()
+    path.strip_prefix(here)
+        .ok()
+        .filter(|_| here.parent().is_some())
+        .unwrap_or(path)
+        .to_string_lossy()
+        .into_owned()
 }

@@ -167,7 +167,9 @@ impl KernelFault {
                     frames.push(at);
                 }
             }
-            Problem::Deadlock { waits } => frames.extend(waits.iter_mut().flat_map(|(_, stack)| &mut stack.0)),
+            Problem::Deadlock { waits } => {
+                frames.extend(waits.iter_mut().flat_map(|(_, stack)| &mut stack.0))
+            }
             _ => {}
         }
         frames

@@ -12,11 +12,16 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use call::{AllocationSite, Argument, Call, Failure, Operand, Output, ResultUse, Role, Side, StaleHandle};
+pub use call::{
+    AllocationSite, Argument, Call, Failure, Operand, Output, ResultUse, Role, Side, StaleHandle,
+};
 pub use code::{Frame, Location, Source, Stack, file_name};
-pub use crash::{Access, Crash, Exception, Origin, Pointer, Signal, StackOverflow, StackUser, Table, Trigger};
+pub use crash::{
+    Access, Crash, Exception, Origin, Pointer, Signal, StackOverflow, StackUser, Table, Trigger,
+};
 pub use kernel::{
-    Holder, KernelAccess, KernelFault, KernelLimits, Launch, Object, ObjectKind, Parameter, ParameterKind, Problem,
+    Holder, KernelAccess, KernelFault, KernelLimits, Launch, Object, ObjectKind, Parameter,
+    ParameterKind, Problem,
 };
 pub use memory::{Block, Elements, Memory, Place, Storage, Variable};
 pub use moment::{Local, Moment, StuckThreads};
@@ -117,12 +122,18 @@ pub struct Fork {
 impl Process {
     pub fn incidents(&self) -> usize {
         let crashes = self.crash.iter().chain(&self.overrun_stack).count();
-        crashes + self.stuck.len() + self.failures.len() + self.misuses.len() + self.kernel_faults.len()
+        crashes
+            + self.stuck.len()
+            + self.failures.len()
+            + self.misuses.len()
+            + self.kernel_faults.len()
     }
 
     /// An allowed access may come at every launch, and is kept once.
     pub fn add_kernel_fault(&mut self, fault: KernelFault) {
-        let is_same = |other: &KernelFault| other.stack == fault.stack && other.ended_the_run == fault.ended_the_run;
+        let is_same = |other: &KernelFault| {
+            other.stack == fault.stack && other.ended_the_run == fault.ended_the_run
+        };
         if !self.kernel_faults.iter().any(is_same) {
             self.kernel_faults.push(fault);
         }

@@ -86,7 +86,9 @@ impl Place {
     /// How many bytes from here on belong to the same object.
     pub fn room(&self) -> Option<u64> {
         match self {
-            Self::Block { block, offset } if block.freed.is_none() => Some(block.size.saturating_sub(*offset)),
+            Self::Block { block, offset } if block.freed.is_none() => {
+                Some(block.size.saturating_sub(*offset))
+            }
             Self::Variable { variable, offset } => Some(variable.size?.saturating_sub(*offset)),
             Self::Frame { room, .. } | Self::Mapping { room, .. } => Some(*room),
             _ => None,

@@ -55,14 +55,21 @@ impl AssemblerOptions {
             let (name, value) = match option.split_once('=') {
                 Some((name, value)) => (name, value),
                 None if option.len() == 2 && option.starts_with('O') => option.split_at(1),
-                None => (option, words.next_if(|next| !next.starts_with('-')).unwrap_or_default()),
+                None => (
+                    option,
+                    words
+                        .next_if(|next| !next.starts_with('-'))
+                        .unwrap_or_default(),
+                ),
             };
             match (name, value) {
                 ("O" | "opt-level", level) => options.optimisation = level.parse().ok(),
                 ("dlcm" | "def-load-cache", "cg") => options.load_cache = LoadCache::SecondLevel,
                 ("dlcm" | "def-load-cache", "ca") => options.load_cache = LoadCache::AllLevels,
                 ("fmad", value) => options.keeps_products_apart = value == "false",
-                _ if HARMLESS.contains(&name) || name.starts_with("warn-") || name.starts_with("suppress-") => {}
+                _ if HARMLESS.contains(&name)
+                    || name.starts_with("warn-")
+                    || name.starts_with("suppress-") => {}
                 _ => return Err(word.into()),
             }
         }
@@ -76,11 +83,22 @@ mod tests {
 
     #[test]
     fn what_changes_results_is_kept_and_what_is_unknown_is_refused() {
-        let options = AssemblerOptions::parse("-dlcm=cg -v -O1  --fmad false -maxrregcount=40 --generate-line-info ");
-        let expected =
-            AssemblerOptions { optimisation: Some(1), load_cache: LoadCache::SecondLevel, keeps_products_apart: true };
+        let options = AssemblerOptions::parse(
+            "-dlcm=cg -v -O1  --fmad false -maxrregcount=40 --generate-line-info ",
+        );
+        let expected = AssemblerOptions {
+            optimisation: Some(1),
+            load_cache: LoadCache::SecondLevel,
+            keeps_products_apart: true,
+        };
         assert_eq!(options, Ok(expected));
-        assert_eq!(AssemblerOptions::parse(" -g --dont-merge-basicblocks --return-at-end "), Ok(Default::default()));
-        assert_eq!(AssemblerOptions::parse("-v -dscm=wt"), Err("-dscm=wt".into()));
+        assert_eq!(
+            AssemblerOptions::parse(" -g --dont-merge-basicblocks --return-at-end "),
+            Ok(Default::default())
+        );
+        assert_eq!(
+            AssemblerOptions::parse("-v -dscm=wt"),
+            Err("-dscm=wt".into())
+        );
     }
 }

@@ -31,8 +31,13 @@ pub struct Entry<'a> {
 }
 
 fn field(bytes: &[u8], offset: usize, size: usize) -> Result<u64, Error> {
-    let bytes = bytes.get(offset..offset + size).ok_or(Error::Fatbin("a header is cut off"))?;
-    Ok(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+    let bytes = bytes
+        .get(offset..offset + size)
+        .ok_or(Error::Fatbin("a header is cut off"))?;
+    Ok(bytes
+        .iter()
+        .rev()
+        .fold(0, |value, &byte| value << 8 | u64::from(byte)))
 }
 
 /// The size of the whole container, from its first [`HEADER`] bytes.
@@ -41,20 +46,35 @@ pub fn size(header: &[u8]) -> Result<usize, Error> {
         return Err(Error::Fatbin("it does not start as one does"));
     }
     let size = field(header, 6, 2)?.saturating_add(field(header, 8, 8)?);
-    if size > SIZE_LIMIT { Err(Error::Fatbin("it claims to be larger than 1 GiB")) } else { Ok(size as usize) }
+    if size > SIZE_LIMIT {
+        Err(Error::Fatbin("it claims to be larger than 1 GiB"))
+    } else {
+        Ok(size as usize)
+    }
 }
 
 pub fn entries(bytes: &[u8]) -> Result<Vec<Entry<'_>>, Error> {
     let cut_off = || Error::Fatbin("an entry is cut off");
-    let mut rest = bytes.get(field(bytes, 6, 2)? as usize..size(bytes)?).ok_or_else(cut_off)?;
+    let mut rest = bytes
+        .get(field(bytes, 6, 2)? as usize..size(bytes)?)
+        .ok_or_else(cut_off)?;
     let mut entries = Vec::new();
     while !rest.is_empty() {
-        let (header, after) = rest.split_at_checked(field(rest, 4, 4)? as usize).ok_or_else(cut_off)?;
-        let (payload, after) = after.split_at_checked(field(header, 8, 8)? as usize).ok_or_else(cut_off)?;
+        let (header, after) = rest
+            .split_at_checked(field(rest, 4, 4)? as usize)
+            .ok_or_else(cut_off)?;
+        let (payload, after) = after
+            .split_at_checked(field(header, 8, 8)? as usize)
+            .ok_or_else(cut_off)?;
         let (kind, flags) = (field(header, 0, 2)?, field(header, 40, 8)?);
         let is_packed = flags & (LZ4 | ZSTD) != 0;
-        let payload =
-            if is_packed { payload.get(..field(header, 16, 4)? as usize).ok_or_else(cut_off)? } else { payload };
+        let payload = if is_packed {
+            payload
+                .get(..field(header, 16, 4)? as usize)
+                .ok_or_else(cut_off)?
+        } else {
+            payload
+        };
         if let 1 | 2 = kind {
             let raw_size = if is_packed { field(header, 56, 8)? } else { 0 };
             entries.push(Entry {
@@ -75,7 +95,8 @@ pub fn entries(bytes: &[u8]) -> Result<Vec<Entry<'_>>, Error> {
 pub fn in_section(mut bytes: &[u8]) -> Vec<Vec<Entry<'_>>> {
     let next = || {
         bytes = &bytes[bytes.iter().position(|&byte| byte != 0)?..];
-        let (container, rest) = bytes.split_at_checked(size(bytes).ok().filter(|&size| size >= HEADER)?)?;
+        let (container, rest) =
+            bytes.split_at_checked(size(bytes).ok().filter(|&size| size >= HEADER)?)?;
         bytes = rest;
         entries(container).ok()
     };
@@ -84,12 +105,26 @@ pub fn in_section(mut bytes: &[u8]) -> Vec<Vec<Entry<'_>>> {
 
 /// The newest PTX, whichever GPU it is for.
 pub fn newest_ptx<'a>(entries: &[Entry<'a>]) -> Option<Entry<'a>> {
-    entries.iter().filter(|entry| entry.is_ptx).max_by_key(|entry| entry.architecture).copied()
+    entries
+        .iter()
+        .filter(|entry| entry.is_ptx)
+        .max_by_key(|entry| entry.architecture)
+        .copied()
 }
 
 fn best_for<'a>(entries: &[Entry<'a>], is_ptx: bool, architecture: u32) -> Option<Entry<'a>> {
-    let usable = entries.iter().filter(|entry| entry.is_ptx == is_ptx && entry.runs_on(architecture));
-    usable.max_by_key(|entry| (entry.architecture, entry.suffix() == "a", entry.suffix() == "f")).copied()
+    let usable = entries
+        .iter()
+        .filter(|entry| entry.is_ptx == is_ptx && entry.runs_on(architecture));
+    usable
+        .max_by_key(|entry| {
+            (
+                entry.architecture,
+                entry.suffix() == "a",
+                entry.suffix() == "f",
+            )
+        })
+        .copied()
 }
 
 pub fn machine_code_for<'a>(entries: &[Entry<'a>], architecture: u32) -> Option<Entry<'a>> {
@@ -110,25 +145,43 @@ pub enum Readable<'a> {
 
 /// The driver takes machine code where it can, and compiles the newest PTX otherwise.
 pub fn as_run_on<'a>(entries: &[Entry<'a>], architecture: u32) -> Readable<'a> {
-    let Some(compiled) = best_for(entries, true, architecture) else { return Readable::Nothing };
-    let Some(machine_code) = machine_code_for(entries, architecture) else { return Readable::Ptx(compiled) };
-    let (source, suffix) =
-        (machine_code.source_architecture().unwrap_or(machine_code.architecture), machine_code.suffix());
-    let is_source = |entry: &&Entry| entry.is_ptx && entry.architecture == source && entry.suffix() == suffix;
+    let Some(compiled) = best_for(entries, true, architecture) else {
+        return Readable::Nothing;
+    };
+    let Some(machine_code) = machine_code_for(entries, architecture) else {
+        return Readable::Ptx(compiled);
+    };
+    let (source, suffix) = (
+        machine_code
+            .source_architecture()
+            .unwrap_or(machine_code.architecture),
+        machine_code.suffix(),
+    );
+    let is_source =
+        |entry: &&Entry| entry.is_ptx && entry.architecture == source && entry.suffix() == suffix;
     match entries.iter().find(is_source) {
         Some(&entry) => Readable::Ptx(entry),
-        None => Readable::OnlyOtherPtx { missing: format!("compute_{source}{suffix}") },
+        None => Readable::OnlyOtherPtx {
+            missing: format!("compute_{source}{suffix}"),
+        },
     }
 }
 
 impl Entry<'_> {
     pub fn text(&self) -> Result<String, Error> {
-        Ok(String::from_utf8_lossy(&self.bytes()?).trim_end_matches('\0').into())
+        Ok(String::from_utf8_lossy(&self.bytes()?)
+            .trim_end_matches('\0')
+            .into())
     }
 
     /// As nvcc's `-gencode` names it.
     pub fn target(&self) -> String {
-        format!("{}_{}{}", if self.is_ptx { "compute" } else { "sm" }, self.architecture, self.suffix())
+        format!(
+            "{}_{}{}",
+            if self.is_ptx { "compute" } else { "sm" },
+            self.architecture,
+            self.suffix()
+        )
     }
 
     fn suffix(&self) -> &'static str {
@@ -158,21 +211,34 @@ impl Entry<'_> {
         const IN_HEADER: usize = 50;
         let bytes = self.bytes().ok()?;
         let file = ElfFile64::<LittleEndian>::parse(&bytes[..]).ok()?;
-        let number = match file.section_by_name(".note.nv.cuinfo").or_else(|| file.section_by_name(".note.nv.cuver")) {
+        let number = match file
+            .section_by_name(".note.nv.cuinfo")
+            .or_else(|| file.section_by_name(".note.nv.cuver"))
+        {
             Some(note) => field(note.data().ok()?, IN_NOTE, 2),
             None => field(&bytes, IN_HEADER, 1),
         };
-        number.ok().map(|number| number as u32).filter(|number| (20..=self.architecture).contains(number))
+        number
+            .ok()
+            .map(|number| number as u32)
+            .filter(|number| (20..=self.architecture).contains(number))
     }
 
     /// What nvcc told ptxas, if this is PTX.
     pub fn assembler_options(&self) -> String {
         let find = || {
-            let table = field(self.header, 20, 4).ok().filter(|&offset| offset != 0)? as usize;
-            let (start, length) = (field(self.header, table, 4).ok()?, field(self.header, table + 4, 4).ok()?);
+            let table = field(self.header, 20, 4)
+                .ok()
+                .filter(|&offset| offset != 0)? as usize;
+            let (start, length) = (
+                field(self.header, table, 4).ok()?,
+                field(self.header, table + 4, 4).ok()?,
+            );
             self.header.get(start as usize..(start + length) as usize)
         };
-        String::from_utf8_lossy(find().unwrap_or_default()).trim_end_matches('\0').into()
+        String::from_utf8_lossy(find().unwrap_or_default())
+            .trim_end_matches('\0')
+            .into()
     }
 
     /// How many registers a thread of each kernel uses, if this is machine code.
@@ -181,14 +247,25 @@ impl Entry<'_> {
         const REGISTER_COUNT: u64 = 0x2f;
         let bytes = self.bytes().ok()?;
         let file = ElfFile64::<LittleEndian>::parse(&bytes[..]).ok()?;
-        let (mut rest, mut counts) = (file.section_by_name(".nv.info")?.data().ok()?, HashMap::new());
+        let (mut rest, mut counts) = (
+            file.section_by_name(".nv.info")?.data().ok()?,
+            HashMap::new(),
+        );
         while let Ok(format) = field(rest, 0, 1) {
             let number = |offset, size| field(rest, offset, size).ok();
             if (format, number(1, 1)?) == (WITH_SIZE, REGISTER_COUNT) {
-                let symbol = file.symbol_by_index(SymbolIndex(number(4, 4)? as usize)).ok()?;
+                let symbol = file
+                    .symbol_by_index(SymbolIndex(number(4, 4)? as usize))
+                    .ok()?;
                 counts.insert(symbol.name().ok()?.to_owned(), number(8, 4)? as u32);
             }
-            rest = rest.get(4 + if format == WITH_SIZE { number(2, 2)? as usize } else { 0 }..)?;
+            rest = rest.get(
+                4 + if format == WITH_SIZE {
+                    number(2, 2)? as usize
+                } else {
+                    0
+                }..,
+            )?;
         }
         Some(counts)
     }
@@ -196,11 +273,15 @@ impl Entry<'_> {
     fn bytes(&self) -> Result<Vec<u8>, Error> {
         let unreadable = Error::Fatbin("its compressed data can't be unpacked");
         let bytes = match self.flags {
-            _ if self.raw_size > SIZE_LIMIT => return Err(Error::Fatbin("an entry claims to be larger than 1 GiB")),
+            _ if self.raw_size > SIZE_LIMIT => {
+                return Err(Error::Fatbin("an entry claims to be larger than 1 GiB"));
+            }
             flags if flags & ZSTD != 0 => {
                 let mut bytes = Vec::new();
                 let decoder = ruzstd::decoding::StreamingDecoder::new(self.payload).ok();
-                decoder.and_then(|it| it.take(self.raw_size).read_to_end(&mut bytes).ok()).ok_or(unreadable)?;
+                decoder
+                    .and_then(|it| it.take(self.raw_size).read_to_end(&mut bytes).ok())
+                    .ok_or(unreadable)?;
                 bytes
             }
             // LZ4 expands at most 255 times, which keeps a wrong size from costing memory.

@@ -27,7 +27,13 @@ fn is_word(byte: u8) -> bool {
 
 impl<'a> Lexer<'a> {
     pub(crate) fn new(text: &'a str) -> Self {
-        let mut lexer = Self { text, token: Token::End, start: 0, previous_end: 0, end: 0 };
+        let mut lexer = Self {
+            text,
+            token: Token::End,
+            start: 0,
+            previous_end: 0,
+            end: 0,
+        };
         lexer.advance();
         lexer
     }
@@ -35,8 +41,14 @@ impl<'a> Lexer<'a> {
     /// Returns the token that it moves past.
     pub(crate) fn advance(&mut self) -> Token<'a> {
         let mut rest = self.text[self.end..].trim_ascii_start();
-        while let Some(closing) = [("//", "\n"), ("/*", "*/")].iter().find(|it| rest.starts_with(it.0)).map(|it| it.1) {
-            rest = rest[2..].split_once(closing).map_or("", |(_, after)| after.trim_ascii_start());
+        while let Some(closing) = [("//", "\n"), ("/*", "*/")]
+            .iter()
+            .find(|it| rest.starts_with(it.0))
+            .map(|it| it.1)
+        {
+            rest = rest[2..]
+                .split_once(closing)
+                .map_or("", |(_, after)| after.trim_ascii_start());
         }
         let bytes = rest.as_bytes();
         let (token, length) = match rest.chars().next() {
@@ -52,10 +64,13 @@ impl<'a> Lexer<'a> {
                 bytes[1..]
                     .iter()
                     .position(closes)
-                    .map_or((Token::Mark('"'), 1), |end| (Token::Text(&rest[1..=end]), end + 2))
+                    .map_or((Token::Mark('"'), 1), |end| {
+                        (Token::Text(&rest[1..=end]), end + 2)
+                    })
             }
             Some(first) if is_word(bytes[0]) => {
-                let is_decimal = first.is_ascii_digit() && bytes.get(1).is_none_or(|it| !b"xXfFdD".contains(it));
+                let is_decimal =
+                    first.is_ascii_digit() && bytes.get(1).is_none_or(|it| !b"xXfFdD".contains(it));
                 let mut length = 1;
                 loop {
                     length += match &bytes[length..] {
@@ -66,7 +81,11 @@ impl<'a> Lexer<'a> {
                     };
                 }
                 (
-                    if first.is_ascii_digit() { Token::Number(&rest[..length]) } else { Token::Word(&rest[..length]) },
+                    if first.is_ascii_digit() {
+                        Token::Number(&rest[..length])
+                    } else {
+                        Token::Word(&rest[..length])
+                    },
                     length,
                 )
             }

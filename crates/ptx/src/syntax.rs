@@ -157,11 +157,17 @@ impl Space {
 
 impl Type {
     pub const fn new(class: Class, bits: u8) -> Self {
-        Self { class, bits, is_pair: false }
+        Self {
+            class,
+            bits,
+            is_pair: false,
+        }
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        let (name, is_pair) = name.strip_suffix("x2").map_or((name, false), |name| (name, true));
+        let (name, is_pair) = name
+            .strip_suffix("x2")
+            .map_or((name, false), |name| (name, true));
         let (class, bits) = match name.split_at_checked(1)? {
             ("p", "red") => (Class::Predicate, "1"),
             ("b", "f16") => (Class::Brain, "16"),
@@ -172,7 +178,11 @@ impl Type {
             _ => return None,
         };
         let is_known = |bits: &u8| [8, 16, 32, 64, 128].contains(bits) || class == Class::Predicate;
-        Some(Self { class, bits: bits.parse().ok().filter(is_known)?, is_pair })
+        Some(Self {
+            class,
+            bits: bits.parse().ok().filter(is_known)?,
+            is_pair,
+        })
     }
 
     pub fn size(self) -> u64 {
@@ -195,15 +205,24 @@ impl Operand {
     }
 
     pub fn register(&self) -> Option<u32> {
-        if let Self::Register(register) = self { Some(*register) } else { None }
+        if let Self::Register(register) = self {
+            Some(*register)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn collect_registers(&self, registers: &mut Vec<u32>) {
         match self {
             Self::Register(register) | Self::Not(register) => registers.push(*register),
             Self::Address(base, _) => base.collect_registers(registers),
-            Self::Indexed(members) => members.iter().for_each(|member| member.collect_registers(registers)),
-            Self::List(_) | Self::Pair(..) => self.parts().iter().for_each(|part| part.collect_registers(registers)),
+            Self::Indexed(members) => members
+                .iter()
+                .for_each(|member| member.collect_registers(registers)),
+            Self::List(_) | Self::Pair(..) => self
+                .parts()
+                .iter()
+                .for_each(|part| part.collect_registers(registers)),
             _ => {}
         }
     }
@@ -227,7 +246,11 @@ impl Access<'_> {
 
     /// The compiler may widen a read of a variable into the padding after it.
     pub fn checked_size(&self, is_of_variable: bool) -> u64 {
-        if is_of_variable && !self.writes { self.element.size() } else { self.size() }
+        if is_of_variable && !self.writes {
+            self.element.size()
+        } else {
+            self.size()
+        }
     }
 }
 
@@ -237,7 +260,10 @@ impl Instruction {
     }
 
     pub fn modifiers(&self) -> impl DoubleEndedIterator<Item = &str> {
-        self.opcode.split_once('.').into_iter().flat_map(|(_, rest)| rest.split('.'))
+        self.opcode
+            .split_once('.')
+            .into_iter()
+            .flat_map(|(_, rest)| rest.split('.'))
     }
 
     pub fn has(&self, modifier: &str) -> bool {
@@ -249,7 +275,9 @@ impl Instruction {
     }
 
     pub fn space(&self) -> Space {
-        self.modifiers().find_map(Space::named).unwrap_or(Space::Generic)
+        self.modifiers()
+            .find_map(Space::named)
+            .unwrap_or(Space::Generic)
     }
 
     pub fn access(&self) -> Option<Access<'_>> {
@@ -259,9 +287,21 @@ impl Instruction {
             "st" | "red" if !self.has("async") && !self.has("bulk") => (0, true),
             _ => return None,
         };
-        let Operand::Address(base, offset) = self.operands.get(position)? else { return None };
-        let count = [("v2", 2), ("v4", 4), ("v8", 8)].iter().find(|(name, _)| self.has(name)).map_or(1, |it| it.1);
-        Some(Access { space: self.space(), base, offset: *offset, element: self.types().next_back()?, count, writes })
+        let Operand::Address(base, offset) = self.operands.get(position)? else {
+            return None;
+        };
+        let count = [("v2", 2), ("v4", 4), ("v8", 8)]
+            .iter()
+            .find(|(name, _)| self.has(name))
+            .map_or(1, |it| it.1);
+        Some(Access {
+            space: self.space(),
+            base,
+            offset: *offset,
+            element: self.types().next_back()?,
+            count,
+            writes,
+        })
     }
 
     /// The results, the callee and the arguments of a `call`.
@@ -271,7 +311,11 @@ impl Instruction {
             [Operand::List(results), rest @ ..] => (results.as_slice(), rest),
             rest => (&[][..], rest),
         };
-        let arguments = if let Some(Operand::List(arguments)) = rest.get(1) { arguments.as_slice() } else { &[] };
+        let arguments = if let Some(Operand::List(arguments)) = rest.get(1) {
+            arguments.as_slice()
+        } else {
+            &[]
+        };
         Some((results, rest.first()?, arguments))
     }
 
@@ -285,28 +329,42 @@ impl Instruction {
             "bar" | "barrier" => self.has("red"),
             "call" => matches!(self.operands.first(), Some(Operand::List(_))),
             "brx" | "nanosleep" | "stackrestore" => false,
-            _ => {
-                self.operands.first().is_some_and(|first| !matches!(first, Operand::Address(..) | Operand::Indexed(_)))
-            }
+            _ => self
+                .operands
+                .first()
+                .is_some_and(|first| !matches!(first, Operand::Address(..) | Operand::Indexed(_))),
         }
     }
 
     pub fn written_registers(&self) -> Vec<u32> {
         let mut registers = Vec::new();
-        self.operands.iter().take(self.has_result().into()).for_each(|it| it.collect_registers(&mut registers));
+        self.operands
+            .iter()
+            .take(self.has_result().into())
+            .for_each(|it| it.collect_registers(&mut registers));
         registers
     }
 
     pub fn read_registers(&self) -> Vec<u32> {
-        let mut registers: Vec<_> = self.guard.map(|(predicate, _)| predicate).into_iter().collect();
-        self.operands.iter().skip(self.has_result().into()).for_each(|it| it.collect_registers(&mut registers));
+        let mut registers: Vec<_> = self
+            .guard
+            .map(|(predicate, _)| predicate)
+            .into_iter()
+            .collect();
+        self.operands
+            .iter()
+            .skip(self.has_result().into())
+            .for_each(|it| it.collect_registers(&mut registers));
         registers
     }
 }
 
 impl Function {
     pub fn directive(&self, name: &str) -> Option<&[u64]> {
-        self.directives.iter().find(|(it, _)| it == name).map(|(_, numbers)| numbers.as_slice())
+        self.directives
+            .iter()
+            .find(|(it, _)| it == name)
+            .map(|(_, numbers)| numbers.as_slice())
     }
 
     /// The offset of each parameter in the block that a launch passes, and its size.
@@ -316,26 +374,40 @@ impl Function {
             *end = offset + parameter.size;
             Some((offset, parameter.size))
         };
-        self.variables[self.parameters.clone()].iter().scan(0, place).collect()
+        self.variables[self.parameters.clone()]
+            .iter()
+            .scan(0, place)
+            .collect()
     }
 
     /// The values in a launch's block of parameters, with as much of their types as PTX keeps.
     pub fn describe_parameters(&self, block: &[u8]) -> Vec<Parameter> {
         let describe = |(variable, (offset, size)): (&Variable, (u64, u64))| {
-            let bytes = block.iter().skip(offset as usize).take(size.min(8) as usize);
+            let bytes = block
+                .iter()
+                .skip(offset as usize)
+                .take(size.min(8) as usize);
             let kind = match size {
-                _ if variable.element.is_float() || size != variable.element.size() => ParameterKind::Other,
+                _ if variable.element.is_float() || size != variable.element.size() => {
+                    ParameterKind::Other
+                }
                 8 => ParameterKind::Word,
                 _ => ParameterKind::Integer,
             };
             Parameter {
                 kind,
                 size,
-                value: bytes.rev().fold(0, |value, &byte| value << 8 | u64::from(byte)),
+                value: bytes
+                    .rev()
+                    .fold(0, |value, &byte| value << 8 | u64::from(byte)),
                 ..Parameter::default()
             }
         };
-        self.variables[self.parameters.clone()].iter().zip(self.parameter_layout()).map(describe).collect()
+        self.variables[self.parameters.clone()]
+            .iter()
+            .zip(self.parameter_layout())
+            .map(describe)
+            .collect()
     }
 }
 
@@ -344,14 +416,29 @@ impl Module {
     pub fn assert_condition(&self, function: &Function, call: usize) -> String {
         let find = || {
             let first = function.instructions[call].call()?.2.first()?;
-            let store =
-                function.instructions[..call].iter().rposition(|it| it.access().is_some_and(|it| it.base == first))?;
-            let origin = crate::origin::Origins::new(function).of(function.instructions[store].operands.get(1)?, store);
-            let crate::origin::Root::Symbol(name) = origin.roots.first()? else { return None };
-            let bytes = self.variables.iter().find(|it| it.name == **name)?.initial.iter();
+            let store = function.instructions[..call]
+                .iter()
+                .rposition(|it| it.access().is_some_and(|it| it.base == first))?;
+            let origin = crate::origin::Origins::new(function)
+                .of(function.instructions[store].operands.get(1)?, store);
+            let crate::origin::Root::Symbol(name) = origin.roots.first()? else {
+                return None;
+            };
+            let bytes = self
+                .variables
+                .iter()
+                .find(|it| it.name == **name)?
+                .initial
+                .iter();
             Some(
                 bytes
-                    .map_while(|it| if let Operand::Integer(byte @ 1..) = it { Some(*byte as u8) } else { None })
+                    .map_while(|it| {
+                        if let Operand::Integer(byte @ 1..) = it {
+                            Some(*byte as u8)
+                        } else {
+                            None
+                        }
+                    })
                     .collect::<Vec<_>>(),
             )
         };
@@ -362,21 +449,36 @@ impl Module {
     /// still mangled, and paths are as the compiler wrote them.
     pub fn source_frames(&self, function: &Function, instruction: usize) -> Vec<Frame> {
         let position = |index: Option<u32>| self.positions.get(index? as usize);
-        let first = position(function.instructions.get(instruction).and_then(|it| it.position));
+        let first = position(
+            function
+                .instructions
+                .get(instruction)
+                .and_then(|it| it.position),
+        );
         let frame = |at: &Position| Frame {
             function: Some(
-                at.inlined.as_ref().and_then(|(label, _)| self.strings.get(label)).unwrap_or(&function.name).clone(),
+                at.inlined
+                    .as_ref()
+                    .and_then(|(label, _)| self.strings.get(label))
+                    .unwrap_or(&function.name)
+                    .clone(),
             ),
             location: self
                 .files
                 .get(&at.file)
                 .filter(|_| at.line > 0)
-                .map(|file| Location { file: file.clone(), line: at.line }),
+                .map(|file| Location {
+                    file: file.clone(),
+                    line: at.line,
+                }),
             offset: instruction as u64,
             ..Frame::default()
         };
         let mut frames: Vec<_> =
-            std::iter::successors(first, |at| position(at.inlined.as_ref()?.1)).take(64).map(frame).collect();
+            std::iter::successors(first, |at| position(at.inlined.as_ref()?.1))
+                .take(64)
+                .map(frame)
+                .collect();
         if frames.is_empty() {
             frames.push(Frame {
                 function: Some(function.name.clone()),

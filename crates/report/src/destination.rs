@@ -14,7 +14,9 @@ use crate::{html, json, markdown, sarif};
 pub enum Error {
     #[error("cannot write the report to `{0}`: {1}")]
     Unwritable(PathBuf, io::Error),
-    #[error("`{0}` exists and is not a cuwhy report in that format, so it was left alone; choose another name")]
+    #[error(
+        "`{0}` exists and is not a cuwhy report in that format, so it was left alone; choose another name"
+    )]
     Occupied(PathBuf),
 }
 
@@ -76,7 +78,11 @@ pub struct Destination(PathBuf, Format);
 impl Destination {
     /// `-` is the standard output.
     pub fn check(path: &Path, format: Format) -> Result<Self, Error> {
-        let path = if path == Path::new("-") { Path::new("/dev/stdout") } else { path };
+        let path = if path == Path::new("-") {
+            Path::new("/dev/stdout")
+        } else {
+            path
+        };
         let destination = Self(path.into(), format);
         if !destination.is_stream() {
             destination.draft()?;
@@ -89,18 +95,32 @@ impl Destination {
         const DESCRIPTORS: [&str; 4] = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
         let names_descriptor = |path: &Path| DESCRIPTORS.iter().any(|name| path.starts_with(name));
         names_descriptor(&self.0)
-            || self.0.read_link().is_ok_and(|target| names_descriptor(&target))
-            || self.0.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
+            || self
+                .0
+                .read_link()
+                .is_ok_and(|target| names_descriptor(&target))
+            || self
+                .0
+                .metadata()
+                .is_ok_and(|file| !file.is_file() && !file.is_dir())
     }
 
     fn leads_to(&self, stream: Stream) -> bool {
-        let files = self.0.metadata().ok().zip(stream.file().and_then(|file| file.metadata()).ok());
+        let files = self
+            .0
+            .metadata()
+            .ok()
+            .zip(stream.file().and_then(|file| file.metadata()).ok());
         self.is_stream() && files.is_some_and(|(own, other)| is_same_file(&own, &other))
     }
 
     /// Whether other text on that stream would spoil the report. On a terminal it would not.
     pub fn takes(&self, stream: Stream) -> bool {
-        self.leads_to(stream) && self.0.metadata().is_ok_and(|file| !file.file_type().is_char_device())
+        self.leads_to(stream)
+            && self
+                .0
+                .metadata()
+                .is_ok_and(|file| !file.file_type().is_char_device())
     }
 
     pub fn path(&self) -> &Path {
@@ -129,36 +149,56 @@ impl Destination {
     fn draft(&self) -> Result<(tempfile::NamedTempFile, PathBuf), Error> {
         let unwritable = |error| Error::Unwritable(self.0.clone(), error);
         match self.0.metadata() {
-            Ok(file) if file.is_dir() => return Err(unwritable(io::ErrorKind::IsADirectory.into())),
-            Ok(file) if file.len() > 0 && !self.1.is_in(&self.0) => return Err(Error::Occupied(self.0.clone())),
+            Ok(file) if file.is_dir() => {
+                return Err(unwritable(io::ErrorKind::IsADirectory.into()));
+            }
+            Ok(file) if file.len() > 0 && !self.1.is_in(&self.0) => {
+                return Err(Error::Occupied(self.0.clone()));
+            }
             Ok(file) if file.permissions().readonly() => {
                 return Err(unwritable(io::ErrorKind::PermissionDenied.into()));
             }
             Err(error)
-                if error.kind() != io::ErrorKind::NotFound || self.0.as_os_str().as_encoded_bytes().ends_with(b"/") =>
+                if error.kind() != io::ErrorKind::NotFound
+                    || self.0.as_os_str().as_encoded_bytes().ends_with(b"/") =>
             {
                 return Err(unwritable(error));
             }
             _ => {}
         }
-        let target = self.0.canonicalize().or_else(|_| std::path::absolute(&self.0)).map_err(unwritable)?;
+        let target = self
+            .0
+            .canonicalize()
+            .or_else(|_| std::path::absolute(&self.0))
+            .map_err(unwritable)?;
         let draft = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(&target));
-        Ok((draft.map_err(|error| unwritable(error.kind().into()))?, target))
+        Ok((
+            draft.map_err(|error| unwritable(error.kind().into()))?,
+            target,
+        ))
     }
 
     pub fn write(&self, report: &Report) -> Result<(), Error> {
         let unwritable = |error| Error::Unwritable(self.0.clone(), error);
         let text = self.1.render(report);
         if self.is_stream() {
-            let file = match [Stream::Output, Stream::Error].into_iter().find(|&stream| self.leads_to(stream)) {
+            let file = match [Stream::Output, Stream::Error]
+                .into_iter()
+                .find(|&stream| self.leads_to(stream))
+            {
                 Some(stream) => stream.file(),
                 None => File::options().append(true).open(&self.0),
             };
-            return file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(unwritable);
+            return file
+                .and_then(|mut file| file.write_all(text.as_bytes()))
+                .map_err(unwritable);
         }
         // The program may have put a file of its own there meanwhile, so this checks again.
         let (mut draft, target) = self.draft()?;
         draft.write_all(text.as_bytes()).map_err(unwritable)?;
-        draft.persist(target).map(drop).map_err(|error| unwritable(error.error))
+        draft
+            .persist(target)
+            .map(drop)
+            .map_err(|error| unwritable(error.error))
     }
 }

@@ -30,20 +30,29 @@ struct Header {
 
 fn read_text(path: &Path) -> Result<(String, Header), Error> {
     let mut text = String::new();
-    let read = File::open(path).and_then(|file| file.take(SIZE_LIMIT + 1).read_to_string(&mut text));
+    let read =
+        File::open(path).and_then(|file| file.take(SIZE_LIMIT + 1).read_to_string(&mut text));
     if read.map_err(|error| Error::Unreadable(path.into(), error))? as u64 > SIZE_LIMIT {
-        return Err(Error::NotAReport(path.into(), "it is larger than 64 MiB".into()));
+        return Err(Error::NotAReport(
+            path.into(),
+            "it is larger than 64 MiB".into(),
+        ));
     }
     let text = text.trim_start_matches('\u{feff}').to_owned();
-    let header = serde_json::from_str(&text).map_err(|error| Error::NotAReport(path.into(), error.to_string()))?;
+    let header = serde_json::from_str(&text)
+        .map_err(|error| Error::NotAReport(path.into(), error.to_string()))?;
     Ok((text, header))
 }
 
 pub fn read(path: &Path) -> Result<Report, Error> {
     match read_text(path)? {
         (_, Header { schema, .. }) if schema > SCHEMA => Err(Error::TooNew(path.into(), schema)),
-        (_, Header { schema: 0, .. }) => Err(Error::NotAReport(path.into(), "there is no schema 0".into())),
-        (text, _) => serde_json::from_str(&text).map_err(|error| Error::NotAReport(path.into(), error.to_string())),
+        (_, Header { schema: 0, .. }) => Err(Error::NotAReport(
+            path.into(),
+            "there is no schema 0".into(),
+        )),
+        (text, _) => serde_json::from_str(&text)
+            .map_err(|error| Error::NotAReport(path.into(), error.to_string())),
     }
 }
 

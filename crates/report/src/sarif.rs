@@ -11,10 +11,19 @@ use serde_json::{Value, json};
 use crate::json;
 use crate::phrases::with_ranks;
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'.')
+    .remove(b'-')
+    .remove(b'_');
 /// Their messages quote the program's memory.
-const QUOTING: [&str; 5] =
-    ["uncaught-exception", "unexplained-crash", "host-assert", "device-assert", "teardown-order"];
+const QUOTING: [&str; 5] = [
+    "uncaught-exception",
+    "unexplained-crash",
+    "host-assert",
+    "device-assert",
+    "teardown-order",
+];
 
 /// Keys are in order, which puts this near the start.
 pub(crate) fn is_ours(head: &str) -> bool {
@@ -24,8 +33,9 @@ pub(crate) fn is_ours(head: &str) -> bool {
 fn message(text: &str) -> Value {
     let mut parts = text.split("0x");
     let first = parts.next().unwrap_or_default().to_owned();
-    let text =
-        parts.fold(first, |text, part| text + "0x..." + part.trim_start_matches(|it: char| it.is_ascii_hexdigit()));
+    let text = parts.fold(first, |text, part| {
+        text + "0x..." + part.trim_start_matches(|it: char| it.is_ascii_hexdigit())
+    });
     // Brackets would start a link, and braces a placeholder.
     json!({ "text": text.replace('\\', "\\\\").replace('[', "\\[").replace(']', "\\]").replace('{', "{{").replace('}', "}}") })
 }
@@ -39,12 +49,18 @@ struct Paths {
 impl Paths {
     fn find() -> Self {
         let here = std::env::current_dir().unwrap_or_default();
-        let root = here.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&here).to_owned();
+        let root = here
+            .ancestors()
+            .find(|folder| folder.join(".git").exists())
+            .unwrap_or(&here)
+            .to_owned();
         Self { here, root }
     }
 
     fn artifact(&self, file: &str) -> Value {
-        let goes_up = Path::new(file).components().any(|part| part == Component::ParentDir);
+        let goes_up = Path::new(file)
+            .components()
+            .any(|part| part == Component::ParentDir);
         // A file that is not here is a stand-in, or is from a report that was made somewhere else.
         let name = match self.here.join(file).canonicalize() {
             Ok(real) => file_name(&real, &self.root),
@@ -80,20 +96,33 @@ fn without_ways_up(path: &Path) -> PathBuf {
 /// GitHub rejects a whole file for one result with no place. So one with no line is put at the start of its program.
 fn place(report: &Report, finding: &Finding) -> Location {
     let labelled = finding.labels.first().map(|label| &label.at);
-    if let Some(at) = finding.cause.as_ref().or(finding.site.as_ref()).or(labelled) {
+    if let Some(at) = finding
+        .cause
+        .as_ref()
+        .or(finding.site.as_ref())
+        .or(labelled)
+    {
         return at.clone();
     }
-    let module = finding.stack.user_frame().map_or("", |frame| frame.module.as_str());
-    let file = [report.program.as_str(), module].into_iter().find(|name| !name.is_empty()).unwrap_or("program");
-    Location { file: file.trim_start_matches("./").into(), line: 1 }
+    let module = finding
+        .stack
+        .user_frame()
+        .map_or("", |frame| frame.module.as_str());
+    let file = [report.program.as_str(), module]
+        .into_iter()
+        .find(|name| !name.is_empty())
+        .unwrap_or("program");
+    Location {
+        file: file.trim_start_matches("./").into(),
+        line: 1,
+    }
 }
 
 fn fixes(finding: &Finding, paths: &Paths) -> Vec<Value> {
     let mut files = BTreeMap::<_, Vec<_>>::new();
     for edit in &finding.edits {
         let (changed, text) = edit.change();
-        let region =
-            json!({ "startLine": edit.at.line.max(1), "startColumn": changed.start + 1, "endColumn": changed.end + 1 });
+        let region = json!({ "startLine": edit.at.line.max(1), "startColumn": changed.start + 1, "endColumn": changed.end + 1 });
         files
             .entry(&edit.at.file)
             .or_default()
@@ -103,19 +132,39 @@ fn fixes(finding: &Finding, paths: &Paths) -> Vec<Value> {
         .into_iter()
         .map(|(file, replacements)| json!({ "artifactLocation": paths.artifact(file), "replacements": replacements }))
         .collect();
-    let grade = if finding.fix == Some(Grade::Safe) { "" } else { " (needs review)" };
-    let description = message(&format!("{}{grade}", finding.help.as_deref().unwrap_or("a suggested change")));
-    Vec::from_iter((!changes.is_empty()).then(|| json!({ "description": description, "artifactChanges": changes })))
+    let grade = if finding.fix == Some(Grade::Safe) {
+        ""
+    } else {
+        " (needs review)"
+    };
+    let description = message(&format!(
+        "{}{grade}",
+        finding.help.as_deref().unwrap_or("a suggested change")
+    ));
+    Vec::from_iter(
+        (!changes.is_empty())
+            .then(|| json!({ "description": description, "artifactChanges": changes })),
+    )
 }
 
 fn result(report: &Report, finding: &Finding, paths: &Paths) -> Value {
-    let summary = Kind::named(&finding.kind).ok().filter(|it| QUOTING.contains(&it.name)).map(Kind::summary);
-    let help = finding.help.as_ref().map(|it| format!("\nhelp: {it}")).unwrap_or_default();
+    let summary = Kind::named(&finding.kind)
+        .ok()
+        .filter(|it| QUOTING.contains(&it.name))
+        .map(Kind::summary);
+    let help = finding
+        .help
+        .as_ref()
+        .map(|it| format!("\nhelp: {it}"))
+        .unwrap_or_default();
     let related = finding.labels.iter().enumerate().map(|(id, label)| {
         let mut related = paths.location(&label.at);
         related["id"] = id.into();
-        related["message"] =
-            message(Some(label.text.as_str()).filter(|it| summary.is_none() && !it.is_empty()).unwrap_or("here"));
+        related["message"] = message(
+            Some(label.text.as_str())
+                .filter(|it| summary.is_none() && !it.is_empty())
+                .unwrap_or("here"),
+        );
         related
     });
     json!({
@@ -130,13 +179,28 @@ fn result(report: &Report, finding: &Finding, paths: &Paths) -> Value {
 
 pub fn render(report: &Report) -> String {
     // In a shared report a name that happens to be a file's must not become that file's path.
-    let paths = if report.is_shared { Paths { here: "/dev/null".into(), root: PathBuf::new() } } else { Paths::find() };
-    let kinds = cuwhy_rules::KINDS.iter().filter(|kind| report.findings.iter().any(|it| it.kind == kind.name));
+    let paths = if report.is_shared {
+        Paths {
+            here: "/dev/null".into(),
+            root: PathBuf::new(),
+        }
+    } else {
+        Paths::find()
+    };
+    let kinds = cuwhy_rules::KINDS
+        .iter()
+        .filter(|kind| report.findings.iter().any(|it| it.kind == kind.name));
     let rules = kinds.map(
         |it| json!({ "id": it.name, "shortDescription": { "text": it.summary() }, "help": { "text": it.explanation } }),
     );
-    let gaps = report.not_checked.iter().map(|it| format!("not checked: {it}")).chain(report.abandoned.clone());
-    let notifications: Vec<_> = gaps.map(|it| json!({ "level": "note", "message": message(&it) })).collect();
+    let gaps = report
+        .not_checked
+        .iter()
+        .map(|it| format!("not checked: {it}"))
+        .chain(report.abandoned.clone());
+    let notifications: Vec<_> = gaps
+        .map(|it| json!({ "level": "note", "message": message(&it) }))
+        .collect();
     json::render(&json!({
         "$schema": "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json",
         "properties": { "generator": "cuwhy" },

@@ -5,9 +5,13 @@ fn spells_something(number: u64) -> bool {
     const SHORTEST: usize = 3;
     let is_text = |value: u64| {
         let bytes = value.to_le_bytes();
-        let length = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+        let length = bytes
+            .iter()
+            .rposition(|&byte| byte != 0)
+            .map_or(0, |last| last + 1);
         let is_readable = |character: char| !character.is_control() || "\t\n\r".contains(character);
-        length >= SHORTEST && str::from_utf8(&bytes[..length]).is_ok_and(|text| text.chars().all(is_readable))
+        length >= SHORTEST
+            && str::from_utf8(&bytes[..length]).is_ok_and(|text| text.chars().all(is_readable))
     };
     (1..=64).any(|element| number.is_multiple_of(element) && is_text(number / element))
 }
@@ -32,7 +36,11 @@ pub(crate) fn is_plain(number: u64) -> bool {
     let magnitude = (number as i64).unsigned_abs();
     // An `int` that has wrapped was round before it did.
     let has_wrapped = (i64::from(i32::MIN)..0).contains(&(number as i64));
-    let unwrapped = if has_wrapped { number & 0xffff_ffff } else { magnitude };
+    let unwrapped = if has_wrapped {
+        number & 0xffff_ffff
+    } else {
+        magnitude
+    };
     match detail(magnitude).min(detail(unwrapped)) {
         _ if magnitude > LARGEST => false,
         ..LITTLE => true,
@@ -54,15 +62,26 @@ mod tests {
 
     #[test]
     fn rounding_keeps_a_size_and_drops_its_detail() {
-        assert_eq!([0, 4095, (16 << 20) + 0x1234].map(rounded), [0, 4095, 16 << 20]);
+        assert_eq!(
+            [0, 4095, (16 << 20) + 0x1234].map(rounded),
+            [0, 4095, 16 << 20]
+        );
         assert_eq!(rounded(u64::from_le_bytes(*b"hunter22")), 0x3230 << 48);
     }
 
     #[test]
     fn sizes_are_kept_and_data_is_not() {
-        for size in
-            [0, 400, 4_000_000, 16 << 20, 3_200_000_000, 4_000_012, 1 << 40, -4i64 as u64, -1_794_967_296i64 as u64]
-        {
+        for size in [
+            0,
+            400,
+            4_000_000,
+            16 << 20,
+            3_200_000_000,
+            4_000_012,
+            1 << 40,
+            -4i64 as u64,
+            -1_794_967_296i64 as u64,
+        ] {
             assert!(is_plain(size), "{size}");
         }
         let text = |bytes: &[u8; 8]| u64::from_le_bytes(*bytes);

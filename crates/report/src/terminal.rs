@@ -10,14 +10,36 @@ const STDOUT_LINES: usize = 20;
 
 /// The findings, then the closing line unless `quiet`.
 pub fn render(report: &Report, quiet: bool) -> String {
-    let mut text: String = report.findings.iter().map(|finding| render_finding(finding) + "\n\n").collect();
-    text.extend(report.facts.iter().filter(|_| !quiet).map(|fact| format!("note: {}\n", printable(fact))));
+    let mut text: String = report
+        .findings
+        .iter()
+        .map(|finding| render_finding(finding) + "\n\n")
+        .collect();
+    text.extend(
+        report
+            .facts
+            .iter()
+            .filter(|_| !quiet)
+            .map(|fact| format!("note: {}\n", printable(fact))),
+    );
     if !report.findings.is_empty() || report.checked_files.is_some() && !quiet {
-        text.extend(report.not_checked.iter().map(|gap| format!("not checked: {}\n", printable(gap))));
+        text.extend(
+            report
+                .not_checked
+                .iter()
+                .map(|gap| format!("not checked: {}\n", printable(gap))),
+        );
     }
     if let Some(reason) = &report.abandoned {
-        let advice = if reason.contains("; ") { "" } else { "; run it on a GPU, without `--emulate`" };
-        text += &format!("cuwhy: the run was stopped: {}{advice}\n", printable(reason));
+        let advice = if reason.contains("; ") {
+            ""
+        } else {
+            "; run it on a GPU, without `--emulate`"
+        };
+        text += &format!(
+            "cuwhy: the run was stopped: {}{advice}\n",
+            printable(reason)
+        );
     } else if !quiet {
         text += &format!("cuwhy: {}\n", printable(&closing_line(report)));
     }
@@ -26,9 +48,19 @@ pub fn render(report: &Report, quiet: bool) -> String {
 
 /// The program's names, source and output must not steer the terminal.
 pub fn printable(text: &str) -> String {
-    let is_unsafe =
-        |it: char| it.is_control() && it != '\t' || matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|character| if is_unsafe(character) { '\u{fffd}' } else { character }).collect()
+    let is_unsafe = |it: char| {
+        it.is_control() && it != '\t'
+            || matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.chars()
+        .map(|character| {
+            if is_unsafe(character) {
+                '\u{fffd}'
+            } else {
+                character
+            }
+        })
+        .collect()
 }
 
 fn render_finding(finding: &Finding) -> String {
@@ -37,19 +69,31 @@ fn render_finding(finding: &Finding) -> String {
         Severity::Warning => Level::WARNING,
         Severity::Advice => Level::NOTE.with_name("advice"),
     };
-    let mut main = Group::with_title(level.primary_title(printable(&headline(finding))).id(printable(&finding.kind)));
+    let mut main = Group::with_title(
+        level
+            .primary_title(printable(&headline(finding)))
+            .id(printable(&finding.kind)),
+    );
     let mut files: Vec<&str> = Vec::new();
     for label in &finding.labels {
         files.extend(Some(label.at.file.as_str()).filter(|file| !files.contains(file)));
     }
     let mut notes = Vec::new();
     for file in files {
-        let labels: Vec<_> = finding.labels.iter().filter(|label| label.at.file == file).collect();
+        let labels: Vec<_> = finding
+            .labels
+            .iter()
+            .filter(|label| label.at.file == file)
+            .collect();
         match snippet(&labels, finding.labels.first()) {
             Some(snippet) => main = main.element(snippet),
             None => {
                 main = main.element(Origin::path(printable(file)).line(labels[0].at.line as usize));
-                notes.extend(labels.iter().map(|it| printable(&format!("{file}:{}: {}", it.at.line, it.text))));
+                notes.extend(
+                    labels
+                        .iter()
+                        .map(|it| printable(&format!("{file}:{}: {}", it.at.line, it.text))),
+                );
             }
         }
     }
@@ -60,17 +104,37 @@ fn render_finding(finding: &Finding) -> String {
     if let Some(help) = &finding.help {
         let patches = finding.edits.iter().map(|edit| {
             let old = printable(&edit.old);
-            let patch = Patch::new(0..old.len(), edit.new.split('\n').map(printable).collect::<Vec<_>>().join("\n"));
-            Snippet::source(old).line_start(edit.at.line as usize).path(printable(&edit.at.file)).patch(patch)
+            let patch = Patch::new(
+                0..old.len(),
+                edit.new
+                    .split('\n')
+                    .map(printable)
+                    .collect::<Vec<_>>()
+                    .join("\n"),
+            );
+            Snippet::source(old)
+                .line_start(edit.at.line as usize)
+                .path(printable(&edit.at.file))
+                .patch(patch)
         });
-        let grade = if finding.fix == Some(Grade::NeedsReview) { " (this fix needs review)" } else { "" };
-        groups.push(Group::with_title(Level::HELP.secondary_title(printable(help) + grade)).elements(patches));
+        let grade = if finding.fix == Some(Grade::NeedsReview) {
+            " (this fix needs review)"
+        } else {
+            ""
+        };
+        groups.push(
+            Group::with_title(Level::HELP.secondary_title(printable(help) + grade))
+                .elements(patches),
+        );
     }
     Renderer::styled().render(&groups)
 }
 
 /// The labelled lines of one file, if their text is known.
-fn snippet<'a>(labels: &[&Label], primary: Option<&Label>) -> Option<Snippet<'a, annotate_snippets::Annotation<'a>>> {
+fn snippet<'a>(
+    labels: &[&Label],
+    primary: Option<&Label>,
+) -> Option<Snippet<'a, annotate_snippets::Annotation<'a>>> {
     const LINE_LIMIT: u32 = 1 << 22;
     let mut sorted = labels.to_vec();
     sorted.sort_by_key(|label| label.at.line);
@@ -78,7 +142,10 @@ fn snippet<'a>(labels: &[&Label], primary: Option<&Label>) -> Option<Snippet<'a,
     let (mut text, mut line, mut start, mut annotations) = (String::new(), None, 0, Vec::new());
     let mut between = None;
     for label in sorted {
-        let code = label.code.as_ref().filter(|_| label.at.line - first < LINE_LIMIT)?;
+        let code = label
+            .code
+            .as_ref()
+            .filter(|_| label.at.line - first < LINE_LIMIT)?;
         if line != Some(label.at.line) {
             match label.at.line - line.unwrap_or(first) {
                 2 => text += &format!("\n{}\n", printable(between.unwrap_or("..."))),
@@ -88,11 +155,17 @@ fn snippet<'a>(labels: &[&Label], primary: Option<&Label>) -> Option<Snippet<'a,
             (start, line) = (text.len(), Some(label.at.line));
             text += &printable(code);
         }
-        let position =
-            |index| Some(start + printable(code.get(..index)?).len()).filter(|&it| text.is_char_boundary(it));
-        let span =
-            Some(position(label.span.start)?..position(label.span.end)?).filter(|span| span.start <= span.end)?;
-        let kind = if primary == Some(label) { AnnotationKind::Primary } else { AnnotationKind::Context };
+        let position = |index| {
+            Some(start + printable(code.get(..index)?).len())
+                .filter(|&it| text.is_char_boundary(it))
+        };
+        let span = Some(position(label.span.start)?..position(label.span.end)?)
+            .filter(|span| span.start <= span.end)?;
+        let kind = if primary == Some(label) {
+            AnnotationKind::Primary
+        } else {
+            AnnotationKind::Context
+        };
         annotations.push(kind.span(span).label(printable(&label.text)));
     }
     Some(
@@ -107,13 +180,16 @@ fn snippet<'a>(labels: &[&Label], primary: Option<&Label>) -> Option<Snippet<'a,
 fn stack_note(finding: &Finding) -> Option<String> {
     let frames = &finding.stack.0;
     let has_users = finding.stack.user_frame().is_some();
-    let is_obvious = frames.iter().filter(|frame| frame.is_users).count() <= 1 + usize::from(finding.kernel.is_some())
+    let is_obvious = frames.iter().filter(|frame| frame.is_users).count()
+        <= 1 + usize::from(finding.kernel.is_some())
         && finding.cause.is_some();
     if frames.is_empty() || is_obvious {
         return None;
     }
     let runs = finding.stack.up_to_users().chunk_by(|inner, outer| {
-        (has_users || inner.module == outer.module && inner.function.is_some()) && !inner.is_users && !outer.is_users
+        (has_users || inner.module == outer.module && inner.function.is_some())
+            && !inner.is_users
+            && !outer.is_users
     });
     let lines: Vec<_> = runs
         .filter_map(|run| {
@@ -125,7 +201,11 @@ fn stack_note(finding: &Finding) -> Option<String> {
             Some(printable(&format!("  {}{more}", frame_line(run.last()?))))
         })
         .collect();
-    let rest = if lines.len() > STACK_LINES { "\n  ..." } else { "" };
+    let rest = if lines.len() > STACK_LINES {
+        "\n  ..."
+    } else {
+        ""
+    };
     Some(format!(
         "the calls that led here, innermost first:\n{}{rest}",
         lines[..lines.len().min(STACK_LINES)].join("\n")
@@ -135,7 +215,16 @@ fn stack_note(finding: &Finding) -> Option<String> {
 fn stdout_note(finding: &Finding) -> Option<String> {
     let lines: Vec<_> = finding.buffered_stdout.as_ref()?.lines().collect();
     let skipped = lines.len().saturating_sub(STDOUT_LINES);
-    let part = if skipped > 0 { format!("; the last {STDOUT_LINES} lines are") } else { String::new() };
-    let text: String = lines[skipped..].iter().map(|line| format!("\n  {}", printable(line))).collect();
-    Some(format!("this output was still in stdout's buffer, so it never appeared{part}:{text}"))
+    let part = if skipped > 0 {
+        format!("; the last {STDOUT_LINES} lines are")
+    } else {
+        String::new()
+    };
+    let text: String = lines[skipped..]
+        .iter()
+        .map(|line| format!("\n  {}", printable(line)))
+        .collect();
+    Some(format!(
+        "this output was still in stdout's buffer, so it never appeared{part}:{text}"
+    ))
 }

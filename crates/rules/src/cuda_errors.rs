@@ -50,17 +50,26 @@ const ERRORS: &[(u32, &str, &str)] = &[
 ];
 
 pub(crate) fn name(error: u32) -> String {
-    ERRORS.iter().find(|it| it.0 == error).map_or_else(|| format!("error {error}"), |it| it.1.into())
+    ERRORS
+        .iter()
+        .find(|it| it.0 == error)
+        .map_or_else(|| format!("error {error}"), |it| it.1.into())
 }
 
 /// Whether [`name`] can give it.
 pub fn is_result_name(text: &str) -> bool {
-    ERRORS.iter().any(|it| it.1 == text) || text.strip_prefix("error ").is_some_and(|it| it.parse::<u16>().is_ok())
+    ERRORS.iter().any(|it| it.1 == text)
+        || text
+            .strip_prefix("error ")
+            .is_some_and(|it| it.parse::<u16>().is_ok())
 }
 
 /// The process can't use a GPU at all, so every call fails alike.
 pub(crate) fn is_about_the_machine(error: u32) -> bool {
-    matches!(error, 3 | 34 | INSUFFICIENT_DRIVER | 46 | NO_DEVICE | 802..=804)
+    matches!(
+        error,
+        3 | 34 | INSUFFICIENT_DRIVER | 46 | NO_DEVICE | 802..=804
+    )
 }
 
 pub(crate) fn is_for_want_of_a_gpu(error: u32) -> bool {
@@ -84,26 +93,44 @@ pub(crate) fn deed(error: u32) -> &'static str {
 pub(crate) fn reason(failure: &Failure, driver: &Driver) -> String {
     let call = &failure.call;
     match (failure.error(), &driver.visible_devices) {
-        (INSUFFICIENT_DRIVER, _) if !driver.loaded => "no NVIDIA driver was found on this machine".into(),
+        (INSUFFICIENT_DRIVER, _) if !driver.loaded => {
+            "no NVIDIA driver was found on this machine".into()
+        }
         (INSUFFICIENT_DRIVER, _) if let Some(version) = driver.version => format!(
             "the NVIDIA driver is too old: it supports CUDA up to {}, and the program was built with {}",
             cuda_version(version),
-            driver.runtime_version.map_or("a later one".into(), cuda_version)
+            driver
+                .runtime_version
+                .map_or("a later one".into(), cuda_version)
         ),
         // A report holds no environment, but for this short list of numbers.
         (NO_DEVICE, Some(value))
-            if value.len() > 16 || !value.chars().all(|it| it.is_ascii_digit() || "-, ".contains(it)) =>
+            if value.len() > 16
+                || !value
+                    .chars()
+                    .all(|it| it.is_ascii_digit() || "-, ".contains(it)) =>
         {
             "no GPU is visible, with CUDA_VISIBLE_DEVICES as it is set".into()
         }
-        (NO_DEVICE, Some(value)) => format!("no GPU is visible, with CUDA_VISIBLE_DEVICES set to \"{value}\""),
-        (OUT_OF_MEMORY, _) if let (Role::Allocate(memory), Some(asked)) = (call.role, call.argument("size")) => {
-            let on_device = failure.device_memory.filter(|_| memory != cuwhy_evidence::Memory::Pinned);
-            let free =
-                on_device.map(|(free, total)| format!(", and the GPU had {} free of {}", size(free), size(total)));
+        (NO_DEVICE, Some(value)) => {
+            format!("no GPU is visible, with CUDA_VISIBLE_DEVICES set to \"{value}\"")
+        }
+        (OUT_OF_MEMORY, _)
+            if let (Role::Allocate(memory), Some(asked)) = (call.role, call.argument("size")) =>
+        {
+            let on_device = failure
+                .device_memory
+                .filter(|_| memory != cuwhy_evidence::Memory::Pinned);
+            let free = on_device.map(|(free, total)| {
+                format!(", and the GPU had {} free of {}", size(free), size(total))
+            });
             let negative = (asked as i64) < 0;
-            let wrapped =
-                negative.then(|| format!(" (the size is -{} read as unsigned)", plural(asked.wrapping_neg(), "byte")));
+            let wrapped = negative.then(|| {
+                format!(
+                    " (the size is -{} read as unsigned)",
+                    plural(asked.wrapping_neg(), "byte")
+                )
+            });
             format!(
                 "out of memory: it asked for {}{}{}",
                 size(asked),

@@ -19,7 +19,8 @@ impl Context<'_> {
     /// A program that looks at a failure and goes on to end well has dealt with it.
     pub(crate) fn matters(&self, failure: &Failure) -> bool {
         let ended_badly = self.ended_badly || self.process.crash.is_some();
-        ignored_failure::is_users(&failure.call) && (failure.result_use == ResultUse::Discarded || ended_badly)
+        ignored_failure::is_users(&failure.call)
+            && (failure.result_use == ResultUse::Discarded || ended_badly)
     }
 }
 
@@ -101,7 +102,10 @@ pub(crate) const KERNEL_ACCESS_KINDS: [&Kind; 6] = [
 pub(crate) fn of_kernel(context: &Context, fault: &KernelFault) -> Finding {
     let scene = kernel::Scene::new(context, fault);
     scene.conclude(
-        KERNEL_RULES.iter().find_map(|rule| rule(&scene)).unwrap_or_else(|| kernel_out_of_bounds::in_kernel(&scene)),
+        KERNEL_RULES
+            .iter()
+            .find_map(|rule| rule(&scene))
+            .unwrap_or_else(|| kernel_out_of_bounds::in_kernel(&scene)),
     )
 }
 
@@ -115,13 +119,19 @@ pub(crate) fn findings(evidence: &Evidence, sources: &Sources) -> Vec<Finding> {
             was_emulated: evidence.was_emulated,
         }) {
             finding.ranks.extend(process.rank);
-            if let Some((earlier, processes)) = found.iter_mut().find(|(earlier, _)| is_same(earlier, &finding)) {
+            if let Some((earlier, processes)) = found
+                .iter_mut()
+                .find(|(earlier, _)| is_same(earlier, &finding))
+            {
                 earlier.ranks.append(&mut finding.ranks);
                 *processes += 1;
                 continue;
             }
             if process.is_child && process.rank.is_none() {
-                finding.note(format!("this happened in `{}`, a process that the command started", process.name));
+                finding.note(format!(
+                    "this happened in `{}`, a process that the command started",
+                    process.name
+                ));
             }
             found.push((finding, 1));
         }
@@ -129,27 +139,44 @@ pub(crate) fn findings(evidence: &Evidence, sources: &Sources) -> Vec<Finding> {
     let counted = |(mut finding, processes): (Finding, u64)| {
         finding.ranks.sort_unstable();
         finding.ranks.dedup();
-        finding.notes.extend(
-            (processes > finding.ranks.len().max(1) as u64)
-                .then(|| format!("the same happened in {}", plural(processes - 1, "other process"))),
-        );
+        finding
+            .notes
+            .extend((processes > finding.ranks.len().max(1) as u64).then(|| {
+                format!(
+                    "the same happened in {}",
+                    plural(processes - 1, "other process")
+                )
+            }));
         finding
     };
     found.into_iter().map(counted).collect()
 }
 
 fn is_same(first: &Finding, second: &Finding) -> bool {
-    let position = |finding: &Finding| finding.stack.user_frame().map(|frame| (frame.module.clone(), frame.offset));
-    let same_place =
-        if first.cause.is_some() { first.cause == second.cause } else { position(first) == position(second) };
+    let position = |finding: &Finding| {
+        finding
+            .stack
+            .user_frame()
+            .map(|frame| (frame.module.clone(), frame.offset))
+    };
+    let same_place = if first.cause.is_some() {
+        first.cause == second.cause
+    } else {
+        position(first) == position(second)
+    };
     first.kind == second.kind
-        && (same_place || first.cause.is_none() && first.block.is_some() && first.block == second.block)
+        && (same_place
+            || first.cause.is_none() && first.block.is_some() && first.block == second.block)
 }
 
 fn in_process(context: &Context) -> Vec<Finding> {
     let process = context.process;
     let misuses = process.misuses.iter().filter_map(|call| {
-        Some((call, mismatched_free::before_call(context, call).or_else(|| copy_overrun::in_call(context, call))?))
+        Some((
+            call,
+            mismatched_free::before_call(context, call)
+                .or_else(|| copy_overrun::in_call(context, call))?,
+        ))
     });
     // What a failed allocation left in its pointer may look like any other mistake.
     let is_own = |failure: &&Failure| !ignored_failure::uses_what_failed(context, &failure.call);
@@ -157,11 +184,29 @@ fn in_process(context: &Context) -> Vec<Finding> {
         .failures
         .iter()
         .filter(is_own)
-        .filter_map(|failure| Some((&failure.call, FAILURE_RULES.iter().find_map(|rule| rule(context, failure))?)));
+        .filter_map(|failure| {
+            Some((
+                &failure.call,
+                FAILURE_RULES
+                    .iter()
+                    .find_map(|rule| rule(context, failure))?,
+            ))
+        });
     let mut earlier: Vec<_> = misuses.chain(rejected).collect();
-    let launch = |fault: &KernelFault| Call { sequence: fault.launch.sequence, role: Role::Launch, ..Call::default() };
+    let launch = |fault: &KernelFault| Call {
+        sequence: fault.launch.sequence,
+        role: Role::Launch,
+        ..Call::default()
+    };
     let launches: Vec<_> = process.kernel_faults.iter().map(launch).collect();
-    earlier.extend(launches.iter().zip(process.kernel_faults.iter().map(|fault| of_kernel(context, fault))));
+    earlier.extend(
+        launches.iter().zip(
+            process
+                .kernel_faults
+                .iter()
+                .map(|fault| of_kernel(context, fault)),
+        ),
+    );
     let explained: Vec<_> = earlier.iter().map(|(call, _)| call.sequence).collect();
     earlier.extend(ignored_failure::without_crash(context, &explained));
     earlier.sort_by_key(|(call, _)| call.sequence);
@@ -177,47 +222,77 @@ fn in_process(context: &Context) -> Vec<Finding> {
     findings.splice(0..0, stack_overflow::without_crash(context));
     let mut kept: Vec<Finding> = Vec::new();
     for finding in findings {
-        kept.extend(Some(finding).filter(|finding| !kept.iter().any(|earlier| is_same(earlier, finding))));
+        kept.extend(
+            Some(finding).filter(|finding| !kept.iter().any(|earlier| is_same(earlier, finding))),
+        );
     }
     kept
 }
 
-fn with_crash(context: &Context, crash: &Crash, mut earlier: Vec<(&Call, Finding)>) -> Vec<Finding> {
+fn with_crash(
+    context: &Context,
+    crash: &Crash,
+    mut earlier: Vec<(&Call, Finding)>,
+) -> Vec<Finding> {
     let signal = circumstances::signal(crash.signal);
     let own = CRASH_RULES.iter().find_map(|rule| rule(context, crash));
     let is_inside = |call: &Call| match call.role {
-        Role::Free(_) => call.result.is_none() && call.stack.user_frame() == crash.stack.user_frame(),
-        _ => crash.call.as_ref().is_some_and(|current| current.sequence == call.sequence),
+        Role::Free(_) => {
+            call.result.is_none() && call.stack.user_frame() == crash.stack.user_frame()
+        }
+        _ => crash
+            .call
+            .as_ref()
+            .is_some_and(|current| current.sequence == call.sequence),
     };
     let did_damage = |call: &Call| {
-        let failed = context.process.failures.iter().any(|failure| failure.call.sequence == call.sequence);
-        !failed && call.operands.iter().any(|operand| operand.written && operand.overruns())
+        let failed = context
+            .process
+            .failures
+            .iter()
+            .any(|failure| failure.call.sequence == call.sequence);
+        !failed
+            && call
+                .operands
+                .iter()
+                .any(|operand| operand.written && operand.overruns())
     };
     // A copy that overran can leave any value anywhere, so what the crash itself suggests is then in doubt.
-    let stands_alone =
-        own.as_ref().is_some_and(|own| crash.overflow.is_some() || own.kind == device_pointer_on_host::KIND.name);
+    let stands_alone = own.as_ref().is_some_and(|own| {
+        crash.overflow.is_some() || own.kind == device_pointer_on_host::KIND.name
+    });
     let may_follow = own.as_ref().is_none_or(|own| own.may_be_a_consequence);
     let mut root = if let Some(index) = earlier.iter().position(|(call, _)| is_inside(call)) {
         let (call, mut root) = earlier.remove(index);
-        root.note(format!("the program then died inside {} of {signal}", words::call(call)));
+        root.note(format!(
+            "the program then died inside {} of {signal}",
+            words::call(call)
+        ));
         root
-    } else if let Some(index) = earlier.iter().position(|(call, _)| did_damage(call)).filter(|_| !stands_alone) {
+    } else if let Some(index) = earlier
+        .iter()
+        .position(|(call, _)| did_damage(call))
+        .filter(|_| !stands_alone)
+    {
         let (_, mut root) = earlier.remove(index);
         root.note(format!(
             "the program later died of {signal}{}, probably because of what was overwritten",
             words::at(&crash.stack)
         ));
         root
-    } else if let Some(index) = earlier
-        .iter()
-        .position(|(call, _)| may_follow && matches!(call.role, Role::Launch | Role::Transfer | Role::Allocate(_)))
-    {
+    } else if let Some(index) = earlier.iter().position(|(call, _)| {
+        may_follow && matches!(call.role, Role::Launch | Role::Transfer | Role::Allocate(_))
+    }) {
         let (_, mut root) = earlier.remove(index);
         root.note(format!(
             "the program later died of {signal}{}, which may well follow from this",
             words::at(&crash.stack)
         ));
-        root.mark(context.sources.label(crash.stack.user_location(), &[], "the program died here"));
+        root.mark(
+            context
+                .sources
+                .label(crash.stack.user_location(), &[], "the program died here"),
+        );
         root
     } else {
         let mut own = own.unwrap_or_else(|| unexplained_crash::describe(context, crash));
@@ -227,12 +302,18 @@ fn with_crash(context: &Context, crash: &Crash, mut earlier: Vec<(&Call, Finding
     };
     let is_vague = root.may_be_a_consequence
         || root.cause.is_none()
-            && [unexplained_crash::KIND.name, null_pointer::KIND.name].contains(&root.kind.as_str());
+            && [unexplained_crash::KIND.name, null_pointer::KIND.name]
+                .contains(&root.kind.as_str());
     circumstances::describe(&mut root, crash);
 
     // A failure that explains the crash speaks for the failures that followed it.
-    let is_a_failure =
-        [&ignored_failure::KIND, &use_after_fork::KIND, &size_overflow::KIND].iter().any(|kind| kind.name == root.kind);
+    let is_a_failure = [
+        &ignored_failure::KIND,
+        &use_after_fork::KIND,
+        &size_overflow::KIND,
+    ]
+    .iter()
+    .any(|kind| kind.name == root.kind);
     earlier.retain(|(_, finding)| !is_a_failure || finding.kind != ignored_failure::KIND.name);
     let mut findings: Vec<_> = earlier.into_iter().map(|(_, finding)| finding).collect();
     findings.insert(if is_vague { findings.len() } else { 0 }, root);

@@ -32,11 +32,19 @@ pub struct Draft {
 
 impl Draft {
     pub fn new(kind: &'static str, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), ..Self::default() }
+        Self {
+            kind,
+            message: message.into(),
+            ..Self::default()
+        }
     }
 
     pub fn mark(mut self, at: &Location, word: &str, text: impl Into<String>) -> Self {
-        self.marks.push(Mark { at: at.clone(), word: word.into(), text: text.into() });
+        self.marks.push(Mark {
+            at: at.clone(),
+            word: word.into(),
+            text: text.into(),
+        });
         self
     }
 
@@ -46,7 +54,10 @@ impl Draft {
     }
 
     pub fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
+        Self {
+            help: Some(help.into()),
+            ..self
+        }
     }
 
     pub fn graded(self, severity: Severity) -> Self {
@@ -63,15 +74,38 @@ impl Draft {
     }
 
     fn finish(self, sources: &Sources) -> Finding {
-        let Self { kind, severity, message, notes, help, function, .. } = self;
+        let Self {
+            kind,
+            severity,
+            message,
+            notes,
+            help,
+            function,
+            ..
+        } = self;
         let cause = self.marks.first().map(|mark| mark.at.clone());
         let site = self.site.or(cause.clone());
-        let mut finding =
-            Finding { kind: kind.into(), severity, message, notes, help, function, cause, site, ..Finding::default() };
-        self.marks.into_iter().for_each(|mark| finding.mark(sources.label(Some(&mark.at), &[&mark.word], mark.text)));
+        let mut finding = Finding {
+            kind: kind.into(),
+            severity,
+            message,
+            notes,
+            help,
+            function,
+            cause,
+            site,
+            ..Finding::default()
+        };
+        self.marks
+            .into_iter()
+            .for_each(|mark| finding.mark(sources.label(Some(&mark.at), &[&mark.word], mark.text)));
         finding.pictures.extend(self.picture);
         for repair in self.repairs {
-            if repair.needs_syntax() { finding.repairs.push(repair) } else { finding.repair(sources, &repair) }
+            if repair.needs_syntax() {
+                finding.repairs.push(repair)
+            } else {
+                finding.repair(sources, &repair)
+            }
         }
         finding
     }
@@ -86,8 +120,16 @@ impl Report {
         allowances: &[Allowance],
     ) -> Self {
         let sources = Sources::new(texts);
-        let findings = drafts.into_iter().map(|draft| draft.finish(&sources)).collect();
-        let mut report = Self { schema: SCHEMA, checked_files: Some(files), findings, ..Self::default() };
+        let findings = drafts
+            .into_iter()
+            .map(|draft| draft.finish(&sources))
+            .collect();
+        let mut report = Self {
+            schema: SCHEMA,
+            checked_files: Some(files),
+            findings,
+            ..Self::default()
+        };
         report.conclude(&sources, texts, allowances);
         report
     }

@@ -58,10 +58,19 @@ pub struct Versions {
 
 impl Report {
     pub fn exit_status(&self) -> u8 {
-        let has_error = self.findings.iter().any(|finding| finding.severity == Severity::Error);
+        let has_error = self
+            .findings
+            .iter()
+            .any(|finding| finding.severity == Severity::Error);
         match self.abandoned {
             Some(_) => 125,
-            None if self.findings.iter().any(|finding| finding.kind == "timeout") => 124,
+            None if self
+                .findings
+                .iter()
+                .any(|finding| finding.kind == "timeout") =>
+            {
+                124
+            }
             None => self.ending.status().max(has_error.into()),
         }
     }
@@ -79,7 +88,13 @@ impl Kind {
     }
 
     pub fn named(name: &str) -> Result<&'static Self, String> {
-        let known = || KINDS.iter().map(|kind| kind.name).collect::<Vec<_>>().join(", ");
+        let known = || {
+            KINDS
+                .iter()
+                .map(|kind| kind.name)
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
         KINDS
             .iter()
             .copied()
@@ -88,7 +103,9 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     #[default]
@@ -161,7 +178,9 @@ pub struct Label {
     pub span: Range<usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Grade {
     /// Every run that was correct stays the same.
@@ -211,7 +230,12 @@ impl Edit {
     /// The characters of the old line that change, and what takes their place.
     pub fn change(&self) -> (Range<usize>, String) {
         let (old, new): (Vec<_>, Vec<_>) = (self.old.chars().collect(), self.new.chars().collect());
-        let suffix = old.iter().rev().zip(new.iter().rev()).take_while(|(a, b)| a == b).count();
+        let suffix = old
+            .iter()
+            .rev()
+            .zip(new.iter().rev())
+            .take_while(|(a, b)| a == b)
+            .count();
         let (old, new) = (&old[..old.len() - suffix], &new[..new.len() - suffix]);
         let prefix = old.iter().zip(new).take_while(|(a, b)| a == b).count();
         (prefix..old.len(), new[prefix..].iter().collect())
@@ -235,7 +259,10 @@ impl Finding {
     }
 
     pub(crate) fn helped(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
+        Self {
+            help: Some(help.into()),
+            ..self
+        }
     }
 
     /// Names the line to change.
@@ -246,7 +273,11 @@ impl Finding {
 
     /// Leaves out a second label for the same words.
     pub(crate) fn mark(&mut self, label: Option<Label>) {
-        let is_new = |label: &Label| self.labels.iter().all(|it| (&it.at, &it.span) != (&label.at, &label.span));
+        let is_new = |label: &Label| {
+            self.labels
+                .iter()
+                .all(|it| (&it.at, &it.span) != (&label.at, &label.span))
+        };
         self.labels.extend(label.filter(is_new));
     }
 }

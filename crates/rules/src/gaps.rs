@@ -8,22 +8,38 @@ const LISTED_KERNELS: u64 = 5;
 
 pub(crate) fn not_checked(evidence: &Evidence, findings: &[Finding]) -> Vec<String> {
     // Missing lines matter only where there is something to point at.
-    let matters = |gap: &&Gap| !findings.is_empty() || !matches!(gap, Gap::NoDebugInfo(_) | Gap::DamagedDebugInfo(_));
+    let matters = |gap: &&Gap| {
+        !findings.is_empty() || !matches!(gap, Gap::NoDebugInfo(_) | Gap::DamagedDebugInfo(_))
+    };
     let mut sentences: Vec<_> = evidence.gaps.iter().filter(matters).map(sentence).collect();
     // One reason often holds for dozens of kernels.
     let reason = |sentence: &str| {
-        sentence.strip_prefix("kernel `").and_then(|it| it.split_once("`: ")).map(|(_, reason)| reason.to_owned())
+        sentence
+            .strip_prefix("kernel `")
+            .and_then(|it| it.split_once("`: "))
+            .map(|(_, reason)| reason.to_owned())
     };
     let mut counts = std::collections::BTreeMap::<String, u64>::new();
     sentences.retain(|sentence| {
-        reason(sentence)
-            .is_none_or(|reason| *counts.entry(reason).and_modify(|it| *it += 1).or_insert(1) <= LISTED_KERNELS)
+        reason(sentence).is_none_or(|reason| {
+            *counts.entry(reason).and_modify(|it| *it += 1).or_insert(1) <= LISTED_KERNELS
+        })
     });
-    let more = counts.into_iter().filter(|(_, count)| *count > LISTED_KERNELS);
-    sentences.extend(
-        more.map(|(reason, count)| format!("{}: {reason}", crate::plural(count - LISTED_KERNELS, "more kernel"))),
-    );
-    let is_shown = |file: &str| findings.iter().flat_map(|finding| &finding.labels).any(|label| label.at.file == file);
+    let more = counts
+        .into_iter()
+        .filter(|(_, count)| *count > LISTED_KERNELS);
+    sentences.extend(more.map(|(reason, count)| {
+        format!(
+            "{}: {reason}",
+            crate::plural(count - LISTED_KERNELS, "more kernel")
+        )
+    }));
+    let is_shown = |file: &str| {
+        findings
+            .iter()
+            .flat_map(|finding| &finding.labels)
+            .any(|label| label.at.file == file)
+    };
     sentences.extend(evidence.sources.iter().filter(|(file, _)| is_shown(file)).filter_map(
         |(file, source)| match source {
             Source::Text(_) => None,
@@ -34,7 +50,10 @@ pub(crate) fn not_checked(evidence: &Evidence, findings: &[Finding]) -> Vec<Stri
         },
     ));
     if evidence.was_emulated {
-        sentences.push("races, missing synchronisation and uninitialised reads; and timings are not a GPU's".into());
+        sentences.push(
+            "races, missing synchronisation and uninitialised reads; and timings are not a GPU's"
+                .into(),
+        );
     }
     sentences
 }
@@ -96,14 +115,20 @@ fn beyond(limit: Limit) -> &'static str {
             "how many more processes went wrong in the same ways: repeats are counted up to 1,024"
         }
         Limit::Processes => "what went wrong in some processes: cuwhy keeps 4,096 of them",
-        Limit::Calls => "some CUDA calls that failed or overran a buffer: cuwhy keeps 1,024 of each in a process",
+        Limit::Calls => {
+            "some CUDA calls that failed or overran a buffer: cuwhy keeps 1,024 of each in a process"
+        }
         Limit::Stacks => {
             "where some CUDA calls were made, and whether they failed: cuwhy keeps 65,535 different call stacks"
         }
-        Limit::Libraries => "the callers of CUDA and `malloc` in some libraries: cuwhy follows 2,048 in a process",
+        Limit::Libraries => {
+            "the callers of CUDA and `malloc` in some libraries: cuwhy follows 2,048 in a process"
+        }
         Limit::Blocks => {
             "accesses to some blocks through pointers in memory or in graphs: the table of bounds was full"
         }
-        Limit::StaleArguments => "more launches of unchecked kernels with a freed block: cuwhy looks into the first 8",
+        Limit::StaleArguments => {
+            "more launches of unchecked kernels with a freed block: cuwhy looks into the first 8"
+        }
     }
 }

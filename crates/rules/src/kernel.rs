@@ -28,7 +28,11 @@ pub(crate) fn position(index: [u32; 3], size: [u32; 3]) -> String {
 /// "256" or "32 x 8".
 pub(crate) fn extent(size: [u32; 3]) -> String {
     let used = size.iter().rposition(|&it| it != 1).unwrap_or(0) + 1;
-    size[..used].iter().map(|&it| number(it)).collect::<Vec<_>>().join(" x ")
+    size[..used]
+        .iter()
+        .map(|&it| number(it))
+        .collect::<Vec<_>>()
+        .join(" x ")
 }
 
 pub(crate) fn product(size: [u32; 3]) -> i128 {
@@ -40,10 +44,17 @@ fn parameter_names(sources: &Sources, fault: &KernelFault) -> Option<Vec<String>
     const SIGNATURE_LINES: usize = 64;
     let inside = fault.stack.0.last()?.location.as_ref()?;
     let name = fault.launch.kernel.split('<').next()?.rsplit("::").next()?;
-    let mut earlier = sources.all_code(&inside.file).rev().skip_while(|(line, _)| *line > inside.line);
+    let mut earlier = sources
+        .all_code(&inside.file)
+        .rev()
+        .skip_while(|(line, _)| *line > inside.line);
     let (first, _) = earlier.find(|(_, code)| source::find(code, "__global__").is_some())?;
-    let text: Vec<_> =
-        sources.all_code(&inside.file).skip(first as usize - 1).take(SIGNATURE_LINES).map(|(_, code)| code).collect();
+    let text: Vec<_> = sources
+        .all_code(&inside.file)
+        .skip(first as usize - 1)
+        .take(SIGNATURE_LINES)
+        .map(|(_, code)| code)
+        .collect();
     let text = text.join(" ");
     let mut open_angles = 0;
     let ends_a_parameter = |part: &&str| {
@@ -51,16 +62,32 @@ fn parameter_names(sources: &Sources, fault: &KernelFault) -> Option<Vec<String>
         open_angles == 0
     };
     let last_word = |part: &str| {
-        let declarator = part.split(['=', '[', ')']).next().unwrap_or_default().trim_end();
-        declarator.rsplit_once(|it| !source::is_word_character(it)).map_or("", |(_, word)| word).to_owned()
+        let declarator = part
+            .split(['=', '[', ')'])
+            .next()
+            .unwrap_or_default()
+            .trim_end();
+        declarator
+            .rsplit_once(|it| !source::is_word_character(it))
+            .map_or("", |(_, word)| word)
+            .to_owned()
     };
-    let names: Vec<_> = source::arguments(&text, name)?.into_iter().filter(ends_a_parameter).map(last_word).collect();
+    let names: Vec<_> = source::arguments(&text, name)?
+        .into_iter()
+        .filter(ends_a_parameter)
+        .map(last_word)
+        .collect();
     (names.len() == fault.launch.parameters.len()).then_some(names)
 }
 
 impl<'a> Scene<'a> {
     pub(crate) fn new(context: &'a Context<'a>, fault: &'a KernelFault) -> Self {
-        let launch = fault.launch.stack.0.iter().skip_while(|frame| !frame.is_users);
+        let launch = fault
+            .launch
+            .stack
+            .0
+            .iter()
+            .skip_while(|frame| !frame.is_users);
         Self {
             context,
             fault,
@@ -70,7 +97,11 @@ impl<'a> Scene<'a> {
     }
 
     pub(crate) fn access(&self) -> Option<&'a KernelAccess> {
-        if let Problem::Access(access) = &self.fault.problem { Some(access) } else { None }
+        if let Problem::Access(access) = &self.fault.problem {
+            Some(access)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn finding(&self, kind: &Kind, message: String) -> Finding {
@@ -79,7 +110,11 @@ impl<'a> Scene<'a> {
 
     fn kernel_name(&self) -> &str {
         let name = self.fault.launch.kernel.as_str();
-        let name = if name.len() > 60 { crate::reading::plain_function(name) } else { name };
+        let name = if name.len() > 60 {
+            crate::reading::plain_function(name)
+        } else {
+            name
+        };
         &name[..name.floor_char_boundary(60)]
     }
 
@@ -101,7 +136,9 @@ impl<'a> Scene<'a> {
     }
 
     pub(crate) fn parameter(&self) -> Option<(usize, &'a Parameter)> {
-        let Holder::Parameter { index, .. } = self.access()?.holder else { return None };
+        let Holder::Parameter { index, .. } = self.access()?.holder else {
+            return None;
+        };
         Some((index, self.fault.launch.parameters.get(index)?))
     }
 
@@ -119,11 +156,21 @@ impl<'a> Scene<'a> {
     pub(crate) fn pointer_name(&self) -> Option<String> {
         let access = self.access()?;
         let as_parameter = || {
-            let (Holder::Parameter { offset, .. }, (index, parameter)) = (&access.holder, self.parameter()?) else {
+            let (Holder::Parameter { offset, .. }, (index, parameter)) =
+                (&access.holder, self.parameter()?)
+            else {
                 return None;
             };
-            let member = parameter.members.iter().find(|(at, _)| at == offset).map(|(_, path)| path.as_str());
-            Some(format!("{}{}", self.name_of(index)?, member.unwrap_or_default()))
+            let member = parameter
+                .members
+                .iter()
+                .find(|(at, _)| at == offset)
+                .map(|(_, path)| path.as_str());
+            Some(format!(
+                "{}{}",
+                self.name_of(index)?,
+                member.unwrap_or_default()
+            ))
         };
         as_parameter().or_else(|| access.object.as_ref()?.name.clone())
     }
@@ -147,9 +194,18 @@ impl<'a> Scene<'a> {
                 (ParameterKind::Word, _) if parameter.value >> 36 == 0 => parameter.value.into(),
                 _ => return None,
             };
-            Some((quoted(self.name_of(index), &format!("argument {}", index + 1)), value))
+            Some((
+                quoted(self.name_of(index), &format!("argument {}", index + 1)),
+                value,
+            ))
         };
-        self.fault.launch.parameters.iter().enumerate().filter_map(integer).collect()
+        self.fault
+            .launch
+            .parameters
+            .iter()
+            .enumerate()
+            .filter_map(integer)
+            .collect()
     }
 
     pub(crate) fn site_label(&self, text: impl Into<String>) -> Option<Label> {
@@ -157,19 +213,33 @@ impl<'a> Scene<'a> {
     }
 
     pub(crate) fn site_label_on(&self, word: &str, text: impl Into<String>) -> Option<Label> {
-        self.context.sources.label(self.stack.user_location(), &[word], text)
+        self.context
+            .sources
+            .label(self.stack.user_location(), &[word], text)
     }
 
     pub(crate) fn launch_label(&self, text: impl Into<String>) -> Option<Label> {
-        let name = self.kernel_name().split('<').next().and_then(|it| it.rsplit("::").next()).unwrap_or_default();
-        self.context.sources.label(self.fault.launch.stack.user_location(), &[name], text)
+        let name = self
+            .kernel_name()
+            .split('<')
+            .next()
+            .and_then(|it| it.rsplit("::").next())
+            .unwrap_or_default();
+        self.context
+            .sources
+            .label(self.fault.launch.stack.user_location(), &[name], text)
     }
 
     /// The line that gave the kernel its pointer, which is `what`.
     pub(crate) fn supplier_label(&self, what: &str) -> Option<Label> {
         match &self.access()?.holder {
-            Holder::Parameter { .. } => self.launch_label(format!("{} is given {what} here", self.pointer())),
-            Holder::Memory { filled_by: Some(copy), .. } => self.context.sources.label(
+            Holder::Parameter { .. } => {
+                self.launch_label(format!("{} is given {what} here", self.pointer()))
+            }
+            Holder::Memory {
+                filled_by: Some(copy),
+                ..
+            } => self.context.sources.label(
                 copy.stack.user_location(),
                 &[&copy.function],
                 format!("what this copies holds {what}"),
@@ -182,14 +252,23 @@ impl<'a> Scene<'a> {
     fn variable(&self, (index, parameter): (usize, &Parameter)) -> Option<Variable> {
         let (type_name, value) = match (parameter.kind, parameter.size) {
             (ParameterKind::Pointer, _) => (
-                parameter.pointee.as_ref().map_or("pointer".into(), |it| format!("{} *", it.type_name)),
+                parameter
+                    .pointee
+                    .as_ref()
+                    .map_or("pointer".into(), |it| format!("{} *", it.type_name)),
                 Some(format!("{:#x}", parameter.value)),
             ),
-            (ParameterKind::Integer, 4) => ("integer".into(), Some((parameter.value as i32).to_string())),
-            (ParameterKind::Integer, _) => ("integer".into(), Some((parameter.value as i64).to_string())),
+            (ParameterKind::Integer, 4) => {
+                ("integer".into(), Some((parameter.value as i32).to_string()))
+            }
+            (ParameterKind::Integer, _) => {
+                ("integer".into(), Some((parameter.value as i64).to_string()))
+            }
             _ => (String::new(), None),
         };
-        let name = self.name_of(index).map_or(format!("argument {}", index + 1), String::from);
+        let name = self
+            .name_of(index)
+            .map_or(format!("argument {}", index + 1), String::from);
         Some(Variable {
             frame: self.fault.stack.0.len().checked_sub(1)?,
             name,
@@ -202,7 +281,11 @@ impl<'a> Scene<'a> {
     pub(crate) fn conclude(&self, mut finding: Finding) -> Finding {
         let (fault, launch) = (self.fault, &self.fault.launch);
         let (grid, block) = (extent(launch.grid), extent(launch.block));
-        let how = if launch.is_from_graph { "put in a graph" } else { "launched" };
+        let how = if launch.is_from_graph {
+            "put in a graph"
+        } else {
+            "launched"
+        };
         finding.mark(self.launch_label(format!("{how} here")));
         let thread = match fault.problem {
             Problem::Unlocated { .. } | Problem::StackOverflow { calls: None, .. } => String::new(),
@@ -220,9 +303,23 @@ impl<'a> Scene<'a> {
         if fault.ended_the_run {
             finding.note("cuwhy ended the run here, before the program could use the kernel's unfinished results");
         }
-        let element = self.parameter().and_then(|(_, parameter)| parameter.pointee.as_ref()).map(|it| it.size);
-        finding.pictures = picture::of_kernel(&finding, fault, self.pointer_name().as_deref(), element);
-        finding.variables.extend(launch.parameters.iter().enumerate().filter_map(|it| self.variable(it)));
-        Finding { kernel: Some(self.kernel_name().into()), ended_the_run: fault.ended_the_run, ..finding }
+        let element = self
+            .parameter()
+            .and_then(|(_, parameter)| parameter.pointee.as_ref())
+            .map(|it| it.size);
+        finding.pictures =
+            picture::of_kernel(&finding, fault, self.pointer_name().as_deref(), element);
+        finding.variables.extend(
+            launch
+                .parameters
+                .iter()
+                .enumerate()
+                .filter_map(|it| self.variable(it)),
+        );
+        Finding {
+            kernel: Some(self.kernel_name().into()),
+            ended_the_run: fault.ended_the_run,
+            ..finding
+        }
     }
 }

@@ -21,7 +21,10 @@ mod words;
 
 pub use cuda_errors::is_result_name;
 pub use draft::{Draft, Mark};
-pub use finding::{Edit, Excerpt, Finding, Grade, Kind, Label, PastCall, Report, SCHEMA, Severity, Variable, Versions};
+pub use finding::{
+    Edit, Excerpt, Finding, Grade, Kind, Label, PastCall, Report, SCHEMA, Severity, Variable,
+    Versions,
+};
 pub use kinds::KINDS;
 pub use kinds::unchecked_kernel::unchecked_kernels;
 pub use picture::{Picture, Step};
@@ -46,15 +49,23 @@ impl std::str::FromStr for Allowance {
 
     /// `KIND` or `KIND:FUNCTION`.
     fn from_str(text: &str) -> Result<Self, String> {
-        let (kind, function) =
-            text.split_once(':').map_or((text, None), |(kind, function)| (kind, Some(function.into())));
-        Ok(Self { kind: Kind::named(kind)?.name, function })
+        let (kind, function) = text
+            .split_once(':')
+            .map_or((text, None), |(kind, function)| {
+                (kind, Some(function.into()))
+            });
+        Ok(Self {
+            kind: Kind::named(kind)?.name,
+            function,
+        })
     }
 }
 
 impl Allowance {
     pub fn is_about_kernels(&self) -> bool {
-        diagnosis::KERNEL_ACCESS_KINDS.iter().any(|kind| kind.name == self.kind)
+        diagnosis::KERNEL_ACCESS_KINDS
+            .iter()
+            .any(|kind| kind.name == self.kind)
     }
 
     pub fn covers_fault(&self, fault: &KernelFault) -> bool {
@@ -71,13 +82,14 @@ impl Allowance {
     fn covers(&self, finding: &Finding) -> bool {
         let is_named = |name: &str| {
             let plain = name.split('<').next().unwrap_or(name);
-            self.function
-                .as_deref()
-                .is_none_or(|it| [name, plain, plain.rsplit("::").next().unwrap_or(plain)].contains(&it))
+            self.function.as_deref().is_none_or(|it| {
+                [name, plain, plain.rsplit("::").next().unwrap_or(plain)].contains(&it)
+            })
         };
         let kernel = finding.kernel.as_deref();
         self.kind == finding.kind
-            && (is_named(finding.function.as_deref().unwrap_or_default()) || kernel.is_some_and(is_named))
+            && (is_named(finding.function.as_deref().unwrap_or_default())
+                || kernel.is_some_and(is_named))
     }
 }
 
@@ -93,20 +105,40 @@ impl Report {
     fn keep(&mut self, is_kept: impl Fn(&Finding) -> bool) {
         let before = self.findings.len();
         self.findings.retain(is_kept);
-        self.allowed = self.allowed.saturating_add((before - self.findings.len()) as u64);
+        self.allowed = self
+            .allowed
+            .saturating_add((before - self.findings.len()) as u64);
     }
 
-    fn conclude(&mut self, sources: &source::Sources, texts: &BTreeMap<String, Source>, allowances: &[Allowance]) {
+    fn conclude(
+        &mut self,
+        sources: &source::Sources,
+        texts: &BTreeMap<String, Source>,
+        allowances: &[Allowance],
+    ) {
         self.leave_out(allowances);
         self.keep(|finding| {
-            ![&finding.cause, &finding.site].into_iter().flatten().any(|at| sources.allows(at, &finding.kind))
+            ![&finding.cause, &finding.site]
+                .into_iter()
+                .flatten()
+                .any(|at| sources.allows(at, &finding.kind))
         });
         self.versions.cuwhy = env!("CARGO_PKG_VERSION").into();
-        self.findings.iter_mut().for_each(|finding| finding.excerpts = details::excerpts(finding, sources));
-        let mendable = self.findings.iter().filter(|finding| !finding.repairs.is_empty());
-        for file in mendable.filter_map(|finding| finding.cause.as_ref()).map(|at| &at.file) {
+        self.findings
+            .iter_mut()
+            .for_each(|finding| finding.excerpts = details::excerpts(finding, sources));
+        let mendable = self
+            .findings
+            .iter()
+            .filter(|finding| !finding.repairs.is_empty());
+        for file in mendable
+            .filter_map(|finding| finding.cause.as_ref())
+            .map(|at| &at.file)
+        {
             if let Some(Source::Text(text)) = texts.get(file) {
-                self.source_hashes.entry(file.clone()).or_insert_with(|| hash_of_source(text));
+                self.source_hashes
+                    .entry(file.clone())
+                    .or_insert_with(|| hash_of_source(text));
             }
         }
     }
@@ -121,7 +153,8 @@ pub fn diagnose(evidence: &Evidence, allowances: &[Allowance]) -> Report {
         ending: evidence.ending,
         totals: evidence.totals,
         was_emulated: evidence.was_emulated,
-        lacked_a_gpu: !evidence.was_emulated && failures.any(|it| cuda_errors::is_for_want_of_a_gpu(it.error())),
+        lacked_a_gpu: !evidence.was_emulated
+            && failures.any(|it| cuda_errors::is_for_want_of_a_gpu(it.error())),
         abandoned: evidence.abandoned.clone(),
         findings: diagnosis::findings(evidence, &sources)
             .into_iter()
@@ -129,11 +162,17 @@ pub fn diagnose(evidence: &Evidence, allowances: &[Allowance]) -> Report {
             .collect(),
         versions: Versions {
             driver: evidence.processes.iter().find_map(|it| it.driver.version),
-            runtime: evidence.processes.iter().find_map(|it| it.driver.runtime_version),
+            runtime: evidence
+                .processes
+                .iter()
+                .find_map(|it| it.driver.runtime_version),
             ..Versions::default()
         },
         ..Report::default()
     };
     report.conclude(&sources, &evidence.sources, allowances);
-    Report { not_checked: gaps::not_checked(evidence, &report.findings), ..report }
+    Report {
+        not_checked: gaps::not_checked(evidence, &report.findings),
+        ..report
+    }
 }

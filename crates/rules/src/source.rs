@@ -19,17 +19,24 @@ impl<'a> Sources<'a> {
     pub(crate) fn new(sources: &'a BTreeMap<String, Source>) -> Self {
         let lines = |text: &'a str| {
             let mut in_comment = false;
-            text.lines().map(|line| (line, blank_out(line, &mut in_comment))).collect()
+            text.lines()
+                .map(|line| (line, blank_out(line, &mut in_comment)))
+                .collect()
         };
         let readable = sources.iter().filter_map(|(file, source)| match source {
             Source::Text(text) => Some((file.as_str(), lines(text))),
             _ => None,
         });
-        Self { files: readable.collect() }
+        Self {
+            files: readable.collect(),
+        }
     }
 
     fn get(&self, at: &Location) -> Option<&(&'a str, String)> {
-        let line = self.files.get(at.file.as_str())?.get((at.line as usize).checked_sub(1)?)?;
+        let line = self
+            .files
+            .get(at.file.as_str())?
+            .get((at.line as usize).checked_sub(1)?)?;
         (line.0.len() <= LINE_LIMIT).then_some(line)
     }
 
@@ -45,35 +52,81 @@ impl<'a> Sources<'a> {
     /// The same for every line of the file.
     pub(crate) fn all_code(&self, file: &str) -> impl DoubleEndedIterator<Item = (u32, &str)> {
         let lines = self.files.get(file).map(Vec::as_slice).unwrap_or_default();
-        lines.iter().enumerate().map(|(index, (_, code))| (index as u32 + 1, code.as_str()))
+        lines
+            .iter()
+            .enumerate()
+            .map(|(index, (_, code))| (index as u32 + 1, code.as_str()))
     }
 
     pub(crate) fn everywhere(&self) -> impl Iterator<Item = (Location, &str)> {
-        self.files
-            .keys()
-            .flat_map(|&file| self.all_code(file).map(move |(line, code)| (Location { file: file.into(), line }, code)))
+        self.files.keys().flat_map(|&file| {
+            self.all_code(file).map(move |(line, code)| {
+                (
+                    Location {
+                        file: file.into(),
+                        line,
+                    },
+                    code,
+                )
+            })
+        })
     }
 
     /// Points at the first of the words that is on the line, or else at the whole line.
-    pub(crate) fn label(&self, at: Option<&Location>, words: &[&str], text: impl Into<String>) -> Option<Label> {
+    pub(crate) fn label(
+        &self,
+        at: Option<&Location>,
+        words: &[&str],
+        text: impl Into<String>,
+    ) -> Option<Label> {
         let (at, line) = (at?, self.get(at?));
         let span = line.map_or(0..0, |(_, code)| {
             let whole = code.len() - code.trim_start().len()..code.trim_end().len();
-            words.iter().find_map(|word| find(code, word)).unwrap_or(whole.start.min(whole.end)..whole.end)
+            words
+                .iter()
+                .find_map(|word| find(code, word))
+                .unwrap_or(whole.start.min(whole.end)..whole.end)
         });
-        let next = self.get(&Location { line: at.line.saturating_add(1), ..at.clone() });
+        let next = self.get(&Location {
+            line: at.line.saturating_add(1),
+            ..at.clone()
+        });
         let [code, next_code] = [line, next].map(|line| line.map(|(text, _)| (*text).into()));
-        Some(Label { at: at.clone(), text: text.into(), code, next_code, span })
+        Some(Label {
+            at: at.clone(),
+            text: text.into(),
+            code,
+            next_code,
+            span,
+        })
     }
 
-    pub(crate) fn edit(&self, at: &Location, span: Range<usize>, replacement: &str) -> Option<Edit> {
+    pub(crate) fn edit(
+        &self,
+        at: &Location,
+        span: Range<usize>,
+        replacement: &str,
+    ) -> Option<Edit> {
         let (old, _) = self.get(at)?;
-        let new = format!("{}{replacement}{}", old.get(..span.start)?, old.get(span.end..)?);
-        Some(Edit { at: at.clone(), old: (*old).into(), new })
+        let new = format!(
+            "{}{replacement}{}",
+            old.get(..span.start)?,
+            old.get(span.end..)?
+        );
+        Some(Edit {
+            at: at.clone(),
+            old: (*old).into(),
+            new,
+        })
     }
 
     /// Replaces a word, if the line has it just once.
-    pub(crate) fn replace(&self, at: Option<&Location>, word: &str, replacement: &str) -> Option<Edit> {
+    pub(crate) fn replace(
+        &self,
+        at: Option<&Location>,
+        word: &str,
+        replacement: &str,
+    ) -> Option<Edit> {
         let code = self.code(at?)?;
         let span = find(code, word).filter(|span| find(&code[span.end..], word).is_none())?;
         self.edit(at?, span, replacement)
@@ -89,15 +142,21 @@ pub(crate) fn find(code: &str, word: &str) -> Option<Range<usize>> {
     let joins = |edge: Option<char>, neighbour: Option<char>| {
         edge.is_some_and(is_word_character) && neighbour.is_some_and(is_word_character)
     };
-    code.match_indices(word).filter(|_| !word.is_empty()).map(|(start, _)| start..start + word.len()).find(|span| {
-        !joins(word.chars().next(), code[..span.start].chars().next_back())
-            && !joins(word.chars().next_back(), code[span.end..].chars().next())
-    })
+    code.match_indices(word)
+        .filter(|_| !word.is_empty())
+        .map(|(start, _)| start..start + word.len())
+        .find(|span| {
+            !joins(word.chars().next(), code[..span.start].chars().next_back())
+                && !joins(word.chars().next_back(), code[span.end..].chars().next())
+        })
 }
 
 /// The variable that an expression such as `grid->rows[2]` starts from.
 pub(crate) fn root_of(expression: &str) -> &str {
-    expression.split(|character| !is_word_character(character)).next().unwrap_or_default()
+    expression
+        .split(|character| !is_word_character(character))
+        .next()
+        .unwrap_or_default()
 }
 
 /// The comma-separated parts inside the bracket that opens at the start of `code`, and where it closes.
@@ -146,7 +205,8 @@ fn blank_out(line: &str, in_comment: &mut bool) -> String {
             }
             _ => {
                 // An apostrophe after a digit separates thousands.
-                let opens = character == '"' || character == '\'' && !code.ends_with(|it: char| it.is_ascii_hexdigit());
+                let opens = character == '"'
+                    || character == '\'' && !code.ends_with(|it: char| it.is_ascii_hexdigit());
                 quote = opens.then_some(character);
                 (character.len_utf8(), true)
             }
@@ -170,13 +230,19 @@ mod tests {
 
     #[test]
     fn a_word_is_not_found_in_a_comment_a_string_or_a_longer_name() {
-        let code = blank_out(r#"/* n */ puts("n \" n"); int nn = 1'000, n; // n"#, &mut false);
+        let code = blank_out(
+            r#"/* n */ puts("n \" n"); int nn = 1'000, n; // n"#,
+            &mut false,
+        );
         assert_eq!(find(&code, "n"), Some(40..41));
     }
 
     #[test]
     fn nested_commas_do_not_split_arguments() {
-        assert_eq!(arguments("ok(copy (a, f(b, c), d[1]));", "copy"), Some(vec!["a", "f(b, c)", "d[1]"]));
+        assert_eq!(
+            arguments("ok(copy (a, f(b, c), d[1]));", "copy"),
+            Some(vec!["a", "f(b, c)", "d[1]"])
+        );
     }
 
     proptest! {

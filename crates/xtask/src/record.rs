@@ -16,12 +16,24 @@ pub(crate) fn run(tools: &Tools, cuwhy: &Path, filter: &str) -> Result<()> {
         programs: tools.root.join(TESTS).join("programs"),
         recorded: tools.root.join(TESTS).join("recorded"),
     };
-    for name in ["gpu", "causes", "faults", "hardware", "unnoticed", "targets", "runtime", "kernels", "instructions"]
-        .into_iter()
-        .filter(|name| name.contains(filter))
+    for name in [
+        "gpu",
+        "causes",
+        "faults",
+        "hardware",
+        "unnoticed",
+        "targets",
+        "runtime",
+        "kernels",
+        "instructions",
+    ]
+    .into_iter()
+    .filter(|name| name.contains(filter))
     {
         match name {
-            "gpu" | "causes" | "faults" | "hardware" | "unnoticed" => recorder.evidence(name, cuwhy)?,
+            "gpu" | "causes" | "faults" | "hardware" | "unnoticed" => {
+                recorder.evidence(name, cuwhy)?
+            }
             "targets" => recorder.targets(cuwhy)?,
             "instructions" => recorder.instructions()?,
             _ => recorder.output(name, cuwhy)?,
@@ -45,7 +57,9 @@ impl Recorder<'_> {
             .lines()
             .zip(source.lines().skip(1))
             .filter(|(above, _)| !above.starts_with("// only ") || above.contains(" gpu"));
-        let scenarios = lines.filter_map(|(_, line)| Some(line.strip_prefix("SCENARIO(")?.split_once(')')?.0.into()));
+        let scenarios = lines.filter_map(|(_, line)| {
+            Some(line.strip_prefix("SCENARIO(")?.split_once(')')?.0.into())
+        });
         Ok((
             self.tools.nvcc(
                 &format!("{TESTS}/programs/{name}.cu"),
@@ -73,8 +87,9 @@ impl Recorder<'_> {
                 .arg(&program)
                 .arg(&scenario)
                 .status()?;
-            let mut evidence =
-                serde_json::from_slice(&fs::read(&path).with_context(|| format!("{scenario} gave no evidence"))?)?;
+            let mut evidence = serde_json::from_slice(
+                &fs::read(&path).with_context(|| format!("{scenario} gave no evidence"))?,
+            )?;
             make_portable(&mut evidence);
             fs::write(path, evidence.to_string() + "\n")?;
         }
@@ -86,15 +101,25 @@ impl Recorder<'_> {
         let ((program, scenarios), mut text) = (self.build(name)?, Vec::new());
         for scenario in scenarios {
             let output = self.tools.command(&program).arg(&scenario).output()?;
-            let checked = self.tools.command(cuwhy).arg(&program).arg(&scenario).output()?;
+            let checked = self
+                .tools
+                .command(cuwhy)
+                .arg(&program)
+                .arg(&scenario)
+                .output()?;
             eprint!("{scenario}: {}", String::from_utf8_lossy(&checked.stderr));
             ensure!(
-                name != "kernels" || (checked.stdout, checked.status) == (output.stdout.clone(), output.status),
+                name != "kernels"
+                    || (checked.stdout, checked.status) == (output.stdout.clone(), output.status),
                 "{scenario} differs under cuwhy"
             );
             text.extend(format!("== {scenario}\n").bytes().chain(output.stdout));
             text.extend(
-                Some(output.status).filter(|it| !it.success()).map(|it| format!("{it}\n")).unwrap_or_default().bytes(),
+                Some(output.status)
+                    .filter(|it| !it.success())
+                    .map(|it| format!("{it}\n"))
+                    .unwrap_or_default()
+                    .bytes(),
             );
         }
         Ok(fs::write(self.recorded.join(format!("{name}.txt")), text)?)
@@ -115,26 +140,56 @@ impl Recorder<'_> {
         ];
         let mut text = String::new();
         for flags in BUILDS {
-            let program = self.tools.nvcc(&format!("{TESTS}/programs/targets.cu"), flags)?;
-            let alone = self.tools.command(&program).arg("prints_results").output()?;
-            let checked = self.tools.command(cuwhy).arg(&program).arg("prints_results").output()?;
-            ensure!(checked.status.success() && checked.stdout == alone.stdout, "`{flags}` differs under cuwhy");
+            let program = self
+                .tools
+                .nvcc(&format!("{TESTS}/programs/targets.cu"), flags)?;
+            let alone = self
+                .tools
+                .command(&program)
+                .arg("prints_results")
+                .output()?;
+            let checked = self
+                .tools
+                .command(cuwhy)
+                .arg(&program)
+                .arg("prints_results")
+                .output()?;
+            ensure!(
+                checked.status.success() && checked.stdout == alone.stdout,
+                "`{flags}` differs under cuwhy"
+            );
             let closing_line = String::from_utf8(checked.stderr)?;
-            let gap = closing_line.split_once("`: ").and_then(|(_, reason)| reason.split([',', ';']).next());
-            text += &format!("{flags}: {}; {}\n", String::from_utf8(alone.stdout)?.trim(), gap.unwrap_or("checked"));
+            let gap = closing_line
+                .split_once("`: ")
+                .and_then(|(_, reason)| reason.split([',', ';']).next());
+            text += &format!(
+                "{flags}: {}; {}\n",
+                String::from_utf8(alone.stdout)?.trim(),
+                gap.unwrap_or("checked")
+            );
         }
         Ok(fs::write(self.recorded.join("targets.txt"), text)?)
     }
 
     fn instructions(&self) -> Result<()> {
-        let forms = instructions::forms(&fs::read_to_string(self.programs.join("instructions.txt"))?);
+        let forms =
+            instructions::forms(&fs::read_to_string(self.programs.join("instructions.txt"))?);
         let source = self.tools.scratch("programs")?.join("instructions.cu");
         fs::write(&source, instructions::program(&forms))?;
-        let output = self.tools.command(self.tools.nvcc(&source.to_string_lossy(), "-arch=sm_90")?).output()?;
+        let output = self
+            .tools
+            .command(self.tools.nvcc(&source.to_string_lossy(), "-arch=sm_90")?)
+            .output()?;
         // Kept for finding which operands differ.
         fs::write(source.with_extension("results"), &output.stdout)?;
-        ensure!(output.status.success(), "the instructions could not be run; is there a GPU?");
-        Ok(fs::write(self.recorded.join("instructions.txt"), instructions::summary(&forms, &output.stdout))?)
+        ensure!(
+            output.status.success(),
+            "the instructions could not be run; is there a GPU?"
+        );
+        Ok(fs::write(
+            self.recorded.join("instructions.txt"),
+            instructions::summary(&forms, &output.stdout),
+        )?)
     }
 }
 
@@ -146,7 +201,9 @@ fn make_portable(value: &mut serde_json::Value) {
         }
         serde_json::Value::Array(items) => items.iter_mut().for_each(make_portable),
         serde_json::Value::Object(fields) => {
-            fields.entry("sources").and_modify(|sources| *sources = serde_json::json!({}));
+            fields
+                .entry("sources")
+                .and_modify(|sources| *sources = serde_json::json!({}));
             fields.values_mut().for_each(make_portable);
         }
         _ => {}

@@ -23,26 +23,53 @@ pub(crate) struct Tools {
 }
 
 pub(crate) fn succeed(command: &mut Command) -> Result<()> {
-    let status = command.status().with_context(|| format!("cannot run {}", command.get_program().display()))?;
-    ensure!(status.success(), "{} failed", command.get_program().display());
+    let status = command
+        .status()
+        .with_context(|| format!("cannot run {}", command.get_program().display()))?;
+    ensure!(
+        status.success(),
+        "{} failed",
+        command.get_program().display()
+    );
     Ok(())
 }
 
 impl Tools {
     pub(crate) fn find() -> Result<Self> {
         let here = env::current_dir()?;
-        let root =
-            here.ancestors().find(|it| it.join("crates/xtask").is_dir()).context("run this inside the repository")?;
+        let root = here
+            .ancestors()
+            .find(|it| it.join("crates/xtask").is_dir())
+            .context("run this inside the repository")?;
         let target = root.join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()));
-        let mut tools = Self { root: root.into(), target, environment: Vec::new() };
+        let mut tools = Self {
+            root: root.into(),
+            target,
+            environment: Vec::new(),
+        };
 
-        let is_cuda_13 = |output: std::process::Output| String::from_utf8_lossy(&output.stdout).contains("release 13.");
-        if !Command::new("nvcc").arg("--version").output().is_ok_and(is_cuda_13) {
-            let cuda = tools.python_packages("cuda-13.0", &CUDA_PACKAGES)?.join("nvidia/cu13");
-            for (variable, folder) in [("PATH", "bin"), ("LIBRARY_PATH", "lib"), ("LD_LIBRARY_PATH", "lib")] {
+        let is_cuda_13 = |output: std::process::Output| {
+            String::from_utf8_lossy(&output.stdout).contains("release 13.")
+        };
+        if !Command::new("nvcc")
+            .arg("--version")
+            .output()
+            .is_ok_and(is_cuda_13)
+        {
+            let cuda = tools
+                .python_packages("cuda-13.0", &CUDA_PACKAGES)?
+                .join("nvidia/cu13");
+            for (variable, folder) in [
+                ("PATH", "bin"),
+                ("LIBRARY_PATH", "lib"),
+                ("LD_LIBRARY_PATH", "lib"),
+            ] {
                 let rest = env::var_os(variable).filter(|rest| !rest.is_empty());
-                let folders = std::iter::once(cuda.join(folder)).chain(rest.iter().flat_map(env::split_paths));
-                tools.environment.push((variable, env::join_paths(folders)?));
+                let folders = std::iter::once(cuda.join(folder))
+                    .chain(rest.iter().flat_map(env::split_paths));
+                tools
+                    .environment
+                    .push((variable, env::join_paths(folders)?));
             }
         }
         Ok(tools)
@@ -50,8 +77,12 @@ impl Tools {
 
     /// Fetches libclang, unless the machine has one that is new enough.
     pub(crate) fn with_libclang(mut self) -> Result<Self> {
-        let is_installed =
-            (17..40).any(|version| Path::new(&format!("/usr/lib/llvm-{version}/lib/libclang-{version}.so.1")).exists());
+        let is_installed = (17..40).any(|version| {
+            Path::new(&format!(
+                "/usr/lib/llvm-{version}/lib/libclang-{version}.so.1"
+            ))
+            .exists()
+        });
         if is_installed || env::var_os("LIBCLANG_PATH").is_some() {
             return Ok(self);
         }
@@ -61,13 +92,22 @@ impl Tools {
                 eprintln!("fetching libclang into {}", folder.display());
                 succeed(
                     Command::new("micromamba")
-                        .args(["create", "-q", "-y", "-c", "conda-forge", "libclang13>=19", "-p"])
+                        .args([
+                            "create",
+                            "-q",
+                            "-y",
+                            "-c",
+                            "conda-forge",
+                            "libclang13>=19",
+                            "-p",
+                        ])
                         .arg(&folder),
                 )?;
             }
             folder.join("lib")
         } else {
-            self.python_packages("libclang-wheel", &["libclang>=18"])?.join("clang/native")
+            self.python_packages("libclang-wheel", &["libclang>=18"])?
+                .join("clang/native")
         };
         self.environment.push(("LIBCLANG_PATH", library.into()));
         Ok(self)
@@ -76,16 +116,35 @@ impl Tools {
     /// Runs in the repository's root, with nvcc on `PATH`.
     pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(&self.root).envs(self.environment.iter().cloned()).env_remove("CUDACXX");
+        command
+            .current_dir(&self.root)
+            .envs(self.environment.iter().cloned())
+            .env_remove("CUDACXX");
         command
     }
 
     pub(crate) fn python_packages(&self, name: &str, packages: &[&str]) -> Result<PathBuf> {
-        let (folder, draft) = (self.target.join(name), self.target.join(format!("{name}.partial")));
+        let (folder, draft) = (
+            self.target.join(name),
+            self.target.join(format!("{name}.partial")),
+        );
         if !folder.exists() {
             eprintln!("fetching {name} into {}", folder.display());
-            let install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--upgrade", "--target"];
-            succeed(Command::new("python3").args(install).arg(&draft).args(packages))?;
+            let install = [
+                "-m",
+                "pip",
+                "install",
+                "--quiet",
+                "--disable-pip-version-check",
+                "--upgrade",
+                "--target",
+            ];
+            succeed(
+                Command::new("python3")
+                    .args(install)
+                    .arg(&draft)
+                    .args(packages),
+            )?;
             fs::rename(draft, &folder)?;
         }
         Ok(folder)
@@ -95,7 +154,10 @@ impl Tools {
     pub(crate) fn node_packages(&self, packages: &[&str]) -> Result<PathBuf> {
         let folder = self.scratch("node")?;
         succeed(
-            Command::new("npm").args(["install", "--silent", "--no-save", "--prefix"]).arg(&folder).args(packages),
+            Command::new("npm")
+                .args(["install", "--silent", "--no-save", "--prefix"])
+                .arg(&folder)
+                .args(packages),
         )?;
         Ok(folder.join("node_modules/.bin"))
     }
@@ -110,14 +172,31 @@ impl Tools {
         if let Some(path) = given {
             return Ok(path.canonicalize()?);
         }
-        succeed(self.command("cargo").args(["build", "--locked", "--package", "cuwhy", "--profile", profile]))?;
-        Ok(self.target.join(if profile == "dev" { "debug" } else { profile }).join("cuwhy"))
+        succeed(self.command("cargo").args([
+            "build",
+            "--locked",
+            "--package",
+            "cuwhy",
+            "--profile",
+            profile,
+        ]))?;
+        Ok(self
+            .target
+            .join(if profile == "dev" { "debug" } else { profile })
+            .join("cuwhy"))
     }
 
     /// `source` is relative to the root.
     pub(crate) fn nvcc(&self, source: &str, flags: &str) -> Result<PathBuf> {
-        let program = self.scratch("programs")?.join(Path::new(source).file_stem().context("no file name")?);
-        succeed(self.command("nvcc").args(["-w", source, "-o"]).arg(&program).args(flags.split_whitespace()))?;
+        let program = self
+            .scratch("programs")?
+            .join(Path::new(source).file_stem().context("no file name")?);
+        succeed(
+            self.command("nvcc")
+                .args(["-w", source, "-o"])
+                .arg(&program)
+                .args(flags.split_whitespace()),
+        )?;
         Ok(program)
     }
 }

@@ -27,7 +27,9 @@ fn call_original(hook: &Hook, a: &Arguments) -> u64 {
     // SAFETY: the trampoline continues a function that takes no more than these words. Extra ones are harmless,
     // since the caller removes stack arguments.
     let original = unsafe { transmute::<u64, Original>(hook.original) };
-    original(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12], a[13])
+    original(
+        a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12], a[13],
+    )
 }
 
 pub(super) extern "C" fn intercept(hook: &Hook, registers: &[u64; 6], caller: Caller) -> u64 {
@@ -41,8 +43,9 @@ pub(super) extern "C" fn intercept(hook: &Hook, registers: &[u64; 6], caller: Ca
 
     let (thread, thread_offset) = x86_64::thread();
     let index = hook.function as usize;
-    let Some(function) =
-        FUNCTIONS.get(index).filter(|_| LEDGER.watch_calls.get() != 0 && thread.is_in_own_call.get() == 0)
+    let Some(function) = FUNCTIONS
+        .get(index)
+        .filter(|_| LEDGER.watch_calls.get() != 0 && thread.is_in_own_call.get() == 0)
     else {
         return call_original(hook, &arguments);
     };
@@ -55,22 +58,35 @@ pub(super) extern "C" fn intercept(hook: &Hook, registers: &[u64; 6], caller: Ca
     // Comparing stack pointers, rather than counting, recovers when an exception or a longjmp leaves a call.
     let nested = caller.stack_pointer < thread.outer_stack_pointer.get();
     let perform = || match LEDGER.checks_kernels.get() != 0 && function.is_driver() {
-        true => gpu::around(function, &arguments, &|arguments| call_original(hook, arguments)),
+        true => gpu::around(function, &arguments, &|arguments| {
+            call_original(hook, arguments)
+        }),
         false => call_original(hook, &arguments),
     };
     if nested || !function.role.is_recorded() {
         let result = perform();
         if matches!(function.role, Role::DriverVersion) && result as u32 == 0 {
-            LEDGER.driver_version.set(cuwhy_peek(arguments[0]) & 0xffff_ffff);
+            LEDGER
+                .driver_version
+                .set(cuwhy_peek(arguments[0]) & 0xffff_ffff);
         }
         return result;
     }
 
     let sequence = LEDGER.calls.bump() + 1;
     // A framework asks many questions, from deep down. Their stacks matter only if they fail.
-    let is_question = matches!(function.role, Role::Query | Role::LastError | Role::Other) && sequence > 1;
-    let stack =
-        stacks::capture_part(index, Frame::of(caller), if is_question { SHORT_STACK } else { STACK_DEPTH }, STACKS);
+    let is_question =
+        matches!(function.role, Role::Query | Role::LastError | Role::Other) && sequence > 1;
+    let stack = stacks::capture_part(
+        index,
+        Frame::of(caller),
+        if is_question {
+            SHORT_STACK
+        } else {
+            STACK_DEPTH
+        },
+        STACKS,
+    );
     LEDGER.thread_offset.set(thread_offset);
     if stack == 0 {
         LEDGER.lost_stacks.bump();
@@ -79,33 +95,55 @@ pub(super) extern "C" fn intercept(hook: &Hook, registers: &[u64; 6], caller: Ca
         LEDGER.first_call.set(stack.into());
     }
     stacks::check_depth(caller);
-    thread.call.fill(sequence, hook.function, stack, &arguments, 0);
+    thread
+        .call
+        .fill(sequence, hook.function, stack, &arguments, 0);
     thread.kernel_limits[0].set(0);
     thread.outer_stack_pointer.set(caller.stack_pointer);
 
     before(function.role, &arguments, stack);
     let result = perform();
     let status = result as u32;
-    LEDGER.history[sequence as usize % HISTORY].fill(sequence, hook.function, stack, &arguments, status);
+    LEDGER.history[sequence as usize % HISTORY].fill(
+        sequence,
+        hook.function,
+        stack,
+        &arguments,
+        status,
+    );
     gpu::look_for_faults(function, status);
     match status {
         0 => succeeded(function, &arguments, stack),
         NOT_READY => {}
         // The runtime unloads its code at exit, when the driver may have shut down.
         _ if matches!(function.role, Role::UnloadCode) => {}
-        error => failed(thread, error, stacks::capture(index, Frame::of(caller), STACKS)),
+        error => failed(
+            thread,
+            error,
+            stacks::capture(index, Frame::of(caller), STACKS),
+        ),
     }
     thread.outer_stack_pointer.set(0);
     result
 }
 
 impl Call {
-    fn fill(&self, sequence: u64, function: u64, stack: StackId, arguments: &Arguments, result: u32) {
+    fn fill(
+        &self,
+        sequence: u64,
+        function: u64,
+        stack: StackId,
+        arguments: &Arguments,
+        result: u32,
+    ) {
         self.sequence.set(sequence);
         self.function.set(function);
         self.stack.set(stack.into());
         self.result.set(result.into());
-        self.arguments.iter().zip(arguments).for_each(|(slot, &word)| slot.set(word));
+        self.arguments
+            .iter()
+            .zip(arguments)
+            .for_each(|(slot, &word)| slot.set(word));
     }
 }
 
@@ -115,18 +153,26 @@ fn before(role: Role, arguments: &Arguments, stack: StackId) {
         // check here, since the driver refuses to overrun them.
         Role::Transfer(transfer) => transfer
             .spans(arguments)
-            .filter(|span| matches!(span.side, Side::Host | Side::Either) && span.length > 1 && span.address != 0)
+            .filter(|span| {
+                matches!(span.side, Side::Host | Side::Either)
+                    && span.length > 1
+                    && span.address != 0
+            })
             .for_each(|span| check_host_span(span, stacks::by_id(stack))),
         Role::Allocate(..) if arguments[0] != 0 => {
             let replaced = LEDGER.heap.live_starting_at(cuwhy_peek(arguments[0]));
-            stacks::by_id(stack).replaced_heap_block.set(replaced.map_or(0, |block| block.allocated.into()));
+            stacks::by_id(stack)
+                .replaced_heap_block
+                .set(replaced.map_or(0, |block| block.allocated.into()));
         }
         _ => {}
     }
 }
 
 fn check_host_span(span: Span, site: &Stack) {
-    let Span { address, length, .. } = span;
+    let Span {
+        address, length, ..
+    } = span;
     let suspect = match LEDGER.heap.live_containing(address) {
         Some(block) if length <= block.end() - address => return,
         Some(_) => true,
@@ -135,7 +181,11 @@ fn check_host_span(span: Span, site: &Stack) {
     };
     let asked = if suspect {
         Some(site.suspicions.bump()).filter(|&asked| asked < SUSPICIONS)
-    } else if site.approved.iter().any(|range| range.covers(address, length)) {
+    } else if site
+        .approved
+        .iter()
+        .any(|range| range.covers(address, length))
+    {
         return;
     } else {
         Some(site.questions.bump()).filter(|&asked| asked < QUESTIONS)
@@ -143,7 +193,11 @@ fn check_host_span(span: Span, site: &Stack) {
     match asked {
         Some(asked) => {
             let answer = &site.approved[asked as usize % site.approved.len()];
-            x86_64::request(Request::CheckCopy, span.argument as u64, &raw const *answer as u64);
+            x86_64::request(
+                Request::CheckCopy,
+                span.argument as u64,
+                &raw const *answer as u64,
+            );
         }
         None if suspect => _ = LEDGER.unchecked_suspects.bump(),
         None => _ = LEDGER.unchecked_copies.bump(),
@@ -152,7 +206,13 @@ fn check_host_span(span: Span, site: &Stack) {
 
 fn succeeded(function: &Function, arguments: &Arguments, stack: StackId) {
     let word = |index: usize| arguments.get(index).copied().unwrap_or(0);
-    let output = |index: usize| if word(index) == 0 { 0 } else { cuwhy_peek(word(index)) };
+    let output = |index: usize| {
+        if word(index) == 0 {
+            0
+        } else {
+            cuwhy_peek(word(index))
+        }
+    };
     match function.role {
         Role::Allocate(_, size) if output(0) != 0 => {
             let size = match size {
@@ -169,7 +229,10 @@ fn succeeded(function: &Function, arguments: &Arguments, stack: StackId) {
             gpu::allocated(function, output(0), size);
         }
         Role::Free(_) => {
-            LEDGER.cuda.live_starting_at(word(0)).inspect(|&block| gpu::freed(block));
+            LEDGER
+                .cuda
+                .live_starting_at(word(0))
+                .inspect(|&block| gpu::freed(block));
             LEDGER.cuda.release(word(0), stack);
         }
         Role::Launch => _ = LEDGER.launches.bump(),
@@ -193,13 +256,15 @@ fn failed(thread: &Thread, error: u32, stack: StackId) {
     } else if site.reported_generation.get() == LEDGER.failure_generation.get() {
         return;
     }
-    site.reported_generation.set(LEDGER.failure_generation.get());
+    site.reported_generation
+        .set(LEDGER.failure_generation.get());
 
     thread.call.result.set(error.into());
     thread.total_bytes.set(0);
     if let (OUT_OF_MEMORY, address @ 1..) = (error, LEDGER.memory_info.get()) {
         // SAFETY: the supervisor found `cuMemGetInfo_v2` there. It leaves the runtime's last error alone.
-        let memory_info = unsafe { transmute::<u64, extern "C" fn(*mut u64, *mut u64) -> u32>(address) };
+        let memory_info =
+            unsafe { transmute::<u64, extern "C" fn(*mut u64, *mut u64) -> u32>(address) };
         memory_info(thread.free_bytes.as_ptr(), thread.total_bytes.as_ptr());
     }
     x86_64::request(Request::Failed, 0, 0);

@@ -40,7 +40,11 @@ impl Cursor {
             value |= i64::from(byte & 0x7f) << shift;
             shift += 7;
             if byte & 0x80 == 0 || shift > 56 {
-                return if signed && byte & 0x40 != 0 { value | -1 << shift } else { value };
+                return if signed && byte & 0x40 != 0 {
+                    value | -1 << shift
+                } else {
+                    value
+                };
             }
         }
     }
@@ -63,12 +67,19 @@ fn description_for(header: u64, pc: u64) -> Option<Cursor> {
         return None;
     }
     let [_, count] = cursor.read::<[u32; 2]>();
-    let row =
-        |index: u64| Cursor(cursor.0 + 8 * index).read::<[i32; 2]>().map(|it| header.wrapping_add_signed(it.into()));
+    let row = |index: u64| {
+        Cursor(cursor.0 + 8 * index)
+            .read::<[i32; 2]>()
+            .map(|it| header.wrapping_add_signed(it.into()))
+    };
     let (mut low, mut high) = (0, u64::from(count));
     while low < high {
         let middle = (low + high) / 2;
-        if row(middle)[0] <= pc { low = middle + 1 } else { high = middle }
+        if row(middle)[0] <= pc {
+            low = middle + 1
+        } else {
+            high = middle
+        }
     }
     Some(Cursor(row(low.checked_sub(1)?)[1]))
 }
@@ -77,7 +88,9 @@ pub(super) fn rule_for(header: u64, pc: u64) -> Option<Rule> {
     let mut description = description_for(header, pc)?;
     let description_end = description.entry_end()?;
     let mut common = Cursor(description.0.wrapping_sub(description.read::<u32>().into()));
-    let start = description.0.wrapping_add_signed(description.read::<i32>().into());
+    let start = description
+        .0
+        .wrapping_add_signed(description.read::<i32>().into());
     if pc.wrapping_sub(start) >= description.read::<u32>().into() {
         return None;
     }
@@ -90,15 +103,22 @@ pub(super) fn rule_for(header: u64, pc: u64) -> Option<Rule> {
     while let letter @ 1.. = common.read::<u8>() {
         last_letter = letter;
     }
-    let (code_unit, data_unit, _return_register) = (common.leb(false), common.leb(true), common.leb(false));
+    let (code_unit, data_unit, _return_register) =
+        (common.leb(false), common.leb(true), common.leb(false));
     common.skip_block();
-    if last_letter != b'R' || Cursor(common.0 - 1).read::<u8>() != PC_RELATIVE_32 || code_unit != 1 {
+    if last_letter != b'R' || Cursor(common.0 - 1).read::<u8>() != PC_RELATIVE_32 || code_unit != 1
+    {
         return None;
     }
 
     let initial = run(common, common_end, u64::MAX, data_unit, Rule::default())?;
     let rule = run(description, description_end, pc - start, data_unit, initial)?;
-    (!rule.outermost && matches!(rule.base_register, DWARF_FRAME_POINTER | DWARF_STACK_POINTER)).then_some(rule)
+    (!rule.outermost
+        && matches!(
+            rule.base_register,
+            DWARF_FRAME_POINTER | DWARF_STACK_POINTER
+        ))
+    .then_some(rule)
 }
 
 /// Runs call frame instructions (DWARF 5, section 6.4.2) up to the code offset `target`.
@@ -139,9 +159,14 @@ fn run(mut program: Cursor, end: u64, target: u64, data_unit: i64, mut rule: Rul
                 const LOAD: u8 = 0x06;
                 let mut expression = program;
                 program.skip_block();
-                let (_length, first, offset) = (expression.leb(false), expression.read::<u8>(), expression.leb(true));
+                let (_length, first, offset) = (
+                    expression.leb(false),
+                    expression.read::<u8>(),
+                    expression.leb(true),
+                );
                 (first == FRAME_POINTER_PLUS && expression.read::<u8>() == LOAD).then_some(())?;
-                (rule.base_register, rule.base_offset, rule.is_realigned) = (DWARF_FRAME_POINTER, offset, true);
+                (rule.base_register, rule.base_offset, rule.is_realigned) =
+                    (DWARF_FRAME_POINTER, offset, true);
             }
             0x10 => _ = (program.leb(false), program.skip_block()),
             0x0d => rule.base_register = program.leb(false) as u64,

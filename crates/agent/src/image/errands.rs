@@ -39,9 +39,16 @@ pub(super) fn delegate(function: usize, arguments: &Arguments) -> u64 {
         // SAFETY: the supervisor vouches for the operands. A touch is meant to fault, as the real runtime would.
         unsafe {
             match errand {
-                _ if errand == Errand::Call as u64 => transmute::<u64, extern "C" fn(u64, u64, u64)>(a)(b, c, d),
+                _ if errand == Errand::Call as u64 => {
+                    transmute::<u64, extern "C" fn(u64, u64, u64)>(a)(b, c, d)
+                }
                 _ if errand == Errand::Print as u64 => {
-                    fwrite(exchange.text.as_ptr().cast(), 1, b as usize, if a == 0 { stdout } else { stderr });
+                    fwrite(
+                        exchange.text.as_ptr().cast(),
+                        1,
+                        b as usize,
+                        if a == 0 { stdout } else { stderr },
+                    );
                 }
                 _ if errand == Errand::Read as u64 => _ = (a as *const u8).read_volatile(),
                 _ if errand == Errand::Write as u64 => x86_64::rewrite_byte(a),

@@ -36,7 +36,10 @@ pub(super) struct Next {
 
 impl Next {
     const fn new(name: &'static CStr) -> Self {
-        Self { name, address: AtomicU64::new(0) }
+        Self {
+            name,
+            address: AtomicU64::new(0),
+        }
     }
 
     #[inline(always)]
@@ -44,13 +47,19 @@ impl Next {
         match self.address.get() {
             0 => self.look_up_and_call(first, second, third),
             // SAFETY: each of these functions takes at most three words, and ignores the registers of the rest.
-            address => unsafe { transmute::<u64, extern "C" fn(u64, u64, u64) -> u64>(address)(first, second, third) },
+            address => unsafe {
+                transmute::<u64, extern "C" fn(u64, u64, u64) -> u64>(address)(first, second, third)
+            },
         }
     }
 
     #[cold]
     fn look_up_and_call(&self, first: u64, second: u64, third: u64) -> u64 {
-        if self.address() == 0 { 0 } else { self.call(first, second, third) }
+        if self.address() == 0 {
+            0
+        } else {
+            self.call(first, second, third)
+        }
     }
 
     /// 0 during the lookup. Before glibc 2.34 `dlsym` calls `calloc`, and makes do with a static buffer when that fails.
@@ -59,10 +68,17 @@ impl Next {
         static LOOKING_UP: AtomicBool = AtomicBool::new(false);
         // The first call comes before there is a second thread, and looks all of them up.
         if !LOOKING_UP.swap(true, Relaxed) {
-            let plain = [&NEXT_MALLOC, &NEXT_FREE, &NEXT_CALLOC, &NEXT_REALLOC, &NEXT_PTRACE];
+            let plain = [
+                &NEXT_MALLOC,
+                &NEXT_FREE,
+                &NEXT_CALLOC,
+                &NEXT_REALLOC,
+                &NEXT_PTRACE,
+            ];
             for next in plain.into_iter().chain(&NEXT_ALIGNED) {
                 // SAFETY: the name is a C string.
-                next.address.set(unsafe { dlsym(RTLD_NEXT, next.name.as_ptr()) });
+                next.address
+                    .set(unsafe { dlsym(RTLD_NEXT, next.name.as_ptr()) });
             }
         }
         self.address.get()
@@ -107,10 +123,14 @@ fn uncached_stack_of(function: usize, caller: Caller, size: u64) -> StackId {
     stacks::check_depth(caller);
     let innermost = Frame::of(caller);
     let mut frames = [innermost.return_address, 0];
-    let is_cached = |address| Some(site_slot(address).get()).filter(|site| site >> SITE_SHIFT == address);
+    let is_cached =
+        |address| Some(site_slot(address).get()).filter(|site| site >> SITE_SHIFT == address);
     let in_wrapper = match is_cached(frames[0]) {
         Some(site) => site & WRAPPER != 0,
-        None => LEDGER.allocator_wrappers.iter().any(|wrapper| wrapper.covers(frames[0], 1)),
+        None => LEDGER
+            .allocator_wrappers
+            .iter()
+            .any(|wrapper| wrapper.covers(frames[0], 1)),
     };
     let mut key = frames[0];
     if let Some(outer) = in_wrapper.then(|| innermost.caller()).flatten() {
@@ -138,7 +158,9 @@ fn allocated(function: usize, start: u64, size: u64, caller: Caller) -> u64 {
     if start == 0 {
         failed(function, size, caller);
     } else if watching() {
-        LEDGER.heap.record(start, size, stack_of(function, caller, size));
+        LEDGER
+            .heap
+            .record(start, size, stack_of(function, caller, size));
     }
     start
 }
@@ -147,7 +169,9 @@ fn allocated(function: usize, start: u64, size: u64, caller: Caller) -> u64 {
 fn failed(function: usize, size: u64, caller: Caller) {
     LEDGER.failed_heap_size.set(size);
     if watching() {
-        LEDGER.failed_heap_call.set(stacks::capture(function, Frame::of(caller), HEAP_STACKS).into());
+        LEDGER
+            .failed_heap_call
+            .set(stacks::capture(function, Frame::of(caller), HEAP_STACKS).into());
     }
 }
 
@@ -174,7 +198,12 @@ extern "C" fn on_malloc(size: u64, caller: Caller) -> u64 {
 }
 
 extern "C" fn on_calloc(count: u64, size: u64, caller: Caller) -> u64 {
-    allocated(CALLOC, NEXT_CALLOC.call(count, size, 0), count.saturating_mul(size), caller)
+    allocated(
+        CALLOC,
+        NEXT_CALLOC.call(count, size, 0),
+        count.saturating_mul(size),
+        caller,
+    )
 }
 
 extern "C" fn on_free(start: u64, caller: Caller) {
@@ -190,7 +219,10 @@ extern "C" fn on_realloc(old: u64, size: u64, caller: Caller) -> u64 {
     if !watching() {
         return NEXT_REALLOC.call(old, size, 0);
     }
-    let (before, stack) = (LEDGER.heap.live_starting_at(old), stack_of(REALLOC, caller, size));
+    let (before, stack) = (
+        LEDGER.heap.live_starting_at(old),
+        stack_of(REALLOC, caller, size),
+    );
     if old != 0 && !LEDGER.heap.release(old, stack) {
         check_unknown(old);
     }
@@ -205,14 +237,29 @@ extern "C" fn on_realloc(old: u64, size: u64, caller: Caller) -> u64 {
 }
 
 extern "C" fn on_aligned_alloc(alignment: u64, size: u64, caller: Caller) -> u64 {
-    allocated(ALIGNED_ALLOC, NEXT_ALIGNED[0].call(alignment, size, 0), size, caller)
+    allocated(
+        ALIGNED_ALLOC,
+        NEXT_ALIGNED[0].call(alignment, size, 0),
+        size,
+        caller,
+    )
 }
 
 extern "C" fn on_memalign(alignment: u64, size: u64, caller: Caller) -> u64 {
-    allocated(ALIGNED_ALLOC, NEXT_ALIGNED[1].call(alignment, size, 0), size, caller)
+    allocated(
+        ALIGNED_ALLOC,
+        NEXT_ALIGNED[1].call(alignment, size, 0),
+        size,
+        caller,
+    )
 }
 
-extern "C" fn on_posix_memalign(output: *mut u64, alignment: u64, size: u64, caller: Caller) -> u32 {
+extern "C" fn on_posix_memalign(
+    output: *mut u64,
+    alignment: u64,
+    size: u64,
+    caller: Caller,
+) -> u32 {
     let error = NEXT_ALIGNED[2].call(output as u64, alignment, size) as u32;
     if error == 0 {
         // SAFETY: the allocator has just written there.
@@ -225,7 +272,11 @@ extern "C" fn on_posix_memalign(output: *mut u64, alignment: u64, size: u64, cal
 #[cfg_attr(agent_image, unsafe(no_mangle))]
 pub extern "C" fn malloc_usable_size(start: u64) -> u64 {
     let usable = NEXT_ALIGNED[3].call(start, 0, 0);
-    if let Some(block) = LEDGER.heap.live_starting_at(start).filter(|block| block.size < usable) {
+    if let Some(block) = LEDGER
+        .heap
+        .live_starting_at(start)
+        .filter(|block| block.size < usable)
+    {
         LEDGER.heap.release(start, 0);
         LEDGER.heap.record(start, usable, block.allocated);
     }

@@ -1,6 +1,8 @@
 //! Captures call stacks, and stores each distinct one once.
 
-use core::sync::atomic::{AtomicU16, AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
+use core::sync::atomic::{
+    AtomicU16, AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release,
+};
 
 use super::x86_64::{self, Caller, DWARF_FRAME_POINTER, cuwhy_peek};
 use super::{CUWHY_LEDGER as LEDGER, Shared, cfi, scatter};
@@ -9,7 +11,8 @@ use crate::ledger::{Range, Request, STACK_DEPTH, STACKS, Stack};
 
 const RULE_BITS: u32 = 13;
 /// A packed rule, and its key XORed with it, so that a torn pair never matches.
-static RULES: [[AtomicU64; 2]; 1 << RULE_BITS] = [const { [AtomicU64::new(0), AtomicU64::new(0)] }; 1 << RULE_BITS];
+static RULES: [[AtomicU64; 2]; 1 << RULE_BITS] =
+    [const { [AtomicU64::new(0), AtomicU64::new(0)] }; 1 << RULE_BITS];
 const KNOWN: u64 = 1;
 const FROM_FRAME_POINTER: u64 = 2;
 const REALIGNED: u64 = 4;
@@ -33,16 +36,31 @@ pub(super) struct Frame {
 impl Frame {
     #[inline(always)]
     pub(super) fn of(caller: Caller) -> Self {
-        let Caller { stack_pointer, frame_pointer } = caller;
-        Self { return_address: caller.return_address(), stack_pointer: stack_pointer + 8, frame_pointer }
+        let Caller {
+            stack_pointer,
+            frame_pointer,
+        } = caller;
+        Self {
+            return_address: caller.return_address(),
+            stack_pointer: stack_pointer + 8,
+            frame_pointer,
+        }
     }
 
     #[inline(always)]
     pub(super) fn caller(self) -> Option<Self> {
         let rule = packed_rule(self.return_address);
-        let from = if rule & FROM_FRAME_POINTER == 0 { self.stack_pointer } else { self.frame_pointer };
+        let from = if rule & FROM_FRAME_POINTER == 0 {
+            self.stack_pointer
+        } else {
+            self.frame_pointer
+        };
         let base = from.wrapping_add_signed(rule as i64 >> 24);
-        let base = if rule & REALIGNED == 0 { base } else { cuwhy_peek(base) };
+        let base = if rule & REALIGNED == 0 {
+            base
+        } else {
+            cuwhy_peek(base)
+        };
         if rule & KNOWN == 0 || base <= self.stack_pointer {
             return None;
         }
@@ -52,7 +70,11 @@ impl Frame {
             offset => cuwhy_peek(base.wrapping_add_signed(offset.into())),
         };
         let return_address = cuwhy_peek(base - 8);
-        (return_address != 0).then_some(Self { return_address, stack_pointer: base, frame_pointer })
+        (return_address != 0).then_some(Self {
+            return_address,
+            stack_pointer: base,
+            frame_pointer,
+        })
     }
 }
 
@@ -72,9 +94,17 @@ fn packed_rule(return_address: u64) -> u64 {
 
 #[cold]
 fn read_rule(pc: u64) -> Option<u64> {
-    let module = LEDGER.modules.iter().take(LEDGER.module_count.get() as usize).find(|it| it.code.covers(pc, 1))?;
+    let module = LEDGER
+        .modules
+        .iter()
+        .take(LEDGER.module_count.get() as usize)
+        .find(|it| it.code.covers(pc, 1))?;
     let rule = cfi::rule_for(module.eh_frame_hdr.get(), pc)?;
-    let from = if rule.base_register == DWARF_FRAME_POINTER { FROM_FRAME_POINTER } else { 0 };
+    let from = if rule.base_register == DWARF_FRAME_POINTER {
+        FROM_FRAME_POINTER
+    } else {
+        0
+    };
     let saved = i16::try_from(rule.frame_pointer_offset).ok()? as u16;
     Some(
         KNOWN
@@ -110,11 +140,20 @@ pub(super) fn capture(function: usize, innermost: Frame, capacity: usize) -> Sta
 }
 
 #[inline(always)]
-pub(super) fn capture_part(function: usize, innermost: Frame, limit: usize, capacity: usize) -> StackId {
+pub(super) fn capture_part(
+    function: usize,
+    innermost: Frame,
+    limit: usize,
+    capacity: usize,
+) -> StackId {
     let mut frames = [0; STACK_DEPTH];
     let mut depth = 0;
-    for (slot, frame) in
-        frames.iter_mut().take(limit).zip(core::iter::successors(Some(innermost), |frame| frame.caller()))
+    for (slot, frame) in frames
+        .iter_mut()
+        .take(limit)
+        .zip(core::iter::successors(Some(innermost), |frame| {
+            frame.caller()
+        }))
     {
         *slot = frame.return_address;
         depth += 1;
@@ -124,7 +163,11 @@ pub(super) fn capture_part(function: usize, innermost: Frame, limit: usize, capa
 
 /// Returns 0 for a new stack once `capacity` stacks are stored. Two stacks are the same if their 64-bit hashes are.
 pub(super) fn intern(function: usize, frames: &[u64], capacity: usize) -> StackId {
-    let hash = frames.iter().fold(scatter(function as u64 + 1), |hash, &frame| scatter(hash.rotate_left(29) ^ frame));
+    let hash = frames
+        .iter()
+        .fold(scatter(function as u64 + 1), |hash, &frame| {
+            scatter(hash.rotate_left(29) ^ frame)
+        });
     let mut place = (hash >> 40) as usize;
     let mut fresh = 0;
     loop {
@@ -149,10 +192,16 @@ fn store(function: usize, frames: &[u64], hash: u64, capacity: usize) -> StackId
     if LEDGER.stack_count.get() + 1 >= capacity as u64 {
         return 0;
     }
-    let Ok(id) = StackId::try_from(LEDGER.stack_count.bump() + 1) else { return 0 };
+    let Ok(id) = StackId::try_from(LEDGER.stack_count.bump() + 1) else {
+        return 0;
+    };
     let stack = by_id(id);
     stack.function.set(function as u64);
     stack.hash.set(hash);
-    stack.frames.iter().zip(frames).for_each(|(slot, &frame)| slot.set(frame));
+    stack
+        .frames
+        .iter()
+        .zip(frames)
+        .for_each(|(slot, &frame)| slot.set(frame));
     id
 }

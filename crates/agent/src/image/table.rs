@@ -3,7 +3,9 @@
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Shared, x86_64};
-use crate::blocks::{LEAF_BITS, LEVELS, StackId, Table, freed_word, index_of, is_recordable, level_of, live_word};
+use crate::blocks::{
+    LEAF_BITS, LEVELS, StackId, Table, freed_word, index_of, is_recordable, level_of, live_word,
+};
 use crate::ledger::BlockTable;
 
 impl Table for BlockTable {
@@ -21,7 +23,9 @@ impl BlockTable {
     fn slot(&self, index: u64) -> Option<&AtomicU64> {
         let leaf = self.leaves.get((index >> LEAF_BITS) as usize)?.get();
         // SAFETY: a leaf is a mapping of 2^LEAF_BITS words that is never removed.
-        (leaf != 0).then(|| unsafe { &*(leaf as *const AtomicU64).add((index % (1 << LEAF_BITS)) as usize) })
+        (leaf != 0).then(|| unsafe {
+            &*(leaf as *const AtomicU64).add((index % (1 << LEAF_BITS)) as usize)
+        })
     }
 
     #[cold]
@@ -60,13 +64,17 @@ impl BlockTable {
         }
         let level = level_of(size);
         self.store(index_of(level, start) + 1, size);
-        self.store(index_of(level, start), live_word(level, start, size, allocated));
+        self.store(
+            index_of(level, start),
+            live_word(level, start, size, allocated),
+        );
     }
 
     /// False if no live block begins at `start`.
     #[inline(always)]
     pub(super) fn release(&self, start: u64, freed: StackId) -> bool {
-        is_recordable(start) && (self.release_from(0, start, freed) || self.release_large(start, freed))
+        is_recordable(start)
+            && (self.release_from(0, start, freed) || self.release_large(start, freed))
     }
 
     #[inline(never)]
@@ -76,8 +84,12 @@ impl BlockTable {
 
     #[inline(always)]
     fn release_from(&self, level: usize, start: u64, freed: StackId) -> bool {
-        let Some(slot) = self.slot(index_of(level, start)) else { return false };
-        freed_word(level, slot.get(), start, freed).map(|word| slot.set(word)).is_some()
+        let Some(slot) = self.slot(index_of(level, start)) else {
+            return false;
+        };
+        freed_word(level, slot.get(), start, freed)
+            .map(|word| slot.set(word))
+            .is_some()
     }
 }
 

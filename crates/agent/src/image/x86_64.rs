@@ -161,7 +161,12 @@ fn swap_trap_action(action: Option<&[u64; 4]>) -> u64 {
     let mut before = [0u64; 4];
     let action = action.map_or(0, |action| &raw const *action as u64);
     // SAFETY: both are live, and as large as the kernel's struct.
-    unsafe { syscall(SIGACTION, [SIGTRAP, action, &raw mut before as u64, 8, 0, 0]) };
+    unsafe {
+        syscall(
+            SIGACTION,
+            [SIGTRAP, action, &raw mut before as u64, 8, 0, 0],
+        )
+    };
     before[0]
 }
 
@@ -173,13 +178,27 @@ pub(super) fn request(request: Request, first: u64, second: u64) {
     const IGNORE: u64 = 1;
     /// Threads that have yet to make SIGTRAP ignored again.
     static RESTORING: AtomicU64 = AtomicU64::new(0);
-    let is_ignored = RESTORING.load(SeqCst) > 0 || swap_trap_action(None) == IGNORE || RESTORING.load(SeqCst) > 0;
+    let is_ignored = RESTORING.load(SeqCst) > 0
+        || swap_trap_action(None) == IGNORE
+        || RESTORING.load(SeqCst) > 0;
     if is_ignored {
         RESTORING.fetch_add(1, SeqCst);
     }
     let (sigtrap, mut before) = (1u64 << (SIGTRAP - 1), 0u64);
     // SAFETY: both sets are live locals of the size given.
-    unsafe { syscall(SIGPROCMASK, [UNBLOCK, &raw const sigtrap as u64, &raw mut before as u64, 8, 0, 0]) };
+    unsafe {
+        syscall(
+            SIGPROCMASK,
+            [
+                UNBLOCK,
+                &raw const sigtrap as u64,
+                &raw mut before as u64,
+                8,
+                0,
+                0,
+            ],
+        )
+    };
     cuwhy_request(request, first, second);
     if before & sigtrap != 0 {
         // SAFETY: as above.
@@ -199,7 +218,19 @@ pub(super) fn map_sparse(bytes: u64) -> Option<u64> {
     const PRIVATE_ANONYMOUS_NORESERVE: u64 = 0x4022;
     const NO_HUGE_PAGES: u64 = 15;
     // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-    let address = unsafe { syscall(MMAP, [0, bytes, READ_WRITE, PRIVATE_ANONYMOUS_NORESERVE, u64::MAX, 0]) };
+    let address = unsafe {
+        syscall(
+            MMAP,
+            [
+                0,
+                bytes,
+                READ_WRITE,
+                PRIVATE_ANONYMOUS_NORESERVE,
+                u64::MAX,
+                0,
+            ],
+        )
+    };
     let address = u64::try_from(address).ok()?;
     // SAFETY: advice about that same mapping.
     unsafe { syscall(MADVISE, [address, bytes, NO_HUGE_PAGES, 0, 0, 0]) };
@@ -213,7 +244,12 @@ pub(super) fn occupy(address: u64) {
     const NO_ACCESS: u64 = 0;
     const PRIVATE_ANONYMOUS: u64 = 0x22;
     // SAFETY: the address is only a hint, so nothing is replaced.
-    let given = unsafe { syscall(MMAP, [address, PAGE, NO_ACCESS, PRIVATE_ANONYMOUS, u64::MAX, 0]) };
+    let given = unsafe {
+        syscall(
+            MMAP,
+            [address, PAGE, NO_ACCESS, PRIVATE_ANONYMOUS, u64::MAX, 0],
+        )
+    };
     if let Ok(given) = u64::try_from(given)
         && given != address
     {

@@ -23,22 +23,43 @@ pub(super) fn hash(parts: &[&[u8]]) -> String {
         "{:x}",
         parts
             .iter()
-            .fold(Sha256::new(), |hash, part| hash.chain_update(part.len().to_le_bytes()).chain_update(part))
+            .fold(Sha256::new(), |hash, part| hash
+                .chain_update(part.len().to_le_bytes())
+                .chain_update(part))
             .finalize()
     )
 }
 
 impl Cache {
     pub(super) fn open() -> Option<Self> {
-        let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        Self::at(&folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")))?.join("cuwhy"), SIZE_LIMIT)
+        let folder = |name| {
+            std::env::var_os(name)
+                .map(PathBuf::from)
+                .filter(|path| path.is_absolute())
+        };
+        Self::at(
+            &folder("XDG_CACHE_HOME")
+                .or_else(|| Some(folder("HOME")?.join(".cache")))?
+                .join("cuwhy"),
+            SIZE_LIMIT,
+        )
     }
 
     /// Its files are run on the GPU, so a folder that others can write to is not used.
     fn at(folder: &Path, limit: u64) -> Option<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder).ok()?;
-        let (metadata, user) = (folder.metadata().ok()?, fs::metadata("/proc/self").ok()?.uid());
-        (metadata.uid() == user && metadata.mode() & 0o022 == 0).then(|| Self { folder: folder.into(), limit })
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)
+            .ok()?;
+        let (metadata, user) = (
+            folder.metadata().ok()?,
+            fs::metadata("/proc/self").ok()?.uid(),
+        );
+        (metadata.uid() == user && metadata.mode() & 0o022 == 0).then(|| Self {
+            folder: folder.into(),
+            limit,
+        })
     }
 
     pub(super) fn get(&self, key: &str) -> Option<Vec<u8>> {
@@ -52,16 +73,26 @@ impl Cache {
     /// A failure costs only the next run's time.
     pub(super) fn put(&self, key: &str, content: &[u8]) -> Option<()> {
         let mut draft = tempfile::NamedTempFile::new_in(&self.folder).ok()?;
-        draft.write_all(&[hash(&[content]).as_bytes(), content].concat()).ok()?;
+        draft
+            .write_all(&[hash(&[content]).as_bytes(), content].concat())
+            .ok()?;
         draft.persist(self.folder.join(key)).ok()?;
 
-        let is_ours =
-            |name: &str| name.len() == 64 && name.bytes().all(|it| it.is_ascii_hexdigit()) || name.starts_with(".tmp");
-        let describe = |entry: fs::DirEntry| {
-            Some((entry.metadata().ok()?.modified().ok()?, entry.metadata().ok()?.len(), entry.path()))
+        let is_ours = |name: &str| {
+            name.len() == 64 && name.bytes().all(|it| it.is_ascii_hexdigit())
+                || name.starts_with(".tmp")
         };
-        let entries =
-            fs::read_dir(&self.folder).ok()?.flatten().filter(|it| it.file_name().to_str().is_some_and(is_ours));
+        let describe = |entry: fs::DirEntry| {
+            Some((
+                entry.metadata().ok()?.modified().ok()?,
+                entry.metadata().ok()?.len(),
+                entry.path(),
+            ))
+        };
+        let entries = fs::read_dir(&self.folder)
+            .ok()?
+            .flatten()
+            .filter(|it| it.file_name().to_str().is_some_and(is_ours));
         let mut files: Vec<_> = entries.filter_map(describe).collect();
         files.sort();
         let mut total: u64 = files.iter().map(|(_, size, _)| size).sum();
@@ -96,8 +127,16 @@ mod tests {
         }
         assert_eq!(cache.get(&a), Some(vec![7; 1000]));
         cache.put(&c, &[8; 1000]).unwrap();
-        assert_eq!([&a, &b, &c].map(|key| cache.get(key).is_some()), [true, false, true]);
-        File::options().write(true).open(cache.folder.join(&a)).unwrap().set_len(500).unwrap();
+        assert_eq!(
+            [&a, &b, &c].map(|key| cache.get(key).is_some()),
+            [true, false, true]
+        );
+        File::options()
+            .write(true)
+            .open(cache.folder.join(&a))
+            .unwrap()
+            .set_len(500)
+            .unwrap();
         assert_eq!(cache.get(&a), None);
     }
 
@@ -110,9 +149,9 @@ mod tests {
                 scope.spawn(move || {
                     for _ in 0..20 {
                         cache.put(key, &[byte; 50_000]).unwrap();
-                        assert!(
-                            cache.get(key).is_some_and(|it| it.len() == 50_000 && it.iter().all(|&byte| byte == it[0]))
-                        );
+                        assert!(cache.get(key).is_some_and(
+                            |it| it.len() == 50_000 && it.iter().all(|&byte| byte == it[0])
+                        ));
                     }
                 });
             }

@@ -50,7 +50,10 @@ impl Code {
     }
 
     pub(super) fn of_file(bytes: Vec<u8>) -> Self {
-        Self { parts: vec![bytes].into(), ..Self::at(0, None, false) }
+        Self {
+            parts: vec![bytes].into(),
+            ..Self::at(0, None, false)
+        }
     }
 
     pub(super) fn parts(&self, thread: Pid) -> &[Vec<u8>] {
@@ -59,14 +62,23 @@ impl Code {
             let mut addresses = vec![self.address];
             if memory.integer(self.address, 4) == Some(WRAPPER_MAGIC) {
                 // With `-rdc=true` the linked code has no PTX, but the wrapper lists the parts that it was linked from.
-                let list = memory.word(self.address + 16).filter(|_| memory.integer(self.address + 4, 4) == Some(2));
-                let parts = (0..).map_while(|index| memory.word(list? + 8 * index).filter(|&part| part != 0));
-                addresses = memory.word(self.address + 8).into_iter().chain(parts).collect();
+                let list = memory
+                    .word(self.address + 16)
+                    .filter(|_| memory.integer(self.address + 4, 4) == Some(2));
+                let parts = (0..)
+                    .map_while(|index| memory.word(list? + 8 * index).filter(|&part| part != 0));
+                addresses = memory
+                    .word(self.address + 8)
+                    .into_iter()
+                    .chain(parts)
+                    .collect();
             }
             let read = |address| {
                 let mut header = [0; fatbin::HEADER];
                 memory.read(address, &mut header);
-                let Ok(size) = fatbin::size(&header) else { return memory.c_string(address, TEXT_LIMIT) };
+                let Ok(size) = fatbin::size(&header) else {
+                    return memory.c_string(address, TEXT_LIMIT);
+                };
                 let mut bytes = vec![0; size];
                 ptrace::read_memory(thread, address, &mut bytes);
                 bytes
@@ -76,27 +88,49 @@ impl Code {
     }
 
     pub(super) fn hash(&self, thread: Pid) -> &str {
-        self.hash.get_or_init(|| cache::hash(&self.parts(thread).iter().map(Vec::as_slice).collect::<Vec<_>>()))
+        self.hash.get_or_init(|| {
+            cache::hash(
+                &self
+                    .parts(thread)
+                    .iter()
+                    .map(Vec::as_slice)
+                    .collect::<Vec<_>>(),
+            )
+        })
     }
 
     pub(super) fn ptx(&self, thread: Pid, architecture: u32) -> Result<&Ptx, Refusal> {
-        self.ptx.get_or_init(|| Ptx::read(self.parts(thread), architecture)).as_ref().map_err(Clone::clone)
+        self.ptx
+            .get_or_init(|| Ptx::read(self.parts(thread), architecture))
+            .as_ref()
+            .map_err(Clone::clone)
     }
 
-    pub(super) fn units(&self, thread: Pid, architecture: u32) -> Result<&[(Module, String)], Refusal> {
-        self.ptx(thread, architecture).map(|ptx| ptx.units.as_slice())
+    pub(super) fn units(
+        &self,
+        thread: Pid,
+        architecture: u32,
+    ) -> Result<&[(Module, String)], Refusal> {
+        self.ptx(thread, architecture)
+            .map(|ptx| ptx.units.as_slice())
     }
 }
 
 impl Ptx {
     fn read(parts: &[Vec<u8>], architecture: u32) -> Result<Self, Refusal> {
-        let unreadable = |error: cuwhy_ptx::Error| Refusal::Unsupported(format!("can't be read: {error}"));
+        let unreadable =
+            |error: cuwhy_ptx::Error| Refusal::Unsupported(format!("can't be read: {error}"));
         let mut ptx = Self::default();
         for part in parts {
             let text = if fatbin::size(part).is_ok() {
-                let entry = match fatbin::as_run_on(&fatbin::entries(part).map_err(unreadable)?, architecture) {
+                let entry = match fatbin::as_run_on(
+                    &fatbin::entries(part).map_err(unreadable)?,
+                    architecture,
+                ) {
                     Readable::Ptx(entry) => entry,
-                    Readable::OnlyOtherPtx { missing } => return Err(Refusal::OtherPtx { missing }),
+                    Readable::OnlyOtherPtx { missing } => {
+                        return Err(Refusal::OtherPtx { missing });
+                    }
                     Readable::Nothing => continue,
                 };
                 ptx.add_options(&entry.assembler_options())?;
@@ -107,7 +141,8 @@ impl Ptx {
             } else {
                 String::from_utf8_lossy(part).trim_end_matches('\0').into()
             };
-            ptx.units.push((cuwhy_ptx::parse(&text).map_err(unreadable)?, text));
+            ptx.units
+                .push((cuwhy_ptx::parse(&text).map_err(unreadable)?, text));
         }
         Ok(ptx)
     }
@@ -115,12 +150,16 @@ impl Ptx {
     /// A copy is one module, so all of its parts are assembled in one way.
     fn add_options(&mut self, text: &str) -> Result<(), Refusal> {
         let options = AssemblerOptions::parse(text).map_err(|option| {
-            Refusal::Unsupported(format!("was assembled with `{option}`, which the driver's compiler does not take"))
+            Refusal::Unsupported(format!(
+                "was assembled with `{option}`, which the driver's compiler does not take"
+            ))
         })?;
         if self.architectures.is_empty() {
             self.options = options;
         } else if options != self.options && options != AssemblerOptions::default() {
-            return Err(Refusal::Unsupported("is linked from parts that were assembled with different options".into()));
+            return Err(Refusal::Unsupported(
+                "is linked from parts that were assembled with different options".into(),
+            ));
         }
         Ok(())
     }

@@ -28,8 +28,7 @@ use cache::Cache;
 use code::{Code, Ptx};
 
 const NAME_LIMIT: usize = 1 << 20;
-const NO_PTX: &str =
-    "there is no PTX for this GPU; build with `-arch=native`, or add `-gencode arch=compute_XX,code=compute_XX`";
+const NO_PTX: &str = "there is no PTX for this GPU; build with `-arch=native`, or add `-gencode arch=compute_XX,code=compute_XX`";
 
 #[derive(Default)]
 pub(crate) struct Checker {
@@ -80,18 +79,27 @@ pub(crate) struct Stop<'a> {
 
 impl Summary {
     fn keep(&self, key: &str, code: &[u8]) -> Option<()> {
-        Cache::open()?.put(key, &[&serde_json::to_vec(self).ok()?[..], b"\n", code].concat())
+        Cache::open()?.put(
+            key,
+            &[&serde_json::to_vec(self).ok()?[..], b"\n", code].concat(),
+        )
     }
 }
 
 impl Stop<'_> {
     /// Copies bytes into a new mapping in the program.
     fn hand_over(&self, bytes: &[u8]) -> Result<u64, Refusal> {
-        let (protection, flags) =
-            ((libc::PROT_READ | libc::PROT_WRITE) as u64, (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as u64);
+        let (protection, flags) = (
+            (libc::PROT_READ | libc::PROT_WRITE) as u64,
+            (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as u64,
+        );
         let arguments = [0, bytes.len().max(1) as u64, protection, flags, u64::MAX, 0];
-        let address = self.agent.system_call(self.thread, libc::SYS_mmap, arguments).ok();
-        let address = address.filter(|&address| ptrace::write_memory(self.thread, address, bytes) == bytes.len());
+        let address = self
+            .agent
+            .system_call(self.thread, libc::SYS_mmap, arguments)
+            .ok();
+        let address = address
+            .filter(|&address| ptrace::write_memory(self.thread, address, bytes) == bytes.len());
         address.ok_or_else(|| Refusal::Unsupported("could not be given memory".into()))
     }
 }
@@ -99,23 +107,39 @@ impl Stop<'_> {
 impl Planned {
     fn ptx(&self, thread: Pid) -> Result<&Ptx, Refusal> {
         let unseen = || Refusal::Unsupported("was loaded in a way that cuwhy did not see".into());
-        let ptx = self.code.as_ref().ok_or_else(unseen)?.ptx(thread, self.architecture)?;
+        let ptx = self
+            .code
+            .as_ref()
+            .ok_or_else(unseen)?
+            .ptx(thread, self.architecture)?;
         if !ptx.architectures.is_empty() && !ptx.architectures.contains(&self.ptx_architecture) {
-            return Err(Refusal::OtherPtx { missing: format!("compute_{}", self.ptx_architecture) });
+            return Err(Refusal::OtherPtx {
+                missing: format!("compute_{}", self.ptx_architecture),
+            });
         }
         Ok(ptx)
     }
 
     fn rewrite(&self, thread: Pid) -> Result<Rewritten, Refusal> {
         let ptx = self.ptx(thread)?;
-        let variant = Variant { keeps_products_apart: ptx.options.keeps_products_apart, ..self.variant };
+        let variant = Variant {
+            keeps_products_apart: ptx.options.keeps_products_apart,
+            ..self.variant
+        };
         rewrite(&ptx.units, &self.name, variant)
     }
 
     fn gap(&self, reason: impl Into<String>) -> Gap {
         let name = demangle(self.name.as_bytes());
         Gap::UncheckedKernel {
-            kernel: name.split('<').next().unwrap_or_default().rsplit("::").next().unwrap_or_default().into(),
+            kernel: name
+                .split('<')
+                .next()
+                .unwrap_or_default()
+                .rsplit("::")
+                .next()
+                .unwrap_or_default()
+                .into(),
             reason: reason.into(),
         }
     }
@@ -123,8 +147,18 @@ impl Planned {
 
 impl Checker {
     pub(crate) fn loaded(&mut self, stop: Stop, handle: u64, address: u64) {
-        let owner = stop.image.modules.iter().find(|it| it.extent().contains(&address));
-        let code = Code::at(address, owner.filter(|it| !modules::is_users(it)).map(|it| it.name()), owner.is_none());
+        let owner = stop
+            .image
+            .modules
+            .iter()
+            .find(|it| it.extent().contains(&address));
+        let code = Code::at(
+            address,
+            owner
+                .filter(|it| !modules::is_users(it))
+                .map(|it| it.name()),
+            owner.is_none(),
+        );
         // The program may free its buffer as soon as the call returns.
         if owner.is_none() {
             code.parts(stop.thread);
@@ -133,21 +167,30 @@ impl Checker {
     }
 
     pub(crate) fn loaded_file(&mut self, stop: Stop, handle: u64, name: u64) {
-        let path = procfs::as_seen_by(stop.thread, OsStr::from_bytes(&stop.memory.c_string(name, 4096)).as_ref());
+        let path = procfs::as_seen_by(
+            stop.thread,
+            OsStr::from_bytes(&stop.memory.c_string(name, 4096)).as_ref(),
+        );
         let bytes = path.is_file().then(|| std::fs::read(path).ok()).flatten();
-        self.code.insert(handle, Code::of_file(bytes.unwrap_or_default()).into());
+        self.code
+            .insert(handle, Code::of_file(bytes.unwrap_or_default()).into());
     }
 
     pub(crate) fn alias(&mut self, module: u64, library: u64) {
-        self.code.extend(self.code.get(&library).cloned().map(|code| (module, code)));
+        self.code
+            .extend(self.code.get(&library).cloned().map(|code| (module, code)));
     }
 
     pub(crate) fn plan(&mut self, stop: Stop, address: u64) {
         let field = |offset: usize| stop.memory.word(address + offset as u64).unwrap_or(0);
         let count = field(offset_of!(Plan, parameter_count)) as usize;
         let mut planned = Planned {
-            name: String::from_utf8_lossy(&stop.memory.c_string(field(offset_of!(Plan, name)), NAME_LIMIT))
-                .into_owned(),
+            name: String::from_utf8_lossy(
+                &stop
+                    .memory
+                    .c_string(field(offset_of!(Plan, name)), NAME_LIMIT),
+            )
+            .into_owned(),
             code: self.code.get(&field(offset_of!(Plan, owner))).cloned(),
             architecture: field(offset_of!(Plan, architecture)) as u32,
             ptx_architecture: field(offset_of!(Plan, ptx_architecture)) as u32,
@@ -162,7 +205,11 @@ impl Checker {
                 .collect(),
             to_cache: None,
         };
-        let registers = [offset_of!(Plan, registers), offset_of!(Plan, original_registers)].map(field);
+        let registers = [
+            offset_of!(Plan, registers),
+            offset_of!(Plan, original_registers),
+        ]
+        .map(field);
         let mut answer = vec![self.plans.len() as u64 + 1];
         match planned.code.as_ref().and_then(|code| code.library.clone()) {
             Some(library) => self.gaps.push(Gap::LibraryKernels(library)),
@@ -183,14 +230,32 @@ impl Checker {
             },
         }
         let bytes: Vec<_> = answer.iter().flat_map(|word| word.to_le_bytes()).collect();
-        ptrace::write_memory(stop.thread, address + offset_of!(Plan, number) as u64, &bytes);
+        ptrace::write_memory(
+            stop.thread,
+            address + offset_of!(Plan, number) as u64,
+            &bytes,
+        );
         self.plans.push(planned);
     }
 
     /// Puts the kernel's code in the program, and returns the words of the plan from `proof` on.
-    fn deliver(&mut self, stop: Stop, planned: &mut Planned, registers: [u64; 2]) -> Result<Vec<u64>, Refusal> {
-        let stamp = |path: &Path| path.metadata().ok().map(|it| (it.len(), it.mtime(), it.mtime_nsec()));
-        let driver = stop.image.modules.iter().find(|it| modules::is_driver(it)).map(|it| (it.name(), stamp(&it.path)));
+    fn deliver(
+        &mut self,
+        stop: Stop,
+        planned: &mut Planned,
+        registers: [u64; 2],
+    ) -> Result<Vec<u64>, Refusal> {
+        let stamp = |path: &Path| {
+            path.metadata()
+                .ok()
+                .map(|it| (it.len(), it.mtime(), it.mtime_nsec()))
+        };
+        let driver = stop
+            .image
+            .modules
+            .iter()
+            .find(|it| modules::is_driver(it))
+            .map(|it| (it.name(), stamp(&it.path)));
         let inputs = (
             planned.code.as_ref().map(|it| it.hash(stop.thread)),
             planned.architecture,
@@ -201,16 +266,28 @@ impl Checker {
             stamp(Path::new("/proc/self/exe")),
         );
         let key = cache::hash(&[format!("{inputs:?}").as_bytes(), planned.name.as_bytes()]);
-        let cached = Cache::open().and_then(|cache| cache.get(&key)).and_then(|bytes| {
-            let (summary, code) = bytes.split_at(bytes.iter().position(|&byte| byte == b'\n')? + 1);
-            Some((serde_json::from_slice(summary).ok()?, code.to_vec()))
-        });
+        let cached = Cache::open()
+            .and_then(|cache| cache.get(&key))
+            .and_then(|bytes| {
+                let (summary, code) =
+                    bytes.split_at(bytes.iter().position(|&byte| byte == b'\n')? + 1);
+                Some((serde_json::from_slice(summary).ok()?, code.to_vec()))
+            });
         let (summary, mut image): (Summary, _) = match cached {
             Some(cached) => cached,
             None => {
                 const FULL_OPTIMISATION: u8 = 4;
-                let Rewritten { text, roots, variables, proof, needs_table, is_partial, is_debug, may_wait, .. } =
-                    planned.rewrite(stop.thread)?;
+                let Rewritten {
+                    text,
+                    roots,
+                    variables,
+                    proof,
+                    needs_table,
+                    is_partial,
+                    is_debug,
+                    may_wait,
+                    ..
+                } = planned.rewrite(stop.thread)?;
                 let options = &planned.ptx(stop.thread)?.options;
                 let summary = Summary {
                     roots,
@@ -219,7 +296,11 @@ impl Checker {
                     is_compiled: false,
                     needs_table,
                     is_partial,
-                    optimisation: if is_debug { 0 } else { options.optimisation.unwrap_or(FULL_OPTIMISATION) },
+                    optimisation: if is_debug {
+                        0
+                    } else {
+                        options.optimisation.unwrap_or(FULL_OPTIMISATION)
+                    },
                     cache_mode: options.load_cache as u8,
                     may_wait,
                 };
@@ -229,24 +310,40 @@ impl Checker {
             }
         };
         planned.to_cache = (!summary.is_compiled).then(|| (key, summary.clone()));
-        self.gaps.extend(
-            summary.is_partial.then(|| {
-                planned.gap("a few of its accesses are left out, since checking them would change its rounding")
-            }),
-        );
+        self.gaps.extend(summary.is_partial.then(|| {
+            planned.gap(
+                "a few of its accesses are left out, since checking them would change its rounding",
+            )
+        }));
 
         let code_bytes = image.len() as u64;
-        image.extend(summary.variables.iter().flat_map(|name| name.bytes().chain([0])));
+        image.extend(
+            summary
+                .variables
+                .iter()
+                .flat_map(|name| name.bytes().chain([0])),
+        );
         let address = stop.hand_over(&image)?;
         let [proof, steps] = match &summary.proof {
             Some(steps) => {
-                let bytes: Vec<_> = steps.as_flattened().iter().flat_map(|word| word.to_le_bytes()).collect();
+                let bytes: Vec<_> = steps
+                    .as_flattened()
+                    .iter()
+                    .flat_map(|word| word.to_le_bytes())
+                    .collect();
                 [stop.hand_over(&bytes)?, steps.len() as u64]
             }
             None => [0; 2],
         };
-        let counts = [summary.variables.len() as u64, summary.needs_table.into(), summary.roots.len() as u64];
-        let roots = summary.roots.iter().map(|&[index, offset]| u64::from(offset) << 32 | u64::from(index));
+        let counts = [
+            summary.variables.len() as u64,
+            summary.needs_table.into(),
+            summary.roots.len() as u64,
+        ];
+        let roots = summary
+            .roots
+            .iter()
+            .map(|&[index, offset]| u64::from(offset) << 32 | u64::from(index));
         Ok([
             proof,
             steps,
@@ -269,18 +366,34 @@ impl Checker {
     }
 
     pub(crate) fn compiled(&mut self, stop: Stop, number: u64, range: u64) -> Option<()> {
-        let (key, summary) = self.plans.get_mut((number as usize).checked_sub(1)?)?.to_cache.take()?;
-        let mut code = vec![0; stop.memory.word(range + 8).filter(|&size| size < 1 << 30)? as usize];
-        (ptrace::read_memory(stop.thread, stop.memory.word(range)?, &mut code) == code.len()).then_some(())?;
-        Summary { is_compiled: true, ..summary }.keep(&key, &code)
+        let (key, summary) = self
+            .plans
+            .get_mut((number as usize).checked_sub(1)?)?
+            .to_cache
+            .take()?;
+        let mut code =
+            vec![0; stop.memory.word(range + 8).filter(|&size| size < 1 << 30)? as usize];
+        (ptrace::read_memory(stop.thread, stop.memory.word(range)?, &mut code) == code.len())
+            .then_some(())?;
+        Summary {
+            is_compiled: true,
+            ..summary
+        }
+        .keep(&key, &code)
     }
 
     pub(crate) fn not_loaded(&mut self, stop: Stop, number: u64, log: u64) {
         let log = stop.memory.c_string(log, 256);
-        let first_line = String::from_utf8_lossy(&log).lines().next().map(|line| format!(" ({})", line.trim()));
-        let reason =
-            format!("the driver would not load its checked copy{}; try `--emulate`", first_line.unwrap_or_default());
-        self.gaps.extend(self.planned(number).map(|planned| planned.gap(reason)));
+        let first_line = String::from_utf8_lossy(&log)
+            .lines()
+            .next()
+            .map(|line| format!(" ({})", line.trim()));
+        let reason = format!(
+            "the driver would not load its checked copy{}; try `--emulate`",
+            first_line.unwrap_or_default()
+        );
+        self.gaps
+            .extend(self.planned(number).map(|planned| planned.gap(reason)));
     }
 
     pub(crate) fn not_checked(&mut self, number: u64, obstacle: u64) {
@@ -292,11 +405,14 @@ impl Checker {
             Some(Obstacle::Residency) => {
                 "fewer blocks of its checked copy fit on the GPU at once, and blocks may wait for each other; try `--emulate`"
             }
-            Some(Obstacle::Attributes) => "the driver would not give its checked copy the same attributes",
+            Some(Obstacle::Attributes) => {
+                "the driver would not give its checked copy the same attributes"
+            }
             Some(Obstacle::Resources) | None => {
                 "its checked copy needs more of the GPU than the launch leaves; try `--emulate`"
             }
         };
-        self.gaps.extend(self.planned(number).map(|planned| planned.gap(reason)));
+        self.gaps
+            .extend(self.planned(number).map(|planned| planned.gap(reason)));
     }
 }

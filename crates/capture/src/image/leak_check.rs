@@ -10,7 +10,11 @@ use crate::memory::{Reader, Writer};
 use crate::os::Pid;
 use crate::x86_64::{self, Registers};
 
-const WAYS_IN: [&str; 3] = ["exit", "__lsan_do_leak_check", "__lsan_do_recoverable_leak_check"];
+const WAYS_IN: [&str; 3] = [
+    "exit",
+    "__lsan_do_leak_check",
+    "__lsan_do_recoverable_leak_check",
+];
 
 #[derive(Clone, Copy)]
 struct Breakpoint {
@@ -25,12 +29,25 @@ pub(crate) struct LeakCheck {
 }
 
 impl LeakCheck {
-    pub(super) fn watch(&mut self, thread: Pid, writer: &Writer, modules: &[Loaded]) -> io::Result<()> {
+    pub(super) fn watch(
+        &mut self,
+        thread: Pid,
+        writer: &Writer,
+        modules: &[Loaded],
+    ) -> io::Result<()> {
         let memory = Reader::new(thread);
         for loaded in modules {
-            for address in WAYS_IN.into_iter().filter_map(|name| loaded.address_of(name)) {
-                let byte = memory.integer(address, 1).ok_or(io::ErrorKind::InvalidData)?;
-                self.breakpoints.push(Breakpoint { address, replaced_byte: byte as u8 });
+            for address in WAYS_IN
+                .into_iter()
+                .filter_map(|name| loaded.address_of(name))
+            {
+                let byte = memory
+                    .integer(address, 1)
+                    .ok_or(io::ErrorKind::InvalidData)?;
+                self.breakpoints.push(Breakpoint {
+                    address,
+                    replaced_byte: byte as u8,
+                });
                 writer.bytes(address, &[x86_64::BREAKPOINT])?;
             }
         }
@@ -39,7 +56,11 @@ impl LeakCheck {
 
     /// Returns whether the thread has hit one of the breakpoints. It then goes on as if there had been none.
     pub(crate) fn pass_breakpoint(&self, thread: Pid, registers: Registers) -> io::Result<bool> {
-        let Some(hit) = self.breakpoints.iter().find(|breakpoint| breakpoint.address == registers.breakpoint()) else {
+        let Some(hit) = self
+            .breakpoints
+            .iter()
+            .find(|breakpoint| breakpoint.address == registers.breakpoint())
+        else {
             return Ok(false);
         };
         Writer::new(thread)?.bytes(hit.address, &[hit.replaced_byte])?;
@@ -56,7 +77,11 @@ impl LeakCheck {
 
     /// For a thread that has stopped at a system call.
     pub(crate) fn is_starting_its_tracer(thread: Pid) -> bool {
-        let call = Registers::of(thread).ok().and_then(|registers| registers.system_call());
-        call.is_some_and(|call| call.number == libc::SYS_clone && call.arguments[0] & libc::CLONE_UNTRACED as u64 != 0)
+        let call = Registers::of(thread)
+            .ok()
+            .and_then(|registers| registers.system_call());
+        call.is_some_and(|call| {
+            call.number == libc::SYS_clone && call.arguments[0] & libc::CLONE_UNTRACED as u64 != 0
+        })
     }
 }

@@ -36,7 +36,10 @@ pub(super) struct Entry {
 impl Entry {
     /// As it was opened, so it may be relative.
     pub(super) fn path(self, memory: &Reader) -> Vec<u8> {
-        memory.c_string(memory.word(self.address.wrapping_add(NAME)).unwrap_or(0), libc::PATH_MAX as usize)
+        memory.c_string(
+            memory.word(self.address.wrapping_add(NAME)).unwrap_or(0),
+            libc::PATH_MAX as usize,
+        )
     }
 }
 
@@ -62,15 +65,35 @@ pub(super) struct Loader {
 }
 
 impl Loader {
-    pub(super) fn find(thread: Pid, memory: &Reader, pc: u64, modules: &mut Modules) -> Option<Self> {
-        let mapping = procfs::mappings(thread).into_iter().find(|mapping| mapping.range.contains(&pc))?;
+    pub(super) fn find(
+        thread: Pid,
+        memory: &Reader,
+        pc: u64,
+        modules: &mut Modules,
+    ) -> Option<Self> {
+        let mapping = procfs::mappings(thread)
+            .into_iter()
+            .find(|mapping| mapping.range.contains(&pc))?;
         let (loaded, _) = modules.load(thread, &mapping)?;
         // Only glibc's loader has this. A static program has the other two symbols, and can't preload.
-        loaded.module.symbol("__tls_get_addr").filter(|_| loaded.name().starts_with("ld-"))?;
-        let (function, debug) = (loaded.address_of("_dl_debug_state")?, loaded.address_of("_r_debug")?);
+        loaded
+            .module
+            .symbol("__tls_get_addr")
+            .filter(|_| loaded.name().starts_with("ld-"))?;
+        let (function, debug) = (
+            loaded.address_of("_dl_debug_state")?,
+            loaded.address_of("_r_debug")?,
+        );
         let mut code = [0; _];
         memory.read(function, &mut code).then_some(())?;
-        Some(Self { function, code, is_redirected: false, debug, state: State::Consistent, entries: Vec::new() })
+        Some(Self {
+            function,
+            code,
+            is_redirected: false,
+            debug,
+            state: State::Consistent,
+            entries: Vec::new(),
+        })
     }
 
     pub(super) fn set_breakpoint(&self, writer: &Writer) -> io::Result<()> {
@@ -92,15 +115,24 @@ impl Loader {
 
     /// A jump to the agent can stay, since that no longer stops.
     pub(super) fn release(&self, writer: &Writer) -> io::Result<()> {
-        if self.is_redirected { Ok(()) } else { writer.bytes(self.function, &self.code[..1]) }
+        if self.is_redirected {
+            Ok(())
+        } else {
+            writer.bytes(self.function, &self.code[..1])
+        }
     }
 
     fn entries_from(memory: &Reader, link: u64) -> Vec<Entry> {
         let entry_at = |link: u64| {
             let address = memory.word(link).filter(|&address| address != 0)?;
-            Some(Entry { address, bias: memory.word(address)? })
+            Some(Entry {
+                address,
+                bias: memory.word(address)?,
+            })
         };
-        let entries = std::iter::successors(entry_at(link), |entry| entry_at(entry.address.wrapping_add(NEXT)));
+        let entries = std::iter::successors(entry_at(link), |entry| {
+            entry_at(entry.address.wrapping_add(NEXT))
+        });
         entries.take(ENTRY_LIMIT).collect()
     }
 
@@ -120,11 +152,23 @@ impl Loader {
             self.entries.extend(&added);
             return Change::Added(added);
         }
-        let old = std::mem::replace(&mut self.entries, Self::entries_from(memory, self.debug + FIRST_ENTRY));
+        let old = std::mem::replace(
+            &mut self.entries,
+            Self::entries_from(memory, self.debug + FIRST_ENTRY),
+        );
         let kept: HashSet<_> = self.entries.iter().map(|entry| entry.bias).collect();
-        let removed: HashSet<_> = old.iter().map(|entry| entry.bias).filter(|bias| !kept.contains(bias)).collect();
-        let has_only_lost = before == State::Deleting && old.len() == self.entries.len() + removed.len();
-        if has_only_lost { Change::Removed(removed) } else { Change::Unknown }
+        let removed: HashSet<_> = old
+            .iter()
+            .map(|entry| entry.bias)
+            .filter(|bias| !kept.contains(bias))
+            .collect();
+        let has_only_lost =
+            before == State::Deleting && old.len() == self.entries.len() + removed.len();
+        if has_only_lost {
+            Change::Removed(removed)
+        } else {
+            Change::Unknown
+        }
     }
 }
 

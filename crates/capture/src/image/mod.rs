@@ -49,8 +49,13 @@ impl Shared {
             agent_path,
             modules: Modules::default(),
             gaps: BTreeSet::new(),
-            sources: Sources { map: options.source_map.clone(), ..Sources::default() },
-            deadline: options.timeout.and_then(|it| Instant::now().checked_add(it)),
+            sources: Sources {
+                map: options.source_map.clone(),
+                ..Sources::default()
+            },
+            deadline: options
+                .timeout
+                .and_then(|it| Instant::now().checked_add(it)),
             options,
             abandoned: None,
         }
@@ -94,17 +99,27 @@ struct TrapSettings {
 impl TrapSettings {
     fn of(thread: Pid) -> Self {
         let status = Status::of(thread);
-        Self { is_blocked: status.has("SigBlk", libc::SIGTRAP), is_ignored: status.has("SigIgn", libc::SIGTRAP) }
+        Self {
+            is_blocked: status.has("SigBlk", libc::SIGTRAP),
+            is_ignored: status.has("SigIgn", libc::SIGTRAP),
+        }
     }
 
     fn restore(self, thread: Pid, writer: &Writer, agent: Agent) -> io::Result<()> {
         if self.is_blocked {
-            ptrace::swap_signal_mask(thread, ptrace::signal_mask(thread)? | 1 << (libc::SIGTRAP - 1))?;
+            ptrace::swap_signal_mask(
+                thread,
+                ptrace::signal_mask(thread)? | 1 << (libc::SIGTRAP - 1),
+            )?;
         }
         if self.is_ignored {
             let action = Registers::of(thread)?.scratch(32);
             writer.words(action, &[libc::SIG_IGN as u64, 0, 0, 0])?;
-            agent.system_call(thread, libc::SYS_rt_sigaction, [libc::SIGTRAP as u64, action, 0, 8, 0, 0])?;
+            agent.system_call(
+                thread,
+                libc::SYS_rt_sigaction,
+                [libc::SIGTRAP as u64, action, 0, 8, 0, 0],
+            )?;
         }
         Ok(())
     }
@@ -121,18 +136,27 @@ impl Image {
                 "`{name}` is stripped, so its CUDA calls can't be found; build it without `-s` or `strip`, or with `-cudart shared`"
             ))
         } else if self.links_driver {
-            Some(format!("`{name}` is linked with the driver API (`-lcuda`), which is not emulated"))
+            Some(format!(
+                "`{name}` is linked with the driver API (`-lcuda`), which is not emulated"
+            ))
         } else {
-            (self.has_gpu_code && self.loader.is_none())
-                .then(|| format!("cuwhy can't get inside `{name}`; link it dynamically, with glibc"))
+            (self.has_gpu_code && self.loader.is_none()).then(|| {
+                format!("cuwhy can't get inside `{name}`; link it dynamically, with glibc")
+            })
         }
     }
 
     /// A framework that gives out parts of large blocks hides where its arrays end.
     pub(crate) fn caching_allocators(&self, thread: Pid) -> impl Iterator<Item = Gap> {
-        let has = |part: &str| self.modules.iter().any(|it| it.path.to_string_lossy().contains(part));
-        let is_on =
-            || procfs::environment_variable(thread, "PYTORCH_NO_CUDA_MEMORY_CACHING").is_none_or(|it| it == "0");
+        let has = |part: &str| {
+            self.modules
+                .iter()
+                .any(|it| it.path.to_string_lossy().contains(part))
+        };
+        let is_on = || {
+            procfs::environment_variable(thread, "PYTORCH_NO_CUDA_MEMORY_CACHING")
+                .is_none_or(|it| it == "0")
+        };
         (has("/libc10_cuda.") && is_on())
             .then_some(Gap::TorchAllocator)
             .into_iter()
@@ -140,7 +164,9 @@ impl Image {
     }
 
     pub(crate) fn is_loader_breakpoint(&self, address: u64) -> bool {
-        self.loader.as_ref().is_some_and(|loader| loader.is_breakpoint(address))
+        self.loader
+            .as_ref()
+            .is_some_and(|loader| loader.is_breakpoint(address))
     }
 
     /// The loader has yet to open the agent, for which cuwhy must stay alive.
@@ -150,14 +176,18 @@ impl Image {
 
     pub(crate) fn on_loader_event(&mut self, thread: Pid, shared: &mut Shared) -> io::Result<()> {
         let memory = Reader::new(thread);
-        let Some(change) = self.loader.as_mut().map(|loader| loader.change(&memory)) else { return Ok(()) };
+        let Some(change) = self.loader.as_mut().map(|loader| loader.change(&memory)) else {
+            return Ok(());
+        };
         let (is_first, generation) = (self.modules.is_empty(), self.generation);
         let added = match change {
             Change::Unfinished => return Ok(()),
-            Change::Added(entries) => match self.add_modules(thread, &memory, &entries, &mut shared.modules) {
-                Some(added) => added,
-                None => self.refresh_modules(thread, &mut shared.modules),
-            },
+            Change::Added(entries) => {
+                match self.add_modules(thread, &memory, &entries, &mut shared.modules) {
+                    Some(added) => added,
+                    None => self.refresh_modules(thread, &mut shared.modules),
+                }
+            }
             Change::Removed(biases) => {
                 self.keep_modules(|loaded| !biases.contains(&loaded.bias));
                 Vec::new()
@@ -176,7 +206,11 @@ impl Image {
             return Ok(());
         };
         let has_lost_some = self.generation != generation;
-        let first_new = if has_lost_some { 0 } else { self.modules.len() - added.len() };
+        let first_new = if has_lost_some {
+            0
+        } else {
+            self.modules.len() - added.len()
+        };
         agent.describe(&writer, &self.modules, first_new, self.generation)?;
         if self.modules.len() > MODULES {
             shared.gaps.insert(Gap::LimitReached(Limit::Libraries));
@@ -184,30 +218,55 @@ impl Image {
         for (loaded, scanned) in &added {
             self.instrument(thread, &writer, agent, loaded, scanned, shared)?;
         }
-        agent.set(&writer, offset_of!(Ledger, allocator_wrappers), self.allocator_wrappers.as_flattened())?;
-        if let Some((python, layout)) = added.iter().find_map(|(it, _)| observe::interpreter(std::slice::from_ref(it)))
+        agent.set(
+            &writer,
+            offset_of!(Ledger, allocator_wrappers),
+            self.allocator_wrappers.as_flattened(),
+        )?;
+        if let Some((python, layout)) = added
+            .iter()
+            .find_map(|(it, _)| observe::interpreter(std::slice::from_ref(it)))
         {
             match layout.zip(python.address_of("PyGILState_GetThisThreadState")) {
-                Some((layout, function)) => {
-                    agent.set(&writer, offset_of!(Ledger, python), &[layout.minor, function])?
-                }
+                Some((layout, function)) => agent.set(
+                    &writer,
+                    offset_of!(Ledger, python),
+                    &[layout.minor, function],
+                )?,
                 None => _ = shared.gaps.insert(Gap::UnknownPython),
             }
         }
-        let driver = added.iter().map(|(loaded, _)| loaded).find(|loaded| modules::is_driver(loaded));
+        let driver = added
+            .iter()
+            .map(|(loaded, _)| loaded)
+            .find(|loaded| modules::is_driver(loaded));
         self.has_loaded_driver |= driver.is_some();
-        let has_lost_driver = has_lost_some && self.has_loaded_driver && !self.modules.iter().any(modules::is_driver);
+        let has_lost_driver =
+            has_lost_some && self.has_loaded_driver && !self.modules.iter().any(modules::is_driver);
         if shared.options.emulates {
             agent.set(&writer, offset_of!(Ledger, emulates), &[1])?;
         } else if driver.is_some() || has_lost_driver {
             connect_driver(thread, &writer, agent, driver, shared)?;
         }
-        if is_first { agent.watch(&writer, true, !self.has_own_allocator) } else { Ok(()) }
+        if is_first {
+            agent.watch(&writer, true, !self.has_own_allocator)
+        } else {
+            Ok(())
+        }
     }
 
     /// Once the libraries that the program starts with are there, and before any of their code runs.
-    fn welcome_agent(&mut self, thread: Pid, writer: &Writer, added: &[NewModule]) -> io::Result<()> {
-        self.agent = self.modules.iter().find(|loaded| modules::is_agent(loaded)).and_then(Agent::locate);
+    fn welcome_agent(
+        &mut self,
+        thread: Pid,
+        writer: &Writer,
+        added: &[NewModule],
+    ) -> io::Result<()> {
+        self.agent = self
+            .modules
+            .iter()
+            .find(|loaded| modules::is_agent(loaded))
+            .and_then(Agent::locate);
         let allocates = |(loaded, scanned): &NewModule| {
             scanned.defines_malloc
                 && !modules::is_agent(loaded)
@@ -221,7 +280,9 @@ impl Image {
         }
         if let (Some(agent), Some(loader)) = (self.agent, &mut self.loader) {
             loader.redirect(writer, agent.loader_event)?;
-            self.inherited_trap.take().map_or(Ok(()), |settings| settings.restore(thread, writer, agent))?;
+            self.inherited_trap
+                .take()
+                .map_or(Ok(()), |settings| settings.restore(thread, writer, agent))?;
         }
         Ok(())
     }
@@ -236,9 +297,14 @@ impl Image {
     ) -> Option<Vec<NewModule>> {
         let mut added = Vec::new();
         for entry in entries {
-            added.push(files.load_named(thread, OsStr::from_bytes(&entry.path(memory)).as_ref(), entry.bias)?);
+            added.push(files.load_named(
+                thread,
+                OsStr::from_bytes(&entry.path(memory)).as_ref(),
+                entry.bias,
+            )?);
         }
-        self.modules.extend(added.iter().map(|(loaded, _)| loaded.clone()));
+        self.modules
+            .extend(added.iter().map(|(loaded, _)| loaded.clone()));
         Some(added)
     }
 
@@ -250,17 +316,28 @@ impl Image {
 
     /// Goes by the process's mappings. Returns the modules that are new.
     pub(crate) fn refresh_modules(&mut self, thread: Pid, files: &mut Modules) -> Vec<NewModule> {
-        let executable = procfs::mappings(thread).into_iter().filter(|mapping| mapping.executable);
+        let executable = procfs::mappings(thread)
+            .into_iter()
+            .filter(|mapping| mapping.executable);
         // By the address of each one's last page.
-        let mut code: BTreeMap<_, _> = executable.map(|mapping| (mapping.range.end - PAGE, mapping)).collect();
+        let mut code: BTreeMap<_, _> = executable
+            .map(|mapping| (mapping.range.end - PAGE, mapping))
+            .collect();
         let pages_of = |loaded: &Loaded, code: &BTreeMap<u64, procfs::Mapping>| -> Vec<u64> {
             let extent = loaded.extent();
             // A file that is replaced while it runs gets a suffix.
             let is_its = |mapping: &procfs::Mapping| {
-                mapping.path.as_os_str().as_bytes().starts_with(loaded.path.as_os_str().as_bytes())
+                mapping
+                    .path
+                    .as_os_str()
+                    .as_bytes()
+                    .starts_with(loaded.path.as_os_str().as_bytes())
             };
             let inside = code.range(extent.start..extent.end.max(extent.start));
-            inside.filter(|(_, mapping)| is_its(mapping)).map(|(&page, _)| page).collect()
+            inside
+                .filter(|(_, mapping)| is_its(mapping))
+                .map(|(&page, _)| page)
+                .collect()
         };
         self.keep_modules(|loaded| !pages_of(loaded, &code).is_empty());
         let claim = |loaded: &Loaded, code: &mut BTreeMap<_, _>| {
@@ -293,23 +370,44 @@ impl Image {
     ) -> io::Result<()> {
         let room = ALLOCATOR_WRAPPERS - self.allocator_wrappers.len();
         let wrappers = scanned.allocator_wrappers.iter().take(room);
-        self.allocator_wrappers
-            .extend(wrappers.map(|it| [loaded.address(it.address), loaded.address(it.address + it.size)]));
+        self.allocator_wrappers.extend(wrappers.map(|it| {
+            [
+                loaded.address(it.address),
+                loaded.address(it.address + it.size),
+            ]
+        }));
 
         // Other libraries define the driver's names as forwarders, with other signatures.
         let (gaps, emulates) = (&mut shared.gaps, shared.options.emulates);
         let belongs = |(index, _): &&(usize, _)| match &FUNCTIONS[*index] {
             function if function.is_driver() => modules::is_driver(loaded) && !emulates,
-            function => !modules::is_driver(loaded) && (emulates || !matches!(function.role, Role::Internal)),
+            function => {
+                !modules::is_driver(loaded)
+                    && (emulates || !matches!(function.role, Role::Internal))
+            }
         };
-        let functions: Vec<_> = scanned.cuda_functions.iter().filter(belongs).copied().collect();
+        let functions: Vec<_> = scanned
+            .cuda_functions
+            .iter()
+            .filter(belongs)
+            .copied()
+            .collect();
         let patched = agent.patch(thread, writer, loaded, &functions)?;
         self.moved.extend(patched.moved);
         gaps.extend(
-            patched.left_alone.into_iter().map(|index| Gap::UnpatchedFunction(FUNCTIONS[index].public_name().into())),
+            patched
+                .left_alone
+                .into_iter()
+                .map(|index| Gap::UnpatchedFunction(FUNCTIONS[index].public_name().into())),
         );
 
-        let links_runtime = || loaded.module.needed_libraries().iter().any(|name| name.starts_with(b"libcudart."));
+        let links_runtime = || {
+            loaded
+                .module
+                .needed_libraries()
+                .iter()
+                .any(|name| name.starts_with(b"libcudart."))
+        };
         if functions.is_empty()
             && modules::is_users(loaded)
             && loaded.module.has_section(".nvFatBinSegment")
@@ -323,8 +421,15 @@ impl Image {
                 writer.bytes(address, &[x86_64::BREAKPOINT])?;
                 self.unemulated.insert(address, sentence);
             }
-            if let Some((_, symbol)) = functions.iter().find(|(index, _)| FUNCTIONS[*index].name == "cudaMemGetInfo") {
-                agent.set(writer, offset_of!(Ledger, memory_info), &[loaded.address(symbol.address)])?;
+            if let Some((_, symbol)) = functions
+                .iter()
+                .find(|(index, _)| FUNCTIONS[*index].name == "cudaMemGetInfo")
+            {
+                agent.set(
+                    writer,
+                    offset_of!(Ledger, memory_info),
+                    &[loaded.address(symbol.address)],
+                )?;
             }
         }
         Ok(())
@@ -337,9 +442,15 @@ impl Image {
             loader.release(&writer)?;
         }
         self.leak_check.release(&writer)?;
-        let Some(agent) = self.agent else { return Ok(()) };
+        let Some(agent) = self.agent else {
+            return Ok(());
+        };
         agent.retire(&writer)?;
-        if self.has_own_allocator { agent.forget_arguments(thread, &writer) } else { Ok(()) }
+        if self.has_own_allocator {
+            agent.forget_arguments(thread, &writer)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -351,16 +462,37 @@ fn connect_driver(
     driver: Option<&Loaded>,
     shared: &mut Shared,
 ) -> io::Result<()> {
-    let address_of = |name: &str| driver.and_then(|driver| driver.address_of(name)).unwrap_or(0);
-    agent.set(writer, offset_of!(Ledger, memory_info), &[address_of("cuMemGetInfo_v2")])?;
+    let address_of = |name: &str| {
+        driver
+            .and_then(|driver| driver.address_of(name))
+            .unwrap_or(0)
+    };
+    agent.set(
+        writer,
+        offset_of!(Ledger, memory_info),
+        &[address_of("cuMemGetInfo_v2")],
+    )?;
     let imports = IMPORTS.map(address_of);
     let checks_kernels = shared.options.checks_kernels && !imports.contains(&0);
     agent.set(writer, offset_of!(Ledger, imports), &imports)?;
-    agent.set(writer, offset_of!(Ledger, checks_kernels), &[checks_kernels.into()])?;
-    let launches_block = procfs::environment_variable(thread, "CUDA_LAUNCH_BLOCKING").is_some_and(|it| it == "1");
-    agent.set(writer, offset_of!(Ledger, launches_block), &[launches_block.into()])?;
+    agent.set(
+        writer,
+        offset_of!(Ledger, checks_kernels),
+        &[checks_kernels.into()],
+    )?;
+    let launches_block =
+        procfs::environment_variable(thread, "CUDA_LAUNCH_BLOCKING").is_some_and(|it| it == "1");
+    agent.set(
+        writer,
+        offset_of!(Ledger, launches_block),
+        &[launches_block.into()],
+    )?;
     if driver.is_some() && !checks_kernels {
-        shared.gaps.insert(if shared.options.checks_kernels { Gap::OldDriver } else { Gap::KernelChecksOff });
+        shared.gaps.insert(if shared.options.checks_kernels {
+            Gap::OldDriver
+        } else {
+            Gap::KernelChecksOff
+        });
     }
     Ok(())
 }

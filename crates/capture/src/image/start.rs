@@ -28,20 +28,31 @@ pub(crate) enum Start {
 }
 
 fn file_name(path: &Path) -> Option<String> {
-    path.file_name().map(|name| name.to_string_lossy().into_owned())
+    path.file_name()
+        .map(|name| name.to_string_lossy().into_owned())
 }
 
 fn is_sanitizer(library: &[u8]) -> bool {
     const NAMES: [&[u8]; 4] = [b"libasan.", b"liblsan.", b"libtsan.", b"libclang_rt."];
-    let name = library.rsplit(|&byte| byte == b'/').next().unwrap_or(library);
+    let name = library
+        .rsplit(|&byte| byte == b'/')
+        .next()
+        .unwrap_or(library);
     NAMES.iter().any(|start| name.starts_with(start))
 }
 
 /// The libraries to preload, and whether one is a sanitizer. That has to come first, and then the agent.
 fn preloads(program: &Scanned, agent: &str, own: &[u8]) -> (Vec<u8>, bool) {
-    let mut libraries: Vec<_> = own.split(|byte| b": ".contains(byte)).filter(|name| !name.is_empty()).collect();
+    let mut libraries: Vec<_> = own
+        .split(|byte| b": ".contains(byte))
+        .filter(|name| !name.is_empty())
+        .collect();
     if !libraries.iter().any(|name| is_sanitizer(name))
-        && let Some(needed) = program.module.needed_libraries().into_iter().find(|name| is_sanitizer(name))
+        && let Some(needed) = program
+            .module
+            .needed_libraries()
+            .into_iter()
+            .find(|name| is_sanitizer(name))
     {
         libraries.insert(0, needed);
     }
@@ -53,9 +64,16 @@ fn preloads(program: &Scanned, agent: &str, own: &[u8]) -> (Vec<u8>, bool) {
 /// The kernel withholds the rights that a file gives its program while that is traced.
 fn lost_privileges(thread: Pid, stack: &InitialStack) -> bool {
     let path = procfs::executable(thread);
-    let Ok(file) = path.metadata() else { return false };
-    let differs = |bit, id: u32, kind| file.mode() & bit != 0 && stack.auxiliary(kind) != Some(id.into());
-    let has_none = || Status::of(thread).field("CapPrm").is_some_and(|bits| bits.bytes().all(|digit| digit == b'0'));
+    let Ok(file) = path.metadata() else {
+        return false;
+    };
+    let differs =
+        |bit, id: u32, kind| file.mode() & bit != 0 && stack.auxiliary(kind) != Some(id.into());
+    let has_none = || {
+        Status::of(thread)
+            .field("CapPrm")
+            .is_some_and(|bits| bits.bytes().all(|digit| digit == b'0'))
+    };
     differs(libc::S_ISUID, file.uid(), libc::AT_UID)
         || differs(libc::S_ISGID, file.gid(), libc::AT_GID)
         || os::files::grants_capabilities(&path) && has_none()
@@ -65,15 +83,24 @@ impl Image {
     pub(crate) fn start(thread: Pid, shared: &mut Shared) -> io::Result<Start> {
         let mut file = procfs::executable(thread);
         let mut path = file.read_link().unwrap_or_default();
-        let name = file_name(&path).unwrap_or_else(|| Status::of(thread).field("Name").unwrap_or_default().into());
-        let mut image = Self { name, ..Self::default() };
+        let name = file_name(&path)
+            .unwrap_or_else(|| Status::of(thread).field("Name").unwrap_or_default().into());
+        let mut image = Self {
+            name,
+            ..Self::default()
+        };
         let (registers, memory) = (Registers::of(thread)?, Reader::new(thread));
-        let stack = InitialStack::read(&memory, registers.stack_pointer()).filter(|_| registers.is_64_bit());
+        let stack = InitialStack::read(&memory, registers.stack_pointer())
+            .filter(|_| registers.is_64_bit());
         let (Some(stack), Ok(writer)) = (stack, Writer::new(thread)) else {
             return Ok(image.with_gap(Gap::OutOfReach, shared));
         };
         if lost_privileges(thread, &stack) {
-            registers.exec_again(thread, &writer, &stack.rewrite(&writer, &[], path.as_os_str().as_bytes())?)?;
+            registers.exec_again(
+                thread,
+                &writer,
+                &stack.rewrite(&writer, &[], path.as_os_str().as_bytes())?,
+            )?;
             shared.gaps.insert(Gap::PrivilegedProgram(image.name));
             return Ok(Start::Untraced);
         }
@@ -86,15 +113,23 @@ impl Image {
         let is_loader_the_command = loader.is_some() && stack.auxiliary(libc::AT_BASE) == Some(0);
         if is_loader_the_command {
             let arguments = stack.arguments(&memory);
-            let Some(program) = loader::program_among(&arguments) else { return Ok(Start::Traced(image.into())) };
+            let Some(program) = loader::program_among(&arguments) else {
+                return Ok(Start::Traced(image.into()));
+            };
             path = PathBuf::from(OsStr::from_bytes(program));
             file = procfs::as_seen_by(thread, &path);
             image.name = file_name(&path).unwrap_or(image.name);
         }
-        let Some(program) = shared.modules.open(&file) else { return Ok(image.with_gap(Gap::OutOfReach, shared)) };
+        let Some(program) = shared.modules.open(&file) else {
+            return Ok(image.with_gap(Gap::OutOfReach, shared));
+        };
         let is_dynamic = program.module.interpreter().is_some();
         image.has_gpu_code = program.module.has_section(".nvFatBinSegment");
-        image.links_driver = program.module.needed_libraries().iter().any(|name| name.starts_with(b"libcuda.so"));
+        image.links_driver = program
+            .module
+            .needed_libraries()
+            .iter()
+            .any(|name| name.starts_with(b"libcuda.so"));
         let own = stack.variable(&memory, "LD_PRELOAD").unwrap_or_default();
         let (libraries, loads_sanitizer) = preloads(&program, &shared.agent_path, &own);
         image.has_sanitizer = loads_sanitizer || program.defines_sanitizer;
@@ -104,7 +139,9 @@ impl Image {
             Some(loader) if procfs::shares_our_view(thread) => loader,
             Some(_) => return Ok(image.with_gap(Gap::OutOfReach, shared)),
             // Such as `ldconfig`, which scripts run.
-            None if is_installed(&path) && !image.has_gpu_code => return Ok(Start::Traced(image.into())),
+            None if is_installed(&path) && !image.has_gpu_code => {
+                return Ok(Start::Traced(image.into()));
+            }
             None if is_dynamic => return Ok(image.with_gap(Gap::OtherCLibrary, shared)),
             None => return Ok(image.with_gap(Gap::StaticProgram, shared)),
         };
@@ -126,6 +163,10 @@ impl Image {
     fn with_gap(self, gap: fn(String) -> Gap, shared: &mut Shared) -> Start {
         shared.gaps.insert(gap(self.name.clone()));
         // Its leak check could not be seen coming. It reports its own crashes.
-        if self.has_sanitizer { Start::Untraced } else { Start::Traced(self.into()) }
+        if self.has_sanitizer {
+            Start::Untraced
+        } else {
+            Start::Traced(self.into())
+        }
     }
 }

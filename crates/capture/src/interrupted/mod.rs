@@ -51,7 +51,11 @@ impl Unfinished {
             done @ 1.. => Work::Transfer(Transfer::of(process, thread, call, done as u64)?),
             _ => return None,
         };
-        Some(Self { registers, work, is_in_kernel: false })
+        Some(Self {
+            registers,
+            work,
+            is_in_kernel: false,
+        })
     }
 
     /// What the thread's call gives if it ends now.
@@ -66,7 +70,11 @@ impl Unfinished {
     fn next_call(&self, thread: Pid) -> Result<SystemCall, i64> {
         match &self.work {
             Work::Wait(wait) => wait.rest(thread, self.registers),
-            Work::Transfer(transfer) => transfer.rest().first().map(|piece| piece.call).ok_or(self.result_so_far()),
+            Work::Transfer(transfer) => transfer
+                .rest()
+                .first()
+                .map(|piece| piece.call)
+                .ok_or(self.result_so_far()),
         }
     }
 
@@ -93,13 +101,23 @@ impl InterruptedCalls {
             Ok(call) => unfinished.registers.repeating(call).set(thread)?,
             Err(result) => return unfinished.end(thread, result),
         }
-        self.0.insert(thread, Unfinished { is_in_kernel: false, ..unfinished });
+        self.0.insert(
+            thread,
+            Unfinished {
+                is_in_kernel: false,
+                ..unfinished
+            },
+        );
         Ok(())
     }
 
     /// The thread has stopped for something that it would never have noticed alone.
     pub(crate) fn take_up(&mut self, process: Pid, thread: Pid) -> io::Result<()> {
-        match self.0.remove(&thread).or_else(|| Unfinished::of(process, thread)) {
+        match self
+            .0
+            .remove(&thread)
+            .or_else(|| Unfinished::of(process, thread))
+        {
             Some(unfinished) => self.go_on(thread, unfinished),
             None => Ok(()),
         }
@@ -107,18 +125,28 @@ impl InterruptedCalls {
 
     /// The thread has stopped for something that would have cut its call short alone, too.
     pub(crate) fn give_up(&mut self, process: Pid, thread: Pid) -> io::Result<()> {
-        match self.0.remove(&thread).or_else(|| Unfinished::of(process, thread)) {
+        match self
+            .0
+            .remove(&thread)
+            .or_else(|| Unfinished::of(process, thread))
+        {
             Some(unfinished) => unfinished.end(thread, unfinished.result_so_far()),
             None => Ok(()),
         }
     }
 
     pub(crate) fn on_system_call(&mut self, thread: Pid) -> io::Result<()> {
-        if let Some(unfinished) = self.0.get_mut(&thread).filter(|unfinished| !unfinished.is_in_kernel) {
+        if let Some(unfinished) = self
+            .0
+            .get_mut(&thread)
+            .filter(|unfinished| !unfinished.is_in_kernel)
+        {
             unfinished.is_in_kernel = true;
             return Ok(());
         }
-        let Some(mut unfinished) = self.0.remove(&thread) else { return Ok(()) };
+        let Some(mut unfinished) = self.0.remove(&thread) else {
+            return Ok(());
+        };
         let result = Registers::of(thread)?.result();
         match &mut unfinished.work {
             // The stop for whatever interrupted it comes next, and decides.
@@ -135,17 +163,26 @@ impl InterruptedCalls {
 
     /// Whether the thread is stopped on its way into a call that cuwhy has changed, and can't be let go there.
     pub(crate) fn is_in_kernel(&self, thread: Pid) -> bool {
-        self.0.get(&thread).is_some_and(|unfinished| unfinished.is_in_kernel)
+        self.0
+            .get(&thread)
+            .is_some_and(|unfinished| unfinished.is_in_kernel)
     }
 
     /// Leaves a thread that is about to be let go with all that it needs to finish by itself.
     pub(crate) fn hand_back(&mut self, thread: Pid) -> io::Result<()> {
-        let Some(unfinished) = self.0.remove(&thread) else { return Ok(()) };
+        let Some(unfinished) = self.0.remove(&thread) else {
+            return Ok(());
+        };
         match &unfinished.work {
             Work::Wait(wait) => unfinished.registers.repeating(wait.call).set(thread),
             Work::Transfer(transfer) => {
                 unfinished.end(thread, unfinished.result_so_far())?;
-                system_call::finish_alone(thread, unfinished.registers, transfer.done, &transfer.rest())
+                system_call::finish_alone(
+                    thread,
+                    unfinished.registers,
+                    transfer.done,
+                    &transfer.rest(),
+                )
             }
         }
     }

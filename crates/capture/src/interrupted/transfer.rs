@@ -30,20 +30,32 @@ pub(super) struct Transfer {
 fn vector(memory: &Reader, address: u64, count: u64) -> Option<Vec<Buffer>> {
     let buffer = |index: u64| {
         let entry = address.wrapping_add(16 * index);
-        Some(Buffer { address: memory.word(entry)?, length: memory.word(entry.wrapping_add(8))? })
+        Some(Buffer {
+            address: memory.word(entry)?,
+            length: memory.word(entry.wrapping_add(8))?,
+        })
     };
     (0..count.min(UIO_MAXIOV as u64)).map(buffer).collect()
 }
 
 /// The buffers of a `msghdr`.
 fn message(memory: &Reader, header: u64) -> Option<Vec<Buffer>> {
-    vector(memory, memory.word(header.wrapping_add(16))?, memory.word(header.wrapping_add(24))?)
+    vector(
+        memory,
+        memory.word(header.wrapping_add(16))?,
+        memory.word(header.wrapping_add(24))?,
+    )
 }
 
 /// `/dev/zero`, `/dev/full`, `/dev/random` or `/dev/urandom`. Other reads may be short at any time.
 fn is_endless(thread: Pid, descriptor: u64) -> bool {
-    let Ok(file) = fs::metadata(format!("/proc/{thread}/fd/{}", descriptor as c_int)) else { return false };
-    file.file_type().is_char_device() && [5, 7, 8, 9].map(|minor| makedev(1, minor)).contains(&file.rdev())
+    let Ok(file) = fs::metadata(format!("/proc/{thread}/fd/{}", descriptor as c_int)) else {
+        return false;
+    };
+    file.file_type().is_char_device()
+        && [5, 7, 8, 9]
+            .map(|minor| makedev(1, minor))
+            .contains(&file.rdev())
 }
 
 impl Transfer {
@@ -54,7 +66,10 @@ impl Transfer {
             flags as c_int & (MSG_WAITALL | MSG_PEEK) == MSG_WAITALL
                 && Socket::of(process, first).is_some_and(|socket| socket.is_stream())
         };
-        let single = vec![Buffer { address: second, length: third }];
+        let single = vec![Buffer {
+            address: second,
+            length: third,
+        }];
         let (number, flags, buffers) = match call.number {
             SYS_write => (SYS_write, 0, single),
             SYS_writev => (SYS_write, 0, vector(&memory, second, third)?),
@@ -65,16 +80,40 @@ impl Transfer {
             SYS_recvfrom if done < third && waits_for_all(fourth) => (SYS_recvfrom, fourth, single),
             SYS_recvmsg if waits_for_all(third) => (SYS_recvfrom, third, message(&memory, second)?),
             SYS_read if done < third && is_endless(thread, first) => (SYS_read, 0, single),
-            SYS_readv if is_endless(thread, first) => (SYS_read, 0, vector(&memory, second, third)?),
-            SYS_getrandom => (SYS_getrandom, 0, vec![Buffer { address: first, length: second }]),
-            SYS_sendfile => (SYS_sendfile, 0, vec![Buffer { address: 0, length: fourth }]),
+            SYS_readv if is_endless(thread, first) => {
+                (SYS_read, 0, vector(&memory, second, third)?)
+            }
+            SYS_getrandom => (
+                SYS_getrandom,
+                0,
+                vec![Buffer {
+                    address: first,
+                    length: second,
+                }],
+            ),
+            SYS_sendfile => (
+                SYS_sendfile,
+                0,
+                vec![Buffer {
+                    address: 0,
+                    length: fourth,
+                }],
+            ),
             _ => return None,
         };
         let plain = match number {
             SYS_getrandom | SYS_sendfile => call,
-            _ => SystemCall { number, arguments: [first, 0, 0, flags, 0, 0] },
+            _ => SystemCall {
+                number,
+                arguments: [first, 0, 0, flags, 0, 0],
+            },
         };
-        Some(Self { plain, buffers, done }).filter(|transfer| !transfer.rest().is_empty())
+        Some(Self {
+            plain,
+            buffers,
+            done,
+        })
+        .filter(|transfer| !transfer.rest().is_empty())
     }
 
     #[allow(non_upper_case_globals)]
@@ -96,8 +135,14 @@ impl Transfer {
             let end = start.saturating_add(buffer.length).min(CALL_LIMIT);
             let from = start.max(self.done);
             if from < end {
-                let left = Buffer { address: buffer.address.wrapping_add(from - start), length: end - from };
-                pieces.push(Piece { call: self.call_for(left), bytes: left.length });
+                let left = Buffer {
+                    address: buffer.address.wrapping_add(from - start),
+                    length: end - from,
+                };
+                pieces.push(Piece {
+                    call: self.call_for(left),
+                    bytes: left.length,
+                });
             }
             start = end;
         }

@@ -36,9 +36,8 @@ impl Limit {
             SYS_rt_sigtimedwait => Some(Self::Timespec(2)),
             SYS_epoll_pwait2 | SYS_semtimedop => Some(Self::Timespec(3)),
             SYS_io_getevents => Some(Self::Timespec(4)),
-            SYS_read | SYS_readv | SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg | SYS_accept | SYS_accept4 => {
-                Some(Self::Socket(SO_RCVTIMEO))
-            }
+            SYS_read | SYS_readv | SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg | SYS_accept
+            | SYS_accept4 => Some(Self::Socket(SO_RCVTIMEO)),
             SYS_write | SYS_writev | SYS_sendto | SYS_sendmsg | SYS_sendmmsg | SYS_connect => {
                 Some(Self::Socket(SO_SNDTIMEO))
             }
@@ -49,12 +48,13 @@ impl Limit {
     /// `None` if the call waits for ever.
     fn time(self, process: Pid, thread: Pid, call: SystemCall) -> Option<Duration> {
         match self {
-            Self::Milliseconds(position) => {
-                u64::try_from(call.arguments[position] as i32).ok().map(Duration::from_millis)
-            }
+            Self::Milliseconds(position) => u64::try_from(call.arguments[position] as i32)
+                .ok()
+                .map(Duration::from_millis),
             Self::Timespec(position) => {
                 let (memory, address) = (Reader::new(thread), call.arguments[position]);
-                Duration::from_secs(memory.word(address)?).checked_add(Duration::from_nanos(memory.word(address + 8)?))
+                Duration::from_secs(memory.word(address)?)
+                    .checked_add(Duration::from_nanos(memory.word(address + 8)?))
             }
             Self::Socket(option) => Socket::of(process, call.arguments[0])?.timeout(option),
         }
@@ -67,32 +67,54 @@ impl Wait {
         if call.number == SYS_close {
             return None;
         }
-        let deadline = Limit::of(call.number)
-            .and_then(|limit| Some((limit, Instant::now().checked_add(limit.time(process, thread, call)?)?)));
+        let deadline = Limit::of(call.number).and_then(|limit| {
+            Some((
+                limit,
+                Instant::now().checked_add(limit.time(process, thread, call)?)?,
+            ))
+        });
         Some(Self { call, deadline })
     }
 
     /// What the first call would have given, where a second gives this.
     pub(super) fn result(&self, second: i64) -> i64 {
         let is_still_connecting = self.call.number == SYS_connect && second == -i64::from(EALREADY);
-        if is_still_connecting { -i64::from(EINPROGRESS) } else { second }
+        if is_still_connecting {
+            -i64::from(EINPROGRESS)
+        } else {
+            second
+        }
     }
 
     /// The call with what is left of its time, or else the result of a call whose time is up.
     pub(super) fn rest(&self, thread: Pid, registers: Registers) -> Result<SystemCall, i64> {
         let mut call = self.call;
-        let Some((limit, deadline)) = self.deadline else { return Ok(call) };
+        let Some((limit, deadline)) = self.deadline else {
+            return Ok(call);
+        };
         let left = deadline.saturating_duration_since(Instant::now());
         match limit {
-            Limit::Milliseconds(position) => call.arguments[position] = left.as_micros().div_ceil(1000) as u64,
+            Limit::Milliseconds(position) => {
+                call.arguments[position] = left.as_micros().div_ceil(1000) as u64
+            }
             Limit::Timespec(position) => {
-                let (address, time) = (registers.scratch(16), [left.as_secs(), left.subsec_nanos().into()]);
-                if Writer::new(thread).and_then(|writer| writer.words(address, &time)).is_ok() {
+                let (address, time) = (
+                    registers.scratch(16),
+                    [left.as_secs(), left.subsec_nanos().into()],
+                );
+                if Writer::new(thread)
+                    .and_then(|writer| writer.words(address, &time))
+                    .is_ok()
+                {
                     call.arguments[position] = address;
                 }
             }
             Limit::Socket(_) if left.is_zero() => {
-                return Err(-i64::from(if call.number == SYS_connect { EINPROGRESS } else { EAGAIN }));
+                return Err(-i64::from(if call.number == SYS_connect {
+                    EINPROGRESS
+                } else {
+                    EAGAIN
+                }));
             }
             Limit::Socket(_) => {}
         }

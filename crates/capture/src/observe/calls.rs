@@ -6,7 +6,9 @@ use cuwhy_agent::api::{self, Span};
 use cuwhy_agent::blocks::Table;
 use cuwhy_debuginfo::x86_64::{self, Source, Trail};
 use cuwhy_debuginfo::{Memory as _, Shape};
-use cuwhy_evidence::{Argument, Call, Failure, Launch, Memory, Operand, Output, Place, ResultUse, Role, Side, Storage};
+use cuwhy_evidence::{
+    Argument, Call, Failure, Launch, Memory, Operand, Output, Place, ResultUse, Role, Side, Storage,
+};
 
 use super::Observer;
 use super::frames::name_as_written;
@@ -27,7 +29,13 @@ fn spans(call: &RawCall) -> Vec<Span> {
     match call.function.role {
         api::Role::Transfer(transfer) => transfer.spans(&call.arguments).collect(),
         api::Role::Free(_) => {
-            vec![Span { argument: 0, address: call.arguments[0], length: 0, side: api::Side::Either, written: false }]
+            vec![Span {
+                argument: 0,
+                address: call.arguments[0],
+                length: 0,
+                side: api::Side::Either,
+                written: false,
+            }]
         }
         _ => Vec::new(),
     }
@@ -37,7 +45,9 @@ fn spans(call: &RawCall) -> Vec<Span> {
 fn shape_of(call: &Call) -> Option<Launch> {
     let size = |name: &str| {
         let part = |axis: &str| call.argument(&format!("{name}.{axis}"));
-        let [x, y] = part("xy").map(|xy| [xy, xy >> 32]).or_else(|| Some([part("x")?, part("y")?]))?;
+        let [x, y] = part("xy")
+            .map(|xy| [xy, xy >> 32])
+            .or_else(|| Some([part("x")?, part("y")?]))?;
         Some([x, y, part("z")?].map(|it| it as u32))
     };
     Some(Launch {
@@ -52,8 +62,14 @@ impl Observer<'_> {
     /// A call from the history, whose arguments may no longer mean anything.
     pub(super) fn past_call(&self, call: &RawCall) -> Call {
         let argument = |(name, &value): (&str, &u64)| match name.strip_suffix(":32") {
-            Some(name) => Argument { name: name.into(), value: value & 0xffff_ffff },
-            None => Argument { name: name.into(), value },
+            Some(name) => Argument {
+                name: name.into(),
+                value: value & 0xffff_ffff,
+            },
+            None => Argument {
+                name: name.into(),
+                value,
+            },
         };
         let stack = self.recorded_stack(call.stack);
         Call {
@@ -68,7 +84,13 @@ impl Observer<'_> {
                 api::Role::LastError => Role::LastError,
                 _ => Role::Other,
             },
-            arguments: call.function.parameters.split_whitespace().zip(&call.arguments).map(argument).collect(),
+            arguments: call
+                .function
+                .parameters
+                .split_whitespace()
+                .zip(&call.arguments)
+                .map(argument)
+                .collect(),
             result: Some(call.result),
             stack,
             ..Call::default()
@@ -79,7 +101,10 @@ impl Observer<'_> {
         let (call, depth) = (self.past_call(&current.call), self.caller_of(current));
         let operand = |span: Span| {
             let given = current.call.arguments.get(span.argument).copied();
-            self.operand(span, depth.and_then(|depth| self.tracer().argument(depth, span.argument, given)))
+            self.operand(
+                span,
+                depth.and_then(|depth| self.tracer().argument(depth, span.argument, given)),
+            )
         };
         let stale_handle = self.stale_handle(&call);
         let stack = depth.map_or(call.stack, |depth| self.current_stack(depth));
@@ -93,19 +118,35 @@ impl Observer<'_> {
     }
 
     pub(super) fn operand(&self, span: Span, trail: Option<Trail>) -> Operand {
-        let Span { argument, address, length, written, .. } = span;
+        let Span {
+            argument,
+            address,
+            length,
+            written,
+            ..
+        } = span;
         let (side, mut place) = match span.side {
             api::Side::Host => (Side::Host, self.place_of_range(address)),
             api::Side::Either if length == 0 => (Side::Either, self.place(address)),
-            api::Side::Either | api::Side::ByKind(_) => (Side::Either, self.place_of_range(address)),
+            api::Side::Either | api::Side::ByKind(_) => {
+                (Side::Either, self.place_of_range(address))
+            }
             api::Side::Device | api::Side::Symbol(_) => (Side::Device, self.device_place(address)),
         };
         if let (api::Side::Symbol(_), Place::Variable { variable, .. }) = (span.side, &mut place) {
-            variable.storage = if variable.storage == Storage::Global { Storage::Device } else { variable.storage };
+            variable.storage = if variable.storage == Storage::Global {
+                Storage::Device
+            } else {
+                variable.storage
+            };
         }
-        let pointer = trail.and_then(|trail| trail.name).filter(|name| name.of_type.is_pointer());
-        let pointee =
-            pointer.as_ref().and_then(|it| it.of_type.pointee()).filter(|it| !matches!(it.shape(), Shape::Array(_)));
+        let pointer = trail
+            .and_then(|trail| trail.name)
+            .filter(|name| name.of_type.is_pointer());
+        let pointee = pointer
+            .as_ref()
+            .and_then(|it| it.of_type.pointee())
+            .filter(|it| !matches!(it.shape(), Shape::Array(_)));
         Operand {
             argument,
             side,
@@ -123,12 +164,20 @@ impl Observer<'_> {
     }
 
     pub(crate) fn check_copy(&self, argument: usize) -> CopyVerdict {
-        let Some(current) = self.current_call() else { return CopyVerdict::Undecided };
-        let Some(span) = spans(&current.call).into_iter().find(|span| span.argument == argument) else {
+        let Some(current) = self.current_call() else {
+            return CopyVerdict::Undecided;
+        };
+        let Some(span) = spans(&current.call)
+            .into_iter()
+            .find(|span| span.argument == argument)
+        else {
             return CopyVerdict::Undecided;
         };
         // Most copies are fine, so a global's size is first taken from its symbol, which needs no debug info.
-        let symbol = self.space.symbol_at(span.address).filter(|symbol| !symbol.is_function);
+        let symbol = self
+            .space
+            .symbol_at(span.address)
+            .filter(|symbol| !symbol.is_function);
         let room = symbol.map(|symbol| symbol.address.saturating_add(symbol.size) - span.address);
         let (place, below) = match (symbol, room) {
             (Some(symbol), Some(room)) if span.length <= room => {
@@ -136,14 +185,18 @@ impl Observer<'_> {
             }
             _ => match self.place_of_range(span.address) {
                 place @ Place::Variable { offset, .. } => (place, offset),
-                place @ Place::Mapping { .. } => {
-                    (place, self.mapping_at(span.address).map_or(0, |it| span.address - it.range.start))
-                }
+                place @ Place::Mapping { .. } => (
+                    place,
+                    self.mapping_at(span.address)
+                        .map_or(0, |it| span.address - it.range.start),
+                ),
                 place => (place, 0),
             },
         };
         match place.room() {
-            Some(room) if span.length <= room => CopyVerdict::Safe(span.address - below..span.address + room),
+            Some(room) if span.length <= room => {
+                CopyVerdict::Safe(span.address - below..span.address + room)
+            }
             // Only the driver knows what lies after a mapping, and it will fail or crash if that is nothing.
             Some(_) if !matches!(place, Place::Mapping { .. }) => {
                 self.note_missing_lines();
@@ -165,20 +218,36 @@ impl Observer<'_> {
     }
 
     pub(super) fn free_in_progress(&self, address: u64) -> Option<Call> {
-        let is_agent = |frame: &cuwhy_debuginfo::Frame| self.space.module_at(frame.pc()).is_some_and(modules::is_agent);
+        let is_agent = |frame: &cuwhy_debuginfo::Frame| {
+            self.space
+                .module_at(frame.pc())
+                .is_some_and(modules::is_agent)
+        };
         let entry = self.frames().iter().position(is_agent)?;
-        let depth = entry + self.frames()[entry..].iter().position(|frame| !is_agent(frame))?;
+        let depth = entry
+            + self.frames()[entry..]
+                .iter()
+                .position(|frame| !is_agent(frame))?;
         let function = match self.tracer().callee(depth).as_deref() {
             Some("realloc") => "realloc",
             Some(name) if name.starts_with("operator delete") => "delete",
             _ => "free",
         };
-        let span = Span { argument: 0, address, length: 0, side: api::Side::Either, written: false };
+        let span = Span {
+            argument: 0,
+            address,
+            length: 0,
+            side: api::Side::Either,
+            written: false,
+        };
         Some(Call {
             sequence: self.ledger?.totals().calls,
             function: function.into(),
             role: Role::Free(Memory::Heap),
-            arguments: vec![Argument { name: "ptr".into(), value: address }],
+            arguments: vec![Argument {
+                name: "ptr".into(),
+                value: address,
+            }],
             result: None,
             stack: self.current_stack(depth),
             operands: vec![self.operand(span, self.tracer().argument(depth, 0, Some(address)))],
@@ -197,22 +266,40 @@ impl Observer<'_> {
         if result_use == ResultUse::Discarded {
             self.note_missing_lines();
         }
-        let call = Call { result: Some(current.call.result), ..self.call_in_progress(&current) };
+        let call = Call {
+            result: Some(current.call.result),
+            ..self.call_in_progress(&current)
+        };
         let launch = shape_of(&call).map(|launch| (launch, current.kernel_limits.clone()));
         let address = current.call.arguments[0];
-        let output = matches!(call.role, Role::Allocate(_) | Role::Query).then(|| self.memory.word(address)).flatten();
-        let output = output.map(|value| Output { address, value, name: self.name_of_output(depth, address) });
+        let output = matches!(call.role, Role::Allocate(_) | Role::Query)
+            .then(|| self.memory.word(address))
+            .flatten();
+        let output = output.map(|value| Output {
+            address,
+            value,
+            name: self.name_of_output(depth, address),
+        });
         let is_too_late = matches!(call.role, Role::Free(_)) && current.call.result == UNLOADING;
         let owner = is_too_late.then(|| self.global_holding(address)).flatten();
-        Some(Failure { call, owner, result_use, output, device_memory: current.device_memory, launch })
+        Some(Failure {
+            call,
+            owner,
+            result_use,
+            output,
+            device_memory: current.device_memory,
+            launch,
+        })
     }
 
     fn name_of_output(&self, depth: Option<usize>, address: u64) -> Option<String> {
         if let Some(name) = self.tracer().name_at(address) {
             return Some(name.text);
         }
-        let trail =
-            self.tracer().argument(depth?, 0, Some(address)).filter(|it| !matches!(it.source, Source::Address))?;
+        let trail = self
+            .tracer()
+            .argument(depth?, 0, Some(address))
+            .filter(|it| !matches!(it.source, Source::Address))?;
         Some(trail.name?.target(address.checked_sub(trail.base?))?.text)
     }
 }

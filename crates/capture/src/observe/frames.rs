@@ -34,20 +34,41 @@ fn is_users(loaded: &Loaded, frame: &SourceFrame) -> bool {
 
 /// nvcc turns `kernel<<<...>>>()` into a call of a host function with the kernel's name and line, which calls a stub.
 fn stands_in_for_kernel(frame: &Frame, inner: &Frame) -> Option<bool> {
-    let stub = inner.function.as_deref()?.split_once("__device_stub_")?.1.split('<').next()?;
-    let name = frame.function.as_deref()?.split('<').next()?.rsplit("::").next()?;
+    let stub = inner
+        .function
+        .as_deref()?
+        .split_once("__device_stub_")?
+        .1
+        .split('<')
+        .next()?;
+    let name = frame
+        .function
+        .as_deref()?
+        .split('<')
+        .next()?
+        .rsplit("::")
+        .next()?;
     Some(stub.trim_start_matches('_') == name || stub.contains(&format!("{}{name}", name.len())))
 }
 
 /// A template in CUDA's headers may call another function than the one whose name it bears.
 pub(super) fn name_as_written(function: &str, stack: &Stack) -> String {
-    let outermost =
-        stack.0.iter().take_while(|frame| !frame.is_users).last().and_then(|frame| frame.function.as_deref());
-    let is_cuda_function = |name: &&str| name.starts_with("cuda") && name.chars().all(char::is_alphanumeric);
-    let wrapper = outermost.and_then(|name| name.split('<').next()).filter(is_cuda_function);
+    let outermost = stack
+        .0
+        .iter()
+        .take_while(|frame| !frame.is_users)
+        .last()
+        .and_then(|frame| frame.function.as_deref());
+    let is_cuda_function =
+        |name: &&str| name.starts_with("cuda") && name.chars().all(char::is_alphanumeric);
+    let wrapper = outermost
+        .and_then(|name| name.split('<').next())
+        .filter(is_cuda_function);
     match stack.0.first().and_then(|frame| frame.function.as_deref()) {
         Some(name) if name.starts_with("operator new") => "new",
-        _ => wrapper.filter(|_| function.starts_with("cuda")).unwrap_or(function),
+        _ => wrapper
+            .filter(|_| function.starts_with("cuda"))
+            .unwrap_or(function),
     }
     .into()
 }
@@ -63,7 +84,12 @@ impl Observer<'_> {
 
     /// Innermost first. The agent's own frames are left out.
     pub(super) fn describe(&self, pc: u64) -> Vec<Frame> {
-        let Some(loaded) = self.space.module_at(pc) else { return vec![Frame { offset: pc, ..Frame::default() }] };
+        let Some(loaded) = self.space.module_at(pc) else {
+            return vec![Frame {
+                offset: pc,
+                ..Frame::default()
+            }];
+        };
         let offset = loaded.in_file(pc);
         let describe = |frame: SourceFrame| Frame {
             is_users: is_users(loaded, &frame),
@@ -75,27 +101,45 @@ impl Observer<'_> {
         if modules::is_agent(loaded) {
             Vec::new()
         } else {
-            loaded.module.source_frames(offset).into_iter().map(describe).collect()
+            loaded
+                .module
+                .source_frames(offset)
+                .into_iter()
+                .map(describe)
+                .collect()
         }
     }
 
     /// The user's line at an address, even where a library's function is inlined there.
     pub(super) fn frame_at(&self, pc: u64) -> Frame {
         let stack = Stack(self.describe(pc));
-        stack.user_frame().or(stack.0.last()).cloned().unwrap_or_default()
+        stack
+            .user_frame()
+            .or(stack.0.last())
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub(super) fn is_users_code(&self, pc: u64) -> bool {
-        let has_users_frame =
-            |it: &Loaded| it.module.source_frames(it.in_file(pc)).iter().any(|frame| is_users(it, frame));
-        self.space.module_at(pc).is_some_and(|loaded| modules::is_users(loaded) && has_users_frame(loaded))
+        let has_users_frame = |it: &Loaded| {
+            it.module
+                .source_frames(it.in_file(pc))
+                .iter()
+                .any(|frame| is_users(it, frame))
+        };
+        self.space
+            .module_at(pc)
+            .is_some_and(|loaded| modules::is_users(loaded) && has_users_frame(loaded))
     }
 
     pub(super) fn stack(&self, code_addresses: impl IntoIterator<Item = u64>) -> Stack {
         let mut frames: Vec<Frame> = Vec::new();
         for pc in code_addresses {
             for mut frame in self.describe(pc) {
-                frame.is_users &= frames.last().and_then(|inner| stands_in_for_kernel(&frame, inner)) != Some(true);
+                frame.is_users &= frames
+                    .last()
+                    .and_then(|inner| stands_in_for_kernel(&frame, inner))
+                    != Some(true);
                 frames.push(frame);
             }
         }
@@ -104,25 +148,40 @@ impl Observer<'_> {
 
     pub(super) fn current_stack(&self, from_depth: usize) -> Stack {
         self.with_python(
-            self.stack(self.frames().iter().skip(from_depth).map(|frame| frame.code_address())),
+            self.stack(
+                self.frames()
+                    .iter()
+                    .skip(from_depth)
+                    .map(|frame| frame.code_address()),
+            ),
             &self.python_places(),
         )
     }
 
     pub(super) fn recorded_stack(&self, id: StackId) -> Stack {
-        let addresses = self.ledger.map(|ledger| ledger.stack(id).return_addresses).unwrap_or_default();
+        let addresses = self
+            .ledger
+            .map(|ledger| ledger.stack(id).return_addresses)
+            .unwrap_or_default();
         self.stack(addresses.into_iter().map(|address| address - 1))
     }
 
     /// Notes it if the user's part of the current stack has no lines.
     pub(super) fn note_missing_lines(&self) {
-        let Some(pc) = self.frames().iter().map(|frame| frame.code_address()).find(|&pc| self.is_users_code(pc)) else {
+        let Some(pc) = self
+            .frames()
+            .iter()
+            .map(|frame| frame.code_address())
+            .find(|&pc| self.is_users_code(pc))
+        else {
             return;
         };
-        let gap = self.space.module_at(pc).and_then(|loaded| match loaded.module.debug_info(loaded.in_file(pc)) {
-            DebugInfo::Present => None,
-            DebugInfo::Absent => Some(Gap::NoDebugInfo(loaded.name())),
-            DebugInfo::Damaged => Some(Gap::DamagedDebugInfo(loaded.name())),
+        let gap = self.space.module_at(pc).and_then(|loaded| {
+            match loaded.module.debug_info(loaded.in_file(pc)) {
+                DebugInfo::Present => None,
+                DebugInfo::Absent => Some(Gap::NoDebugInfo(loaded.name())),
+                DebugInfo::Damaged => Some(Gap::DamagedDebugInfo(loaded.name())),
+            }
         });
         self.shared.borrow_mut().gaps.extend(gap);
     }

@@ -20,11 +20,16 @@ impl Observer<'_> {
     pub(super) fn bad_free(&self) -> Option<Call> {
         let ledger = self.ledger?;
         let address = ledger
-            .thread_field(self.registers.thread_pointer(), offset_of!(Thread, unknown_free))
+            .thread_field(
+                self.registers.thread_pointer(),
+                offset_of!(Thread, unknown_free),
+            )
             .filter(|&it| it != 0)?;
         let mut call = self.free_in_progress(address)?;
-        let freed =
-            ledger.heap().find(address, |it| it.start == address && it.freed.is_some()).and_then(|it| self.block(it));
+        let freed = ledger
+            .heap()
+            .find(address, |it| it.start == address && it.freed.is_some())
+            .and_then(|it| self.block(it));
         if let Some(block) = freed {
             call.operands[0].place = Place::Block { block, offset: 0 };
         }
@@ -33,11 +38,19 @@ impl Observer<'_> {
 
     pub(super) fn is_in_allocator(&self) -> bool {
         let is_in = |test: fn(&_) -> bool| {
-            move |frame: &&cuwhy_debuginfo::Frame| self.space.module_at(frame.code_address()).is_some_and(test)
+            move |frame: &&cuwhy_debuginfo::Frame| {
+                self.space.module_at(frame.code_address()).is_some_and(test)
+            }
         };
-        let mut outside = self.frames().iter().skip_while(is_in(modules::is_c_library));
+        let mut outside = self
+            .frames()
+            .iter()
+            .skip_while(is_in(modules::is_c_library));
         let is_first = is_in(modules::is_c_library)(&&self.innermost());
-        is_first && outside.next().is_some_and(|frame| is_in(modules::is_agent)(&frame))
+        is_first
+            && outside
+                .next()
+                .is_some_and(|frame| is_in(modules::is_agent)(&frame))
     }
 
     /// The block after which the chain of glibc's headers is broken.
@@ -45,7 +58,10 @@ impl Observer<'_> {
         let heap = self.ledger.filter(|_| self.image.has_glibc_heap)?.heap();
         // The block that is being freed is already marked as free.
         let known_at = |at: u64| {
-            (0..LEVELS).find_map(|level| heap.entry(level, at).filter(|it| it.start == at && self.is_glibc_chunk(it)))
+            (0..LEVELS).find_map(|level| {
+                heap.entry(level, at)
+                    .filter(|it| it.start == at && self.is_glibc_chunk(it))
+            })
         };
         let is_heap = |it: &&Mapping| {
             it.writable
@@ -67,11 +83,15 @@ impl Observer<'_> {
                     && (at - 16).wrapping_add(size) % 4096 == 0
                     && size <= room
                     && size >= 32
-                    && self.memory.word((at - 8).wrapping_add(size)).is_none_or(|it| it == 0)
+                    && self
+                        .memory
+                        .word((at - 8).wrapping_add(size))
+                        .is_none_or(|it| it == 0)
                 {
                     return None;
                 }
-                let follows_a_used_chunk = header & 1 != 0 || previous.is_none_or(|it: Known| it.freed.is_some());
+                let follows_a_used_chunk =
+                    header & 1 != 0 || previous.is_none_or(|it: Known| it.freed.is_some());
                 if size < 32
                     || size % 16 != 0
                     || size >= room
@@ -93,16 +113,27 @@ impl Observer<'_> {
         // CUDA maps its host memory in pieces of up to this size, and the heap in pages.
         const CUDA_PIECE: u64 = 2 << 20;
         let (ledger, page) = (self.ledger?, address / 4096 * 4096);
-        self.mapping_at(page.checked_sub(1)?).filter(|it| it.readable && address - page < 256)?;
-        let ends_within =
-            |reach: u64| move |it: &Known| it.freed.is_none() && it.end() <= address && address - it.end() < reach;
-        let of_cuda = || {
-            (1..=CUDA_PIECE / 4096)
-                .find_map(|pages| ledger.cuda().find(page.checked_sub(pages * 4096)?, ends_within(CUDA_PIECE)))
+        self.mapping_at(page.checked_sub(1)?)
+            .filter(|it| it.readable && address - page < 256)?;
+        let ends_within = |reach: u64| {
+            move |it: &Known| {
+                it.freed.is_none() && it.end() <= address && address - it.end() < reach
+            }
         };
-        let block = ledger.heap().find(page.checked_sub(4096)?, ends_within(4096 + 256)).or_else(of_cuda)?;
+        let of_cuda = || {
+            (1..=CUDA_PIECE / 4096).find_map(|pages| {
+                ledger
+                    .cuda()
+                    .find(page.checked_sub(pages * 4096)?, ends_within(CUDA_PIECE))
+            })
+        };
+        let block = ledger
+            .heap()
+            .find(page.checked_sub(4096)?, ends_within(4096 + 256))
+            .or_else(of_cuda)?;
         self.block(block).filter(|it| {
-            it.memory != cuwhy_evidence::Memory::Device && self.mapped(it.start).room() >= Some(page - it.start)
+            it.memory != cuwhy_evidence::Memory::Device
+                && self.mapped(it.start).room() >= Some(page - it.start)
         })
     }
 }

@@ -13,24 +13,48 @@ pub(crate) type Site = (u64, StackId);
 
 impl Observer<'_> {
     pub(crate) fn current_site(&self) -> Option<Site> {
-        self.current_call().map(|current| (current.call.sequence, current.call.stack))
+        self.current_call()
+            .map(|current| (current.call.sequence, current.call.stack))
     }
 
     pub(crate) fn users_line(&self) -> Option<String> {
-        self.current_stack(0).user_location().map(|at| format!("{}:{}", at.file, at.line))
+        self.current_stack(0)
+            .user_location()
+            .map(|at| format!("{}:{}", at.file, at.line))
     }
 
     /// The host function that stands for a kernel has its parameters, and they are in the host's debug info.
-    fn parameter_types(&self, launch: &Launch, stand_in: Option<u64>) -> Vec<(Option<String>, Type)> {
-        let declared = stand_in.map(|address| self.space.parameters(address)).unwrap_or_default();
-        if declared.len() == launch.parameters.len() { declared } else { Vec::new() }
+    fn parameter_types(
+        &self,
+        launch: &Launch,
+        stand_in: Option<u64>,
+    ) -> Vec<(Option<String>, Type)> {
+        let declared = stand_in
+            .map(|address| self.space.parameters(address))
+            .unwrap_or_default();
+        if declared.len() == launch.parameters.len() {
+            declared
+        } else {
+            Vec::new()
+        }
     }
 
-    pub(crate) fn launch(&self, mut launch: Launch, (sequence, stack): Site, stand_in: Option<u64>) -> Launch {
-        for (index, (name, of_type)) in self.parameter_types(&launch, stand_in).into_iter().enumerate() {
+    pub(crate) fn launch(
+        &self,
+        mut launch: Launch,
+        (sequence, stack): Site,
+        stand_in: Option<u64>,
+    ) -> Launch {
+        for (index, (name, of_type)) in self
+            .parameter_types(&launch, stand_in)
+            .into_iter()
+            .enumerate()
+        {
             let parameter = &mut launch.parameters[index];
-            (parameter.name, parameter.pointee) =
-                (name.filter(|name| !name.starts_with("__cuda_")), of_type.pointee().and_then(elements));
+            (parameter.name, parameter.pointee) = (
+                name.filter(|name| !name.starts_with("__cuda_")),
+                of_type.pointee().and_then(elements),
+            );
             parameter.members = (0..parameter.size.min(512))
                 .step_by(8)
                 .filter_map(|offset| {
@@ -46,37 +70,64 @@ impl Observer<'_> {
                 (_, kind) => kind,
             };
         }
-        Launch { kernel: demangle(launch.kernel.as_bytes()), sequence, stack: self.recorded_stack(stack), ..launch }
+        Launch {
+            kernel: demangle(launch.kernel.as_bytes()),
+            sequence,
+            stack: self.recorded_stack(stack),
+            ..launch
+        }
     }
 
     pub(crate) fn launched_from_python(&self, launch: Launch, places: &[[u64; 2]]) -> Launch {
-        Launch { stack: self.with_python(launch.stack, places), ..launch }
+        Launch {
+            stack: self.with_python(launch.stack, places),
+            ..launch
+        }
     }
 
     pub(crate) fn kernel_fault(&self, mut fault: KernelFault) -> KernelFault {
-        let caller = fault
-            .launch
-            .stack
-            .0
-            .first()
-            .and_then(|frame| self.space.modules.iter().find(|it| it.name() == frame.module));
+        let caller = fault.launch.stack.0.first().and_then(|frame| {
+            self.space
+                .modules
+                .iter()
+                .find(|it| it.name() == frame.module)
+        });
         let owner = caller.or(self.space.modules.first());
-        if let Some(owner) =
-            owner.filter(|_| !fault.stack.0.is_empty() && fault.stack.0.iter().all(|frame| frame.location.is_none()))
-        {
-            self.shared.borrow_mut().gaps.insert(Gap::NoLineInfo(owner.name()));
+        if let Some(owner) = owner.filter(|_| {
+            !fault.stack.0.is_empty() && fault.stack.0.iter().all(|frame| frame.location.is_none())
+        }) {
+            self.shared
+                .borrow_mut()
+                .gaps
+                .insert(Gap::NoLineInfo(owner.name()));
         }
         for frame in fault.frames_mut() {
-            let function = frame.function.as_ref().map(|name| demangle(name.as_bytes()));
-            let line = frame.location.take().map(|at| Line { path: at.file, number: at.line });
-            let is_library = function
+            let function = frame
+                .function
                 .as_ref()
-                .is_some_and(|name| ["cub::", "thrust::", "cuda::", "__"].iter().any(|it| name.starts_with(it)));
+                .map(|name| demangle(name.as_bytes()));
+            let line = frame.location.take().map(|at| Line {
+                path: at.file,
+                number: at.line,
+            });
+            let is_library = function.as_ref().is_some_and(|name| {
+                ["cub::", "thrust::", "cuda::", "__"]
+                    .iter()
+                    .any(|it| name.starts_with(it))
+            });
             *frame = Frame {
-                is_users: line.as_ref().map_or(!is_library, |line| is_users_file(&line.path)),
+                is_users: line
+                    .as_ref()
+                    .map_or(!is_library, |line| is_users_file(&line.path)),
                 location: line.map(|line| {
-                    let binary = owner.filter(|it| crate::modules::is_users(it)).map(|it| it.path.as_path());
-                    self.shared.borrow_mut().sources.locate(&line, binary, is_users_file(&line.path))
+                    let binary = owner
+                        .filter(|it| crate::modules::is_users(it))
+                        .map(|it| it.path.as_path());
+                    self.shared.borrow_mut().sources.locate(
+                        &line,
+                        binary,
+                        is_users_file(&line.path),
+                    )
                 }),
                 module: "the kernel".into(),
                 function,
@@ -85,10 +136,22 @@ impl Observer<'_> {
         }
         if let Problem::Access(access) = &mut fault.problem {
             access.place = self.place(access.anchor);
-            if let Some(name) = access.object.as_mut().and_then(|object| object.name.as_mut()) {
-                *name = demangle(name.as_bytes()).rsplit("::").next().unwrap_or_default().into();
+            if let Some(name) = access
+                .object
+                .as_mut()
+                .and_then(|object| object.name.as_mut())
+            {
+                *name = demangle(name.as_bytes())
+                    .rsplit("::")
+                    .next()
+                    .unwrap_or_default()
+                    .into();
             }
-            if let Holder::Memory { address: Some(address), filled_by } = &mut access.holder {
+            if let Holder::Memory {
+                address: Some(address),
+                filled_by,
+            } = &mut access.holder
+            {
                 *filled_by = self.last_copy_to(*address).map(Box::new);
             }
         }
@@ -102,6 +165,10 @@ impl Observer<'_> {
                 .any(|span| span.written && address.wrapping_sub(span.address) < span.length),
             _ => false,
         };
-        self.ledger?.history().iter().rfind(fills_it).map(|call| self.past_call(call))
+        self.ledger?
+            .history()
+            .iter()
+            .rfind(fills_it)
+            .map(|call| self.past_call(call))
     }
 }

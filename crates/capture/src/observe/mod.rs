@@ -66,8 +66,14 @@ impl<'a> Observer<'a> {
             registers,
             image,
             memory,
-            space: Space { modules: &image.modules, memory },
-            ledger: image.agent.map(|agent| RemoteLedger { memory, address: agent.ledger }),
+            space: Space {
+                modules: &image.modules,
+                memory,
+            },
+            ledger: image.agent.map(|agent| RemoteLedger {
+                memory,
+                address: agent.ledger,
+            }),
             shared: RefCell::new(shared),
             mappings: OnceCell::new(),
             frames: OnceCell::new(),
@@ -79,25 +85,42 @@ impl<'a> Observer<'a> {
     }
 
     fn mapping_at(&self, address: u64) -> Option<&Mapping> {
-        self.mappings().iter().find(|mapping| mapping.range.contains(&address))
+        self.mappings()
+            .iter()
+            .find(|mapping| mapping.range.contains(&address))
     }
 
     fn innermost(&self) -> Frame {
         let mut frame = self.registers.frame();
-        frame.registers[usize::from(PC)] = Some(self.image.moved.get(&frame.pc()).copied().unwrap_or(frame.pc()));
+        frame.registers[usize::from(PC)] = Some(
+            self.image
+                .moved
+                .get(&frame.pc())
+                .copied()
+                .unwrap_or(frame.pc()),
+        );
         frame
     }
 
     fn frames(&self) -> &[Frame] {
         self.frames.get_or_init(|| {
-            let mut frames: Vec<_> = self.space.unwind(self.innermost()).take(FRAME_LIMIT).collect();
+            let mut frames: Vec<_> = self
+                .space
+                .unwind(self.innermost())
+                .take(FRAME_LIMIT)
+                .collect();
             // Where the driver's code can't be unwound, the agent still knows who called it.
             if let Some(CurrentCall { return_slot, .. }) = self.current_call()
-                && frames.iter().all(|frame| frame.stack_pointer() <= return_slot)
+                && frames
+                    .iter()
+                    .all(|frame| frame.stack_pointer() <= return_slot)
                 && let Some(return_address) = self.memory.word(return_slot)
             {
-                frames
-                    .extend(self.space.unwind(Frame::returning_through(return_slot, return_address)).take(FRAME_LIMIT));
+                frames.extend(
+                    self.space
+                        .unwind(Frame::returning_through(return_slot, return_address))
+                        .take(FRAME_LIMIT),
+                );
             }
             frames
         })
@@ -108,23 +131,38 @@ impl<'a> Observer<'a> {
     }
 
     fn current_call(&self) -> Option<CurrentCall> {
-        self.ledger?.current_call(self.registers.thread_pointer(), self.registers.stack_pointer())
+        self.ledger?.current_call(
+            self.registers.thread_pointer(),
+            self.registers.stack_pointer(),
+        )
     }
 
     /// The depth of the frame that made a call.
     fn caller_of(&self, call: &CurrentCall) -> Option<usize> {
-        self.frames().iter().position(|frame| frame.stack_pointer() == call.return_slot.wrapping_add(8))
+        self.frames()
+            .iter()
+            .position(|frame| frame.stack_pointer() == call.return_slot.wrapping_add(8))
     }
 
     /// Whether the thread is at those registers, or in a signal handler that interrupted it there.
     pub(crate) fn was_interrupted_at(&self, earlier: Registers) -> bool {
-        let is_there = |frame: &Frame| (frame.pc(), frame.stack_pointer()) == (earlier.pc(), earlier.stack_pointer());
-        is_there(&self.registers.frame()) || self.frames().iter().any(|frame| !frame.is_in_call && is_there(frame))
+        let is_there = |frame: &Frame| {
+            (frame.pc(), frame.stack_pointer()) == (earlier.pc(), earlier.stack_pointer())
+        };
+        is_there(&self.registers.frame())
+            || self
+                .frames()
+                .iter()
+                .any(|frame| !frame.is_in_call && is_there(frame))
     }
 
     /// Where the thread was when the signal came whose handler it is in.
     pub(crate) fn interrupted_frame(&self) -> Option<Frame> {
-        self.frames().iter().skip(1).find(|frame| !frame.is_in_call).cloned()
+        self.frames()
+            .iter()
+            .skip(1)
+            .find(|frame| !frame.is_in_call)
+            .cloned()
     }
 
     pub(crate) fn rank(&self) -> Option<u32> {
@@ -132,7 +170,9 @@ impl<'a> Observer<'a> {
     }
 
     pub(crate) fn driver(&self) -> Driver {
-        let version = self.ledger.map(|ledger| ledger.field(offset_of!(Ledger, driver_version)) as u32);
+        let version = self
+            .ledger
+            .map(|ledger| ledger.field(offset_of!(Ledger, driver_version)) as u32);
         Driver {
             loaded: self.image.has_loaded_driver,
             version: version.filter(|&version| version > 0),

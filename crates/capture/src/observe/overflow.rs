@@ -27,22 +27,34 @@ struct Tally {
 impl Observer<'_> {
     /// The top of the stack that the thread started on, and its lowest usable address.
     fn stack_bounds(&self) -> Option<(u64, u64)> {
-        let index = self.mappings().iter().position(|mapping| mapping.path.as_os_str() == "[stack]")?;
+        let index = self
+            .mappings()
+            .iter()
+            .position(|mapping| mapping.path.as_os_str() == "[stack]")?;
         let main = &self.mappings()[index].range;
         // A child forked from another thread is its process's first thread, and yet is on that thread's stack.
         let on_main = self.thread == self.process
             && self.thread_stack().is_none_or(|(top, bottom)| {
-                !self.frames().iter().any(|frame| frame.base.is_some_and(|base| (bottom..top).contains(&base)))
+                !self
+                    .frames()
+                    .iter()
+                    .any(|frame| frame.base.is_some_and(|base| (bottom..top).contains(&base)))
             });
         if !on_main {
             return self.thread_stack();
         }
-        let neighbour = self.mappings()[..index].last().map_or(0, |below| below.range.end + GUARD_GAP);
+        let neighbour = self.mappings()[..index]
+            .last()
+            .map_or(0, |below| below.range.end + GUARD_GAP);
         // A core file does not say what the limit was. It is taken to be cuwhy's own, unless the stack failed sooner.
-        let owner = if self.memory.is_alive() { self.process } else { 0 };
+        let owner = if self.memory.is_alive() {
+            self.process
+        } else {
+            0
+        };
         let by_limit = ptrace::stack_limit(owner).map_or(0, |limit| main.end.saturating_sub(limit));
-        let has_failed =
-            !self.memory.is_alive() && (by_limit..main.start + RED_ZONE).contains(&self.registers.stack_pointer());
+        let has_failed = !self.memory.is_alive()
+            && (by_limit..main.start + RED_ZONE).contains(&self.registers.stack_pointer());
         let by_limit = if has_failed { main.start } else { by_limit };
         Some((main.end, by_limit.max(neighbour).min(main.start)))
     }
@@ -55,18 +67,33 @@ impl Observer<'_> {
         if lowest >= bottom || address.is_some_and(|address| !(lowest..bottom).contains(&address)) {
             return None;
         }
-        let wanted =
-            self.space.probe_target(&innermost).filter(|&target| target < stack_pointer).unwrap_or(stack_pointer);
+        let wanted = self
+            .space
+            .probe_target(&innermost)
+            .filter(|&target| target < stack_pointer)
+            .unwrap_or(stack_pointer);
 
         let (mut tallies, mut reaches_the_stack) = (HashMap::<u64, Tally>::new(), false);
         for (depth, frame) in self.space.unwind(innermost).take(DEPTH_LIMIT).enumerate() {
-            let Some(base) = frame.base.filter(|&base| base <= top) else { break };
+            let Some(base) = frame.base.filter(|&base| base <= top) else {
+                break;
+            };
             reaches_the_stack |= base >= bottom;
-            let bytes = base.saturating_sub(if depth == 0 { wanted } else { frame.stack_pointer() });
-            let tally = tallies.entry(frame.code_address()).or_insert(Tally { frame, depth, count: 0, bytes: 0 });
+            let bytes = base.saturating_sub(if depth == 0 {
+                wanted
+            } else {
+                frame.stack_pointer()
+            });
+            let tally = tallies.entry(frame.code_address()).or_insert(Tally {
+                frame,
+                depth,
+                count: 0,
+                bytes: 0,
+            });
             (tally.count, tally.bytes) = (tally.count + 1, tally.bytes + bytes);
         }
-        let is_cut_short = tallies.values().map(|tally| tally.count).sum::<u64>() == DEPTH_LIMIT as u64;
+        let is_cut_short =
+            tallies.values().map(|tally| tally.count).sum::<u64>() == DEPTH_LIMIT as u64;
         let mut tallies: Vec<_> = tallies.into_values().collect();
         tallies.sort_by_key(|tally| (std::cmp::Reverse(tally.bytes), tally.depth));
         tallies.truncate(USERS);
@@ -87,10 +114,17 @@ impl Observer<'_> {
             return Ok(bottom);
         }
         // A signal handler or a coroutine may be on a stack of its own.
-        let overflow = self.overflow(None).filter(|_| self.interrupted_frame().is_none()).ok_or(None)?;
+        let overflow = self
+            .overflow(None)
+            .filter(|_| self.interrupted_frame().is_none())
+            .ok_or(None)?;
         let is_explained = |user: &StackUser| {
             user.grown_at.is_some()
-                || user.variables.iter().filter_map(|it| it.size).fold(0, u64::saturating_add)
+                || user
+                    .variables
+                    .iter()
+                    .filter_map(|it| it.size)
+                    .fold(0, u64::saturating_add)
                     >= user.bytes / user.count / 2
         };
         overflow
@@ -99,17 +133,29 @@ impl Observer<'_> {
             .max_by_key(|user| user.bytes)
             .filter(|user| user.frame.is_users && is_explained(user))
             .ok_or(None)?;
-        Err(Some(Crash { overflow: Some(overflow), ..self.state(Signal::Segv) }.into()))
+        Err(Some(
+            Crash {
+                overflow: Some(overflow),
+                ..self.state(Signal::Segv)
+            }
+            .into(),
+        ))
     }
 
     fn stack_user(&self, tally: &Tally) -> StackUser {
         let pc = tally.frame.code_address();
         let (frame, frame_bytes) = (self.frame_at(pc), tally.bytes / tally.count);
-        let grown_at = self.space.frame_growth(&tally.frame).map(|pc| self.frame_at(pc));
+        let grown_at = self
+            .space
+            .frame_growth(&tally.frame)
+            .map(|pc| self.frame_at(pc));
         // An array that is declared further down has no length yet, whatever its slot holds.
         let exists = |variable: &Variable| {
-            let reached =
-                [Some(&frame), grown_at.as_ref()].into_iter().flatten().filter_map(|it| it.location.as_ref()).max();
+            let reached = [Some(&frame), grown_at.as_ref()]
+                .into_iter()
+                .flatten()
+                .filter_map(|it| it.location.as_ref())
+                .max();
             grown_at.is_some()
                 && variable
                     .declared
@@ -121,11 +167,25 @@ impl Observer<'_> {
             .filter(|variable| variable.is_in_scope || !variable.is_sized_at_run_time())
             .map(|variable| self.variable(variable, Storage::Stack, pc))
             .filter(|it| it.storage == Storage::Stack && (!it.is_sized_at_run_time || exists(it)))
-            .map(|it| Variable { size: it.size.filter(|&size| size <= frame_bytes + RED_ZONE), ..it })
+            .map(|it| Variable {
+                size: it.size.filter(|&size| size <= frame_bytes + RED_ZONE),
+                ..it
+            })
             .filter(|it| it.size.is_some() || it.is_sized_at_run_time)
             .collect();
-        variables.sort_by_key(|it| (std::cmp::Reverse(it.size.unwrap_or(u64::MAX)), it.declared.clone()));
+        variables.sort_by_key(|it| {
+            (
+                std::cmp::Reverse(it.size.unwrap_or(u64::MAX)),
+                it.declared.clone(),
+            )
+        });
         variables.truncate(VARIABLES);
-        StackUser { frame, count: tally.count, bytes: tally.bytes, variables, grown_at }
+        StackUser {
+            frame,
+            count: tally.count,
+            bytes: tally.bytes,
+            variables,
+            grown_at,
+        }
     }
 }

@@ -28,24 +28,51 @@ impl Observer<'_> {
 
     /// The depth of the frame whose call went into the library that faulted.
     pub(super) fn library_caller(&self) -> Option<usize> {
-        let is_users =
-            |frame: &cuwhy_debuginfo::Frame| self.space.module_at(frame.code_address()).is_some_and(modules::is_users);
-        self.frames().iter().position(is_users).filter(|&depth| depth > 0 && self.frames()[depth].is_in_call)
+        let is_users = |frame: &cuwhy_debuginfo::Frame| {
+            self.space
+                .module_at(frame.code_address())
+                .is_some_and(modules::is_users)
+        };
+        self.frames()
+            .iter()
+            .position(is_users)
+            .filter(|&depth| depth > 0 && self.frames()[depth].is_in_call)
     }
 
     /// The argument of a CUDA call that leads to the address.
-    pub(super) fn cuda_argument(&self, current: &CurrentCall, call: &Call, address: u64) -> Option<Pointer> {
-        let reaches = |start: u64, length: u64| (address | 63).wrapping_sub(start) < length.saturating_add(64);
-        let operand = call.operands.iter().find(|it| reaches(it.address, it.length)).map(|it| it.argument);
+    pub(super) fn cuda_argument(
+        &self,
+        current: &CurrentCall,
+        call: &Call,
+        address: u64,
+    ) -> Option<Pointer> {
+        let reaches = |start: u64, length: u64| {
+            (address | 63).wrapping_sub(start) < length.saturating_add(64)
+        };
+        let operand = call
+            .operands
+            .iter()
+            .find(|it| reaches(it.address, it.length))
+            .map(|it| it.argument);
         let output = matches!(call.role, Role::Allocate(_) | Role::Query).then_some(0);
         let is_handle = |name: &str| ["stream", "event", "args", "graphExec"].contains(&name);
-        let handle =
-            || call.arguments.iter().position(|it| is_handle(&it.name) && it.value > 2 && reaches(it.value, NEAR));
-        let position = operand.or(output.filter(|_| reaches(current.call.arguments[0], NEAR))).or_else(handle)?;
+        let handle = || {
+            call.arguments
+                .iter()
+                .position(|it| is_handle(&it.name) && it.value > 2 && reaches(it.value, NEAR))
+        };
+        let position = operand
+            .or(output.filter(|_| reaches(current.call.arguments[0], NEAR)))
+            .or_else(handle)?;
         let value = current.call.arguments.get(position).copied();
-        let trail = self.caller_of(current).and_then(|depth| self.tracer().argument(depth, position, value));
+        let trail = self
+            .caller_of(current)
+            .and_then(|depth| self.tracer().argument(depth, position, value));
         Some(self.pointer(
-            trail.unwrap_or(Trail { base: value, ..Trail::default() }),
+            trail.unwrap_or(Trail {
+                base: value,
+                ..Trail::default()
+            }),
             Some((call.function.clone(), position)),
         ))
     }
@@ -58,26 +85,47 @@ impl Observer<'_> {
             Some(name) => name.of_type.is_pointer(),
             None => !matches!(trail.source, Source::Number | Source::Constant { .. }),
         };
-        let in_block = |value| block.as_ref().is_some_and(|it| value >= it.start && value - it.start < it.size);
+        let in_block = |value| {
+            block
+                .as_ref()
+                .is_some_and(|it| value >= it.start && value - it.start < it.size)
+        };
         let leads_there = |value: u64| (address | 63).wrapping_sub(value) < NEAR || in_block(value);
-        let arguments =
-            (0..tracer.argument_count(depth)).filter_map(|at| Some((at, tracer.argument(depth, at, None)?)));
-        let (known, lost): (Vec<_>, Vec<_>) =
-            arguments.filter(|(_, trail)| may_be_pointer(trail)).partition(|(_, trail)| trail.value.is_some());
+        let arguments = (0..tracer.argument_count(depth))
+            .filter_map(|at| Some((at, tracer.argument(depth, at, None)?)));
+        let (known, lost): (Vec<_>, Vec<_>) = arguments
+            .filter(|(_, trail)| may_be_pointer(trail))
+            .partition(|(_, trail)| trail.value.is_some());
         let is_bad = |value: u64| match self.block_or_remains_at(value) {
             Some(block) => block.freed.is_some(),
             None => value != 0 && self.mapped(value) == Place::Unmapped,
         };
-        let suspects: Vec<_> =
-            known.iter().filter(|(_, it)| it.name.is_some() && it.base.is_some_and(is_bad)).cloned().collect();
-        let mut known: Vec<_> = known.into_iter().filter(|(_, trail)| trail.value.is_some_and(leads_there)).collect();
+        let suspects: Vec<_> = known
+            .iter()
+            .filter(|(_, it)| it.name.is_some() && it.base.is_some_and(is_bad))
+            .cloned()
+            .collect();
+        let mut known: Vec<_> = known
+            .into_iter()
+            .filter(|(_, trail)| trail.value.is_some_and(leads_there))
+            .collect();
         // A later argument register may have been used to carry the value into its own.
-        known.dedup_by(|(_, later), (_, earlier)| later.value == earlier.value && later.held_at == earlier.held_at);
+        known.dedup_by(|(_, later), (_, earlier)| {
+            later.value == earlier.value && later.held_at == earlier.held_at
+        });
         let (position, trail) = match (known.as_slice(), lost.as_slice()) {
             ([only], _) => only.clone(),
             // Optimised code passes a result straight on and keeps no copy, but a fault at 0 tells its value.
-            ([], [(position, trail)]) if address < NEAR && matches!(trail.source, Source::Returned { .. }) => {
-                (*position, Trail { base: Some(0), ..trail.clone() })
+            ([], [(position, trail)])
+                if address < NEAR && matches!(trail.source, Source::Returned { .. }) =>
+            {
+                (
+                    *position,
+                    Trail {
+                        base: Some(0),
+                        ..trail.clone()
+                    },
+                )
             }
             // A library may go far from a bad handle before it faults.
             ([], _) => match suspects.as_slice() {
@@ -86,18 +134,36 @@ impl Observer<'_> {
             },
             _ => return None,
         };
-        Some(self.pointer(trail, tracer.callee(depth).map(|callee| (plain_name(&callee).into(), position))))
+        Some(
+            self.pointer(
+                trail,
+                tracer
+                    .callee(depth)
+                    .map(|callee| (plain_name(&callee).into(), position)),
+            ),
+        )
     }
 
     /// A `memcpy`, `memmove` or `memset` whose arguments can still be worked out.
     pub(super) fn library_copy(&self, depth: usize) -> Option<Call> {
         let tracer = self.tracer();
-        let function = tracer.callee(depth).map(|name| plain_name(&name).to_owned())?;
-        let pointers = [("memcpy", 2), ("memmove", 2), ("memset", 1)].iter().find(|(name, _)| *name == function)?.1;
+        let function = tracer
+            .callee(depth)
+            .map(|name| plain_name(&name).to_owned())?;
+        let pointers = [("memcpy", 2), ("memmove", 2), ("memset", 1)]
+            .iter()
+            .find(|(name, _)| *name == function)?
+            .1;
         let length = tracer.argument(depth, 2, None)?.value?;
         let operand = |argument| {
             let trail = tracer.argument(depth, argument, None)?;
-            let span = Span { argument, address: trail.value?, length, side: api::Side::Host, written: argument == 0 };
+            let span = Span {
+                argument,
+                address: trail.value?,
+                length,
+                side: api::Side::Host,
+                written: argument == 0,
+            };
             Some(self.operand(span, Some(trail)))
         };
         let operands = (0..pointers).filter_map(operand).collect();
@@ -114,20 +180,29 @@ impl Observer<'_> {
     fn pointer(&self, trail: Trail, passed_to: Option<(String, usize)>) -> Pointer {
         let origin = match trail.source {
             Source::Constant { pc } => Origin::Constant(self.frame_at(pc)),
-            Source::Returned { pc, callee } => {
-                Origin::Returned { function: callee.map(|name| plain_name(&name).into()), at: self.frame_at(pc) }
-            }
+            Source::Returned { pc, callee } => Origin::Returned {
+                function: callee.map(|name| plain_name(&name).into()),
+                at: self.frame_at(pc),
+            },
             Source::Unset { slot } => Origin::Unset(self.variable_at(slot)),
             Source::Stored { slot } => Origin::Stored(self.variable_at(slot)),
-            Source::Loaded(table) if trail.base == Some(0) && table.value.is_some_and(|it| self.ends_arguments(it)) => {
+            Source::Loaded(table)
+                if trail.base == Some(0)
+                    && table.value.is_some_and(|it| self.ends_arguments(it)) =>
+            {
                 Origin::PastArguments
             }
-            Source::Loaded(table) => self.table(&table).map_or(Origin::Unknown, |table| Origin::Element(table.into())),
+            Source::Loaded(table) => self
+                .table(&table)
+                .map_or(Origin::Unknown, |table| Origin::Element(table.into())),
             Source::Number | Source::Address | Source::Unknown => Origin::Unknown,
         };
         let name = trail.name.filter(|name| name.of_type.is_pointer());
         let target = |value| match (self.place_of_range(value), self.block_or_remains_at(value)) {
-            (Place::Mapping { .. }, Some(block)) => Place::Block { offset: value - block.start, block },
+            (Place::Mapping { .. }, Some(block)) => Place::Block {
+                offset: value - block.start,
+                block,
+            },
             (place, _) => place,
         };
         Pointer {
@@ -145,43 +220,76 @@ impl Observer<'_> {
 
     /// On a new stack the count of the arguments comes first, and then their addresses.
     fn ends_arguments(&self, address: u64) -> bool {
-        let is_on_stack = |at: u64| self.mapping_at(at).is_some_and(|it| it.path.as_os_str() == "[stack]");
-        let before = (1..1 << 16).map_while(|index| self.memory.word(address.checked_sub(8 * index)?));
-        let first = (0..).zip(before).find(|&(_, word)| word <= address || !is_on_stack(word));
+        let is_on_stack = |at: u64| {
+            self.mapping_at(at)
+                .is_some_and(|it| it.path.as_os_str() == "[stack]")
+        };
+        let before =
+            (1..1 << 16).map_while(|index| self.memory.word(address.checked_sub(8 * index)?));
+        let first = (0..)
+            .zip(before)
+            .find(|&(_, word)| word <= address || !is_on_stack(word));
         is_on_stack(address) && first.is_some_and(|(count, word)| count > 0 && word == count)
     }
 
     /// The driver reads each of a kernel's arguments through a pointer in an array.
     pub(super) fn launch_argument(&self, call: &Call, address: u64) -> Option<(usize, Place)> {
-        let array = call.argument("args").filter(|_| call.role == Role::Launch)?;
+        let array = call
+            .argument("args")
+            .filter(|_| call.role == Role::Launch)?;
         let place = self.place(array);
-        let mut entries =
-            (0..(place.room()? / 8 + 1).min(256)).map_while(|index| self.memory.word(array.wrapping_add(8 * index)));
-        Some((entries.position(|entry| address.wrapping_sub(entry) < 64)?, place))
+        let mut entries = (0..(place.room()? / 8 + 1).min(256))
+            .map_while(|index| self.memory.word(array.wrapping_add(8 * index)));
+        Some((
+            entries.position(|entry| address.wrapping_sub(entry) < 64)?,
+            place,
+        ))
     }
 
     fn variable_at(&self, address: u64) -> Option<Variable> {
-        if let Place::Variable { variable, .. } = self.place(address) { Some(variable) } else { None }
+        if let Place::Variable { variable, .. } = self.place(address) {
+            Some(variable)
+        } else {
+            None
+        }
     }
 
     fn table(&self, pointer: &Trail) -> Option<Table> {
         let ledger = self.ledger?;
         // A pointer that steps through the table may already be one past it.
-        let near = [pointer.base, pointer.value, pointer.value.map(|value| value.wrapping_sub(8))];
-        let block = near.into_iter().flatten().find_map(|address| self.block_or_remains_at(address))?;
+        let near = [
+            pointer.base,
+            pointer.value,
+            pointer.value.map(|value| value.wrapping_sub(8)),
+        ];
+        let block = near
+            .into_iter()
+            .flatten()
+            .find_map(|address| self.block_or_remains_at(address))?;
         let words = (block.size / 8).min(TABLE_WORDS);
-        let is_live =
-            |&word: &u64| ledger.heap().live_starting_at(word).or(ledger.cuda().live_starting_at(word)).is_some();
-        let live_pointers =
-            (0..words).filter_map(|index| self.memory.word(block.start + 8 * index)).filter(is_live).count();
-        let name = pointer.name.as_ref().filter(|name| name.of_type.is_pointer());
+        let is_live = |&word: &u64| {
+            ledger
+                .heap()
+                .live_starting_at(word)
+                .or(ledger.cuda().live_starting_at(word))
+                .is_some()
+        };
+        let live_pointers = (0..words)
+            .filter_map(|index| self.memory.word(block.start + 8 * index))
+            .filter(is_live)
+            .count();
+        let name = pointer
+            .name
+            .as_ref()
+            .filter(|name| name.of_type.is_pointer());
         let row = name.map(|name| name.of_type.pointee().and_then(|row| row.pointee()));
         Some(Table {
             offset: pointer.value.map(|it| it.wrapping_sub(block.start) as i64),
             block,
             name: name.map(|name| name.text.clone()),
             type_name: name.map(|name| name.of_type.name()),
-            holds_rows: row.map(|element| element.is_some_and(|it| matches!(it.shape(), Shape::Number))),
+            holds_rows: row
+                .map(|element| element.is_some_and(|it| matches!(it.shape(), Shape::Number))),
             is_indexed: pointer.is_indexed,
             words,
             live_pointers: live_pointers as u64,
@@ -191,6 +299,11 @@ impl Observer<'_> {
 
 /// The name in the source, behind glibc's fortified and versioned forms.
 fn plain_name(name: &str) -> &str {
-    let name = name.strip_prefix("__isoc99_").or(name.strip_prefix("__isoc23_")).unwrap_or(name);
-    name.strip_suffix("_chk").and_then(|name| name.strip_prefix("__")).unwrap_or(name)
+    let name = name
+        .strip_prefix("__isoc99_")
+        .or(name.strip_prefix("__isoc23_"))
+        .unwrap_or(name);
+    name.strip_suffix("_chk")
+        .and_then(|name| name.strip_prefix("__"))
+        .unwrap_or(name)
 }

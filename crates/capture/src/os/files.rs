@@ -23,8 +23,16 @@ pub(crate) fn give_up_inherited(kept: &[PathBuf]) -> io::Result<()> {
     let kept: Vec<_> = kept.iter().filter_map(|path| identity(path)).collect();
     let nothing = File::options().read(true).write(true).open("/dev/null")?;
     for entry in std::fs::read_dir("/proc/self/fd")?.flatten() {
-        let Some(descriptor) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
-        if descriptor == libc::STDERR_FILENO || identity(&entry.path()).is_some_and(|file| kept.contains(&file)) {
+        let Some(descriptor) = entry
+            .file_name()
+            .to_str()
+            .and_then(|name| name.parse().ok())
+        else {
+            continue;
+        };
+        if descriptor == libc::STDERR_FILENO
+            || identity(&entry.path()).is_some_and(|file| kept.contains(&file))
+        {
             continue;
         }
         // SAFETY: all of cuwhy's own descriptors close on `exec`, so nothing here owns one that does not.
@@ -39,16 +47,29 @@ pub(crate) fn give_up_inherited(kept: &[PathBuf]) -> io::Result<()> {
 
 /// As `setcap` makes it do.
 pub(crate) fn grants_capabilities(program: &Path) -> bool {
-    let Ok(path) = CString::new(program.as_os_str().as_bytes()) else { return false };
+    let Ok(path) = CString::new(program.as_os_str().as_bytes()) else {
+        return false;
+    };
     // SAFETY: two C strings. With no buffer, it only gives the value's length.
-    unsafe { libc::getxattr(path.as_ptr(), c"security.capability".as_ptr(), std::ptr::null_mut(), 0) > 0 }
+    unsafe {
+        libc::getxattr(
+            path.as_ptr(),
+            c"security.capability".as_ptr(),
+            std::ptr::null_mut(),
+            0,
+        ) > 0
+    }
 }
 
 /// A file with no name, which leaves nothing behind.
 pub(crate) fn in_memory(bytes: &[u8]) -> io::Result<File> {
     // SAFETY: the name is a C string, and the new descriptor has no other owner.
-    let mut file =
-        unsafe { File::from_raw_fd(checked(libc::memfd_create(c"cuwhy-agent".as_ptr(), libc::MFD_CLOEXEC))?) };
+    let mut file = unsafe {
+        File::from_raw_fd(checked(libc::memfd_create(
+            c"cuwhy-agent".as_ptr(),
+            libc::MFD_CLOEXEC,
+        ))?)
+    };
     file.write_all(bytes)?;
     Ok(file)
 }

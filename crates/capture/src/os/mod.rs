@@ -12,5 +12,9 @@ use std::io;
 pub(crate) type Pid = libc::pid_t;
 
 fn checked<T: Default + PartialOrd>(result: T) -> io::Result<T> {
-    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+    if result < T::default() {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
 }

@@ -61,7 +61,12 @@ unsafe fn get<T>(request: c_uint, thread: Pid) -> io::Result<T> {
     let mut value = MaybeUninit::<T>::zeroed();
     // SAFETY: the caller's promise.
     unsafe {
-        checked(libc::ptrace(request, thread, size_of::<T>(), value.as_mut_ptr()))?;
+        checked(libc::ptrace(
+            request,
+            thread,
+            size_of::<T>(),
+            value.as_mut_ptr(),
+        ))?;
         Ok(value.assume_init())
     }
 }
@@ -69,7 +74,11 @@ unsafe fn get<T>(request: c_uint, thread: Pid) -> io::Result<T> {
 pub(crate) fn seize(process: Pid) -> io::Result<()> {
     let spawns = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK;
     let stops = libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACEEXIT | libc::PTRACE_O_TRACESYSGOOD;
-    command(libc::PTRACE_SEIZE, process, spawns | stops | libc::PTRACE_O_EXITKILL)
+    command(
+        libc::PTRACE_SEIZE,
+        process,
+        spawns | stops | libc::PTRACE_O_EXITKILL,
+    )
 }
 
 pub(crate) fn resume(thread: Pid, signal: c_int) -> io::Result<()> {
@@ -124,28 +133,46 @@ pub(crate) fn signal_mask(thread: Pid) -> io::Result<u64> {
 pub(crate) fn swap_signal_mask(thread: Pid, mask: u64) -> io::Result<u64> {
     let before = signal_mask(thread)?;
     // SAFETY: the kernel only reads those eight bytes.
-    checked(unsafe { libc::ptrace(libc::PTRACE_SETSIGMASK, thread, size_of::<u64>(), &mask) }).map(|_| before)
+    checked(unsafe { libc::ptrace(libc::PTRACE_SETSIGMASK, thread, size_of::<u64>(), &mask) })
+        .map(|_| before)
 }
 
 /// Returns how many bytes could be read. Unlike `/proc/PID/mem`, this respects the pages' permissions.
 pub(crate) fn read_memory(thread: Pid, address: u64, buffer: &mut [u8]) -> usize {
-    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
-    let remote = libc::iovec { iov_base: address as *mut _, iov_len: buffer.len() };
+    let local = libc::iovec {
+        iov_base: buffer.as_mut_ptr().cast(),
+        iov_len: buffer.len(),
+    };
+    let remote = libc::iovec {
+        iov_base: address as *mut _,
+        iov_len: buffer.len(),
+    };
     // SAFETY: writes only within the buffer.
-    usize::try_from(unsafe { libc::process_vm_readv(thread, &local, 1, &remote, 1, 0) }).unwrap_or(0)
+    usize::try_from(unsafe { libc::process_vm_readv(thread, &local, 1, &remote, 1, 0) })
+        .unwrap_or(0)
 }
 
 /// Returns how many bytes could be written.
 pub(crate) fn write_memory(thread: Pid, address: u64, bytes: &[u8]) -> usize {
-    let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
-    let remote = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
+    let local = libc::iovec {
+        iov_base: bytes.as_ptr().cast_mut().cast(),
+        iov_len: bytes.len(),
+    };
+    let remote = libc::iovec {
+        iov_base: address as *mut _,
+        iov_len: bytes.len(),
+    };
     // SAFETY: only reads our memory.
-    usize::try_from(unsafe { libc::process_vm_writev(thread, &local, 1, &remote, 1, 0) }).unwrap_or(0)
+    usize::try_from(unsafe { libc::process_vm_writev(thread, &local, 1, &remote, 1, 0) })
+        .unwrap_or(0)
 }
 
 /// The soft limit, if there is one. Process 0 is cuwhy.
 fn limit(process: Pid, resource: libc::__rlimit_resource_t) -> Option<u64> {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
     // SAFETY: writes one struct to a local.
     checked(unsafe { libc::prlimit(process, resource, std::ptr::null(), &mut limit) }).ok()?;
     Some(limit.rlim_cur).filter(|&bytes| bytes != libc::RLIM_INFINITY)
@@ -158,5 +185,8 @@ pub fn stack_limit(process: Pid) -> Option<u64> {
 
 /// The lower of `ulimit -v` and `ulimit -d`.
 pub(crate) fn memory_limit(process: Pid) -> Option<u64> {
-    [libc::RLIMIT_AS, libc::RLIMIT_DATA].into_iter().filter_map(|resource| limit(process, resource)).min()
+    [libc::RLIMIT_AS, libc::RLIMIT_DATA]
+        .into_iter()
+        .filter_map(|resource| limit(process, resource))
+        .min()
 }

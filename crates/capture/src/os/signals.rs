@@ -15,7 +15,10 @@ static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 #[unsafe(link_section = ".init_array")]
 static NOTE_SIGPIPE: extern "C" fn() = {
     extern "C" fn note() {
-        SIGPIPE_WAS_IGNORED.store(set_action(libc::SIGPIPE, libc::SIG_IGN) == libc::SIG_IGN, Relaxed);
+        SIGPIPE_WAS_IGNORED.store(
+            set_action(libc::SIGPIPE, libc::SIG_IGN) == libc::SIG_IGN,
+            Relaxed,
+        );
     }
     note
 };
@@ -34,10 +37,21 @@ pub(crate) struct SignalInfo {
 impl From<libc::siginfo_t> for SignalInfo {
     fn from(info: libc::siginfo_t) -> Self {
         // SAFETY: all read initialised integers from the union; the code says which one means something.
-        let (address, sender, value) =
-            unsafe { (info.si_addr() as u64, info.si_pid(), info.si_value().sival_ptr as u64) };
+        let (address, sender, value) = unsafe {
+            (
+                info.si_addr() as u64,
+                info.si_pid(),
+                info.si_value().sival_ptr as u64,
+            )
+        };
         let sender = (info.si_code <= 0).then_some(sender);
-        Self { signal: info.si_signo, code: info.si_code, address, value, sender }
+        Self {
+            signal: info.si_signo,
+            code: info.si_code,
+            address,
+            value,
+            sender,
+        }
     }
 }
 
@@ -45,7 +59,9 @@ fn set_of(signals: impl IntoIterator<Item = c_int>) -> sigset_t {
     // SAFETY: zeros are an empty set, and the calls write only to it.
     unsafe {
         let mut set = zeroed();
-        signals.into_iter().for_each(|signal| _ = libc::sigaddset(&mut set, signal));
+        signals
+            .into_iter()
+            .for_each(|signal| _ = libc::sigaddset(&mut set, signal));
         set
     }
 }
@@ -73,23 +89,41 @@ impl Signals {
     pub(crate) fn take_over() -> Self {
         let awaited = set_of(1..=libc::SIGRTMAX());
         let inherited_sigchld = set_action(libc::SIGCHLD, libc::SIG_DFL);
-        Self { awaited, inherited_mask: set_mask(libc::SIG_BLOCK, &awaited), inherited_sigchld }
+        Self {
+            awaited,
+            inherited_mask: set_mask(libc::SIG_BLOCK, &awaited),
+            inherited_sigchld,
+        }
     }
 
     pub(super) fn restore(&self) {
         set_action(libc::SIGCHLD, self.inherited_sigchld);
-        set_action(libc::SIGPIPE, if SIGPIPE_WAS_IGNORED.load(Relaxed) { libc::SIG_IGN } else { libc::SIG_DFL });
+        set_action(
+            libc::SIGPIPE,
+            if SIGPIPE_WAS_IGNORED.load(Relaxed) {
+                libc::SIG_IGN
+            } else {
+                libc::SIG_DFL
+            },
+        );
         set_mask(libc::SIG_SETMASK, &self.inherited_mask);
     }
 
     /// `None` if none comes in that time, or if the wait was cut short.
     pub(crate) fn next(&self, patience: Option<Duration>) -> Option<SignalInfo> {
-        let time = patience
-            .map(|it| libc::timespec { tv_sec: it.as_secs().min(1 << 30) as _, tv_nsec: it.subsec_nanos().into() });
+        let time = patience.map(|it| libc::timespec {
+            tv_sec: it.as_secs().min(1 << 30) as _,
+            tv_nsec: it.subsec_nanos().into(),
+        });
         // SAFETY: zeros are a valid `siginfo_t`, and the call writes only to it.
         unsafe {
             let mut info = zeroed();
-            checked(libc::sigtimedwait(&self.awaited, &mut info, time.as_ref().map_or(null(), |it| it))).ok()?;
+            checked(libc::sigtimedwait(
+                &self.awaited,
+                &mut info,
+                time.as_ref().map_or(null(), |it| it),
+            ))
+            .ok()?;
             Some(info.into())
         }
     }
@@ -99,7 +133,9 @@ impl Signals {
         let own = Some(std::process::id() as Pid);
         let obey = move || {
             loop {
-                let Some(info) = self.next(None) else { continue };
+                let Some(info) = self.next(None) else {
+                    continue;
+                };
                 let status = Status::of(std::process::id() as Pid);
                 if info.sender != own && !status.ignores(info.signal) {
                     std::thread::sleep(grace);
@@ -122,7 +158,15 @@ pub(crate) fn forward(process: Pid, info: SignalInfo) {
         return send(process, info.signal);
     }
     // SAFETY: touches no memory; the value is only a number here.
-    unsafe { libc::sigqueue(process, info.signal, libc::sigval { sival_ptr: info.value as *mut _ }) };
+    unsafe {
+        libc::sigqueue(
+            process,
+            info.signal,
+            libc::sigval {
+                sival_ptr: info.value as *mut _,
+            },
+        )
+    };
 }
 
 /// Lets a signal do to cuwhy what it does by default.

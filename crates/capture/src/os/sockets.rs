@@ -14,9 +14,19 @@ impl Socket {
     pub(crate) fn of(process: Pid, descriptor: u64) -> Option<Self> {
         // SAFETY: both calls take plain numbers, and give a new descriptor that has no other owner.
         unsafe {
-            let own = |result| checked(result).ok().map(|number| OwnedFd::from_raw_fd(number as c_int));
+            let own = |result| {
+                checked(result)
+                    .ok()
+                    .map(|number| OwnedFd::from_raw_fd(number as c_int))
+            };
             let process = own(libc::syscall(libc::SYS_pidfd_open, process, 0))?;
-            own(libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), descriptor, 0)).map(Self)
+            own(libc::syscall(
+                libc::SYS_pidfd_getfd,
+                process.as_raw_fd(),
+                descriptor,
+                0,
+            ))
+            .map(Self)
         }
     }
 
@@ -26,7 +36,13 @@ impl Socket {
         let mut length = size_of_val(&value) as libc::socklen_t;
         // SAFETY: writes no more than that length, to a local.
         let status = unsafe {
-            libc::getsockopt(self.0.as_raw_fd(), libc::SOL_SOCKET, name, (&raw mut value).cast(), &mut length)
+            libc::getsockopt(
+                self.0.as_raw_fd(),
+                libc::SOL_SOCKET,
+                name,
+                (&raw mut value).cast(),
+                &mut length,
+            )
         };
         (status == 0).then_some(value)
     }
@@ -38,6 +54,7 @@ impl Socket {
     /// `name` is `SO_RCVTIMEO` or `SO_SNDTIMEO`.
     pub(crate) fn timeout(&self, name: c_int) -> Option<Duration> {
         let [seconds, microseconds] = self.option(name)?;
-        Some(Duration::from_secs(seconds) + Duration::from_micros(microseconds)).filter(|time| !time.is_zero())
+        Some(Duration::from_secs(seconds) + Duration::from_micros(microseconds))
+            .filter(|time| !time.is_zero())
     }
 }

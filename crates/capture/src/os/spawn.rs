@@ -17,7 +17,10 @@ static NOTE_CLOSED_STREAMS: extern "C" fn() = {
     extern "C" fn note() {
         for (descriptor, was_closed) in (0..).zip(&WAS_CLOSED) {
             // SAFETY: only asks about the descriptor.
-            was_closed.store(unsafe { libc::fcntl(descriptor, libc::F_GETFD) } < 0, Relaxed);
+            was_closed.store(
+                unsafe { libc::fcntl(descriptor, libc::F_GETFD) } < 0,
+                Relaxed,
+            );
         }
     }
     note
@@ -41,18 +44,36 @@ impl Child {
     /// Ask only once the child has ended.
     pub(crate) fn exec_error(mut self) -> Option<io::Error> {
         let mut code = [0; 4];
-        self.errors.read_exact(&mut code).ok().map(|()| io::Error::from_raw_os_error(i32::from_ne_bytes(code)))
+        self.errors
+            .read_exact(&mut code)
+            .ok()
+            .map(|()| io::Error::from_raw_os_error(i32::from_ne_bytes(code)))
     }
 }
 
 /// Starts a command that is traced from before its first instruction.
-pub(crate) fn traced(path: &Path, command: &[&OsString], signals: &Signals) -> Result<Child, Error> {
+pub(crate) fn traced(
+    path: &Path,
+    command: &[&OsString],
+    signals: &Signals,
+) -> Result<Child, Error> {
     let c_path = CString::new(path.as_os_str().as_bytes()).map_err(io::Error::from)?;
-    let words = command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>();
+    let words = command
+        .iter()
+        .map(|word| CString::new(word.as_bytes()))
+        .collect::<Result<Vec<_>, _>>();
     let words = words.map_err(io::Error::from)?;
-    let pointers: Vec<_> = words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
+    let pointers: Vec<_> = words
+        .iter()
+        .map(|word| word.as_ptr())
+        .chain([std::ptr::null()])
+        .collect();
     // The `p` form hands a script without `#!` to the shell, but would do so with a foreign binary too.
-    let exec = if program::is_plain_text(path) { libc::execvp } else { libc::execv };
+    let exec = if program::is_plain_text(path) {
+        libc::execvp
+    } else {
+        libc::execv
+    };
     let ((mut go, mut allow), (errors, mut report)) = (io::pipe()?, io::pipe()?);
 
     // SAFETY: the process has one thread, so the child may run any code.
@@ -64,7 +85,12 @@ pub(crate) fn traced(path: &Path, command: &[&OsString], signals: &Signals) -> R
             close_streams_again();
             // SAFETY: C strings, in an array that ends with a null pointer.
             unsafe { exec(c_path.as_ptr(), pointers.as_ptr()) };
-            _ = report.write_all(&io::Error::last_os_error().raw_os_error().unwrap_or(0).to_ne_bytes());
+            _ = report.write_all(
+                &io::Error::last_os_error()
+                    .raw_os_error()
+                    .unwrap_or(0)
+                    .to_ne_bytes(),
+            );
         }
         // SAFETY: leaves without running the parent's destructors.
         unsafe { libc::_exit(127) };

@@ -92,13 +92,19 @@ impl<'a> Supervisor<'a> {
                 self.time_out()?;
                 continue;
             }
-            let patience = self.shared.deadline.map(|it| it.saturating_duration_since(Instant::now()));
+            let patience = self
+                .shared
+                .deadline
+                .map(|it| it.saturating_duration_since(Instant::now()));
             let signal = self.signals.next(patience).filter(is_for_the_program);
             let is_queued = signal.is_some_and(|info| self.relay.is_queued(info.signal));
             self.handle_waiting_events(signal)?;
             if let Some(info) = signal {
-                let from_program = info.sender.is_some_and(|sender| self.processes.contains_key(&sender));
-                self.relay.pass_on(info, is_queued || from_program || self.has_ended);
+                let from_program = info
+                    .sender
+                    .is_some_and(|sender| self.processes.contains_key(&sender));
+                self.relay
+                    .pass_on(info, is_queued || from_program || self.has_ended);
             }
         }
         self.shared.deadline = None;
@@ -107,12 +113,16 @@ impl<'a> Supervisor<'a> {
             self.relay.pass_on(info, true);
         }
         self.release_survivors();
-        (self.evidence.was_emulated, self.evidence.abandoned) = (self.shared.options.emulates, self.shared.abandoned);
+        (self.evidence.was_emulated, self.evidence.abandoned) =
+            (self.shared.options.emulates, self.shared.abandoned);
         self.shared.gaps.extend(self.incidents.gaps);
         self.evidence.processes = self.incidents.processes;
         self.evidence.gaps = self.shared.gaps.into_iter().collect();
         self.evidence.sources = self.shared.sources.files;
-        Ok(Run { evidence: self.evidence, was_interrupted: self.relay.was_interrupted })
+        Ok(Run {
+            evidence: self.evidence,
+            was_interrupted: self.relay.was_interrupted,
+        })
     }
 
     fn is_overdue(&self) -> bool {
@@ -122,9 +132,14 @@ impl<'a> Supervisor<'a> {
     /// Notes where each thread is, and kills them all.
     fn time_out(&mut self) -> io::Result<()> {
         let start = Instant::now();
-        self.threads.keys().for_each(|&thread| _ = ptrace::interrupt(thread));
-        let is_running =
-            |this: &Self| this.threads.keys().any(|it| !this.held.contains(it) && !this.finished.contains(it));
+        self.threads
+            .keys()
+            .for_each(|&thread| _ = ptrace::interrupt(thread));
+        let is_running = |this: &Self| {
+            this.threads
+                .keys()
+                .any(|it| !this.held.contains(it) && !this.finished.contains(it))
+        };
         while is_running(self) && !self.has_ended && start.elapsed() < STOP_PATIENCE {
             self.handle_waiting_events(None)?;
             std::thread::sleep(Duration::from_millis(1));
@@ -134,13 +149,19 @@ impl<'a> Supervisor<'a> {
         }
         self.held.sort_unstable();
         for thread in self.held.iter().filter(|it| !self.finished.contains(it)) {
-            if let Some(process) = self.threads.get(thread).and_then(|pid| self.processes.get_mut(pid)) {
+            if let Some(process) = self
+                .threads
+                .get(thread)
+                .and_then(|pid| self.processes.get_mut(pid))
+            {
                 process.note_stuck(*thread, &mut self.shared);
             }
         }
         self.evidence.timed_out = self.shared.options.timeout.map(|it| it.as_secs_f64());
         self.shared.deadline = None;
-        self.processes.keys().for_each(|&pid| crate::os::signals::send(pid, libc::SIGKILL));
+        self.processes
+            .keys()
+            .for_each(|&pid| crate::os::signals::send(pid, libc::SIGKILL));
         self.resume_held();
         Ok(())
     }
@@ -162,8 +183,14 @@ impl<'a> Supervisor<'a> {
     fn handle_waiting_events(&mut self, signal: Option<SignalInfo>) -> io::Result<()> {
         // A busy tree always has another event, and must not keep a signal waiting for ever.
         for _ in 0..1024 {
-            let Some((thread, event)) = ptrace::wait(-1, false)? else { return Ok(()) };
-            self.handle(thread, event, signal.is_some_and(|info| info.signal == libc::SIGCONT));
+            let Some((thread, event)) = ptrace::wait(-1, false)? else {
+                return Ok(());
+            };
+            self.handle(
+                thread,
+                event,
+                signal.is_some_and(|info| info.signal == libc::SIGCONT),
+            );
             if self.has_ended {
                 return Ok(());
             }
@@ -185,18 +212,28 @@ impl<'a> Supervisor<'a> {
         let mut signal = 0;
         match event {
             Event::Exited(status) => return self.on_end(thread, pid, Ending::Exited(status)),
-            Event::Killed(signal) => return self.on_end(thread, pid, Ending::Signalled(signal as u8)),
+            Event::Killed(signal) => {
+                return self.on_end(thread, pid, Ending::Signalled(signal as u8));
+            }
             Event::Signal(signal) if thread == self.root && self.is_root_untraced => {
                 return self.relay.follow_stop(signal);
             }
             Event::Suspended(_) if self.is_overdue() => {}
-            Event::Suspended(signal) => return self.on_suspended(thread, pid, signal, is_continuing),
+            Event::Suspended(signal) => {
+                return self.on_suspended(thread, pid, signal, is_continuing);
+            }
             Event::Paused if self.is_overdue() => {}
             Event::Paused => _ = self.interrupted.take_up(pid, thread),
-            Event::SystemCall if self.interrupted.is_finishing(thread) => _ = self.interrupted.on_system_call(thread),
-            Event::SystemCall if LeakCheck::is_starting_its_tracer(thread) => return self.make_way(thread, thread),
+            Event::SystemCall if self.interrupted.is_finishing(thread) => {
+                _ = self.interrupted.on_system_call(thread)
+            }
+            Event::SystemCall if LeakCheck::is_starting_its_tracer(thread) => {
+                return self.make_way(thread, thread);
+            }
             Event::SystemCall => {}
-            Event::Spawned | Event::SpawnedByVfork => _ = self.adopt(thread, pid, event == Event::SpawnedByVfork),
+            Event::Spawned | Event::SpawnedByVfork => {
+                _ = self.adopt(thread, pid, event == Event::SpawnedByVfork)
+            }
             Event::Exec => {
                 if !self.on_exec(thread).unwrap_or(true) {
                     return self.make_way(thread, thread);
@@ -209,14 +246,20 @@ impl<'a> Supervisor<'a> {
                     process.on_thread_exit(thread, &mut self.shared);
                 }
             }
-            Event::Signal(number) => match self.on_signal(thread, pid).unwrap_or(Reaction::Deliver) {
+            Event::Signal(number) => match self.on_signal(thread, pid).unwrap_or(Reaction::Deliver)
+            {
                 Reaction::Deliver => signal = self.signal_to_deliver(thread, pid, number),
                 Reaction::Swallow => {}
                 Reaction::AwaitLeakCheck => _ = self.leak_checkers.insert(thread),
                 Reaction::MakeWayForTracer(_) if self.has_ended => {}
                 Reaction::MakeWayForTracer(target) => {
-                    let traced = self.threads.get(&target).and_then(|pid| self.processes.get(pid));
-                    self.shared.gaps.extend(traced.map(|process| Gap::TracedByAnother(process.image.name.clone())));
+                    let traced = self
+                        .threads
+                        .get(&target)
+                        .and_then(|pid| self.processes.get(pid));
+                    self.shared.gaps.extend(
+                        traced.map(|process| Gap::TracedByAnother(process.image.name.clone())),
+                    );
                     return self.make_way(thread, target);
                 }
             },
@@ -226,10 +269,14 @@ impl<'a> Supervisor<'a> {
 
     fn go_on(&mut self, thread: Pid, pid: Pid, signal: i32) {
         if self.is_leaving(pid) {
-            let is_starting = self.processes.get(&pid).is_some_and(|process| process.image.is_starting());
+            let is_starting = self
+                .processes
+                .get(&pid)
+                .is_some_and(|process| process.image.is_starting());
             // A breakpoint that was hit just before it was removed is still to be reported.
             let status = Status::of(thread);
-            let has_hit_breakpoint = status.has("SigPnd", libc::SIGTRAP) && !status.has("SigBlk", libc::SIGTRAP);
+            let has_hit_breakpoint =
+                status.has("SigPnd", libc::SIGTRAP) && !status.has("SigBlk", libc::SIGTRAP);
             if self.interrupted.is_in_kernel(thread) {
                 // So that it comes straight out again.
                 _ = ptrace::interrupt(thread);
@@ -273,7 +320,9 @@ impl<'a> Supervisor<'a> {
         if pid == self.root {
             self.relay.note_delivery(info);
         }
-        let Some(process) = self.processes.get_mut(&pid) else { return Ok(Reaction::Deliver) };
+        let Some(process) = self.processes.get_mut(&pid) else {
+            return Ok(Reaction::Deliver);
+        };
         let before = process.incidents();
         let result = process.on_signal(thread, info, &mut self.shared);
         let is_fault = info.signal != libc::SIGTRAP;
@@ -284,11 +333,23 @@ impl<'a> Supervisor<'a> {
     }
 
     fn tell_listener(&self) {
-        let Some(listener) = &self.shared.options.on_incident else { return };
-        let running = self.processes.values().filter(|it| it.incidents() > 0).map(Process::seen_so_far);
+        let Some(listener) = &self.shared.options.on_incident else {
+            return;
+        };
+        let running = self
+            .processes
+            .values()
+            .filter(|it| it.incidents() > 0)
+            .map(Process::seen_so_far);
         listener(Evidence {
             ending: Ending::Signalled(libc::SIGKILL as u8),
-            processes: self.incidents.processes.iter().cloned().chain(running).collect(),
+            processes: self
+                .incidents
+                .processes
+                .iter()
+                .cloned()
+                .chain(running)
+                .collect(),
             was_emulated: self.shared.options.emulates,
             gaps: self.shared.gaps.iter().cloned().collect(),
             sources: self.shared.sources.files.clone(),
@@ -299,9 +360,15 @@ impl<'a> Supervisor<'a> {
     fn adopt(&mut self, parent: Pid, parent_pid: Pid, borrows_memory: bool) -> io::Result<()> {
         let child = ptrace::related_thread(parent)?;
         let status = Status::of(child);
-        let pid = status.field("Tgid").and_then(|it| it.parse().ok()).ok_or(io::ErrorKind::NotFound)?;
+        let pid = status
+            .field("Tgid")
+            .and_then(|it| it.parse().ok())
+            .ok_or(io::ErrorKind::NotFound)?;
         if pid == child
-            && let Some(mut forked) = self.processes.get(&parent_pid).map(|it| it.fork(parent, child, &mut self.shared))
+            && let Some(mut forked) = self
+                .processes
+                .get(&parent_pid)
+                .map(|it| it.fork(parent, child, &mut self.shared))
         {
             forked.borrows_memory = borrows_memory;
             self.processes.insert(child, forked);
@@ -316,12 +383,15 @@ impl<'a> Supervisor<'a> {
     /// Returns whether to go on tracing.
     fn on_exec(&mut self, pid: Pid) -> io::Result<bool> {
         // The thread that called exec takes over the process's id, and the others are gone.
-        self.threads.retain(|&thread, &mut process| process != pid || thread == pid);
+        self.threads
+            .retain(|&thread, &mut process| process != pid || thread == pid);
         self.finished.remove(&pid);
         self.interrupted.forget(pid);
         self.leak_checkers.remove(&pid);
         let is_leaving = self.is_leaving(pid);
-        let Some(process) = self.processes.get_mut(&pid) else { return Ok(true) };
+        let Some(process) = self.processes.get_mut(&pid) else {
+            return Ok(true);
+        };
         process.close_image(&mut self.evidence.totals, &mut self.incidents);
         if !is_leaving {
             match Image::start(pid, &mut self.shared)? {
@@ -336,7 +406,10 @@ impl<'a> Supervisor<'a> {
     }
 
     fn on_end(&mut self, thread: Pid, pid: Pid, ending: Ending) {
-        let parent = self.processes.get(&thread).and_then(|process| process.parent);
+        let parent = self
+            .processes
+            .get(&thread)
+            .and_then(|process| process.parent);
         self.forget(thread, Some(ending));
         self.finish_leaving(pid);
         if let Some(parent) = parent {
@@ -364,7 +437,9 @@ impl<'a> Supervisor<'a> {
 fn await_delivery(process: Pid, signal: i32) {
     let is_at_stake = || {
         let status = Status::of(process);
-        status.has("ShdPnd", signal) && status.ignores(signal) && status.field("Threads") != Some("1")
+        status.has("ShdPnd", signal)
+            && status.ignores(signal)
+            && status.field("Threads") != Some("1")
     };
     let start = Instant::now();
     while is_at_stake() && start.elapsed() < DELIVERY_PATIENCE {

@@ -78,7 +78,10 @@ impl Registers {
             r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp,
             r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15, r.rip,
         ];
-        Frame { registers: by_dwarf_number.map(Some), ..Frame::default() }
+        Frame {
+            registers: by_dwarf_number.map(Some),
+            ..Frame::default()
+        }
     }
 
     pub(crate) fn move_stack(mut self, thread: Pid, stack_pointer: u64) -> io::Result<()> {
@@ -94,15 +97,25 @@ impl Registers {
 
     /// Makes a function that has not touched the stack return 0.
     pub(crate) fn return_zero(mut self, thread: Pid) -> io::Result<()> {
-        self.0.rip = Reader::new(thread).word(self.0.rsp).ok_or(io::ErrorKind::InvalidData)?;
+        self.0.rip = Reader::new(thread)
+            .word(self.0.rsp)
+            .ok_or(io::ErrorKind::InvalidData)?;
         (self.0.rsp, self.0.rax) = (self.0.rsp.wrapping_add(8), 0);
         self.set(thread)
     }
 
     /// Makes a program that is at its first instruction start again, from the path and vectors that were written.
-    pub(crate) fn exec_again(mut self, thread: Pid, writer: &Writer, stack: &Rewritten) -> io::Result<()> {
+    pub(crate) fn exec_again(
+        mut self,
+        thread: Pid,
+        writer: &Writer,
+        stack: &Rewritten,
+    ) -> io::Result<()> {
         // execve(), and exit_group(126) if that fails.
-        writer.bytes(self.0.rip, b"\xb8\x3b\0\0\0\x0f\x05\xbf\x7e\0\0\0\xb8\xe7\0\0\0\x0f\x05")?;
+        writer.bytes(
+            self.0.rip,
+            b"\xb8\x3b\0\0\0\x0f\x05\xbf\x7e\0\0\0\xb8\xe7\0\0\0\x0f\x05",
+        )?;
         (self.0.rdi, self.0.rsi, self.0.rdx) = (stack.extra, stack.arguments, stack.environment);
         self.move_stack(thread, stack.stack_pointer)
     }
@@ -115,9 +128,15 @@ pub(crate) const EMPTY_FUNCTION_ROOM: usize = 16;
 pub(crate) fn jump_over_empty_function(code: &[u8], function: u64, target: u64) -> Option<Vec<u8>> {
     const JUMP: u64 = 5;
     let is_empty = |instruction: Instruction| {
-        matches!(instruction.mnemonic(), Mnemonic::Ret | Mnemonic::Endbr64 | Mnemonic::Nop | Mnemonic::Int3)
+        matches!(
+            instruction.mnemonic(),
+            Mnemonic::Ret | Mnemonic::Endbr64 | Mnemonic::Nop | Mnemonic::Int3
+        )
     };
-    let mut covered = Decoder::new(64, code, 0).into_iter().take_while(|instruction| instruction.ip() < JUMP);
+    let mut covered = Decoder::new(64, code, 0)
+        .into_iter()
+        .take_while(|instruction| instruction.ip() < JUMP);
     let distance = i32::try_from(target.wrapping_sub(function + JUMP) as i64).ok()?;
-    (function.is_multiple_of(16) && covered.all(is_empty)).then(|| [&[0xe9], &distance.to_le_bytes()[..]].concat())
+    (function.is_multiple_of(16) && covered.all(is_empty))
+        .then(|| [&[0xe9], &distance.to_le_bytes()[..]].concat())
 }

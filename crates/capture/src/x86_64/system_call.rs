@@ -25,8 +25,10 @@ impl Registers {
         let r = &self.0;
         // The instruction leaves its own end in `rcx`. A thread that is entering a signal handler is somewhere else.
         let is_in_call = self.is_64_bit() && r.orig_rax != NONE && r.rcx == r.rip;
-        is_in_call
-            .then_some(SystemCall { number: r.orig_rax as i64, arguments: [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9] })
+        is_in_call.then_some(SystemCall {
+            number: r.orig_rax as i64,
+            arguments: [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9],
+        })
     }
 
     /// An error is its number, negated.
@@ -36,7 +38,11 @@ impl Registers {
 
     /// The call is then over: neither the kernel nor [`Self::system_call`] takes it up again.
     pub(crate) fn with_final_result(self, result: i64) -> Self {
-        Self(libc::user_regs_struct { rax: result as u64, orig_rax: NONE, ..self.0 })
+        Self(libc::user_regs_struct {
+            rax: result as u64,
+            orig_rax: NONE,
+            ..self.0
+        })
     }
 
     /// Back at the instruction of the call that the thread has just made, to make this one.
@@ -47,7 +53,18 @@ impl Registers {
     fn about_to_make(self, call: SystemCall, instruction: u64) -> Self {
         let [rdi, rsi, rdx, r10, r8, r9] = call.arguments;
         let (rip, rax, orig_rax) = (instruction, call.number as u64, NONE);
-        Self(libc::user_regs_struct { rip, rax, orig_rax, rdi, rsi, rdx, r10, r8, r9, ..self.0 })
+        Self(libc::user_regs_struct {
+            rip,
+            rax,
+            orig_rax,
+            rdi,
+            rsi,
+            rdx,
+            r10,
+            r8,
+            r9,
+            ..self.0
+        })
     }
 
     /// Stack that holds nothing of the thread's, until it runs on.
@@ -84,12 +101,20 @@ pub(crate) fn make(thread: Pid, instruction: u64, call: SystemCall) -> io::Resul
 
 /// `mov REGISTER, value`, for a register's number in the instruction set.
 fn load(register: u8, value: u64) -> Vec<u8> {
-    [&[0x48 | register >> 3, 0xb8 | register & 7], &value.to_le_bytes()[..]].concat()
+    [
+        &[0x48 | register >> 3, 0xb8 | register & 7],
+        &value.to_le_bytes()[..],
+    ]
+    .concat()
 }
 
 fn load_arguments(arguments: [u64; 6]) -> Vec<u8> {
     const ARGUMENT_REGISTERS: [u8; 6] = [7, 6, 2, 10, 8, 9];
-    ARGUMENT_REGISTERS.into_iter().zip(arguments).flat_map(|(register, value)| load(register, value)).collect()
+    ARGUMENT_REGISTERS
+        .into_iter()
+        .zip(arguments)
+        .flat_map(|(register, value)| load(register, value))
+        .collect()
 }
 
 /// One call of a transfer, and how many bytes it moves if all goes well.
@@ -131,13 +156,28 @@ fn rest_of_transfer(original: Registers, mut done: u64, pieces: &[Piece]) -> Opt
 }
 
 /// Has a thread that is about to be let go finish a transfer by itself. `original` is as the first call left it.
-pub(crate) fn finish_alone(thread: Pid, original: Registers, done: u64, pieces: &[Piece]) -> io::Result<()> {
+pub(crate) fn finish_alone(
+    thread: Pid,
+    original: Registers,
+    done: u64,
+    pieces: &[Piece],
+) -> io::Result<()> {
     let code = rest_of_transfer(original, done, pieces).ok_or(io::ErrorKind::InvalidData)?;
     let bytes = (code.len() as u64).next_multiple_of(PAGE);
-    let (protection, flags) = (libc::PROT_READ | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-    let map =
-        SystemCall { number: libc::SYS_mmap, arguments: [0, bytes, protection as u64, flags as u64, u64::MAX, 0] };
+    let (protection, flags) = (
+        libc::PROT_READ | libc::PROT_EXEC,
+        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+    );
+    let map = SystemCall {
+        number: libc::SYS_mmap,
+        arguments: [0, bytes, protection as u64, flags as u64, u64::MAX, 0],
+    };
     let address = make(thread, original.pc() - LENGTH, map)?;
     Writer::new(thread)?.bytes(address, &code)?;
-    Registers(libc::user_regs_struct { rip: address, orig_rax: NONE, ..original.0 }).set(thread)
+    Registers(libc::user_regs_struct {
+        rip: address,
+        orig_rax: NONE,
+        ..original.0
+    })
+    .set(thread)
 }

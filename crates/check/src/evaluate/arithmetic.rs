@@ -23,7 +23,11 @@ pub(crate) enum Meaning {
 
 fn wrap(value: i128, bytes: u8, is_signed: bool) -> i128 {
     let unused = 128 - 8 * u32::from(bytes.clamp(1, 8));
-    if is_signed { (value << unused) >> unused } else { ((value as u128) << unused >> unused) as i128 }
+    if is_signed {
+        (value << unused) >> unused
+    } else {
+        ((value as u128) << unused >> unused) as i128
+    }
 }
 
 fn holds<T: PartialOrd>(operator: Operator, a: T, b: T) -> Option<bool> {
@@ -56,7 +60,9 @@ impl Evaluator<'_> {
 
     pub(crate) fn unknown(&mut self, of_type: Type) -> Value {
         match of_type {
-            Type::Integer { .. } | Type::Truth => Value::Number(self.symbol(Meaning::Unknown), None),
+            Type::Integer { .. } | Type::Truth => {
+                Value::Number(self.symbol(Meaning::Unknown), None)
+            }
             _ => Value::Unknown,
         }
     }
@@ -64,14 +70,22 @@ impl Evaluator<'_> {
     /// The highest or lowest value over all turns of the loops that it depends on.
     pub(crate) fn extreme(&self, number: &Number, is_highest: bool) -> Option<Number> {
         let mut number = number.clone();
-        while let Some(symbol) =
-            number.symbols().filter(|&it| matches!(self.symbols[it], Meaning::Counter { .. })).max()
+        while let Some(symbol) = number
+            .symbols()
+            .filter(|&it| matches!(self.symbols[it], Meaning::Counter { .. }))
+            .max()
         {
-            let Meaning::Counter { low, high } = &self.symbols[symbol] else { return None };
+            let Meaning::Counter { low, high } = &self.symbols[symbol] else {
+                return None;
+            };
             let (slope, rest) = number.linear_in(symbol)?;
-            let rises = [(true, 1), (false, -1)].into_iter().find(|&(_, sign)| (&slope * sign).is_never_negative())?.0;
-            number = Some(&(&slope * if rises == is_highest { high } else { low }.as_ref()?) + &rest)
-                .filter(Number::is_tame)?;
+            let rises = [(true, 1), (false, -1)]
+                .into_iter()
+                .find(|&(_, sign)| (&slope * sign).is_never_negative())?
+                .0;
+            number =
+                Some(&(&slope * if rises == is_highest { high } else { low }.as_ref()?) + &rest)
+                    .filter(Number::is_tame)?;
         }
         Some(self.in_the_worst_case(number))
     }
@@ -93,17 +107,20 @@ impl Evaluator<'_> {
     pub(crate) fn presumed_sign(&self, number: &Number) -> Option<i128> {
         let thread = self.thread.as_ref().filter(|it| it.pass == Pass::First)?;
         let sign = number.factors().next()?.signum();
-        (number.symbols().all(|it| thread.sizes.contains(&it)) && number.factors().all(|it| it.signum() == sign))
-            .then_some(sign)
+        (number.symbols().all(|it| thread.sizes.contains(&it))
+            && number.factors().all(|it| it.signum() == sign))
+        .then_some(sign)
     }
 
     fn compare(&mut self, operator: Operator, difference: &Number) -> Option<bool> {
         let end = |is_highest, otherwise| {
             let end = self.extreme(difference, is_highest);
-            end.and_then(|it| it.constant().or_else(|| self.presumed_sign(&it))).unwrap_or(otherwise)
+            end.and_then(|it| it.constant().or_else(|| self.presumed_sign(&it)))
+                .unwrap_or(otherwise)
         };
         let (low, high) = (end(false, i128::MIN), end(true, i128::MAX));
-        let answers = [low, high, if low < 0 && 0 < high { 0 } else { low }].map(|it| holds(operator, it, 0));
+        let answers =
+            [low, high, if low < 0 && 0 < high { 0 } else { low }].map(|it| holds(operator, it, 0));
         if (16..=1 << 17).contains(&difference.constant_part().unsigned_abs()) {
             for symbol in difference.symbols() {
                 if matches!(self.symbols[symbol], Meaning::Unknown) {
@@ -128,20 +145,29 @@ impl Evaluator<'_> {
             (Value::Unset(_) | Value::Lost(_), _)
             | (Value::Pointer(_), Type::Pointer)
             | (Value::Record(_), Type::Record(_)) => value,
-            (_, Type::Truth) => self.truth(&value).map_or(Value::Unknown, |it| Value::integer(it.into())),
-            (Value::Number(number, unit), Type::Integer { bytes, is_signed }) => match number.constant() {
-                Some(constant) => Value::Number(wrap(constant, bytes, is_signed).into(), *unit),
-                None if bytes < 4
-                    || !is_signed
-                        && self.extreme(number, false).and_then(|it| it.constant()).is_some_and(|it| it < 0) =>
-                {
-                    self.unknown(to)
+            (_, Type::Truth) => self
+                .truth(&value)
+                .map_or(Value::Unknown, |it| Value::integer(it.into())),
+            (Value::Number(number, unit), Type::Integer { bytes, is_signed }) => {
+                match number.constant() {
+                    Some(constant) => Value::Number(wrap(constant, bytes, is_signed).into(), *unit),
+                    None if bytes < 4
+                        || !is_signed
+                            && self
+                                .extreme(number, false)
+                                .and_then(|it| it.constant())
+                                .is_some_and(|it| it < 0) =>
+                    {
+                        self.unknown(to)
+                    }
+                    None => value,
                 }
-                None => value,
-            },
+            }
             (Value::Number(number, _), Type::Pointer) if number.is_zero() => value,
             (Value::Number(number, _), Type::Float(_)) => {
-                number.constant().map_or(Value::Unknown, |it| self.convert(Value::Float(it as f64), to))
+                number.constant().map_or(Value::Unknown, |it| {
+                    self.convert(Value::Float(it as f64), to)
+                })
             }
             (Value::Float(float), Type::Float(4)) => Value::Float((*float as f32).into()),
             (Value::Float(_), Type::Float(_)) => value,
@@ -157,14 +183,28 @@ impl Evaluator<'_> {
         }
     }
 
-    pub(crate) fn binary(&mut self, operator: Operator, a: &Value, b: &Value, of_type: Type) -> Value {
+    pub(crate) fn binary(
+        &mut self,
+        operator: Operator,
+        a: &Value,
+        b: &Value,
+        of_type: Type,
+    ) -> Value {
         let is_comparison = holds(operator, 0, 0).is_some();
-        let decided = |truth: Option<bool>| truth.map_or(Value::Unknown, |it| Value::integer(it.into()));
-        let float =
-            |value: &Value| if let Value::Float(it) = value { Some(*it) } else { value.constant().map(|it| it as f64) };
+        let decided =
+            |truth: Option<bool>| truth.map_or(Value::Unknown, |it| Value::integer(it.into()));
+        let float = |value: &Value| {
+            if let Value::Float(it) = value {
+                Some(*it)
+            } else {
+                value.constant().map(|it| it as f64)
+            }
+        };
         let value = match (a, b) {
             (unset @ Value::Unset(_), _) | (_, unset @ Value::Unset(_)) => return unset.clone(),
-            (Value::Number(a, first), Value::Number(b, second)) if !matches!(of_type, Type::Float(_)) => {
+            (Value::Number(a, first), Value::Number(b, second))
+                if !matches!(of_type, Type::Float(_)) =>
+            {
                 if is_comparison {
                     return decided(self.compare(operator, &(a - b)));
                 }
@@ -180,20 +220,31 @@ impl Evaluator<'_> {
             (Value::Pointer(a), Value::Pointer(b))
                 if is_comparison && a.object == b.object && !a.may_be_null && !b.may_be_null =>
             {
-                let offsets = a.offset.as_ref().zip(b.offset.as_ref()).filter(|_| !self.objects[a.object].is_stand_in);
+                let offsets = a
+                    .offset
+                    .as_ref()
+                    .zip(b.offset.as_ref())
+                    .filter(|_| !self.objects[a.object].is_stand_in);
                 return decided(offsets.and_then(|(a, b)| self.compare(operator, &(a - b))));
             }
             (Value::Pointer(pointer), null) | (null, Value::Pointer(pointer))
                 if [Operator::Equal, Operator::Unequal].contains(&operator) =>
             {
                 return decided(
-                    (null.constant() == Some(0) && !pointer.may_be_null).then_some(operator == Operator::Unequal),
+                    (null.constant() == Some(0) && !pointer.may_be_null)
+                        .then_some(operator == Operator::Unequal),
                 );
             }
             (Value::Pointer(_), _) if of_type == Type::Pointer => {
-                return a.moved_by(b.number().map(|it| it * if operator == Operator::Add { 1 } else { -1 }).as_ref());
+                return a.moved_by(
+                    b.number()
+                        .map(|it| it * if operator == Operator::Add { 1 } else { -1 })
+                        .as_ref(),
+                );
             }
-            _ => float(a).zip(float(b)).map_or(Value::Unknown, |(a, b)| of_floats(operator, a, b)),
+            _ => float(a)
+                .zip(float(b))
+                .map_or(Value::Unknown, |(a, b)| of_floats(operator, a, b)),
         };
         self.convert(value, of_type)
     }
@@ -213,9 +264,20 @@ impl Evaluator<'_> {
             (Operator::Xor, Some(a), Some(b)) => (a ^ b).into(),
             (Operator::Divide, None, Some(divisor @ 1..)) => {
                 let rest = a.constant_part().rem_euclid(divisor);
-                let exact = (a + -rest).divided_exactly(divisor).filter(|_| rest == 0 || a.is_never_negative());
-                exact
-                    .unwrap_or_else(|| self.derived(operator, a, b, Meaning::Quotient { dividend: a.clone(), divisor }))
+                let exact = (a + -rest)
+                    .divided_exactly(divisor)
+                    .filter(|_| rest == 0 || a.is_never_negative());
+                exact.unwrap_or_else(|| {
+                    self.derived(
+                        operator,
+                        a,
+                        b,
+                        Meaning::Quotient {
+                            dividend: a.clone(),
+                            divisor,
+                        },
+                    )
+                })
             }
             _ => {
                 if [Operator::Remainder, Operator::And].contains(&operator) {
@@ -229,7 +291,11 @@ impl Evaluator<'_> {
     /// The same operation gives the same symbol.
     fn derived(&mut self, operator: Operator, a: &Number, b: &Number, meaning: Meaning) -> Number {
         let key = (operator, a.clone(), b.clone());
-        let number = self.operations.get(&key).cloned().unwrap_or_else(|| self.symbol(meaning));
+        let number = self
+            .operations
+            .get(&key)
+            .cloned()
+            .unwrap_or_else(|| self.symbol(meaning));
         self.operations.insert(key, number.clone());
         number
     }

@@ -20,12 +20,20 @@ impl Given<'_> {
     }
 
     pub(crate) fn name(&self, index: usize) -> String {
-        self.call.arguments.get(index).and_then(Expression::name).unwrap_or_default()
+        self.call
+            .arguments
+            .get(index)
+            .and_then(Expression::name)
+            .unwrap_or_default()
     }
 
     /// Of all of its numbers.
     pub(crate) fn origins(&self) -> Origins {
-        self.call.origins.iter().flat_map(|origins| origins.iter().cloned()).collect()
+        self.call
+            .origins
+            .iter()
+            .flat_map(|origins| origins.iter().cloned())
+            .collect()
     }
 
     pub(crate) fn pointee(&self, index: usize) -> Option<&Element> {
@@ -35,7 +43,10 @@ impl Given<'_> {
 
 impl<'a> Evaluator<'a> {
     pub(super) fn call(&mut self, call: &'a Call, at: &'a At, this: Option<Value>) -> Value {
-        let values = this.into_iter().chain(call.arguments.iter().map(|it| self.value(it))).collect();
+        let values = this
+            .into_iter()
+            .chain(call.arguments.iter().map(|it| self.value(it)))
+            .collect();
         let given = Given { call, at, values };
         let value = match self.callee(&call.key) {
             _ if self.state.is_unreachable => Value::Unknown,
@@ -53,24 +64,39 @@ impl<'a> Evaluator<'a> {
         if call.never_returns {
             self.end_program();
         }
-        if value == Value::Unknown { self.unknown(call.result) } else { value }
+        if value == Value::Unknown {
+            self.unknown(call.result)
+        } else {
+            value
+        }
     }
 
     /// It is not known which copies of an object the compiler leaves out, so what a destructor does is not kept. Only a
     /// release by the wrong function is wrong whenever it comes.
     pub(super) fn try_destructor(&mut self, id: Id) {
-        let destructor = self.objects[id].destructor.as_ref().filter(|_| !self.state.is_unreachable);
-        let Some((unit, function)) = destructor.and_then(|key| self.callee(key)) else { return };
+        let destructor = self.objects[id]
+            .destructor
+            .as_ref()
+            .filter(|_| !self.state.is_unreachable);
+        let Some((unit, function)) = destructor.and_then(|key| self.callee(key)) else {
+            return;
+        };
         let (before, found) = (self.state.clone(), self.found.len());
         self.enter(unit, function, &[Value::start_of(id)], None);
-        self.found.iter_mut().skip(found).for_each(|it| it.is_retracted |= it.draft.kind != "mismatched-free");
+        self.found
+            .iter_mut()
+            .skip(found)
+            .for_each(|it| it.is_retracted |= it.draft.kind != "mismatched-free");
         self.state = before;
     }
 
     fn callee(&self, key: &Name) -> Option<(usize, &'a Function)> {
         let (unit, function) = self.program.function(self.frame.unit, key)?;
-        let is_running = self.frames().any(|frame| frame.function.is_some_and(|it| std::ptr::eq(it, function)));
-        let is_other_code = function.differs_on_the_device && (function.is_kernel || self.thread.is_some());
+        let is_running = self
+            .frames()
+            .any(|frame| frame.function.is_some_and(|it| std::ptr::eq(it, function)));
+        let is_other_code =
+            function.differs_on_the_device && (function.is_kernel || self.thread.is_some());
         (!is_running && !is_other_code && self.callers.len() < DEPTH_LIMIT && self.steps < PATIENCE)
             .then_some((unit, function))
     }
@@ -84,22 +110,43 @@ impl<'a> Evaluator<'a> {
     ) -> Value {
         self.reached.insert(function.identity());
         let (guard, called_at) = (self.state.guard, given.map(|it| it.at.clone()));
-        self.callers
-            .push(replace(&mut self.frame, Frame { function: Some(function), unit, called_at, ..Frame::default() }));
+        self.callers.push(replace(
+            &mut self.frame,
+            Frame {
+                function: Some(function),
+                unit,
+                called_at,
+                ..Frame::default()
+            },
+        ));
         for (index, parameter) in function.parameters.iter().enumerate() {
             let id = self.create(Self::object_of(parameter, None), Contents::unknown());
-            self.write(&Value::start_of(id), values.get(index).unwrap_or(&Value::Unknown), parameter.of_type);
+            self.write(
+                &Value::start_of(id),
+                values.get(index).unwrap_or(&Value::Unknown),
+                parameter.of_type,
+            );
             self.frame.variables.insert(parameter.key.clone(), id);
             self.frame.locals.push(id);
         }
-        self.escape(values.iter().skip(function.parameters.len()).flat_map(Value::targets).collect());
+        self.escape(
+            values
+                .iter()
+                .skip(function.parameters.len())
+                .flat_map(Value::targets)
+                .collect(),
+        );
         self.run(&function.body);
-        take(&mut self.frame.returns).into_iter().for_each(|state| self.join(state));
+        take(&mut self.frame.returns)
+            .into_iter()
+            .for_each(|state| self.join(state));
         // A path that returned early has not been through the ends of its scopes.
         for id in take(&mut self.frame.destroyed) {
             self.unknown_code(&[Value::start_of(id)]);
         }
-        take(&mut self.frame.ended).iter().for_each(|id| _ = self.state.contents.remove(id));
+        take(&mut self.frame.ended)
+            .iter()
+            .for_each(|id| _ = self.state.contents.remove(id));
         let lost = self.lost_allocations(given);
         self.end_scope(0);
         self.frame = self.callers.pop().unwrap_or_default();

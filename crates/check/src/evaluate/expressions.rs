@@ -18,9 +18,15 @@ impl<'a> Evaluator<'a> {
             Form::Integer(value) => Value::integer(*value),
             Form::Size(size) => Value::Number((*size).into(), Some(*size)),
             Form::Float(value) => Value::Float(*value),
-            Form::Variable { key, .. } => self.variable(key).map_or(Value::Unknown, Value::start_of),
+            Form::Variable { key, .. } => {
+                self.variable(key).map_or(Value::Unknown, Value::start_of)
+            }
             Form::Member { of, offset, .. } => self.used(of).moved_by(Some(&(*offset).into())),
-            Form::Index { pointer, index, element } => {
+            Form::Index {
+                pointer,
+                index,
+                element,
+            } => {
                 let (pointer, index) = (self.value(pointer), self.used(index));
                 // An unsigned index that has wrapped round is easier to recognise as the negative one that was meant.
                 let meant = index
@@ -28,16 +34,34 @@ impl<'a> Evaluator<'a> {
                     .filter(|it| (0xffff_0000..1 << 32).contains(it) && self.thread.is_some())
                     .map(|it| Number::from(it - (1 << 32)));
                 let index = meant.as_ref().or(index.number());
-                let signed = index.and_then(Number::unsigned).map(|it| Number::from(i128::from(it as i64)));
-                pointer.moved_by(signed.as_ref().or(index).map(|it| it * i128::from(element.size)).as_ref())
+                let signed = index
+                    .and_then(Number::unsigned)
+                    .map(|it| Number::from(i128::from(it as i64)));
+                pointer.moved_by(
+                    signed
+                        .as_ref()
+                        .or(index)
+                        .map(|it| it * i128::from(element.size))
+                        .as_ref(),
+                )
             }
             Form::Load(address, of_type) => self.built_in(address).unwrap_or_else(|| {
                 let pointer = self.value(address);
                 let pointer = self.access(pointer, &Access::of(address, *of_type, false));
                 self.read(&pointer, *of_type)
             }),
-            Form::Store { to, value, of_type, operator, gives_old } => {
-                let value = if operator.is_some() { self.used(value) } else { self.value(value) };
+            Form::Store {
+                to,
+                value,
+                of_type,
+                operator,
+                gives_old,
+            } => {
+                let value = if operator.is_some() {
+                    self.used(value)
+                } else {
+                    self.value(value)
+                };
                 let pointer = self.value(to);
                 let pointer = self.access(pointer, &Access::of(to, *of_type, true));
                 let Some(operator) = operator else {
@@ -61,7 +85,9 @@ impl<'a> Evaluator<'a> {
             }
             Form::Choice(test, yes, no) => {
                 let truth = self.test(test);
-                self.branch(truth, |it, is_true| it.state.result = it.value(if is_true { yes } else { no }));
+                self.branch(truth, |it, is_true| {
+                    it.state.result = it.value(if is_true { yes } else { no })
+                });
                 std::mem::take(&mut self.state.result)
             }
             Form::Sequence(first, second) => {
@@ -72,9 +98,11 @@ impl<'a> Evaluator<'a> {
                 let mut cells = Cells::new();
                 for (offset, of_type, member) in members {
                     match (self.value(member), of_type) {
-                        (Value::Record(inner), _) => {
-                            cells.extend(inner.iter().map(|(at, cell)| (offset.saturating_add(*at), cell.clone())))
-                        }
+                        (Value::Record(inner), _) => cells.extend(
+                            inner
+                                .iter()
+                                .map(|(at, cell)| (offset.saturating_add(*at), cell.clone())),
+                        ),
                         (value, Type::Record(_)) => self.escape(value.targets()),
                         (value, _) => _ = cells.insert(*offset, (of_type.size(), value)),
                     }
@@ -96,13 +124,20 @@ impl<'a> Evaluator<'a> {
                 self.read(&Value::start_of(id), *of_type)
             }
             Form::Call(call) => self.call(call, at, None),
-            Form::New { count, origins, element, value } => {
+            Form::New {
+                count,
+                origins,
+                element,
+                value,
+            } => {
                 let length = count.as_ref().map_or(Value::integer(1), |it| self.used(it));
                 self.check_length(&length, element, at, Severity::Warning);
                 let id = self.new_block(&length, element, at);
                 self.objects[id].size_origins = origins.clone();
                 match value {
-                    Some((value, of_type)) if count.is_none() => self.initialise(id, value, *of_type),
+                    Some((value, of_type)) if count.is_none() => {
+                        self.initialise(id, value, *of_type)
+                    }
                     Some(_) => *self.contents_mut(id) = Contents::unknown(),
                     None => {}
                 }
@@ -125,7 +160,9 @@ impl<'a> Evaluator<'a> {
     /// A value that is dropped is not read.
     pub(super) fn effects(&mut self, expression: &'a Expression) {
         match &*expression.form {
-            Form::Sequence(first, second) => [first, second].into_iter().for_each(|it| self.effects(it)),
+            Form::Sequence(first, second) => {
+                [first, second].into_iter().for_each(|it| self.effects(it))
+            }
             Form::Convert(inner, _) => self.effects(inner),
             Form::Load(address, _) => _ = self.value(address),
             _ => _ = self.value(expression),
@@ -159,16 +196,25 @@ impl<'a> Evaluator<'a> {
         match &*address.form {
             Form::Variable { key, .. } if &**key == "warpSize" => Some(Value::integer(32)),
             Form::Member { of, offset, .. } => {
-                let Form::Variable { key, .. } = &*of.form else { return None };
-                let coordinates = &self.thread.as_ref()?.coordinates[BUILT_IN.iter().position(|it| *it == &**key)?];
-                Some(Value::Number(coordinates.get(*offset as usize / 4)?.clone(), None))
+                let Form::Variable { key, .. } = &*of.form else {
+                    return None;
+                };
+                let coordinates = &self.thread.as_ref()?.coordinates
+                    [BUILT_IN.iter().position(|it| *it == &**key)?];
+                Some(Value::Number(
+                    coordinates.get(*offset as usize / 4)?.clone(),
+                    None,
+                ))
             }
             _ => None,
         }
     }
 
     fn temporary(&mut self, at: &At) -> Id {
-        let id = self.create(Object::new("a temporary", at, Storage::Stack, None), Contents::unknown());
+        let id = self.create(
+            Object::new("a temporary", at, Storage::Stack, None),
+            Contents::unknown(),
+        );
         self.frame.locals.push(id);
         id
     }
@@ -201,21 +247,35 @@ impl<'a> Evaluator<'a> {
             size_origins: declaration.length_origins.clone(),
             has_destructor: declaration.has_destructor,
             destructor: declaration.destructor.clone(),
-            ..Object::new(&declaration.name, &declaration.at, declaration.storage, size)
+            ..Object::new(
+                &declaration.name,
+                &declaration.at,
+                declaration.storage,
+                size,
+            )
         }
     }
 
     pub(super) fn declare(&mut self, declaration: &'a Declaration) {
         if let Storage::Shared | Storage::DynamicShared = declaration.storage {
             let id = self.shared_memory(declaration);
-            self.frame.variables.extend(id.map(|id| (declaration.key.clone(), id)));
+            self.frame
+                .variables
+                .extend(id.map(|id| (declaration.key.clone(), id)));
             return;
         }
         let length = declaration.length.as_ref().map(|it| self.used(it));
         let size = length.as_ref().map(|it| {
-            it.number().map_or_else(|| self.symbol(Meaning::Unknown), |it| it * i128::from(declaration.of_type.size()))
+            it.number().map_or_else(
+                || self.symbol(Meaning::Unknown),
+                |it| it * i128::from(declaration.of_type.size()),
+            )
         });
-        let contents = if declaration.is_volatile { Contents::escaped() } else { Contents::unset() };
+        let contents = if declaration.is_volatile {
+            Contents::escaped()
+        } else {
+            Contents::unset()
+        };
         let id = self.create(Self::object_of(declaration, size), contents);
         self.frame.variables.insert(declaration.key.clone(), id);
         self.frame.locals.push(id);
@@ -236,13 +296,19 @@ impl<'a> Evaluator<'a> {
             return Some(id);
         }
         let id = match declaration.storage {
-            Storage::DynamicShared => {
-                self.create(Self::object_of(declaration, thread.dynamic_shared.clone()), Contents::escaped())
+            Storage::DynamicShared => self.create(
+                Self::object_of(declaration, thread.dynamic_shared.clone()),
+                Contents::escaped(),
+            ),
+            _ if thread.pass == Pass::Any => {
+                self.create(Self::object_of(declaration, None), Contents::unset())
             }
-            _ if thread.pass == Pass::Any => self.create(Self::object_of(declaration, None), Contents::unset()),
             _ => self.create(Self::object_of(declaration, None), Contents::escaped()),
         };
-        self.thread.as_mut()?.shared.insert(declaration.key.clone(), id);
+        self.thread
+            .as_mut()?
+            .shared
+            .insert(declaration.key.clone(), id);
         Some(id)
     }
 
@@ -262,27 +328,41 @@ impl<'a> Evaluator<'a> {
             return Some(id);
         }
         let (id, mut object) = (self.objects.len(), Self::object_of(declaration, None));
-        object.is_constant = declaration.is_constant && !declaration.is_volatile && declaration.value.is_some();
+        object.is_constant =
+            declaration.is_constant && !declaration.is_volatile && declaration.value.is_some();
         object.storage = match declaration.storage {
             Storage::Symbol if is_kernels => Storage::Device,
             Storage::Symbol if object.is_constant => Storage::Managed,
             storage => storage,
         };
         object.initial = Some(Contents::escaped().into());
-        let is_followed = !declaration.is_volatile && (object.is_constant || object.storage == Storage::Global);
+        let is_followed =
+            !declaration.is_volatile && (object.is_constant || object.storage == Storage::Global);
         self.objects.push(object);
         self.globals.insert((key.clone(), is_kernels), id);
         if is_followed {
-            self.objects[id].initial =
-                Some(Rc::new(Contents { cells: self.initial_cells(unit, declaration), ..Contents::unknown() }));
+            self.objects[id].initial = Some(Rc::new(Contents {
+                cells: self.initial_cells(unit, declaration),
+                ..Contents::unknown()
+            }));
         }
         Some(id)
     }
 
     fn initial_cells(&mut self, unit: usize, declaration: &'a Declaration) -> Cells {
         const NESTING_LIMIT: usize = 200;
-        let outer = (std::mem::take(&mut self.state), self.thread.take(), self.found.len());
-        self.callers.push(std::mem::replace(&mut self.frame, Frame { unit, ..Frame::default() }));
+        let outer = (
+            std::mem::take(&mut self.state),
+            self.thread.take(),
+            self.found.len(),
+        );
+        self.callers.push(std::mem::replace(
+            &mut self.frame,
+            Frame {
+                unit,
+                ..Frame::default()
+            },
+        ));
         let value = match &declaration.value {
             Some(value) if self.callers.len() < NESTING_LIMIT => self.value(value),
             None if !matches!(declaration.of_type, Type::Record(_)) => {

@@ -30,15 +30,29 @@ impl Evaluator<'_> {
             return;
         }
         let own = std::mem::take(&mut self.state);
-        let ids: BTreeSet<_> = own.contents.keys().chain(other.contents.keys()).copied().collect();
+        let ids: BTreeSet<_> = own
+            .contents
+            .keys()
+            .chain(other.contents.keys())
+            .copied()
+            .collect();
         self.steps += ids.len() as u64 / 4;
-        let mut join = Join { evaluator: self, widens, lost: Vec::new() };
-        let mut joined =
-            State { globals: own.globals.max(other.globals), guard: own.guard.max(other.guard), ..State::default() };
+        let mut join = Join {
+            evaluator: self,
+            widens,
+            lost: Vec::new(),
+        };
+        let mut joined = State {
+            globals: own.globals.max(other.globals),
+            guard: own.guard.max(other.guard),
+            ..State::default()
+        };
         for id in ids {
             let contents = match (own.contents.get(&id), other.contents.get(&id)) {
                 (Some(a), Some(b)) if Rc::ptr_eq(a, b) => a.clone(),
-                (Some(only), None) | (None, Some(only)) if join.evaluator.objects[id].initial.is_none() => {
+                (Some(only), None) | (None, Some(only))
+                    if join.evaluator.objects[id].initial.is_none() =>
+                {
                     if widens && !own.contents.contains_key(&id) {
                         join.lost.extend(state::targets(&only.cells));
                         continue;
@@ -63,28 +77,50 @@ impl Join<'_, '_> {
     fn values(&mut self, a: &Value, b: &Value) -> Value {
         match (a, b) {
             _ if a == b => return a.clone(),
-            (Value::Record(a), Value::Record(b)) => return Value::Record(self.cells([a, b], [false; 2]).into()),
+            (Value::Record(a), Value::Record(b)) => {
+                return Value::Record(self.cells([a, b], [false; 2]).into());
+            }
             (Value::Pointer(first), Value::Pointer(second)) => {
                 let [one, other] = [first, second].map(|it| &self.evaluator.objects[it.object]);
-                let offset = first.offset.clone().filter(|_| first.offset == second.offset);
+                let offset = first
+                    .offset
+                    .clone()
+                    .filter(|_| first.offset == second.offset);
                 let may_be_null = first.may_be_null || second.may_be_null;
                 if first.object == second.object {
-                    return Value::Pointer(Pointer { object: first.object, offset, may_be_null });
+                    return Value::Pointer(Pointer {
+                        object: first.object,
+                        offset,
+                        may_be_null,
+                    });
                 }
                 if one.is_block() && one.allocator == other.allocator {
                     self.lost.extend([first.object, second.object]);
-                    let object = if one.is_stand_in { first.object } else { self.evaluator.stand_in(first.object) };
-                    return Value::Pointer(Pointer { object, offset, may_be_null });
+                    let object = if one.is_stand_in {
+                        first.object
+                    } else {
+                        self.evaluator.stand_in(first.object)
+                    };
+                    return Value::Pointer(Pointer {
+                        object,
+                        offset,
+                        may_be_null,
+                    });
                 }
             }
             (Value::Pointer(pointer), other) | (other, Value::Pointer(pointer))
-                if !self.widens && (other.constant() == Some(0) || matches!(other, Value::Unset(_))) =>
+                if !self.widens
+                    && (other.constant() == Some(0) || matches!(other, Value::Unset(_))) =>
             {
-                return Value::Pointer(Pointer { may_be_null: true, ..pointer.clone() });
+                return Value::Pointer(Pointer {
+                    may_be_null: true,
+                    ..pointer.clone()
+                });
             }
             _ => {}
         }
-        self.lost.extend([a, b].into_iter().flat_map(Value::targets));
+        self.lost
+            .extend([a, b].into_iter().flat_map(Value::targets));
         Value::Unknown
     }
 
@@ -94,15 +130,34 @@ impl Join<'_, '_> {
         for offset in offsets {
             let cell = match sides.map(|it| it.get(&offset)) {
                 [Some(a), Some(b)] if a.0 == b.0 => (a.0, self.values(&a.1, &b.1)),
-                [Some((size, value)), None] if are_exact[1] => (*size, self.values(value, &Value::Unset(0))),
-                [None, Some((size, value))] if are_exact[0] => (*size, self.values(value, &Value::Unset(0))),
+                [Some((size, value)), None] if are_exact[1] => {
+                    (*size, self.values(value, &Value::Unset(0)))
+                }
+                [None, Some((size, value))] if are_exact[0] => {
+                    (*size, self.values(value, &Value::Unset(0)))
+                }
                 either => {
-                    self.lost.extend(either.into_iter().flatten().flat_map(|(_, value)| value.targets()));
-                    (either.into_iter().flatten().map(|it| it.0).max().unwrap_or(1), Value::Unknown)
+                    self.lost.extend(
+                        either
+                            .into_iter()
+                            .flatten()
+                            .flat_map(|(_, value)| value.targets()),
+                    );
+                    (
+                        either
+                            .into_iter()
+                            .flatten()
+                            .map(|it| it.0)
+                            .max()
+                            .unwrap_or(1),
+                        Value::Unknown,
+                    )
                 }
             };
             // Only an exact object has to tell what is unknown from what is unset.
-            joined.extend((cell.1 != Value::Unknown || are_exact == [true; 2]).then_some((offset, cell)));
+            joined.extend(
+                (cell.1 != Value::Unknown || are_exact == [true; 2]).then_some((offset, cell)),
+            );
         }
         joined
     }
@@ -110,13 +165,21 @@ impl Join<'_, '_> {
     fn contents(&mut self, a: &Contents, b: &Contents) -> Contents {
         let freed = a.freed.clone().filter(|_| b.freed.is_some());
         if a.has_escaped || b.has_escaped {
-            self.lost.extend([a, b].into_iter().flat_map(|it| state::targets(&it.cells)));
-            return Contents { freed, ..Contents::escaped() };
+            self.lost
+                .extend([a, b].into_iter().flat_map(|it| state::targets(&it.cells)));
+            return Contents {
+                freed,
+                ..Contents::escaped()
+            };
         }
         Contents {
             cells: self.cells([&a.cells, &b.cells], [a.is_exact, b.is_exact]),
             is_exact: a.is_exact && b.is_exact,
-            extent: a.extent.as_ref().zip(b.extent.as_ref()).and_then(|(a, b)| a.larger(b)),
+            extent: a
+                .extent
+                .as_ref()
+                .zip(b.extent.as_ref())
+                .and_then(|(a, b)| a.larger(b)),
             holds: self.evaluator.mix(a.holds, b.holds),
             copy_of: a.copy_of.or(b.copy_of),
             freed,

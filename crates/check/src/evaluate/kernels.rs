@@ -42,15 +42,24 @@ fn origin() -> Triple {
 
 impl<'a> Evaluator<'a> {
     fn dimensions(&mut self, value: &Value) -> Triple {
-        let known =
-            |offset| if let Value::Record(cells) = value { cells.get(&offset)?.1.number().cloned() } else { None };
+        let known = |offset| {
+            if let Value::Record(cells) = value {
+                cells.get(&offset)?.1.number().cloned()
+            } else {
+                None
+            }
+        };
         [0, 4, 8].map(|offset| known(offset).unwrap_or_else(|| self.symbol(Meaning::Unknown)))
     }
 
     pub(super) fn launch(&mut self, given: &Given<'a>, kernel: Option<(usize, &'a Function)>) {
         let configuration = given.call.launch.as_deref().unwrap_or_default();
-        let [grid, block, shared] =
-            [0, 1, 2].map(|index| configuration.get(index).map(|it| self.value(it)).unwrap_or_default());
+        let [grid, block, shared] = [0, 1, 2].map(|index| {
+            configuration
+                .get(index)
+                .map(|it| self.value(it))
+                .unwrap_or_default()
+        });
         let (grid, block) = (self.dimensions(&grid), self.dimensions(&block));
         // A kernel that launches another gives it pointers, but none of its threads.
         let kernel = kernel.filter(|_| self.thread.is_none());
@@ -61,8 +70,12 @@ impl<'a> Evaluator<'a> {
         };
         let (before, guard) = (self.state.is_unreachable, self.state.guard);
         let mut thread = self.new_thread(kernel, grid, block);
-        thread.arguments =
-            given.values.iter().enumerate().map(|(index, value)| (given.name(index), value.clone())).collect();
+        thread.arguments = given
+            .values
+            .iter()
+            .enumerate()
+            .map(|(index, value)| (given.name(index), value.clone()))
+            .collect();
         (thread.launched_at, thread.dynamic_shared) = (Some(given.at), shared.number().cloned());
         let count = self.launches.entry(given.at.clone()).or_default();
         *count += 1;
@@ -74,11 +87,19 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    pub(super) fn follow_unlaunched(&mut self, unit: usize, function: &'a Function, is_called: bool) {
+    pub(super) fn follow_unlaunched(
+        &mut self,
+        unit: usize,
+        function: &'a Function,
+        is_called: bool,
+    ) {
         if function.differs_on_the_device {
             return;
         }
-        let (grid, block) = (self.dimensions(&Value::Unknown), self.dimensions(&Value::Unknown));
+        let (grid, block) = (
+            self.dimensions(&Value::Unknown),
+            self.dimensions(&Value::Unknown),
+        );
         let argument = |parameter: &Declaration| match parameter.of_type {
             Type::Pointer if function.is_kernel => {
                 let object = Object::new(&parameter.name, &parameter.at, Storage::Device, None);
@@ -86,8 +107,16 @@ impl<'a> Evaluator<'a> {
             }
             of_type => self.unknown(of_type),
         };
-        let arguments = function.parameters.iter().map(argument).map(|it| (String::new(), it)).collect();
-        let thread = Thread { arguments, ..self.new_thread(function, grid, block) };
+        let arguments = function
+            .parameters
+            .iter()
+            .map(argument)
+            .map(|it| (String::new(), it))
+            .collect();
+        let thread = Thread {
+            arguments,
+            ..self.new_thread(function, grid, block)
+        };
         // Where there is a launch that was not followed, it may give pointers into the middle of blocks.
         self.run_kernel(unit, thread, function.is_kernel && !is_called);
     }
@@ -99,7 +128,12 @@ impl<'a> Evaluator<'a> {
             kernel,
             launched_at: None,
             arguments: Vec::new(),
-            coordinates: [self.dimensions(&Value::Unknown), self.dimensions(&Value::Unknown), block, grid],
+            coordinates: [
+                self.dimensions(&Value::Unknown),
+                self.dimensions(&Value::Unknown),
+                block,
+                grid,
+            ],
             dynamic_shared: None,
             rounded: Vec::new(),
             sizes: Vec::new(),
@@ -110,8 +144,15 @@ impl<'a> Evaluator<'a> {
     }
 
     fn run_kernel(&mut self, unit: usize, mut thread: Thread<'a>, is_sampled: bool) {
-        let (kernel, values): (_, Vec<_>) = (thread.kernel, thread.arguments.iter().map(|it| it.1.clone()).collect());
-        let samples = if is_sampled { samples(&thread) } else { Vec::new() };
+        let (kernel, values): (_, Vec<_>) = (
+            thread.kernel,
+            thread.arguments.iter().map(|it| it.1.clone()).collect(),
+        );
+        let samples = if is_sampled {
+            samples(&thread)
+        } else {
+            Vec::new()
+        };
         let (rounded, host) = (self.rounded(&thread), self.state.clone());
         thread.sizes = self.sizes(&thread);
         self.thread = Some(thread);
@@ -122,35 +163,64 @@ impl<'a> Evaluator<'a> {
         }
         let after = self.state.clone();
         for (index, [inner, outer]) in samples.into_iter().enumerate() {
-            let Some(thread) = self.thread.as_mut().filter(|_| self.steps < PATIENCE) else { break };
-            (thread.pass, thread.rounded) =
-                if index == 0 { (Pass::First, Vec::new()) } else { (Pass::Other, rounded.clone()) };
+            let Some(thread) = self.thread.as_mut().filter(|_| self.steps < PATIENCE) else {
+                break;
+            };
+            (thread.pass, thread.rounded) = if index == 0 {
+                (Pass::First, Vec::new())
+            } else {
+                (Pass::Other, rounded.clone())
+            };
             (thread.coordinates[0], thread.coordinates[1]) = (inner, outer);
             self.enter(unit, kernel, &values, None);
             self.state = after.clone();
         }
         let shared = self.thread.take().map(|it| it.shared).unwrap_or_default();
-        shared.values().for_each(|id| _ = self.state.contents.remove(id));
+        shared
+            .values()
+            .for_each(|id| _ = self.state.contents.remove(id));
     }
 
     fn rounded(&self, thread: &Thread) -> Vec<Symbol> {
         let is_free = |symbol: Symbol| {
-            matches!(self.symbols[symbol], Meaning::Unknown | Meaning::Small) && !self.aligned.contains(&symbol)
+            matches!(self.symbols[symbol], Meaning::Unknown | Meaning::Small)
+                && !self.aligned.contains(&symbol)
         };
         let is_rounded = |&symbol: &Symbol| matches!(&self.symbols[symbol], Meaning::Quotient { dividend, .. } if dividend.factors().all(|it| it == 1) && dividend.symbols().all(is_free));
-        thread.coordinates[3].iter().flat_map(Number::symbols).filter(is_rounded).collect()
+        thread.coordinates[3]
+            .iter()
+            .flat_map(Number::symbols)
+            .filter(is_rounded)
+            .collect()
     }
 
     fn sizes(&self, thread: &Thread) -> Vec<Symbol> {
         let values = thread.arguments.iter().map(|it| &it.1);
-        let buffers = values.clone().flat_map(Value::targets).filter_map(|id| self.objects[id].size.as_ref());
-        let counts = values.filter_map(Value::number).filter(|_| thread.launched_at.is_none());
-        let direct: Vec<_> =
-            thread.coordinates[2..].iter().flatten().chain(buffers).chain(counts).flat_map(Number::symbols).collect();
+        let buffers = values
+            .clone()
+            .flat_map(Value::targets)
+            .filter_map(|id| self.objects[id].size.as_ref());
+        let counts = values
+            .filter_map(Value::number)
+            .filter(|_| thread.launched_at.is_none());
+        let direct: Vec<_> = thread.coordinates[2..]
+            .iter()
+            .flatten()
+            .chain(buffers)
+            .chain(counts)
+            .flat_map(Number::symbols)
+            .collect();
         let behind = direct.iter().filter_map(|&it| {
-            if let Meaning::Quotient { dividend, .. } = &self.symbols[it] { Some(dividend) } else { None }
+            if let Meaning::Quotient { dividend, .. } = &self.symbols[it] {
+                Some(dividend)
+            } else {
+                None
+            }
         });
-        behind.flat_map(Number::symbols).chain(direct.iter().copied()).collect()
+        behind
+            .flat_map(Number::symbols)
+            .chain(direct.iter().copied())
+            .collect()
     }
 }
 
@@ -171,8 +241,10 @@ fn samples(thread: &Thread) -> Vec<[Triple; 2]> {
                 .filter_map(|it| it.1.constant())
                 .filter(|it| (2..=width.saturating_mul(blocks)).contains(it))
                 .max();
-            let indices =
-                counts.into_iter().flat_map(|count| [count - 1, count]).filter(|&it| it < width.saturating_mul(blocks));
+            let indices = counts
+                .into_iter()
+                .flat_map(|count| [count - 1, count])
+                .filter(|&it| it < width.saturating_mul(blocks));
             samples.extend(indices.map(|index| [along(index % width), along(index / width)]));
         }
         (Some(2..), None) => samples.extend([[origin(), last(grid)], [along(1), last(grid)]]),

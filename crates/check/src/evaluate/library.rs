@@ -17,7 +17,8 @@ const ON_THE_CPU: &str = "fread fwrite memcmp strlen strcpy strncpy qsort sort s
     copy_n generate accumulate reduce transform for_each count count_if min_element max_element inclusive_scan exclusive_scan";
 const START_THREADS: &str =
     "pthread_create thread jthread async signal sigaction cudaLaunchHostFunc cudaStreamAddCallback";
-const ATOMICS: &str = "atomicAdd atomicSub atomicMin atomicMax atomicAnd atomicOr atomicXor atomicInc atomicDec";
+const ATOMICS: &str =
+    "atomicAdd atomicSub atomicMin atomicMax atomicAnd atomicOr atomicXor atomicInc atomicDec";
 
 fn is_among(list: &str, name: &str) -> bool {
     list.split_whitespace().any(|it| it == name)
@@ -26,17 +27,28 @@ fn is_among(list: &str, name: &str) -> bool {
 impl<'a> Evaluator<'a> {
     /// CUDA's calls and allocations are taken to succeed.
     pub(super) fn library(&mut self, given: &Given<'a>) -> Value {
-        let name = given.call.name.strip_prefix("std::").unwrap_or(&given.call.name);
+        let name = given
+            .call
+            .name
+            .strip_prefix("std::")
+            .unwrap_or(&given.call.name);
         let value = match (name, &given.values[..]) {
             ("move" | "forward", [value]) => Some(value.clone()),
             ("__builtin_expect", [value, _]) => Some(value.clone()),
             ("ceil" | "ceilf", [Value::Float(value)]) => Some(Value::Float(value.ceil())),
             ("floor" | "floorf", [Value::Float(value)]) => Some(Value::Float(value.floor())),
-            ("min" | "max", [a, b]) if a.constant().and(b.constant()).is_some() => {
-                Some(if (a.constant() < b.constant()) == (name == "min") { a } else { b }.clone())
-            }
+            ("min" | "max", [a, b]) if a.constant().and(b.constant()).is_some() => Some(
+                if (a.constant() < b.constant()) == (name == "min") {
+                    a
+                } else {
+                    b
+                }
+                .clone(),
+            ),
             ("swap", [a, b]) => self.swap(a, b),
-            _ if self.thread.is_some() => is_among(ATOMICS, name).then(|| self.atomic(given)).flatten(),
+            _ if self.thread.is_some() => is_among(ATOMICS, name)
+                .then(|| self.atomic(given))
+                .flatten(),
             _ => self.on_the_host(name, given),
         };
         value.unwrap_or_else(|| {
@@ -51,11 +63,18 @@ impl<'a> Evaluator<'a> {
 
     fn on_the_host(&mut self, name: &str, given: &Given<'a>) -> Option<Value> {
         self.has_captured |= name.starts_with("cudaStreamBeginCapture");
-        let is_symbol =
-            |value: Value| value.pointer().is_some_and(|it| self.objects[it.object].storage == Storage::Symbol);
+        let is_symbol = |value: Value| {
+            value
+                .pointer()
+                .is_some_and(|it| self.objects[it.object].storage == Storage::Symbol)
+        };
         match name {
-            "malloc" | "calloc" | "alloca" | "__builtin_alloca" => return Some(self.allocate_on_host(name, given)),
-            "cudaMalloc" | "cudaMallocAsync" | "cudaMallocPitch" => self.allocate(given, Storage::Device),
+            "malloc" | "calloc" | "alloca" | "__builtin_alloca" => {
+                return Some(self.allocate_on_host(name, given));
+            }
+            "cudaMalloc" | "cudaMallocAsync" | "cudaMallocPitch" => {
+                self.allocate(given, Storage::Device)
+            }
             "cudaMallocHost" | "cudaHostAlloc" => self.allocate(given, Storage::Pinned),
             "cudaMallocManaged" => self.allocate(given, Storage::Managed),
             "cudaGetSymbolAddress" if is_symbol(given.value(1)) => self.address_of_symbol(given),
@@ -76,7 +95,14 @@ impl<'a> Evaluator<'a> {
             }
             "cudaGetDeviceCount" | "MPI_Comm_size" => {
                 let count = Value::Number(self.symbol(Meaning::Small), None);
-                self.write(given.values.last()?, &count, Type::Integer { bytes: 4, is_signed: true });
+                self.write(
+                    given.values.last()?,
+                    &count,
+                    Type::Integer {
+                        bytes: 4,
+                        is_signed: true,
+                    },
+                );
             }
             "omp_get_max_threads" | "omp_get_num_threads" => {
                 return Some(Value::Number(self.symbol(Meaning::Small), None));
@@ -89,16 +115,17 @@ impl<'a> Evaluator<'a> {
     fn other_function(&mut self, name: &str, given: &Given<'a>) {
         let (scope, short) = name.rsplit_once("::").unwrap_or(("", name));
         let is_plain = scope.is_empty() || short.starts_with("operator");
-        if let Some(first) = given
-            .call
-            .arguments
-            .first()
-            .filter(|_| self.thread.is_none() && is_among(ON_THE_CPU, short) && ["", "thrust"].contains(&scope))
-            && given.pointee(0).is_some()
+        if let Some(first) = given.call.arguments.first().filter(|_| {
+            self.thread.is_none() && is_among(ON_THE_CPU, short) && ["", "thrust"].contains(&scope)
+        }) && given.pointee(0).is_some()
         {
             self.access(
                 given.value(0),
-                &Access { by: Some(given), length: None, ..Access::of(first, Type::Truth, false) },
+                &Access {
+                    by: Some(given),
+                    length: None,
+                    ..Access::of(first, Type::Truth, false)
+                },
             );
         }
         if is_among(START_THREADS, short) {
@@ -106,13 +133,20 @@ impl<'a> Evaluator<'a> {
         }
         for (index, value) in given.values.iter().enumerate() {
             match value {
-                Value::Unset(_) if short.ends_with("printf") => {
-                    given.call.arguments.get(index).into_iter().for_each(|it| self.use_value(value, it))
-                }
+                Value::Unset(_) if short.ends_with("printf") => given
+                    .call
+                    .arguments
+                    .get(index)
+                    .into_iter()
+                    .for_each(|it| self.use_value(value, it)),
                 Value::Pointer(pointer) if is_plain && is_among(READERS, short) => {
                     // `std::min` gives back a reference, through which a pointer may be copied.
                     let held = state::targets(&self.contents(pointer.object).cells);
-                    self.escape(held.into_iter().filter(|_| ["min", "max"].contains(&short)).collect());
+                    self.escape(
+                        held.into_iter()
+                            .filter(|_| ["min", "max"].contains(&short))
+                            .collect(),
+                    );
                 }
                 Value::Pointer(pointer)
                     if index == 0
@@ -122,7 +156,9 @@ impl<'a> Evaluator<'a> {
                 {
                     self.scribble(pointer, Some(&8u64.into()));
                 }
-                Value::Pointer(pointer) if is_plain && is_among(WRITERS, short) => self.scribble(pointer, None),
+                Value::Pointer(pointer) if is_plain && is_among(WRITERS, short) => {
+                    self.scribble(pointer, None)
+                }
                 _ => self.escape(value.targets()),
             }
         }
@@ -130,8 +166,11 @@ impl<'a> Evaluator<'a> {
 
     fn swap(&mut self, a: &Value, b: &Value) -> Option<Value> {
         let pointer_at = |address: &Value| {
-            let pointer = address.pointer().filter(|it| self.objects[it.object].size == Some(8u64.into()))?;
-            Some(self.contents(pointer.object).cells.get(&0)?.1.clone()).filter(|it| it.pointer().is_some())
+            let pointer = address
+                .pointer()
+                .filter(|it| self.objects[it.object].size == Some(8u64.into()))?;
+            Some(self.contents(pointer.object).cells.get(&0)?.1.clone())
+                .filter(|it| it.pointer().is_some())
         };
         let (first, second) = (pointer_at(a)?, pointer_at(b)?);
         self.write(a, &second, Type::Pointer);
@@ -158,21 +197,44 @@ impl<'a> Evaluator<'a> {
             let id = self.new_block(&given.value(1), element, given.at);
             self.objects[id].allocator = "std::vector".into();
             self.objects[id].size_origins = given.origins();
-            self.objects[id].name = this.pointer().map(|it| self.objects[it.object].name.clone())?;
+            self.objects[id].name = this
+                .pointer()
+                .map(|it| self.objects[it.object].name.clone())?;
             *self.contents_mut(id) = Contents::unknown();
-            self.escape(given.values.iter().skip(2).flat_map(Value::targets).collect());
+            self.escape(
+                given
+                    .values
+                    .iter()
+                    .skip(2)
+                    .flat_map(Value::targets)
+                    .collect(),
+            );
             self.write(&this, &Value::start_of(id), Type::Pointer);
             return Some(Value::Unknown);
         }
-        let elements = ["data", "operator[]", "size"].contains(&method).then(|| self.read(&this, Type::Pointer))?;
-        let known =
-            elements.pointer().filter(|it| &*self.objects[it.object].allocator == "std::vector").map(|it| it.object);
+        let elements = ["data", "operator[]", "size"]
+            .contains(&method)
+            .then(|| self.read(&this, Type::Pointer))?;
+        let known = elements
+            .pointer()
+            .filter(|it| &*self.objects[it.object].allocator == "std::vector")
+            .map(|it| it.object);
         let id = known.unwrap_or_else(|| {
             self.escape(elements.targets());
             let object = Object::new(&given.name(0), given.at, Storage::Heap, None);
-            self.create(Object { allocator: "std::vector".into(), is_stand_in: true, ..object }, Contents::escaped())
+            self.create(
+                Object {
+                    allocator: "std::vector".into(),
+                    is_stand_in: true,
+                    ..object
+                },
+                Contents::escaped(),
+            )
         });
-        let offset = given.value(1).number().map(|it| it * i128::from(element.size));
+        let offset = given
+            .value(1)
+            .number()
+            .map(|it| it * i128::from(element.size));
         Some(match method {
             "size" => self.objects[id]
                 .size

@@ -20,7 +20,12 @@ struct Counter {
 
 impl Counter {
     fn turns(&self) -> Option<i128> {
-        Some((&self.limit - &self.first).constant()?.checked_div(self.step.constant()?)? + 1)
+        Some(
+            (&self.limit - &self.first)
+                .constant()?
+                .checked_div(self.step.constant()?)?
+                + 1,
+        )
     }
 
     fn meaning(&self) -> Meaning {
@@ -29,8 +34,14 @@ impl Counter {
             (_, turns) => turns.map(|turns| &self.first + &(&self.step * (turns - 1))),
         };
         match self.step.is_never_negative() {
-            true => Meaning::Counter { low: Some(self.first.clone()), high: last },
-            false => Meaning::Counter { low: last, high: Some(self.first.clone()) },
+            true => Meaning::Counter {
+                low: Some(self.first.clone()),
+                high: last,
+            },
+            false => Meaning::Counter {
+                low: last,
+                high: Some(self.first.clone()),
+            },
         }
     }
 }
@@ -63,13 +74,33 @@ pub(crate) fn unconverted(mut expression: &Expression) -> &Expression {
 
 impl<'a> Evaluator<'a> {
     pub(super) fn run_loop(&mut self, turns: &'a Loop) {
-        let (guard, breaks, jumps) = (self.state.guard, self.frame.breaks.len(), self.frame.jumps());
+        let (guard, breaks, jumps) = (
+            self.state.guard,
+            self.frame.breaks.len(),
+            self.frame.jumps(),
+        );
         let first_symbol = self.symbols.len();
-        self.loops.push(RunningLoop { syntax: turns, first_symbol, counter: None, followed: Followed::Nothing });
-        let mut goes_on = if turns.tests_first { self.condition(turns) } else { Some(true) };
-        let counter = if goes_on == Some(false) { None } else { self.counter(turns) };
-        let is_long =
-            goes_on == Some(true) && counter.as_ref().and_then(Counter::turns).is_some_and(|it| it > TURN_LIMIT);
+        self.loops.push(RunningLoop {
+            syntax: turns,
+            first_symbol,
+            counter: None,
+            followed: Followed::Nothing,
+        });
+        let mut goes_on = if turns.tests_first {
+            self.condition(turns)
+        } else {
+            Some(true)
+        };
+        let counter = if goes_on == Some(false) {
+            None
+        } else {
+            self.counter(turns)
+        };
+        let is_long = goes_on == Some(true)
+            && counter
+                .as_ref()
+                .and_then(Counter::turns)
+                .is_some_and(|it| it > TURN_LIMIT);
         if let Some(running) = self.loops.last_mut() {
             running.counter = counter;
         }
@@ -90,18 +121,33 @@ impl<'a> Evaluator<'a> {
             self.summarise(turns, goes_on.is_some());
         }
         self.loops.pop();
-        self.frame.breaks.split_off(breaks).into_iter().for_each(|state| self.join(state));
+        self.frame
+            .breaks
+            .split_off(breaks)
+            .into_iter()
+            .for_each(|state| self.join(state));
         self.end_guard(guard, jumps);
     }
 
     fn condition(&mut self, turns: &'a Loop) -> Option<bool> {
-        turns.condition.as_ref().map_or(Some(true), |it| self.test(it))
+        turns
+            .condition
+            .as_ref()
+            .map_or(Some(true), |it| self.test(it))
     }
 
     fn turn(&mut self, turns: &'a Loop) {
-        let (guard, continues, jumps) = (self.state.guard, self.frame.continues.len(), self.frame.jumps());
+        let (guard, continues, jumps) = (
+            self.state.guard,
+            self.frame.continues.len(),
+            self.frame.jumps(),
+        );
         self.run(&turns.body);
-        self.frame.continues.split_off(continues).into_iter().for_each(|state| self.join(state));
+        self.frame
+            .continues
+            .split_off(continues)
+            .into_iter()
+            .for_each(|state| self.join(state));
         self.end_guard(guard, jumps);
         if let Some(step) = &turns.step {
             self.effects(step);
@@ -110,10 +156,14 @@ impl<'a> Evaluator<'a> {
 
     /// The step is a guess, which each round puts to the test.
     fn counter(&mut self, turns: &'a Loop) -> Option<Counter> {
-        let Form::Binary(operator, variable, bound, _) = &*unconverted(turns.condition.as_ref()?).form else {
+        let Form::Binary(operator, variable, bound, _) =
+            &*unconverted(turns.condition.as_ref()?).form
+        else {
             return None;
         };
-        let Form::Load(address, of_type @ Type::Integer { bytes: 4.., .. }) = &*unconverted(variable).form else {
+        let Form::Load(address, of_type @ Type::Integer { bytes: 4.., .. }) =
+            &*unconverted(variable).form
+        else {
             return None;
         };
         let (slack, direction) = match operator {
@@ -128,20 +178,40 @@ impl<'a> Evaluator<'a> {
         let first = self.read(&address, of_type).number()?.clone();
         let (before, found) = (self.state.clone(), self.found.len());
         let bound = self.value(bound);
-        let next = turns.step.as_ref().map(|it| (self.effects(it), self.read(&address, of_type)).1);
+        let next = turns
+            .step
+            .as_ref()
+            .map(|it| (self.effects(it), self.read(&address, of_type)).1);
         self.state = before;
         self.discard_findings(found);
-        let step = next.map_or(Some(Number::from(direction)), |it| Some(it.number()? - &first))?;
-        let counter = Counter { limit: bound.number()? + slack, address, of_type, first, step };
-        (!counter.step.is_zero() && (&counter.step * direction).is_never_negative()).then_some(counter)
+        let step = next.map_or(Some(Number::from(direction)), |it| {
+            Some(it.number()? - &first)
+        })?;
+        let counter = Counter {
+            limit: bound.number()? + slack,
+            address,
+            of_type,
+            first,
+            step,
+        };
+        (!counter.step.is_zero() && (&counter.step * direction).is_never_negative())
+            .then_some(counter)
     }
 
     /// Whether the innermost loop's test is `<=`, and `<` would leave out just the turn that is being followed.
     pub(crate) fn is_at_a_turn_too_many(&self, offset: &Number) -> bool {
-        let Some(RunningLoop { syntax, counter: Some(counter), followed, .. }) = self.loops.last() else {
+        let Some(RunningLoop {
+            syntax,
+            counter: Some(counter),
+            followed,
+            ..
+        }) = self.loops.last()
+        else {
             return false;
         };
-        let is_inclusive = |test: &Expression| matches!(*unconverted(test).form, Form::Binary(Operator::AtMost, ..));
+        let is_inclusive = |test: &Expression| {
+            matches!(*unconverted(test).form, Form::Binary(Operator::AtMost, ..))
+        };
         let is_last = match (followed, counter.turns()) {
             (_, Some(..=1)) => false,
             (Followed::Turn(number), turns) => turns == Some(number + 1),
@@ -158,7 +228,11 @@ impl<'a> Evaluator<'a> {
     }
 
     fn summarise(&mut self, turns: &'a Loop, is_entered: bool) {
-        let (entry, jumps, found) = (self.state.clone(), self.frame.jump_counts(), self.found.len());
+        let (entry, jumps, found) = (
+            self.state.clone(),
+            self.frame.jump_counts(),
+            self.found.len(),
+        );
         let mut counter = self.counter(turns);
         let first_varying = self
             .loops
@@ -167,7 +241,11 @@ impl<'a> Evaluator<'a> {
             .into_iter()
             .chain(self.thread.as_ref().map(|it| it.first_symbol))
             .min();
-        let is_invariant = |it: &Counter| (&it.limit - &it.first).symbols().all(|symbol| Some(symbol) < first_varying);
+        let is_invariant = |it: &Counter| {
+            (&it.limit - &it.first)
+                .symbols()
+                .all(|symbol| Some(symbol) < first_varying)
+        };
         let is_outermost = self.loops.len() == 1 && self.thread.is_none();
         // Whether an inner loop runs at all may depend on the outer loop's turn, or on the thread.
         let is_guard = !is_entered && !is_outermost && !counter.as_ref().is_some_and(is_invariant);
@@ -186,20 +264,30 @@ impl<'a> Evaluator<'a> {
             }
             let may_end = self.condition(turns) != Some(true) || counter.is_some() || !is_entered;
             let after = std::mem::replace(&mut self.state, head.clone());
-            self.widen(State { guard: head.guard, ..after });
+            self.widen(State {
+                guard: head.guard,
+                ..after
+            });
             rounds += 1;
             if self.state == head || self.steps > STEP_LIMIT {
                 self.state.is_unreachable |= !may_end || self.steps > STEP_LIMIT;
                 break;
             }
             if rounds >= ROUND_LIMIT {
-                let changed = self.state.contents.iter().filter(|(id, now)| head.contents.get(id) != Some(now));
+                let changed = self
+                    .state
+                    .contents
+                    .iter()
+                    .filter(|(id, now)| head.contents.get(id) != Some(now));
                 self.escape(changed.map(|(&id, _)| id).collect());
             }
         }
         // A loop that can be left early may never reach its last turn.
         if self.frame.jump_counts() != jumps {
-            self.found.iter_mut().skip(found).for_each(|it| it.is_retracted |= it.rests_on_numbers);
+            self.found
+                .iter_mut()
+                .skip(found)
+                .for_each(|it| it.is_retracted |= it.rests_on_numbers);
         }
     }
 
@@ -215,7 +303,11 @@ impl<'a> Evaluator<'a> {
         };
         let (symbol, now) = (self.symbols.len(), self.symbol(counter.meaning()));
         self.now_following(Followed::All(symbol));
-        self.write(&counter.address, &Value::Number(now.clone(), None), counter.of_type);
+        self.write(
+            &counter.address,
+            &Value::Number(now.clone(), None),
+            counter.of_type,
+        );
         self.turn(turns);
         self.symbols[symbol] = Meaning::Unknown;
         // A bound that is not known is a new symbol each time that it is computed.
@@ -224,7 +316,8 @@ impl<'a> Evaluator<'a> {
                 || next.limit.constant().or(counter.limit.constant()).is_none()
                     && !next.limit.symbols().any(|it| it == symbol)
         };
-        self.counter(turns)
-            .is_some_and(|next| next.first == &now + &counter.step && next.step == counter.step && is_same_bound(&next))
+        self.counter(turns).is_some_and(|next| {
+            next.first == &now + &counter.step && next.step == counter.step && is_same_bound(&next)
+        })
     }
 }

@@ -108,14 +108,29 @@ pub(crate) struct Outcome {
     pub was_cut_short: bool,
 }
 
-pub(crate) fn follow(program: &Program, unit: usize, function: &Function, is_called: bool) -> Outcome {
+pub(crate) fn follow(
+    program: &Program,
+    unit: usize,
+    function: &Function,
+    is_called: bool,
+) -> Outcome {
     let is_start = function.is_main() && !program.has_code_before_main;
     let mut evaluator = Evaluator {
         program,
-        state: State { globals: if is_start { Globals::AsAtTheStart } else { Globals::Changed }, ..State::default() },
+        state: State {
+            globals: if is_start {
+                Globals::AsAtTheStart
+            } else {
+                Globals::Changed
+            },
+            ..State::default()
+        },
         objects: Vec::new(),
         symbols: Vec::new(),
-        frame: Frame { unit, ..Frame::default() },
+        frame: Frame {
+            unit,
+            ..Frame::default()
+        },
         callers: Vec::new(),
         loops: Vec::new(),
         thread: None,
@@ -134,8 +149,17 @@ pub(crate) fn follow(program: &Program, unit: usize, function: &Function, is_cal
     } else {
         evaluator.enter(unit, function, &[], None);
     }
-    let drafts = evaluator.found.into_iter().filter(|it| !it.is_retracted).map(|it| it.draft).collect();
-    Outcome { drafts, reached: evaluator.reached, was_cut_short: evaluator.steps > STEP_LIMIT }
+    let drafts = evaluator
+        .found
+        .into_iter()
+        .filter(|it| !it.is_retracted)
+        .map(|it| it.draft)
+        .collect();
+    Outcome {
+        drafts,
+        reached: evaluator.reached,
+        was_cut_short: evaluator.steps > STEP_LIMIT,
+    }
 }
 
 impl<'a> Evaluator<'a> {
@@ -147,7 +171,8 @@ impl<'a> Evaluator<'a> {
     /// Forgets what was found on a trial, and is to be found again if it holds.
     fn discard_findings(&mut self, kept: usize) {
         let later = self.found.split_off(kept.min(self.found.len()));
-        self.found.extend(later.into_iter().filter(|it| it.is_lasting));
+        self.found
+            .extend(later.into_iter().filter(|it| it.is_lasting));
     }
 
     /// Whether an index into this object takes the values that it seems to.

@@ -37,7 +37,10 @@ impl Number {
     }
 
     pub(crate) fn constant(&self) -> Option<i128> {
-        self.symbols().next().is_none().then(|| self.constant_part())
+        self.symbols()
+            .next()
+            .is_none()
+            .then(|| self.constant_part())
     }
 
     pub(crate) fn constant_part(&self) -> i128 {
@@ -58,13 +61,19 @@ impl Number {
 
     /// Those of the terms that have symbols.
     pub(crate) fn factors(&self) -> impl Iterator<Item = i128> {
-        self.0.iter().filter(|(product, _)| !product.is_empty()).map(|(_, &factor)| factor)
+        self.0
+            .iter()
+            .filter(|(product, _)| !product.is_empty())
+            .map(|(_, &factor)| factor)
     }
 
     /// Small enough to go on computing with.
     pub(crate) fn is_tame(&self) -> bool {
         self.0.len() <= 12
-            && self.0.iter().all(|(product, factor)| product.len() <= 4 && factor.unsigned_abs() < 1 << 64)
+            && self
+                .0
+                .iter()
+                .all(|(product, factor)| product.len() <= 4 && factor.unsigned_abs() < 1 << 64)
     }
 
     /// Given that no symbol is negative.
@@ -77,11 +86,16 @@ impl Number {
         let excess = self - size;
         !excess.is_zero()
             && excess.is_never_negative()
-            && excess.symbols().all(|it| size.symbols().any(|own| own == it))
+            && excess
+                .symbols()
+                .all(|it| size.symbols().any(|own| own == it))
     }
 
     pub(crate) fn larger(&self, other: &Self) -> Option<Self> {
-        [(self, other), (other, self)].into_iter().find(|(a, b)| (*a - *b).is_never_negative()).map(|it| it.0.clone())
+        [(self, other), (other, self)]
+            .into_iter()
+            .find(|(a, b)| (*a - *b).is_never_negative())
+            .map(|it| it.0.clone())
     }
 
     pub(crate) fn divided_exactly(&self, divisor: i128) -> Option<Self> {
@@ -134,7 +148,10 @@ impl Mul for &Number {
     type Output = Number;
 
     fn mul(self, other: Self) -> Number {
-        let pairs = self.0.iter().flat_map(|left| other.0.iter().map(move |right| (left, right)));
+        let pairs = self
+            .0
+            .iter()
+            .flat_map(|left| other.0.iter().map(move |right| (left, right)));
         Number::of_terms(pairs.map(|((left, a), (right, b))| {
             let mut product = [&left[..], right].concat();
             product.sort_unstable();
@@ -168,7 +185,13 @@ mod tests {
     }
 
     fn value(number: &Number, symbols: [i128; 3]) -> i128 {
-        number.0.iter().map(|(product, factor)| product.iter().map(|&it| symbols[it]).product::<i128>() * factor).sum()
+        number
+            .0
+            .iter()
+            .map(|(product, factor)| {
+                product.iter().map(|&it| symbols[it]).product::<i128>() * factor
+            })
+            .sum()
     }
 
     proptest! {

@@ -117,7 +117,10 @@ pub(crate) struct State {
 
 impl State {
     pub(crate) fn unreachable() -> Self {
-        Self { is_unreachable: true, ..Self::default() }
+        Self {
+            is_unreachable: true,
+            ..Self::default()
+        }
     }
 }
 
@@ -151,13 +154,21 @@ impl Object {
 
     /// Ordinary memory of the CPU.
     pub(crate) fn is_plain(&self) -> bool {
-        matches!(self.storage, Storage::Stack | Storage::Global | Storage::Heap)
+        matches!(
+            self.storage,
+            Storage::Stack | Storage::Global | Storage::Heap
+        )
     }
 }
 
 impl Contents {
     pub(crate) fn unset() -> Self {
-        Self { is_exact: true, extent: Some(Number::default()), holds: Holds::Nothing, ..Self::unknown() }
+        Self {
+            is_exact: true,
+            extent: Some(Number::default()),
+            holds: Holds::Nothing,
+            ..Self::unknown()
+        }
     }
 
     pub(crate) fn unknown() -> Self {
@@ -173,7 +184,10 @@ impl Contents {
     }
 
     pub(crate) fn escaped() -> Self {
-        Self { has_escaped: true, ..Self::unknown() }
+        Self {
+            has_escaped: true,
+            ..Self::unknown()
+        }
     }
 }
 
@@ -183,11 +197,19 @@ impl Value {
     }
 
     pub(crate) fn start_of(object: Id) -> Self {
-        Self::Pointer(Pointer { object, offset: Some(Number::default()), may_be_null: false })
+        Self::Pointer(Pointer {
+            object,
+            offset: Some(Number::default()),
+            may_be_null: false,
+        })
     }
 
     pub(crate) fn number(&self) -> Option<&Number> {
-        if let Self::Number(number, _) = self { Some(number) } else { None }
+        if let Self::Number(number, _) = self {
+            Some(number)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn constant(&self) -> Option<i128> {
@@ -195,11 +217,19 @@ impl Value {
     }
 
     pub(crate) fn unit(&self) -> Option<u64> {
-        if let Self::Number(_, unit) = self { *unit } else { None }
+        if let Self::Number(_, unit) = self {
+            *unit
+        } else {
+            None
+        }
     }
 
     pub(crate) fn pointer(&self) -> Option<&Pointer> {
-        if let Self::Pointer(pointer) = self { Some(pointer) } else { None }
+        if let Self::Pointer(pointer) = self {
+            Some(pointer)
+        } else {
+            None
+        }
     }
 
     /// What it points to, or what its members do.
@@ -214,7 +244,12 @@ impl Value {
     pub(crate) fn moved_by(&self, bytes: Option<&Number>) -> Self {
         match self {
             Self::Pointer(pointer) => {
-                let offset = pointer.offset.as_ref().zip(bytes).map(|(a, b)| a + b).filter(Number::is_tame);
+                let offset = pointer
+                    .offset
+                    .as_ref()
+                    .zip(bytes)
+                    .map(|(a, b)| a + b)
+                    .filter(Number::is_tame);
                 Self::Pointer(Pointer { offset, ..*pointer })
             }
             Self::Unset(_) | Self::Lost(_) => self.clone(),
@@ -232,5 +267,8 @@ impl Pointer {
 }
 
 pub(crate) fn targets(cells: &Cells) -> Vec<Id> {
-    cells.values().flat_map(|(_, value)| value.targets()).collect()
+    cells
+        .values()
+        .flat_map(|(_, value)| value.targets())
+        .collect()
 }

@@ -46,7 +46,11 @@ impl<'a> Evaluator<'a> {
         }
         match statement {
             Statement::Label(label) if self.steps <= STEP_LIMIT => {
-                let arriving: Vec<_> = self.frame.gotos.extract_if(.., |(name, _)| name == label).collect();
+                let arriving: Vec<_> = self
+                    .frame
+                    .gotos
+                    .extract_if(.., |(name, _)| name == label)
+                    .collect();
                 arriving.into_iter().for_each(|(_, state)| self.join(state));
             }
             _ if self.state.is_unreachable => {}
@@ -61,17 +65,24 @@ impl<'a> Evaluator<'a> {
             Statement::If(test, yes, no) => {
                 let truth = self.test(test);
                 self.branch(truth, |it, is_true| {
-                    if is_true { Some(yes) } else { no.as_ref() }.into_iter().for_each(|arm| it.run(arm))
+                    if is_true { Some(yes) } else { no.as_ref() }
+                        .into_iter()
+                        .for_each(|arm| it.run(arm))
                 });
             }
             Statement::Loop(turns) => self.run_loop(turns),
             Statement::Switch(value, statements) => self.switch(value, statements),
             Statement::Return(value) => {
                 self.state.result = value.as_ref().map_or(Value::Unknown, |it| self.value(it));
-                self.frame.locals.clone().into_iter().for_each(|id| self.try_destructor(id));
+                self.frame
+                    .locals
+                    .clone()
+                    .into_iter()
+                    .for_each(|id| self.try_destructor(id));
                 let state = self.leave();
                 // Giving up early says nothing about the indices that are used later.
-                let ends_all = self.callers.len() <= 1 && self.loops.is_empty() && self.thread.is_none();
+                let ends_all =
+                    self.callers.len() <= 1 && self.loops.is_empty() && self.thread.is_none();
                 self.frame.returns.extend((!ends_all).then_some(state));
             }
             Statement::Throw => self.end_program(),
@@ -94,7 +105,9 @@ impl<'a> Evaluator<'a> {
     pub(crate) fn end_program(&mut self) {
         self.leave();
         // A kernel's `assert` is a bounds test like any other.
-        self.frame.returns.extend(self.thread.as_ref().map(|_| State::unreachable()));
+        self.frame
+            .returns
+            .extend(self.thread.as_ref().map(|_| State::unreachable()));
     }
 
     pub(super) fn end_scope(&mut self, outer: usize) {
@@ -112,7 +125,11 @@ impl<'a> Evaluator<'a> {
     fn switch(&mut self, value: &'a Expression, statements: &'a [Statement]) {
         let chosen = self.used(value).constant();
         let (breaks, jumps, entry) = (self.frame.breaks.len(), self.frame.jumps(), self.leave());
-        let has = |wanted| statements.iter().any(|it| matches!(it, Statement::Case(case) if *case == wanted));
+        let has = |wanted| {
+            statements
+                .iter()
+                .any(|it| matches!(it, Statement::Case(case) if *case == wanted))
+        };
         let target = chosen.map(|it| Some(it).filter(|_| has(chosen)));
         for statement in statements {
             match statement {
@@ -127,7 +144,12 @@ impl<'a> Evaluator<'a> {
         }
         let guard = entry.guard;
         let passing = (target.flatten().is_none() && !has(None)).then_some(entry);
-        self.frame.breaks.split_off(breaks).into_iter().chain(passing).for_each(|state| self.join(state));
+        self.frame
+            .breaks
+            .split_off(breaks)
+            .into_iter()
+            .chain(passing)
+            .for_each(|state| self.join(state));
         self.end_guard(guard, jumps);
     }
 }

@@ -17,8 +17,13 @@ use crate::ir::*;
 
 /// Deeper code is left opaque.
 const DEPTH_LIMIT: usize = 400;
-const FUNCTIONS: [CXCursorKind; 5] =
-    [CXCursor_FunctionDecl, CXCursor_CXXMethod, CXCursor_Constructor, CXCursor_Destructor, CXCursor_ConversionFunction];
+const FUNCTIONS: [CXCursorKind; 5] = [
+    CXCursor_FunctionDecl,
+    CXCursor_CXXMethod,
+    CXCursor_Constructor,
+    CXCursor_Destructor,
+    CXCursor_ConversionFunction,
+];
 
 struct Lowerer<'a> {
     unit: Unit,
@@ -42,7 +47,11 @@ pub(crate) fn lower<'a>(unit: &'a clang::Unit, read: &'a dyn Fn(&str) -> Vec<u8>
     };
     let mut scopes = vec![unit.root()];
     while let Some(scope) = scopes.pop() {
-        for child in scope.children().into_iter().filter(|it| !it.is_in_system_header()) {
+        for child in scope
+            .children()
+            .into_iter()
+            .filter(|it| !it.is_in_system_header())
+        {
             match child.kind() {
                 CXCursor_Namespace
                 | CXCursor_LinkageSpec
@@ -51,7 +60,9 @@ pub(crate) fn lower<'a>(unit: &'a clang::Unit, read: &'a dyn Fn(&str) -> Vec<u8>
                 | CXCursor_ClassDecl => scopes.push(child),
                 // A member of a template is lowered where it is instantiated.
                 kind if FUNCTIONS.contains(&kind)
-                    && child.parent().is_none_or(|it| it.kind() != CXCursor_ClassTemplate) =>
+                    && child
+                        .parent()
+                        .is_none_or(|it| it.kind() != CXCursor_ClassTemplate) =>
                 {
                     _ = lowerer.request(child)
                 }
@@ -61,8 +72,9 @@ pub(crate) fn lower<'a>(unit: &'a clang::Unit, read: &'a dyn Fn(&str) -> Vec<u8>
                         .into_iter()
                         .filter(|it| it.kind() == CXCursor_CallExpr)
                         .filter_map(Cursor::referenced);
-                    lowerer.unit.has_code_before_main |=
-                        calls.into_iter().any(|it| !it.position().is_in_system_header && !it.is_defaulted());
+                    lowerer.unit.has_code_before_main |= calls
+                        .into_iter()
+                        .any(|it| !it.position().is_in_system_header && !it.is_defaulted());
                     lowerer.global(child);
                 }
                 _ => {}
@@ -71,7 +83,10 @@ pub(crate) fn lower<'a>(unit: &'a clang::Unit, read: &'a dyn Fn(&str) -> Vec<u8>
     }
     while let Some(definition) = lowerer.pending.pop() {
         let function = lowerer.function(definition);
-        lowerer.unit.functions.extend(function.map(|function| (definition.identity().into(), function)));
+        lowerer
+            .unit
+            .functions
+            .extend(function.map(|function| (definition.identity().into(), function)));
     }
     lowerer.unit
 }
@@ -79,8 +94,12 @@ pub(crate) fn lower<'a>(unit: &'a clang::Unit, read: &'a dyn Fn(&str) -> Vec<u8>
 fn at(cursor: Cursor) -> At {
     thread_local!(static NAMES: RefCell<HashMap<String, String>> = RefCell::default());
     let clang::Position { file, line, .. } = cursor.position();
-    let file =
-        NAMES.with_borrow_mut(|names| names.entry(file).or_insert_with_key(|it| crate::inputs::shown(it)).clone());
+    let file = NAMES.with_borrow_mut(|names| {
+        names
+            .entry(file)
+            .or_insert_with_key(|it| crate::inputs::shown(it))
+            .clone()
+    });
     Location { file, line }.into()
 }
 
@@ -89,23 +108,40 @@ fn is_reference(of_type: clang::Type) -> bool {
 }
 
 fn is_array(of_type: clang::Type) -> bool {
-    [CXType_ConstantArray, CXType_VariableArray, CXType_IncompleteArray].contains(&of_type.kind())
+    [
+        CXType_ConstantArray,
+        CXType_VariableArray,
+        CXType_IncompleteArray,
+    ]
+    .contains(&of_type.kind())
 }
 
 fn type_of(of_type: clang::Type) -> Type {
     let size = || of_type.size().unwrap_or(0);
     match of_type.kind() {
         CXType_Bool => Type::Truth,
-        CXType_Char_U..=CXType_ULongLong => Type::Integer { bytes: size() as u8, is_signed: false },
-        CXType_Char_S..=CXType_LongLong | CXType_Enum => Type::Integer { bytes: size() as u8, is_signed: true },
+        CXType_Char_U..=CXType_ULongLong => Type::Integer {
+            bytes: size() as u8,
+            is_signed: false,
+        },
+        CXType_Char_S..=CXType_LongLong | CXType_Enum => Type::Integer {
+            bytes: size() as u8,
+            is_signed: true,
+        },
         CXType_Float | CXType_Double | CXType_LongDouble => Type::Float(size() as u8),
-        CXType_Pointer | CXType_NullPtr | CXType_LValueReference | CXType_RValueReference => Type::Pointer,
+        CXType_Pointer | CXType_NullPtr | CXType_LValueReference | CXType_RValueReference => {
+            Type::Pointer
+        }
         _ => Type::Record(size()),
     }
 }
 
 fn element_of(of_type: clang::Type) -> Option<Element> {
-    let size = if of_type.kind() == CXType_Void { 1 } else { of_type.size().filter(|&size| size > 0)? };
+    let size = if of_type.kind() == CXType_Void {
+        1
+    } else {
+        of_type.size().filter(|&size| size > 0)?
+    };
     Some(Element {
         name: of_type
             .name()
@@ -121,22 +157,37 @@ fn element_of(of_type: clang::Type) -> Option<Element> {
 /// One that the user wrote, for the class or for a part of it.
 fn has_destructor(of_type: clang::Type, depth: usize) -> bool {
     let is_class = of_type.kind() == CXType_Record && !of_type.is_plain_data() && depth < 8;
-    let Some(class) = of_type.declaration().filter(|it| is_class && !it.position().is_in_system_header) else {
+    let Some(class) = of_type
+        .declaration()
+        .filter(|it| is_class && !it.position().is_in_system_header)
+    else {
         return false;
     };
     // An instance of a template shows no members.
     let members = class.children();
     members.is_empty()
-        || members.iter().any(|it| [CXCursor_Destructor, CXCursor_CXXBaseSpecifier].contains(&it.kind()))
-        || of_type.fields().iter().any(|it| has_destructor(it.of_type(), depth + 1))
+        || members
+            .iter()
+            .any(|it| [CXCursor_Destructor, CXCursor_CXXBaseSpecifier].contains(&it.kind()))
+        || of_type
+            .fields()
+            .iter()
+            .any(|it| has_destructor(it.of_type(), depth + 1))
 }
 
 fn annotations(declaration: Cursor) -> Vec<String> {
-    declaration.children().into_iter().filter(|it| it.kind() == CXCursor_AnnotateAttr).map(Cursor::name).collect()
+    declaration
+        .children()
+        .into_iter()
+        .filter(|it| it.kind() == CXCursor_AnnotateAttr)
+        .map(Cursor::name)
+        .collect()
 }
 
 fn has_this(function: Cursor) -> bool {
-    function.kind() != CXCursor_FunctionDecl && FUNCTIONS.contains(&function.kind()) && !function.is_static_method()
+    function.kind() != CXCursor_FunctionDecl
+        && FUNCTIONS.contains(&function.kind())
+        && !function.is_static_method()
 }
 
 /// A local's own name for it would be the same in each instance of a template, which does no harm.
@@ -151,13 +202,17 @@ fn key_of(declaration: Cursor) -> Name {
 
 impl<'a> Lowerer<'a> {
     fn text(&mut self, file: &str) -> &[u8] {
-        self.texts.entry(file.into()).or_insert_with(|| (self.read)(file))
+        self.texts
+            .entry(file.into())
+            .or_insert_with(|| (self.read)(file))
     }
 
     /// Returns its key.
     fn request(&mut self, function: Cursor<'a>) -> Name {
         let key: Name = function.identity().into();
-        if let Some(definition) = function.definition().filter(|it| !it.position().is_in_system_header)
+        if let Some(definition) = function
+            .definition()
+            .filter(|it| !it.position().is_in_system_header)
             && self.seen.insert(key.clone())
         {
             self.pending.push(definition);
@@ -167,7 +222,9 @@ impl<'a> Lowerer<'a> {
 
     fn function(&mut self, definition: Cursor<'a>) -> Option<Function> {
         let (children, at) = (definition.children(), at(definition));
-        let body = *children.iter().rfind(|it| [CXCursor_CompoundStmt, CXCursor_CXXTryStmt].contains(&it.kind()))?;
+        let body = *children
+            .iter()
+            .rfind(|it| [CXCursor_CompoundStmt, CXCursor_CXXTryStmt].contains(&it.kind()))?;
         self.returns_reference = is_reference(definition.result_type());
         let this = has_this(definition).then(|| Declaration {
             key: "this".into(),
@@ -184,28 +241,45 @@ impl<'a> Lowerer<'a> {
             has_destructor: false,
             destructor: None,
         });
-        let parameters =
-            this.into_iter().chain(definition.arguments().into_iter().map(|it| self.declaration(it))).collect();
+        let parameters = this
+            .into_iter()
+            .chain(
+                definition
+                    .arguments()
+                    .into_iter()
+                    .map(|it| self.declaration(it)),
+            )
+            .collect();
         let mut statements = if definition.kind() == CXCursor_Constructor {
             self.initialisers(definition, &children)
         } else {
             Vec::new()
         };
-        let jumps = body.descendants().into_iter().filter(|it| it.kind() == CXCursor_GotoStmt);
-        let goes_back =
-            |jump: Cursor| jump.referenced().is_none_or(|label| label.position().offset < jump.position().offset);
+        let jumps = body
+            .descendants()
+            .into_iter()
+            .filter(|it| it.kind() == CXCursor_GotoStmt);
+        let goes_back = |jump: Cursor| {
+            jump.referenced()
+                .is_none_or(|label| label.position().offset < jump.position().offset)
+        };
         if jumps.into_iter().any(goes_back) {
             self.unit.passed_over.push((at, definition.name().into()));
             return None;
         }
         let (start, end) = (body.start(), body.end());
-        let text = self.text(&start.file).get(start.offset..end.offset).unwrap_or_default();
+        let text = self
+            .text(&start.file)
+            .get(start.offset..end.offset)
+            .unwrap_or_default();
         let differs_on_the_device = text.windows(13).any(|it| it == b"__CUDA_ARCH__");
         statements.push(self.statement(body));
         Some(Function {
             name: definition.name().into(),
             at,
-            is_kernel: children.iter().any(|it| it.kind() == CXCursor_CUDAGlobalAttr),
+            is_kernel: children
+                .iter()
+                .any(|it| it.kind() == CXCursor_CUDAGlobalAttr),
             differs_on_the_device,
             is_on_device: annotations(definition).iter().any(|it| it == "device"),
             parameters,
@@ -215,10 +289,16 @@ impl<'a> Lowerer<'a> {
 
     /// What a constructor does before its body. A member that it does not mention is taken to be set.
     fn initialisers(&mut self, constructor: Cursor<'a>, children: &[Cursor<'a>]) -> Vec<Statement> {
-        let written =
-            children.windows(2).filter(|pair| pair[0].kind() == CXCursor_MemberRef && pair[1].is_expression());
-        let written: Vec<_> = written.filter_map(|pair| Some((pair[0].referenced()?, pair[1]))).collect();
-        let fields = constructor.parent().map(|class| class.of_type().fields()).unwrap_or_default();
+        let written = children
+            .windows(2)
+            .filter(|pair| pair[0].kind() == CXCursor_MemberRef && pair[1].is_expression());
+        let written: Vec<_> = written
+            .filter_map(|pair| Some((pair[0].referenced()?, pair[1])))
+            .collect();
+        let fields = constructor
+            .parent()
+            .map(|class| class.of_type().fields())
+            .unwrap_or_default();
         let mut initialise = |field: Cursor<'a>| {
             let default = || {
                 field
@@ -227,14 +307,27 @@ impl<'a> Lowerer<'a> {
                     .rfind(|it| it.is_expression())
                     .filter(|_| !is_array(field.of_type()) && !field.is_bit_field())
             };
-            let value =
-                written.iter().find(|(member, _)| member.name() == field.name()).map(|it| it.1).or_else(default)?;
+            let value = written
+                .iter()
+                .find(|(member, _)| member.name() == field.name())
+                .map(|it| it.1)
+                .or_else(default)?;
             let to = self.member(self.this(value), field, value)?;
-            let value = if is_reference(field.of_type()) { self.address(value) } else { self.value(value) };
+            let value = if is_reference(field.of_type()) {
+                self.address(value)
+            } else {
+                self.value(value)
+            };
             Some(Statement::Expression(Expression {
                 at: to.at.clone(),
-                form: Form::Store { to, value, of_type: type_of(field.of_type()), operator: None, gives_old: false }
-                    .into(),
+                form: Form::Store {
+                    to,
+                    value,
+                    of_type: type_of(field.of_type()),
+                    operator: None,
+                    gives_old: false,
+                }
+                .into(),
             }))
         };
         fields.into_iter().filter_map(&mut initialise).collect()
@@ -242,23 +335,54 @@ impl<'a> Lowerer<'a> {
 
     fn declaration(&mut self, variable: Cursor<'a>) -> Declaration {
         let (declared, marks) = (variable.of_type(), annotations(variable));
-        let (has, is_parameter) =
-            (|mark: &str| marks.iter().any(|it| it == mark), variable.kind() == CXCursor_ParmDecl);
+        let (has, is_parameter) = (
+            |mark: &str| marks.iter().any(|it| it == mark),
+            variable.kind() == CXCursor_ParmDecl,
+        );
         let is_sized_later = declared.kind() == CXType_VariableArray && !is_parameter;
         let innermost =
-            std::iter::successors(Some(declared), |it| is_array(*it).then(|| it.element())).last().unwrap_or(declared);
+            std::iter::successors(Some(declared), |it| is_array(*it).then(|| it.element()))
+                .last()
+                .unwrap_or(declared);
         // The lengths come last to first.
-        let lengths =
-            || variable.children().into_iter().filter(|it| it.is_expression() && it.kind() != CXCursor_InitListExpr);
-        let length_origins =
-            if is_array(declared) { self.origins(&lengths().collect::<Vec<_>>()) } else { Origins::default() };
-        let lengths: Vec<_> = is_sized_later.then(lengths).into_iter().flatten().map(|it| self.value(it)).collect();
+        let lengths = || {
+            variable
+                .children()
+                .into_iter()
+                .filter(|it| it.is_expression() && it.kind() != CXCursor_InitListExpr)
+        };
+        let length_origins = if is_array(declared) {
+            self.origins(&lengths().collect::<Vec<_>>())
+        } else {
+            Origins::default()
+        };
+        let lengths: Vec<_> = is_sized_later
+            .then(lengths)
+            .into_iter()
+            .flatten()
+            .map(|it| self.value(it))
+            .collect();
         let times = |a: Expression, b| Expression {
             at: a.at.clone(),
-            form: Form::Binary(Operator::Multiply, a, b, Type::Integer { bytes: 8, is_signed: true }).into(),
+            form: Form::Binary(
+                Operator::Multiply,
+                a,
+                b,
+                Type::Integer {
+                    bytes: 8,
+                    is_signed: true,
+                },
+            )
+            .into(),
         };
-        let class = declared.declaration().filter(|_| has_destructor(declared, 0));
-        let destructor = class.and_then(|it| it.children().into_iter().find(|it| it.kind() == CXCursor_Destructor));
+        let class = declared
+            .declaration()
+            .filter(|_| has_destructor(declared, 0));
+        let destructor = class.and_then(|it| {
+            it.children()
+                .into_iter()
+                .find(|it| it.kind() == CXCursor_Destructor)
+        });
         let value = variable.initialiser().filter(|_| !is_parameter);
         Declaration {
             key: key_of(variable),
@@ -280,12 +404,21 @@ impl<'a> Lowerer<'a> {
             element: element_of(innermost).filter(|_| is_array(declared) && !is_parameter),
             length: lengths.into_iter().reduce(times),
             length_origins,
-            value: value.map(|it| if is_reference(declared) { self.address(it) } else { self.value(it) }),
+            value: value.map(|it| {
+                if is_reference(declared) {
+                    self.address(it)
+                } else {
+                    self.value(it)
+                }
+            }),
             has_destructor: has_destructor(innermost, 0),
             destructor: destructor.map(|it| self.request(it)),
             is_constant: innermost.is_const() || declared.is_const(),
             is_volatile: innermost.is_volatile()
-                || variable.has_global_storage() && variable.definition().is_none() && !has("shared") && !has("device"),
+                || variable.has_global_storage()
+                    && variable.definition().is_none()
+                    && !has("shared")
+                    && !has("device"),
         }
     }
 }

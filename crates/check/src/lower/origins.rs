@@ -14,7 +14,10 @@ impl<'a> Lowerer<'a> {
     fn number_origin(&mut self, number: Cursor<'a>) -> Name {
         let at = number.position();
         let written = self.text(&at.file).get(at.offset..).unwrap_or_default();
-        let word = written.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_').next().unwrap_or_default();
+        let word = written
+            .split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_')
+            .next()
+            .unwrap_or_default();
         match word.first() {
             Some(first) if !first.is_ascii_digit() => String::from_utf8_lossy(word).into(),
             _ => format!("{}@{}", at.file, at.offset).into(),
@@ -23,7 +26,10 @@ impl<'a> Lowerer<'a> {
 
     pub(super) fn origins(&mut self, sizes: &[Cursor<'a>]) -> Origins {
         let is_integer = |part: &Cursor| matches!(type_of(part.of_type()), Type::Integer { .. });
-        let (mut pending, mut origins): (Vec<_>, _) = (sizes.iter().copied().filter(is_integer).collect(), Vec::new());
+        let (mut pending, mut origins): (Vec<_>, _) = (
+            sizes.iter().copied().filter(is_integer).collect(),
+            Vec::new(),
+        );
         for _ in 0..PART_LIMIT {
             let Some(part) = pending.pop() else { break };
             match (part.kind(), part.referenced()) {

@@ -37,7 +37,13 @@ pub(super) struct WrittenCall<'b, 'u> {
 
 impl<'u> Body<'u> {
     pub(super) fn new(file: Rc<File<'u>>, function: Cursor<'u>) -> Self {
-        let mut body = Self { file, function, span: function.span(), parts: Vec::new(), children: Vec::new() };
+        let mut body = Self {
+            file,
+            function,
+            span: function.span(),
+            parts: Vec::new(),
+            children: Vec::new(),
+        };
         let mut pending = vec![(function, None::<usize>)];
         while let Some((cursor, parent)) = pending.pop() {
             let index = body.parts.len();
@@ -46,7 +52,13 @@ impl<'u> Body<'u> {
             if let Some(parent) = parent {
                 body.children[parent].push(index);
             }
-            pending.extend(cursor.children().into_iter().rev().map(|child| (child, Some(index))));
+            pending.extend(
+                cursor
+                    .children()
+                    .into_iter()
+                    .rev()
+                    .map(|child| (child, Some(index))),
+            );
         }
         body
     }
@@ -65,7 +77,9 @@ impl<'u> Body<'u> {
     }
 
     pub(super) fn calls_at(&self, line: u32, name: &str) -> Vec<WrittenCall<'_, 'u>> {
-        let named = self.calls().filter(|node| node.cursor().name() == name && node.is_on_line(line));
+        let named = self
+            .calls()
+            .filter(|node| node.cursor().name() == name && node.is_on_line(line));
         let mut calls: Vec<_> = named.filter_map(Node::as_written_call).collect();
         // A macro may use its argument twice.
         calls.dedup_by_key(|call| call.end);
@@ -78,28 +92,44 @@ impl<'u> Body<'u> {
 
     pub(super) fn declaration_of(&self, variable: Cursor<'u>) -> Option<Node<'_, 'u>> {
         let is_it = |node: &Node| {
-            node.kind() == variable.kind() && node.cursor().position().offset == variable.position().offset
+            node.kind() == variable.kind()
+                && node.cursor().position().offset == variable.position().offset
         };
-        self.nodes().filter(is_it).find(|node| node.cursor().name() == variable.name())
+        self.nodes()
+            .filter(is_it)
+            .find(|node| node.cursor().name() == variable.name())
     }
 
     pub(super) fn uses_of(&self, variable: Cursor<'u>) -> Vec<Node<'_, 'u>> {
-        let mentions = self.nodes().filter(|node| [CXCursor_DeclRefExpr, CXCursor_VariableRef].contains(&node.kind()));
-        mentions.filter(|node| node.cursor().referenced() == Some(variable)).collect()
+        let mentions = self
+            .nodes()
+            .filter(|node| [CXCursor_DeclRefExpr, CXCursor_VariableRef].contains(&node.kind()));
+        mentions
+            .filter(|node| node.cursor().referenced() == Some(variable))
+            .collect()
     }
 
     /// Whether the tree has every mention of the name. One under an `#if` that is off, in a `#pragma`, in a macro's
     /// definition or in an argument that a macro drops, may be a use in another build.
     pub(super) fn accounts_for(&self, name: &str) -> bool {
-        let named = self.nodes().filter(|node| node.kind() != CXCursor_CallExpr && node.cursor().name() == name);
+        let named = self
+            .nodes()
+            .filter(|node| node.kind() != CXCursor_CallExpr && node.cursor().name() == name);
         let known: HashSet<_> = named.map(|node| node.cursor().position().offset).collect();
-        let mut mentions = self.file.tokens(self.span.clone()).iter().filter(|token| self.file.word(token) == name);
-        mentions.all(|token| known.contains(&token.span.start)) && !self.words_of_macros().contains(name)
+        let mut mentions = self
+            .file
+            .tokens(self.span.clone())
+            .iter()
+            .filter(|token| self.file.word(token) == name);
+        mentions.all(|token| known.contains(&token.span.start))
+            && !self.words_of_macros().contains(name)
     }
 
     /// The words that its macros can bring in, in any build.
     pub(super) fn words_of_macros(&self) -> HashSet<&str> {
-        self.file.definitions.expansions(&self.file.words(self.span.clone()))
+        self.file
+            .definitions
+            .expansions(&self.file.words(self.span.clone()))
     }
 }
 
@@ -127,7 +157,9 @@ impl<'b, 'u> Node<'b, 'u> {
     }
 
     pub(super) fn parent(self) -> Option<Self> {
-        self.body.parts[self.index].1.map(|index| Self { index, ..self })
+        self.body.parts[self.index]
+            .1
+            .map(|index| Self { index, ..self })
     }
 
     pub(super) fn ancestors(self) -> impl Iterator<Item = Self> {
@@ -135,11 +167,17 @@ impl<'b, 'u> Node<'b, 'u> {
     }
 
     pub(super) fn children(self) -> Vec<Self> {
-        self.body.children[self.index].iter().map(|&index| Self { index, ..self }).collect()
+        self.body.children[self.index]
+            .iter()
+            .map(|&index| Self { index, ..self })
+            .collect()
     }
 
     pub(super) fn operands(self) -> Vec<Self> {
-        self.children().into_iter().filter(|child| child.cursor().is_expression()).collect()
+        self.children()
+            .into_iter()
+            .filter(|child| child.cursor().is_expression())
+            .collect()
     }
 
     /// Itself and all of its parts.
@@ -158,7 +196,8 @@ impl<'b, 'u> Node<'b, 'u> {
 
     /// Brackets, or a conversion that the compiler has added.
     fn is_wrapper(self) -> bool {
-        [CXCursor_ParenExpr, CXCursor_UnexposedExpr].contains(&self.kind()) && self.operands().len() == 1
+        [CXCursor_ParenExpr, CXCursor_UnexposedExpr].contains(&self.kind())
+            && self.operands().len() == 1
     }
 
     fn is_cast(self) -> bool {
@@ -204,13 +243,19 @@ impl<'b, 'u> Node<'b, 'u> {
 
     /// Its value is dropped.
     pub(super) fn is_statement(self) -> bool {
-        let Some(parent) = self.parent() else { return false };
+        let Some(parent) = self.parent() else {
+            return false;
+        };
         let position = parent.children().iter().position(|child| *child == self);
         match parent.kind() {
-            CXCursor_CompoundStmt => parent.parent().is_some_and(|it| it.kind() != CXCursor_StmtExpr),
+            CXCursor_CompoundStmt => parent
+                .parent()
+                .is_some_and(|it| it.kind() != CXCursor_StmtExpr),
             CXCursor_IfStmt => position > Some(0) && self.follows(&[")", "else"]),
             CXCursor_LabelStmt | CXCursor_CaseStmt | CXCursor_DefaultStmt => self.follows(&[":"]),
-            CXCursor_ForStmt | CXCursor_WhileStmt | CXCursor_CXXForRangeStmt => self.follows(&[")"]),
+            CXCursor_ForStmt | CXCursor_WhileStmt | CXCursor_CXXForRangeStmt => {
+                self.follows(&[")"])
+            }
             _ => false,
         }
     }
@@ -224,14 +269,21 @@ impl<'b, 'u> Node<'b, 'u> {
     /// The variable that it names, but for brackets and casts.
     pub(super) fn variable(self) -> Option<Cursor<'u>> {
         let bare = self.bare();
-        let named = bare.cursor().referenced().filter(|_| bare.kind() == CXCursor_DeclRefExpr)?;
-        [CXCursor_VarDecl, CXCursor_ParmDecl].contains(&named.kind()).then_some(named)
+        let named = bare
+            .cursor()
+            .referenced()
+            .filter(|_| bare.kind() == CXCursor_DeclRefExpr)?;
+        [CXCursor_VarDecl, CXCursor_ParmDecl]
+            .contains(&named.kind())
+            .then_some(named)
     }
 
     /// The span of its name, unless a macro makes that, or may in another build.
     pub(super) fn written_name(self) -> Option<Range<usize>> {
         let (file, offset) = (&self.body.file, self.cursor().position().offset);
-        let token = file.token_at(offset).filter(|token| token.span.start == offset)?;
+        let token = file
+            .token_at(offset)
+            .filter(|token| token.span.start == offset)?;
         (file.word(token) == self.cursor().name()
             && file.macro_use_at(offset).is_none()
             && !file.definitions.is_macro(file.word(token)))
@@ -240,52 +292,88 @@ impl<'b, 'u> Node<'b, 'u> {
 
     /// Whether every build that has the function has this too.
     pub(super) fn is_in_every_build(self) -> bool {
-        !self.body.file.is_conditional(self.body.span.start, self.span().start)
+        !self
+            .body
+            .file
+            .is_conditional(self.body.span.start, self.span().start)
     }
 
     /// Whether a loop or a `goto` can run it again while a variable that is declared there lives on, or at all.
     pub(super) fn may_repeat_within(self, declaration: Option<Self>) -> bool {
-        const REPEATERS: [CXCursorKind; 5] =
-            [CXCursor_ForStmt, CXCursor_WhileStmt, CXCursor_CXXForRangeStmt, CXCursor_LambdaExpr, CXCursor_DoStmt];
+        const REPEATERS: [CXCursorKind; 5] = [
+            CXCursor_ForStmt,
+            CXCursor_WhileStmt,
+            CXCursor_CXXForRangeStmt,
+            CXCursor_LambdaExpr,
+            CXCursor_DoStmt,
+        ];
         let scopes: Vec<_> = declaration.into_iter().flat_map(Self::ancestors).collect();
         // A macro's `do { } while (0)` runs once.
         let runs_once = |outer: Self| {
             outer.kind() == CXCursor_DoStmt
-                && outer.operands().last().is_some_and(|it| it.cursor().evaluate() == Some(Ok(0)))
+                && outer
+                    .operands()
+                    .last()
+                    .is_some_and(|it| it.cursor().evaluate() == Some(Ok(0)))
         };
-        let is_earlier_label = |node: Self| node.kind() == CXCursor_LabelStmt && node.span().start < self.span().start;
-        self.ancestors().any(|outer| REPEATERS.contains(&outer.kind()) && !runs_once(outer) && !scopes.contains(&outer))
-            || self.body.nodes().any(is_earlier_label)
+        let is_earlier_label =
+            |node: Self| node.kind() == CXCursor_LabelStmt && node.span().start < self.span().start;
+        self.ancestors().any(|outer| {
+            REPEATERS.contains(&outer.kind()) && !runs_once(outer) && !scopes.contains(&outer)
+        }) || self.body.nodes().any(is_earlier_label)
     }
 
     /// It is under a `sizeof`, or is tested for NULL.
     pub(super) fn is_only_measured(self) -> bool {
         let is_pointer = self.cursor().of_type().kind() == CXType_Pointer;
         let tests = [CXBinaryOperator_EQ, CXBinaryOperator_NE];
-        let is_test = |user: Self| user.is_unary(CXUnaryOperator_LNot) || tests.iter().any(|&it| user.is_binary(it));
-        self.ancestors().any(|outer| outer.kind() == CXCursor_UnaryExpr)
+        let is_test = |user: Self| {
+            user.is_unary(CXUnaryOperator_LNot) || tests.iter().any(|&it| user.is_binary(it))
+        };
+        self.ancestors()
+            .any(|outer| outer.kind() == CXCursor_UnaryExpr)
             || is_pointer && self.user().is_some_and(is_test)
     }
 
     pub(super) fn arguments(self) -> Vec<Self> {
         let operands = self.operands();
-        operands[operands.len().saturating_sub(self.cursor().arguments().len())..].to_vec()
+        operands[operands
+            .len()
+            .saturating_sub(self.cursor().arguments().len())..]
+            .to_vec()
     }
 
     pub(super) fn is_launch(self) -> bool {
-        let callee = self.cursor().referenced().filter(|_| self.kind() == CXCursor_CallExpr);
-        callee.is_some_and(|callee| callee.children().iter().any(|child| child.kind() == CXCursor_CUDAGlobalAttr))
+        let callee = self
+            .cursor()
+            .referenced()
+            .filter(|_| self.kind() == CXCursor_CallExpr);
+        callee.is_some_and(|callee| {
+            callee
+                .children()
+                .iter()
+                .any(|child| child.kind() == CXCursor_CUDAGlobalAttr)
+        })
     }
 
     /// Of a function from the system's headers, or CUDA's.
     pub(super) fn is_library_call(self) -> bool {
-        let callee = self.cursor().referenced().filter(|_| self.kind() == CXCursor_CallExpr);
-        callee.is_some_and(|callee| callee.kind() == CXCursor_FunctionDecl && callee.is_in_system_header())
+        let callee = self
+            .cursor()
+            .referenced()
+            .filter(|_| self.kind() == CXCursor_CallExpr);
+        callee.is_some_and(|callee| {
+            callee.kind() == CXCursor_FunctionDecl && callee.is_in_system_header()
+        })
     }
 
     pub(super) fn as_written_call(self) -> Option<WrittenCall<'b, 'u>> {
         let file = &self.body.file;
-        let callee = self.operands().first().filter(|_| self.is_library_call())?.bare();
+        let callee = self
+            .operands()
+            .first()
+            .filter(|_| self.is_library_call())?
+            .bare();
         let name = callee.written_name()?;
         let (open, rest) = file.tokens(name.end..self.body.span.end).split_first()?;
         (file.word(open) == "(").then_some(())?;
@@ -299,10 +387,16 @@ impl<'b, 'u> Node<'b, 'u> {
                     }
                     let given: Vec<_> = self.arguments().into_iter().take(spans.len()).collect();
                     // A macro may stand for several arguments, and a template's commas part none.
-                    let fits =
-                        given.len() == spans.len() && given.iter().zip(&spans).all(|(node, span)| node.span() == *span);
+                    let fits = given.len() == spans.len()
+                        && given
+                            .iter()
+                            .zip(&spans)
+                            .all(|(node, span)| node.span() == *span);
                     let is_plain = fits && !file.has_directive(name.start..token.span.end);
-                    let (callee, arguments) = (callee.span().start..name.end, given.into_iter().zip(spans).collect());
+                    let (callee, arguments) = (
+                        callee.span().start..name.end,
+                        given.into_iter().zip(spans).collect(),
+                    );
                     let name = self.cursor().name();
                     return is_plain.then_some(WrittenCall {
                         node: self,

@@ -9,14 +9,19 @@ use crate::clang::Type;
 
 /// A pointer to it is never the address of a pointer in disguise.
 fn is_plain_element(of_type: Type) -> bool {
-    let is_number = matches!(of_type.kind(), CXType_Bool..=CXType_LongDouble) && of_type.size() > Some(1);
+    let is_number =
+        matches!(of_type.kind(), CXType_Bool..=CXType_LongDouble) && of_type.size() > Some(1);
     is_number || of_type.kind() == CXType_Record
 }
 
 /// The release is wrong in every run, and is the only one: nothing else frees the block, keeps it or uses it later.
 fn is_the_last_use(release: Node, operand: Node, right: &str) -> bool {
-    let Some(pointer) = Pointer::named_by(operand) else { return false };
-    let is_later = |(node, role): &(Node, Role)| *role != Role::SetToNull && node.span().start >= release.span().end;
+    let Some(pointer) = Pointer::named_by(operand) else {
+        return false;
+    };
+    let is_later = |(node, role): &(Node, Role)| {
+        *role != Role::SetToNull && node.span().start >= release.span().end
+    };
     pointer.memory().and_then(Memory::release) == Some(right)
         && pointer.count(Role::Released) == 1
         && pointer.count(Role::Kept) == 0
@@ -26,33 +31,52 @@ fn is_the_last_use(release: Node, operand: Node, right: &str) -> bool {
 }
 
 fn change_delete(body: &Body, line: u32, right: &str) -> Option<Patch> {
-    let delete =
-        Body::only(body.nodes().filter(|node| node.kind() == CXCursor_CXXDeleteExpr && node.is_on_line(line)))?;
-    let operand = *delete.operands().last().filter(|_| delete.words().first() == Some(&"delete"))?;
+    let delete = Body::only(
+        body.nodes()
+            .filter(|node| node.kind() == CXCursor_CXXDeleteExpr && node.is_on_line(line)),
+    )?;
+    let operand = *delete
+        .operands()
+        .last()
+        .filter(|_| delete.words().first() == Some(&"delete"))?;
     let text = format!("{right}({})", body.file.one_line(operand.span()));
     let has_no_destructor = operand.cursor().of_type().pointee().is_plain_data();
-    Some(Patch::single(delete.span(), text, has_no_destructor && is_the_last_use(delete, operand, right)))
+    Some(Patch::single(
+        delete.span(),
+        text,
+        has_no_destructor && is_the_last_use(delete, operand, right),
+    ))
 }
 
-pub(super) fn change_release(body: &Body, line: u32, wrong: &str, right: &str, pointer: &str) -> Option<Patch> {
+pub(super) fn change_release(
+    body: &Body,
+    line: u32,
+    wrong: &str,
+    right: &str,
+    pointer: &str,
+) -> Option<Patch> {
     if wrong == "delete" {
         return change_delete(body, line, right);
     }
     let (file, mut calls) = (&body.file, body.calls_at(line, wrong));
     if calls.len() > 1 {
-        calls.retain(|call| call.argument(0).is_some_and(|operand| operand.bare().words().concat() == pointer));
+        calls.retain(|call| {
+            call.argument(0)
+                .is_some_and(|operand| operand.bare().words().concat() == pointer)
+        });
     }
     let call = Body::only(calls.into_iter())?;
     // With another release, it may be the pointer that is the wrong one.
-    if Pointer::named_by(call.argument(0)?).is_some_and(|pointer| pointer.count(Role::Released) > 1) {
+    if Pointer::named_by(call.argument(0)?).is_some_and(|pointer| pointer.count(Role::Released) > 1)
+    {
         return None;
     }
     let is_safe = is_the_last_use(call.node, call.argument(0)?, right);
     match file.macro_use_around(call.callee.start) {
         // `free` returns nothing for a macro to test, so the macro goes too, with whatever else it does.
         Some(around) if right == "free" => {
-            let is_all_of_it =
-                file.words(around.start..call.callee.start).len() == 2 && file.words(call.end..around.end) == [")"];
+            let is_all_of_it = file.words(around.start..call.callee.start).len() == 2
+                && file.words(call.end..around.end) == [")"];
             let text = format!("free{}", file.one_line(call.callee.end..call.end));
             is_all_of_it.then(|| Patch::single(around, text, false))
         }
@@ -65,32 +89,51 @@ pub(super) fn add_ampersand(call: &WrittenCall) -> Option<Patch> {
     let (argument, file) = (call.argument(0)?, &call.node.body.file);
     let operand = argument.bare();
     let is_place = [CXCursor_DeclRefExpr, CXCursor_MemberRefExpr].contains(&operand.kind());
-    (is_place && operand.written_name().is_some() && !file.has_macro(operand.span())).then_some(())?;
+    (is_place && operand.written_name().is_some() && !file.has_macro(operand.span()))
+        .then_some(())?;
     // With no value of its own, it can't hold the address of another pointer.
-    let is_never_set =
-        Pointer::named_by(operand).is_some_and(|it| it.allocations().is_empty() && it.count(Role::SetOtherwise) == 0);
+    let is_never_set = Pointer::named_by(operand)
+        .is_some_and(|it| it.allocations().is_empty() && it.count(Role::SetOtherwise) == 0);
     let is_table = operand.cursor().of_type().pointee().kind() == CXType_Pointer;
     let is_safe = is_never_set && !is_table && call.node.is_in_every_build();
-    Some(Patch { replacements: vec![Replacement::at(operand.span().start, "&")], is_safe })
+    Some(Patch {
+        replacements: vec![Replacement::at(operand.span().start, "&")],
+        is_safe,
+    })
 }
 
 pub(super) fn remove_ampersand(call: &WrittenCall, name: &str) -> Option<Patch> {
     let file = &call.node.body.file;
     let is_it = |index: &usize| {
-        let address = call.argument(*index).map(Node::bare).filter(|it| it.is_unary(CXUnaryOperator_AddrOf));
-        address.is_some_and(|it| it.words().first() == Some(&"&") && it.operands()[0].bare().words().concat() == name)
+        let address = call
+            .argument(*index)
+            .map(Node::bare)
+            .filter(|it| it.is_unary(CXUnaryOperator_AddrOf));
+        address.is_some_and(|it| {
+            it.words().first() == Some(&"&") && it.operands()[0].bare().words().concat() == name
+        })
     };
     let index = Body::only((0..2).filter(is_it))?;
     let address = call.argument(index)?.bare();
     let operand = address.operands()[0];
     let element = operand.cursor().of_type().pointee();
     // Copying the pointer itself would take a buffer of pointers on the other side, or a size of just one pointer.
-    let other_element = call.argument(1 - index)?.bare().cursor().of_type().indexed();
+    let other_element = call
+        .argument(1 - index)?
+        .bare()
+        .cursor()
+        .of_type()
+        .indexed();
     let plain_name = |of_type: Type| of_type.name().replace("const ", "");
     let is_alike = is_plain_element(element) && plain_name(other_element) == plain_name(element);
     let is_set = |pointer: Pointer| !pointer.allocations().is_empty();
-    let is_safe = is_alike && Pointer::named_by(operand).is_some_and(is_set) && call.node.is_in_every_build();
-    Some(Patch::single(file.token_at(address.span().start)?.span.clone(), "", is_safe))
+    let is_safe =
+        is_alike && Pointer::named_by(operand).is_some_and(is_set) && call.node.is_in_every_build();
+    Some(Patch::single(
+        file.token_at(address.span().start)?.span.clone(),
+        "",
+        is_safe,
+    ))
 }
 
 /// Whether the program has its own way to notice that the call has failed, and so may mean to go on.
@@ -99,21 +142,34 @@ fn is_looked_after(call: &WrittenCall) -> bool {
     let decides = |mention: &Node| {
         let is_test = |(inner, outer): (Node, Node)| match outer.kind() {
             CXCursor_ReturnStmt => true,
-            CXCursor_IfStmt | CXCursor_WhileStmt | CXCursor_SwitchStmt | CXCursor_ConditionalOperator => {
-                outer.children().first() == Some(&inner)
+            CXCursor_IfStmt
+            | CXCursor_WhileStmt
+            | CXCursor_SwitchStmt
+            | CXCursor_ConditionalOperator => outer.children().first() == Some(&inner),
+            CXCursor_DoStmt | CXCursor_ForStmt => {
+                inner.cursor().is_expression() && !inner.is_statement()
             }
-            CXCursor_DoStmt | CXCursor_ForStmt => inner.cursor().is_expression() && !inner.is_statement(),
             _ => false,
         };
         // One inside a tested call, or an element of what it points to, says nothing of the call's failure.
-        let is_itself =
-            mention.user().is_some_and(|it| ![CXCursor_CallExpr, CXCursor_ArraySubscriptExpr].contains(&it.kind()));
+        let is_itself = mention.user().is_some_and(|it| {
+            ![CXCursor_CallExpr, CXCursor_ArraySubscriptExpr].contains(&it.kind())
+        });
         let ancestors = || mention.ancestors();
-        is_itself && std::iter::once(*mention).chain(ancestors()).zip(ancestors()).any(is_test)
+        is_itself
+            && std::iter::once(*mention)
+                .chain(ancestors())
+                .zip(ancestors())
+                .any(is_test)
     };
-    let addresses = call.arguments.iter().map(|(node, _)| node.bare()).filter(|it| it.is_unary(CXUnaryOperator_AddrOf));
+    let addresses = call
+        .arguments
+        .iter()
+        .map(|(node, _)| node.bare())
+        .filter(|it| it.is_unary(CXUnaryOperator_AddrOf));
     let mut outputs = addresses.flat_map(Node::parts).filter_map(Node::variable);
-    let asks_later = |later: Node| later.cursor().name().contains("LastError") && later.span().start > call.end;
+    let asks_later =
+        |later: Node| later.cursor().name().contains("LastError") && later.span().start > call.end;
     outputs.any(|output| body.uses_of(output).iter().any(decides)) || body.calls().any(asks_later)
 }
 
@@ -121,14 +177,27 @@ fn is_looked_after(call: &WrittenCall) -> bool {
 pub(super) fn test_result(call: &WrittenCall) -> Option<Patch> {
     let (body, file) = (call.node.body, &call.node.body.file);
     // Under an `if` with no braces, a later `else` would go with the new `if`.
-    let is_in_block = call.node.parent()?.kind() == CXCursor_CompoundStmt && call.node.is_statement();
-    let semicolon = file.token_at(call.end).filter(|token| file.word(token) == ";")?;
+    let is_in_block =
+        call.node.parent()?.kind() == CXCursor_CompoundStmt && call.node.is_statement();
+    let semicolon = file
+        .token_at(call.end)
+        .filter(|token| file.word(token) == ";")?;
     if !is_in_block || file.macro_use_around(call.callee.start).is_some() || is_looked_after(call) {
         return None;
     }
-    let test = cuwhy_rules::result_test(&call.name, &file.one_line(call.span()), &file.indent_at(call.callee.start));
+    let test = cuwhy_rules::result_test(
+        &call.name,
+        &file.one_line(call.span()),
+        &file.indent_at(call.callee.start),
+    );
     let headers = [["stdio.h", "cstdio"], ["stdlib.h", "cstdlib"]];
-    let mut replacements: Vec<_> = headers.iter().filter_map(|names| includes::add(body, names, None)).collect();
+    let mut replacements: Vec<_> = headers
+        .iter()
+        .filter_map(|names| includes::add(body, names, None))
+        .collect();
     replacements.push(Replacement::of(call.callee.start..semicolon.span.end, test));
-    Some(Patch { replacements, is_safe: false })
+    Some(Patch {
+        replacements,
+        is_safe: false,
+    })
 }

@@ -29,10 +29,14 @@ fn root<'b, 'u>(operand: Node<'b, 'u>) -> Option<(Node<'b, 'u>, bool)> {
             is_address = true;
         } else if place.kind() == CXCursor_ArraySubscriptExpr && is_address {
             is_address = false;
-        } else if place.kind() == CXCursor_CallExpr && place.cursor().name() == "data" && !is_address {
+        } else if place.kind() == CXCursor_CallExpr
+            && place.cursor().name() == "data"
+            && !is_address
+        {
             let owner = place.operands().first()?.operands().first()?.bare();
             let class = owner.variable()?.of_type().name();
-            return (class.starts_with("std::vector<") && !class.contains(',')).then_some((owner, true));
+            return (class.starts_with("std::vector<") && !class.contains(','))
+                .then_some((owner, true));
         } else if is_address || !place.is_binary(CXBinaryOperator_Add) {
             return Some((place, is_address));
         }
@@ -48,17 +52,27 @@ impl<'b, 'u> Buffer<'b, 'u> {
             Memory::Heap | Memory::Zeroed | Memory::New => Side::Host,
             Memory::Pinned | Memory::Managed => return None,
         };
-        let touches =
-            |(node, role): &(Node<'b, 'u>, Role)| (*role == Role::Passing && !node.is_only_measured()).then_some(*node);
+        let touches = |(node, role): &(Node<'b, 'u>, Role)| {
+            (*role == Role::Passing && !node.is_only_measured()).then_some(*node)
+        };
         // Kernels reach a `__device__` variable by its own name.
         let has_other_names = pointer.count(Role::Kept) > 0 || memory == Memory::Symbol;
         let uses = (!has_other_names).then(|| pointer.uses.iter().filter_map(touches).collect());
-        Some(Self { side, is_filled: !matches!(memory, Memory::Device | Memory::Heap), uses })
+        Some(Self {
+            side,
+            is_filled: !matches!(memory, Memory::Device | Memory::Heap),
+            uses,
+        })
     }
 
     fn of(operand: Node<'b, 'u>) -> Option<Self> {
         let (place, is_own_memory) = root(operand)?;
-        let (body, variable) = (place.body, place.variable().filter(|_| place.written_name().is_some())?);
+        let (body, variable) = (
+            place.body,
+            place
+                .variable()
+                .filter(|_| place.written_name().is_some())?,
+        );
         match variable.of_type().kind() {
             CXType_LValueReference | CXType_RValueReference => return None,
             CXType_Pointer if !is_own_memory => return Self::of_pointer(Pointer::named_by(place)?),
@@ -66,9 +80,13 @@ impl<'b, 'u> Buffer<'b, 'u> {
         }
         let is_local = variable.kind() == CXCursor_VarDecl && !variable.has_global_storage();
         (is_local && body.declaration_of(variable)?.is_in_every_build()).then_some(())?;
-        let uses: Vec<_> = body.uses_of(variable).into_iter().filter(|mention| !mention.is_only_measured()).collect();
-        let has_other_names =
-            uses.iter().any(|&mention| pointer::gives_away(mention)) || !body.accounts_for(&variable.name());
+        let uses: Vec<_> = body
+            .uses_of(variable)
+            .into_iter()
+            .filter(|mention| !mention.is_only_measured())
+            .collect();
+        let has_other_names = uses.iter().any(|&mention| pointer::gives_away(mention))
+            || !body.accounts_for(&variable.name());
         Some(Self {
             side: Side::Host,
             is_filled: variable.initialiser().is_some(),
@@ -79,18 +97,25 @@ impl<'b, 'u> Buffer<'b, 'u> {
     /// Then it can't be the source.
     fn is_empty_at(&self, call: &WrittenCall) -> bool {
         let is_later = |mention: &Node| mention.span().start >= call.callee.start;
-        !self.is_filled && self.uses.as_ref().is_some_and(|uses| uses.iter().all(is_later))
+        !self.is_filled
+            && self
+                .uses
+                .as_ref()
+                .is_some_and(|uses| uses.iter().all(is_later))
     }
 
     /// Then it can't be the destination.
     fn is_done_with_at(&self, call: &WrittenCall) -> bool {
-        self.uses.as_ref().is_some_and(|uses| uses.iter().all(|mention| mention.span().start < call.end))
+        self.uses
+            .as_ref()
+            .is_some_and(|uses| uses.iter().all(|mention| mention.span().start < call.end))
     }
 }
 
 /// Which of the two is meant to be written, if only one of them can be.
 fn destination(call: &WrittenCall, buffers: &[Buffer; 2]) -> Option<usize> {
-    let is_destination = |index: usize| buffers[index].is_empty_at(call) || buffers[1 - index].is_done_with_at(call);
+    let is_destination =
+        |index: usize| buffers[index].is_empty_at(call) || buffers[1 - index].is_done_with_at(call);
     match (is_destination(0), is_destination(1)) {
         _ if call.node.may_repeat_within(None) => None,
         (true, false) => Some(0),
@@ -102,7 +127,14 @@ fn destination(call: &WrittenCall, buffers: &[Buffer; 2]) -> Option<usize> {
 /// The copy fails in every run, so no correct one changes. Where the code does not show what was meant, there is no edit.
 pub(super) fn turn_round(call: &WrittenCall) -> Option<Patch> {
     let file = &call.node.body.file;
-    let [(to, to_span), (from, from_span), _, (direction, direction_span), ..] = &call.arguments[..] else {
+    let [
+        (to, to_span),
+        (from, from_span),
+        _,
+        (direction, direction_span),
+        ..,
+    ] = &call.arguments[..]
+    else {
         return None;
     };
     let buffers = [Buffer::of(*to)?, Buffer::of(*from)?];
@@ -118,5 +150,8 @@ pub(super) fn turn_round(call: &WrittenCall) -> Option<Patch> {
             Replacement::of(from_span.clone(), file.one_line(to_span.clone())),
         ],
     };
-    Some(Patch { replacements, is_safe: call.node.is_in_every_build() })
+    Some(Patch {
+        replacements,
+        is_safe: call.node.is_in_every_build(),
+    })
 }

@@ -31,14 +31,25 @@ impl Deref for File<'_> {
 
 impl<'u> File<'u> {
     /// `name` is as in the report.
-    pub(super) fn read(unit: &'u clang::Unit, name: &str, definitions: Rc<Definitions>) -> Option<Self> {
+    pub(super) fn read(
+        unit: &'u clang::Unit,
+        name: &str,
+        definitions: Rc<Definitions>,
+    ) -> Option<Self> {
         let (mut spellings, mut functions) = (std::collections::HashMap::new(), Vec::new());
         let (mut macro_uses, mut declarations) = (Vec::new(), Vec::new());
         let mut scopes = vec![unit.root()];
         while let Some(scope) = scopes.pop() {
-            for child in scope.children().into_iter().filter(|child| !child.is_in_system_header()) {
+            for child in scope
+                .children()
+                .into_iter()
+                .filter(|child| !child.is_in_system_header())
+            {
                 let spelling = child.position().file;
-                if !*spellings.entry(spelling).or_insert_with_key(|spelling| inputs::shown(spelling) == name) {
+                if !*spellings
+                    .entry(spelling)
+                    .or_insert_with_key(|spelling| inputs::shown(spelling) == name)
+                {
                     continue;
                 }
                 match child.kind() {
@@ -49,11 +60,14 @@ impl<'u> File<'u> {
                             declarations.push(child.span());
                         }
                         match kind {
-                            CXCursor_Namespace | CXCursor_LinkageSpec | CXCursor_UnexposedDecl => scopes.push(child),
-                            CXCursor_StructDecl | CXCursor_ClassDecl => scopes.push(child),
-                            CXCursor_FunctionDecl | CXCursor_CXXMethod | CXCursor_Constructor | CXCursor_Destructor => {
-                                functions.push(child)
+                            CXCursor_Namespace | CXCursor_LinkageSpec | CXCursor_UnexposedDecl => {
+                                scopes.push(child)
                             }
+                            CXCursor_StructDecl | CXCursor_ClassDecl => scopes.push(child),
+                            CXCursor_FunctionDecl
+                            | CXCursor_CXXMethod
+                            | CXCursor_Constructor
+                            | CXCursor_Destructor => functions.push(child),
                             _ => {}
                         }
                     }
@@ -61,26 +75,43 @@ impl<'u> File<'u> {
             }
         }
         let text = Text::read(unit, &functions.first()?.position().file)?;
-        Some(Self { text, definitions, macro_uses, functions, declarations })
+        Some(Self {
+            text,
+            definitions,
+            macro_uses,
+            functions,
+            declarations,
+        })
     }
 
     pub(super) fn function_at(&self, line: u32) -> Option<Cursor<'u>> {
-        let mut around = self.functions.iter().filter(|it| (it.start().line..=it.end().line).contains(&line));
+        let mut around = self
+            .functions
+            .iter()
+            .filter(|it| (it.start().line..=it.end().line).contains(&line));
         let (first, second) = (around.next()?, around.next());
         second.is_none().then_some(*first)
     }
 
     pub(super) fn macro_use_at(&self, offset: usize) -> Option<Range<usize>> {
-        self.macro_uses.iter().find(|span| span.start == offset).cloned()
+        self.macro_uses
+            .iter()
+            .find(|span| span.start == offset)
+            .cloned()
     }
 
     /// The outermost use of a macro that has this offset among its arguments.
     pub(super) fn macro_use_around(&self, offset: usize) -> Option<Range<usize>> {
-        let around = self.macro_uses.iter().filter(|span| span.start < offset && offset < span.end);
+        let around = self
+            .macro_uses
+            .iter()
+            .filter(|span| span.start < offset && offset < span.end);
         around.min_by_key(|span| span.start).cloned()
     }
 
     pub(super) fn has_macro(&self, span: Range<usize>) -> bool {
-        self.macro_uses.iter().any(|used| span.contains(&used.start))
+        self.macro_uses
+            .iter()
+            .any(|used| span.contains(&used.start))
     }
 }

@@ -14,7 +14,14 @@ use crate::inputs::Language;
 /// What `malloc` and `new` give.
 const HEAP_ALIGNMENT: u64 = 16;
 /// These leave a scope without ending its variables.
-const JUMPS: [&str; 6] = ["setjmp", "sigsetjmp", "longjmp", "siglongjmp", "pthread_exit", "pthread_cancel"];
+const JUMPS: [&str; 6] = [
+    "setjmp",
+    "sigsetjmp",
+    "longjmp",
+    "siglongjmp",
+    "pthread_exit",
+    "pthread_cancel",
+];
 const TYPE_OF: [&str; 5] = ["decltype", "typeof", "__typeof__", "__typeof", "__decltype"];
 
 /// `{specifiers} {stars}{name}{lengths}`, perhaps with `= {0}`.
@@ -36,7 +43,11 @@ fn innermost(mut of_type: Type) -> Type {
 /// A null pointer to a member is not all zeros.
 fn has_member_pointer(of_type: Type) -> bool {
     let element = innermost(of_type);
-    element.kind() == CXType_MemberPointer || element.fields().iter().any(|field| has_member_pointer(field.of_type()))
+    element.kind() == CXType_MemberPointer
+        || element
+            .fields()
+            .iter()
+            .any(|field| has_member_pointer(field.of_type()))
 }
 
 impl<'b, 'u> Array<'b, 'u> {
@@ -59,13 +70,19 @@ impl<'b, 'u> Array<'b, 'u> {
             }
         }
         let value = file.words(end..span.end);
-        let is_zero = |word: &&str| ["=", "{", "}", "0", "0.0", "0.0f", "0.f", "0.", "NULL", "nullptr"].contains(word);
+        let is_zero = |word: &&str| {
+            [
+                "=", "{", "}", "0", "0.0", "0.0f", "0.f", "0.", "NULL", "nullptr",
+            ]
+            .contains(word)
+        };
         let element = innermost(declaration.cursor().of_type());
         let is_plain = element.is_plain_data()
             && !has_member_pointer(element)
             && !element.is_const()
             && element.alignment() <= Some(HEAP_ALIGNMENT);
-        let is_understood = stars.chars().all(|it| it == '*') && lengths.first().is_some_and(|it| it != "[]");
+        let is_understood =
+            stars.chars().all(|it| it == '*') && lengths.first().is_some_and(|it| it != "[]");
         let name = declaration.cursor().name();
         (is_plain && is_understood && value.iter().all(is_zero)).then_some(Self {
             declaration,
@@ -78,7 +95,12 @@ impl<'b, 'u> Array<'b, 'u> {
 
     fn has_free_names(&self) -> bool {
         let body = self.declaration.body;
-        [format!("{}_type", self.name), format!("{}_storage", self.name)].iter().all(|name| {
+        [
+            format!("{}_type", self.name),
+            format!("{}_storage", self.name),
+        ]
+        .iter()
+        .all(|name| {
             // Another array of the same name may have been moved already, in another function.
             !body.file.words(body.span.clone()).contains(&name.as_str())
                 && body.nodes().all(|it| it.cursor().name() != *name)
@@ -91,9 +113,14 @@ impl<'b, 'u> Array<'b, 'u> {
         let has_constant_size = variable.of_type().size().is_some();
         let words = body.file.words(body.span.clone());
         let is_in_expression = |mention: &Node| {
-            let outer = mention.ancestors().find(|outer| outer.kind() != CXCursor_ParenExpr);
+            let outer = mention
+                .ancestors()
+                .find(|outer| outer.kind() != CXCursor_ParenExpr);
             outer.is_some_and(|outer| match outer.kind() {
-                CXCursor_VarDecl => outer.cursor().initialiser().is_some_and(|it| it.span() == mention.span()),
+                CXCursor_VarDecl => outer
+                    .cursor()
+                    .initialiser()
+                    .is_some_and(|it| it.span() == mention.span()),
                 kind => [
                     CXCursor_UnexposedExpr,
                     CXCursor_UnaryExpr,
@@ -106,24 +133,49 @@ impl<'b, 'u> Array<'b, 'u> {
             })
         };
         // Compilers differ in how they capture an array of run-time length.
-        let is_captured = |mention: &Node| mention.ancestors().any(|outer| outer.kind() == CXCursor_LambdaExpr);
+        let is_captured = |mention: &Node| {
+            mention
+                .ancestors()
+                .any(|outer| outer.kind() == CXCursor_LambdaExpr)
+        };
         let uses = body.uses_of(variable);
         uses.iter().all(is_in_expression)
             && (has_constant_size || !uses.iter().any(is_captured))
-            && !words.windows(3).any(|it| TYPE_OF.contains(&it[0]) && it[2] == self.name)
+            && !words
+                .windows(3)
+                .any(|it| TYPE_OF.contains(&it[0]) && it[2] == self.name)
     }
 
     /// C has no references. The name becomes a pointer, which is what it gives in most uses anyway.
-    fn declare_in_c(&self, specifiers: &str, Helper { name: helper, prefix }: &Helper) -> Vec<String> {
-        let Self { name, stars, lengths, .. } = self;
+    fn declare_in_c(
+        &self,
+        specifiers: &str,
+        Helper {
+            name: helper,
+            prefix,
+        }: &Helper,
+    ) -> Vec<String> {
+        let Self {
+            name,
+            stars,
+            lengths,
+            ..
+        } = self;
         let pointer = if lengths.len() == 1 {
             format!("*const {name}")
         } else {
             format!("(*const {name}){}", lengths[1..].concat())
         };
-        let allocation = if self.is_zeroed { "calloc(1, " } else { "malloc(" };
+        let allocation = if self.is_zeroed {
+            "calloc(1, "
+        } else {
+            "malloc("
+        };
         vec![
-            format!("typedef {specifiers}{stars}{name}_type{};", lengths.concat()),
+            format!(
+                "typedef {specifiers}{stars}{name}_type{};",
+                lengths.concat()
+            ),
             format!(
                 "__attribute__((cleanup({helper}))) {name}_type *{name}_storage = {prefix}{allocation}sizeof({name}_type));"
             ),
@@ -136,25 +188,40 @@ impl<'b, 'u> Array<'b, 'u> {
     fn rewrite_uses_in_c(&self) -> Option<Vec<Replacement>> {
         let (body, mut replacements) = (self.declaration.body, Vec::new());
         let is_repeatable = |part: Node| {
-            ![CXCursor_CallExpr, CXCursor_UnaryOperator, CXCursor_CompoundAssignOperator].contains(&part.kind())
+            ![
+                CXCursor_CallExpr,
+                CXCursor_UnaryOperator,
+                CXCursor_CompoundAssignOperator,
+            ]
+            .contains(&part.kind())
         };
-        (self.lengths.len() == 1 || self.declaration.parts().into_iter().all(is_repeatable)).then_some(())?;
+        (self.lengths.len() == 1 || self.declaration.parts().into_iter().all(is_repeatable))
+            .then_some(())?;
         for mention in body.uses_of(self.declaration.cursor()) {
             let span = mention.written_name()?;
             let decays = mention.parent().is_some_and(|outer| {
-                outer.cursor().of_type().kind() == CXType_Pointer && outer.kind() == CXCursor_UnexposedExpr
+                outer.cursor().of_type().kind() == CXType_Pointer
+                    && outer.kind() == CXCursor_UnexposedExpr
             });
             let macro_use = body.file.macro_use_around(span.start);
             // What a macro does with it may differ from build to build.
-            let is_indexed = body.file.token_at(span.end).is_some_and(|next| body.file.word(next) == "[");
+            let is_indexed = body
+                .file
+                .token_at(span.end)
+                .is_some_and(|next| body.file.word(next) == "[");
             let is_argument = mention.user().and_then(Node::as_written_call).is_some();
             if decays && (macro_use.is_none() || is_indexed || is_argument) {
                 continue;
             }
             let quotes_it = |node: Node| {
                 node.kind() == CXCursor_StringLiteral
-                    && macro_use.as_ref().is_some_and(|around| around.contains(&node.span().start))
-                    && !node.words().first().is_some_and(|word| word.starts_with('"'))
+                    && macro_use
+                        .as_ref()
+                        .is_some_and(|around| around.contains(&node.span().start))
+                    && !node
+                        .words()
+                        .first()
+                        .is_some_and(|word| word.starts_with('"'))
                     && node.cursor().name().contains(&self.name)
             };
             (!body.nodes().any(quotes_it)).then_some(())?;
@@ -172,18 +239,27 @@ fn split(statement: Node) -> Option<(Range<usize>, Vec<Range<usize>>)> {
         .map(|it| it.written_name().filter(|_| it.kind() == CXCursor_VarDecl))
         .collect::<Option<_>>()?;
     let before = file.tokens(span.start..names.first()?.start);
-    let specifiers = before.iter().take_while(|token| !["*", "(", "&"].contains(&file.word(token))).count();
-    let mut start = before.get(specifiers).map_or(names[0].start, |token| token.span.start);
+    let specifiers = before
+        .iter()
+        .take_while(|token| !["*", "(", "&"].contains(&file.word(token)))
+        .count();
+    let mut start = before
+        .get(specifiers)
+        .map_or(names[0].start, |token| token.span.start);
     let (specifiers, mut declarators) = (span.start..start, Vec::new());
     for declaration in &declarations {
-        let after = file.token_at(declaration.span().end).filter(|token| [",", ";"].contains(&file.word(token)))?;
+        let after = file
+            .token_at(declaration.span().end)
+            .filter(|token| [",", ";"].contains(&file.word(token)))?;
         declarators.push(start..after.span.start);
         start = after.span.end;
     }
     // A macro that stands for nothing here is outside the span, and may be `static` or an attribute in another build.
     let previous = file.tokens(statement.body.span.start..span.start).last()?;
-    let is_all_of_it = [";", "{", "}", ":"].contains(&file.word(previous)) || file.has_directive(previous.span.clone());
-    (is_all_of_it && start == span.end && !file.has_directive(span)).then_some((specifiers, declarators))
+    let is_all_of_it = [";", "{", "}", ":"].contains(&file.word(previous))
+        || file.has_directive(previous.span.clone());
+    (is_all_of_it && start == span.end && !file.has_directive(span))
+        .then_some((specifiers, declarators))
 }
 
 /// What could make the same edit mean something else, on some path or in some build.
@@ -195,17 +271,36 @@ fn has_hidden_side(statement: Node, specifiers: Range<usize>) -> bool {
     let (body, file) = (statement.body, &statement.body.file);
     let (from_macros, type_words) = (body.words_of_macros(), file.words(specifiers));
     let is_skipped_jump = |token: &Token| {
-        LOCAL_JUMPS.contains(&file.word(token)) && file.is_conditional(body.span.start, token.span.start)
+        LOCAL_JUMPS.contains(&file.word(token))
+            && file.is_conditional(body.span.start, token.span.start)
     };
-    let mut pragmas = file.directives.iter().filter(|it| it.name == "pragma" && body.span.contains(&it.span.start));
-    let shares_a_star = statement.children().len() > 1 && file.definitions.expansions(&type_words).contains("*");
+    let mut pragmas = file
+        .directives
+        .iter()
+        .filter(|it| it.name == "pragma" && body.span.contains(&it.span.start));
+    let shares_a_star =
+        statement.children().len() > 1 && file.definitions.expansions(&type_words).contains("*");
     !file.definitions.is_steady_type(&type_words)
         || shares_a_star
-        || JUMPS.iter().any(|name| file.mentions(name) || from_macros.contains(name))
-        || ["goto", "_Pragma"].iter().chain(&TYPE_OF).any(|word| from_macros.contains(word))
-        || file.tokens(body.span.clone()).iter().any(|token| is_skipped_jump(token) || file.word(token) == "_Pragma")
-        || pragmas.any(|pragma| file.words(pragma.span.clone()).iter().any(|word| COPYING_PRAGMAS.contains(word)))
-        || body.nodes().any(|node| node.kind() == CXCursor_IndirectGotoStmt)
+        || JUMPS
+            .iter()
+            .any(|name| file.mentions(name) || from_macros.contains(name))
+        || ["goto", "_Pragma"]
+            .iter()
+            .chain(&TYPE_OF)
+            .any(|word| from_macros.contains(word))
+        || file
+            .tokens(body.span.clone())
+            .iter()
+            .any(|token| is_skipped_jump(token) || file.word(token) == "_Pragma")
+        || pragmas.any(|pragma| {
+            file.words(pragma.span.clone())
+                .iter()
+                .any(|word| COPYING_PRAGMAS.contains(word))
+        })
+        || body
+            .nodes()
+            .any(|node| node.kind() == CXCursor_IndirectGotoStmt)
 }
 
 /// The function that releases a block when its variable ends, and the way in which it names the C library's.
@@ -217,30 +312,61 @@ struct Helper {
 impl Helper {
     /// The compiler's own names need no header, which could clash with the user's, and no macro replaces them.
     fn new(body: &Body) -> Option<Self> {
-        let is_replaced = ["malloc", "calloc", "free", "abort"].iter().any(|name| body.file.definitions.is_macro(name));
+        let is_replaced = ["malloc", "calloc", "free", "abort"]
+            .iter()
+            .any(|name| body.file.definitions.is_macro(name));
         let has_header = includes::add(body, &["stdlib.h"], None).is_none();
-        let mut names =
-            std::iter::once("free_storage".into()).chain((2..).map(|number| format!("free_storage_{number}")));
+        let mut names = std::iter::once("free_storage".into())
+            .chain((2..).map(|number| format!("free_storage_{number}")));
         let name = names.find(|name: &String| !body.file.mentions(name))?;
-        Some(Self { name, prefix: if has_header && !is_replaced { "" } else { "__builtin_" } })
+        Some(Self {
+            name,
+            prefix: if has_header && !is_replaced {
+                ""
+            } else {
+                "__builtin_"
+            },
+        })
     }
 
     fn definition(&self, body: &Body) -> Option<Replacement> {
         let Self { name, prefix } = self;
-        let text = format!("static __inline__ void {name}(void *pointer) {{ {prefix}free(*(void **)pointer); }}");
-        includes::add(body, if prefix.is_empty() { &["stdlib.h"] } else { &[] }, Some(text))
+        let text = format!(
+            "static __inline__ void {name}(void *pointer) {{ {prefix}free(*(void **)pointer); }}"
+        );
+        includes::add(
+            body,
+            if prefix.is_empty() {
+                &["stdlib.h"]
+            } else {
+                &[]
+            },
+            Some(text),
+        )
     }
 }
 
 /// All of a statement's arrays that are to move do so together, since they share its specifiers.
-pub(super) fn move_array(body: &Body, language: Language, name: &str, at: &Location, all: &[Repair]) -> Option<Patch> {
+pub(super) fn move_array(
+    body: &Body,
+    language: Language,
+    name: &str,
+    at: &Location,
+    all: &[Repair],
+) -> Option<Patch> {
     let file = &body.file;
     let is_declared = |node: &Node, name: &str, line: u32| {
-        node.kind() == CXCursor_VarDecl && node.cursor().name() == name && node.cursor().position().line == line
+        node.kind() == CXCursor_VarDecl
+            && node.cursor().name() == name
+            && node.cursor().position().line == line
     };
-    let statement = Body::only(body.nodes().filter(|node| is_declared(node, name, at.line)))?.parent()?;
-    let is_on_device =
-        body.function.children().iter().any(|it| [CXCursor_AnnotateAttr, CXCursor_CUDAGlobalAttr].contains(&it.kind()));
+    let statement =
+        Body::only(body.nodes().filter(|node| is_declared(node, name, at.line)))?.parent()?;
+    let is_on_device = body
+        .function
+        .children()
+        .iter()
+        .any(|it| [CXCursor_AnnotateAttr, CXCursor_CUDAGlobalAttr].contains(&it.kind()));
     if statement.parent()?.kind() != CXCursor_CompoundStmt
         || is_on_device
         || file.macro_use_around(statement.span().start).is_some()
@@ -249,22 +375,27 @@ pub(super) fn move_array(body: &Body, language: Language, name: &str, at: &Locat
     }
     let (specifiers, declarators) = split(statement)?;
     let has_attribute = |declaration: &Node| {
-        declaration
-            .children()
-            .iter()
-            .any(|it| (CXCursor_UnexposedAttr..CXCursor_PreprocessingDirective).contains(&it.kind()))
+        declaration.children().iter().any(|it| {
+            (CXCursor_UnexposedAttr..CXCursor_PreprocessingDirective).contains(&it.kind())
+        })
     };
-    if statement.children().iter().any(|it| has_attribute(it) || it.cursor().has_global_storage()) {
+    if statement
+        .children()
+        .iter()
+        .any(|it| has_attribute(it) || it.cursor().has_global_storage())
+    {
         return None;
     }
-    let mut patch = Patch { replacements: Vec::new(), is_safe: !has_hidden_side(statement, specifiers.clone()) };
+    let mut patch = Patch {
+        replacements: Vec::new(),
+        is_safe: !has_hidden_side(statement, specifiers.clone()),
+    };
     // A `.h` file may be read as C and as C++.
     patch.is_safe &= !at.file.ends_with(".h");
     let helper = Helper::new(body)?;
     let (specifiers, mut statements) = (file.one_line(specifiers) + " ", Vec::new());
     for (declaration, span) in statement.children().into_iter().zip(declarators) {
-        let moves =
-            |repair: &Repair| matches!(repair, Repair::ToHeap { name, at } if is_declared(&declaration, name, at.line));
+        let moves = |repair: &Repair| matches!(repair, Repair::ToHeap { name, at } if is_declared(&declaration, name, at.line));
         if !all.iter().any(moves) {
             statements.push(format!("{specifiers}{};", file.one_line(span)));
             continue;
@@ -276,7 +407,12 @@ pub(super) fn move_array(body: &Body, language: Language, name: &str, at: &Locat
             patch.replacements.extend(array.rewrite_uses_in_c()?);
         } else {
             let before = format!("{specifiers}{}", array.stars);
-            statements.extend(cuwhy_rules::heap_array(&before, &array.name, &array.lengths.concat(), array.is_zeroed));
+            statements.extend(cuwhy_rules::heap_array(
+                &before,
+                &array.name,
+                &array.lengths.concat(),
+                array.is_zeroed,
+            ));
             patch.is_safe &= array.is_used_alike_in_cpp();
         }
     }
@@ -285,6 +421,11 @@ pub(super) fn move_array(body: &Body, language: Language, name: &str, at: &Locat
         Language::Cpp | Language::Cuda => includes::add(body, &["memory"], None),
     };
     let text = statements.join(&format!("\n{}", file.indent_at(statement.span().start)));
-    patch.replacements.splice(0..0, header.into_iter().chain([Replacement::of(statement.span(), text)]));
+    patch.replacements.splice(
+        0..0,
+        header
+            .into_iter()
+            .chain([Replacement::of(statement.span(), text)]),
+    );
     Some(patch)
 }

@@ -43,7 +43,10 @@ struct Replacement {
 
 impl Replacement {
     fn of(span: Range<usize>, text: impl Into<String>) -> Self {
-        Self { span, text: text.into() }
+        Self {
+            span,
+            text: text.into(),
+        }
     }
 
     fn at(offset: usize, text: impl Into<String>) -> Self {
@@ -58,7 +61,10 @@ struct Patch {
 
 impl Patch {
     fn single(span: Range<usize>, text: impl Into<String>, is_safe: bool) -> Self {
-        Self { replacements: vec![Replacement::of(span, text)], is_safe }
+        Self {
+            replacements: vec![Replacement::of(span, text)],
+            is_safe,
+        }
     }
 }
 
@@ -74,17 +80,26 @@ pub(crate) struct Mender<'u> {
 
 impl<'u> Mender<'u> {
     pub(crate) fn new(unit: &'u clang::Unit, language: Language) -> Self {
-        Self { unit, language, definitions: Rc::new(Definitions::of(unit)), files: HashMap::new(), body: None }
+        Self {
+            unit,
+            language,
+            definitions: Rc::new(Definitions::of(unit)),
+            files: HashMap::new(),
+            body: None,
+        }
     }
 
     fn body_at(&mut self, at: &Location) -> Option<Rc<Body<'u>>> {
-        let file = self
-            .files
-            .entry(at.file.clone())
-            .or_insert_with(|| File::read(self.unit, &at.file, self.definitions.clone()).map(Rc::new));
+        let file = self.files.entry(at.file.clone()).or_insert_with(|| {
+            File::read(self.unit, &at.file, self.definitions.clone()).map(Rc::new)
+        });
         let file = file.clone()?;
         let function = file.function_at(at.line)?;
-        if self.body.as_ref().is_none_or(|body| body.function != function) {
+        if self
+            .body
+            .as_ref()
+            .is_none_or(|body| body.function != function)
+        {
             self.body = Some(Rc::new(Body::new(file, function)));
         }
         self.body.clone()
@@ -93,7 +108,10 @@ impl<'u> Mender<'u> {
     /// `None` if no edit can be offered.
     pub(crate) fn mend(&mut self, finding: &Finding) -> Option<Fix> {
         let cause = finding.cause.as_ref()?;
-        let mut fix = Fix { edits: Vec::new(), grade: Grade::Safe };
+        let mut fix = Fix {
+            edits: Vec::new(),
+            grade: Grade::Safe,
+        };
         for repair in &finding.repairs {
             let Some((body, patch)) = self.patch(repair, cause, &finding.repairs) else {
                 // What is left may not be enough.
@@ -112,20 +130,39 @@ impl<'u> Mender<'u> {
         (!fix.edits.is_empty()).then_some(fix)
     }
 
-    fn patch(&mut self, repair: &Repair, cause: &Location, all: &[Repair]) -> Option<(Rc<Body<'u>>, Patch)> {
-        let at = if let Repair::ToHeap { at, .. } = repair { at } else { cause };
+    fn patch(
+        &mut self,
+        repair: &Repair,
+        cause: &Location,
+        all: &[Repair],
+    ) -> Option<(Rc<Body<'u>>, Patch)> {
+        let at = if let Repair::ToHeap { at, .. } = repair {
+            at
+        } else {
+            cause
+        };
         let body = self.body_at(at)?;
         let patch = match repair {
             Repair::ToHeap { name, .. } => heap::move_array(&body, self.language, name, at, all),
             Repair::ToRows { name, used_at } => rows::declare_rows(&body, name, at.line, used_at),
-            Repair::Release { old, new, pointer } => calls::change_release(&body, at.line, old, new, pointer),
-            Repair::AddAmpersand { function, .. } => calls::add_ampersand(&body.call_at(at.line, function)?),
+            Repair::Release { old, new, pointer } => {
+                calls::change_release(&body, at.line, old, new, pointer)
+            }
+            Repair::AddAmpersand { function, .. } => {
+                calls::add_ampersand(&body.call_at(at.line, function)?)
+            }
             Repair::RemoveAmpersand { function, name } => {
                 calls::remove_ampersand(&body.call_at(at.line, function)?, name)
             }
-            Repair::Direction { function } => direction::turn_round(&body.call_at(at.line, function)?),
-            Repair::ToBytes { function, .. } => sizes::count_bytes(&body.call_at(at.line, function)?),
-            Repair::TestResult { function } => calls::test_result(&body.call_at(at.line, function)?),
+            Repair::Direction { function } => {
+                direction::turn_round(&body.call_at(at.line, function)?)
+            }
+            Repair::ToBytes { function, .. } => {
+                sizes::count_bytes(&body.call_at(at.line, function)?)
+            }
+            Repair::TestResult { function } => {
+                calls::test_result(&body.call_at(at.line, function)?)
+            }
             Repair::Replace { .. } => None,
         };
         Some((body, patch?))

@@ -66,24 +66,32 @@ pub(super) struct Pointer<'b, 'u> {
 
 fn role_of_value(value: Node) -> Role {
     let bare = value.bare();
-    let allocator = bare.as_written_call().and_then(|call| Memory::allocated_by(&call.name));
+    let allocator = bare
+        .as_written_call()
+        .and_then(|call| Memory::allocated_by(&call.name));
     let is_spelled_as_null = matches!(value.words()[..], ["NULL" | "nullptr" | "0"] | ["{", "}"]);
     match allocator {
         Some(memory) => Role::SetBy(memory),
-        None if bare.kind() == CXCursor_CXXNewExpr && bare.words().first() == Some(&"new") => Role::SetBy(Memory::New),
+        None if bare.kind() == CXCursor_CXXNewExpr && bare.words().first() == Some(&"new") => {
+            Role::SetBy(Memory::New)
+        }
         None if is_spelled_as_null => Role::SetToNull,
         None => Role::SetOtherwise,
     }
 }
 
 fn role_as_argument(argument: Node, call: Node, depth: u32) -> Role {
-    let Some(position) = call.arguments().iter().position(|it| *it == argument) else { return Role::Kept };
+    let Some(position) = call.arguments().iter().position(|it| *it == argument) else {
+        return Role::Kept;
+    };
     if call.is_launch() {
         return Role::Passing;
     }
     if call.is_library_call() {
         // A macro may call something else in another build.
-        let Some(WrittenCall { name, .. }) = call.as_written_call() else { return Role::Kept };
+        let Some(WrittenCall { name, .. }) = call.as_written_call() else {
+            return Role::Kept;
+        };
         let keeps = [
             "setvbuf",
             "setbuf",
@@ -96,7 +104,10 @@ fn role_as_argument(argument: Node, call: Node, depth: u32) -> Role {
             "cref",
             "swap",
         ];
-        let gives_address = !matches!(call.cursor().of_type().kind(), CXType_Void..=CXType_LongDouble | CXType_Enum);
+        let gives_address = !matches!(
+            call.cursor().of_type().kind(),
+            CXType_Void..=CXType_LongDouble | CXType_Enum
+        );
         return match name.as_str() {
             "free" | "realloc" | "cudaFree" | "cudaFreeHost" | "cudaFreeAsync" => Role::Released,
             name if keeps.contains(&name) || gives_address && !call.is_statement() => Role::Kept,
@@ -104,42 +115,59 @@ fn role_as_argument(argument: Node, call: Node, depth: u32) -> Role {
         };
     }
     let only_passes = || {
-        let definition = call.cursor().referenced()?.definition().filter(|it| it.kind() == CXCursor_FunctionDecl)?;
+        let definition = call
+            .cursor()
+            .referenced()?
+            .definition()
+            .filter(|it| it.kind() == CXCursor_FunctionDecl)?;
         let is_in_this_file = definition.position().file == call.body.function.position().file;
         (is_in_this_file && depth < CALL_DEPTH).then_some(())?;
-        let (parameter, callee) =
-            (*definition.arguments().get(position)?, Body::new(call.body.file.clone(), definition));
+        let (parameter, callee) = (
+            *definition.arguments().get(position)?,
+            Body::new(call.body.file.clone(), definition),
+        );
         let roles = Pointer::account(&callee, parameter, depth + 1)?.uses;
         Some(roles.iter().all(|(_, role)| *role == Role::Passing))
     };
-    if only_passes() == Some(true) { Role::Passing } else { Role::Kept }
+    if only_passes() == Some(true) {
+        Role::Passing
+    } else {
+        Role::Kept
+    }
 }
 
 /// What becomes of an address that has been read from the pointer.
 fn role_of_address(mut address: Node, depth: u32) -> Role {
     loop {
         address = address.dressed();
-        let Some(user) = address.parent() else { return Role::Kept };
+        let Some(user) = address.parent() else {
+            return Role::Kept;
+        };
         let is_pointer = |node: Node| node.cursor().of_type().kind() == CXType_Pointer;
         match user.kind() {
             CXCursor_CallExpr => return role_as_argument(address, user, depth),
             CXCursor_CXXDeleteExpr => return Role::Released,
             CXCursor_IfStmt | CXCursor_WhileStmt | CXCursor_UnaryExpr => return Role::Passing,
             CXCursor_UnaryOperator if user.is_unary(CXUnaryOperator_LNot) => return Role::Passing,
-            CXCursor_BinaryOperator if user.is_binary(CXBinaryOperator_Assign) => return Role::Kept,
+            CXCursor_BinaryOperator if user.is_binary(CXBinaryOperator_Assign) => {
+                return Role::Kept;
+            }
             CXCursor_BinaryOperator if is_pointer(user) => address = user,
             CXCursor_BinaryOperator if is_pointer(address) => return Role::Passing,
             CXCursor_ArraySubscriptExpr | CXCursor_MemberRefExpr | CXCursor_UnaryOperator => {
                 // An element, or a part of one. It leads on only if its address is taken in turn.
                 let mut place = user;
-                while let Some(outer) =
-                    place.parent().filter(|it| [CXCursor_ParenExpr, CXCursor_MemberRefExpr].contains(&it.kind()))
+                while let Some(outer) = place
+                    .parent()
+                    .filter(|it| [CXCursor_ParenExpr, CXCursor_MemberRefExpr].contains(&it.kind()))
                 {
                     place = outer;
                 }
                 let is_array = place.cursor().of_type().element().kind() != CXType_Invalid;
                 match place.parent() {
-                    Some(outer) if outer.is_unary(CXUnaryOperator_AddrOf) || is_array => address = outer,
+                    Some(outer) if outer.is_unary(CXUnaryOperator_AddrOf) || is_array => {
+                        address = outer
+                    }
                     // Nothing reads it first, so a reference is bound to it.
                     Some(outer) if outer.kind() == CXCursor_VarDecl => return Role::Kept,
                     _ => return Role::Passing,
@@ -152,22 +180,35 @@ fn role_of_address(mut address: Node, depth: u32) -> Role {
 
 fn role_of_use(mention: Node, depth: u32) -> Role {
     let mut place = mention;
-    while let Some(outer) = place.parent().filter(|parent| parent.kind() == CXCursor_ParenExpr) {
+    while let Some(outer) = place
+        .parent()
+        .filter(|parent| parent.kind() == CXCursor_ParenExpr)
+    {
         place = outer;
     }
-    let Some(user) = place.parent().filter(|_| mention.written_name().is_some()) else { return Role::SetOtherwise };
+    let Some(user) = place.parent().filter(|_| mention.written_name().is_some()) else {
+        return Role::SetOtherwise;
+    };
     match user.kind() {
         // `sizeof`
         CXCursor_UnaryExpr => Role::Passing,
         CXCursor_UnexposedExpr => role_of_address(user, depth),
-        _ if user.is_binary(CXBinaryOperator_Assign) && user.is_in_every_build() && user.dressed().is_statement() => {
-            user.operands().last().map_or(Role::SetOtherwise, |&value| role_of_value(value))
+        _ if user.is_binary(CXBinaryOperator_Assign)
+            && user.is_in_every_build()
+            && user.dressed().is_statement() =>
+        {
+            user.operands()
+                .last()
+                .map_or(Role::SetOtherwise, |&value| role_of_value(value))
         }
         _ if user.is_unary(CXUnaryOperator_AddrOf) && user.is_in_every_build() => {
-            let call =
-                user.user().and_then(Node::as_written_call).filter(|call| call.argument(0) == Some(user.dressed()));
-            let allocator =
-                call.filter(|call| call.name.starts_with("cuda")).and_then(|it| Memory::allocated_by(&it.name));
+            let call = user
+                .user()
+                .and_then(Node::as_written_call)
+                .filter(|call| call.argument(0) == Some(user.dressed()));
+            let allocator = call
+                .filter(|call| call.name.starts_with("cuda"))
+                .and_then(|it| Memory::allocated_by(&it.name));
             allocator.map_or(Role::SetOtherwise, Role::SetBy)
         }
         _ => Role::SetOtherwise,
@@ -176,14 +217,18 @@ fn role_of_use(mention: Node, depth: u32) -> Role {
 
 /// Whether a mention of a variable that is no pointer may let another name reach its memory.
 pub(super) fn gives_away(mention: Node) -> bool {
-    let Some(user) = mention.parent() else { return true };
+    let Some(user) = mention.parent() else {
+        return true;
+    };
     let is_array = mention.cursor().of_type().element().kind() != CXType_Invalid;
     let address = match user.kind() {
         CXCursor_UnexposedExpr if is_array => user,
         CXCursor_UnaryOperator if user.is_unary(CXUnaryOperator_AddrOf) => user,
         // A vector's elements.
         CXCursor_MemberRefExpr if user.cursor().name() == "data" => user.parent().unwrap_or(user),
-        CXCursor_MemberRefExpr => return ["begin", "end", "swap"].contains(&user.cursor().name().as_str()),
+        CXCursor_MemberRefExpr => {
+            return ["begin", "end", "swap"].contains(&user.cursor().name().as_str());
+        }
         CXCursor_CallExpr => return user.cursor().name() != "operator[]",
         // It is read, or assigned to. Otherwise a reference is bound to it.
         kind => {
@@ -201,15 +246,29 @@ pub(super) fn gives_away(mention: Node) -> bool {
 
 impl<'b, 'u> Pointer<'b, 'u> {
     fn account(body: &'b Body<'u>, variable: Cursor<'u>, depth: u32) -> Option<Self> {
-        let declaration = body.declaration_of(variable).filter(|node| node.is_in_every_build())?;
-        let is_pointer = variable.kind() == CXCursor_ParmDecl || variable.of_type().kind() == CXType_Pointer;
-        let is_reference = [CXType_LValueReference, CXType_RValueReference].contains(&variable.of_type().kind());
-        if !is_pointer || is_reference || variable.has_global_storage() || !body.accounts_for(&variable.name()) {
+        let declaration = body
+            .declaration_of(variable)
+            .filter(|node| node.is_in_every_build())?;
+        let is_pointer =
+            variable.kind() == CXCursor_ParmDecl || variable.of_type().kind() == CXType_Pointer;
+        let is_reference =
+            [CXType_LValueReference, CXType_RValueReference].contains(&variable.of_type().kind());
+        if !is_pointer
+            || is_reference
+            || variable.has_global_storage()
+            || !body.accounts_for(&variable.name())
+        {
             return None;
         }
-        let first_value = variable.initialiser().and_then(|_| declaration.operands().pop());
+        let first_value = variable
+            .initialiser()
+            .and_then(|_| declaration.operands().pop());
         let mut uses = Vec::from_iter(first_value.map(|value| (value, role_of_value(value))));
-        uses.extend(body.uses_of(variable).into_iter().map(|mention| (mention, role_of_use(mention, depth))));
+        uses.extend(
+            body.uses_of(variable)
+                .into_iter()
+                .map(|mention| (mention, role_of_use(mention, depth))),
+        );
         Some(Self { declaration, uses })
     }
 
@@ -227,7 +286,13 @@ impl<'b, 'u> Pointer<'b, 'u> {
     }
 
     pub(super) fn allocations(&self) -> Vec<Memory> {
-        let memory = |(_, role): &(Node, Role)| if let Role::SetBy(memory) = role { Some(*memory) } else { None };
+        let memory = |(_, role): &(Node, Role)| {
+            if let Role::SetBy(memory) = role {
+                Some(*memory)
+            } else {
+                None
+            }
+        };
         self.uses.iter().filter_map(memory).collect()
     }
 
@@ -235,6 +300,7 @@ impl<'b, 'u> Pointer<'b, 'u> {
     pub(super) fn memory(&self) -> Option<Memory> {
         let allocations = self.allocations();
         let first = *allocations.first()?;
-        (self.count(Role::SetOtherwise) == 0 && allocations.iter().all(|&it| it == first)).then_some(first)
+        (self.count(Role::SetOtherwise) == 0 && allocations.iter().all(|&it| it == first))
+            .then_some(first)
     }
 }

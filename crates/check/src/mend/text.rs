@@ -34,7 +34,13 @@ impl Text {
     pub(super) fn read(unit: &clang::Unit, path: &str) -> Option<Self> {
         let bytes = inputs::read(path.as_ref(), inputs::SOURCE_LIMIT).ok()?;
         let (lines, tokens) = (edits::lines(&bytes), unit.tokens(path, bytes.len()));
-        let mut text = Self { name: inputs::shown(path), bytes, lines, tokens, directives: Vec::new() };
+        let mut text = Self {
+            name: inputs::shown(path),
+            bytes,
+            lines,
+            tokens,
+            directives: Vec::new(),
+        };
         text.directives = text.find_directives();
         Some(text)
     }
@@ -44,13 +50,22 @@ impl Text {
         let mut is_in_directive = false;
         for (index, token) in self.tokens.iter().enumerate() {
             let previous = index.checked_sub(1).map(|index| &self.tokens[index]);
-            let gap = &self.bytes[previous.map_or(0, |it| it.span.end).min(token.span.start)..token.span.start];
-            let starts_line = previous.is_none_or(|it| it.line < token.line) && !gap.trim_ascii_end().ends_with(b"\\");
+            let gap = &self.bytes
+                [previous.map_or(0, |it| it.span.end).min(token.span.start)..token.span.start];
+            let starts_line = previous.is_none_or(|it| it.line < token.line)
+                && !gap.trim_ascii_end().ends_with(b"\\");
             if starts_line {
                 is_in_directive = self.word(token) == "#";
                 if is_in_directive {
-                    let name = self.tokens.get(index + 1).map(|next| self.word(next)).unwrap_or_default();
-                    directives.push(Directive { name: name.into(), span: token.span.clone() });
+                    let name = self
+                        .tokens
+                        .get(index + 1)
+                        .map(|next| self.word(next))
+                        .unwrap_or_default();
+                    directives.push(Directive {
+                        name: name.into(),
+                        span: token.span.clone(),
+                    });
                 }
             } else if is_in_directive && let Some(directive) = directives.last_mut() {
                 directive.span.end = token.span.end;
@@ -70,12 +85,18 @@ impl Text {
 
     /// Those that start in the span.
     pub(super) fn tokens(&self, span: Range<usize>) -> &[Token] {
-        let index_of = |offset| self.tokens.partition_point(|token| token.span.start < offset);
+        let index_of = |offset| {
+            self.tokens
+                .partition_point(|token| token.span.start < offset)
+        };
         &self.tokens[index_of(span.start)..index_of(span.end.max(span.start))]
     }
 
     pub(super) fn words(&self, span: Range<usize>) -> Vec<&str> {
-        self.tokens(span).iter().map(|token| self.word(token)).collect()
+        self.tokens(span)
+            .iter()
+            .map(|token| self.word(token))
+            .collect()
     }
 
     /// The tokens with single spaces between those that had any, and so with no comments or line ends.
@@ -100,13 +121,19 @@ impl Text {
     }
 
     pub(super) fn has_directive(&self, span: Range<usize>) -> bool {
-        self.directives.iter().any(|directive| overlaps(&directive.span, &span))
+        self.directives
+            .iter()
+            .any(|directive| overlaps(&directive.span, &span))
     }
 
     /// Whether the offset lies under an `#if` that begins after `start`.
     pub(super) fn is_conditional(&self, start: usize, offset: usize) -> bool {
         let mut depth = 0;
-        for directive in self.directives.iter().filter(|directive| (start..offset).contains(&directive.span.start)) {
+        for directive in self
+            .directives
+            .iter()
+            .filter(|directive| (start..offset).contains(&directive.span.start))
+        {
             match directive.name.as_str() {
                 "if" | "ifdef" | "ifndef" => depth += 1,
                 "endif" => depth -= 1,
@@ -117,16 +144,24 @@ impl Text {
     }
 
     fn line_index(&self, offset: usize) -> usize {
-        self.lines.partition_point(|line| line.start <= offset).saturating_sub(1)
+        self.lines
+            .partition_point(|line| line.start <= offset)
+            .saturating_sub(1)
     }
 
     pub(super) fn line_around(&self, offset: usize) -> Range<usize> {
-        self.lines.get(self.line_index(offset)).cloned().unwrap_or_default()
+        self.lines
+            .get(self.line_index(offset))
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub(super) fn indent_at(&self, offset: usize) -> String {
         let line = &self.bytes[self.line_around(offset)];
-        line.iter().take_while(|byte| b" \t".contains(byte)).map(|&byte| char::from(byte)).collect()
+        line.iter()
+            .take_while(|byte| b" \t".contains(byte))
+            .map(|&byte| char::from(byte))
+            .collect()
     }
 
     /// Two replacements on one line become one edit, which is easier to read.
@@ -147,21 +182,40 @@ impl Text {
                 joined.push(next);
             }
         }
-        joined.iter().flat_map(|replacement| self.edits_of_lines(replacement)).collect()
+        joined
+            .iter()
+            .flat_map(|replacement| self.edits_of_lines(replacement))
+            .collect()
     }
 
     /// One for each line that the replacement touches.
     fn edits_of_lines(&self, Replacement { span, text }: &Replacement) -> Vec<Edit> {
         let (first, mut edits) = (self.line_index(span.start), Vec::new());
-        for (index, line) in self.lines.iter().enumerate().take(self.line_index(span.end) + 1).skip(first) {
-            let [start, end] = [span.start, span.end].map(|offset| offset.clamp(line.start, line.end));
+        for (index, line) in self
+            .lines
+            .iter()
+            .enumerate()
+            .take(self.line_index(span.end) + 1)
+            .skip(first)
+        {
+            let [start, end] =
+                [span.start, span.end].map(|offset| offset.clamp(line.start, line.end));
             let lossy = |span: Range<usize>| String::from_utf8_lossy(&self.bytes[span]);
             let inserted = if index == first { text.as_str() } else { "" };
-            let (old, new) =
-                (lossy(line.clone()), format!("{}{inserted}{}", lossy(line.start..start), lossy(end..line.end)));
+            let (old, new) = (
+                lossy(line.clone()),
+                format!(
+                    "{}{inserted}{}",
+                    lossy(line.start..start),
+                    lossy(end..line.end)
+                ),
+            );
             if old != new {
                 edits.push(Edit {
-                    at: Location { file: self.name.clone(), line: index as u32 + 1 },
+                    at: Location {
+                        file: self.name.clone(),
+                        line: index as u32 + 1,
+                    },
                     old: old.into(),
                     new,
                 });

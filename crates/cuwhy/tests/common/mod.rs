@@ -25,7 +25,8 @@ pub fn build(name: &str, flags: &str) -> PathBuf {
     for file in [&source, &programs().join("scenario.h")] {
         (file, fs::metadata(file).unwrap().modified().unwrap(), flags).hash(&mut hasher);
     }
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{:x}", hasher.finish()));
+    let folder =
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{:x}", hasher.finish()));
     fs::create_dir_all(&folder).unwrap();
     let lock = File::create(folder.join("lock")).unwrap();
     lock.lock().unwrap();
@@ -38,7 +39,12 @@ pub fn build(name: &str, flags: &str) -> PathBuf {
 
 pub fn nvcc(folder: &Path, flags: &str, source: &Path) {
     let mut command = Command::new("nvcc");
-    let built = command.current_dir(folder).arg("-w").arg(source).args(flags.split_whitespace()).output();
+    let built = command
+        .current_dir(folder)
+        .arg("-w")
+        .arg(source)
+        .args(flags.split_whitespace())
+        .output();
     let built = built.expect("nvcc is not on PATH: run the tests with `cargo xtask test`");
     assert!(built.status.success(), "{}", text(&built.stderr));
 }
@@ -63,8 +69,14 @@ pub fn gcc(name: &str, source: &str, flags: &str) -> TempDir {
 /// With no GPU visible and the usual stack, so that every machine gives the same result.
 pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new("sh");
-    command.args(["-c", "ulimit -Ss 8192; ulimit -Sc 0; exec \"$@\"", "sh"]).arg(program).stdin(Stdio::null());
-    command.env("CUDA_VISIBLE_DEVICES", "").env_remove("CLICOLOR_FORCE").env_remove("NO_COLOR");
+    command
+        .args(["-c", "ulimit -Ss 8192; ulimit -Sc 0; exec \"$@\"", "sh"])
+        .arg(program)
+        .stdin(Stdio::null());
+    command
+        .env("CUDA_VISIBLE_DEVICES", "")
+        .env_remove("CLICOLOR_FORCE")
+        .env_remove("NO_COLOR");
     command
 }
 
@@ -84,7 +96,11 @@ pub struct Outcome {
 
 impl From<Output> for Outcome {
     fn from(output: Output) -> Self {
-        Self { status: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Self {
+            status: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 }
 
@@ -115,8 +131,14 @@ pub fn folder_of(files: &[(&str, &str)]) -> TempDir {
 fn reported(folder: &Path, subcommand: &[&str], arguments: &[&str]) -> (Outcome, Report) {
     let scratch = TempDir::new().unwrap();
     let path = scratch.path().join("report.json");
-    let outcome = run(cuwhy().current_dir(folder).args(subcommand).arg("--json").arg(&path).args(arguments));
-    let report = cuwhy_report::json::read(&path).unwrap_or_else(|error| panic!("{error}\n{}", outcome.stderr));
+    let outcome = run(cuwhy()
+        .current_dir(folder)
+        .args(subcommand)
+        .arg("--json")
+        .arg(&path)
+        .args(arguments));
+    let report = cuwhy_report::json::read(&path)
+        .unwrap_or_else(|error| panic!("{error}\n{}", outcome.stderr));
     (outcome, report)
 }
 
@@ -128,7 +150,10 @@ pub fn assert_holds(text: &str, words: &str) {
 pub fn executable(folder: &Path, name: &str, bytes: impl AsRef<[u8]>) {
     // A child of another test could inherit a descriptor that is open for writing, and make the file busy.
     fs::write(folder.join("draft"), bytes).unwrap();
-    assert_eq!(run(command("install").current_dir(folder).args(["draft", name])).status, Some(0));
+    assert_eq!(
+        run(command("install").current_dir(folder).args(["draft", name])).status,
+        Some(0)
+    );
     fs::remove_file(folder.join("draft")).unwrap();
 }
 

@@ -27,13 +27,23 @@ const BY_NUMBER: [Register; 16] = {
     use Register::*;
     [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15]
 };
-const ARGUMENTS: [Register; 6] =
-    [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
+const ARGUMENTS: [Register; 6] = [
+    Register::RDI,
+    Register::RSI,
+    Register::RDX,
+    Register::RCX,
+    Register::R8,
+    Register::R9,
+];
 
 fn number_of(register: Register) -> Option<u16> {
-    BY_NUMBER.iter().position(|&it| it == register.full_register()).map(|number| number as u16)
+    BY_NUMBER
+        .iter()
+        .position(|&it| it == register.full_register())
+        .map(|number| number as u16)
 }
 
 fn survives_calls(register: Register) -> bool {
-    number_of(register).is_some_and(|number| number == STACK_POINTER || CALLEE_SAVED.contains(&number))
+    number_of(register)
+        .is_some_and(|number| number == STACK_POINTER || CALLEE_SAVED.contains(&number))
 }

@@ -14,7 +14,10 @@ pub struct Named {
 impl Named {
     pub fn part_of(variable: &Variable, offset: u64) -> Option<Self> {
         let (path, of_type) = variable.of_type.path_to(offset)?;
-        Some(Self { text: format!("{}{path}", variable.name), of_type })
+        Some(Self {
+            text: format!("{}{path}", variable.name),
+            of_type,
+        })
     }
 
     /// What lies this many bytes after where this pointer points.
@@ -22,7 +25,10 @@ impl Named {
         let (pointer, pointee) = (&self.text, self.of_type.pointee()?);
         let size = pointee.size().filter(|&size| size > 0)?;
         let Some(offset) = offset else {
-            return pointee.is_pointer().then(|| Self { text: format!("{pointer}[...]"), of_type: pointee });
+            return pointee.is_pointer().then(|| Self {
+                text: format!("{pointer}[...]"),
+                of_type: pointee,
+            });
         };
         let (path, of_type) = pointee.path_to(offset % size)?;
         let text = match (offset / size, path.strip_prefix('.')) {
@@ -46,26 +52,47 @@ impl Memory for NoMemory {
 
 impl Function<'_> {
     pub(super) fn variables(&self, index: usize) -> impl Iterator<Item = Variable> {
-        let space = Space { modules: std::slice::from_ref(self.loaded), memory: &NoMemory };
-        space.variables(self.frame, self.instructions[index].ip()).into_iter().filter(|it| it.is_in_scope)
+        let space = Space {
+            modules: std::slice::from_ref(self.loaded),
+            memory: &NoMemory,
+        };
+        space
+            .variables(self.frame, self.instructions[index].ip())
+            .into_iter()
+            .filter(|it| it.is_in_scope)
     }
 
     pub(super) fn scalar_at(&self, index: usize, slot: u64) -> Option<Variable> {
-        let is_scalar = |it: &Variable| matches!(it.of_type.shape(), Shape::Number | Shape::Pointer(_));
-        self.variables(index).find(|it| it.home == Some(Home::Memory(slot)) && is_scalar(it))
+        let is_scalar =
+            |it: &Variable| matches!(it.of_type.shape(), Shape::Number | Shape::Pointer(_));
+        self.variables(index)
+            .find(|it| it.home == Some(Home::Memory(slot)) && is_scalar(it))
     }
 
     pub(super) fn name(&self, space: &Space, index: usize, holder: Holder) -> Option<Named> {
-        let is_users = |it: &Variable| it.declared.as_ref().is_none_or(|line| is_users_file(&line.path));
+        let is_users = |it: &Variable| {
+            it.declared
+                .as_ref()
+                .is_none_or(|line| is_users_file(&line.path))
+        };
         match holder {
             Holder::Register(register) => {
                 let home = number_of(register).map(Home::Register);
-                Named::part_of(&self.variables(index).filter(|it| it.home == home && is_users(it)).last()?, 0)
+                Named::part_of(
+                    &self
+                        .variables(index)
+                        .filter(|it| it.home == home && is_users(it))
+                        .last()?,
+                    0,
+                )
             }
             Holder::Slot(slot) => {
-                let variable = self.variables(index).find(|it| it.offset_of(slot).is_some());
-                let variable =
-                    variable.or_else(|| space.global(slot, self.instructions[index].ip())).filter(is_users)?;
+                let variable = self
+                    .variables(index)
+                    .find(|it| it.offset_of(slot).is_some());
+                let variable = variable
+                    .or_else(|| space.global(slot, self.instructions[index].ip()))
+                    .filter(is_users)?;
                 Named::part_of(&variable, variable.offset_of(slot)?)
             }
         }

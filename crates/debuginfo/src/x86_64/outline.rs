@@ -29,7 +29,11 @@ impl Loaded {
         let end = address.saturating_add(text.data().ok()?.len() as u64);
         while address < end {
             let range = self.function_range(address).filter(|it| it.end > address);
-            outlines.extend(range.clone().and_then(|it| Some((it.start, self.outline(it)?))));
+            outlines.extend(
+                range
+                    .clone()
+                    .and_then(|it| Some((it.start, self.outline(it)?))),
+            );
             address = range.map_or(address + 1, |it| it.end);
         }
         Some(outlines)
@@ -38,13 +42,21 @@ impl Loaded {
     /// What `cudaRuntimeGetVersion` would give, such as 13000: the constant that it, or a function that it calls, stores.
     pub fn cuda_runtime_version(&self) -> Option<u32> {
         let range = self.function_range(self.address_of("cudaRuntimeGetVersion")?)?;
-        let callees = self.outline(range.clone())?.callees.into_iter().filter_map(|it| self.function_range(it));
-        std::iter::once(range).chain(callees.filter(|it| it.end - it.start < 256)).find_map(|range| {
-            let stores = decode(self, range.start)?
-                .take_while(|it| it.ip() < range.end)
-                .filter(|it| it.code() == Code::Mov_rm32_imm32);
-            stores.map(|it| it.immediate32()).find(|it| (9000..40_000).contains(it) && it.is_multiple_of(10))
-        })
+        let callees = self
+            .outline(range.clone())?
+            .callees
+            .into_iter()
+            .filter_map(|it| self.function_range(it));
+        std::iter::once(range)
+            .chain(callees.filter(|it| it.end - it.start < 256))
+            .find_map(|range| {
+                let stores = decode(self, range.start)?
+                    .take_while(|it| it.ip() < range.end)
+                    .filter(|it| it.code() == Code::Mov_rm32_imm32);
+                stores
+                    .map(|it| it.immediate32())
+                    .find(|it| (9000..40_000).contains(it) && it.is_multiple_of(10))
+            })
     }
 
     fn outline(&self, range: Range<u64>) -> Option<Outline> {
@@ -52,7 +64,9 @@ impl Loaded {
         for instruction in decode(self, range.start)?.take_while(|it| it.ip() < range.end) {
             let (target, source) = (instruction.op0_register(), instruction.op1_register());
             let immediate = instruction.try_immediate(1).ok().map(|it| it as i64);
-            let given = immediate.or(constant.filter(|(register, _)| *register == source).map(|it| it.1));
+            let given = immediate.or(constant
+                .filter(|(register, _)| *register == source)
+                .map(|it| it.1));
             let growth = match (instruction.mnemonic(), target) {
                 (Mnemonic::Sub, Register::RSP) if given.is_none() => {
                     outline.grows_at = Some(instruction.ip());
@@ -74,7 +88,11 @@ impl Loaded {
                 }
                 _ => None,
             };
-            outline.callees.extend(instruction.is_call_near().then(|| instruction.near_branch_target()));
+            outline.callees.extend(
+                instruction
+                    .is_call_near()
+                    .then(|| instruction.near_branch_target()),
+            );
         }
         Some(outline)
     }

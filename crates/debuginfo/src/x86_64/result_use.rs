@@ -21,7 +21,9 @@ impl Space<'_> {
     /// `frames[0]` made the call. A function that returns the status leaves the matter to its own caller.
     pub fn result_use(&self, frames: &[Frame]) -> ResultUse {
         for frame in frames {
-            match Function::of(self, frame).map_or(Err(ResultUse::Unknown), |function| is_returned(&function)) {
+            match Function::of(self, frame)
+                .map_or(Err(ResultUse::Unknown), |function| is_returned(&function))
+            {
                 Ok(true) => {}
                 Ok(false) => return ResultUse::Discarded,
                 Err(verdict) => return verdict,
@@ -34,7 +36,10 @@ impl Space<'_> {
 /// Follows each copy of the status along every path, until something reads or overwrites it.
 fn is_returned(function: &Function) -> Result<bool, ResultUse> {
     let status = Holder::Register(Register::RAX);
-    let mut pending: Vec<_> = function.successors(function.current).map(|index| (index, status)).collect();
+    let mut pending: Vec<_> = function
+        .successors(function.current)
+        .map(|index| (index, status))
+        .collect();
     let (mut seen, mut returned) = (HashSet::new(), false);
     let mut factory = InstructionInfoFactory::new();
     while let Some((index, holder)) = pending.pop() {
@@ -44,16 +49,19 @@ fn is_returned(function: &Function) -> Result<bool, ResultUse> {
             return Err(ResultUse::Unknown);
         }
         let instruction = &function.instructions[index];
-        let is_argument = matches!(holder, Holder::Register(register) if ARGUMENTS.contains(&register));
+        let is_argument =
+            matches!(holder, Holder::Register(register) if ARGUMENTS.contains(&register));
         let info = factory.info(instruction);
         let reads = match holder {
             // Padding names registers without reading them.
             _ if instruction.mnemonic() == Mnemonic::Nop => false,
-            Holder::Register(register) => {
-                info.used_registers().iter().any(|it| is_read(it.access()) && it.register().full_register() == register)
-            }
+            Holder::Register(register) => info
+                .used_registers()
+                .iter()
+                .any(|it| is_read(it.access()) && it.register().full_register() == register),
             Holder::Slot(slot) => {
-                info.used_memory().iter().any(|it| is_read(it.access())) && function.slot(index) == Some(slot)
+                info.used_memory().iter().any(|it| is_read(it.access()))
+                    && function.slot(index) == Some(slot)
             }
         };
         let mut next = Vec::new();
@@ -72,19 +80,30 @@ fn is_returned(function: &Function) -> Result<bool, ResultUse> {
             FlowControl::ConditionalBranch if ways_on < 2 => return Err(ResultUse::Unknown),
             _ => {}
         }
-        pending.extend(function.successors(index).flat_map(|index| next.iter().map(move |&holder| (index, holder))));
+        pending.extend(
+            function
+                .successors(index)
+                .flat_map(|index| next.iter().map(move |&holder| (index, holder))),
+        );
     }
     Ok(returned)
 }
 
 /// Where a plain move puts its operand, if only this function can read it there.
 fn copy_made_by(function: &Function, index: usize) -> Option<Holder> {
-    let instruction = Some(&function.instructions[index]).filter(|it| it.mnemonic() == Mnemonic::Mov)?;
+    let instruction =
+        Some(&function.instructions[index]).filter(|it| it.mnemonic() == Mnemonic::Mov)?;
     if instruction.op0_kind() == OpKind::Register {
         return Some(Holder::Register(instruction.op0_register().full_register()));
     }
-    let slot = function.slot(index).filter(|_| instruction.memory_base().is_gpr())?;
+    let slot = function
+        .slot(index)
+        .filter(|_| instruction.memory_base().is_gpr())?;
     // The slot may be a member of a struct whose address is taken, unless the debug info says that it is a scalar.
     let reach = function.scalar_at(index, slot).map_or(4096, |_| 1);
-    (!function.exposed_slots().iter().any(|&start| slot.wrapping_sub(start) < reach)).then_some(Holder::Slot(slot))
+    (!function
+        .exposed_slots()
+        .iter()
+        .any(|&start| slot.wrapping_sub(start) < reach))
+    .then_some(Holder::Slot(slot))
 }

@@ -58,7 +58,12 @@ pub enum Source {
 
 impl Trail {
     fn new(value: Option<u64>, source: Source) -> Self {
-        Self { value, base: value, source, ..Self::default() }
+        Self {
+            value,
+            base: value,
+            source,
+            ..Self::default()
+        }
     }
 
     /// How much this looks like the pointer in a sum.
@@ -66,7 +71,12 @@ impl Trail {
         match (&self.name, &self.source) {
             (Some(name), _) => 4 * u8::from(name.of_type.is_pointer()),
             (_, Source::Number) => 0,
-            _ if self.value.is_some_and(|value| space.memory.integer(value, 1).is_some()) => 3,
+            _ if self
+                .value
+                .is_some_and(|value| space.memory.integer(value, 1).is_some()) =>
+            {
+                3
+            }
             (_, Source::Constant { .. }) => 1,
             _ => 2,
         }
@@ -104,13 +114,20 @@ struct Definitions {
 
 impl<'a> Tracer<'a> {
     pub fn new(space: Space<'a>, frames: &'a [Frame]) -> Self {
-        Self { space, frames, steps: Cell::new(0), open: RefCell::default() }
+        Self {
+            space,
+            frames,
+            steps: Cell::new(0),
+            open: RefCell::default(),
+        }
     }
 
     /// An argument of the call that `frames[depth]` is making. `value` is what it is known to have been.
     pub fn argument(&self, depth: usize, position: usize, value: Option<u64>) -> Option<Trail> {
         self.steps.set(0);
-        self.in_frame(depth, |point| Some(self.holder(point, Holder::Register(*ARGUMENTS.get(position)?), value)))
+        self.in_frame(depth, |point| {
+            Some(self.holder(point, Holder::Register(*ARGUMENTS.get(position)?), value))
+        })
     }
 
     /// The name of the function that `frames[depth]` is calling.
@@ -121,39 +138,74 @@ impl<'a> Tracer<'a> {
     /// How many argument registers are set for that call, rather than left over from something else.
     pub fn argument_count(&self, depth: usize) -> usize {
         let is_set = |point: &Point, register| {
-            let is_made_here =
-                |index: &Option<usize>| index.is_none_or(|it| !is_call(&point.function.instructions[it]));
-            point.definitions(Holder::Register(register)).found.iter().all(is_made_here)
+            let is_made_here = |index: &Option<usize>| {
+                index.is_none_or(|it| !is_call(&point.function.instructions[it]))
+            };
+            point
+                .definitions(Holder::Register(register))
+                .found
+                .iter()
+                .all(is_made_here)
         };
-        self.in_frame(depth, |point| Some(ARGUMENTS.iter().take_while(|&&it| is_set(point, it)).count())).unwrap_or(0)
+        self.in_frame(depth, |point| {
+            Some(
+                ARGUMENTS
+                    .iter()
+                    .take_while(|&&it| is_set(point, it))
+                    .count(),
+            )
+        })
+        .unwrap_or(0)
     }
 
     /// The user's name for the scalar at an address, on this stack or in a global.
     pub fn name_at(&self, address: u64) -> Option<Named> {
-        let holds = |frame: &Frame| (frame.stack_pointer()..frame.base.unwrap_or(0)).contains(&address);
+        let holds =
+            |frame: &Frame| (frame.stack_pointer()..frame.base.unwrap_or(0)).contains(&address);
         let depth = self.frames.iter().position(holds).unwrap_or(0);
-        self.in_frame(depth, |point| point.function.name(&self.space, point.index, Holder::Slot(address)))
+        self.in_frame(depth, |point| {
+            point
+                .function
+                .name(&self.space, point.index, Holder::Slot(address))
+        })
     }
 
-    pub(super) fn in_frame<T>(&self, depth: usize, trace: impl FnOnce(&Point) -> Option<T>) -> Option<T> {
+    pub(super) fn in_frame<T>(
+        &self,
+        depth: usize,
+        trace: impl FnOnce(&Point) -> Option<T>,
+    ) -> Option<T> {
         let function = Function::of(&self.space, self.frames.get(depth)?)?;
         let predecessors = &function.predecessors();
-        trace(&Point { function: &function, predecessors, depth, index: function.current, written: HashSet::new() })
+        trace(&Point {
+            function: &function,
+            predecessors,
+            depth,
+            index: function.current,
+            written: HashSet::new(),
+        })
     }
 
     pub(super) fn holder(&self, point: &Point, holder: Holder, known: Option<u64>) -> Trail {
         let current = match holder {
-            Holder::Register(register) => number_of(register).and_then(|number| point.function.frame.register(number)),
+            Holder::Register(register) => {
+                number_of(register).and_then(|number| point.function.frame.register(number))
+            }
             Holder::Slot(slot) => self.space.memory.word(slot),
         };
         let known = known.or(current.filter(|_| !point.written.contains(&holder)));
         let key = (point.depth, point.index, holder);
-        if self.steps.replace(self.steps.get() + 1) >= STEP_LIMIT || !self.open.borrow_mut().insert(key) {
+        if self.steps.replace(self.steps.get() + 1) >= STEP_LIMIT
+            || !self.open.borrow_mut().insert(key)
+        {
             return Trail::new(known, Source::Unknown);
         }
         let mut trail = self.defined(point, holder, known);
         self.open.borrow_mut().remove(&key);
-        if trail.base.is_none() && trail.value.is_none() && !matches!(trail.source, Source::Constant { .. }) {
+        if trail.base.is_none()
+            && trail.value.is_none()
+            && !matches!(trail.source, Source::Constant { .. })
+        {
             trail.base = known;
         }
         trail.value = known.or(trail.value);
@@ -161,8 +213,13 @@ impl<'a> Tracer<'a> {
             trail.held_at.push(slot);
         }
         if trail.name.is_none() || trail.base == trail.value {
-            trail.name = point.function.name(&self.space, point.index, holder).or(trail.name);
-            trail.names.extend(trail.name.as_ref().map(|name| name.text.clone()));
+            trail.name = point
+                .function
+                .name(&self.space, point.index, holder)
+                .or(trail.name);
+            trail
+                .names
+                .extend(trail.name.as_ref().map(|name| name.text.clone()));
         }
         trail
     }
@@ -170,14 +227,21 @@ impl<'a> Tracer<'a> {
     fn defined(&self, point: &Point, holder: Holder, known: Option<u64>) -> Trail {
         let definitions = point.definitions(holder);
         if let Holder::Slot(slot) = holder {
-            let only_written_nearby = !definitions.passed_a_call && !definitions.found.contains(&None);
+            let only_written_nearby =
+                !definitions.passed_a_call && !definitions.found.contains(&None);
             if !only_written_nearby && point.is_exposed(slot) {
-                return Trail { read_at: Some(point.instruction().ip()), ..Trail::new(known, Source::Stored { slot }) };
+                return Trail {
+                    read_at: Some(point.instruction().ip()),
+                    ..Trail::new(known, Source::Stored { slot })
+                };
             }
         }
         let expected = known.filter(|_| !definitions.was_advanced);
         let trail_from = |index: Option<usize>| {
-            let mut earlier = Point { index: index.unwrap_or(0), ..point.clone() };
+            let mut earlier = Point {
+                index: index.unwrap_or(0),
+                ..point.clone()
+            };
             earlier.written.extend(&definitions.written);
             match index {
                 Some(_) => self.instruction(&earlier, holder, expected),
@@ -186,12 +250,23 @@ impl<'a> Tracer<'a> {
         };
         let agrees = |trail: &Trail| {
             !matches!(trail.source, Source::Constant { .. } | Source::Address)
-                || expected.zip(trail.value).is_none_or(|(expected, value)| expected == value)
+                || expected
+                    .zip(trail.value)
+                    .is_none_or(|(expected, value)| expected == value)
         };
-        let mut candidates = definitions.found.iter().copied().map(trail_from).filter(agrees);
+        let mut candidates = definitions
+            .found
+            .iter()
+            .copied()
+            .map(trail_from)
+            .filter(agrees);
         match (candidates.next(), candidates.next()) {
             (Some(trail), None) if !definitions.is_incomplete && definitions.was_advanced => {
-                Trail { value: known, is_indexed: true, ..trail }
+                Trail {
+                    value: known,
+                    is_indexed: true,
+                    ..trail
+                }
             }
             (Some(trail), None) if !definitions.is_incomplete => trail,
             _ => Trail::new(known, Source::Unknown),
@@ -202,16 +277,23 @@ impl<'a> Tracer<'a> {
         let function = point.function;
         let from_caller = |caller: &Point| {
             // After a tail call, the caller's arguments were those of some other function.
-            let (call, start) = (&caller.function.instructions[caller.index], function.instructions.first()?.ip());
+            let (call, start) = (
+                &caller.function.instructions[caller.index],
+                function.instructions.first()?.ip(),
+            );
             let is_ours = call.near_branch_target() == start
                 || caller.function.callee(caller.index).is_some_and(|callee| {
-                    self.space.symbol_at(start).is_some_and(|symbol| crate::demangle(symbol.name) == callee)
+                    self.space
+                        .symbol_at(start)
+                        .is_some_and(|symbol| crate::demangle(symbol.name) == callee)
                 });
             is_ours.then(|| self.holder(caller, holder, known))
         };
         match holder {
             _ if !function.starts_at_a_call() => None,
-            Holder::Register(register) if ARGUMENTS.contains(&register) => self.in_frame(point.depth + 1, from_caller),
+            Holder::Register(register) if ARGUMENTS.contains(&register) => {
+                self.in_frame(point.depth + 1, from_caller)
+            }
             Holder::Slot(slot) if function.frame.base.is_some_and(|base| slot < base) => {
                 Some(Trail::new(known, Source::Unset { slot }))
             }
@@ -225,49 +307,81 @@ impl<'a> Tracer<'a> {
         let instruction = &point.function.instructions[point.index];
         let size = operand_size(instruction, 0);
         let value = |operand| self.operand(point, operand, None).value;
-        let number = |value: Option<u64>| Trail::new(known.or(value.map(|it| truncated(it, size))), Source::Number);
-        let both =
-            |operation: fn(u64, u64) -> u64, first| value(first).zip(value(first + 1)).map(|(a, b)| operation(a, b));
+        let number = |value: Option<u64>| {
+            Trail::new(
+                known.or(value.map(|it| truncated(it, size))),
+                Source::Number,
+            )
+        };
+        let both = |operation: fn(u64, u64) -> u64, first| {
+            value(first)
+                .zip(value(first + 1))
+                .map(|(a, b)| operation(a, b))
+        };
         let pc = instruction.ip();
-        let is_part = matches!(holder, Holder::Slot(slot) if point.function.slot(point.index) != Some(slot));
+        let is_part =
+            matches!(holder, Holder::Slot(slot) if point.function.slot(point.index) != Some(slot));
         match instruction.mnemonic() {
-            Mnemonic::Call if holder == Holder::Register(Register::RAX) => {
-                Trail::new(known, Source::Returned { pc, callee: point.function.callee(point.index) })
-            }
+            Mnemonic::Call if holder == Holder::Register(Register::RAX) => Trail::new(
+                known,
+                Source::Returned {
+                    pc,
+                    callee: point.function.callee(point.index),
+                },
+            ),
             _ if is_part => Trail::new(known, Source::Unknown),
             Mnemonic::Xor if instruction.op0_register() == instruction.op1_register() => {
                 Trail::new(Some(0), Source::Constant { pc })
             }
             Mnemonic::Mov
-                if instruction.try_immediate(1).is_ok() && (size == 8 || instruction.op0_register().is_gpr32()) =>
+                if instruction.try_immediate(1).is_ok()
+                    && (size == 8 || instruction.op0_register().is_gpr32()) =>
             {
                 self.operand(point, 1, None)
             }
             Mnemonic::Mov if size == 8 => self.operand(point, 1, known),
             Mnemonic::Mov | Mnemonic::Movzx => {
                 let from = self.operand(point, 1, None);
-                let value = from.value.map(|value| truncated(value, operand_size(instruction, 1)));
-                Trail { name: from.name.filter(|name| !name.of_type.is_pointer()), ..number(value) }
+                let value = from
+                    .value
+                    .map(|value| truncated(value, operand_size(instruction, 1)));
+                Trail {
+                    name: from.name.filter(|name| !name.of_type.is_pointer()),
+                    ..number(value)
+                }
             }
             Mnemonic::Movsxd => number(value(1).map(|value| value as i32 as u64)),
-            Mnemonic::Cdqe => {
-                number(self.holder(point, Holder::Register(Register::RAX), None).value.map(|value| value as i32 as u64))
-            }
+            Mnemonic::Cdqe => number(
+                self.holder(point, Holder::Register(Register::RAX), None)
+                    .value
+                    .map(|value| value as i32 as u64),
+            ),
             Mnemonic::Lea if size == 8 => self.address(point),
             Mnemonic::Lea => number(self.address(point).value),
             Mnemonic::Add | Mnemonic::Sub
                 if size == 8
                     && let Ok(amount) = instruction.try_immediate(1) =>
             {
-                let amount = if instruction.mnemonic() == Mnemonic::Add { amount } else { amount.wrapping_neg() };
+                let amount = if instruction.mnemonic() == Mnemonic::Add {
+                    amount
+                } else {
+                    amount.wrapping_neg()
+                };
                 let before = self.operand(point, 0, known.map(|value| value.wrapping_sub(amount)));
-                Trail { value: before.value.map(|value| value.wrapping_add(amount)), ..before }
+                Trail {
+                    value: before.value.map(|value| value.wrapping_add(amount)),
+                    ..before
+                }
             }
-            Mnemonic::Add if size == 8 => self.sum(self.operand(point, 0, None), self.operand(point, 1, None)),
+            Mnemonic::Add if size == 8 => {
+                self.sum(self.operand(point, 0, None), self.operand(point, 1, None))
+            }
             Mnemonic::Add => number(both(u64::wrapping_add, 0)),
             Mnemonic::Sub if size < 8 => number(both(u64::wrapping_sub, 0)),
             Mnemonic::Shl => number(both(|value, bits| value.wrapping_shl(bits as u32), 0)),
-            Mnemonic::Imul if instruction.op_count() > 1 => number(both(u64::wrapping_mul, instruction.op_count() - 2)),
+            Mnemonic::Imul if instruction.op_count() > 1 => {
+                number(both(u64::wrapping_mul, instruction.op_count() - 2))
+            }
             _ if (1..8).contains(&size) => number(None),
             _ => Trail::new(known, Source::Unknown),
         }
@@ -281,7 +395,12 @@ impl<'a> Tracer<'a> {
                 Some(slot) => self.holder(point, Holder::Slot(slot), known),
                 None => self.load(point, known),
             },
-            _ => Trail::new(instruction.try_immediate(operand).ok(), Source::Constant { pc: instruction.ip() }),
+            _ => Trail::new(
+                instruction.try_immediate(operand).ok(),
+                Source::Constant {
+                    pc: instruction.ip(),
+                },
+            ),
         }
     }
 
@@ -296,12 +415,17 @@ impl<'a> Tracer<'a> {
         let table = self.address(point);
         let value = known.or_else(|| self.space.memory.word(table.value?));
         let name = match (&table.name, &table.source) {
-            (_, Source::Address) => {
-                table.value.and_then(|at| point.function.name(&self.space, point.index, Holder::Slot(at)))
-            }
-            (Some(pointer), _) => {
-                pointer.target(table.value.zip(table.base).and_then(|(at, base)| at.checked_sub(base)))
-            }
+            (_, Source::Address) => table.value.and_then(|at| {
+                point
+                    .function
+                    .name(&self.space, point.index, Holder::Slot(at))
+            }),
+            (Some(pointer), _) => pointer.target(
+                table
+                    .value
+                    .zip(table.base)
+                    .and_then(|(at, base)| at.checked_sub(base)),
+            ),
             _ => None,
         };
         Trail {
@@ -324,21 +448,50 @@ impl<'a> Tracer<'a> {
             Register::None => Trail::new(Some(0), Source::Number),
             register => self.register(point, register, None),
         };
-        let (base, mut index) = (part(instruction.memory_base()), part(instruction.memory_index()));
+        let (base, mut index) = (
+            part(instruction.memory_base()),
+            part(instruction.memory_index()),
+        );
         if let scale @ 2.. = instruction.memory_index_scale() {
-            index = Trail::new(index.value.map(|value| value.wrapping_mul(scale.into())), Source::Number);
+            index = Trail::new(
+                index.value.map(|value| value.wrapping_mul(scale.into())),
+                Source::Number,
+            );
         }
-        let sum = if instruction.memory_index() == Register::None { base } else { self.sum(base, index) };
-        Trail { value: sum.value.map(|value| value.wrapping_add(instruction.memory_displacement64())), ..sum }
+        let sum = if instruction.memory_index() == Register::None {
+            base
+        } else {
+            self.sum(base, index)
+        };
+        Trail {
+            value: sum
+                .value
+                .map(|value| value.wrapping_add(instruction.memory_displacement64())),
+            ..sum
+        }
     }
 
     fn sum(&self, first: Trail, second: Trail) -> Trail {
-        let value = first.value.zip(second.value).map(|(first, second)| first.wrapping_add(second));
+        let value = first
+            .value
+            .zip(second.value)
+            .map(|(first, second)| first.wrapping_add(second));
         match (first.rank(&self.space), second.rank(&self.space)) {
             (0, 0) => Trail::new(value, Source::Number),
-            (a, b) if a > b => Trail { value, is_indexed: true, ..first },
-            (a, b) if a < b => Trail { value, is_indexed: true, ..second },
-            _ => Trail { value, ..Trail::default() },
+            (a, b) if a > b => Trail {
+                value,
+                is_indexed: true,
+                ..first
+            },
+            (a, b) if a < b => Trail {
+                value,
+                is_indexed: true,
+                ..second
+            },
+            _ => Trail {
+                value,
+                ..Trail::default()
+            },
         }
     }
 }
@@ -357,8 +510,14 @@ impl Point<'_> {
             } else if self.predecessors[after].is_empty() {
                 definitions.is_incomplete = true;
             }
-            for &index in self.predecessors[after].iter().filter(|&&index| seen.insert(index)) {
-                let (instruction, writes) = (&self.function.instructions[index], self.function.writes(index));
+            for &index in self.predecessors[after]
+                .iter()
+                .filter(|&&index| seen.insert(index))
+            {
+                let (instruction, writes) = (
+                    &self.function.instructions[index],
+                    self.function.writes(index),
+                );
                 let defines = writes.contains(&holder);
                 definitions.written.extend(writes);
                 if defines && (!is_step(instruction) || self.is_set_just_before(index, holder)) {
@@ -375,8 +534,13 @@ impl Point<'_> {
 
     /// Then adding a constant to it is one more part of a sum, not the step of a loop.
     fn is_set_just_before(&self, index: usize, holder: Holder) -> bool {
-        let straight = (0..index).rev().take(8).take_while(|&earlier| self.predecessors[earlier + 1] == [earlier]);
-        straight.into_iter().any(|earlier| self.function.writes(earlier).contains(&holder))
+        let straight = (0..index)
+            .rev()
+            .take(8)
+            .take_while(|&earlier| self.predecessors[earlier + 1] == [earlier]);
+        straight
+            .into_iter()
+            .any(|earlier| self.function.writes(earlier).contains(&holder))
     }
 
     /// Whether other code may have written this slot.
@@ -386,13 +550,21 @@ impl Point<'_> {
         if !(frame.stack_pointer().saturating_sub(128)..frame.base.unwrap_or(0)).contains(&slot) {
             return true;
         }
-        let reach = self.function.variables(self.index).find_map(|variable| variable.offset_of(slot)).unwrap_or(64);
-        self.function.exposed_slots().iter().any(|&start| slot.wrapping_sub(start) <= reach)
+        let reach = self
+            .function
+            .variables(self.index)
+            .find_map(|variable| variable.offset_of(slot))
+            .unwrap_or(64);
+        self.function
+            .exposed_slots()
+            .iter()
+            .any(|&start| slot.wrapping_sub(start) <= reach)
     }
 }
 
 fn is_step(instruction: &Instruction) -> bool {
-    matches!(instruction.mnemonic(), Mnemonic::Add | Mnemonic::Sub) && instruction.try_immediate(1).is_ok()
+    matches!(instruction.mnemonic(), Mnemonic::Add | Mnemonic::Sub)
+        && instruction.try_immediate(1).is_ok()
 }
 
 pub(super) fn operand_size(instruction: &Instruction, operand: u32) -> usize {
@@ -404,5 +576,9 @@ pub(super) fn operand_size(instruction: &Instruction, operand: u32) -> usize {
 }
 
 pub(super) fn truncated(value: u64, size: usize) -> u64 {
-    if (1..8).contains(&size) { value & ((1 << (size * 8)) - 1) } else { value }
+    if (1..8).contains(&size) {
+        value & ((1 << (size * 8)) - 1)
+    } else {
+        value
+    }
 }

@@ -10,7 +10,8 @@ use super::warp::Running;
 use super::{Stop, Worker};
 use crate::lanes::{self, LANES, Registers, extend};
 use crate::memory::{
-    HEAP, LOCAL, LOCAL_OBJECT_BITS, LOCAL_WINDOW_BITS, PARAMETERS, REGION, SHARED, SHARED_WINDOW_BITS, Window,
+    HEAP, LOCAL, LOCAL_OBJECT_BITS, LOCAL_WINDOW_BITS, PARAMETERS, REGION, SHARED,
+    SHARED_WINDOW_BITS, Window,
 };
 use crate::os::{Vectors, prefetch_after, read_row, write_row};
 use crate::routine::{Access, Atomic};
@@ -48,8 +49,15 @@ impl<'a> Worker<'a> {
 impl<'r> Running<'r, '_> {
     #[inline(always)]
     pub(super) fn address(&self, access: &Access, lane: usize) -> u64 {
-        let address = self.registers.get(access.base, lane).wrapping_add_signed(access.offset);
-        if access.space == Space::Shared { SHARED | address & 0xffff_ffff } else { address }
+        let address = self
+            .registers
+            .get(access.base, lane)
+            .wrapping_add_signed(access.offset);
+        if access.space == Space::Shared {
+            SHARED | address & 0xffff_ffff
+        } else {
+            address
+        }
     }
 
     /// The object that an address is in or near.
@@ -57,7 +65,10 @@ impl<'r> Running<'r, '_> {
     pub(super) fn window(&mut self, address: u64, lane: usize) -> Option<Window<'r>> {
         match address & REGION {
             SHARED => {
-                let window = self.worker.shared.get(((address - SHARED) >> SHARED_WINDOW_BITS) as usize)?;
+                let window = self
+                    .worker
+                    .shared
+                    .get(((address - SHARED) >> SHARED_WINDOW_BITS) as usize)?;
                 let start = SHARED + u64::from(window.start);
                 Some(Window {
                     start,
@@ -69,7 +80,11 @@ impl<'r> Running<'r, '_> {
             }
             LOCAL => {
                 let number = (address - LOCAL) >> LOCAL_WINDOW_BITS;
-                let frame = self.path.frame.chain().find(|frame| frame.depth == number >> LOCAL_OBJECT_BITS)?;
+                let frame = self
+                    .path
+                    .frame
+                    .chain()
+                    .find(|frame| frame.depth == number >> LOCAL_OBJECT_BITS)?;
                 Some(Window {
                     words: &self.local[lane],
                     ..frame.local_window((number % (1 << LOCAL_OBJECT_BITS)) as usize)?
@@ -81,12 +96,18 @@ impl<'r> Running<'r, '_> {
 
     #[inline(always)]
     fn pattern(&mut self, access: &Access, lanes: u32) -> Option<Pattern<'r>> {
-        let (vectors, leader) = (self.worker.vectors?, lanes.trailing_zeros() as usize % LANES);
+        let (vectors, leader) = (
+            self.worker.vectors?,
+            lanes.trailing_zeros() as usize % LANES,
+        );
         let (size, address) = (access.size(), self.address(access, leader));
         if !access.is_plain || address & REGION == LOCAL || address & (size - 1) != 0 {
             return None;
         }
-        let (window, base) = (self.window(address, leader)?, self.registers.get(access.base, leader));
+        let (window, base) = (
+            self.window(address, leader)?,
+            self.registers.get(access.base, leader),
+        );
         let skipped = leader as u64 * size;
         let last = (u32::BITS - 1 - lanes.leading_zeros()) as usize % LANES;
         if self.registers.get(access.base, last) == base {
@@ -95,18 +116,40 @@ impl<'r> Running<'r, '_> {
         }
         let start = address.wrapping_sub(skipped);
         let is_run = access.values.len() == 1 && window.holds(start, LANES as u64 * size);
-        if !is_run || !self.follows(vectors, access, lanes, base.wrapping_sub(skipped), size as u32) {
+        if !is_run
+            || !self.follows(
+                vectors,
+                access,
+                lanes,
+                base.wrapping_sub(skipped),
+                size as u32,
+            )
+        {
             return None;
         }
-        let words = window.words.get(((start - window.start + window.first) / 4) as usize..)?;
+        let words = window
+            .words
+            .get(((start - window.start + window.first) / 4) as usize..)?;
         prefetch_after(words);
         Some(Pattern::Run(words))
     }
 
     #[inline(always)]
-    fn follows(&self, vectors: Vectors, access: &Access, lanes: u32, first: u64, step: u32) -> bool {
+    fn follows(
+        &self,
+        vectors: Vectors,
+        access: &Access,
+        lanes: u32,
+        first: u64,
+        step: u32,
+    ) -> bool {
         match access.base.is_wide {
-            true => vectors.wide_progression(&self.registers.wide[access.base.index as usize], lanes, first, step),
+            true => vectors.wide_progression(
+                &self.registers.wide[access.base.index as usize],
+                lanes,
+                first,
+                step,
+            ),
             false => vectors.narrow_progression(
                 &self.registers.narrow[access.base.index as usize],
                 lanes,
@@ -126,7 +169,12 @@ impl<'r> Running<'r, '_> {
     ) -> u32 {
         let (leader, size) = (lanes.trailing_zeros() as usize % LANES, access.size());
         let first = self.address(access, leader);
-        let Some(window) = self.window(first, leader).filter(|_| first & REGION != LOCAL) else { return lanes };
+        let Some(window) = self
+            .window(first, leader)
+            .filter(|_| first & REGION != LOCAL)
+        else {
+            return lanes;
+        };
         let mut others = 0;
         for lane in lanes::each(lanes) {
             match self.address(access, lane) {
@@ -141,10 +189,23 @@ impl<'r> Running<'r, '_> {
 
     /// `None` if the access is bad and is to be skipped.
     #[inline(always)]
-    fn alone(&mut self, access: &Access, lane: usize, writes: bool) -> Result<Option<(Window<'r>, u64)>, Stop> {
+    fn alone(
+        &mut self,
+        access: &Access,
+        lane: usize,
+        writes: bool,
+    ) -> Result<Option<(Window<'r>, u64)>, Stop> {
         let (address, size) = (self.address(access, lane), access.size());
-        let fits =
-            |window: &Window| window.holds(address, if window.is_variable && !writes { access.element } else { size });
+        let fits = |window: &Window| {
+            window.holds(
+                address,
+                if window.is_variable && !writes {
+                    access.element
+                } else {
+                    size
+                },
+            )
+        };
         match self.window(address, lane).filter(fits) {
             Some(window) if address & (size - 1) == 0 => Ok(Some((window, address))),
             _ => self.bad_access(access, lane, writes).map(|()| None),
@@ -171,10 +232,16 @@ impl<'r> Running<'r, '_> {
             Some(Pattern::Same(window, address)) => {
                 for (slot, part) in access.values.iter().zip(0..) {
                     match slot.is_wide {
-                        true => self.registers.store(slot.index, [window.read(address + 8 * part, 8); LANES], keep),
-                        false => {
-                            self.registers.store(slot.index, [window.read(address + 4 * part, 4) as u32; LANES], keep)
-                        }
+                        true => self.registers.store(
+                            slot.index,
+                            [window.read(address + 8 * part, 8); LANES],
+                            keep,
+                        ),
+                        false => self.registers.store(
+                            slot.index,
+                            [window.read(address + 4 * part, 4) as u32; LANES],
+                            keep,
+                        ),
                     }
                 }
             }
@@ -187,8 +254,13 @@ impl<'r> Running<'r, '_> {
     fn load_by_lane(&mut self, access: &Access, lanes: u32) -> Result<(), Stop> {
         let load = |registers: &mut Registers, lane, window: &Window, address: u64| {
             for (&slot, part) in access.values.iter().zip(0..) {
-                let value = window.read(address.wrapping_add(part * access.element), access.element);
-                registers.set(slot, lane, extend(value, 8 * access.element as u32, access.is_signed));
+                let value =
+                    window.read(address.wrapping_add(part * access.element), access.element);
+                registers.set(
+                    slot,
+                    lane,
+                    extend(value, 8 * access.element as u32, access.is_signed),
+                );
             }
         };
         let others = match access.values[..] {
@@ -211,18 +283,30 @@ impl<'r> Running<'r, '_> {
         self.worker.has_written = true;
         let first = access.values[0];
         let written = match self.pattern(access, lanes).filter(|_| lanes == u32::MAX) {
-            Some(Pattern::Run(words)) if first.is_wide => write_row(words, &self.registers.wide[first.index as usize]),
-            Some(Pattern::Run(words)) => write_row(words, &self.registers.narrow[first.index as usize]),
+            Some(Pattern::Run(words)) if first.is_wide => {
+                write_row(words, &self.registers.wide[first.index as usize])
+            }
+            Some(Pattern::Run(words)) => {
+                write_row(words, &self.registers.narrow[first.index as usize])
+            }
             _ => None,
         };
-        if written.is_some() { Ok(()) } else { self.store_by_lane(access, lanes) }
+        if written.is_some() {
+            Ok(())
+        } else {
+            self.store_by_lane(access, lanes)
+        }
     }
 
     #[inline(never)]
     fn store_by_lane(&mut self, access: &Access, lanes: u32) -> Result<(), Stop> {
         let store = |registers: &mut Registers, lane, window: &Window, address: u64| {
             for (&slot, part) in access.values.iter().zip(0..) {
-                window.write(address.wrapping_add(part * access.element), access.element, registers.get(slot, lane));
+                window.write(
+                    address.wrapping_add(part * access.element),
+                    access.element,
+                    registers.get(slot, lane),
+                );
             }
         };
         for lane in lanes::each(self.neighbours(access, lanes, store)) {
@@ -238,7 +322,9 @@ impl<'r> Running<'r, '_> {
         let (access, bits) = (&atomic.access, 8 * atomic.access.element as u32);
         self.worker.has_polled = true;
         for lane in lanes::each(lanes) {
-            let Some((window, address)) = self.alone(access, lane, true)? else { continue };
+            let Some((window, address)) = self.alone(access, lane, true)? else {
+                continue;
+            };
             let old = extend(window.read(address, access.element), bits, false);
             let [first, second] = atomic.operands.map(|slot| self.registers.get(slot, lane));
             let new = extend((atomic.update)(old, first, second), bits, false);

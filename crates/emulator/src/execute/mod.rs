@@ -108,18 +108,35 @@ impl Launch<'_> {
     }
 
     fn shared_windows(&self) -> Vec<SharedWindow> {
-        let sizes = self.kernel.shared.iter().map(|&id| self.code.shared_variable(id).size);
+        let sizes = self
+            .kernel
+            .shared
+            .iter()
+            .map(|&id| self.code.shared_variable(id).size);
         let window = |first: &mut u64, (size, number): (u64, u32)| {
             let start = number.wrapping_shl(SHARED_WINDOW_BITS) | 1 << (SHARED_WINDOW_BITS - 1);
-            Some(SharedWindow { start, size, first: std::mem::replace(first, *first + size.next_multiple_of(32)) })
+            Some(SharedWindow {
+                start,
+                size,
+                first: std::mem::replace(first, *first + size.next_multiple_of(32)),
+            })
         };
-        [0, self.dynamic_shared].into_iter().chain(sizes).zip(0..).scan(0, window).collect()
+        [0, self.dynamic_shared]
+            .into_iter()
+            .chain(sizes)
+            .zip(0..)
+            .scan(0, window)
+            .collect()
     }
 
     /// `keep_going` is asked now and then, on the calling thread.
     pub(crate) fn run(&self, keep_going: &mut dyn FnMut(Progress) -> bool) -> Outcome {
         let total = self.grid.iter().map(|&size| u64::from(size)).product();
-        let schedule = Schedule { next: 0.into(), end: AtomicU64::new(total), is_cancelled: false.into() };
+        let schedule = Schedule {
+            next: 0.into(),
+            end: AtomicU64::new(total),
+            is_cancelled: false.into(),
+        };
         let (shared, started) = (self.shared_windows(), Instant::now());
         let work = |between_turns: &mut dyn FnMut()| {
             let (recent, outcome, tolerated_at) = Default::default();
@@ -140,9 +157,14 @@ impl Launch<'_> {
         let mut tick = |elapsed: Duration| {
             if elapsed >= last_tick + TICK {
                 last_tick = elapsed;
-                let progress =
-                    Progress { blocks_started: schedule.next.load(Relaxed).min(total), blocks: total, elapsed };
-                schedule.is_cancelled.fetch_or(!keep_going(progress), Relaxed);
+                let progress = Progress {
+                    blocks_started: schedule.next.load(Relaxed).min(total),
+                    blocks: total,
+                    elapsed,
+                };
+                schedule
+                    .is_cancelled
+                    .fetch_or(!keep_going(progress), Relaxed);
             }
         };
 
@@ -150,12 +172,18 @@ impl Launch<'_> {
             let (sender, receiver) = mpsc::channel();
             let mut may_help = !self.kernel.communicates;
             let mut start_helpers = || {
-                static CORES: LazyLock<u64> =
-                    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from) as u64);
-                let helpers = if std::mem::take(&mut may_help) { (*CORES).min(total) - 1 } else { 0 };
+                static CORES: LazyLock<u64> = LazyLock::new(|| {
+                    std::thread::available_parallelism().map_or(1, usize::from) as u64
+                });
+                let helpers = if std::mem::take(&mut may_help) {
+                    (*CORES).min(total) - 1
+                } else {
+                    0
+                };
                 for (work, sender) in (0..helpers).map(|_| (&work, sender.clone())) {
                     // Without a helper the others do its share.
-                    _ = std::thread::Builder::new().spawn_scoped(scope, move || _ = sender.send(work(&mut || ())));
+                    _ = std::thread::Builder::new()
+                        .spawn_scoped(scope, move || _ = sender.send(work(&mut || ())));
                 }
             };
             if self.kernel.was_slow.load(Relaxed) {
@@ -177,34 +205,42 @@ impl Launch<'_> {
                 }
             }
         });
-        self.kernel.was_slow.store(started.elapsed() > HELP_AFTER, Relaxed);
+        self.kernel
+            .was_slow
+            .store(started.elapsed() > HELP_AFTER, Relaxed);
         // The lowest block's fault is the one that a single core would have met.
         outcomes.sort_by_key(|(block, _)| *block);
         let merge = |mut all: Outcome, other: Outcome| {
             all.tolerated.extend(other.tolerated);
             all
         };
-        outcomes.into_iter().map(|(_, outcome)| outcome).reduce(merge).unwrap_or_default()
+        outcomes
+            .into_iter()
+            .map(|(_, outcome)| outcome)
+            .reduce(merge)
+            .unwrap_or_default()
     }
 }
 
 impl<'a> Worker<'a> {
     /// Also returns the number of the block that stopped, or `u64::MAX`.
     fn run(mut self, schedule: &Schedule, between_turns: &mut dyn FnMut()) -> (u64, Outcome) {
-        let most_resident =
-            MULTIPROCESSORS as usize * (2048 / self.launch.threads().next_multiple_of(32)).min(32) as usize;
+        let most_resident = MULTIPROCESSORS as usize
+            * (2048 / self.launch.threads().next_multiple_of(32)).min(32) as usize;
         let (mut resident, mut spare): (Vec<Block<'a>>, Vec<Block<'a>>) = Default::default();
         let (mut claimed, mut turns) = (0..0, 0u64);
         loop {
             // Blocks that only watch memory may be waiting for one that has not started, as in a grid-wide barrier.
-            let is_waiting = std::mem::take(&mut self.has_polled) & !std::mem::take(&mut self.has_written);
+            let is_waiting =
+                std::mem::take(&mut self.has_polled) & !std::mem::take(&mut self.has_written);
             let wanted = if resident.is_empty() {
                 1
             } else {
                 usize::from(is_waiting) * resident.len().min(most_resident - resident.len())
             };
-            for number in
-                (0..wanted).map(|_| schedule.take(&mut claimed)).take_while(|&it| it < schedule.end.load(Relaxed))
+            for number in (0..wanted)
+                .map(|_| schedule.take(&mut claimed))
+                .take_while(|&it| it < schedule.end.load(Relaxed))
             {
                 let mut block = spare.pop().unwrap_or_else(|| Block::new(&self));
                 block.start(&self, number);
@@ -222,7 +258,13 @@ impl<'a> Worker<'a> {
                 };
                 if let Err(stop) = turn {
                     schedule.end.fetch_min(block.number, Relaxed);
-                    return (block.number, Outcome { stop: Some(stop), ..self.outcome });
+                    return (
+                        block.number,
+                        Outcome {
+                            stop: Some(stop),
+                            ..self.outcome
+                        },
+                    );
                 }
                 turns += 1;
                 // Reading the clock takes as long as a warp's few instructions.

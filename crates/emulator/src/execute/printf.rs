@@ -8,7 +8,9 @@ pub(super) trait Memory {
 }
 
 pub(super) fn string(memory: &mut impl Memory, address: u64, limit: usize) -> Result<Vec<u8>, u64> {
-    let bytes = (address..=u64::MAX).take(limit).map(|address| memory.read(address, 1).map(|byte| byte as u8));
+    let bytes = (address..=u64::MAX)
+        .take(limit)
+        .map(|address| memory.read(address, 1).map(|byte| byte as u8));
     bytes.take_while(|byte| *byte != Ok(0)).collect()
 }
 
@@ -33,7 +35,11 @@ impl<M: Memory> Arguments<'_, M> {
         }
         take_while(rest, b"0123456789")
             .iter()
-            .fold(0i32, |value, digit| value.saturating_mul(10).saturating_add((digit - b'0').into()))
+            .fold(0i32, |value, digit| {
+                value
+                    .saturating_mul(10)
+                    .saturating_add((digit - b'0').into())
+            })
     }
 }
 
@@ -44,20 +50,35 @@ fn take_while<'a>(rest: &mut &'a [u8], set: &[u8]) -> &'a [u8] {
 }
 
 /// The text, and the number of arguments, which is what a kernel's `printf` returns.
-pub(super) fn format(memory: &mut impl Memory, format: u64, arguments: u64) -> Result<(Vec<u8>, u64), u64> {
+pub(super) fn format(
+    memory: &mut impl Memory,
+    format: u64,
+    arguments: u64,
+) -> Result<(Vec<u8>, u64), u64> {
     if format == 0 {
         return Ok((Vec::new(), u64::MAX));
     }
     let format = string(memory, format, usize::MAX)?;
-    let (mut text, mut rest, mut arguments) =
-        (Vec::new(), &format[..], Arguments { memory, next: arguments, count: 0 });
+    let (mut text, mut rest, mut arguments) = (
+        Vec::new(),
+        &format[..],
+        Arguments {
+            memory,
+            next: arguments,
+            count: 0,
+        },
+    );
     while let Some(&byte) = rest.split_off_first() {
         if byte != b'%' {
             text.push(byte);
             continue;
         }
         let (flags, width) = (take_while(&mut rest, b"#0- +"), arguments.number(&mut rest));
-        let precision = if take_while(&mut rest, b".").is_empty() { -1 } else { arguments.number(&mut rest) };
+        let precision = if take_while(&mut rest, b".").is_empty() {
+            -1
+        } else {
+            arguments.number(&mut rest)
+        };
         let bits = match take_while(&mut rest, b"hlzjtL") {
             b"" => 32,
             b"h" => 16,
@@ -65,8 +86,13 @@ pub(super) fn format(memory: &mut impl Memory, format: u64, arguments: u64) -> R
             _ => 64,
         };
         let padded = |content: Vec<u8>| {
-            let spaces = vec![b' '; (width.unsigned_abs().min(4096) as usize).saturating_sub(content.len())];
-            if width < 0 || flags.contains(&b'-') { [content, spaces].concat() } else { [spaces, content].concat() }
+            let spaces =
+                vec![b' '; (width.unsigned_abs().min(4096) as usize).saturating_sub(content.len())];
+            if width < 0 || flags.contains(&b'-') {
+                [content, spaces].concat()
+            } else {
+                [spaces, content].concat()
+            }
         };
         text.extend(match rest.split_off_first().copied() {
             Some(conversion @ (b'd' | b'i' | b'o' | b'u' | b'x' | b'X')) => {
@@ -77,9 +103,13 @@ pub(super) fn format(memory: &mut impl Memory, format: u64, arguments: u64) -> R
                 );
                 format_number(flags, width, precision, conversion, Number::Integer(value))
             }
-            Some(conversion) if b"aAeEfFgG".contains(&conversion) => {
-                format_number(flags, width, precision, conversion, Number::Float(f64::from_bits(arguments.take(8))))
-            }
+            Some(conversion) if b"aAeEfFgG".contains(&conversion) => format_number(
+                flags,
+                width,
+                precision,
+                conversion,
+                Number::Float(f64::from_bits(arguments.take(8))),
+            ),
             Some(b'c') => padded(vec![arguments.take(4) as u8]),
             Some(conversion @ (b'p' | b's')) => padded(match (conversion, arguments.take(8)) {
                 (b'p', 0) => b"(nil)".into(),

@@ -37,7 +37,11 @@ pub(super) struct Frame<'a> {
 impl Drop for Frame<'_> {
     /// Dropping a long chain of callers one inside the other would overflow cuwhy's own stack.
     fn drop(&mut self) {
-        while let Some(mut caller) = self.caller.take().and_then(|(caller, _)| Rc::into_inner(caller)) {
+        while let Some(mut caller) = self
+            .caller
+            .take()
+            .and_then(|(caller, _)| Rc::into_inner(caller))
+        {
             self.caller = caller.caller.take();
         }
     }
@@ -45,12 +49,22 @@ impl Drop for Frame<'_> {
 
 impl<'a> Frame<'a> {
     pub(super) fn chain(&self) -> impl Iterator<Item = &Self> {
-        std::iter::successors(Some(self), |frame| frame.caller.as_ref().map(|(caller, _)| &**caller))
+        std::iter::successors(Some(self), |frame| {
+            frame.caller.as_ref().map(|(caller, _)| &**caller)
+        })
     }
 
     fn is_same(&self, other: &Self) -> bool {
-        let key = |frame: &Self| (frame.routine.function, frame.caller.as_ref().map(|(_, pc)| *pc));
-        let pairs = self.chain().zip(other.chain()).take_while(|(a, b)| !std::ptr::eq(*a, *b));
+        let key = |frame: &Self| {
+            (
+                frame.routine.function,
+                frame.caller.as_ref().map(|(_, pc)| *pc),
+            )
+        };
+        let pairs = self
+            .chain()
+            .zip(other.chain())
+            .take_while(|(a, b)| !std::ptr::eq(*a, *b));
         self.depth == other.depth && pairs.into_iter().all(|(a, b)| key(a) == key(b))
     }
 
@@ -104,15 +118,26 @@ pub(super) struct Storage {
 
 impl Storage {
     pub(super) fn registers(&mut self, frame: &Frame) -> Registers<'_> {
-        Registers { narrow: &mut self.narrow[frame.narrow..], wide: &mut self.wide[frame.wide..] }
+        Registers {
+            narrow: &mut self.narrow[frame.narrow..],
+            wide: &mut self.wide[frame.wide..],
+        }
     }
 
     fn make_room(&mut self, frame: &Frame) {
         let routine = frame.routine;
-        self.narrow.resize(self.narrow.len().max(frame.narrow + routine.narrow_rows), Row([0; LANES]));
-        self.wide.resize(self.wide.len().max(frame.wide + routine.wide_rows), Row([0; LANES]));
+        self.narrow.resize(
+            self.narrow.len().max(frame.narrow + routine.narrow_rows),
+            Row([0; LANES]),
+        );
+        self.wide.resize(
+            self.wide.len().max(frame.wide + routine.wide_rows),
+            Row([0; LANES]),
+        );
         let words = ((frame.local + routine.local_bytes) / 4) as usize;
-        self.local.iter_mut().for_each(|lane| lane.resize_with(lane.len().max(words), AtomicU32::default));
+        self.local
+            .iter_mut()
+            .for_each(|lane| lane.resize_with(lane.len().max(words), AtomicU32::default));
     }
 }
 
@@ -139,9 +164,23 @@ pub(super) struct Running<'r, 'a> {
 impl<'a> Warp<'a> {
     pub(super) fn new(worker: &Worker<'a>, block: &Common, index: u32) -> Self {
         let routine = worker.launch.code.routine(worker.launch.kernel.function);
-        let kernel = Rc::new(Frame { routine, caller: None, depth: 0, narrow: 0, wide: 0, local: 0, stack_bytes: 0 });
-        let mut warp =
-            Self { index, paths: Vec::new(), storage: Storage::default(), alive: 0, kernel: kernel.clone(), clock: 0 };
+        let kernel = Rc::new(Frame {
+            routine,
+            caller: None,
+            depth: 0,
+            narrow: 0,
+            wide: 0,
+            local: 0,
+            stack_bytes: 0,
+        });
+        let mut warp = Self {
+            index,
+            paths: Vec::new(),
+            storage: Storage::default(),
+            alive: 0,
+            kernel: kernel.clone(),
+            clock: 0,
+        };
         warp.storage.make_room(&kernel);
         warp.set_constants(worker, block, &kernel, u32::MAX);
         warp
@@ -158,9 +197,17 @@ impl<'a> Warp<'a> {
             }
         }
         if !self.storage.local[0].is_empty() {
-            self.storage.local.iter_mut().for_each(|lane| lane.fill_with(AtomicU32::default));
+            self.storage
+                .local
+                .iter_mut()
+                .for_each(|lane| lane.fill_with(AtomicU32::default));
         }
-        self.paths.push(Path { lanes: self.alive, pc: 0, frame, state: State::Ready });
+        self.paths.push(Path {
+            lanes: self.alive,
+            pc: 0,
+            frame,
+            state: State::Ready,
+        });
         self.clock = 0;
     }
 
@@ -173,15 +220,28 @@ impl<'a> Warp<'a> {
             };
             let value = match constant {
                 Constant::Value(value) => value,
-                Constant::Parameter { offset, size, is_signed } => {
-                    extend(launch.parameters.read(PARAMETERS + offset, size), 8 * size as u32, is_signed)
+                Constant::Parameter {
+                    offset,
+                    size,
+                    is_signed,
+                } => extend(
+                    launch.parameters.read(PARAMETERS + offset, size),
+                    8 * size as u32,
+                    is_signed,
+                ),
+                Constant::Local { object, offset } => {
+                    frame.local_address(object).wrapping_add_signed(offset)
                 }
-                Constant::Local { object, offset } => frame.local_address(object).wrapping_add_signed(offset),
                 Constant::Shared { variable, offset } => {
                     let is_dynamic = launch.code.shared_variable(variable).size == 0;
-                    let number =
-                        launch.kernel.shared.iter().position(|it| *it == variable).map_or(0, |index| index + 2);
-                    u64::from(worker.shared[if is_dynamic { 1 } else { number }].start).wrapping_add_signed(offset)
+                    let number = launch
+                        .kernel
+                        .shared
+                        .iter()
+                        .position(|it| *it == variable)
+                        .map_or(0, |index| index + 2);
+                    u64::from(worker.shared[if is_dynamic { 1 } else { number }].start)
+                        .wrapping_add_signed(offset)
                 }
                 Constant::Block(_) | Constant::Multiprocessor => block.constant(constant),
                 Constant::BlockSize(axis) => launch.block[axis].into(),
@@ -191,7 +251,9 @@ impl<'a> Warp<'a> {
                 Constant::Workspace { is_high } => launch.workspace >> (32 * u32::from(is_high)),
                 Constant::Thread(_) | Constant::Lane | Constant::LaneMask(_) => {
                     by_lane(&|lane| match constant {
-                        Constant::Thread(axis) => coordinates(32 * index + lane, launch.block)[axis].into(),
+                        Constant::Thread(axis) => {
+                            coordinates(32 * index + lane, launch.block)[axis].into()
+                        }
                         Constant::LaneMask(parts) => [(1 << lane) - 1, 1 << lane, !1 << lane]
                             .iter()
                             .zip(parts)
@@ -211,19 +273,53 @@ impl<'a> Warp<'a> {
 
     /// The barrier at which every living lane waits, and the number of threads that it is for.
     pub(super) fn barrier(&self) -> Option<(usize, Option<u32>)> {
-        let state @ State::AtBarrier { number, threads } = self.paths.first()?.state else { return None };
-        self.paths.iter().all(|path| path.state == state).then_some((number, threads))
+        let state @ State::AtBarrier { number, threads } = self.paths.first()?.state else {
+            return None;
+        };
+        self.paths
+            .iter()
+            .all(|path| path.state == state)
+            .then_some((number, threads))
     }
 
-    pub(super) fn take_turn(&mut self, worker: &mut Worker<'a>, block: &mut Common) -> Result<(), Stop> {
-        let full_turn = if worker.launch.kernel.communicates { SHORT_TURN } else { LONG_TURN };
+    pub(super) fn take_turn(
+        &mut self,
+        worker: &mut Worker<'a>,
+        block: &mut Common,
+    ) -> Result<(), Stop> {
+        let full_turn = if worker.launch.kernel.communicates {
+            SHORT_TURN
+        } else {
+            LONG_TURN
+        };
         let mut fuel = full_turn;
         while let Some(mut path) = self.next_path() {
-            let is_ahead = |other: &&Path| other.state == State::Ready && other.frame.is_same(&path.frame);
-            let meeting = self.paths.iter().filter(is_ahead).map(|other| other.pc).min().unwrap_or(u32::MAX);
-            let Storage { narrow, wide, local } = &mut self.storage;
-            let registers = Registers { narrow: &mut narrow[path.frame.narrow..], wide: &mut wide[path.frame.wide..] };
-            let mut running = Running { worker, block, warp: self.index, path: &mut path, registers, local };
+            let is_ahead =
+                |other: &&Path| other.state == State::Ready && other.frame.is_same(&path.frame);
+            let meeting = self
+                .paths
+                .iter()
+                .filter(is_ahead)
+                .map(|other| other.pc)
+                .min()
+                .unwrap_or(u32::MAX);
+            let Storage {
+                narrow,
+                wide,
+                local,
+            } = &mut self.storage;
+            let registers = Registers {
+                narrow: &mut narrow[path.frame.narrow..],
+                wide: &mut wide[path.frame.wide..],
+            };
+            let mut running = Running {
+                worker,
+                block,
+                warp: self.index,
+                path: &mut path,
+                registers,
+                local,
+            };
             let (alive, clock) = (self.alive, &mut self.clock);
             let lanes = match running.worker.vectors {
                 Some(vectors) => vectors.run(
@@ -236,7 +332,11 @@ impl<'a> Warp<'a> {
                 (path.state, fuel) = (State::GivingWay, full_turn);
             }
             if lanes != 0 && lanes != path.lanes {
-                self.paths.push(Path { lanes: path.lanes & !lanes, pc: path.pc + 1, ..path.clone() });
+                self.paths.push(Path {
+                    lanes: path.lanes & !lanes,
+                    pc: path.pc + 1,
+                    ..path.clone()
+                });
             }
             match lanes {
                 0 if path.lanes == 0 => {}
@@ -244,23 +344,43 @@ impl<'a> Warp<'a> {
                 _ => self.redirect(worker, block, Path { lanes, ..path })?,
             }
         }
-        self.paths.iter_mut().filter(|path| path.state == State::GivingWay).for_each(|path| path.state = State::Ready);
+        self.paths
+            .iter_mut()
+            .filter(|path| path.state == State::GivingWay)
+            .for_each(|path| path.state = State::Ready);
         Ok(())
     }
 
     /// Takes out the ready path that is furthest behind, joined with any that are at the same place.
     fn next_path(&mut self) -> Option<Path<'a>> {
-        if let [] | [Path { state: State::Ready, .. }] = self.paths[..] {
+        if let []
+        | [
+            Path {
+                state: State::Ready,
+                ..
+            },
+        ] = self.paths[..]
+        {
             return self.paths.pop();
         }
-        if self.paths.iter().any(|path| path.state == State::AtCollective) {
+        if self
+            .paths
+            .iter()
+            .any(|path| path.state == State::AtCollective)
+        {
             self.complete_collectives();
         }
-        let ready = self.paths.iter().enumerate().filter(|(_, path)| path.state == State::Ready);
+        let ready = self
+            .paths
+            .iter()
+            .enumerate()
+            .filter(|(_, path)| path.state == State::Ready);
         let (index, _) = ready.min_by_key(|(_, path)| (Reverse(path.frame.depth), path.pc))?;
         let mut path = self.paths.swap_remove(index);
         self.paths.retain(|other| {
-            let joins = other.state == State::Ready && other.pc == path.pc && other.frame.is_same(&path.frame);
+            let joins = other.state == State::Ready
+                && other.pc == path.pc
+                && other.frame.is_same(&path.frame);
             path.lanes |= if joins { other.lanes } else { 0 };
             !joins
         });
@@ -268,42 +388,60 @@ impl<'a> Warp<'a> {
     }
 
     /// Carries out an operation that changes which paths there are.
-    fn redirect(&mut self, worker: &mut Worker<'a>, block: &mut Common, mut path: Path<'a>) -> Result<(), Stop> {
+    fn redirect(
+        &mut self,
+        worker: &mut Worker<'a>,
+        block: &mut Common,
+        mut path: Path<'a>,
+    ) -> Result<(), Stop> {
         let first = path.lanes.trailing_zeros() as usize;
         let registers = self.storage.registers(&path.frame);
         let thread = 32 * self.index + first as u32;
-        let fault =
-            |worker: &Worker, path: &Path, problem| Box::new(worker.fault(block, thread, worker.stack(path), problem));
+        let fault = |worker: &Worker, path: &Path, problem| {
+            Box::new(worker.fault(block, thread, worker.stack(path), problem))
+        };
         // Lanes that go elsewhere stay behind, and run the operation again.
         let mut split_by = |slot, path: &mut Path<'a>| {
             let value = registers.get(slot, first);
             let others = lanes::each(path.lanes)
                 .filter(|&lane| registers.get(slot, lane) != value)
                 .fold(0, |mask, lane| mask | 1 << lane);
-            self.paths.extend((others != 0).then(|| Path { lanes: others, ..path.clone() }));
+            self.paths.extend((others != 0).then(|| Path {
+                lanes: others,
+                ..path.clone()
+            }));
             path.lanes &= !others;
             value
         };
         match &path.operation().action {
             Action::Branch(target) => path.pc = *target,
-            Action::Table(index, targets) => match targets.get(split_by(*index, &mut path) as usize) {
-                Some(target) => path.pc = *target,
-                None => return Err(Stop::Fault(fault(worker, &path, Problem::Trap))),
-            },
+            Action::Table(index, targets) => {
+                match targets.get(split_by(*index, &mut path) as usize) {
+                    Some(target) => path.pc = *target,
+                    None => return Err(Stop::Fault(fault(worker, &path, Problem::Trap))),
+                }
+            }
             Action::Call(call) => {
                 let function = match call.callee {
                     Callee::Direct(function) => function,
                     Callee::Indirect(pointer) => {
                         let address = split_by(pointer, &mut path);
-                        let bad_call = || Stop::Fault(fault(worker, &path, worker.bad_call(address)));
-                        worker.launch.code.function_at(address).ok_or_else(bad_call)?
+                        let bad_call =
+                            || Stop::Fault(fault(worker, &path, worker.bad_call(address)));
+                        worker
+                            .launch
+                            .code
+                            .function_at(address)
+                            .ok_or_else(bad_call)?
                     }
                     Callee::Builtin(_) => return Ok(()),
                 };
                 let frame = enter(&path, call, worker.launch.code.routine(function));
                 if frame.stack_bytes > worker.launch.stack_limit || frame.depth >= DEPTH_LIMIT {
-                    let problem =
-                        Problem::StackOverflow { calls: Some(frame.depth), limit: Some(worker.launch.stack_limit) };
+                    let problem = Problem::StackOverflow {
+                        calls: Some(frame.depth),
+                        limit: Some(worker.launch.stack_limit),
+                    };
                     return Err(Stop::Fault(fault(worker, &path, problem)));
                 }
                 self.storage.make_room(&frame);
@@ -312,15 +450,16 @@ impl<'a> Warp<'a> {
                 call.arguments
                     .iter()
                     .zip(parameters)
-                    .for_each(|(&from, to)| self.pass(path.lanes, (&path.frame, from), (&frame, to)));
+                    .for_each(|(&from, to)| {
+                        self.pass(path.lanes, (&path.frame, from), (&frame, to))
+                    });
                 (path.frame, path.pc) = (Rc::new(frame), 0);
             }
             Action::Return if let Some((caller, pc)) = path.frame.caller.clone() => {
                 if let Action::Call(call) = &caller.routine.operations[pc as usize].action {
-                    call.results
-                        .iter()
-                        .enumerate()
-                        .for_each(|(from, &to)| self.pass(path.lanes, (&path.frame, from), (&caller, to)));
+                    call.results.iter().enumerate().for_each(|(from, &to)| {
+                        self.pass(path.lanes, (&path.frame, from), (&caller, to))
+                    });
                 }
                 (path.frame, path.pc) = (caller, pc + 1);
             }
@@ -331,16 +470,22 @@ impl<'a> Warp<'a> {
             Action::Barrier(barrier) => {
                 let number = registers.get(barrier.number, first) as usize % BARRIERS;
                 if barrier.waits {
-                    path.state =
-                        State::AtBarrier { number, threads: barrier.threads.map(|it| registers.get(it, first) as u32) };
+                    path.state = State::AtBarrier {
+                        number,
+                        threads: barrier.threads.map(|it| registers.get(it, first) as u32),
+                    };
                 } else {
-                    block.arrivals[number] += u32::from(self.alive.trailing_zeros() as usize == first);
+                    block.arrivals[number] +=
+                        u32::from(self.alive.trailing_zeros() as usize == first);
                     path.pc += 1;
                 }
             }
             Action::Collective(_) => path.state = State::AtCollective,
             Action::Unsupported(what) => {
-                return Err(Stop::Unsupported(what.clone(), fault(worker, &path, Problem::Trap)));
+                return Err(Stop::Unsupported(
+                    what.clone(),
+                    fault(worker, &path, Problem::Trap),
+                ));
             }
             _ => return Err(Stop::Fault(fault(worker, &path, Problem::Trap))),
         }
@@ -350,7 +495,9 @@ impl<'a> Warp<'a> {
 
     /// Copies an argument or a result between two frames.
     fn pass(&mut self, lanes: u32, (from, source): (&Frame, usize), (to, target): (&Frame, usize)) {
-        let Some((from, to)) = from.local_window(source).zip(to.local_window(target)) else { return };
+        let Some((from, to)) = from.local_window(source).zip(to.local_window(target)) else {
+            return;
+        };
         for words in lanes::each(lanes).map(|lane| &self.storage.local[lane][..]) {
             let (from, to) = (Window { words, ..from }, Window { words, ..to });
             (0..from.size.min(to.size))
@@ -363,7 +510,10 @@ impl<'a> Warp<'a> {
 fn enter<'a>(path: &Path<'a>, call: &Call, routine: &'a Routine) -> Frame<'a> {
     let caller = &path.frame;
     // The driver makes room for every function once; only going round again uses up the stack's limit.
-    let is_again = caller.chain().skip(1).any(|outer| outer.routine.function == caller.routine.function);
+    let is_again = caller
+        .chain()
+        .skip(1)
+        .any(|outer| outer.routine.function == caller.routine.function);
     Frame {
         routine,
         caller: Some((caller.clone(), path.pc)),
@@ -379,20 +529,32 @@ impl Running<'_, '_> {
     /// Runs until the path reaches `meeting` or is out of fuel, and returns 0; or until an operation needs the
     /// whole warp's state, and returns the lanes that it applies to.
     #[inline(always)]
-    fn run_straight(&mut self, alive: u32, meeting: u32, fuel: &mut u32, clock: &mut u64) -> Result<u32, Stop> {
+    fn run_straight(
+        &mut self,
+        alive: u32,
+        meeting: u32,
+        fuel: &mut u32,
+        clock: &mut u64,
+    ) -> Result<u32, Stop> {
         let (operations, all) = (&self.path.frame.routine.operations[..], self.path.lanes);
         let end = operations.len().min(meeting as usize);
         loop {
             // Most operations are these, and need nothing else.
             let mut pc = self.path.pc as usize;
-            while let Some(Operation { action: Action::Compute(compute), guard: None, kept, .. }) =
-                operations[..end].get(pc)
+            while let Some(Operation {
+                action: Action::Compute(compute),
+                guard: None,
+                kept,
+                ..
+            }) = operations[..end].get(pc)
             {
                 compute(&mut self.registers, alive & !all & kept);
                 pc += 1;
             }
             self.path.pc = pc as u32;
-            let Some(operation) = operations[..end].get(pc) else { break };
+            let Some(operation) = operations[..end].get(pc) else {
+                break;
+            };
             let lanes = match operation.guard {
                 Some((predicate, flip)) if let Some(vectors) = self.worker.vectors => {
                     all & (vectors.mask(&self.registers.narrow[predicate as usize]) ^ flip)
@@ -403,7 +565,9 @@ impl Running<'_, '_> {
             match &operation.action {
                 _ if lanes == 0 => {}
                 Action::Compute(compute) => compute(&mut self.registers, alive & !lanes),
-                Action::Load(access) => self.load(access, lanes, alive & !lanes & operation.kept)?,
+                Action::Load(access) => {
+                    self.load(access, lanes, alive & !lanes & operation.kept)?
+                }
                 Action::Store(access) => self.store(access, lanes)?,
                 Action::Atomic(atomic) => self.atomic(atomic, lanes)?,
                 Action::Branch(target) => {
@@ -421,9 +585,8 @@ impl Running<'_, '_> {
                 Action::Call(call) if let Callee::Builtin(builtin) = call.callee => {
                     self.builtin(builtin, call, lanes)?
                 }
-                Action::ActiveMask(result) => {
-                    lanes::each(lanes).for_each(|lane| self.registers.set(*result, lane, lanes.into()))
-                }
+                Action::ActiveMask(result) => lanes::each(lanes)
+                    .for_each(|lane| self.registers.set(*result, lane, lanes.into())),
                 // Time passes only when it is looked at, so that runs are alike and timed waits are short.
                 Action::Clock(result) => {
                     *clock += 1000;

@@ -10,7 +10,9 @@ use crate::routine::{Action, Barrier, Builtin, Call, Callee, Collective, Exchang
 pub(super) fn topic(instruction: &Instruction) -> &'static str {
     match instruction.name() {
         "tex" | "tld4" | "txq" | "suld" | "sust" | "sured" | "suq" => " (textures and surfaces)",
-        "wmma" | "mma" | "wgmma" | "ldmatrix" | "stmatrix" | "movmatrix" | "tcgen05" => " (tensor cores)",
+        "wmma" | "mma" | "wgmma" | "ldmatrix" | "stmatrix" | "movmatrix" | "tcgen05" => {
+            " (tensor cores)"
+        }
         "mbarrier" | "cp" => " (asynchronous barriers and bulk copies)",
         _ if instruction.opcode.contains("cluster") => " (thread block clusters)",
         _ => "",
@@ -20,24 +22,34 @@ pub(super) fn topic(instruction: &Instruction) -> &'static str {
 impl Lowering<'_> {
     pub(super) fn control(&mut self) -> Option<()> {
         let instruction = self.instruction;
-        let label = |operand: &Operand| if let Operand::Label(target) = operand { Some(*target) } else { None };
+        let label = |operand: &Operand| {
+            if let Operand::Label(target) = operand {
+                Some(*target)
+            } else {
+                None
+            }
+        };
         let action = match (instruction.name(), &instruction.operands[..]) {
             ("bra", [target]) => Action::Branch(label(target)?),
-            ("brx", [index, Operand::List(table)]) => {
-                Action::Table(self.source(index, false)?, table.iter().map(label).collect::<Option<_>>()?)
-            }
+            ("brx", [index, Operand::List(table)]) => Action::Table(
+                self.source(index, false)?,
+                table.iter().map(label).collect::<Option<_>>()?,
+            ),
             ("call", _) => self.call()?,
             ("ret", _) => Action::Return,
             ("exit", _) => Action::Exit,
             ("trap" | "brkpt", _) => Action::Trap,
             // Memory is always up to date here, and kernels never overlap.
             (
-                "membar" | "fence" | "nanosleep" | "prefetch" | "prefetchu" | "pmevent" | "griddepcontrol" | "discard",
+                "membar" | "fence" | "nanosleep" | "prefetch" | "prefetchu" | "pmevent"
+                | "griddepcontrol" | "discard",
                 _,
             ) => return Some(()),
             ("activemask", [result]) => Action::ActiveMask(self.result(result)?),
             ("bar" | "barrier", _) if instruction.has("cluster") => return None,
-            ("bar" | "barrier", _) if !instruction.has("warp") => Action::Barrier(self.barrier()?.into()),
+            ("bar" | "barrier", _) if !instruction.has("warp") => {
+                Action::Barrier(self.barrier()?.into())
+            }
             _ => Action::Collective(self.collective()?.into()),
         };
         self.emit(action)
@@ -47,7 +59,9 @@ impl Lowering<'_> {
         let (results, callee, arguments) = self.instruction.call()?;
         let callee = match callee {
             Operand::Symbol(name, _) => match (self.code.resolve(self.unit, name), &**name) {
-                (Some(Symbol::Function(function)), _) if !self.code.function(function).2.is_kernel => {
+                (Some(Symbol::Function(function)), _)
+                    if !self.code.function(function).2.is_kernel =>
+                {
                     Callee::Direct(function)
                 }
                 (_, "vprintf") => Callee::Builtin(Builtin::Printf),
@@ -61,18 +75,33 @@ impl Lowering<'_> {
         match callee {
             Callee::Direct(function) => self.routine.callees.push(function),
             Callee::Indirect(_) => self.routine.calls_indirectly = true,
-            Callee::Builtin(builtin) => self.routine.communicates |= !matches!(builtin, Builtin::Assert),
+            Callee::Builtin(builtin) => {
+                self.routine.communicates |= !matches!(builtin, Builtin::Assert)
+            }
         }
         let objects = |operands: &[Operand]| {
             let object = |operand: &Operand| {
-                if let Operand::Variable(index, 0) = operand { Some(self.local(*index, 0)?.0) } else { None }
+                if let Operand::Variable(index, 0) = operand {
+                    Some(self.local(*index, 0)?.0)
+                } else {
+                    None
+                }
             };
             operands.iter().map(object).collect::<Option<Vec<_>>>()
         };
-        let stack_bytes =
-            if self.function.is_kernel || matches!(callee, Callee::Builtin(_)) { 0 } else { self.least_stack() };
+        let stack_bytes = if self.function.is_kernel || matches!(callee, Callee::Builtin(_)) {
+            0
+        } else {
+            self.least_stack()
+        };
         Some(Action::Call(
-            Call { callee, results: objects(results)?, arguments: objects(arguments)?, stack_bytes }.into(),
+            Call {
+                callee,
+                results: objects(results)?,
+                arguments: objects(arguments)?,
+                stack_bytes,
+            }
+            .into(),
         ))
     }
 
@@ -81,23 +110,44 @@ impl Lowering<'_> {
     fn least_stack(&self) -> u64 {
         const ANALYSED_INSTRUCTIONS: usize = 2000;
         let function = self.function;
-        let arrays: u64 = function.variables.iter().filter(|it| it.space == Space::Local).map(|it| it.size).sum();
+        let arrays: u64 = function
+            .variables
+            .iter()
+            .filter(|it| it.space == Space::Local)
+            .map(|it| it.size)
+            .sum();
         let kept = if function.instructions.len() <= ANALYSED_INSTRUCTIONS {
             function.kept_across(self.index)
         } else {
             Vec::new()
         };
-        8 + arrays + kept.iter().map(|&register| function.registers[register as usize].of_type.size()).sum::<u64>() / 2
+        8 + arrays
+            + kept
+                .iter()
+                .map(|&register| function.registers[register as usize].of_type.size())
+                .sum::<u64>()
+                / 2
     }
 
     fn barrier(&mut self) -> Option<Barrier> {
         let instruction = self.instruction;
         let (reduction, rest) = match &instruction.operands[..] {
             [result, rest @ .., predicate] if instruction.has("red") => {
-                let reduction = [("popc", Reduction::Count), ("and", Reduction::All), ("or", Reduction::Any)]
-                    .into_iter()
-                    .find(|it| instruction.has(it.0))?;
-                (Some((reduction.1, self.result(result)?, self.source(predicate, false)?)), rest)
+                let reduction = [
+                    ("popc", Reduction::Count),
+                    ("and", Reduction::All),
+                    ("or", Reduction::Any),
+                ]
+                .into_iter()
+                .find(|it| instruction.has(it.0))?;
+                (
+                    Some((
+                        reduction.1,
+                        self.result(result)?,
+                        self.source(predicate, false)?,
+                    )),
+                    rest,
+                )
             }
             rest => (None, rest),
         };
@@ -118,7 +168,10 @@ impl Lowering<'_> {
         let is_signed = instruction.has("s32");
         let exchange = match (
             instruction.name(),
-            instruction.modifiers().find(|it| *it != "sync").filter(|_| instruction.has("sync"))?,
+            instruction
+                .modifiers()
+                .find(|it| *it != "sync")
+                .filter(|_| instruction.has("sync"))?,
         ) {
             ("bar", "warp") => Exchange::Nothing,
             ("shfl", "up") => Exchange::Up,
@@ -133,8 +186,12 @@ impl Lowering<'_> {
             ("match", "all") => Exchange::MatchAll,
             ("redux", _) if instruction.has("f32") => return None,
             ("redux", "add") => Exchange::Reduce(u32::wrapping_add),
-            ("redux", "min") if is_signed => Exchange::Reduce(|a, b| (a as i32).min(b as i32) as u32),
-            ("redux", "max") if is_signed => Exchange::Reduce(|a, b| (a as i32).max(b as i32) as u32),
+            ("redux", "min") if is_signed => {
+                Exchange::Reduce(|a, b| (a as i32).min(b as i32) as u32)
+            }
+            ("redux", "max") if is_signed => {
+                Exchange::Reduce(|a, b| (a as i32).max(b as i32) as u32)
+            }
             ("redux", "min") => Exchange::Reduce(u32::min),
             ("redux", "max") => Exchange::Reduce(u32::max),
             ("redux", "and") => Exchange::Reduce(|a, b| a & b),
@@ -143,11 +200,18 @@ impl Lowering<'_> {
             _ => return None,
         };
         let (members, rest) = instruction.operands.split_last()?;
-        let results = rest.first().map_or(Some([self.sinks[0]; 2]), |result| self.result_pair(result))?;
+        let results = rest
+            .first()
+            .map_or(Some([self.sinks[0]; 2]), |result| self.result_pair(result))?;
         let mut operands = [self.zero(); 3];
         for (slot, operand) in operands.iter_mut().zip(rest.iter().skip(1)) {
             *slot = self.source(operand, instruction.has("b64"))?;
         }
-        Some(Collective { exchange, members: self.source(members, false)?, operands, results })
+        Some(Collective {
+            exchange,
+            members: self.source(members, false)?,
+            operands,
+            results,
+        })
     }
 }

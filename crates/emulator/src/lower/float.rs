@@ -24,7 +24,10 @@ pub(super) fn rounding_of(instruction: &Instruction) -> Rounding {
         "rna" => Some(Rounding::NearestAway),
         _ => None,
     };
-    instruction.modifiers().find_map(named).unwrap_or(Rounding::Nearest)
+    instruction
+        .modifiers()
+        .find_map(named)
+        .unwrap_or(Rounding::Nearest)
 }
 
 /// What an instruction's modifiers do to its result.
@@ -42,7 +45,14 @@ impl Finish {
     pub(super) fn of(instruction: &Instruction, format: Format) -> Self {
         let [flushes, saturates, rectifies, stays_finite] =
             ["ftz", "sat", "relu", "satfinite"].map(|it| instruction.has(it));
-        Self { format, rounding: rounding_of(instruction), flushes, saturates, rectifies, stays_finite }
+        Self {
+            format,
+            rounding: rounding_of(instruction),
+            flushes,
+            saturates,
+            rectifies,
+            stays_finite,
+        }
     }
 
     pub(super) fn flushing(self, flushes: bool) -> Self {
@@ -51,15 +61,27 @@ impl Finish {
 
     fn input(self, bits: u64) -> u64 {
         let bits = bits & (self.format.sign() | (self.format.sign() - 1));
-        if self.flushes { self.format.flushed(bits) } else { bits }
+        if self.flushes {
+            self.format.flushed(bits)
+        } else {
+            bits
+        }
     }
 
     pub(super) fn bits(self, exact: Exact) -> u64 {
         let format = self.format;
-        let bits =
-            if self.flushes { format.round_flushing(exact, self.rounding) } else { format.round(exact, self.rounding) };
+        let bits = if self.flushes {
+            format.round_flushing(exact, self.rounding)
+        } else {
+            format.round(exact, self.rounding)
+        };
         match format.value(bits) {
-            value if self.saturates && (value <= 0.0 || value.is_nan()) || self.rectifies && value <= 0.0 => 0,
+            value
+                if self.saturates && (value <= 0.0 || value.is_nan())
+                    || self.rectifies && value <= 0.0 =>
+            {
+                0
+            }
             value if self.saturates && value > 1.0 => format.round(1.0.into(), self.rounding),
             value if self.stays_finite && value.is_infinite() => bits - 1,
             _ => bits,
@@ -70,14 +92,25 @@ impl Finish {
 /// Works on the bits, since the compiler takes all NaNs for the same.
 #[inline(always)]
 fn canonical(value: f32) -> u32 {
-    if value.to_bits() << 1 > f32::INFINITY.to_bits() << 1 { u32::MAX >> 1 } else { value.to_bits() }
+    if value.to_bits() << 1 > f32::INFINITY.to_bits() << 1 {
+        u32::MAX >> 1
+    } else {
+        value.to_bits()
+    }
 }
 
 impl Lowering<'_> {
     pub(super) fn float(&mut self, of_type: Type) -> Option<()> {
-        let is_plain = self.instruction.modifiers().rev().skip(1).all(|it| ["rn", "approx", "full"].contains(&it));
+        let is_plain = self
+            .instruction
+            .modifiers()
+            .rev()
+            .skip(1)
+            .all(|it| ["rn", "approx", "full"].contains(&it));
         let common = match (is_plain, of_type.bits) {
-            (true, 32) if !(self.instruction.name() == "div" && self.instruction.has("approx")) => self.common_single(),
+            (true, 32) if !(self.instruction.name() == "div" && self.instruction.has("approx")) => {
+                self.common_single()
+            }
             (true, 64) => self.common_double(),
             _ => None,
         };
@@ -119,16 +152,21 @@ impl Lowering<'_> {
         let instruction = self.instruction;
         let finish = Finish::of(instruction, format_of(of_type)?);
         let (format, rounding) = (finish.format, finish.rounding);
-        let operation: Box<dyn Fn(f64, f64, f64) -> Exact + Send + Sync> = match instruction.name() {
+        let operation: Box<dyn Fn(f64, f64, f64) -> Exact + Send + Sync> = match instruction.name()
+        {
             "add" => Box::new(move |a, b, _| Exact::from(a).plus(b, rounding)),
             "sub" => Box::new(move |a, b, _| Exact::from(a).plus(-b, rounding)),
             "mul" => Box::new(|a, b, _| Exact::product(a, b)),
-            "fma" | "mad" if !instruction.has("oob") => Box::new(move |a, b, c| Exact::product(a, b).plus(c, rounding)),
+            "fma" | "mad" if !instruction.has("oob") => {
+                Box::new(move |a, b, c| Exact::product(a, b).plus(c, rounding))
+            }
             // It multiplies by a reciprocal, which is flushed to zero when it is tiny.
-            "div" if instruction.has("approx") => Box::new(|a, b, _| match b.abs() > 2f64.powi(126) {
-                true => Exact::product(a, 0f64.copysign(b)),
-                false => Exact::quotient(a, b),
-            }),
+            "div" if instruction.has("approx") => {
+                Box::new(|a, b, _| match b.abs() > 2f64.powi(126) {
+                    true => Exact::product(a, 0f64.copysign(b)),
+                    false => Exact::quotient(a, b),
+                })
+            }
             "div" => Box::new(|a, b, _| Exact::quotient(a, b)),
             "rcp" => Box::new(|a, _, _| Exact::quotient(1.0, a)),
             "sqrt" => Box::new(|a, _, _| Exact::root(a)),
@@ -141,10 +179,17 @@ impl Lowering<'_> {
             "lg2" => Box::new(|a, _, _| a.log2().into()),
             "ex2" => Box::new(|a, _, _| a.exp2().into()),
             "min" | "max" if instruction.operands.len() == 3 => {
-                let [is_max, keeps_nan, mixes_signs] =
-                    [instruction.name() == "max", instruction.has("NaN"), instruction.has("xorsign")];
+                let [is_max, keeps_nan, mixes_signs] = [
+                    instruction.name() == "max",
+                    instruction.has("NaN"),
+                    instruction.has("xorsign"),
+                ];
                 Box::new(move |first, second, _| {
-                    let (a, b) = if mixes_signs { (first.abs(), second.abs()) } else { (first, second) };
+                    let (a, b) = if mixes_signs {
+                        (first.abs(), second.abs())
+                    } else {
+                        (first, second)
+                    };
                     let chosen = match (a.is_nan(), b.is_nan()) {
                         (true, _) | (_, true) if keeps_nan => f64::NAN,
                         (true, _) => b,
@@ -157,13 +202,15 @@ impl Lowering<'_> {
                             }
                         }
                     };
-                    let flips = mixes_signs && first.is_sign_negative() != second.is_sign_negative();
+                    let flips =
+                        mixes_signs && first.is_sign_negative() != second.is_sign_negative();
                     (if flips { -chosen } else { chosen }).into()
                 })
             }
             "copysign" => {
-                return self
-                    .scalar(of_type, move |[sign, magnitude, ..]| sign & format.sign() | magnitude & !format.sign());
+                return self.scalar(of_type, move |[sign, magnitude, ..]| {
+                    sign & format.sign() | magnitude & !format.sign()
+                });
             }
             "testp" => return self.classify(of_type, format),
             _ => return None,
@@ -171,9 +218,10 @@ impl Lowering<'_> {
         let one = move |a, b, c| {
             let [x, y, z] = [a, b, c].map(|bits| format.value(finish.input(bits)));
             match finish.bits(operation(x, y, z)) {
-                bits if format == DOUBLE && bits == DOUBLE.nan() => {
-                    [a, b, c].into_iter().find_map(|it| DOUBLE.nan_from(DOUBLE, it)).unwrap_or(bits)
-                }
+                bits if format == DOUBLE && bits == DOUBLE.nan() => [a, b, c]
+                    .into_iter()
+                    .find_map(|it| DOUBLE.nan_from(DOUBLE, it))
+                    .unwrap_or(bits),
                 bits => bits,
             }
         };

@@ -42,13 +42,21 @@ struct Lowering<'a> {
 
 pub(crate) fn lower(code: &Code, id: FunctionId) -> Routine {
     let (unit, _, function) = code.function(id);
-    let ending = Instruction { guard: None, opcode: "ret".into(), operands: Vec::new(), position: None };
+    let ending = Instruction {
+        guard: None,
+        opcode: "ret".into(),
+        operands: Vec::new(),
+        position: None,
+    };
     let mut lowering = Lowering {
         code,
         unit,
         function,
         origins: Origins::new(function),
-        routine: Routine { function: id, ..Routine::default() },
+        routine: Routine {
+            function: id,
+            ..Routine::default()
+        },
         constants: HashMap::new(),
         temporaries: HashSet::new(),
         sinks: Default::default(),
@@ -57,7 +65,10 @@ pub(crate) fn lower(code: &Code, id: FunctionId) -> Routine {
         index: 0,
         instruction: &ending,
     };
-    (lowering.sinks, lowering.carry) = ([lowering.row(false), lowering.row(true)], lowering.row(false));
+    (lowering.sinks, lowering.carry) = (
+        [lowering.row(false), lowering.row(true)],
+        lowering.row(false),
+    );
     lowering.lay_out_locals();
     let is_folded = lowering.assign_registers();
 
@@ -76,14 +87,25 @@ pub(crate) fn lower(code: &Code, id: FunctionId) -> Routine {
     for operation in &mut lowering.routine.operations {
         match &mut operation.action {
             Action::Branch(target) => *target = starts[*target as usize],
-            Action::Table(_, targets) => targets.iter_mut().for_each(|target| *target = starts[*target as usize]),
+            Action::Table(_, targets) => targets
+                .iter_mut()
+                .for_each(|target| *target = starts[*target as usize]),
             _ => {}
         }
     }
-    let is_per_block =
-        |(_, constant): &(Slot, Constant)| matches!(constant, Constant::Block(_) | Constant::Multiprocessor);
-    lowering.routine.constants.sort_by_key(|it| !is_per_block(it));
-    lowering.routine.block_constants = lowering.routine.constants.iter().take_while(|it| is_per_block(it)).count();
+    let is_per_block = |(_, constant): &(Slot, Constant)| {
+        matches!(constant, Constant::Block(_) | Constant::Multiprocessor)
+    };
+    lowering
+        .routine
+        .constants
+        .sort_by_key(|it| !is_per_block(it));
+    lowering.routine.block_constants = lowering
+        .routine
+        .constants
+        .iter()
+        .take_while(|it| is_per_block(it))
+        .count();
     lowering.routine
 }
 
@@ -101,9 +123,15 @@ impl Lowering<'_> {
             ("selp", Some(of_type)) if of_type.size() == 8 => {
                 self.rows3(|a: u64, b: u64, first: bool| if first { a } else { b })
             }
-            ("selp", Some(_)) => self.rows3(|a: u32, b: u32, first: bool| if first { a } else { b }),
+            ("selp", Some(_)) => {
+                self.rows3(|a: u32, b: u32, first: bool| if first { a } else { b })
+            }
             ("setp" | "set" | "slct", Some(&of_type)) => self.compare(types[0], of_type),
-            ("shfl" | "vote" | "match" | "redux" | "bar" | "barrier" | "activemask" | "brx" | "nanosleep", _)
+            (
+                "shfl" | "vote" | "match" | "redux" | "bar" | "barrier" | "activemask" | "brx"
+                | "nanosleep",
+                _,
+            )
             | (_, None) => self.control(),
             (_, Some(&of_type)) if of_type.is_float() => self.float(of_type),
             (_, Some(&of_type)) => self.integer(types[0], of_type),
@@ -111,18 +139,39 @@ impl Lowering<'_> {
     }
 
     fn emit(&mut self, action: Action) -> Option<()> {
-        let guard =
-            self.instruction.guard.map(|(register, is_negated)| (self.routine.slots[register as usize], is_negated));
+        let guard = self
+            .instruction
+            .guard
+            .map(|(register, is_negated)| (self.routine.slots[register as usize], is_negated));
         let (guard, action) = match guard {
-            Some((slot, _)) if slot.is_wide => (None, Action::Unsupported("a guard that is not a predicate".into())),
-            guard => (guard.map(|(slot, is_negated)| (slot.index, u32::from(is_negated).wrapping_neg())), action),
+            Some((slot, _)) if slot.is_wide => (
+                None,
+                Action::Unsupported("a guard that is not a predicate".into()),
+            ),
+            guard => (
+                guard.map(|(slot, is_negated)| (slot.index, u32::from(is_negated).wrapping_neg())),
+                action,
+            ),
         };
         let written = self.instruction.written_registers();
-        let is_temporary = |&register: &u32| self.temporaries.contains(&self.routine.slots[register as usize]);
+        let is_temporary = |&register: &u32| {
+            self.temporaries
+                .contains(&self.routine.slots[register as usize])
+        };
         // Lanes that are in another device function use the same rows for other registers.
-        let must_mask = !self.function.is_kernel | written.is_empty() | std::mem::take(&mut self.is_by_lane);
-        let kept = if !must_mask && written.iter().all(is_temporary) { 0 } else { u32::MAX };
-        self.routine.operations.push(Operation { action, guard, kept, instruction: self.index as u32 });
+        let must_mask =
+            !self.function.is_kernel | written.is_empty() | std::mem::take(&mut self.is_by_lane);
+        let kept = if !must_mask && written.iter().all(is_temporary) {
+            0
+        } else {
+            u32::MAX
+        };
+        self.routine.operations.push(Operation {
+            action,
+            guard,
+            kept,
+            instruction: self.index as u32,
+        });
         Some(())
     }
 
@@ -136,7 +185,11 @@ impl Lowering<'_> {
         self.emit(Action::Compute(os::vectorized(
             #[inline(always)]
             move |registers, keep| {
-                let (a, b, c) = (registers.load::<A>(a), registers.load::<B>(b), registers.load::<C>(c));
+                let (a, b, c) = (
+                    registers.load::<A>(a),
+                    registers.load::<B>(b),
+                    registers.load::<C>(c),
+                );
                 registers.store(
                     result.index,
                     lanes::row(
@@ -167,7 +220,10 @@ impl Lowering<'_> {
         )
     }
 
-    fn rows1<A: Lane, D: Lane>(&mut self, operation: impl Fn(A) -> D + Send + Sync + 'static) -> Option<()> {
+    fn rows1<A: Lane, D: Lane>(
+        &mut self,
+        operation: impl Fn(A) -> D + Send + Sync + 'static,
+    ) -> Option<()> {
         self.rows3(
             #[inline(always)]
             move |a, (), ()| operation(a),
@@ -175,29 +231,51 @@ impl Lowering<'_> {
     }
 
     /// The general way: one call for each active lane, on raw bits.
-    fn lanes(&mut self, results: Vec<Slot>, sources: Vec<Slot>, operation: Operation4) -> Option<()> {
+    fn lanes(
+        &mut self,
+        results: Vec<Slot>,
+        sources: Vec<Slot>,
+        operation: Operation4,
+    ) -> Option<()> {
         if results.len() > 4 || sources.len() > 4 {
             return None;
         }
         self.is_by_lane = true;
         self.emit(Action::Compute(Box::new(move |registers, keep| {
             for lane in lanes::each(!keep) {
-                let values =
-                    operation(std::array::from_fn(|index| sources.get(index).map_or(0, |&it| registers.get(it, lane))));
-                results.iter().zip(values).for_each(|(&slot, value)| registers.set(slot, lane, value));
+                let values = operation(std::array::from_fn(|index| {
+                    sources.get(index).map_or(0, |&it| registers.get(it, lane))
+                }));
+                results
+                    .iter()
+                    .zip(values)
+                    .for_each(|(&slot, value)| registers.set(slot, lane, value));
             }
         })))
     }
 
     /// The general way for an instruction with one result, whose literals are of this type.
-    fn scalar(&mut self, of_type: Type, operation: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static) -> Option<()> {
-        let (result, sources) = (self.result(self.instruction.operands.first()?)?, self.sources(of_type)?);
-        self.lanes(vec![result], sources, Box::new(move |values| [operation(values), 0, 0, 0]))
+    fn scalar(
+        &mut self,
+        of_type: Type,
+        operation: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static,
+    ) -> Option<()> {
+        let (result, sources) = (
+            self.result(self.instruction.operands.first()?)?,
+            self.sources(of_type)?,
+        );
+        self.lanes(
+            vec![result],
+            sources,
+            Box::new(move |values| [operation(values), 0, 0, 0]),
+        )
     }
 
     fn copy(&mut self, of_type: Type) -> Option<()> {
         match &self.instruction.operands[..] {
-            [result, Operand::Symbol(name, _)] if name.starts_with("%clock") || name.starts_with("%globaltimer") => {
+            [result, Operand::Symbol(name, _)]
+                if name.starts_with("%clock") || name.starts_with("%globaltimer") =>
+            {
                 let result = self.result(result)?;
                 self.emit(Action::Clock(result))
             }
@@ -208,26 +286,39 @@ impl Lowering<'_> {
                 Some(())
             }
             [Operand::List(parts), source] => {
-                let bits = u32::from(of_type.bits).checked_div(parts.len() as u32).filter(|&bits| bits <= 32)?;
-                let results = parts.iter().map(|part| self.result(part)).collect::<Option<_>>()?;
+                let bits = u32::from(of_type.bits)
+                    .checked_div(parts.len() as u32)
+                    .filter(|&bits| bits <= 32)?;
+                let results = parts
+                    .iter()
+                    .map(|part| self.result(part))
+                    .collect::<Option<_>>()?;
                 let sources = vec![self.source(source, of_type.size() == 8)?];
                 self.lanes(
                     results,
                     sources,
-                    Box::new(move |[whole, ..]| [0, 1, 2, 3].map(|part| whole.unbounded_shr(part * bits))),
+                    Box::new(move |[whole, ..]| {
+                        [0, 1, 2, 3].map(|part| whole.unbounded_shr(part * bits))
+                    }),
                 )
             }
             [result, Operand::List(parts)] => {
                 let bits = u32::from(of_type.bits).checked_div(parts.len() as u32)?;
-                let sources = parts.iter().map(|part| self.source(part, false)).collect::<Option<_>>()?;
+                let sources = parts
+                    .iter()
+                    .map(|part| self.source(part, false))
+                    .collect::<Option<_>>()?;
                 let join = move |parts: [u64; 4]| {
-                    parts
-                        .iter()
-                        .rev()
-                        .fold(0u64, |whole, &part| whole.unbounded_shl(bits) | lanes::extend(part, bits, false))
+                    parts.iter().rev().fold(0u64, |whole, &part| {
+                        whole.unbounded_shl(bits) | lanes::extend(part, bits, false)
+                    })
                 };
                 let result = self.result(result)?;
-                self.lanes(vec![result], sources, Box::new(move |parts| [join(parts), 0, 0, 0]))
+                self.lanes(
+                    vec![result],
+                    sources,
+                    Box::new(move |parts| [join(parts), 0, 0, 0]),
+                )
             }
             _ if of_type.size() == 8 => self.rows1(|a: u64| a),
             _ => self.rows1(|a: u32| a),

@@ -29,14 +29,18 @@ pub(crate) fn literal(operand: &Operand, is_wide: bool) -> Option<u64> {
 fn special(name: &str) -> Option<Constant> {
     let (name, axis) = name
         .split_once('.')
-        .map_or((name, Some(0)), |(name, axis)| (name, ["x", "y", "z"].iter().position(|it| *it == axis)));
+        .map_or((name, Some(0)), |(name, axis)| {
+            (name, ["x", "y", "z"].iter().position(|it| *it == axis))
+        });
     Some(match name {
         "%tid" => Constant::Thread(axis?),
         "%ntid" => Constant::BlockSize(axis?),
         // Without clusters, each block is a cluster of its own.
         "%ctaid" | "%clusterid" => Constant::Block(axis?),
         "%nctaid" | "%nclusterid" => Constant::GridSize(axis?),
-        "%cluster_ctaid" | "%cluster_ctarank" | "%is_explicit_cluster" | "%gridid" | "%envreg0" => Constant::Value(0),
+        "%cluster_ctaid" | "%cluster_ctarank" | "%is_explicit_cluster" | "%gridid" | "%envreg0" => {
+            Constant::Value(0)
+        }
         "%cluster_nctaid" | "%cluster_nctarank" => Constant::Value(1),
         "%laneid" => Constant::Lane,
         "%warpid" => Constant::Warp,
@@ -57,51 +61,82 @@ fn special(name: &str) -> Option<Constant> {
 
 impl Lowering<'_> {
     pub(super) fn row(&mut self, is_wide: bool) -> Slot {
-        let rows = if is_wide { &mut self.routine.wide_rows } else { &mut self.routine.narrow_rows };
+        let rows = if is_wide {
+            &mut self.routine.wide_rows
+        } else {
+            &mut self.routine.narrow_rows
+        };
         *rows += 1;
-        Slot { index: *rows as u32 - 1, is_wide }
+        Slot {
+            index: *rows as u32 - 1,
+            is_wide,
+        }
     }
 
     pub(super) fn constant(&mut self, constant: Constant, is_wide: bool) -> Slot {
-        self.constants.get(&(constant, is_wide)).copied().unwrap_or_else(|| {
-            let slot = self.row(is_wide);
-            self.constants.insert((constant, is_wide), slot);
-            self.routine.constants.push((slot, constant));
-            slot
-        })
+        self.constants
+            .get(&(constant, is_wide))
+            .copied()
+            .unwrap_or_else(|| {
+                let slot = self.row(is_wide);
+                self.constants.insert((constant, is_wide), slot);
+                self.routine.constants.push((slot, constant));
+                slot
+            })
     }
 
     /// nvcc merges a function's arrays into one variable, but takes each one's address in a way that shows its start.
     pub(super) fn lay_out_locals(&mut self) {
         let function = self.function;
         let is_depot_use = |instruction: &Instruction| {
-            let is_depot =
-                |register: &u32| matches!(function.registers[*register as usize].name.as_str(), "%SP" | "%SPL");
+            let is_depot = |register: &u32| {
+                matches!(
+                    function.registers[*register as usize].name.as_str(),
+                    "%SP" | "%SPL"
+                )
+            };
             instruction.read_registers().iter().any(is_depot)
         };
         let is_understood = |it: &Instruction| match &it.operands[..] {
             [_, _, Operand::Integer(_)] => it.name() == "add",
-            [Operand::Register(result), _] => it.name() == "cvta" && function.registers[*result as usize].name == "%SP",
+            [Operand::Register(result), _] => {
+                it.name() == "cvta" && function.registers[*result as usize].name == "%SP"
+            }
             _ => false,
         };
-        let can_split = function.instructions.iter().filter(|it| is_depot_use(it)).all(is_understood);
+        let can_split = function
+            .instructions
+            .iter()
+            .filter(|it| is_depot_use(it))
+            .all(is_understood);
         let is_local = |index: usize, space| {
             space == Space::Local
-                || space == Space::Parameter && !(function.is_kernel && function.parameters.contains(&index))
+                || space == Space::Parameter
+                    && !(function.is_kernel && function.parameters.contains(&index))
         };
-        for (index, variable) in function.variables.iter().enumerate().filter(|(index, it)| is_local(*index, it.space))
+        for (index, variable) in function
+            .variables
+            .iter()
+            .enumerate()
+            .filter(|(index, it)| is_local(*index, it.space))
         {
             let starts = if can_split && variable.space == Space::Local {
                 self.origins.local_arrays(index as u32)
             } else {
                 Vec::new()
             };
-            let mut bounds: Vec<_> =
-                starts.into_iter().filter(|&it| it < variable.size).chain([0, variable.size]).collect();
+            let mut bounds: Vec<_> = starts
+                .into_iter()
+                .filter(|&it| it < variable.size)
+                .chain([0, variable.size])
+                .collect();
             bounds.sort_unstable();
             bounds.dedup();
             bounds.resize(bounds.len().max(2), 0);
-            let base = self.routine.local_bytes.next_multiple_of(variable.alignment.clamp(4, 32));
+            let base = self
+                .routine
+                .local_bytes
+                .next_multiple_of(variable.alignment.clamp(4, 32));
             let local = |pair: &[u64]| Local {
                 offset: base + pair[0],
                 size: pair[1] - pair[0],
@@ -112,7 +147,9 @@ impl Lowering<'_> {
             self.routine.local_bytes = base + variable.size;
         }
         self.routine.local_bytes = self.routine.local_bytes.next_multiple_of(32);
-        if self.routine.local_bytes > 2 * LOCAL_LIMIT || self.routine.locals.len() >= 1 << LOCAL_OBJECT_BITS {
+        if self.routine.local_bytes > 2 * LOCAL_LIMIT
+            || self.routine.locals.len() >= 1 << LOCAL_OBJECT_BITS
+        {
             self.routine.local_bytes = 0;
             self.emit(Action::Unsupported(
                 "a function with over 1 MiB of local variables, or over 8,000 of them".into(),
@@ -124,10 +161,16 @@ impl Lowering<'_> {
     pub(super) fn local(&self, variable: u32, offset: i64) -> Option<(usize, i64)> {
         let locals = &self.routine.locals;
         let object = locals
-            .partition_point(|it| (it.variable, it.offset_in_variable) <= (variable, offset.max(0) as u64))
+            .partition_point(|it| {
+                (it.variable, it.offset_in_variable) <= (variable, offset.max(0) as u64)
+            })
             .checked_sub(1)?;
-        (locals[object].variable == variable)
-            .then(|| (object, offset.wrapping_sub(locals[object].offset_in_variable as i64)))
+        (locals[object].variable == variable).then(|| {
+            (
+                object,
+                offset.wrapping_sub(locals[object].offset_in_variable as i64),
+            )
+        })
     }
 
     /// A register that is set once, to a constant, shares that constant's row. Returns the instructions that this makes needless.
@@ -137,7 +180,10 @@ impl Lowering<'_> {
         let mut is_folded = vec![false; function.instructions.len()];
         for (index, instruction) in function.instructions.iter().enumerate() {
             if let Some(result @ Operand::Register(register)) = instruction.operands.first()
-                && self.origins.only_definition(result).is_some_and(|(at, _)| at == index)
+                && self
+                    .origins
+                    .only_definition(result)
+                    .is_some_and(|(at, _)| at == index)
                 && let 2..=64 = function.registers[*register as usize].of_type.bits
             {
                 values[*register as usize] = self.constant_made_by(instruction, &values);
@@ -153,20 +199,22 @@ impl Lowering<'_> {
         for register in order {
             let size = function.registers[register].of_type.size();
             let is_wide = size >= 8;
-            self.routine.slots[register] = match (values[register], ranges[register].filter(|_| size <= 8)) {
-                (Some(constant), _) => self.constant(constant, is_wide),
-                (None, Some((first, last))) => {
-                    let free = shared
-                        .iter()
-                        .take(SHARED_ROWS)
-                        .position(|&(slot, until)| slot.is_wide == is_wide && until < first);
-                    let slot = free.map_or_else(|| self.row(is_wide), |index| shared.swap_remove(index).0);
-                    shared.push((slot, last));
-                    self.temporaries.insert(slot);
-                    slot
-                }
-                (None, None) => self.row(is_wide),
-            };
+            self.routine.slots[register] =
+                match (values[register], ranges[register].filter(|_| size <= 8)) {
+                    (Some(constant), _) => self.constant(constant, is_wide),
+                    (None, Some((first, last))) => {
+                        let free = shared
+                            .iter()
+                            .take(SHARED_ROWS)
+                            .position(|&(slot, until)| slot.is_wide == is_wide && until < first);
+                        let slot = free
+                            .map_or_else(|| self.row(is_wide), |index| shared.swap_remove(index).0);
+                        shared.push((slot, last));
+                        self.temporaries.insert(slot);
+                        slot
+                    }
+                    (None, None) => self.row(is_wide),
+                };
             if size > 8 {
                 self.row(true);
             }
@@ -174,7 +222,11 @@ impl Lowering<'_> {
         is_folded
     }
 
-    fn constant_made_by(&mut self, instruction: &Instruction, values: &[Option<Constant>]) -> Option<Constant> {
+    fn constant_made_by(
+        &mut self,
+        instruction: &Instruction,
+        values: &[Option<Constant>],
+    ) -> Option<Constant> {
         let of_type = instruction.types().next_back()?;
         let mut value = |operand: &Operand| match operand {
             Operand::Register(register) => values[*register as usize],
@@ -183,25 +235,57 @@ impl Lowering<'_> {
         match (instruction.name(), &instruction.operands[..]) {
             ("mov", [_, source]) => value(source),
             ("cvta", [_, source]) if instruction.space() != Space::Shared => value(source),
-            ("add", [_, base @ Operand::Register(register), Operand::Integer(more)]) => {
-                let Constant::Local { object, offset } = value(base)? else { return None };
-                if !self.function.registers[*register as usize].name.starts_with("%SP") {
+            (
+                "add",
+                [
+                    _,
+                    base @ Operand::Register(register),
+                    Operand::Integer(more),
+                ],
+            ) => {
+                let Constant::Local { object, offset } = value(base)? else {
+                    return None;
+                };
+                if !self.function.registers[*register as usize]
+                    .name
+                    .starts_with("%SP")
+                {
                     return None;
                 }
                 let local = self.routine.locals[object];
-                let (object, offset) = self
-                    .local(local.variable, offset.wrapping_add(local.offset_in_variable.wrapping_add(*more) as i64))?;
+                let (object, offset) = self.local(
+                    local.variable,
+                    offset.wrapping_add(local.offset_in_variable.wrapping_add(*more) as i64),
+                )?;
                 Some(Constant::Local { object, offset })
             }
             ("ld", _) => {
-                let access = instruction.access().filter(|it| it.space == Space::Parameter && it.count == 1)?;
-                let Constant::Value(address) = value(access.base)? else { return None };
-                let (offset, size) =
-                    (address.wrapping_add_signed(access.offset).checked_sub(PARAMETERS)?, access.size());
-                let end = self.function.parameter_layout().last().map(|(offset, size)| offset + size)?;
-                let is_valid =
-                    self.function.is_kernel && size <= 8 && offset.checked_add(size)? <= end && offset % size == 0;
-                is_valid.then_some(Constant::Parameter { offset, size, is_signed: of_type.class == Class::Signed })
+                let access = instruction
+                    .access()
+                    .filter(|it| it.space == Space::Parameter && it.count == 1)?;
+                let Constant::Value(address) = value(access.base)? else {
+                    return None;
+                };
+                let (offset, size) = (
+                    address
+                        .wrapping_add_signed(access.offset)
+                        .checked_sub(PARAMETERS)?,
+                    access.size(),
+                );
+                let end = self
+                    .function
+                    .parameter_layout()
+                    .last()
+                    .map(|(offset, size)| offset + size)?;
+                let is_valid = self.function.is_kernel
+                    && size <= 8
+                    && offset.checked_add(size)? <= end
+                    && offset % size == 0;
+                is_valid.then_some(Constant::Parameter {
+                    offset,
+                    size,
+                    is_signed: of_type.class == Class::Signed,
+                })
             }
             _ => None,
         }
@@ -223,17 +307,24 @@ impl Lowering<'_> {
                 Symbol::Function(function) => Constant::Value(function_address(function)),
                 Symbol::Shared(variable) => self.shared(variable, *offset),
             },
-            &Operand::Variable(index, offset) => match self.function.variables[index as usize].space {
-                Space::Shared => self.shared(self.code.own_shared(self.routine.function, index as usize), offset),
-                _ if let Some((object, offset)) = self.local(index, offset) => Constant::Local { object, offset },
-                _ => {
-                    let (start, _) = *self
-                        .function
-                        .parameter_layout()
-                        .get((index as usize).checked_sub(self.function.parameters.start)?)?;
-                    Constant::Value((PARAMETERS + start).wrapping_add_signed(offset))
+            &Operand::Variable(index, offset) => {
+                match self.function.variables[index as usize].space {
+                    Space::Shared => self.shared(
+                        self.code.own_shared(self.routine.function, index as usize),
+                        offset,
+                    ),
+                    _ if let Some((object, offset)) = self.local(index, offset) => {
+                        Constant::Local { object, offset }
+                    }
+                    _ => {
+                        let (start, _) = *self
+                            .function
+                            .parameter_layout()
+                            .get((index as usize).checked_sub(self.function.parameters.start)?)?;
+                        Constant::Value((PARAMETERS + start).wrapping_add_signed(offset))
+                    }
                 }
-            },
+            }
             number => Constant::Value(literal(number, is_wide)?),
         })
     }
@@ -243,16 +334,26 @@ impl Lowering<'_> {
         match *operand {
             Operand::Register(register) => Some(self.routine.slots[register as usize]),
             Operand::Not(register) => {
-                let (slot, result) =
-                    (Some(self.routine.slots[register as usize]).filter(|it| !it.is_wide)?, self.row(false));
-                self.rows(result, [slot.index, 0, 0], |a: u32, (), ()| !a).map(|()| result)
+                let (slot, result) = (
+                    Some(self.routine.slots[register as usize]).filter(|it| !it.is_wide)?,
+                    self.row(false),
+                );
+                self.rows(result, [slot.index, 0, 0], |a: u32, (), ()| !a)
+                    .map(|()| result)
             }
-            _ => self.value(operand, is_wide).map(|constant| self.constant(constant, is_wide)),
+            _ => self
+                .value(operand, is_wide)
+                .map(|constant| self.constant(constant, is_wide)),
         }
     }
 
     pub(super) fn sources(&mut self, of_type: Type) -> Option<Vec<Slot>> {
-        self.instruction.operands.iter().skip(1).map(|operand| self.source(operand, of_type.size() == 8)).collect()
+        self.instruction
+            .operands
+            .iter()
+            .skip(1)
+            .map(|operand| self.source(operand, of_type.size() == 8))
+            .collect()
     }
 
     pub(super) fn result(&self, operand: &Operand) -> Option<Slot> {
@@ -266,19 +367,37 @@ impl Lowering<'_> {
     /// The two results of `a|b`, or one and a sink.
     pub(super) fn result_pair(&self, operand: &Operand) -> Option<[Slot; 2]> {
         let parts = operand.parts();
-        Some([self.result(parts.first()?)?, parts.get(1).map_or(Some(self.sinks[0]), |second| self.result(second))?])
+        Some([
+            self.result(parts.first()?)?,
+            parts
+                .get(1)
+                .map_or(Some(self.sinks[0]), |second| self.result(second))?,
+        ])
     }
 
     /// The low and the high half of a 128-bit register, or of a list of two.
     pub(super) fn halves(&mut self, operand: &Operand) -> Option<[Slot; 2]> {
         let halves = match operand {
-            Operand::Register(register) if self.function.registers[*register as usize].of_type.bits == 128 => {
+            Operand::Register(register)
+                if self.function.registers[*register as usize].of_type.bits == 128 =>
+            {
                 let low = self.routine.slots[*register as usize];
-                [low, Slot { index: low.index + 1, ..low }]
+                [
+                    low,
+                    Slot {
+                        index: low.index + 1,
+                        ..low
+                    },
+                ]
             }
             Operand::List(parts) if parts.len() == 2 => {
-                let mut half =
-                    |part| if part == &Operand::Sink { Some(self.sinks[1]) } else { self.source(part, true) };
+                let mut half = |part| {
+                    if part == &Operand::Sink {
+                        Some(self.sinks[1])
+                    } else {
+                        self.source(part, true)
+                    }
+                };
                 [half(&parts[0])?, half(&parts[1])?]
             }
             _ => return None,
@@ -287,9 +406,15 @@ impl Lowering<'_> {
     }
 
     /// The instruction's result and sources, if they have these widths. A width of 0 is no operand.
-    pub(super) fn typed_operands(&mut self, widths: [u32; 3], result_width: u32) -> Option<(Slot, [u32; 3])> {
+    pub(super) fn typed_operands(
+        &mut self,
+        widths: [u32; 3],
+        result_width: u32,
+    ) -> Option<(Slot, [u32; 3])> {
         let (result, sources) = self.instruction.operands.split_first()?;
-        let result = self.result(result).filter(|slot| slot.is_wide == (result_width == 64))?;
+        let result = self
+            .result(result)
+            .filter(|slot| slot.is_wide == (result_width == 64))?;
         let mut rows = [0; 3];
         for ((row, source), width) in rows.iter_mut().zip(sources).zip(widths) {
             let is_predicate = width == 1 || self.instruction.has("pred");
@@ -298,8 +423,12 @@ impl Lowering<'_> {
             } else {
                 source
             };
-            *row = self.source(source, width == 64).filter(|slot| slot.is_wide == (width == 64))?.index;
+            *row = self
+                .source(source, width == 64)
+                .filter(|slot| slot.is_wide == (width == 64))?
+                .index;
         }
-        (sources.len() == widths.iter().filter(|&&width| width > 0).count()).then_some((result, rows))
+        (sources.len() == widths.iter().filter(|&&width| width > 0).count())
+            .then_some((result, rows))
     }
 }

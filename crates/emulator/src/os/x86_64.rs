@@ -19,13 +19,19 @@ pub(crate) fn vectorized(body: impl Fn(&mut Registers, u32) + Send + Sync + 'sta
         Box::new(move |registers, keep| body(registers, keep))
     }
     // SAFETY: the processor has those features.
-    if Vectors::detect().is_some() { unsafe { wide(body) } } else { Box::new(body) }
+    if Vectors::detect().is_some() {
+        unsafe { wide(body) }
+    } else {
+        Box::new(body)
+    }
 }
 
 impl Vectors {
     pub(crate) fn detect() -> Option<Self> {
-        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("bmi2"))
-            .then_some(Self(()))
+        (is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("bmi2"))
+        .then_some(Self(()))
     }
 
     /// Runs `body`, which must be `#[inline(always)]`, compiled for vectors.
@@ -54,34 +60,66 @@ impl Vectors {
 
     /// Whether each of these lanes holds `first + lane * step`.
     #[inline(always)]
-    pub(crate) fn narrow_progression(self, row: &Row<u32>, lanes: u32, first: u32, step: u32) -> bool {
+    pub(crate) fn narrow_progression(
+        self,
+        row: &Row<u32>,
+        lanes: u32,
+        first: u32,
+        step: u32,
+    ) -> bool {
         // SAFETY: as above.
         unsafe {
-            let (step, mut bits) = (_mm256_set1_epi32(step as i32), _mm256_setr_epi32(1, 2, 4, 8, 16, 32, 64, 128));
+            let (step, mut bits) = (
+                _mm256_set1_epi32(step as i32),
+                _mm256_setr_epi32(1, 2, 4, 8, 16, 32, 64, 128),
+            );
             let steps = _mm256_mullo_epi32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), step);
-            let (mut expected, mut wrong) =
-                (_mm256_add_epi32(_mm256_set1_epi32(first as i32), steps), _mm256_setzero_si256());
+            let (mut expected, mut wrong) = (
+                _mm256_add_epi32(_mm256_set1_epi32(first as i32), steps),
+                _mm256_setzero_si256(),
+            );
             for values in transmute::<&Row<u32>, &[__m256i; 4]>(row) {
-                wrong = _mm256_or_si256(wrong, _mm256_andnot_si256(_mm256_cmpeq_epi32(*values, expected), bits));
-                (expected, bits) =
-                    (_mm256_add_epi32(expected, _mm256_slli_epi32::<3>(step)), _mm256_slli_epi32::<8>(bits));
+                wrong = _mm256_or_si256(
+                    wrong,
+                    _mm256_andnot_si256(_mm256_cmpeq_epi32(*values, expected), bits),
+                );
+                (expected, bits) = (
+                    _mm256_add_epi32(expected, _mm256_slli_epi32::<3>(step)),
+                    _mm256_slli_epi32::<8>(bits),
+                );
             }
             _mm256_testz_si256(wrong, _mm256_set1_epi32(lanes as i32)) != 0
         }
     }
 
     #[inline(always)]
-    pub(crate) fn wide_progression(self, row: &Row<u64>, lanes: u32, first: u64, step: u32) -> bool {
+    pub(crate) fn wide_progression(
+        self,
+        row: &Row<u64>,
+        lanes: u32,
+        first: u64,
+        step: u32,
+    ) -> bool {
         // SAFETY: `self` proves the features, and a row is eight aligned vectors.
         unsafe {
-            let (step, mut bits) = (_mm256_set1_epi64x(step.into()), _mm256_setr_epi64x(1, 2, 4, 8));
+            let (step, mut bits) = (
+                _mm256_set1_epi64x(step.into()),
+                _mm256_setr_epi64x(1, 2, 4, 8),
+            );
             let steps = _mm256_mul_epu32(_mm256_setr_epi64x(0, 1, 2, 3), step);
-            let (mut expected, mut wrong) =
-                (_mm256_add_epi64(_mm256_set1_epi64x(first as i64), steps), _mm256_setzero_si256());
+            let (mut expected, mut wrong) = (
+                _mm256_add_epi64(_mm256_set1_epi64x(first as i64), steps),
+                _mm256_setzero_si256(),
+            );
             for values in transmute::<&Row<u64>, &[__m256i; 8]>(row) {
-                wrong = _mm256_or_si256(wrong, _mm256_andnot_si256(_mm256_cmpeq_epi64(*values, expected), bits));
-                (expected, bits) =
-                    (_mm256_add_epi64(expected, _mm256_slli_epi64::<2>(step)), _mm256_slli_epi64::<4>(bits));
+                wrong = _mm256_or_si256(
+                    wrong,
+                    _mm256_andnot_si256(_mm256_cmpeq_epi64(*values, expected), bits),
+                );
+                (expected, bits) = (
+                    _mm256_add_epi64(expected, _mm256_slli_epi64::<2>(step)),
+                    _mm256_slli_epi64::<4>(bits),
+                );
             }
             _mm256_testz_si256(wrong, _mm256_set1_epi64x(lanes.into())) != 0
         }
@@ -110,7 +148,13 @@ pub(crate) fn read_row<T: Plain>(words: &[AtomicU32]) -> Option<[T; LANES]> {
 pub(crate) fn write_row<T: Plain>(words: &[AtomicU32], row: &Row<T>) -> Option<()> {
     let target = words.get(..LANES * size_of::<T>() / 4)?;
     // SAFETY: as above, and atomics may be written through a shared reference.
-    unsafe { target.as_ptr().cast::<[T; LANES]>().cast_mut().write_unaligned(row.0) };
+    unsafe {
+        target
+            .as_ptr()
+            .cast::<[T; LANES]>()
+            .cast_mut()
+            .write_unaligned(row.0)
+    };
     Some(())
 }
 

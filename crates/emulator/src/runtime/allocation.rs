@@ -14,7 +14,11 @@ const PINNED_LIMIT: u64 = 1 << 39;
 const DEFAULT_POOL: u64 = 0x100;
 
 fn device_bytes(kind: &Kind, size: u64) -> u64 {
-    if *kind == Kind::Allocated(Allocation::Device) { size.next_multiple_of(PITCH) } else { 0 }
+    if *kind == Kind::Allocated(Allocation::Device) {
+        size.next_multiple_of(PITCH)
+    } else {
+        0
+    }
 }
 
 impl Call<'_> {
@@ -22,41 +26,61 @@ impl Call<'_> {
         let [a, b, c, d, _, _, e, f, g, ..] = arguments;
         Some(match function {
             "cudaMalloc" => self.allocate_into(a, b, Allocation::Device),
-            "cudaMallocAsync" => {
-                self.outside_capture(function, c).and_then(|()| self.allocate_into(a, b, Allocation::Device))
-            }
-            "cudaMallocFromPoolAsync" => {
-                self.outside_capture(function, d).and_then(|()| self.allocate_into(a, b, Allocation::Device))
-            }
+            "cudaMallocAsync" => self
+                .outside_capture(function, c)
+                .and_then(|()| self.allocate_into(a, b, Allocation::Device)),
+            "cudaMallocFromPoolAsync" => self
+                .outside_capture(function, d)
+                .and_then(|()| self.allocate_into(a, b, Allocation::Device)),
             "cudaMallocHost" => self.allocate_into(a, b, Allocation::Pinned),
-            "cudaHostAlloc" => {
-                require(c as u32 <= 7, INVALID_VALUE).and_then(|()| self.allocate_into(a, b, Allocation::Pinned))
-            }
+            "cudaHostAlloc" => require(c as u32 <= 7, INVALID_VALUE)
+                .and_then(|()| self.allocate_into(a, b, Allocation::Pinned)),
             "cudaMallocManaged" => require(matches!(c as u32, 1 | 2), INVALID_VALUE)
                 .and_then(|()| self.allocate_into(a, b, Allocation::Managed)),
             "cudaMallocPitch" => self.allocate_rows(a, b, c, d),
             "cudaMalloc3D" => self
                 .allocate_rows(a, a.wrapping_add(8), e, f.saturating_mul(g))
-                .and_then(|()| self.put(a.wrapping_add(16), [e, f].map(u64::to_le_bytes).as_flattened())),
+                .and_then(|()| {
+                    self.put(
+                        a.wrapping_add(16),
+                        [e, f].map(u64::to_le_bytes).as_flattened(),
+                    )
+                }),
             "cudaFree" => self.free(a, &[Allocation::Device, Allocation::Managed]),
-            "cudaFreeAsync" => self.outside_capture(function, b).and_then(|()| self.free(a, &[Allocation::Device])),
+            "cudaFreeAsync" => self
+                .outside_capture(function, b)
+                .and_then(|()| self.free(a, &[Allocation::Device])),
             "cudaFreeHost" => self.free(a, &[Allocation::Pinned]),
             "cudaHostRegister" => self.register(a, b),
             "cudaHostUnregister" => {
-                match self.context().memory.containing(a).map(|block| (block.start == a, &block.kind)) {
-                    Some((true, Kind::Registered)) => self.context().memory.remove(a).map(drop).ok_or(INVALID_VALUE),
+                match self
+                    .context()
+                    .memory
+                    .containing(a)
+                    .map(|block| (block.start == a, &block.kind))
+                {
+                    Some((true, Kind::Registered)) => self
+                        .context()
+                        .memory
+                        .remove(a)
+                        .map(drop)
+                        .ok_or(INVALID_VALUE),
                     Some(_) => Err(INVALID_VALUE),
                     None => Err(Refusal::Error(713)),
                 }
             }
             "cudaHostGetDevicePointer" => {
-                require(self.memory_type(b) == 1 && c as u32 == 0, INVALID_VALUE).and_then(|()| self.put_word(a, b))
+                require(self.memory_type(b) == 1 && c as u32 == 0, INVALID_VALUE)
+                    .and_then(|()| self.put_word(a, b))
             }
             "cudaPointerGetAttributes" => {
                 let kind = self.memory_type(b);
                 let device = if kind == 0 { -2i32 as u32 } else { 0 };
-                let words =
-                    [kind | u64::from(device) << 32, if kind == 0 { 0 } else { b }, if kind == 2 { 0 } else { b }];
+                let words = [
+                    kind | u64::from(device) << 32,
+                    if kind == 0 { 0 } else { b },
+                    if kind == 2 { 0 } else { b },
+                ];
                 self.put(a, words.map(u64::to_le_bytes).as_flattened())
             }
             "cudaMemGetInfo" => {
@@ -65,40 +89,52 @@ impl Call<'_> {
                     .and_then(|()| self.put_optional(b, &TOTAL_BYTES.to_le_bytes()))
             }
             // Where managed memory is kept changes no result.
-            "cudaMemPrefetchAsync" | "cudaMemPrefetchAsync_v2" | "cudaMemAdvise" | "cudaMemAdvise_v2" => {
-                self.check_managed(a, b)
-            }
+            "cudaMemPrefetchAsync"
+            | "cudaMemPrefetchAsync_v2"
+            | "cudaMemAdvise"
+            | "cudaMemAdvise_v2" => self.check_managed(a, b),
             "cudaStreamAttachMemAsync" => self.capture_of(a).and_then(|_| self.check_managed(b, c)),
             "cudaDeviceGetDefaultMemPool" | "cudaDeviceGetMemPool" => {
                 check_device(b).and_then(|()| self.put_word(a, DEFAULT_POOL))
             }
-            "cudaMemPoolSetAttribute" | "cudaMemPoolTrimTo" => require(a == DEFAULT_POOL, INVALID_VALUE),
+            "cudaMemPoolSetAttribute" | "cudaMemPoolTrimTo" => {
+                require(a == DEFAULT_POOL, INVALID_VALUE)
+            }
             _ => return None,
         })
     }
 
     /// As `cudaMemoryType`: unknown, pinned, device or managed.
     pub(super) fn memory_type(&self, address: u64) -> u64 {
-        self.emulator.context.memory.containing(address).map_or(0, |block| match block.kind {
-            Kind::Allocated(Allocation::Pinned) | Kind::Registered => 1,
-            _ if block.kind.is_mapped() => 3,
-            _ => 2,
-        })
+        self.emulator
+            .context
+            .memory
+            .containing(address)
+            .map_or(0, |block| match block.kind {
+                Kind::Allocated(Allocation::Pinned) | Kind::Registered => 1,
+                _ if block.kind.is_mapped() => 3,
+                _ => 2,
+            })
     }
 
     fn check_managed(&self, address: u64, length: u64) -> Result {
         let block = self.emulator.context.memory.containing(address);
         require(
-            self.memory_type(address) == 3 && block.is_some_and(|it| it.window().holds(address, length)),
+            self.memory_type(address) == 3
+                && block.is_some_and(|it| it.window().holds(address, length)),
             INVALID_VALUE,
         )
     }
 
     fn allocate_into(&mut self, output: u64, size: u64, allocation: Allocation) -> Result {
         require(output != 0, INVALID_VALUE)?;
-        let allocated = self
-            .forbid_in_capture()
-            .and_then(|()| if size == 0 { Ok(0) } else { self.allocate(size, Kind::Allocated(allocation)) });
+        let allocated = self.forbid_in_capture().and_then(|()| {
+            if size == 0 {
+                Ok(0)
+            } else {
+                self.allocate(size, Kind::Allocated(allocation))
+            }
+        });
         self.put_word(output, *allocated.as_ref().unwrap_or(&0))?;
         allocated.map(drop)
     }
@@ -111,28 +147,52 @@ impl Call<'_> {
 
     pub(super) fn allocate(&mut self, size: u64, kind: Kind) -> Result<u64> {
         require(size < PINNED_LIMIT, OUT_OF_MEMORY)?;
-        require(self.context().used_bytes + device_bytes(&kind, size) <= TOTAL_BYTES - RESERVED_BYTES, OUT_OF_MEMORY)?;
+        require(
+            self.context().used_bytes + device_bytes(&kind, size) <= TOTAL_BYTES - RESERVED_BYTES,
+            OUT_OF_MEMORY,
+        )?;
         let is_mapped = kind.is_mapped();
-        let no_room =
-            || Refusal::Unsupported("the emulated GPU's memory could not be mapped; is there a `ulimit -v`?".into());
+        let no_room = || {
+            Refusal::Unsupported(
+                "the emulated GPU's memory could not be mapped; is there a `ulimit -v`?".into(),
+            )
+        };
         if self.emulator.arenas[usize::from(is_mapped)].is_none() {
             let bytes = ARENA_BYTES[usize::from(is_mapped)];
-            let file = is_mapped.then(|| os::sparse_file(bytes).ok_or_else(no_room)).transpose()?;
-            let start = self.host.reserve(bytes, file.as_ref().map(|(_, path)| path.as_str())).ok_or_else(no_room)?;
+            let file = is_mapped
+                .then(|| os::sparse_file(bytes).ok_or_else(no_room))
+                .transpose()?;
+            let start = self
+                .host
+                .reserve(bytes, file.as_ref().map(|(_, path)| path.as_str()))
+                .ok_or_else(no_room)?;
             self.emulator.arenas[usize::from(is_mapped)] = Some(Arena::new(start, bytes));
-            self.emulator.shared_file = file.map(|(file, _)| file).or(self.emulator.shared_file.take());
+            self.emulator.shared_file = file
+                .map(|(file, _)| file)
+                .or(self.emulator.shared_file.take());
         }
-        let (context, arena) =
-            (&mut self.emulator.context, self.emulator.arenas[usize::from(is_mapped)].as_mut().ok_or_else(no_room)?);
+        let (context, arena) = (
+            &mut self.emulator.context,
+            self.emulator.arenas[usize::from(is_mapped)]
+                .as_mut()
+                .ok_or_else(no_room)?,
+        );
         let start = context.memory.place(arena, size).ok_or(OUT_OF_MEMORY)?;
         let pages = match self.emulator.shared_file.as_ref().filter(|_| is_mapped) {
-            Some(file) => {
-                Pages::shared(file, start - arena.start, size).filter(|_| self.host.protect(start, size.max(1), true))
-            }
+            Some(file) => Pages::shared(file, start - arena.start, size)
+                .filter(|_| self.host.protect(start, size.max(1), true)),
             None => Pages::private(size),
         };
         context.used_bytes += device_bytes(&kind, size);
-        context.memory.blocks.insert(start, Block { start, size, kind, pages: pages.ok_or_else(no_room)? });
+        context.memory.blocks.insert(
+            start,
+            Block {
+                start,
+                size,
+                kind,
+                pages: pages.ok_or_else(no_room)?,
+            },
+        );
         Ok(start)
     }
 
@@ -141,16 +201,24 @@ impl Call<'_> {
             return Ok(());
         }
         self.forbid_in_capture()?;
-        let is_accepted =
-            |block: &Block| matches!(block.kind, Kind::Allocated(allocation) if accepted.contains(&allocation));
-        require(self.context().memory.blocks.get(&start).is_some_and(is_accepted), INVALID_VALUE)?;
+        let is_accepted = |block: &Block| matches!(block.kind, Kind::Allocated(allocation) if accepted.contains(&allocation));
+        require(
+            self.context()
+                .memory
+                .blocks
+                .get(&start)
+                .is_some_and(is_accepted),
+            INVALID_VALUE,
+        )?;
         self.release(start);
         self.then(Work::Flush);
         Ok(())
     }
 
     pub(super) fn release(&mut self, start: u64) {
-        let Some(block) = self.context().memory.remove(start) else { return };
+        let Some(block) = self.context().memory.remove(start) else {
+            return;
+        };
         self.context().used_bytes -= device_bytes(&block.kind, block.size);
         if block.kind.is_mapped() {
             self.host.protect(start, block.size.max(1), false);
@@ -163,17 +231,37 @@ impl Call<'_> {
     }
 
     fn register(&mut self, start: u64, size: u64) -> Result {
-        let end =
-            start.checked_add(size).filter(|_| start != 0 && (1..PINNED_LIMIT).contains(&size)).ok_or(INVALID_VALUE)?;
-        match self.context().memory.blocks.range(..end).next_back().filter(|(_, it)| it.start + it.size > start) {
+        let end = start
+            .checked_add(size)
+            .filter(|_| start != 0 && (1..PINNED_LIMIT).contains(&size))
+            .ok_or(INVALID_VALUE)?;
+        match self
+            .context()
+            .memory
+            .blocks
+            .range(..end)
+            .next_back()
+            .filter(|(_, it)| it.start + it.size > start)
+        {
             Some((_, block)) if block.kind == Kind::Registered => return Err(Refusal::Error(712)),
             Some(_) => return Err(INVALID_VALUE),
-            None => {
-                require([start, end - 1].iter().all(|&address| self.host.read(address, &mut [0]) == 1), INVALID_VALUE)?
-            }
+            None => require(
+                [start, end - 1]
+                    .iter()
+                    .all(|&address| self.host.read(address, &mut [0]) == 1),
+                INVALID_VALUE,
+            )?,
         }
         let pages = Pages::private(size + PAGE).ok_or(OUT_OF_MEMORY)?;
-        self.context().memory.blocks.insert(start, Block { start, size, kind: Kind::Registered, pages });
+        self.context().memory.blocks.insert(
+            start,
+            Block {
+                start,
+                size,
+                kind: Kind::Registered,
+                pages,
+            },
+        );
         self.context().registered.retain(|&other| other != start);
         self.context().registered.push(start);
         Ok(())
@@ -182,9 +270,13 @@ impl Call<'_> {
     /// Copies in the program's registered memory, and returns what it held.
     pub(super) fn borrow_registered(&mut self) -> Vec<(u64, Vec<u8>)> {
         let context = &mut self.emulator.context;
-        context
-            .registered
-            .retain(|start| context.memory.blocks.get(start).is_some_and(|it| it.kind == Kind::Registered));
+        context.registered.retain(|start| {
+            context
+                .memory
+                .blocks
+                .get(start)
+                .is_some_and(|it| it.kind == Kind::Registered)
+        });
         let copy_in = |start: &u64| {
             let block = context.memory.blocks.get_mut(start)?;
             let bytes = block.bytes(block.start, block.size)?;
@@ -198,10 +290,17 @@ impl Call<'_> {
     pub(super) fn return_registered(&mut self, before: Vec<(u64, Vec<u8>)>) {
         for (start, old) in before {
             let block = self.emulator.context.memory.blocks.get_mut(&start);
-            let Some(new) = block.and_then(|it| it.bytes(start, old.len() as u64)).filter(|new| **new != old) else {
+            let Some(new) = block
+                .and_then(|it| it.bytes(start, old.len() as u64))
+                .filter(|new| **new != old)
+            else {
                 continue;
             };
-            let is_changed: Vec<_> = old.chunks(8).zip(new.chunks(8)).map(|(old, new)| old != new).collect();
+            let is_changed: Vec<_> = old
+                .chunks(8)
+                .zip(new.chunks(8))
+                .map(|(old, new)| old != new)
+                .collect();
             let mut offset = 0;
             for run in is_changed.chunk_by(PartialEq::eq) {
                 let end = (offset + 8 * run.len()).min(new.len());

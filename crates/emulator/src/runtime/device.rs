@@ -47,8 +47,16 @@ fn properties(is_cuda_12: bool) -> Vec<u8> {
     let mut bytes = NAME.as_bytes().to_vec();
     bytes.resize(288, 0);
     bytes.extend(TOTAL_BYTES.to_le_bytes());
-    for field in PROPERTIES.split_whitespace().filter(|it| !it.ends_with(if is_cuda_12 { 'n' } else { 'o' })) {
-        let value = field.trim_end_matches(['w', 'o', 'n']).parse().ok().and_then(attribute).unwrap_or(0);
+    for field in PROPERTIES
+        .split_whitespace()
+        .filter(|it| !it.ends_with(if is_cuda_12 { 'n' } else { 'o' }))
+    {
+        let value = field
+            .trim_end_matches(['w', 'o', 'n'])
+            .parse()
+            .ok()
+            .and_then(attribute)
+            .unwrap_or(0);
         let size = if field.ends_with('w') { 8 } else { 4 };
         bytes.resize(bytes.len().next_multiple_of(size), 0);
         bytes.extend(&i64::from(value).to_le_bytes()[..size]);
@@ -62,7 +70,11 @@ pub(super) fn check_device(number: u64) -> Result {
 
 impl Call<'_> {
     /// The calls that still work after a kernel has faulted.
-    pub(super) fn device_query(&mut self, function: &str, [a, b, c, ..]: [u64; 14]) -> Option<Result> {
+    pub(super) fn device_query(
+        &mut self,
+        function: &str,
+        [a, b, c, ..]: [u64; 14],
+    ) -> Option<Result> {
         Some(match function {
             "cudaGetDeviceCount" => self.put_int(a, 1),
             "cudaGetDevice" | "cudaChooseDevice" => self.put_int(a, 0),
@@ -70,32 +82,36 @@ impl Call<'_> {
             "cudaGetDeviceProperties" | "cudaGetDeviceProperties_v2" => {
                 check_device(b).and_then(|()| self.put(a, &properties(function.ends_with("_v2"))))
             }
-            "cudaDeviceGetAttribute" => {
-                check_device(c).and_then(|()| self.put_int(a, attribute(b as u32).ok_or(INVALID_VALUE)? as u32))
-            }
-            "cudaDeviceCanAccessPeer" => check_device(b).and(check_device(c)).and_then(|()| self.put_int(a, 0)),
+            "cudaDeviceGetAttribute" => check_device(c)
+                .and_then(|()| self.put_int(a, attribute(b as u32).ok_or(INVALID_VALUE)? as u32)),
+            "cudaDeviceCanAccessPeer" => check_device(b)
+                .and(check_device(c))
+                .and_then(|()| self.put_int(a, 0)),
             "cudaGetDeviceFlags" => self.put_int(a, self.emulator.device_flags | 8),
             _ => return None,
         })
     }
 
-    pub(super) fn device_control(&mut self, function: &str, [a, b, ..]: [u64; 14]) -> Option<Result> {
+    pub(super) fn device_control(
+        &mut self,
+        function: &str,
+        [a, b, ..]: [u64; 14],
+    ) -> Option<Result> {
         Some(match function {
             "cudaDeviceSynchronize" | "cudaThreadSynchronize" => self.synchronize_device(),
             "cudaDeviceReset" | "cudaThreadExit" => {
                 self.reset();
                 Ok(())
             }
-            "cudaSetDeviceFlags" => {
-                require(a as u32 <= 0xff, INVALID_VALUE).map(|()| self.emulator.device_flags = a as u32)
-            }
-            "cudaDeviceGetLimit" => {
-                self.limit(b).and_then(|index| self.put_word(a, self.emulator.context.limits[index]))
-            }
+            "cudaSetDeviceFlags" => require(a as u32 <= 0xff, INVALID_VALUE)
+                .map(|()| self.emulator.device_flags = a as u32),
+            "cudaDeviceGetLimit" => self
+                .limit(b)
+                .and_then(|index| self.put_word(a, self.emulator.context.limits[index])),
             "cudaDeviceSetLimit" => self.limit(a).and_then(|index| self.set_limit(index, b)),
-            "cudaDeviceGetStreamPriorityRange" => {
-                self.put_optional(a, &0i32.to_le_bytes()).and_then(|()| self.put_optional(b, &(-5i32).to_le_bytes()))
-            }
+            "cudaDeviceGetStreamPriorityRange" => self
+                .put_optional(a, &0i32.to_le_bytes())
+                .and_then(|()| self.put_optional(b, &(-5i32).to_le_bytes())),
             "cudaDeviceGetCacheConfig" => self.put_int(a, 0),
             "cudaDeviceEnablePeerAccess" | "cudaDeviceDisablePeerAccess" => Err(INVALID_DEVICE),
             // Tuning that changes no result.
@@ -121,12 +137,16 @@ impl Call<'_> {
         context.limits[index] = match index {
             0 => {
                 require(value <= 512 << 10, INVALID_VALUE)?;
-                require(value * MULTIPROCESSORS * 2048 < TOTAL_BYTES - context.used_bytes, super::OUT_OF_MEMORY)?;
+                require(
+                    value * MULTIPROCESSORS * 2048 < TOTAL_BYTES - context.used_bytes,
+                    super::OUT_OF_MEMORY,
+                )?;
                 value.next_multiple_of(16)
             }
             2 => {
                 require(!context.heap.is_in_use(), INVALID_VALUE)?;
-                context.heap = Heap::new(value.clamp(4 << 20, TOTAL_BYTES).next_multiple_of(64 << 10));
+                context.heap =
+                    Heap::new(value.clamp(4 << 20, TOTAL_BYTES).next_multiple_of(64 << 10));
                 context.heap.limit
             }
             _ => value,
@@ -141,7 +161,11 @@ impl Call<'_> {
         // A kernel's fault ends the use of CUDA for the whole process.
         let phase = old.sticky_error.map(|_| super::Phase::Unusable(46));
         self.emulator.phase = phase.unwrap_or(self.emulator.phase);
-        *self.context() = Context { memory, output, ..Context::default() };
+        *self.context() = Context {
+            memory,
+            output,
+            ..Context::default()
+        };
         self.then(Work::Flush);
     }
 }

@@ -5,7 +5,10 @@ use std::sync::atomic::AtomicU32;
 
 use cuwhy_evidence::{self as evidence, KernelFault, KernelLimits, Memory as Allocation, Problem};
 
-use super::{Call, Host, INVALID_VALUE, Incident, MULTIPROCESSORS, Refusal, Result, Site, Step, Work, require};
+use super::{
+    Call, Host, INVALID_VALUE, Incident, MULTIPROCESSORS, Refusal, Result, Site, Step, Work,
+    require,
+};
 use crate::ARCHITECTURE;
 use crate::code::Kernel;
 use crate::execute::{Launch, Stop};
@@ -40,7 +43,12 @@ pub(super) struct Prepared {
 
 impl Shape {
     pub(super) fn new([a, b, c, d, e, f]: [u32; 6], dynamic_shared: u64) -> Self {
-        Self { grid: [a, b, c], block: [d, e, f], dynamic_shared, is_cooperative: false }
+        Self {
+            grid: [a, b, c],
+            block: [d, e, f],
+            dynamic_shared,
+            is_cooperative: false,
+        }
     }
 
     fn evidence(&self, kernel: String) -> evidence::Launch {
@@ -56,42 +64,71 @@ impl Shape {
 
 impl Prepared {
     pub(super) fn replayed(self) -> Self {
-        Self { is_from_graph: true, ..self }
+        Self {
+            is_from_graph: true,
+            ..self
+        }
     }
 }
 
 fn product(size: [u32; 3]) -> u64 {
-    size.iter().fold(1, |product, &it| u64::saturating_mul(product, it.into()))
+    size.iter()
+        .fold(1, |product, &it| u64::saturating_mul(product, it.into()))
 }
 
 /// Registers are handed out 256 at a time to a warp, in four equal quarters of a multiprocessor.
 fn most_warps(limits: &KernelLimits) -> u64 {
-    let per_warp = u64::from(limits.registers.unwrap_or(USUAL_REGISTERS).max(1)).next_multiple_of(8) * 32;
+    let per_warp =
+        u64::from(limits.registers.unwrap_or(USUAL_REGISTERS).max(1)).next_multiple_of(8) * 32;
     (4 * (16_384 / per_warp)).min(64)
 }
 
 fn blocks_per_multiprocessor(limits: &KernelLimits, threads: u64, dynamic_shared: u64) -> u64 {
     let shared = (limits.static_shared + dynamic_shared.min(1 << 32) + 1024).next_multiple_of(128);
     let fits = threads <= 1024 && Some(dynamic_shared) <= limits.dynamic_shared;
-    (most_warps(limits) / threads.div_ceil(32).max(1)).min(SHARED_PER_MULTIPROCESSOR / shared).min(32) * u64::from(fits)
+    (most_warps(limits) / threads.div_ceil(32).max(1))
+        .min(SHARED_PER_MULTIPROCESSOR / shared)
+        .min(32)
+        * u64::from(fits)
 }
 
 impl Call<'_> {
-    pub(super) fn launch(&mut self, function: &str, [a, b, c, d, e, f, g, h, ..]: [u64; 14]) -> Option<Result> {
+    pub(super) fn launch(
+        &mut self,
+        function: &str,
+        [a, b, c, d, e, f, g, h, ..]: [u64; 14],
+    ) -> Option<Result> {
         let shape = Shape::new([b, b >> 32, c, d, d >> 32, e].map(|it| it as u32), g);
         Some(match function {
             "cudaLaunchKernel" | "__cudaLaunchKernel" => self.submit(a, shape, f, h),
-            "cudaLaunchCooperativeKernel" => self.submit(a, Shape { is_cooperative: true, ..shape }, f, h),
-            "cudaLaunchKernelExC" => self.configuration(a).and_then(|(shape, stream)| self.submit(b, shape, c, stream)),
+            "cudaLaunchCooperativeKernel" => self.submit(
+                a,
+                Shape {
+                    is_cooperative: true,
+                    ..shape
+                },
+                f,
+                h,
+            ),
+            "cudaLaunchKernelExC" => self
+                .configuration(a)
+                .and_then(|(shape, stream)| self.submit(b, shape, c, stream)),
             "cudaFuncGetAttributes" => self.attributes(b).and_then(|bytes| self.put(a, &bytes)),
             "cudaFuncSetAttribute" => self.set_attribute(a, b as u32, c as i32),
             "cudaFuncSetCacheConfig" | "cudaFuncSetSharedMemConfig" => self.kernel(a).map(drop),
             "cudaOccupancyMaxActiveBlocksPerMultiprocessor"
             | "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags" => {
                 let limits = require(c as i32 > 0, INVALID_VALUE).and_then(|()| self.limits(b));
-                limits.and_then(|limits| self.put_int(a, blocks_per_multiprocessor(&limits, c & 0xffff_ffff, d) as u32))
+                limits.and_then(|limits| {
+                    self.put_int(
+                        a,
+                        blocks_per_multiprocessor(&limits, c & 0xffff_ffff, d) as u32,
+                    )
+                })
             }
-            "cudaGetSymbolAddress" => self.symbol(b).and_then(|(address, _)| self.put_word(a, address)),
+            "cudaGetSymbolAddress" => self
+                .symbol(b)
+                .and_then(|(address, _)| self.put_word(a, address)),
             "cudaGetSymbolSize" => self.symbol(b).and_then(|(_, size)| self.put_word(a, size)),
             _ => return None,
         })
@@ -100,8 +137,10 @@ impl Call<'_> {
     fn configuration(&self, address: u64) -> Result<(Shape, u64)> {
         const ATTRIBUTE_BYTES: u64 = 72;
         let [first, second, third, shared, stream, attributes, count] = self.get_words(address)?;
-        let mut shape =
-            Shape::new([first, first >> 32, second, second >> 32, third, third >> 32].map(|it| it as u32), shared);
+        let mut shape = Shape::new(
+            [first, first >> 32, second, second >> 32, third, third >> 32].map(|it| it as u32),
+            shared,
+        );
         for index in 0..u64::from(count as u32) {
             match self
                 .get_words(attributes.wrapping_add(index * ATTRIBUTE_BYTES))
@@ -109,7 +148,9 @@ impl Call<'_> {
             {
                 (2, value, _) => shape.is_cooperative = value as u32 != 0,
                 (4, xy, z) if (xy, z) != (1 << 32 | 1, 1) => {
-                    return Err(Refusal::Unsupported("thread block clusters are not emulated".into()));
+                    return Err(Refusal::Unsupported(
+                        "thread block clusters are not emulated".into(),
+                    ));
                 }
                 _ => {}
             }
@@ -120,17 +161,28 @@ impl Call<'_> {
     fn limits(&mut self, stand_in: u64) -> Result<KernelLimits> {
         let kernel = self.kernel(stand_in)?;
         let context = self.context();
-        let (function, raised) =
-            (context.code.function(kernel.function).2, context.dynamic_shared.get(&stand_in).copied());
+        let (function, raised) = (
+            context.code.function(kernel.function).2,
+            context.dynamic_shared.get(&stand_in).copied(),
+        );
         if function.directive("reqnctapercluster").is_some() {
-            return Err(Refusal::Unsupported("thread block clusters are not emulated".into()));
+            return Err(Refusal::Unsupported(
+                "thread block clusters are not emulated".into(),
+            ));
         }
-        let bound = function.directive("maxntid").or(function.directive("reqntid"));
-        let bounded_threads = bound.map(|sizes| sizes.iter().copied().fold(1, u64::saturating_mul).min(1024) as u32);
+        let bound = function
+            .directive("maxntid")
+            .or(function.directive("reqntid"));
+        let bounded_threads =
+            bound.map(|sizes| sizes.iter().copied().fold(1, u64::saturating_mul).min(1024) as u32);
         let name = function.name.clone();
         Ok(KernelLimits {
             bounded_threads,
-            registers: self.program_of(stand_in)?.register_counts.get(&name).copied(),
+            registers: self
+                .program_of(stand_in)?
+                .register_counts
+                .get(&name)
+                .copied(),
             static_shared: kernel.static_shared,
             dynamic_shared: raised.or(Some(DEFAULT_SHARED.saturating_sub(kernel.static_shared))),
             ..KernelLimits::default()
@@ -140,9 +192,20 @@ impl Call<'_> {
     fn attributes(&mut self, stand_in: u64) -> Result<Vec<u8>> {
         let (limits, kernel) = (self.limits(stand_in)?, self.kernel(stand_in)?);
         let function = self.context().code.function(kernel.function).2;
-        let local = function.variables.iter().filter(|it| it.space == cuwhy_ptx::Space::Local).map(|it| it.size).sum();
-        let threads = limits.bounded_threads.unwrap_or(1024).min(32 * most_warps(&limits) as u32);
-        let (ptx, dynamic) = (self.program_of(stand_in)?.ptx_architecture, limits.dynamic_shared.unwrap_or(0) as u32);
+        let local = function
+            .variables
+            .iter()
+            .filter(|it| it.space == cuwhy_ptx::Space::Local)
+            .map(|it| it.size)
+            .sum();
+        let threads = limits
+            .bounded_threads
+            .unwrap_or(1024)
+            .min(32 * most_warps(&limits) as u32);
+        let (ptx, dynamic) = (
+            self.program_of(stand_in)?.ptx_architecture,
+            limits.dynamic_shared.unwrap_or(0) as u32,
+        );
         let numbers = [
             threads,
             limits.registers.unwrap_or(USUAL_REGISTERS),
@@ -159,7 +222,9 @@ impl Call<'_> {
             0,
         ];
         Ok([
-            [limits.static_shared, 0, local].map(u64::to_le_bytes).as_flattened(),
+            [limits.static_shared, 0, local]
+                .map(u64::to_le_bytes)
+                .as_flattened(),
             numbers.map(u32::to_le_bytes).as_flattened(),
         ]
         .concat())
@@ -168,41 +233,65 @@ impl Call<'_> {
     fn set_attribute(&mut self, stand_in: u64, attribute: u32, value: i32) -> Result {
         let room = MOST_SHARED.saturating_sub(self.kernel(stand_in)?.static_shared);
         match attribute {
-            8 if value >= 0 && value as u64 <= room => _ = self.context().dynamic_shared.insert(stand_in, value as u64),
+            8 if value >= 0 && value as u64 <= room => {
+                _ = self.context().dynamic_shared.insert(stand_in, value as u64)
+            }
             9 if (-1..=100).contains(&value) => {}
-            10..=15 => return Err(Refusal::Unsupported("thread block clusters are not emulated".into())),
+            10..=15 => {
+                return Err(Refusal::Unsupported(
+                    "thread block clusters are not emulated".into(),
+                ));
+            }
             _ => return Err(INVALID_VALUE),
         }
         Ok(())
     }
 
     fn submit(&mut self, stand_in: u64, shape: Shape, arguments: u64, stream: u64) -> Result {
-        let launch = self.prepare(stand_in, shape, arguments).inspect_err(|refusal| {
-            if let (Refusal::Error(_), Some(name)) = (refusal, self.kernel_name(stand_in)) {
-                let architectures = self.program_of(stand_in).map(|it| it.architectures.clone()).unwrap_or_default();
-                let limits = KernelLimits {
-                    architectures,
-                    device_architecture: Some(ARCHITECTURE),
-                    ..self.limits(stand_in).unwrap_or_default()
-                };
-                self.host.report(Incident {
-                    site: self.site,
-                    stand_in,
-                    launch: shape.evidence(name),
-                    limits,
-                    fault: None,
-                });
-            }
-        })?;
+        let launch = self
+            .prepare(stand_in, shape, arguments)
+            .inspect_err(|refusal| {
+                if let (Refusal::Error(_), Some(name)) = (refusal, self.kernel_name(stand_in)) {
+                    let architectures = self
+                        .program_of(stand_in)
+                        .map(|it| it.architectures.clone())
+                        .unwrap_or_default();
+                    let limits = KernelLimits {
+                        architectures,
+                        device_architecture: Some(ARCHITECTURE),
+                        ..self.limits(stand_in).unwrap_or_default()
+                    };
+                    self.host.report(Incident {
+                        site: self.site,
+                        stand_in,
+                        launch: shape.evidence(name),
+                        limits,
+                        fault: None,
+                    });
+                }
+            })?;
         self.enqueue(stream, [Work::Launch(launch.into())])
     }
 
-    pub(super) fn prepare(&mut self, stand_in: u64, shape: Shape, arguments: u64) -> Result<Prepared> {
-        let (kernel, limits, threads) = (self.kernel(stand_in)?, self.limits(stand_in)?, product(shape.block));
-        let fits =
-            |size: [u32; 3], limit: [u32; 3]| size.iter().zip(limit).all(|(size, limit)| (1..=limit).contains(size));
+    pub(super) fn prepare(
+        &mut self,
+        stand_in: u64,
+        shape: Shape,
+        arguments: u64,
+    ) -> Result<Prepared> {
+        let (kernel, limits, threads) = (
+            self.kernel(stand_in)?,
+            self.limits(stand_in)?,
+            product(shape.block),
+        );
+        let fits = |size: [u32; 3], limit: [u32; 3]| {
+            size.iter()
+                .zip(limit)
+                .all(|(size, limit)| (1..=limit).contains(size))
+        };
         require(
-            fits(shape.grid, [i32::MAX as u32, 65_535, 65_535]) && fits(shape.block, [1024, 1024, 64]),
+            fits(shape.grid, [i32::MAX as u32, 65_535, 65_535])
+                && fits(shape.block, [1024, 1024, 64]),
             INVALID_VALUE,
         )?;
         require(
@@ -210,25 +299,56 @@ impl Call<'_> {
                 && Some(shape.dynamic_shared) <= limits.dynamic_shared,
             INVALID_VALUE,
         )?;
-        require(threads.div_ceil(32) <= most_warps(&limits), Refusal::Error(701))?;
+        require(
+            threads.div_ceil(32) <= most_warps(&limits),
+            Refusal::Error(701),
+        )?;
         require(
             kernel.shared.len() < 1000 && kernel.static_shared <= MOST_SHARED,
-            Refusal::Unsupported("a kernel has too many shared variables, or too large ones".into()),
+            Refusal::Unsupported(
+                "a kernel has too many shared variables, or too large ones".into(),
+            ),
         )?;
-        let resident = MULTIPROCESSORS * blocks_per_multiprocessor(&limits, threads, shape.dynamic_shared);
-        require(!shape.is_cooperative || product(shape.grid) <= resident, Refusal::Error(720))?;
+        let resident =
+            MULTIPROCESSORS * blocks_per_multiprocessor(&limits, threads, shape.dynamic_shared);
+        require(
+            !shape.is_cooperative || product(shape.grid) <= resident,
+            Refusal::Error(720),
+        )?;
 
         let mut parameters = Vec::new();
-        for (index, (offset, size)) in
-            self.context().code.function(kernel.function).2.parameter_layout().into_iter().enumerate()
+        for (index, (offset, size)) in self
+            .context()
+            .code
+            .function(kernel.function)
+            .2
+            .parameter_layout()
+            .into_iter()
+            .enumerate()
         {
-            require(offset + size <= MOST_PARAMETER_BYTES && arguments != 0, INVALID_VALUE)?;
+            require(
+                offset + size <= MOST_PARAMETER_BYTES && arguments != 0,
+                INVALID_VALUE,
+            )?;
             let [address] = self.get_words(arguments.wrapping_add(8 * index as u64))?;
-            require(address != 0, Refusal::BadPointer { address, writes: false })?;
+            require(
+                address != 0,
+                Refusal::BadPointer {
+                    address,
+                    writes: false,
+                },
+            )?;
             parameters.resize(offset as usize, 0);
             parameters.extend(self.get_bytes(address, size as usize)?);
         }
-        Ok(Prepared { stand_in, kernel, shape, parameters, site: self.site, is_from_graph: false })
+        Ok(Prepared {
+            stand_in,
+            kernel,
+            shape,
+            parameters,
+            site: self.site,
+            is_from_graph: false,
+        })
     }
 
     pub(super) fn run_kernel(&mut self, prepared: &Prepared) {
@@ -239,9 +359,24 @@ impl Call<'_> {
             .then(|| self.allocate(64, Kind::Allocated(Allocation::Device)).ok())
             .flatten();
         let registered = self.borrow_registered();
-        let word = |bytes: &[u8]| AtomicU32::new(bytes.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte)));
+        let word = |bytes: &[u8]| {
+            AtomicU32::new(
+                bytes
+                    .iter()
+                    .rev()
+                    .fold(0, |word, &byte| word << 8 | u32::from(byte)),
+            )
+        };
         let words: Vec<_> = prepared.parameters.chunks(4).map(word).collect();
-        let (context, Shape { grid, block, dynamic_shared, .. }) = (&self.emulator.context, prepared.shape);
+        let (
+            context,
+            Shape {
+                grid,
+                block,
+                dynamic_shared,
+                ..
+            },
+        ) = (&self.emulator.context, prepared.shape);
         let name = &context.code.function(prepared.kernel.function).2.name;
         let launch = Launch {
             code: &context.code,
@@ -268,19 +403,35 @@ impl Call<'_> {
         self.return_registered(registered);
         workspace.inspect(|&start| self.release(start));
 
-        self.context().output.iter_mut().zip([outcome.stdout, outcome.stderr]).for_each(|(all, more)| all.extend(more));
+        self.context()
+            .output
+            .iter_mut()
+            .zip([outcome.stdout, outcome.stderr])
+            .for_each(|(all, more)| all.extend(more));
         let forbidden = outcome.tolerated.into_iter().find(|fault| {
             let incident = self.incident(prepared, fault.clone());
             !self.host.allows(incident)
         });
-        match forbidden.map(|fault| Stop::Fault(fault.into())).or(outcome.stop) {
+        match forbidden
+            .map(|fault| Stop::Fault(fault.into()))
+            .or(outcome.stop)
+        {
             Some(Stop::Fault(fault)) => self.after_fault(prepared, *fault),
             Some(Stop::Unsupported(what, place)) => {
-                let line = place.stack.0.iter().rev().find_map(|frame| frame.location.as_ref());
-                let at = line.map(|at| format!(" at {}:{}", at.file, at.line)).unwrap_or_default();
+                let line = place
+                    .stack
+                    .0
+                    .iter()
+                    .rev()
+                    .find_map(|frame| frame.location.as_ref());
+                let at = line
+                    .map(|at| format!(" at {}:{}", at.file, at.line))
+                    .unwrap_or_default();
                 self.next([
                     Work::Flush,
-                    Work::Step(Step::Abandon(format!("a kernel uses {what}{at}, which is not emulated"))),
+                    Work::Step(Step::Abandon(format!(
+                        "a kernel uses {what}{at}, which is not emulated"
+                    ))),
                 ]);
             }
             None if self.context().output[0].len() > 1 << 20 => self.next([Work::Flush]),
@@ -296,7 +447,9 @@ impl Call<'_> {
             Problem::Trap | Problem::Interrupted => Some(719),
             Problem::StackOverflow { .. } => Some(700),
             Problem::Access(access)
-                if access.size > 0 && access.address % access.size != 0 && access.object.is_some() =>
+                if access.size > 0
+                    && access.address % access.size != 0
+                    && access.object.is_some() =>
             {
                 Some(716)
             }

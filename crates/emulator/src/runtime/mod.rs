@@ -172,7 +172,8 @@ pub struct Emulator {
 
 impl Default for Context {
     fn default() -> Self {
-        let (code, memory, programs, handles, captures, registered, dynamic_shared, output) = Default::default();
+        let (code, memory, programs, handles, captures, registered, dynamic_shared, output) =
+            Default::default();
         let (limits, heap) = (device::DEFAULT_LIMITS, Heap::new(device::DEFAULT_LIMITS[2]));
         Self {
             code,
@@ -202,12 +203,25 @@ struct Call<'a> {
 impl Emulator {
     /// CUDA can't be used in the child of a process that has started it.
     pub fn fork(&self) -> Self {
-        let phase = if self.phase == Phase::Fresh { Phase::Fresh } else { Phase::Unusable(3) };
-        Self { phase, registry: self.registry.clone(), ..Self::default() }
+        let phase = if self.phase == Phase::Fresh {
+            Phase::Fresh
+        } else {
+            Phase::Unusable(3)
+        };
+        Self {
+            phase,
+            registry: self.registry.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn begin(&mut self, request: &Request, host: &mut dyn Host) -> Step {
-        let mut call = Call { emulator: self, host, thread: request.thread, site: request.site };
+        let mut call = Call {
+            emulator: self,
+            host,
+            thread: request.thread,
+            site: request.site,
+        };
         // A host callback may call in while its caller's work is waiting.
         let outer = std::mem::take(&mut call.own().work);
         let result = call.dispatch(request.function, request.arguments);
@@ -217,7 +231,13 @@ impl Emulator {
     }
 
     pub fn resume(&mut self, thread: i32, host: &mut dyn Host) -> Step {
-        Call { emulator: self, host, thread, site: Site::default() }.advance()
+        Call {
+            emulator: self,
+            host,
+            thread,
+            site: Site::default(),
+        }
+        .advance()
     }
 
     pub fn forget_thread(&mut self, thread: i32) {
@@ -240,7 +260,9 @@ impl Call<'_> {
 
     /// Puts work ahead of what is waiting.
     fn next(&mut self, work: impl IntoIterator<Item = Work, IntoIter: DoubleEndedIterator>) {
-        work.into_iter().rev().for_each(|work| self.own().work.push_front(work));
+        work.into_iter()
+            .rev()
+            .for_each(|work| self.own().work.push_front(work));
     }
 
     fn finish(&mut self, result: Result<u64>) {
@@ -271,7 +293,10 @@ impl Call<'_> {
                 Some(Work::Copy(copy)) => {
                     // If the program's handler resolves the fault, the copy is tried again.
                     if let Err(Refusal::BadPointer { address, writes }) = self.run_copy(&copy) {
-                        self.next([Work::Step(Step::Touch { address, writes }), Work::Copy(copy)]);
+                        self.next([
+                            Work::Step(Step::Touch { address, writes }),
+                            Work::Copy(copy),
+                        ]);
                     }
                 }
             }
@@ -280,8 +305,17 @@ impl Call<'_> {
 
     fn flush(&mut self) {
         const CHUNK: usize = 2048;
-        for (text, to_stderr) in std::mem::take(&mut self.context().output).into_iter().zip([false, true]).rev() {
-            self.next(text.chunks(CHUNK).map(|text| Work::Step(Step::Print { to_stderr, text: text.into() })));
+        for (text, to_stderr) in std::mem::take(&mut self.context().output)
+            .into_iter()
+            .zip([false, true])
+            .rev()
+        {
+            self.next(text.chunks(CHUNK).map(|text| {
+                Work::Step(Step::Print {
+                    to_stderr,
+                    text: text.into(),
+                })
+            }));
         }
     }
 
@@ -291,11 +325,20 @@ impl Call<'_> {
                 .host
                 .environment_variable("CUDA_VISIBLE_DEVICES")
                 .map(|list| list.split(',').next().unwrap_or_default().trim().to_owned());
-            let is_visible = first.is_none_or(|first| first.parse() == Ok(0) || first.starts_with("GPU-"));
-            self.emulator.phase = if is_visible { Phase::Running } else { Phase::Unusable(100) };
+            let is_visible =
+                first.is_none_or(|first| first.parse() == Ok(0) || first.starts_with("GPU-"));
+            self.emulator.phase = if is_visible {
+                Phase::Running
+            } else {
+                Phase::Unusable(100)
+            };
             self.then(Work::Step(Step::WatchExit));
         }
-        if let Phase::Unusable(error) = self.emulator.phase { Err(Refusal::Error(error)) } else { Ok(()) }
+        if let Phase::Unusable(error) = self.emulator.phase {
+            Err(Refusal::Error(error))
+        } else {
+            Ok(())
+        }
     }
 
     fn dispatch(&mut self, function: &str, arguments: [u64; 14]) -> Result<u64> {
@@ -304,12 +347,24 @@ impl Call<'_> {
         }
         match function {
             "cudaGetLastError" | "cudaPeekAtLastError" => {
-                let lasting = if let Phase::Unusable(error) = self.emulator.phase { Some(error) } else { None };
+                let lasting = if let Phase::Unusable(error) = self.emulator.phase {
+                    Some(error)
+                } else {
+                    None
+                };
                 let last = self.own().last_error;
-                self.own().last_error = if function == "cudaGetLastError" { 0 } else { last };
+                self.own().last_error = if function == "cudaGetLastError" {
+                    0
+                } else {
+                    last
+                };
                 return Ok(lasting.unwrap_or(last).into());
             }
-            "cudaDriverGetVersion" => return self.put_int(arguments[0], device::DRIVER_VERSION).map(|()| 0),
+            "cudaDriverGetVersion" => {
+                return self
+                    .put_int(arguments[0], device::DRIVER_VERSION)
+                    .map(|()| 0);
+            }
             "exit" => {
                 // What kernels have printed since the last wait is lost, as it is on a GPU.
                 self.emulator.phase = Phase::Unusable(4);
@@ -320,34 +375,63 @@ impl Call<'_> {
         if let Some(result) = self.device_query(function, arguments) {
             return result.map(|()| 0);
         }
-        let groups = [Self::device_control, Self::allocation, Self::transfer, Self::launch, Self::stream, Self::graph];
+        let groups = [
+            Self::device_control,
+            Self::allocation,
+            Self::transfer,
+            Self::launch,
+            Self::stream,
+            Self::graph,
+        ];
         let result = match self.context().sticky_error {
             Some(error) if function != "cudaDeviceReset" => {
                 self.then(Work::Flush);
                 Some(Err(Refusal::Error(error)))
             }
-            _ => groups.into_iter().find_map(|group| group(self, function, arguments)),
+            _ => groups
+                .into_iter()
+                .find_map(|group| group(self, function, arguments)),
         };
-        result.unwrap_or_else(|| Err(Refusal::Unsupported(format!("`{function}` is not emulated")))).map(|()| 0)
+        result
+            .unwrap_or_else(|| {
+                Err(Refusal::Unsupported(format!(
+                    "`{function}` is not emulated"
+                )))
+            })
+            .map(|()| 0)
     }
 
     fn get_bytes(&self, address: u64, length: usize) -> Result<Vec<u8>> {
         require(address != 0, INVALID_VALUE)?;
         let mut bytes = vec![0; length];
         let done = self.host.read(address, &mut bytes);
-        require(done == length, Refusal::BadPointer { address: address.wrapping_add(done as u64), writes: false })
-            .map(|()| bytes)
+        require(
+            done == length,
+            Refusal::BadPointer {
+                address: address.wrapping_add(done as u64),
+                writes: false,
+            },
+        )
+        .map(|()| bytes)
     }
 
     fn get_words<const N: usize>(&self, address: u64) -> Result<[u64; N]> {
         let bytes = self.get_bytes(address, 8 * N)?;
-        Ok(std::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index])))
+        Ok(std::array::from_fn(|index| {
+            u64::from_le_bytes(bytes.as_chunks().0[index])
+        }))
     }
 
     fn put(&self, address: u64, bytes: &[u8]) -> Result {
         require(address != 0, INVALID_VALUE)?;
         let done = self.host.write(address, bytes);
-        require(done == bytes.len(), Refusal::BadPointer { address: address.wrapping_add(done as u64), writes: true })
+        require(
+            done == bytes.len(),
+            Refusal::BadPointer {
+                address: address.wrapping_add(done as u64),
+                writes: true,
+            },
+        )
     }
 
     fn put_word(&self, address: u64, value: u64) -> Result {
@@ -360,6 +444,10 @@ impl Call<'_> {
 
     /// For a result that the caller need not want.
     fn put_optional(&self, address: u64, bytes: &[u8]) -> Result {
-        if address == 0 { Ok(()) } else { self.put(address, bytes) }
+        if address == 0 {
+            Ok(())
+        } else {
+            self.put(address, bytes)
+        }
     }
 }

@@ -17,14 +17,25 @@ pub struct FakeHost {
 impl Host for FakeHost {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
         let memory = self.memory.borrow();
-        let rest = memory.get(address.wrapping_sub(BASE) as usize..).unwrap_or_default();
-        buffer.iter_mut().zip(rest).map(|(to, from)| *to = *from).count()
+        let rest = memory
+            .get(address.wrapping_sub(BASE) as usize..)
+            .unwrap_or_default();
+        buffer
+            .iter_mut()
+            .zip(rest)
+            .map(|(to, from)| *to = *from)
+            .count()
     }
 
     fn write(&self, address: u64, bytes: &[u8]) -> usize {
         let mut memory = self.memory.borrow_mut();
-        let rest = memory.get_mut(address.wrapping_sub(BASE) as usize..).unwrap_or_default();
-        rest.iter_mut().zip(bytes).map(|(to, from)| *to = *from).count()
+        let rest = memory
+            .get_mut(address.wrapping_sub(BASE) as usize..)
+            .unwrap_or_default();
+        rest.iter_mut()
+            .zip(bytes)
+            .map(|(to, from)| *to = *from)
+            .count()
     }
 
     fn reserve(&mut self, bytes: u64, _: Option<&str>) -> Option<u64> {
@@ -67,7 +78,18 @@ pub struct Program {
 /// A container with one uncompressed entry of PTX.
 pub fn fatbin(ptx: &[u8]) -> Vec<u8> {
     let size = ptx.len() as u64;
-    let words = [0x0010_0001_ba55_ed50, 64 + size, 64 << 32 | 1, size, 0, 90 << 32, 0, 0, 0, 0];
+    let words = [
+        0x0010_0001_ba55_ed50,
+        64 + size,
+        64 << 32 | 1,
+        size,
+        0,
+        90 << 32,
+        0,
+        0,
+        0,
+        0,
+    ];
     [words.map(u64::to_le_bytes).as_flattened(), ptx].concat()
 }
 
@@ -80,7 +102,12 @@ impl Program {
     }
 
     pub fn store_words(&mut self, words: &[u64]) -> u64 {
-        self.store(&words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>())
+        self.store(
+            &words
+                .iter()
+                .flat_map(|word| word.to_le_bytes())
+                .collect::<Vec<_>>(),
+        )
     }
 
     pub fn load(&self, address: u64, length: usize) -> Vec<u8> {
@@ -92,8 +119,15 @@ impl Program {
     /// The call's last step.
     pub fn call(&mut self, function: &str, given: &[u64]) -> Step {
         let arguments = std::array::from_fn(|index| given.get(index).copied().unwrap_or(0));
-        let mut step =
-            self.emulator.begin(&Request { thread: 1, function, arguments, site: Site::default() }, &mut self.host);
+        let mut step = self.emulator.begin(
+            &Request {
+                thread: 1,
+                function,
+                arguments,
+                site: Site::default(),
+            },
+            &mut self.host,
+        );
         while !matches!(step, Step::Return(_) | Step::EndRun | Step::Abandon(_)) {
             step = self.emulator.resume(1, &mut self.host);
         }
@@ -118,10 +152,26 @@ impl Program {
         self.store_words(&[1 << 32, address, 0])
     }
 
-    pub fn launch(&mut self, kernel: u64, [blocks, threads, shared]: [u64; 3], arguments: &[Vec<u8>]) -> Step {
+    pub fn launch(
+        &mut self,
+        kernel: u64,
+        [blocks, threads, shared]: [u64; 3],
+        arguments: &[Vec<u8>],
+    ) -> Step {
         let pointers: Vec<_> = arguments.iter().map(|bytes| self.store(bytes)).collect();
         let pointers = self.store_words(&pointers);
-        self.call("cudaLaunchKernel", &[kernel, 1 << 32 | blocks, 1, 1 << 32 | threads, 1, pointers, shared])
+        self.call(
+            "cudaLaunchKernel",
+            &[
+                kernel,
+                1 << 32 | blocks,
+                1,
+                1 << 32 | threads,
+                1,
+                pointers,
+                shared,
+            ],
+        )
     }
 }
 
@@ -129,6 +179,12 @@ impl Program {
 pub fn run_main(fatbin: &[u8]) -> (Step, Vec<Incident>) {
     let mut program = Program::default();
     let wrapper = program.wrap(fatbin);
-    let (kernel, buffer) = (program.register("__cudaRegisterFunction", wrapper, "main"), program.allocate(256));
-    (program.launch(kernel, [2, 40, 64], &[buffer.to_le_bytes().into()]), program.host.incidents)
+    let (kernel, buffer) = (
+        program.register("__cudaRegisterFunction", wrapper, "main"),
+        program.allocate(256),
+    );
+    (
+        program.launch(kernel, [2, 40, 64], &[buffer.to_le_bytes().into()]),
+        program.host.incidents,
+    )
 }

@@ -38,7 +38,10 @@ impl<'a> Parser<'a> {
 
     fn declare_register(&mut self, depth: usize, name: &'a str, of_type: Type) -> Operand {
         let operand = Operand::Register(self.function.registers.len() as u32);
-        self.function.registers.push(Register { name: name.into(), of_type });
+        self.function.registers.push(Register {
+            name: name.into(),
+            of_type,
+        });
         self.names.scopes[depth].names.insert(name, operand.clone());
         operand
     }
@@ -49,7 +52,9 @@ impl<'a> Parser<'a> {
             if let Some(operand) = scope.names.get(name) {
                 return operand.clone();
             } else if let Some(&(count, of_type)) = scope.ranges.get(stem)
-                && name[stem.len()..].parse::<u64>().is_ok_and(|number| number < count)
+                && name[stem.len()..]
+                    .parse::<u64>()
+                    .is_ok_and(|number| number < count)
             {
                 return self.declare_register(depth, name, of_type);
             }
@@ -67,9 +72,10 @@ impl<'a> Parser<'a> {
                 if self.names.scopes.len() > NESTING_LIMIT as usize {
                     return self.error("it is nested more than 64 deep");
                 }
-                self.names
-                    .scopes
-                    .push(Scope { first_instruction: self.function.instructions.len(), ..Scope::default() });
+                self.names.scopes.push(Scope {
+                    first_instruction: self.function.instructions.len(),
+                    ..Scope::default()
+                });
             } else if self.accept('}') {
                 self.close_scope();
             } else if let Some(directive) = self.directive() {
@@ -77,14 +83,17 @@ impl<'a> Parser<'a> {
                     Some("loc") => position = Some(self.position()?),
                     Some("pragma") => {
                         let is_wanted = self.lexer.token == Token::Text("nounroll");
-                        self.function.not_unrolled.extend(is_wanted.then_some(self.function.instructions.len()));
+                        self.function
+                            .not_unrolled
+                            .extend(is_wanted.then_some(self.function.instructions.len()));
                         self.skip_past(';')?;
                     }
                     Some("reg") => self.registers(directive)?,
                     _ => {
                         let template = self.variable_type(directive, Linkage::Internal)?;
                         self.list(';', |it| {
-                            it.variable(&template).map(|(name, variable)| it.declare_variable(name, variable))
+                            it.variable(&template)
+                                .map(|(name, variable)| it.declare_variable(name, variable))
                         })?;
                     }
                 }
@@ -98,7 +107,14 @@ impl<'a> Parser<'a> {
 
     /// A label may be used before it is defined, so labels are filled in at the end of their block.
     fn close_scope(&mut self) {
-        let Some(scope) = self.names.scopes.pop().filter(|scope| !scope.labels.is_empty()) else { return };
+        let Some(scope) = self
+            .names
+            .scopes
+            .pop()
+            .filter(|scope| !scope.labels.is_empty())
+        else {
+            return;
+        };
         let fill = |operand: &mut Operand| {
             if let Operand::Symbol(name, 0) = operand
                 && let Some(label) = scope.labels.get(&**name)
@@ -107,7 +123,10 @@ impl<'a> Parser<'a> {
             }
         };
         let branches = self.function.instructions[scope.first_instruction..].iter_mut();
-        for target in branches.filter(|it| matches!(it.name(), "bra" | "brx")).filter_map(|it| it.operands.last_mut()) {
+        for target in branches
+            .filter(|it| matches!(it.name(), "bra" | "brx"))
+            .filter_map(|it| it.operands.last_mut())
+        {
             fill(target);
             if let Operand::List(table) = target {
                 table.iter_mut().for_each(fill);
@@ -116,7 +135,11 @@ impl<'a> Parser<'a> {
     }
 
     fn registers(&mut self, first: &'a str) -> Result<()> {
-        let Some(of_type) = first.strip_prefix("reg.").or_else(|| self.directive()).and_then(Type::named) else {
+        let Some(of_type) = first
+            .strip_prefix("reg.")
+            .or_else(|| self.directive())
+            .and_then(Type::named)
+        else {
             return self.error("a register needs a scalar type");
         };
         self.list(';', |parser| {
@@ -151,7 +174,12 @@ impl<'a> Parser<'a> {
             opcode = opcode + "." + modifier;
         }
         let operands = self.list(';', Self::operand)?;
-        self.function.instructions.push(Instruction { guard, opcode: opcode.into(), operands, position });
+        self.function.instructions.push(Instruction {
+            guard,
+            opcode: opcode.into(),
+            operands,
+            position,
+        });
         Ok(())
     }
 
@@ -164,7 +192,10 @@ impl<'a> Parser<'a> {
             } else {
                 Operand::List(table)
             }
-        } else if matches!(self.lexer.token, Token::Word(".callprototype" | ".calltargets")) {
+        } else if matches!(
+            self.lexer.token,
+            Token::Word(".callprototype" | ".calltargets")
+        ) {
             return self.skip_past(';');
         } else {
             Operand::Label(self.function.instructions.len() as u32)

@@ -25,7 +25,14 @@ struct Parser<'a> {
 
 pub fn parse(text: &str) -> Result<Module> {
     let (module, function, names, positions) = Default::default();
-    let mut parser = Parser { lexer: Lexer::new(text), module, function, names, positions, nesting: 0 };
+    let mut parser = Parser {
+        lexer: Lexer::new(text),
+        module,
+        function,
+        names,
+        positions,
+        nesting: 0,
+    };
     while parser.lexer.token != Token::End {
         parser.top_level()?;
     }
@@ -49,22 +56,34 @@ impl<'a> Parser<'a> {
     }
 
     fn expect(&mut self, mark: char) -> Result<()> {
-        if self.accept(mark) { Ok(()) } else { self.error(format!("expected `{mark}`")) }
+        if self.accept(mark) {
+            Ok(())
+        } else {
+            self.error(format!("expected `{mark}`"))
+        }
     }
 
     fn word(&mut self) -> Result<&'a str> {
-        let Token::Word(word) = self.lexer.token else { return self.error("expected a name") };
+        let Token::Word(word) = self.lexer.token else {
+            return self.error("expected a name");
+        };
         self.lexer.advance();
         Ok(word)
     }
 
     fn directive(&mut self) -> Option<&'a str> {
-        let Token::Word(word) = self.lexer.token else { return None };
+        let Token::Word(word) = self.lexer.token else {
+            return None;
+        };
         word.strip_prefix('.').inspect(|_| _ = self.lexer.advance())
     }
 
     /// Items up to the closing mark, with commas between them.
-    fn list<T>(&mut self, closing: char, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    fn list<T>(
+        &mut self,
+        closing: char,
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let mut items = Vec::new();
         while !self.accept(closing) {
             if !items.is_empty() {
@@ -87,7 +106,9 @@ impl<'a> Parser<'a> {
     fn top_level(&mut self) -> Result<()> {
         let mut linkage = Linkage::Internal;
         loop {
-            let Some(directive) = self.directive() else { return self.error("expected a directive") };
+            let Some(directive) = self.directive() else {
+                return self.error("expected a directive");
+            };
             match directive {
                 "visible" | "weak" | "common" => linkage = Linkage::Visible,
                 "extern" => linkage = Linkage::Extern,
@@ -118,7 +139,9 @@ impl<'a> Parser<'a> {
 
     fn file(&mut self) -> Result<()> {
         let number = self.integer()? as u32;
-        let Token::Text(path) = self.lexer.advance() else { return self.error("expected a path") };
+        let Token::Text(path) = self.lexer.advance() else {
+            return self.error("expected a path");
+        };
         while self.accept(',') {
             self.integer()?;
         }
@@ -138,7 +161,11 @@ impl<'a> Parser<'a> {
             inlined = Some((label.into(), self.positions.get(&caller).copied()));
         }
         let index = self.module.positions.len() as u32;
-        self.module.positions.push(Position { file: place[0] as u32, line: place[1] as u32, inlined });
+        self.module.positions.push(Position {
+            file: place[0] as u32,
+            line: place[1] as u32,
+            inlined,
+        });
         self.positions.insert(place, index);
         Ok(index)
     }
@@ -154,8 +181,16 @@ impl<'a> Parser<'a> {
             match self.lexer.advance() {
                 Token::Word(word) if self.accept(':') => label = word,
                 Token::Number(digits) => {
-                    let character = digits.parse::<u8>().ok().filter(|&byte| byte != 0).map(char::from);
-                    self.module.strings.entry(label.into()).or_default().extend(character);
+                    let character = digits
+                        .parse::<u8>()
+                        .ok()
+                        .filter(|&byte| byte != 0)
+                        .map(char::from);
+                    self.module
+                        .strings
+                        .entry(label.into())
+                        .or_default()
+                        .extend(character);
                 }
                 Token::End => return self.error("expected `}`"),
                 _ => {}
@@ -175,7 +210,14 @@ impl<'a> Parser<'a> {
     }
 
     fn function(&mut self, is_kernel: bool, linkage: Linkage) -> Result<()> {
-        (self.function, self.names) = (Function { is_kernel, linkage, ..Function::default() }, body::Names::default());
+        (self.function, self.names) = (
+            Function {
+                is_kernel,
+                linkage,
+                ..Function::default()
+            },
+            body::Names::default(),
+        );
         if self.accept_token(Token::Word(".attribute")) {
             self.skip_past(')')?;
         }
@@ -195,7 +237,9 @@ impl<'a> Parser<'a> {
         if !self.accept(';') {
             self.body()?;
         }
-        self.module.functions.push(std::mem::take(&mut self.function));
+        self.module
+            .functions
+            .push(std::mem::take(&mut self.function));
         self.names = body::Names::default();
         Ok(())
     }
@@ -204,9 +248,13 @@ impl<'a> Parser<'a> {
         let first = self.function.variables.len();
         if self.accept('(') {
             self.list(')', |parser| {
-                let Some(directive) = parser.directive() else { return parser.error("expected `.param`") };
+                let Some(directive) = parser.directive() else {
+                    return parser.error("expected `.param`");
+                };
                 let template = parser.variable_type(directive, Linkage::Internal)?;
-                parser.variable(&template).map(|(name, variable)| parser.declare_variable(name, variable))
+                parser
+                    .variable(&template)
+                    .map(|(name, variable)| parser.declare_variable(name, variable))
             })?;
         }
         Ok(first..self.function.variables.len())
@@ -214,7 +262,8 @@ impl<'a> Parser<'a> {
 
     /// Everything before a variable's name. Directives may be run together, as in `.reg.b32`.
     fn variable_type(&mut self, first: &'a str, linkage: Linkage) -> Result<Variable> {
-        let (mut space, mut element, mut alignment, mut width, mut is_managed) = (None, None, 0, 1, false);
+        let (mut space, mut element, mut alignment, mut width, mut is_managed) =
+            (None, None, 0, 1, false);
         let (mut next, mut is_about_target) = (Some(first), false);
         while let Some(directives) = next {
             for directive in directives.split('.') {
@@ -223,7 +272,9 @@ impl<'a> Parser<'a> {
                     "align" => alignment = self.integer()?,
                     "ptr" => is_about_target = true,
                     "v2" | "v4" => width = if directive == "v2" { 2 } else { 4 },
-                    "texref" | "surfref" | "samplerref" => element = Some(Type::new(Class::Bits, 64)),
+                    "texref" | "surfref" | "samplerref" => {
+                        element = Some(Type::new(Class::Bits, 64))
+                    }
                     "attribute" => {
                         self.expect('(')?;
                         is_managed |= self.word()? == ".managed";
@@ -254,9 +305,16 @@ impl<'a> Parser<'a> {
 
     fn variable(&mut self, template: &Variable) -> Result<(&'a str, Variable)> {
         let name = self.word()?;
-        let mut variable = Variable { name: name.into(), ..template.clone() };
+        let mut variable = Variable {
+            name: name.into(),
+            ..template.clone()
+        };
         while self.accept('[') {
-            let length = if self.lexer.token == Token::Mark(']') { 0 } else { self.integer()? };
+            let length = if self.lexer.token == Token::Mark(']') {
+                0
+            } else {
+                self.integer()?
+            };
             variable.size = variable.size.saturating_mul(length);
             self.expect(']')?;
         }
@@ -268,7 +326,9 @@ impl<'a> Parser<'a> {
                     single => variable.initial.push(single),
                 }
             }
-            variable.size = variable.size.max(variable.initial.len() as u64 * variable.element.size());
+            variable.size = variable
+                .size
+                .max(variable.initial.len() as u64 * variable.element.size());
         }
         if variable.size > VARIABLE_LIMIT {
             self.error("a variable is larger than 256 GiB")
@@ -279,7 +339,9 @@ impl<'a> Parser<'a> {
 
     fn declaration(&mut self, first: &'a str, linkage: Linkage) -> Result<Vec<Variable>> {
         let template = self.variable_type(first, linkage)?;
-        self.list(';', |parser| parser.variable(&template).map(|(_, variable)| variable))
+        self.list(';', |parser| {
+            parser.variable(&template).map(|(_, variable)| variable)
+        })
     }
 }
 
@@ -287,9 +349,13 @@ impl<'a> Parser<'a> {
 fn unescape(text: &str) -> String {
     let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
     while let Some((byte, after)) = match rest {
-        [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', after @ ..] => {
-            Some(((a & 3) << 6 | (b & 7) << 3 | c & 7, after))
-        }
+        [
+            b'\\',
+            a @ b'0'..=b'3',
+            b @ b'0'..=b'7',
+            c @ b'0'..=b'7',
+            after @ ..,
+        ] => Some(((a & 3) << 6 | (b & 7) << 3 | c & 7, after)),
         [b'\\', byte, after @ ..] | [byte, after @ ..] => Some((*byte, after)),
         [] => None,
     } {

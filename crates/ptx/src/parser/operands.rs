@@ -7,13 +7,17 @@ use crate::lexer::Token;
 pub(super) const NESTING_LIMIT: u32 = 64;
 
 fn number(text: &str) -> Option<Operand> {
-    let integer = |digits: &str, radix| u64::from_str_radix(digits.trim_end_matches('U'), radix).ok();
+    let integer =
+        |digits: &str, radix| u64::from_str_radix(digits.trim_end_matches('U'), radix).ok();
     match text.split_at_checked(2) {
         Some(("0x" | "0X", digits)) => integer(digits, 16).map(Operand::Integer),
         Some(("0b" | "0B", digits)) => integer(digits, 2).map(Operand::Integer),
         Some(("0f" | "0F", digits)) => u32::from_str_radix(digits, 16).ok().map(Operand::Single),
         Some(("0d" | "0D", digits)) => integer(digits, 16).map(Operand::Double),
-        _ if text.contains(['.', 'e', 'E']) => text.parse::<f64>().ok().map(|value| Operand::Double(value.to_bits())),
+        _ if text.contains(['.', 'e', 'E']) => text
+            .parse::<f64>()
+            .ok()
+            .map(|value| Operand::Double(value.to_bits())),
         _ => integer(text, if text.starts_with('0') { 8 } else { 10 }).map(Operand::Integer),
     }
 }
@@ -30,7 +34,9 @@ impl Parser<'_> {
     pub(super) fn offset(&mut self) -> Result<i64> {
         let mut total = 0i64;
         while matches!(self.lexer.token, Token::Mark('+' | '-')) {
-            let Operand::Integer(term) = self.product()? else { return self.error("expected an offset") };
+            let Operand::Integer(term) = self.product()? else {
+                return self.error("expected an offset");
+            };
             total = total.wrapping_add(term as i64);
         }
         Ok(total)
@@ -43,7 +49,9 @@ impl Parser<'_> {
             Operand::Integer(value) => *value = value.wrapping_add_signed(offset),
             Operand::Variable(_, own) | Operand::Symbol(_, own) => *own = own.wrapping_add(offset),
             _ if offset != 0 => operand = Operand::Address(operand.into(), offset),
-            _ if self.accept('|') => operand = Operand::Pair(operand.into(), self.product()?.into()),
+            _ if self.accept('|') => {
+                operand = Operand::Pair(operand.into(), self.product()?.into())
+            }
             _ => {}
         }
         Ok(operand)
@@ -56,7 +64,9 @@ impl Parser<'_> {
         {
             self.lexer.advance();
             self.accept('<');
-            let Operand::Integer(other) = self.term()? else { return self.error("expected an integer") };
+            let Operand::Integer(other) = self.term()? else {
+                return self.error("expected an integer");
+            };
             operand = Operand::Integer(if mark == '*' {
                 value.wrapping_mul(other)
             } else {
@@ -98,7 +108,9 @@ impl Parser<'_> {
                 Ok([Operand::Variable(variable, offset)]) => {
                     Operand::Address(Operand::Variable(variable, 0).into(), offset)
                 }
-                Ok([Operand::Symbol(name, offset)]) => Operand::Address(Operand::Symbol(name, 0).into(), offset),
+                Ok([Operand::Symbol(name, offset)]) => {
+                    Operand::Address(Operand::Symbol(name, 0).into(), offset)
+                }
                 Ok([base]) => Operand::Address(base.into(), 0),
                 Err(members) => Operand::Indexed(members),
             },

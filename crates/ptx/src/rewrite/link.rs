@@ -48,28 +48,34 @@ fn symbols(operand: &Operand) -> Vec<&str> {
     match operand {
         Operand::Symbol(name, _) if !name.starts_with('%') => vec![name],
         Operand::Address(inner, _) | Operand::ByteOf(inner, _) => symbols(inner),
-        Operand::List(members) | Operand::Indexed(members) => members.iter().flat_map(symbols).collect(),
+        Operand::List(members) | Operand::Indexed(members) => {
+            members.iter().flat_map(symbols).collect()
+        }
         _ => Vec::new(),
     }
 }
 
 impl<'a> Program<'a> {
-    pub(super) fn new(units: &'a [(Module, String)], kernel: &str, variant: Variant) -> Result<Self, Refusal> {
+    pub(super) fn new(
+        units: &'a [(Module, String)],
+        kernel: &str,
+        variant: Variant,
+    ) -> Result<Self, Refusal> {
         let mut names = HashMap::new();
         for (unit, (module, _)) in units.iter().enumerate() {
             let scope = |linkage| (linkage == Linkage::Internal).then_some(unit);
-            for (index, variable) in module
-                .variables
-                .iter()
-                .enumerate()
-                .filter(|(_, it)| it.linkage != Linkage::Extern || it.size == 0 && it.space == Space::Shared)
-            {
+            for (index, variable) in module.variables.iter().enumerate().filter(|(_, it)| {
+                it.linkage != Linkage::Extern || it.size == 0 && it.space == Space::Shared
+            }) {
                 names
                     .entry((scope(variable.linkage), variable.name.as_str()))
                     .or_insert(Symbol::Variable(Item { unit, index }));
             }
-            for (index, function) in
-                module.functions.iter().enumerate().filter(|(_, it)| it.has_body || BUILTINS.contains(&&*it.name))
+            for (index, function) in module
+                .functions
+                .iter()
+                .enumerate()
+                .filter(|(_, it)| it.has_body || BUILTINS.contains(&&*it.name))
             {
                 names
                     .entry((scope(function.linkage), function.name.as_str()))
@@ -86,7 +92,9 @@ impl<'a> Program<'a> {
             may_wait: false,
             keeps_products_apart: variant.keeps_products_apart,
         };
-        let Some(Symbol::Function(item)) = (0..units.len()).find_map(|unit| program.resolve(unit, kernel)) else {
+        let Some(Symbol::Function(item)) =
+            (0..units.len()).find_map(|unit| program.resolve(unit, kernel))
+        else {
             return Err(Refusal::NoPtx);
         };
         program.kernel = item;
@@ -96,7 +104,12 @@ impl<'a> Program<'a> {
     }
 
     pub(super) fn resolve(&self, unit: usize, name: &str) -> Option<Symbol> {
-        let find = |name| self.names.get(&(Some(unit), name)).or_else(|| self.names.get(&(None, name))).copied();
+        let find = |name| {
+            self.names
+                .get(&(Some(unit), name))
+                .or_else(|| self.names.get(&(None, name)))
+                .copied()
+        };
         find(name).or_else(|| {
             find(
                 self.units[unit]
@@ -119,11 +132,19 @@ impl<'a> Program<'a> {
     /// The kernel keeps its name, for profilers.
     pub(super) fn function_name(&self, item: Item) -> String {
         let function = self.function(item);
-        if function.is_kernel || !function.has_body { function.name.clone() } else { item.name("f") }
+        if function.is_kernel || !function.has_body {
+            function.name.clone()
+        } else {
+            item.name("f")
+        }
     }
 
     fn use_variable(&mut self, item: Item) {
-        let list = if self.variable(item).space == Space::Shared { &mut self.copied } else { &mut self.borrowed };
+        let list = if self.variable(item).space == Space::Shared {
+            &mut self.copied
+        } else {
+            &mut self.borrowed
+        };
         if !list.contains(&item) {
             list.push(item);
         }
@@ -141,7 +162,9 @@ impl<'a> Program<'a> {
             let mut callees = Vec::new();
             let operands = match instruction.call() {
                 Some((_, Operand::Register(_), _)) => {
-                    for (table, _, callee) in self.virtual_callees(self.function(item), instruction)? {
+                    for (table, _, callee) in
+                        self.virtual_callees(self.function(item), instruction)?
+                    {
                         self.use_variable(table);
                         callees.push(callee);
                     }
@@ -153,15 +176,23 @@ impl<'a> Program<'a> {
             for name in operands.iter().flat_map(symbols) {
                 match self.resolve(item.unit, name) {
                     Some(Symbol::Variable(variable)) => self.use_variable(variable),
-                    Some(Symbol::Function(callee)) if instruction.name() == "call" => callees.push(callee),
+                    Some(Symbol::Function(callee)) if instruction.name() == "call" => {
+                        callees.push(callee)
+                    }
                     Some(Symbol::Function(_)) => return unsupported("takes a function's address"),
                     None => return unsupported(format!("uses `{name}`, which has no PTX")),
                 }
             }
             if callees.iter().any(|callee| path.contains(callee)) {
-                return Err(Refusal::Recursive(self.units[item.unit].0.source_frames(self.function(item), index)));
+                return Err(Refusal::Recursive(
+                    self.units[item.unit]
+                        .0
+                        .source_frames(self.function(item), index),
+                ));
             }
-            callees.into_iter().try_for_each(|callee| self.visit(callee, path))?;
+            callees
+                .into_iter()
+                .try_for_each(|callee| self.visit(callee, path))?;
         }
         path.pop();
         Ok(())
@@ -176,9 +207,15 @@ impl<'a> Program<'a> {
         caller: &Function,
         call: &Instruction,
     ) -> Result<Vec<(Item, usize, Item)>, Refusal> {
-        let Some((results, _, arguments)) = call.call() else { return Ok(Vec::new()) };
+        let Some((results, _, arguments)) = call.call() else {
+            return Ok(Vec::new());
+        };
         let size = |operand: &Operand| {
-            if let Operand::Variable(index, _) = operand { caller.variables[*index as usize].size } else { 0 }
+            if let Operand::Variable(index, _) = operand {
+                caller.variables[*index as usize].size
+            } else {
+                0
+            }
         };
         let signature: Vec<_> = results.iter().chain(arguments).map(size).collect();
         let mut callees = Vec::new();
@@ -187,9 +224,16 @@ impl<'a> Program<'a> {
                 Some(Symbol::Function(item)) => Some(item),
                 _ => None,
             };
-            let mut moves = module.functions.iter().flat_map(|it| &it.instructions).filter(|it| it.name() == "mov");
-            let mut others =
-                module.variables.iter().filter(|it| !it.name.starts_with("_ZTV")).flat_map(|it| &it.initial);
+            let mut moves = module
+                .functions
+                .iter()
+                .flat_map(|it| &it.instructions)
+                .filter(|it| it.name() == "mov");
+            let mut others = module
+                .variables
+                .iter()
+                .filter(|it| !it.name.starts_with("_ZTV"))
+                .flat_map(|it| &it.initial);
             if moves.any(|it| it.operands.iter().any(|it| function_in(it).is_some()))
                 || others.any(|it| function_in(it).is_some())
             {

@@ -75,26 +75,47 @@ pub enum Refusal {
 }
 
 /// `units` are the modules that were linked together, each with its text.
-pub fn rewrite(units: &[(Module, String)], kernel: &str, variant: Variant) -> Result<Rewritten, Refusal> {
+pub fn rewrite(
+    units: &[(Module, String)],
+    kernel: &str,
+    variant: Variant,
+) -> Result<Rewritten, Refusal> {
     let program = Program::new(units, kernel, variant)?;
     let (module, text) = &units[program.kernel.unit];
     let mut header = text[..module.header_end].to_owned();
     let directive = |name: &str| {
-        header
-            .lines()
-            .find_map(|line| line.trim().strip_prefix(name)?.split([' ', ',', '\t']).find(|it| !it.is_empty()))
+        header.lines().find_map(|line| {
+            line.trim()
+                .strip_prefix(name)?
+                .split([' ', ',', '\t'])
+                .find(|it| !it.is_empty())
+        })
     };
     let target = directive(".target").unwrap_or_default().to_owned();
-    let number = target.trim_matches(|it: char| !it.is_ascii_digit()).parse().unwrap_or(0);
+    let number = target
+        .trim_matches(|it: char| !it.is_ascii_digit())
+        .parse()
+        .unwrap_or(0);
     // Code for `sm_70` and later means the same for `sm_80`.
-    let allows_hints = number >= 70 && directive(".version").and_then(|it| it.parse().ok()) >= Some(7.4);
-    let variant = Variant { has_cache_hints: variant.has_cache_hints && allows_hints, ..variant };
+    let allows_hints =
+        number >= 70 && directive(".version").and_then(|it| it.parse().ok()) >= Some(7.4);
+    let variant = Variant {
+        has_cache_hints: variant.has_cache_hints && allows_hints,
+        ..variant
+    };
     if variant.has_cache_hints && number < 80 {
         header = header.replace(&target, "sm_80");
     }
-    let mut rewritten =
-        Rewritten { is_debug: header.contains(", debug"), may_wait: program.may_wait, ..Rewritten::default() };
-    rewritten.variables = program.borrowed.iter().map(|&item| program.variable(item).name.clone()).collect();
+    let mut rewritten = Rewritten {
+        is_debug: header.contains(", debug"),
+        may_wait: program.may_wait,
+        ..Rewritten::default()
+    };
+    rewritten.variables = program
+        .borrowed
+        .iter()
+        .map(|&item| program.variable(item).name.clone())
+        .collect();
 
     let (mut declarations, mut bodies) = (String::new(), String::new());
     for &item in &program.functions {
@@ -107,14 +128,34 @@ pub fn rewrite(units: &[(Module, String)], kernel: &str, variant: Variant) -> Re
             bodies += &checks::function(&program, item, variant, &mut rewritten)?;
         }
     }
-    let is_alone = program.functions.iter().all(|&item| item == program.kernel || !program.function(item).has_body);
+    let is_alone = program
+        .functions
+        .iter()
+        .all(|&item| item == program.kernel || !program.function(item).has_body);
     // A graph is launched later, when its blocks may be gone.
-    let proof = (is_alone && !variant.is_for_graph)
-        .then(|| prove::proof(&subjects::Subjects::new(&program, program.kernel), &rewritten.roots));
-    rewritten.proof = proof.flatten().map(|steps| steps.into_iter().map(|step| step.to_words()).collect());
-    let copies: String =
-        program.copied.iter().map(|&item| print::shared_variable(program.variable(item), &item.name("g"))).collect();
+    let proof = (is_alone && !variant.is_for_graph).then(|| {
+        prove::proof(
+            &subjects::Subjects::new(&program, program.kernel),
+            &rewritten.roots,
+        )
+    });
+    rewritten.proof = proof
+        .flatten()
+        .map(|steps| steps.into_iter().map(|step| step.to_words()).collect());
+    let copies: String = program
+        .copied
+        .iter()
+        .map(|&item| print::shared_variable(program.variable(item), &item.name("g")))
+        .collect();
     let support = support::declarations(rewritten.variables.len(), rewritten.sites.len(), variant);
-    rewritten.text = [&header.replace(", debug", ""), "\n", &copies, &declarations, &support, &bodies].concat();
+    rewritten.text = [
+        &header.replace(", debug", ""),
+        "\n",
+        &copies,
+        &declarations,
+        &support,
+        &bodies,
+    ]
+    .concat();
     Ok(rewritten)
 }

@@ -12,7 +12,11 @@ pub(super) fn type_name(of_type: Type) -> String {
         Class::Float => "f",
         Class::Brain => "bf",
     };
-    format!("{class}{}{}", of_type.bits, if of_type.is_pair { "x2" } else { "" })
+    format!(
+        "{class}{}{}",
+        of_type.bits,
+        if of_type.is_pair { "x2" } else { "" }
+    )
 }
 
 pub(super) fn declaration(variable: &Variable, name: &str) -> String {
@@ -27,8 +31,16 @@ pub(super) fn declaration(variable: &Variable, name: &str) -> String {
         1 if element.size() > 1 && variable.alignment == element.size() => {
             format!(".{space} .{} {name}", type_name(element))
         }
-        0 => format!(".{space} .align {} .{} {name}[]", variable.alignment, type_name(element)),
-        count => format!(".{space} .align {} .{} {name}[{count}]", variable.alignment, type_name(element)),
+        0 => format!(
+            ".{space} .align {} .{} {name}[]",
+            variable.alignment,
+            type_name(element)
+        ),
+        count => format!(
+            ".{space} .align {} .{} {name}[{count}]",
+            variable.alignment,
+            type_name(element)
+        ),
     }
 }
 
@@ -51,7 +63,9 @@ pub(super) fn signature(program: &Program, item: Item, added: Option<String>) ->
     let list = |range: std::ops::Range<usize>| {
         range.map(|index| declaration(&function.variables[index], &format!("v{index}")))
     };
-    let results: String = list(function.results.clone()).map(|result| format!("({result}) ")).collect();
+    let results: String = list(function.results.clone())
+        .map(|result| format!("({result}) "))
+        .collect();
     let parameters: Vec<_> = list(function.parameters.clone()).chain(added).collect();
     let opening = match function.linkage {
         _ if function.is_kernel => ".visible .entry",
@@ -59,16 +73,36 @@ pub(super) fn signature(program: &Program, item: Item, added: Option<String>) ->
         _ => ".func",
     };
     let directive = |(name, numbers): &(String, Vec<u64>)| {
-        format!(" .{name} {}", numbers.iter().map(u64::to_string).collect::<Vec<_>>().join(", "))
+        format!(
+            " .{name} {}",
+            numbers
+                .iter()
+                .map(u64::to_string)
+                .collect::<Vec<_>>()
+                .join(", ")
+        )
     };
     // Launch bounds would override the limit on registers that keeps a waiting kernel's blocks resident.
-    let is_kept = |name: &str| name != "pragma" && !(program.may_wait && ["maxntid", "minnctapersm"].contains(&name));
-    let directives: String = function.directives.iter().filter(|(name, _)| is_kept(name)).map(directive).collect();
-    format!("{opening} {results}{name}({}){directives}", parameters.join(", "))
+    let is_kept = |name: &str| {
+        name != "pragma" && !(program.may_wait && ["maxntid", "minnctapersm"].contains(&name))
+    };
+    let directives: String = function
+        .directives
+        .iter()
+        .filter(|(name, _)| is_kept(name))
+        .map(directive)
+        .collect();
+    format!(
+        "{opening} {results}{name}({}){directives}",
+        parameters.join(", ")
+    )
 }
 
 fn may_be_fused(product: &Instruction) -> bool {
-    product.types().any(Type::is_float) && !["rn", "rz", "rm", "rp"].iter().any(|rounding| product.has(rounding))
+    product.types().any(Type::is_float)
+        && !["rn", "rz", "rm", "rp"]
+            .iter()
+            .any(|rounding| product.has(rounding))
 }
 
 /// Prints one function's instructions.
@@ -81,7 +115,12 @@ pub(super) struct Printer<'a> {
 
 impl<'a> Printer<'a> {
     pub(super) fn new(program: &'a Program<'a>, item: Item) -> Self {
-        Self { program, item, text: String::new(), fresh: 0 }
+        Self {
+            program,
+            item,
+            text: String::new(),
+            fresh: 0,
+        }
     }
 
     pub(super) fn line(&mut self, line: impl AsRef<str>) {
@@ -112,18 +151,31 @@ impl<'a> Printer<'a> {
             Some(index) => self.make(
                 "b64",
                 "ld.const.u64",
-                format!("[cuwhy_links+{}]", 8 * (cuwhy_agent::kernels::FIXED_LINKS + index)),
+                format!(
+                    "[cuwhy_links+{}]",
+                    8 * (cuwhy_agent::kernels::FIXED_LINKS + index)
+                ),
             ),
             None => item.name("g"),
         }
     }
 
     fn list(&mut self, members: &[Operand]) -> String {
-        members.iter().map(|member| self.operand(member)).collect::<Vec<_>>().join(", ")
+        members
+            .iter()
+            .map(|member| self.operand(member))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     pub(super) fn operand(&mut self, operand: &Operand) -> String {
-        let plus = |name: String, offset: i64| if offset == 0 { name } else { format!("{name}+{offset}") };
+        let plus = |name: String, offset: i64| {
+            if offset == 0 {
+                name
+            } else {
+                format!("{name}+{offset}")
+            }
+        };
         match operand {
             Operand::Register(register) => format!("%v{register}"),
             Operand::Not(register) => format!("!%v{register}"),
@@ -141,7 +193,9 @@ impl<'a> Printer<'a> {
             Operand::Address(base, offset) => format!("[{}]", plus(self.operand(base), *offset)),
             Operand::List(members) => format!("{{{}}}", self.list(members)),
             Operand::Indexed(members) => format!("[{}]", self.list(members)),
-            Operand::Pair(first, second) => format!("{}|{}", self.operand(first), self.operand(second)),
+            Operand::Pair(first, second) => {
+                format!("{}|{}", self.operand(first), self.operand(second))
+            }
             Operand::Label(target) => format!("L{target}"),
             other => literal(other).unwrap_or_else(|| "_".into()),
         }
@@ -150,7 +204,9 @@ impl<'a> Printer<'a> {
     pub(super) fn guard(instruction: &Instruction) -> String {
         instruction
             .guard
-            .map(|(register, is_negated)| format!("@{}%v{register} ", if is_negated { "!" } else { "" }))
+            .map(|(register, is_negated)| {
+                format!("@{}%v{register} ", if is_negated { "!" } else { "" })
+            })
             .unwrap_or_default()
     }
 
@@ -167,10 +223,16 @@ impl<'a> Printer<'a> {
         let operands = match (instruction.call(), &instruction.operands[..]) {
             (Some((results, callee, arguments)), _) => {
                 let (callee, prototype) = match callee {
-                    Operand::Register(_) => self.virtual_call(instruction, callee, results, arguments),
+                    Operand::Register(_) => {
+                        self.virtual_call(instruction, callee, results, arguments)
+                    }
                     _ => (self.operand(callee), String::new()),
                 };
-                let results = if results.is_empty() { String::new() } else { format!("({}), ", self.list(results)) };
+                let results = if results.is_empty() {
+                    String::new()
+                } else {
+                    format!("({}), ", self.list(results))
+                };
                 format!("{results}{callee}, ({}){prototype}", self.list(arguments))
             }
             (_, [index, Operand::List(table)]) if instruction.name() == "brx" => {
@@ -192,7 +254,11 @@ impl<'a> Printer<'a> {
     ) -> (String, String) {
         let (function, pointer) = (self.program.function(self.item), self.operand(pointer));
         let mut target = pointer.clone();
-        for (table, slot, callee) in self.program.virtual_callees(function, call).unwrap_or_default() {
+        for (table, slot, callee) in self
+            .program
+            .virtual_callees(function, call)
+            .unwrap_or_default()
+        {
             let table = self.variable_name(table);
             let entry = self.make("b64", "ld.global.nc.u64", format!("[{table}+{}]", 8 * slot));
             let is_it = self.make("pred", "setp.eq.u64", format!("{entry}, {pointer}"));
@@ -206,10 +272,12 @@ impl<'a> Printer<'a> {
                 String::new()
             }
         };
-        let [results, arguments] =
-            [results, arguments].map(|list| list.iter().map(declared).collect::<Vec<_>>().join(", "));
+        let [results, arguments] = [results, arguments]
+            .map(|list| list.iter().map(declared).collect::<Vec<_>>().join(", "));
         let number = self.number();
-        self.line(format!("P{number}: .callprototype ({results}) _ ({arguments});"));
+        self.line(format!(
+            "P{number}: .callprototype ({results}) _ ({arguments});"
+        ));
         (target, format!(", P{number}"))
     }
 }

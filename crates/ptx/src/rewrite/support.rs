@@ -10,11 +10,13 @@ use super::Variant;
 
 /// How many failed checks can wait for the judge. They take stack, which a kernel with virtual calls has little of.
 pub(super) const PENDING: usize = 4;
-pub(super) const PENDING_DECLARATIONS: &str = ".local .align 8 .b8 cuwhy_pending[160];\n.reg .b64 %top;";
+pub(super) const PENDING_DECLARATIONS: &str =
+    ".local .align 8 .b8 cuwhy_pending[160];\n.reg .b64 %top;";
 pub(super) const CLEAR: &str = "mov.u64 %top, cuwhy_pending;\n";
 
 /// Notes which launch a grid is, for the reports of device functions, which can't see the kernel's parameters.
-pub(super) const NOTE_LAUNCH: &str = "{ .reg .b64 launch, at, slots; ld.param.u64 launch, [cuwhy_extra];
+pub(super) const NOTE_LAUNCH: &str =
+    "{ .reg .b64 launch, at, slots; ld.param.u64 launch, [cuwhy_extra];
 mov.u64 at, %gridid; and.b64 at, at, 255; shl.b64 at, at, 3;
 mov.u64 slots, cuwhy_launches; add.s64 at, at, slots; st.global.u64 [at], launch; }";
 
@@ -60,14 +62,25 @@ impl Failure {
 
     /// It goes through local memory, so that the hot path keeps nothing for the judge.
     pub(super) fn push(&self) -> String {
-        let Self { site, base, offsets, widest: (offset, size), pointer, .. } = self;
+        let Self {
+            site,
+            base,
+            offsets,
+            widest: (offset, size),
+            pointer,
+            ..
+        } = self;
         let flags = match self.doubt {
             Doubt::Stopping => STOPPING,
             Doubt::AboutBlock => IN_DOUBT,
             _ => 0,
         };
-        let alignment = (offset.wrapping_sub(offsets.start) as u32 & 31) << 5 | size.saturating_sub(1) as u32 & 31;
-        let flags = (*site as u32) << SITE_SHIFT | flags | alignment | if self.bounds.is_none() { LOOK_UP } else { 0 };
+        let alignment = (offset.wrapping_sub(offsets.start) as u32 & 31) << 5
+            | size.saturating_sub(1) as u32 & 31;
+        let flags = (*site as u32) << SITE_SHIFT
+            | flags
+            | alignment
+            | if self.bounds.is_none() { LOOK_UP } else { 0 };
         let mut text = format!("{{ .reg .b64 w; .reg .b32 f; mov.u32 f, {flags};\n");
         if let Doubt::Passed(bit) = self.doubt {
             let at = offset_of!(Extra, doubts);
@@ -85,7 +98,9 @@ impl Failure {
             text += &format!("st.local.u64 [%top+16], {start}; st.local.u64 [%top+24], {end};\n");
         }
         let length = offsets.end.wrapping_sub(offsets.start);
-        text + &format!("st.local.u32 [%top+32], f; st.local.u32 [%top+36], {length}; add.s64 %top, %top, 40; }}\n")
+        text + &format!(
+            "st.local.u32 [%top+32], f; st.local.u32 [%top+36], {length}; add.s64 %top, %top, 40; }}\n"
+        )
     }
 }
 
@@ -100,9 +115,12 @@ pub(super) enum Lookup {
 
 /// Sets two 64-bit registers to the bounds of the block at an address.
 pub(super) fn look_up(address: &str, start: &str, end: &str, how: Lookup) -> String {
-    let (numbers, blocks, page_mask) = (offset_of!(Shared, numbers), offset_of!(Shared, blocks), PAGES - 1);
-    let exact =
-        "ld.global.nc.v2.u32 {first, mask}, [at+8]; setp.ne.u32 is_other, first, tag; @is_other mov.u32 index, mask;";
+    let (numbers, blocks, page_mask) = (
+        offset_of!(Shared, numbers),
+        offset_of!(Shared, blocks),
+        PAGES - 1,
+    );
+    let exact = "ld.global.nc.v2.u32 {first, mask}, [at+8]; setp.ne.u32 is_other, first, tag; @is_other mov.u32 index, mask;";
     let exact = if how == Lookup::Exact { exact } else { "" };
     let (prepare, load, policy) = match how {
         Lookup::Cached => (
@@ -139,7 +157,8 @@ pub(super) fn declarations(variables: usize, sites: usize, variant: Variant) -> 
     )
 }
 
-pub(super) const CALL_JUDGE: &str = "{ .reg .b64 bottom; mov.u64 bottom, cuwhy_pending; .param .b64 a; .param .b64 b;
+pub(super) const CALL_JUDGE: &str =
+    "{ .reg .b64 bottom; mov.u64 bottom, cuwhy_pending; .param .b64 a; .param .b64 b;
 st.param.b64 [a], bottom; st.param.b64 [b], %top; call cuwhy_judge, (a, b); }\n";
 
 /// Decides about the pending failures.
@@ -147,9 +166,15 @@ st.param.b64 [a], bottom; st.param.b64 [b], %top; call cuwhy_judge, (a, b); }\n"
 /// One thread writes each site's report. The others wait for it, for a bounded time, since the first to go on may
 /// stop the whole grid.
 pub(super) fn judge(variant: Variant, bottom: &str, has_extra: bool) -> String {
-    let [suspect, bad, stopping] = [Verdict::Suspect, Verdict::Bad, Verdict::Stopping].map(|it| it as u32);
-    let (count, reports, report_size) = (offset_of!(Mailbox, count), offset_of!(Mailbox, reports), size_of::<Report>());
-    let [of_pointer, of_address] = ["x", "address"].map(|register| look_up(register, "start", "end", Lookup::Exact));
+    let [suspect, bad, stopping] =
+        [Verdict::Suspect, Verdict::Bad, Verdict::Stopping].map(|it| it as u32);
+    let (count, reports, report_size) = (
+        offset_of!(Mailbox, count),
+        offset_of!(Mailbox, reports),
+        size_of::<Report>(),
+    );
+    let [of_pointer, of_address] =
+        ["x", "address"].map(|register| look_up(register, "start", "end", Lookup::Exact));
     let has_touching_blocks = offset_of!(Shared, has_touching_blocks);
     // A direct launch runs the original while the table is behind, and a graph can't.
     let unless_stale = match variant.is_for_graph {
@@ -160,7 +185,11 @@ setp.ne.u32 p, r, 0; setp.ne.and.u32 p, verdict, {stopping}, p; @p bra NEXT;",
         ),
         false => String::new(),
     };
-    let stop = if variant.is_tolerant { String::new() } else { format!("setp.eq.u32 p, verdict, {bad}; @p trap;") };
+    let stop = if variant.is_tolerant {
+        String::new()
+    } else {
+        format!("setp.eq.u32 p, verdict, {bad}; @p trap;")
+    };
     let if_inside = "ld.local.u32 r, [%top+36]; cvt.u64.u32 w, r; add.s64 w, w, address;
 setp.ge.u64 p, address, start; setp.le.and.u64 p, w, end, p; setp.lt.and.u64 p, address, end, p;";
     let launch = match has_extra {

@@ -11,7 +11,8 @@ fn polls(instruction: &Instruction, is_read: &dyn Fn(u32) -> bool) -> bool {
         _ => false,
     };
     // Shared memory is changed only by the block's own threads, which are always there.
-    let is_blocks_own = instruction.has("shared") || instruction.has("shared::cta") || instruction.has("local");
+    let is_blocks_own =
+        instruction.has("shared") || instruction.has("shared::cta") || instruction.has("local");
     match instruction.name() {
         "ld" => !is_blocks_own && FRESH_LOADS.iter().any(|modifier| instruction.has(modifier)),
         "atom" => !is_blocks_own && instruction.written_registers().into_iter().any(is_read),
@@ -24,13 +25,20 @@ fn polls(instruction: &Instruction, is_read: &dyn Fn(u32) -> bool) -> bool {
 
 fn may_wait_in(function: &Function) -> bool {
     let mut is_read = vec![false; function.registers.len()];
-    for register in function.instructions.iter().flat_map(Instruction::read_registers) {
+    for register in function
+        .instructions
+        .iter()
+        .flat_map(Instruction::read_registers)
+    {
         is_read[register as usize] = true;
     }
     // Going backwards, this is the earliest instruction that a later one can jump to.
     let mut earliest_target = usize::MAX;
     for (index, instruction) in function.instructions.iter().enumerate().rev() {
-        earliest_target = function.targets(index).into_iter().fold(earliest_target, usize::min);
+        earliest_target = function
+            .targets(index)
+            .into_iter()
+            .fold(earliest_target, usize::min);
         // A device function's caller may have the loop.
         let may_repeat = earliest_target <= index || !function.is_kernel;
         if may_repeat && polls(instruction, &|register| is_read[register as usize]) {
@@ -41,5 +49,8 @@ fn may_wait_in(function: &Function) -> bool {
 }
 
 pub(super) fn may_wait(program: &Program) -> bool {
-    program.functions.iter().any(|&item| may_wait_in(program.function(item)))
+    program
+        .functions
+        .iter()
+        .any(|&item| may_wait_in(program.function(item)))
 }

@@ -95,8 +95,11 @@ fn finding(index: usize, finding: &Finding) -> Markup {
 }
 
 pub fn render(report: &Report) -> String {
-    let title =
-        if report.program.is_empty() { "cuwhy check".into() } else { format!("cuwhy: {}", printable(&report.program)) };
+    let title = if report.program.is_empty() {
+        "cuwhy check".into()
+    } else {
+        format!("cuwhy: {}", printable(&report.program))
+    };
     let page = html! { html lang="en" {
         head {
             meta charset="utf-8";

@@ -17,7 +17,9 @@ fn share(part: f64, whole: f64) -> String {
 
 fn stack(limit: u64, needed: u64, parts: &[(String, u64)]) -> Markup {
     let whole = needed.max(limit) as f64;
-    let rest = parts.iter().fold(needed, |rest, it| rest.saturating_sub(it.1));
+    let rest = parts
+        .iter()
+        .fold(needed, |rest, it| rest.saturating_sub(it.1));
     html! {
         p { "The stack that there is: " (size(limit)) }
         div.bar { div.room style={ "width:" (share(limit as f64, whole)) } {} }
@@ -33,8 +35,11 @@ fn stack(limit: u64, needed: u64, parts: &[(String, u64)]) -> Markup {
 
 /// One element at a time, with the dull stretches left out.
 fn elements(count: i128, index: i128) -> Markup {
-    let mut shown: Vec<_> =
-        [0, 1, count - 2, count - 1].into_iter().filter(|it| (0..count).contains(it)).chain([index]).collect();
+    let mut shown: Vec<_> = [0, 1, count - 2, count - 1]
+        .into_iter()
+        .filter(|it| (0..count).contains(it))
+        .chain([index])
+        .collect();
     shown.sort_unstable();
     shown.dedup();
     html! {
@@ -47,15 +52,25 @@ fn elements(count: i128, index: i128) -> Markup {
 }
 
 fn buffer(name: &str, bytes: u64, start: i64, length: u64, element: u64) -> Markup {
-    let (unit, name) =
-        (i128::from(element.max(1)), if name.is_empty() { "The buffer".into() } else { printable(name) });
+    let (unit, name) = (
+        i128::from(element.max(1)),
+        if name.is_empty() {
+            "The buffer".into()
+        } else {
+            printable(name)
+        },
+    );
     if i128::from(length) <= unit {
         return html! { p { (name) ": " (plural(bytes / element.max(1), "element")) } (elements(i128::from(bytes) / unit, i128::from(start).div_euclid(unit))) };
     }
     let (from, end) = (start.min(0) as f64, start as f64 + length as f64);
     let whole = end.max(bytes as f64) - from;
     let placed = |start: f64, length: u64| {
-        format!("margin-left:{};width:{}", share(start - from, whole), share(length as f64, whole))
+        format!(
+            "margin-left:{};width:{}",
+            share(start - from, whole),
+            share(length as f64, whole)
+        )
     };
     html! {
         p { (name) ": " (plural(bytes, "byte")) }
@@ -96,7 +111,9 @@ fn life(steps: &[(Step, Option<Location>)]) -> Markup {
 /// The part round the one that went wrong, in its own layer.
 fn squares(noun: &str, sizes: [u32; 3], index: [u32; 3]) -> Markup {
     let [columns, rows] = [0, 1].map(|axis| {
-        let start = index[axis].saturating_sub(WINDOW[axis] / 2).min(sizes[axis].saturating_sub(WINDOW[axis]));
+        let start = index[axis]
+            .saturating_sub(WINDOW[axis] / 2)
+            .min(sizes[axis].saturating_sub(WINDOW[axis]));
         start..start + sizes[axis].min(WINDOW[axis])
     });
     html! { div {
@@ -108,11 +125,30 @@ fn squares(noun: &str, sizes: [u32; 3], index: [u32; 3]) -> Markup {
 
 pub(super) fn figure(picture: &Picture) -> Markup {
     let drawing = match *picture {
-        Picture::Stack { limit, needed, ref parts } => stack(limit, needed, parts),
-        Picture::Buffer { ref name, size, start, length, element } => buffer(name, size, start, length, element),
-        Picture::Sides { ref name, points_to_gpu, size } => sides(name, points_to_gpu, size),
+        Picture::Stack {
+            limit,
+            needed,
+            ref parts,
+        } => stack(limit, needed, parts),
+        Picture::Buffer {
+            ref name,
+            size,
+            start,
+            length,
+            element,
+        } => buffer(name, size, start, length, element),
+        Picture::Sides {
+            ref name,
+            points_to_gpu,
+            size,
+        } => sides(name, points_to_gpu, size),
         Picture::Life { ref steps, .. } => life(steps),
-        Picture::Grid { grid, block, block_index, thread_index } => {
+        Picture::Grid {
+            grid,
+            block,
+            block_index,
+            thread_index,
+        } => {
             html! { div.launch { (squares("Block", grid, block_index)) (squares("Thread", block, thread_index)) } }
         }
     };

@@ -17,17 +17,29 @@ fn role(finding: &Finding, label: &Label) -> (&'static str, &'static str) {
 }
 
 fn code_with_mark(code: &str, label: Option<&Label>) -> Markup {
-    let parts =
-        label.and_then(|it| Some((code.get(..it.span.start)?, code.get(it.span.clone())?, code.get(it.span.end..)?)));
+    let parts = label.and_then(|it| {
+        Some((
+            code.get(..it.span.start)?,
+            code.get(it.span.clone())?,
+            code.get(it.span.end..)?,
+        ))
+    });
     match parts {
-        Some((before, marked, after)) => html! { (printable(before)) mark { (printable(marked)) } (printable(after)) },
+        Some((before, marked, after)) => {
+            html! { (printable(before)) mark { (printable(marked)) } (printable(after)) }
+        }
         None => html! { (printable(code)) },
     }
 }
 
 pub(super) fn marked(finding: &Finding) -> Markup {
     let mut seen = BTreeSet::new();
-    let files: Vec<_> = finding.labels.iter().map(|it| &it.at.file).filter(|it| seen.insert(*it)).collect();
+    let files: Vec<_> = finding
+        .labels
+        .iter()
+        .map(|it| &it.at.file)
+        .filter(|it| seen.insert(*it))
+        .collect();
     html! { @for file in files {
         @let labels: Vec<_> = finding.labels.iter().filter(|it| it.at.file == *file).collect();
         @let around = finding.excerpts.iter().filter(|it| it.at.file == *file).flat_map(|it| (u64::from(it.at.line)..).zip(it.lines.iter().map(Some)));

@@ -19,10 +19,15 @@ Take the call out of the branch, or make its mask name only the lanes that reach
 };
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
-    let Problem::Deadlock { waits } = &scene.fault.problem else { return None };
+    let Problem::Deadlock { waits } = &scene.fault.problem else {
+        return None;
+    };
     let mut finding = scene.finding(
         &KIND,
-        format!("the threads of a block of {} wait for each other, and can never go on", scene.kernel()),
+        format!(
+            "the threads of a block of {} wait for each other, and can never go on",
+            scene.kernel()
+        ),
     );
     for (threads, stack) in waits {
         finding.mark(scene.context.sources.label(
@@ -30,7 +35,11 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
             &[],
             format!("{} waiting here", plural((*threads).into(), "thread")),
         ));
-        finding.note(format!("waiting{}: {}", words::at(stack), plural((*threads).into(), "thread")));
+        finding.note(format!(
+            "waiting{}: {}",
+            words::at(stack),
+            plural((*threads).into(), "thread")
+        ));
     }
     finding.cause = finding.labels.first().map(|label| label.at.clone());
     Some(finding.helped("make every thread that a barrier or a mask names reach that same call"))

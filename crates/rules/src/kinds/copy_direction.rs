@@ -21,9 +21,15 @@ cudaMemcpyDefault works the direction out from the pointers.",
 /// Where a pointer surely points. Managed memory is on both sides.
 fn side_of(operand: &Operand) -> Option<Side> {
     match &operand.place {
-        Place::Block { block, .. } if block.freed.is_some() || block.memory == Memory::Managed => None,
+        Place::Block { block, .. } if block.freed.is_some() || block.memory == Memory::Managed => {
+            None
+        }
         Place::Block { block, .. } if block.memory == Memory::Device => Some(Side::Device),
-        Place::Variable { variable, .. } if variable.storage == Storage::Device || variable.is_pointer => None,
+        Place::Variable { variable, .. }
+            if variable.storage == Storage::Device || variable.is_pointer =>
+        {
+            None
+        }
         // No memory of the CPU's is like that, so it is one of the driver's own, such as a `__device__` variable.
         Place::Reserved => Some(Side::Device),
         Place::Block { .. } | Place::Variable { .. } | Place::Frame { .. } => Some(Side::Host),
@@ -32,8 +38,8 @@ fn side_of(operand: &Operand) -> Option<Side> {
 }
 
 pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> {
-    let mut finding =
-        describe(context, &failure.call).filter(|_| matches!(failure.error(), 1 | 21) && context.matters(failure))?;
+    let mut finding = describe(context, &failure.call)
+        .filter(|_| matches!(failure.error(), 1 | 21) && context.matters(failure))?;
     finding.note(format!(
         "`{}` returned {}, and moved no bytes",
         failure.call.function,
@@ -43,45 +49,99 @@ pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> 
 }
 
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
-    describe(context, crash.call.as_ref().filter(|_| crash.pointer.as_ref().is_some_and(|it| it.passed_to.is_some()))?)
+    describe(
+        context,
+        crash.call.as_ref().filter(|_| {
+            crash
+                .pointer
+                .as_ref()
+                .is_some_and(|it| it.passed_to.is_some())
+        })?,
+    )
 }
 
 fn describe(context: &Context, call: &Call) -> Option<Finding> {
-    let [to, from] = &call.operands[..] else { return None };
-    let is_pinned = |it: &Operand| it.place.live_block().is_some_and(|block| block.memory == Memory::Pinned);
-    let is_wrong =
-        |it: &&Operand| it.side != Side::Either && !is_pinned(it) && side_of(it).is_some_and(|side| side != it.side);
+    let [to, from] = &call.operands[..] else {
+        return None;
+    };
+    let is_pinned = |it: &Operand| {
+        it.place
+            .live_block()
+            .is_some_and(|block| block.memory == Memory::Pinned)
+    };
+    let is_wrong = |it: &&Operand| {
+        it.side != Side::Either && !is_pinned(it) && side_of(it).is_some_and(|side| side != it.side)
+    };
     let wrong: Vec<_> = [to, from].into_iter().filter(is_wrong).collect();
-    call.argument("kind").filter(|_| !wrong.is_empty() && !call.function.contains("Symbol"))?;
-    let word = |side| if side == Side::Device { "Device" } else { "Host" };
+    call.argument("kind")
+        .filter(|_| !wrong.is_empty() && !call.function.contains("Symbol"))?;
+    let word = |side| {
+        if side == Side::Device {
+            "Device"
+        } else {
+            "Host"
+        }
+    };
     let kind = |[from, to]: [Side; 2]| format!("cudaMemcpy{}To{}", word(from), word(to));
-    let (said, real) = (kind([from.side, to.side]), kind([from, to].map(|it| side_of(it).unwrap_or(it.side))));
+    let (said, real) = (
+        kind([from.side, to.side]),
+        kind([from, to].map(|it| side_of(it).unwrap_or(it.side))),
+    );
     let describe = |it: &&Operand| {
-        let (role, memory) =
-            (if it.written { "destination" } else { "source" }, if it.side == Side::Host { "GPU" } else { "host" });
+        let (role, memory) = (
+            if it.written { "destination" } else { "source" },
+            if it.side == Side::Host { "GPU" } else { "host" },
+        );
         format!(
             "its {role}{} is {memory} memory",
-            it.name.as_ref().map(|name| format!(" `{name}`")).unwrap_or_default()
+            it.name
+                .as_ref()
+                .map(|name| format!(" `{name}`"))
+                .unwrap_or_default()
         )
     };
     let facts: Vec<_> = wrong.iter().map(describe).collect();
-    let mut finding =
-        Finding::new(&KIND, format!("`{}` is told `{said}`, but {}", call.function, facts.join(" and ")), &call.stack);
+    let mut finding = Finding::new(
+        &KIND,
+        format!(
+            "`{}` is told `{said}`, but {}",
+            call.function,
+            facts.join(" and ")
+        ),
+        &call.stack,
+    );
     finding.blame(context.sources.label(
         call.stack.user_location(),
         &[&said, &call.function],
         format!("the pointers say `{real}`"),
     ));
     if wrong.len() == 2 && to.side != from.side {
-        finding.repair(context.sources, &Repair::Direction { function: call.function.clone() });
+        finding.repair(
+            context.sources,
+            &Repair::Direction {
+                function: call.function.clone(),
+            },
+        );
     }
-    let names =
-        [to, from].map(|it| quoted(it.name.as_deref(), if it.written { "the first argument" } else { "the second" }));
-    Some(finding.helped(match wrong.len() == 2 && to.side != from.side {
-        true => format!(
-            "the destination comes first: swap {} and {}, or if they are right, write `{real}`",
-            names[0], names[1]
-        ),
-        false => format!("if the direction is right, pass the other side's pointer; otherwise write `{real}`"),
-    }))
+    let names = [to, from].map(|it| {
+        quoted(
+            it.name.as_deref(),
+            if it.written {
+                "the first argument"
+            } else {
+                "the second"
+            },
+        )
+    });
+    Some(
+        finding.helped(match wrong.len() == 2 && to.side != from.side {
+            true => format!(
+                "the destination comes first: swap {} and {}, or if they are right, write `{real}`",
+                names[0], names[1]
+            ),
+            false => format!(
+                "if the direction is right, pass the other side's pointer; otherwise write `{real}`"
+            ),
+        }),
+    )
 }

@@ -31,10 +31,15 @@ const HELP: &str = "work on a host buffer and move the data with `cudaMemcpy`, o
 /// Where no allocations are known, as in a core file. The driver sets aside the addresses of the GPU's memory.
 fn guessed(context: &Context, crash: &Crash, place: &Place) -> Option<Finding> {
     let is_blind = crash.calls.is_none() && context.process.driver.loaded;
-    let pointer =
-        crash.pointer.as_ref().filter(|it| is_blind && it.target == Place::Reserved && *place == Place::Reserved)?;
+    let pointer = crash
+        .pointer
+        .as_ref()
+        .filter(|it| is_blind && it.target == Place::Reserved && *place == Place::Reserved)?;
     let (name, verb) = (pointer.name.as_deref(), circumstances::verb(crash));
-    let message = format!("the CPU {verb} through {}, which probably points to GPU memory", quoted(name, "a pointer"));
+    let message = format!(
+        "the CPU {verb} through {}, which probably points to GPU memory",
+        quoted(name, "a pointer")
+    );
     let mut finding = Finding::new(&KIND, message, &crash.stack);
     finding.blame(context.sources.label(
         crash.stack.user_location(),
@@ -46,14 +51,25 @@ fn guessed(context: &Context, crash: &Crash, place: &Place) -> Option<Finding> {
 }
 
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
-    let Trigger::Memory { place, .. } = &crash.trigger else { return None };
-    let Some(block) = place.live_block().filter(|block| block.memory == Memory::Device) else {
+    let Trigger::Memory { place, .. } = &crash.trigger else {
+        return None;
+    };
+    let Some(block) = place
+        .live_block()
+        .filter(|block| block.memory == Memory::Device)
+    else {
         return guessed(context, crash, place);
     };
-    let name = crash.pointer.as_ref().and_then(|pointer| pointer.name.as_deref());
+    let name = crash
+        .pointer
+        .as_ref()
+        .and_then(|pointer| pointer.name.as_deref());
     let (pointer, verb) = (quoted(name, "a pointer"), circumstances::verb(crash));
-    let mut finding =
-        Finding::new(&KIND, format!("the CPU {verb} through {pointer}, which points to GPU memory"), &crash.stack);
+    let mut finding = Finding::new(
+        &KIND,
+        format!("the CPU {verb} through {pointer}, which points to GPU memory"),
+        &crash.stack,
+    );
     finding.note(format!(
         "it points into {}, which only kernels and CUDA's copy functions can reach",
         words::block(block)
@@ -69,10 +85,13 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let was_assigned = |replaced: &&Stack| {
         let function = |stack: &Stack| stack.user_frame().map(|frame| frame.function.clone());
         let code = replaced.user_location().and_then(|at| sources.code(at));
-        let names_it = code.zip(name).is_none_or(|(code, name)| source::find(code, root_of(name)).is_some());
+        let names_it = code
+            .zip(name)
+            .is_none_or(|(code, name)| source::find(code, root_of(name)).is_some());
         function(replaced).is_some()
             && names_it
-            && (code.is_some() && name.is_some() || function(replaced) == function(&block.allocated))
+            && (code.is_some() && name.is_some()
+                || function(replaced) == function(&block.allocated))
     };
     let Some(replaced) = block.replaced.as_ref().filter(was_assigned) else {
         finding.blame(usage);
@@ -81,14 +100,22 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
             &[&block.allocator],
             format!("{} on the GPU", plural(block.size, "byte")),
         ));
-        let callee = crash.pointer.as_ref().and_then(|it| it.passed_to.as_ref()).map_or("", |(function, _)| function);
+        let callee = crash
+            .pointer
+            .as_ref()
+            .and_then(|it| it.passed_to.as_ref())
+            .map_or("", |(function, _)| function);
         let is_inside = |prefix| {
             crash
                 .stack
                 .0
                 .iter()
                 .take_while(|it| !it.is_users)
-                .any(|it| it.function.as_ref().is_some_and(|name| name.starts_with(prefix)))
+                .any(|it| {
+                    it.function
+                        .as_ref()
+                        .is_some_and(|name| name.starts_with(prefix))
+                })
         };
         return Some(finding.helped(match () {
             () if callee.starts_with("MPI_") || is_inside("PMPI_") || is_inside("MPI_") => "this MPI is not CUDA-aware: copy the data to a host buffer and send that, or use an MPI that was built with CUDA",
@@ -97,7 +124,11 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
             () => HELP,
         }));
     };
-    finding.blame(sources.label(allocated, &[&block.allocator], "this overwrites the host address with a GPU address"));
+    finding.blame(sources.label(
+        allocated,
+        &[&block.allocator],
+        "this overwrites the host address with a GPU address",
+    ));
     finding.mark(sources.label(
         replaced.user_location(),
         &["malloc", "calloc", "new"],

@@ -18,12 +18,21 @@ That much is set aside for every thread that the GPU can hold, so it takes gigab
 };
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
-    let Problem::StackOverflow { calls, limit } = scene.fault.problem else { return None };
-    let function = scene.fault.stack.user_frame().and_then(|frame| frame.function.as_deref());
+    let Problem::StackOverflow { calls, limit } = scene.fault.problem else {
+        return None;
+    };
+    let function = scene
+        .fault
+        .stack
+        .user_frame()
+        .and_then(|frame| frame.function.as_deref());
     let probably = if calls.is_some() { "" } else { "probably " };
     let mut finding = scene.finding(
         &KIND,
-        format!("recursion in {} {probably}uses up a GPU thread's stack", quoted(function, "a device function")),
+        format!(
+            "recursion in {} {probably}uses up a GPU thread's stack",
+            quoted(function, "a device function")
+        ),
     );
     finding.blame(scene.site_label_on(function.unwrap_or_default(), "this call does not fit"));
     finding.notes.extend(calls.zip(limit).map(|(calls, limit)| {
@@ -35,5 +44,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     }));
     finding.notes.extend(calls.is_none().then(|| "the GPU reported a bad address in this kernel, which is recursive and so ran unchecked; `--emulate` can tell for sure".into()));
     finding.stack.0.dedup();
-    Some(finding.helped("use a loop, or raise the limit with `cudaDeviceSetLimit(cudaLimitStackSize, bytes)`"))
+    Some(finding.helped(
+        "use a loop, or raise the limit with `cudaDeviceSetLimit(cudaLimitStackSize, bytes)`",
+    ))
 }

@@ -17,10 +17,23 @@ Find out why the divisor is 0. In CUDA programs it is often a device property th
 };
 
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
-    let Trigger::Division { divisor: Some(0), name } = &crash.trigger else { return None };
-    let message = format!("an integer is divided by {}, which is 0", quoted(name.as_deref(), "a value"));
+    let Trigger::Division {
+        divisor: Some(0),
+        name,
+    } = &crash.trigger
+    else {
+        return None;
+    };
+    let message = format!(
+        "an integer is divided by {}, which is 0",
+        quoted(name.as_deref(), "a value")
+    );
     let mut finding = Finding::new(&KIND, message, &crash.stack);
-    finding.mark(context.sources.label(crash.stack.user_location(), &["/", "%"], "divided here"));
+    finding.mark(
+        context
+            .sources
+            .label(crash.stack.user_location(), &["/", "%"], "divided here"),
+    );
     finding.note("the shell calls this a floating point exception, but only integers cause it");
     Some(finding.helped("find out why the divisor is 0, or test it before dividing"))
 }

@@ -22,20 +22,30 @@ is released.",
 };
 
 fn freed_block(call: &Call) -> Option<&Block> {
-    let (Role::Free(_), Place::Block { block, offset: 0 }) = (call.role, &call.operands.first()?.place) else {
+    let (Role::Free(_), Place::Block { block, offset: 0 }) =
+        (call.role, &call.operands.first()?.place)
+    else {
         return None;
     };
     // Releasing what a reset has taken is common at exit, and harms nothing.
     Some(block).filter(|block| {
         block.freed.is_some()
-            && block.freed_by.as_ref().is_none_or(|it| !it.contains("Reset") && !it.contains("Destroy"))
+            && block
+                .freed_by
+                .as_ref()
+                .is_none_or(|it| !it.contains("Reset") && !it.contains("Destroy"))
     })
 }
 
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let call = crash.call.as_ref()?;
     let mut finding = describe(context, call, freed_block(call)?)?;
-    finding.notes.extend(crash.abort_message.as_ref().map(|message| format!("the C library said: {message}")));
+    finding.notes.extend(
+        crash
+            .abort_message
+            .as_ref()
+            .map(|message| format!("the C library said: {message}")),
+    );
     Some(finding)
 }
 
@@ -46,8 +56,16 @@ pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> 
 }
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
-    let Problem::BadFree { was_freed: true, .. } = scene.fault.problem else { return None };
-    let mut finding = scene.finding(&KIND, format!("{} frees a block that is already free", scene.kernel()));
+    let Problem::BadFree {
+        was_freed: true, ..
+    } = scene.fault.problem
+    else {
+        return None;
+    };
+    let mut finding = scene.finding(
+        &KIND,
+        format!("{} frees a block that is already free", scene.kernel()),
+    );
     finding.blame(scene.site_label("freed again here"));
     Some(finding.helped("free each block once, from one thread"))
 }
@@ -57,45 +75,73 @@ fn describe(context: &Context, call: &Call, block: &Block) -> Option<Finding> {
     let name = quoted(call.operands.first()?.name.as_deref(), "a block");
     let mut finding = Finding::new(
         &KIND,
-        format!("`{}` is given {name}, which has already been released", call.function),
+        format!(
+            "`{}` is given {name}, which has already been released",
+            call.function
+        ),
         &call.stack,
     );
-    finding.note(format!("it pointed to {}, which were released{}", words::block(block), words::at(first)));
+    finding.note(format!(
+        "it pointed to {}, which were released{}",
+        words::block(block),
+        words::at(first)
+    ));
     let site = call.stack.user_location();
-    let destructor =
-        call.stack.user_frame().filter(|frame| first.user_frame().is_some_and(|it| it.function == frame.function));
-    let class = destructor.and_then(|frame| plain_function(frame.function.as_deref()?).strip_prefix('~'));
+    let destructor = call.stack.user_frame().filter(|frame| {
+        first
+            .user_frame()
+            .is_some_and(|it| it.function == frame.function)
+    });
+    let class =
+        destructor.and_then(|frame| plain_function(frame.function.as_deref()?).strip_prefix('~'));
     let Some(class) = class else {
         let is_same_line = first.user_location() == site;
         finding.blame(sources.label(
             site,
             &[&call.function],
-            if is_same_line { "this runs twice for one block" } else { "released again here" },
+            if is_same_line {
+                "this runs twice for one block"
+            } else {
+                "released again here"
+            },
         ));
         finding.mark(sources.label(
             first.user_location().filter(|_| !is_same_line),
             &["free", "delete", "cudaFree", "cudaFreeHost"],
             "first released here",
         ));
-        finding.mark(sources.label(block.allocated.user_location(), &[&block.allocator], "allocated here"));
+        finding.mark(sources.label(
+            block.allocated.user_location(),
+            &[&block.allocator],
+            "allocated here",
+        ));
         return Some(finding.helped("release it once, and set the pointer to NULL afterwards"));
     };
     let declares = |code: &str| {
-        ["class", "struct"].iter().any(|word| source::find(code, &format!("{word} {class}")).is_some())
+        ["class", "struct"]
+            .iter()
+            .any(|word| source::find(code, &format!("{word} {class}")).is_some())
             && (code.contains('{') || !code.contains(';'))
     };
     let release = sources.label(site, &[&call.function], "this runs for both objects");
     match sources.everywhere().find(|(_, code)| declares(code)) {
-        Some((at, _)) => finding.blame(sources.label(Some(&at), &[class], "a copy of this gets the same pointer")),
+        Some((at, _)) => finding.blame(sources.label(
+            Some(&at),
+            &[class],
+            "a copy of this gets the same pointer",
+        )),
         None => finding.blame(release.clone()),
     }
     finding.mark(release);
-    let caller = first.0.iter().filter(|frame| frame.is_users).nth(1).and_then(|frame| frame.location.as_ref());
+    let caller = first
+        .0
+        .iter()
+        .filter(|frame| frame.is_users)
+        .nth(1)
+        .and_then(|frame| frame.location.as_ref());
     finding.mark(sources.label(caller, &[], "the first of the two was destroyed here"));
     finding.note(format!("two `{class}` objects held the pointer, so one is probably a copy of the other, such as a parameter taken by value"));
-    Some(
-        finding.helped(format!(
-            "pass it as `const {class} &`, and forbid copies with `{class}(const {class} &) = delete;`"
-        )),
-    )
+    Some(finding.helped(format!(
+        "pass it as `const {class} &`, and forbid copies with `{class}(const {class} &) = delete;`"
+    )))
 }

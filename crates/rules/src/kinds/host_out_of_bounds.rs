@@ -1,4 +1,6 @@
-use cuwhy_evidence::{Block, Crash, Elements, Location, Memory, Origin, Place, Pointer, Table, Trigger};
+use cuwhy_evidence::{
+    Block, Crash, Elements, Location, Memory, Origin, Place, Pointer, Table, Trigger,
+};
 
 use super::size_overflow;
 use crate::diagnosis::Context;
@@ -29,7 +31,10 @@ pub(crate) fn after_damage(context: &Context, crash: &Crash) -> Option<Finding> 
     let mut finding = if let Some(block) = &crash.overrun_block {
         let mut finding = Finding::new(
             &KIND,
-            format!("something wrote beyond the end of a block of {}", plural(block.size, "byte")),
+            format!(
+                "something wrote beyond the end of a block of {}",
+                plural(block.size, "byte")
+            ),
             &crash.stack,
         );
         finding.blame(sources.label(
@@ -37,7 +42,11 @@ pub(crate) fn after_damage(context: &Context, crash: &Crash) -> Option<Finding> 
             &[&block.allocator],
             "this block is too small for what is written to it",
         ));
-        finding.mark(sources.label(crash.stack.user_location(), &[], "the damage was only noticed here"));
+        finding.mark(sources.label(
+            crash.stack.user_location(),
+            &[],
+            "the damage was only noticed here",
+        ));
         finding.note(format!(
             "the C library's own record, which follows the {}, has been overwritten",
             words::block(block)
@@ -45,7 +54,13 @@ pub(crate) fn after_damage(context: &Context, crash: &Crash) -> Option<Finding> 
         finding.helped("compare its size in bytes with the loops and copies that fill it; `-Xcompiler -fsanitize=address` finds the write itself")
     } else {
         said.filter(|it| it.contains("stack smashing") || it.contains("buffer overflow"))?;
-        let function = quoted(crash.stack.user_frame().and_then(|frame| frame.function.as_deref()), "a function");
+        let function = quoted(
+            crash
+                .stack
+                .user_frame()
+                .and_then(|frame| frame.function.as_deref()),
+            "a function",
+        );
         let is_at_return = said?.contains("stack smashing");
         let message = if is_at_return {
             format!("something wrote beyond the end of a local array of {function}")
@@ -54,14 +69,22 @@ pub(crate) fn after_damage(context: &Context, crash: &Crash) -> Option<Finding> 
         };
         let mut finding = Finding::new(&KIND, message, &crash.stack);
         match is_at_return {
-            true => {
-                finding.mark(sources.label(crash.stack.user_location(), &[], "the damage was noticed as it returned"))
-            }
-            false => finding.blame(sources.label(crash.stack.user_location(), &[], "this is stopped before it does")),
+            true => finding.mark(sources.label(
+                crash.stack.user_location(),
+                &[],
+                "the damage was noticed as it returned",
+            )),
+            false => finding.blame(sources.label(
+                crash.stack.user_location(),
+                &[],
+                "this is stopped before it does",
+            )),
         }
         finding.helped("compare the array's length with the loops and copies that fill it")
     };
-    finding.notes.extend(said.map(|message| format!("the C library said: {message}")));
+    finding
+        .notes
+        .extend(said.map(|message| format!("the C library said: {message}")));
     Some(finding)
 }
 
@@ -77,7 +100,9 @@ struct Overrun<'a> {
 }
 
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
-    let Trigger::Memory { address, place, .. } = &crash.trigger else { return None };
+    let Trigger::Memory { address, place, .. } = &crash.trigger else {
+        return None;
+    };
     if crash
         .call
         .iter()
@@ -87,16 +112,32 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
         return None;
     }
     let pointer = crash.pointer.as_ref();
-    if let Some(pointer @ Pointer { origin: Origin::Element(table), .. }) = pointer
+    if let Some(
+        pointer @ Pointer {
+            origin: Origin::Element(table),
+            ..
+        },
+    ) = pointer
         && let Some(finding) = beyond_a_table(context, crash, pointer, table)
     {
         return Some(finding);
     }
-    let (value, element) = (pointer.and_then(|it| it.value), pointer.and_then(|it| it.pointee.as_ref()));
-    let (name, at, verb) =
-        (pointer.and_then(|it| it.name.as_deref()), crash.stack.user_location(), circumstances::verb(crash));
+    let (value, element) = (
+        pointer.and_then(|it| it.value),
+        pointer.and_then(|it| it.pointee.as_ref()),
+    );
+    let (name, at, verb) = (
+        pointer.and_then(|it| it.name.as_deref()),
+        crash.stack.user_location(),
+        circumstances::verb(crash),
+    );
     let of_block = |block| {
-        let &Block { start, size, ref allocated, .. } = block;
+        let &Block {
+            start,
+            size,
+            ref allocated,
+            ..
+        } = block;
         Overrun {
             name,
             block: Some(block),
@@ -110,30 +151,46 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     };
     let is_in_another = place.live_block().is_some();
     let overrun = match (pointer.map(|it| &it.target), &crash.block_before) {
-        (Some(Place::Block { block, .. }), before) if block.freed.is_none() && block.memory != Memory::Device => {
+        (Some(Place::Block { block, .. }), before)
+            if block.freed.is_none() && block.memory != Memory::Device =>
+        {
             Some(of_block(block)).filter(|_| !is_in_another || before.as_ref() == Some(block))?
         }
-        (Some(Place::Variable { variable, offset }), _) if variable.elements.is_some() && !is_in_another => Overrun {
-            name: Some(&variable.name),
-            block: None,
-            made_at: variable.declared.as_ref(),
-            size: variable.size?,
-            offset: i128::from(*address) - i128::from(value?) + i128::from(*offset),
-            element: variable.elements.as_ref(),
-            at,
-            verb,
-        },
+        (Some(Place::Variable { variable, offset }), _)
+            if variable.elements.is_some() && !is_in_another =>
+        {
+            Overrun {
+                name: Some(&variable.name),
+                block: None,
+                made_at: variable.declared.as_ref(),
+                size: variable.size?,
+                offset: i128::from(*address) - i128::from(value?) + i128::from(*offset),
+                element: variable.elements.as_ref(),
+                at,
+                verb,
+            }
+        }
         // A loop may have stepped the pointer itself to the end. One that was read from a variable was not stepped.
         (_, Some(before)) if !is_in_another || value.is_none() => of_block(before),
         _ => return None,
     };
-    (!(0..overrun.size.into()).contains(&overrun.offset)).then(|| describe(context, crash, &overrun))
+    (!(0..overrun.size.into()).contains(&overrun.offset))
+        .then(|| describe(context, crash, &overrun))
 }
 
-fn beyond_a_table(context: &Context, crash: &Crash, pointer: &Pointer, table: &Table) -> Option<Finding> {
+fn beyond_a_table(
+    context: &Context,
+    crash: &Crash,
+    pointer: &Pointer,
+    table: &Table,
+) -> Option<Finding> {
     let block = Some(&table.block).filter(|it| it.freed.is_none())?;
     let offset = i128::from(table.offset?);
-    let element = Elements { type_name: "pointer".into(), size: 8, is_number: false };
+    let element = Elements {
+        type_name: "pointer".into(),
+        size: 8,
+        is_number: false,
+    };
     let at = pointer.read_at.as_ref()?.location.as_ref();
     let overrun = Overrun {
         name: table.name.as_deref(),
@@ -156,7 +213,16 @@ fn beyond_a_table(context: &Context, crash: &Crash, pointer: &Pointer, table: &T
 }
 
 fn describe(context: &Context, crash: &Crash, overrun: &Overrun) -> Finding {
-    let Overrun { name, block, made_at, size, offset, element, at, verb } = *overrun;
+    let Overrun {
+        name,
+        block,
+        made_at,
+        size,
+        offset,
+        element,
+        at,
+        verb,
+    } = *overrun;
     let unit = element.map_or(1, |it| it.size.max(1));
     if let Some(finding) = block
         .zip(u64::try_from(offset).ok())
@@ -164,7 +230,10 @@ fn describe(context: &Context, crash: &Crash, overrun: &Overrun) -> Finding {
     {
         return finding;
     }
-    let (sources, noun) = (context.sources, if element.is_some() { "element" } else { "byte" });
+    let (sources, noun) = (
+        context.sources,
+        if element.is_some() { "element" } else { "byte" },
+    );
     let (index, count) = (offset.div_euclid(unit.into()), size / unit);
     let message = format!(
         "the CPU {verb} {noun} {} of {}, which has only {}",
@@ -173,29 +242,54 @@ fn describe(context: &Context, crash: &Crash, overrun: &Overrun) -> Finding {
         number(count)
     );
     let mut finding = Finding::new(&KIND, message, &crash.stack);
-    finding.notes.extend(block.map(|block| format!("it is {}", words::block(block))));
-    let counter = crash.numbers.iter().find(|(_, value)| i128::from(*value) == index);
-    finding.notes.extend(counter.map(|(name, value)| format!("`{name}` is {}", number(*value))));
+    finding
+        .notes
+        .extend(block.map(|block| format!("it is {}", words::block(block))));
+    let counter = crash
+        .numbers
+        .iter()
+        .find(|(_, value)| i128::from(*value) == index);
+    finding
+        .notes
+        .extend(counter.map(|(name, value)| format!("`{name}` is {}", number(*value))));
     let allocator = block.map_or(name.unwrap_or_default(), |block| &block.allocator);
-    let made = sources.label(made_at, &[allocator], format!("room for {}", plural(count, noun)));
-    let usage = sources.label(at, &[root_of(name.unwrap_or_default())], format!("this is {noun} {}", number(index)));
+    let made = sources.label(
+        made_at,
+        &[allocator],
+        format!("room for {}", plural(count, noun)),
+    );
+    let usage = sources.label(
+        at,
+        &[root_of(name.unwrap_or_default())],
+        format!("this is {noun} {}", number(index)),
+    );
     let written = made_at.zip(block).and_then(|(at, block)| {
-        let position = usize::from(block.allocator.starts_with("cu") || block.allocator == "realloc");
+        let position =
+            usize::from(block.allocator.starts_with("cu") || block.allocator == "realloc");
         Some((
             at,
-            *source::arguments(sources.code(at).filter(|_| block.allocator != "calloc")?, allocator)?.get(position)?,
+            *source::arguments(
+                sources.code(at).filter(|_| block.allocator != "calloc")?,
+                allocator,
+            )?
+            .get(position)?,
         ))
     });
-    let is_of_bytes = made_at
-        .and_then(|at| sources.code(at))
-        .is_none_or(|code| ["char", "int8", "void *"].iter().any(|it| code.contains(it)));
+    let is_of_bytes = made_at.and_then(|at| sources.code(at)).is_none_or(|code| {
+        ["char", "int8", "void *"]
+            .iter()
+            .any(|it| code.contains(it))
+    });
     let is_a_count = crash.numbers.iter().any(|&(_, value)| value as u64 == size)
         && unit > 1
         && written.is_none_or(|(at, size)| !sources.is_set_with(at, size, &["sizeof"]))
         || (unit > 1 || element.is_none() && !is_of_bytes)
-            && written
-                .is_some_and(|(at, size)| sources.looks_like_a_count(at, size) && reading::names_in(size).count() > 0);
-    let inclusive = at.filter(|_| index == count.into()).and_then(|at| sources.inclusive_loop(at));
+            && written.is_some_and(|(at, size)| {
+                sources.looks_like_a_count(at, size) && reading::names_in(size).count() > 0
+            });
+    let inclusive = at
+        .filter(|_| index == count.into())
+        .and_then(|at| sources.inclusive_loop(at));
     let help = if block.is_some()
         && is_a_count
         && (0..i128::from(size) * if element.is_some() { 1 } else { 16 }).contains(&index)
@@ -203,9 +297,18 @@ fn describe(context: &Context, crash: &Crash, overrun: &Overrun) -> Finding {
         finding.note("its size is probably a count of elements, and an allocation takes bytes");
         finding.blame(made.clone());
         element.iter().for_each(|it| {
-            finding.repair(sources, &Repair::ToBytes { function: allocator.into(), element: it.type_name.clone() })
+            finding.repair(
+                sources,
+                &Repair::ToBytes {
+                    function: allocator.into(),
+                    element: it.type_name.clone(),
+                },
+            )
         });
-        format!("multiply the size by `sizeof({})`", element.map_or("its elements", |it| &it.type_name))
+        format!(
+            "multiply the size by `sizeof({})`",
+            element.map_or("its elements", |it| &it.type_name)
+        )
     } else if let Some(at) = inclusive {
         finding.blame(sources.label(Some(&at), &["<="], "this lets the index reach the count"));
         finding.repair(sources, &Repair::replace("<=", "<"));
@@ -214,10 +317,12 @@ fn describe(context: &Context, crash: &Crash, overrun: &Overrun) -> Finding {
         finding.blame(made.clone());
         "find out why the size was 0".into()
     } else {
-        finding.may_be_a_consequence = crash.block_before.as_ref() != block || offset.abs() > i128::from(size) + FAR;
-        finding
-            .notes
-            .extend((index < -(1 << 24)).then(|| "an `int` index turns negative once it passes 2,147,483,647".into()));
+        finding.may_be_a_consequence =
+            crash.block_before.as_ref() != block || offset.abs() > i128::from(size) + FAR;
+        finding.notes.extend(
+            (index < -(1 << 24))
+                .then(|| "an `int` index turns negative once it passes 2,147,483,647".into()),
+        );
         finding.blame(usage.clone());
         "keep the index within the array, or make the array larger".into()
     };

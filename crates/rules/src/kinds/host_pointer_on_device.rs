@@ -26,26 +26,54 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let (what, made) = match &access.place {
         Place::Block { block, .. } if block.memory == Memory::Heap => (
             words::block(block),
-            sources.label(block.allocated.user_location(), &[&block.allocator], "this is the CPU's memory"),
+            sources.label(
+                block.allocated.user_location(),
+                &[&block.allocator],
+                "this is the CPU's memory",
+            ),
         ),
         Place::Variable { variable, .. }
-            if let Some(class) = variable.name.strip_prefix("{vtable(").and_then(|it| it.strip_suffix(")}")) =>
+            if let Some(class) = variable
+                .name
+                .strip_prefix("{vtable(")
+                .and_then(|it| it.strip_suffix(")}")) =>
         {
             return Some(virtual_call(scene, class));
         }
         Place::Variable { variable, .. } => {
-            let storage = if variable.storage == Storage::Stack { "local" } else { "global" };
-            let label = sources.label(variable.declared.as_ref(), &[&variable.name], "this is the CPU's memory");
-            (format!("`{}`, a {storage} variable of the host", variable.name), label)
+            let storage = if variable.storage == Storage::Stack {
+                "local"
+            } else {
+                "global"
+            };
+            let label = sources.label(
+                variable.declared.as_ref(),
+                &[&variable.name],
+                "this is the CPU's memory",
+            );
+            (
+                format!("`{}`, a {storage} variable of the host", variable.name),
+                label,
+            )
         }
-        Place::Frame { function, .. } => {
-            (format!("a local variable of {}", quoted(function.as_deref(), "a host function")), None)
-        }
+        Place::Frame { function, .. } => (
+            format!(
+                "a local variable of {}",
+                quoted(function.as_deref(), "a host function")
+            ),
+            None,
+        ),
         Place::Mapping { .. } => ("memory that the program has mapped".into(), None),
         _ => return None,
     };
-    let mut finding =
-        scene.finding(&KIND, format!("{} {}, which points to the CPU's memory", scene.does(), scene.pointer()));
+    let mut finding = scene.finding(
+        &KIND,
+        format!(
+            "{} {}, which points to the CPU's memory",
+            scene.does(),
+            scene.pointer()
+        ),
+    );
     finding.note(format!("it points to {what}"));
     finding.blame(scene.supplier_label("a host address").or(made.clone()));
     finding.mark(scene.site_label("a kernel can't reach that"));
@@ -61,7 +89,10 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
 fn virtual_call(scene: &Scene, class: &str) -> Finding {
     let mut finding = scene.finding(
         &KIND,
-        format!("{} calls a virtual function of a `{class}` that was constructed on the CPU", scene.kernel()),
+        format!(
+            "{} calls a virtual function of a `{class}` that was constructed on the CPU",
+            scene.kernel()
+        ),
     );
     finding.note("the object holds the address of the host's table of virtual functions, which a kernel can't reach");
     finding.blame(scene.supplier_label("a host address"));

@@ -1,4 +1,6 @@
-use cuwhy_evidence::{Call, Crash, Failure, Holder, Origin, Place, Pointer, ResultUse, Role, Side, Trigger};
+use cuwhy_evidence::{
+    Call, Crash, Failure, Holder, Origin, Place, Pointer, ResultUse, Role, Side, Trigger,
+};
 
 use crate::diagnosis::Context;
 use crate::kernel::Scene;
@@ -33,38 +35,73 @@ Then remove the reason for the failure, which the report gives.",
 
 /// Made by the user's own code, not by a library that has its own ways of reporting errors.
 pub(crate) fn is_users(call: &Call) -> bool {
-    call.stack.0.first().zip(call.stack.user_frame()).is_some_and(|(caller, user)| caller.module == user.module)
+    call.stack
+        .0
+        .first()
+        .zip(call.stack.user_frame())
+        .is_some_and(|(caller, user)| caller.module == user.module)
 }
 
 /// A driver call in a stripped program, which the runtime probably made for the user.
 fn is_behind_stripped_runtime(call: &Call) -> bool {
-    call.is_driver() && call.stack.0.first().is_some_and(|caller| caller.is_users && caller.function.is_none())
+    call.is_driver()
+        && call
+            .stack
+            .0
+            .first()
+            .is_some_and(|caller| caller.is_users && caller.function.is_none())
 }
 
 /// The failure whose missing output is the pointer that crashed, and whether that is certain.
 pub(crate) fn behind<'a>(context: &Context<'a>, crash: &Crash) -> Option<(&'a Failure, bool)> {
-    let (Trigger::Memory { place, .. }, Some(pointer)) = (&crash.trigger, &crash.pointer) else { return None };
+    let (Trigger::Memory { place, .. }, Some(pointer)) = (&crash.trigger, &crash.pointer) else {
+        return None;
+    };
     if matches!(place, Place::Block { .. }) {
         return None;
     }
-    let failures = || context.process.failures.iter().filter(|failure| is_users(&failure.call));
+    let failures = || {
+        context
+            .process
+            .failures
+            .iter()
+            .filter(|failure| is_users(&failure.call))
+    };
     let certain = failures().find(|failure| left_behind(failure, pointer));
-    Some((certain.or_else(|| failures().find(|failure| may_have_left(failure, pointer)))?, certain.is_some()))
+    Some((
+        certain.or_else(|| failures().find(|failure| may_have_left(failure, pointer)))?,
+        certain.is_some(),
+    ))
 }
 
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let ((failure, is_certain), pointer) = (behind(context, crash)?, crash.pointer.as_ref()?);
-    let failures = || context.process.failures.iter().filter(|failure| is_users(&failure.call));
+    let failures = || {
+        context
+            .process
+            .failures
+            .iter()
+            .filter(|failure| is_users(&failure.call))
+    };
 
     // With no GPU every allocation fails, and it is luck which of the unset pointers is the first to crash.
     let fails_alike = |other: &&Failure| {
-        let is_allocation = matches!(other.call.role, Role::Allocate(_)) && other.result_use == ResultUse::Discarded;
-        is_allocation && other.error() == failure.error() && other.call.function == failure.call.function
+        let is_allocation = matches!(other.call.role, Role::Allocate(_))
+            && other.result_use == ResultUse::Discarded;
+        is_allocation
+            && other.error() == failure.error()
+            && other.call.function == failure.call.function
     };
-    let root =
-        failures().find(fails_alike).filter(|_| cuda_errors::is_about_the_machine(failure.error())).unwrap_or(failure);
+    let root = failures()
+        .find(fails_alike)
+        .filter(|_| cuda_errors::is_about_the_machine(failure.error()))
+        .unwrap_or(failure);
 
-    let name = failure.output.as_ref().and_then(|output| output.name.as_deref()).or(pointer.name.as_deref());
+    let name = failure
+        .output
+        .as_ref()
+        .and_then(|output| output.name.as_deref())
+        .or(pointer.name.as_deref());
     let call = words::call(&failure.call);
     let message = match is_certain {
         true => format!(
@@ -74,7 +111,9 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
         false if is_behind_stripped_runtime(&failure.call) => format!(
             "a CUDA call failed in {call}, and the pointer that crashed is probably the one that it should have set"
         ),
-        false => format!("{call} failed, and the pointer that crashed is probably the one that it should have set"),
+        false => format!(
+            "{call} failed, and the pointer that crashed is probably the one that it should have set"
+        ),
     };
     let mut finding = Finding::new(&KIND, message, &crash.stack);
     describe(context, root, &mut finding);
@@ -85,7 +124,11 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
             "and so did this",
         ));
     }
-    let holds = if pointer.value == Some(0) { "is NULL" } else { "holds no valid address" };
+    let holds = if pointer.value == Some(0) {
+        "is NULL"
+    } else {
+        "holds no valid address"
+    };
     let text = format!(
         "the CPU {} through {}, which {holds}",
         circumstances::verb(crash),
@@ -104,11 +147,17 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
 
 /// A kernel was given the pointer that a failed allocation left behind.
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
-    let access =
-        scene.access().filter(|access| access.object.is_none() && !matches!(access.place, Place::Block { .. }))?;
+    let access = scene
+        .access()
+        .filter(|access| access.object.is_none() && !matches!(access.place, Place::Block { .. }))?;
     let left_it = |failure: &&Failure| {
-        let has_value = failure.output.as_ref().is_some_and(|output| Some(output.value) == access.pointer);
-        has_value && matches!(failure.call.role, Role::Allocate(_)) && failure.result_use == ResultUse::Discarded
+        let has_value = failure
+            .output
+            .as_ref()
+            .is_some_and(|output| Some(output.value) == access.pointer);
+        has_value
+            && matches!(failure.call.role, Role::Allocate(_))
+            && failure.result_use == ResultUse::Discarded
     };
     let failure = scene
         .context
@@ -119,7 +168,11 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         .filter(|_| !matches!(access.holder, Holder::Returned { .. }))?;
     let mut finding = scene.finding(
         &KIND,
-        format!("{} failed, and {} the pointer that it left behind", words::call(&failure.call), scene.does()),
+        format!(
+            "{} failed, and {} the pointer that it left behind",
+            words::call(&failure.call),
+            scene.does()
+        ),
     );
     describe(scene.context, failure, &mut finding);
     finding.mark(scene.site_label("used here"));
@@ -127,12 +180,15 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
 }
 
 pub(crate) fn uses_what_failed(context: &Context, call: &Call) -> bool {
-    let earlier = context
-        .process
-        .failures
-        .iter()
-        .filter(|it| it.call.sequence < call.sequence && matches!(it.call.role, Role::Allocate(_)));
-    let is_used = |value| call.operands.iter().any(|operand| operand.address == value && operand.side != Side::Host);
+    let earlier =
+        context.process.failures.iter().filter(|it| {
+            it.call.sequence < call.sequence && matches!(it.call.role, Role::Allocate(_))
+        });
+    let is_used = |value| {
+        call.operands
+            .iter()
+            .any(|operand| operand.address == value && operand.side != Side::Host)
+    };
     earlier
         .filter(|it| it.result_use == ResultUse::Discarded)
         .filter_map(|it| it.output.as_ref())
@@ -140,12 +196,21 @@ pub(crate) fn uses_what_failed(context: &Context, call: &Call) -> bool {
 }
 
 fn left_behind(failure: &Failure, pointer: &Pointer) -> bool {
-    let Some(output) = failure.output.as_ref().filter(|output| pointer.value == Some(output.value)) else {
+    let Some(output) = failure
+        .output
+        .as_ref()
+        .filter(|output| pointer.value == Some(output.value))
+    else {
         return false;
     };
     let came_from_that_call = |at: &cuwhy_evidence::Frame| {
         // A frame's offset is one before its return address, and so lies within the call instruction.
-        failure.call.stack.0.iter().any(|frame| frame.module == at.module && frame.offset.wrapping_sub(at.offset) < 8)
+        failure
+            .call
+            .stack
+            .0
+            .iter()
+            .any(|frame| frame.module == at.module && frame.offset.wrapping_sub(at.offset) < 8)
     };
     pointer.held_at.contains(&output.address)
         || matches!(&pointer.origin, Origin::Returned { at, .. } if came_from_that_call(at))
@@ -157,7 +222,10 @@ fn may_have_left(failure: &Failure, pointer: &Pointer) -> bool {
         return matches!(pointer.origin, Origin::Stored(_))
             && (is_allocation || cuda_errors::is_about_the_machine(failure.error()));
     }
-    let has_same_value = failure.output.as_ref().is_some_and(|output| pointer.value == Some(output.value));
+    let has_same_value = failure
+        .output
+        .as_ref()
+        .is_some_and(|output| pointer.value == Some(output.value));
     is_allocation
         && has_same_value
         && failure.result_use == ResultUse::Discarded
@@ -165,38 +233,65 @@ fn may_have_left(failure: &Failure, pointer: &Pointer) -> bool {
 }
 
 /// Work that was never done, when nothing later told the program. `explained` calls have a better finding.
-pub(crate) fn without_crash<'a>(context: &Context<'a>, explained: &[u64]) -> Option<(&'a Call, Finding)> {
+pub(crate) fn without_crash<'a>(
+    context: &Context<'a>,
+    explained: &[u64],
+) -> Option<(&'a Call, Finding)> {
     let failures = &context.process.failures;
-    let noticed = |failure: &Failure| failure.result_use != ResultUse::Discarded && !is_runtime_internal(&failure.call);
-    let unnoticed = &failures[failures.iter().rposition(noticed).map_or(0, |index| index + 1)..];
-    let unnoticed = || unnoticed.iter().filter(|it| it.result_use == ResultUse::Discarded && is_users(&it.call));
+    let noticed = |failure: &Failure| {
+        failure.result_use != ResultUse::Discarded && !is_runtime_internal(&failure.call)
+    };
+    let unnoticed = &failures[failures
+        .iter()
+        .rposition(noticed)
+        .map_or(0, |index| index + 1)..];
+    let unnoticed = || {
+        unnoticed
+            .iter()
+            .filter(|it| it.result_use == ResultUse::Discarded && is_users(&it.call))
+    };
     let does_work = |call: &Call| {
-        call.role == Role::Launch || call.role == Role::Transfer && call.operands.iter().any(|it| it.length > 0)
+        call.role == Role::Launch
+            || call.role == Role::Transfer && call.operands.iter().any(|it| it.length > 0)
     };
     let is_explained = |failure: &Failure| {
         explained.contains(&failure.call.sequence)
-            || cuda_errors::is_from_a_kernel(failure.error()) && !context.process.kernel_faults.is_empty()
+            || cuda_errors::is_from_a_kernel(failure.error())
+                && !context.process.kernel_faults.is_empty()
     };
     let lost = unnoticed().find(|failure| does_work(&failure.call) && !is_explained(failure))?;
     if context.process.failures_lost {
         return None;
     }
     let leads_to_it = |failure: &&Failure| {
-        let is_allocation =
-            matches!(failure.call.role, Role::Allocate(_)) && failure.call.sequence < lost.call.sequence;
-        let is_used = |value| lost.call.operands.iter().any(|operand| operand.address == value);
+        let is_allocation = matches!(failure.call.role, Role::Allocate(_))
+            && failure.call.sequence < lost.call.sequence;
+        let is_used = |value| {
+            lost.call
+                .operands
+                .iter()
+                .any(|operand| operand.address == value)
+        };
         is_allocation
             && (failure.error() == lost.error() && lost.error() != cuda_errors::INVALID_VALUE
                 || failure.output.as_ref().is_some_and(|it| is_used(it.value)))
     };
-    let root = Some(unnoticed().find(leads_to_it).unwrap_or(lost)).filter(|root| !is_explained(root))?;
+    let root =
+        Some(unnoticed().find(leads_to_it).unwrap_or(lost)).filter(|root| !is_explained(root))?;
 
     let (call, skipped) = (
         words::call(&root.call),
-        if lost.call.role == Role::Launch { "the kernel never ran" } else { "no bytes were moved" },
+        if lost.call.role == Role::Launch {
+            "the kernel never ran"
+        } else {
+            "no bytes were moved"
+        },
     );
-    let mut finding =
-        Finding::new(&KIND, format!("{call} failed, and the program went on as if it had worked"), &lost.call.stack);
+    let mut finding = Finding::new(
+        &KIND,
+        format!("{call} failed, and the program went on as if it had worked"),
+        &lost.call.stack,
+    );
     describe(context, root, &mut finding);
     if root.call.sequence != lost.call.sequence {
         finding.mark(context.sources.label(
@@ -226,7 +321,9 @@ fn describe(context: &Context, failure: &Failure, finding: &mut Finding) {
         _ => "",
     };
     let text = format!("this returned {}{unseen}", cuda_errors::name(error));
-    let label = context.sources.label(call.stack.user_location(), &[&call.function], text);
+    let label = context
+        .sources
+        .label(call.stack.user_location(), &[&call.function], text);
     finding.note(format!(
         "{}{} returned {}: {}",
         words::call(call),
@@ -241,22 +338,31 @@ fn describe(context: &Context, failure: &Failure, finding: &mut Finding) {
         finding.blame(label);
         // Any other failure is a mistake in the call, which a test would not mend.
         if cuda_errors::is_for_want_of_a_gpu(error) || error == cuda_errors::OUT_OF_MEMORY {
-            finding.repair(context.sources, &Repair::TestResult { function: call.function.clone() });
+            finding.repair(
+                context.sources,
+                &Repair::TestResult {
+                    function: call.function.clone(),
+                },
+            );
         }
     }
     if cuda_errors::is_for_want_of_a_gpu(error) && !context.was_emulated {
         finding.note("`cuwhy --emulate` runs the program with no GPU");
     }
-    let later = context
-        .process
-        .failures
-        .iter()
-        .filter(|it| it.call.sequence > call.sequence && it.error() == error && is_users(&it.call));
-    let mut sites: Vec<_> = later.map(|it| it.call.stack.user_frame().map(|frame| frame.offset)).collect();
+    let later =
+        context.process.failures.iter().filter(|it| {
+            it.call.sequence > call.sequence && it.error() == error && is_users(&it.call)
+        });
+    let mut sites: Vec<_> = later
+        .map(|it| it.call.stack.user_frame().map(|frame| frame.offset))
+        .collect();
     sites.sort_unstable();
     sites.dedup();
     if !sites.is_empty() {
-        finding.note(format!("{} failed with the same error", plural(sites.len() as u64, "later call")));
+        finding.note(format!(
+            "{} failed with the same error",
+            plural(sites.len() as u64, "later call")
+        ));
     }
     finding.help = Some("test the result of every CUDA call, and stop if it failed; `cuwhy explain ignored-failure` has a macro for that".into());
 }

@@ -15,8 +15,19 @@ Otherwise the kernel is just slow: a CPU is hundreds of times slower than a GPU,
 };
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
-    let Problem::Interrupted = scene.fault.problem else { return None };
-    let mut finding = scene.finding(&KIND, format!("{} was still running when it was interrupted", scene.kernel()));
+    let Problem::Interrupted = scene.fault.problem else {
+        return None;
+    };
+    let mut finding = scene.finding(
+        &KIND,
+        format!(
+            "{} was still running when it was interrupted",
+            scene.kernel()
+        ),
+    );
     finding.mark(scene.site_label("it was here"));
-    Some(Finding { severity: Severity::Warning, ..finding })
+    Some(Finding {
+        severity: Severity::Warning,
+        ..finding
+    })
 }

@@ -32,7 +32,9 @@ pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> 
             && later.error() == failure.error()
     };
     // Trying a size and falling back to a smaller one is correct.
-    if call.role != Role::Launch || !context.ended_badly && context.process.failures.iter().any(is_noticed) {
+    if call.role != Role::Launch
+        || !context.ended_badly && context.process.failures.iter().any(is_noticed)
+    {
         return None;
     }
     let (reason, help) = match failure.error() {
@@ -45,15 +47,30 @@ pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> 
         ),
         _ => return None,
     };
-    let subject =
-        if launch.kernel.is_empty() { words::call(call) } else { format!("the launch of `{}`", launch.kernel) };
-    let mut finding = Finding::new(&KIND, format!("{subject} was refused: {reason}"), &call.stack);
-    finding.blame(context.sources.label(call.stack.user_location(), &[], "this kernel never ran"));
+    let subject = if launch.kernel.is_empty() {
+        words::call(call)
+    } else {
+        format!("the launch of `{}`", launch.kernel)
+    };
+    let mut finding = Finding::new(
+        &KIND,
+        format!("{subject} was refused: {reason}"),
+        &call.stack,
+    );
+    finding.blame(
+        context
+            .sources
+            .label(call.stack.user_location(), &[], "this kernel never ran"),
+    );
     finding.note(format!(
         "the launch returned {}, which only `cudaGetLastError` can show",
         cuda_errors::name(failure.error())
     ));
-    let reporter = context.process.failures.iter().find(|it| it.call.role == Role::LastError && is_noticed(it));
+    let reporter = context
+        .process
+        .failures
+        .iter()
+        .find(|it| it.call.role == Role::LastError && is_noticed(it));
     if let Some(reporter) = reporter.filter(|it| it.call.sequence > call.sequence + 1) {
         finding.mark(context.sources.label(
             reporter.call.stack.user_location(),
@@ -65,7 +82,11 @@ pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> 
 }
 
 fn bad_size(launch: &Launch, limits: &KernelLimits) -> Option<(String, String)> {
-    let (grid, block, threads) = (extent(launch.grid), extent(launch.block), product(launch.block));
+    let (grid, block, threads) = (
+        extent(launch.grid),
+        extent(launch.block),
+        product(launch.block),
+    );
     let most_threads = limits.bounded_threads.unwrap_or(1024);
     let shared = limits.dynamic_shared.unwrap_or(USUAL_SHARED);
     let (reason, help) = if launch.grid.contains(&0) {
@@ -74,27 +95,55 @@ fn bad_size(launch: &Launch, limits: &KernelLimits) -> Option<(String, String)> 
             "skip the launch when there is no work, and round the number of blocks up",
         )
     } else if threads == 0 {
-        (format!("its blocks have {block} threads, and need at least 1"), "check how the block size is worked out")
-    } else if threads > most_threads.into() {
-        let (total, whose) =
-            (number(threads), if most_threads < 1024 { "its `__launch_bounds__`" } else { "the limit" });
-        let size = if total == block { total } else { format!("{block} = {total}") };
         (
-            format!("a block has {size} threads, and {whose} is {}", number(most_threads)),
+            format!("its blocks have {block} threads, and need at least 1"),
+            "check how the block size is worked out",
+        )
+    } else if threads > most_threads.into() {
+        let (total, whose) = (
+            number(threads),
+            if most_threads < 1024 {
+                "its `__launch_bounds__`"
+            } else {
+                "the limit"
+            },
+        );
+        let size = if total == block {
+            total
+        } else {
+            format!("{block} = {total}")
+        };
+        (
+            format!(
+                "a block has {size} threads, and {whose} is {}",
+                number(most_threads)
+            ),
             "use smaller blocks and more of them; the first number in `<<<...>>>` is blocks, the second threads",
         )
     } else if launch.block[2] > 64 {
-        (format!("a block is {block} threads, and the limit in z is 64"), "put the long side in x")
+        (
+            format!("a block is {block} threads, and the limit in z is 64"),
+            "put the long side in x",
+        )
     } else if launch.grid[0] > i32::MAX as u32 || launch.grid[1].max(launch.grid[2]) > 65_535 {
         (
-            format!("its grid is {grid} blocks, and the limits are 2,147,483,647 in x and 65,535 in y and z"),
+            format!(
+                "its grid is {grid} blocks, and the limits are 2,147,483,647 in x and 65,535 in y and z"
+            ),
             "put the long side in x, and check for a negative size",
         )
     } else if launch.dynamic_shared > shared {
         let (asked, own) = (plural(launch.dynamic_shared, "byte"), limits.static_shared);
-        let own = if own > 0 { format!(" beside its own {}", number(own)) } else { String::new() };
+        let own = if own > 0 {
+            format!(" beside its own {}", number(own))
+        } else {
+            String::new()
+        };
         (
-            format!("it asks for {asked} of shared memory, and may have {}{own}", number(shared)),
+            format!(
+                "it asks for {asked} of shared memory, and may have {}{own}",
+                number(shared)
+            ),
             "use less, or allow more with `cudaFuncSetAttribute` and `cudaFuncAttributeMaxDynamicSharedMemorySize`",
         )
     } else {
@@ -105,9 +154,17 @@ fn bad_size(launch: &Launch, limits: &KernelLimits) -> Option<(String, String)> 
 
 fn too_many_registers(launch: &Launch, limits: &KernelLimits) -> (String, String) {
     let threads = number(product(launch.block));
-    let each = limits.registers.map(|registers| format!(", at {registers} each,")).unwrap_or_default();
-    let reason = format!("{threads} threads{each} need more than the 65,536 registers that a block can have");
-    (reason, "use smaller blocks, or give the kernel `__launch_bounds__`".into())
+    let each = limits
+        .registers
+        .map(|registers| format!(", at {registers} each,"))
+        .unwrap_or_default();
+    let reason = format!(
+        "{threads} threads{each} need more than the 65,536 registers that a block can have"
+    );
+    (
+        reason,
+        "use smaller blocks, or give the kernel `__launch_bounds__`".into(),
+    )
 }
 
 fn no_code(limits: &KernelLimits) -> (String, String) {
@@ -117,9 +174,13 @@ fn no_code(limits: &KernelLimits) -> (String, String) {
         format!(", only for {}", words::list(limits.architectures.clone()))
     };
     match limits.device_architecture {
-        Some(own) => {
-            (format!("the program has no code for this GPU, an sm_{own}{has}"), format!("build with `-arch=sm_{own}`"))
-        }
-        None => (format!("the program has no code for this GPU{has}"), "build with `-arch=native`".into()),
+        Some(own) => (
+            format!("the program has no code for this GPU, an sm_{own}{has}"),
+            format!("build with `-arch=sm_{own}`"),
+        ),
+        None => (
+            format!("the program has no code for this GPU{has}"),
+            "build with `-arch=native`".into(),
+        ),
     }
 }

@@ -18,14 +18,24 @@ Pad what comes before, put the largest types first when one buffer holds several
 };
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
-    let access =
-        scene.access().filter(|access| access.address.checked_rem(access.size).is_some_and(|rest| rest > 0))?;
+    let access = scene.access().filter(|access| {
+        access
+            .address
+            .checked_rem(access.size)
+            .is_some_and(|rest| rest > 0)
+    })?;
     let (start, size, what) = match (&access.object, &access.place) {
         (Some(object), _) => (object.start, object.size, "its array".into()),
         (_, Place::Block { block, .. }) => (block.start, block.size, words::block(block)),
         _ => return None,
     };
-    let (offset, bytes) = (access.address.checked_sub(start).filter(|&offset| offset < size)?, access.size);
+    let (offset, bytes) = (
+        access
+            .address
+            .checked_sub(start)
+            .filter(|&offset| offset < size)?,
+        access.size,
+    );
     let message = format!(
         "{} {} {bytes} bytes at once through {}, at an address that is not a multiple of {bytes}",
         scene.kernel(),
@@ -33,13 +43,21 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         scene.pointer()
     );
     let mut finding = scene.finding(&KIND, message);
-    finding.note(format!("the access is {} into {what}", plural(offset, "byte")));
+    finding.note(format!(
+        "the access is {} into {what}",
+        plural(offset, "byte")
+    ));
     let site = scene.site_label(format!("this needs a multiple of {bytes}"));
     let given = access.pointer.filter(|pointer| pointer % bytes != 0);
     let supplier = given.and_then(|pointer| {
-        scene.supplier_label(&format!("an address {} past a multiple of {bytes}", plural(pointer % bytes, "byte")))
+        scene.supplier_label(&format!(
+            "an address {} past a multiple of {bytes}",
+            plural(pointer % bytes, "byte")
+        ))
     });
     finding.blame(supplier.or(site.clone()));
     finding.mark(site);
-    Some(finding.helped(format!("pad the offset to a multiple of {bytes} bytes, or access the data as a smaller type")))
+    Some(finding.helped(format!(
+        "pad the offset to a multiple of {bytes} bytes, or access the data as a smaller type"
+    )))
 }

@@ -37,9 +37,14 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let limit = size(overflow.limit);
     let message = match largest.count {
         1 if largest.bytes > overflow.limit - overflow.limit / NOTABLE => {
-            format!("{function} needs {} of stack, and this thread has {limit} in all", size(largest.bytes))
+            format!(
+                "{function} needs {} of stack, and this thread has {limit} in all",
+                size(largest.bytes)
+            )
         }
-        1 => format!("{function} and the calls around it need more stack than the {limit} that this thread has"),
+        1 => format!(
+            "{function} and the calls around it need more stack than the {limit} that this thread has"
+        ),
         count => format!(
             "{count} nested calls of {function} take {} each, and this thread has {limit} of stack",
             size(largest.bytes / count)
@@ -47,17 +52,29 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     };
     let mut finding = Finding::new(&KIND, message, &crash.stack);
 
-    let mut notable: Vec<_> = overflow.users.iter().filter(|user| user.bytes >= overflow.limit / NOTABLE).collect();
+    let mut notable: Vec<_> = overflow
+        .users
+        .iter()
+        .filter(|user| user.bytes >= overflow.limit / NOTABLE)
+        .collect();
     notable.sort_by_key(|user| std::cmp::Reverse(user.bytes));
     let mut named: Vec<&Variable> = Vec::new();
     for user in notable {
         describe_frame(context.sources, overflow, user, &mut named, &mut finding);
     }
     finding.cause = finding.labels.first().map(|label| label.at.clone());
-    for (name, at) in named.iter().filter_map(|it| Some((it.name.clone(), it.declared.clone()?))) {
+    for (name, at) in named
+        .iter()
+        .filter_map(|it| Some((it.name.clone(), it.declared.clone()?)))
+    {
         finding.repair(context.sources, &Repair::ToHeap { name, at });
     }
-    if !context.process.overrun_stack.as_ref().is_some_and(|it| std::ptr::eq(it, crash)) {
+    if !context
+        .process
+        .overrun_stack
+        .as_ref()
+        .is_some_and(|it| std::ptr::eq(it, crash))
+    {
         mark_site(context.sources, crash, &mut finding);
     }
     if !crash.on_main_thread {
@@ -91,13 +108,21 @@ fn describe_frame<'a>(
     finding: &mut Finding,
 ) {
     let frame_bytes = user.bytes / user.count.max(1);
-    let mut unexplained =
-        frame_bytes.saturating_sub(user.variables.iter().filter_map(|it| it.size).fold(0, u64::saturating_add));
+    let mut unexplained = frame_bytes.saturating_sub(
+        user.variables
+            .iter()
+            .filter_map(|it| it.size)
+            .fold(0, u64::saturating_add),
+    );
     let is_notable = |bytes: u64| bytes.saturating_mul(user.count) >= overflow.limit / NOTABLE;
     let unmeasured = user.variables.iter().filter(|it| it.size.is_none()).count();
     let function = quoted(user.frame.function.as_deref(), "the function");
 
-    if let Some(at) = user.grown_at.as_ref().filter(|_| unmeasured == 0 && is_notable(unexplained)) {
+    if let Some(at) = user
+        .grown_at
+        .as_ref()
+        .filter(|_| unmeasured == 0 && is_notable(unexplained))
+    {
         let text = format!("about {}, sized at run time", size(unexplained));
         finding.note(format!(
             "{function} takes about {} with `alloca` or an array that is sized at run time",
@@ -107,49 +132,88 @@ fn describe_frame<'a>(
         unexplained = 0;
     }
     let mut described = Vec::new();
-    for variable in user.variables.iter().filter(|it| is_notable(it.size.unwrap_or(unexplained))) {
-        if named.iter().any(|it| (&it.name, &it.declared) == (&variable.name, &variable.declared)) {
+    for variable in user
+        .variables
+        .iter()
+        .filter(|it| is_notable(it.size.unwrap_or(unexplained)))
+    {
+        if named
+            .iter()
+            .any(|it| (&it.name, &it.declared) == (&variable.name, &variable.declared))
+        {
             continue;
         }
         let amount = match (variable.size, &variable.elements) {
             (Some(bytes), Some(of)) => {
-                format!("{}: {} of `{}`", size(bytes), words::plural(bytes / of.size.max(1), "element"), of.type_name)
+                format!(
+                    "{}: {} of `{}`",
+                    size(bytes),
+                    words::plural(bytes / of.size.max(1), "element"),
+                    of.type_name
+                )
             }
             (Some(bytes), None) => size(bytes),
             (None, _) if unmeasured == 1 => format!("about {}", size(unexplained)),
             (None, _) => "sized at run time".into(),
         };
-        described.push(format!("`{}` ({})", variable.name, amount.split(':').next().unwrap_or_default()));
+        described.push(format!(
+            "`{}` ({})",
+            variable.name,
+            amount.split(':').next().unwrap_or_default()
+        ));
         finding.mark(sources.label(variable.declared.as_ref(), &[&variable.name], amount));
         if let Some(declaration) = Declaration::find(sources, variable) {
             let remark = declaration.byte_count_remark(sources, variable);
-            finding.notes.extend(remark.filter(|remark| !finding.notes.contains(remark)));
+            finding
+                .notes
+                .extend(remark.filter(|remark| !finding.notes.contains(remark)));
         }
         named.push(variable);
     }
     if !described.is_empty() {
-        finding.note(format!("{function} keeps {} on the stack", words::list(described)));
+        finding.note(format!(
+            "{function} keeps {} on the stack",
+            words::list(described)
+        ));
     } else if unexplained > 0 && user.variables.is_empty() {
-        finding.note(format!("the local variables of {function} take {}", size(frame_bytes)));
+        finding.note(format!(
+            "the local variables of {function} take {}",
+            size(frame_bytes)
+        ));
     }
 }
 
 fn mark_site(sources: &Sources, crash: &Crash, finding: &mut Finding) {
-    let Some(site) = finding.site.clone().filter(|site| finding.labels.iter().all(|label| label.at != *site)) else {
+    let Some(site) = finding
+        .site
+        .clone()
+        .filter(|site| finding.labels.iter().all(|label| label.at != *site))
+    else {
         return;
     };
-    let is_entry = finding.labels.first().is_some_and(|cause| cause.at.file == site.file && cause.at.line > site.line);
-    let call = sources
-        .code(&site)
-        .and_then(|code| code.split(|it| !source::is_word_character(it)).find(|it| it.starts_with("cuda")));
+    let is_entry = finding
+        .labels
+        .first()
+        .is_some_and(|cause| cause.at.file == site.file && cause.at.line > site.line);
+    let call = sources.code(&site).and_then(|code| {
+        code.split(|it| !source::is_word_character(it))
+            .find(|it| it.starts_with("cuda"))
+    });
     let text = match call.or(crash.call.as_ref().map(|call| call.function.as_str())) {
         _ if is_entry => "the crash comes here, as the stack is first used",
-        Some(_) => "the crash is here only because this call is the first to touch the stack beyond its end",
-        None => "the crash is here only because this line is the first to touch the stack beyond its end",
+        Some(_) => {
+            "the crash is here only because this call is the first to touch the stack beyond its end"
+        }
+        None => {
+            "the crash is here only because this line is the first to touch the stack beyond its end"
+        }
     };
     finding.mark(sources.label(Some(&site), &[call.unwrap_or_default()], text));
     if finding.cause.is_some() {
-        finding.note(format!("the line that crashed, {}, is not at fault", words::line(&site)));
+        finding.note(format!(
+            "the line that crashed, {}, is not at fault",
+            words::line(&site)
+        ));
     }
 }
 
@@ -161,41 +225,72 @@ struct Declaration<'a> {
 
 impl<'a> Declaration<'a> {
     fn find(sources: &'a Sources, variable: &'a Variable) -> Option<Self> {
-        let at = variable.declared.as_ref().filter(|_| variable.elements.is_some())?;
+        let at = variable
+            .declared
+            .as_ref()
+            .filter(|_| variable.elements.is_some())?;
         let code = sources.code(at)?;
         let name = source::find(code, &variable.name)?;
-        let (parts, _) = source::bracketed(&code[name.end..]).filter(|_| code[name.end..].starts_with('['))?;
-        Some(Self { at, length: parts.first()? })
+        let (parts, _) =
+            source::bracketed(&code[name.end..]).filter(|_| code[name.end..].starts_with('['))?;
+        Some(Self {
+            at,
+            length: parts.first()?,
+        })
     }
 
     /// The length counts bytes if it multiplies by a `sizeof`, itself or where it was last set.
     fn byte_count_remark(&self, sources: &Sources, variable: &Variable) -> Option<String> {
-        let times = number(variable.elements.as_ref().map(|of| of.size).filter(|&size| size > 1)?);
-        let counts_bytes =
-            |code: &str| source::find(code, "sizeof").is_some() && code.contains('*') && !code.contains('/');
+        let times = number(
+            variable
+                .elements
+                .as_ref()
+                .map(|of| of.size)
+                .filter(|&size| size > 1)?,
+        );
+        let counts_bytes = |code: &str| {
+            source::find(code, "sizeof").is_some() && code.contains('*') && !code.contains('/')
+        };
         let value_on = |(_, code): (u32, &'_ str)| {
             let name = source::find(code, self.length)?;
-            let value = code[name.end..].trim_start().strip_prefix('=').filter(|rest| !rest.starts_with('='));
-            let value = value.or(code.trim_start().starts_with("#define").then_some(&code[name.end..]))?;
+            let value = code[name.end..]
+                .trim_start()
+                .strip_prefix('=')
+                .filter(|rest| !rest.starts_with('='));
+            let value = value.or(code
+                .trim_start()
+                .starts_with("#define")
+                .then_some(&code[name.end..]))?;
             value.split([',', ';']).next().map(counts_bytes)
         };
-        let earlier = sources.all_code(&self.at.file).rev().skip_while(|(line, _)| *line > self.at.line);
+        let earlier = sources
+            .all_code(&self.at.file)
+            .rev()
+            .skip_while(|(line, _)| *line > self.at.line);
         if !counts_bytes(self.length) && earlier.filter_map(value_on).next() != Some(true) {
             return None;
         }
         let length = self.length;
         let counts_it = |(function, position): &&(&str, usize)| {
-            sources
-                .all_code(&self.at.file)
-                .any(|(_, code)| source::arguments(code, function).is_some_and(|it| it.get(*position) == Some(&length)))
+            sources.all_code(&self.at.file).any(|(_, code)| {
+                source::arguments(code, function)
+                    .is_some_and(|it| it.get(*position) == Some(&length))
+            })
         };
-        Some(match [("cudaMalloc", 1), ("cudaMemcpy", 2), ("malloc", 0)].iter().find(counts_it) {
-            Some((function, _)) => format!(
-                "`{length}` is also a byte count in {function}; as an array length it asks for {times} times as much"
-            ),
-            None => {
-                format!("`{length}` is probably a byte count; as an array length it asks for {times} times as much")
-            }
-        })
+        Some(
+            match [("cudaMalloc", 1), ("cudaMemcpy", 2), ("malloc", 0)]
+                .iter()
+                .find(counts_it)
+            {
+                Some((function, _)) => format!(
+                    "`{length}` is also a byte count in {function}; as an array length it asks for {times} times as much"
+                ),
+                None => {
+                    format!(
+                        "`{length}` is probably a byte count; as an array length it asks for {times} times as much"
+                    )
+                }
+            },
+        )
     }
 }

@@ -18,18 +18,32 @@ Threads that all wait for locks probably each hold what another needs. A program
 const LISTED: usize = 24;
 
 fn place(threads: &StuckThreads) -> String {
-    let inner = threads.stack.0.iter().take_while(|it| !it.is_users).filter_map(|it| it.function.as_deref());
+    let inner = threads
+        .stack
+        .0
+        .iter()
+        .take_while(|it| !it.is_users)
+        .filter_map(|it| it.function.as_deref());
     // The outermost is the one that the user called.
     let inside = threads
         .call
         .as_deref()
-        .or(inner.clone().last().filter(|_| threads.stack.user_frame().is_some()))
+        .or(inner
+            .clone()
+            .last()
+            .filter(|_| threads.stack.user_frame().is_some()))
         .or(inner.clone().next());
     let inside = inside.map(|it| format!("inside `{}`", words::short_name(it)));
-    let function = threads.stack.user_frame().map(|frame| match (&frame.function, &frame.location) {
-        (Some(function), Some(at)) => format!("in `{function}` at {}", words::line(at)),
-        (function, _) => format!("in {}", words::quoted(function.as_deref(), &frame.module)),
-    });
+    let function =
+        threads
+            .stack
+            .user_frame()
+            .map(|frame| match (&frame.function, &frame.location) {
+                (Some(function), Some(at)) => format!("in `{function}` at {}", words::line(at)),
+                (function, _) => {
+                    format!("in {}", words::quoted(function.as_deref(), &frame.module))
+                }
+            });
     Some(Vec::from_iter(function.into_iter().chain(inside)).join(", "))
         .filter(|it| !it.is_empty())
         .unwrap_or("in code with no names".into())
@@ -37,11 +51,21 @@ fn place(threads: &StuckThreads) -> String {
 
 pub(crate) fn describe(evidence: &Evidence, sources: &Sources) -> Option<Finding> {
     let seconds = evidence.timed_out?;
-    let mut all: Vec<_> =
-        evidence.processes.iter().flat_map(|process| process.stuck.iter().map(move |it| (process, it))).collect();
+    let mut all: Vec<_> = evidence
+        .processes
+        .iter()
+        .flat_map(|process| process.stuck.iter().map(move |it| (process, it)))
+        .collect();
     all.sort_by_key(|(_, threads)| threads.stack.user_frame().is_none());
-    let stack = all.first().map(|(_, threads)| threads.stack.clone()).unwrap_or_default();
-    let mut finding = Finding::new(&KIND, format!("the program was still running after {seconds} s"), &stack);
+    let stack = all
+        .first()
+        .map(|(_, threads)| threads.stack.clone())
+        .unwrap_or_default();
+    let mut finding = Finding::new(
+        &KIND,
+        format!("the program was still running after {seconds} s"),
+        &stack,
+    );
     for (process, threads) in all.iter().take(LISTED) {
         let owner = process
             .rank
@@ -56,13 +80,19 @@ pub(crate) fn describe(evidence: &Evidence, sources: &Sources) -> Option<Finding
         finding.note(format!("{who} {}", place(threads)));
         finding.mark(sources.label(threads.stack.user_location(), &[], format!("{who} here")));
     }
-    finding.notes.extend(
-        (all.len() > LISTED)
-            .then(|| format!("other threads were in {}", plural((all.len() - LISTED) as u64, "more place"))),
-    );
-    let waiting =
-        all.iter().find(|(_, threads)| threads.call.is_some()).and_then(|(process, _)| process.moments.last());
-    if let Some(launch) = waiting.and_then(|moment| moment.calls.iter().rfind(|it| it.role == Role::Launch)) {
+    finding.notes.extend((all.len() > LISTED).then(|| {
+        format!(
+            "other threads were in {}",
+            plural((all.len() - LISTED) as u64, "more place")
+        )
+    }));
+    let waiting = all
+        .iter()
+        .find(|(_, threads)| threads.call.is_some())
+        .and_then(|(process, _)| process.moments.last());
+    if let Some(launch) =
+        waiting.and_then(|moment| moment.calls.iter().rfind(|it| it.role == Role::Launch))
+    {
         finding.note(format!(
             "it may be waiting for a kernel; the last was {}{}",
             words::call(launch),
@@ -73,5 +103,8 @@ pub(crate) fn describe(evidence: &Evidence, sources: &Sources) -> Option<Finding
     if let Some((process, _)) = all.first() {
         details::add(&mut finding, process, None);
     }
-    Some(Finding { ended_the_run: true, ..finding })
+    Some(Finding {
+        ended_the_run: true,
+        ..finding
+    })
 }

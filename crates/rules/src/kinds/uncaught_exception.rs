@@ -19,21 +19,47 @@ Remove the reason, or catch it:
 
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let exception = crash.exception.as_ref()?;
-    let said = exception.message.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
+    let said = exception
+        .message
+        .as_ref()
+        .map(|message| format!(": {message}"))
+        .unwrap_or_default();
     let mut finding = Finding::new(
         &KIND,
-        format!("nothing caught a `{}`{said}", words::short_name(&exception.type_name)),
+        format!(
+            "nothing caught a `{}`{said}",
+            words::short_name(&exception.type_name)
+        ),
         &crash.stack,
     );
-    finding.blame(context.sources.label(crash.stack.user_location(), &["throw"], "thrown here"));
-    let asked = crash.failed_heap_size.filter(|_| exception.type_name == "std::bad_alloc");
-    finding.notes.extend(asked.map(|bytes| format!("it asked for {}, which is more than it could get", size(bytes))));
-    if let Some(failure) = context.process.failures.last().filter(|_| exception.type_name.starts_with("thrust")) {
+    finding.blame(
+        context
+            .sources
+            .label(crash.stack.user_location(), &["throw"], "thrown here"),
+    );
+    let asked = crash
+        .failed_heap_size
+        .filter(|_| exception.type_name == "std::bad_alloc");
+    finding.notes.extend(asked.map(|bytes| {
+        format!(
+            "it asked for {}, which is more than it could get",
+            size(bytes)
+        )
+    }));
+    if let Some(failure) = context
+        .process
+        .failures
+        .last()
+        .filter(|_| exception.type_name.starts_with("thrust"))
+    {
         finding.note(format!(
             "{} had failed: {}",
             words::call(&failure.call),
             cuda_errors::reason(failure, &context.process.driver)
         ));
     }
-    Some(Finding { may_be_a_consequence: true, ..finding })
+    Some(Finding {
+        may_be_a_consequence: true,
+        ..finding
+    })
 }

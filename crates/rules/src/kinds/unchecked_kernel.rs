@@ -1,7 +1,8 @@
 use cuwhy_evidence::{Evidence, Gap, Memory, Place, Problem, Stack};
 
 use super::{
-    device_assert, host_pointer_on_device, kernel_out_of_bounds, misaligned_access, unexplained_crash, use_after_free,
+    device_assert, host_pointer_on_device, kernel_out_of_bounds, misaligned_access,
+    unexplained_crash, use_after_free,
 };
 use crate::kernel::Scene;
 use crate::words::{self, quoted};
@@ -30,24 +31,45 @@ pub fn unchecked_kernels(evidence: &Evidence) -> Option<Finding> {
         Gap::OldDriver => evidence.totals.launches > 0,
         _ => false,
     };
-    let notes: Vec<_> = evidence.gaps.iter().filter(counts).map(gaps::sentence).collect();
-    let finding = Finding::new(&KIND, "not all of the program's kernels were checked".into(), &Stack::default());
+    let notes: Vec<_> = evidence
+        .gaps
+        .iter()
+        .filter(counts)
+        .map(gaps::sentence)
+        .collect();
+    let finding = Finding::new(
+        &KIND,
+        "not all of the program's kernels were checked".into(),
+        &Stack::default(),
+    );
     (!notes.is_empty()).then_some(Finding { notes, ..finding })
 }
 
 /// Only the GPU's error is known, and what the launch was given.
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
-    let Problem::Unlocated { error, arguments, others } = &scene.fault.problem else { return None };
+    let Problem::Unlocated {
+        error,
+        arguments,
+        others,
+    } = &scene.fault.problem
+    else {
+        return None;
+    };
     let argument = |index: usize| quoted(scene.name_of(index), &format!("argument {}", index + 1));
-    let suspect = arguments.iter().filter(|_| others.is_empty() && matches!(error, 0 | 700)).find_map(
-        |(index, place)| match place {
+    let suspect = arguments
+        .iter()
+        .filter(|_| others.is_empty() && matches!(error, 0 | 700))
+        .find_map(|(index, place)| match place {
             Place::Block { block, .. } if block.freed.is_some() || block.memory == Memory::Heap => {
                 Some((argument(*index), block))
             }
             _ => None,
-        },
-    );
-    let subject = if others.is_empty() { scene.kernel() } else { "one of several kernels".into() };
+        });
+    let subject = if others.is_empty() {
+        scene.kernel()
+    } else {
+        "one of several kernels".into()
+    };
     let mut finding = match (&suspect, error) {
         (Some((name, block)), _) => {
             let (kind, what) = if block.freed.is_some() {
@@ -55,21 +77,49 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
             } else {
                 (&host_pointer_on_device::KIND, "the CPU's memory")
             };
-            let outcome = if *error == 0 { "" } else { ", which is probably why it used a bad address" };
-            let mut finding = scene.finding(kind, format!("{subject} is given {what} as {name}{outcome}"));
+            let outcome = if *error == 0 {
+                ""
+            } else {
+                ", which is probably why it used a bad address"
+            };
+            let mut finding = scene.finding(
+                kind,
+                format!("{subject} is given {what} as {name}{outcome}"),
+            );
             finding.note(format!(
                 "it points to {}{}",
                 words::block(block),
-                block.freed.as_ref().map(|it| format!(", freed{}", words::at(it))).unwrap_or_default()
+                block
+                    .freed
+                    .as_ref()
+                    .map(|it| format!(", freed{}", words::at(it)))
+                    .unwrap_or_default()
             ));
-            Finding { severity: if *error == 0 { Severity::Warning } else { Severity::Error }, ..finding }
+            Finding {
+                severity: if *error == 0 {
+                    Severity::Warning
+                } else {
+                    Severity::Error
+                },
+                ..finding
+            }
         }
-        (None, 700 | 717) => {
-            scene.finding(&kernel_out_of_bounds::KIND, format!("{subject} {}", cuda_errors::deed(*error)))
-        }
-        (None, 710) => scene.finding(&device_assert::KIND, format!("{subject} {}", cuda_errors::deed(*error))),
-        (None, 716) => scene.finding(&misaligned_access::KIND, format!("{subject} {}", cuda_errors::deed(*error))),
-        (None, _) => scene.finding(&unexplained_crash::KIND, format!("{subject} {}", cuda_errors::deed(*error))),
+        (None, 700 | 717) => scene.finding(
+            &kernel_out_of_bounds::KIND,
+            format!("{subject} {}", cuda_errors::deed(*error)),
+        ),
+        (None, 710) => scene.finding(
+            &device_assert::KIND,
+            format!("{subject} {}", cuda_errors::deed(*error)),
+        ),
+        (None, 716) => scene.finding(
+            &misaligned_access::KIND,
+            format!("{subject} {}", cuda_errors::deed(*error)),
+        ),
+        (None, _) => scene.finding(
+            &unexplained_crash::KIND,
+            format!("{subject} {}", cuda_errors::deed(*error)),
+        ),
     };
     let launch = &scene.fault.launch;
     let library = launch
@@ -78,11 +128,21 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         .iter()
         .take_while(|it| !it.is_users)
         .last()
-        .filter(|it| launch.stack.user_frame().is_some_and(|user| user.module != it.module));
-    let is_from_python = launch.stack.user_frame().is_some_and(|it| it.module == "Python");
+        .filter(|it| {
+            launch
+                .stack
+                .user_frame()
+                .is_some_and(|user| user.module != it.module)
+        });
+    let is_from_python = launch
+        .stack
+        .user_frame()
+        .is_some_and(|it| it.module == "Python");
     let entry = library
         .and_then(|frame| frame.function.as_deref())
-        .filter(|name| !name.starts_with("cuda") && !name.starts_with("cuLaunch") && !is_from_python);
+        .filter(|name| {
+            !name.starts_with("cuda") && !name.starts_with("cuLaunch") && !is_from_python
+        });
     if others.is_empty() && (entry.is_some() || suspect.is_some() || is_from_python) {
         finding.blame(scene.launch_label("look at what is given here"));
     }
@@ -95,7 +155,11 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         .filter_map(|(index, place)| Some((index, place.live_block()?)))
         .take(6)
     {
-        finding.note(format!("{} points into {}", argument(*index), words::block(block)));
+        finding.note(format!(
+            "{} points into {}",
+            argument(*index),
+            words::block(block)
+        ));
     }
     finding.mark(scene.launch_label("launched here"));
     for other in others {
@@ -104,7 +168,12 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
             crate::reading::plain_function(&other.kernel),
             words::at(&other.stack)
         ));
-        finding.mark(scene.context.sources.label(other.stack.user_location(), &[], "or here"));
+        finding.mark(
+            scene
+                .context
+                .sources
+                .label(other.stack.user_location(), &[], "or here"),
+        );
     }
     finding.note("cuwhy could not see inside the kernel, so the thread and the line are unknown");
     Some(if others.is_empty() {

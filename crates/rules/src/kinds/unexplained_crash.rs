@@ -23,26 +23,61 @@ pub(crate) fn describe(context: &Context, crash: &Crash) -> Finding {
         _ => format!("the program died of {signal}, and cuwhy can't tell why"),
     };
     let mut finding = Finding::new(&KIND, message, &crash.stack);
-    finding.mark(context.sources.label(crash.stack.user_location(), &[], "it was here"));
-    if let Trigger::Memory { access, address, place } = &crash.trigger {
+    finding.mark(
+        context
+            .sources
+            .label(crash.stack.user_location(), &[], "it was here"),
+    );
+    if let Trigger::Memory {
+        access,
+        address,
+        place,
+    } = &crash.trigger
+    {
         let verb = match access {
             Access::Read => "read",
             Access::Write => "write",
             Access::Execute => "run code at",
             Access::Unknown => "use",
         };
-        finding.note(format!("the CPU tried to {verb} address {address:#x}, which {}", whereabouts(place)));
+        finding.note(format!(
+            "the CPU tried to {verb} address {address:#x}, which {}",
+            whereabouts(place)
+        ));
     }
-    if let Some((name, value)) = crash.pointer.as_ref().and_then(|pointer| pointer.name.as_ref().zip(pointer.value)) {
-        finding.note(format!("it got there through `{name}`, which holds {value:#x}"));
+    if let Some((name, value)) = crash
+        .pointer
+        .as_ref()
+        .and_then(|pointer| pointer.name.as_ref().zip(pointer.value))
+    {
+        finding.note(format!(
+            "it got there through `{name}`, which holds {value:#x}"
+        ));
     }
-    finding.notes.extend(crash.abort_message.as_ref().map(|message| format!("the C library said: {message}")));
-    if let Some(call) = crash.call.as_ref().filter(|_| crash.pointer.as_ref().is_none_or(|it| it.passed_to.is_none())) {
+    finding.notes.extend(
+        crash
+            .abort_message
+            .as_ref()
+            .map(|message| format!("the C library said: {message}")),
+    );
+    if let Some(call) = crash.call.as_ref().filter(|_| {
+        crash
+            .pointer
+            .as_ref()
+            .is_none_or(|it| it.passed_to.is_none())
+    }) {
         finding.note(format!("the program was inside {}", words::call(call)));
     }
     if let Some(failure) = context.process.failures.first() {
-        let (call, reason) = (&failure.call, cuda_errors::reason(failure, &context.process.driver));
-        finding.note(format!("earlier, {}{} had failed: {reason}", words::call(call), words::at(&call.stack)));
+        let (call, reason) = (
+            &failure.call,
+            cuda_errors::reason(failure, &context.process.driver),
+        );
+        finding.note(format!(
+            "earlier, {}{} had failed: {reason}",
+            words::call(call),
+            words::at(&call.stack)
+        ));
     }
     finding
 }
@@ -50,14 +85,29 @@ pub(crate) fn describe(context: &Context, crash: &Crash) -> Finding {
 fn whereabouts(place: &Place) -> String {
     match place {
         Place::Block { block, offset } => {
-            let freed = block.freed.as_ref().map(|stack| format!(", freed{}", words::at(stack)));
-            format!("is {} into {}{}", plural(*offset, "byte"), words::block(block), freed.unwrap_or_default())
+            let freed = block
+                .freed
+                .as_ref()
+                .map(|stack| format!(", freed{}", words::at(stack)));
+            format!(
+                "is {} into {}{}",
+                plural(*offset, "byte"),
+                words::block(block),
+                freed.unwrap_or_default()
+            )
         }
-        Place::Variable { variable, offset } => format!("is {} into `{}`", plural(*offset, "byte"), variable.name),
+        Place::Variable { variable, offset } => {
+            format!("is {} into `{}`", plural(*offset, "byte"), variable.name)
+        }
         Place::Frame { function, .. } => {
-            format!("is in the stack frame of {}", quoted(function.as_deref(), "a function"))
+            format!(
+                "is in the stack frame of {}",
+                quoted(function.as_deref(), "a function")
+            )
         }
-        Place::Mapping { writable: false, .. } => "is in read-only memory".into(),
+        Place::Mapping {
+            writable: false, ..
+        } => "is in read-only memory".into(),
         Place::Mapping { .. } => "is in a mapping of the program's".into(),
         Place::Reserved => "is set aside and can't be used".into(),
         Place::Unmapped => "is not part of the program's memory".into(),

@@ -21,9 +21,13 @@ Fork before the first CUDA call, or let the child exec a program. In Python, use
 const NOT_INITIALISED: u32 = 3;
 
 pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> {
-    let message = format!("{} fails in a process that was forked after CUDA had started", words::call(&failure.call));
-    let mut finding = describe(context, message, &failure.call.stack)
-        .filter(|_| failure.error() == NOT_INITIALISED && (context.matters(failure) || context.ended_badly))?;
+    let message = format!(
+        "{} fails in a process that was forked after CUDA had started",
+        words::call(&failure.call)
+    );
+    let mut finding = describe(context, message, &failure.call.stack).filter(|_| {
+        failure.error() == NOT_INITIALISED && (context.matters(failure) || context.ended_badly)
+    })?;
     finding.mark(context.sources.label(
         failure.call.stack.user_location(),
         &[&failure.call.function],
@@ -33,8 +37,12 @@ pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> 
 }
 
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
-    let Trigger::Memory { place, .. } = &crash.trigger else { return None };
-    let mut finding = match place.live_block().filter(|block| matches!(block.memory, Memory::Pinned | Memory::Managed))
+    let Trigger::Memory { place, .. } = &crash.trigger else {
+        return None;
+    };
+    let mut finding = match place
+        .live_block()
+        .filter(|block| matches!(block.memory, Memory::Pinned | Memory::Managed))
     {
         Some(block) => {
             let message = format!(
@@ -46,22 +54,43 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
         }
         None => {
             let (failure, _) = ignored_failure::behind(context, crash)?;
-            let Finding { site, function, stack, .. } = Finding::new(&KIND, String::new(), &crash.stack);
-            Finding { site, function, stack, ..rejected(context, failure)? }
+            let Finding {
+                site,
+                function,
+                stack,
+                ..
+            } = Finding::new(&KIND, String::new(), &crash.stack);
+            Finding {
+                site,
+                function,
+                stack,
+                ..rejected(context, failure)?
+            }
         }
     };
-    finding.mark(context.sources.label(crash.stack.user_location(), &[], "the child died here"));
+    finding.mark(
+        context
+            .sources
+            .label(crash.stack.user_location(), &[], "the child died here"),
+    );
     Some(finding)
 }
 
 fn describe(context: &Context, message: String, stack: &Stack) -> Option<Finding> {
-    let (fork, mut finding) = (context.process.fork.as_ref()?, Finding::new(&KIND, message, stack));
+    let (fork, mut finding) = (
+        context.process.fork.as_ref()?,
+        Finding::new(&KIND, message, stack),
+    );
     finding.blame(context.sources.label(
         fork.at.user_location(),
         &["fork"],
         "the child is made here, and can't use CUDA",
     ));
-    finding.mark(context.sources.label(fork.first_call.user_location(), &[], "this had started CUDA in the parent"));
+    finding.mark(context.sources.label(
+        fork.first_call.user_location(),
+        &[],
+        "this had started CUDA in the parent",
+    ));
     Some(finding.helped(
         "fork before the first CUDA call, or start the child with `exec`; in Python, use the \"spawn\" start method",
     ))

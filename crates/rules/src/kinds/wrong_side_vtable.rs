@@ -18,10 +18,16 @@ Construct one object on each side, or use a plain function and a tag in place of
 };
 
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
-    let (pointer, Trigger::Memory { place, .. }) = (crash.pointer.as_ref()?, &crash.trigger) else { return None };
-    let is_on_the_gpu =
-        *place == Place::Reserved || place.live_block().is_some_and(|block| block.memory == Memory::Device);
-    let Origin::Element(object) = &pointer.origin else { return None };
+    let (pointer, Trigger::Memory { place, .. }) = (crash.pointer.as_ref()?, &crash.trigger) else {
+        return None;
+    };
+    let is_on_the_gpu = *place == Place::Reserved
+        || place
+            .live_block()
+            .is_some_and(|block| block.memory == Memory::Device);
+    let Origin::Element(object) = &pointer.origin else {
+        return None;
+    };
     // On some GPUs the address of the table is one that means nothing to the CPU.
     let is_shared = matches!(object.block.memory, Memory::Managed | Memory::Pinned)
         && crash.launches > 0
@@ -32,18 +38,32 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let probably = if is_on_the_gpu { "" } else { "probably " };
     let mut finding = Finding::new(
         &KIND,
-        format!("the CPU calls a virtual function of an object that was {probably}constructed on the GPU"),
+        format!(
+            "the CPU calls a virtual function of an object that was {probably}constructed on the GPU"
+        ),
         &crash.stack,
     );
     let sources = context.sources;
     let constructs = |(at, code): &(_, &str)| {
-        let opening = sources.above(at).find(|(_, code)| code.starts_with(source::is_word_character));
-        let is_on_device = opening.is_some_and(|(_, code)| code.contains("__global__") || code.contains("__device__"));
-        source::find(code, "new").is_some_and(|span| code[span.end..].trim_start().starts_with('(')) && is_on_device
+        let opening = sources
+            .above(at)
+            .find(|(_, code)| code.starts_with(source::is_word_character));
+        let is_on_device = opening
+            .is_some_and(|(_, code)| code.contains("__global__") || code.contains("__device__"));
+        source::find(code, "new").is_some_and(|span| code[span.end..].trim_start().starts_with('('))
+            && is_on_device
     };
-    let candidates: Vec<_> =
-        sources.everywhere().filter(|(_, code)| code.contains("new")).filter(constructs).take(2).collect();
-    let call = sources.label(crash.stack.user_location(), &[], "the CPU can't use the GPU's table");
+    let candidates: Vec<_> = sources
+        .everywhere()
+        .filter(|(_, code)| code.contains("new"))
+        .filter(constructs)
+        .take(2)
+        .collect();
+    let call = sources.label(
+        crash.stack.user_location(),
+        &[],
+        "the CPU can't use the GPU's table",
+    );
     match &candidates[..] {
         [(at, _)] => finding.blame(sources.label(
             Some(at),
@@ -54,5 +74,7 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     }
     finding.mark(call);
     finding.note(format!("the object is in {}", words::block(&object.block)));
-    Some(finding.helped("call its virtual functions only in kernels, and construct another object for the CPU"))
+    Some(finding.helped(
+        "call its virtual functions only in kernels, and construct another object for the CPU",
+    ))
 }

@@ -21,17 +21,37 @@ pub fn heap_array(before: &str, name: &str, lengths: &str, is_zeroed: bool) -> [
 pub(super) fn sketch(sources: &Sources, at: &Location, name: &str) -> Option<Vec<Edit>> {
     let code = sources.code(at).filter(|_| !at.file.ends_with(".c"))?;
     let span = source::find(code, name)?;
-    let (before, rest) = (code[..span.start].trim_start(), code[span.end..].trim_end().strip_suffix(';')?);
+    let (before, rest) = (
+        code[..span.start].trim_start(),
+        code[span.end..].trim_end().strip_suffix(';')?,
+    );
     let (lengths, value) = rest.split_at(rest.find(['=', '{']).unwrap_or(rest.len()));
     let numbers: String = value.chars().filter(|it| !" ={}".contains(*it)).collect();
-    let is_type = !before.is_empty() && before.chars().all(|it| source::is_word_character(it) || " \t:*".contains(it));
-    let is_plain = !["const", "static", "std"].iter().any(|word| source::find(before, word).is_some());
-    let is_one_array = lengths.starts_with('[') && lengths.trim_end().ends_with(']') && !lengths.contains([',', ';']);
-    if !(is_type && is_plain && is_one_array && ["", "0", "0.0", "0.0f"].contains(&numbers.as_str())) {
+    let is_type = !before.is_empty()
+        && before
+            .chars()
+            .all(|it| source::is_word_character(it) || " \t:*".contains(it));
+    let is_plain = !["const", "static", "std"]
+        .iter()
+        .any(|word| source::find(before, word).is_some());
+    let is_one_array = lengths.starts_with('[')
+        && lengths.trim_end().ends_with(']')
+        && !lengths.contains([',', ';']);
+    if !(is_type
+        && is_plain
+        && is_one_array
+        && ["", "0", "0.0", "0.0f"].contains(&numbers.as_str()))
+    {
         return None;
     }
     let indent = &code[..span.start - before.len()];
-    let statements = heap_array(before, name, lengths.trim_end(), !value.is_empty()).join(&format!("\n{indent}"));
+    let statements = heap_array(before, name, lengths.trim_end(), !value.is_empty())
+        .join(&format!("\n{indent}"));
     let edit = sources.edit(at, indent.len()..code.trim_end().len(), &statements)?;
-    Some(include(sources, &at.file, &["memory"]).into_iter().chain([edit]).collect())
+    Some(
+        include(sources, &at.file, &["memory"])
+            .into_iter()
+            .chain([edit])
+            .collect(),
+    )
 }

@@ -16,9 +16,13 @@ pub(super) fn status(import: Import, given: &[u64]) -> u32 {
     const NOT_FOUND: u32 = 500;
     let (thread, _) = x86_64::thread();
     let a: [u64; 8] = core::array::from_fn(|index| given.get(index).copied().unwrap_or(0));
-    let address @ 1.. = LEDGER.imports[import as usize].get() else { return NOT_FOUND };
+    let address @ 1.. = LEDGER.imports[import as usize].get() else {
+        return NOT_FOUND;
+    };
     // SAFETY: the supervisor found that function there. Each takes at most eight integers and pointers.
-    let function = unsafe { transmute::<u64, extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64) -> u32>(address) };
+    let function = unsafe {
+        transmute::<u64, extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64) -> u32>(address)
+    };
     thread.is_in_own_call.set(1);
     let status = function(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]);
     thread.is_in_own_call.set(0);
@@ -32,8 +36,19 @@ pub(super) fn call(import: Import, arguments: &[u64]) -> Option<()> {
 /// For a function that answers through its first argument.
 pub(super) fn get(import: Import, rest: &[u64]) -> Option<u64> {
     let mut answer = 0u64;
-    let arguments: [u64; 5] = core::array::from_fn(|index| rest.get(index.wrapping_sub(1)).copied().unwrap_or(0));
-    call(import, &[out(&mut answer), arguments[1], arguments[2], arguments[3], arguments[4]]).map(|()| answer)
+    let arguments: [u64; 5] =
+        core::array::from_fn(|index| rest.get(index.wrapping_sub(1)).copied().unwrap_or(0));
+    call(
+        import,
+        &[
+            out(&mut answer),
+            arguments[1],
+            arguments[2],
+            arguments[3],
+            arguments[4],
+        ],
+    )
+    .map(|()| answer)
 }
 
 pub(super) fn out<T: ?Sized>(place: &mut T) -> u64 {

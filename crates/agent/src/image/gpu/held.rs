@@ -49,7 +49,9 @@ impl Held {
         if !self.is_empty() && self.context != context {
             return false;
         }
-        let Some(place) = self.blocks.iter_mut().find(|place| place.start == 0) else { return false };
+        let Some(place) = self.blocks.iter_mut().find(|place| place.start == 0) else {
+            return false;
+        };
         *place = block;
         self.context = context;
         true
@@ -68,7 +70,8 @@ fn can_hold(block: &Block, context: u64) -> bool {
     // During a capture the driver may refuse to free, and then keeps the block.
     !quiet::is_any_capturing()
         && block.size <= HELD_BYTES / 2
-        && allocator.is_some_and(|function| matches!(function.role, Role::Allocate(Memory::Device, _)))
+        && allocator
+            .is_some_and(|function| matches!(function.role, Role::Allocate(Memory::Device, _)))
         && memory::bounds_at(block.start)[0] == block.start
         && driver::get(PointerGetAttribute, &[CONTEXT, block.start]) == Some(context)
         && HELD.with(|held| held.is_empty() || held.context == context)
@@ -79,11 +82,23 @@ fn can_hold(block: &Block, context: u64) -> bool {
 /// Another block is freed in its place, so that the call waits for just what it would have waited for.
 pub(super) fn hold_back(start: u64) -> Option<u64> {
     let context = driver::current_context()?;
-    let Some(block) = LEDGER.cuda.live_starting_at(start).filter(|block| can_hold(block, context)) else {
+    let Some(block) = LEDGER
+        .cuda
+        .live_starting_at(start)
+        .filter(|block| can_hold(block, context))
+    else {
         release_if_covering(start);
         return None;
     };
-    let make_room = || HELD.with(|held| if held.has_room_for(block.size) { None } else { held.take_oldest() });
+    let make_room = || {
+        HELD.with(|held| {
+            if held.has_room_for(block.size) {
+                None
+            } else {
+                held.take_oldest()
+            }
+        })
+    };
     let status = match make_room() {
         Some(oldest) => free(oldest),
         None => driver::status(MemFree, &[driver::get(MemAlloc, &[1])?]),
@@ -95,7 +110,16 @@ pub(super) fn hold_back(start: u64) -> Option<u64> {
         free(oldest);
     }
     memory::empty(start);
-    HELD.with(|held| held.add(HeldBlock { start, size: block.size }, context)).then_some(0)
+    HELD.with(|held| {
+        held.add(
+            HeldBlock {
+                start,
+                size: block.size,
+            },
+            context,
+        )
+    })
+    .then_some(0)
 }
 
 /// Waits for the GPU, if there is anything to free. Returns whether there was.
@@ -124,7 +148,11 @@ pub(super) fn release_if_covering(address: u64) {
 }
 
 pub(super) fn covers(address: u64) -> bool {
-    HELD.with(|held| held.blocks.iter().any(|block| address.wrapping_sub(block.start) < block.size))
+    HELD.with(|held| {
+        held.blocks
+            .iter()
+            .any(|block| address.wrapping_sub(block.start) < block.size)
+    })
 }
 
 pub(super) fn starts_at(start: u64) -> bool {

@@ -32,9 +32,18 @@ fn threads_per_block(shape: &Shape) -> u64 {
 }
 
 fn variant_for(handle: u64, shape: &Shape, is_for_graph: bool) -> Option<(Variant, &'static Plan)> {
-    let registers = (65_536 / threads_per_block(shape).clamp(256, 1024).next_power_of_two()).min(255);
+    let registers = (65_536
+        / threads_per_block(shape)
+            .clamp(256, 1024)
+            .next_power_of_two())
+    .min(255);
     let context = driver::current_context().filter(|_| handle != 0)?;
-    let variant = prepare::variant(Key { handle, context, registers, is_for_graph })?;
+    let variant = prepare::variant(Key {
+        handle,
+        context,
+        registers,
+        is_for_graph,
+    })?;
     Some((variant, variant.plan?))
 }
 
@@ -54,7 +63,10 @@ impl proof::Launch for Given<'_> {
     }
 
     fn parameter(&self, index: u8, offset: u16, bytes: u8) -> u64 {
-        first_word(self.values[usize::from(index) % PARAMETERS] + u64::from(offset), bytes.into())
+        first_word(
+            self.values[usize::from(index) % PARAMETERS] + u64::from(offset),
+            bytes.into(),
+        )
     }
 
     fn bounds(&self, root: u8) -> [u64; 2] {
@@ -62,11 +74,18 @@ impl proof::Launch for Given<'_> {
     }
 }
 
-fn is_proven(&Plan { proof: [steps, count], .. }: &Plan, given: &Given) -> bool {
+fn is_proven(
+    &Plan {
+        proof: [steps, count],
+        ..
+    }: &Plan,
+    given: &Given,
+) -> bool {
     // SAFETY: zeros are valid ranges.
     static RANGES: Locked<[proof::Range; proof::STEPS]> = unsafe { core::mem::zeroed() };
     // SAFETY: the supervisor put that many steps there, in a mapping that stays.
-    let steps = (steps != 0).then(|| unsafe { core::slice::from_raw_parts(steps as *const [u64; 2], count as usize) });
+    let steps = (steps != 0)
+        .then(|| unsafe { core::slice::from_raw_parts(steps as *const [u64; 2], count as usize) });
     steps.is_some_and(|steps| RANGES.with(|ranges| proof::holds(steps, given, ranges)))
 }
 
@@ -83,20 +102,38 @@ fn first_word(address: u64, size: u32) -> u64 {
 fn values(plan: &Plan, pointers: u64, extra: u64) -> Option<Values> {
     const BUFFER: u64 = 1;
     let mut values = [0; PARAMETERS + 1];
-    let keys =
-        (0..4).map(|pair| extra + 16 * pair).take_while(|&at| extra != 0 && pointers == 0 && read::<u64>(at) != 0);
-    let buffer = keys.into_iter().find(|&at| read::<u64>(at) == BUFFER).map(|at| read::<u64>(at + 8));
-    for ((value, [offset, _]), index) in
-        values.iter_mut().zip(plan.parameters.get(..plan.parameter_count as usize)?).zip(0..)
+    let keys = (0..4)
+        .map(|pair| extra + 16 * pair)
+        .take_while(|&at| extra != 0 && pointers == 0 && read::<u64>(at) != 0);
+    let buffer = keys
+        .into_iter()
+        .find(|&at| read::<u64>(at) == BUFFER)
+        .map(|at| read::<u64>(at + 8));
+    for ((value, [offset, _]), index) in values
+        .iter_mut()
+        .zip(plan.parameters.get(..plan.parameter_count as usize)?)
+        .zip(0..)
     {
-        *value = if pointers != 0 { read(pointers + 8 * index) } else { buffer? + u64::from(*offset) };
+        *value = if pointers != 0 {
+            read(pointers + 8 * index)
+        } else {
+            buffer? + u64::from(*offset)
+        };
     }
     Some(values)
 }
 
-fn record(kernel: Option<(&Plan, &Values)>, shape: &Shape, is_checked: bool, is_for_graph: bool) -> u64 {
-    let (count, ring) =
-        if is_for_graph { (&LEDGER.node_count, &LEDGER.nodes) } else { (&LEDGER.launch_count, &LEDGER.launch_ring) };
+fn record(
+    kernel: Option<(&Plan, &Values)>,
+    shape: &Shape,
+    is_checked: bool,
+    is_for_graph: bool,
+) -> u64 {
+    let (count, ring) = if is_for_graph {
+        (&LEDGER.node_count, &LEDGER.nodes)
+    } else {
+        (&LEDGER.launch_count, &LEDGER.launch_ring)
+    };
     let (number, call) = (count.bump() + 1, &x86_64::thread().0.call);
     let launch = &ring[number as usize % LAUNCHES];
     launch.number.set(number);
@@ -104,15 +141,29 @@ fn record(kernel: Option<(&Plan, &Values)>, shape: &Shape, is_checked: bool, is_
     launch.stack.set(call.stack.get());
     launch.plan.set(kernel.map_or(0, |(plan, _)| plan.number));
     launch.is_checked.set(is_checked.into());
-    launch.shape.iter().zip(shape).for_each(|(slot, &size)| slot.set(size));
+    launch
+        .shape
+        .iter()
+        .zip(shape)
+        .for_each(|(slot, &size)| slot.set(size));
     note_python_frames(launch);
-    let Some((plan, values)) = kernel else { return number };
+    let Some((plan, values)) = kernel else {
+        return number;
+    };
     // One word for each parameter: its first eight bytes.
-    for ((slot, &value), &[_, size]) in
-        launch.parameters.iter().zip(values).zip(&plan.parameters).take(plan.parameter_count as usize)
+    for ((slot, &value), &[_, size]) in launch
+        .parameters
+        .iter()
+        .zip(values)
+        .zip(&plan.parameters)
+        .take(plan.parameter_count as usize)
     {
         slot.set(first_word(value, size));
-        if !is_checked && size == 8 && held::starts_at(slot.get()) && LEDGER.stale_arguments.bump() < STALE_ARGUMENTS {
+        if !is_checked
+            && size == 8
+            && held::starts_at(slot.get())
+            && LEDGER.stale_arguments.bump() < STALE_ARGUMENTS
+        {
             x86_64::request(Request::StaleArgument, address(launch), slot.get());
         }
     }
@@ -122,18 +173,29 @@ fn record(kernel: Option<(&Plan, &Values)>, shape: &Shape, is_checked: bool, is_
 /// While all work is in one stream, a wait for that stream rules its launches out of a later fault.
 fn note_stream(stream: u64) {
     // 0 and 1 both name the default stream.
-    let is_alone =
-        LEDGER.finished_launches.get() == LEDGER.launch_count.get() || LEDGER.busy_stream.get() == stream.max(1);
-    LEDGER.busy_stream.set(if is_alone { stream.max(1) } else { u64::MAX });
+    let is_alone = LEDGER.finished_launches.get() == LEDGER.launch_count.get()
+        || LEDGER.busy_stream.get() == stream.max(1);
+    LEDGER
+        .busy_stream
+        .set(if is_alone { stream.max(1) } else { u64::MAX });
 }
 
 fn note_python_frames(launch: &Launch) {
-    let Some(layout) = Layout::of(LEDGER.python[0].get()) else { return };
+    let Some(layout) = Layout::of(LEDGER.python[0].get()) else {
+        return;
+    };
     // SAFETY: the supervisor found that function there. It may be called without the interpreter's lock.
-    let state = unsafe { core::mem::transmute::<u64, extern "C" fn() -> u64>(LEDGER.python[1].get())() };
-    for (slots, place) in launch.python.iter().zip(layout.frames(state, |address| cuwhy_peek(address)).chain([[0; 2]]))
-    {
-        slots.iter().zip(place).for_each(|(slot, word)| slot.set(word));
+    let state =
+        unsafe { core::mem::transmute::<u64, extern "C" fn() -> u64>(LEDGER.python[1].get())() };
+    for (slots, place) in launch.python.iter().zip(
+        layout
+            .frames(state, |address| cuwhy_peek(address))
+            .chain([[0; 2]]),
+    ) {
+        slots
+            .iter()
+            .zip(place)
+            .for_each(|(slot, word)| slot.set(word));
     }
 }
 
@@ -162,37 +224,75 @@ fn launch_graph(stream: u64, call: impl FnOnce() -> u64) -> u64 {
 
 /// The bounds to pass to the checked copy, and whether a proof shows that it is not needed.
 fn bound_pointers(plan: &Plan, shape: &Shape, values: &Values) -> (Extra, bool) {
-    let mut added = Extra { launch: 0, doubts: 0, bounds: [[0; 2]; ROOTS] };
+    let mut added = Extra {
+        launch: 0,
+        doubts: 0,
+        bounds: [[0; 2]; ROOTS],
+    };
     let mut with_blocks_before = added.bounds;
     for (index, &root) in plan.roots.iter().enumerate().take(plan.root_count as usize) {
         let reach = memory::reach_of(pointer_in(values, root));
         added.bounds[index] = reach.bounds;
         added.doubts |= u64::from(reach.is_in_doubt) << index;
-        with_blocks_before[index] = [reach.block_before.unwrap_or(reach.bounds[0]), reach.bounds[1]];
+        with_blocks_before[index] = [
+            reach.block_before.unwrap_or(reach.bounds[0]),
+            reach.bounds[1],
+        ];
     }
-    if is_proven(plan, &Given { shape, values, bounds: &added.bounds }) {
+    if is_proven(
+        plan,
+        &Given {
+            shape,
+            values,
+            bounds: &added.bounds,
+        },
+    ) {
         return (added, true);
     }
     let is_between_blocks = with_blocks_before != added.bounds;
-    if plan.image != 0 && (is_between_blocks || plan.needs_table != 0 && memory::have_blocks_touched()) {
+    if plan.image != 0
+        && (is_between_blocks || plan.needs_table != 0 && memory::have_blocks_touched())
+    {
         LEDGER.launches_between_blocks.bump();
     }
     added.bounds = with_blocks_before;
-    let is_proven = is_between_blocks && is_proven(plan, &Given { shape, values, bounds: &added.bounds });
+    let is_proven = is_between_blocks
+        && is_proven(
+            plan,
+            &Given {
+                shape,
+                values,
+                bounds: &added.bounds,
+            },
+        );
     (added, is_proven)
 }
 
-pub(super) fn launch(function: &Function, a: &Arguments, original: &dyn Fn(&Arguments) -> u64) -> u64 {
+pub(super) fn launch(
+    function: &Function,
+    a: &Arguments,
+    original: &dyn Fn(&Arguments) -> u64,
+) -> u64 {
     // The positions of the kernel, of its parameters and of `extra`.
     let ([kernel, pointers, extra], shape, stream) = match function.name {
         "cuGraphLaunch" => return launch_graph(a[1], || original(a)),
         "cuLaunchKernelEx" if a[0] == 0 => return original(a),
         "cuLaunchKernelEx" => ([1, 2, 3], shape_at(a[0]), read(a[0] + 32)),
-        _ => ([0, 9, 10], core::array::from_fn(|index| a[index + 1] & 0xffff_ffff), a[8]),
+        _ => (
+            [0, 9, 10],
+            core::array::from_fn(|index| a[index + 1] & 0xffff_ffff),
+            a[8],
+        ),
     };
     note_stream(stream);
     let is_captured = quiet::is_capturing(stream);
-    let start = |a: &Arguments| if is_captured { original(a) } else { quiet::submit(|| original(a)) };
+    let start = |a: &Arguments| {
+        if is_captured {
+            original(a)
+        } else {
+            quiet::submit(|| original(a))
+        }
+    };
     let unplanned = || {
         let result = start(a);
         if result as u32 == 0 {
@@ -200,18 +300,31 @@ pub(super) fn launch(function: &Function, a: &Arguments, original: &dyn Fn(&Argu
         }
         result
     };
-    let Some((variant, plan)) = variant_for(a[kernel], &shape, is_captured) else { return unplanned() };
+    let Some((variant, plan)) = variant_for(a[kernel], &shape, is_captured) else {
+        return unplanned();
+    };
     let has_extra = function.name != "cuLaunchCooperativeKernel";
-    let Some(mut values) = values(plan, a[pointers], if has_extra { a[extra] } else { 0 }) else { return unplanned() };
+    let Some(mut values) = values(plan, a[pointers], if has_extra { a[extra] } else { 0 }) else {
+        return unplanned();
+    };
     let (mut added, is_proven) = bound_pointers(plan, &shape, &values);
-    let mut checked = if is_proven { None } else { checked_copy(&variant, &shape) };
+    let mut checked = if is_proven {
+        None
+    } else {
+        checked_copy(&variant, &shape)
+    };
     // A graph's table is brought up to date when the graph is launched.
     let needs_table = !is_captured && (plan.needs_table != 0 || added.doubts != 0);
     if checked.is_some() && needs_table && !loading::update_table(variant.key.context) {
         variant.report(Obstacle::BusyDevice);
         checked = None;
     }
-    added.launch = record(Some((plan, &values)), &shape, is_proven || checked.is_some(), is_captured);
+    added.launch = record(
+        Some((plan, &values)),
+        &shape,
+        is_proven || checked.is_some(),
+        is_captured,
+    );
     if plan.may_wait != 0 && !is_captured {
         quiet::note_waiter(added.launch);
     }
@@ -225,7 +338,12 @@ pub(super) fn launch(function: &Function, a: &Arguments, original: &dyn Fn(&Argu
     }
     let result = start(a);
     if result as u32 != 0 {
-        let limits = [Attribute::MostThreads, Attribute::Registers, Attribute::StaticShared, Attribute::DynamicShared];
+        let limits = [
+            Attribute::MostThreads,
+            Attribute::Registers,
+            Attribute::StaticShared,
+            Attribute::DynamicShared,
+        ];
         for (slot, attribute) in x86_64::thread().0.kernel_limits.iter().zip(limits) {
             slot.set(attribute.of(variant.original).unwrap_or(0));
         }
@@ -238,8 +356,18 @@ pub(super) fn launch(function: &Function, a: &Arguments, original: &dyn Fn(&Argu
 /// `CUDA_KERNEL_NODE_PARAMS_v2` as words: the function, the shape, the parameters, `extra`, the kernel, the context.
 type Node = [u64; 9];
 
-pub(super) fn set_node(position: usize, a: &Arguments, original: &dyn Fn(&Arguments) -> u64) -> u64 {
-    let Some(mut node) = a.get(position).filter(|&&at| at != 0).map(|&at| read::<Node>(at)) else { return original(a) };
+pub(super) fn set_node(
+    position: usize,
+    a: &Arguments,
+    original: &dyn Fn(&Arguments) -> u64,
+) -> u64 {
+    let Some(mut node) = a
+        .get(position)
+        .filter(|&&at| at != 0)
+        .map(|&at| read::<Node>(at))
+    else {
+        return original(a);
+    };
     let shape = shape_at(a[position] + 8);
     let found = variant_for(if node[0] != 0 { node[0] } else { node[7] }, &shape, true);
     if let Some((variant, plan, values)) =
@@ -268,7 +396,11 @@ pub(super) fn set_node(position: usize, a: &Arguments, original: &dyn Fn(&Argume
 /// A program that reads a node back must find its own kernel there.
 pub(super) fn restore_node(node: u64) {
     if let Some(variant) = prepare::with_checked_function(cuwhy_peek(node)) {
-        let kernel = if variant.key.handle == variant.original { 0 } else { variant.key.handle };
+        let kernel = if variant.key.handle == variant.original {
+            0
+        } else {
+            variant.key.handle
+        };
         let mut restored = read::<Node>(node);
         (restored[0], restored[7]) = (variant.original, kernel);
         // SAFETY: the driver has just filled in the whole struct.

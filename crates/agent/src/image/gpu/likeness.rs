@@ -52,7 +52,8 @@ impl Pair {
             if let Some(wanted) = attribute.of(self.original)
                 && attribute.of(self.copy) != Some(wanted)
             {
-                driver::call(FuncSetAttribute, &[self.copy, attribute as u64, wanted]).ok_or(Obstacle::Attributes)?;
+                driver::call(FuncSetAttribute, &[self.copy, attribute as u64, wanted])
+                    .ok_or(Obstacle::Attributes)?;
             }
         }
         Ok(())
@@ -60,8 +61,12 @@ impl Pair {
 
     /// Blocks that wait for each other hang unless as many of them run at once as the program counted on.
     pub(super) fn match_residency(self, threads: u64, dynamic_shared: u64) -> Result<(), Obstacle> {
-        let resident =
-            |function| driver::get(OccupancyMaxActiveBlocksPerMultiprocessor, &[function, threads, dynamic_shared]);
+        let resident = |function| {
+            driver::get(
+                OccupancyMaxActiveBlocksPerMultiprocessor,
+                &[function, threads, dynamic_shared],
+            )
+        };
         match (resident(self.original), resident(self.copy)) {
             (Some(original), Some(copy)) if copy >= original => Ok(()),
             _ => Err(Obstacle::Residency),
@@ -69,10 +74,15 @@ impl Pair {
     }
 
     /// A launch that needs larger stacks than the context has waits until the GPU is idle.
-    pub(super) fn make_room_for_the_stack(self, patience: impl FnOnce() -> Patience) -> Result<(), Obstacle> {
+    pub(super) fn make_room_for_the_stack(
+        self,
+        patience: impl FnOnce() -> Patience,
+    ) -> Result<(), Obstacle> {
         const STACK_SIZE: u64 = 0;
         let limit = driver::get(CtxGetLimit, &[STACK_SIZE]).ok_or(Obstacle::Resources)?;
-        let needed = Attribute::LocalBytes.of(self.copy).ok_or(Obstacle::Resources)?;
+        let needed = Attribute::LocalBytes
+            .of(self.copy)
+            .ok_or(Obstacle::Resources)?;
         // In the second case the original's launch would wait too.
         if needed <= limit || Attribute::LocalBytes.of(self.original) > Some(limit) {
             return Ok(());
@@ -80,7 +90,11 @@ impl Pair {
         if quiet::is_any_capturing() {
             return Err(Obstacle::BusyDevice);
         }
-        let enlarged = quiet::when_idle(patience(), || driver::call(CtxSetLimit, &[STACK_SIZE, needed]));
-        enlarged.ok_or(Obstacle::BusyDevice)?.ok_or(Obstacle::Resources)
+        let enlarged = quiet::when_idle(patience(), || {
+            driver::call(CtxSetLimit, &[STACK_SIZE, needed])
+        });
+        enlarged
+            .ok_or(Obstacle::BusyDevice)?
+            .ok_or(Obstacle::Resources)
     }
 }

@@ -50,14 +50,21 @@ pub(super) fn forget_contexts() {
 
 /// Returns whether the context's checked kernels, if it has any, will find the table up to date.
 pub(super) fn update_table(handle: u64) -> bool {
-    OPEN.with(|contexts| match contexts.iter_mut().find(|context| context.handle == handle) {
-        Some(context) => context.table.update(),
-        None => true,
-    })
+    OPEN.with(
+        |contexts| match contexts.iter_mut().find(|context| context.handle == handle) {
+            Some(context) => context.table.update(),
+            None => true,
+        },
+    )
 }
 
 /// Takes a copy as far as it can go now. It stays compiled while the GPU is busy, since loading would wait for that.
-pub(super) fn advance(stage: Stage, plan: &Plan, original_module: u64, patience: impl FnOnce() -> Patience) -> Stage {
+pub(super) fn advance(
+    stage: Stage,
+    plan: &Plan,
+    original_module: u64,
+    patience: impl FnOnce() -> Patience,
+) -> Stage {
     let mut log = [0u8; 256];
     let compiled = match stage {
         Stage::None | Stage::Loaded(_) => return stage,
@@ -93,7 +100,11 @@ fn open() -> Option<Context> {
             return Some(*context);
         }
         let place = contexts.iter_mut().find(|context| context.handle == 0)?;
-        *place = Context { handle, mailbox: memory::map_mailbox()?, table: TableCopy::new()? };
+        *place = Context {
+            handle,
+            mailbox: memory::map_mailbox()?,
+            table: TableCopy::new()?,
+        };
         Some(*place)
     })
 }
@@ -104,15 +115,24 @@ fn load(code: u64, original_module: u64, plan: &Plan) -> Option<u64> {
     let module = driver::get(ModuleLoadData, &[code])?;
     let links = driver::get(ModuleGetGlobal, &[0, module, address(LINKS)])?;
     let link = |index: u64, value: u64| {
-        driver::call(MemcpyHtoDAsync, &[links + 8 * index, address(&value), 8, context.table.stream])
+        driver::call(
+            MemcpyHtoDAsync,
+            &[links + 8 * index, address(&value), 8, context.table.stream],
+        )
     };
-    for (value, index) in [context.table.address, context.mailbox, plan.number].into_iter().zip(0..) {
+    for (value, index) in [context.table.address, context.mailbox, plan.number]
+        .into_iter()
+        .zip(0..)
+    {
         link(index, value)?;
     }
     let mut name = plan.image + plan.code_bytes;
     for index in 0..plan.variable_count {
         let (mut start, mut size) = (0u64, 0u64);
-        driver::call(ModuleGetGlobal, &[out(&mut start), out(&mut size), original_module, name])?;
+        driver::call(
+            ModuleGetGlobal,
+            &[out(&mut start), out(&mut size), original_module, name],
+        )?;
         memory::trust(start, size);
         link(FIXED_LINKS as u64 + index, start)?;
         // SAFETY: the supervisor put that many C strings there.
@@ -128,15 +148,42 @@ fn load(code: u64, original_module: u64, plan: &Plan) -> Option<u64> {
 /// Returns the linker, and the code that it holds.
 fn compile(plan: &Plan, log: &mut [u8]) -> Option<(u64, u64)> {
     const PTX: u64 = 1;
-    let registers = if plan.may_wait != 0 { plan.original_registers } else { plan.registers };
+    let registers = if plan.may_wait != 0 {
+        plan.original_registers
+    } else {
+        plan.registers
+    };
     // The most registers, the error log and its size, the level of optimisation, and how loads are cached.
     let options: [u32; 5] = [0, 5, 6, 7, 14];
-    let mut values = [registers, out(log), log.len() as u64 - 1, plan.optimisation, plan.cache_mode];
+    let mut values = [
+        registers,
+        out(log),
+        log.len() as u64 - 1,
+        plan.optimisation,
+        plan.cache_mode,
+    ];
     let (mut linker, mut code, mut bytes) = (0u64, 0u64, 0u64);
-    driver::call(LinkCreate, &[options.len() as u64, address(&options), out(&mut values), out(&mut linker)])?;
-    let is_compiled = driver::call(LinkAddData, &[linker, PTX, plan.image, plan.code_bytes, address(c"checked")])
-        .and_then(|()| driver::call(LinkComplete, &[linker, out(&mut code), out(&mut bytes)]))
-        .is_some();
+    driver::call(
+        LinkCreate,
+        &[
+            options.len() as u64,
+            address(&options),
+            out(&mut values),
+            out(&mut linker),
+        ],
+    )?;
+    let is_compiled = driver::call(
+        LinkAddData,
+        &[
+            linker,
+            PTX,
+            plan.image,
+            plan.code_bytes,
+            address(c"checked"),
+        ],
+    )
+    .and_then(|()| driver::call(LinkComplete, &[linker, out(&mut code), out(&mut bytes)]))
+    .is_some();
     if !is_compiled {
         driver::call(LinkDestroy, &[linker]);
         return None;

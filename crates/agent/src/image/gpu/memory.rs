@@ -14,14 +14,20 @@ static BOUNDS: Locked<Bounds> = unsafe { core::mem::zeroed() };
 
 pub(in super::super) fn allocated(function: &Function, start: u64, size: u64) {
     // A stream-ordered block may be given out again while earlier kernels, which read the same table, still run.
-    let is_followed = !function.is_stream_ordered() && !matches!(function.role, Role::Allocate(_, Size::Output(_)));
+    let is_followed = !function.is_stream_ordered()
+        && !matches!(function.role, Role::Allocate(_, Size::Output(_)));
     BOUNDS.with(|bounds| {
         let (end, before) = (start.saturating_add(size), bounds.at(start.wrapping_sub(1)));
-        let follows_one = before[1] == start || before == UNBOUNDED && LEDGER.cuda.live_ending_at(start).is_some();
+        let follows_one = before[1] == start
+            || before == UNBOUNDED && LEDGER.cuda.live_ending_at(start).is_some();
         if is_followed && follows_one || bounds.at(end)[0] == end {
             bounds.note_touching_blocks();
         }
-        if is_followed { bounds.add(start, size) } else { bounds.trust(start, size) }
+        if is_followed {
+            bounds.add(start, size)
+        } else {
+            bounds.trust(start, size)
+        }
     });
 }
 
@@ -57,7 +63,10 @@ pub(super) fn driver_range(address: u64) -> Option<(u64, u64)> {
     const RANGE_START: u64 = 11;
     const RANGE_SIZE: u64 = 12;
     let start = driver::get(PointerGetAttribute, &[RANGE_START, address])?;
-    Some((start, driver::get(PointerGetAttribute, &[RANGE_SIZE, address])?))
+    Some((
+        start,
+        driver::get(PointerGetAttribute, &[RANGE_SIZE, address])?,
+    ))
 }
 
 /// A reset frees blocks without naming them, and only those of one device.
@@ -85,15 +94,29 @@ pub(super) struct Reach {
 
 pub(super) fn reach_of(pointer: u64) -> Reach {
     if pointer == 0 {
-        return Reach { bounds: [1, 1], ..Reach::default() };
+        return Reach {
+            bounds: [1, 1],
+            ..Reach::default()
+        };
     }
     let ([start, end], before) = BOUNDS.with(|bounds| (bounds.at(pointer), bounds.at(pointer - 1)));
     if start == pointer && start < end && before != UNBOUNDED {
         let block_before = (before[1] == pointer).then_some(before[0]);
-        return Reach { bounds: [start, end], is_in_doubt: false, block_before };
+        return Reach {
+            bounds: [start, end],
+            is_in_doubt: false,
+            block_before,
+        };
     }
-    if let Some(block) = LEDGER.cuda.live_starting_at(pointer).or_else(|| LEDGER.cuda.live_containing(pointer)) {
-        let before = LEDGER.cuda.live_ending_at(pointer).filter(|_| block.start == pointer);
+    if let Some(block) = LEDGER
+        .cuda
+        .live_starting_at(pointer)
+        .or_else(|| LEDGER.cuda.live_containing(pointer))
+    {
+        let before = LEDGER
+            .cuda
+            .live_ending_at(pointer)
+            .filter(|_| block.start == pointer);
         return Reach {
             bounds: [block.start, block.end()],
             is_in_doubt: block.start != pointer,
@@ -107,18 +130,27 @@ pub(super) fn reach_of(pointer: u64) -> Reach {
         && let Some((start, size)) = driver_range(pointer)
     {
         trust(start, size);
-        return Reach { bounds: UNBOUNDED, ..Reach::default() };
+        return Reach {
+            bounds: UNBOUNDED,
+            ..Reach::default()
+        };
     }
     // It may lie just outside the block that it is meant for.
     const BIAS: u64 = 512;
     let neighbours = [pointer - 1, pointer.saturating_add(BIAS) & !(BIAS - 1)];
-    let near = neighbours.into_iter().find_map(|address| LEDGER.cuda.live_containing(address));
+    let near = neighbours
+        .into_iter()
+        .find_map(|address| LEDGER.cuda.live_containing(address));
     let bounds = match near.or_else(|| LEDGER.cuda.find(pointer, |block| block.contains(pointer))) {
         Some(block) if block.freed.is_some() => [block.start; 2],
         Some(block) => [block.start, block.end()],
         None => [0, 0],
     };
-    Reach { bounds, is_in_doubt: true, block_before: None }
+    Reach {
+        bounds,
+        is_in_doubt: true,
+        block_before: None,
+    }
 }
 
 /// One context's copy of the table.
@@ -136,9 +168,17 @@ impl TableCopy {
     pub(super) fn new() -> Option<Self> {
         const NON_BLOCKING: u64 = 1;
         let bytes = size_of::<crate::bounds::Shared>() as u64;
-        let (stream, address) = (driver::get(StreamCreate, &[NON_BLOCKING])?, driver::get(MemAlloc, &[bytes])?);
+        let (stream, address) = (
+            driver::get(StreamCreate, &[NON_BLOCKING])?,
+            driver::get(MemAlloc, &[bytes])?,
+        );
         driver::call(MemsetD8Async, &[address, 0, bytes, stream])?;
-        Some(Self { address, stream, version: 0, is_late: false })
+        Some(Self {
+            address,
+            stream,
+            version: 0,
+            is_late: false,
+        })
     }
 
     /// Returns whether it is up to date. Streams share the GPU's few queues, so this one may be stuck behind another.
@@ -163,8 +203,14 @@ impl TableCopy {
             // Last to first, so that a running kernel never finds a page before its leaf.
             for (chunk, &version) in bounds.versions.iter().enumerate().rev() {
                 if version > self.version {
-                    let (offset, length) = ((chunk * CHUNK) as u64, CHUNK.min(bytes - chunk * CHUNK) as u64);
-                    driver::call(MemcpyHtoDAsync, &[self.address + offset, source + offset, length, self.stream])?;
+                    let (offset, length) = (
+                        (chunk * CHUNK) as u64,
+                        CHUNK.min(bytes - chunk * CHUNK) as u64,
+                    );
+                    driver::call(
+                        MemcpyHtoDAsync,
+                        &[self.address + offset, source + offset, length, self.stream],
+                    )?;
                 }
             }
             self.version = bounds.version;
@@ -181,6 +227,13 @@ pub(super) fn map_mailbox() -> Option<u64> {
     const PORTABLE_AND_MAPPED: u64 = 3;
     let (host, mut device) = (address(&LEDGER.mailbox), 0u64);
     // It fails if another context has done it already.
-    driver::call(MemHostRegister, &[host, size_of_val(&LEDGER.mailbox) as u64, PORTABLE_AND_MAPPED]);
+    driver::call(
+        MemHostRegister,
+        &[
+            host,
+            size_of_val(&LEDGER.mailbox) as u64,
+            PORTABLE_AND_MAPPED,
+        ],
+    );
     driver::call(MemHostGetDevicePointer, &[out(&mut device), host, 0]).map(|()| device)
 }

@@ -25,12 +25,18 @@ const INVALID_VALUE: u64 = 1;
 const OUT_OF_MEMORY: u32 = 2;
 
 /// Stands between any caller and one of the driver's functions.
-pub(super) fn around(function: &Function, a: &Arguments, original: &dyn Fn(&Arguments) -> u64) -> u64 {
+pub(super) fn around(
+    function: &Function,
+    a: &Arguments,
+    original: &dyn Fn(&Arguments) -> u64,
+) -> u64 {
     let attempt = || match function.role {
         Role::Launch => launch::launch(function, a, original),
         Role::SetKernelNode(position) => launch::set_node(position, a, original),
         // Programs count on the alignment that pinned blocks happen to have, and read a pool's statistics.
-        Role::Allocate(Memory::Device | Memory::Managed, Size::Argument(_)) if !function.is_stream_ordered() => {
+        Role::Allocate(Memory::Device | Memory::Managed, Size::Argument(_))
+            if !function.is_stream_ordered() =>
+        {
             spacing::allocate(a, original)
         }
         Role::Free(Memory::Device) if !function.is_stream_ordered() => {
@@ -41,11 +47,15 @@ pub(super) fn around(function: &Function, a: &Arguments, original: &dyn Fn(&Argu
         Role::AskAboutPointer(question) => spacing::answer(question, a, original),
         Role::BeginCapture => quiet::begin_capture(|| original(a)),
         Role::EndCapture => quiet::end_capture(a[0], || original(a)),
-        Role::EnqueueWait if !quiet::is_capturing(a[0]) => launch::enqueue_wait(a[0], || original(a)),
+        Role::EnqueueWait if !quiet::is_capturing(a[0]) => {
+            launch::enqueue_wait(a[0], || original(a))
+        }
         _ => original(a),
     };
     match function.role {
-        Role::Transfer(transfer) => transfer.spans(a).for_each(|span| held::release_if_covering(span.address)),
+        Role::Transfer(transfer) => transfer
+            .spans(a)
+            .for_each(|span| held::release_if_covering(span.address)),
         Role::Reset => _ = held::release_all(),
         Role::MeasureMemory => held::release_if_idle(),
         _ => {}
@@ -57,13 +67,19 @@ pub(super) fn around(function: &Function, a: &Arguments, original: &dyn Fn(&Argu
     }
     if result as u32 == 0 {
         match function.role {
-            Role::LoadCode { is_path } => {
-                x86_64::request(if is_path { Request::LoadedFile } else { Request::Loaded }, cuwhy_peek(a[0]), a[1])
-            }
+            Role::LoadCode { is_path } => x86_64::request(
+                if is_path {
+                    Request::LoadedFile
+                } else {
+                    Request::Loaded
+                },
+                cuwhy_peek(a[0]),
+                a[1],
+            ),
             Role::ModuleOfLibrary => x86_64::request(Request::Alias, cuwhy_peek(a[0]), a[1]),
             Role::FunctionOfKernel => {
-                if let Some((module, library)) =
-                    driver::get(FuncGetModule, &[cuwhy_peek(a[0])]).zip(driver::get(KernelGetLibrary, &[a[1]]))
+                if let Some((module, library)) = driver::get(FuncGetModule, &[cuwhy_peek(a[0])])
+                    .zip(driver::get(KernelGetLibrary, &[a[1]]))
                 {
                     x86_64::request(Request::Alias, module, library);
                 }
@@ -75,7 +91,9 @@ pub(super) fn around(function: &Function, a: &Arguments, original: &dyn Fn(&Argu
                 quiet::forget_contexts();
             }
             Role::GetKernelNode => launch::restore_node(a[1]),
-            Role::SynchronizeStream if a[0].max(1) == busy_stream => LEDGER.finished_launches.set(launches),
+            Role::SynchronizeStream if a[0].max(1) == busy_stream => {
+                LEDGER.finished_launches.set(launches)
+            }
             Role::Transfer(_) if busy_stream == 1 && function.name == "cuMemcpyDtoH_v2" => {
                 LEDGER.finished_launches.set(launches)
             }
@@ -88,16 +106,22 @@ pub(super) fn around(function: &Function, a: &Arguments, original: &dyn Fn(&Argu
 
 /// The driver would have refused such a copy.
 fn ends_in_an_added_byte(span: Span) -> bool {
-    span.length > 0 && spacing::owner_of_added_byte(span.address.wrapping_add(span.length - 1)).is_some()
+    span.length > 0
+        && spacing::owner_of_added_byte(span.address.wrapping_add(span.length - 1)).is_some()
 }
 
 /// After each of the program's calls, so that it never sees what a stopped kernel left.
 #[inline(always)]
 pub(super) fn look_for_faults(function: &Function, status: u32) {
-    let is_first_fault = matches!(status, 700 | 702 | 710 | 714..=719) && LEDGER.kernel_errors.bump() == 0;
+    let is_first_fault =
+        matches!(status, 700 | 702 | 710 | 714..=719) && LEDGER.kernel_errors.bump() == 0;
     if is_first_fault || LEDGER.mailbox.has_news.get() != 0 {
         LEDGER.mailbox.has_news.set(0);
-        x86_64::request(Request::KernelFault, if is_first_fault { status.into() } else { 0 }, 0);
+        x86_64::request(
+            Request::KernelFault,
+            if is_first_fault { status.into() } else { 0 },
+            0,
+        );
         if LEDGER.must_end.get() != 0 {
             super::errands::cuwhy_end_run(1);
         }

@@ -47,7 +47,10 @@ static KNOWN: Locked<Variants> = unsafe { core::mem::zeroed() };
 pub(super) fn forget(owner: Option<u64>) {
     KNOWN.with(|known| {
         for variant in &mut known.places {
-            if variant.plan.is_some_and(|plan| owner.is_none_or(|owner| plan.owner == owner)) {
+            if variant
+                .plan
+                .is_some_and(|plan| owner.is_none_or(|owner| plan.owner == owner))
+            {
                 variant.plan = None;
             }
         }
@@ -55,7 +58,8 @@ pub(super) fn forget(owner: Option<u64>) {
 }
 
 pub(super) fn with_checked_function(checked: u64) -> Option<Variant> {
-    let is_it = |variant: &&Variant| variant.copy == Stage::Loaded(checked) && variant.plan.is_some();
+    let is_it =
+        |variant: &&Variant| variant.copy == Stage::Loaded(checked) && variant.plan.is_some();
     KNOWN.with(|known| known.places.iter().find(is_it).copied())
 }
 
@@ -66,8 +70,11 @@ impl Variants {
     }
 
     fn find(&self, key: Key) -> Option<Variant> {
-        let mut used = Self::probes(key).map(|index| &self.places[index]).take_while(|place| place.key.handle != 0);
-        used.find(|place| place.key == key && place.plan.is_some()).copied()
+        let mut used = Self::probes(key)
+            .map(|index| &self.places[index])
+            .take_while(|place| place.key.handle != 0);
+        used.find(|place| place.key == key && place.plan.is_some())
+            .copied()
     }
 
     fn add(&mut self, key: Key, library: Option<u64>, original: u64) -> Option<Variant> {
@@ -80,9 +87,21 @@ impl Variants {
         x86_64::request(Request::Plan, out(plan), 0);
 
         let most_threads = Attribute::MostThreads.of(original)?;
-        let copy = if plan.image == 0 { Stage::None } else { Stage::Written };
-        self.places[index] =
-            Variant { key, original, module, copy, most_threads, obstacles: 0, place: index, plan: Some(plan) };
+        let copy = if plan.image == 0 {
+            Stage::None
+        } else {
+            Stage::Written
+        };
+        self.places[index] = Variant {
+            key,
+            original,
+            module,
+            copy,
+            most_threads,
+            obstacles: 0,
+            place: index,
+            plan: Some(plan),
+        };
         Some(self.places[index])
     }
 }
@@ -94,9 +113,17 @@ pub(super) fn variant(key: Key) -> Option<Variant> {
     driver::despite_capture(|| {
         // This loads the original, and may wait for the GPU as the launch itself would. So no lock is held.
         let library = driver::get(KernelGetLibrary, &[key.handle]);
-        let original = if library.is_some() { driver::get(KernelGetFunction, &[key.handle])? } else { key.handle };
+        let original = if library.is_some() {
+            driver::get(KernelGetFunction, &[key.handle])?
+        } else {
+            key.handle
+        };
         Attribute::MostThreads.of(original)?;
-        KNOWN.with(|known| known.find(key).or_else(|| known.add(key, library, original)))
+        KNOWN.with(|known| {
+            known
+                .find(key)
+                .or_else(|| known.add(key, library, original))
+        })
     })
 }
 
@@ -114,13 +141,34 @@ fn describe(key: Key, original: u64, plan: &mut Plan) -> Option<()> {
     plan.architecture = 10 * version(MAJOR)? + version(MINOR)?;
     plan.ptx_architecture = Attribute::PtxArchitecture.of(original)?;
     let registers = Attribute::Registers.of(original)?;
-    plan.original_registers = registers.next_multiple_of(REGISTER_GROUP).clamp(FULL_OCCUPANCY, 255);
-    plan.registers = if registers <= FULL_OCCUPANCY { FULL_OCCUPANCY } else { key.registers };
+    plan.original_registers = registers
+        .next_multiple_of(REGISTER_GROUP)
+        .clamp(FULL_OCCUPANCY, 255);
+    plan.registers = if registers <= FULL_OCCUPANCY {
+        FULL_OCCUPANCY
+    } else {
+        key.registers
+    };
     plan.is_for_graph = key.is_for_graph.into();
-    (plan.parameter_count, plan.image, plan.number, plan.may_wait, plan.root_count) = (0, 0, 0, 0, 0);
+    (
+        plan.parameter_count,
+        plan.image,
+        plan.number,
+        plan.may_wait,
+        plan.root_count,
+    ) = (0, 0, 0, 0, 0);
     plan.proof = [0; 2];
     let (mut offset, mut size) = (0u64, 0u64);
-    while driver::call(FuncGetParamInfo, &[original, plan.parameter_count, out(&mut offset), out(&mut size)]).is_some()
+    while driver::call(
+        FuncGetParamInfo,
+        &[
+            original,
+            plan.parameter_count,
+            out(&mut offset),
+            out(&mut size),
+        ],
+    )
+    .is_some()
     {
         plan.parameters[plan.parameter_count as usize % PARAMETERS] = [offset as u32, size as u32];
         plan.parameter_count += 1;
@@ -130,12 +178,22 @@ fn describe(key: Key, original: u64, plan: &mut Plan) -> Option<()> {
 
 impl Variant {
     fn update<T>(&self, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        KNOWN.with(|known| known.places.get_mut(self.place).filter(|variant| variant.key == self.key).map(work))
+        KNOWN.with(|known| {
+            known
+                .places
+                .get_mut(self.place)
+                .filter(|variant| variant.key == self.key)
+                .map(work)
+        })
     }
 
     /// A kernel that has found the GPU busy once only takes a look from then on.
     fn patience(&self) -> Patience {
-        if self.obstacles & 1 << Obstacle::BusyDevice as u32 == 0 { Patience::usual() } else { Patience::NONE }
+        if self.obstacles & 1 << Obstacle::BusyDevice as u32 == 0 {
+            Patience::usual()
+        } else {
+            Patience::NONE
+        }
     }
 
     /// The checked copy, if there is one and this launch can't tell it from the original.
@@ -144,18 +202,22 @@ impl Variant {
         if threads > self.most_threads {
             return None;
         }
-        self.try_stand_in(threads, dynamic_shared).unwrap_or_else(|obstacle| {
-            self.report(obstacle);
-            None
-        })
+        self.try_stand_in(threads, dynamic_shared)
+            .unwrap_or_else(|obstacle| {
+                self.report(obstacle);
+                None
+            })
     }
 
     fn try_stand_in(&self, threads: u64, dynamic_shared: u64) -> Result<Option<u64>, Obstacle> {
-        let Some(plan) = self.plan else { return Ok(None) };
+        let Some(plan) = self.plan else {
+            return Ok(None);
+        };
         let stage = match self.copy {
             Stage::None | Stage::Loaded(_) => Some(self.copy),
             _ => self.update(|variant| {
-                variant.copy = loading::advance(variant.copy, plan, variant.module, || self.patience());
+                variant.copy =
+                    loading::advance(variant.copy, plan, variant.module, || self.patience());
                 variant.copy
             }),
         };
@@ -164,7 +226,10 @@ impl Variant {
             Some(Stage::Compiled { .. }) => return Err(Obstacle::BusyDevice),
             _ => return Ok(None),
         };
-        let pair = Pair { original: self.original, copy };
+        let pair = Pair {
+            original: self.original,
+            copy,
+        };
         pair.match_attributes()?;
         let is_beside_a_waiter = quiet::may_have_a_waiter() && LEDGER.busy_stream.get() == u64::MAX;
         if plan.may_wait != 0 || is_beside_a_waiter {

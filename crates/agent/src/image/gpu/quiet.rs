@@ -51,12 +51,16 @@ fn milliseconds() -> u64 {
 }
 
 impl Patience {
-    pub(super) const NONE: Self = Self { until_milliseconds: 0 };
+    pub(super) const NONE: Self = Self {
+        until_milliseconds: 0,
+    };
 
     /// Ordinary kernels are given time to end. One that may be waiting for the program is hardly given any.
     pub(super) fn usual() -> Self {
         let allowed = if may_have_a_waiter() { 10 } else { 500 };
-        Self { until_milliseconds: milliseconds() + allowed }
+        Self {
+            until_milliseconds: milliseconds() + allowed,
+        }
     }
 
     /// Asks at least once.
@@ -86,7 +90,11 @@ pub(super) fn is_any_capturing() -> bool {
 pub(super) fn is_capturing(stream: u64) -> bool {
     // The legacy stream can't be captured, so a 0 that matters here is the thread's own stream.
     const PER_THREAD_STREAM: u64 = 2;
-    let stream = if stream == 0 { PER_THREAD_STREAM } else { stream };
+    let stream = if stream == 0 {
+        PER_THREAD_STREAM
+    } else {
+        stream
+    };
     let mut status = 0u32;
     if is_any_capturing() {
         driver::call(StreamIsCapturing, &[stream, out(&mut status)]);
@@ -127,7 +135,11 @@ fn marker(context: u64) -> Option<u64> {
         let place = known.or_else(|| markers.iter().position(|marker| marker.context == 0))?;
         let marker = &mut markers[place % CONTEXTS];
         if known.is_none() {
-            *marker = Marker { context, event: driver::get(EventCreate, &[WITHOUT_TIMING])?, submissions: u64::MAX };
+            *marker = Marker {
+                context,
+                event: driver::get(EventCreate, &[WITHOUT_TIMING])?,
+                submissions: u64::MAX,
+            };
         }
         // Recording would spoil a capture. Then the event from before it has to do, if nothing has been added since.
         if !is_any_capturing() {
@@ -181,7 +193,9 @@ pub(super) fn when_idle<T>(patience: Patience, work: impl FnOnce() -> T) -> Opti
                 return None;
             }
             let event = marker(context)?;
-            patience.until(|| driver::status(EventQuery, &[event]) == 0).then(work)
+            patience
+                .until(|| driver::status(EventQuery, &[event]) == 0)
+                .then(work)
         })
     })
 }

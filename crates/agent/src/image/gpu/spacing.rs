@@ -69,7 +69,12 @@ fn allocate_with_added_byte(arguments: &Arguments, original: &dyn Fn(&Arguments)
 /// Keeps the driver from putting a block in the page at this address. It stays for later blocks in the same place.
 fn fence(address: u64) {
     FENCES.with(|fences| {
-        let Some(place) = fences.iter_mut().find(|fence| **fence == address || **fence == 0) else { return };
+        let Some(place) = fences
+            .iter_mut()
+            .find(|fence| **fence == address || **fence == 0)
+        else {
+            return;
+        };
         if *place == address || memory::driver_range(address).is_some() {
             return;
         }
@@ -87,7 +92,8 @@ fn fence(address: u64) {
 }
 
 fn has_added_byte(block: &Block) -> bool {
-    block.size.is_multiple_of(GRANULE) && memory::driver_range(block.start) == Some((block.start, block.size + 1))
+    block.size.is_multiple_of(GRANULE)
+        && memory::driver_range(block.start) == Some((block.start, block.size + 1))
 }
 
 /// The block to which the byte at this address was added.
@@ -100,15 +106,25 @@ pub(super) fn owner_of_added_byte(address: u64) -> Option<Block> {
 
 pub(super) fn before_free(start: u64) {
     if let Some(block) = LEDGER.cuda.live_starting_at(start).filter(has_added_byte) {
-        _ = SPENT.fetch_update(Relaxed, Relaxed, |spent| Some(spent.saturating_sub(cost(block.size))));
+        _ = SPENT.fetch_update(Relaxed, Relaxed, |spent| {
+            Some(spent.saturating_sub(cost(block.size)))
+        });
     }
 }
 
 /// Answers a question about a pointer as the driver would if no byte had been added and no block held back.
-pub(super) fn answer(question: PointerQuestion, a: &Arguments, original: &dyn Fn(&Arguments) -> u64) -> u64 {
+pub(super) fn answer(
+    question: PointerQuestion,
+    a: &Arguments,
+    original: &dyn Fn(&Arguments) -> u64,
+) -> u64 {
     const RANGE_SIZE: u32 = 12;
     const NOWHERE: u64 = 1;
-    let position = if matches!(question, PointerQuestion::Attributes) { 3 } else { 2 };
+    let position = if matches!(question, PointerQuestion::Attributes) {
+        3
+    } else {
+        2
+    };
     let pointer = a[position];
     if super::held::covers(pointer) || owner_of_added_byte(pointer).is_some() {
         let mut about_nothing = *a;
@@ -124,7 +140,8 @@ pub(super) fn answer(question: PointerQuestion, a: &Arguments, original: &dyn Fn
         PointerQuestion::Attribute => (a[1] as u32 == RANGE_SIZE).then_some(a[0]),
         PointerQuestion::Attributes => {
             // SAFETY: the driver has just read that many attributes there.
-            let attribute = |index: u64| unsafe { (a[1] as *const u32).add(index as usize).read_unaligned() };
+            let attribute =
+                |index: u64| unsafe { (a[1] as *const u32).add(index as usize).read_unaligned() };
             let index = (0..u64::from(a[0] as u32)).find(|&index| attribute(index) == RANGE_SIZE);
             index.map(|index| cuwhy_peek(a[2] + 8 * index))
         }

@@ -35,8 +35,13 @@ pub(super) fn proof(subjects: &Subjects, roots: &[[u32; 2]]) -> Option<Vec<Step>
     let instructions = &subjects.function.instructions;
     (instructions.len() <= INSTRUCTION_LIMIT).then_some(())?;
     let walk = Walk::through(subjects)?;
-    let mut prover =
-        Prover { walk, steps: Vec::new(), positions: HashMap::new(), known: HashMap::new(), open: HashSet::new() };
+    let mut prover = Prover {
+        walk,
+        steps: Vec::new(),
+        positions: HashMap::new(),
+        known: HashMap::new(),
+        open: HashSet::new(),
+    };
     // From an address, its object's start and end, and its alignment, to the offsets that it is used with.
     let mut needs: BTreeMap<(At, At, At, u8), (i64, i64)> = BTreeMap::new();
     for (index, base, facts) in std::mem::take(&mut prover.walk.reached) {
@@ -44,19 +49,33 @@ pub(super) fn proof(subjects: &Subjects, roots: &[[u32; 2]]) -> Option<Vec<Step>
             // Only the checked copy can say where an assert failed.
             let [low, high] = [1, 0].map(|it| prover.step(Step::Constant(it)));
             let address = prover.if_reached(low?, &facts, true)?;
-            prover.step(Step::Require { address, low: low?, high: high?, zeros: 0 })?;
+            prover.step(Step::Require {
+                address,
+                low: low?,
+                high: high?,
+                zeros: 0,
+            })?;
             continue;
         };
-        let Some(origin) = subjects.origin(index) else { continue };
-        let [root] = &origin.roots[..] else { return None };
+        let Some(origin) = subjects.origin(index) else {
+            continue;
+        };
+        let [root] = &origin.roots[..] else {
+            return None;
+        };
         let [start, end] = prover.bounds(subjects, root, roots)?;
         let rest = access.offset.rem_euclid(access.size() as i64);
-        let (base, addend) = (prover.range(base, &facts)?, prover.step(Step::Constant(rest))?);
+        let (base, addend) = (
+            prover.range(base, &facts)?,
+            prover.step(Step::Constant(rest))?,
+        );
         let address = prover.apply(Operation::Add, base, addend)?;
         let address = prover.if_reached(address, &facts, false)?;
         let low = access.offset - rest;
         let high = low.checked_add(access.checked_size(subjects.object(root).is_some()) as i64)?;
-        let offsets = needs.entry((address, start, end, access.size().trailing_zeros() as u8)).or_insert((low, high));
+        let offsets = needs
+            .entry((address, start, end, access.size().trailing_zeros() as u8))
+            .or_insert((low, high));
         *offsets = (offsets.0.min(low), offsets.1.max(high));
     }
     for ((address, start, end, zeros), (low, high)) in needs {
@@ -64,7 +83,12 @@ pub(super) fn proof(subjects: &Subjects, roots: &[[u32; 2]]) -> Option<Vec<Step>
             let offset = prover.step(Step::Constant(offset))?;
             prover.apply(Operation::Subtract, bound, offset)
         });
-        prover.step(Step::Require { address, low: low?, high: high?, zeros })?;
+        prover.step(Step::Require {
+            address,
+            low: low?,
+            high: high?,
+            zeros,
+        })?;
     }
     Some(prover.steps)
 }
@@ -79,7 +103,11 @@ impl Prover<'_> {
     }
 
     fn apply(&mut self, operation: Operation, a: At, b: At) -> Option<At> {
-        match (operation, self.steps[usize::from(a)], self.steps[usize::from(b)]) {
+        match (
+            operation,
+            self.steps[usize::from(a)],
+            self.steps[usize::from(b)],
+        ) {
             (Operation::Add | Operation::Subtract, _, Step::Constant(0)) => Some(a),
             (Operation::Add, Step::Constant(0), _) => Some(b),
             _ => self.step(Step::Apply(operation, a, b)),
@@ -88,14 +116,35 @@ impl Prover<'_> {
 
     fn bounds(&mut self, subjects: &Subjects, root: &Root, roots: &[[u32; 2]]) -> Option<[At; 2]> {
         if let Root::Parameter { index, offset } = *root {
-            let root = roots.iter().position(|it| *it == [index as u32, offset as u32])? as u8;
-            return Some([self.step(Step::Bound { root, side: 0 })?, self.step(Step::Bound { root, side: 1 })?]);
+            let root = roots
+                .iter()
+                .position(|it| *it == [index as u32, offset as u32])? as u8;
+            return Some([
+                self.step(Step::Bound { root, side: 0 })?,
+                self.step(Step::Bound { root, side: 1 })?,
+            ]);
         }
-        let (object, array) =
-            (subjects.object(root)?, if let Root::Variable { array: Some(at), .. } = root { *at } else { 0 });
-        let start = self.step(Step::Constant(self.walk.variable_address(root)?.checked_add_unsigned(array)?))?;
-        let size =
-            if object.kind == ObjectKind::DynamicShared { Step::Size(6) } else { Step::Constant(object.size as i64) };
+        let (object, array) = (
+            subjects.object(root)?,
+            if let Root::Variable {
+                array: Some(at), ..
+            } = root
+            {
+                *at
+            } else {
+                0
+            },
+        );
+        let start = self.step(Step::Constant(
+            self.walk
+                .variable_address(root)?
+                .checked_add_unsigned(array)?,
+        ))?;
+        let size = if object.kind == ObjectKind::DynamicShared {
+            Step::Size(6)
+        } else {
+            Step::Constant(object.size as i64)
+        };
         let size = self.step(size)?;
         Some([start, self.apply(Operation::Add, start, size)?])
     }
@@ -131,7 +180,14 @@ impl Prover<'_> {
 
     /// Facts can't narrow what is a single number, and leaving them out lets its steps be shared.
     fn operand(&mut self, id: Id, facts: &Facts) -> Option<At> {
-        self.range(id, &if self.walk.terms.is_uniform(id) { Facts::default() } else { facts.clone() })
+        self.range(
+            id,
+            &if self.walk.terms.is_uniform(id) {
+                Facts::default()
+            } else {
+                facts.clone()
+            },
+        )
     }
 
     fn unrestricted(&mut self, id: Id, facts: &Facts) -> Option<At> {
@@ -148,12 +204,16 @@ impl Prover<'_> {
                 for (value, facts) in ways {
                     let value = self.operand(value, &facts)?;
                     let value = self.if_reached(value, &facts, false)?;
-                    all = Some(all.map_or(Some(value), |others| self.apply(Operation::Either, others, value))?);
+                    all = Some(all.map_or(Some(value), |others| {
+                        self.apply(Operation::Either, others, value)
+                    })?);
                 }
                 return all;
             }
             Term::Carried(header, register) => {
-                return self.carried(header, register).or_else(|| self.step(Step::Unknown));
+                return self
+                    .carried(header, register)
+                    .or_else(|| self.step(Step::Unknown));
             }
             _ => Step::Unknown,
         };
@@ -161,12 +221,23 @@ impl Prover<'_> {
     }
 
     /// A register's value as a loop is entered, and what each turn adds to it.
-    fn progression(&mut self, header: usize, register: u32, after: &walk::State) -> Option<(At, At)> {
+    fn progression(
+        &mut self,
+        header: usize,
+        register: u32,
+        after: &walk::State,
+    ) -> Option<(At, At)> {
         let before = self.walk.loops.get(&header)?.before.clone();
         let bits = self.walk.function.registers[register as usize].of_type.bits;
-        let (same, step) = self.walk.terms.split(*after.registers.get(&register)?, header, bits, 100)?;
+        let (same, step) =
+            self.walk
+                .terms
+                .split(*after.registers.get(&register)?, header, bits, 100)?;
         (same == register).then_some(())?;
-        Some((self.operand(*before.registers.get(&register)?, &before.facts)?, self.operand(step, &before.facts)?))
+        Some((
+            self.operand(*before.registers.get(&register)?, &before.facts)?,
+            self.operand(step, &before.facts)?,
+        ))
     }
 
     /// It is its first value plus its step times the turns, which each condition for going round again may limit.
@@ -177,23 +248,44 @@ impl Prover<'_> {
         let (first, step) = self.progression(header, register, &after)?;
         let mut turns = None;
         for &(subject, relation, bound) in after.facts.iter().filter(|fact| !facts.contains(fact)) {
-            let Some((counter, offset)) = self.walk.terms.split(subject, header, relation.bits, 100) else { continue };
+            let Some((counter, offset)) =
+                self.walk.terms.split(subject, header, relation.bits, 100)
+            else {
+                continue;
+            };
             // An offset that changed from turn to turn could carry the counter past its bound.
             let is_steady = self.walk.terms.is_uniform(offset);
-            let Some((first, step)) = is_steady.then(|| self.progression(header, counter, &after)).flatten() else {
+            let Some((first, step)) = is_steady
+                .then(|| self.progression(header, counter, &after))
+                .flatten()
+            else {
                 continue;
             };
             let (offset, bound) = (self.operand(offset, &facts)?, self.operand(bound, &facts)?);
             let first = self.apply(Operation::Add, first, offset)?;
             let first = self.step(Step::Signed(first, relation.bits))?;
-            let limit = self.step(Step::Turns { first, step, relation, bound })?;
-            turns = Some(turns.map_or(Some(limit), |others| self.apply(Operation::Least, others, limit))?);
+            let limit = self.step(Step::Turns {
+                first,
+                step,
+                relation,
+                bound,
+            })?;
+            turns = Some(turns.map_or(Some(limit), |others| {
+                self.apply(Operation::Least, others, limit)
+            })?);
         }
         let added = self.apply(Operation::Multiply, step, turns?)?;
         let value = self.apply(Operation::Add, first, added)?;
-        let mut later = self.step(Step::Signed(value, self.walk.function.registers[register as usize].of_type.bits))?;
+        let mut later = self.step(Step::Signed(
+            value,
+            self.walk.function.registers[register as usize].of_type.bits,
+        ))?;
         // In a grid-stride loop only its own condition knows that the last thread makes fewer turns.
-        for &(_, relation, bound) in after.facts.iter().filter(|fact| Some(&fact.0) == after.registers.get(&register)) {
+        for &(_, relation, bound) in after
+            .facts
+            .iter()
+            .filter(|fact| Some(&fact.0) == after.registers.get(&register))
+        {
             let bound = self.operand(bound, &facts)?;
             later = self.step(Step::Where(later, relation, bound))?;
         }

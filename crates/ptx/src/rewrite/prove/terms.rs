@@ -85,12 +85,15 @@ impl Terms {
         use Order::*;
         let (mut facts, mut pending) = (facts.to_vec(), vec![(predicate, is_true)]);
         for _ in 0..64 {
-            let Some((predicate, is_true)) = pending.pop() else { break };
+            let Some((predicate, is_true)) = pending.pop() else {
+                break;
+            };
             match self[predicate] {
                 Term::Not(inner) => pending.push((inner, !is_true)),
                 Term::Both(a, b) if is_true => pending.extend([(a, true), (b, true)]),
                 Term::Compare((a, relation, b)) => {
-                    let opposite = [AtLeast, More, AtMost, Less, Unequal, Equal][relation.order as usize];
+                    let opposite =
+                        [AtLeast, More, AtMost, Less, Unequal, Equal][relation.order as usize];
                     let order = if is_true { relation.order } else { opposite };
                     let mirrored = [More, AtLeast, Less, AtMost, Equal, Unequal][order as usize];
                     facts.extend((!self.is_uniform(a) || self.is_uniform(b)).then_some((
@@ -98,7 +101,14 @@ impl Terms {
                         Relation { order, ..relation },
                         b,
                     )));
-                    facts.extend((!self.is_uniform(b)).then_some((b, Relation { order: mirrored, ..relation }, a)));
+                    facts.extend((!self.is_uniform(b)).then_some((
+                        b,
+                        Relation {
+                            order: mirrored,
+                            ..relation
+                        },
+                        a,
+                    )));
                 }
                 _ => {}
             }
@@ -107,16 +117,27 @@ impl Terms {
     }
 
     /// Splits a term into a register that this loop carries, and what is added to it in that many bits.
-    pub(super) fn split(&mut self, id: Id, header: usize, bits: u8, depth: usize) -> Option<(u32, Id)> {
+    pub(super) fn split(
+        &mut self,
+        id: Id,
+        header: usize,
+        bits: u8,
+        depth: usize,
+    ) -> Option<(u32, Id)> {
         let depth = depth.checked_sub(1)?;
         match self[id] {
             Term::Carried(at, register) if at == header => Some((register, self.constant(0))),
             Term::Signed(inner, width) if width == bits => self.split(inner, header, bits, depth),
-            Term::Apply(Operation::Add, a, b) if self.is_uniform(a) || a < b && !self.is_uniform(b) => {
-                let (register, rest) = self.split(b, header, bits, depth).map(|it| (it, a)).or_else(|| {
-                    // Only one side is followed far, which keeps the work linear.
-                    Some((self.split(a, header, bits, depth.min(3))?, b))
-                })?;
+            Term::Apply(Operation::Add, a, b)
+                if self.is_uniform(a) || a < b && !self.is_uniform(b) =>
+            {
+                let (register, rest) = self
+                    .split(b, header, bits, depth)
+                    .map(|it| (it, a))
+                    .or_else(|| {
+                        // Only one side is followed far, which keeps the work linear.
+                        Some((self.split(a, header, bits, depth.min(3))?, b))
+                    })?;
                 Some((register.0, self.apply(Operation::Add, register.1, rest)))
             }
             Term::Apply(operation @ (Operation::Add | Operation::Subtract), a, b) => {

@@ -37,7 +37,10 @@ pub(super) struct Walk<'a> {
 /// The instructions that can be reached, each before all that it leads to but for the start of a loop.
 fn forward_order(function: &Function) -> Vec<usize> {
     let (mut seen, mut order) = (vec![false; function.instructions.len()], Vec::new());
-    let mut pending: Vec<_> = (!seen.is_empty()).then_some((0, false)).into_iter().collect();
+    let mut pending: Vec<_> = (!seen.is_empty())
+        .then_some((0, false))
+        .into_iter()
+        .collect();
     while let Some((index, is_finished)) = pending.pop() {
         if is_finished {
             order.push(index);
@@ -52,22 +55,43 @@ fn forward_order(function: &Function) -> Vec<usize> {
 
 /// The registers that each loop writes. `None` if a loop has a second way in.
 fn loop_writes(function: &Function, order: &[usize]) -> Option<HashMap<usize, BTreeSet<u32>>> {
-    let position: HashMap<_, _> = order.iter().zip(0..).map(|(&index, position)| (index, position)).collect();
+    let position: HashMap<_, _> = order
+        .iter()
+        .zip(0..)
+        .map(|(&index, position)| (index, position))
+        .collect();
     let mut before = vec![Vec::new(); function.instructions.len()];
-    order.iter().for_each(|&index| function.successors(index).for_each(|next| before[next].push(index)));
+    order.iter().for_each(|&index| {
+        function
+            .successors(index)
+            .for_each(|next| before[next].push(index))
+    });
     let mut loops = HashMap::new();
     for &header in order {
-        let mut pending: Vec<_> =
-            before[header].iter().copied().filter(|it| position[it] >= position[&header]).collect();
+        let mut pending: Vec<_> = before[header]
+            .iter()
+            .copied()
+            .filter(|it| position[it] >= position[&header])
+            .collect();
         if pending.is_empty() {
             continue;
         }
         let mut body = BTreeSet::from([header]);
         while let Some(index) = pending.pop() {
             (position[&index] >= position[&header]).then_some(())?;
-            pending.extend(body.insert(index).then_some(&before[index]).into_iter().flatten());
+            pending.extend(
+                body.insert(index)
+                    .then_some(&before[index])
+                    .into_iter()
+                    .flatten(),
+            );
         }
-        loops.insert(header, body.into_iter().flat_map(|it| function.instructions[it].written_registers()).collect());
+        loops.insert(
+            header,
+            body.into_iter()
+                .flat_map(|it| function.instructions[it].written_registers())
+                .collect(),
+        );
     }
     Some(loops)
 }
@@ -76,18 +100,35 @@ impl<'a> Walk<'a> {
     pub(super) fn through(subjects: &'a Subjects<'a>) -> Option<Self> {
         let (function, order) = (subjects.function, forward_order(subjects.function));
         let writes = loop_writes(function, &order)?;
-        let mut walk = Self { function, subjects, terms: Terms::default(), loops: HashMap::new(), reached: Vec::new() };
+        let mut walk = Self {
+            function,
+            subjects,
+            terms: Terms::default(),
+            loops: HashMap::new(),
+            reached: Vec::new(),
+        };
         let mut arriving = HashMap::from([(0, vec![State::default()])]);
         for index in order {
             let mut state = walk.merge(arriving.remove(&index)?);
             if let Some(written) = writes.get(&index) {
-                walk.loops.insert(index, Loop { before: state.clone(), after: Vec::new() });
-                state.registers.extend(written.iter().map(|&it| (it, walk.terms.add(Term::Carried(index, it)))));
+                walk.loops.insert(
+                    index,
+                    Loop {
+                        before: state.clone(),
+                        after: Vec::new(),
+                    },
+                );
+                state.registers.extend(
+                    written
+                        .iter()
+                        .map(|&it| (it, walk.terms.add(Term::Carried(index, it)))),
+                );
             }
             let instruction = &function.instructions[index];
             let [if_run, if_skipped] = [true, false].map(|runs| match instruction.guard {
                 Some((guard, is_negated)) if let Some(&predicate) = state.registers.get(&guard) => {
-                    walk.terms.assume(&state.facts, predicate, runs != is_negated)
+                    walk.terms
+                        .assume(&state.facts, predicate, runs != is_negated)
                 }
                 _ => state.facts.clone(),
             });
@@ -95,7 +136,15 @@ impl<'a> Walk<'a> {
             let mut ways: Vec<_> = function
                 .targets(index)
                 .into_iter()
-                .map(|it| (it, State { facts: if_run.clone(), ..state.clone() }))
+                .map(|it| {
+                    (
+                        it,
+                        State {
+                            facts: if_run.clone(),
+                            ..state.clone()
+                        },
+                    )
+                })
                 .collect();
             if ["bra", "brx", "ret", "exit", "trap"].contains(&instruction.name()) {
                 state.facts = if_skipped;
@@ -115,19 +164,31 @@ impl<'a> Walk<'a> {
         if ways.len() <= 1 {
             return ways.pop().unwrap_or_default();
         }
-        let facts =
-            ways[0].facts.iter().copied().filter(|fact| ways.iter().all(|way| way.facts.contains(fact))).collect();
+        let facts = ways[0]
+            .facts
+            .iter()
+            .copied()
+            .filter(|fact| ways.iter().all(|way| way.facts.contains(fact)))
+            .collect();
         let mut merged = |&register: &u32| {
-            let values = ways.iter().map(|way| Some((*way.registers.get(&register)?, way.facts.clone())));
+            let values = ways
+                .iter()
+                .map(|way| Some((*way.registers.get(&register)?, way.facts.clone())));
             Some((register, self.terms.merge(values.collect::<Option<_>>()?)))
         };
-        State { registers: ways[0].registers.keys().filter_map(&mut merged).collect(), facts }
+        State {
+            registers: ways[0].registers.keys().filter_map(&mut merged).collect(),
+            facts,
+        }
     }
 
     fn execute(&mut self, index: usize, state: &mut State, facts: &Facts) {
         let instruction = &self.function.instructions[index];
-        if instruction.access().is_some() || instruction.name() == "trap" || instruction.is_assert() {
-            let base = instruction.access().and_then(|access| self.operand(access.base, state));
+        if instruction.access().is_some() || instruction.name() == "trap" || instruction.is_assert()
+        {
+            let base = instruction
+                .access()
+                .and_then(|access| self.operand(access.base, state));
             let base = base.unwrap_or_else(|| self.terms.add(Term::Leaf(Step::Unknown)));
             self.reached.push((index, base, facts.clone()));
         }
@@ -137,9 +198,10 @@ impl<'a> Walk<'a> {
             if of_type.is_float() {
                 continue;
             }
-            let value = self
-                .parameter(instruction, part)
-                .or_else(|| self.result(instruction, state).filter(|_| written.len() == 1));
+            let value = self.parameter(instruction, part).or_else(|| {
+                self.result(instruction, state)
+                    .filter(|_| written.len() == 1)
+            });
             let mut value = value.unwrap_or_else(|| {
                 let opaque = self.terms.add(Term::Opaque(index, register));
                 let loaded = instruction.access().filter(|it| !it.element.is_float());
@@ -157,7 +219,9 @@ impl<'a> Walk<'a> {
                     .get(&register)
                     .copied()
                     .unwrap_or_else(|| self.terms.add(Term::Opaque(index, register)));
-                value = self.terms.merge(vec![(value, facts.clone()), (old, state.facts.clone())]);
+                value = self
+                    .terms
+                    .merge(vec![(value, facts.clone()), (old, state.facts.clone())]);
             }
             state.registers.insert(register, value);
         }
@@ -166,24 +230,37 @@ impl<'a> Walk<'a> {
     fn seen_as(&mut self, value: Id, of_type: Type) -> Id {
         match of_type.class {
             _ if of_type.bits >= 64 => value,
-            Class::Signed if matches!(self.terms[value], Term::Signed(_, bits) if bits <= of_type.bits) => value,
+            Class::Signed if matches!(self.terms[value], Term::Signed(_, bits) if bits <= of_type.bits) => {
+                value
+            }
             Class::Signed => self.terms.add(Term::Signed(value, of_type.bits)),
             _ => self.terms.add(Term::Unsigned(value, of_type.bits)),
         }
     }
 
     fn parameter(&mut self, instruction: &Instruction, part: usize) -> Option<Id> {
-        let access = instruction
-            .access()
-            .filter(|it| it.space == Space::Parameter && !it.element.is_float() && it.element.size() <= 8)?;
-        let Operand::Variable(variable, 0) = *access.base else { return None };
-        let index = self.function.parameters.clone().position(|it| it == variable as usize)?;
+        let access = instruction.access().filter(|it| {
+            it.space == Space::Parameter && !it.element.is_float() && it.element.size() <= 8
+        })?;
+        let Operand::Variable(variable, 0) = *access.base else {
+            return None;
+        };
+        let index = self
+            .function
+            .parameters
+            .clone()
+            .position(|it| it == variable as usize)?;
         let (bytes, parts) = (access.element.size(), instruction.operands.first()?.parts());
-        let offset = u64::try_from(access.offset).ok().filter(|_| parts.iter().all(|it| it.register().is_some()))?
+        let offset = u64::try_from(access.offset)
+            .ok()
+            .filter(|_| parts.iter().all(|it| it.register().is_some()))?
             + bytes * part as u64;
         (offset + bytes <= self.function.variables[variable as usize].size).then_some(())?;
-        let step =
-            Step::Parameter { index: index.try_into().ok()?, offset: offset.try_into().ok()?, bytes: bytes as u8 };
+        let step = Step::Parameter {
+            index: index.try_into().ok()?,
+            offset: offset.try_into().ok()?,
+            bytes: bytes as u8,
+        };
         let value = self.terms.add(Term::Leaf(step));
         Some(self.seen_as(value, access.element))
     }
@@ -196,10 +273,16 @@ impl<'a> Walk<'a> {
     fn operand(&mut self, operand: &Operand, state: &State) -> Option<Id> {
         let step = match operand {
             Operand::Register(register) => return state.registers.get(register).copied(),
-            Operand::Not(register) => return Some(self.terms.add(Term::Not(*state.registers.get(register)?))),
+            Operand::Not(register) => {
+                return Some(self.terms.add(Term::Not(*state.registers.get(register)?)));
+            }
             Operand::Integer(value) => Step::Constant(*value as i64),
             Operand::Variable(index, offset) => Step::Constant(
-                self.variable_address(&Root::Variable { index: *index, array: None })?.wrapping_add(*offset),
+                self.variable_address(&Root::Variable {
+                    index: *index,
+                    array: None,
+                })?
+                .wrapping_add(*offset),
             ),
             Operand::Symbol(name, _) if name.starts_with('%') => {
                 let (name, axis) = name.split_once('.')?;
@@ -212,9 +295,10 @@ impl<'a> Walk<'a> {
                     _ => return None,
                 }
             }
-            Operand::Symbol(name, offset) => {
-                Step::Constant(self.variable_address(&Root::Symbol(name.clone()))?.wrapping_add(*offset))
-            }
+            Operand::Symbol(name, offset) => Step::Constant(
+                self.variable_address(&Root::Symbol(name.clone()))?
+                    .wrapping_add(*offset),
+            ),
             _ => return None,
         };
         Some(self.terms.add(Term::Leaf(step)))
@@ -231,15 +315,24 @@ impl<'a> Walk<'a> {
         let is_wide = instruction.has("wide");
         let mut source = |position: usize| {
             // A literal may be written as signed or as unsigned.
-            let spare = if is_wide && position == 3 { 0 } else { 64 - of_type.bits.min(64) };
+            let spare = if is_wide && position == 3 {
+                0
+            } else {
+                64 - of_type.bits.min(64)
+            };
             match instruction.operands.get(position)? {
                 Operand::Integer(_) if of_type.class == Class::Predicate => None,
-                Operand::Integer(value) => Some(self.terms.constant((value << spare) as i64 >> spare)),
+                Operand::Integer(value) => {
+                    Some(self.terms.constant((value << spare) as i64 >> spare))
+                }
                 operand => self.operand(operand, state),
             }
         };
         let (a, b, c) = (source(1)?, source(2), source(3));
-        let (is_predicate, is_signed) = (of_type.class == Class::Predicate, of_type.class == Class::Signed);
+        let (is_predicate, is_signed) = (
+            of_type.class == Class::Predicate,
+            of_type.class == Class::Signed,
+        );
         let operation = match instruction.name() {
             "mov" if instruction.operands[0].register().is_some() => return Some(a),
             "cvta" => return Some(a),
@@ -254,7 +347,10 @@ impl<'a> Walk<'a> {
                 let neither = self.terms.add(Term::Both(a, b));
                 return Some(self.terms.add(Term::Not(neither)));
             }
-            "setp" if instruction.operands.len() == 3 && instruction.operands[0].register().is_some() => {
+            "setp"
+                if instruction.operands.len() == 3
+                    && instruction.operands[0].register().is_some() =>
+            {
                 let order = match instruction.modifiers().next()? {
                     "lt" | "lo" => Order::Less,
                     "le" | "ls" => Order::AtMost,
@@ -264,12 +360,17 @@ impl<'a> Walk<'a> {
                     "ne" => Order::Unequal,
                     _ => return None,
                 };
-                let relation = Relation { order, is_unsigned: !is_signed, bits: of_type.bits };
+                let relation = Relation {
+                    order,
+                    is_unsigned: !is_signed,
+                    bits: of_type.bits,
+                };
                 return Some(self.terms.add(Term::Compare((a, relation, b?))));
             }
             "selp" => {
                 let (b, c) = (b?, c?);
-                let ways = [(a, true), (b, false)].map(|(value, is)| (value, self.terms.assume(&state.facts, c, is)));
+                let ways = [(a, true), (b, false)]
+                    .map(|(value, is)| (value, self.terms.assume(&state.facts, c, is)));
                 return Some(self.terms.merge(ways.into()));
             }
             name @ ("neg" | "not") => {
@@ -277,9 +378,19 @@ impl<'a> Walk<'a> {
                 return Some(self.terms.apply(Operation::Subtract, from, a));
             }
             name @ ("mul" | "mad") if is_wide || instruction.has("lo") => {
-                let [a, b] = [a, b?].map(|it| if is_wide { self.seen_as(it, of_type) } else { it });
+                let [a, b] = [a, b?].map(|it| {
+                    if is_wide {
+                        self.seen_as(it, of_type)
+                    } else {
+                        it
+                    }
+                });
                 let product = self.terms.apply(Operation::Multiply, a, b);
-                return if name == "mad" { Some(self.terms.apply(Operation::Add, product, c?)) } else { Some(product) };
+                return if name == "mad" {
+                    Some(self.terms.apply(Operation::Add, product, c?))
+                } else {
+                    Some(product)
+                };
             }
             "add" => Operation::Add,
             "sub" => Operation::Subtract,
@@ -291,11 +402,23 @@ impl<'a> Walk<'a> {
             "or" => Operation::Or,
             name @ ("min" | "max") if is_signed || of_type.bits < 64 => {
                 let [a, b] = [a, b?].map(|it| self.seen_as(it, of_type));
-                return Some(self.terms.apply(if name == "min" { Operation::Least } else { Operation::Most }, a, b));
+                return Some(self.terms.apply(
+                    if name == "min" {
+                        Operation::Least
+                    } else {
+                        Operation::Most
+                    },
+                    a,
+                    b,
+                ));
             }
             _ => return None,
         };
-        let a = if operation == Operation::ShiftRight && !is_signed { self.seen_as(a, of_type) } else { a };
+        let a = if operation == Operation::ShiftRight && !is_signed {
+            self.seen_as(a, of_type)
+        } else {
+            a
+        };
         Some(self.terms.apply(operation, a, b?))
     }
 }
