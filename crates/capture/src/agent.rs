@@ -3,7 +3,7 @@
 use std::io;
 use std::mem::offset_of;
 
-use cuwhy_agent::ledger::{self, Ledger, symbol};
+use cuwhy_abi::ledger::{self, Ledger, symbol};
 use cuwhy_debuginfo::{Loaded, Symbol};
 
 use crate::ledger::RemoteLedger;

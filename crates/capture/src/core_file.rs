@@ -140,7 +140,7 @@ pub fn examine(program: &Path, path: &Path, options: Options) -> Result<Evidence
         .iter()
         .filter(|it| it.is_its_start && it.path != own.path && !it.path.starts_with(b"/dev/"))
         .filter(is_code);
-    for file in libraries.take(cuwhy_agent::ledger::MODULES) {
+    for file in libraries.take(cuwhy_abi::ledger::MODULES) {
         let library = Path::new(OsStr::from_bytes(file.path));
         match load(file, library).filter(|loaded| is_same_build(&core, loaded) != Some(false)) {
             Some(loaded) => modules.push(loaded),

@@ -4,8 +4,8 @@ use std::io::{self, IsTerminal, Write};
 use std::mem::offset_of;
 use std::time::{Duration, Instant};
 
-use cuwhy_agent::api::FUNCTIONS;
-use cuwhy_agent::ledger::{Errand, Exchange};
+use cuwhy_abi::ledger::{Errand, Exchange};
+use cuwhy_cuda::api::FUNCTIONS;
 use cuwhy_debuginfo::{Memory, demangle};
 use cuwhy_emulator::{Emulator, Host, Incident, Progress, Request, Site, Step};
 use cuwhy_evidence::{KernelFault, KernelLimits, Launch};

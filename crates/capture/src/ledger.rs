@@ -2,9 +2,9 @@
 
 use std::mem::offset_of;
 
-use cuwhy_agent::api::{Arguments, FUNCTIONS, Function};
-use cuwhy_agent::blocks::{LEAF_BITS, LEAVES, StackId, Table};
-use cuwhy_agent::ledger::{self, BlockTable, Call, HISTORY, Ledger, STACK_DEPTH, Stack};
+use cuwhy_abi::blocks::{LEAF_BITS, LEAVES, StackId, Table};
+use cuwhy_abi::ledger::{self, BlockTable, Call, HISTORY, Ledger, STACK_DEPTH, Stack};
+use cuwhy_cuda::api::{Arguments, FUNCTIONS, Function};
 use cuwhy_debuginfo::Memory;
 use cuwhy_evidence::{Gap, KernelLimits, Limit, Totals};
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use cuwhy_agent::api;
+use cuwhy_cuda::api;
 use cuwhy_debuginfo::{Loaded, Memory, Module, Symbol};
 
 use crate::installed::is_installed;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::mem::{offset_of, take};
 
-use cuwhy_agent::ledger::{Ledger, Request};
+use cuwhy_abi::ledger::{Ledger, Request};
 use cuwhy_evidence::{Crash, StuckThreads, Totals};
 
 use crate::emulation;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::mem::offset_of;
 
-use cuwhy_agent::ledger::{Ledger, Request};
+use cuwhy_abi::ledger::{Ledger, Request};
 use cuwhy_emulator::Emulator;
 use cuwhy_evidence::{
     self as evidence, Failure, Gap, KernelFault, KernelLimits, Launch, Limit, Place, Problem,

@@ -1,6 +1,6 @@
 //! Finds what the emulator can't stand in for, so that a call of it stops the run instead of failing quietly.
 
-use cuwhy_agent::api;
+use cuwhy_cuda::api;
 use cuwhy_debuginfo::Loaded;
 
 use crate::installed;

@@ -10,9 +10,9 @@ use std::process::Command;
 use std::sync::Mutex;
 
 use common::{Program, fatbin};
-use cuwhy_agent::bounds::{Bounds, Shared};
-use cuwhy_agent::kernels::{Mailbox, Report, Verdict};
-use cuwhy_agent::proof;
+use cuwhy_abi::bounds::{Bounds, Shared};
+use cuwhy_abi::kernels::{Mailbox, Report, Verdict};
+use cuwhy_abi::proof;
 use cuwhy_evidence::Problem;
 use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant, rewrite};
 use cuwhy_ptx::{Module, parse};

@@ -65,7 +65,7 @@ const GAPS: [(&str, &str); 6] = [
 ];
 
 fn public_function(name: &str) -> Option<&'static str> {
-    cuwhy_agent::api::FUNCTIONS
+    cuwhy_cuda::api::FUNCTIONS
         .iter()
         .map(|it| it.public_name())
         .chain(FUNCTIONS)

@@ -5,9 +5,9 @@ use core::mem::transmute;
 use super::stacks::{self, Frame};
 use super::x86_64::{self, Caller, cuwhy_peek};
 use super::{CUWHY_LEDGER as LEDGER, Shared, errands, gpu, handles};
-use crate::api::{ARGUMENT_WORDS, Arguments, FUNCTIONS, Function, Role, Side, Size, Span};
-use crate::blocks::{StackId, Table};
-use crate::ledger::{Call, HISTORY, Hook, Request, STACK_DEPTH, STACKS, SYMBOLS, Stack, Thread};
+use cuwhy_abi::blocks::{StackId, Table};
+use cuwhy_abi::ledger::{HISTORY, Hook, Request, STACK_DEPTH, STACKS, SYMBOLS, Stack, Thread};
+use cuwhy_cuda::api::{ARGUMENT_WORDS, Arguments, FUNCTIONS, Function, Role, Side, Size, Span};
 
 const OUT_OF_MEMORY: u32 = 2;
 /// An answer ("not finished yet"), not a failure.
@@ -127,26 +127,6 @@ pub(super) extern "C" fn intercept(hook: &Hook, registers: &[u64; 6], caller: Ca
     result
 }
 
-impl Call {
-    fn fill(
-        &self,
-        sequence: u64,
-        function: u64,
-        stack: StackId,
-        arguments: &Arguments,
-        result: u32,
-    ) {
-        self.sequence.set(sequence);
-        self.function.set(function);
-        self.stack.set(stack.into());
-        self.result.set(result.into());
-        self.arguments
-            .iter()
-            .zip(arguments)
-            .for_each(|(slot, &word)| slot.set(word));
-    }
-}
-
 fn before(role: Role, arguments: &Arguments, stack: StackId) {
     match role {
         // Afterwards is too late: a copy to the stack destroys what would explain it. CUDA's own blocks need no
@@ -160,7 +140,8 @@ fn before(role: Role, arguments: &Arguments, stack: StackId) {
             })
             .for_each(|span| check_host_span(span, stacks::by_id(stack))),
         Role::Allocate(..) if arguments[0] != 0 => {
-            let replaced = LEDGER.heap.live_starting_at(cuwhy_peek(arguments[0]));
+            let replaced =
+                crate::image::table::HEAP_BLOCKS.live_starting_at(cuwhy_peek(arguments[0]));
             stacks::by_id(stack)
                 .replaced_heap_block
                 .set(replaced.map_or(0, |block| block.allocated.into()));
@@ -173,11 +154,18 @@ fn check_host_span(span: Span, site: &Stack) {
     let Span {
         address, length, ..
     } = span;
-    let suspect = match LEDGER.heap.live_containing(address) {
+    let suspect = match crate::image::table::HEAP_BLOCKS.live_containing(address) {
         Some(block) if length <= block.end() - address => return,
         Some(_) => true,
-        None if LEDGER.cuda.live_containing(address).is_some() => return,
-        None => LEDGER.heap.live_ending_at(address).is_some(),
+        None if crate::image::table::CUDA_BLOCKS
+            .live_containing(address)
+            .is_some() =>
+        {
+            return;
+        }
+        None => crate::image::table::HEAP_BLOCKS
+            .live_ending_at(address)
+            .is_some(),
     };
     let asked = if suspect {
         Some(site.suspicions.bump()).filter(|&asked| asked < SUSPICIONS)
@@ -221,19 +209,18 @@ fn succeeded(function: &Function, arguments: &Arguments, stack: StackId) {
                 Size::Pitched => output(1).saturating_mul(word(3)),
             };
             // A graph releases blocks without naming them.
-            if let Some(stale) = LEDGER.cuda.live_containing(output(0)) {
-                LEDGER.cuda.release(stale.start, 0);
+            if let Some(stale) = crate::image::table::CUDA_BLOCKS.live_containing(output(0)) {
+                crate::image::table::CUDA_BLOCKS.release(stale.start, 0);
                 gpu::freed(stale);
             }
-            LEDGER.cuda.record(output(0), size, stack);
+            crate::image::table::CUDA_BLOCKS.record(output(0), size, stack);
             gpu::allocated(function, output(0), size);
         }
         Role::Free(_) => {
-            LEDGER
-                .cuda
+            crate::image::table::CUDA_BLOCKS
                 .live_starting_at(word(0))
                 .inspect(|&block| gpu::freed(block));
-            LEDGER.cuda.release(word(0), stack);
+            crate::image::table::CUDA_BLOCKS.release(word(0), stack);
         }
         Role::Launch => _ = LEDGER.launches.bump(),
         Role::Create => handles::created(output(0), stack),

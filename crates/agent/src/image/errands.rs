@@ -3,8 +3,8 @@
 use core::mem::{MaybeUninit, transmute};
 
 use super::x86_64;
-use crate::api::{ARGUMENT_WORDS, Arguments, EXIT};
-use crate::ledger::{Errand, Exchange, Request};
+use cuwhy_abi::ledger::{Errand, Exchange, Request};
+use cuwhy_cuda::api::{ARGUMENT_WORDS, Arguments, EXIT};
 
 /// What a call returns once the supervisor has gone.
 const DEVICES_UNAVAILABLE: u64 = 46;

@@ -1,8 +1,8 @@
 //! Remembers where streams, events and graphs were made and destroyed.
 
 use super::{CUWHY_LEDGER as LEDGER, Shared};
-use crate::blocks::StackId;
-use crate::ledger::handle_place;
+use cuwhy_abi::blocks::StackId;
+use cuwhy_abi::ledger::handle_place;
 
 pub(super) fn created(value: u64, stack: StackId) {
     let handle = &LEDGER.handles[handle_place(value)];

@@ -7,9 +7,9 @@ use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use super::stacks::{self, Frame};
 use super::x86_64::{self, Caller, with_caller};
 use super::{CUWHY_LEDGER as LEDGER, Shared, scatter};
-use crate::api::{ALIGNED_ALLOC, CALLOC, FREE, MALLOC, REALLOC};
-use crate::blocks::{StackId, Table};
-use crate::ledger::{Request, STACKS};
+use cuwhy_abi::blocks::{StackId, Table};
+use cuwhy_abi::ledger::{Request, STACKS};
+use cuwhy_cuda::api::{ALIGNED_ALLOC, CALLOC, FREE, MALLOC, REALLOC};
 
 /// Unwinding costs several times as much as a small `malloc`. So the whole stack is kept only for a call site's
 /// first uses and for large blocks; the others get their return address alone.
@@ -158,9 +158,7 @@ fn allocated(function: usize, start: u64, size: u64, caller: Caller) -> u64 {
     if start == 0 {
         failed(function, size, caller);
     } else if watching() {
-        LEDGER
-            .heap
-            .record(start, size, stack_of(function, caller, size));
+        crate::image::table::HEAP_BLOCKS.record(start, size, stack_of(function, caller, size));
     }
     start
 }
@@ -188,7 +186,10 @@ fn free_unknown(start: u64) {
 
 #[cold]
 fn check_unknown(start: u64) {
-    if LEDGER.cuda.live_starting_at(start).is_some() {
+    if crate::image::table::CUDA_BLOCKS
+        .live_starting_at(start)
+        .is_some()
+    {
         x86_64::request(Request::ForeignFree, start, 0);
     }
 }
@@ -208,7 +209,10 @@ extern "C" fn on_calloc(count: u64, size: u64, caller: Caller) -> u64 {
 
 extern "C" fn on_free(start: u64, caller: Caller) {
     // The ledger comes first, since afterwards another thread may be given the address.
-    if start != 0 && watching() && !LEDGER.heap.release(start, stack_of(FREE, caller, 0)) {
+    if start != 0
+        && watching()
+        && !crate::image::table::HEAP_BLOCKS.release(start, stack_of(FREE, caller, 0))
+    {
         return free_unknown(start);
     }
     // Not a tail call: this frame is how a crash is known to be inside the allocator.
@@ -220,18 +224,20 @@ extern "C" fn on_realloc(old: u64, size: u64, caller: Caller) -> u64 {
         return NEXT_REALLOC.call(old, size, 0);
     }
     let (before, stack) = (
-        LEDGER.heap.live_starting_at(old),
+        crate::image::table::HEAP_BLOCKS.live_starting_at(old),
         stack_of(REALLOC, caller, size),
     );
-    if old != 0 && !LEDGER.heap.release(old, stack) {
+    if old != 0 && !crate::image::table::HEAP_BLOCKS.release(old, stack) {
         check_unknown(old);
     }
     let start = NEXT_REALLOC.call(old, size, 0);
     if start != 0 {
-        LEDGER.heap.record(start, size, stack);
+        crate::image::table::HEAP_BLOCKS.record(start, size, stack);
     } else if size != 0 {
         failed(REALLOC, size, caller);
-        before.inspect(|kept| LEDGER.heap.record(kept.start, kept.size, kept.allocated));
+        before.inspect(|kept| {
+            crate::image::table::HEAP_BLOCKS.record(kept.start, kept.size, kept.allocated)
+        });
     }
     start
 }
@@ -272,13 +278,12 @@ extern "C" fn on_posix_memalign(
 #[cfg_attr(agent_image, unsafe(no_mangle))]
 pub extern "C" fn malloc_usable_size(start: u64) -> u64 {
     let usable = NEXT_ALIGNED[3].call(start, 0, 0);
-    if let Some(block) = LEDGER
-        .heap
+    if let Some(block) = crate::image::table::HEAP_BLOCKS
         .live_starting_at(start)
         .filter(|block| block.size < usable)
     {
-        LEDGER.heap.release(start, 0);
-        LEDGER.heap.record(start, usable, block.allocated);
+        crate::image::table::HEAP_BLOCKS.release(start, 0);
+        crate::image::table::HEAP_BLOCKS.record(start, usable, block.allocated);
     }
     usable
 }

@@ -20,7 +20,7 @@ pub mod x86_64;
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::ledger::Ledger;
+use cuwhy_abi::ledger::Ledger;
 
 #[cfg_attr(agent_image, unsafe(no_mangle))]
 // SAFETY: the ledger is made of atomic integers, for which zero is valid.

@@ -6,8 +6,8 @@ use core::sync::atomic::{
 
 use super::x86_64::{self, Caller, DWARF_FRAME_POINTER, cuwhy_peek};
 use super::{CUWHY_LEDGER as LEDGER, Shared, cfi, scatter};
-use crate::blocks::StackId;
-use crate::ledger::{Range, Request, STACK_DEPTH, STACKS, Stack};
+use cuwhy_abi::blocks::StackId;
+use cuwhy_abi::ledger::{Request, STACK_DEPTH, STACKS, Stack};
 
 const RULE_BITS: u32 = 13;
 /// A packed rule, and its key XORed with it, so that a torn pair never matches.
@@ -19,12 +19,6 @@ const REALIGNED: u64 = 4;
 
 /// Open addressing, never more than half full.
 static INDEX: [AtomicU16; 2 * STACKS] = [const { AtomicU16::new(0) }; 2 * STACKS];
-
-impl Range {
-    pub(super) fn covers(&self, start: u64, length: u64) -> bool {
-        self.start.get() <= start && start.saturating_add(length) <= self.end.get()
-    }
-}
 
 #[derive(Clone, Copy)]
 pub(super) struct Frame {

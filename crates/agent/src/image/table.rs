@@ -2,26 +2,31 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{Shared, x86_64};
-use crate::blocks::{
+use super::{CUWHY_LEDGER as LEDGER, Shared, x86_64};
+use cuwhy_abi::blocks::{
     LEAF_BITS, LEVELS, StackId, Table, freed_word, index_of, is_recordable, level_of, live_word,
 };
-use crate::ledger::BlockTable;
+use cuwhy_abi::ledger::BlockTable;
 
-impl Table for BlockTable {
+pub(super) static HEAP_BLOCKS: Blocks = Blocks(&LEDGER.heap);
+pub(super) static CUDA_BLOCKS: Blocks = Blocks(&LEDGER.cuda);
+
+pub(super) struct Blocks(&'static BlockTable);
+
+impl Table for Blocks {
     fn word(&self, index: u64) -> u64 {
         self.slot(index).map_or(0, Shared::get)
     }
 
     fn largest(&self) -> u64 {
-        self.largest.get()
+        self.0.largest.get()
     }
 }
 
-impl BlockTable {
+impl Blocks {
     #[inline(always)]
     fn slot(&self, index: u64) -> Option<&AtomicU64> {
-        let leaf = self.leaves.get((index >> LEAF_BITS) as usize)?.get();
+        let leaf = self.0.leaves.get((index >> LEAF_BITS) as usize)?.get();
         // SAFETY: a leaf is a mapping of 2^LEAF_BITS words that is never removed.
         (leaf != 0).then(|| unsafe {
             &*(leaf as *const AtomicU64).add((index % (1 << LEAF_BITS)) as usize)
@@ -31,7 +36,7 @@ impl BlockTable {
     #[cold]
     fn add_leaf(&self, index: u64) -> Option<&AtomicU64> {
         const BYTES: u64 = 8 << LEAF_BITS;
-        let place = self.leaves.get((index >> LEAF_BITS) as usize)?;
+        let place = self.0.leaves.get((index >> LEAF_BITS) as usize)?;
         let leaf = x86_64::map_sparse(BYTES)?;
         if place.compare_exchange(0, leaf, Relaxed, Relaxed).is_err() {
             // SAFETY: another thread's leaf won, and nobody has seen this one.
@@ -59,8 +64,8 @@ impl BlockTable {
 
     #[inline(never)]
     fn record_large(&self, start: u64, size: u64, allocated: StackId) {
-        if size > self.largest.get() {
-            self.largest.fetch_max(size, Relaxed);
+        if size > self.0.largest.get() {
+            self.0.largest.fetch_max(size, Relaxed);
         }
         let level = level_of(size);
         self.store(index_of(level, start) + 1, size);
@@ -99,7 +104,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::blocks::Block;
+    use cuwhy_abi::blocks::Block;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 64, ..Default::default() })]
@@ -111,6 +116,7 @@ mod tests {
         ) {
             // SAFETY: the mapping is large enough, and zeros are a valid table.
             let table = unsafe { &*(x86_64::map_sparse(size_of::<BlockTable>() as u64).unwrap() as *const BlockTable) };
+            let table = Blocks(table);
             let mut start = base * 16;
             let mut blocks = Vec::new();
             for (id, (bits, random, freed)) in (1..).zip(layout) {

@@ -4,7 +4,7 @@ use core::mem::transmute;
 
 use super::heap::NEXT_PTRACE;
 use super::x86_64;
-use crate::ledger::Request;
+use cuwhy_abi::ledger::Request;
 
 #[cfg_attr(agent_image, unsafe(no_mangle))]
 pub extern "C" fn cuwhy_loader_event() {

@@ -3,7 +3,7 @@
 use core::arch::{asm, global_asm, naked_asm};
 use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use crate::ledger::{Request, Thread};
+use cuwhy_abi::ledger::{Request, Thread};
 
 pub(super) const DWARF_FRAME_POINTER: u64 = 6;
 pub(super) const DWARF_STACK_POINTER: u64 = 7;

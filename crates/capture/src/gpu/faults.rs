@@ -2,10 +2,8 @@
 
 use std::mem::offset_of;
 
-use cuwhy_agent::kernels::{
-    self, KEPT_PARAMETER_WORDS, LAUNCHES, Mailbox, REPORTS, Report, Verdict,
-};
-use cuwhy_agent::ledger::Ledger;
+use cuwhy_abi::kernels::{self, KEPT_PARAMETER_WORDS, LAUNCHES, Mailbox, REPORTS, Report, Verdict};
+use cuwhy_abi::ledger::Ledger;
 use cuwhy_debuginfo::Memory;
 use cuwhy_evidence::{
     Holder, KernelAccess, KernelFault, Launch, Object, ObjectKind, Parameter, ParameterKind, Place,
@@ -114,7 +112,7 @@ impl Checker {
         let place = |depth: usize| {
             [0, 8].map(|it| record.get(offset_of!(kernels::Launch, python) + 16 * depth + it))
         };
-        let places: Vec<_> = (0..cuwhy_agent::python::DEPTH)
+        let places: Vec<_> = (0..cuwhy_abi::python::DEPTH)
             .map(place)
             .take_while(|place| place[0] != 0)
             .collect();

@@ -12,7 +12,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::rc::Rc;
 
-use cuwhy_agent::kernels::{Obstacle, PARAMETERS, Plan};
+use cuwhy_abi::kernels::{Obstacle, PARAMETERS, Plan};
 use cuwhy_debuginfo::{Memory, demangle};
 use cuwhy_evidence::Gap;
 use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant, rewrite};

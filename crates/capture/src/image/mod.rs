@@ -12,9 +12,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 use std::time::Instant;
 
-use cuwhy_agent::api::{FUNCTIONS, Role};
-use cuwhy_agent::kernels::IMPORTS;
-use cuwhy_agent::ledger::{ALLOCATOR_WRAPPERS, Ledger, MODULES};
+use cuwhy_abi::kernels::IMPORTS;
+use cuwhy_abi::ledger::{ALLOCATOR_WRAPPERS, Ledger, MODULES};
+use cuwhy_cuda::api::{FUNCTIONS, Role};
 use cuwhy_debuginfo::Loaded;
 use cuwhy_evidence::{Gap, Limit};
 

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use cuwhy_agent::api::{self, Span};
-use cuwhy_agent::blocks::Table;
+use cuwhy_abi::blocks::Table;
+use cuwhy_cuda::api::{self, Span};
 use cuwhy_debuginfo::x86_64::{self, Source, Trail};
 use cuwhy_debuginfo::{Memory as _, Shape};
 use cuwhy_evidence::{

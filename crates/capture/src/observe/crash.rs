@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use cuwhy_agent::ledger::Ledger;
+use cuwhy_abi::ledger::Ledger;
 use cuwhy_debuginfo::{Frame, Variable, x86_64};
 use cuwhy_evidence::{Access, Crash, Signal, Trigger};
 

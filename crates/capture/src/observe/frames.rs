@@ -1,6 +1,6 @@
 //! Names the code at an address, and tells the user's code from the rest.
 
-use cuwhy_agent::blocks::StackId;
+use cuwhy_abi::blocks::StackId;
 use cuwhy_debuginfo::{DebugInfo, Line, Loaded, SourceFrame, is_users_file};
 use cuwhy_evidence::{Frame, Gap, Location, Stack};
 

@@ -1,6 +1,6 @@
 //! Reads the C library's own structures.
 
-use cuwhy_agent::blocks::Block;
+use cuwhy_abi::blocks::Block;
 use cuwhy_debuginfo::Memory;
 
 use super::Observer;

@@ -2,8 +2,8 @@
 
 use std::mem::offset_of;
 
-use cuwhy_agent::blocks::{Block as Known, LEVELS, Table};
-use cuwhy_agent::ledger::Thread;
+use cuwhy_abi::blocks::{Block as Known, LEVELS, Table};
+use cuwhy_abi::ledger::Thread;
 use cuwhy_debuginfo::Memory;
 use cuwhy_evidence::{Block, Call, Place};
 

@@ -2,9 +2,9 @@
 
 use std::mem::offset_of;
 
-use cuwhy_agent::api::Role;
-use cuwhy_agent::blocks::StackId;
-use cuwhy_agent::ledger::{self, Ledger, STACKS};
+use cuwhy_abi::blocks::StackId;
+use cuwhy_abi::ledger::{self, Ledger, STACKS};
+use cuwhy_cuda::api::Role;
 use cuwhy_debuginfo::Memory;
 use cuwhy_evidence::{AllocationSite, Call, Fork, Place, StaleHandle, Variable};
 

@@ -1,7 +1,7 @@
 //! Adds to a kernel's fault what only the host knows: the launch's line, the parameters' names, and the blocks.
 
-use cuwhy_agent::api;
-use cuwhy_agent::blocks::StackId;
+use cuwhy_abi::blocks::StackId;
+use cuwhy_cuda::api;
 use cuwhy_debuginfo::{Line, Shape, Type, demangle, is_users_file};
 use cuwhy_evidence::{Call, Frame, Gap, Holder, KernelFault, Launch, ParameterKind, Problem};
 

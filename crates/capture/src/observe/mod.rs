@@ -17,7 +17,7 @@ mod python;
 use std::cell::{OnceCell, RefCell};
 use std::mem::offset_of;
 
-use cuwhy_agent::ledger::Ledger;
+use cuwhy_abi::ledger::Ledger;
 use cuwhy_debuginfo::x86_64::{PC, Tracer};
 use cuwhy_debuginfo::{Frame, Memory, Space};
 use cuwhy_evidence::Driver;

@@ -1,7 +1,7 @@
 //! Finds what an address points at.
 
-use cuwhy_agent::api::{self, Role};
-use cuwhy_agent::blocks::{self, Table};
+use cuwhy_abi::blocks::{self, Table};
+use cuwhy_cuda::api::{self, Role};
 use cuwhy_debuginfo::{self as debuginfo, Home, demangle};
 use cuwhy_evidence::{Block, Elements, Memory, Place, Storage, Variable};
 

@@ -1,7 +1,7 @@
 //! Finds the pointer behind a bad address, and where it came from.
 
-use cuwhy_agent::api::{self, Span};
-use cuwhy_agent::blocks::Table as _;
+use cuwhy_abi::blocks::Table as _;
+use cuwhy_cuda::api::{self, Span};
 use cuwhy_debuginfo::x86_64::{Fault, Source, Trail};
 use cuwhy_debuginfo::{Memory, Shape};
 use cuwhy_evidence::{Call, Origin, Place, Pointer, Role, Table, Variable};

@@ -1,6 +1,6 @@
 //! Reads a thread's Python frames from outside the interpreter.
 
-use cuwhy_agent::python::Layout;
+use cuwhy_abi::python::Layout;
 use cuwhy_debuginfo::{Line, Loaded, Memory};
 use cuwhy_evidence::{Frame, Stack};
 

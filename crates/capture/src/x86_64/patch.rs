@@ -3,7 +3,7 @@
 //! The function's first bytes become a jump to an *island*, mapped within a 32-bit reach of it. Each function has a
 //! cell there: its `Hook`, a stub that enters the agent, and the displaced instructions followed by a jump back.
 
-use cuwhy_agent::ledger::Hook;
+use cuwhy_abi::ledger::Hook;
 use iced_x86::{BlockEncoder, Code, Decoder, FlowControl, Instruction, InstructionBlock};
 
 pub(crate) const CELL: u64 = 128;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem::offset_of;
 use std::ops::Range;
 
-use cuwhy_agent::kernels::{Extra, ROOTS};
+use cuwhy_abi::kernels::{Extra, ROOTS};
 use cuwhy_evidence::{Object, ObjectKind};
 
 use super::link::{Item, Program};

@@ -38,7 +38,7 @@ pub struct Rewritten {
     /// The program's variables that it uses.
     pub variables: Vec<String>,
     pub sites: Vec<Site>,
-    /// The steps of a [`cuwhy_agent::proof`], if one could hold.
+    /// The steps of a [`cuwhy_abi::proof`], if one could hold.
     pub proof: Option<Vec<[u64; 2]>>,
     pub needs_table: bool,
     /// Some accesses could not be checked without changing how results are rounded.

@@ -153,7 +153,7 @@ impl<'a> Printer<'a> {
                 "ld.const.u64",
                 format!(
                     "[cuwhy_links+{}]",
-                    8 * (cuwhy_agent::kernels::FIXED_LINKS + index)
+                    8 * (cuwhy_abi::kernels::FIXED_LINKS + index)
                 ),
             ),
             None => item.name("g"),

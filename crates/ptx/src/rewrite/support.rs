@@ -3,8 +3,8 @@
 use std::mem::offset_of;
 use std::ops::Range;
 
-use cuwhy_agent::bounds::{GRANULE_BITS, PAGE_BITS, PAGES, Shared};
-use cuwhy_agent::kernels::{Extra, FIXED_LINKS, Mailbox, REPORTS, Report, Verdict};
+use cuwhy_abi::bounds::{GRANULE_BITS, PAGE_BITS, PAGES, Shared};
+use cuwhy_abi::kernels::{Extra, FIXED_LINKS, Mailbox, REPORTS, Report, Verdict};
 
 use super::Variant;
 

@@ -5,7 +5,7 @@ use core::mem::transmute;
 use core::sync::atomic::{AtomicBool, Ordering::Acquire, Ordering::Release};
 
 use super::super::{CUWHY_LEDGER as LEDGER, Shared, x86_64};
-use crate::kernels::Import;
+use cuwhy_abi::kernels::Import;
 
 unsafe extern "C" {
     pub(super) safe fn sched_yield() -> i32;

@@ -1,12 +1,12 @@
 //! Keeps freed blocks from being given out again for a while, so that a stale pointer is caught.
 
-use super::super::{CUWHY_LEDGER as LEDGER, Shared, stacks};
+use super::super::{Shared, stacks};
 use super::driver::{self, Locked};
 use super::memory;
 use super::quiet::{self, Patience};
-use crate::api::{FUNCTIONS, Memory, Role};
-use crate::blocks::{Block, Table};
-use crate::kernels::Import::*;
+use cuwhy_abi::blocks::{Block, Table};
+use cuwhy_abi::kernels::Import::*;
+use cuwhy_cuda::api::{FUNCTIONS, Memory, Role};
 
 /// More would make a program that allocates in a loop take, and give back, whole pages of GPU memory.
 const HELD_BLOCKS: usize = 16;
@@ -82,8 +82,7 @@ fn can_hold(block: &Block, context: u64) -> bool {
 /// Another block is freed in its place, so that the call waits for just what it would have waited for.
 pub(super) fn hold_back(start: u64) -> Option<u64> {
     let context = driver::current_context()?;
-    let Some(block) = LEDGER
-        .cuda
+    let Some(block) = crate::image::table::CUDA_BLOCKS
         .live_starting_at(start)
         .filter(|block| can_hold(block, context))
     else {

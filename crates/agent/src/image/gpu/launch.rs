@@ -6,11 +6,11 @@ use super::driver::{self, Locked, address};
 use super::likeness::Attribute;
 use super::prepare::{self, Key, Variant};
 use super::{held, loading, memory, quiet};
-use crate::api::{Arguments, Function};
-use crate::kernels::{Extra, LAUNCHES, Launch, Obstacle, PARAMETERS, Plan, ROOTS};
-use crate::ledger::{Request, STALE_ARGUMENTS};
-use crate::proof;
-use crate::python::Layout;
+use cuwhy_abi::kernels::{Extra, LAUNCHES, Launch, Obstacle, PARAMETERS, Plan, ROOTS};
+use cuwhy_abi::ledger::{Request, STALE_ARGUMENTS};
+use cuwhy_abi::proof;
+use cuwhy_abi::python::Layout;
+use cuwhy_cuda::api::{Arguments, Function};
 
 /// Grid, block, and dynamic shared memory.
 type Shape = [u64; 7];

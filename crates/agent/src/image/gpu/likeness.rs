@@ -2,8 +2,8 @@
 
 use super::driver;
 use super::quiet::{self, Patience};
-use crate::kernels::Import::*;
-use crate::kernels::Obstacle;
+use cuwhy_abi::kernels::Import::*;
+use cuwhy_abi::kernels::Obstacle;
 
 /// `CUfunction_attribute`
 #[derive(Clone, Copy)]

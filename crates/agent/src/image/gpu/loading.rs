@@ -7,9 +7,9 @@ use super::driver::{self, Locked, address, out};
 use super::likeness::Attribute;
 use super::memory::{self, TableCopy};
 use super::quiet::{self, Patience};
-use crate::kernels::Import::*;
-use crate::kernels::{FIXED_LINKS, LINKS, Plan};
-use crate::ledger::Request;
+use cuwhy_abi::kernels::Import::*;
+use cuwhy_abi::kernels::{FIXED_LINKS, LINKS, Plan};
+use cuwhy_abi::ledger::Request;
 
 const CONTEXTS: usize = 32;
 

@@ -4,10 +4,10 @@ use super::super::{CUWHY_LEDGER as LEDGER, Shared};
 use super::driver::{self, Locked, address, out};
 use super::quiet::Patience;
 use super::{held, spacing};
-use crate::api::{Function, Role, Size};
-use crate::blocks::{Block, StackId, Table};
-use crate::bounds::{Bounds, CHUNK, UNBOUNDED};
-use crate::kernels::Import::*;
+use cuwhy_abi::blocks::{Block, StackId, Table};
+use cuwhy_abi::bounds::{Bounds, CHUNK, UNBOUNDED};
+use cuwhy_abi::kernels::Import::*;
+use cuwhy_cuda::api::{Function, Role, Size};
 
 // SAFETY: it is made of integers, and zeros are an empty table.
 static BOUNDS: Locked<Bounds> = unsafe { core::mem::zeroed() };
@@ -19,7 +19,10 @@ pub(in super::super) fn allocated(function: &Function, start: u64, size: u64) {
     BOUNDS.with(|bounds| {
         let (end, before) = (start.saturating_add(size), bounds.at(start.wrapping_sub(1)));
         let follows_one = before[1] == start
-            || before == UNBOUNDED && LEDGER.cuda.live_ending_at(start).is_some();
+            || before == UNBOUNDED
+                && crate::image::table::CUDA_BLOCKS
+                    .live_ending_at(start)
+                    .is_some();
         if is_followed && follows_one || bounds.at(end)[0] == end {
             bounds.note_touching_blocks();
         }
@@ -75,7 +78,7 @@ pub(in super::super) fn was_reset(stack: StackId) {
         for index in 0..bounds.blocks().len() {
             let [start, end] = bounds.blocks()[index];
             if start != 0 && driver_range(start).is_none() {
-                LEDGER.cuda.release(start, stack);
+                crate::image::table::CUDA_BLOCKS.release(start, stack);
                 bounds.remove(start, end - start);
             }
         }
@@ -108,13 +111,11 @@ pub(super) fn reach_of(pointer: u64) -> Reach {
             block_before,
         };
     }
-    if let Some(block) = LEDGER
-        .cuda
+    if let Some(block) = crate::image::table::CUDA_BLOCKS
         .live_starting_at(pointer)
-        .or_else(|| LEDGER.cuda.live_containing(pointer))
+        .or_else(|| crate::image::table::CUDA_BLOCKS.live_containing(pointer))
     {
-        let before = LEDGER
-            .cuda
+        let before = crate::image::table::CUDA_BLOCKS
             .live_ending_at(pointer)
             .filter(|_| block.start == pointer);
         return Reach {
@@ -140,8 +141,10 @@ pub(super) fn reach_of(pointer: u64) -> Reach {
     let neighbours = [pointer - 1, pointer.saturating_add(BIAS) & !(BIAS - 1)];
     let near = neighbours
         .into_iter()
-        .find_map(|address| LEDGER.cuda.live_containing(address));
-    let bounds = match near.or_else(|| LEDGER.cuda.find(pointer, |block| block.contains(pointer))) {
+        .find_map(|address| crate::image::table::CUDA_BLOCKS.live_containing(address));
+    let bounds = match near
+        .or_else(|| crate::image::table::CUDA_BLOCKS.find(pointer, |block| block.contains(pointer)))
+    {
         Some(block) if block.freed.is_some() => [block.start; 2],
         Some(block) => [block.start, block.end()],
         None => [0, 0],
@@ -167,7 +170,7 @@ pub(super) struct TableCopy {
 impl TableCopy {
     pub(super) fn new() -> Option<Self> {
         const NON_BLOCKING: u64 = 1;
-        let bytes = size_of::<crate::bounds::Shared>() as u64;
+        let bytes = size_of::<cuwhy_abi::bounds::Shared>() as u64;
         let (stream, address) = (
             driver::get(StreamCreate, &[NON_BLOCKING])?,
             driver::get(MemAlloc, &[bytes])?,

@@ -15,9 +15,9 @@ mod spacing;
 
 use super::x86_64::{self, cuwhy_peek};
 use super::{CUWHY_LEDGER as LEDGER, Shared};
-use crate::api::{Arguments, Function, Memory, Role, Size, Span};
-use crate::kernels::Import::{FuncGetModule, KernelGetLibrary};
-use crate::ledger::Request;
+use cuwhy_abi::kernels::Import::{FuncGetModule, KernelGetLibrary};
+use cuwhy_abi::ledger::Request;
+use cuwhy_cuda::api::{Arguments, Function, Memory, Role, Size, Span};
 
 pub(super) use memory::{allocated, freed, was_reset};
 

@@ -5,9 +5,9 @@ use super::driver::{self, Locked, out};
 use super::likeness::{Attribute, Pair};
 use super::loading::{self, Stage};
 use super::quiet::{self, Patience};
-use crate::kernels::Import::*;
-use crate::kernels::{Obstacle, PARAMETERS, Plan};
-use crate::ledger::Request;
+use cuwhy_abi::kernels::Import::*;
+use cuwhy_abi::kernels::{Obstacle, PARAMETERS, Plan};
+use cuwhy_abi::ledger::Request;
 
 const VARIANTS: usize = 1 << 13;
 

@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use super::super::{CUWHY_LEDGER as LEDGER, Shared};
 use super::driver::{self, Locked, out, sched_yield};
-use crate::kernels::Import::*;
+use cuwhy_abi::kernels::Import::*;
 
 const CONTEXTS: usize = 32;
 

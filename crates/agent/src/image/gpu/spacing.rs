@@ -5,14 +5,13 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::super::CUWHY_LEDGER as LEDGER;
 use super::super::x86_64::{self, cuwhy_peek};
 use super::driver::{self, Locked};
 use super::memory;
-use crate::api::{Arguments, PointerQuestion};
-use crate::blocks::{Block, Table};
-use crate::bounds::{GRANULE_BITS, PAGE_BITS};
-use crate::kernels::Import::*;
+use cuwhy_abi::blocks::{Block, Table};
+use cuwhy_abi::bounds::{GRANULE_BITS, PAGE_BITS};
+use cuwhy_abi::kernels::Import::*;
+use cuwhy_cuda::api::{Arguments, PointerQuestion};
 
 const GRANULE: u64 = 1 << GRANULE_BITS;
 const PAGE: u64 = 1 << PAGE_BITS;
@@ -101,11 +100,16 @@ pub(super) fn owner_of_added_byte(address: u64) -> Option<Block> {
     if !address.is_multiple_of(GRANULE) {
         return None;
     }
-    LEDGER.cuda.live_ending_at(address).filter(has_added_byte)
+    crate::image::table::CUDA_BLOCKS
+        .live_ending_at(address)
+        .filter(has_added_byte)
 }
 
 pub(super) fn before_free(start: u64) {
-    if let Some(block) = LEDGER.cuda.live_starting_at(start).filter(has_added_byte) {
+    if let Some(block) = crate::image::table::CUDA_BLOCKS
+        .live_starting_at(start)
+        .filter(has_added_byte)
+    {
         _ = SPENT.fetch_update(Relaxed, Relaxed, |spent| {
             Some(spent.saturating_sub(cost(block.size)))
         });
@@ -147,7 +151,9 @@ pub(super) fn answer(
         }
     };
     if let Some(place @ 1..) = size_answer
-        && let Some(block) = LEDGER.cuda.live_containing(pointer).filter(has_added_byte)
+        && let Some(block) = crate::image::table::CUDA_BLOCKS
+            .live_containing(pointer)
+            .filter(has_added_byte)
     {
         // SAFETY: the driver has just written the size there.
         unsafe { (place as *mut u64).write_unaligned(block.size) };

@@ -8,7 +8,7 @@ mod walk;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use cuwhy_agent::proof::{At, Operation, STEPS, Step};
+use cuwhy_abi::proof::{At, Operation, STEPS, Step};
 use cuwhy_evidence::ObjectKind;
 
 use super::subjects::Subjects;

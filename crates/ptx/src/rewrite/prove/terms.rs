@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use cuwhy_agent::proof::{Operation, Order, Relation, Step};
+use cuwhy_abi::proof::{Operation, Order, Relation, Step};
 
 pub(super) type Id = usize;
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use cuwhy_agent::proof::{Operation, Order, Relation, Step};
+use cuwhy_abi::proof::{Operation, Order, Relation, Step};
 
 use super::terms::{Facts, Id, Term, Terms};
 use crate::origin::Root;

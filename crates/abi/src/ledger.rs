@@ -2,10 +2,11 @@
 //! address any field with `offset_of!`. Both sides come from one executable, so the layout needs no version.
 
 use core::sync::atomic::AtomicU64 as Word;
+use core::sync::atomic::Ordering::Relaxed;
 
-use crate::api::ARGUMENT_WORDS;
 use crate::blocks::LEAVES;
 use crate::kernels::{IMPORTS, LAUNCHES, Launch, Mailbox};
+use cuwhy_cuda::api::ARGUMENT_WORDS;
 
 pub const STACK_DEPTH: usize = 40;
 pub const STACKS: usize = 1 << 16;
@@ -143,6 +144,12 @@ pub struct Range {
     pub end: Word,
 }
 
+impl Range {
+    pub fn covers(&self, start: u64, length: u64) -> bool {
+        self.start.load(Relaxed) <= start && start.saturating_add(length) <= self.end.load(Relaxed)
+    }
+}
+
 #[repr(C)]
 pub struct Module {
     pub code: Range,
@@ -157,6 +164,18 @@ pub struct Call {
     pub stack: Word,
     pub result: Word,
     pub arguments: [Word; ARGUMENT_WORDS],
+}
+
+impl Call {
+    pub fn fill(&self, sequence: u64, function: u64, stack: u16, arguments: &[u64], result: u32) {
+        self.sequence.store(sequence, Relaxed);
+        self.function.store(function, Relaxed);
+        self.stack.store(stack.into(), Relaxed);
+        self.result.store(result.into(), Relaxed);
+        for (slot, &word) in self.arguments.iter().zip(arguments) {
+            slot.store(word, Relaxed);
+        }
+    }
 }
 
 /// In thread-local storage.
