@@ -5,8 +5,10 @@
 
 mod code;
 mod execute;
+mod hardware;
 mod heap;
 mod lanes;
+mod link;
 mod lower;
 mod memory;
 #[allow(unsafe_code)]
@@ -15,7 +17,6 @@ mod routine;
 mod runtime;
 mod softfloat;
 
-pub use runtime::{Emulator, Host, Incident, Progress, Request, Site, Step};
-
-/// The emulated GPU's compute capability, as in `sm_90`.
-pub const ARCHITECTURE: u32 = 90;
+pub use execute::Progress;
+pub use hardware::ARCHITECTURE;
+pub use runtime::{Emulator, Host, Incident, Request, Site, Step};

@@ -87,7 +87,7 @@ impl Window<'_> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum BlockKind {
     Allocated(Allocation),
     Variable {
         name: String,
@@ -98,7 +98,7 @@ pub(crate) enum Kind {
     Registered,
 }
 
-impl Kind {
+impl BlockKind {
     /// The program has the same pages mapped.
     pub(crate) fn is_mapped(&self) -> bool {
         matches!(
@@ -112,16 +112,16 @@ impl Kind {
     }
 }
 
-pub(crate) struct Block {
+pub(crate) struct MemoryBlock {
     pub start: u64,
     pub size: u64,
-    pub kind: Kind,
+    pub kind: BlockKind,
     pub pages: Pages,
 }
 
-impl Block {
+impl MemoryBlock {
     fn first(&self) -> u64 {
-        if self.kind == Kind::Registered {
+        if self.kind == BlockKind::Registered {
             self.start % PAGE
         } else {
             0
@@ -129,7 +129,7 @@ impl Block {
     }
 
     pub(crate) fn window(&self) -> Window<'_> {
-        let is_variable = matches!(self.kind, Kind::Variable { .. });
+        let is_variable = matches!(self.kind, BlockKind::Variable { .. });
         Window {
             start: self.start,
             size: self.size,
@@ -174,13 +174,13 @@ impl Arena {
 }
 
 #[derive(Default)]
-pub(crate) struct Memory {
-    pub blocks: BTreeMap<u64, Block>,
+pub(crate) struct DeviceMemory {
+    pub blocks: BTreeMap<u64, MemoryBlock>,
     /// The start and size of each, oldest first.
     freed: VecDeque<(u64, u64)>,
 }
 
-impl Memory {
+impl DeviceMemory {
     /// The gaps shrink as the blocks grow in number, so that there is always room: the nth is 1/n of a constant.
     pub(crate) fn place(&mut self, arena: &mut Arena, size: u64) -> Option<u64> {
         arena.count += 1;
@@ -204,17 +204,17 @@ impl Memory {
         }
     }
 
-    pub(crate) fn remove(&mut self, start: u64) -> Option<Block> {
+    pub(crate) fn remove(&mut self, start: u64) -> Option<MemoryBlock> {
         let block = self.blocks.remove(&start)?;
         if self.freed.len() == REMEMBERED_FREES {
             self.freed.pop_front();
         }
         self.freed
-            .extend((block.kind != Kind::Registered).then_some((start, block.size)));
+            .extend((block.kind != BlockKind::Registered).then_some((start, block.size)));
         Some(block)
     }
 
-    pub(crate) fn containing(&self, address: u64) -> Option<&Block> {
+    pub(crate) fn containing(&self, address: u64) -> Option<&MemoryBlock> {
         self.blocks
             .range(..=address)
             .next_back()
@@ -222,7 +222,7 @@ impl Memory {
             .filter(|it| address - it.start < it.size)
     }
 
-    pub(crate) fn containing_mut(&mut self, address: u64) -> Option<&mut Block> {
+    pub(crate) fn containing_mut(&mut self, address: u64) -> Option<&mut MemoryBlock> {
         self.blocks
             .range_mut(..=address)
             .next_back()

@@ -2,10 +2,9 @@
 
 use cuwhy_ptx::Space;
 
-use crate::code::{FunctionId, SharedId};
 use crate::lanes::{Compute, Slot};
+use crate::link::{FunctionId, SharedId};
 
-#[derive(Default)]
 pub(crate) struct Routine {
     pub function: FunctionId,
     pub operations: Vec<Operation>,

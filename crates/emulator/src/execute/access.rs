@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU32;
 use cuwhy_ptx::Space;
 
 use super::warp::Running;
-use super::{Stop, Worker};
+use super::{LaunchStop, Worker};
 use crate::lanes::{self, LANES, Registers, extend};
 use crate::memory::{
     HEAP, LOCAL, LOCAL_OBJECT_BITS, LOCAL_WINDOW_BITS, PARAMETERS, REGION, SHARED,
@@ -39,7 +39,7 @@ impl<'a> Worker<'a> {
         self.recent[place] = match address & REGION {
             0 => self.launch.memory.containing(address)?.window(),
             HEAP => self.launch.heap.window(address)?,
-            region if region == PARAMETERS & REGION => self.launch.parameters,
+            region if region == PARAMETERS & REGION => self.parameters,
             _ => return None,
         };
         Some(())
@@ -194,7 +194,7 @@ impl<'r> Running<'r, '_> {
         access: &Access,
         lane: usize,
         writes: bool,
-    ) -> Result<Option<(Window<'r>, u64)>, Stop> {
+    ) -> Result<Option<(Window<'r>, u64)>, LaunchStop> {
         let (address, size) = (self.address(access, lane), access.size());
         let fits = |window: &Window| {
             window.holds(
@@ -213,7 +213,12 @@ impl<'r> Running<'r, '_> {
     }
 
     #[inline(always)]
-    pub(super) fn load(&mut self, access: &Access, lanes: u32, keep: u32) -> Result<(), Stop> {
+    pub(super) fn load(
+        &mut self,
+        access: &Access,
+        lanes: u32,
+        keep: u32,
+    ) -> Result<(), LaunchStop> {
         self.worker.has_polled |= access.may_poll;
         let first = access.values[0];
         match self.pattern(access, lanes) {
@@ -251,7 +256,7 @@ impl<'r> Running<'r, '_> {
     }
 
     #[inline(never)]
-    fn load_by_lane(&mut self, access: &Access, lanes: u32) -> Result<(), Stop> {
+    fn load_by_lane(&mut self, access: &Access, lanes: u32) -> Result<(), LaunchStop> {
         let load = |registers: &mut Registers, lane, window: &Window, address: u64| {
             for (&slot, part) in access.values.iter().zip(0..) {
                 let value =
@@ -279,7 +284,7 @@ impl<'r> Running<'r, '_> {
     }
 
     #[inline(always)]
-    pub(super) fn store(&mut self, access: &Access, lanes: u32) -> Result<(), Stop> {
+    pub(super) fn store(&mut self, access: &Access, lanes: u32) -> Result<(), LaunchStop> {
         self.worker.has_written = true;
         let first = access.values[0];
         let written = match self.pattern(access, lanes).filter(|_| lanes == u32::MAX) {
@@ -299,7 +304,7 @@ impl<'r> Running<'r, '_> {
     }
 
     #[inline(never)]
-    fn store_by_lane(&mut self, access: &Access, lanes: u32) -> Result<(), Stop> {
+    fn store_by_lane(&mut self, access: &Access, lanes: u32) -> Result<(), LaunchStop> {
         let store = |registers: &mut Registers, lane, window: &Window, address: u64| {
             for (&slot, part) in access.values.iter().zip(0..) {
                 window.write(
@@ -318,7 +323,7 @@ impl<'r> Running<'r, '_> {
 
     /// No other core can be running this memory's kernel, so reading and then writing is atomic.
     #[inline(never)]
-    pub(super) fn atomic(&mut self, atomic: &Atomic, lanes: u32) -> Result<(), Stop> {
+    pub(super) fn atomic(&mut self, atomic: &Atomic, lanes: u32) -> Result<(), LaunchStop> {
         let (access, bits) = (&atomic.access, 8 * atomic.access.element as u32);
         self.worker.has_polled = true;
         for lane in lanes::each(lanes) {

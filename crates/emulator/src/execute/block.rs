@@ -5,10 +5,10 @@ use std::sync::atomic::AtomicU32;
 use cuwhy_evidence::Problem;
 
 use super::warp::{State, Warp};
-use super::{Stop, Worker};
+use super::{LaunchStop, Worker};
+use crate::hardware::MULTIPROCESSORS;
 use crate::lanes::{self, Lane};
 use crate::routine::{Action, Constant, Reduction};
-use crate::runtime::MULTIPROCESSORS;
 
 pub(super) const BARRIERS: usize = 16;
 
@@ -85,7 +85,7 @@ impl<'a> Block<'a> {
         self.warps.iter().all(|warp| warp.paths.is_empty())
     }
 
-    pub(super) fn take_turn(&mut self, worker: &mut Worker<'a>) -> Result<(), Stop> {
+    pub(super) fn take_turn(&mut self, worker: &mut Worker<'a>) -> Result<(), LaunchStop> {
         for warp in &mut self.warps {
             warp.take_turn(worker, &mut self.common)?;
         }
@@ -174,7 +174,7 @@ impl<'a> Block<'a> {
         true
     }
 
-    fn deadlock(&self, worker: &Worker<'a>) -> Stop {
+    fn deadlock(&self, worker: &Worker<'a>) -> LaunchStop {
         let mut waits: Vec<(u32, _)> = Vec::new();
         for path in self.warps.iter().flat_map(|warp| &warp.paths) {
             let stack = worker.stack(path);
@@ -186,12 +186,12 @@ impl<'a> Block<'a> {
         self.stop_with(worker, Problem::Deadlock { waits })
     }
 
-    pub(super) fn interruption(&self, worker: &Worker<'a>) -> Stop {
+    pub(super) fn interruption(&self, worker: &Worker<'a>) -> LaunchStop {
         self.stop_with(worker, Problem::Interrupted)
     }
 
     /// Names a thread that is running, or else one that is waiting.
-    fn stop_with(&self, worker: &Worker<'a>, problem: Problem) -> Stop {
+    fn stop_with(&self, worker: &Worker<'a>, problem: Problem) -> LaunchStop {
         let paths = self
             .warps
             .iter()
@@ -200,7 +200,7 @@ impl<'a> Block<'a> {
         let (thread, stack) = chosen
             .map(|(warp, path)| (warp * 32 + path.lanes.trailing_zeros(), worker.stack(path)))
             .unwrap_or_default();
-        Stop::Fault(worker.fault(&self.common, thread, stack, problem).into())
+        LaunchStop::Fault(worker.fault(&self.common, thread, stack, problem).into())
     }
 }
 

@@ -4,7 +4,7 @@ use cuwhy_evidence::Problem;
 
 use super::block::coordinates;
 use super::warp::Running;
-use super::{Stop, printf};
+use super::{LaunchStop, printf};
 use crate::lanes;
 use crate::memory::Window;
 use crate::routine::{Builtin, Call};
@@ -34,7 +34,7 @@ impl Running<'_, '_> {
         builtin: Builtin,
         call: &Call,
         lanes: u32,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), LaunchStop> {
         for lane in lanes::each(lanes) {
             let (frame, words) = (self.path.frame.clone(), &self.local[lane][..]);
             let object = |object: Option<&usize>| {
@@ -89,7 +89,7 @@ impl Running<'_, '_> {
         Ok(())
     }
 
-    fn failed_assert(&mut self, lane: usize, strings: [u64; 3], line: u32) -> Stop {
+    fn failed_assert(&mut self, lane: usize, strings: [u64; 3], line: u32) -> LaunchStop {
         let text = |address| {
             String::from_utf8_lossy(
                 &printf::string(&mut (&mut *self, lane), address, usize::MAX).unwrap_or_default(),

@@ -8,9 +8,9 @@ use cuwhy_ptx::{Operand, Space};
 
 use super::block::{Common, coordinates};
 use super::warp::{Path, Running};
-use super::{Stop, Worker};
-use crate::code::Symbol;
-use crate::memory::{HEAP, Kind, LOCAL, PARAMETERS, REGION, SHARED, SHARED_WINDOW_BITS};
+use super::{LaunchStop, Worker};
+use crate::link::{FunctionId, LinkedSymbol, SharedId};
+use crate::memory::{BlockKind, HEAP, LOCAL, PARAMETERS, REGION, SHARED, SHARED_WINDOW_BITS};
 use crate::routine::Access;
 
 const STACK_FRAMES: usize = 64;
@@ -25,7 +25,9 @@ impl Worker<'_> {
                 .filter_map(|it| it.caller.as_ref().map(|(frame, pc)| (&**frame, *pc))),
         );
         let frames = places.flat_map(|(frame, pc)| {
-            let (_, module, function) = self.launch.code.function(frame.routine.function);
+            let linker = self.launch.code.linker();
+            let module = linker.module_of(frame.routine.function);
+            let function = linker.function(frame.routine.function);
             module.source_frames(
                 function,
                 frame.routine.operations[pc as usize].instruction as usize,
@@ -91,14 +93,14 @@ impl Worker<'_> {
                 .memory
                 .blocks
                 .get(start)
-                .is_some_and(|it| it.kind == Kind::Registered)
+                .is_some_and(|it| it.kind == BlockKind::Registered)
         });
         let is_ours = |start: &u64| {
             launch
                 .memory
                 .blocks
                 .get(start)
-                .is_none_or(|it| it.kind != Kind::Registered)
+                .is_none_or(|it| it.kind != BlockKind::Registered)
                 && launch.arenas.iter().flatten().any(|it| it.holds(address))
         };
         let anchor = registered
@@ -110,14 +112,16 @@ impl Worker<'_> {
                 ObjectKind::Parameters,
                 None,
                 PARAMETERS,
-                launch.parameters.size,
+                self.parameters.size,
             ),
             (_, Some(block)) => match &block.kind {
-                Kind::Variable { name, kind, .. } => {
+                BlockKind::Variable { name, kind, .. } => {
                     object(*kind, Some(name.clone()), block.start, block.size)
                 }
-                Kind::Registered => object(ObjectKind::Registered, None, block.start, block.size),
-                Kind::Allocated(_) => None,
+                BlockKind::Registered => {
+                    object(ObjectKind::Registered, None, block.start, block.size)
+                }
+                BlockKind::Allocated(_) => None,
             },
             _ => None,
         };
@@ -126,8 +130,8 @@ impl Worker<'_> {
 }
 
 impl Running<'_, '_> {
-    pub(super) fn stop(&self, lane: usize, problem: Problem) -> Stop {
-        Stop::Fault(
+    pub(super) fn stop(&self, lane: usize, problem: Problem) -> LaunchStop {
+        LaunchStop::Fault(
             self.worker
                 .fault(
                     self.block,
@@ -145,7 +149,7 @@ impl Running<'_, '_> {
         access: &Access,
         lane: usize,
         writes: bool,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), LaunchStop> {
         let is_tolerant = self.worker.launch.is_tolerant;
         if is_tolerant
             && !self
@@ -175,7 +179,7 @@ impl Running<'_, '_> {
             found.anchor = found.pointer.unwrap_or(address);
         }
         match self.stop(lane, Problem::Access(found.into())) {
-            Stop::Fault(fault) if is_tolerant => self.worker.outcome.tolerated.push(*fault),
+            LaunchStop::Fault(fault) if is_tolerant => self.worker.outcome.tolerated.push(*fault),
             stop => return Err(stop),
         }
         Ok(())
@@ -196,7 +200,7 @@ impl Running<'_, '_> {
                     .kernel
                     .shared
                     .iter()
-                    .map(|&id| launch.code.shared_variable(id));
+                    .map(|&id| launch.code.linker().shared_variable(id));
                 match number {
                     0 => return (address, None),
                     1 => (
@@ -225,11 +229,9 @@ impl Running<'_, '_> {
 
     /// Of the values that the code may have taken as the pointer, picks the one nearest to the address.
     fn find_pointer(&mut self, found: &mut KernelAccess, lane: usize) {
-        let (unit, module, function) = self
-            .worker
-            .launch
-            .code
-            .function(self.path.frame.routine.function);
+        let unit = self.path.frame.routine.function;
+        let linker = self.worker.launch.code.linker();
+        let (module, function) = (linker.module_of(unit), linker.function(unit));
         let Some(access) = function
             .instructions
             .get(self.path.operation().instruction as usize)
@@ -282,11 +284,11 @@ impl Running<'_, '_> {
         let launch = self.worker.launch;
         let layout = launch
             .code
+            .linker()
             .function(launch.kernel.function)
-            .2
             .parameter_layout();
         let holds = |&(offset, size): &(u64, u64)| {
-            size == 8 && launch.parameters.read(PARAMETERS + offset, 8) == value
+            size == 8 && self.worker.parameters.read(PARAMETERS + offset, 8) == value
         };
         let index = layout
             .iter()
@@ -315,7 +317,7 @@ impl Running<'_, '_> {
     fn value_of(
         &mut self,
         root: &Root,
-        unit: usize,
+        unit: FunctionId,
         origins: &Origins,
         lane: usize,
     ) -> Option<u64> {
@@ -325,7 +327,7 @@ impl Running<'_, '_> {
             origins.function,
         );
         let shared = |id| {
-            let is_dynamic = launch.code.shared_variable(id).size == 0;
+            let is_dynamic = launch.code.linker().shared_variable(id).size == 0;
             let number = if is_dynamic {
                 1
             } else {
@@ -335,24 +337,23 @@ impl Running<'_, '_> {
         };
         match *root {
             Root::Fetched { register, .. } => Some(self.register(register, lane)),
-            Root::Symbol(ref name) => match launch.code.resolve(unit, name)? {
-                Symbol::Memory(address) => Some(address),
-                Symbol::Shared(id) => shared(id),
-                Symbol::Function(_) => None,
+            Root::Symbol(ref name) => match launch.code.linker().resolve(unit, name)? {
+                LinkedSymbol::Memory(address) => Some(address),
+                LinkedSymbol::Shared(id) => shared(id),
+                LinkedSymbol::Function(_) => None,
             },
             Root::Variable { index, .. }
                 if function.variables[index as usize].space == Space::Shared =>
             {
-                shared(
-                    launch
-                        .code
-                        .own_shared(frame.routine.function, index as usize),
-                )
+                shared(SharedId::OfFunction {
+                    function: unit,
+                    index: index as usize,
+                })
             }
             // A local address names its own object.
             Root::Variable { .. } => None,
             Root::Parameter { index, offset } if function.is_kernel => {
-                Some(launch.parameters.read(
+                Some(self.worker.parameters.read(
                     PARAMETERS + function.parameter_layout()[index].0 + offset,
                     8,
                 ))

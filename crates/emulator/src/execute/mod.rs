@@ -13,49 +13,60 @@ mod warp;
 
 use std::collections::HashSet;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{LazyLock, mpsc};
 use std::time::{Duration, Instant};
 
 use cuwhy_evidence::KernelFault;
 
-use crate::code::{Code, FunctionId, Kernel};
+use crate::code::{LoadedCode, LoadedKernel};
+use crate::hardware::MULTIPROCESSORS;
 use crate::heap::Heap;
-use crate::memory::{Arena, Memory, SHARED_WINDOW_BITS, Window};
+use crate::link::FunctionId;
+use crate::memory::{Arena, DeviceMemory, PARAMETERS, SHARED_WINDOW_BITS, Window};
 use crate::os::Vectors;
-use crate::runtime::{MULTIPROCESSORS, Progress};
 use block::Block;
 
 /// Starting threads is not worth it for less work than this.
 const HELP_AFTER: Duration = Duration::from_micros(300);
 const TICK: Duration = Duration::from_millis(50);
 
-pub(crate) struct Launch<'a> {
-    pub code: &'a Code,
-    pub memory: &'a Memory,
+pub(crate) struct KernelLaunch<'a> {
+    pub code: &'a LoadedCode,
+    pub memory: &'a DeviceMemory,
     pub arenas: &'a [Option<Arena>; 2],
     pub heap: &'a Heap,
-    pub kernel: &'a Kernel,
+    pub kernel: &'a LoadedKernel,
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub dynamic_shared: u64,
-    pub parameters: Window<'a>,
+    pub parameters: &'a [u8],
     pub stack_limit: u64,
     pub workspace: u64,
     /// A bad access is noted, reads as 0 and writes nothing, and the kernel goes on.
     pub is_tolerant: bool,
 }
 
+#[derive(Clone, Copy)]
+pub struct Progress {
+    pub blocks_started: u64,
+    pub blocks: u64,
+    pub elapsed: Duration,
+}
+
 /// What ends a launch early.
-pub(crate) enum Stop {
+pub(crate) enum LaunchStop {
     Fault(Box<KernelFault>),
     /// What is not emulated, and where it was met.
-    Unsupported(String, Box<KernelFault>),
+    Unsupported {
+        what: String,
+        place: Box<KernelFault>,
+    },
 }
 
 #[derive(Default)]
-pub(crate) struct Outcome {
-    pub stop: Option<Stop>,
+pub(crate) struct LaunchOutcome {
+    pub stop: Option<LaunchStop>,
     pub tolerated: Vec<KernelFault>,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
@@ -71,12 +82,13 @@ struct SharedWindow {
 
 /// What one core needs while it runs blocks.
 struct Worker<'a> {
-    launch: &'a Launch<'a>,
+    launch: &'a KernelLaunch<'a>,
     /// Indexed by window number; the first is empty and the second is the dynamic one.
     shared: &'a [SharedWindow],
+    parameters: Window<'a>,
     recent: [Window<'a>; 32],
     vectors: Option<Vectors>,
-    outcome: Outcome,
+    outcome: LaunchOutcome,
     tolerated_at: HashSet<(FunctionId, u32)>,
     /// Whether the blocks have changed any memory lately, and whether they have been watching some.
     has_written: bool,
@@ -102,7 +114,7 @@ impl Schedule {
     }
 }
 
-impl Launch<'_> {
+impl KernelLaunch<'_> {
     fn threads(&self) -> u32 {
         self.block.iter().product()
     }
@@ -112,7 +124,7 @@ impl Launch<'_> {
             .kernel
             .shared
             .iter()
-            .map(|&id| self.code.shared_variable(id).size);
+            .map(|&id| self.code.linker().shared_variable(id).size);
         let window = |first: &mut u64, (size, number): (u64, u32)| {
             let start = number.wrapping_shl(SHARED_WINDOW_BITS) | 1 << (SHARED_WINDOW_BITS - 1);
             Some(SharedWindow {
@@ -130,7 +142,7 @@ impl Launch<'_> {
     }
 
     /// `keep_going` is asked now and then, on the calling thread.
-    pub(crate) fn run(&self, keep_going: &mut dyn FnMut(Progress) -> bool) -> Outcome {
+    pub(crate) fn run(&self, keep_going: &mut dyn FnMut(Progress) -> bool) -> LaunchOutcome {
         let total = self.grid.iter().map(|&size| u64::from(size)).product();
         let schedule = Schedule {
             next: 0.into(),
@@ -138,11 +150,28 @@ impl Launch<'_> {
             is_cancelled: false.into(),
         };
         let (shared, started) = (self.shared_windows(), Instant::now());
+        let word = |bytes: &[u8]| {
+            AtomicU32::new(
+                bytes
+                    .iter()
+                    .rev()
+                    .fold(0, |word, &byte| word << 8 | u32::from(byte)),
+            )
+        };
+        let words: Vec<_> = self.parameters.chunks(4).map(word).collect();
+        let parameters = Window {
+            start: PARAMETERS,
+            size: self.parameters.len() as u64,
+            words: &words,
+            first: 0,
+            is_variable: true,
+        };
         let work = |between_turns: &mut dyn FnMut()| {
             let (recent, outcome, tolerated_at) = Default::default();
             let worker = Worker {
                 launch: self,
                 shared: &shared,
+                parameters,
                 recent,
 
                 vectors: Vectors::detect(),
@@ -210,7 +239,7 @@ impl Launch<'_> {
             .store(started.elapsed() > HELP_AFTER, Relaxed);
         // The lowest block's fault is the one that a single core would have met.
         outcomes.sort_by_key(|(block, _)| *block);
-        let merge = |mut all: Outcome, other: Outcome| {
+        let merge = |mut all: LaunchOutcome, other: LaunchOutcome| {
             all.tolerated.extend(other.tolerated);
             all
         };
@@ -224,7 +253,7 @@ impl Launch<'_> {
 
 impl<'a> Worker<'a> {
     /// Also returns the number of the block that stopped, or `u64::MAX`.
-    fn run(mut self, schedule: &Schedule, between_turns: &mut dyn FnMut()) -> (u64, Outcome) {
+    fn run(mut self, schedule: &Schedule, between_turns: &mut dyn FnMut()) -> (u64, LaunchOutcome) {
         let most_resident = MULTIPROCESSORS as usize
             * (2048 / self.launch.threads().next_multiple_of(32)).min(32) as usize;
         let (mut resident, mut spare): (Vec<Block<'a>>, Vec<Block<'a>>) = Default::default();
@@ -260,7 +289,7 @@ impl<'a> Worker<'a> {
                     schedule.end.fetch_min(block.number, Relaxed);
                     return (
                         block.number,
-                        Outcome {
+                        LaunchOutcome {
                             stop: Some(stop),
                             ..self.outcome
                         },

@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicU32;
 use cuwhy_evidence::Problem;
 
 use super::block::{BARRIERS, Common, coordinates};
-use super::{Stop, Worker};
+use super::{LaunchStop, Worker};
 use crate::lanes::{self, LANES, Registers, Row, extend};
 use crate::memory::{LOCAL, LOCAL_OBJECT_BITS, LOCAL_WINDOW_BITS, PARAMETERS, Window};
 use crate::routine::{Action, Call, Callee, Constant, Operation, Routine};
@@ -225,7 +225,7 @@ impl<'a> Warp<'a> {
                     size,
                     is_signed,
                 } => extend(
-                    launch.parameters.read(PARAMETERS + offset, size),
+                    worker.parameters.read(PARAMETERS + offset, size),
                     8 * size as u32,
                     is_signed,
                 ),
@@ -233,7 +233,7 @@ impl<'a> Warp<'a> {
                     frame.local_address(object).wrapping_add_signed(offset)
                 }
                 Constant::Shared { variable, offset } => {
-                    let is_dynamic = launch.code.shared_variable(variable).size == 0;
+                    let is_dynamic = launch.code.linker().shared_variable(variable).size == 0;
                     let number = launch
                         .kernel
                         .shared
@@ -286,7 +286,7 @@ impl<'a> Warp<'a> {
         &mut self,
         worker: &mut Worker<'a>,
         block: &mut Common,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), LaunchStop> {
         let full_turn = if worker.launch.kernel.communicates {
             SHORT_TURN
         } else {
@@ -393,7 +393,7 @@ impl<'a> Warp<'a> {
         worker: &mut Worker<'a>,
         block: &mut Common,
         mut path: Path<'a>,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), LaunchStop> {
         let first = path.lanes.trailing_zeros() as usize;
         let registers = self.storage.registers(&path.frame);
         let thread = 32 * self.index + first as u32;
@@ -418,7 +418,7 @@ impl<'a> Warp<'a> {
             Action::Table(index, targets) => {
                 match targets.get(split_by(*index, &mut path) as usize) {
                     Some(target) => path.pc = *target,
-                    None => return Err(Stop::Fault(fault(worker, &path, Problem::Trap))),
+                    None => return Err(LaunchStop::Fault(fault(worker, &path, Problem::Trap))),
                 }
             }
             Action::Call(call) => {
@@ -427,10 +427,11 @@ impl<'a> Warp<'a> {
                     Callee::Indirect(pointer) => {
                         let address = split_by(pointer, &mut path);
                         let bad_call =
-                            || Stop::Fault(fault(worker, &path, worker.bad_call(address)));
+                            || LaunchStop::Fault(fault(worker, &path, worker.bad_call(address)));
                         worker
                             .launch
                             .code
+                            .linker()
                             .function_at(address)
                             .ok_or_else(bad_call)?
                     }
@@ -442,11 +443,17 @@ impl<'a> Warp<'a> {
                         calls: Some(frame.depth),
                         limit: Some(worker.launch.stack_limit),
                     };
-                    return Err(Stop::Fault(fault(worker, &path, problem)));
+                    return Err(LaunchStop::Fault(fault(worker, &path, problem)));
                 }
                 self.storage.make_room(&frame);
                 self.set_constants(worker, block, &frame, path.lanes);
-                let parameters = worker.launch.code.function(function).2.parameters.clone();
+                let parameters = worker
+                    .launch
+                    .code
+                    .linker()
+                    .function(function)
+                    .parameters
+                    .clone();
                 call.arguments
                     .iter()
                     .zip(parameters)
@@ -482,12 +489,12 @@ impl<'a> Warp<'a> {
             }
             Action::Collective(_) => path.state = State::AtCollective,
             Action::Unsupported(what) => {
-                return Err(Stop::Unsupported(
-                    what.clone(),
-                    fault(worker, &path, Problem::Trap),
-                ));
+                return Err(LaunchStop::Unsupported {
+                    what: what.clone(),
+                    place: fault(worker, &path, Problem::Trap),
+                });
             }
-            _ => return Err(Stop::Fault(fault(worker, &path, Problem::Trap))),
+            _ => return Err(LaunchStop::Fault(fault(worker, &path, Problem::Trap))),
         }
         self.paths.push(path);
         Ok(())
@@ -535,7 +542,7 @@ impl Running<'_, '_> {
         meeting: u32,
         fuel: &mut u32,
         clock: &mut u64,
-    ) -> Result<u32, Stop> {
+    ) -> Result<u32, LaunchStop> {
         let (operations, all) = (&self.path.frame.routine.operations[..], self.path.lanes);
         let end = operations.len().min(meeting as usize);
         loop {

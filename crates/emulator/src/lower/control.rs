@@ -3,7 +3,7 @@
 use cuwhy_ptx::{Instruction, Operand, Space};
 
 use super::Lowering;
-use crate::code::Symbol;
+use crate::link::LinkedSymbol;
 use crate::routine::{Action, Barrier, Builtin, Call, Callee, Collective, Exchange, Reduction};
 
 /// What an instruction that is not emulated is used for.
@@ -58,18 +58,20 @@ impl Lowering<'_> {
     fn call(&mut self) -> Option<Action> {
         let (results, callee, arguments) = self.instruction.call()?;
         let callee = match callee {
-            Operand::Symbol(name, _) => match (self.code.resolve(self.unit, name), &**name) {
-                (Some(Symbol::Function(function)), _)
-                    if !self.code.function(function).2.is_kernel =>
-                {
-                    Callee::Direct(function)
+            Operand::Symbol(name, _) => {
+                match (self.code.resolve(self.routine.function, name), &**name) {
+                    (Some(LinkedSymbol::Function(function)), _)
+                        if !self.code.function(function).is_kernel =>
+                    {
+                        Callee::Direct(function)
+                    }
+                    (_, "vprintf") => Callee::Builtin(Builtin::Printf),
+                    (_, "malloc") => Callee::Builtin(Builtin::Malloc),
+                    (_, "free") => Callee::Builtin(Builtin::Free),
+                    (_, "__assertfail") => Callee::Builtin(Builtin::Assert),
+                    _ => return Some(Action::Unsupported(format!("the device function `{name}`"))),
                 }
-                (_, "vprintf") => Callee::Builtin(Builtin::Printf),
-                (_, "malloc") => Callee::Builtin(Builtin::Malloc),
-                (_, "free") => Callee::Builtin(Builtin::Free),
-                (_, "__assertfail") => Callee::Builtin(Builtin::Assert),
-                _ => return Some(Action::Unsupported(format!("the device function `{name}`"))),
-            },
+            }
             pointer => Callee::Indirect(self.source(pointer, true)?),
         };
         match callee {

@@ -16,16 +16,13 @@ use std::collections::{HashMap, HashSet};
 use cuwhy_ptx::origin::Origins;
 use cuwhy_ptx::{Function, Instruction, Operand, Type};
 
-use crate::code::{Code, FunctionId};
 use crate::lanes::{self, Lane, Slot};
+use crate::link::{FunctionId, Linker};
 use crate::os;
 use crate::routine::{Action, Constant, Operation, Routine};
 
-pub(crate) use operands::literal;
-
 struct Lowering<'a> {
-    code: &'a Code,
-    unit: usize,
+    code: &'a Linker,
     function: &'a Function,
     origins: Origins<'a>,
     routine: Routine,
@@ -40,8 +37,8 @@ struct Lowering<'a> {
     instruction: &'a Instruction,
 }
 
-pub(crate) fn lower(code: &Code, id: FunctionId) -> Routine {
-    let (unit, _, function) = code.function(id);
+pub(crate) fn lower(code: &Linker, id: FunctionId) -> Routine {
+    let function = code.function(id);
     let ending = Instruction {
         guard: None,
         opcode: "ret".into(),
@@ -50,12 +47,22 @@ pub(crate) fn lower(code: &Code, id: FunctionId) -> Routine {
     };
     let mut lowering = Lowering {
         code,
-        unit,
         function,
         origins: Origins::new(function),
         routine: Routine {
             function: id,
-            ..Routine::default()
+            operations: vec![],
+            slots: vec![],
+            narrow_rows: 0,
+            wide_rows: 0,
+            constants: vec![],
+            block_constants: 0,
+            locals: vec![],
+            local_bytes: 0,
+            shared: vec![],
+            callees: vec![],
+            calls_indirectly: false,
+            communicates: false,
         },
         constants: HashMap::new(),
         temporaries: HashSet::new(),

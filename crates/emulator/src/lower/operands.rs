@@ -3,28 +3,16 @@
 use cuwhy_ptx::{Class, Instruction, Operand, Space, Type};
 
 use super::{Lowering, temporaries};
-use crate::code::{SharedId, Symbol, function_address};
+use crate::hardware::MULTIPROCESSORS;
 use crate::lanes::Slot;
+use crate::link::{LinkedSymbol, SharedId, literal_bits};
 use crate::memory::{LOCAL_OBJECT_BITS, PARAMETERS};
 use crate::routine::{Action, Constant, Local};
-use crate::runtime::MULTIPROCESSORS;
 
 /// Bounds the search for a free row.
 const SHARED_ROWS: usize = 256;
 /// What a GPU allows a thread.
 const LOCAL_LIMIT: u64 = 512 << 10;
-
-/// A floating-point literal takes the width of its use.
-pub(crate) fn literal(operand: &Operand, is_wide: bool) -> Option<u64> {
-    Some(match *operand {
-        Operand::Integer(value) => value,
-        Operand::Single(bits) if is_wide => f64::from(f32::from_bits(bits)).to_bits(),
-        Operand::Single(bits) => bits.into(),
-        Operand::Double(bits) if is_wide => bits,
-        Operand::Double(bits) => (f64::from_bits(bits) as f32).to_bits().into(),
-        _ => return None,
-    })
-}
 
 fn special(name: &str) -> Option<Constant> {
     let (name, axis) = name
@@ -302,15 +290,22 @@ impl Lowering<'_> {
     fn value(&mut self, operand: &Operand, is_wide: bool) -> Option<Constant> {
         Some(match operand {
             Operand::Symbol(name, _) if name.starts_with('%') => special(name)?,
-            Operand::Symbol(name, offset) => match self.code.resolve(self.unit, name)? {
-                Symbol::Memory(address) => Constant::Value(address.wrapping_add_signed(*offset)),
-                Symbol::Function(function) => Constant::Value(function_address(function)),
-                Symbol::Shared(variable) => self.shared(variable, *offset),
-            },
+            Operand::Symbol(name, offset) => {
+                match self.code.resolve(self.routine.function, name)? {
+                    LinkedSymbol::Memory(address) => {
+                        Constant::Value(address.wrapping_add_signed(*offset))
+                    }
+                    LinkedSymbol::Function(function) => Constant::Value(function.address()),
+                    LinkedSymbol::Shared(variable) => self.shared(variable, *offset),
+                }
+            }
             &Operand::Variable(index, offset) => {
                 match self.function.variables[index as usize].space {
                     Space::Shared => self.shared(
-                        self.code.own_shared(self.routine.function, index as usize),
+                        SharedId::OfFunction {
+                            function: self.routine.function,
+                            index: index as usize,
+                        },
                         offset,
                     ),
                     _ if let Some((object, offset)) = self.local(index, offset) => {
@@ -325,7 +320,7 @@ impl Lowering<'_> {
                     }
                 }
             }
-            number => Constant::Value(literal(number, is_wide)?),
+            number => Constant::Value(literal_bits(number, is_wide)?),
         })
     }
 

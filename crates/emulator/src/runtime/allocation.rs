@@ -4,7 +4,7 @@ use cuwhy_evidence::Memory as Allocation;
 
 use super::device::{RESERVED_BYTES, TOTAL_BYTES, check_device};
 use super::{Call, INVALID_VALUE, OUT_OF_MEMORY, Refusal, Result, Work, require};
-use crate::memory::{Arena, Block, Kind};
+use crate::memory::{Arena, BlockKind, MemoryBlock};
 use crate::os::{self, PAGE, Pages};
 
 const ARENA_BYTES: [u64; 2] = [1 << 45, 1 << 43];
@@ -13,8 +13,8 @@ const PITCH: u64 = 512;
 const PINNED_LIMIT: u64 = 1 << 39;
 const DEFAULT_POOL: u64 = 0x100;
 
-fn device_bytes(kind: &Kind, size: u64) -> u64 {
-    if *kind == Kind::Allocated(Allocation::Device) {
+fn device_bytes(kind: &BlockKind, size: u64) -> u64 {
+    if *kind == BlockKind::Allocated(Allocation::Device) {
         size.next_multiple_of(PITCH)
     } else {
         0
@@ -59,7 +59,7 @@ impl Call<'_> {
                     .containing(a)
                     .map(|block| (block.start == a, &block.kind))
                 {
-                    Some((true, Kind::Registered)) => self
+                    Some((true, BlockKind::Registered)) => self
                         .context()
                         .memory
                         .remove(a)
@@ -111,7 +111,7 @@ impl Call<'_> {
             .memory
             .containing(address)
             .map_or(0, |block| match block.kind {
-                Kind::Allocated(Allocation::Pinned) | Kind::Registered => 1,
+                BlockKind::Allocated(Allocation::Pinned) | BlockKind::Registered => 1,
                 _ if block.kind.is_mapped() => 3,
                 _ => 2,
             })
@@ -132,7 +132,7 @@ impl Call<'_> {
             if size == 0 {
                 Ok(0)
             } else {
-                self.allocate(size, Kind::Allocated(allocation))
+                self.allocate(size, BlockKind::Allocated(allocation))
             }
         });
         self.put_word(output, *allocated.as_ref().unwrap_or(&0))?;
@@ -145,7 +145,7 @@ impl Call<'_> {
         self.allocate_into(output, pitch.saturating_mul(rows), Allocation::Device)
     }
 
-    pub(super) fn allocate(&mut self, size: u64, kind: Kind) -> Result<u64> {
+    pub(super) fn allocate(&mut self, size: u64, kind: BlockKind) -> Result<u64> {
         require(size < PINNED_LIMIT, OUT_OF_MEMORY)?;
         require(
             self.context().used_bytes + device_bytes(&kind, size) <= TOTAL_BYTES - RESERVED_BYTES,
@@ -186,7 +186,7 @@ impl Call<'_> {
         context.used_bytes += device_bytes(&kind, size);
         context.memory.blocks.insert(
             start,
-            Block {
+            MemoryBlock {
                 start,
                 size,
                 kind,
@@ -201,7 +201,7 @@ impl Call<'_> {
             return Ok(());
         }
         self.forbid_in_capture()?;
-        let is_accepted = |block: &Block| matches!(block.kind, Kind::Allocated(allocation) if accepted.contains(&allocation));
+        let is_accepted = |block: &MemoryBlock| matches!(block.kind, BlockKind::Allocated(allocation) if accepted.contains(&allocation));
         require(
             self.context()
                 .memory
@@ -243,7 +243,9 @@ impl Call<'_> {
             .next_back()
             .filter(|(_, it)| it.start + it.size > start)
         {
-            Some((_, block)) if block.kind == Kind::Registered => return Err(Refusal::Error(712)),
+            Some((_, block)) if block.kind == BlockKind::Registered => {
+                return Err(Refusal::Error(712));
+            }
             Some(_) => return Err(INVALID_VALUE),
             None => require(
                 [start, end - 1]
@@ -255,10 +257,10 @@ impl Call<'_> {
         let pages = Pages::private(size + PAGE).ok_or(OUT_OF_MEMORY)?;
         self.context().memory.blocks.insert(
             start,
-            Block {
+            MemoryBlock {
                 start,
                 size,
-                kind: Kind::Registered,
+                kind: BlockKind::Registered,
                 pages,
             },
         );
@@ -275,7 +277,7 @@ impl Call<'_> {
                 .memory
                 .blocks
                 .get(start)
-                .is_some_and(|it| it.kind == Kind::Registered)
+                .is_some_and(|it| it.kind == BlockKind::Registered)
         });
         let copy_in = |start: &u64| {
             let block = context.memory.blocks.get_mut(start)?;

@@ -2,7 +2,7 @@
 
 use super::device::check_device;
 use super::{Call, INVALID_VALUE, Refusal, Result, Work, require};
-use crate::memory::{Block, Kind, Memory};
+use crate::memory::{BlockKind, DeviceMemory, MemoryBlock};
 use crate::os::PAGE;
 
 const INVALID_PITCH: Refusal = Refusal::Error(12);
@@ -76,10 +76,10 @@ impl Rows {
 }
 
 /// Registered memory is used where it is, in the program.
-fn own_block(memory: &mut Memory, address: u64) -> Option<&mut Block> {
+fn own_block(memory: &mut DeviceMemory, address: u64) -> Option<&mut MemoryBlock> {
     memory
         .containing_mut(address)
-        .filter(|block| block.kind != Kind::Registered)
+        .filter(|block| block.kind != BlockKind::Registered)
 }
 
 impl Call<'_> {

@@ -1,9 +1,9 @@
 //! What the emulated GPU says about itself. The numbers are an H100's.
 
 use super::{Call, Context, INVALID_DEVICE, INVALID_VALUE, Refusal, Result, Work, require};
+use crate::hardware::MULTIPROCESSORS;
 use crate::heap::Heap;
 
-pub(crate) const MULTIPROCESSORS: u64 = 132;
 pub(super) const DRIVER_VERSION: u32 = 13_000;
 pub(super) const TOTAL_BYTES: u64 = 85_017_493_504;
 /// What a context takes for itself.

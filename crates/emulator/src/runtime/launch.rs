@@ -1,18 +1,14 @@
 //! Launching kernels: what the GPU refuses, and what follows from a fault.
 
 use std::rc::Rc;
-use std::sync::atomic::AtomicU32;
 
 use cuwhy_evidence::{self as evidence, KernelFault, KernelLimits, Memory as Allocation, Problem};
 
-use super::{
-    Call, Host, INVALID_VALUE, Incident, MULTIPROCESSORS, Refusal, Result, Site, Step, Work,
-    require,
-};
-use crate::ARCHITECTURE;
-use crate::code::Kernel;
-use crate::execute::{Launch, Stop};
-use crate::memory::{Kind, PARAMETERS, Window};
+use super::{Call, Host, INVALID_VALUE, Incident, Refusal, Result, Site, Step, Work, require};
+use crate::code::LoadedKernel;
+use crate::execute::{KernelLaunch, LaunchStop};
+use crate::hardware::{ARCHITECTURE, MULTIPROCESSORS};
+use crate::memory::BlockKind;
 
 const DEFAULT_SHARED: u64 = 48 << 10;
 const MOST_SHARED: u64 = 227 << 10;
@@ -34,7 +30,7 @@ pub(super) struct Shape {
 #[derive(Clone)]
 pub(super) struct Prepared {
     stand_in: u64,
-    kernel: Rc<Kernel>,
+    kernel: Rc<LoadedKernel>,
     shape: Shape,
     parameters: Vec<u8>,
     site: Site,
@@ -162,7 +158,7 @@ impl Call<'_> {
         let kernel = self.kernel(stand_in)?;
         let context = self.context();
         let (function, raised) = (
-            context.code.function(kernel.function).2,
+            context.code.linker().function(kernel.function),
             context.dynamic_shared.get(&stand_in).copied(),
         );
         if function.directive("reqnctapercluster").is_some() {
@@ -191,7 +187,7 @@ impl Call<'_> {
 
     fn attributes(&mut self, stand_in: u64) -> Result<Vec<u8>> {
         let (limits, kernel) = (self.limits(stand_in)?, self.kernel(stand_in)?);
-        let function = self.context().code.function(kernel.function).2;
+        let function = self.context().code.linker().function(kernel.function);
         let local = function
             .variables
             .iter()
@@ -320,8 +316,8 @@ impl Call<'_> {
         for (index, (offset, size)) in self
             .context()
             .code
+            .linker()
             .function(kernel.function)
-            .2
             .parameter_layout()
             .into_iter()
             .enumerate()
@@ -356,18 +352,12 @@ impl Call<'_> {
         let workspace = prepared
             .shape
             .is_cooperative
-            .then(|| self.allocate(64, Kind::Allocated(Allocation::Device)).ok())
+            .then(|| {
+                self.allocate(64, BlockKind::Allocated(Allocation::Device))
+                    .ok()
+            })
             .flatten();
         let registered = self.borrow_registered();
-        let word = |bytes: &[u8]| {
-            AtomicU32::new(
-                bytes
-                    .iter()
-                    .rev()
-                    .fold(0, |word, &byte| word << 8 | u32::from(byte)),
-            )
-        };
-        let words: Vec<_> = prepared.parameters.chunks(4).map(word).collect();
         let (
             context,
             Shape {
@@ -377,8 +367,12 @@ impl Call<'_> {
                 ..
             },
         ) = (&self.emulator.context, prepared.shape);
-        let name = &context.code.function(prepared.kernel.function).2.name;
-        let launch = Launch {
+        let name = &context
+            .code
+            .linker()
+            .function(prepared.kernel.function)
+            .name;
+        let launch = KernelLaunch {
             code: &context.code,
             memory: &context.memory,
             arenas: &self.emulator.arenas,
@@ -387,13 +381,7 @@ impl Call<'_> {
             grid,
             block,
             dynamic_shared,
-            parameters: Window {
-                start: PARAMETERS,
-                size: prepared.parameters.len() as u64,
-                words: &words,
-                first: 0,
-                is_variable: true,
-            },
+            parameters: &prepared.parameters,
             stack_limit: context.limits[0],
             workspace: workspace.unwrap_or(0),
             is_tolerant: self.host.may_allow(),
@@ -413,11 +401,11 @@ impl Call<'_> {
             !self.host.allows(incident)
         });
         match forbidden
-            .map(|fault| Stop::Fault(fault.into()))
+            .map(|fault| LaunchStop::Fault(fault.into()))
             .or(outcome.stop)
         {
-            Some(Stop::Fault(fault)) => self.after_fault(prepared, *fault),
-            Some(Stop::Unsupported(what, place)) => {
+            Some(LaunchStop::Fault(fault)) => self.after_fault(prepared, *fault),
+            Some(LaunchStop::Unsupported { what, place }) => {
                 let line = place
                     .stack
                     .0
@@ -472,7 +460,11 @@ impl Call<'_> {
     }
 
     fn incident(&mut self, prepared: &Prepared, fault: KernelFault) -> Incident {
-        let function = self.context().code.function(prepared.kernel.function).2;
+        let function = self
+            .context()
+            .code
+            .linker()
+            .function(prepared.kernel.function);
         let launch = evidence::Launch {
             parameters: function.describe_parameters(&prepared.parameters),
             is_from_graph: prepared.is_from_graph,

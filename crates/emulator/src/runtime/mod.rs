@@ -12,15 +12,13 @@ mod modules;
 mod streams;
 
 use std::collections::{HashMap, VecDeque};
-use std::time::Duration;
 
 use cuwhy_evidence::{KernelFault, KernelLimits, Launch};
 
-pub(crate) use device::MULTIPROCESSORS;
-
-use crate::code::Code;
+use crate::code::LoadedCode;
+use crate::execute::Progress;
 use crate::heap::Heap;
-use crate::memory::{Arena, Memory};
+use crate::memory::{Arena, DeviceMemory};
 
 /// The program, and whoever watches it.
 pub trait Host {
@@ -38,13 +36,6 @@ pub trait Host {
     fn report(&mut self, incident: Incident);
     /// Whether the user has allowed this one.
     fn allows(&mut self, incident: Incident) -> bool;
-}
-
-#[derive(Clone, Copy)]
-pub struct Progress {
-    pub blocks_started: u64,
-    pub blocks: u64,
-    pub elapsed: Duration,
 }
 
 /// Names a call to the host: the call's number, and its stack's.
@@ -141,8 +132,8 @@ struct Thread {
 
 /// All that `cudaDeviceReset` destroys.
 struct Context {
-    code: Code,
-    memory: Memory,
+    code: LoadedCode,
+    memory: DeviceMemory,
     heap: Heap,
     programs: HashMap<u64, modules::Program>,
     handles: HashMap<u64, streams::Handle>,

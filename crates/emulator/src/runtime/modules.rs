@@ -8,9 +8,10 @@ use cuwhy_ptx::fatbin::{self, Entry, Readable};
 use cuwhy_ptx::{Module, Space};
 
 use super::{Call, Refusal, Result, require};
-use crate::ARCHITECTURE;
-use crate::code::{Kernel, Symbol};
-use crate::memory::Kind;
+use crate::code::LoadedKernel;
+use crate::hardware::ARCHITECTURE;
+use crate::link::LinkedSymbol;
+use crate::memory::BlockKind;
 
 const INVALID_SYMBOL: Refusal = Refusal::Error(13);
 pub(super) const NO_KERNEL_IMAGE: u32 = 209;
@@ -37,7 +38,7 @@ pub(super) struct Program {
     pub architectures: Vec<String>,
     pub ptx_architecture: u32,
     pub register_counts: HashMap<String, u32>,
-    kernels: HashMap<u64, Rc<Kernel>>,
+    kernels: HashMap<u64, Rc<LoadedKernel>>,
 }
 
 fn unusable(problem: impl std::fmt::Display) -> Refusal {
@@ -177,7 +178,7 @@ impl Call<'_> {
                     } else {
                         ObjectKind::Global
                     };
-                    let kind = Kind::Variable {
+                    let kind = BlockKind::Variable {
                         name: variable.name.clone(),
                         kind,
                         is_managed: variable.is_managed,
@@ -190,7 +191,7 @@ impl Call<'_> {
         self.context().code = code;
         let number = failure.map_or(program.number.ok_or(super::OUT_OF_MEMORY), Err)?;
         let context = self.context();
-        for (address, value) in context.code.initial_values(number) {
+        for (address, value) in context.code.linker().initial_values(number) {
             let bytes = context
                 .memory
                 .containing_mut(address)
@@ -206,10 +207,11 @@ impl Call<'_> {
             .iter()
             .filter(|(_, it)| it.binary == binary)
         {
-            if let Some(Symbol::Memory(address)) = self
+            if let Some(LinkedSymbol::Memory(address)) = self
                 .emulator
                 .context
                 .code
+                .linker()
                 .find(number, &self.string(variable.name))
             {
                 self.put_word(*pointer, address)?;
@@ -218,7 +220,7 @@ impl Call<'_> {
         Ok(program)
     }
 
-    fn resolve(&mut self, entry: Registered) -> Result<Symbol> {
+    fn resolve(&mut self, entry: Registered) -> Result<LinkedSymbol> {
         let number = self
             .program(entry.binary)?
             .number
@@ -226,6 +228,7 @@ impl Call<'_> {
         let name = self.string(entry.name);
         self.context()
             .code
+            .linker()
             .find(number, &name)
             .ok_or_else(|| no_ptx(&format!("`{name}` has")))
     }
@@ -241,7 +244,7 @@ impl Call<'_> {
             .map(|entry| self.resolve(entry))
             .transpose()?
         {
-            Some(Symbol::Memory(address)) => address,
+            Some(LinkedSymbol::Memory(address)) => address,
             _ if self.memory_type(host_address) == 3 => host_address,
             _ => return Err(INVALID_SYMBOL),
         };
@@ -250,7 +253,7 @@ impl Call<'_> {
             .memory
             .blocks
             .get(&address)
-            .filter(|block| matches!(block.kind, Kind::Variable { .. }));
+            .filter(|block| matches!(block.kind, BlockKind::Variable { .. }));
         block
             .map(|block| (block.start, block.size))
             .ok_or(INVALID_SYMBOL)
@@ -278,7 +281,7 @@ impl Call<'_> {
         self.program(entry.binary)
     }
 
-    pub(super) fn kernel(&mut self, stand_in: u64) -> Result<Rc<Kernel>> {
+    pub(super) fn kernel(&mut self, stand_in: u64) -> Result<Rc<LoadedKernel>> {
         if let Some(kernel) = self.program_of(stand_in)?.kernels.get(&stand_in) {
             return Ok(kernel.clone());
         }
@@ -289,7 +292,7 @@ impl Call<'_> {
             .get(&stand_in)
             .copied()
             .ok_or(super::INVALID_HANDLE)?;
-        let Symbol::Function(function) = self.resolve(entry)? else {
+        let LinkedSymbol::Function(function) = self.resolve(entry)? else {
             return Err(Refusal::Error(98));
         };
         let kernel = Rc::new(self.context().code.kernel(function));

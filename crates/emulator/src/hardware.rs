@@ -1,0 +1,6 @@
+//! The numbers of the emulated GPU that kernels can see. They are an H100's.
+
+/// The compute capability, as in `sm_90`.
+pub const ARCHITECTURE: u32 = 90;
+
+pub(crate) const MULTIPROCESSORS: u64 = 132;
