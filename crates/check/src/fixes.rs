@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use cuwhy_evidence::Source;
-use cuwhy_rules::{Finding, Grade, Repair, Report, Severity, hash_of_source};
+use cuwhy_rules::{Finding, Grade, Kind, Repair, Report, Severity, hash_of_source};
 
 use crate::parse::{Overlays, Parsed};
 use crate::sources::Checker;
@@ -233,7 +233,11 @@ pub fn work_out_saved(report: &mut Report, options: &Options) -> Result<(), Erro
     }
     let checker = Checker::new(inputs::sources(&Vec::from_iter(files), options)?, options)?;
     let before = checker.report()?;
-    match before.findings.iter().find(|it| it.kind == "syntax-error") {
+    match before
+        .findings
+        .iter()
+        .find(|it| it.kind == Kind::SyntaxError)
+    {
         Some(error) => Err(Error::Unverified(error.message.clone())),
         None => work_out(&checker, &before, &mut report.findings),
     }

@@ -15,7 +15,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::Parser;
 use cuwhy_report::{Stream, json, terminal};
-use cuwhy_rules::{KINDS, Kind};
+use cuwhy_rules::Kind;
 
 use cli::{Cli, Command};
 
@@ -105,11 +105,11 @@ fn report(files: &[PathBuf], options: &cli::Output) -> anyhow::Result<u8> {
 }
 
 fn explain(kind: Option<&str>) -> anyhow::Result<String> {
-    let summary = |kind: &&Kind| format!("{:24}{}\n", kind.name, kind.summary());
+    let summary = |kind: &Kind| format!("{kind:24}{}\n", kind.summary());
     match kind {
         Some(name) => Kind::named(name)
-            .map(|kind| format!("{}\n", kind.explanation))
+            .map(|kind| format!("{}\n", kind.explanation()))
             .map_err(anyhow::Error::msg),
-        None => Ok(KINDS.iter().map(summary).collect()),
+        None => Ok(Kind::ALL.iter().map(summary).collect()),
     }
 }

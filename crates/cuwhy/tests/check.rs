@@ -18,7 +18,12 @@ fn problems(report: &Report) -> Vec<(u32, String)> {
         .iter()
         .filter(|it| it.severity != Severity::Advice);
     findings
-        .map(|it| (it.cause.as_ref().map_or(0, |at| at.line), it.kind.clone()))
+        .map(|it| {
+            (
+                it.cause.as_ref().map_or(0, |at| at.line),
+                it.kind.to_string(),
+            )
+        })
         .collect::<BTreeSet<_>>()
         .into_iter()
         .collect()
@@ -340,6 +345,6 @@ proptest! {
         let functions = bodies.iter().enumerate().map(|(index, it)| format!("void f{index}(long n) {{ long i = 0, *p = new long[n]; S s;\n{}\n}}\n", it.join("\n")));
         let (outcome, report) = check(folder_of(&[("a.cu", &(start.to_owned() + &functions.collect::<String>()))]).path(), &["a.cu"]);
         prop_assert_eq!(outcome.status, Some(1));
-        prop_assert!(report.findings.iter().all(|it| it.kind != "syntax-error"), "{}", outcome.stderr);
+        prop_assert!(report.findings.iter().all(|it| it.kind != cuwhy_rules::Kind::SyntaxError), "{}", outcome.stderr);
     }
 }

@@ -203,9 +203,9 @@ fn allow_takes_a_kind_and_a_function() {
 
 #[test]
 fn every_kind_is_explained() {
-    for kind in cuwhy_rules::KINDS {
+    for kind in cuwhy_rules::Kind::ALL {
         assert!(
-            run(cuwhy().args(["explain", kind.name]))
+            run(cuwhy().args(["explain", kind.as_str()]))
                 .stdout
                 .lines()
                 .count()

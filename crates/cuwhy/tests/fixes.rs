@@ -168,7 +168,7 @@ fn assert_left_alone(file: &str, source: &str, options: &[&str]) -> Vec<Finding>
         report
             .findings
             .iter()
-            .all(|finding| finding.kind != "syntax-error"),
+            .all(|finding| finding.kind != cuwhy_rules::Kind::SyntaxError),
         "{}",
         outcome.stderr
     );
@@ -343,7 +343,7 @@ int main() {
     );
     let unit = findings
         .iter()
-        .find(|finding| finding.kind == "wrong-unit")
+        .find(|finding| finding.kind == cuwhy_rules::Kind::WrongUnit)
         .unwrap();
     assert_holds(
         unit.help.as_ref().unwrap(),

@@ -203,6 +203,15 @@ fn plant(value: &mut Value, text: &str) {
 }
 
 #[test]
+fn a_kind_from_a_later_cuwhy_keeps_its_name_in_every_format() {
+    let mut report = full_report();
+    report["findings"][0]["kind"] = "tomorrows-kind".into();
+    for text in converted(&report, &[]) {
+        assert_holds(&text, "tomorrows-kind");
+    }
+}
+
+#[test]
 fn a_secret_in_any_field_stays_out_of_every_shared_format() {
     let mut report = full_report();
     report["source_hashes"]["hush"] = "".into();
@@ -526,7 +535,7 @@ int main(int, char **words) {
             .bytes()
             .rev()
             .fold(0, |size, byte| size << 8 | u64::from(byte));
-        assert_eq!(report.findings[0].kind, "copy-overrun");
+        assert_eq!(report.findings[0].kind.as_str(), "copy-overrun");
         assert_eq!(
             serde_json::to_string(&report)
                 .unwrap()

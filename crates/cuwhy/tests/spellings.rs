@@ -128,7 +128,7 @@ fn fix(folder: &Path, file: &str) -> usize {
         report
             .findings
             .iter()
-            .all(|finding| finding.kind != "syntax-error"),
+            .all(|finding| finding.kind != cuwhy_rules::Kind::SyntaxError),
         "{}",
         outcome.stderr
     );

@@ -122,7 +122,9 @@ fn the_loader_can_be_the_command() {
         );
     }
     assert_eq!(
-        diagnose(folder.path(), &[LOADER, "./app"]).1.findings[0].kind,
+        diagnose(folder.path(), &[LOADER, "./app"]).1.findings[0]
+            .kind
+            .as_str(),
         "double-free"
     );
 }

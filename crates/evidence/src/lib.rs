@@ -2,6 +2,7 @@
 
 mod call;
 mod code;
+mod contain;
 mod crash;
 mod kernel;
 mod memory;
@@ -16,6 +17,7 @@ pub use call::{
     AllocationSite, Argument, Call, Failure, Operand, Output, ResultUse, Role, Side, StaleHandle,
 };
 pub use code::{Frame, Location, Source, Stack, file_name};
+pub use contain::{Work, contain};
 pub use crash::{
     Access, Crash, Exception, Origin, Pointer, Signal, StackOverflow, StackUser, Table, Trigger,
 };
@@ -195,6 +197,11 @@ pub enum Gap {
     /// The program traces it itself, so cuwhy let it go.
     TracedByAnother(String),
     LimitReached(Limit),
+    /// A bug in cuwhy stopped this work, at this file and line of cuwhy's own source.
+    OwnFailure {
+        work: Work,
+        failed_at: String,
+    },
 }
 
 /// Something of which cuwhy keeps only so many.

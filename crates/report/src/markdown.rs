@@ -66,7 +66,7 @@ fn finding(finding: &Finding) -> String {
     let mut text = format!(
         "\n**{}: {}**\n\n{}\n\n",
         severity(finding),
-        prose(&finding.kind),
+        prose(finding.kind.as_str()),
         prose(&headline(finding))
     );
     let labels = finding

@@ -17,12 +17,12 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'_');
 /// Their messages quote the program's memory.
-const QUOTING: [&str; 5] = [
-    "uncaught-exception",
-    "unexplained-crash",
-    "host-assert",
-    "device-assert",
-    "teardown-order",
+const QUOTING: [Kind; 5] = [
+    Kind::UncaughtException,
+    Kind::UnexplainedCrash,
+    Kind::HostAssert,
+    Kind::DeviceAssert,
+    Kind::TeardownOrder,
 ];
 
 /// Keys are in order, which puts this near the start.
@@ -148,10 +148,9 @@ fn fixes(finding: &Finding, paths: &Paths) -> Vec<Value> {
 }
 
 fn result(report: &Report, finding: &Finding, paths: &Paths) -> Value {
-    let summary = Kind::named(&finding.kind)
-        .ok()
-        .filter(|it| QUOTING.contains(&it.name))
-        .map(Kind::summary);
+    let summary = QUOTING
+        .contains(&finding.kind)
+        .then(|| finding.kind.summary());
     let help = finding
         .help
         .as_ref()
@@ -187,11 +186,11 @@ pub fn render(report: &Report) -> String {
     } else {
         Paths::find()
     };
-    let kinds = cuwhy_rules::KINDS
+    let kinds = Kind::ALL
         .iter()
-        .filter(|kind| report.findings.iter().any(|it| it.kind == kind.name));
+        .filter(|kind| report.findings.iter().any(|finding| finding.kind == **kind));
     let rules = kinds.map(
-        |it| json!({ "id": it.name, "shortDescription": { "text": it.summary() }, "help": { "text": it.explanation } }),
+        |kind| json!({ "id": kind, "shortDescription": { "text": kind.summary() }, "help": { "text": kind.explanation() } }),
     );
     let gaps = report
         .not_checked

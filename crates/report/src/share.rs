@@ -282,7 +282,12 @@ impl Names {
     }
 
     fn finding(&mut self, finding: &Finding) -> Finding {
-        let kind = Kind::named(&finding.kind).ok();
+        // A name that this build does not know could be anything.
+        let kind = if finding.kind.is_known() {
+            finding.kind.clone()
+        } else {
+            Kind::Unknown("unknown".into())
+        };
         let (cause, site) = (
             finding.cause.as_ref().map(|it| self.location(it)),
             finding.site.as_ref().map(|it| self.location(it)),
@@ -320,14 +325,9 @@ impl Names {
                 )
             });
         Finding {
-            kind: kind.map_or("unknown", |it| it.name).into(),
+            kind: kind.clone(),
             severity: finding.severity,
-            message: kind
-                .map_or(
-                    "A kind of finding that this cuwhy does not know.",
-                    Kind::summary,
-                )
-                .into(),
+            message: kind.summary().into(),
             notes: pictures.iter().map(caption).chain(failed).collect(),
             cause,
             site,
@@ -338,7 +338,9 @@ impl Names {
                 .iter()
                 .map(|it| self.label(finding, it))
                 .collect(),
-            help: kind.map(|it| format!("`cuwhy explain {}` shows the usual fixes", it.name)),
+            help: kind
+                .is_known()
+                .then(|| format!("`cuwhy explain {kind}` shows the usual fixes")),
             edits: Vec::new(),
             fix: None,
             repairs: Vec::new(),

@@ -72,7 +72,7 @@ fn render_finding(finding: &Finding) -> String {
     let mut main = Group::with_title(
         level
             .primary_title(printable(&headline(finding)))
-            .id(printable(&finding.kind)),
+            .id(printable(finding.kind.as_str())),
     );
     let mut files: Vec<&str> = Vec::new();
     for label in &finding.labels {

@@ -90,13 +90,13 @@ const KERNEL_RULES: [KernelRule; 14] = [
 ];
 
 /// What `--allow` can let a kernel get past.
-pub(crate) const KERNEL_ACCESS_KINDS: [&Kind; 6] = [
-    &kernel_out_of_bounds::KIND,
-    &use_after_free::KIND,
-    &null_pointer::KIND,
-    &host_pointer_on_device::KIND,
-    &device_symbol_on_host::KIND,
-    &misaligned_access::KIND,
+pub(crate) const KERNEL_ACCESS_KINDS: [Kind; 6] = [
+    Kind::KernelOutOfBounds,
+    Kind::UseAfterFree,
+    Kind::NullPointer,
+    Kind::HostPointerOnDevice,
+    Kind::DeviceSymbolOnHost,
+    Kind::MisalignedAccess,
 ];
 
 pub(crate) fn of_kernel(context: &Context, fault: &KernelFault) -> Finding {
@@ -258,9 +258,9 @@ fn with_crash(
                 .any(|operand| operand.written && operand.overruns())
     };
     // A copy that overran can leave any value anywhere, so what the crash itself suggests is then in doubt.
-    let stands_alone = own.as_ref().is_some_and(|own| {
-        crash.overflow.is_some() || own.kind == device_pointer_on_host::KIND.name
-    });
+    let stands_alone = own
+        .as_ref()
+        .is_some_and(|own| crash.overflow.is_some() || own.kind == Kind::DevicePointerOnHost);
     let may_follow = own.as_ref().is_none_or(|own| own.may_be_a_consequence);
     let mut root = if let Some(index) = earlier.iter().position(|(call, _)| is_inside(call)) {
         let (call, mut root) = earlier.remove(index);
@@ -301,20 +301,13 @@ fn with_crash(
         own
     };
     let is_vague = root.may_be_a_consequence
-        || root.cause.is_none()
-            && [unexplained_crash::KIND.name, null_pointer::KIND.name]
-                .contains(&root.kind.as_str());
+        || root.cause.is_none() && [Kind::UnexplainedCrash, Kind::NullPointer].contains(&root.kind);
     circumstances::describe(&mut root, crash);
 
     // A failure that explains the crash speaks for the failures that followed it.
-    let is_a_failure = [
-        &ignored_failure::KIND,
-        &use_after_fork::KIND,
-        &size_overflow::KIND,
-    ]
-    .iter()
-    .any(|kind| kind.name == root.kind);
-    earlier.retain(|(_, finding)| !is_a_failure || finding.kind != ignored_failure::KIND.name);
+    let is_a_failure =
+        [Kind::IgnoredFailure, Kind::UseAfterFork, Kind::SizeOverflow].contains(&root.kind);
+    earlier.retain(|(_, finding)| !is_a_failure || finding.kind != Kind::IgnoredFailure);
     let mut findings: Vec<_> = earlier.into_iter().map(|(_, finding)| finding).collect();
     findings.insert(if is_vague { findings.len() } else { 0 }, root);
     findings

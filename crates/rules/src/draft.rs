@@ -86,7 +86,7 @@ impl Draft {
         let cause = self.marks.first().map(|mark| mark.at.clone());
         let site = self.site.or(cause.clone());
         let mut finding = Finding {
-            kind: kind.into(),
+            kind: kind.to_owned().into(),
             severity,
             message,
             notes,

@@ -7,7 +7,7 @@ use cuwhy_evidence::{Ending, Location, Stack, Totals};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{KINDS, Picture, Repair};
+use crate::{Kind, Picture, Repair};
 
 pub const SCHEMA: u32 = 1;
 
@@ -67,39 +67,12 @@ impl Report {
             None if self
                 .findings
                 .iter()
-                .any(|finding| finding.kind == "timeout") =>
+                .any(|finding| finding.kind == Kind::Timeout) =>
             {
                 124
             }
             None => self.ending.status().max(has_error.into()),
         }
-    }
-}
-
-pub struct Kind {
-    pub name: &'static str,
-    /// One line of summary, then paragraphs.
-    pub explanation: &'static str,
-}
-
-impl Kind {
-    pub fn summary(&self) -> &'static str {
-        self.explanation.lines().next().unwrap_or_default()
-    }
-
-    pub fn named(name: &str) -> Result<&'static Self, String> {
-        let known = || {
-            KINDS
-                .iter()
-                .map(|kind| kind.name)
-                .collect::<Vec<_>>()
-                .join(", ")
-        };
-        KINDS
-            .iter()
-            .copied()
-            .find(|kind| kind.name == name)
-            .ok_or_else(|| format!("no kind is named `{name}`; there are {}", known()))
     }
 }
 
@@ -116,7 +89,8 @@ pub enum Severity {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
-    pub kind: String,
+    #[schemars(with = "String")]
+    pub kind: Kind,
     pub severity: Severity,
     pub message: String,
     pub notes: Vec<String>,
@@ -243,9 +217,9 @@ impl Edit {
 }
 
 impl Finding {
-    pub(crate) fn new(kind: &Kind, message: String, stack: &Stack) -> Self {
+    pub(crate) fn new(kind: Kind, message: String, stack: &Stack) -> Self {
         Self {
-            kind: kind.name.into(),
+            kind,
             message,
             site: stack.user_location().cloned(),
             function: stack.user_frame().and_then(|frame| frame.function.clone()),

@@ -1,6 +1,6 @@
 //! Says what was not checked, and why.
 
-use cuwhy_evidence::{Evidence, Gap, Limit, Source};
+use cuwhy_evidence::{Evidence, Gap, Limit, Source, Work};
 
 use crate::Finding;
 
@@ -106,6 +106,15 @@ pub(crate) fn sentence(gap: &Gap) -> String {
         Gap::StaleBounds => "some launches of graphs: checking them meant waiting for other work on the GPU".into(),
         Gap::TracedByAnother(name) => format!("the rest of `{name}`'s run: the program traces it, and a process can have only one tracer"),
         Gap::LimitReached(limit) => beyond(*limit).into(),
+        Gap::OwnFailure { work, failed_at } => format!("{}: a bug in cuwhy stopped that work ({failed_at}); please report it", lost(work)),
+    }
+}
+
+fn lost(work: &Work) -> String {
+    match work {
+        Work::File(name) | Work::Function(name) => format!("`{name}`"),
+        Work::Fixes(file) => format!("the fixes for `{file}`"),
+        Work::Analysis(subject) => subject.clone(),
     }
 }
 

@@ -104,7 +104,7 @@ impl<'a> Scene<'a> {
         }
     }
 
-    pub(crate) fn finding(&self, kind: &Kind, message: String) -> Finding {
+    pub(crate) fn finding(&self, kind: Kind, message: String) -> Finding {
         Finding::new(kind, message, &self.stack)
     }
 

@@ -22,10 +22,9 @@ mod words;
 pub use cuda_errors::is_result_name;
 pub use draft::{Draft, Mark};
 pub use finding::{
-    Edit, Excerpt, Finding, Grade, Kind, Label, PastCall, Report, SCHEMA, Severity, Variable,
-    Versions,
+    Edit, Excerpt, Finding, Grade, Label, PastCall, Report, SCHEMA, Severity, Variable, Versions,
 };
-pub use kinds::KINDS;
+pub use kinds::Kind;
 pub use kinds::unchecked_kernel::unchecked_kernels;
 pub use picture::{Picture, Step};
 pub use ranks::{merge, rank_list};
@@ -40,7 +39,7 @@ use sha2::{Digest, Sha256};
 /// Findings of one kind that the user accepts, anywhere or in one function.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Allowance {
-    kind: &'static str,
+    kind: Kind,
     function: Option<String>,
 }
 
@@ -55,7 +54,7 @@ impl std::str::FromStr for Allowance {
                 (kind, Some(function.into()))
             });
         Ok(Self {
-            kind: Kind::named(kind)?.name,
+            kind: Kind::named(kind)?,
             function,
         })
     }
@@ -63,9 +62,7 @@ impl std::str::FromStr for Allowance {
 
 impl Allowance {
     pub fn is_about_kernels(&self) -> bool {
-        diagnosis::KERNEL_ACCESS_KINDS
-            .iter()
-            .any(|kind| kind.name == self.kind)
+        diagnosis::KERNEL_ACCESS_KINDS.contains(&self.kind)
     }
 
     pub fn covers_fault(&self, fault: &KernelFault) -> bool {
@@ -121,7 +118,7 @@ impl Report {
             ![&finding.cause, &finding.site]
                 .into_iter()
                 .flatten()
-                .any(|at| sources.allows(at, &finding.kind))
+                .any(|at| sources.allows(at, finding.kind.as_str()))
         });
         self.versions.cuwhy = env!("CARGO_PKG_VERSION").into();
         self.findings

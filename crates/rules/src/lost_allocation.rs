@@ -4,10 +4,10 @@ use cuwhy_evidence::{AllocationSite, Crash, Failure, Location, Origin, Place, St
 
 use crate::diagnosis::Context;
 use crate::kernel::Scene;
-use crate::kinds::{null_pointer, uninitialized_pointer};
+use crate::kinds::null_pointer;
 use crate::reading::{self, last_name, plain_function};
 use crate::source::{self, Sources};
-use crate::{Finding, circumstances, words};
+use crate::{Finding, Kind, circumstances, words};
 
 struct Loss<'a> {
     site: &'a AllocationSite,
@@ -101,9 +101,9 @@ fn find(
         argument,
     } = named.or_else(|| lines.find_map(on_line))?;
     let (kind, state) = if is_null {
-        (&null_pointer::KIND, "still NULL")
+        (Kind::NullPointer, "still NULL")
     } else {
-        (&uninitialized_pointer::KIND, "never set")
+        (Kind::UninitializedPointer, "never set")
     };
     let mut finding = Finding::new(
         kind,
@@ -193,7 +193,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         function,
         stack,
         ..
-    } = scene.finding(&null_pointer::KIND, String::new());
+    } = scene.finding(Kind::NullPointer, String::new());
     let mut finding = Finding {
         site,
         function,

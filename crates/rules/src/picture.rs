@@ -256,7 +256,7 @@ pub(crate) fn of_kernel(
             match access
                 .object
                 .as_ref()
-                .filter(|_| finding.kind == "kernel-out-of-bounds")
+                .filter(|_| finding.kind == crate::Kind::KernelOutOfBounds)
             {
                 Some(object) => {
                     let start = access.address.wrapping_sub(object.start) as i64;

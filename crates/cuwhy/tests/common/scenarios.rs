@@ -120,20 +120,22 @@ impl Scenario {
             _ if has_other_gaps => format!("expected as not checked: {:?}", self.gap),
             (None, []) if report.exit_status() == 0 => return None,
             (None, _) => "a false alarm, or a failed run".into(),
-            (Some(kind), [first]) if first.kind == *kind && report.exit_status() != 0 => match self
-                .words
-                .iter()
-                .find(|words| detail == Detail::Words && !said(first).contains(*words))
-            {
-                _ if misses(&self.causes, &first.cause) => {
-                    format!("the cause is on one of {:?}", self.causes)
+            (Some(kind), [first]) if first.kind.as_str() == kind && report.exit_status() != 0 => {
+                match self
+                    .words
+                    .iter()
+                    .find(|words| detail == Detail::Words && !said(first).contains(*words))
+                {
+                    _ if misses(&self.causes, &first.cause) => {
+                        format!("the cause is on one of {:?}", self.causes)
+                    }
+                    _ if misses(&self.sites, &first.site) => {
+                        format!("the site is on one of {:?}", self.sites)
+                    }
+                    Some(words) => format!("it never says {words:?}"),
+                    None => return None,
                 }
-                _ if misses(&self.sites, &first.site) => {
-                    format!("the site is on one of {:?}", self.sites)
-                }
-                Some(words) => format!("it never says {words:?}"),
-                None => return None,
-            },
+            }
             (Some(kind), _) => format!("expected one {kind}"),
         };
         Some(format!("=== {}: {problem}\n{shown}", self.name))

@@ -3,7 +3,7 @@
 mod pictures;
 mod source;
 
-use cuwhy_rules::{Finding, Grade, Kind, Report, line, number, plural, size};
+use cuwhy_rules::{Finding, Grade, Report, line, number, plural, size};
 use maud::{Markup, PreEscaped, html};
 
 use crate::phrases::{closing_line, frame_line, headline, severity, versions};
@@ -68,7 +68,7 @@ fn calls(finding: &Finding) -> Markup {
 
 fn finding(index: usize, finding: &Finding) -> Markup {
     html! { article id={ "finding-" (index + 1) } class=(severity(finding)) {
-        p.kind { (severity(finding)) ": " (printable(&finding.kind)) }
+        p.kind { (severity(finding)) ": " (printable(finding.kind.as_str())) }
         h2 { (prose(&headline(finding))) }
         @if let Some(at) = &finding.cause { p { "The line to change is " strong { (printable(&line(at))) } "." } }
         @if !finding.notes.is_empty() { ul { @for note in &finding.notes { li { (prose(note)) } } } }
@@ -85,9 +85,9 @@ fn finding(index: usize, finding: &Finding) -> Markup {
             h3 { "Output that was still in the buffer, and never appeared" }
             pre.scroll tabindex="0" { (lines(output)) }
         }
-        @if let Ok(kind) = Kind::named(&finding.kind) { details {
-            summary { "More about " (kind.name) }
-            @for paragraph in kind.explanation.split("\n\n") {
+        @if finding.kind.is_known() { details {
+            summary { "More about " (finding.kind) }
+            @for paragraph in finding.kind.explanation().split("\n\n") {
                 @if paragraph.starts_with("    ") { pre.scroll tabindex="0" { (paragraph) } } @else { p { (prose(&paragraph.replace('\n', " "))) } }
             }
         } }

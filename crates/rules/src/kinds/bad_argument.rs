@@ -5,9 +5,7 @@ use crate::source::{self, root_of};
 use crate::words::{self, quoted};
 use crate::{Finding, Kind, Repair, cuda_errors};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "bad-argument",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 A CUDA function was given a value where it needs the address of a variable.
 
 cudaMalloc must change your pointer, so it takes the pointer's address. A cast to `void **` hides a missing `&`:
@@ -16,8 +14,7 @@ cudaMalloc must change your pointer, so it takes the pointer's address. A cast t
 
 cudaLaunchKernel takes the address of every argument, also of those that are pointers:
 
-    void *arguments[] = {d_x, &n};             // should be &d_x",
-};
+    void *arguments[] = {d_x, &n};             // should be &d_x";
 
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let call = crash.call.as_ref()?;
@@ -73,7 +70,7 @@ fn missing_ampersand(context: &Context, call: &Call, pointer: Option<&Pointer>) 
         call.function,
         quoted(name, "a pointer")
     );
-    let mut finding = Finding::new(&KIND, message, &call.stack);
+    let mut finding = Finding::new(Kind::BadArgument, message, &call.stack);
     finding.blame(sources.label(site, &[name.unwrap_or_default()], "the `&` is missing"));
     finding.note(format!(
         "`{}` stores the new block's address where its first argument points",
@@ -119,7 +116,7 @@ fn launch_argument(context: &Context, crash: &Crash, call: &Call) -> Option<Find
             )
         }
     };
-    let mut finding = Finding::new(&KIND, message, &crash.stack);
+    let mut finding = Finding::new(Kind::BadArgument, message, &crash.stack);
     let sources = context.sources;
     let launch = sources.label(
         call.stack.user_location(),

@@ -4,9 +4,7 @@ use crate::kernel::Scene;
 use crate::words::{self, plural};
 use crate::{Finding, Kind};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "barrier-deadlock",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 The threads of a block wait for each other at different barriers, so none can go on.
 
 __syncthreads waits for every thread of the block. __syncwarp, shuffles and votes wait for every lane in their
@@ -15,15 +13,14 @@ mask. If some of those threads are waiting elsewhere, a GPU hangs or gives wrong
     if (threadIdx.x < 16) sum += __shfl_down_sync(0xffffffff, sum, 8);   // waits for lanes 16 to 31
     __syncthreads();                                                     // where they wait for these
 
-Take the call out of the branch, or make its mask name only the lanes that reach it.",
-};
+Take the call out of the branch, or make its mask name only the lanes that reach it.";
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let Problem::Deadlock { waits } = &scene.fault.problem else {
         return None;
     };
     let mut finding = scene.finding(
-        &KIND,
+        Kind::BarrierDeadlock,
         format!(
             "the threads of a block of {} wait for each other, and can never go on",
             scene.kernel()

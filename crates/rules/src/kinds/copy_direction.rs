@@ -4,9 +4,7 @@ use crate::diagnosis::Context;
 use crate::words::quoted;
 use crate::{Finding, Kind, Repair, cuda_errors};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "copy-direction",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 A copy's direction does not match where its pointers point.
 
 The destination comes first, as in an assignment, and the last argument names the source first:
@@ -15,8 +13,7 @@ The destination comes first, as in an assignment, and the last argument names th
     cudaMemcpy(h_x, d_x, bytes, cudaMemcpyDeviceToHost);
 
 With the two mixed up CUDA returns an error and copies nothing, and the program goes on with old data.
-cudaMemcpyDefault works the direction out from the pointers.",
-};
+cudaMemcpyDefault works the direction out from the pointers.";
 
 /// Where a pointer surely points. Managed memory is on both sides.
 fn side_of(operand: &Operand) -> Option<Side> {
@@ -102,7 +99,7 @@ fn describe(context: &Context, call: &Call) -> Option<Finding> {
     };
     let facts: Vec<_> = wrong.iter().map(describe).collect();
     let mut finding = Finding::new(
-        &KIND,
+        Kind::CopyDirection,
         format!(
             "`{}` is told `{said}`, but {}",
             call.function,

@@ -6,9 +6,7 @@ use crate::diagnosis::Context;
 use crate::words::{self, number, plural, quoted};
 use crate::{Finding, Kind, Repair, cuda_errors};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "copy-overrun",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 A copy is longer than the memory that it reads or writes.
 
 cudaMemcpy can't know how large a host buffer is. It copies as many bytes as it is told to, over whatever comes
@@ -23,8 +21,7 @@ cudaMalloc takes the address of a pointer, but cudaMemcpy takes the pointer itse
 
     cudaMemcpy(&x, d_x, bytes, cudaMemcpyDeviceToHost);          // should be x
 
-Work the size out once, keep it in a variable, and use that for both buffers and for the copy.",
-};
+Work the size out once, keep it in a variable, and use that for both buffers and for the copy.";
 
 /// A crash inside the copy, beyond the end of one of its buffers.
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
@@ -159,7 +156,7 @@ fn describe(context: &Context, call: &Call, operand: &Operand) -> Option<Finding
     };
     let subject = quoted(name.map(String::as_str), "a buffer");
     let mut finding = Finding::new(
-        &KIND,
+        Kind::CopyOverrun,
         format!("{does} {subject}, which {left}"),
         &call.stack,
     );
@@ -282,7 +279,7 @@ fn address_of_pointer(context: &Context, call: &Call, does: &str, variable: &Var
     let (name, site) = (&variable.name, call.stack.user_location());
     let message =
         format!("{does} the pointer variable `{name}` itself, not the memory that it points to");
-    let mut finding = Finding::new(&KIND, message, &call.stack);
+    let mut finding = Finding::new(Kind::CopyOverrun, message, &call.stack);
     let address = format!("&{name}");
     finding.blame(context.sources.label(
         site,

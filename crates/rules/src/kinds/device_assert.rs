@@ -4,15 +4,12 @@ use crate::kernel::Scene;
 use crate::words::{self, number};
 use crate::{Finding, Kind};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "device-assert",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 An assert failed in a kernel, or the kernel called __trap().
 
 The kernel stops, and every later CUDA call fails with \"device-side assert triggered\", whichever call that is.
 The assert is usually right and the data wrong: look at what the reported thread was given. A label that counts
-from 1 where the kernel counts from 0 is a common cause.",
-};
+from 1 where the kernel counts from 0 is a common cause.";
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let (message, word, text) = match &scene.fault.problem {
@@ -28,7 +25,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         ),
         _ => return None,
     };
-    let mut finding = scene.finding(&KIND, message);
+    let mut finding = scene.finding(Kind::DeviceAssert, message);
     finding.mark(scene.site_label_on(word, text));
     let integers: Vec<_> = scene
         .integers()

@@ -5,9 +5,7 @@ use crate::source::{self, root_of};
 use crate::words::{self, plural, quoted};
 use crate::{Finding, Kind, circumstances};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "device-pointer-on-host",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 Code on the CPU used a pointer to GPU memory.
 
 cudaMalloc gives an address in the GPU's own memory. The CPU may hold that address and pass it to kernels and to
@@ -23,8 +21,7 @@ Keep two pointers, one for each side, and copy between them:
     cudaMalloc(&d_x, n * sizeof(float));
     cudaMemcpy(d_x, h_x, n * sizeof(float), cudaMemcpyHostToDevice);
 
-Or allocate with cudaMallocManaged, whose memory both sides can use.",
-};
+Or allocate with cudaMallocManaged, whose memory both sides can use.";
 
 const HELP: &str = "work on a host buffer and move the data with `cudaMemcpy`, or allocate with `cudaMallocManaged`";
 
@@ -40,7 +37,7 @@ fn guessed(context: &Context, crash: &Crash, place: &Place) -> Option<Finding> {
         "the CPU {verb} through {}, which probably points to GPU memory",
         quoted(name, "a pointer")
     );
-    let mut finding = Finding::new(&KIND, message, &crash.stack);
+    let mut finding = Finding::new(Kind::DevicePointerOnHost, message, &crash.stack);
     finding.blame(context.sources.label(
         crash.stack.user_location(),
         &[root_of(name.unwrap_or_default())],
@@ -66,7 +63,7 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
         .and_then(|pointer| pointer.name.as_deref());
     let (pointer, verb) = (quoted(name, "a pointer"), circumstances::verb(crash));
     let mut finding = Finding::new(
-        &KIND,
+        Kind::DevicePointerOnHost,
         format!("the CPU {verb} through {pointer}, which points to GPU memory"),
         &crash.stack,
     );

@@ -4,9 +4,7 @@ use crate::kernel::Scene;
 use crate::words::{number, plural, quoted};
 use crate::{Finding, Kind};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "device-stack-overflow",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 Recursion in a kernel used up the thread's stack.
 
 A GPU thread has 1 KiB of stack, enough for a few dozen calls. The same function may work on the CPU, which has
@@ -14,8 +12,7 @@ A GPU thread has 1 KiB of stack, enough for a few dozen calls. The same function
 
     cudaDeviceSetLimit(cudaLimitStackSize, 16 * 1024);
 
-That much is set aside for every thread that the GPU can hold, so it takes gigabytes.",
-};
+That much is set aside for every thread that the GPU can hold, so it takes gigabytes.";
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let Problem::StackOverflow { calls, limit } = scene.fault.problem else {
@@ -28,7 +25,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         .and_then(|frame| frame.function.as_deref());
     let probably = if calls.is_some() { "" } else { "probably " };
     let mut finding = scene.finding(
-        &KIND,
+        Kind::DeviceStackOverflow,
         format!(
             "recursion in {} {probably}uses up a GPU thread's stack",
             quoted(function, "a device function")

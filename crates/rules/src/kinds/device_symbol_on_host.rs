@@ -4,9 +4,7 @@ use crate::diagnosis::Context;
 use crate::kernel::Scene;
 use crate::{Finding, Kind, circumstances, cuda_errors};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "device-symbol-on-host",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 Host code used a __device__ or __constant__ variable by its name.
 
 In host code the name is only a stand-in, in the CPU's memory, by which the runtime finds the real variable. It
@@ -16,8 +14,7 @@ does not hold the variable's value, and its address means nothing to a kernel.
     lookup<<<blocks, threads>>>(table);        // passes the stand-in
 
 Use the name directly in the kernel. From the host, use cudaMemcpyToSymbol, cudaMemcpyFromSymbol, or
-cudaGetSymbolAddress for a pointer that kernels and cudaMemcpy accept.",
-};
+cudaGetSymbolAddress for a pointer that kernels and cudaMemcpy accept.";
 
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let pointer = crash.pointer.as_ref()?;
@@ -27,7 +24,7 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let name = Some(&variable.name)
         .filter(|_| variable.storage == Storage::Device && pointer.value == Some(0))?;
     let mut finding = Finding::new(
-        &KIND,
+        Kind::DeviceSymbolOnHost,
         format!("the CPU reads `{name}`, which is a variable on the GPU, and gets NULL"),
         &crash.stack,
     );
@@ -85,7 +82,7 @@ pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> 
         "`{}` is given the host's stand-in for `{name}`, not the variable on the GPU",
         call.function
     );
-    let mut finding = Finding::new(&KIND, message, &call.stack);
+    let mut finding = Finding::new(Kind::DeviceSymbolOnHost, message, &call.stack);
     finding.blame(context.sources.label(
         call.stack.user_location(),
         &[name],
@@ -110,7 +107,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         "{} is given the host's stand-in for `{name}`, not the variable on the GPU",
         scene.kernel()
     );
-    let mut finding = scene.finding(&KIND, message);
+    let mut finding = scene.finding(Kind::DeviceSymbolOnHost, message);
     finding.blame(scene.supplier_label(&format!("the stand-in for `{name}`")));
     finding.mark(scene.site_label("a kernel can't reach that"));
     finding.mark(scene.context.sources.label(

@@ -4,17 +4,14 @@ use crate::diagnosis::Context;
 use crate::words::quoted;
 use crate::{Finding, Kind};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "division-by-zero",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 An integer was divided by zero.
 
 The shell calls this a \"Floating point exception\", but only integers cause it, with / or %.
 
     int blocks = (n + threads - 1) / threads;  // dies here if threads is 0
 
-Find out why the divisor is 0. In CUDA programs it is often a device property that a failed call never filled in.",
-};
+Find out why the divisor is 0. In CUDA programs it is often a device property that a failed call never filled in.";
 
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let Trigger::Division {
@@ -28,7 +25,7 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
         "an integer is divided by {}, which is 0",
         quoted(name.as_deref(), "a value")
     );
-    let mut finding = Finding::new(&KIND, message, &crash.stack);
+    let mut finding = Finding::new(Kind::DivisionByZero, message, &crash.stack);
     finding.mark(
         context
             .sources

@@ -6,9 +6,7 @@ use crate::reading::plain_function;
 use crate::words::{self, quoted};
 use crate::{Finding, Kind, cuda_errors, source};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "double-free",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 A block was released twice.
 
 Releasing a block does not change the pointers to it, so each copy of the pointer can release it again. In C++ that
@@ -18,8 +16,7 @@ happens when an object that owns memory is copied: the copy gets the same pointe
     void show(Buffer copy);                    // should be const Buffer &
 
 Give each block one owner. Forbid copying with `Buffer(const Buffer &) = delete;`, or set a pointer to NULL once it
-is released.",
-};
+is released.";
 
 fn freed_block(call: &Call) -> Option<&Block> {
     let (Role::Free(_), Place::Block { block, offset: 0 }) =
@@ -63,7 +60,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         return None;
     };
     let mut finding = scene.finding(
-        &KIND,
+        Kind::DoubleFree,
         format!("{} frees a block that is already free", scene.kernel()),
     );
     finding.blame(scene.site_label("freed again here"));
@@ -74,7 +71,7 @@ fn describe(context: &Context, call: &Call, block: &Block) -> Option<Finding> {
     let (sources, first) = (context.sources, block.freed.as_ref()?);
     let name = quoted(call.operands.first()?.name.as_deref(), "a block");
     let mut finding = Finding::new(
-        &KIND,
+        Kind::DoubleFree,
         format!(
             "`{}` is given {name}, which has already been released",
             call.function

@@ -4,16 +4,13 @@ use crate::diagnosis::Context;
 use crate::words::number;
 use crate::{Finding, Kind, reading};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "host-assert",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 An assert on the CPU found its condition false, and ended the program.
 
 The assert is where the program noticed, and seldom the line to change. Look at where the values in its condition
 come from.
 
-If a CUDA call or a kernel had failed before, that is reported instead.",
-};
+If a CUDA call or a kernel had failed before, that is reported instead.";
 
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let condition = crash
@@ -22,7 +19,11 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
         .split_once("Assertion `")?
         .1
         .strip_suffix("' failed.")?;
-    let mut finding = Finding::new(&KIND, format!("`assert({condition})` failed"), &crash.stack);
+    let mut finding = Finding::new(
+        Kind::HostAssert,
+        format!("`assert({condition})` failed"),
+        &crash.stack,
+    );
     finding.mark(
         context
             .sources

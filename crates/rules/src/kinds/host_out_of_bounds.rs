@@ -8,9 +8,7 @@ use crate::source::{self, root_of};
 use crate::words::{self, number, plural, quoted};
 use crate::{Finding, Kind, Repair, circumstances, reading};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "host-out-of-bounds",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 Code on the CPU went beyond the end of an array, or before its start.
 
 C and C++ don't check indices. A small overrun damages whatever lies next, and the program dies later, often in
@@ -19,8 +17,7 @@ malloc or free. A large one runs on until it meets memory that is not there.
     for (int i = 0; i <= n; i++) x[i] = 0;     // should be i < n
     cudaMallocHost(&x, n);                     // should be n * sizeof(float)
 
-An array of n elements has the indices 0 to n - 1, and allocation sizes are in bytes.",
-};
+An array of n elements has the indices 0 to n - 1, and allocation sizes are in bytes.";
 
 /// An access this far outside its array is no loop that ran a little long.
 const FAR: i128 = 4 << 20;
@@ -30,7 +27,7 @@ pub(crate) fn after_damage(context: &Context, crash: &Crash) -> Option<Finding> 
     let (sources, said) = (context.sources, crash.abort_message.as_deref());
     let mut finding = if let Some(block) = &crash.overrun_block {
         let mut finding = Finding::new(
-            &KIND,
+            Kind::HostOutOfBounds,
             format!(
                 "something wrote beyond the end of a block of {}",
                 plural(block.size, "byte")
@@ -67,7 +64,7 @@ pub(crate) fn after_damage(context: &Context, crash: &Crash) -> Option<Finding> 
         } else {
             format!("a call in {function} would write beyond the end of its buffer")
         };
-        let mut finding = Finding::new(&KIND, message, &crash.stack);
+        let mut finding = Finding::new(Kind::HostOutOfBounds, message, &crash.stack);
         match is_at_return {
             true => finding.mark(sources.label(
                 crash.stack.user_location(),
@@ -241,7 +238,7 @@ fn describe(context: &Context, crash: &Crash, overrun: &Overrun) -> Finding {
         quoted(name, "an array"),
         number(count)
     );
-    let mut finding = Finding::new(&KIND, message, &crash.stack);
+    let mut finding = Finding::new(Kind::HostOutOfBounds, message, &crash.stack);
     finding
         .notes
         .extend(block.map(|block| format!("it is {}", words::block(block))));

@@ -4,9 +4,7 @@ use crate::kernel::Scene;
 use crate::words::{self, quoted};
 use crate::{Finding, Kind};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "host-pointer-on-device",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 A kernel used a pointer to the CPU's memory.
 
 A kernel can reach memory from cudaMalloc, cudaMallocManaged and cudaMallocHost. It can't reach what malloc, new
@@ -17,8 +15,7 @@ or std::vector gave, nor local and global variables of the host.
 
 cudaMemcpy copies bytes and follows no pointers. A struct that is copied to the GPU still holds the host addresses
 that were in it, so each array needs its own copy. An object with virtual functions holds a hidden host address
-too: construct it in a kernel instead.",
-};
+too: construct it in a kernel instead.";
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let access = scene.access().filter(|access| access.object.is_none())?;
@@ -67,7 +64,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         _ => return None,
     };
     let mut finding = scene.finding(
-        &KIND,
+        Kind::HostPointerOnDevice,
         format!(
             "{} {}, which points to the CPU's memory",
             scene.does(),
@@ -88,7 +85,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
 
 fn virtual_call(scene: &Scene, class: &str) -> Finding {
     let mut finding = scene.finding(
-        &KIND,
+        Kind::HostPointerOnDevice,
         format!(
             "{} calls a virtual function of a `{class}` that was constructed on the CPU",
             scene.kernel()

@@ -8,9 +8,7 @@ use crate::source::root_of;
 use crate::words::{self, plural, quoted};
 use crate::{Finding, Kind, Repair, circumstances, cuda_errors};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "ignored-failure",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 A CUDA call failed, and the program went on as if it had worked.
 
 CUDA never stops a program. A call that fails returns an error and does nothing: the pointer is not set, the copy
@@ -30,8 +28,7 @@ Test every result. This macro does it:
     scale<<<blocks, threads>>>(d_x);
     CHECK(cudaGetLastError());                 // a launch has no result of its own
 
-Then remove the reason for the failure, which the report gives.",
-};
+Then remove the reason for the failure, which the report gives.";
 
 /// Made by the user's own code, not by a library that has its own ways of reporting errors.
 pub(crate) fn is_users(call: &Call) -> bool {
@@ -115,7 +112,7 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
             "{call} failed, and the pointer that crashed is probably the one that it should have set"
         ),
     };
-    let mut finding = Finding::new(&KIND, message, &crash.stack);
+    let mut finding = Finding::new(Kind::IgnoredFailure, message, &crash.stack);
     describe(context, root, &mut finding);
     if root.call.sequence != failure.call.sequence {
         finding.mark(context.sources.label(
@@ -167,7 +164,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         .rfind(left_it)
         .filter(|_| !matches!(access.holder, Holder::Returned { .. }))?;
     let mut finding = scene.finding(
-        &KIND,
+        Kind::IgnoredFailure,
         format!(
             "{} failed, and {} the pointer that it left behind",
             words::call(&failure.call),
@@ -288,7 +285,7 @@ pub(crate) fn without_crash<'a>(
         },
     );
     let mut finding = Finding::new(
-        &KIND,
+        Kind::IgnoredFailure,
         format!("{call} failed, and the program went on as if it had worked"),
         &lost.call.stack,
     );

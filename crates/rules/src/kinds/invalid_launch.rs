@@ -5,9 +5,7 @@ use crate::kernel::{extent, product};
 use crate::words::{self, number, plural};
 use crate::{Finding, Kind, cuda_errors};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "invalid-launch",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 The GPU refused to start a kernel.
 
 A launch has no result to test, so the program goes on and its output stays as it was. The error appears only if
@@ -18,8 +16,7 @@ cudaGetLastError is called, perhaps after a later launch that is fine.
     shared memory for a block    48 KiB, unless cudaFuncSetAttribute allows more
     registers for a block        65,536
 
-The binary must also hold code that this GPU can run: see nvcc's -arch. Call cudaGetLastError after each launch.",
-};
+The binary must also hold code that this GPU can run: see nvcc's -arch. Call cudaGetLastError after each launch.";
 
 const USUAL_SHARED: u64 = 48 << 10;
 
@@ -53,7 +50,7 @@ pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> 
         format!("the launch of `{}`", launch.kernel)
     };
     let mut finding = Finding::new(
-        &KIND,
+        Kind::InvalidLaunch,
         format!("{subject} was refused: {reason}"),
         &call.stack,
     );

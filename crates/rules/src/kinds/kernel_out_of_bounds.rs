@@ -5,9 +5,7 @@ use crate::source::{self, Sources};
 use crate::words::{self, number, plural, quoted};
 use crate::{Finding, Kind, Label, Repair};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "kernel-out-of-bounds",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 A kernel read or wrote outside the array that it was indexing.
 
 A GPU usually does not notice. The access lands in padding or in another array, and the program prints wrong
@@ -23,8 +21,7 @@ Other common causes:
     cudaMalloc(&x, n);                         // should be n * sizeof(float)
     sum = x[i - 1] + x[i] + x[i + 1];          // no neighbour at either end
     int start = row * width;                   // overflows beyond 2 GiB; use size_t
-    reduce<<<blocks, 256>>>(x);                // `extern __shared__` needs a third number, in bytes",
-};
+    reduce<<<blocks, 256>>>(x);                // `extern __shared__` needs a third number, in bytes";
 
 /// The array that was missed.
 struct Array {
@@ -70,7 +67,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Finding {
         number(index),
         array.name
     );
-    let mut finding = scene.finding(&KIND, message);
+    let mut finding = scene.finding(Kind::KernelOutOfBounds, message);
     finding.note(format!("{} is {}", array.name, array.description));
     if let Some(skipped) = access
         .pointer
@@ -431,7 +428,7 @@ fn stray(scene: &Scene) -> Finding {
         "which is in no allocation"
     };
     let mut finding = scene.finding(
-        &KIND,
+        Kind::KernelOutOfBounds,
         format!(
             "{} {} address {address:#x}, {target}",
             scene.kernel(),

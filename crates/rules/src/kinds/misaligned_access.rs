@@ -4,9 +4,7 @@ use crate::kernel::Scene;
 use crate::words::{self, plural};
 use crate::{Finding, Kind};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "misaligned-access",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 A kernel accessed a value at an address that is not a multiple of its size.
 
 A GPU loads 2, 4, 8 or 16 bytes at once, and only from such an address. Every allocation starts at one, but a
@@ -14,8 +12,7 @@ pointer into the middle may not:
 
     float4 *quads = (float4 *)(floats + 3);    // 12 bytes in; a float4 needs a multiple of 16
 
-Pad what comes before, put the largest types first when one buffer holds several, or use the smaller type.",
-};
+Pad what comes before, put the largest types first when one buffer holds several, or use the smaller type.";
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let access = scene.access().filter(|access| {
@@ -42,7 +39,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         scene.verb(),
         scene.pointer()
     );
-    let mut finding = scene.finding(&KIND, message);
+    let mut finding = scene.finding(Kind::MisalignedAccess, message);
     finding.note(format!(
         "the access is {} into {what}",
         plural(offset, "byte")

@@ -5,9 +5,7 @@ use crate::kernel::Scene;
 use crate::words::{self, quoted};
 use crate::{Finding, Kind, Repair, cuda_errors};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "mismatched-free",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 Memory was released by a function that does not belong to its allocator.
 
 Each allocator keeps its own records, and only its own partner can read them:
@@ -18,8 +16,7 @@ Each allocator keeps its own records, and only its own partner can read them:
     cudaMallocHost, cudaHostAlloc    cudaFreeHost
 
 free and delete crash on CUDA's memory. cudaFree and cudaFreeHost return an error for any other, and the memory
-stays allocated.",
-};
+stays allocated.";
 
 /// `free`, `delete` or `realloc` of CUDA's memory.
 pub(crate) fn before_call(context: &Context, call: &Call) -> Option<Finding> {
@@ -96,7 +93,7 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
         call.function,
         quoted(operand.name.as_deref(), "a pointer")
     );
-    let mut finding = Finding::new(&KIND, message, &call.stack);
+    let mut finding = Finding::new(Kind::MismatchedFree, message, &call.stack);
     finding.blame(sources.label(
         call.stack.user_location(),
         &[&call.function],
@@ -115,7 +112,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         return None;
     };
     let mut finding = scene.finding(
-        &KIND,
+        Kind::MismatchedFree,
         format!(
             "{} frees {address:#x}, which no kernel's `malloc` or `new` gave",
             scene.kernel()
@@ -150,7 +147,7 @@ fn describe(context: &Context, call: &Call, block: &Block) -> Finding {
         call.function,
         words::memory(block.memory)
     );
-    let mut finding = Finding::new(&KIND, message, &call.stack);
+    let mut finding = Finding::new(Kind::MismatchedFree, message, &call.stack);
     let (sources, site) = (context.sources, call.stack.user_location());
     finding.blame(sources.label(
         site,

@@ -6,9 +6,7 @@ use crate::source::{self, root_of};
 use crate::words::{self, quoted, size};
 use crate::{Finding, Kind, circumstances, reading};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "null-pointer",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 A pointer that is NULL was read, written or called through.
 
 NULL means \"points at nothing\". malloc, fopen and getenv return it when they fail, and a global pointer holds it
@@ -17,8 +15,7 @@ until something is assigned.
     FILE *file = fopen(path, \"rb\");
     fread(data, 1, bytes, file);               // dies here if there is no such file
 
-Test the pointer where it is made, and stop with a message if it is NULL.",
-};
+Test the pointer where it is made, and stop with a message if it is NULL.";
 
 /// Linux never maps this much at the bottom of the address space.
 pub(crate) const FIRST_PAGE: u64 = 4096;
@@ -52,7 +49,7 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
         }
         None => format!("the CPU {verb} at address {address:#x}, probably through a NULL pointer"),
     };
-    let mut finding = Finding::new(&KIND, message, &crash.stack)
+    let mut finding = Finding::new(Kind::NullPointer, message, &crash.stack)
         .helped("make sure that it points to something before it is used");
     if let Some(pointer) = pointer {
         describe_origin(context, crash, pointer, &mut finding);
@@ -74,7 +71,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
                 .map_or(it.address < FIRST_PAGE, |pointer| pointer == 0)
     })?;
     let mut finding = scene.finding(
-        &KIND,
+        Kind::NullPointer,
         format!("{} {}, which is NULL", scene.does(), scene.pointer()),
     );
     let mut help = "allocate it with `cudaMalloc` before the launch, and test that call's result";

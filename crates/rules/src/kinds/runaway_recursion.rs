@@ -4,9 +4,7 @@ use crate::diagnosis::Context;
 use crate::words::{number, quoted, size};
 use crate::{Finding, Kind};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "runaway-recursion",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 Functions keep calling each other until the stack is used up.
 
 Each call takes a little stack, and gives it back only when it returns. Either the case that should end the
@@ -15,8 +13,7 @@ recursion is never reached, or the recursion is correct and just too deep.
     int depth(int n) { return n == 0 ? 0 : 1 + depth(n - 2); }   // never ends for an odd n
 
 Check that every call is given a smaller problem than its caller had, and that the test for the smallest one
-can't be stepped over. If the depth grows with the input, use a loop and a list of pending work instead.",
-};
+can't be stepped over. If the depth grows with the input, use a loop and a list of pending work instead.";
 
 /// With fewer calls than this, it is their size that fills the stack.
 const DEEP: u64 = 200;
@@ -70,7 +67,7 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
             crate::words::list(names.clone())
         ),
     };
-    let mut finding = Finding::new(&KIND, message, &crash.stack);
+    let mut finding = Finding::new(Kind::RunawayRecursion, message, &crash.stack);
     let callees: Vec<_> = cycle
         .iter()
         .filter_map(|user| {

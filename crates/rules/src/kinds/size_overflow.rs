@@ -4,9 +4,7 @@ use crate::diagnosis::Context;
 use crate::words::{self, number, plural, size};
 use crate::{Finding, Kind, cuda_errors, reading};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "size-overflow",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 A size was worked out in a type that is too small for it.
 
 An int holds up to 2,147,483,647, and an unsigned twice that. A product beyond that wraps round, to a small number
@@ -17,8 +15,7 @@ until the input is large.
 
 Widen the first factor, and keep sizes in size_t:
 
-    size_t bytes = (size_t)n * n * n * sizeof(float);",
-};
+    size_t bytes = (size_t)n * n * n * sizeof(float);";
 
 const HELP: &str =
     "work the size out in `size_t`, starting with the first factor, and keep it in a `size_t`";
@@ -30,7 +27,7 @@ fn is_negative(bytes: u64) -> bool {
 
 fn refused(context: &Context, bytes: u64, allocation: &Stack, stack: &Stack) -> Finding {
     let mut finding = Finding::new(
-        &KIND,
+        Kind::SizeOverflow,
         format!("an allocation asks for {} bytes", number(bytes as i64)),
         stack,
     );
@@ -126,7 +123,7 @@ pub(crate) fn wrapped(
         size(bytes),
         plural(block.size, "byte")
     );
-    let mut finding = Finding::new(&KIND, message, &crash.stack);
+    let mut finding = Finding::new(Kind::SizeOverflow, message, &crash.stack);
     finding.blame(context.sources.label(
         at,
         &[&block.allocator],

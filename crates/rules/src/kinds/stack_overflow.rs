@@ -5,9 +5,7 @@ use crate::source::{self, Sources};
 use crate::words::{self, number, quoted, size};
 use crate::{Finding, Kind, Repair};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "stack-overflow",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 Local variables need more room than the thread's stack has.
 
 A function's local variables live on the stack, which is small: usually 8 MiB. Declaring a larger array does
@@ -24,8 +22,7 @@ Put large arrays on the heap, with malloc or std::vector:
 An array's length counts elements, while cudaMalloc and cudaMemcpy count bytes. Using one number for both makes
 the array several times too large.
 
-`ulimit -s unlimited` hides the problem on one machine, and only for the main thread.",
-};
+`ulimit -s unlimited` hides the problem on one machine, and only for the main thread.";
 
 /// Smaller variables than this share of the stack are not worth naming.
 const NOTABLE: u64 = 32;
@@ -50,7 +47,7 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
             size(largest.bytes / count)
         ),
     };
-    let mut finding = Finding::new(&KIND, message, &crash.stack);
+    let mut finding = Finding::new(Kind::StackOverflow, message, &crash.stack);
 
     let mut notable: Vec<_> = overflow
         .users

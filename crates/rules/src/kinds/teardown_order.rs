@@ -4,9 +4,7 @@ use crate::diagnosis::Context;
 use crate::words::{self, quoted};
 use crate::{Finding, Kind, cuda_errors};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "teardown-order",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 The program used CUDA while it was exiting, after CUDA had shut down.
 
 Global and static objects are destroyed after main returns, and CUDA may shut down before them. Their cudaFree then
@@ -15,8 +13,7 @@ fails. Thrust turns that into an exception, which ends the program although all 
     thrust::device_vector<float> scratch;      // at file scope
     int main() { scratch.resize(n); }
 
-Make such an object local to main, or empty it before main returns.",
-};
+Make such an object local to main, or empty it before main returns.";
 
 const UNLOADING: u32 = 4;
 
@@ -58,7 +55,7 @@ fn describe(context: &Context, failure: &Failure, stack: &Stack) -> Finding {
         "a global or static object",
     );
     let mut finding = Finding::new(
-        &KIND,
+        Kind::TeardownOrder,
         format!(
             "{subject} calls `{}` after CUDA has shut down",
             call.function

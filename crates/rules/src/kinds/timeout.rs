@@ -4,16 +4,13 @@ use crate::source::Sources;
 use crate::words::{self, plural};
 use crate::{Finding, Kind, details};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "timeout",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 The program was still running when the time given with --timeout ran out, and cuwhy ended it.
 
 The report says where each thread was. One that waits in cudaDeviceSynchronize or cudaMemcpy is waiting for a kernel:
 look at the loops and barriers of the last one that was launched. Under --emulate the report has the kernel's own line.
 
-Threads that all wait for locks probably each hold what another needs. A program may also just be slow.",
-};
+Threads that all wait for locks probably each hold what another needs. A program may also just be slow.";
 
 const LISTED: usize = 24;
 
@@ -62,7 +59,7 @@ pub(crate) fn describe(evidence: &Evidence, sources: &Sources) -> Option<Finding
         .map(|(_, threads)| threads.stack.clone())
         .unwrap_or_default();
     let mut finding = Finding::new(
-        &KIND,
+        Kind::Timeout,
         format!("the program was still running after {seconds} s"),
         &stack,
     );

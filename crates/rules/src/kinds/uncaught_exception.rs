@@ -4,9 +4,7 @@ use crate::diagnosis::Context;
 use crate::words::size;
 use crate::{Finding, Kind, cuda_errors, words};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "uncaught-exception",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 A C++ exception was thrown, and nothing caught it.
 
 The standard library throws when it can't do what it is asked: `at` beyond the end, `new` with no memory left, `stoi`
@@ -14,8 +12,7 @@ of something that is no number. Thrust throws when a CUDA call fails. The except
 
 Remove the reason, or catch it:
 
-    try { run(); } catch (const std::exception &error) { std::cerr << error.what() << '\\n'; return 1; }",
-};
+    try { run(); } catch (const std::exception &error) { std::cerr << error.what() << '\\n'; return 1; }";
 
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let exception = crash.exception.as_ref()?;
@@ -25,7 +22,7 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
         .map(|message| format!(": {message}"))
         .unwrap_or_default();
     let mut finding = Finding::new(
-        &KIND,
+        Kind::UncaughtException,
         format!(
             "nothing caught a `{}`{said}",
             words::short_name(&exception.type_name)

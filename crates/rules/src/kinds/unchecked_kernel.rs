@@ -1,24 +1,17 @@
 use cuwhy_evidence::{Evidence, Gap, Memory, Place, Problem, Stack};
 
-use super::{
-    device_assert, host_pointer_on_device, kernel_out_of_bounds, misaligned_access,
-    unexplained_crash, use_after_free,
-};
 use crate::kernel::Scene;
 use crate::words::{self, quoted};
 use crate::{Finding, Kind, Severity, cuda_errors, gaps};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "unchecked-kernel",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 One of your own kernels ran without checks, with --require-checked; or `cuwhy check` found that it would.
 
 cuwhy checks a kernel by rewriting its PTX. nvcc includes that by default and with -arch=sm_XX, and leaves it out
 with a lone -gencode arch=compute_XX,code=sm_XX. Recursive kernels, and those that call through plain function
 pointers, also run as they are. --emulate checks all of these but the first.
 
-Libraries' kernels are never checked, and do not count.",
-};
+Libraries' kernels are never checked, and do not count.";
 
 pub fn unchecked_kernels(evidence: &Evidence) -> Option<Finding> {
     let counts = |gap: &&Gap| match gap {
@@ -38,7 +31,7 @@ pub fn unchecked_kernels(evidence: &Evidence) -> Option<Finding> {
         .map(gaps::sentence)
         .collect();
     let finding = Finding::new(
-        &KIND,
+        Kind::UncheckedKernel,
         "not all of the program's kernels were checked".into(),
         &Stack::default(),
     );
@@ -73,9 +66,9 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let mut finding = match (&suspect, error) {
         (Some((name, block)), _) => {
             let (kind, what) = if block.freed.is_some() {
-                (&use_after_free::KIND, "freed memory")
+                (Kind::UseAfterFree, "freed memory")
             } else {
-                (&host_pointer_on_device::KIND, "the CPU's memory")
+                (Kind::HostPointerOnDevice, "the CPU's memory")
             };
             let outcome = if *error == 0 {
                 ""
@@ -105,19 +98,19 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
             }
         }
         (None, 700 | 717) => scene.finding(
-            &kernel_out_of_bounds::KIND,
+            Kind::KernelOutOfBounds,
             format!("{subject} {}", cuda_errors::deed(*error)),
         ),
         (None, 710) => scene.finding(
-            &device_assert::KIND,
+            Kind::DeviceAssert,
             format!("{subject} {}", cuda_errors::deed(*error)),
         ),
         (None, 716) => scene.finding(
-            &misaligned_access::KIND,
+            Kind::MisalignedAccess,
             format!("{subject} {}", cuda_errors::deed(*error)),
         ),
         (None, _) => scene.finding(
-            &unexplained_crash::KIND,
+            Kind::UnexplainedCrash,
             format!("{subject} {}", cuda_errors::deed(*error)),
         ),
     };

@@ -4,17 +4,14 @@ use crate::diagnosis::Context;
 use crate::words::{self, plural, quoted};
 use crate::{Finding, Kind, circumstances, cuda_errors};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "unexplained-crash",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 The program crashed, and the evidence does not show why.
 
 cuwhy gives the facts that it has, rather than a guess. The line that it shows is where the program died, which
 may be far from the mistake.
 
 If the report has no lines, build with `-g -lineinfo`. Building without optimisation keeps more variables in sight.
-For memory that was damaged earlier, try `-Xcompiler -fsanitize=address`.",
-};
+For memory that was damaged earlier, try `-Xcompiler -fsanitize=address`.";
 
 pub(crate) fn describe(context: &Context, crash: &Crash) -> Finding {
     let signal = circumstances::signal(crash.signal);
@@ -22,7 +19,7 @@ pub(crate) fn describe(context: &Context, crash: &Crash) -> Finding {
         Trigger::Sent => format!("another process ended the program with {signal}"),
         _ => format!("the program died of {signal}, and cuwhy can't tell why"),
     };
-    let mut finding = Finding::new(&KIND, message, &crash.stack);
+    let mut finding = Finding::new(Kind::UnexplainedCrash, message, &crash.stack);
     finding.mark(
         context
             .sources

@@ -5,9 +5,7 @@ use crate::source::root_of;
 use crate::words::{self, number, quoted};
 use crate::{Finding, Kind, Repair, circumstances};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "uninitialized-pointer",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 A pointer was used before anything was stored in it.
 
 A new variable or block holds whatever was in that memory before. The usual case is a flat block that is used as
@@ -20,8 +18,7 @@ With `int **`, grid[y] reads a pointer out of the block, and nobody has put one 
 work out the index. That is also the layout that cudaMemcpy and kernels need:
 
     int *grid = (int *)malloc(rows * columns * sizeof(int));
-    grid[y * columns + x] = 1;",
-};
+    grid[y * columns + x] = 1;";
 
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let (Trigger::Memory { .. }, Some(pointer)) = (&crash.trigger, &crash.pointer) else {
@@ -49,7 +46,7 @@ fn never_set(
         "{} is used, and nothing has been stored in it",
         quoted(name, "a local pointer")
     );
-    let mut finding = Finding::new(&KIND, message, &crash.stack);
+    let mut finding = Finding::new(Kind::UninitializedPointer, message, &crash.stack);
     if let Some(variable) = variable {
         finding.blame(context.sources.label(
             variable.declared.as_ref(),
@@ -107,7 +104,7 @@ fn unset_member(
             )
         }
     };
-    let mut finding = Finding::new(&KIND, message, &crash.stack);
+    let mut finding = Finding::new(Kind::UninitializedPointer, message, &crash.stack);
     finding.blame(context.sources.label(
         block.allocated.user_location(),
         &[&block.allocator],
@@ -158,7 +155,7 @@ fn flat_block(
     let message = format!(
         "{subject} is used as a table of row pointers, and {probably}none were ever stored in it"
     );
-    let mut finding = Finding::new(&KIND, message, &crash.stack);
+    let mut finding = Finding::new(Kind::UninitializedPointer, message, &crash.stack);
     let text = format!(
         "this makes one flat block of {}, with no rows",
         words::plural(block.size, "byte")

@@ -4,9 +4,7 @@ use super::ignored_failure;
 use crate::diagnosis::Context;
 use crate::{Finding, Kind, circumstances, words};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "use-after-fork",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 A forked process used CUDA, which its parent had already started.
 
 CUDA does not survive fork. Once the parent has made any CUDA call, even cudaGetDeviceCount, every call in the child
@@ -15,8 +13,7 @@ fails, and the parent's pinned and managed memory is not there.
     cudaGetDeviceCount(&count);
     if (fork() == 0) cudaMalloc(&d_x, bytes);  // fails
 
-Fork before the first CUDA call, or let the child exec a program. In Python, use the \"spawn\" start method.",
-};
+Fork before the first CUDA call, or let the child exec a program. In Python, use the \"spawn\" start method.";
 
 const NOT_INITIALISED: u32 = 3;
 
@@ -59,7 +56,7 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
                 function,
                 stack,
                 ..
-            } = Finding::new(&KIND, String::new(), &crash.stack);
+            } = Finding::new(Kind::UseAfterFork, String::new(), &crash.stack);
             Finding {
                 site,
                 function,
@@ -79,7 +76,7 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
 fn describe(context: &Context, message: String, stack: &Stack) -> Option<Finding> {
     let (fork, mut finding) = (
         context.process.fork.as_ref()?,
-        Finding::new(&KIND, message, stack),
+        Finding::new(Kind::UseAfterFork, message, stack),
     );
     finding.blame(context.sources.label(
         fork.at.user_location(),

@@ -8,9 +8,7 @@ use crate::source::root_of;
 use crate::words::{self, quoted};
 use crate::{Finding, Kind, circumstances, cuda_errors};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "use-after-free",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 Memory, a stream or an event was used after it had been released.
 
 Freeing a block does not change the pointers to it. The address is often given to the next allocation, so a stale
@@ -24,8 +22,7 @@ pointer quietly reads and writes somebody else's data.
 cudaDeviceReset releases everything: device, pinned and managed memory, streams and events.
 
 A captured graph keeps the pointers that its kernels had at the time of capture. After replacing a buffer,
-capture the graph again.",
-};
+capture the graph again.";
 
 const RELEASES: [&str; 7] = [
     "cudaFree",
@@ -143,7 +140,7 @@ fn describe(
         .freed_by
         .as_ref()
         .is_some_and(|it| it.contains("Reset"));
-    let mut finding = Finding::new(&KIND, message, stack);
+    let mut finding = Finding::new(Kind::UseAfterFree, message, stack);
     finding.blame(sources.label(
         freed.user_location(),
         &RELEASES,
@@ -186,7 +183,7 @@ fn stale_handle(context: &Context, call: &Call) -> Option<Finding> {
         },
     );
     let mut finding = Finding::new(
-        &KIND,
+        Kind::UseAfterFree,
         format!("the {noun} that {} is given {how}", words::call(call)),
         &call.stack,
     );
@@ -211,7 +208,7 @@ fn stale_handle(context: &Context, call: &Call) -> Option<Finding> {
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let access = scene.access()?;
     let mut finding = scene.finding(
-        &KIND,
+        Kind::UseAfterFree,
         format!(
             "{} {}, whose memory has been freed",
             scene.does(),

@@ -3,9 +3,7 @@ use cuwhy_evidence::{Crash, Memory, Origin, Place, Trigger};
 use crate::diagnosis::Context;
 use crate::{Finding, Kind, source, words};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "wrong-side-vtable",
-    explanation: "\
+pub(super) const EXPLANATION: &str = "\
 The CPU called a virtual function of an object that a kernel constructed.
 
 A constructor stores in the object the address of a table of its virtual functions. The CPU and the GPU each have
@@ -14,8 +12,7 @@ their own table, and neither can use the other's, even if the object itself is i
     __global__ void make(void *place) { new (place) Circle(); }
     shape->area();                             // on the CPU: dies here
 
-Construct one object on each side, or use a plain function and a tag in place of virtual functions.",
-};
+Construct one object on each side, or use a plain function and a tag in place of virtual functions.";
 
 pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     let (pointer, Trigger::Memory { place, .. }) = (crash.pointer.as_ref()?, &crash.trigger) else {
@@ -37,7 +34,7 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     }
     let probably = if is_on_the_gpu { "" } else { "probably " };
     let mut finding = Finding::new(
-        &KIND,
+        Kind::WrongSideVtable,
         format!(
             "the CPU calls a virtual function of an object that was {probably}constructed on the GPU"
         ),
