@@ -1,50 +1,66 @@
 //! The ways between a function's instructions, and what defines its registers.
 
-use crate::{Function, Operand};
+use std::collections::BTreeSet;
+use std::ops::Range;
 
-impl Function {
+use crate::ir::{ControlFlow, PtxFunction, PtxOperand};
+
+impl PtxFunction {
     /// Where a branch may go. The index one past the last instruction is the function's end.
     pub fn targets(&self, index: usize) -> Vec<usize> {
-        let branch =
-            Some(&self.instructions[index]).filter(|it| matches!(it.name(), "bra" | "brx"));
-        let labels = branch
-            .and_then(|it| it.operands.last())
-            .map(Operand::parts)
-            .unwrap_or_default();
-        labels
-            .into_iter()
-            .filter_map(|it| {
-                if let Operand::Label(target) = it {
-                    Some(*target as usize)
-                } else {
-                    None
+        let instruction = &self.instructions[index];
+        let mut targets = Vec::new();
+        if instruction.control_flow() == ControlFlow::Branch
+            && let Some(labels) = instruction.operands.last()
+        {
+            for label in labels.parts() {
+                if let PtxOperand::Label(target) = label {
+                    targets.push(*target as usize);
                 }
-            })
-            .collect()
+            }
+        }
+        targets
     }
 
     pub fn falls_through(&self, index: usize) -> bool {
         let instruction = &self.instructions[index];
-        instruction.guard.is_some()
-            || !matches!(instruction.name(), "bra" | "brx" | "ret" | "exit" | "trap")
+        let goes_on = matches!(
+            instruction.control_flow(),
+            ControlFlow::Next | ControlFlow::Call
+        );
+        goes_on || instruction.guard.is_some()
     }
 
-    pub fn successors(&self, index: usize) -> impl Iterator<Item = usize> + use<> {
-        let length = self.instructions.len();
-        self.targets(index)
-            .into_iter()
-            .chain(self.falls_through(index).then_some(index + 1))
-            .filter(move |&it| it < length)
+    pub fn successors(&self, index: usize) -> Vec<usize> {
+        let mut successors = self.targets(index);
+        if self.falls_through(index) {
+            successors.push(index + 1);
+        }
+        successors.retain(|&next| next < self.instructions.len());
+        successors
+    }
+
+    /// The straight runs of instructions, in order. Each ends at a label, a branch or a call.
+    pub fn basic_blocks(&self) -> Vec<Range<usize>> {
+        let mut edges = BTreeSet::from([0, self.instructions.len()]);
+        for (index, instruction) in self.instructions.iter().enumerate() {
+            if instruction.control_flow() != ControlFlow::Next {
+                edges.insert(index + 1);
+                edges.extend(self.targets(index));
+            }
+        }
+        let ends = edges.iter().skip(1);
+        let blocks = edges.iter().zip(ends);
+        blocks.map(|(&start, &end)| start..end).collect()
     }
 
     /// For each register, the instructions that write it.
     pub fn definitions(&self) -> Vec<Vec<usize>> {
         let mut definitions = vec![Vec::new(); self.registers.len()];
         for (index, instruction) in self.instructions.iter().enumerate() {
-            instruction
-                .written_registers()
-                .into_iter()
-                .for_each(|register| definitions[register as usize].push(index));
+            for register in instruction.written_registers() {
+                definitions[register as usize].push(index);
+            }
         }
         definitions
     }
@@ -52,29 +68,23 @@ impl Function {
     /// The registers that are set before an instruction and surely needed after it.
     pub fn kept_across(&self, index: usize) -> Vec<u32> {
         let definitions = self.definitions();
-        let (mut seen, mut pending, mut kept) = (
-            vec![false; self.instructions.len()],
-            vec![index],
-            Vec::new(),
-        );
-        while let Some(at) = pending.pop() {
-            for next in self
-                .successors(at)
-                .filter(|&next| next > index && !std::mem::replace(&mut seen[next], true))
-            {
-                let is_older =
-                    |register: &u32| definitions[*register as usize].iter().all(|&at| at < index);
-                kept.extend(
-                    self.instructions[next]
-                        .read_registers()
-                        .into_iter()
-                        .filter(is_older),
-                );
-                pending.push(next);
+        let is_older = |register: &u32| {
+            let writers = &definitions[*register as usize];
+            writers.iter().all(|&writer| writer < index)
+        };
+        let mut is_seen = vec![false; self.instructions.len()];
+        let mut pending = vec![index];
+        let mut kept = BTreeSet::new();
+        while let Some(current) = pending.pop() {
+            for next in self.successors(current) {
+                if next > index && !is_seen[next] {
+                    is_seen[next] = true;
+                    pending.push(next);
+                    let read = self.instructions[next].read_registers();
+                    kept.extend(read.into_iter().filter(is_older));
+                }
             }
         }
-        kept.sort_unstable();
-        kept.dedup();
-        kept
+        kept.into_iter().collect()
     }
 }

@@ -2,16 +2,23 @@
 //! and adding checks.
 
 pub mod assembler;
+mod describe;
 pub mod fatbin;
 mod flow;
+pub mod ir;
 mod lexer;
 pub mod origin;
 mod parser;
 pub mod rewrite;
-mod syntax;
+mod spelled;
 
 pub use parser::parse;
-pub use syntax::*;
+// The names by which code that does not use the typed IR yet knows its types.
+pub use ir::{
+    Instruction, Linkage, MemoryAccess as Access, PtxFunction as Function, PtxModule as Module,
+    PtxOperand as Operand, PtxRegister as Register, PtxVariable as Variable, ScalarType as Type,
+    SourcePosition as Position, StateSpace as Space, TypeClass as Class,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {

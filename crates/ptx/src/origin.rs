@@ -143,7 +143,7 @@ impl<'a> Origins<'a> {
     fn operand(&self, operand: &Operand, walk: &mut Walk) -> Origin {
         let register = match operand {
             Operand::Register(register) => *register,
-            Operand::Symbol(name, _) if !name.starts_with('%') => {
+            Operand::Symbol(name, _) => {
                 return Origin::of(Root::Symbol(name.clone()), true);
             }
             Operand::Variable(index, _) => {

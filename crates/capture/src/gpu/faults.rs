@@ -490,7 +490,7 @@ fn access(
         address,
         size: access.size(),
         element_size: access.element.size(),
-        writes: access.writes,
+        writes: access.writes(),
         pointer: site.root.as_ref().map(|_| pointer),
         holder,
         object,

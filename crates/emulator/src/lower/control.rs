@@ -14,7 +14,7 @@ pub(super) fn topic(instruction: &Instruction) -> &'static str {
             " (tensor cores)"
         }
         "mbarrier" | "cp" => " (asynchronous barriers and bulk copies)",
-        _ if instruction.opcode.contains("cluster") => " (thread block clusters)",
+        _ if instruction.words.contains("cluster") => " (thread block clusters)",
         _ => "",
     }
 }

@@ -19,7 +19,7 @@ fn to_whole(value: f64, rounding: Rounding) -> f64 {
 
 impl Lowering<'_> {
     pub(super) fn convert(&mut self) -> Option<()> {
-        let common = match &*self.instruction.opcode {
+        let common = match &*self.instruction.words {
             "cvt.s64.s32" => self.rows1(|a: i32| i64::from(a)),
             "cvt.u64.u32" => self.rows1(|a: u32| u64::from(a)),
             "cvt.u32.u64" => self.rows1(|a: u64| a as u32),

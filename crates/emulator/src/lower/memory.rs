@@ -50,14 +50,14 @@ impl Lowering<'_> {
         let instruction = self.instruction;
         let described = instruction.access()?;
         let (address, value) = match &instruction.operands[..] {
-            [address, value, ..] if described.writes => (address, value),
+            [address, value, ..] if described.writes() => (address, value),
             [value, address, ..] => (address, value),
             _ => return None,
         };
         let element = described.element.size().min(8);
         let slot = |part: &Operand| match part {
             Operand::Sink => Some(self.sinks[usize::from(element == 8)]),
-            _ if described.writes => self.source(part, element == 8),
+            _ if described.writes() => self.source(part, element == 8),
             _ => self.result(part),
         };
         let values = match described.element.bits {
@@ -67,7 +67,7 @@ impl Lowering<'_> {
         let access = self
             .access(described.space, address, element, values)?
             .into();
-        self.emit(if described.writes {
+        self.emit(if described.writes() {
             Action::Store(access)
         } else {
             Action::Load(access)

@@ -13,6 +13,7 @@ mod temporaries;
 
 use std::collections::{HashMap, HashSet};
 
+use cuwhy_ptx::ir::{Modifiers, Opcode};
 use cuwhy_ptx::origin::Origins;
 use cuwhy_ptx::{Function, Instruction, Operand, Type};
 
@@ -39,12 +40,7 @@ struct Lowering<'a> {
 
 pub(crate) fn lower(code: &Linker, id: FunctionId) -> Routine {
     let function = code.function(id);
-    let ending = Instruction {
-        guard: None,
-        opcode: "ret".into(),
-        operands: Vec::new(),
-        position: None,
-    };
+    let ending = Instruction::new(Opcode::Ret, Modifiers::default(), Vec::new());
     let mut lowering = Lowering {
         code,
         function,
@@ -86,7 +82,7 @@ pub(crate) fn lower(code: &Linker, id: FunctionId) -> Routine {
         if is_folded.get(index) != Some(&true) && lowering.instruction().is_none() {
             lowering.emit(Action::Unsupported(format!(
                 "the PTX instruction `{}`{}",
-                instruction.opcode,
+                instruction.mnemonic(),
                 control::topic(instruction)
             )));
         }
@@ -146,10 +142,12 @@ impl Lowering<'_> {
     }
 
     fn emit(&mut self, action: Action) -> Option<()> {
-        let guard = self
-            .instruction
-            .guard
-            .map(|(register, is_negated)| (self.routine.slots[register as usize], is_negated));
+        let guard = self.instruction.guard.map(|guard| {
+            (
+                self.routine.slots[guard.register as usize],
+                guard.is_negated,
+            )
+        });
         let (guard, action) = match guard {
             Some((slot, _)) if slot.is_wide => (
                 None,
@@ -280,9 +278,7 @@ impl Lowering<'_> {
 
     fn copy(&mut self, of_type: Type) -> Option<()> {
         match &self.instruction.operands[..] {
-            [result, Operand::Symbol(name, _)]
-                if name.starts_with("%clock") || name.starts_with("%globaltimer") =>
-            {
+            [result, Operand::Special(special)] if special.is_timer() => {
                 let result = self.result(result)?;
                 self.emit(Action::Clock(result))
             }

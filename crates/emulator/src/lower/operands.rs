@@ -289,7 +289,7 @@ impl Lowering<'_> {
     /// Of any operand but a register.
     fn value(&mut self, operand: &Operand, is_wide: bool) -> Option<Constant> {
         Some(match operand {
-            Operand::Symbol(name, _) if name.starts_with('%') => special(name)?,
+            Operand::Special(register) => special(&register.to_string())?,
             Operand::Symbol(name, offset) => {
                 match self.code.resolve(self.routine.function, name)? {
                     LinkedSymbol::Memory(address) => {

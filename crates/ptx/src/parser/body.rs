@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::operands::NESTING_LIMIT;
 use super::{Parser, Result};
+use crate::ir::{ControlFlow, Guard, SpecialRegister};
 use crate::lexer::Token;
 use crate::{Instruction, Linkage, Operand, Register, Type, Variable};
 
@@ -47,19 +48,35 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn resolve(&mut self, name: &'a str) -> Operand {
+        if let Some(declared) = self.declared(name) {
+            return declared;
+        }
+        if let Some(special) = SpecialRegister::named(name) {
+            return Operand::Special(special);
+        }
+        if let Some((whole, selector)) = name.split_once('.')
+            && let Some(Operand::Register(register)) = self.declared(whole)
+        {
+            return Operand::Selected(register, selector.into());
+        }
+        Operand::Symbol(name.into(), 0)
+    }
+
+    /// The function's own register or variable of this name.
+    fn declared(&mut self, name: &'a str) -> Option<Operand> {
         let stem = name.trim_end_matches(|it: char| it.is_ascii_digit());
         for (depth, scope) in self.names.scopes.iter().enumerate().rev() {
             if let Some(operand) = scope.names.get(name) {
-                return operand.clone();
+                return Some(operand.clone());
             } else if let Some(&(count, of_type)) = scope.ranges.get(stem)
                 && name[stem.len()..]
                     .parse::<u64>()
                     .is_ok_and(|number| number < count)
             {
-                return self.declare_register(depth, name, of_type);
+                return Some(self.declare_register(depth, name, of_type));
             }
         }
-        Operand::Symbol(name.into(), 0)
+        None
     }
 
     pub(super) fn body(&mut self) -> Result<()> {
@@ -124,7 +141,7 @@ impl<'a> Parser<'a> {
         };
         let branches = self.function.instructions[scope.first_instruction..].iter_mut();
         for target in branches
-            .filter(|it| matches!(it.name(), "bra" | "brx"))
+            .filter(|it| it.control_flow() == ControlFlow::Branch)
             .filter_map(|it| it.operands.last_mut())
         {
             fill(target);
@@ -159,7 +176,10 @@ impl<'a> Parser<'a> {
         let start = self.lexer.start;
         let guard = match self.accept('@').then(|| (self.accept('!'), self.word())) {
             Some((is_negated, name)) => match self.resolve(name?) {
-                Operand::Register(register) => Some((register, is_negated)),
+                Operand::Register(register) => Some(Guard {
+                    register,
+                    is_negated,
+                }),
                 _ => return self.error("a guard must be a register"),
             },
             None => None,
@@ -176,9 +196,8 @@ impl<'a> Parser<'a> {
         let operands = self.list(';', Self::operand)?;
         self.function.instructions.push(Instruction {
             guard,
-            opcode: opcode.into(),
-            operands,
             position,
+            ..Instruction::from_mnemonic(&opcode, operands)
         });
         Ok(())
     }

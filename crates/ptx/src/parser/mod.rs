@@ -5,8 +5,9 @@ mod operands;
 
 use std::collections::HashMap;
 
+use crate::ir::SpaceName;
 use crate::lexer::{Lexer, Token};
-use crate::{Class, Error, Function, Linkage, Module, Operand, Position, Space, Type, Variable};
+use crate::{Class, Error, Function, Linkage, Module, Operand, Position, Type, Variable};
 
 /// No variable is larger than a GPU's memory, and sums of such sizes can't overflow.
 const VARIABLE_LIMIT: u64 = 1 << 38;
@@ -112,12 +113,11 @@ impl<'a> Parser<'a> {
             match directive {
                 "visible" | "weak" | "common" => linkage = Linkage::Visible,
                 "extern" => linkage = Linkage::Extern,
-                "version" | "target" | "address_size" => {
-                    if self.lexer.advance() == Token::Number("32") {
+                "version" => return self.version(),
+                "target" => return self.target(),
+                "address_size" => {
+                    if self.integer()? != 64 {
                         return self.error("32-bit addresses are not supported");
-                    }
-                    while self.accept(',') {
-                        self.word()?;
                     }
                     self.module.header_end = self.lexer.previous_end;
                     return Ok(());
@@ -133,6 +133,36 @@ impl<'a> Parser<'a> {
                     self.module.variables.extend(variables);
                     return Ok(());
                 }
+            }
+        }
+    }
+
+    fn version(&mut self) -> Result<()> {
+        if let Token::Number(text) = self.lexer.advance()
+            && let Some((major, minor)) = text.split_once('.')
+            && let (Ok(major), Ok(minor)) = (major.parse(), minor.parse())
+        {
+            self.module.header.version = [major, minor];
+            return Ok(());
+        }
+        self.error("expected a version")
+    }
+
+    fn target(&mut self) -> Result<()> {
+        loop {
+            let word = self.word()?;
+            let header = &mut self.module.header;
+            if let Some(("sm" | "compute", architecture)) = word.split_once('_') {
+                let digits = architecture.trim_end_matches(char::is_alphabetic);
+                header.architecture = digits.parse().unwrap_or(0);
+                header.architecture_suffix = architecture[digits.len()..].into();
+            } else if word == "debug" {
+                header.is_debug = true;
+            } else {
+                header.options.push(word.into());
+            }
+            if !self.accept(',') {
+                return Ok(());
             }
         }
     }
@@ -280,7 +310,9 @@ impl<'a> Parser<'a> {
                         is_managed |= self.word()? == ".managed";
                         self.skip_past(')')?;
                     }
-                    _ if let Some(named) = Space::named(directive) => space = space.or(Some(named)),
+                    _ if let Some(named) = SpaceName::named(directive) => {
+                        space = space.or(Some(named.space()))
+                    }
                     _ if let Some(named) = Type::named(directive) => element = Some(named),
                     _ => return self.error(format!("`.{directive}` is not supported here")),
                 }

@@ -48,7 +48,7 @@ impl Parser<'_> {
         match &mut operand {
             Operand::Integer(value) => *value = value.wrapping_add_signed(offset),
             Operand::Variable(_, own) | Operand::Symbol(_, own) => *own = own.wrapping_add(offset),
-            _ if offset != 0 => operand = Operand::Address(operand.into(), offset),
+            _ if offset != 0 => operand = Operand::Sum(operand.into(), offset),
             _ if self.accept('|') => {
                 operand = Operand::Pair(operand.into(), self.product()?.into())
             }
@@ -104,7 +104,7 @@ impl Parser<'_> {
                 members => Operand::List(members),
             },
             Token::Mark('[') => match <[Operand; 1]>::try_from(self.list(']', Self::operand)?) {
-                Ok([address @ Operand::Address(..)]) => address,
+                Ok([Operand::Sum(base, offset)]) => Operand::Address(base, offset),
                 Ok([Operand::Variable(variable, offset)]) => {
                     Operand::Address(Operand::Variable(variable, 0).into(), offset)
                 }

@@ -278,7 +278,7 @@ impl<'a> Writer<'a> {
                         .base
                         .register()
                         .into_iter()
-                        .chain(instruction.guard.map(|it| it.0))
+                        .chain(instruction.guard.map(|guard| guard.register))
                         .chain(fetched)
                         .collect();
                     open.push(groups.len());
@@ -384,7 +384,7 @@ impl<'a> Writer<'a> {
         // An assert's report goes before its arguments are stored, which must stay next to the call.
         let stored = instructions[index]
             .access()
-            .filter(|it| it.writes && it.space == Space::Parameter)
+            .filter(|it| it.writes() && it.space == Space::Parameter)
             .map(|it| it.base);
         let takes_it_first = |&at: &usize| {
             instructions[at].is_assert()
@@ -635,7 +635,11 @@ impl<'a> Writer<'a> {
                 .out
                 .make("pred", "and.pred", format!("{failed}, {counts}"));
         }
-        if let Some((guard, is_negated)) = self.function.instructions[first].guard {
+        if let Some(crate::ir::Guard {
+            register: guard,
+            is_negated,
+        }) = self.function.instructions[first].guard
+        {
             let runs = self.out.make(
                 "pred",
                 if is_negated { "not.pred" } else { "mov.pred" },

@@ -46,7 +46,7 @@ fn unsupported<T>(what: impl Into<String>) -> Result<T, Refusal> {
 
 fn symbols(operand: &Operand) -> Vec<&str> {
     match operand {
-        Operand::Symbol(name, _) if !name.starts_with('%') => vec![name],
+        Operand::Symbol(name, _) => vec![name],
         Operand::Address(inner, _) | Operand::ByteOf(inner, _) => symbols(inner),
         Operand::List(members) | Operand::Indexed(members) => {
             members.iter().flat_map(symbols).collect()

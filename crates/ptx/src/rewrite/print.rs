@@ -11,6 +11,7 @@ pub(super) fn type_name(of_type: Type) -> String {
         Class::Signed => "s",
         Class::Float => "f",
         Class::Brain => "bf",
+        Class::Tensor => "tf",
     };
     format!(
         "{class}{}{}",
@@ -41,15 +42,6 @@ pub(super) fn declaration(variable: &Variable, name: &str) -> String {
             variable.alignment,
             type_name(element)
         ),
-    }
-}
-
-fn literal(operand: &Operand) -> Option<String> {
-    match *operand {
-        Operand::Integer(value) => Some((value as i64).to_string()),
-        Operand::Single(bits) => Some(format!("0f{bits:08X}")),
-        Operand::Double(bits) => Some(format!("0d{bits:016X}")),
-        _ => None,
     }
 }
 
@@ -197,28 +189,33 @@ impl<'a> Printer<'a> {
                 format!("{}|{}", self.operand(first), self.operand(second))
             }
             Operand::Label(target) => format!("L{target}"),
-            other => literal(other).unwrap_or_else(|| "_".into()),
+            other => other.to_string(),
         }
     }
 
     pub(super) fn guard(instruction: &Instruction) -> String {
         instruction
             .guard
-            .map(|(register, is_negated)| {
-                format!("@{}%v{register} ", if is_negated { "!" } else { "" })
-            })
+            .map(
+                |crate::ir::Guard {
+                     register,
+                     is_negated,
+                 }| {
+                    format!("@{}%v{register} ", if is_negated { "!" } else { "" })
+                },
+            )
             .unwrap_or_default()
     }
 
     /// The program's constants are not in this module's constant bank, so they are read as global memory.
     pub(super) fn instruction(&mut self, instruction: &Instruction) {
         let opcode = match instruction.name() {
-            "ld" => instruction.opcode.replace(".const", ".global.nc"),
+            "ld" => instruction.words.replace(".const", ".global.nc"),
             // A rounding that is spelled out keeps ptxas from fusing it with a sum.
             "mul" if self.program.keeps_products_apart && may_be_fused(instruction) => {
-                instruction.opcode.replacen("mul", "mul.rn", 1)
+                instruction.words.replacen("mul", "mul.rn", 1)
             }
-            _ => instruction.opcode.replace(".const", ".global"),
+            _ => instruction.words.replace(".const", ".global"),
         };
         let operands = match (instruction.call(), &instruction.operands[..]) {
             (Some((results, callee, arguments)), _) => {

@@ -41,7 +41,6 @@ fn effects(function: &Function, instruction: &Instruction) -> [Vec<Resource>; 2]
         instruction.written_registers(),
     ]
     .map(|it| it.into_iter().map(Resource::Register).collect::<Vec<_>>());
-    let is_timer = |operand: &Operand| matches!(operand, Operand::Symbol(name, _) if name.contains("%clock") || name.contains("%globaltimer"));
     let is_ordered = instruction.modifiers().any(|it| {
         [
             "volatile", "relaxed", "acquire", "release", "acq_rel", "mmio",
@@ -51,7 +50,7 @@ fn effects(function: &Function, instruction: &Instruction) -> [Vec<Resource>; 2]
     let is_parameter = |base: &Operand| matches!(base, Operand::Variable(index, _) if function.parameters.contains(&(*index as usize)));
     match instruction.access().filter(|_| !is_ordered) {
         Some(access)
-            if !access.writes
+            if !access.writes()
                 && (access.space == Space::Constant
                     || instruction.has("nc")
                     || is_parameter(access.base)) => {}
@@ -59,12 +58,12 @@ fn effects(function: &Function, instruction: &Instruction) -> [Vec<Resource>; 2]
             let spaces = MEMORIES
                 .into_iter()
                 .filter(|&it| it == access.space || access.space == Space::Generic);
-            effects[usize::from(access.writes)].extend(spaces.map(Resource::Memory));
+            effects[usize::from(access.writes())].extend(spaces.map(Resource::Memory));
         }
         None if ARITHMETIC
             .split_whitespace()
             .any(|it| it == instruction.name())
-            && !instruction.operands.iter().any(is_timer) =>
+            && !instruction.reads_timer() =>
         {
             effects[1].extend(
                 (instruction.has("cc") || ["addc", "subc", "madc"].contains(&instruction.name()))
@@ -159,7 +158,7 @@ pub(super) fn stages(
         // A call's result must be fetched before any other call, such as a check's.
         let fetches_result = instruction(node)
             .and_then(Instruction::access)
-            .is_some_and(|it| it.space == Space::Parameter && !it.writes);
+            .is_some_and(|it| it.space == Space::Parameter && !it.writes());
         if instruction(node).is_none() || fetches_result {
             stage_of[node] = *earliest;
         }

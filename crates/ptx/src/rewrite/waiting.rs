@@ -1,15 +1,11 @@
 //! Tells whether a kernel may wait for other blocks, other kernels, the CPU or the clock.
 
 use super::link::Program;
-use crate::{Function, Instruction, Operand};
+use crate::{Function, Instruction};
 
 /// Whether running it again can give another answer, although the thread itself has changed nothing.
 fn polls(instruction: &Instruction, is_read: &dyn Fn(u32) -> bool) -> bool {
     const FRESH_LOADS: [&str; 6] = ["volatile", "acquire", "relaxed", "mmio", "cv", "cg"];
-    let is_clock = |operand: &Operand| match operand {
-        Operand::Symbol(name, _) => name.starts_with("%clock") || name.starts_with("%globaltimer"),
-        _ => false,
-    };
     // Shared memory is changed only by the block's own threads, which are always there.
     let is_blocks_own =
         instruction.has("shared") || instruction.has("shared::cta") || instruction.has("local");
@@ -18,7 +14,7 @@ fn polls(instruction: &Instruction, is_read: &dyn Fn(u32) -> bool) -> bool {
         "atom" => !is_blocks_own && instruction.written_registers().into_iter().any(is_read),
         // A fence makes the plain loads after it fresh.
         "membar" | "fence" | "nanosleep" => true,
-        "mov" => instruction.operands.iter().any(is_clock),
+        "mov" => instruction.reads_timer(),
         _ => false,
     }
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use cuwhy_abi::proof::{Operation, Order, Relation, Step};
 
 use super::terms::{Facts, Id, Term, Terms};
+use crate::ir::SpecialRegister;
 use crate::origin::Root;
 use crate::rewrite::subjects::Subjects;
 use crate::{Class, Function, Instruction, Operand, Space, Type};
@@ -46,7 +47,12 @@ fn forward_order(function: &Function) -> Vec<usize> {
             order.push(index);
         } else if !std::mem::replace(&mut seen[index], true) {
             pending.push((index, true));
-            pending.extend(function.successors(index).map(|next| (next, false)));
+            pending.extend(
+                function
+                    .successors(index)
+                    .into_iter()
+                    .map(|next| (next, false)),
+            );
         }
     }
     order.reverse();
@@ -64,6 +70,7 @@ fn loop_writes(function: &Function, order: &[usize]) -> Option<HashMap<usize, BT
     order.iter().for_each(|&index| {
         function
             .successors(index)
+            .into_iter()
             .for_each(|next| before[next].push(index))
     });
     let mut loops = HashMap::new();
@@ -126,10 +133,9 @@ impl<'a> Walk<'a> {
             }
             let instruction = &function.instructions[index];
             let [if_run, if_skipped] = [true, false].map(|runs| match instruction.guard {
-                Some((guard, is_negated)) if let Some(&predicate) = state.registers.get(&guard) => {
-                    walk.terms
-                        .assume(&state.facts, predicate, runs != is_negated)
-                }
+                Some(guard) if let Some(&predicate) = state.registers.get(&guard.register) => walk
+                    .terms
+                    .assume(&state.facts, predicate, runs != guard.is_negated),
                 _ => state.facts.clone(),
             });
             walk.execute(index, &mut state, &if_run);
@@ -284,17 +290,13 @@ impl<'a> Walk<'a> {
                 })?
                 .wrapping_add(*offset),
             ),
-            Operand::Symbol(name, _) if name.starts_with('%') => {
-                let (name, axis) = name.split_once('.')?;
-                let axis = ["x", "y", "z"].iter().position(|it| *it == axis)? as u8;
-                match name {
-                    "%nctaid" => Step::Size(axis),
-                    "%ctaid" => Step::Index(axis),
-                    "%ntid" => Step::Size(3 + axis),
-                    "%tid" => Step::Index(3 + axis),
-                    _ => return None,
-                }
-            }
+            Operand::Special(special) => match *special {
+                SpecialRegister::GridSize(axis) => Step::Size(axis as u8),
+                SpecialRegister::BlockIndex(axis) => Step::Index(axis as u8),
+                SpecialRegister::BlockSize(axis) => Step::Size(3 + axis as u8),
+                SpecialRegister::ThreadIndex(axis) => Step::Index(3 + axis as u8),
+                _ => return None,
+            },
             Operand::Symbol(name, offset) => Step::Constant(
                 self.variable_address(&Root::Symbol(name.clone()))?
                     .wrapping_add(*offset),

@@ -1,0 +1,403 @@
+//! The words after an opcode, such as the `.global.nc.f32` of a load.
+
+use std::fmt;
+
+use super::opcode::Opcode;
+use super::types::{ScalarType, StateSpace};
+use super::words::words;
+
+words! {
+    /// A state space as it is written.
+    SpaceName {
+        Global = "global",
+        Constant = "const",
+        Shared = "shared",
+        SharedOfBlock = "shared::cta",
+        SharedOfCluster = "shared::cluster",
+        Local = "local",
+        Parameter = "param",
+        ParameterOfKernel = "param::entry",
+        ParameterOfFunction = "param::func",
+    }
+}
+
+words! {
+    RoundingMode {
+        Nearest = "rn",
+        NearestAway = "rna",
+        Zero = "rz",
+        Down = "rm",
+        Up = "rp",
+        Stochastic = "rs",
+    }
+}
+
+words! {
+    /// Of `setp` and `set`.
+    Comparison {
+        Equal = "eq",
+        NotEqual = "ne",
+        Less = "lt",
+        LessOrEqual = "le",
+        Greater = "gt",
+        GreaterOrEqual = "ge",
+        /// This and the next three are for unsigned numbers.
+        Lower = "lo",
+        LowerOrSame = "ls",
+        Higher = "hi",
+        HigherOrSame = "hs",
+        /// This and the next five also hold if either operand is NaN.
+        UnorderedEqual = "equ",
+        UnorderedNotEqual = "neu",
+        UnorderedLess = "ltu",
+        UnorderedLessOrEqual = "leu",
+        UnorderedGreater = "gtu",
+        UnorderedGreaterOrEqual = "geu",
+        /// Neither is NaN.
+        Numbers = "num",
+        EitherNan = "nan",
+    }
+}
+
+words! {
+    /// How values are put together: by `atom`, `red`, `redux` and `bar.red`, and by `setp` and
+    /// `set` with their last operand.
+    Combination {
+        Add = "add",
+        And = "and",
+        Or = "or",
+        Xor = "xor",
+        Min = "min",
+        Max = "max",
+        Increment = "inc",
+        Decrement = "dec",
+        Exchange = "exch",
+        CompareAndSwap = "cas",
+        Count = "popc",
+    }
+}
+
+words! {
+    /// Which part of a product is kept. For `dp2a`, which half of the second operand is used.
+    ProductPart {
+        Low = "lo",
+        High = "hi",
+        Wide = "wide",
+    }
+}
+
+words! {
+    MemoryOrder {
+        Weak = "weak",
+        Volatile = "volatile",
+        Relaxed = "relaxed",
+        Acquire = "acquire",
+        Release = "release",
+        AcquireRelease = "acq_rel",
+        Sequential = "sc",
+    }
+}
+
+words! {
+    MemoryScope {
+        Block = "cta",
+        Cluster = "cluster",
+        Device = "gpu",
+        /// How `membar` says `Device`.
+        Global = "gl",
+        System = "sys",
+    }
+}
+
+words! {
+    CacheHint {
+        AllLevels = "ca",
+        /// Not in the first level, so a load sees what other blocks have written.
+        SecondLevel = "cg",
+        Streaming = "cs",
+        LastUse = "lu",
+        FetchAgain = "cv",
+        WriteBack = "wb",
+        WriteThrough = "wt",
+        /// The memory does not change while the kernel runs.
+        NonCoherent = "nc",
+        /// The last operand is a cache policy.
+        Policy = "L2::cache_hint",
+        L1 = "L1",
+        L1EvictNormal = "L1::evict_normal",
+        L1EvictUnchanged = "L1::evict_unchanged",
+        L1EvictFirst = "L1::evict_first",
+        L1EvictLast = "L1::evict_last",
+        L1NoAllocate = "L1::no_allocate",
+        L2 = "L2",
+        L2EvictNormal = "L2::evict_normal",
+        L2EvictFirst = "L2::evict_first",
+        L2EvictLast = "L2::evict_last",
+        Prefetch64 = "L2::64B",
+        Prefetch128 = "L2::128B",
+        Prefetch256 = "L2::256B",
+    }
+}
+
+words! {
+    ShuffleMode {
+        Up = "up",
+        Down = "down",
+        Butterfly = "bfly",
+        Index = "idx",
+    }
+}
+
+words! {
+    /// Of `vote` and `match`.
+    VoteMode {
+        All = "all",
+        Any = "any",
+        Uniform = "uni",
+        Ballot = "ballot",
+    }
+}
+
+words! {
+    /// Of `testp`.
+    FloatTest {
+        Finite = "finite",
+        Infinite = "infinite",
+        Number = "number",
+        NotANumber = "notanumber",
+        Normal = "normal",
+        Subnormal = "subnormal",
+    }
+}
+
+words! {
+    /// Of `prmt`.
+    PermuteMode {
+        ForwardExtract = "f4e",
+        BackwardExtract = "b4e",
+        ReplicateByte = "rc8",
+        ClampLeft = "ecl",
+        ClampRight = "ecr",
+        ReplicateHalf = "rc16",
+    }
+}
+
+words! {
+    /// A word that is either there or not.
+    Flag {
+        FlushToZero = "ftz",
+        NoFlushToZero = "noftz",
+        Saturate = "sat",
+        SaturateFinite = "satfinite",
+        Relu = "relu",
+        Approximate = "approx",
+        FullRange = "full",
+        KeepNan = "NaN",
+        XorSign = "xorsign",
+        Absolute = "abs",
+        OutOfBounds = "oob",
+        CarryOut = "cc",
+        Pack = "pack",
+        ShiftAmount = "shiftamt",
+        Clamp = "clamp",
+        Wrap = "wrap",
+        Left = "l",
+        Right = "r",
+        /// `cvta.to`: from a generic address.
+        To = "to",
+        /// Of a branch or a call: the whole warp goes the same way.
+        Uniform = "uni",
+        Sync = "sync",
+        Aligned = "aligned",
+        Arrive = "arrive",
+        Wait = "wait",
+        Reduce = "red",
+        MappedDevice = "mmio",
+        Parity = "parity",
+        ExpectTransfer = "expect_tx",
+        NoComplete = "noComplete",
+        NoIncrement = "noinc",
+        Transpose = "trans",
+        Matrix8By8 = "m8n8",
+        OneMatrix = "x1",
+        TwoMatrices = "x2",
+        FourMatrices = "x4",
+    }
+}
+
+/// Defines [`Modifier`] with a variant for each of these enums, and an accessor that finds it.
+macro_rules! modifier_kinds {
+    ($($variant:ident($kind:ident) $(by $accessor:ident)?,)*) => {
+        #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+        pub enum Modifier {
+            Type(ScalarType),
+            /// The number of elements: `.v2`, `.v4` or `.v8`.
+            Vector(u8),
+            /// `.rni` and the like.
+            IntegerRounding(RoundingMode),
+            $($variant($kind),)*
+            /// A word that the IR does not know. It is printed as it was.
+            Other(Box<str>),
+        }
+
+        impl Modifier {
+            /// A word of several kinds is taken for the first of them.
+            fn of_listed_kind(word: &str) -> Option<Self> {
+                $(if let Some(value) = $kind::named(word) {
+                    return Some(Self::$variant(value));
+                })*
+                None
+            }
+        }
+
+        impl fmt::Display for Modifier {
+            fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+                match self {
+                    Self::Type(of_type) => write!(out, "{of_type}"),
+                    Self::Vector(count) => write!(out, "v{count}"),
+                    Self::IntegerRounding(mode) => write!(out, "{}i", mode.spelling()),
+                    $(Self::$variant(value) => out.write_str(value.spelling()),)*
+                    Self::Other(word) => out.write_str(word),
+                }
+            }
+        }
+
+        $(impl From<$kind> for Modifier {
+            fn from(value: $kind) -> Self {
+                Self::$variant(value)
+            }
+        })*
+
+        impl Modifiers {
+            $($(pub fn $accessor(&self) -> Option<$kind> {
+                self.iter().find_map(|modifier| match modifier {
+                    Modifier::$variant(value) => Some(*value),
+                    _ => None,
+                })
+            })?)*
+        }
+    };
+}
+
+modifier_kinds! {
+    Space(SpaceName) by space_name,
+    Rounding(RoundingMode) by rounding,
+    Part(ProductPart) by product_part,
+    Comparison(Comparison) by comparison,
+    Flag(Flag),
+    Combination(Combination) by combination,
+    Order(MemoryOrder) by order,
+    Scope(MemoryScope) by scope,
+    Cache(CacheHint),
+    Shuffle(ShuffleMode) by shuffle_mode,
+    Vote(VoteMode) by vote_mode,
+    Test(FloatTest) by float_test,
+    Permute(PermuteMode) by permute_mode,
+}
+
+impl From<ScalarType> for Modifier {
+    fn from(of_type: ScalarType) -> Self {
+        Self::Type(of_type)
+    }
+}
+
+impl Modifier {
+    pub(super) fn named(word: &str, opcode: Opcode) -> Self {
+        if let Some(of_type) = ScalarType::named(word) {
+            return Self::Type(of_type);
+        }
+        if let Some(mode) = word.strip_suffix('i').and_then(RoundingMode::named) {
+            return Self::IntegerRounding(mode);
+        }
+        // `lo`, `hi` and `uni` mean other things elsewhere.
+        let known = match (word, opcode) {
+            ("v2", _) => Some(Self::Vector(2)),
+            ("v4", _) => Some(Self::Vector(4)),
+            ("v8", _) => Some(Self::Vector(8)),
+            ("lo" | "hi", Opcode::Setp | Opcode::Set) => Comparison::named(word).map(Self::from),
+            ("uni", Opcode::Vote) => Some(VoteMode::Uniform.into()),
+            _ => Self::of_listed_kind(word),
+        };
+        known.unwrap_or_else(|| Self::Other(word.into()))
+    }
+}
+
+impl SpaceName {
+    pub fn space(self) -> StateSpace {
+        match self {
+            Self::Global => StateSpace::Global,
+            Self::Constant => StateSpace::Constant,
+            Self::Shared | Self::SharedOfBlock | Self::SharedOfCluster => StateSpace::Shared,
+            Self::Local => StateSpace::Local,
+            Self::Parameter | Self::ParameterOfKernel | Self::ParameterOfFunction => {
+                StateSpace::Parameter
+            }
+        }
+    }
+}
+
+/// An instruction's modifiers, in the order in which they are written.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Modifiers(Vec<Modifier>);
+
+impl Modifiers {
+    pub fn iter(&self) -> std::slice::Iter<'_, Modifier> {
+        self.0.iter()
+    }
+
+    /// Takes a [`Flag`], a [`CacheHint`], a [`ScalarType`] or any other kind of modifier.
+    pub fn has(&self, modifier: impl Into<Modifier>) -> bool {
+        self.0.contains(&modifier.into())
+    }
+
+    /// Whether a word is not known. Then nothing may be assumed about the instruction's result.
+    pub fn has_unknown(&self) -> bool {
+        self.iter()
+            .any(|modifier| matches!(modifier, Modifier::Other(_)))
+    }
+
+    /// Where there are two, the result's comes first.
+    pub fn types(&self) -> impl DoubleEndedIterator<Item = ScalarType> {
+        self.iter().filter_map(|modifier| match modifier {
+            Modifier::Type(of_type) => Some(*of_type),
+            _ => None,
+        })
+    }
+
+    pub fn first_type(&self) -> Option<ScalarType> {
+        self.types().next()
+    }
+
+    pub fn last_type(&self) -> Option<ScalarType> {
+        self.types().next_back()
+    }
+
+    /// The first that is named.
+    pub fn space(&self) -> StateSpace {
+        self.space_name()
+            .map_or(StateSpace::Generic, SpaceName::space)
+    }
+
+    /// How `cvt` rounds to a whole number, if it does.
+    pub fn integer_rounding(&self) -> Option<RoundingMode> {
+        self.iter().find_map(|modifier| match modifier {
+            Modifier::IntegerRounding(mode) => Some(*mode),
+            _ => None,
+        })
+    }
+
+    /// 1 for a scalar.
+    pub fn vector_width(&self) -> u64 {
+        let width = self.iter().find_map(|modifier| match modifier {
+            Modifier::Vector(count) => Some(u64::from(*count)),
+            _ => None,
+        });
+        width.unwrap_or(1)
+    }
+}
+
+impl FromIterator<Modifier> for Modifiers {
+    fn from_iter<I: IntoIterator<Item = Modifier>>(modifiers: I) -> Self {
+        Self(modifiers.into_iter().collect())
+    }
+}
