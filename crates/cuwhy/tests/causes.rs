@@ -7,8 +7,7 @@ use common::scenarios::{self, Detail};
 use common::*;
 
 fn check(build_name: &str, flags: &str, detail: Detail) {
-    // Where the compiler probes each page of a frame, no frame jumps a guard page.
-    let flags = format!("{flags} -arch=sm_90 -Xcompiler -fno-stack-clash-protection");
+    let flags = format!("{flags} {UNPROBED}");
     scenarios::assert_explained_when_emulated("causes", &flags, build_name, detail);
 }
 

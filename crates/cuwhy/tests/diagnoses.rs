@@ -10,15 +10,11 @@ fn check(build_name: &str, flags: &str, detail: Detail, files: &[&str]) {
     let mut complaints = Vec::new();
     for file in files {
         let program = build(file, flags);
-        let source = std::fs::read_to_string(programs().join(format!("{file}.cu"))).unwrap();
-        for scenario in scenarios::parse(&source)
-            .iter()
-            .filter(|scenario| scenario.applies_to(build_name))
-        {
+        for scenario in scenarios::of(file, build_name) {
             let (outcome, report) =
                 diagnose(&programs(), &[program.to_str().unwrap(), &scenario.name]);
             assert_eq!(outcome.status, Some(report.exit_status().into()));
-            complaints.extend(scenario.complaint(&report, detail));
+            complaints.extend(scenarios::complaint(&scenario, &report, detail));
         }
     }
     assert!(complaints.is_empty(), "{}", complaints.join("\n"));

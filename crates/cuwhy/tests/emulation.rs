@@ -13,8 +13,6 @@ use common::*;
 use tempfile::TempDir;
 use xtask::instructions;
 
-const FOR_THE_GPU: &str = "-g -lineinfo -arch=sm_90";
-
 fn emulate(program: &Path, scenario: &str) -> Outcome {
     run(cuwhy()
         .arg("--emulate")

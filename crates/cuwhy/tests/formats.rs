@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use common::*;
-use cuwhy_evidence::{Evidence, Source};
 use cuwhy_rules::{Picture, Report};
 use serde_json::{Value, json};
 
@@ -34,36 +33,23 @@ int main(int, char **words) {
 }
 "#;
 
-fn replayed(name: &str) -> Report {
-    let mut evidence: Evidence = serde_json::from_slice(
-        &fs::read(programs().join(format!("../recorded/{name}.json"))).unwrap(),
-    )
-    .unwrap();
-    let file = format!("{}.cu", name.split('.').next().unwrap());
-    evidence.sources.insert(
-        file.clone(),
-        Source::Text(fs::read_to_string(programs().join(file)).unwrap()),
-    );
-    cuwhy_rules::diagnose(&evidence, &[])
-}
-
 /// A live crash, with the findings of other runs that give each picture and each field.
 fn full_report() -> Value {
     let source = "#include <stdio.h>\nint main() {\n int count = -3;\n printf(\"</script><img src=x onerror='window.injected=1'>\\033[2J\");\n \
         char large[1 << 21], *all[2] = {large};\n return *all[1]; // </script><script>window.injected=1</script>\n}";
     let (_, mut report) = diagnose(gcc("app", source, "-g").path(), &["./app"]);
     let recorded = [
-        "gpu.device_pointer_written",
-        "faults.last_block_has_no_guard",
-        "faults.freed_and_reused",
-        "gpu.free_of_device_memory",
-        "gpu.crash_after_a_kernel",
-        "gpu.symbol_too_small",
-        "gpu.out_of_memory",
+        ("gpu", "device_pointer_written"),
+        ("faults", "last_block_has_no_guard"),
+        ("faults", "freed_and_reused"),
+        ("gpu", "free_of_device_memory"),
+        ("gpu", "crash_after_a_kernel"),
+        ("gpu", "symbol_too_small"),
+        ("gpu", "out_of_memory"),
     ];
-    report
-        .findings
-        .extend(recorded.iter().flat_map(|it| replayed(it).findings));
+    for (program, scenario) in recorded {
+        report.findings.extend(replayed(program, scenario).findings);
+    }
     let (_, mut overflow) = diagnose(
         gcc(
             "app",
@@ -324,23 +310,23 @@ fn a_format_replaces_only_its_own_kind_of_file() {
 
 #[test]
 fn pictures_have_the_numbers_of_the_bug() {
-    let pictures = |name| replayed(name).findings.remove(0).pictures;
+    let pictures = |program, scenario| replayed(program, scenario).findings.remove(0).pictures;
     assert!(
-        matches!(&pictures("faults.last_block_has_no_guard")[..], [Picture::Buffer { size, start, .. }, Picture::Grid { grid, block_index, .. }] if *start >= *size as i64 && block_index[0] == grid[0] - 1)
+        matches!(&pictures("faults", "last_block_has_no_guard")[..], [Picture::Buffer { size, start, .. }, Picture::Grid { grid, block_index, .. }] if *start >= *size as i64 && block_index[0] == grid[0] - 1)
     );
     assert!(matches!(
-        &pictures("faults.before_the_start")[0],
+        &pictures("faults", "before_the_start")[0],
         Picture::Buffer { start: ..0, .. }
     ));
     assert!(matches!(
-        &pictures("faults.host_array")[0],
+        &pictures("faults", "host_array")[0],
         Picture::Sides {
             points_to_gpu: false,
             ..
         }
     ));
     assert!(
-        matches!(&pictures("causes.freed_through_two_pointers")[0], Picture::Life { steps, .. } if steps.iter().all(|it| it.1.is_some()))
+        matches!(&pictures("causes", "freed_through_two_pointers")[0], Picture::Life { steps, .. } if steps.iter().all(|it| it.1.is_some()))
     );
     let variables = &full_report()["findings"][0]["variables"];
     assert!(

@@ -3,62 +3,68 @@
 
 mod common;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fs;
+use std::sync::LazyLock;
 
-use common::programs;
 use common::scenarios::{self, Detail};
-use cuwhy_evidence::{Evidence, Source};
+use common::{recordings, replayed, tests};
+use cuwhy_evidence::Evidence;
 use proptest::prelude::*;
+use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use serde_json::Value;
+use xtask::recordings::{GPU_BUILD, Kept, PROGRAMS, programs_with_evidence};
+use xtask::scenarios::Scenario;
 
-/// By `PROGRAM.SCENARIO`.
-fn recordings() -> BTreeMap<String, Value> {
-    let read = |entry: std::io::Result<fs::DirEntry>| {
-        let path = entry.unwrap().path();
-        (
-            path.file_stem().unwrap().to_str().unwrap().to_owned(),
-            serde_json::from_slice(&fs::read(&path).unwrap()).unwrap(),
-        )
-    };
-    fs::read_dir(programs().join("../recorded"))
-        .unwrap()
-        .filter(|it| it.as_ref().unwrap().path().extension().unwrap() == "json")
-        .map(read)
-        .collect()
-}
-
-/// A recording leaves out the program's text, so a program that is edited must be recorded again.
-fn evidence(program: &str, recording: Value) -> Option<Evidence> {
-    let mut evidence: Evidence = serde_json::from_value(recording).ok()?;
-    let file = format!("{program}.cu");
-    evidence.sources.insert(
-        file.clone(),
-        Source::Text(fs::read_to_string(programs().join(file)).unwrap()),
-    );
-    Some(evidence)
-}
+const RECORD_AGAIN: &str = "run `cargo xtask record` on a GPU";
 
 #[test]
 fn each_recorded_scenario_gets_its_diagnosis() {
-    let (mut recordings, mut complaints) = (recordings(), Vec::new());
-    for program in ["gpu", "causes", "faults", "hardware", "unnoticed"] {
-        let scenarios = scenarios::parse(
-            &fs::read_to_string(programs().join(format!("{program}.cu"))).unwrap(),
-        );
-        for scenario in scenarios
-            .iter()
-            .filter(|scenario| scenario.applies_to("gpu"))
-        {
-            let recording = recordings
-                .remove(&format!("{program}.{}", scenario.name))
-                .expect("run `cargo xtask record` on a GPU");
-            let report = cuwhy_rules::diagnose(&evidence(program, recording).unwrap(), &[]);
-            complaints.extend(scenario.complaint(&report, Detail::Words));
+    let mut complaints = Vec::new();
+    for program in programs_with_evidence() {
+        for scenario in recordings(program).scenarios().unwrap() {
+            let report = replayed(program, &scenario.name);
+            complaints.extend(scenarios::complaint(&scenario, &report, Detail::Words));
         }
     }
     assert!(complaints.is_empty(), "{}", complaints.join("\n"));
+}
+
+fn names(scenarios: Vec<Scenario>) -> BTreeSet<String> {
+    let names = scenarios.into_iter().map(|scenario| scenario.name);
+    names.collect()
+}
+
+#[test]
+fn each_gpu_scenario_has_a_recording_and_each_recording_a_scenario() {
+    for program in PROGRAMS {
+        let name = program.name;
+        let recorded = if program.keeps == Kept::Evidence {
+            let recorded = recordings(name).names().unwrap();
+            let in_the_copy = names(recordings(name).scenarios().unwrap());
+            assert_eq!(recorded, in_the_copy, "{name}: {RECORD_AGAIN}");
+            recorded
+        } else {
+            let output = fs::read_to_string(tests().join(format!("recorded/{name}.txt"))).unwrap();
+            let headings = output.lines().filter_map(|line| line.strip_prefix("== "));
+            headings.map(String::from).collect()
+        };
+        let today = names(scenarios::of(name, GPU_BUILD));
+        assert_eq!(recorded, today, "{name}: {RECORD_AGAIN}");
+    }
+}
+
+#[test]
+fn nothing_is_kept_that_the_recorder_does_not_write() {
+    let mut expected = BTreeSet::from(["instructions.txt".to_owned(), "targets.txt".to_owned()]);
+    for program in PROGRAMS {
+        expected.insert(match program.keeps {
+            Kept::Evidence => program.name.to_owned(),
+            Kept::Output | Kept::CheckedOutput => format!("{}.txt", program.name),
+        });
+    }
+    assert_eq!(common::file_names(&tests().join("recorded")), expected);
 }
 
 /// The recorder has made sure that each build printed the same alone, on an `sm_90` GPU.
@@ -76,43 +82,63 @@ fn a_kernel_is_checked_only_as_the_code_that_the_driver_runs() {
 -arch=sm_90 -Xptxas -dscm=wt: 900 fused; it was assembled with `-dscm=wt`
 ";
     assert_eq!(
-        fs::read_to_string(programs().join("../recorded/targets.txt")).unwrap(),
+        fs::read_to_string(tests().join("recorded/targets.txt")).unwrap(),
         expected
     );
 }
 
+/// Every number in the evidence, but for those of its stacks.
 fn numbers(value: &mut Value) -> Vec<&mut Value> {
     match value {
         Value::Array(items) => items.iter_mut().flat_map(numbers).collect(),
         Value::Object(fields) => fields
             .iter_mut()
             .filter(|(name, _)| *name != "stack")
-            .flat_map(|(_, it)| numbers(it))
+            .flat_map(|(_, field)| numbers(field))
             .collect(),
         Value::Number(_) => vec![value],
         _ => Vec::new(),
     }
 }
 
+static ALL_EVIDENCE: LazyLock<Vec<Value>> = LazyLock::new(|| {
+    let mut all = Vec::new();
+    for program in programs_with_evidence() {
+        let recordings = recordings(program);
+        for scenario in recordings.names().unwrap() {
+            let evidence = recordings.load(&scenario).unwrap();
+            all.push(serde_json::to_value(evidence).unwrap());
+        }
+    }
+    all
+});
+
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(3),
+        failure_persistence: None,
+        ..Default::default()
+    })]
 
     /// A program can overwrite the ledger, so any number in the evidence may be wild.
     #[test]
     fn wild_numbers_never_lose_a_crash(
-        choice in any::<prop::sample::Index>(),
-        changes in prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(vec![0, 1, 200, u64::MAX])), 1..8),
+        choice in any::<Index>(),
+        changes in prop::collection::vec((any::<Index>(), select(vec![0, 1, 200, u64::MAX])), 1..8),
     ) {
-        static RECORDINGS: std::sync::LazyLock<Vec<(String, Value)>> = std::sync::LazyLock::new(|| recordings().into_iter().collect());
-        let (name, mut recording) = choice.get(&RECORDINGS).clone();
+        let mut recording = choice.get(&ALL_EVIDENCE).clone();
         let mut numbers = numbers(&mut recording);
         for (index, value) in changes {
             **index.get_mut(&mut numbers) = value.into();
         }
-        if let Some(evidence) = evidence(name.split('.').next().unwrap(), recording) {
-            let report = cuwhy_rules::diagnose(&evidence, &[]);
-            let shown = cuwhy_report::terminal::render(&report, true);
-            prop_assert!(evidence.processes.iter().all(|process| process.crash.is_none()) || shown.contains("error"));
-        }
+        // A number that does not fit its field makes no evidence, and does not count as a case.
+        let loaded = serde_json::from_value::<Evidence>(recording);
+        prop_assume!(loaded.is_ok());
+        let evidence = loaded.unwrap();
+        let report = cuwhy_rules::diagnose(&evidence, &[]);
+        common::assert_no_own_failure(&report);
+        let shown = cuwhy_report::terminal::render(&report, true);
+        let has_crash = evidence.processes.iter().any(|process| process.crash.is_some());
+        prop_assert!(!has_crash || shown.contains("error"));
     }
 }

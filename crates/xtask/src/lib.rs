@@ -1,3 +1,5 @@
 //! What the recorder and the tests must do alike.
 
 pub mod instructions;
+pub mod recordings;
+pub mod scenarios;

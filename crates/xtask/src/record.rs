@@ -1,132 +1,121 @@
 //! Records, on a GPU, what the tests replay where there is none.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::process::Output;
 
 use anyhow::{Context, Result, ensure};
-use xtask::instructions;
+use xtask::recordings::{GPU_BUILD, Kept, PROGRAMS, RecordedProgram, Recordings};
+use xtask::{instructions, scenarios};
 
 use crate::tools::Tools;
 
-const TESTS: &str = "crates/cuwhy/tests";
-
+/// Records the programs whose names hold `filter`.
 pub(crate) fn run(tools: &Tools, cuwhy: &Path, filter: &str) -> Result<()> {
+    let tests = tools.root.join("crates/cuwhy/tests");
     let recorder = Recorder {
         tools,
-        programs: tools.root.join(TESTS).join("programs"),
-        recorded: tools.root.join(TESTS).join("recorded"),
+        cuwhy,
+        programs: tests.join("programs"),
+        recorded: tests.join("recorded"),
+        tests,
     };
-    for name in [
-        "gpu",
-        "causes",
-        "faults",
-        "hardware",
-        "unnoticed",
-        "targets",
-        "runtime",
-        "kernels",
-        "instructions",
-    ]
-    .into_iter()
-    .filter(|name| name.contains(filter))
-    {
-        match name {
-            "gpu" | "causes" | "faults" | "hardware" | "unnoticed" => {
-                recorder.evidence(name, cuwhy)?
-            }
-            "targets" => recorder.targets(cuwhy)?,
-            "instructions" => recorder.instructions()?,
-            _ => recorder.output(name, cuwhy)?,
+    for program in PROGRAMS {
+        if !program.name.contains(filter) {
+            continue;
         }
+        match program.keeps {
+            Kept::Evidence => recorder.evidence(program)?,
+            Kept::Output | Kept::CheckedOutput => recorder.output(program)?,
+        }
+    }
+    if "targets".contains(filter) {
+        recorder.targets()?;
+    }
+    if "instructions".contains(filter) {
+        recorder.instructions()?;
     }
     Ok(())
 }
 
 struct Recorder<'a> {
     tools: &'a Tools,
+    cuwhy: &'a Path,
+    tests: PathBuf,
     programs: PathBuf,
     recorded: PathBuf,
 }
 
 impl Recorder<'_> {
-    /// The executable, and its scenarios.
-    fn build(&self, name: &str) -> Result<(PathBuf, Vec<String>)> {
-        let source = fs::read_to_string(self.programs.join(format!("{name}.cu")))?;
-        // Some of the others could hang a GPU.
-        let lines = source
-            .lines()
-            .zip(source.lines().skip(1))
-            .filter(|(above, _)| !above.starts_with("// only ") || above.contains(" gpu"));
-        let scenarios = lines.filter_map(|(_, line)| {
-            Some(line.strip_prefix("SCENARIO(")?.split_once(')')?.0.into())
-        });
-        Ok((
-            self.tools.nvcc(
-                &format!("{TESTS}/programs/{name}.cu"),
-                if ["hardware", "unnoticed"].contains(&name) {
-                    "-g -lineinfo -arch=sm_90 -lcuda"
-                } else {
-                    "-g -lineinfo -arch=sm_90"
-                },
-            )?,
-            scenarios.collect(),
-        ))
+    fn source(&self, name: &str) -> PathBuf {
+        self.programs.join(format!("{name}.cu"))
+    }
+
+    fn build(&self, name: &str, flags: &str) -> Result<PathBuf> {
+        self.tools.nvcc(&self.source(name).to_string_lossy(), flags)
+    }
+
+    fn scenario_names(&self, name: &str) -> Result<Vec<String>> {
+        let source = fs::read_to_string(self.source(name))?;
+        let scenarios = scenarios::parse(&source, GPU_BUILD);
+        Ok(scenarios
+            .into_iter()
+            .map(|scenario| scenario.name)
+            .collect())
+    }
+
+    /// Runs a scenario by itself, and then under cuwhy.
+    fn run_both_ways(&self, executable: &Path, scenario: &str) -> Result<(Output, Output)> {
+        let alone = self.tools.command(executable).arg(scenario).output()?;
+        let mut cuwhy = self.tools.command(self.cuwhy);
+        Ok((alone, cuwhy.arg(executable).arg(scenario).output()?))
     }
 
     /// What cuwhy sees.
-    fn evidence(&self, name: &str, cuwhy: &Path) -> Result<()> {
-        let (program, scenarios) = self.build(name)?;
-        for scenario in scenarios {
-            let path = self.recorded.join(format!("{name}.{scenario}.json"));
-            _ = fs::remove_file(&path);
+    fn evidence(&self, program: &RecordedProgram) -> Result<()> {
+        let executable = self.build(program.name, program.flags)?;
+        let scratch = tempfile::tempdir()?;
+        let mut recordings = Vec::new();
+        for scenario in self.scenario_names(program.name)? {
+            let path = scratch.path().join(&scenario);
             self.tools
-                .command(cuwhy)
+                .command(self.cuwhy)
                 .current_dir(&self.programs)
                 .arg("--save-evidence")
                 .arg(&path)
-                .arg(&program)
+                .arg(&executable)
                 .arg(&scenario)
                 .status()?;
-            let mut evidence = serde_json::from_slice(
-                &fs::read(&path).with_context(|| format!("{scenario} gave no evidence"))?,
-            )?;
-            make_portable(&mut evidence);
-            fs::write(path, evidence.to_string() + "\n")?;
+            let saved = fs::read(&path).with_context(|| format!("{scenario} gave no evidence"))?;
+            recordings.push((scenario, serde_json::from_slice(&saved)?));
         }
-        Ok(())
+        Recordings::of(&self.tests, program.name).replace(&self.programs, &recordings)
     }
 
-    /// What the program prints by itself. It must print the same with its kernels checked.
-    fn output(&self, name: &str, cuwhy: &Path) -> Result<()> {
-        let ((program, scenarios), mut text) = (self.build(name)?, Vec::new());
-        for scenario in scenarios {
-            let output = self.tools.command(&program).arg(&scenario).output()?;
-            let checked = self
-                .tools
-                .command(cuwhy)
-                .arg(&program)
-                .arg(&scenario)
-                .output()?;
+    /// What the program prints by itself.
+    fn output(&self, program: &RecordedProgram) -> Result<()> {
+        let executable = self.build(program.name, program.flags)?;
+        let mut text = Vec::new();
+        for scenario in self.scenario_names(program.name)? {
+            let (alone, checked) = self.run_both_ways(&executable, &scenario)?;
             eprint!("{scenario}: {}", String::from_utf8_lossy(&checked.stderr));
-            ensure!(
-                name != "kernels"
-                    || (checked.stdout, checked.status) == (output.stdout.clone(), output.status),
-                "{scenario} differs under cuwhy"
-            );
-            text.extend(format!("== {scenario}\n").bytes().chain(output.stdout));
-            text.extend(
-                Some(output.status)
-                    .filter(|it| !it.success())
-                    .map(|it| format!("{it}\n"))
-                    .unwrap_or_default()
-                    .bytes(),
-            );
+            if program.keeps == Kept::CheckedOutput {
+                let is_same = checked.stdout == alone.stdout && checked.status == alone.status;
+                ensure!(is_same, "{scenario} differs under cuwhy");
+            }
+            writeln!(text, "== {scenario}")?;
+            text.extend(alone.stdout);
+            if !alone.status.success() {
+                writeln!(text, "{}", alone.status)?;
+            }
         }
-        Ok(fs::write(self.recorded.join(format!("{name}.txt")), text)?)
+        let path = self.recorded.join(format!("{}.txt", program.name));
+        Ok(fs::write(path, text)?)
     }
 
     /// What each build prints, alone and under cuwhy alike, and why its kernels were not checked.
-    fn targets(&self, cuwhy: &Path) -> Result<()> {
+    fn targets(&self) -> Result<()> {
         const BUILDS: [&str; 9] = [
             "-gencode arch=compute_75,code=compute_75 -gencode arch=compute_90,code=sm_90",
             "-gencode arch=compute_75,code=compute_75 -gencode arch=compute_75,code=sm_90",
@@ -140,20 +129,8 @@ impl Recorder<'_> {
         ];
         let mut text = String::new();
         for flags in BUILDS {
-            let program = self
-                .tools
-                .nvcc(&format!("{TESTS}/programs/targets.cu"), flags)?;
-            let alone = self
-                .tools
-                .command(&program)
-                .arg("prints_results")
-                .output()?;
-            let checked = self
-                .tools
-                .command(cuwhy)
-                .arg(&program)
-                .arg("prints_results")
-                .output()?;
+            let executable = self.build("targets", flags)?;
+            let (alone, checked) = self.run_both_ways(&executable, "prints_results")?;
             ensure!(
                 checked.status.success() && checked.stdout == alone.stdout,
                 "`{flags}` differs under cuwhy"
@@ -162,11 +139,9 @@ impl Recorder<'_> {
             let gap = closing_line
                 .split_once("`: ")
                 .and_then(|(_, reason)| reason.split([',', ';']).next());
-            text += &format!(
-                "{flags}: {}; {}\n",
-                String::from_utf8(alone.stdout)?.trim(),
-                gap.unwrap_or("checked")
-            );
+            let printed = String::from_utf8(alone.stdout)?;
+            let verdict = gap.unwrap_or("checked");
+            text += &format!("{flags}: {}; {verdict}\n", printed.trim());
         }
         Ok(fs::write(self.recorded.join("targets.txt"), text)?)
     }
@@ -190,22 +165,5 @@ impl Recorder<'_> {
             self.recorded.join("instructions.txt"),
             instructions::summary(&forms, &output.stdout),
         )?)
-    }
-}
-
-/// Drops the recording machine's folders, and the source text that the tests have anyway.
-fn make_portable(value: &mut serde_json::Value) {
-    match value {
-        serde_json::Value::String(text) if text.starts_with('/') => {
-            *text = text.rsplit('/').next().unwrap_or_default().into()
-        }
-        serde_json::Value::Array(items) => items.iter_mut().for_each(make_portable),
-        serde_json::Value::Object(fields) => {
-            fields
-                .entry("sources")
-                .and_modify(|sources| *sources = serde_json::json!({}));
-            fields.values_mut().for_each(make_portable);
-        }
-        _ => {}
     }
 }

@@ -3,6 +3,7 @@
 
 pub mod scenarios;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -10,12 +11,45 @@ use std::process::{Command, Output, Stdio};
 
 use cuwhy_rules::Report;
 use tempfile::TempDir;
+use xtask::recordings::Recordings;
 
 pub const DEBUG: &str = "-g -lineinfo";
+pub const FOR_THE_GPU: &str = "-g -lineinfo -arch=sm_90";
+/// Where the compiler probes each page of a frame, no frame jumps a guard page.
+pub const UNPROBED: &str = "-arch=sm_90 -Xcompiler -fno-stack-clash-protection";
 pub const CUWHY: &str = env!("CARGO_BIN_EXE_cuwhy");
 
+pub fn tests() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests")
+}
+
 pub fn programs() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs")
+    tests().join("programs")
+}
+
+pub fn recordings(program: &str) -> Recordings {
+    Recordings::of(&tests(), program)
+}
+
+/// What today's rules make of a scenario that was recorded on a GPU.
+pub fn replayed(program: &str, scenario: &str) -> Report {
+    let report = cuwhy_rules::diagnose(&recordings(program).load(scenario).unwrap(), &[]);
+    assert_no_own_failure(&report);
+    report
+}
+
+/// cuwhy survives a panic in one of its analyses, and a test must not.
+#[track_caller]
+pub fn assert_no_own_failure(report: &Report) {
+    for gap in &report.not_checked {
+        assert!(!gap.contains("a bug in cuwhy"), "{gap}");
+    }
+}
+
+/// The terminal's report, without colour.
+pub fn shown(report: &Report) -> String {
+    let styled = cuwhy_report::terminal::render(report, false);
+    anstream::adapter::strip_str(&styled).to_string()
 }
 
 /// Builds `programs/NAME.cu`, unless an earlier test has built the same text with the same flags.
@@ -139,6 +173,7 @@ fn reported(folder: &Path, subcommand: &[&str], arguments: &[&str]) -> (Outcome,
         .args(arguments));
     let report = cuwhy_report::json::read(&path)
         .unwrap_or_else(|error| panic!("{error}\n{}", outcome.stderr));
+    assert_no_own_failure(&report);
     (outcome, report)
 }
 
@@ -177,4 +212,11 @@ int main(int count, char **words) {
     return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) || execv(words[1], words + 1);
 }";
     gcc("forbid", source, "")
+}
+
+pub fn file_names(folder: &Path) -> BTreeSet<String> {
+    let entries = fs::read_dir(folder).unwrap();
+    entries
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+        .collect()
 }

@@ -1,21 +1,13 @@
-//! Reads what the comments in a test program expect, and holds a report against that. See `programs/scenario.h`.
+//! Holds a report against what the comments in a test program expect. See `programs/scenario.h`.
+
+use std::fs;
+use std::path::Path;
 
 use cuwhy_evidence::Location;
-use cuwhy_rules::Report;
+use cuwhy_rules::{Finding, Report};
+use xtask::scenarios::Scenario;
 
-use super::{build, diagnose, programs};
-
-#[derive(Default)]
-pub struct Scenario {
-    pub name: String,
-    /// `None` for a correct program.
-    kind: Option<String>,
-    words: Vec<String>,
-    builds: Vec<String>,
-    gap: Option<String>,
-    causes: Vec<u32>,
-    sites: Vec<u32>,
-}
+use super::{build, diagnose, programs, shown};
 
 /// How much of a finding is compared.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,118 +18,90 @@ pub enum Detail {
     Words,
 }
 
-pub fn parse(source: &str) -> Vec<Scenario> {
-    let (mut all, mut current) = (Vec::new(), Scenario::default());
-    for (line, number) in source.lines().zip(1..) {
-        if let Some((kind, words)) = line
-            .strip_prefix("// expect ")
-            .and_then(|rest| rest.split_once(": "))
-        {
-            (current.kind, current.words) = (
-                Some(kind.into()),
-                words.split("; ").map(Into::into).collect(),
-            );
-        } else if let Some(words) = line.strip_prefix("// not checked ") {
-            current.gap = Some(words.into());
-        } else if let Some(builds) = line.strip_prefix("// only ") {
-            current.builds = builds.split(' ').map(Into::into).collect();
-        } else if let Some((name, _)) = line
-            .strip_prefix("SCENARIO(")
-            .and_then(|rest| rest.split_once(')'))
-        {
-            current.name = name.into();
-        }
-        current
-            .causes
-            .extend(line.contains("@cause").then_some(number));
-        current
-            .sites
-            .extend(line.contains("@site").then_some(number));
-        if !current.name.is_empty() && !line.starts_with(' ') && line.ends_with('}') {
-            all.push(std::mem::take(&mut current));
-        }
-    }
-    assert!(!all.is_empty());
-    all
+/// The scenarios of `programs/NAME.cu` that apply to a build.
+pub fn of(name: &str, build_name: &str) -> Vec<Scenario> {
+    let source = fs::read_to_string(programs().join(format!("{name}.cu"))).unwrap();
+    let scenarios = xtask::scenarios::parse(&source, build_name);
+    assert!(!scenarios.is_empty(), "{name} has none for {build_name}");
+    scenarios
+}
+
+pub fn emulated(program: &Path, scenario: &str) -> Report {
+    let program = program.to_str().unwrap();
+    let unhide_the_gpu = ["--emulate", "env", "-u", "CUDA_VISIBLE_DEVICES"];
+    let arguments = [&unhide_the_gpu[..], &[program, scenario]].concat();
+    let (_, report) = diagnose(&programs(), &arguments);
+    report
 }
 
 /// Runs each of a program's scenarios that applies to the build.
 pub fn assert_explained_when_emulated(file: &str, flags: &str, build_name: &str, detail: Detail) {
-    let (program, source) = (
-        build(file, flags),
-        std::fs::read_to_string(programs().join(format!("{file}.cu"))).unwrap(),
-    );
-    let complaint = |scenario: &Scenario| {
-        let arguments = [
-            "--emulate",
-            "env",
-            "-u",
-            "CUDA_VISIBLE_DEVICES",
-            program.to_str().unwrap(),
-            &scenario.name,
-        ];
-        scenario.complaint(&diagnose(&programs(), &arguments).1, detail)
-    };
-    let complaints: Vec<_> = parse(&source)
-        .iter()
-        .filter(|it| it.applies_to(build_name))
-        .filter_map(complaint)
-        .collect();
+    let program = build(file, flags);
+    let mut complaints = Vec::new();
+    for scenario in of(file, build_name) {
+        let report = emulated(&program, &scenario.name);
+        complaints.extend(complaint(&scenario, &report, detail));
+    }
     assert!(complaints.is_empty(), "{}", complaints.join("\n"));
 }
 
-impl Scenario {
-    pub fn applies_to(&self, build: &str) -> bool {
-        self.builds.is_empty() || self.builds.iter().any(|it| it == build)
-    }
+/// What is wrong with the report, followed by the report.
+pub fn complaint(scenario: &Scenario, report: &Report, detail: Detail) -> Option<String> {
+    let problem = problem(scenario, report, detail)?;
+    Some(format!(
+        "=== {}: {problem}\n{}",
+        scenario.name,
+        shown(report)
+    ))
+}
 
-    /// What is wrong with the report, followed by the report.
-    pub fn complaint(&self, report: &Report, detail: Detail) -> Option<String> {
-        let shown = anstream::adapter::strip_str(&cuwhy_report::terminal::render(report, false))
-            .to_string();
-        let misses = |lines: &[u32], found: &Option<Location>| {
-            detail != Detail::Kind
-                && !lines.is_empty()
-                && found.as_ref().is_none_or(|at| !lines.contains(&at.line))
-        };
-        let said = |finding: &cuwhy_rules::Finding| {
-            let labels = finding.labels.iter().map(|label| &label.text);
-            [&finding.message]
-                .into_iter()
-                .chain(&finding.notes)
-                .chain(labels)
-                .chain(&finding.help)
-                .cloned()
-                .collect::<Vec<_>>()
-                .join("\n")
-        };
-        let has_other_gaps = match self.gap.as_deref() {
-            None => false,
-            Some("nothing") => !report.not_checked.is_empty(),
-            Some(words) => !report.not_checked.iter().any(|gap| gap.contains(words)),
-        };
-        let problem = match (&self.kind, report.findings.as_slice()) {
-            _ if has_other_gaps => format!("expected as not checked: {:?}", self.gap),
-            (None, []) if report.exit_status() == 0 => return None,
-            (None, _) => "a false alarm, or a failed run".into(),
-            (Some(kind), [first]) if first.kind.as_str() == kind && report.exit_status() != 0 => {
-                match self
-                    .words
-                    .iter()
-                    .find(|words| detail == Detail::Words && !said(first).contains(*words))
-                {
-                    _ if misses(&self.causes, &first.cause) => {
-                        format!("the cause is on one of {:?}", self.causes)
-                    }
-                    _ if misses(&self.sites, &first.site) => {
-                        format!("the site is on one of {:?}", self.sites)
-                    }
-                    Some(words) => format!("it never says {words:?}"),
-                    None => return None,
-                }
-            }
-            (Some(kind), _) => format!("expected one {kind}"),
-        };
-        Some(format!("=== {}: {problem}\n{shown}", self.name))
+fn problem(scenario: &Scenario, report: &Report, detail: Detail) -> Option<String> {
+    let has_expected_gaps = match scenario.gap.as_deref() {
+        None => true,
+        Some("nothing") => report.not_checked.is_empty(),
+        Some(words) => report.not_checked.iter().any(|gap| gap.contains(words)),
+    };
+    if !has_expected_gaps {
+        return Some(format!("expected as not checked: {:?}", scenario.gap));
     }
+    let has_failed = report.exit_status() != 0;
+    match (&scenario.kind, report.findings.as_slice()) {
+        (None, []) if !has_failed => None,
+        (None, _) => Some("a false alarm, or a failed run".into()),
+        (Some(kind), [finding]) if finding.kind.as_str() == kind && has_failed => {
+            problem_of_finding(scenario, finding, detail)
+        }
+        (Some(kind), _) => Some(format!("expected one {kind}")),
+    }
+}
+
+fn problem_of_finding(scenario: &Scenario, finding: &Finding, detail: Detail) -> Option<String> {
+    if detail == Detail::Kind {
+        return None;
+    }
+    if !is_on_a_marked_line(&finding.cause, &scenario.causes) {
+        return Some(format!("the cause is on one of {:?}", scenario.causes));
+    }
+    if !is_on_a_marked_line(&finding.site, &scenario.sites) {
+        return Some(format!("the site is on one of {:?}", scenario.sites));
+    }
+    if detail == Detail::Lines {
+        return None;
+    }
+    let said = all_words(finding);
+    let missing = scenario.words.iter().find(|words| !said.contains(*words))?;
+    Some(format!("it never says {missing:?}"))
+}
+
+/// Where no line is marked, any will do.
+fn is_on_a_marked_line(found: &Option<Location>, marked: &[u32]) -> bool {
+    marked.is_empty() || found.as_ref().is_some_and(|at| marked.contains(&at.line))
+}
+
+fn all_words(finding: &Finding) -> String {
+    let mut sentences = vec![finding.message.clone()];
+    sentences.extend(finding.notes.iter().cloned());
+    sentences.extend(finding.labels.iter().map(|label| label.text.clone()));
+    sentences.extend(finding.help.clone());
+    sentences.join("\n")
 }
