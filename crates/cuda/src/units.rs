@@ -22,6 +22,7 @@ macro_rules! number_type {
         pub struct $name(pub $inner);
     };
 }
+pub(crate) use number_type;
 
 number_type! {
     /// A pointer that the program holds. CUDA gives the CPU and the GPU one range of addresses, so the number alone
