@@ -57,6 +57,7 @@ fn main() -> Result<()> {
         Task::Test { arguments } => succeed(
             tools
                 .with_libclang()?
+                .with_older_toolkits()?
                 .command("cargo")
                 .args(["test", "--workspace", "--locked"])
                 .args(arguments),

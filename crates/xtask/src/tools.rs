@@ -16,6 +16,18 @@ const CUDA_PACKAGES: [&str; 5] = [
     "nvidia-nvvm==13.0.*",
 ];
 
+/// The older runtimes that the tests try, each with the suffix of its wheels.
+const OLDER_RUNTIMES: [(&str, &str); 3] = [("11.8", "cu11"), ("12.1", "cu12"), ("12.9", "cu12")];
+
+/// Only conda-forge has an older nvcc.
+const OLDER_COMPILER: [&str; 5] = [
+    "cuda-version=12.1",
+    "cuda-nvcc-impl",
+    "cuda-cudart-dev",
+    "cuda-cudart-static",
+    "cuda-cccl",
+];
+
 pub(crate) struct Tools {
     pub root: PathBuf,
     target: PathBuf,
@@ -86,31 +98,57 @@ impl Tools {
         if is_installed || env::var_os("LIBCLANG_PATH").is_some() {
             return Ok(self);
         }
-        let folder = self.target.join("libclang");
-        let library = if Command::new("micromamba").arg("--version").output().is_ok() {
-            if !folder.join("lib/libclang.so.13").exists() {
-                eprintln!("fetching libclang into {}", folder.display());
-                succeed(
-                    Command::new("micromamba")
-                        .args([
-                            "create",
-                            "-q",
-                            "-y",
-                            "-c",
-                            "conda-forge",
-                            "libclang13>=19",
-                            "-p",
-                        ])
-                        .arg(&folder),
-                )?;
+        let library = match self.conda_packages("libclang", &["libclang13>=19"])? {
+            Some(folder) => folder.join("lib"),
+            None => {
+                let wheel = self.python_packages("libclang-wheel", &["libclang>=18"])?;
+                wheel.join("clang/native")
             }
-            folder.join("lib")
-        } else {
-            self.python_packages("libclang-wheel", &["libclang>=18"])?
-                .join("clang/native")
         };
         self.environment.push(("LIBCLANG_PATH", library.into()));
         Ok(self)
+    }
+
+    /// Fetches older runtimes with their headers, and an older nvcc, and tells the tests where they are.
+    pub(crate) fn with_older_toolkits(mut self) -> Result<Self> {
+        let mut runtimes = Vec::new();
+        for (version, suffix) in OLDER_RUNTIMES {
+            let runtime = format!("nvidia-cuda-runtime-{suffix}=={version}.*");
+            // This wheel has no compiler, but it has some of the runtime's headers.
+            let headers = format!("nvidia-cuda-nvcc-{suffix}=={version}.*");
+            let name = format!("runtime-{version}");
+            runtimes.push(self.python_packages(&name, &[&runtime, &headers])?);
+        }
+        let runtimes = env::join_paths(runtimes)?;
+        self.environment.push(("CUWHY_TEST_RUNTIMES", runtimes));
+        if let Some(folder) = self.conda_packages("cuda-12.1", &OLDER_COMPILER)? {
+            let nvcc = folder.join("bin/nvcc");
+            self.environment.push(("CUWHY_TEST_NVCC_12", nvcc.into()));
+        }
+        Ok(self)
+    }
+
+    /// `None` on a machine without micromamba.
+    fn conda_packages(&self, name: &str, packages: &[&str]) -> Result<Option<PathBuf>> {
+        let folder = self.target.join(name);
+        // An environment can't be moved into place, so a file shows that it is whole.
+        let marker = folder.join("is-complete");
+        if marker.exists() {
+            return Ok(Some(folder));
+        }
+        if Command::new("micromamba")
+            .arg("--version")
+            .output()
+            .is_err()
+        {
+            return Ok(None);
+        }
+        eprintln!("fetching {name} into {}", folder.display());
+        let mut create = Command::new("micromamba");
+        create.args(["create", "-q", "-y", "-c", "conda-forge", "-p"]);
+        succeed(create.arg(&folder).args(packages))?;
+        fs::write(marker, "")?;
+        Ok(Some(folder))
     }
 
     /// Runs in the repository's root, with nvcc on `PATH`.
