@@ -9,65 +9,17 @@ use std::rc::Rc;
 use cuwhy_debuginfo::{CoreFile, Loaded, MappedFile};
 use cuwhy_evidence::{Crash, Ending, Evidence, Gap, Process, Totals, Trigger};
 
-use crate::image::{Image, Shared};
+use crate::error::Error;
+use crate::events::Outbox;
+use crate::image::Image;
 use crate::memory::{PAGE, Reader};
 use crate::observe::Observer;
+use crate::options::Options;
 use crate::os::signals::SignalInfo;
-use crate::procfs::Mapping;
+use crate::remains::Remains;
+use crate::shared::Shared;
 use crate::x86_64::Registers;
-use crate::{Error, Options, modules, os};
-
-/// A dead process's memory.
-pub(crate) struct Remains {
-    core: CoreFile<'static>,
-    /// For code and constants, which a core leaves out.
-    modules: Vec<Loaded>,
-}
-
-impl Remains {
-    pub(crate) fn read_page(&self, address: u64, page: &mut [u8]) -> bool {
-        let in_module = || {
-            let loaded = self
-                .modules
-                .iter()
-                .find(|it| it.extent().contains(&address))?;
-            loaded
-                .module
-                .bytes_at(loaded.in_file(address))
-                .filter(|_| !loaded.module.is_writable(loaded.in_file(address)))
-        };
-        let Some(bytes) = self
-            .core
-            .bytes_at(address)
-            .filter(|it| it.len() >= page.len())
-            .or_else(in_module)
-        else {
-            return false;
-        };
-        page.iter_mut()
-            .zip(bytes)
-            .for_each(|(to, from)| *to = *from);
-        true
-    }
-
-    pub(crate) fn mappings(&self) -> Vec<Mapping> {
-        let on_stack = self.core.auxiliary(libc::AT_RANDOM).unwrap_or(0);
-        let mapping = |segment: &cuwhy_debuginfo::Segment| Mapping {
-            range: segment.range.clone(),
-            readable: segment.is_readable,
-            writable: segment.is_writable,
-            executable: false,
-            offset: 0,
-            path: if segment.range.contains(&on_stack) {
-                "[stack]"
-            } else {
-                ""
-            }
-            .into(),
-        };
-        self.core.segments.iter().map(mapping).collect()
-    }
-}
+use crate::{modules, os};
 
 /// `None` where the core no longer holds the file's first page.
 fn is_same_build(core: &CoreFile, loaded: &Loaded) -> Option<bool> {
@@ -100,7 +52,7 @@ pub fn examine(program: &Path, path: &Path, options: Options) -> Result<Evidence
             },
         )
     })?;
-    let mut shared = Shared::new(String::new(), options);
+    let mut shared = Shared::new(String::new(), options, Outbox::unread());
     let headers = core.auxiliary(libc::AT_PHDR).unwrap_or(0);
     let own = core.files.iter().find(|it| it.range.contains(&headers));
     let own = own.ok_or_else(|| refuse(path, "is cut off or damaged before its list of files"))?;

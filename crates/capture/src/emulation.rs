@@ -10,8 +10,8 @@ use cuwhy_debuginfo::{Memory, demangle};
 use cuwhy_emulator::{Emulator, Host, Incident, Progress, Request, Site, Step};
 use cuwhy_evidence::{KernelFault, KernelLimits, Launch};
 
-use crate::Allowances;
 use crate::agent::Agent;
+use crate::events::Allowances;
 use crate::memory::{Reader, Writer};
 use crate::observe::Observer;
 use crate::os::{Pid, ptrace, signals};
@@ -28,7 +28,7 @@ pub(crate) struct Session<'a> {
     /// The address of the agent's [`Exchange`].
     pub exchange: u64,
     pub observer: &'a Observer<'a>,
-    pub allowances: &'a dyn Allowances,
+    pub allowances: &'a Allowances,
     pub deadline: Option<Instant>,
     pub seen: Seen,
 }

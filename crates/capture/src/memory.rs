@@ -9,9 +9,9 @@ use std::rc::Rc;
 
 use cuwhy_debuginfo::Memory;
 
-use crate::core_file::Remains;
 use crate::os::{Pid, ptrace};
 use crate::procfs::{self, Mapping};
+use crate::remains::Remains;
 
 pub(crate) const PAGE: u64 = 4096;
 const CACHED_PAGES: usize = 1024;

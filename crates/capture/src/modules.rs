@@ -6,10 +6,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use cuwhy_abi::python::Layout;
 use cuwhy_cuda::api;
-use cuwhy_debuginfo::{Loaded, Memory, Module, Symbol};
+use cuwhy_debuginfo::{KnownCode, Loaded, Memory, Module, Symbol, is_users};
 
-use crate::installed::is_installed;
 use crate::memory::Reader;
 use crate::os::{self, Pid};
 use crate::procfs::{self, Mapping};
@@ -24,6 +24,12 @@ pub(crate) struct Scanned {
     pub allocator_wrappers: Vec<Symbol>,
     pub defines_malloc: bool,
     pub defines_sanitizer: bool,
+}
+
+/// A module that a process has just loaded.
+pub(crate) struct NewModule {
+    pub loaded: Loaded,
+    pub scanned: Rc<Scanned>,
 }
 
 fn read(path: &Path) -> Option<&'static [u8]> {
@@ -42,7 +48,7 @@ impl Scanned {
         let mut module = Module::parse(bytes)?;
         // The system's libraries are folded in a report, so their debug files would only cost time.
         module.beside = path
-            .filter(|path| !is_installed(path))
+            .filter(|path| is_users(KnownCode::in_module(path)))
             .map(|path| (path, read as _));
         let module = Rc::new(module);
         let (mut cuda_functions, mut allocator_wrappers) = (Vec::new(), Vec::new());
@@ -87,12 +93,7 @@ impl Modules {
     }
 
     /// The library that the loader has just opened by this path. `None` if only the mappings can tell which that is.
-    pub(crate) fn load_named(
-        &mut self,
-        thread: Pid,
-        path: &Path,
-        bias: u64,
-    ) -> Option<(Loaded, Rc<Scanned>)> {
+    pub(crate) fn load_named(&mut self, thread: Pid, path: &Path, bias: u64) -> Option<NewModule> {
         // These mean other files here than there.
         if path.starts_with("/proc") || path.starts_with("/dev") {
             return None;
@@ -108,11 +109,11 @@ impl Modules {
         let mut found = vec![0; expected.len()];
         let is_that_file =
             Reader::new(thread).read(loaded.address(address), &mut found) && found == expected;
-        is_that_file.then_some((loaded, scanned))
+        is_that_file.then_some(NewModule { loaded, scanned })
     }
 
     /// The module whose code lies in a mapping.
-    pub(crate) fn load(&mut self, thread: Pid, mapping: &Mapping) -> Option<(Loaded, Rc<Scanned>)> {
+    pub(crate) fn load(&mut self, thread: Pid, mapping: &Mapping) -> Option<NewModule> {
         let scanned = if mapping.path == Path::new(AGENT_PATH) {
             self.agent = self
                 .agent
@@ -134,14 +135,12 @@ impl Modules {
             .range
             .start
             .wrapping_sub(scanned.module.code_address_of(mapping.offset)?);
-        Some((
-            Loaded {
-                module: scanned.module.clone(),
-                path: mapping.path.clone(),
-                bias,
-            },
-            scanned,
-        ))
+        let loaded = Loaded {
+            module: scanned.module.clone(),
+            path: mapping.path.clone(),
+            bias,
+        };
+        Some(NewModule { loaded, scanned })
     }
 }
 
@@ -157,7 +156,27 @@ pub(crate) fn is_c_library(loaded: &Loaded) -> bool {
     loaded.name().starts_with("libc.so") || loaded.name().starts_with("libc-2.")
 }
 
-/// False for what the system, a package manager or NVIDIA installed.
-pub(crate) fn is_users(loaded: &Loaded) -> bool {
-    !is_agent(loaded) && !is_installed(&loaded.path)
+pub(crate) fn is_loader(loaded: &Loaded) -> bool {
+    loaded.name().starts_with("ld-")
+}
+
+/// Whether it holds the interpreter.
+pub(crate) fn is_python(loaded: &Loaded) -> bool {
+    loaded.name().contains("python") && loaded.module.symbol("Py_IsInitialized").is_some()
+}
+
+/// `None` for a Python whose structs cuwhy does not know.
+pub(crate) fn python_layout(python: &Loaded) -> Option<&'static Layout> {
+    let module = &python.module;
+    // A build without the global lock has other structs.
+    if module.symbol("_Py_DecRefShared").is_some() {
+        return None;
+    }
+    let minor = match module.symbol("Py_Version") {
+        // Its bytes are the release level, and then the micro, minor and major numbers.
+        Some(version) => *module.bytes_at(version.address)?.get(2)?,
+        None if module.symbol("Py_NewRef").is_some() => 10,
+        None => return None,
+    };
+    Layout::of(minor.into())
 }

@@ -8,7 +8,7 @@ use cuwhy_abi::ledger::{Ledger, Request};
 use cuwhy_evidence::{Crash, StuckThreads, Totals};
 
 use crate::emulation;
-use crate::image::{Image, Shared};
+use crate::image::Image;
 use crate::incidents::Incidents;
 use crate::ledger::RemoteLedger;
 use crate::memory::Reader;
@@ -17,6 +17,7 @@ use crate::os::Pid;
 use crate::os::signals::{self, SignalInfo};
 use crate::procfs::Status;
 use crate::requests::Answers;
+use crate::shared::Shared;
 use crate::x86_64::Registers;
 
 /// A program that handles faults as a matter of course pays for this many snapshots.

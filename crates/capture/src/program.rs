@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 
 use cuwhy_debuginfo::Module;
 
-use crate::{Error, os};
+use crate::error::Error;
+use crate::os;
 
 fn search_path(name: &OsStr) -> Option<PathBuf> {
     let folders = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());

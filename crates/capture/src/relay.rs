@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use crate::os::Pid;
-use crate::os::signals::{self, SignalInfo};
+use crate::os::signals::{self, SignalInfo, Signals};
 use crate::procfs::Status;
 
 /// A signal that reaches both processes from one sender within this time was sent to their whole group.
@@ -85,6 +85,21 @@ impl Relay {
     pub(crate) fn follow_stop(&mut self, signal: i32) {
         if signal != libc::SIGSTOP || self.asked_to_stop {
             signals::suffer(signal);
+        }
+    }
+}
+
+/// Once the program has ended, signals are for cuwhy itself, which may be stuck on a pipe that
+/// nobody reads. Each takes effect after the grace.
+pub(crate) fn obey_signals(signals: &Signals, grace: Duration) -> ! {
+    let cuwhy = std::process::id() as Pid;
+    loop {
+        if let Some(info) = signals.next(None)
+            && info.sender != Some(cuwhy)
+            && !Status::of(cuwhy).ignores(info.signal)
+        {
+            std::thread::sleep(grace);
+            signals::suffer(info.signal);
         }
     }
 }

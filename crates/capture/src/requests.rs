@@ -13,10 +13,11 @@ use cuwhy_evidence::{
 
 use crate::emulation::{Seen, Session};
 use crate::gpu::{Checker, Stop};
-use crate::image::{Image, Shared};
+use crate::image::Image;
 use crate::memory::{Reader, Writer};
 use crate::observe::{CopyVerdict, Observer, Trace};
 use crate::os::Pid;
+use crate::shared::Shared;
 use crate::x86_64::Registers;
 
 /// Bounds the evidence of a program in which everything fails.
@@ -98,7 +99,8 @@ impl Answers {
         else {
             return Ok(());
         };
-        let (memory, allowances) = (&Reader::new(thread), &*shared.options.allowances.clone());
+        let memory = &Reader::new(thread);
+        let allowances = &shared.allowances();
         let deadline = shared.deadline;
         let observer = &Observer::new(pid, thread, registers, image, memory, shared);
         let incidents = self.seen.incidents();

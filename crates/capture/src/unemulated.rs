@@ -1,9 +1,8 @@
 //! Finds what the emulator can't stand in for, so that a call of it stops the run instead of failing quietly.
 
 use cuwhy_cuda::api;
-use cuwhy_debuginfo::Loaded;
+use cuwhy_debuginfo::{Loaded, library_stem};
 
-use crate::installed;
 use crate::modules::{self, Scanned};
 
 /// Each library's file name and function names start with the first word.
@@ -33,7 +32,7 @@ const HARMLESS: [&[u8]; 4] = [
 ];
 
 fn library_of(file: &str) -> Option<&'static (&'static str, &'static str)> {
-    let name = installed::stem(file).strip_prefix("lib")?;
+    let name = library_stem(file).strip_prefix("lib")?;
     let is_part = |prefix: &str, rest: &str| match prefix {
         "npp" => NPP_PARTS.contains(&rest),
         _ => ["", "Lt", "Mg", "Mp", "w"].contains(&rest),
@@ -74,7 +73,7 @@ pub(crate) fn functions(loaded: &Loaded, scanned: &Scanned) -> Vec<(u64, String)
     let describe = |symbol: cuwhy_debuginfo::Symbol| {
         let name = String::from_utf8_lossy(symbol.name);
         let is_runtime = name.starts_with("cuda")
-            && (installed::stem(&file) == "libcudart"
+            && (library_stem(&file) == "libcudart"
                 || (first..=last).contains(&symbol.address)
                 || name == "cudaGetExportTable");
         let sentence = match library {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use cuwhy_debuginfo::x86_64::Outline;
 use cuwhy_debuginfo::{
-    Frame, Line, Loaded, Memory, Module, Space, Variable, demangle, is_users_file,
+    Frame, KnownCode, Line, Loaded, Memory, Module, Space, Variable, demangle, is_users,
 };
 use cuwhy_evidence::{Location, Source};
 use cuwhy_ptx::fatbin;
@@ -175,7 +175,7 @@ impl Frames<'_> {
     }
 
     fn locate(&mut self, line: Option<&Line>) -> Option<Location> {
-        let line = line.filter(|it| is_users_file(&it.path))?;
+        let line = line.filter(|it| is_users(KnownCode::in_source(&it.path)))?;
         let file = inputs::shown(&line.path);
         if let Some(bytes) = Path::new(&file)
             .is_file()

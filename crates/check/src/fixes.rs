@@ -151,8 +151,8 @@ fn is_own(path: &Path) -> bool {
     };
     let owners = [&real, Path::new("/proc/self")].map(|it| it.metadata().ok().map(|it| it.uid()));
     let text = real.to_string_lossy();
-    let is_installed =
-        !cuwhy_debuginfo::is_users_file(&text) || INSTALLED.iter().any(|it| text.contains(it));
+    let is_installed = !cuwhy_debuginfo::is_users(cuwhy_debuginfo::KnownCode::in_source(&text))
+        || INSTALLED.iter().any(|it| text.contains(it));
     inputs::language(&real).is_some()
         && !is_installed
         && (owners[0] == owners[1] || owners[1] == Some(0))

@@ -2,10 +2,10 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
-use cuwhy_evidence::{Ending, Evidence, KernelFault};
+use cuwhy_capture::{Outcome, Run, RunEvent};
+use cuwhy_evidence::Ending;
 use cuwhy_rules::Allowance;
 
 use crate::output::Outputs;
@@ -13,25 +13,13 @@ use crate::{cli, nvcc};
 
 const SIGINT: u8 = 2;
 
-struct Allowed(Vec<Allowance>);
-
-impl cuwhy_capture::Allowances for Allowed {
-    fn has_kernel_kinds(&self) -> bool {
-        self.0.iter().any(Allowance::is_about_kernels)
-    }
-
-    fn covers(&self, fault: &KernelFault) -> bool {
-        self.0.iter().any(|allowance| allowance.covers_fault(fault))
-    }
-}
-
 pub(crate) fn run(options: &cli::Run) -> Result<u8> {
     let (program, arguments) = options
         .command
         .split_first()
         .context("no program was given")?;
     let rank = cuwhy_capture::rank(|name| std::env::var(name).ok());
-    let outputs = Rc::new(Outputs::check(&options.output, rank, &[])?);
+    let outputs = Outputs::check(&options.output, rank, &[])?;
     let allowances = crate::settings::allowances(&options.output)?;
     let is_source = Path::new(program)
         .extension()
@@ -42,43 +30,25 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
         program.display()
     );
 
-    // A launcher kills all ranks, and cuwhy with them, as soon as one fails.
-    let (early, allow, name) = (
-        outputs.clone(),
-        allowances.clone(),
-        program.to_string_lossy().into_owned(),
-    );
-    let save_early = move |evidence| {
-        let report = cuwhy_rules::diagnose(
-            &Evidence {
-                program: name.clone(),
-                ..evidence
-            },
-            &allow,
-        );
-        if !report.findings.is_empty() {
-            early.save_early(&report);
-        }
-    };
     let capture = cuwhy_capture::Options {
-        source_map: options.sources.source_map.clone(),
-        on_incident: rank.map(|_| Rc::new(save_early) as _),
         emulates: options.emulate,
         checks_kernels: !options.no_kernel_checks,
+        may_allow_accesses: allowances.iter().any(Allowance::is_about_kernels),
+        // A launcher kills all ranks, and cuwhy with them, as soon as one fails.
+        pauses_at_incidents: rank.is_some(),
+        source_map: options.sources.source_map.clone(),
         timeout: options.timeout,
         report_streams: outputs.streams(),
-        allowances: Rc::new(Allowed(allowances.clone())),
     };
     let built = is_source
         .then(|| nvcc::build(program.as_ref(), &options.nvcc_args))
         .transpose()?;
-    let mut run = cuwhy_capture::run(
-        built.as_ref().map_or(program, |built| &built.program),
-        arguments,
-        capture,
-    )?;
+    let executable = built.as_ref().map_or(program, |built| &built.program);
+    let name = program.to_string_lossy().into_owned();
+    let started = Run::start(executable, arguments, capture)?;
+    let mut run = drive(&started, &name, &allowances, &outputs)?;
     drop(built);
-    run.evidence.program = program.to_string_lossy().into_owned();
+    run.evidence.program = name;
 
     let mut report = cuwhy_rules::diagnose(&run.evidence, &allowances);
     report.findings.extend(
@@ -100,6 +70,28 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
     Ok(status)
 }
 
+/// Answers the run's questions until it ends.
+fn drive(run: &Run, name: &str, allowances: &[Allowance], outputs: &Outputs) -> Result<Outcome> {
+    loop {
+        match run.next_event()? {
+            RunEvent::Incident(mut question) => {
+                question.subject.program = name.into();
+                let report = cuwhy_rules::diagnose(&question.subject, allowances);
+                if !report.findings.is_empty() {
+                    outputs.save_early(&report);
+                }
+                question.answer(());
+            }
+            RunEvent::KernelFault(question) => {
+                let covers = |allowance: &Allowance| allowance.covers_fault(&question.subject);
+                let is_allowed = allowances.iter().any(covers);
+                question.answer(is_allowed);
+            }
+            RunEvent::Ended(outcome) => return Ok(outcome),
+        }
+    }
+}
+
 pub(crate) fn core(
     program: &Path,
     core: &Path,
@@ -108,13 +100,8 @@ pub(crate) fn core(
 ) -> Result<u8> {
     let outputs = Outputs::check(output, None, &[])?;
     let options = cuwhy_capture::Options {
-        emulates: false,
-        checks_kernels: false,
-        allowances: Rc::new(Allowed(Vec::new())),
         source_map: sources.source_map,
-        on_incident: None,
-        timeout: None,
-        report_streams: Vec::new(),
+        ..Default::default()
     };
     outputs.deliver(&cuwhy_rules::diagnose(
         &cuwhy_capture::examine(program, core, options)?,

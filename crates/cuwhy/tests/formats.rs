@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use common::*;
-use cuwhy_rules::{Picture, Report};
+use cuwhy_rules::Picture;
 use serde_json::{Value, json};
 
 const FORMATS: [&str; 8] = [

@@ -32,7 +32,6 @@ const DEPEND_ON_THE_MACHINE: &[&str] = &[
     "never_set",
     "member_is_never_set",
     "mutual_recursion",
-    "mask_names_absent_lanes",
 ];
 
 /// Short numbers, such as an offset from NULL, are the same in each run and stay.

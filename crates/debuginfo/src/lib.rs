@@ -7,6 +7,7 @@ mod core_file;
 mod expression;
 mod lines;
 mod module;
+mod ownership;
 mod space;
 mod types;
 mod unwind;
@@ -14,8 +15,9 @@ mod variables;
 pub mod x86_64;
 
 pub use core_file::{CoreFile, MappedFile, Segment};
-pub use lines::{DebugInfo, Line, SourceFrame, is_users_file};
+pub use lines::{DebugInfo, Line, SourceFrame};
 pub use module::{Module, ReadFile, Symbol, demangle};
+pub use ownership::{CodeLanguage, KnownCode, is_users, library_stem};
 pub use space::{Loaded, Memory, Space};
 pub use types::{Shape, Type};
 pub use unwind::Frame;

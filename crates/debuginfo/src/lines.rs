@@ -229,31 +229,3 @@ pub(crate) fn file_path(unit: Unit, index: u64) -> Option<String> {
     path.push(text(file.path_name())?);
     Some(path.to_string_lossy().into_owned())
 }
-
-/// False for the system's and the CUDA toolkit's headers, and for the code that nvcc generates.
-pub fn is_users_file(path: &str) -> bool {
-    const SYSTEM: [&str; 3] = ["/usr/include/", "/usr/lib/", "/usr/lib64/"];
-    const GENERATED: [&str; 3] = ["/tmpxft_", ".cudafe1.", "/crt/link.stub"];
-    const HEADERS: [&str; 10] = [
-        "/include/c++/",
-        "/lib/gcc/",
-        "/lib/clang/",
-        "/sysroot/usr/include/",
-        "/include/crt/",
-        "/include/cccl/",
-        "/include/thrust/",
-        "/include/cub/",
-        "/include/cuda_runtime.h",
-        "/targets/x86_64-linux/",
-    ];
-    // Projects have such a folder too. libcu++'s own headers have no extension, or lie in these parts of it.
-    let is_libcudacxx = path.rsplit_once("/include/cuda/").is_some_and(|(_, rest)| {
-        !rest.contains('.')
-            || ["std/", "__", "experimental/"]
-                .iter()
-                .any(|part| rest.starts_with(part))
-    });
-    !is_libcudacxx
-        && !SYSTEM.iter().any(|prefix| path.starts_with(prefix))
-        && !GENERATED.iter().chain(&HEADERS).any(|it| path.contains(it))
-}

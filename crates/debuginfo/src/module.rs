@@ -145,6 +145,12 @@ impl Module {
             .collect()
     }
 
+    /// Whether it asks for a library whose name starts like this.
+    pub fn needs_library(&self, start: &str) -> bool {
+        let needed = self.needed_libraries();
+        needed.iter().any(|name| name.starts_with(start.as_bytes()))
+    }
+
     pub fn has_section(&self, name: &str) -> bool {
         self.file.section_by_name(name).is_some()
     }

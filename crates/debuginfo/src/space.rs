@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use crate::{Module, Symbol};
+use crate::module::{Module, Symbol};
+use crate::ownership::{KnownCode, is_users};
 
 pub trait Memory {
     /// False unless every byte could be read.
@@ -48,6 +49,10 @@ impl Loaded {
         self.module
             .symbol(symbol)
             .map(|symbol| self.address(symbol.address))
+    }
+
+    pub fn is_users(&self) -> bool {
+        is_users(KnownCode::in_module(&self.path))
     }
 
     pub fn name(&self) -> String {

@@ -121,7 +121,7 @@ impl Checker {
             .image
             .modules
             .iter()
-            .filter(|it| crate::modules::is_users(it))
+            .filter(|it| it.is_users())
             .find_map(|it| it.address_of(&planned.name));
         Some(observer.launched_from_python(observer.launch(launch, site, stand_in), &places))
     }

@@ -18,8 +18,8 @@ use cuwhy_evidence::Gap;
 use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant, rewrite};
 use serde::{Deserialize, Serialize};
 
-use crate::Allowances;
 use crate::agent::Agent;
+use crate::events::Allowances;
 use crate::image::Image;
 use crate::memory::Reader;
 use crate::os::{Pid, ptrace};
@@ -74,7 +74,7 @@ pub(crate) struct Stop<'a> {
     pub agent: Agent,
     pub image: &'a Image,
     pub memory: &'a Reader,
-    pub allowances: &'a dyn Allowances,
+    pub allowances: &'a Allowances,
 }
 
 impl Summary {
@@ -154,9 +154,7 @@ impl Checker {
             .find(|it| it.extent().contains(&address));
         let code = Code::at(
             address,
-            owner
-                .filter(|it| !modules::is_users(it))
-                .map(|it| it.name()),
+            owner.filter(|it| !it.is_users()).map(|it| it.name()),
             owner.is_none(),
         );
         // The program may free its buffer as soon as the call returns.

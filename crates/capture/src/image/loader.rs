@@ -6,7 +6,7 @@ use std::io;
 use cuwhy_debuginfo::Memory;
 
 use crate::memory::{Reader, Writer};
-use crate::modules::Modules;
+use crate::modules::{self, Modules};
 use crate::os::Pid;
 use crate::{procfs, x86_64};
 
@@ -20,7 +20,7 @@ const NEXT: u64 = 24;
 const ENTRY_LIMIT: usize = 1 << 16;
 
 #[derive(Clone, Copy, PartialEq)]
-enum State {
+enum ListState {
     Consistent,
     Adding,
     Deleting,
@@ -28,12 +28,12 @@ enum State {
 
 /// One library in the loader's list.
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
+pub(super) struct LinkMapEntry {
     address: u64,
     pub bias: u64,
 }
 
-impl Entry {
+impl LinkMapEntry {
     /// As it was opened, so it may be relative.
     pub(super) fn path(self, memory: &Reader) -> Vec<u8> {
         memory.c_string(
@@ -44,8 +44,7 @@ impl Entry {
 }
 
 pub(super) enum Change {
-    Unfinished,
-    Added(Vec<Entry>),
+    Added(Vec<LinkMapEntry>),
     /// Their biases.
     Removed(HashSet<u64>),
     /// It was in another namespace, or this is the first time.
@@ -60,38 +59,31 @@ pub(super) struct Loader {
     code: [u8; x86_64::EMPTY_FUNCTION_ROOM],
     is_redirected: bool,
     debug: u64,
-    state: State,
-    entries: Vec<Entry>,
+    state: ListState,
+    entries: Vec<LinkMapEntry>,
 }
 
 impl Loader {
-    pub(super) fn find(
-        thread: Pid,
-        memory: &Reader,
-        pc: u64,
-        modules: &mut Modules,
-    ) -> Option<Self> {
-        let mapping = procfs::mappings(thread)
-            .into_iter()
-            .find(|mapping| mapping.range.contains(&pc))?;
-        let (loaded, _) = modules.load(thread, &mapping)?;
-        // Only glibc's loader has this. A static program has the other two symbols, and can't preload.
-        loaded
-            .module
-            .symbol("__tls_get_addr")
-            .filter(|_| loaded.name().starts_with("ld-"))?;
-        let (function, debug) = (
-            loaded.address_of("_dl_debug_state")?,
-            loaded.address_of("_r_debug")?,
-        );
+    pub(super) fn find(thread: Pid, memory: &Reader, pc: u64, files: &mut Modules) -> Option<Self> {
+        let mut mappings = procfs::mappings(thread).into_iter();
+        let mapping = mappings.find(|mapping| mapping.range.contains(&pc))?;
+        let loaded = files.load(thread, &mapping)?.loaded;
+        // Only glibc's loader has this. A static program has the other two, and can't preload.
+        if !modules::is_loader(&loaded) || loaded.module.symbol("__tls_get_addr").is_none() {
+            return None;
+        }
+        let function = loaded.address_of("_dl_debug_state")?;
+        let debug = loaded.address_of("_r_debug")?;
         let mut code = [0; _];
-        memory.read(function, &mut code).then_some(())?;
+        if !memory.read(function, &mut code) {
+            return None;
+        }
         Some(Self {
             function,
             code,
             is_redirected: false,
             debug,
-            state: State::Consistent,
+            state: ListState::Consistent,
             entries: Vec::new(),
         })
     }
@@ -122,10 +114,10 @@ impl Loader {
         }
     }
 
-    fn entries_from(memory: &Reader, link: u64) -> Vec<Entry> {
+    fn entries_from(memory: &Reader, link: u64) -> Vec<LinkMapEntry> {
         let entry_at = |link: u64| {
             let address = memory.word(link).filter(|&address| address != 0)?;
-            Some(Entry {
+            Some(LinkMapEntry {
                 address,
                 bias: memory.word(address)?,
             })
@@ -137,25 +129,23 @@ impl Loader {
     }
 
     /// New libraries go to the end of the list, so only that part is read.
-    pub(super) fn change(&mut self, memory: &Reader) -> Change {
+    pub(super) fn finished_change(&mut self, memory: &Reader) -> Option<Change> {
         let state = match memory.integer(self.debug + STATE, 4) {
-            Some(0) => State::Consistent,
-            Some(1) => State::Adding,
-            _ => State::Deleting,
+            Some(0) => ListState::Consistent,
+            Some(1) => ListState::Adding,
+            _ => ListState::Deleting,
         };
         let before = std::mem::replace(&mut self.state, state);
-        if state != State::Consistent {
-            return Change::Unfinished;
+        if state != ListState::Consistent {
+            return None;
         }
-        if let (State::Adding, Some(last)) = (before, self.entries.last()) {
+        if let (ListState::Adding, Some(last)) = (before, self.entries.last()) {
             let added = Self::entries_from(memory, last.address.wrapping_add(NEXT));
             self.entries.extend(&added);
-            return Change::Added(added);
+            return Some(Change::Added(added));
         }
-        let old = std::mem::replace(
-            &mut self.entries,
-            Self::entries_from(memory, self.debug + FIRST_ENTRY),
-        );
+        let now = Self::entries_from(memory, self.debug + FIRST_ENTRY);
+        let old = std::mem::replace(&mut self.entries, now);
         let kept: HashSet<_> = self.entries.iter().map(|entry| entry.bias).collect();
         let removed: HashSet<_> = old
             .iter()
@@ -163,11 +153,11 @@ impl Loader {
             .filter(|bias| !kept.contains(bias))
             .collect();
         let has_only_lost =
-            before == State::Deleting && old.len() == self.entries.len() + removed.len();
+            before == ListState::Deleting && old.len() == self.entries.len() + removed.len();
         if has_only_lost {
-            Change::Removed(removed)
+            Some(Change::Removed(removed))
         } else {
-            Change::Unknown
+            Some(Change::Unknown)
         }
     }
 }
@@ -188,7 +178,9 @@ pub(super) fn program_among(arguments: &[Vec<u8>]) -> Option<&[u8]> {
         match word {
             b"--" => return words.next(),
             b"--inhibit-cache" => {}
-            _ if WITH_VALUE.contains(&word) => _ = words.next(),
+            _ if WITH_VALUE.contains(&word) => {
+                words.next();
+            }
             _ if word.starts_with(b"--") => return None,
             _ => return Some(word),
         }

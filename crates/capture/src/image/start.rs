@@ -6,16 +6,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use cuwhy_debuginfo::{KnownCode, is_users};
 use cuwhy_evidence::Gap;
 
 use super::loader::{self, Loader};
-use super::{Image, Shared, TrapSettings};
+use super::state::Image;
+use super::trap::TrapSettings;
 use crate::inject::InitialStack;
-use crate::installed::is_installed;
 use crate::memory::{Reader, Writer};
 use crate::modules::Scanned;
 use crate::os::{self, Pid, ptrace};
 use crate::procfs::{self, Status};
+use crate::shared::Shared;
 use crate::x86_64::Registers;
 
 /// The agent takes up to 100 MiB of addresses, which a program under a lower limit than this could miss.
@@ -139,7 +141,7 @@ impl Image {
             Some(loader) if procfs::shares_our_view(thread) => loader,
             Some(_) => return Ok(image.with_gap(Gap::OutOfReach, shared)),
             // Such as `ldconfig`, which scripts run.
-            None if is_installed(&path) && !image.has_gpu_code => {
+            None if !is_users(KnownCode::in_module(&path)) && !image.has_gpu_code => {
                 return Ok(Start::Traced(image.into()));
             }
             None if is_dynamic => return Ok(image.with_gap(Gap::OtherCLibrary, shared)),

@@ -10,8 +10,8 @@ use cuwhy_evidence::{
     Argument, Call, Failure, Launch, Memory, Operand, Output, Place, ResultUse, Role, Side, Storage,
 };
 
-use super::Observer;
 use super::frames::name_as_written;
+use super::observer::Observer;
 use super::places::{elements, memory_of};
 use crate::ledger::{CurrentCall, RawCall};
 use crate::modules;

@@ -6,7 +6,7 @@ use cuwhy_abi::ledger::Ledger;
 use cuwhy_debuginfo::{Frame, Variable, x86_64};
 use cuwhy_evidence::{Access, Crash, Signal, Trigger};
 
-use super::Observer;
+use super::observer::Observer;
 use crate::os::signals::SignalInfo;
 
 const RECENT_CALLS: usize = 16;

@@ -3,7 +3,7 @@
 use cuwhy_debuginfo::{Memory, demangle};
 use cuwhy_evidence::{Exception, Stack};
 
-use super::Observer;
+use super::observer::Observer;
 
 /// In the Itanium C++ ABI an exception's header starts with its maker's name and "C++", and the object follows it.
 const CLASSES: [u64; 2] = [

@@ -1,35 +1,19 @@
 //! Names the code at an address, and tells the user's code from the rest.
 
 use cuwhy_abi::blocks::StackId;
-use cuwhy_debuginfo::{DebugInfo, Line, Loaded, SourceFrame, is_users_file};
+use cuwhy_debuginfo::{DebugInfo, KnownCode, Line, Loaded, SourceFrame, is_users};
 use cuwhy_evidence::{Frame, Gap, Location, Stack};
 
-use super::Observer;
+use super::observer::Observer;
 use crate::modules;
 
-/// What toolchains link into the user's own binary, for telling it apart where there are no lines.
-const LINKED_IN: [&str; 12] = [
-    "cuda",
-    "libcudart",
-    "_",
-    "std::",
-    "thrust::",
-    "cub::",
-    "operator new",
-    "operator delete",
-    "dim3::",
-    "culibos",
-    "cuos",
-    "cuwhy_",
-];
-
-fn is_users(loaded: &Loaded, frame: &SourceFrame) -> bool {
-    modules::is_users(loaded)
-        && match (&frame.line, &frame.function) {
-            (Some(line), _) => is_users_file(&line.path),
-            (None, Some(name)) => !LINKED_IN.iter().any(|prefix| name.starts_with(prefix)),
-            (None, None) => !loaded.module.has_section(".symtab"),
-        }
+fn is_users_frame(loaded: &Loaded, frame: &SourceFrame) -> bool {
+    is_users(KnownCode {
+        source: frame.line.as_ref().map(|line| line.path.as_str()),
+        function: frame.function.as_deref(),
+        is_between_symbols: frame.function.is_none() && loaded.module.has_section(".symtab"),
+        ..KnownCode::in_module(&loaded.path)
+    })
 }
 
 /// nvcc turns `kernel<<<...>>>()` into a call of a host function with the kernel's name and line, which calls a stub.
@@ -78,7 +62,10 @@ impl Observer<'_> {
         self.shared.borrow_mut().sources.locate(
             line,
             Some(&loaded.path),
-            modules::is_users(loaded) && is_users_file(&line.path),
+            is_users(KnownCode {
+                source: Some(&line.path),
+                ..KnownCode::in_module(&loaded.path)
+            }),
         )
     }
 
@@ -92,7 +79,7 @@ impl Observer<'_> {
         };
         let offset = loaded.in_file(pc);
         let describe = |frame: SourceFrame| Frame {
-            is_users: is_users(loaded, &frame),
+            is_users: is_users_frame(loaded, &frame),
             location: frame.line.map(|line| self.location(&line, loaded)),
             function: frame.function,
             module: loaded.name(),
@@ -125,11 +112,11 @@ impl Observer<'_> {
             it.module
                 .source_frames(it.in_file(pc))
                 .iter()
-                .any(|frame| is_users(it, frame))
+                .any(|frame| is_users_frame(it, frame))
         };
         self.space
             .module_at(pc)
-            .is_some_and(|loaded| modules::is_users(loaded) && has_users_frame(loaded))
+            .is_some_and(|loaded| loaded.is_users() && has_users_frame(loaded))
     }
 
     pub(super) fn stack(&self, code_addresses: impl IntoIterator<Item = u64>) -> Stack {

@@ -3,7 +3,7 @@
 use cuwhy_abi::blocks::Block;
 use cuwhy_debuginfo::Memory;
 
-use super::Observer;
+use super::observer::Observer;
 use crate::modules;
 
 const TEXT_LIMIT: u64 = 64 << 10;

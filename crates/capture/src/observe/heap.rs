@@ -7,7 +7,7 @@ use cuwhy_abi::ledger::Thread;
 use cuwhy_debuginfo::Memory;
 use cuwhy_evidence::{Block, Call, Place};
 
-use super::Observer;
+use super::observer::Observer;
 use crate::modules;
 use crate::procfs::Mapping;
 

@@ -8,9 +8,8 @@ use cuwhy_cuda::api::Role;
 use cuwhy_debuginfo::Memory;
 use cuwhy_evidence::{AllocationSite, Call, Fork, Place, StaleHandle, Variable};
 
-use super::Observer;
 use super::frames::name_as_written;
-use crate::modules;
+use super::observer::Observer;
 
 const SITE_LIMIT: usize = 64;
 
@@ -52,7 +51,7 @@ impl Observer<'_> {
         let function_of = |pc: u64| {
             self.space
                 .module_at(pc)
-                .filter(|it| modules::is_users(it))?
+                .filter(|it| it.is_users())?
                 .function_range(pc)
         };
         let running: Vec<_> = self
@@ -129,7 +128,7 @@ impl Observer<'_> {
             .space
             .modules
             .iter()
-            .filter(|it| modules::is_users(it))
+            .filter(|it| it.is_users())
             .find_map(|loaded| {
                 let objects = loaded
                     .module

@@ -2,10 +2,10 @@
 
 use cuwhy_abi::blocks::StackId;
 use cuwhy_cuda::api;
-use cuwhy_debuginfo::{Line, Shape, Type, demangle, is_users_file};
+use cuwhy_debuginfo::{CodeLanguage, KnownCode, Line, Shape, Type, demangle, is_users};
 use cuwhy_evidence::{Call, Frame, Gap, Holder, KernelFault, Launch, ParameterKind, Problem};
 
-use super::Observer;
+use super::observer::Observer;
 use super::places::elements;
 
 /// A call's sequence number and stack.
@@ -110,24 +110,20 @@ impl Observer<'_> {
                 path: at.file,
                 number: at.line,
             });
-            let is_library = function.as_ref().is_some_and(|name| {
-                ["cub::", "thrust::", "cuda::", "__"]
-                    .iter()
-                    .any(|it| name.starts_with(it))
+            let is_users = is_users(KnownCode {
+                language: CodeLanguage::Device,
+                source: line.as_ref().map(|line| line.path.as_str()),
+                function: function.as_deref(),
+                ..KnownCode::default()
             });
             *frame = Frame {
-                is_users: line
-                    .as_ref()
-                    .map_or(!is_library, |line| is_users_file(&line.path)),
+                is_users,
                 location: line.map(|line| {
-                    let binary = owner
-                        .filter(|it| crate::modules::is_users(it))
-                        .map(|it| it.path.as_path());
-                    self.shared.borrow_mut().sources.locate(
-                        &line,
-                        binary,
-                        is_users_file(&line.path),
-                    )
+                    let binary = owner.filter(|it| it.is_users()).map(|it| it.path.as_path());
+                    self.shared
+                        .borrow_mut()
+                        .sources
+                        .locate(&line, binary, is_users)
                 }),
                 module: "the kernel".into(),
                 function,

@@ -3,7 +3,7 @@
 use cuwhy_debuginfo::{Frame, Shape, Variable};
 use cuwhy_evidence::{Local, Memory, Moment, Place, StuckThreads};
 
-use super::Observer;
+use super::observer::Observer;
 
 const FRAMES: usize = 8;
 const VARIABLES: usize = 40;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use cuwhy_debuginfo::Frame;
 use cuwhy_evidence::{Crash, Signal, StackOverflow, StackUser, Storage, Variable};
 
-use super::Observer;
+use super::observer::Observer;
 use crate::os::ptrace;
 
 /// Enough for 64 MiB of the smallest frames. The rest of a deeper stack is taken to be more of the same.

@@ -5,8 +5,8 @@ use cuwhy_cuda::api::{self, Role};
 use cuwhy_debuginfo::{self as debuginfo, Home, demangle};
 use cuwhy_evidence::{Block, Elements, Memory, Place, Storage, Variable};
 
-use super::Observer;
 use super::frames::name_as_written;
+use super::observer::Observer;
 
 pub(super) fn memory_of(memory: api::Memory) -> Memory {
     match memory {

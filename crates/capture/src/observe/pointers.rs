@@ -6,10 +6,9 @@ use cuwhy_debuginfo::x86_64::{Fault, Source, Trail};
 use cuwhy_debuginfo::{Memory, Shape};
 use cuwhy_evidence::{Call, Origin, Place, Pointer, Role, Table, Variable};
 
-use super::Observer;
+use super::observer::Observer;
 use super::places::elements;
 use crate::ledger::CurrentCall;
-use crate::modules;
 
 /// How many words of a block are examined for pointers.
 const TABLE_WORDS: u64 = 4096;
@@ -31,7 +30,7 @@ impl Observer<'_> {
         let is_users = |frame: &cuwhy_debuginfo::Frame| {
             self.space
                 .module_at(frame.code_address())
-                .is_some_and(modules::is_users)
+                .is_some_and(cuwhy_debuginfo::Loaded::is_users)
         };
         self.frames()
             .iter()

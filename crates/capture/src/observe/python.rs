@@ -1,34 +1,19 @@
 //! Reads a thread's Python frames from outside the interpreter.
 
 use cuwhy_abi::python::Layout;
-use cuwhy_debuginfo::{Line, Loaded, Memory};
+use cuwhy_debuginfo::{CodeLanguage, KnownCode, Line, Loaded, Memory, is_users};
 use cuwhy_evidence::{Frame, Stack};
 
-use super::Observer;
+use super::observer::Observer;
+use crate::modules;
 
 const FRAME_LIMIT: usize = 64;
 const TABLE_LIMIT: u64 = 1 << 20;
 
-/// The module that holds the interpreter, and its layout if that is known.
-pub(crate) fn interpreter(modules: &[Loaded]) -> Option<(&Loaded, Option<&'static Layout>)> {
-    let loaded = modules.iter().find(|it| {
-        it.name().contains("python") && it.module.symbol("Py_IsInitialized").is_some()
-    })?;
-    let minor = match loaded.module.symbol("Py_Version") {
-        Some(symbol) => loaded
-            .module
-            .bytes_at(symbol.address)
-            .and_then(|version| version.get(2).copied()),
-        None => loaded.module.symbol("Py_NewRef").map(|_| 10),
-    };
-    // A build without the global lock has other structs.
-    let has_lock = loaded.module.symbol("_Py_DecRefShared").is_none();
-    Some((
-        loaded,
-        minor
-            .filter(|_| has_lock)
-            .and_then(|minor| Layout::of(minor.into())),
-    ))
+/// The module that holds the interpreter, if its layout is known.
+fn interpreter(modules: &[Loaded]) -> Option<(&Loaded, &'static Layout)> {
+    let python = modules.iter().find(|loaded| modules::is_python(loaded))?;
+    Some((python, modules::python_layout(python)?))
 }
 
 /// How many lines after a function's first the instruction at this index lies.
@@ -75,7 +60,7 @@ impl Observer<'_> {
     /// The thread's state is among its thread-specific values, which glibc keeps in the thread's descriptor.
     pub(super) fn python_places(&self) -> Vec<[u64; 2]> {
         const DESCRIPTOR_WORDS: u64 = 288;
-        let Some((_, Some(layout))) = interpreter(self.space.modules) else {
+        let Some((_, layout)) = interpreter(self.space.modules) else {
             return Vec::new();
         };
         let (word, own) = (
@@ -101,8 +86,7 @@ impl Observer<'_> {
 
     /// Puts Python's frames where the interpreter's own would be.
     pub(super) fn with_python(&self, mut stack: Stack, places: &[[u64; 2]]) -> Stack {
-        let Some((loaded, Some(layout))) =
-            interpreter(self.space.modules).filter(|_| !places.is_empty())
+        let Some((loaded, layout)) = interpreter(self.space.modules).filter(|_| !places.is_empty())
         else {
             return stack;
         };
@@ -143,10 +127,10 @@ impl Observer<'_> {
         };
         let number = i64::from(field(code, layout.first_line)? as i32)
             + line_offset(&bytes, layout.minor, index).unwrap_or(0);
-        let is_users = !path.starts_with('<')
-            && !["-packages/", "/lib/python3", "/lib64/python3"]
-                .iter()
-                .any(|it| path.contains(it));
+        let is_users = is_users(KnownCode {
+            language: CodeLanguage::Python,
+            ..KnownCode::in_source(&path)
+        });
         let line = Line {
             path,
             number: number

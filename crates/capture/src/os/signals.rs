@@ -6,7 +6,6 @@ use std::time::Duration;
 use libc::{c_int, sigset_t};
 
 use super::{Pid, checked};
-use crate::procfs::Status;
 
 /// Rust ignores SIGPIPE before `main`, so what the program should inherit is noted earlier still.
 static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
@@ -126,24 +125,6 @@ impl Signals {
             .ok()?;
             Some(info.into())
         }
-    }
-
-    /// From now on signals are for cuwhy itself, which may be stuck on a pipe that nobody reads.
-    pub(crate) fn obey_after(self, grace: Duration) {
-        let own = Some(std::process::id() as Pid);
-        let obey = move || {
-            loop {
-                let Some(info) = self.next(None) else {
-                    continue;
-                };
-                let status = Status::of(std::process::id() as Pid);
-                if info.sender != own && !status.ignores(info.signal) {
-                    std::thread::sleep(grace);
-                    suffer(info.signal);
-                }
-            }
-        };
-        _ = std::thread::Builder::new().spawn(obey);
     }
 }
 

@@ -10,16 +10,18 @@ use std::time::{Duration, Instant};
 
 use cuwhy_evidence::{Ending, Evidence, Gap};
 
-use crate::image::{Image, LeakCheck, Shared, Start};
+use crate::events::{Outbox, Outcome};
+use crate::image::{Image, LeakCheck, Start};
 use crate::incidents::Incidents;
 use crate::interrupted::{self, InterruptedCalls};
+use crate::options::Options;
 use crate::os::Pid;
 use crate::os::ptrace::{self, Event};
 use crate::os::signals::{SignalInfo, Signals};
 use crate::process::{Process, Reaction};
 use crate::procfs::Status;
 use crate::relay::Relay;
-use crate::{Options, Run};
+use crate::shared::Shared;
 
 /// A program in which everything fails must not pay for a report each time.
 const EARLY_REPORTS: usize = 16;
@@ -64,13 +66,19 @@ pub(crate) struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    pub(crate) fn new(root: Pid, agent: &File, signals: &'a Signals, options: Options) -> Self {
+    pub(crate) fn new(
+        root: Pid,
+        agent: &File,
+        signals: &'a Signals,
+        options: Options,
+        outbox: Outbox,
+    ) -> Self {
         let agent_path = format!("/proc/{}/fd/{}", std::process::id(), agent.as_raw_fd());
         Self {
             root,
             signals,
             relay: Relay::new(root),
-            shared: Shared::new(agent_path, options),
+            shared: Shared::new(agent_path, options, outbox),
             threads: [(root, root)].into(),
             processes: [(root, Process::root(root))].into(),
             unclaimed: HashSet::new(),
@@ -86,7 +94,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    pub(crate) fn follow(mut self) -> io::Result<Run> {
+    pub(crate) fn follow(mut self) -> io::Result<Outcome> {
         while !self.has_ended {
             if self.is_overdue() {
                 self.time_out()?;
@@ -119,7 +127,7 @@ impl<'a> Supervisor<'a> {
         self.evidence.processes = self.incidents.processes;
         self.evidence.gaps = self.shared.gaps.into_iter().collect();
         self.evidence.sources = self.shared.sources.files;
-        Ok(Run {
+        Ok(Outcome {
             evidence: self.evidence,
             was_interrupted: self.relay.was_interrupted,
         })
@@ -327,21 +335,21 @@ impl<'a> Supervisor<'a> {
         let result = process.on_signal(thread, info, &mut self.shared);
         let is_fault = info.signal != libc::SIGTRAP;
         if process.incidents() > before && (is_fault || process.incidents() <= EARLY_REPORTS) {
-            self.tell_listener();
+            self.pause_at_incident();
         }
         result
     }
 
-    fn tell_listener(&self) {
-        let Some(listener) = &self.shared.options.on_incident else {
+    fn pause_at_incident(&self) {
+        if !self.shared.options.pauses_at_incidents {
             return;
-        };
+        }
         let running = self
             .processes
             .values()
             .filter(|it| it.incidents() > 0)
             .map(Process::seen_so_far);
-        listener(Evidence {
+        self.shared.outbox.pause_at_incident(Evidence {
             ending: Ending::Signalled(libc::SIGKILL as u8),
             processes: self
                 .incidents

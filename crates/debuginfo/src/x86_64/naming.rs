@@ -2,7 +2,7 @@
 
 use super::function::{Function, Holder};
 use super::number_of;
-use crate::{Home, Memory, Shape, Space, Type, Variable, is_users_file};
+use crate::{Home, KnownCode, Memory, Shape, Space, Type, Variable, is_users};
 
 #[derive(Clone)]
 pub struct Named {
@@ -70,10 +70,10 @@ impl Function<'_> {
     }
 
     pub(super) fn name(&self, space: &Space, index: usize, holder: Holder) -> Option<Named> {
-        let is_users = |it: &Variable| {
+        let is_users_variable = |it: &Variable| {
             it.declared
                 .as_ref()
-                .is_none_or(|line| is_users_file(&line.path))
+                .is_none_or(|line| is_users(KnownCode::in_source(&line.path)))
         };
         match holder {
             Holder::Register(register) => {
@@ -81,7 +81,7 @@ impl Function<'_> {
                 Named::part_of(
                     &self
                         .variables(index)
-                        .filter(|it| it.home == home && is_users(it))
+                        .filter(|it| it.home == home && is_users_variable(it))
                         .last()?,
                     0,
                 )
@@ -92,7 +92,7 @@ impl Function<'_> {
                     .find(|it| it.offset_of(slot).is_some());
                 let variable = variable
                     .or_else(|| space.global(slot, self.instructions[index].ip()))
-                    .filter(is_users)?;
+                    .filter(is_users_variable)?;
                 Named::part_of(&variable, variable.offset_of(slot)?)
             }
         }

@@ -1,0 +1,114 @@
+//! What is known about the program in a process.
+
+use std::collections::HashMap;
+use std::io;
+
+use cuwhy_debuginfo::Loaded;
+use cuwhy_evidence::Gap;
+
+use super::leak_check::LeakCheck;
+use super::loader::Loader;
+use super::trap::TrapSettings;
+use crate::agent::Agent;
+use crate::inject::Preload;
+use crate::memory::Writer;
+use crate::os::Pid;
+use crate::procfs;
+
+#[derive(Clone, Default)]
+pub(crate) struct Image {
+    pub name: String,
+    pub modules: Vec<Loaded>,
+    pub agent: Option<Agent>,
+    /// From an instruction's address in an island to its own.
+    pub moved: HashMap<u64, u64>,
+    /// Whether blocks have glibc's headers, which can confirm the ledger.
+    pub has_glibc_heap: bool,
+    pub has_stripped_runtime: bool,
+    /// The runtime unloads a driver that is too old for it.
+    pub has_loaded_driver: bool,
+    /// The functions that can't be emulated, each with a breakpoint and a sentence about it.
+    pub unemulated: HashMap<u64, String>,
+    pub leak_check: LeakCheck,
+    pub(super) loader: Option<Loader>,
+    /// These two are set until the loader has loaded the agent.
+    pub(super) preload: Option<Preload>,
+    pub(super) inherited_trap: Option<TrapSettings>,
+    pub(super) has_sanitizer: bool,
+    pub(super) has_gpu_code: bool,
+    pub(super) links_driver: bool,
+    pub(super) has_own_allocator: bool,
+    /// The start and the end of each `operator new`.
+    pub(super) allocator_wrappers: Vec<[u64; 2]>,
+    /// How often a module has been unloaded.
+    pub(super) generation: u64,
+}
+
+impl Image {
+    /// Why the program can't run in the emulator at all.
+    pub(crate) fn obstacle_to_emulation(&self) -> Option<String> {
+        let name = &self.name;
+        if self.has_stripped_runtime {
+            Some(format!(
+                "`{name}` is stripped, so its CUDA calls can't be found; build it without `-s` or \
+                 `strip`, or with `-cudart shared`"
+            ))
+        } else if self.links_driver {
+            Some(format!(
+                "`{name}` is linked with the driver API (`-lcuda`), which is not emulated"
+            ))
+        } else if self.has_gpu_code && self.loader.is_none() {
+            Some(format!(
+                "cuwhy can't get inside `{name}`; link it dynamically, with glibc"
+            ))
+        } else {
+            None
+        }
+    }
+
+    /// A framework that gives out parts of large blocks hides where its arrays end.
+    pub(crate) fn caching_allocators(&self, thread: Pid) -> Vec<Gap> {
+        let mut gaps = Vec::new();
+        if self.has_module_with("/libc10_cuda.") {
+            let switch = procfs::environment_variable(thread, "PYTORCH_NO_CUDA_MEMORY_CACHING");
+            if switch.is_none_or(|value| value == "0") {
+                gaps.push(Gap::TorchAllocator);
+            }
+        }
+        if self.has_module_with("/cupy/cuda/memory.") {
+            gaps.push(Gap::CupyAllocator);
+        }
+        gaps
+    }
+
+    fn has_module_with(&self, part_of_path: &str) -> bool {
+        let mut modules = self.modules.iter();
+        modules.any(|loaded| loaded.path.to_string_lossy().contains(part_of_path))
+    }
+
+    pub(crate) fn is_loader_breakpoint(&self, address: u64) -> bool {
+        let loader = self.loader.as_ref();
+        loader.is_some_and(|loader| loader.is_breakpoint(address))
+    }
+
+    /// The loader has yet to open the agent, for which cuwhy must stay alive.
+    pub(crate) fn is_starting(&self) -> bool {
+        self.loader.is_some() && self.modules.is_empty()
+    }
+
+    /// Removes everything that needs a supervisor.
+    pub(crate) fn release(&self, thread: Pid) -> io::Result<()> {
+        let writer = Writer::new(thread)?;
+        if let Some(loader) = &self.loader {
+            loader.release(&writer)?;
+        }
+        self.leak_check.release(&writer)?;
+        if let Some(agent) = self.agent {
+            agent.retire(&writer)?;
+            if self.has_own_allocator {
+                agent.forget_arguments(thread, &writer)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,169 @@
+//! A stopped thread, and its stack.
+
+use std::cell::{OnceCell, RefCell};
+use std::mem::offset_of;
+
+use cuwhy_abi::ledger::Ledger;
+use cuwhy_debuginfo::x86_64::{PC, Tracer};
+use cuwhy_debuginfo::{Frame, Memory, Space};
+use cuwhy_evidence::Driver;
+
+use crate::image::Image;
+use crate::ledger::{CurrentCall, RemoteLedger};
+use crate::memory::Reader;
+use crate::os::Pid;
+use crate::procfs::{self, Mapping};
+use crate::shared::Shared;
+use crate::x86_64::Registers;
+
+/// How many of the innermost frames are kept.
+pub(super) const FRAME_LIMIT: usize = 256;
+
+pub(crate) struct Observer<'a> {
+    pub(super) process: Pid,
+    pub(super) thread: Pid,
+    pub(super) registers: Registers,
+    pub(super) image: &'a Image,
+    pub(super) memory: &'a Reader,
+    pub(super) space: Space<'a>,
+    pub(super) ledger: Option<RemoteLedger<'a>>,
+    pub(super) shared: RefCell<&'a mut Shared>,
+    mappings: OnceCell<Vec<Mapping>>,
+    frames: OnceCell<Vec<Frame>>,
+}
+
+impl<'a> Observer<'a> {
+    pub(crate) fn new(
+        process: Pid,
+        thread: Pid,
+        registers: Registers,
+        image: &'a Image,
+        memory: &'a Reader,
+        shared: &'a mut Shared,
+    ) -> Self {
+        Self {
+            process,
+            thread,
+            registers,
+            image,
+            memory,
+            space: Space {
+                modules: &image.modules,
+                memory,
+            },
+            ledger: image.agent.map(|agent| RemoteLedger {
+                memory,
+                address: agent.ledger,
+            }),
+            shared: RefCell::new(shared),
+            mappings: OnceCell::new(),
+            frames: OnceCell::new(),
+        }
+    }
+
+    pub(super) fn mappings(&self) -> &[Mapping] {
+        self.mappings.get_or_init(|| self.memory.mappings())
+    }
+
+    pub(super) fn mapping_at(&self, address: u64) -> Option<&Mapping> {
+        self.mappings()
+            .iter()
+            .find(|mapping| mapping.range.contains(&address))
+    }
+
+    pub(super) fn innermost(&self) -> Frame {
+        let mut frame = self.registers.frame();
+        frame.registers[usize::from(PC)] = Some(
+            self.image
+                .moved
+                .get(&frame.pc())
+                .copied()
+                .unwrap_or(frame.pc()),
+        );
+        frame
+    }
+
+    pub(super) fn frames(&self) -> &[Frame] {
+        self.frames.get_or_init(|| {
+            let mut frames: Vec<_> = self
+                .space
+                .unwind(self.innermost())
+                .take(FRAME_LIMIT)
+                .collect();
+            // Where the driver's code can't be unwound, the agent still knows who called it.
+            if let Some(CurrentCall { return_slot, .. }) = self.current_call()
+                && frames
+                    .iter()
+                    .all(|frame| frame.stack_pointer() <= return_slot)
+                && let Some(return_address) = self.memory.word(return_slot)
+            {
+                frames.extend(
+                    self.space
+                        .unwind(Frame::returning_through(return_slot, return_address))
+                        .take(FRAME_LIMIT),
+                );
+            }
+            frames
+        })
+    }
+
+    pub(super) fn tracer(&self) -> Tracer<'_> {
+        Tracer::new(self.space, self.frames())
+    }
+
+    pub(super) fn current_call(&self) -> Option<CurrentCall> {
+        self.ledger?.current_call(
+            self.registers.thread_pointer(),
+            self.registers.stack_pointer(),
+        )
+    }
+
+    /// The depth of the frame that made a call.
+    pub(super) fn caller_of(&self, call: &CurrentCall) -> Option<usize> {
+        self.frames()
+            .iter()
+            .position(|frame| frame.stack_pointer() == call.return_slot.wrapping_add(8))
+    }
+
+    /// Whether the thread is at those registers, or in a signal handler that interrupted it there.
+    pub(crate) fn was_interrupted_at(&self, earlier: Registers) -> bool {
+        let is_there = |frame: &Frame| {
+            (frame.pc(), frame.stack_pointer()) == (earlier.pc(), earlier.stack_pointer())
+        };
+        is_there(&self.registers.frame())
+            || self
+                .frames()
+                .iter()
+                .any(|frame| !frame.is_in_call && is_there(frame))
+    }
+
+    /// Where the thread was when the signal came whose handler it is in.
+    pub(crate) fn interrupted_frame(&self) -> Option<Frame> {
+        self.frames()
+            .iter()
+            .skip(1)
+            .find(|frame| !frame.is_in_call)
+            .cloned()
+    }
+
+    pub(crate) fn rank(&self) -> Option<u32> {
+        crate::rank::rank(|name| procfs::environment_variable(self.thread, name))
+    }
+
+    pub(crate) fn driver(&self) -> Driver {
+        let version = self
+            .ledger
+            .map(|ledger| ledger.field(offset_of!(Ledger, driver_version)) as u32);
+        Driver {
+            loaded: self.image.has_loaded_driver,
+            version: version.filter(|&version| version > 0),
+            runtime_version: self
+                .space
+                .modules
+                .iter()
+                .filter(|it| it.is_users() || it.name().starts_with("libcudart."))
+                .find_map(|it| it.cuda_runtime_version()),
+            visible_devices: procfs::environment_variable(self.thread, "CUDA_VISIBLE_DEVICES"),
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! What the user has asked of a run.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Default)]
+pub struct Options {
+    pub emulates: bool,
+    /// On a GPU.
+    pub checks_kernels: bool,
+    /// Some bad accesses in kernels may be let pass, so a kernel must be able to go on after one.
+    pub may_allow_accesses: bool,
+    /// Pause at incidents to hand out what has been seen, in case cuwhy is killed before the end.
+    pub pauses_at_incidents: bool,
+    /// Folders in which sources were compiled, each with the one that they are in now.
+    pub source_map: Vec<(PathBuf, PathBuf)>,
+    pub timeout: Option<Duration>,
+    /// The pipes and descriptors that reports go to afterwards.
+    pub report_streams: Vec<PathBuf>,
+}
