@@ -10,8 +10,9 @@ use crate::ledger::RemoteLedger;
 use crate::memory::{PAGE, Reader, Writer};
 use crate::os::Pid;
 use crate::procfs;
+use crate::x86_64::patch::{self, Detour, Target};
 use crate::x86_64::system_call::{self, SystemCall};
-use crate::x86_64::{self, Registers, patch};
+use crate::x86_64::{self, Registers};
 
 /// Addresses in the process.
 #[derive(Clone, Copy)]
@@ -28,7 +29,7 @@ pub(crate) struct Agent {
 #[derive(Default)]
 pub(crate) struct Patched {
     pub moved: Vec<(u64, u64)>,
-    pub left_alone: Vec<usize>,
+    pub left_alone: Vec<(usize, Symbol)>,
 }
 
 impl Agent {
@@ -128,62 +129,44 @@ impl Agent {
         writer: &Writer,
         loaded: &Loaded,
         functions: &[(usize, Symbol)],
+        runs_originals: bool,
     ) -> io::Result<Patched> {
         let mut patched = Patched::default();
         let Some((_, first)) = functions.first() else {
             return Ok(patched);
         };
-        let island = self.map_island(
-            thread,
-            loaded.address(first.address),
-            functions.len() as u64 * patch::CELL,
-        )?;
+        let near = loaded.address(first.address);
+        let Some(island) = self.map_island(thread, near, functions.len() as u64 * patch::CELL)?
+        else {
+            patched.left_alone = functions.to_vec();
+            return Ok(patched);
+        };
         for (&(function, symbol), number) in functions.iter().zip(0..) {
-            let (start, cell) = (
-                loaded.address(symbol.address),
-                island.map(|island| island + number * patch::CELL),
-            );
-            let code = loaded
-                .module
-                .bytes_at(symbol.address)
-                .and_then(|rest| rest.get(..symbol.size as usize));
-            match cell.zip(code).and_then(|(cell, code)| {
-                Some((cell, patch::plan(code, start, function, cell, self.entry)?))
-            }) {
-                Some((cell, patch)) => {
-                    writer.bytes(cell, &patch.cell)?;
-                    writer.bytes(start, &patch.jump)?;
-                    patched.moved.extend(patch.moved);
-                }
-                None => patched.left_alone.push(function),
+            let detour = Detour {
+                cell: island + number * patch::CELL,
+                entry: self.entry,
+                function: function as u64,
+                runs_original: runs_originals,
+            };
+            let Some(patch) = Target::of(loaded, symbol).and_then(|target| target.plan(detour))
+            else {
+                patched.left_alone.push((function, symbol));
+                continue;
+            };
+            for (address, bytes) in patch.writes {
+                writer.bytes(address, &bytes)?;
             }
+            patched.moved.extend(patch.moved);
         }
         Ok(patched)
     }
 
-    /// Takes the top of a gap, since the heap grows up from the bottom of one, and stays clear of the stack's.
     fn map_island(&self, thread: Pid, near: u64, bytes: u64) -> io::Result<Option<u64>> {
+        const ATTEMPTS: usize = 4;
         let bytes = bytes.next_multiple_of(PAGE);
-        let mappings = procfs::mappings(thread);
-        let ends = std::iter::once(0x10000).chain(mappings.iter().map(|mapping| mapping.range.end));
-        let gaps = ends
-            .zip(&mappings)
-            .filter(|(_, above)| above.path.as_os_str() != "[stack]");
-        let places = gaps.filter_map(|(end, above)| {
-            above
-                .range
-                .start
-                .checked_sub(bytes)
-                .filter(|&start| start >= end)
-        });
-        let mut places: Vec<_> = places
-            .filter(|place| place.abs_diff(near) < patch::REACH)
-            .collect();
-        places.sort_by_key(|&place| (place > near, place.abs_diff(near)));
-        for place in places.into_iter().take(4) {
-            let protection = (libc::PROT_READ | libc::PROT_EXEC) as u64;
-            let flags =
-                (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE) as u64;
+        let protection = (libc::PROT_READ | libc::PROT_EXEC) as u64;
+        let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE) as u64;
+        for place in free_places(thread, near, bytes).into_iter().take(ATTEMPTS) {
             let arguments = [place, bytes, protection, flags, u64::MAX, 0];
             if self.system_call(thread, libc::SYS_mmap, arguments)? == place {
                 return Ok(Some(place));
@@ -191,4 +174,24 @@ impl Agent {
         }
         Ok(None)
     }
+}
+
+/// Where an island could lie, best first. Each place is the top of a gap, since the heap grows up from
+/// the bottom of one. The gap below the stack is left for that to grow down into.
+fn free_places(thread: Pid, near: u64, bytes: u64) -> Vec<u64> {
+    const LOWEST_ADDRESS: u64 = 0x10000;
+    let mut places = Vec::new();
+    let mut gap_start = LOWEST_ADDRESS;
+    for above in procfs::mappings(thread) {
+        if let Some(place) = above.range.start.checked_sub(bytes)
+            && place >= gap_start
+            && place.abs_diff(near) < patch::REACH
+            && above.path.as_os_str() != "[stack]"
+        {
+            places.push(place);
+        }
+        gap_start = above.range.end;
+    }
+    places.sort_by_key(|&place| (place > near, place.abs_diff(near)));
+    places
 }

@@ -120,7 +120,7 @@ impl Process {
     }
 
     pub(crate) fn uses_cuda(&self, thread: Pid) -> bool {
-        !self.image.moved.is_empty() || self.read_totals(thread).calls > 0
+        self.image.has_cuda_functions || self.read_totals(thread).calls > 0
     }
 
     pub(crate) fn on_signal(

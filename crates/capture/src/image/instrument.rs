@@ -56,11 +56,18 @@ impl Image {
         let emulates = shared.options.emulates;
         let mut functions = scanned.cuda_functions.clone();
         functions.retain(|&(index, _)| is_watched(index, loaded, emulates));
-        let patched = agent.patch(thread, writer, loaded, &functions)?;
+        let patched = agent.patch(thread, writer, loaded, &functions, !emulates)?;
+        self.has_cuda_functions |= !functions.is_empty();
         self.moved.extend(patched.moved);
-        for index in patched.left_alone {
+        for (index, symbol) in patched.left_alone {
             let name = FUNCTIONS[index].public_name();
-            shared.gaps.insert(Gap::UnpatchedFunction(name.into()));
+            if emulates {
+                // The real function would be given the emulator's handles, and misuse them.
+                let sentence = format!("cuwhy can't take over `{name}`, which the program calls");
+                self.stop_at(writer, loaded.address(symbol.address), sentence)?;
+            } else {
+                shared.gaps.insert(Gap::UnpatchedFunction(name.into()));
+            }
         }
         if functions.is_empty() && loaded.is_users() && holds_a_runtime(loaded) {
             self.has_stripped_runtime = true;
@@ -69,8 +76,7 @@ impl Image {
 
         if emulates {
             for (address, sentence) in unemulated::functions(loaded, scanned) {
-                writer.bytes(address, &[x86_64::BREAKPOINT])?;
-                self.unemulated.insert(address, sentence);
+                self.stop_at(writer, address, sentence)?;
             }
             for (index, symbol) in functions {
                 if FUNCTIONS[index].name == "cudaMemGetInfo" {
@@ -80,6 +86,12 @@ impl Image {
             }
         }
         Ok(())
+    }
+
+    /// Makes a call of this function end the run, for the reason given.
+    fn stop_at(&mut self, writer: &Writer, function: u64, reason: String) -> io::Result<()> {
+        self.unemulated.insert(function, reason);
+        writer.bytes(function, &[x86_64::BREAKPOINT])
     }
 }
 

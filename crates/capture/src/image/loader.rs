@@ -8,7 +8,8 @@ use cuwhy_debuginfo::Memory;
 use crate::memory::{Reader, Writer};
 use crate::modules::{self, Modules};
 use crate::os::Pid;
-use crate::{procfs, x86_64};
+use crate::procfs;
+use crate::x86_64::{self, patch};
 
 /// In `struct r_debug`.
 const FIRST_ENTRY: u64 = 8;
@@ -56,7 +57,7 @@ pub(super) enum Change {
 pub(super) struct Loader {
     function: u64,
     /// Its first bytes, as they were.
-    code: [u8; x86_64::EMPTY_FUNCTION_ROOM],
+    code: [u8; patch::EMPTY_FUNCTION_ROOM],
     is_redirected: bool,
     debug: u64,
     state: ListState,
@@ -98,7 +99,7 @@ impl Loader {
 
     /// A breakpoint resets a SIGTRAP that is blocked or ignored. The agent's own stops take care of that.
     pub(super) fn redirect(&mut self, writer: &Writer, target: u64) -> io::Result<()> {
-        if let Some(jump) = x86_64::jump_over_empty_function(&self.code, self.function, target) {
+        if let Some(jump) = patch::jump_over_empty_function(&self.code, self.function, target) {
             writer.bytes(self.function, &jump)?;
             self.is_redirected = true;
         }

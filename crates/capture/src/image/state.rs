@@ -24,6 +24,7 @@ pub(crate) struct Image {
     pub moved: HashMap<u64, u64>,
     /// Whether blocks have glibc's headers, which can confirm the ledger.
     pub has_glibc_heap: bool,
+    pub has_cuda_functions: bool,
     pub has_stripped_runtime: bool,
     /// The runtime unloads a driver that is too old for it.
     pub has_loaded_driver: bool,

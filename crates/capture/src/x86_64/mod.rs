@@ -6,7 +6,6 @@ pub(crate) mod system_call;
 use std::io;
 
 use cuwhy_debuginfo::{Frame, Memory};
-use iced_x86::{Decoder, Instruction, Mnemonic};
 
 use crate::inject::Rewritten;
 use crate::memory::{Reader, Writer};
@@ -119,24 +118,4 @@ impl Registers {
         (self.0.rdi, self.0.rsi, self.0.rdx) = (stack.extra, stack.arguments, stack.environment);
         self.move_stack(thread, stack.stack_pointer)
     }
-}
-
-/// How many bytes of an empty function, and of the padding after it, a jump may take.
-pub(crate) const EMPTY_FUNCTION_ROOM: usize = 16;
-
-/// The jump to write over a function that only returns. `None` if other code follows too closely.
-pub(crate) fn jump_over_empty_function(code: &[u8], function: u64, target: u64) -> Option<Vec<u8>> {
-    const JUMP: u64 = 5;
-    let is_empty = |instruction: Instruction| {
-        matches!(
-            instruction.mnemonic(),
-            Mnemonic::Ret | Mnemonic::Endbr64 | Mnemonic::Nop | Mnemonic::Int3
-        )
-    };
-    let mut covered = Decoder::new(64, code, 0)
-        .into_iter()
-        .take_while(|instruction| instruction.ip() < JUMP);
-    let distance = i32::try_from(target.wrapping_sub(function + JUMP) as i64).ok()?;
-    (function.is_multiple_of(16) && covered.all(is_empty))
-        .then(|| [&[0xe9], &distance.to_le_bytes()[..]].concat())
 }
