@@ -162,7 +162,9 @@ fn a_missing_tool_or_file_is_named() {
         &refusal(&["a.cu"], &[("LIBCLANG_PATH", "empty")]),
         "needs libclang",
     );
-    if !Path::new("/usr/local/cuda").exists() {
+    if Path::new("/usr/local/cuda").exists() {
+        skip("a missing toolkit", "there is one in /usr/local/cuda");
+    } else {
         assert_holds(
             &refusal(
                 &["a.cu"],

@@ -358,8 +358,8 @@ fn wild_numbers_in_a_saved_report_break_no_format() {
 
 #[test]
 fn the_page_works_in_a_browser() {
-    if Command::new("chromium").arg("--version").output().is_err() {
-        return assert!(std::env::var_os("CI").is_none(), "chromium is needed");
+    if !has_tool("chromium", "the whole test") {
+        return;
     }
     let mut report = full_report();
     let call = |function, result| json!({"function": function, "result": result, "site": null});

@@ -60,14 +60,18 @@ fn assert_cause(report: &Report, kind: &str, file: &str, line: u32) {
 #[test]
 fn debug_info_is_found_in_every_form() {
     let apart = "objcopy --only-keep-debug app app.debug; strip app; objcopy --add-gnu-debuglink=app.debug app";
-    for (flags, then) in [
+    let mut forms = vec![
         ("-gdwarf-4", ""),
         ("-gdwarf-5", ""),
         ("-g -gz", ""),
         ("-g -gsplit-dwarf", ""),
-        ("-gdwarf-4 -gsplit-dwarf", "! dwp -e app || rm *.dwo"),
+        ("-gdwarf-4 -gsplit-dwarf", ""),
         ("-g", apart),
-    ] {
+    ];
+    if has_tool("dwp", "debug info in a package") {
+        forms.push(("-gdwarf-4 -gsplit-dwarf", "dwp -e app; rm *.dwo"));
+    }
+    for (flags, then) in forms {
         let folder = project(
             &[("load.c", OPENS), ("main.c", MAIN)],
             &format!("gcc {flags} -c load.c main.c; gcc load.o main.o -o app; {then}"),
@@ -208,17 +212,26 @@ int main() {
     );
 }
 
-/// Makes `core` and `from-gdb`. False where the kernel hands cores to a program and there is no gdb; CI has one.
-fn dump_core(folder: &Path) -> bool {
+/// Has the kernel and gdb each write a core of `./app`, and gives the names of those files.
+fn dump_cores(folder: &Path) -> Vec<&'static str> {
+    let mut cores = Vec::new();
     shell(
         folder,
         "(ulimit -c unlimited && exec ./app) || true; mv core.[0-9]* core || true",
     );
-    shell(
-        folder,
-        "gdb -q -batch -ex run -ex 'gcore from-gdb' ./app || true; test -f core || cp from-gdb core || true",
-    );
-    folder.join("core").exists()
+    if folder.join("core").exists() {
+        cores.push("core");
+    } else {
+        skip(
+            "the kernel's core",
+            "the kernel writes none beside the program",
+        );
+    }
+    if has_tool("gdb", "gdb's core") {
+        shell(folder, "gdb -q -batch -ex run -ex 'gcore from-gdb' ./app");
+        cores.push("from-gdb");
+    }
+    cores
 }
 
 fn examine(folder: &Path, core: &str) -> (Outcome, Option<Report>) {
@@ -246,11 +259,7 @@ fn a_core_file_gets_the_same_diagnosis_and_says_what_it_lacks() {
             &[("load.c", OPENS), ("main.c", main)],
             "gcc -g load.c main.c -o app",
         );
-        dump_core(folder.path());
-        for core in ["core", "from-gdb"]
-            .into_iter()
-            .filter(|core| folder.path().join(core).exists())
-        {
+        for core in dump_cores(folder.path()) {
             let (outcome, report) = examine(folder.path(), core);
             assert_cause(&report.expect(&outcome.stderr), kind, file, line);
             assert_holds(&outcome.stderr, "a core file holds no CUDA calls");
@@ -264,15 +273,15 @@ fn a_core_of_another_build_or_no_core_is_refused() {
         &[("load.c", OPENS), ("main.c", MAIN)],
         "gcc -g load.c main.c -o app",
     );
-    if !dump_core(folder.path()) {
+    let Some(&dumped) = dump_cores(folder.path()).first() else {
         return;
-    }
+    };
     shell(
         folder.path(),
         "sed -i s/such/SUCH/ load.c; gcc -g load.c main.c -o app; : > empty",
     );
     for (core, words) in [
-        ("core", "another build"),
+        (dumped, "another build"),
         ("main.c", "not a core file"),
         ("empty", "not a core file"),
         ("none", "can't be read"),
@@ -295,10 +304,10 @@ fn a_damaged_core_gives_a_report_or_one_line() {
         &[("load.c", OPENS), ("main.c", MAIN)],
         "gcc -g load.c main.c -o app",
     );
-    if !dump_core(folder.path()) {
+    let Some(&dumped) = dump_cores(folder.path()).first() else {
         return;
-    }
-    let whole = fs::read(folder.path().join("core")).unwrap();
+    };
+    let whole = fs::read(folder.path().join(dumped)).unwrap();
     let config = ProptestConfig {
         rng_seed: RngSeed::Fixed(8),
         failure_persistence: None,

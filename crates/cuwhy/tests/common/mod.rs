@@ -6,6 +6,7 @@ pub mod scenarios;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
@@ -219,4 +220,24 @@ pub fn file_names(folder: &Path) -> BTreeSet<String> {
     entries
         .map(|entry| entry.unwrap().file_name().into_string().unwrap())
         .collect()
+}
+
+/// Says that a test, or a part of one, can't run on this machine. In CI that is a failure.
+#[track_caller]
+pub fn skip(what: &str, reason: &str) {
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    let notice = format!("SKIPPED in {test}: {what}, because {reason}");
+    assert!(std::env::var_os("CI").is_none(), "{notice}");
+    // Unlike `eprintln!`, this is not captured by the test harness.
+    writeln!(std::io::stderr(), "{notice}").unwrap();
+}
+
+/// Whether a program that a test needs is installed. If it is not, `what` is skipped.
+#[track_caller]
+pub fn has_tool(name: &str, what: &str) -> bool {
+    let is_there = Command::new(name).arg("--version").output().is_ok();
+    if !is_there {
+        skip(what, &format!("`{name}` is not installed"));
+    }
+    is_there
 }
