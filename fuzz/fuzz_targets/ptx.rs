@@ -8,6 +8,6 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     common::run_main(&common::fatbin(text));
     let text = String::from_utf8_lossy(text).into_owned();
     if let Ok(module) = cuwhy_ptx::parse(&text) {
-        _ = cuwhy_ptx::rewrite::rewrite(&[(module, text)], "main", Default::default());
+        _ = cuwhy_ptx::rewrite::rewrite(&[module], "main", Default::default());
     }
 });

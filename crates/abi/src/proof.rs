@@ -6,7 +6,7 @@
 pub const STEPS: usize = 512;
 
 /// A step refers to earlier ones by their positions.
-pub type At = u16;
+pub type StepIndex = u16;
 
 /// How a number compares with another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,6 +19,31 @@ pub enum Order {
     Unequal,
 }
 
+impl Order {
+    /// What holds when this does not.
+    pub fn opposite(self) -> Self {
+        match self {
+            Self::Less => Self::AtLeast,
+            Self::AtMost => Self::More,
+            Self::More => Self::AtMost,
+            Self::AtLeast => Self::Less,
+            Self::Equal => Self::Unequal,
+            Self::Unequal => Self::Equal,
+        }
+    }
+
+    /// The same with its sides swapped.
+    pub fn mirrored(self) -> Self {
+        match self {
+            Self::Less => Self::More,
+            Self::AtMost => Self::AtLeast,
+            Self::More => Self::Less,
+            Self::AtLeast => Self::AtMost,
+            Self::Equal | Self::Unequal => self,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Relation {
     pub order: Order,
@@ -27,7 +52,7 @@ pub struct Relation {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Operation {
+pub enum RangeOperation {
     Add,
     Subtract,
     Multiply,
@@ -47,7 +72,7 @@ pub enum Operation {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Step {
+pub enum ProofStep {
     Unknown,
     Constant(i64),
     /// Of the grid, the block or the dynamic shared memory.
@@ -64,44 +89,44 @@ pub enum Step {
         root: u8,
         side: u8,
     },
-    Apply(Operation, At, At),
+    Apply(RangeOperation, StepIndex, StepIndex),
     /// Wrapped to this many bits.
-    Signed(At, u8),
-    Unsigned(At, u8),
+    Signed(StepIndex, u8),
+    Unsigned(StepIndex, u8),
     /// Those values of the first that can stand in the relation to the second.
-    Where(At, Relation, At),
+    Where(StepIndex, Relation, StepIndex),
     /// How often a loop that goes on while `first + step * turns` stands in the relation to `bound` has turned.
     Turns {
-        first: At,
-        step: At,
+        first: StepIndex,
+        step: StepIndex,
         relation: Relation,
-        bound: At,
+        bound: StepIndex,
     },
     /// The proof fails unless the address lies from `low` to `high` and is a multiple of 2 to the `zeros`.
     Require {
-        address: At,
-        low: At,
-        high: At,
+        address: StepIndex,
+        low: StepIndex,
+        high: StepIndex,
         zeros: u8,
     },
 }
 
 /// With `low` above `high` there is no such number: the code that would compute it is never reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Range {
+pub struct ValueRange {
     low: i64,
     high: i64,
     /// This many of the lowest bits are 0.
     zeros: u32,
 }
 
-pub trait Launch {
+pub trait ProofLaunch {
     fn size(&self, index: u8) -> u64;
     fn parameter(&self, index: u8, offset: u16, bytes: u8) -> u64;
     fn bounds(&self, root: u8) -> [u64; 2];
 }
 
-impl Range {
+impl ValueRange {
     pub const NONE: Self = Self {
         low: 0,
         high: -1,
@@ -139,26 +164,26 @@ impl Range {
         self.low == self.high
     }
 
-    fn apply(self, operation: Operation, other: Self) -> Option<Self> {
+    fn apply(self, operation: RangeOperation, other: Self) -> Option<Self> {
         let (a, b, fewest) = (self, other, self.zeros.min(other.zeros));
         let (are_points, are_positive) = (a.is_point() && b.is_point(), a.low >= 0 && b.low >= 0);
         Some(match operation {
-            Operation::Either if a.is_none() => b,
-            Operation::Either if b.is_none() => a,
+            RangeOperation::Either if a.is_none() => b,
+            RangeOperation::Either if b.is_none() => a,
             _ if a.is_none() || b.is_none() => Self::NONE,
-            Operation::Either => Self::new(a.low.min(b.low), a.high.max(b.high), fewest),
-            Operation::Given => a,
-            Operation::Add => Self::new(
+            RangeOperation::Either => Self::new(a.low.min(b.low), a.high.max(b.high), fewest),
+            RangeOperation::Given => a,
+            RangeOperation::Add => Self::new(
                 a.low.checked_add(b.low)?,
                 a.high.checked_add(b.high)?,
                 fewest,
             ),
-            Operation::Subtract => Self::new(
+            RangeOperation::Subtract => Self::new(
                 a.low.checked_sub(b.high)?,
                 a.high.checked_sub(b.low)?,
                 fewest,
             ),
-            Operation::Multiply => {
+            RangeOperation::Multiply => {
                 let (p, q) = (a.low.checked_mul(b.low)?, a.low.checked_mul(b.high)?);
                 let (r, s) = (a.high.checked_mul(b.low)?, a.high.checked_mul(b.high)?);
                 Self::new(
@@ -167,10 +192,10 @@ impl Range {
                     a.zeros + b.zeros,
                 )
             }
-            Operation::Least => Self::new(a.low.min(b.low), a.high.min(b.high), fewest),
-            Operation::Most => Self::new(a.low.max(b.low), a.high.max(b.high), fewest),
-            Operation::And if are_points => Self::point(a.low & b.low),
-            Operation::And => {
+            RangeOperation::Least => Self::new(a.low.min(b.low), a.high.min(b.high), fewest),
+            RangeOperation::Most => Self::new(a.low.max(b.low), a.high.max(b.high), fewest),
+            RangeOperation::And if are_points => Self::point(a.low & b.low),
+            RangeOperation::And => {
                 let limit = |it: Self| (it.low >= 0).then_some(it.high);
                 Self::new(
                     0,
@@ -178,23 +203,25 @@ impl Range {
                     a.zeros.max(b.zeros),
                 )
             }
-            Operation::ShiftLeft if b.low >= 0 && b.high < 63 => {
+            RangeOperation::ShiftLeft if b.low >= 0 && b.high < 63 => {
                 return a.apply(
-                    Operation::Multiply,
+                    RangeOperation::Multiply,
                     Self::new(1 << b.low, 1 << b.high, b.low as u32),
                 );
             }
             _ if !are_positive => return None,
-            Operation::Divide => {
+            RangeOperation::Divide => {
                 Self::new(a.low.checked_div(b.high)?, a.high.checked_div(b.low)?, 0)
             }
-            Operation::Remainder if b.low == 0 => return None,
-            Operation::Remainder if are_points => Self::point(a.low.checked_rem(b.low)?),
-            Operation::Remainder => Self::new(0, a.high.min(b.high - 1), fewest),
-            Operation::ShiftRight => Self::new(a.low >> b.high.min(63), a.high >> b.low.min(63), 0),
-            Operation::Or if are_points => Self::point(a.low | b.low),
-            Operation::Or => Self::new(a.low.max(b.low), a.high.checked_add(b.high)?, fewest),
-            Operation::ShiftLeft => return None,
+            RangeOperation::Remainder if b.low == 0 => return None,
+            RangeOperation::Remainder if are_points => Self::point(a.low.checked_rem(b.low)?),
+            RangeOperation::Remainder => Self::new(0, a.high.min(b.high - 1), fewest),
+            RangeOperation::ShiftRight => {
+                Self::new(a.low >> b.high.min(63), a.high >> b.low.min(63), 0)
+            }
+            RangeOperation::Or if are_points => Self::point(a.low | b.low),
+            RangeOperation::Or => Self::new(a.low.max(b.low), a.high.checked_add(b.high)?, fewest),
+            RangeOperation::ShiftLeft => return None,
         })
     }
 
@@ -282,9 +309,9 @@ impl Range {
             step.high.checked_neg().filter(|&it| it > 0)?
         };
         let distance = if is_rising {
-            bound.apply(Operation::Subtract, first)
+            bound.apply(RangeOperation::Subtract, first)
         } else {
-            first.apply(Operation::Subtract, bound)
+            first.apply(RangeOperation::Subtract, bound)
         }?;
         let has_room = || match is_rising {
             true => bound
@@ -319,37 +346,42 @@ impl Range {
 }
 
 /// `ranges` is room to work in.
-pub fn holds(steps: &[[u64; 2]], launch: &impl Launch, ranges: &mut [Range; STEPS]) -> bool {
+pub fn holds(
+    steps: &[[u64; 2]],
+    launch: &impl ProofLaunch,
+    ranges: &mut [ValueRange; STEPS],
+) -> bool {
     for (position, &step) in steps.iter().enumerate() {
-        let at = |it: At| ranges[usize::from(it) % STEPS];
-        ranges[position % STEPS] = match Step::from_words(step) {
-            Step::Unknown => Range::ANY,
-            Step::Constant(value) => Range::point(value),
-            Step::Size(index) => Range::point(launch.size(index) as i64),
-            Step::Index(index) => Range::new(0, launch.size(index).saturating_sub(1) as i64, 0),
-            Step::Parameter {
+        let at = |it: StepIndex| ranges[usize::from(it) % STEPS];
+        ranges[position % STEPS] = match ProofStep::from_words(step) {
+            ProofStep::Unknown => ValueRange::ANY,
+            ProofStep::Constant(value) => ValueRange::point(value),
+            ProofStep::Size(index) => ValueRange::point(launch.size(index) as i64),
+            ProofStep::Index(index) => {
+                ValueRange::new(0, launch.size(index).saturating_sub(1) as i64, 0)
+            }
+            ProofStep::Parameter {
                 index,
                 offset,
                 bytes,
-            } => Range::point(launch.parameter(index, offset, bytes) as i64),
-            Step::Bound { root, side } => {
-                Range::point(launch.bounds(root)[usize::from(side) % 2] as i64)
+            } => ValueRange::point(launch.parameter(index, offset, bytes) as i64),
+            ProofStep::Bound { root, side } => {
+                ValueRange::point(launch.bounds(root)[usize::from(side) % 2] as i64)
             }
-            Step::Apply(operation, a, b) => at(a).apply(operation, at(b)).unwrap_or(Range::ANY),
-            Step::Signed(value, bits) => at(value).wrap(bits, -1 << (bits.clamp(1, 64) - 1)),
-            Step::Unsigned(value, bits) => at(value).wrap(bits, 0),
-            Step::Where(value, relation, other) => at(value).restrict(relation, at(other)),
-            Step::Turns {
+            ProofStep::Apply(operation, a, b) => {
+                at(a).apply(operation, at(b)).unwrap_or(ValueRange::ANY)
+            }
+            ProofStep::Signed(value, bits) => at(value).wrap(bits, -1 << (bits.clamp(1, 64) - 1)),
+            ProofStep::Unsigned(value, bits) => at(value).wrap(bits, 0),
+            ProofStep::Where(value, relation, other) => at(value).restrict(relation, at(other)),
+            ProofStep::Turns {
                 first,
                 step,
                 relation,
                 bound,
-            } => Range::turns(at(first), at(step), relation, at(bound)).unwrap_or(Range::new(
-                0,
-                i64::MAX,
-                0,
-            )),
-            Step::Require {
+            } => ValueRange::turns(at(first), at(step), relation, at(bound))
+                .unwrap_or(ValueRange::new(0, i64::MAX, 0)),
+            ProofStep::Require {
                 address,
                 low,
                 high,
@@ -369,7 +401,11 @@ pub fn holds(steps: &[[u64; 2]], launch: &impl Launch, ranges: &mut [Range; STEP
     steps.len() <= STEPS
 }
 
-impl Step {
+impl ProofStep {
+    /// A launch's sizes are numbered: the grid's three from 0, the block's three from this.
+    pub const BLOCK: u8 = 3;
+    pub const DYNAMIC_SHARED: u8 = 6;
+
     /// How a step is kept in a file, and handed to the agent.
     pub fn to_words(self) -> [u64; 2] {
         let pack = |fields: [u16; 4]| {
@@ -414,14 +450,14 @@ impl Step {
 
     #[inline(always)]
     pub fn from_words([tag, word]: [u64; 2]) -> Self {
-        use {Operation::*, Order::*};
+        use {Order::*, RangeOperation::*};
         let [a, b, c, d] = [0, 16, 32, 48].map(|shift| (word >> shift) as u16);
         let relation = |it: u16| Relation {
             order: [Less, AtMost, More, AtLeast, Equal, Unequal][usize::from(it & 7) % 6],
             is_unsigned: it & 8 != 0,
             bits: (it >> 4) as u8,
         };
-        const OPERATIONS: [Operation; 13] = [
+        const OPERATIONS: [RangeOperation; 13] = [
             Add, Subtract, Multiply, Divide, Remainder, ShiftRight, ShiftLeft, Or, And, Least,
             Most, Either, Given,
         ];
@@ -467,21 +503,28 @@ mod tests {
     use super::*;
 
     /// A range of 8-bit numbers, and one of them.
-    fn member() -> impl Strategy<Value = (Range, i64)> {
+    fn member() -> impl Strategy<Value = (ValueRange, i64)> {
         let number = || prop_oneof![-128i64..128, -3i64..9];
         (number(), number(), number(), 0u32..3, any::<bool>()).prop_map(
             |(a, b, value, zeros, is_point)| {
                 let value = value >> zeros << zeros;
-                let range = Range::new(a.min(b).min(value), a.max(b).max(value), zeros);
-                (if is_point { Range::point(value) } else { range }, value)
+                let range = ValueRange::new(a.min(b).min(value), a.max(b).max(value), zeros);
+                (
+                    if is_point {
+                        ValueRange::point(value)
+                    } else {
+                        range
+                    },
+                    value,
+                )
             },
         )
     }
 
     fn relation() -> impl Strategy<Value = Relation> {
         (0u64..6, 0u64..2).prop_map(|(order, is_unsigned)| {
-            let Step::Where(_, relation, _) =
-                Step::from_words([9, (order | is_unsigned << 3 | 8 << 4) << 16])
+            let ProofStep::Where(_, relation, _) =
+                ProofStep::from_words([9, (order | is_unsigned << 3 | 8 << 4) << 16])
             else {
                 panic!()
             };
@@ -489,7 +532,7 @@ mod tests {
         })
     }
 
-    fn has(range: Range, value: i64) -> bool {
+    fn has(range: ValueRange, value: i64) -> bool {
         (range.low..=range.high).contains(&value) && value.trailing_zeros() >= range.zeros
     }
 
@@ -509,9 +552,9 @@ mod tests {
                 shift.map(|it| a << it), Some(a | b), Some(a & b), Some(a.min(b)), Some(a.max(b)), Some(b), Some(a),
             ];
             for (number, result) in (0..).zip(results) {
-                let step @ Step::Apply(operation, ..) = Step::from_words([6, number]) else { panic!() };
+                let step @ ProofStep::Apply(operation, ..) = ProofStep::from_words([6, number]) else { panic!() };
                 prop_assert_eq!(step.to_words(), [6, number]);
-                let range = x.apply(operation, y).unwrap_or(Range::ANY);
+                let range = x.apply(operation, y).unwrap_or(ValueRange::ANY);
                 if let Some(result) = result {
                     prop_assert!(has(range, result), "{operation:?} {range:?}");
                     prop_assert!(has(range.wrap(8, -128), (result as i8).into()) && has(range.wrap(8, 0), result & 255));
@@ -525,7 +568,7 @@ mod tests {
             (first, start) in member(), (step, stride) in member(), (bound, end) in member(), relation in relation(),
         ) {
             let turns = (0..1000).take_while(|turn| is_true(((start + stride * turn) as i8).into(), relation, end)).count();
-            prop_assert!(Range::turns(first, step, relation, bound).is_none_or(|it| has(it, turns as i64)));
+            prop_assert!(ValueRange::turns(first, step, relation, bound).is_none_or(|it| has(it, turns as i64)));
         }
     }
 }

@@ -1,14 +1,16 @@
 //! Which pointer an address is derived from.
 //!
-//! An address is a pointer plus numbers. This walks back through the additions, copies and selections that made it,
-//! and stops at whatever was not computed: a parameter, a variable's address, or a value read from memory.
+//! An address is a pointer plus numbers. This walks back through the additions, copies and
+//! selections that made it, and stops at whatever was not computed: a parameter, a variable's
+//! address, or a value read from memory.
 
 use std::collections::HashSet;
 
-use crate::{Function, Instruction, Operand, Space};
+use crate::ir::{Instruction, Opcode, ProductPart, PtxFunction, PtxOperand, StateSpace};
 
-/// Bounds the work for one address.
+/// These bound the work for one address, and the stack that it takes.
 const STEP_LIMIT: usize = 2000;
+const DEPTH_LIMIT: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Root {
@@ -16,19 +18,21 @@ pub enum Root {
     Parameter { index: usize, offset: u64 },
     /// A variable of the module.
     Symbol(Box<str>),
-    /// A variable of the function. Local arrays share one variable, in which each has its own offset.
+    /// A variable of the function. Local arrays share one variable, in which each has its own
+    /// offset.
     Variable { index: u32, array: Option<u64> },
     /// What an instruction read from memory, or got from a call or from another thread.
     Fetched { instruction: usize, register: u32 },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Origin {
+pub struct PointerOrigin {
     /// One of these is the pointer.
     pub roots: Vec<Root>,
     /// The code treats each of them as a pointer. Otherwise some may be plain numbers.
     pub is_certain: bool,
-    /// It was not just one pointer plus numbers: a difference of pointers went into it, or the walk gave up.
+    /// It was not just one pointer plus numbers: a difference of pointers went into it, or the
+    /// walk gave up.
     pub is_doubtful: bool,
     /// A 64-bit parameter or loaded value is added, which may be the distance to another block.
     pub has_distance: bool,
@@ -37,356 +41,341 @@ pub struct Origin {
 }
 
 pub struct Origins<'a> {
-    pub function: &'a Function,
+    pub function: &'a PtxFunction,
     pub definitions: Vec<Vec<usize>>,
 }
 
-struct Walk {
+#[derive(Default)]
+struct BackwardWalk {
+    /// The registers whose definitions are being followed.
     path: HashSet<u32>,
     steps: usize,
-    /// The instruction that reads the register at hand.
-    user: usize,
 }
 
-impl Origin {
-    fn of(root: Root, is_certain: bool) -> Self {
+impl Root {
+    /// The variable whose address an operand is, if it is one.
+    pub(crate) fn of_variable(operand: &PtxOperand) -> Option<Self> {
+        match *operand {
+            PtxOperand::Symbol(ref name, _) => Some(Self::Symbol(name.clone())),
+            PtxOperand::Variable(index, _) => Some(Self::Variable { index, array: None }),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_variable(&self) -> bool {
+        matches!(self, Self::Symbol(_) | Self::Variable { .. })
+    }
+
+    /// Where in its variable the object starts.
+    pub(crate) fn offset_in_variable(&self) -> u64 {
+        match self {
+            Self::Variable { array, .. } => array.unwrap_or(0),
+            _ => 0,
+        }
+    }
+}
+
+impl PointerOrigin {
+    fn pointer(root: Root) -> Self {
+        Self {
+            is_certain: true,
+            ..Self::pointer_or_number(root)
+        }
+    }
+
+    fn pointer_or_number(root: Root) -> Self {
         Self {
             roots: vec![root],
-            is_certain,
             ..Self::default()
         }
     }
 
+    /// It has roots, but nothing shows that they are pointers.
+    fn is_ambiguous(&self) -> bool {
+        !self.is_certain && !self.roots.is_empty()
+    }
+
     /// A value that is one or the other.
     fn either(mut self, other: Self) -> Self {
-        let is_certain = [&self, &other]
-            .iter()
-            .all(|it| it.is_certain || it.roots.is_empty())
-            && (self.is_certain || other.is_certain);
-        self.roots.extend(
-            other
-                .roots
-                .into_iter()
-                .filter(|root| !self.roots.contains(root))
-                .collect::<Vec<_>>(),
-        );
-        let is_doubtful = self.is_doubtful || other.is_doubtful;
-        let (has_distance, is_mixed) = (
-            self.has_distance || other.has_distance,
-            self.is_mixed || other.is_mixed,
-        );
-        Self {
-            roots: self.roots,
-            is_certain,
-            is_doubtful,
-            has_distance,
-            is_mixed,
+        self.is_certain =
+            (self.is_certain || other.is_certain) && !self.is_ambiguous() && !other.is_ambiguous();
+        self.is_doubtful |= other.is_doubtful;
+        self.has_distance |= other.has_distance;
+        self.is_mixed |= other.is_mixed;
+        for root in other.roots {
+            if !self.roots.contains(&root) {
+                self.roots.push(root);
+            }
         }
+        self
     }
 
     fn plus(self, other: Self) -> Self {
-        let is_doubtful =
-            self.is_doubtful || other.is_doubtful || self.is_certain && other.is_certain;
         match (self.is_certain, other.is_certain) {
-            (true, false) => Self {
-                is_doubtful,
-                ..self.either(other.as_number())
-            },
-            (false, true) => Self {
-                is_doubtful,
-                ..other.either(self.as_number())
-            },
-            _ => Self {
-                is_doubtful,
+            (true, false) => self.either(other.as_number()),
+            (false, true) => other.either(self.as_number()),
+            (false, false) => self.either(other),
+            (true, true) => Self {
+                is_doubtful: true,
                 ..self.either(other)
             },
         }
     }
 
+    fn minus(self, other: Self) -> Self {
+        let may_subtract_pointer =
+            other.is_certain || self.is_ambiguous() && !other.roots.is_empty();
+        if may_subtract_pointer {
+            Self {
+                is_doubtful: true,
+                ..self
+            }
+        } else {
+            self.plus(other.as_number())
+        }
+    }
+
     fn as_number(&self) -> Self {
-        let has_distance = self.has_distance || !self.roots.is_empty();
         Self {
             is_doubtful: self.is_doubtful || self.is_certain,
-            has_distance,
+            has_distance: self.has_distance || !self.roots.is_empty(),
             ..Self::default()
         }
     }
 }
 
 impl<'a> Origins<'a> {
-    pub fn new(function: &'a Function) -> Self {
+    pub fn new(function: &'a PtxFunction) -> Self {
         Self {
             function,
             definitions: function.definitions(),
         }
     }
 
-    pub fn only_definition(&self, operand: &Operand) -> Option<(usize, &'a Instruction)> {
+    /// The instruction that sets a register, if there is just one and it has no guard.
+    pub fn only_definition(&self, operand: &PtxOperand) -> Option<(usize, &'a Instruction)> {
         let [index] = self.definitions[operand.register()? as usize][..] else {
             return None;
         };
-        Some((index, &self.function.instructions[index]))
-            .filter(|(_, instruction)| instruction.guard.is_none())
+        let instruction = &self.function.instructions[index];
+        instruction.guard.is_none().then_some((index, instruction))
     }
 
-    pub fn of(&self, address: &Operand, user: usize) -> Origin {
-        self.operand(
-            address,
-            &mut Walk {
-                path: HashSet::new(),
-                steps: 0,
-                user,
-            },
-        )
+    /// `user` is the instruction that reads the address.
+    pub fn of(&self, address: &PtxOperand, user: usize) -> PointerOrigin {
+        self.operand(address, user, &mut BackwardWalk::default())
     }
 
-    fn operand(&self, operand: &Operand, walk: &mut Walk) -> Origin {
-        let register = match operand {
-            Operand::Register(register) => *register,
-            Operand::Symbol(name, _) => {
-                return Origin::of(Root::Symbol(name.clone()), true);
-            }
-            Operand::Variable(index, _) => {
-                return Origin::of(
-                    Root::Variable {
-                        index: *index,
-                        array: None,
-                    },
-                    true,
-                );
-            }
-            _ => return Origin::default(),
+    fn operand(&self, operand: &PtxOperand, user: usize, walk: &mut BackwardWalk) -> PointerOrigin {
+        if let Some(root) = Root::of_variable(operand) {
+            return PointerOrigin::pointer(root);
+        }
+        let mut origin = PointerOrigin::default();
+        let Some(register) = operand.register() else {
+            return origin;
         };
         walk.steps += 1;
-        if walk.steps > STEP_LIMIT || walk.path.len() > 200 {
-            return Origin {
-                is_doubtful: true,
-                ..Origin::default()
-            };
-        } else if !walk.path.insert(register) {
-            return Origin::default();
+        if walk.steps > STEP_LIMIT || walk.path.len() > DEPTH_LIMIT {
+            origin.is_doubtful = true;
+        } else if walk.path.insert(register) {
+            for &index in &self.definitions[register as usize] {
+                let own = self.definition(index, register, walk);
+                if !own.roots.is_empty() && (index > user || !origin.roots.is_empty()) {
+                    origin.is_mixed = true;
+                }
+                origin = origin.either(own);
+            }
+            walk.path.remove(&register);
         }
-        let (user, mut origin) = (walk.user, Origin::default());
-        for &index in &self.definitions[register as usize] {
-            walk.user = index;
-            let own = self.definition(index, register, walk);
-            origin.is_mixed |= !own.roots.is_empty() && (index > user || !origin.roots.is_empty());
-            origin = origin.either(own);
-        }
-        walk.user = user;
-        walk.path.remove(&register);
         origin
     }
 
-    fn definition(&self, index: usize, register: u32, walk: &mut Walk) -> Origin {
+    /// Of the value that one instruction gives a register.
+    fn definition(&self, index: usize, register: u32, walk: &mut BackwardWalk) -> PointerOrigin {
         let instruction = &self.function.instructions[index];
-        let is_wide = self.function.registers[register as usize].of_type.size() == 8;
+        let (operands, modifiers) = (&instruction.operands, &instruction.modifiers);
+        let is_wide = self.function.register_type(register).size() == 8;
         let is_carried = |position: usize| {
-            instruction
-                .operands
-                .get(position)
-                .and_then(Operand::register)
-                .is_some_and(|it| walk.path.contains(&it))
+            let source = operands.get(position).and_then(PtxOperand::register);
+            source.is_some_and(|source| walk.path.contains(&source))
         };
-        let carried = [1, 2].into_iter().find(|&position| is_carried(position));
-        let mut source = |position: usize| {
-            instruction
-                .operands
-                .get(position)
-                .map(|it| self.operand(it, walk))
-                .unwrap_or_default()
+        let (is_first_carried, is_second_carried) = (is_carried(1), is_carried(2));
+        let mut source = |position: usize| match operands.get(position) {
+            Some(operand) => self.operand(operand, index, walk),
+            None => PointerOrigin::default(),
         };
-        let fetched = || {
-            Origin::of(
-                Root::Fetched {
-                    instruction: index,
-                    register,
-                },
-                false,
-            )
+        let fetched = Root::Fetched {
+            instruction: index,
+            register,
         };
-        match instruction.name() {
-            "mov"
-                if instruction
-                    .operands
-                    .iter()
-                    .any(|it| matches!(it, Operand::List(_))) =>
-            {
-                if is_wide {
-                    fetched()
+        let is_list = |operand: &PtxOperand| matches!(operand, PtxOperand::List(_));
+        match instruction.opcode {
+            Opcode::Mov if !operands.iter().any(is_list) => source(1),
+            Opcode::Mov if is_wide => PointerOrigin::pointer_or_number(fetched),
+            Opcode::Cvta => {
+                let mut origin = source(1);
+                origin.is_certain = !origin.roots.is_empty();
+                origin
+            }
+            Opcode::Cvt => {
+                // Only shared memory's addresses fit in 32 bits.
+                let origin = source(1);
+                if origin.is_certain && origin.roots.iter().all(Root::is_variable) {
+                    origin
                 } else {
-                    Origin::default()
+                    PointerOrigin::default()
                 }
             }
-            "mov" => source(1),
-            "cvta" => Some(source(1))
-                .map(|it| Origin {
-                    is_certain: !it.roots.is_empty(),
-                    ..it
-                })
-                .unwrap_or_default(),
-            // Only shared memory's addresses fit in 32 bits.
-            "cvt" => Some(source(1))
-                .filter(|it| {
-                    it.is_certain
-                        && it
-                            .roots
-                            .iter()
-                            .all(|root| matches!(root, Root::Symbol(_) | Root::Variable { .. }))
-                })
-                .unwrap_or_default(),
-            "selp" => source(1).either(source(2)),
-            "add" if let Some(array) = self.local_array(instruction) => Origin::of(array, true),
+            Opcode::Selp => source(1).either(source(2)),
+            Opcode::Min | Opcode::Max if is_wide => source(1).either(source(2)),
+            Opcode::Add if let Some(array) = self.local_array(instruction) => {
+                PointerOrigin::pointer(array)
+            }
             // In `p += step` the pointer is what `p` started as.
-            "add" | "sub" if let Some(position) = carried => source(3 - position).as_number(),
-            "add" | "or" | "and" | "xor" => source(1).plus(source(2)),
-            "sub" => match (source(1), source(2)) {
-                (first, second)
-                    if second.is_certain
-                        || !first.is_certain
-                            && !first.roots.is_empty()
-                            && !second.roots.is_empty() =>
-                {
-                    Origin {
-                        is_doubtful: true,
-                        ..first
-                    }
-                }
-                (first, second) => first.plus(second.as_number()),
-            },
-            "mad" => source(3),
-            "shl" | "shr" | "mul" | "neg" if is_wide && !instruction.has("wide") => {
-                let factors = source(1).either(source(2));
+            Opcode::Add | Opcode::Sub if is_first_carried => source(2).as_number(),
+            Opcode::Add | Opcode::Sub if is_second_carried => source(1).as_number(),
+            Opcode::Add | Opcode::Or | Opcode::And | Opcode::Xor => source(1).plus(source(2)),
+            Opcode::Sub => source(1).minus(source(2)),
+            Opcode::Mad => source(3),
+            Opcode::Shl | Opcode::Shr | Opcode::Mul | Opcode::Neg
+                if is_wide && !modifiers.has(ProductPart::Wide) =>
+            {
+                let mut product = source(1).either(source(2)).as_number();
                 // A product of two variables is an index, such as a row times a pitch.
-                let is_scaled = instruction
-                    .operands
-                    .get(2)
-                    .is_none_or(|it| matches!(it, Operand::Integer(_)));
-                Origin {
-                    has_distance: is_scaled && factors.as_number().has_distance,
-                    ..factors.as_number()
-                }
+                let is_scaled = matches!(operands.get(2), None | Some(PtxOperand::Integer(_)));
+                product.has_distance &= is_scaled;
+                product
             }
-            "ld" | "ldu" | "atom" if is_wide && instruction.types().all(|it| it.size() == 8) => {
-                self.parameter(instruction, register)
-                    .map_or_else(fetched, |root| Origin::of(root, false))
+            Opcode::Ld | Opcode::Ldu | Opcode::Atom
+                if is_wide && modifiers.types().all(|of_type| of_type.size() == 8) =>
+            {
+                let parameter = self.parameter(instruction, register);
+                PointerOrigin::pointer_or_number(parameter.unwrap_or(fetched))
             }
-            "min" | "max" if is_wide => source(1).either(source(2)),
-            _ => Origin::default(),
+            _ => PointerOrigin::default(),
         }
     }
 
+    /// The part of a parameter that a load puts in a register.
     fn parameter(&self, load: &Instruction, register: u32) -> Option<Root> {
-        let access = load
-            .access()
-            .filter(|access| access.space == Space::Parameter)?;
-        let copied = || {
-            self.only_definition(access.base)
-                .filter(|(_, it)| it.name() == "mov")?
-                .1
-                .operands
-                .get(1)
+        let access = load.access()?;
+        let base = match self.only_definition(access.base) {
+            Some((_, copy)) if copy.opcode == Opcode::Mov => copy.operands.get(1)?,
+            _ => access.base,
         };
-        let Operand::Variable(variable, 0) = copied().unwrap_or(access.base) else {
+        let (StateSpace::Parameter, &PtxOperand::Variable(variable, 0)) = (access.space, base)
+        else {
             return None;
         };
-        let element = load
-            .operands
-            .first()?
-            .parts()
+        let results = load.operands.first()?.parts();
+        let element = results
             .iter()
-            .position(|it| it.register() == Some(register))?;
-        let index = self
-            .function
-            .parameters
-            .clone()
-            .position(|it| it == *variable as usize)?;
+            .position(|result| result.register() == Some(register))?;
         Some(Root::Parameter {
-            index,
+            index: self.function.parameter_number(variable)?,
             offset: u64::try_from(access.offset).ok()? + 8 * element as u64,
         })
     }
 
-    /// nvcc takes a local array's address by adding its offset to `%SPL`, the address of all of them.
+    /// nvcc takes a local array's address by adding its offset to `%SPL`, the address of all of
+    /// them.
     fn local_array(&self, instruction: &Instruction) -> Option<Root> {
-        let [
-            _,
-            base @ Operand::Register(register),
-            Operand::Integer(offset),
-        ] = &instruction.operands[..]
+        let (Opcode::Add, [_, base, PtxOperand::Integer(offset)]) =
+            (instruction.opcode, &instruction.operands[..])
         else {
             return None;
         };
-        let is_depot = instruction.name() == "add"
-            && self.function.registers[*register as usize].name == "%SPL";
-        let Operand::Variable(index, 0) = self
-            .only_definition(base)
-            .filter(|_| is_depot)?
-            .1
-            .operands
-            .get(1)?
-        else {
+        if self.function.registers[base.register()? as usize].name != "%SPL" {
+            return None;
+        }
+        let (_, definition) = self.only_definition(base)?;
+        let PtxOperand::Variable(index, 0) = *definition.operands.get(1)? else {
             return None;
         };
         Some(Root::Variable {
-            index: *index,
+            index,
             array: Some(*offset),
         })
     }
 
     /// Where the arrays in a function's variable start, in order.
     pub fn local_arrays(&self, variable: u32) -> Vec<u64> {
-        let start = |root| {
-            if let Root::Variable { index, array } = root {
-                array.filter(|_| index == variable)
-            } else {
-                None
+        let mut starts = Vec::new();
+        for instruction in &self.function.instructions {
+            if let Some(Root::Variable { index, array }) = self.local_array(instruction)
+                && index == variable
+            {
+                starts.extend(array);
             }
-        };
-        let mut starts: Vec<_> = self
-            .function
-            .instructions
-            .iter()
-            .filter_map(|it| start(self.local_array(it)?))
-            .collect();
+        }
         starts.sort_unstable();
         starts
+    }
+
+    /// The function's own variable and the offset in it, for an address that is always the same.
+    pub(crate) fn fixed_place(&self, mut address: &'a PtxOperand) -> Option<(u32, i64)> {
+        let mut added = 0i64;
+        for _ in 0..DEPTH_LIMIT {
+            if let PtxOperand::Variable(index, offset) = *address {
+                return Some((index, offset.wrapping_add(added)));
+            }
+            let (_, definition) = self.only_definition(address)?;
+            match (definition.opcode, &definition.operands[..]) {
+                (Opcode::Mov | Opcode::Cvta, [_, source]) => address = source,
+                (Opcode::Add, [_, source, PtxOperand::Integer(number)]) => {
+                    address = source;
+                    added = added.wrapping_add(*number as i64);
+                }
+                _ => return None,
+            }
+        }
+        None
     }
 
     /// The call whose result a load reads, and the name of the function.
     pub fn call_that_returned(&self, load: usize) -> Option<(usize, &'a str)> {
         let instructions = &self.function.instructions;
-        let variable = instructions[load]
-            .access()
-            .filter(|access| access.space == Space::Parameter)?
-            .base;
-        let index = instructions[..load].iter().rposition(|it| {
-            it.call()
-                .is_some_and(|(results, ..)| results.contains(variable))
-        })?;
-        if let Operand::Symbol(name, _) = instructions[index].call()?.1 {
-            Some((index, name))
-        } else {
-            None
+        let access = instructions[load].access()?;
+        if access.space != StateSpace::Parameter {
+            return None;
         }
+        for (index, instruction) in instructions[..load].iter().enumerate().rev() {
+            if let Some(call) = instruction.call_operands()
+                && call.results.contains(access.base)
+            {
+                return match call.callee {
+                    PtxOperand::Symbol(name, _) => Some((index, name)),
+                    _ => None,
+                };
+            }
+        }
+        None
     }
 
     /// The 32-bit multiplication, if any, whose result is widened to become part of an address.
-    pub fn narrow_product(&self, address: &Operand) -> Option<usize> {
-        let (mut pending, mut seen) = (vec![address.register()?], HashSet::new());
-        while let Some(register) = pending.pop().filter(|_| seen.len() < STEP_LIMIT) {
-            for &index in self.definitions[register as usize]
-                .iter()
-                .filter(|&&index| seen.insert(index))
-            {
+    pub fn narrow_product(&self, address: &PtxOperand) -> Option<usize> {
+        let mut pending = vec![address.register()?];
+        let mut seen = HashSet::new();
+        while let Some(register) = pending.pop()
+            && seen.len() < STEP_LIMIT
+        {
+            let is_narrow = self.function.register_type(register).size() == 4;
+            for &index in &self.definitions[register as usize] {
+                if !seen.insert(index) {
+                    continue;
+                }
                 let instruction = &self.function.instructions[index];
-                let is_narrow = self.function.registers[register as usize].of_type.size() == 4;
-                match instruction.name() {
-                    "mul" | "mad" | "shl" if is_narrow => return Some(index),
-                    "mov" | "add" | "sub" | "cvt" | "mul" | "mad" | "shl" => {
-                        pending.extend(instruction.read_registers())
-                    }
-                    _ => {}
+                let multiplies =
+                    matches!(instruction.opcode, Opcode::Mul | Opcode::Mad | Opcode::Shl);
+                let passes_on = matches!(
+                    instruction.opcode,
+                    Opcode::Mov | Opcode::Add | Opcode::Sub | Opcode::Cvt
+                );
+                if multiplies && is_narrow {
+                    return Some(index);
+                }
+                if multiplies || passes_on {
+                    pending.extend(instruction.read_registers());
                 }
             }
         }

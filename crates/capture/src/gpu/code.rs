@@ -3,9 +3,9 @@
 use std::cell::OnceCell;
 
 use cuwhy_debuginfo::Memory;
-use cuwhy_ptx::Module;
 use cuwhy_ptx::assembler::AssemblerOptions;
 use cuwhy_ptx::fatbin::{self, Readable};
+use cuwhy_ptx::ir::PtxModule;
 use cuwhy_ptx::rewrite::Refusal;
 
 use super::cache;
@@ -31,7 +31,7 @@ pub(super) struct Code {
 #[derive(Default)]
 pub(super) struct Ptx {
     /// Each with its text.
-    pub units: Vec<(Module, String)>,
+    pub units: Vec<PtxModule>,
     /// The `compute_` numbers of those that came in a fatbin.
     pub architectures: Vec<u32>,
     pub options: AssemblerOptions,
@@ -106,11 +106,7 @@ impl Code {
             .map_err(Clone::clone)
     }
 
-    pub(super) fn units(
-        &self,
-        thread: Pid,
-        architecture: u32,
-    ) -> Result<&[(Module, String)], Refusal> {
+    pub(super) fn units(&self, thread: Pid, architecture: u32) -> Result<&[PtxModule], Refusal> {
         self.ptx(thread, architecture)
             .map(|ptx| ptx.units.as_slice())
     }
@@ -141,8 +137,7 @@ impl Ptx {
             } else {
                 String::from_utf8_lossy(part).trim_end_matches('\0').into()
             };
-            ptx.units
-                .push((cuwhy_ptx::parse(&text).map_err(unreadable)?, text));
+            ptx.units.push(cuwhy_ptx::parse(&text).map_err(unreadable)?);
         }
         Ok(ptx)
     }

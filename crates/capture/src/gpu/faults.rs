@@ -9,9 +9,9 @@ use cuwhy_evidence::{
     Holder, KernelAccess, KernelFault, Launch, Object, ObjectKind, Parameter, ParameterKind, Place,
     Problem, Stack,
 };
+use cuwhy_ptx::ir::{MemoryAccess, Opcode, PtxFunction, PtxModule};
 use cuwhy_ptx::origin::{Origins, Root};
 use cuwhy_ptx::rewrite::{Refusal, Site};
-use cuwhy_ptx::{Function, Module};
 
 use super::{Checker, Planned, Stop};
 use crate::observe::Observer;
@@ -64,7 +64,7 @@ impl Checker {
         let function = units
             .into_iter()
             .flatten()
-            .flat_map(|(module, _)| &module.functions)
+            .flat_map(|module| &module.functions)
             .find(|it| it.name == planned.name);
         let kinds = function
             .map(|it| it.describe_parameters(&[]))
@@ -196,8 +196,7 @@ impl Checker {
             .code
             .as_ref()?
             .units(stop.thread, planned.architecture)
-            .ok()?[site.unit]
-            .0;
+            .ok()?[site.unit];
         let function = &module.functions[site.function];
 
         // A graph's kernel does not know its launch, which is then the latest that was given this pointer.
@@ -224,7 +223,7 @@ impl Checker {
                     condition: module.assert_condition(function, site.instructions[0]),
                 },
             ),
-            first if first.name() == "trap" => (site.instructions[0], Problem::Trap),
+            first if first.opcode == Opcode::Trap => (site.instructions[0], Problem::Trap),
             _ => access(
                 module,
                 function,
@@ -245,7 +244,7 @@ impl Checker {
                 .as_ref()?
                 .units(stop.thread, planned.architecture)
                 .ok()?;
-            let kernel = units.iter().find_map(|(module, _)| {
+            let kernel = units.iter().find_map(|module| {
                 Some((
                     module,
                     module
@@ -261,7 +260,7 @@ impl Checker {
                         kernel
                             .instructions
                             .iter()
-                            .position(|it| it.call().is_some())?,
+                            .position(|it| it.call_operands().is_some())?,
                     )
                     .pop()
             }));
@@ -390,18 +389,14 @@ impl Checker {
 
 /// One check covers several accesses, and `address` is the lowest one's. This picks the first that is bad.
 fn access(
-    module: &Module,
-    function: &Function,
+    module: &PtxModule,
+    function: &PtxFunction,
     site: &Site,
     [address, pointer]: [u64; 2],
     launch: &Launch,
     observer: &Observer,
 ) -> Option<(usize, Problem)> {
-    let accesses: Vec<_> = site
-        .instructions
-        .iter()
-        .filter_map(|&at| Some((at, function.instructions[at].access()?)))
-        .collect();
+    let accesses = site.accesses(function);
     let lowest = accesses.iter().map(|(_, access)| access.offset).min()?;
     let is_short = site.object.as_ref().is_some_and(|it| {
         matches!(
@@ -453,7 +448,7 @@ fn access(
             address.wrapping_add_signed(access.offset - lowest),
         )
     });
-    let is_bad = |(_, access, address): &(usize, cuwhy_ptx::Access, u64)| {
+    let is_bad = |(_, access, address): &(usize, MemoryAccess, u64)| {
         address % access.size() != 0
             || address
                 .wrapping_sub(start)

@@ -61,7 +61,8 @@ struct Summary {
     /// Otherwise the code is still PTX, since no launch has needed it.
     is_compiled: bool,
     needs_table: bool,
-    is_partial: bool,
+    /// Each completes a gap about the kernel.
+    omissions: Vec<String>,
     optimisation: u8,
     cache_mode: u8,
     may_wait: bool,
@@ -281,7 +282,7 @@ impl Checker {
                     variables,
                     proof,
                     needs_table,
-                    is_partial,
+                    omissions,
                     is_debug,
                     may_wait,
                     ..
@@ -293,7 +294,7 @@ impl Checker {
                     proof,
                     is_compiled: false,
                     needs_table,
-                    is_partial,
+                    omissions: omissions.iter().map(ToString::to_string).collect(),
                     optimisation: if is_debug {
                         0
                     } else {
@@ -308,11 +309,9 @@ impl Checker {
             }
         };
         planned.to_cache = (!summary.is_compiled).then(|| (key, summary.clone()));
-        self.gaps.extend(summary.is_partial.then(|| {
-            planned.gap(
-                "a few of its accesses are left out, since checking them would change its rounding",
-            )
-        }));
+        for omission in &summary.omissions {
+            self.gaps.push(planned.gap(omission));
+        }
 
         let code_bytes = image.len() as u64;
         image.extend(

@@ -114,6 +114,11 @@ impl Instruction {
         self.opcode.behaviour().is_arithmetic && !self.reads_timer()
     }
 
+    /// Whether ptxas may make one operation of it and a product or a sum next to it.
+    pub fn may_be_fused(&self) -> bool {
+        self.modifiers.rounding().is_none() && self.modifiers.types().any(ScalarType::is_float)
+    }
+
     pub fn control_flow(&self) -> ControlFlow {
         self.opcode.behaviour().flow
     }

@@ -386,6 +386,13 @@ impl Modifiers {
         })
     }
 
+    /// Before the vector width too, as PTX has its other modifiers.
+    pub(crate) fn insert_before_types(&mut self, modifier: impl Into<Modifier>) {
+        let is_type = |other: &Modifier| matches!(other, Modifier::Type(_) | Modifier::Vector(_));
+        let position = self.iter().position(is_type).unwrap_or(self.0.len());
+        self.0.insert(position, modifier.into());
+    }
+
     /// 1 for a scalar.
     pub fn vector_width(&self) -> u64 {
         let width = self.iter().find_map(|modifier| match modifier {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::instruction::Instruction;
+use super::instruction::{Guard, Instruction};
 use super::operand::PtxOperand;
 use super::types::{ScalarType, StateSpace};
 
@@ -16,8 +16,6 @@ pub struct PtxModule {
     pub positions: Vec<SourcePosition>,
     /// The names of inlined functions, by label.
     pub strings: HashMap<String, String>,
-    /// Where in the text its first declaration may go.
-    pub header_end: usize,
 }
 
 /// What `.version` and `.target` say.
@@ -100,6 +98,28 @@ impl PtxFunction {
 
     pub fn register_type(&self, register: u32) -> ScalarType {
         self.registers[register as usize].of_type
+    }
+
+    /// Which of the parameters a variable is, if it is one.
+    pub fn parameter_number(&self, variable: u32) -> Option<usize> {
+        let variable = variable as usize;
+        self.parameters
+            .contains(&variable)
+            .then(|| variable - self.parameters.start)
+    }
+
+    /// For an operand that is a predicate or its negation.
+    pub fn as_condition(&self, operand: &PtxOperand) -> Option<Guard> {
+        let (register, is_negated) = match *operand {
+            PtxOperand::Register(register) => (register, false),
+            PtxOperand::Not(register) => (register, true),
+            _ => return None,
+        };
+        let is_predicate = self.register_type(register) == ScalarType::PRED;
+        is_predicate.then_some(Guard {
+            register,
+            is_negated,
+        })
     }
 
     /// The offset of each parameter in the block that a launch passes, and its size.

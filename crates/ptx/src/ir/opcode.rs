@@ -163,7 +163,7 @@ macro_rules! opcodes {
                 }
             }
 
-            pub(super) fn spelling(self) -> Option<&'static str> {
+            pub(crate) fn spelling(self) -> Option<&'static str> {
                 match self {
                     $(Self::$variant => Some($spelling),)*
                     Self::Unknown => None,

@@ -5,15 +5,15 @@ use std::collections::HashMap;
 use super::operands::NESTING_LIMIT;
 use super::{Parser, Result};
 use crate::ir::{ControlFlow, Guard, SpecialRegister};
+use crate::ir::{Instruction, Linkage, PtxOperand, PtxRegister, PtxVariable, ScalarType};
 use crate::lexer::Token;
-use crate::{Instruction, Linkage, Operand, Register, Type, Variable};
 
 #[derive(Default)]
 struct Scope<'a> {
-    names: HashMap<&'a str, Operand>,
+    names: HashMap<&'a str, PtxOperand>,
     /// `%r<N>` declares many registers, which get their numbers only when they are used.
-    ranges: HashMap<&'a str, (u64, Type)>,
-    labels: HashMap<&'a str, Operand>,
+    ranges: HashMap<&'a str, (u64, ScalarType)>,
+    labels: HashMap<&'a str, PtxOperand>,
     first_instruction: usize,
 }
 
@@ -31,15 +31,15 @@ impl<'a> Parser<'a> {
         &mut self.names.scopes[last]
     }
 
-    pub(super) fn declare_variable(&mut self, name: &'a str, variable: Variable) {
-        let operand = Operand::Variable(self.function.variables.len() as u32, 0);
+    pub(super) fn declare_variable(&mut self, name: &'a str, variable: PtxVariable) {
+        let operand = PtxOperand::Variable(self.function.variables.len() as u32, 0);
         self.scope().names.insert(name, operand);
         self.function.variables.push(variable);
     }
 
-    fn declare_register(&mut self, depth: usize, name: &'a str, of_type: Type) -> Operand {
-        let operand = Operand::Register(self.function.registers.len() as u32);
-        self.function.registers.push(Register {
+    fn declare_register(&mut self, depth: usize, name: &'a str, of_type: ScalarType) -> PtxOperand {
+        let operand = PtxOperand::Register(self.function.registers.len() as u32);
+        self.function.registers.push(PtxRegister {
             name: name.into(),
             of_type,
         });
@@ -47,23 +47,23 @@ impl<'a> Parser<'a> {
         operand
     }
 
-    pub(super) fn resolve(&mut self, name: &'a str) -> Operand {
+    pub(super) fn resolve(&mut self, name: &'a str) -> PtxOperand {
         if let Some(declared) = self.declared(name) {
             return declared;
         }
         if let Some(special) = SpecialRegister::named(name) {
-            return Operand::Special(special);
+            return PtxOperand::Special(special);
         }
         if let Some((whole, selector)) = name.split_once('.')
-            && let Some(Operand::Register(register)) = self.declared(whole)
+            && let Some(PtxOperand::Register(register)) = self.declared(whole)
         {
-            return Operand::Selected(register, selector.into());
+            return PtxOperand::Selected(register, selector.into());
         }
-        Operand::Symbol(name.into(), 0)
+        PtxOperand::Symbol(name.into(), 0)
     }
 
     /// The function's own register or variable of this name.
-    fn declared(&mut self, name: &'a str) -> Option<Operand> {
+    fn declared(&mut self, name: &'a str) -> Option<PtxOperand> {
         let stem = name.trim_end_matches(|it: char| it.is_ascii_digit());
         for (depth, scope) in self.names.scopes.iter().enumerate().rev() {
             if let Some(operand) = scope.names.get(name) {
@@ -132,8 +132,8 @@ impl<'a> Parser<'a> {
         else {
             return;
         };
-        let fill = |operand: &mut Operand| {
-            if let Operand::Symbol(name, 0) = operand
+        let fill = |operand: &mut PtxOperand| {
+            if let PtxOperand::Symbol(name, 0) = operand
                 && let Some(label) = scope.labels.get(&**name)
             {
                 *operand = label.clone();
@@ -145,7 +145,7 @@ impl<'a> Parser<'a> {
             .filter_map(|it| it.operands.last_mut())
         {
             fill(target);
-            if let Operand::List(table) = target {
+            if let PtxOperand::List(table) = target {
                 table.iter_mut().for_each(fill);
             }
         }
@@ -155,7 +155,7 @@ impl<'a> Parser<'a> {
         let Some(of_type) = first
             .strip_prefix("reg.")
             .or_else(|| self.directive())
-            .and_then(Type::named)
+            .and_then(ScalarType::named)
         else {
             return self.error("a register needs a scalar type");
         };
@@ -176,7 +176,7 @@ impl<'a> Parser<'a> {
         let start = self.lexer.start;
         let guard = match self.accept('@').then(|| (self.accept('!'), self.word())) {
             Some((is_negated, name)) => match self.resolve(name?) {
-                Operand::Register(register) => Some(Guard {
+                PtxOperand::Register(register) => Some(Guard {
                     register,
                     is_negated,
                 }),
@@ -209,7 +209,7 @@ impl<'a> Parser<'a> {
             if table.len() > TABLE_LIMIT {
                 return self.error("a branch table is too long");
             } else {
-                Operand::List(table)
+                PtxOperand::List(table)
             }
         } else if matches!(
             self.lexer.token,
@@ -217,7 +217,7 @@ impl<'a> Parser<'a> {
         ) {
             return self.skip_past(';');
         } else {
-            Operand::Label(self.function.instructions.len() as u32)
+            PtxOperand::Label(self.function.instructions.len() as u32)
         };
         self.scope().labels.insert(name, target);
         Ok(())

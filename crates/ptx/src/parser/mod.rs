@@ -5,9 +5,12 @@ mod operands;
 
 use std::collections::HashMap;
 
+use crate::Error;
 use crate::ir::SpaceName;
+use crate::ir::{
+    Linkage, PtxFunction, PtxModule, PtxOperand, PtxVariable, ScalarType, SourcePosition, TypeClass,
+};
 use crate::lexer::{Lexer, Token};
-use crate::{Class, Error, Function, Linkage, Module, Operand, Position, Type, Variable};
 
 /// No variable is larger than a GPU's memory, and sums of such sizes can't overflow.
 const VARIABLE_LIMIT: u64 = 1 << 38;
@@ -16,15 +19,15 @@ type Result<T> = std::result::Result<T, Error>;
 
 struct Parser<'a> {
     lexer: Lexer<'a>,
-    module: Module,
-    function: Function,
+    module: PtxModule,
+    function: PtxFunction,
     names: body::Names<'a>,
     /// The latest position with each file, line and column.
     positions: HashMap<[u64; 3], u32>,
     nesting: u32,
 }
 
-pub fn parse(text: &str) -> Result<Module> {
+pub fn parse(text: &str) -> Result<PtxModule> {
     let (module, function, names, positions) = Default::default();
     let mut parser = Parser {
         lexer: Lexer::new(text),
@@ -119,7 +122,6 @@ impl<'a> Parser<'a> {
                     if self.integer()? != 64 {
                         return self.error("32-bit addresses are not supported");
                     }
-                    self.module.header_end = self.lexer.previous_end;
                     return Ok(());
                 }
                 "file" => return self.file(),
@@ -191,7 +193,7 @@ impl<'a> Parser<'a> {
             inlined = Some((label.into(), self.positions.get(&caller).copied()));
         }
         let index = self.module.positions.len() as u32;
-        self.module.positions.push(Position {
+        self.module.positions.push(SourcePosition {
             file: place[0] as u32,
             line: place[1] as u32,
             inlined,
@@ -231,20 +233,20 @@ impl<'a> Parser<'a> {
 
     fn alias(&mut self) -> Result<()> {
         let (name, (), target) = (self.word()?, self.expect(',')?, self.word()?);
-        self.module.functions.push(Function {
+        self.module.functions.push(PtxFunction {
             name: name.into(),
             alias_of: Some(target.into()),
-            ..Function::default()
+            ..PtxFunction::default()
         });
         self.expect(';')
     }
 
     fn function(&mut self, is_kernel: bool, linkage: Linkage) -> Result<()> {
         (self.function, self.names) = (
-            Function {
+            PtxFunction {
                 is_kernel,
                 linkage,
-                ..Function::default()
+                ..PtxFunction::default()
             },
             body::Names::default(),
         );
@@ -261,8 +263,9 @@ impl<'a> Parser<'a> {
             }
             if directive == "pragma" {
                 self.skip_past(';')?;
+            } else {
+                self.function.directives.push((directive.into(), numbers));
             }
-            self.function.directives.push((directive.into(), numbers));
         }
         if !self.accept(';') {
             self.body()?;
@@ -291,7 +294,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Everything before a variable's name. Directives may be run together, as in `.reg.b32`.
-    fn variable_type(&mut self, first: &'a str, linkage: Linkage) -> Result<Variable> {
+    fn variable_type(&mut self, first: &'a str, linkage: Linkage) -> Result<PtxVariable> {
         let (mut space, mut element, mut alignment, mut width, mut is_managed) =
             (None, None, 0, 1, false);
         let (mut next, mut is_about_target) = (Some(first), false);
@@ -303,7 +306,7 @@ impl<'a> Parser<'a> {
                     "ptr" => is_about_target = true,
                     "v2" | "v4" => width = if directive == "v2" { 2 } else { 4 },
                     "texref" | "surfref" | "samplerref" => {
-                        element = Some(Type::new(Class::Bits, 64))
+                        element = Some(ScalarType::new(TypeClass::Bits, 64))
                     }
                     "attribute" => {
                         self.expect('(')?;
@@ -313,7 +316,7 @@ impl<'a> Parser<'a> {
                     _ if let Some(named) = SpaceName::named(directive) => {
                         space = space.or(Some(named.space()))
                     }
-                    _ if let Some(named) = Type::named(directive) => element = Some(named),
+                    _ if let Some(named) = ScalarType::named(directive) => element = Some(named),
                     _ => return self.error(format!("`.{directive}` is not supported here")),
                 }
             }
@@ -323,7 +326,7 @@ impl<'a> Parser<'a> {
             return self.error("a declaration needs a state space, a type and a sane alignment");
         };
         let (name, size) = (String::new(), element.size() * width);
-        Ok(Variable {
+        Ok(PtxVariable {
             name,
             space,
             linkage,
@@ -335,9 +338,9 @@ impl<'a> Parser<'a> {
         })
     }
 
-    fn variable(&mut self, template: &Variable) -> Result<(&'a str, Variable)> {
+    fn variable(&mut self, template: &PtxVariable) -> Result<(&'a str, PtxVariable)> {
         let name = self.word()?;
-        let mut variable = Variable {
+        let mut variable = PtxVariable {
             name: name.into(),
             ..template.clone()
         };
@@ -354,7 +357,7 @@ impl<'a> Parser<'a> {
             let mut pending = vec![self.operand()?];
             while let Some(operand) = pending.pop() {
                 match operand {
-                    Operand::List(members) => pending.extend(members.into_iter().rev()),
+                    PtxOperand::List(members) => pending.extend(members.into_iter().rev()),
                     single => variable.initial.push(single),
                 }
             }
@@ -369,7 +372,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn declaration(&mut self, first: &'a str, linkage: Linkage) -> Result<Vec<Variable>> {
+    fn declaration(&mut self, first: &'a str, linkage: Linkage) -> Result<Vec<PtxVariable>> {
         let template = self.variable_type(first, linkage)?;
         self.list(';', |parser| {
             parser.variable(&template).map(|(_, variable)| variable)

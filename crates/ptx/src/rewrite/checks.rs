@@ -1,680 +1,575 @@
-//! Writes one function with its accesses checked.
+//! Builds one function with its accesses checked.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::mem::offset_of;
 use std::ops::Range;
 
 use cuwhy_abi::kernels::{Extra, ROOTS};
 use cuwhy_evidence::{Object, ObjectKind};
 
-use super::link::{Item, Program};
-use super::print::{self, Printer};
-use super::schedule::{self, Group, Step};
+use super::builder::{
+    CodeLabel, FunctionBuilder, PRED, Reg, S64, U32, U64, Via, array, at, instruction,
+};
+use super::comparison::{BoundedPointer, BoundsTest, CheckedLength};
+use super::groups::{AccessGroup, groups};
+use super::judge::{Doubt, FailedCheck, FailureStack, PENDING};
+use super::lookup::{BoundRegisters, Lookup, look_up};
+use super::outcome::{Omission, Refusal, Rewritten, Site, Variant};
+use super::schedule::{self, Scheduled};
 use super::subjects::Subjects;
-use super::support::{self, Doubt, Failure, Lookup, PENDING};
-use super::{Refusal, Rewritten, Site, Variant};
-use crate::origin::{Origin, Root};
-use crate::{Access, Function, Operand, Space};
+use super::transcribe::Transcriber;
+use crate::ir::{
+    AccessLength, Comparison, Guard, Instruction, MemoryAccess, Opcode, PtxFunction, PtxOperand,
+    ScalarType, SpaceName, SpecialRegister, StateSpace,
+};
+use crate::origin::Root;
 
 /// In instructions.
 const SMALL_KERNEL: usize = 250;
+/// How many instructions before an assert's call its first argument may be stored.
+const ASSERT_REACH: usize = 32;
+/// The high half of no usable address.
+const IMPOSSIBLE_HALF: u32 = 0x9e37_79b9;
+/// ptxas would run out of registers for more lookups at once.
+const LOOKUPS_AT_ONCE: usize = 2;
+/// Of one pointer's bounds in an [`Extra`].
+const BOUNDS_BYTES: usize = 16;
 
-/// Registers that hold a pointer and the bounds of its object.
-#[derive(Clone)]
-struct Bounds {
-    pointer: String,
-    start: String,
-    end: String,
-    doubt: Doubt,
+/// A check that has been built.
+struct BuiltCheck {
+    failed: Reg,
+    failure: FailedCheck,
 }
 
-struct Writer<'a> {
-    out: Printer<'a>,
-    function: &'a Function,
-    subjects: Subjects<'a>,
+/// What runs after one of a stage's checks has failed. It is kept out of the way, at the end.
+struct ColdPath {
+    entry: CodeLabel,
+    resume: CodeLabel,
+    checks: Vec<BuiltCheck>,
+}
+
+struct CheckWriter<'a> {
+    code: FunctionBuilder,
+    transcriber: Transcriber<'a>,
+    failures: FailureStack,
+    function: &'a PtxFunction,
+    subjects: &'a Subjects<'a>,
     variant: Variant,
     rewritten: &'a mut Rewritten,
-    bounds: HashMap<Root, Bounds>,
-    /// What runs after a check has failed, kept out of the way at the end.
-    cold: String,
-    /// The fetched pointers that are used only in the block that fetches them, and so are looked up at their check.
-    fresh: HashSet<Root>,
-    /// Those checks of the stage at hand.
-    late: Vec<(String, String)>,
-    /// ptxas moves no load above a prefetch, so these come after the stage's loads.
-    prefetches: String,
-    /// Whether any check leads to the judge that the function's hopeless cases share.
-    has_ending: bool,
+    /// Of each root that is no variable.
+    pointers: HashMap<&'a Root, BoundedPointer>,
+    /// The fetched pointers that are used only in the block that fetches them, and so are looked
+    /// up at their check.
+    fresh: HashSet<&'a Root>,
+    cold_paths: Vec<ColdPath>,
 }
 
-pub(super) fn function(
-    program: &Program,
-    item: Item,
+pub(super) fn checked<'a>(
+    subjects: &'a Subjects<'a>,
     variant: Variant,
-    rewritten: &mut Rewritten,
-) -> Result<String, Refusal> {
-    let function = program.function(item);
-    if function
-        .instructions
-        .iter()
-        .any(|it| it.name() == "isspacep" && it.has("const") || it.name() == "alloca")
-    {
+    rewritten: &'a mut Rewritten,
+) -> Result<PtxFunction, Refusal> {
+    let function = subjects.function;
+    if function.instructions.iter().any(is_beyond_a_copy) {
         return Err(Refusal::Unsupported(
             "uses `alloca`, or asks whether a pointer is to a constant".into(),
         ));
     }
-    let (out, subjects) = (Printer::new(program, item), Subjects::new(program, item));
-    let mut writer = Writer {
-        out,
+    for omission in &subjects.omissions {
+        rewritten.omit(omission.clone());
+    }
+    let mut extra = None;
+    if function.is_kernel {
+        rewritten.roots = passed_roots(subjects);
+        let bytes = offset_of!(Extra, bounds) + BOUNDS_BYTES * rewritten.roots.len();
+        if !variant.is_for_graph {
+            extra = Some(array("", StateSpace::Parameter, ScalarType::B8, bytes));
+        }
+    }
+    let (transcriber, mut code) = Transcriber::begin(
+        subjects.program,
+        subjects.item,
+        variant.keeps_products_apart,
+        extra,
+    );
+    let blocks = function.basic_blocks();
+    let mut writer = CheckWriter {
+        failures: FailureStack::new(&mut code, transcriber.added_parameter(), variant),
+        code,
+        transcriber,
         function,
         subjects,
         variant,
         rewritten,
-        bounds: HashMap::new(),
-        cold: String::new(),
-        fresh: HashSet::new(),
-        late: Vec::new(),
-        prefetches: String::new(),
-        has_ending: false,
+        pointers: HashMap::new(),
+        fresh: fresh_roots(subjects, &blocks),
+        cold_paths: Vec::new(),
     };
-    let origins: HashMap<usize, Origin> = (0..function.instructions.len())
-        .filter_map(|at| Some((at, writer.subjects.origin(at)?)))
-        .collect();
-    writer.prologue(&origins);
-
-    let count = function.instructions.len();
-    let targets: BTreeSet<usize> = (0..count)
-        .flat_map(|index| function.targets(index))
-        .collect();
-    let ends = (0..count).filter(|&at| {
-        ["bra", "brx", "ret", "exit", "trap", "call"].contains(&function.instructions[at].name())
-    });
-    let starts: Vec<_> = ends
-        .map(|at| at + 1)
-        .chain([0, count])
-        .chain(targets.iter().copied())
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .collect();
-    let block_of = |index: usize| starts.partition_point(|&start| start <= index);
-    let is_near = |at: usize, root: &Root| {
-        let is_plain = function.instructions[at].guard.is_none() && origins[&at].roots.len() == 1;
-        is_plain
-            && matches!(*root, Root::Fetched { instruction, .. } if block_of(instruction) == block_of(at))
-    };
-    let uses = || {
-        origins
-            .iter()
-            .flat_map(|(&at, origin)| origin.roots.iter().map(move |root| (at, root)))
-    };
-    let far: HashSet<_> = uses()
-        .filter(|&(at, root)| !is_near(at, root))
-        .map(|(_, root)| root)
-        .collect();
-    writer.fresh = uses()
-        .filter(|(_, root)| !far.contains(root))
-        .map(|(_, root)| root.clone())
-        .collect();
-    for (&start, &end) in starts.iter().zip(starts.iter().skip(1).chain([&count])) {
-        if targets.contains(&start) {
-            writer.out.line(format!("L{start}:"));
-        }
-        if function
-            .not_unrolled
-            .iter()
-            .any(|at| (start..end).contains(at))
-        {
-            writer.out.line(".pragma \"nounroll\";");
-        }
-        writer.block(start..end, &origins);
+    writer.prologue();
+    for block in blocks {
+        writer.block(block);
     }
-
-    if writer.has_ending {
-        writer.cold += &format!("E:\n{}trap;\n", writer.judge());
-    }
-    let added = (function.is_kernel && !variant.is_for_graph).then(|| {
-        format!(
-            ".param .align 8 .b8 cuwhy_extra[{}]",
-            offset_of!(Extra, bounds) + 16 * writer.rewritten.roots.len()
-        )
-    });
-    Ok(format!(
-        "{}\n{{\n{}ret;\n{}}}\n",
-        print::signature(program, item, added),
-        writer.out.text,
-        writer.cold
-    ))
+    writer.code.place_reserved(function.instructions.len());
+    writer.code.push(instruction!(Opcode::Ret, []));
+    writer.cold_paths();
+    Ok(writer.code.finish())
 }
 
-impl<'a> Writer<'a> {
-    fn access(&self, index: usize) -> Option<Access<'a>> {
-        self.function.instructions[index].access()
+/// A copy's stack differs from the original's, and its constants are in global memory.
+fn is_beyond_a_copy(instruction: &Instruction) -> bool {
+    match instruction.opcode {
+        Opcode::Alloca => true,
+        Opcode::Isspacep => instruction.modifiers.has(SpaceName::Constant),
+        _ => false,
     }
+}
 
-    fn prologue(&mut self, origins: &HashMap<usize, Origin>) {
-        let function = self.function;
-        for (number, register) in function.registers.iter().enumerate() {
-            self.out.line(format!(
-                ".reg .{} %v{number};",
-                print::type_name(register.of_type)
-            ));
+/// The pointers among a kernel's parameters whose bounds a launch passes.
+fn passed_roots(subjects: &Subjects) -> Vec<[u32; 2]> {
+    let mut passed = Vec::new();
+    for root in subjects.all().flat_map(|subject| &subject.origin.roots) {
+        if let Root::Parameter { index, offset } = *root {
+            let place = [index as u32, offset as u32];
+            if passed.len() < ROOTS && !passed.contains(&place) {
+                passed.push(place);
+            }
         }
-        for (number, variable) in function
-            .variables
-            .iter()
-            .enumerate()
-            .skip(function.parameters.end)
-        {
-            self.out.line(format!(
-                "{};",
-                print::declaration(variable, &format!("v{number}"))
-            ));
+    }
+    passed
+}
+
+fn fresh_roots<'a>(subjects: &'a Subjects<'a>, blocks: &[Range<usize>]) -> HashSet<&'a Root> {
+    let block_of = |index: usize| blocks.partition_point(|block| block.end <= index);
+    let (mut near, mut far) = (HashSet::new(), HashSet::new());
+    for subject in subjects.all() {
+        let roots = &subject.origin.roots;
+        let is_guarded = subjects.function.instructions[subject.instruction]
+            .guard
+            .is_some();
+        match roots[..] {
+            [Root::Fetched { instruction, .. }]
+                if !is_guarded && block_of(instruction) == block_of(subject.instruction) =>
+            {
+                near.extend(roots);
+            }
+            _ => far.extend(roots),
         }
-        self.out.line(support::PENDING_DECLARATIONS);
-        let has_extra = self.has_extra();
-        if has_extra && self.out.program.functions.len() > 1 {
-            self.out.line(support::NOTE_LAUNCH);
+    }
+    &near - &far
+}
+
+impl<'a> CheckWriter<'a> {
+    /// Finds the bounds of the parameters, and sets registers aside for those of fetched pointers.
+    fn prologue(&mut self) {
+        let subjects = self.subjects;
+        if subjects.program.functions.len() > 1 {
+            self.failures.note_launch(&mut self.code);
         }
-        for root in (0..function.instructions.len())
-            .filter_map(|at| origins.get(&at))
-            .flat_map(|origin| &origin.roots)
-        {
-            if self.bounds.contains_key(root) || self.subjects.object(root).is_some() {
+        for root in subjects.all().flat_map(|subject| &subject.origin.roots) {
+            if self.pointers.contains_key(root) {
                 continue;
             }
-            let [start, end] = ["b64"; 2].map(|of_type| self.out.register(of_type));
-            let (mut pointer, mut doubt) = (String::new(), Doubt::LookedUp);
-            if let Root::Fetched { register, .. } = root {
-                pointer = format!("%v{register}");
-            } else if let Root::Parameter { index, offset } = *root {
-                pointer = self.out.make(
-                    "b64",
-                    "ld.param.u64",
-                    format!("[v{}+{offset}]", function.parameters.start + index),
-                );
-                let number = self.rewritten.roots.len();
-                if function.is_kernel && number < ROOTS {
-                    self.rewritten.roots.push([index as u32, offset as u32]);
-                }
-                if has_extra && number < ROOTS {
-                    let at = offset_of!(Extra, bounds) + 16 * number;
-                    self.out.line(format!(
-                        "ld.param.u64 {start}, [cuwhy_extra+{at}]; ld.param.u64 {end}, [cuwhy_extra+{}];",
-                        at + 8
-                    ));
-                    doubt = Doubt::Passed(number);
-                } else {
-                    self.out
-                        .line(support::look_up(&pointer, &start, &end, self.lookup()));
-                }
-            }
-            self.rewritten.needs_table |= matches!(doubt, Doubt::LookedUp);
-            self.bounds.insert(
-                root.clone(),
-                Bounds {
-                    pointer,
-                    start,
-                    end,
-                    doubt,
+            let bounded = match *root {
+                Root::Parameter { index, offset } => self.parameter_bounds(index, offset),
+                Root::Fetched { register, .. } => BoundedPointer {
+                    pointer: Reg(register),
+                    bounds: BoundRegisters::new(&mut self.code),
+                    doubt: Doubt::LookedUp,
                 },
-            );
+                Root::Symbol(_) | Root::Variable { .. } => continue,
+            };
+            self.rewritten.needs_table |= bounded.doubt == Doubt::LookedUp;
+            self.pointers.insert(root, bounded);
         }
     }
 
-    fn lookup(&self) -> Lookup {
-        if self.variant.has_cache_hints {
+    fn parameter_bounds(&mut self, index: usize, offset: u64) -> BoundedPointer {
+        let parameter = PtxOperand::Variable((self.function.parameters.start + index) as u32, 0);
+        let pointer = self
+            .code
+            .load(Via::Parameter, U64, at(parameter, offset as usize));
+        let mut passed = self.rewritten.roots.iter();
+        let number = passed.position(|&root| root == [index as u32, offset as u32]);
+        let (Some(extra), Some(number)) = (self.transcriber.added_parameter(), number) else {
+            return self.looked_up(pointer);
+        };
+        let place = offset_of!(Extra, bounds) + BOUNDS_BYTES * number;
+        let bounds = BoundRegisters {
+            start: self
+                .code
+                .load(Via::Parameter, U64, at(extra.clone(), place)),
+            end: self.code.load(Via::Parameter, U64, at(extra, place + 8)),
+        };
+        BoundedPointer {
+            pointer,
+            bounds,
+            doubt: Doubt::Passed(number),
+        }
+    }
+
+    fn looked_up(&mut self, pointer: Reg) -> BoundedPointer {
+        let bounded = BoundedPointer {
+            pointer,
+            bounds: BoundRegisters::new(&mut self.code),
+            doubt: Doubt::LookedUp,
+        };
+        self.look_up(bounded);
+        bounded
+    }
+
+    fn look_up(&mut self, bounded: BoundedPointer) {
+        let how = if self.variant.has_cache_hints {
             Lookup::Cached
         } else {
             Lookup::Quick
+        };
+        look_up(&mut self.code, bounded.pointer, bounded.bounds, how);
+    }
+
+    /// A call takes half of a small kernel's registers, and copies of the judge make a large kernel
+    /// slow to compile.
+    fn judge(&mut self) {
+        if self.function.is_kernel && self.function.instructions.len() <= SMALL_KERNEL {
+            self.failures.judge_in_place(&mut self.code);
+        } else {
+            self.failures.call_judge(&mut self.code);
         }
     }
 
-    fn has_extra(&self) -> bool {
-        self.function.is_kernel && !self.variant.is_for_graph
-    }
-
-    /// A call takes half of a small kernel's registers, and copies of the judge make a large kernel slow to compile.
-    fn judge(&self) -> String {
-        match self.function.is_kernel && self.function.instructions.len() <= SMALL_KERNEL {
-            true => support::judge(self.variant, "cuwhy_pending", self.has_extra()),
-            false => [
-                if self.has_extra() {
-                    support::NOTE_LAUNCH
-                } else {
-                    ""
-                },
-                support::CALL_JUDGE,
-            ]
-            .concat(),
+    fn block(&mut self, block: Range<usize>) {
+        self.code.place_reserved(block.start);
+        let mut not_unrolled = self.function.not_unrolled.iter();
+        if not_unrolled.any(|index| block.contains(index)) {
+            self.code.forbid_unrolling();
         }
-    }
-
-    fn groups(&self, block: Range<usize>, origins: &HashMap<usize, Origin>) -> Vec<Group> {
-        let (mut groups, mut open): (Vec<Group>, Vec<usize>) = Default::default();
-        for index in block {
-            let instruction = &self.function.instructions[index];
-            if let Some((access, origin)) = self.access(index).zip(origins.get(&index)) {
-                let is_alike = |&number: &usize| {
-                    let first = groups[number].instructions[0];
-                    let is_near = |other: Access| {
-                        other.base == access.base
-                            && other.space == access.space
-                            && other.offset.abs_diff(access.offset) < 1 << 28
-                    };
-                    self.function.instructions[first].guard == instruction.guard
-                        && self.access(first).is_some_and(is_near)
-                };
-                if let Some(number) = open.iter().copied().rev().take(64).find(is_alike) {
-                    groups[number].instructions.push(index);
-                } else {
-                    let fetched = origin.roots.iter().filter_map(|it| {
-                        if let Root::Fetched { register, .. } = it {
-                            Some(*register)
-                        } else {
-                            None
-                        }
-                    });
-                    let reads = access
-                        .base
-                        .register()
-                        .into_iter()
-                        .chain(instruction.guard.map(|guard| guard.register))
-                        .chain(fetched)
-                        .collect();
-                    open.push(groups.len());
-                    groups.push(Group {
-                        instructions: vec![index],
-                        reads,
-                    });
-                }
-            }
-            let written = instruction.written_registers();
-            open.retain(|&number| !groups[number].reads.iter().any(|it| written.contains(it)));
-        }
-        groups
-    }
-
-    fn block(&mut self, block: Range<usize>, origins: &HashMap<usize, Origin>) {
-        let mut groups = self.groups(block.clone(), origins);
+        let mut groups = groups(self.subjects, block.clone());
         let stages = loop {
-            match schedule::stages(self.function, block.clone(), &groups) {
-                Some(stages) => break stages,
-                None => {
-                    (self.rewritten.is_partial, _) = (true, groups.drain(groups.len() * 3 / 4..))
-                }
+            if let Some(stages) = schedule::stages(self.function, block.clone(), &groups) {
+                break stages;
             }
+            self.rewritten.omit(Omission::Rounding);
+            groups.truncate(groups.len() * 3 / 4);
         };
         for stage in stages {
-            let mut failures = Vec::new();
-            for step in stage {
-                match step {
-                    Step::Instruction(index) => self.instruction(index),
-                    Step::Check(number) => failures.extend(self.check(&groups[number], origins)),
+            self.stage(&stage, &groups);
+        }
+    }
+
+    /// Its instructions and checks, and then one branch for all of those checks.
+    fn stage(&mut self, steps: &[Scheduled], groups: &[AccessGroup<'a>]) {
+        // Each with its result, unless it still waits for a lookup.
+        let mut tests: Vec<(BoundsTest, Option<Reg>)> = Vec::new();
+        for step in steps {
+            match *step {
+                Scheduled::Instruction(index) => self.instruction(index),
+                Scheduled::Check(number) => {
+                    let group = &groups[number];
+                    let root = group.first().origin.roots.first();
+                    let is_late = root.is_some_and(|root| self.fresh.contains(root));
+                    let test = self.prepare(group);
+                    let failed = (!is_late).then(|| test.build(&mut self.code));
+                    tests.push((test, failed));
                 }
             }
-            self.branch(&failures);
         }
-    }
-
-    /// Each check comes with the predicate that says that it failed.
-    fn branch(&mut self, checks: &[(String, Failure)]) {
-        let label = self.out.number();
-        self.out.text += &std::mem::take(&mut self.prefetches);
-        // No usable address takes this branch. It keeps ptxas from putting the prefetches after the lookups, and from
-        // doing more than two at once, for which it would run out of registers.
-        for part in std::mem::take(&mut self.late).chunks(2) {
-            let high = self
-                .out
-                .make("b64", "shr.u64", format!("{}, 32", part[0].0));
-            let high = self.out.make("b32", "cvt.u32.u64", high);
-            let is_impossible = self
-                .out
-                .make("pred", "setp.eq.u32", format!("{high}, 0x9e3779b9"));
-            self.out.line(format!("@{is_impossible} bra R{label};"));
-            part.iter().for_each(|(_, check)| self.out.line(check));
-        }
-        let predicates = checks.iter().map(|(failed, _)| failed.clone());
-        let Some(any) =
-            predicates.reduce(|a, b| self.out.make("pred", "or.pred", format!("{a}, {b}")))
-        else {
-            return;
-        };
-        self.out.line(format!("@{any} bra C{label};\nR{label}:"));
-        self.cold += &format!("C{label}:\n");
-        let is_hopeless =
-            |(_, failure): &&(String, Failure)| failure.is_certain() && !self.variant.is_tolerant;
-        let (hopeless, others): (Vec<_>, Vec<_>) = checks.iter().partition(is_hopeless);
-        for (failed, failure) in hopeless {
-            let next = self.out.number();
-            self.cold += &format!(
-                "@!{failed} bra S{next};\n{}{}bra E;\nS{next}:\n",
-                support::CLEAR,
-                failure.push()
-            );
-            self.has_ending = true;
-        }
-        for chunk in others.chunks(PENDING) {
-            self.cold += support::CLEAR;
-            for (failed, failure) in chunk {
-                let next = self.out.number();
-                self.cold += &format!("@!{failed} bra S{next};\n{}S{next}:\n", failure.push());
+        // Lookups take long enough to hide the access's own latency. ptxas moves no load above a
+        // prefetch, so these come after the stage's loads.
+        for (test, _) in &tests {
+            if test.space == StateSpace::Global && test.alternatives[0].doubt == Doubt::LookedUp {
+                test.prefetch(&mut self.code);
             }
-            self.cold += &self.judge();
         }
-        self.cold += &format!("bra R{label};\n");
+
+        let resume = self.code.label();
+        let mut checks = Vec::new();
+        let mut lookups = 0;
+        for (test, failed) in tests {
+            let failed = failed.unwrap_or_else(|| {
+                if lookups % LOOKUPS_AT_ONCE == 0 {
+                    self.part_lookups(test.base, resume);
+                }
+                lookups += 1;
+                self.look_up(test.alternatives[0]);
+                test.build(&mut self.code)
+            });
+            let failure = test.failure();
+            checks.push(BuiltCheck { failed, failure });
+        }
+        let predicates = checks.iter().map(|check| check.failed);
+        if let Some(any) = predicates.reduce(|any, failed| self.code.or(PRED, any, failed)) {
+            let entry = self.code.label();
+            self.code.jump_if(any, entry);
+            self.code.place(resume);
+            self.cold_paths.push(ColdPath {
+                entry,
+                resume,
+                checks,
+            });
+        }
     }
 
-    fn add_site(&mut self, instructions: Vec<usize>, root: Option<&Root>) -> usize {
-        let (Item { unit, index }, object) = (
-            self.out.item,
-            root.and_then(|root| self.subjects.object(root)),
-        );
+    /// A branch that no usable address takes. It keeps ptxas from putting the prefetches after the
+    /// lookups, and from doing too many lookups at once.
+    fn part_lookups(&mut self, address: Reg, resume: CodeLabel) {
+        let high = self.code.binary(Opcode::Shr, U64, address, 32);
+        let high = self.code.convert(U32, U64, high);
+        let is_impossible = self
+            .code
+            .compare(Comparison::Equal, U32, high, IMPOSSIBLE_HALF);
+        self.code.jump_if(is_impossible, resume);
+    }
+
+    fn cold_paths(&mut self) {
+        // Checks that leave no doubt share one judge, from which nothing returns.
+        let mut ending = None;
+        for path in std::mem::take(&mut self.cold_paths) {
+            self.code.place(path.entry);
+            let (hopeless, others): (Vec<_>, Vec<_>) = path
+                .checks
+                .into_iter()
+                .partition(|check| check.failure.doubt == Doubt::None && !self.variant.is_tolerant);
+            for check in hopeless {
+                let next = self.code.label();
+                self.code.jump_unless(check.failed, next);
+                self.failures.clear(&mut self.code);
+                self.failures.push(&mut self.code, &check.failure);
+                let ending = *ending.get_or_insert_with(|| self.code.label());
+                self.code.jump(ending);
+                self.code.place(next);
+            }
+            for checks in others.chunks(PENDING) {
+                self.failures.clear(&mut self.code);
+                for check in checks {
+                    let next = self.code.label();
+                    self.code.jump_unless(check.failed, next);
+                    self.failures.push(&mut self.code, &check.failure);
+                    self.code.place(next);
+                }
+                self.judge();
+            }
+            self.code.jump(path.resume);
+        }
+        if let Some(ending) = ending {
+            self.code.place(ending);
+            self.judge();
+            self.code.push(instruction!(Opcode::Trap, []));
+        }
+    }
+
+    fn add_site(
+        &mut self,
+        instructions: Vec<usize>,
+        access_number: usize,
+        root: Option<&Root>,
+    ) -> usize {
         self.rewritten.sites.push(Site {
-            unit,
-            function: index,
+            unit: self.subjects.item.unit,
+            function: self.subjects.item.index,
             instructions,
+            access_number,
             root: root.cloned(),
-            object,
+            object: root.and_then(|root| self.subjects.object(root)),
         });
         self.rewritten.sites.len() - 1
     }
 
     fn instruction(&mut self, index: usize) {
         let instructions = &self.function.instructions;
-        // An assert's report goes before its arguments are stored, which must stay next to the call.
-        let stored = instructions[index]
-            .access()
-            .filter(|it| it.writes() && it.space == Space::Parameter)
-            .map(|it| it.base);
-        let takes_it_first = |&at: &usize| {
-            instructions[at].is_assert()
-                && instructions[at]
-                    .call()
-                    .is_some_and(|it| it.2.first() == stored)
-        };
-        let begins_assert =
-            stored.and_then(|_| (index..instructions.len()).take(32).find(takes_it_first));
-        if let Some(at) = begins_assert
-            .or((instructions[index].name() == "trap").then_some(index))
-            .filter(|&at| instructions[at].guard.is_none())
+        if let Some(stop) = stop_begun_by(instructions, index)
+            && instructions[stop].guard.is_none()
         {
-            let site = self.add_site(vec![at], None);
-            let stopping = Failure {
-                site,
-                doubt: Doubt::Stopping,
-                ..Failure::default()
-            };
-            self.out
-                .line([support::CLEAR, &stopping.push(), &self.judge()].concat());
+            let site = self.add_site(vec![stop], 0, None);
+            self.failures.clear(&mut self.code);
+            self.failures.push_stop(&mut self.code, site);
+            self.judge();
         }
-        self.out.instruction(&instructions[index]);
+        self.transcriber
+            .instruction(&mut self.code, &instructions[index]);
         for register in instructions[index].written_registers() {
             let root = Root::Fetched {
                 instruction: index,
                 register,
             };
-            if let Some(Bounds {
-                pointer,
-                start,
-                end,
-                ..
-            }) = self
-                .bounds
-                .get(&root)
-                .filter(|_| !self.fresh.contains(&root))
+            if let Some(&fetched) = self.pointers.get(&root)
+                && !self.fresh.contains(&root)
             {
-                self.out
-                    .line(support::look_up(pointer, start, end, self.lookup()));
+                self.look_up(fetched);
             }
         }
     }
 
-    /// As 64 bits, in the address space of an access.
-    fn variable_bounds(&mut self, root: &Root, object: &Object, space: Space) -> Bounds {
-        let (name, offset) = match *root {
-            Root::Variable { index, array } => (format!("v{index}"), array.unwrap_or(0)),
-            Root::Symbol(ref name) => (self.out.operand(&Operand::Symbol(name.clone(), 0)), 0),
-            _ => Default::default(),
-        };
-        let mut start = self.out.make("b64", "mov.u64", name);
-        if space == Space::Generic {
-            let own = match object.kind {
-                ObjectKind::Shared | ObjectKind::DynamicShared => "shared",
-                ObjectKind::Local => "local",
-                _ => "global",
-            };
-            start = self.out.make("b64", &format!("cvta.{own}.u64"), start);
-        }
-        let start = self
-            .out
-            .make("b64", "add.s64", format!("{start}, {offset}"));
-        let size = match object.kind {
-            ObjectKind::DynamicShared => {
-                Some(self.out.make("b32", "mov.u32", "%dynamic_smem_size"))
-                    .map(|it| self.out.make("b64", "cvt.u64.u32", it))
+    /// Copies what a group's check needs, because the program's registers may be changed before
+    /// the stage's branch.
+    fn prepare(&mut self, group: &AccessGroup<'a>) -> BoundsTest {
+        let first = group.first();
+        let roots = &first.origin.roots;
+        let is_of_variable = roots.first().is_some_and(Root::is_variable);
+        let mut widest = first.access;
+        let mut offsets = first.access.offset..first.access.offset;
+        for member in &group.members {
+            let access = member.access;
+            let size = access.checked_size(is_of_variable);
+            offsets.start = offsets.start.min(access.offset);
+            offsets.end = offsets.end.max(access.offset.wrapping_add(size as i64));
+            if access.size() >= widest.size() {
+                widest = access;
             }
-            _ => None,
-        };
-        let end = self.out.make(
-            "b64",
-            "add.s64",
-            format!(
-                "{start}, {}",
-                size.unwrap_or_else(|| object.size.to_string())
-            ),
-        );
-        Bounds {
-            pointer: start.clone(),
-            start,
-            end,
-            doubt: Doubt::None,
         }
-    }
 
-    fn check(
-        &mut self,
-        group: &Group,
-        origins: &HashMap<usize, Origin>,
-    ) -> Option<(String, Failure)> {
-        let (first, origin) = (group.instructions[0], origins.get(&group.instructions[0])?);
-        let accesses: Vec<_> = group
-            .instructions
-            .iter()
-            .filter_map(|&at| self.access(at))
-            .collect();
-        let (space, is_variable) = (
-            accesses[0].space,
-            origin
-                .roots
-                .first()
-                .is_some_and(|root| self.subjects.object(root).is_some()),
-        );
-        let reach = |access: &Access| {
-            access
-                .offset
-                .wrapping_add(access.checked_size(is_variable) as i64)
-        };
-        let (low, high) = (
-            accesses.iter().map(|it| it.offset).min()?,
-            accesses.iter().map(reach).max()?,
-        );
-        let widest = accesses.iter().max_by_key(|access| access.size())?;
-
-        // Copies, because the registers may be changed before the stage's branch.
-        let is_narrow = accesses[0]
-            .base
-            .register()
-            .is_some_and(|it| self.function.registers[it as usize].of_type.size() < 8);
-        let base = self.out.operand(accesses[0].base);
-        let base = self.out.make(
-            "b64",
-            if is_narrow { "cvt.u64.u32" } else { "mov.u64" },
-            base,
-        );
+        let base = self.wide_copy(first.access.base);
         let mut alternatives = Vec::new();
-        for root in &origin.roots {
-            let bounds = match self.subjects.object(root) {
-                Some(object) => self.variable_bounds(root, &object, space),
-                None => self.bounds.get(root)?.clone(),
-            };
-            let [pointer, start, end] = [bounds.pointer, bounds.start, bounds.end]
-                .map(|it| self.out.make("b64", "mov.u64", it));
-            alternatives.push(Bounds {
-                pointer,
-                start,
-                end,
-                doubt: bounds.doubt,
-            });
+        for root in roots {
+            if let Some(bounded) = self.bounds_of(root, first.access.space) {
+                alternatives.push(bounded);
+            }
         }
         if alternatives.is_empty() {
-            let (pointer, [start, end]) = (
-                self.out.make("b64", "add.s64", format!("{base}, {low}")),
-                ["b64"; 2].map(|it| self.out.register(it)),
-            );
-            self.out
-                .line(support::look_up(&pointer, &start, &end, self.lookup()));
-            alternatives.push(Bounds {
-                pointer,
-                start,
-                end,
-                doubt: Doubt::LookedUp,
-            });
+            let address = self.code.add(S64, base, offsets.start);
+            alternatives.push(self.looked_up(address));
         }
-        let is_doubtful =
-            !is_variable && (origin.is_doubtful || origin.has_distance || origin.roots.len() != 1);
+        let is_doubtful = !is_of_variable
+            && (first.origin.is_doubtful || first.origin.has_distance || roots.len() != 1);
         self.rewritten.needs_table |= is_doubtful;
 
-        // Lookups take long enough to hide the access's own latency. A prefetch never faults.
-        if space == Space::Global && alternatives[0].doubt == Doubt::LookedUp {
-            self.prefetches += &format!("prefetch.global.L2 [{base}+{low}];\n");
-        }
-        let late_from = origin
-            .roots
-            .first()
-            .filter(|root| self.fresh.contains(root))
-            .map(|_| self.out.text.len());
-        if let (
-            Some(_),
-            Bounds {
-                pointer,
-                start,
-                end,
-                ..
-            },
-        ) = (late_from, &alternatives[0])
-        {
-            self.out
-                .line(support::look_up(pointer, start, end, self.lookup()));
-        }
-        let rest = self.out.make("b32", "cvt.u32.u64", &base);
-        let rest = self.out.make(
-            "b32",
-            "add.s32",
-            format!("{rest}, {}", widest.offset.rem_euclid(32)),
-        );
-        let rest = self
-            .out
-            .make("b32", "and.b32", format!("{rest}, {}", widest.size() - 1));
-        let is_misaligned = self.out.make("pred", "setp.ne.u32", format!("{rest}, 0"));
-        let bits = if matches!(space, Space::Shared | Space::Local) {
-            "32"
+        let mut conditions = Vec::from_iter(self.function.instructions[first.instruction].guard);
+        let whole = offsets.end.wrapping_sub(offsets.start);
+        let length = self.length(first.access, whole, &mut conditions);
+        let instructions = group.members.iter().map(|member| member.instruction);
+        let root = if roots.len() == 1 || is_of_variable {
+            roots.first()
         } else {
-            "64"
+            None
         };
-        let mut failed: Option<String> = None;
-        for Bounds {
-            start, end, doubt, ..
-        } in &alternatives
-        {
-            // The offsets go to the bounds' side, where they can be added outside any loop, unless the bounds are new
-            // each time. Then one aligned access finds its last byte with a single instruction.
-            let is_fresh = *doubt == Doubt::LookedUp && (low, high) == (0, widest.size() as i64);
-            let last = if is_fresh {
-                self.out
-                    .make("b64", "or.b64", format!("{base}, {}", high - 1))
-            } else {
-                base.clone()
-            };
-            let [first, last, start, end] = [
-                (&base, 0),
-                (&last, 0),
-                (start, low),
-                (end, if is_fresh { 0 } else { high }),
-            ]
-            .map(|(register, offset)| {
-                let moved = self
-                    .out
-                    .make("b64", "sub.s64", format!("{register}, {offset}"));
-                if bits == "32" {
-                    self.out.make("b32", "cvt.u32.u64", moved)
-                } else {
-                    moved
-                }
-            });
-            let is_below = self.out.make(
-                "pred",
-                &format!("setp.lt.or.s{bits}"),
-                format!("{first}, {start}, {is_misaligned}"),
-            );
-            let beyond = format!("setp.{}.or.s{bits}", if is_fresh { "ge" } else { "gt" });
-            let is_bad = self
-                .out
-                .make("pred", &beyond, format!("{last}, {end}, {is_below}"));
-            failed = Some(failed.map_or(is_bad.clone(), |others| {
-                self.out
-                    .make("pred", "and.pred", format!("{others}, {is_bad}"))
-            }));
-        }
-        let mut failed = failed?;
-        if space == Space::Generic && !is_variable {
-            let is_global = self.out.make("pred", "isspacep.global", &base);
-            let counts = self
-                .out
-                .make("pred", "or.pred", format!("{is_global}, {is_misaligned}"));
-            failed = self
-                .out
-                .make("pred", "and.pred", format!("{failed}, {counts}"));
-        }
-        if let Some(crate::ir::Guard {
-            register: guard,
-            is_negated,
-        }) = self.function.instructions[first].guard
-        {
-            let runs = self.out.make(
-                "pred",
-                if is_negated { "not.pred" } else { "mov.pred" },
-                format!("%v{guard}"),
-            );
-            failed = self
-                .out
-                .make("pred", "and.pred", format!("{failed}, {runs}"));
-        }
-
-        self.late
-            .extend(late_from.map(|at| (base.clone(), self.out.text.split_off(at))));
-        let root = origin
-            .roots
-            .first()
-            .filter(|_| origin.roots.len() == 1 || is_variable);
-        let Bounds {
-            pointer,
-            start,
-            end,
-            doubt,
-        } = alternatives.swap_remove(0);
-        let failure = Failure {
-            site: self.add_site(group.instructions.clone(), root),
+        BoundsTest {
+            site: self.add_site(instructions.collect(), first.number, root),
+            space: first.access.space,
             base,
-            offsets: low..high,
-            widest: (widest.offset, widest.size()),
-            pointer,
-            bounds: (doubt != Doubt::LookedUp).then_some([start, end]),
-            doubt: if is_doubtful {
-                Doubt::AboutBlock
-            } else {
-                doubt
+            offset: offsets.start,
+            length,
+            widest_offset: widest.offset,
+            widest_size: widest.size(),
+            alternatives,
+            is_of_variable,
+            is_doubtful,
+            conditions,
+        }
+    }
+
+    fn wide_copy(&mut self, address: &PtxOperand) -> Reg {
+        let register = address.register();
+        let is_narrow = register.is_some_and(|own| self.function.register_type(own).size() < 8);
+        let address = self.transcriber.operand(&mut self.code, address);
+        if is_narrow {
+            self.code.convert(U64, U32, address)
+        } else {
+            self.code.copy(U64, address)
+        }
+    }
+
+    /// How much of `whole` is checked. Adds to `conditions` if the access may not happen at all.
+    fn length(
+        &mut self,
+        access: MemoryAccess,
+        whole: i64,
+        conditions: &mut Vec<Guard>,
+    ) -> CheckedLength {
+        let (Reg(register), is_negated) = match access.length {
+            AccessLength::Whole => return CheckedLength::Fixed(whole),
+            AccessLength::InFirstLanes(lanes) => {
+                let lane = self.code.copy(U32, SpecialRegister::Lane);
+                (self.code.compare(Comparison::Less, U32, lane, lanes), false)
+            }
+            AccessLength::LimitedBy(&PtxOperand::Integer(bytes)) => {
+                return CheckedLength::Fixed(bytes.min(access.size()) as i64);
+            }
+            AccessLength::LimitedBy(limit) => match self.function.as_condition(limit) {
+                Some(ignores) => (
+                    self.code.copy(PRED, Reg(ignores.register)),
+                    !ignores.is_negated,
+                ),
+                None => {
+                    let limit = self.transcriber.operand(&mut self.code, limit);
+                    let bytes = self.code.copy(U32, limit);
+                    let at_most_all = self.code.binary(Opcode::Min, U32, bytes, access.size());
+                    return CheckedLength::Computed(at_most_all);
+                }
             },
         };
-        Some((failed, failure))
+        conditions.push(Guard {
+            register,
+            is_negated,
+        });
+        CheckedLength::Fixed(whole)
     }
+
+    /// In registers of their own, as 64 bits, in the address space of an access.
+    fn bounds_of(&mut self, root: &Root, space: StateSpace) -> Option<BoundedPointer> {
+        let bounded = match self.subjects.object(root) {
+            Some(object) => self.variable_bounds(root, &object, space)?,
+            None => *self.pointers.get(root)?,
+        };
+        Some(BoundedPointer {
+            pointer: self.code.copy(U64, bounded.pointer),
+            bounds: BoundRegisters {
+                start: self.code.copy(U64, bounded.bounds.start),
+                end: self.code.copy(U64, bounded.bounds.end),
+            },
+            doubt: bounded.doubt,
+        })
+    }
+
+    fn variable_bounds(
+        &mut self,
+        root: &Root,
+        object: &Object,
+        space: StateSpace,
+    ) -> Option<BoundedPointer> {
+        let name = match root {
+            Root::Variable { index, .. } => PtxOperand::Variable(*index, 0),
+            Root::Symbol(name) => PtxOperand::Symbol(name.clone(), 0),
+            Root::Parameter { .. } | Root::Fetched { .. } => return None,
+        };
+        let code = &mut self.code;
+        let name = self.transcriber.operand(code, &name);
+        let mut variable = code.copy(U64, name);
+        if space == StateSpace::Generic {
+            let own_space = match object.kind {
+                ObjectKind::Shared | ObjectKind::DynamicShared => SpaceName::Shared,
+                ObjectKind::Local => SpaceName::Local,
+                _ => SpaceName::Global,
+            };
+            variable = code.value(U64, instruction!(Opcode::Cvta, [own_space, U64], variable));
+        }
+        let start = code.add(S64, variable, root.offset_in_variable());
+        let end = if object.kind == ObjectKind::DynamicShared {
+            let size = code.copy(U32, SpecialRegister::DynamicSharedSize);
+            let size = code.convert(U64, U32, size);
+            code.add(S64, start, size)
+        } else {
+            code.add(S64, start, object.size)
+        };
+        Some(BoundedPointer {
+            pointer: start,
+            bounds: BoundRegisters { start, end },
+            doubt: Doubt::None,
+        })
+    }
+}
+
+/// The trap or the assert whose report goes before this instruction. An assert's goes before its
+/// arguments are stored, which must stay next to the call.
+fn stop_begun_by(instructions: &[Instruction], index: usize) -> Option<usize> {
+    if instructions[index].opcode == Opcode::Trap {
+        return Some(index);
+    }
+    let store = instructions[index].access()?;
+    if !store.writes() || store.space != StateSpace::Parameter {
+        return None;
+    }
+    let mut following = (index..instructions.len()).take(ASSERT_REACH);
+    following.find(|&later| {
+        let call = instructions[later].call_operands();
+        instructions[later].is_assert()
+            && call.is_some_and(|call| call.arguments.first() == Some(store.base))
+    })
 }

@@ -2,145 +2,157 @@
 
 use std::collections::HashMap;
 
-use super::{Refusal, Variant, waiting};
-use crate::{Function, Instruction, Linkage, Module, Operand, Space, Variable};
+use super::outcome::Refusal;
+use super::waiting;
+use crate::ir::{
+    CallOperands, Instruction, Linkage, Opcode, PtxFunction, PtxModule, PtxOperand, PtxVariable,
+    StateSpace,
+};
 
 /// The driver provides these to every module.
 const BUILTINS: [&str; 4] = ["vprintf", "malloc", "free", "__assertfail"];
 const DEPTH_LIMIT: usize = 200;
+/// How the mangled name of a table of virtual functions starts.
+const VIRTUAL_TABLE: &str = "_ZTV";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Item {
+/// A function or a variable: its module, and its place in that module's list.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct ItemId {
     pub unit: usize,
     pub index: usize,
 }
 
-impl Item {
-    pub(super) fn name(self, prefix: &str) -> String {
-        format!("cuwhy_{prefix}{}_{}", self.unit, self.index)
-    }
-}
-
 #[derive(Clone, Copy)]
-pub(super) enum Symbol {
-    Function(Item),
-    Variable(Item),
+pub(super) enum LinkedItem {
+    Function(ItemId),
+    Variable(ItemId),
 }
 
-pub(super) struct Program<'a> {
-    pub units: &'a [(Module, String)],
+/// An entry of a table of virtual functions.
+pub(super) struct VirtualCallee {
+    pub table: ItemId,
+    pub slot: usize,
+    pub function: ItemId,
+}
+
+#[derive(Default)]
+pub(super) struct LinkedProgram<'a> {
+    units: &'a [PtxModule],
     /// By unit, or `None` for the names that units share.
-    names: HashMap<(Option<usize>, &'a str), Symbol>,
-    pub kernel: Item,
-    pub functions: Vec<Item>,
-    /// The shared variables, which each block has its own of anyway. All others are the program's, reached by address.
-    pub copied: Vec<Item>,
-    pub borrowed: Vec<Item>,
+    names: HashMap<(Option<usize>, &'a str), LinkedItem>,
+    pub kernel: ItemId,
+    pub functions: Vec<ItemId>,
+    /// The shared variables, which each block has its own of anyway.
+    pub copied: Vec<ItemId>,
+    /// All other variables are the program's, reached by address.
+    pub borrowed: Vec<ItemId>,
     pub may_wait: bool,
-    pub keeps_products_apart: bool,
+}
+
+impl ItemId {
+    /// In the copy, where the names of several modules meet.
+    pub(super) fn variable_name(self) -> String {
+        format!("cuwhy_g{}_{}", self.unit, self.index)
+    }
 }
 
 fn unsupported<T>(what: impl Into<String>) -> Result<T, Refusal> {
     Err(Refusal::Unsupported(what.into()))
 }
 
-fn symbols(operand: &Operand) -> Vec<&str> {
-    match operand {
-        Operand::Symbol(name, _) => vec![name],
-        Operand::Address(inner, _) | Operand::ByteOf(inner, _) => symbols(inner),
-        Operand::List(members) | Operand::Indexed(members) => {
-            members.iter().flat_map(symbols).collect()
-        }
-        _ => Vec::new(),
+fn symbols(operands: &[PtxOperand]) -> Vec<&str> {
+    let mut names = Vec::new();
+    for operand in operands {
+        operand.visit_leaves(&mut |leaf| {
+            if let PtxOperand::Symbol(name, _) = leaf {
+                names.push(&**name);
+            }
+        });
     }
+    names
 }
 
-impl<'a> Program<'a> {
-    pub(super) fn new(
-        units: &'a [(Module, String)],
-        kernel: &str,
-        variant: Variant,
-    ) -> Result<Self, Refusal> {
-        let mut names = HashMap::new();
-        for (unit, (module, _)) in units.iter().enumerate() {
-            let scope = |linkage| (linkage == Linkage::Internal).then_some(unit);
-            for (index, variable) in module.variables.iter().enumerate().filter(|(_, it)| {
-                it.linkage != Linkage::Extern || it.size == 0 && it.space == Space::Shared
-            }) {
+fn defined_names(units: &[PtxModule]) -> HashMap<(Option<usize>, &str), LinkedItem> {
+    let mut names = HashMap::new();
+    for (unit, module) in units.iter().enumerate() {
+        let scope = |linkage| (linkage == Linkage::Internal).then_some(unit);
+        for (index, variable) in module.variables.iter().enumerate() {
+            let is_dynamic_shared = variable.size == 0 && variable.space == StateSpace::Shared;
+            if variable.linkage != Linkage::Extern || is_dynamic_shared {
                 names
                     .entry((scope(variable.linkage), variable.name.as_str()))
-                    .or_insert(Symbol::Variable(Item { unit, index }));
-            }
-            for (index, function) in module
-                .functions
-                .iter()
-                .enumerate()
-                .filter(|(_, it)| it.has_body || BUILTINS.contains(&&*it.name))
-            {
-                names
-                    .entry((scope(function.linkage), function.name.as_str()))
-                    .or_insert(Symbol::Function(Item { unit, index }));
+                    .or_insert(LinkedItem::Variable(ItemId { unit, index }));
             }
         }
+        for (index, function) in module.functions.iter().enumerate() {
+            if function.has_body || BUILTINS.contains(&function.name.as_str()) {
+                names
+                    .entry((scope(function.linkage), function.name.as_str()))
+                    .or_insert(LinkedItem::Function(ItemId { unit, index }));
+            }
+        }
+    }
+    names
+}
+
+impl<'a> LinkedProgram<'a> {
+    pub(super) fn new(units: &'a [PtxModule], kernel: &str) -> Result<Self, Refusal> {
         let mut program = Self {
             units,
-            names,
-            kernel: Item { unit: 0, index: 0 },
-            functions: Vec::new(),
-            copied: Vec::new(),
-            borrowed: Vec::new(),
-            may_wait: false,
-            keeps_products_apart: variant.keeps_products_apart,
+            names: defined_names(units),
+            ..Self::default()
         };
-        let Some(Symbol::Function(item)) =
-            (0..units.len()).find_map(|unit| program.resolve(unit, kernel))
-        else {
+        let found = (0..units.len()).find_map(|unit| program.resolve(unit, kernel));
+        let Some(LinkedItem::Function(kernel)) = found else {
             return Err(Refusal::NoPtx);
         };
-        program.kernel = item;
-        program.visit(item, &mut Vec::new())?;
-        program.may_wait = waiting::may_wait(&program);
+        program.kernel = kernel;
+        program.visit(kernel, &mut Vec::new())?;
+        let mut functions = program.functions.iter();
+        program.may_wait = functions.any(|&item| waiting::may_wait(program.function(item)));
         Ok(program)
     }
 
-    pub(super) fn resolve(&self, unit: usize, name: &str) -> Option<Symbol> {
-        let find = |name| {
-            self.names
-                .get(&(Some(unit), name))
-                .or_else(|| self.names.get(&(None, name)))
-                .copied()
-        };
-        find(name).or_else(|| {
-            find(
-                self.units[unit]
-                    .0
-                    .functions
-                    .iter()
-                    .find_map(|it| it.alias_of.as_deref().filter(|_| it.name == name))?,
-            )
-        })
+    pub(super) fn resolve(&self, unit: usize, name: &str) -> Option<LinkedItem> {
+        if let Some(item) = self.defined(unit, name) {
+            return Some(item);
+        }
+        let mut functions = self.units[unit].functions.iter();
+        let alias = functions.find(|alias| alias.name == name && alias.alias_of.is_some())?;
+        self.defined(unit, alias.alias_of.as_ref()?)
     }
 
-    pub(super) fn function(&self, item: Item) -> &'a Function {
-        &self.units[item.unit].0.functions[item.index]
+    fn defined(&self, unit: usize, name: &str) -> Option<LinkedItem> {
+        let own = self.names.get(&(Some(unit), name));
+        own.or_else(|| self.names.get(&(None, name))).copied()
     }
 
-    pub(super) fn variable(&self, item: Item) -> &'a Variable {
-        &self.units[item.unit].0.variables[item.index]
+    pub(super) fn function(&self, item: ItemId) -> &'a PtxFunction {
+        &self.units[item.unit].functions[item.index]
     }
 
-    /// The kernel keeps its name, for profilers.
-    pub(super) fn function_name(&self, item: Item) -> String {
+    pub(super) fn variable(&self, item: ItemId) -> &'a PtxVariable {
+        &self.units[item.unit].variables[item.index]
+    }
+
+    /// In the copy. The kernel keeps its name, for profilers.
+    pub(super) fn function_name(&self, item: ItemId) -> String {
         let function = self.function(item);
         if function.is_kernel || !function.has_body {
             function.name.clone()
         } else {
-            item.name("f")
+            format!("cuwhy_f{}_{}", item.unit, item.index)
         }
     }
 
-    fn use_variable(&mut self, item: Item) {
-        let list = if self.variable(item).space == Space::Shared {
+    /// Whether it calls nothing but what the driver provides.
+    pub(super) fn is_kernel_alone(&self) -> bool {
+        let mut functions = self.functions.iter();
+        functions.all(|&item| item == self.kernel || !self.function(item).has_body)
+    }
+
+    fn use_variable(&mut self, item: ItemId) {
+        let list = if self.variable(item).space == StateSpace::Shared {
             &mut self.copied
         } else {
             &mut self.borrowed
@@ -150,112 +162,127 @@ impl<'a> Program<'a> {
         }
     }
 
-    fn visit(&mut self, item: Item, path: &mut Vec<Item>) -> Result<(), Refusal> {
+    /// `callers` are the functions through which the kernel has reached this one.
+    fn visit(&mut self, item: ItemId, callers: &mut Vec<ItemId>) -> Result<(), Refusal> {
         if self.functions.contains(&item) {
             return Ok(());
-        } else if path.len() > DEPTH_LIMIT {
+        }
+        if callers.len() > DEPTH_LIMIT {
             return unsupported("nests calls more than 200 deep");
         }
         self.functions.push(item);
-        path.push(item);
-        for (index, instruction) in self.function(item).instructions.iter().enumerate() {
-            let mut callees = Vec::new();
-            let operands = match instruction.call() {
-                Some((_, Operand::Register(_), _)) => {
-                    for (table, _, callee) in
-                        self.virtual_callees(self.function(item), instruction)?
-                    {
-                        self.use_variable(table);
-                        callees.push(callee);
-                    }
-                    &[]
-                }
-                Some((_, callee, _)) => std::slice::from_ref(callee),
-                None => &instruction.operands[..],
-            };
-            for name in operands.iter().flat_map(symbols) {
-                match self.resolve(item.unit, name) {
-                    Some(Symbol::Variable(variable)) => self.use_variable(variable),
-                    Some(Symbol::Function(callee)) if instruction.name() == "call" => {
-                        callees.push(callee)
-                    }
-                    Some(Symbol::Function(_)) => return unsupported("takes a function's address"),
-                    None => return unsupported(format!("uses `{name}`, which has no PTX")),
-                }
+        callers.push(item);
+        let function = self.function(item);
+        for (index, instruction) in function.instructions.iter().enumerate() {
+            let callees = self.use_operands(item, instruction)?;
+            if callees.iter().any(|callee| callers.contains(callee)) {
+                let frames = self.units[item.unit].source_frames(function, index);
+                return Err(Refusal::Recursive(frames));
             }
-            if callees.iter().any(|callee| path.contains(callee)) {
-                return Err(Refusal::Recursive(
-                    self.units[item.unit]
-                        .0
-                        .source_frames(self.function(item), index),
-                ));
+            for callee in callees {
+                self.visit(callee, callers)?;
             }
-            callees
-                .into_iter()
-                .try_for_each(|callee| self.visit(callee, path))?;
         }
-        path.pop();
+        callers.pop();
         Ok(())
     }
 
-    /// The entries of the program's tables of virtual functions that a call could reach: table, slot and function.
-    ///
-    /// A pointer in memory is to the original function, which was compiled for another kernel's registers. So the call
-    /// finds its copy by comparing the pointer with those entries, which works only if there are no other pointers.
-    pub(super) fn virtual_callees(
-        &self,
-        caller: &Function,
-        call: &Instruction,
-    ) -> Result<Vec<(Item, usize, Item)>, Refusal> {
-        let Some((results, _, arguments)) = call.call() else {
-            return Ok(Vec::new());
-        };
-        let size = |operand: &Operand| {
-            if let Operand::Variable(index, _) = operand {
-                caller.variables[*index as usize].size
-            } else {
-                0
-            }
-        };
-        let signature: Vec<_> = results.iter().chain(arguments).map(size).collect();
+    /// Notes the variables that an instruction uses, and returns the functions that it may call.
+    fn use_operands(
+        &mut self,
+        user: ItemId,
+        instruction: &Instruction,
+    ) -> Result<Vec<ItemId>, Refusal> {
         let mut callees = Vec::new();
-        for (unit, (module, _)) in self.units.iter().enumerate() {
-            let function_in = |operand| match self.resolve(unit, symbols(operand).first()?) {
-                Some(Symbol::Function(item)) => Some(item),
-                _ => None,
-            };
-            let mut moves = module
-                .functions
-                .iter()
-                .flat_map(|it| &it.instructions)
-                .filter(|it| it.name() == "mov");
-            let mut others = module
-                .variables
-                .iter()
-                .filter(|it| !it.name.starts_with("_ZTV"))
-                .flat_map(|it| &it.initial);
-            if moves.any(|it| it.operands.iter().any(|it| function_in(it).is_some()))
-                || others.any(|it| function_in(it).is_some())
-            {
-                return unsupported("calls through function pointers");
+        let operands = match instruction.call_operands() {
+            Some(call) if call.callee.register().is_some() => {
+                for callee in self.virtual_callees(self.function(user), call)? {
+                    self.use_variable(callee.table);
+                    callees.push(callee.function);
+                }
+                return Ok(callees);
             }
-            for (index, table) in module.variables.iter().enumerate() {
-                let fits = |item: &Item| {
-                    let callee = self.function(*item);
-                    callee.results.len() == results.len()
-                        && callee.variables[..callee.parameters.end]
-                            .iter()
-                            .map(|it| it.size)
-                            .eq(signature.iter().copied())
-                };
-                let entries = table
-                    .initial
-                    .iter()
-                    .enumerate()
-                    .filter_map(|(slot, it)| Some((slot, function_in(it).filter(fits)?)));
-                callees.extend(entries.map(|(slot, callee)| (Item { unit, index }, slot, callee)));
+            Some(call) => std::slice::from_ref(call.callee),
+            None => &instruction.operands,
+        };
+        for name in symbols(operands) {
+            match self.resolve(user.unit, name) {
+                Some(LinkedItem::Variable(variable)) => self.use_variable(variable),
+                Some(LinkedItem::Function(callee)) if instruction.opcode == Opcode::Call => {
+                    callees.push(callee);
+                }
+                Some(LinkedItem::Function(_)) => return unsupported("takes a function's address"),
+                None => return unsupported(format!("uses `{name}`, which has no PTX")),
             }
         }
         Ok(callees)
     }
+
+    /// The entries of the program's tables of virtual functions that a call could reach.
+    ///
+    /// A pointer in memory is to the original function, which was compiled for another kernel's
+    /// registers. So the call finds its copy by comparing the pointer with those entries, which
+    /// works only if there are no other pointers.
+    pub(super) fn virtual_callees(
+        &self,
+        caller: &PtxFunction,
+        call: CallOperands,
+    ) -> Result<Vec<VirtualCallee>, Refusal> {
+        let mut callees = Vec::new();
+        for (unit, module) in self.units.iter().enumerate() {
+            if self.has_function_pointers(unit) {
+                return unsupported("calls through function pointers");
+            }
+            for (index, table) in module.variables.iter().enumerate() {
+                for (slot, entry) in table.initial.iter().enumerate() {
+                    if let Some(function) = self.function_named_in(unit, entry)
+                        && signature_fits(self.function(function), caller, call)
+                    {
+                        callees.push(VirtualCallee {
+                            table: ItemId { unit, index },
+                            slot,
+                            function,
+                        });
+                    }
+                }
+            }
+        }
+        Ok(callees)
+    }
+
+    /// Whether a module takes a function's address other than for a table of virtual functions.
+    fn has_function_pointers(&self, unit: usize) -> bool {
+        let module = &self.units[unit];
+        let names_function = |operands: &[PtxOperand]| {
+            let mut operands = operands.iter();
+            operands.any(|operand| self.function_named_in(unit, operand).is_some())
+        };
+        let functions = module.functions.iter();
+        let mut instructions = functions.flat_map(|function| &function.instructions);
+        let in_code =
+            instructions.any(|copy| copy.opcode == Opcode::Mov && names_function(&copy.operands));
+        let in_data = module.variables.iter().any(|variable| {
+            !variable.name.starts_with(VIRTUAL_TABLE) && names_function(&variable.initial)
+        });
+        in_code || in_data
+    }
+
+    fn function_named_in(&self, unit: usize, operand: &PtxOperand) -> Option<ItemId> {
+        let names = symbols(std::slice::from_ref(operand));
+        match self.resolve(unit, names.first()?)? {
+            LinkedItem::Function(item) => Some(item),
+            LinkedItem::Variable(_) => None,
+        }
+    }
+}
+
+/// Whether a function's results and parameters have the sizes that a call gives them.
+fn signature_fits(callee: &PtxFunction, caller: &PtxFunction, call: CallOperands) -> bool {
+    let operands = call.results.iter().chain(call.arguments);
+    let given = operands.map(|operand| match operand {
+        PtxOperand::Variable(index, _) => caller.variables[*index as usize].size,
+        _ => 0,
+    });
+    let declared = callee.variables[..callee.parameters.end].iter();
+    callee.results.len() == call.results.len() && declared.map(|variable| variable.size).eq(given)
 }

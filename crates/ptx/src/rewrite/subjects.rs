@@ -1,109 +1,174 @@
-//! Decides what each access of a function is held against.
+//! Decides what each access of a function is held against, and which can't be checked.
+
+use std::collections::BTreeMap;
 
 use cuwhy_evidence::{Object, ObjectKind};
 
-use super::link::{Item, Program, Symbol};
-use crate::origin::{Origin, Origins, Root};
-use crate::{Function, Space, Variable};
+use super::link::{ItemId, LinkedItem, LinkedProgram};
+use super::outcome::Omission;
+use crate::ir::{
+    AccessLength, Instruction, MemoryAccess, Opcode, PtxFunction, PtxOperand, PtxVariable,
+    StateSpace,
+};
+use crate::origin::{Origins, PointerOrigin, Root};
 
 /// An address that may come from more pointers than this is looked up itself.
 const ALTERNATIVES: usize = 3;
 
+/// An access that needs a check, and can have one.
+pub(super) struct Subject<'a> {
+    pub instruction: usize,
+    /// Among the accesses of its instruction.
+    pub number: usize,
+    pub access: MemoryAccess<'a>,
+    /// With no roots, the address itself is looked up.
+    pub origin: PointerOrigin,
+}
+
+enum Coverage {
+    /// It can't leave its object.
+    Safe,
+    Checked(PointerOrigin),
+    Omitted(Omission),
+}
+
+/// Each access of the function is safe, or is among `by_instruction`, or has an omission.
 pub(super) struct Subjects<'a> {
-    program: &'a Program<'a>,
-    unit: usize,
-    pub function: &'a Function,
+    pub program: &'a LinkedProgram<'a>,
+    pub item: ItemId,
+    pub function: &'a PtxFunction,
     origins: Origins<'a>,
+    by_instruction: BTreeMap<usize, Vec<Subject<'a>>>,
+    pub omissions: Vec<Omission>,
 }
 
 impl<'a> Subjects<'a> {
-    pub(super) fn new(program: &'a Program<'a>, item: Item) -> Self {
+    pub(super) fn new(program: &'a LinkedProgram<'a>, item: ItemId) -> Self {
         let function = program.function(item);
-        Self {
+        let mut subjects = Self {
             program,
-            unit: item.unit,
+            item,
             function,
             origins: Origins::new(function),
-        }
-    }
-
-    pub(super) fn variable(&self, root: &Root) -> Option<&'a Variable> {
-        match root {
-            Root::Symbol(name)
-                if let Symbol::Variable(item) = self.program.resolve(self.unit, name)? =>
-            {
-                Some(self.program.variable(item))
+            by_instruction: BTreeMap::new(),
+            omissions: Vec::new(),
+        };
+        for (index, instruction) in function.instructions.iter().enumerate() {
+            if instruction.has_undescribed_access() {
+                subjects.omissions.push(undescribed(instruction));
             }
-            Root::Variable { index, .. } => self.function.variables.get(*index as usize),
-            _ => None,
+            for (number, access) in instruction.accesses().into_iter().enumerate() {
+                match subjects.coverage(index, access) {
+                    Coverage::Safe => {}
+                    Coverage::Omitted(omission) => subjects.omissions.push(omission),
+                    Coverage::Checked(origin) => {
+                        let own = subjects.by_instruction.entry(index).or_default();
+                        own.push(Subject {
+                            instruction: index,
+                            number,
+                            access,
+                            origin,
+                        });
+                    }
+                }
+            }
         }
+        subjects
     }
 
-    /// `None` for an access that needs no check, or can have none. No roots means "look the address itself up".
-    pub(super) fn origin(&self, index: usize) -> Option<Origin> {
-        let access = self.function.instructions[index]
-            .access()
-            .filter(|access| access.space != Space::Parameter)?;
-        let mut origin = self.origins.of(access.base, index);
-        let objects: Vec<_> = origin.roots.iter().map(|root| self.object(root)).collect();
-        let are_variables = !objects.is_empty() && objects.iter().all(Option::is_some);
-        let fits = |object: &Object| {
-            u64::try_from(access.offset)
-                .is_ok_and(|offset| offset + access.element.size() <= object.size)
-        };
-        let needs_none = |object: &Object| {
-            object.kind == ObjectKind::Parameters
-                || access.base.register().is_none() && fits(object)
-        };
-        if objects.iter().flatten().any(needs_none) {
-            return None;
+    /// In the order of their instructions.
+    pub(super) fn all(&self) -> impl Iterator<Item = &Subject<'a>> {
+        self.by_instruction.values().flatten()
+    }
+
+    pub(super) fn of_instruction(&self, index: usize) -> &[Subject<'a>] {
+        self.by_instruction.get(&index).map_or(&[], Vec::as_slice)
+    }
+
+    fn coverage(&self, index: usize, access: MemoryAccess<'a>) -> Coverage {
+        if access.length == AccessLength::LimitedBy(&PtxOperand::Integer(0)) {
+            return Coverage::Safe;
         }
-        let is_fetched = origin
-            .roots
-            .iter()
-            .any(|root| matches!(root, Root::Fetched { .. }));
+        if access.is_remote {
+            return Coverage::Omitted(Omission::OtherBlock);
+        }
+        let mut origin = self.origins.of(access.base, index);
+        let roots = origin.roots.iter();
+        let objects: Vec<_> = roots.filter_map(|root| self.object(root)).collect();
+        let is_parameters = |object: &Object| object.kind == ObjectKind::Parameters;
+        if access.space == StateSpace::Parameter || objects.iter().any(is_parameters) {
+            return self.parameter_coverage(access);
+        }
+        // The address is a variable's name and a number.
+        if access.base.register().is_none()
+            && let [object] = &objects[..]
+            && fits(access, 0, object.size)
+        {
+            return Coverage::Safe;
+        }
+
+        let are_variables = !objects.is_empty() && objects.len() == origin.roots.len();
+        let mut roots = origin.roots.iter();
+        let is_fetched = roots.any(|root| matches!(root, Root::Fetched { .. }));
         let is_clear = match origin.roots.len() {
             1 => !(is_fetched && origin.is_mixed),
             2..=ALTERNATIVES => {
-                origin.is_certain
-                    && !is_fetched
-                    && (are_variables || objects.iter().all(Option::is_none))
+                origin.is_certain && !is_fetched && (are_variables || objects.is_empty())
             }
             _ => false,
         };
-        if matches!(access.space, Space::Shared | Space::Local | Space::Constant) {
-            let is_remote = self.function.instructions[index].has("shared::cluster");
-            return (is_clear && are_variables && !origin.is_doubtful && !is_remote)
-                .then_some(origin);
-        } else if !is_clear || are_variables && origin.is_doubtful {
+        let is_in_table = matches!(access.space, StateSpace::Global | StateSpace::Generic);
+        if !is_in_table && (!is_clear || !are_variables || origin.is_doubtful) {
+            return Coverage::Omitted(Omission::UnclearVariable);
+        }
+        if !is_clear || are_variables && origin.is_doubtful {
             origin.roots.clear();
         }
-        Some(origin)
+        Coverage::Checked(origin)
     }
 
+    fn parameter_coverage(&self, access: MemoryAccess<'a>) -> Coverage {
+        match self.origins.fixed_place(access.base) {
+            Some((index, offset))
+                if fits(access, offset, self.function.variables[index as usize].size) =>
+            {
+                Coverage::Safe
+            }
+            _ => Coverage::Omitted(Omission::IndexedParameter),
+        }
+    }
+
+    pub(super) fn variable(&self, root: &Root) -> Option<&'a PtxVariable> {
+        match root {
+            Root::Symbol(name) => match self.program.resolve(self.item.unit, name)? {
+                LinkedItem::Variable(item) => Some(self.program.variable(item)),
+                LinkedItem::Function(_) => None,
+            },
+            Root::Variable { index, .. } => self.function.variables.get(*index as usize),
+            Root::Parameter { .. } | Root::Fetched { .. } => None,
+        }
+    }
+
+    /// The variable, or the array in the function's locals, that a root is the address of.
     pub(super) fn object(&self, root: &Root) -> Option<Object> {
         let variable = self.variable(root)?;
-        let size = match *root {
-            Root::Variable {
-                index,
-                array: Some(own),
-            } => {
-                let later = self
-                    .origins
-                    .local_arrays(index)
-                    .into_iter()
-                    .find(|&start| start > own);
-                later.unwrap_or(variable.size).saturating_sub(own)
-            }
-            _ => variable.size,
-        };
+        let mut size = variable.size;
+        if let Root::Variable {
+            index,
+            array: Some(own),
+        } = *root
+        {
+            let starts = self.origins.local_arrays(index);
+            let next = starts.into_iter().find(|&start| start > own);
+            size = next.unwrap_or(variable.size).saturating_sub(own);
+        }
         let kind = match variable.space {
-            Space::Shared if size == 0 => ObjectKind::DynamicShared,
-            Space::Shared => ObjectKind::Shared,
-            Space::Local => ObjectKind::Local,
-            Space::Constant => ObjectKind::Constant,
-            Space::Parameter => ObjectKind::Parameters,
-            _ => ObjectKind::Global,
+            StateSpace::Shared if size == 0 => ObjectKind::DynamicShared,
+            StateSpace::Shared => ObjectKind::Shared,
+            StateSpace::Local => ObjectKind::Local,
+            StateSpace::Constant => ObjectKind::Constant,
+            StateSpace::Parameter => ObjectKind::Parameters,
+            StateSpace::Global | StateSpace::Generic => ObjectKind::Global,
         };
         Some(Object {
             kind,
@@ -111,5 +176,33 @@ impl<'a> Subjects<'a> {
             start: 0,
             size,
         })
+    }
+}
+
+/// Whether an access stays in a variable of this size, when its base is `base` bytes into it.
+fn fits(access: MemoryAccess, base: i64, size: u64) -> bool {
+    let start = u64::try_from(base.wrapping_add(access.offset));
+    start.is_ok_and(|start| start + access.checked_size(true) <= size)
+}
+
+fn undescribed(instruction: &Instruction) -> Omission {
+    match instruction.opcode.spelling() {
+        // These are described in all of their known forms.
+        Some(name)
+            if !matches!(
+                instruction.opcode,
+                Opcode::Ld
+                    | Opcode::Ldu
+                    | Opcode::St
+                    | Opcode::Atom
+                    | Opcode::Red
+                    | Opcode::CpAsync
+            ) =>
+        {
+            Omission::Undescribed { name: name.into() }
+        }
+        _ => Omission::Unknown {
+            mnemonic: instruction.mnemonic(),
+        },
     }
 }

@@ -1,52 +1,55 @@
-//! Tells whether a kernel may wait for other blocks, other kernels, the CPU or the clock.
+//! Tells whether a function may wait for other blocks, other kernels, the CPU or the clock.
 
-use super::link::Program;
-use crate::{Function, Instruction};
+use crate::ir::{CacheHint, Instruction, Opcode, PtxFunction, StateSpace, Synchronisation};
 
-/// Whether running it again can give another answer, although the thread itself has changed nothing.
-fn polls(instruction: &Instruction, is_read: &dyn Fn(u32) -> bool) -> bool {
-    const FRESH_LOADS: [&str; 6] = ["volatile", "acquire", "relaxed", "mmio", "cv", "cg"];
+/// Whether running it again can give another answer, although the thread itself has changed
+/// nothing. `is_read` says for each register whether anything reads it.
+fn polls(instruction: &Instruction, is_read: &[bool]) -> bool {
+    let modifiers = &instruction.modifiers;
     // Shared memory is changed only by the block's own threads, which are always there.
-    let is_blocks_own =
-        instruction.has("shared") || instruction.has("shared::cta") || instruction.has("local");
-    match instruction.name() {
-        "ld" => !is_blocks_own && FRESH_LOADS.iter().any(|modifier| instruction.has(modifier)),
-        "atom" => !is_blocks_own && instruction.written_registers().into_iter().any(is_read),
+    let is_blocks_own = instruction.access().is_some_and(|access| {
+        matches!(access.space, StateSpace::Shared | StateSpace::Local) && !access.is_remote
+    });
+    match instruction.opcode {
+        _ if is_blocks_own => false,
+        Opcode::Ld => {
+            instruction.is_ordered()
+                || modifiers.has(CacheHint::FetchAgain)
+                || modifiers.has(CacheHint::SecondLevel)
+        }
+        Opcode::Atom => {
+            let results = instruction.written_registers();
+            results.iter().any(|&result| is_read[result as usize])
+        }
         // A fence makes the plain loads after it fresh.
-        "membar" | "fence" | "nanosleep" => true,
-        "mov" => instruction.reads_timer(),
-        _ => false,
+        _ => {
+            let waits_for = instruction.synchronisation();
+            matches!(
+                waits_for,
+                Some(Synchronisation::Fence | Synchronisation::Sleep)
+            ) || instruction.reads_timer()
+        }
     }
 }
 
-fn may_wait_in(function: &Function) -> bool {
+pub(super) fn may_wait(function: &PtxFunction) -> bool {
     let mut is_read = vec![false; function.registers.len()];
-    for register in function
-        .instructions
-        .iter()
-        .flat_map(Instruction::read_registers)
-    {
-        is_read[register as usize] = true;
+    for instruction in &function.instructions {
+        for register in instruction.read_registers() {
+            is_read[register as usize] = true;
+        }
     }
     // Going backwards, this is the earliest instruction that a later one can jump to.
     let mut earliest_target = usize::MAX;
     for (index, instruction) in function.instructions.iter().enumerate().rev() {
-        earliest_target = function
-            .targets(index)
-            .into_iter()
-            .fold(earliest_target, usize::min);
+        for target in function.targets(index) {
+            earliest_target = earliest_target.min(target);
+        }
         // A device function's caller may have the loop.
         let may_repeat = earliest_target <= index || !function.is_kernel;
-        if may_repeat && polls(instruction, &|register| is_read[register as usize]) {
+        if may_repeat && polls(instruction, &is_read) {
             return true;
         }
     }
     false
-}
-
-pub(super) fn may_wait(program: &Program) -> bool {
-    program
-        .functions
-        .iter()
-        .any(|&item| may_wait_in(program.function(item)))
 }

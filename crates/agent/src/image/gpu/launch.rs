@@ -57,7 +57,7 @@ struct Given<'a> {
     bounds: &'a [[u64; 2]; ROOTS],
 }
 
-impl proof::Launch for Given<'_> {
+impl proof::ProofLaunch for Given<'_> {
     fn size(&self, index: u8) -> u64 {
         self.shape[usize::from(index) % self.shape.len()]
     }
@@ -82,7 +82,7 @@ fn is_proven(
     given: &Given,
 ) -> bool {
     // SAFETY: zeros are valid ranges.
-    static RANGES: Locked<[proof::Range; proof::STEPS]> = unsafe { core::mem::zeroed() };
+    static RANGES: Locked<[proof::ValueRange; proof::STEPS]> = unsafe { core::mem::zeroed() };
     // SAFETY: the supervisor put that many steps there, in a mapping that stays.
     let steps = (steps != 0)
         .then(|| unsafe { core::slice::from_raw_parts(steps as *const [u64; 2], count as usize) });

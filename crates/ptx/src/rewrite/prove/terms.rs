@@ -3,112 +3,150 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use cuwhy_abi::proof::{Operation, Order, Relation, Step};
+use cuwhy_abi::proof::{ProofStep, RangeOperation, Relation};
 
-pub(super) type Id = usize;
+/// How many parts of one predicate are looked at.
+const PREDICATE_LIMIT: usize = 64;
+/// How deep a term is searched for a loop's counter.
+const SPLIT_DEPTH: usize = 100;
 
-/// That the first term stands in the relation to the second.
-pub(super) type Fact = (Id, Relation, Id);
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct TermId(usize);
+
+/// That `subject` stands in the relation to `other`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Fact {
+    pub subject: TermId,
+    pub relation: Relation,
+    pub other: TermId,
+}
+
 pub(super) type Facts = Rc<[Fact]>;
+
+/// One value that a merged term may have, with what is known when it has that value.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct MergedValue {
+    pub value: TermId,
+    pub facts: Facts,
+}
 
 /// A register's value is taken as signed.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Term {
     /// A step that needs no other.
-    Leaf(Step),
-    /// The result of one instruction that is not followed: its index, and the register.
-    Opaque(usize, u32),
-    Apply(Operation, Id, Id),
-    Signed(Id, u8),
-    Unsigned(Id, u8),
-    /// One of these, each with what is known on its way here.
-    Merge(Vec<(Id, Facts)>),
-    /// A register at the start of a loop, by the loop's first block.
-    Carried(usize, u32),
+    Leaf(ProofStep),
+    /// The result of one instruction that is not followed.
+    Opaque {
+        instruction: usize,
+        register: u32,
+    },
+    Apply(RangeOperation, TermId, TermId),
+    /// Wrapped to this many bits.
+    Signed(TermId, u8),
+    Unsigned(TermId, u8),
+    Merge(Vec<MergedValue>),
+    /// A register at the start of a turn of the loop that begins at `header`.
+    Carried {
+        header: usize,
+        register: u32,
+    },
     Compare(Fact),
-    Not(Id),
-    Both(Id, Id),
+    Not(TermId),
+    Both(TermId, TermId),
 }
 
+/// A register that a loop carries, plus something.
+pub(super) struct CarriedSum {
+    pub register: u32,
+    pub added: TermId,
+}
+
+/// Equal terms have the same number.
 #[derive(Default)]
 pub(super) struct Terms {
     all: Vec<Term>,
     /// Whether each is one number for a whole launch.
     is_uniform: Vec<bool>,
-    ids: HashMap<Term, Id>,
+    ids: HashMap<Term, TermId>,
 }
 
-impl std::ops::Index<Id> for Terms {
+impl std::ops::Index<TermId> for Terms {
     type Output = Term;
 
-    fn index(&self, id: Id) -> &Term {
-        &self.all[id]
+    fn index(&self, TermId(index): TermId) -> &Term {
+        &self.all[index]
     }
 }
 
 impl Terms {
-    pub(super) fn add(&mut self, term: Term) -> Id {
-        let is_uniform = match &term {
-            Term::Leaf(step) => !matches!(step, Step::Unknown | Step::Index(_)),
-            Term::Apply(_, a, b) => self.is_uniform[*a] && self.is_uniform[*b],
-            Term::Signed(value, _) | Term::Unsigned(value, _) => self.is_uniform[*value],
+    pub(super) fn add(&mut self, term: Term) -> TermId {
+        if let Some(&known) = self.ids.get(&term) {
+            return known;
+        }
+        let is_uniform = match term {
+            Term::Leaf(step) => !matches!(step, ProofStep::Unknown | ProofStep::Index(_)),
+            Term::Apply(_, first, second) => self.is_uniform(first) && self.is_uniform(second),
+            Term::Signed(value, _) | Term::Unsigned(value, _) => self.is_uniform(value),
             _ => false,
         };
-        *self.ids.entry(term).or_insert_with_key(|term| {
-            self.all.push(term.clone());
-            self.is_uniform.push(is_uniform);
-            self.all.len() - 1
-        })
+        let id = TermId(self.all.len());
+        self.all.push(term.clone());
+        self.is_uniform.push(is_uniform);
+        self.ids.insert(term, id);
+        id
     }
 
-    pub(super) fn constant(&mut self, value: i64) -> Id {
-        self.add(Term::Leaf(Step::Constant(value)))
+    pub(super) fn constant(&mut self, value: i64) -> TermId {
+        self.add(Term::Leaf(ProofStep::Constant(value)))
     }
 
-    pub(super) fn apply(&mut self, operation: Operation, a: Id, b: Id) -> Id {
-        self.add(Term::Apply(operation, a, b))
+    pub(super) fn apply(
+        &mut self,
+        operation: RangeOperation,
+        first: TermId,
+        second: TermId,
+    ) -> TermId {
+        self.add(Term::Apply(operation, first, second))
     }
 
-    pub(super) fn is_uniform(&self, id: Id) -> bool {
-        self.is_uniform[id]
+    pub(super) fn is_uniform(&self, TermId(index): TermId) -> bool {
+        self.is_uniform[index]
     }
 
-    pub(super) fn merge(&mut self, ways: Vec<(Id, Facts)>) -> Id {
+    /// Wraps a value into the signed numbers of that many bits.
+    pub(super) fn signed(&mut self, value: TermId, bits: u8) -> TermId {
+        match self[value] {
+            _ if bits >= 64 => value,
+            Term::Signed(_, own_bits) if own_bits <= bits => value,
+            _ => self.add(Term::Signed(value, bits)),
+        }
+    }
+
+    pub(super) fn merge(&mut self, ways: Vec<MergedValue>) -> TermId {
         match ways.first() {
-            Some(&(first, _)) if ways.iter().all(|it| it.0 == first) => first,
+            Some(first) if ways.iter().all(|way| way.value == first.value) => first.value,
             _ => self.add(Term::Merge(ways)),
         }
     }
 
     /// The facts, and what follows from a predicate's having this value.
-    pub(super) fn assume(&self, facts: &Facts, predicate: Id, is_true: bool) -> Facts {
-        use Order::*;
-        let (mut facts, mut pending) = (facts.to_vec(), vec![(predicate, is_true)]);
-        for _ in 0..64 {
+    pub(super) fn assume(&self, facts: &Facts, predicate: TermId, is_true: bool) -> Facts {
+        let mut facts = facts.to_vec();
+        let mut pending = vec![(predicate, is_true)];
+        for _ in 0..PREDICATE_LIMIT {
             let Some((predicate, is_true)) = pending.pop() else {
                 break;
             };
             match self[predicate] {
                 Term::Not(inner) => pending.push((inner, !is_true)),
-                Term::Both(a, b) if is_true => pending.extend([(a, true), (b, true)]),
-                Term::Compare((a, relation, b)) => {
-                    let opposite =
-                        [AtLeast, More, AtMost, Less, Unequal, Equal][relation.order as usize];
-                    let order = if is_true { relation.order } else { opposite };
-                    let mirrored = [More, AtLeast, Less, AtMost, Equal, Unequal][order as usize];
-                    facts.extend((!self.is_uniform(a) || self.is_uniform(b)).then_some((
-                        a,
-                        Relation { order, ..relation },
-                        b,
-                    )));
-                    facts.extend((!self.is_uniform(b)).then_some((
-                        b,
-                        Relation {
-                            order: mirrored,
-                            ..relation
-                        },
-                        a,
-                    )));
+                Term::Both(first, second) if is_true => {
+                    pending.extend([(first, true), (second, true)]);
+                }
+                Term::Compare(mut fact) => {
+                    if !is_true {
+                        fact.relation.order = fact.relation.order.opposite();
+                    }
+                    self.add_both_ways(fact, &mut facts);
                 }
                 _ => {}
             }
@@ -116,35 +154,73 @@ impl Terms {
         facts.into()
     }
 
-    /// Splits a term into a register that this loop carries, and what is added to it in that many bits.
-    pub(super) fn split(
+    /// A comparison narrows each side that is not a single number. One of two single numbers is
+    /// kept too, since it may show that the code is never reached.
+    fn add_both_ways(&self, fact: Fact, facts: &mut Vec<Fact>) {
+        if !self.is_uniform(fact.subject) || self.is_uniform(fact.other) {
+            facts.push(fact);
+        }
+        if !self.is_uniform(fact.other) {
+            let mut relation = fact.relation;
+            relation.order = relation.order.mirrored();
+            facts.push(Fact {
+                subject: fact.other,
+                relation,
+                other: fact.subject,
+            });
+        }
+    }
+
+    /// Splits a term into a register that this loop carries, and what is added to it in that many
+    /// bits.
+    pub(super) fn split(&mut self, id: TermId, header: usize, bits: u8) -> Option<CarriedSum> {
+        self.split_within(id, header, bits, SPLIT_DEPTH)
+    }
+
+    fn split_within(
         &mut self,
-        id: Id,
+        id: TermId,
         header: usize,
         bits: u8,
         depth: usize,
-    ) -> Option<(u32, Id)> {
+    ) -> Option<CarriedSum> {
         let depth = depth.checked_sub(1)?;
-        match self[id] {
-            Term::Carried(at, register) if at == header => Some((register, self.constant(0))),
-            Term::Signed(inner, width) if width == bits => self.split(inner, header, bits, depth),
-            Term::Apply(Operation::Add, a, b)
-                if self.is_uniform(a) || a < b && !self.is_uniform(b) =>
+        let (mut sum, operation, rest) = match self[id] {
+            Term::Carried {
+                header: own,
+                register,
+            } if own == header => {
+                let added = self.constant(0);
+                return Some(CarriedSum { register, added });
+            }
+            Term::Signed(inner, width) if width == bits => {
+                return self.split_within(inner, header, bits, depth);
+            }
+            // The newer side is the likelier one. Only one side is followed far, which keeps the
+            // work linear.
+            Term::Apply(RangeOperation::Add, first, second)
+                if self.is_uniform(first) || first < second && !self.is_uniform(second) =>
             {
-                let (register, rest) = self
-                    .split(b, header, bits, depth)
-                    .map(|it| (it, a))
-                    .or_else(|| {
-                        // Only one side is followed far, which keeps the work linear.
-                        Some((self.split(a, header, bits, depth.min(3))?, b))
-                    })?;
-                Some((register.0, self.apply(Operation::Add, register.1, rest)))
+                match self.split_within(second, header, bits, depth) {
+                    Some(sum) => (sum, RangeOperation::Add, first),
+                    None => {
+                        let sum = self.split_within(first, header, bits, depth.min(3))?;
+                        (sum, RangeOperation::Add, second)
+                    }
+                }
             }
-            Term::Apply(operation @ (Operation::Add | Operation::Subtract), a, b) => {
-                let (register, rest) = self.split(a, header, bits, depth)?;
-                Some((register, self.apply(operation, rest, b)))
-            }
-            _ => None,
-        }
+            Term::Apply(
+                operation @ (RangeOperation::Add | RangeOperation::Subtract),
+                first,
+                second,
+            ) => (
+                self.split_within(first, header, bits, depth)?,
+                operation,
+                second,
+            ),
+            _ => return None,
+        };
+        sum.added = self.apply(operation, sum.added, rest);
+        Some(sum)
     }
 }
