@@ -4,13 +4,13 @@ use std::io;
 use std::mem::offset_of;
 
 use cuwhy_abi::ledger::{self, Ledger, symbol};
-use cuwhy_debuginfo::{Loaded, Symbol};
+use cuwhy_debuginfo::{ElfSymbol, Loaded};
 
 use crate::ledger::RemoteLedger;
 use crate::memory::{PAGE, Reader, Writer};
 use crate::os::Pid;
 use crate::procfs;
-use crate::x86_64::patch::{self, Detour, Target};
+use crate::x86_64::patch::{self, Detour, PatchTarget};
 use crate::x86_64::system_call::{self, SystemCall};
 use crate::x86_64::{self, Registers};
 
@@ -29,7 +29,7 @@ pub(crate) struct Agent {
 #[derive(Default)]
 pub(crate) struct Patched {
     pub moved: Vec<(u64, u64)>,
-    pub left_alone: Vec<(usize, Symbol)>,
+    pub left_alone: Vec<(usize, ElfSymbol)>,
 }
 
 impl Agent {
@@ -128,7 +128,7 @@ impl Agent {
         thread: Pid,
         writer: &Writer,
         loaded: &Loaded,
-        functions: &[(usize, Symbol)],
+        functions: &[(usize, ElfSymbol)],
         runs_originals: bool,
     ) -> io::Result<Patched> {
         let mut patched = Patched::default();
@@ -148,7 +148,8 @@ impl Agent {
                 function: function as u64,
                 runs_original: runs_originals,
             };
-            let Some(patch) = Target::of(loaded, symbol).and_then(|target| target.plan(detour))
+            let Some(patch) =
+                PatchTarget::of(loaded, symbol).and_then(|target| target.plan(detour))
             else {
                 patched.left_alone.push((function, symbol));
                 continue;

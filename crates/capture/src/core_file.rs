@@ -9,15 +9,15 @@ use std::rc::Rc;
 use cuwhy_debuginfo::{CoreFile, Loaded, MappedFile};
 use cuwhy_evidence::{Crash, Ending, Evidence, Gap, Process, Totals, Trigger};
 
-use crate::error::Error;
+use crate::error::CaptureError;
 use crate::events::Outbox;
 use crate::image::Image;
 use crate::memory::{PAGE, Reader};
 use crate::observe::Observer;
-use crate::options::Options;
+use crate::options::RunOptions;
 use crate::os::signals::SignalInfo;
 use crate::remains::Remains;
-use crate::shared::Shared;
+use crate::shared::RunState;
 use crate::x86_64::Registers;
 use crate::{modules, os};
 
@@ -32,8 +32,9 @@ fn is_same_build(core: &CoreFile, loaded: &Loaded) -> Option<bool> {
     )
 }
 
-pub fn examine(program: &Path, path: &Path, options: Options) -> Result<Evidence, Error> {
-    let refuse = |file: &Path, why: &str| Error::BadCore(format!("`{}` {why}", file.display()));
+pub fn examine(program: &Path, path: &Path, options: RunOptions) -> Result<Evidence, CaptureError> {
+    let refuse =
+        |file: &Path, why: &str| CaptureError::BadCore(format!("`{}` {why}", file.display()));
     let open = |file: &Path| match file.metadata() {
         Err(error) => Err(refuse(file, &format!("can't be read: {error}"))),
         Ok(it) if !it.is_file() => Err(refuse(file, "is not a plain file")),
@@ -52,7 +53,7 @@ pub fn examine(program: &Path, path: &Path, options: Options) -> Result<Evidence
             },
         )
     })?;
-    let mut shared = Shared::new(String::new(), options, Outbox::unread());
+    let mut shared = RunState::new(String::new(), options, Outbox::unread());
     let headers = core.auxiliary(libc::AT_PHDR).unwrap_or(0);
     let own = core.files.iter().find(|it| it.range.contains(&headers));
     let own = own.ok_or_else(|| refuse(path, "is cut off or damaged before its list of files"))?;
@@ -61,7 +62,7 @@ pub fn examine(program: &Path, path: &Path, options: Options) -> Result<Evidence
         let bias = file
             .range
             .start
-            .wrapping_sub(module.extent().start / PAGE * PAGE);
+            .wrapping_sub(module.extent().start.0 / PAGE * PAGE);
         Some(Loaded {
             module,
             path: path.into(),

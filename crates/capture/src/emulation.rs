@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use cuwhy_abi::ledger::{Errand, Exchange};
 use cuwhy_cuda::api::FUNCTIONS;
-use cuwhy_debuginfo::{Memory, demangle};
+use cuwhy_debuginfo::{ReadMemory, demangle};
 use cuwhy_emulator::{Emulator, Host, Incident, Progress, Request, Site, Step};
 use cuwhy_evidence::{KernelFault, KernelLimits, Launch};
 

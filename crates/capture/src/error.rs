@@ -3,7 +3,7 @@
 use std::io;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum CaptureError {
     #[error("{0}")]
     NotFound(String),
     #[error("{0}")]
@@ -19,7 +19,7 @@ pub enum Error {
     System(#[from] io::Error),
 }
 
-impl Error {
+impl CaptureError {
     /// As `env` has them.
     pub fn exit_status(&self) -> u8 {
         match self {

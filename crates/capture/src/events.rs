@@ -4,29 +4,29 @@ use std::sync::mpsc::{self, Sender};
 
 use cuwhy_evidence::{Evidence, KernelFault};
 
-use crate::error::Error;
+use crate::error::CaptureError;
 
 pub enum RunEvent {
     /// Something new went wrong, and this is all that has been seen so far.
-    Incident(Question<Evidence, ()>),
+    Incident(RunQuestion<Evidence, ()>),
     /// A kernel went wrong. The answer is whether the user lets that pass.
-    KernelFault(Question<KernelFault, bool>),
-    Ended(Outcome),
+    KernelFault(RunQuestion<KernelFault, bool>),
+    Ended(RunOutcome),
 }
 
-pub struct Outcome {
+pub struct RunOutcome {
     pub evidence: Evidence,
     /// Ctrl-C reached cuwhy too.
     pub was_interrupted: bool,
 }
 
 /// The run waits until this is answered. Dropping it gives the default answer.
-pub struct Question<Subject, Answer> {
+pub struct RunQuestion<Subject, Answer> {
     pub subject: Subject,
     reply: Sender<Answer>,
 }
 
-impl<Subject, Answer> Question<Subject, Answer> {
+impl<Subject, Answer> RunQuestion<Subject, Answer> {
     pub fn answer(self, answer: Answer) {
         // Nobody is waiting only if the run is over.
         self.reply.send(answer).ok();
@@ -35,10 +35,10 @@ impl<Subject, Answer> Question<Subject, Answer> {
 
 /// The tracer's end of the channel to whoever drives the run.
 #[derive(Clone)]
-pub(crate) struct Outbox(Sender<Result<RunEvent, Error>>);
+pub(crate) struct Outbox(Sender<Result<RunEvent, CaptureError>>);
 
 impl Outbox {
-    pub(crate) fn new(events: Sender<Result<RunEvent, Error>>) -> Self {
+    pub(crate) fn new(events: Sender<Result<RunEvent, CaptureError>>) -> Self {
         Self(events)
     }
 
@@ -50,11 +50,11 @@ impl Outbox {
 
     fn ask<Subject, Answer: Default>(
         &self,
-        event: fn(Question<Subject, Answer>) -> RunEvent,
+        event: fn(RunQuestion<Subject, Answer>) -> RunEvent,
         subject: Subject,
     ) -> Answer {
         let (reply, answer) = mpsc::channel();
-        self.0.send(Ok(event(Question { subject, reply }))).ok();
+        self.0.send(Ok(event(RunQuestion { subject, reply }))).ok();
         answer.recv().unwrap_or_default()
     }
 
@@ -62,7 +62,7 @@ impl Outbox {
         self.ask(RunEvent::Incident, so_far)
     }
 
-    pub(crate) fn finish(self, outcome: Result<Outcome, Error>) {
+    pub(crate) fn finish(self, outcome: Result<RunOutcome, CaptureError>) {
         self.0.send(outcome.map(RunEvent::Ended)).ok();
     }
 }

@@ -5,7 +5,7 @@
 
 use std::io;
 
-use cuwhy_debuginfo::Memory;
+use cuwhy_debuginfo::ReadMemory;
 
 use crate::memory::{Reader, Writer};
 
@@ -21,7 +21,7 @@ pub(crate) struct InitialStack {
 }
 
 /// Where the copy of the vectors was put.
-pub(crate) struct Rewritten {
+pub(crate) struct RewrittenStack {
     pub stack_pointer: u64,
     pub arguments: u64,
     pub environment: u64,
@@ -82,7 +82,7 @@ impl InitialStack {
         writer: &Writer,
         entries: &[&[u8]],
         extra: &[u8],
-    ) -> io::Result<Rewritten> {
+    ) -> io::Result<RewrittenStack> {
         let mut top = self.address;
         let mut push = |string: &[u8]| {
             top -= string.len() as u64 + 1;
@@ -107,7 +107,7 @@ impl InitialStack {
         let stack_pointer = (top - 8 * words.len() as u64) & !15;
         writer.words(stack_pointer, &words)?;
         let environment = stack_pointer + 8 * (self.arguments.len() as u64 + 2);
-        Ok(Rewritten {
+        Ok(RewrittenStack {
             stack_pointer,
             arguments: stack_pointer + 8,
             environment,
@@ -119,7 +119,7 @@ impl InitialStack {
     /// The loader obeys the last `LD_PRELOAD`. It goes in twice, so that withdrawing it leaves room for a pair of words.
     pub(crate) fn preload(&self, writer: &Writer, libraries: &[u8]) -> io::Result<Preload> {
         let entry = [b"LD_PRELOAD=", libraries].concat();
-        let Rewritten {
+        let RewrittenStack {
             stack_pointer,
             environment,
             added,

@@ -5,13 +5,13 @@ use std::mem::offset_of;
 use cuwhy_abi::blocks::{LEAF_BITS, LEAVES, StackId, Table};
 use cuwhy_abi::ledger::{self, BlockTable, Call, HISTORY, Ledger, STACK_DEPTH, Stack};
 use cuwhy_cuda::api::{Arguments, FUNCTIONS, Function};
-use cuwhy_debuginfo::Memory;
+use cuwhy_debuginfo::ReadMemory;
 use cuwhy_evidence::{Gap, KernelLimits, Limit, Totals};
 
 /// The program can overwrite the ledger like any other memory, so nothing in it is trusted as an index.
 #[derive(Clone, Copy)]
 pub(crate) struct RemoteLedger<'a> {
-    pub memory: &'a dyn Memory,
+    pub memory: &'a dyn ReadMemory,
     pub address: u64,
 }
 

@@ -63,13 +63,13 @@ mod supervisor;
 mod run;
 
 pub use core_file::examine;
-pub use error::Error;
-pub use events::{Outcome, Question, RunEvent};
+pub use error::CaptureError;
+pub use events::{RunEvent, RunOutcome, RunQuestion};
 pub use modules::open_module;
-pub use options::Options;
+pub use options::RunOptions;
 pub use os::driver::{Gpu, Installed, installed_driver};
 pub use os::ptrace::stack_limit;
 pub use os::signals::die_of_interrupt;
 pub use rank::rank;
-pub use run::Run;
+pub use run::TracedRun;
 pub use unemulated::library_title;

@@ -7,7 +7,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
-use cuwhy_debuginfo::Memory;
+use cuwhy_debuginfo::ReadMemory;
 
 use crate::os::{Pid, ptrace};
 use crate::procfs::{self, Mapping};
@@ -65,7 +65,7 @@ impl Reader {
     }
 }
 
-impl Memory for Reader {
+impl ReadMemory for Reader {
     fn read(&self, mut address: u64, mut buffer: &mut [u8]) -> bool {
         let mut pages = self.pages.borrow_mut();
         if pages.len() > CACHED_PAGES {

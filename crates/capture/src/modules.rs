@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use cuwhy_abi::python::Layout;
 use cuwhy_cuda::api;
-use cuwhy_debuginfo::{KnownCode, Loaded, Memory, Module, Symbol, is_users};
+use cuwhy_debuginfo::{ElfModule, ElfSymbol, KnownCode, Loaded, ReadMemory, is_users};
 
 use crate::memory::Reader;
 use crate::os::{self, Pid};
@@ -18,10 +18,10 @@ const AGENT_PATH: &str = "/memfd:cuwhy-agent (deleted)";
 
 /// A file, and those of its symbols that matter when it is loaded.
 pub(crate) struct Scanned {
-    pub module: Rc<Module>,
+    pub module: Rc<ElfModule>,
     /// Each with its index in [`api::FUNCTIONS`].
-    pub cuda_functions: Vec<(usize, Symbol)>,
-    pub allocator_wrappers: Vec<Symbol>,
+    pub cuda_functions: Vec<(usize, ElfSymbol)>,
+    pub allocator_wrappers: Vec<ElfSymbol>,
     pub defines_malloc: bool,
     pub defines_sanitizer: bool,
 }
@@ -37,15 +37,15 @@ fn read(path: &Path) -> Option<&'static [u8]> {
 }
 
 /// `None` unless it is a 64-bit ELF file.
-pub fn open_module(path: &Path) -> Option<Module> {
-    let mut module = Module::parse(read(path)?)?;
+pub fn open_module(path: &Path) -> Option<ElfModule> {
+    let mut module = ElfModule::parse(read(path)?)?;
     module.beside = Some((path.canonicalize().ok()?, read));
     Some(module)
 }
 
 impl Scanned {
     fn new(bytes: &'static [u8], path: Option<PathBuf>) -> Option<Rc<Self>> {
-        let mut module = Module::parse(bytes)?;
+        let mut module = ElfModule::parse(bytes)?;
         // The system's libraries are folded in a report, so their debug files would only cost time.
         module.beside = path
             .filter(|path| is_users(KnownCode::in_module(path)))
@@ -134,7 +134,7 @@ impl Modules {
         let bias = mapping
             .range
             .start
-            .wrapping_sub(scanned.module.code_address_of(mapping.offset)?);
+            .wrapping_sub(scanned.module.code_address_of(mapping.offset)?.0);
         let loaded = Loaded {
             module: scanned.module.clone(),
             path: mapping.path.clone(),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 #[derive(Default)]
-pub struct Options {
+pub struct RunOptions {
     pub emulates: bool,
     /// On a GPU.
     pub checks_kernels: bool,

@@ -17,7 +17,7 @@ use crate::os::Pid;
 use crate::os::signals::{self, SignalInfo};
 use crate::procfs::Status;
 use crate::requests::Answers;
-use crate::shared::Shared;
+use crate::shared::RunState;
 use crate::x86_64::Registers;
 
 /// A program that handles faults as a matter of course pays for this many snapshots.
@@ -43,7 +43,7 @@ pub(crate) enum Reaction {
 }
 
 #[derive(Default)]
-pub(crate) struct Process {
+pub(crate) struct TracedProcess {
     pid: Pid,
     /// `None` for the command itself.
     pub parent: Option<Pid>,
@@ -58,7 +58,7 @@ pub(crate) struct Process {
     totals: Totals,
 }
 
-impl Process {
+impl TracedProcess {
     pub(crate) fn root(pid: Pid) -> Self {
         Self {
             pid,
@@ -66,7 +66,7 @@ impl Process {
         }
     }
 
-    pub(crate) fn fork(&self, parent: Pid, pid: Pid, shared: &mut Shared) -> Self {
+    pub(crate) fn fork(&self, parent: Pid, pid: Pid, shared: &mut RunState) -> Self {
         let inherited = self.read_totals(parent);
         let trace = |registers| {
             Observer::new(
@@ -107,7 +107,7 @@ impl Process {
             .unwrap_or_default()
     }
 
-    pub(crate) fn check_emulable(&self, shared: &mut Shared) {
+    pub(crate) fn check_emulable(&self, shared: &mut RunState) {
         if let Some(obstacle) = shared
             .options
             .emulates
@@ -127,7 +127,7 @@ impl Process {
         &mut self,
         thread: Pid,
         info: SignalInfo,
-        shared: &mut Shared,
+        shared: &mut RunState,
     ) -> io::Result<Reaction> {
         if info.signal == libc::SIGTRAP && info.sender.is_none() {
             return self.on_breakpoint(thread, Registers::of(thread)?, shared);
@@ -147,7 +147,7 @@ impl Process {
         Ok(Reaction::Deliver)
     }
 
-    fn on_loader_event(&mut self, thread: Pid, shared: &mut Shared) {
+    fn on_loader_event(&mut self, thread: Pid, shared: &mut RunState) {
         _ = self.image.on_loader_event(thread, shared);
         self.check_emulable(shared);
     }
@@ -156,7 +156,7 @@ impl Process {
         &mut self,
         thread: Pid,
         registers: Registers,
-        shared: &mut Shared,
+        shared: &mut RunState,
     ) -> io::Result<Reaction> {
         let (address, agent) = (registers.breakpoint(), self.image.agent);
         if agent.is_some_and(|agent| agent.request == address) {
@@ -209,7 +209,7 @@ impl Process {
         thread: Pid,
         registers: Registers,
         info: SignalInfo,
-        shared: &mut Shared,
+        shared: &mut RunState,
     ) {
         if self.answers.seen.crash.is_some() {
             return;
@@ -256,7 +256,7 @@ impl Process {
         &mut self,
         thread: Pid,
         registers: Registers,
-        shared: &mut Shared,
+        shared: &mut RunState,
     ) -> Option<Handled> {
         let handled = self.handled.remove(&thread)?;
         let memory = Reader::new(thread);
@@ -266,7 +266,12 @@ impl Process {
             .then_some(handled)
     }
 
-    fn snapshot_of(&mut self, thread: Pid, handled: Handled, shared: &mut Shared) -> Option<Crash> {
+    fn snapshot_of(
+        &mut self,
+        thread: Pid,
+        handled: Handled,
+        shared: &mut RunState,
+    ) -> Option<Crash> {
         let crash = handled
             .snapshot
             .or_else(|| self.snapshot(thread, handled.registers, handled.info, shared))?;
@@ -293,7 +298,7 @@ impl Process {
         thread: Pid,
         registers: Registers,
         info: SignalInfo,
-        shared: &mut Shared,
+        shared: &mut RunState,
     ) -> Option<Crash> {
         if self.image.agent.is_none() {
             self.image.refresh_modules(thread, &mut shared.modules);
@@ -305,7 +310,7 @@ impl Process {
         self.answers.seen.crash.take()
     }
 
-    pub(crate) fn note_stuck(&mut self, thread: Pid, shared: &mut Shared) {
+    pub(crate) fn note_stuck(&mut self, thread: Pid, shared: &mut RunState) {
         let (Ok(registers), memory) = (Registers::of(thread), Reader::new(thread)) else {
             return;
         };
@@ -333,7 +338,7 @@ impl Process {
     }
 
     /// At the last stop of a thread that ends, or that is let go.
-    pub(crate) fn on_thread_exit(&mut self, thread: Pid, shared: &mut Shared) {
+    pub(crate) fn on_thread_exit(&mut self, thread: Pid, shared: &mut RunState) {
         self.answers
             .emulator
             .iter_mut()

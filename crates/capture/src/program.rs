@@ -7,9 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use cuwhy_debuginfo::Module;
+use cuwhy_debuginfo::ElfModule;
 
-use crate::error::Error;
+use crate::error::CaptureError;
 use crate::os;
 
 fn search_path(name: &OsStr) -> Option<PathBuf> {
@@ -23,13 +23,13 @@ fn search_path(name: &OsStr) -> Option<PathBuf> {
         .find(is_executable)
 }
 
-pub(crate) fn resolve(program: &OsStr) -> Result<PathBuf, Error> {
+pub(crate) fn resolve(program: &OsStr) -> Result<PathBuf, CaptureError> {
     if program.as_bytes().contains(&b'/') {
         return Ok(program.into());
     }
     search_path(program).ok_or_else(|| {
         let name = program.display();
-        Error::NotFound(match Path::new(program).is_file() {
+        CaptureError::NotFound(match Path::new(program).is_file() {
             true => {
                 format!("`{name}` is not on PATH; to run the file in this folder, write `./{name}`")
             }
@@ -52,14 +52,17 @@ fn head(path: &Path) -> Vec<u8> {
     head
 }
 
-pub(crate) fn explain(path: &Path, error: &io::Error) -> Error {
+pub(crate) fn explain(path: &Path, error: &io::Error) -> CaptureError {
     let (name, head) = (path.display(), head(path));
-    Error::NotExecutable(match error.raw_os_error() {
+    CaptureError::NotExecutable(match error.raw_os_error() {
         Some(libc::ENOENT) if !path.exists() => {
-            return Error::NotFound(format!("`{name}`: no such file"));
+            return CaptureError::NotFound(format!("`{name}`: no such file"));
         }
         Some(libc::ENOENT) => {
-            return Error::NotFound(format!("`{name}` {}", missing_interpreter(path, &head)));
+            return CaptureError::NotFound(format!(
+                "`{name}` {}",
+                missing_interpreter(path, &head)
+            ));
         }
         _ if path.is_dir() => format!("`{name}` is a folder, not a program"),
         Some(libc::EACCES)
@@ -83,7 +86,7 @@ fn missing_interpreter(path: &Path, head: &[u8]) -> String {
             .into();
     }
     let interpreter = first_line
-        .or_else(|| Module::parse(os::files::map(&File::open(path).ok()?).ok()?)?.interpreter());
+        .or_else(|| ElfModule::parse(os::files::map(&File::open(path).ok()?).ok()?)?.interpreter());
     format!(
         "needs `{}` to run, which is missing",
         String::from_utf8_lossy(interpreter.unwrap_or(b"an interpreter")).trim()

@@ -17,7 +17,7 @@ use crate::image::Image;
 use crate::memory::{Reader, Writer};
 use crate::observe::{CopyVerdict, Observer, Trace};
 use crate::os::Pid;
-use crate::shared::Shared;
+use crate::shared::RunState;
 use crate::x86_64::Registers;
 
 /// Bounds the evidence of a program in which everything fails.
@@ -92,7 +92,7 @@ impl Answers {
         registers: Registers,
         request: [u64; 3],
         image: &Image,
-        shared: &mut Shared,
+        shared: &mut RunState,
     ) -> io::Result<()> {
         let (Some(agent), Some(kind), [_, first, second]) =
             (image.agent, Request::from_word(request[0]), request)

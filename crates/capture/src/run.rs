@@ -11,9 +11,9 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
 
-use crate::error::Error;
-use crate::events::{Outbox, Outcome, RunEvent};
-use crate::options::Options;
+use crate::error::CaptureError;
+use crate::events::{Outbox, RunEvent, RunOutcome};
+use crate::options::RunOptions;
 use crate::os::signals::Signals;
 use crate::os::spawn::WaitingChild;
 use crate::supervisor::Supervisor;
@@ -24,13 +24,17 @@ const TRACER_STACK: usize = 8 << 20;
 /// How long cuwhy has to save its report, if a signal comes after the program has ended.
 const GRACE: Duration = Duration::from_secs(1);
 
-pub struct Run {
-    events: Receiver<Result<RunEvent, Error>>,
+pub struct TracedRun {
+    events: Receiver<Result<RunEvent, CaptureError>>,
 }
 
-impl Run {
+impl TracedRun {
     /// The calling process must have one thread.
-    pub fn start(program: &OsStr, arguments: &[OsString], options: Options) -> Result<Self, Error> {
+    pub fn start(
+        program: &OsStr,
+        arguments: &[OsString],
+        options: RunOptions,
+    ) -> Result<Self, CaptureError> {
         let path = program::resolve(program)?;
         let mut command = vec![program];
         command.extend(arguments.iter().map(OsString::as_os_str));
@@ -53,7 +57,7 @@ impl Run {
     }
 
     /// Waits until there is something to answer, or until the program has ended.
-    pub fn next_event(&self) -> Result<RunEvent, Error> {
+    pub fn next_event(&self) -> Result<RunEvent, CaptureError> {
         match self.events.recv() {
             Ok(event) => event,
             Err(_) => Err(io::Error::other("it is no longer traced").into()),
@@ -67,10 +71,10 @@ fn follow(
     path: PathBuf,
     agent: File,
     signals: &Signals,
-    options: Options,
+    options: RunOptions,
     outbox: &Outbox,
-) -> Result<Outcome, Error> {
-    let child = child.trace().map_err(Error::TraceRefused)?;
+) -> Result<RunOutcome, CaptureError> {
+    let child = child.trace().map_err(CaptureError::TraceRefused)?;
     let outcome = Supervisor::new(child.pid, &agent, signals, options, outbox.clone()).follow()?;
     match child.exec_error() {
         Some(error) => Err(program::explain(&path, &error)),

@@ -7,32 +7,32 @@ use cuwhy_evidence::Gap;
 
 use crate::events::{Allowances, Outbox};
 use crate::modules::Modules;
-use crate::options::Options;
-use crate::sources::Sources;
+use crate::options::RunOptions;
+use crate::sources::SourceFiles;
 
-pub(crate) struct Shared {
+pub(crate) struct RunState {
     /// By which a process can open the agent.
     pub agent_path: String,
     pub modules: Modules,
     pub gaps: BTreeSet<Gap>,
-    pub sources: Sources,
-    pub options: Options,
+    pub sources: SourceFiles,
+    pub options: RunOptions,
     /// Why the run could not be emulated.
     pub abandoned: Option<String>,
     pub deadline: Option<Instant>,
     pub outbox: Outbox,
 }
 
-impl Shared {
-    pub(crate) fn new(agent_path: String, options: Options, outbox: Outbox) -> Self {
+impl RunState {
+    pub(crate) fn new(agent_path: String, options: RunOptions, outbox: Outbox) -> Self {
         let now = Instant::now();
         Self {
             agent_path,
             modules: Modules::default(),
             gaps: BTreeSet::new(),
-            sources: Sources {
+            sources: SourceFiles {
                 map: options.source_map.clone(),
-                ..Sources::default()
+                ..SourceFiles::default()
             },
             deadline: options.timeout.and_then(|time| now.checked_add(time)),
             options,

@@ -13,12 +13,12 @@ const SIZE_LIMIT: u64 = 16 << 20;
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(crate) struct Sources {
+pub(crate) struct SourceFiles {
     pub files: BTreeMap<String, Source>,
     pub map: Vec<(PathBuf, PathBuf)>,
 }
 
-impl Sources {
+impl SourceFiles {
     /// Names a line as the user would, from the current folder, and keeps its file's text.
     pub(crate) fn locate(
         &mut self,

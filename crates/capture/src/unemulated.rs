@@ -1,7 +1,7 @@
 //! Finds what the emulator can't stand in for, so that a call of it stops the run instead of failing quietly.
 
 use cuwhy_cuda::api;
-use cuwhy_debuginfo::{Loaded, library_stem};
+use cuwhy_debuginfo::{FileAddress, Loaded, library_stem};
 
 use crate::modules::{self, Scanned};
 
@@ -58,8 +58,8 @@ pub(crate) fn functions(loaded: &Loaded, scanned: &Scanned) -> Vec<(u64, String)
         .iter()
         .map(|(_, symbol)| symbol.address);
     let (first, last) = (
-        known.clone().min().unwrap_or(u64::MAX),
-        known.max().unwrap_or(0),
+        known.clone().min().unwrap_or(FileAddress(u64::MAX)),
+        known.max().unwrap_or_default(),
     );
     let is_internal =
         |name: &[u8]| name.starts_with(b"libcudart_static_") || name.starts_with(b"__cudart");
@@ -68,9 +68,9 @@ pub(crate) fn functions(loaded: &Loaded, scanned: &Scanned) -> Vec<(u64, String)
         .symbols()
         .filter(|it| it.is_function && is_internal(it.name))
         .map(|it| it.address)
-        .fold(last, u64::max);
+        .fold(last, FileAddress::max);
 
-    let describe = |symbol: cuwhy_debuginfo::Symbol| {
+    let describe = |symbol: cuwhy_debuginfo::ElfSymbol| {
         let name = String::from_utf8_lossy(symbol.name);
         let is_runtime = name.starts_with("cuda")
             && (library_stem(&file) == "libcudart"

@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use cuwhy_debuginfo::x86_64::Outline;
 use cuwhy_debuginfo::{
-    Frame, KnownCode, Line, Loaded, Memory, Module, Space, Variable, demangle, is_users,
+    CodeAddress, DebugVariable, ElfModule, KnownCode, Line, Loaded, MachineFrame, NoMemory, Space,
+    demangle, is_users,
 };
 use cuwhy_evidence::{Location, Source};
 use cuwhy_ptx::fatbin;
@@ -29,7 +30,7 @@ pub struct GpuCode {
 
 impl GpuCode {
     /// `None` if it has none.
-    pub fn of(module: &Module) -> Option<Self> {
+    pub fn of(module: &ElfModule) -> Option<Self> {
         let containers = |name| fatbin::in_section(module.section(name).unwrap_or_default());
         let (linked, relocatable) = (containers(".nv_fatbin"), containers("__nv_relfatbin"));
         // Linking adds a part with no kernels.
@@ -115,23 +116,15 @@ impl GpuCode {
     }
 }
 
-struct NoMemory;
-
-impl Memory for NoMemory {
-    fn read(&self, _: u64, _: &mut [u8]) -> bool {
-        false
-    }
-}
-
 struct Frames<'a> {
     space: Space<'a>,
-    outlines: BTreeMap<u64, Outline>,
+    outlines: BTreeMap<CodeAddress, Outline>,
     texts: &'a mut BTreeMap<String, Source>,
 }
 
 impl Frames<'_> {
     /// For each function, the most stack that it and its callees take, and the callee that takes it. Recursion counts once.
-    fn deepest(&self) -> HashMap<u64, (u64, Option<u64>)> {
+    fn deepest(&self) -> HashMap<CodeAddress, (u64, Option<CodeAddress>)> {
         let (mut deepest, mut work) = (
             HashMap::new(),
             self.outlines
@@ -166,7 +159,7 @@ impl Frames<'_> {
         deepest
     }
 
-    fn name(&self, start: u64) -> String {
+    fn name(&self, start: CodeAddress) -> String {
         self.space
             .symbol_at(start)
             .map_or(format!("the function at {start:#x}"), |it| {
@@ -191,9 +184,9 @@ impl Frames<'_> {
     }
 
     /// Those on the stack, whose places can't be worked out with no frame.
-    fn variables(&self, pc: u64) -> Vec<Variable> {
+    fn variables(&self, pc: CodeAddress) -> Vec<DebugVariable> {
         self.space
-            .variables(&Frame::default(), pc)
+            .variables(&MachineFrame::default(), pc)
             .into_iter()
             .filter(|it| it.home.is_none())
             .collect()
@@ -265,9 +258,9 @@ impl Frames<'_> {
             .values()
             .flat_map(|it| it.grows_at)
             .flat_map(|pc| self.variables(pc))
-            .filter(Variable::is_sized_at_run_time)
+            .filter(DebugVariable::is_sized_at_run_time)
             .collect();
-        let draft = |variable: Variable| {
+        let draft = |variable: DebugVariable| {
             let draft = Draft::new(
                 "stack-overflow",
                 format!(
@@ -293,7 +286,7 @@ impl Frames<'_> {
 /// Gives findings, and a sentence on where it runs.
 pub(crate) fn check(
     path: &Path,
-    module: Module,
+    module: ElfModule,
     texts: &mut BTreeMap<String, Source>,
 ) -> Result<(Vec<Draft>, String), Error> {
     let modules = [Loaded {

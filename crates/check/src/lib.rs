@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use cuwhy_debuginfo::Module;
+use cuwhy_debuginfo::ElfModule;
 use cuwhy_rules::{Allowance, Report};
 
 pub use binary::GpuCode;
@@ -89,7 +89,7 @@ pub struct Options {
 pub fn check(
     paths: &[PathBuf],
     options: &Options,
-    open: impl Fn(&Path) -> Option<Module>,
+    open: impl Fn(&Path) -> Option<ElfModule>,
 ) -> Result<Report, Error> {
     let (mut sources, mut drafts, mut facts, mut texts) =
         (Vec::new(), Vec::new(), Vec::new(), BTreeMap::new());

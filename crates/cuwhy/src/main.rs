@@ -66,7 +66,7 @@ fn main() -> ExitCode {
         );
         error
             .downcast_ref()
-            .map_or(OWN_FAILURE, cuwhy_capture::Error::exit_status)
+            .map_or(OWN_FAILURE, cuwhy_capture::CaptureError::exit_status)
     }))
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use cuwhy_capture::Error;
+use cuwhy_capture::CaptureError;
 
 /// Removed when it is dropped.
 pub(crate) struct Built {
@@ -17,7 +17,7 @@ pub(crate) struct Built {
 pub(crate) fn build(source: &Path, extra: &[String]) -> Result<Built> {
     ensure!(
         source.exists(),
-        Error::NotFound(format!("`{}`: no such file", source.display()))
+        CaptureError::NotFound(format!("`{}`: no such file", source.display()))
     );
     let extra = extra
         .iter()

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use cuwhy_capture::{Outcome, Run, RunEvent};
+use cuwhy_capture::{RunEvent, RunOutcome, TracedRun};
 use cuwhy_evidence::Ending;
 use cuwhy_rules::Allowance;
 
@@ -30,7 +30,7 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
         program.display()
     );
 
-    let capture = cuwhy_capture::Options {
+    let capture = cuwhy_capture::RunOptions {
         emulates: options.emulate,
         checks_kernels: !options.no_kernel_checks,
         may_allow_accesses: allowances.iter().any(Allowance::is_about_kernels),
@@ -45,7 +45,7 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
         .transpose()?;
     let executable = built.as_ref().map_or(program, |built| &built.program);
     let name = program.to_string_lossy().into_owned();
-    let started = Run::start(executable, arguments, capture)?;
+    let started = TracedRun::start(executable, arguments, capture)?;
     let mut run = drive(&started, &name, &allowances, &outputs)?;
     drop(built);
     run.evidence.program = name;
@@ -71,7 +71,12 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
 }
 
 /// Answers the run's questions until it ends.
-fn drive(run: &Run, name: &str, allowances: &[Allowance], outputs: &Outputs) -> Result<Outcome> {
+fn drive(
+    run: &TracedRun,
+    name: &str,
+    allowances: &[Allowance],
+    outputs: &Outputs,
+) -> Result<RunOutcome> {
     loop {
         match run.next_event()? {
             RunEvent::Incident(mut question) => {
@@ -99,7 +104,7 @@ pub(crate) fn core(
     sources: cli::SourceMap,
 ) -> Result<u8> {
     let outputs = Outputs::check(output, None, &[])?;
-    let options = cuwhy_capture::Options {
+    let options = cuwhy_capture::RunOptions {
         source_map: sources.source_map,
         ..Default::default()
     };

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, elf};
+use zerocopy::FromBytes;
 
 /// Linux allows a process 65,530 mappings unless it is told otherwise.
 const SEGMENT_LIMIT: usize = 1 << 21;
@@ -39,123 +40,178 @@ pub struct CoreFile<'a> {
     pub is_cut_off: bool,
 }
 
-fn word(bytes: &[u8], at: usize) -> Option<u64> {
-    Some(u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
+#[derive(FromBytes)]
+#[repr(C)]
+struct NoteHeader {
+    name_size: u32,
+    size: u32,
+    kind: u32,
+}
+
+/// The start of the kernel's `elf_prstatus`.
+#[derive(FromBytes)]
+#[repr(C)]
+struct ThreadNote {
+    _signal_info: [i32; 3],
+    signal: u16,
+    _signal_sets: [u64; 2],
+    thread: i32,
+    _relatives: [i32; 3],
+    _times: [u64; 8],
+    registers: [u64; 27],
+}
+
+/// The start of its `elf_prpsinfo`.
+#[derive(FromBytes)]
+#[repr(C)]
+struct ProcessNote {
+    _state_and_owner: [u32; 6],
+    process: i32,
+}
+
+/// The start of its `siginfo_t`.
+#[derive(FromBytes)]
+#[repr(C)]
+struct SignalNote {
+    _number_and_errno: [i32; 2],
+    code: i32,
+    address_or_sender: u64,
+}
+
+/// The value at the start of the bytes, and the rest of them.
+fn take<T: FromBytes>(bytes: &[u8]) -> Option<(T, &[u8])> {
+    T::read_from_prefix(bytes).ok()
+}
+
+/// The first note's kind and contents, and the notes after it. Only the kernel's own have a kind.
+fn split_note(notes: &[u8]) -> Option<(Option<u32>, &[u8], &[u8])> {
+    let (header, rest) = take::<NoteHeader>(notes)?;
+    let (name, rest) = rest.split_at_checked((header.name_size as usize).next_multiple_of(4))?;
+    let size = header.size as usize;
+    let kind = name.starts_with(b"CORE").then_some(header.kind);
+    let later = rest.get(size.next_multiple_of(4)..).unwrap_or_default();
+    Some((kind, rest.get(..size)?, later))
+}
+
+/// The note has a count and the page size; each file's start, end and offset; and then their paths.
+fn mapped_files(note: &[u8]) -> Option<Vec<MappedFile<'_>>> {
+    const ENTRY: usize = size_of::<[u64; 3]>();
+    let ([count, _page_size], rest) = take::<[u64; 2]>(note)?;
+    let (entries, paths) = rest.split_at_checked((count as usize).checked_mul(ENTRY)?)?;
+    let mut files = Vec::new();
+    for (entry, path) in entries.chunks(ENTRY).zip(paths.split(|&byte| byte == 0)) {
+        let ([start, end, offset], _) = take::<[u64; 3]>(entry)?;
+        files.push(MappedFile {
+            range: start..end,
+            is_its_start: offset == 0,
+            path,
+        });
+    }
+    Some(files)
 }
 
 impl<'a> CoreFile<'a> {
     /// An error completes "the file ...".
     pub fn parse(bytes: &'a [u8]) -> Result<Self, &'static str> {
-        let header = elf::FileHeader64::<LE>::parse(bytes)
-            .ok()
-            .filter(|it| it.e_type(LE) == elf::ET_CORE);
-        let header = header.ok_or(
-            "is not a core file; if it is compressed, unpack it, or use `coredumpctl dump -o FILE`",
-        )?;
+        const NO_CORE: &str =
+            "is not a core file; if it is compressed, unpack it, or use `coredumpctl dump -o FILE`";
+        let header = elf::FileHeader64::<LE>::parse(bytes).map_err(|_| NO_CORE)?;
+        if header.e_type(LE) != elf::ET_CORE {
+            return Err(NO_CORE);
+        }
         if header.e_machine(LE) != elf::EM_X86_64 {
             return Err("is from another processor than x86-64");
         }
-        let headers = header
-            .program_headers(LE, bytes)
-            .map_err(|_| "is cut off before its list of memory")?;
-        if headers.len() > SEGMENT_LIMIT {
+        let Ok(segments) = header.program_headers(LE, bytes) else {
+            return Err("is cut off before its list of memory");
+        };
+        if segments.len() > SEGMENT_LIMIT {
             return Err("has more than two million segments");
         }
-        let (mut core, mut has_notes) = (Self::default(), false);
-        for segment in headers {
-            let rest = bytes
-                .get(segment.p_offset(LE) as usize..)
-                .unwrap_or_default();
-            let saved = rest.get(..segment.p_filesz(LE) as usize).unwrap_or(rest);
-            core.is_cut_off |= (saved.len() as u64) < segment.p_filesz(LE);
-            let (start, flags) = (segment.p_vaddr(LE), segment.p_flags(LE));
+
+        let mut core = Self::default();
+        let mut notes = None;
+        for segment in segments {
+            let size = segment.p_filesz(LE) as usize;
+            let rest = bytes.get(segment.p_offset(LE) as usize..).unwrap_or(&[]);
+            let saved = rest.get(..size).unwrap_or(rest);
+            core.is_cut_off |= saved.len() < size;
+            let start = segment.p_vaddr(LE);
             match segment.p_type(LE) {
                 elf::PT_LOAD => core.segments.push(Segment {
                     range: start..start.saturating_add(segment.p_memsz(LE)),
-                    is_readable: flags.contains(elf::PF_R),
-                    is_writable: flags.contains(elf::PF_W),
+                    is_readable: segment.p_flags(LE).contains(elf::PF_R),
+                    is_writable: segment.p_flags(LE).contains(elf::PF_W),
                     bytes: saved,
                 }),
-                elf::PT_NOTE if !std::mem::replace(&mut has_notes, true) => {
-                    _ = core.read_notes(saved)
-                }
+                elf::PT_NOTE if notes.is_none() => notes = Some(saved),
                 _ => {}
             }
         }
         core.segments.sort_by_key(|segment| segment.range.start);
-        if core.signal == 0 && core.thread == 0 {
-            Err("is cut off or damaged before the registers of any thread")
-        } else {
-            Ok(core)
+
+        let mut notes = notes.unwrap_or_default();
+        while let Some((kind, note, later)) = split_note(notes) {
+            if let Some(kind) = kind
+                && core.read_note(kind, note).is_none()
+            {
+                break;
+            }
+            notes = later;
         }
+        if core.signal == 0 && core.thread == 0 {
+            return Err("is cut off or damaged before the registers of any thread");
+        }
+        Ok(core)
     }
 
-    fn read_notes(&mut self, mut notes: &'a [u8]) -> Option<()> {
-        const STATUS: u32 = 1;
+    /// `None` if it is damaged. The thread that got the signal comes first.
+    fn read_note(&mut self, kind: u32, note: &'a [u8]) -> Option<()> {
+        const THREAD: u32 = 1;
         const PROCESS: u32 = 3;
         const AUXILIARY: u32 = 6;
-        const FILES: u32 = 0x4649_4c45;
-        const SIGNAL: u32 = 0x5349_4749;
-        loop {
-            let (sizes, kind) = (word(notes, 0)?, word(notes, 8)? as u32);
-            let (start, size) = (
-                12 + (sizes as u32 as usize).next_multiple_of(4),
-                (sizes >> 32) as usize,
-            );
-            let note = notes.get(start..start + size)?;
-            match kind {
-                _ if !notes[12..].starts_with(b"CORE") => {}
-                STATUS if self.thread == 0 => {
-                    let registers = note.get(112..112 + size_of_val(&self.registers))?;
-                    self.registers =
-                        std::array::from_fn(|index| word(registers, 8 * index).unwrap_or(0));
-                    (self.signal, self.thread) =
-                        ((word(note, 12)? as u16).into(), word(note, 32)? as i32);
-                }
-                PROCESS => self.process = word(note, 24)? as i32,
-                AUXILIARY => self.auxiliary = note,
-                SIGNAL if self.signal_details.is_none() => {
-                    self.signal_details = Some((word(note, 8)? as i32, word(note, 16)?))
-                }
-                FILES => {
-                    let (entries, names) = note
-                        .get(16..)?
-                        .split_at_checked((word(note, 0)? as usize).checked_mul(24)?)?;
-                    let file = |(entry, path)| {
-                        Some(MappedFile {
-                            range: word(entry, 0)?..word(entry, 8)?,
-                            is_its_start: word(entry, 16)? == 0,
-                            path,
-                        })
-                    };
-                    self.files = entries
-                        .chunks(24)
-                        .zip(names.split(|&byte| byte == 0))
-                        .filter_map(file)
-                        .collect();
-                }
-                _ => {}
+        const FILES: u32 = u32::from_be_bytes(*b"FILE");
+        const SIGNAL: u32 = u32::from_be_bytes(*b"SIGI");
+        match kind {
+            THREAD if self.thread == 0 => {
+                let (status, _) = take::<ThreadNote>(note)?;
+                self.registers = status.registers;
+                self.signal = status.signal.into();
+                self.thread = status.thread;
             }
-            notes = notes.get(start + size.next_multiple_of(4)..)?;
+            PROCESS => {
+                let (info, _) = take::<ProcessNote>(note)?;
+                self.process = info.process;
+            }
+            SIGNAL if self.signal_details.is_none() => {
+                let (info, _) = take::<SignalNote>(note)?;
+                self.signal_details = Some((info.code, info.address_or_sender));
+            }
+            AUXILIARY => self.auxiliary = note,
+            FILES => self.files = mapped_files(note)?,
+            _ => {}
         }
+        Some(())
     }
 
-    pub fn auxiliary(&self, kind: u64) -> Option<u64> {
-        self.auxiliary
-            .chunks(16)
-            .find(|pair| word(pair, 0) == Some(kind))
-            .and_then(|pair| word(pair, 8))
+    /// A value that the kernel gave the program at its start.
+    pub fn auxiliary(&self, wanted: u64) -> Option<u64> {
+        let mut rest = self.auxiliary;
+        while let Some(([kind, value], later)) = take::<[u64; 2]>(rest) {
+            if kind == wanted {
+                return Some(value);
+            }
+            rest = later;
+        }
+        None
     }
 
     /// From this address to the end of what was saved of its segment.
     pub fn bytes_at(&self, address: u64) -> Option<&'a [u8]> {
-        let segment = &self.segments[self
-            .segments
-            .partition_point(|it| it.range.start <= address)
-            .checked_sub(1)?];
-        segment
-            .bytes
-            .get((address - segment.range.start) as usize..)
-            .filter(|rest| !rest.is_empty())
+        let starts_before = |segment: &Segment| segment.range.start <= address;
+        let after = self.segments.partition_point(starts_before);
+        let segment = self.segments[..after].last()?;
+        let offset = (address - segment.range.start) as usize;
+        segment.bytes.get(offset..).filter(|rest| !rest.is_empty())
     }
 }

@@ -1,10 +1,15 @@
 //! Reads ELF, DWARF and machine code: stacks, lines, variables, and where a value came from.
 //!
-//! Nothing here opens a file itself, or touches a process. Bytes are `'static` because a run maps each file once and keeps
-//! it. Whatever is damaged or missing comes back as `None`.
+//! Nothing here opens a file itself, or touches a process. Bytes are `'static` because a run maps each
+//! file once and keeps it. Whatever is damaged or missing comes back as `None`.
 
+mod address;
 mod core_file;
+mod debug_files;
+mod demangle;
+mod dwarf;
 mod expression;
+mod frame;
 mod lines;
 mod module;
 mod ownership;
@@ -14,15 +19,15 @@ mod unwind;
 mod variables;
 pub mod x86_64;
 
+pub use address::{CodeAddress, FileAddress, ReturnAddress};
 pub use core_file::{CoreFile, MappedFile, Segment};
-pub use lines::{DebugInfo, Line, SourceFrame};
-pub use module::{Module, ReadFile, Symbol, demangle};
+pub use demangle::demangle;
+pub use dwarf::DebugInfo;
+pub use expression::Home;
+pub use frame::MachineFrame;
+pub use lines::{Line, SourceFrame};
+pub use module::{ElfModule, ElfSymbol, ReadFile};
 pub use ownership::{CodeLanguage, KnownCode, is_users, library_stem};
-pub use space::{Loaded, Memory, Space};
-pub use types::{Shape, Type};
-pub use unwind::Frame;
-pub use variables::{Home, Variable};
-
-type Reader = gimli::EndianSlice<'static, gimli::LittleEndian>;
-type Unit = gimli::UnitRef<'static, Reader>;
-type Entry = gimli::DebuggingInformationEntry<Reader>;
+pub use space::{Loaded, NoMemory, ReadMemory, Space};
+pub use types::{DebugType, TypeShape};
+pub use variables::DebugVariable;

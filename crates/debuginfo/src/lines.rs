@@ -1,27 +1,15 @@
 //! From an address to functions and source lines.
 
-use std::borrow::Cow;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
-use gimli::{EndianSlice, LittleEndian, SectionId};
-use object::read::elf::ElfFile64;
-use object::{Object, ObjectSection};
+use addr2line::{LookupContinuation, LookupResult};
+use gimli::AttributeValue;
 
-use crate::{Module, Reader, Unit, demangle};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DebugInfo {
-    Present,
-    Absent,
-    Damaged,
-}
-
-pub(crate) type Dwarf =
-    Result<(&'static Context<Reader>, &'static gimli::Dwarf<Reader>), DebugInfo>;
+use crate::address::FileAddress;
+use crate::demangle::demangle;
+use crate::dwarf::{DebugInfo, DwarfEntry, DwarfReader, DwarfUnit, inherited, text_of};
+use crate::module::ElfModule;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Line {
@@ -29,203 +17,120 @@ pub struct Line {
     pub number: u32,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct SourceFrame {
     pub function: Option<String>,
     pub line: Option<Line>,
 }
 
-fn load(
-    file: &ElfFile64<'static, object::LittleEndian>,
-    name: fn(SectionId) -> Option<&'static str>,
-) -> Option<gimli::Dwarf<Reader>> {
-    gimli::Dwarf::load(|id| section(file, name(id))).ok()
+impl Line {
+    fn at(location: addr2line::Location) -> Option<Self> {
+        Some(Self {
+            path: location.file?.into(),
+            number: location.line?,
+        })
+    }
+
+    pub(crate) fn of_declaration(unit: DwarfUnit, entry: &DwarfEntry) -> Option<Self> {
+        let file = match inherited(unit, entry, gimli::DW_AT_decl_file)? {
+            AttributeValue::FileIndex(index) | AttributeValue::Udata(index) => index,
+            _ => return None,
+        };
+        let number = inherited(unit, entry, gimli::DW_AT_decl_line)?.udata_value()?;
+        Some(Self {
+            path: file_path(unit, file)?,
+            number: number.try_into().ok()?,
+        })
+    }
 }
 
-fn section(
-    file: &ElfFile64<'static, object::LittleEndian>,
-    name: Option<&str>,
-) -> Result<Reader, gimli::Error> {
-    let data = name
-        .and_then(|name| file.section_by_name(name))
-        .map(|it| it.uncompressed_data())
-        .transpose();
-    let bytes = match data.map_err(|_| gimli::Error::Io)? {
-        Some(Cow::Borrowed(bytes)) => bytes,
-        Some(Cow::Owned(bytes)) => bytes.leak(),
-        None => &[],
-    };
-    Ok(EndianSlice::new(bytes, LittleEndian))
+fn file_path(unit: DwarfUnit, index: u64) -> Option<String> {
+    let header = unit.line_program.as_ref()?.header();
+    let file = header.file(index)?;
+    let mut path = PathBuf::new();
+    if let Some(compiled_in) = unit.comp_dir {
+        path.push(&*compiled_in.to_string_lossy());
+    }
+    // Folder 0 is the one that it was compiled in.
+    if file.directory_index() != 0
+        && let Some(folder) = file.directory(header)
+    {
+        path.extend(text_of(unit, folder));
+    }
+    path.push(text_of(unit, file.path_name())?);
+    Some(path.to_string_lossy().into_owned())
 }
 
-impl Module {
-    pub(crate) fn dwarf(&self) -> Dwarf {
-        *self.dwarf.get_or_init(|| {
-            let separate = if self.has_section(".debug_info") {
-                None
-            } else {
-                self.debug_file()
-            };
-            if separate.is_none() && !self.has_section(".debug_info") {
-                let was_cut = self.file.elf_section_table().is_empty();
-                return Err(if was_cut {
-                    DebugInfo::Damaged
-                } else {
-                    DebugInfo::Absent
-                });
-            }
-            let dwarf = Arc::new(
-                load(separate.as_ref().unwrap_or(&self.file), |id| {
-                    Some(id.name())
-                })
-                .ok_or(DebugInfo::Damaged)?,
-            );
-            let context = Context::from_arc_dwarf(dwarf.clone()).map_err(|_| DebugInfo::Damaged)?;
-            Ok((
-                &*Box::leak(Box::new(context)),
-                &**Box::leak(Box::new(dwarf)),
-            ))
-        })
-    }
-
-    /// What `objcopy --only-keep-debug` made, in the places where debuggers look.
-    fn debug_file(&self) -> Option<ElfFile64<'static, object::LittleEndian>> {
-        let ((path, read), id) = (self.beside.as_ref()?, self.file.build_id().ok()?);
-        let link = self
-            .file
-            .gnu_debuglink()
-            .ok()?
-            .map(|(name, _)| Path::new(OsStr::from_bytes(name)));
-        let linked = link.into_iter().flat_map(|name| {
-            [
-                path.with_file_name(name),
-                path.with_file_name(".debug").join(name),
-            ]
-        });
-        let by_id = id.and_then(<[u8]>::split_first).map(|(first, rest)| {
-            let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-            format!("/usr/lib/debug/.build-id/{first:02x}/{rest}.debug").into()
-        });
-        let mut files = linked
-            .chain(by_id)
-            .filter_map(|path| ElfFile64::parse(read(&path)?).ok());
-        files.find(|file| {
-            file.build_id().ok() == Some(id) && file.section_by_name(".debug_info").is_some()
-        })
-    }
-
-    /// What `-gsplit-dwarf` left in a `.dwo` file, or `dwp` in a package.
-    fn split_unit(&self, wanted: SplitDwarfLoad<Reader>) -> Option<gimli::Dwarf<Reader>> {
-        let (own, read) = self.beside.as_ref()?;
-        let open = |path: &Path| ElfFile64::parse(read(path)?).ok();
-        let packaged = open(&own.with_added_extension("dwp")).and_then(|file| {
-            let package = gimli::DwarfPackage::load(
-                |id| section(&file, id.dwo_name()),
-                EndianSlice::new(&[], LittleEndian),
-            )
-            .ok()?;
-            package.find_cu(wanted.dwo_id, &wanted.parent).ok()?
-        });
-        packaged.or_else(|| {
-            let [folder, name] = [wanted.comp_dir, wanted.path]
-                .map(|it| Path::new(OsStr::from_bytes(it.map_or(&[], |it| it.slice()))));
-            [folder.join(name), own.with_file_name(name.file_name()?)]
-                .iter()
-                .find_map(|path| {
-                    let mut dwarf = load(&open(path)?, SectionId::dwo_name)?;
-                    dwarf.make_dwo(&wanted.parent);
-                    (dwarf.unit(dwarf.units().next().ok()??).ok()?.dwo_id == Some(wanted.dwo_id))
-                        .then_some(dwarf)
-                })
-        })
-    }
-
-    fn finish<L: LookupContinuation<Buf = Reader>>(
-        &self,
-        mut lookup: LookupResult<L>,
-    ) -> L::Output {
+impl ElfModule {
+    /// Gives a lookup the split units that it asks for.
+    fn finish<L>(&self, mut lookup: LookupResult<L>) -> L::Output
+    where
+        L: LookupContinuation<Buf = DwarfReader>,
+    {
         loop {
             match lookup {
                 LookupResult::Output(output) => return output,
                 LookupResult::Load { load, continuation } => {
-                    lookup = continuation.resume(self.split_unit(load).map(Arc::new))
+                    lookup = continuation.resume(self.split_unit(&load).map(Arc::new))
                 }
             }
         }
     }
 
     /// Whether the code at this address has lines.
-    pub fn debug_info(&self, address: u64) -> DebugInfo {
-        match self
-            .dwarf()
-            .map(|(context, _)| context.find_location(address))
-        {
-            Ok(Ok(Some(_))) => DebugInfo::Present,
-            Ok(Ok(None)) => DebugInfo::Absent,
-            Ok(Err(_)) => DebugInfo::Damaged,
-            Err(state) => state,
+    pub fn debug_info(&self, FileAddress(address): FileAddress) -> DebugInfo {
+        let dwarf = match self.dwarf() {
+            Ok(dwarf) => dwarf,
+            Err(state) => return state,
+        };
+        match dwarf.index.find_location(address) {
+            Ok(Some(_)) => DebugInfo::Present,
+            Ok(None) => DebugInfo::Absent,
+            Err(_) => DebugInfo::Damaged,
         }
     }
 
     /// Innermost first: the inlined functions, then the one that they lie in. Never empty.
-    pub fn source_frames(&self, address: u64) -> Vec<SourceFrame> {
+    pub fn source_frames(&self, address: FileAddress) -> Vec<SourceFrame> {
         let mut frames = Vec::new();
-        if let Ok((context, _)) = self.dwarf()
-            && let Ok(mut found) = self.finish(context.find_frames(address))
-        {
-            while let Ok(Some(frame)) = found.next() {
-                let line = frame.location.and_then(|at| {
-                    Some(Line {
-                        path: at.file?.into(),
-                        number: at.line?,
-                    })
-                });
-                frames.push(SourceFrame {
-                    function: frame.function.map(|it| demangle(it.name.slice())),
-                    line,
-                });
-            }
-        }
-        if frames.is_empty() {
+        for frame in self.dwarf_frames(address) {
             frames.push(SourceFrame {
-                function: None,
-                line: None,
+                function: frame
+                    .function
+                    .map(|function| demangle(function.name.slice())),
+                line: frame.location.and_then(Line::at),
             });
         }
-        if let Some(outermost) = frames.last_mut().filter(|frame| frame.function.is_none()) {
+        let mut outermost = frames.pop().unwrap_or_default();
+        if outermost.function.is_none() {
             outermost.function = self.symbol_at(address).map(|symbol| demangle(symbol.name));
+        }
+        frames.push(outermost);
+        frames
+    }
+
+    fn dwarf_frames(
+        &self,
+        FileAddress(address): FileAddress,
+    ) -> Vec<addr2line::Frame<'static, DwarfReader>> {
+        let mut frames = Vec::new();
+        if let Ok(dwarf) = self.dwarf()
+            && let Ok(mut found) = self.finish(dwarf.index.find_frames(address))
+        {
+            while let Ok(Some(frame)) = found.next() {
+                frames.push(frame);
+            }
         }
         frames
     }
 
     /// The entry of the function, not an inlined one, that holds this address.
-    pub(crate) fn function_entry(&self, address: u64) -> Option<(Unit, gimli::UnitOffset)> {
-        let (context, _) = self.dwarf().ok()?;
-        let unit = self.finish(context.find_dwarf_and_unit(address))?;
-        let mut frames = self.finish(context.find_frames(address)).ok()?;
-        let outermost = std::iter::from_fn(|| frames.next().ok().flatten()).last()?;
+    pub(crate) fn function_entry(
+        &self,
+        address: FileAddress,
+    ) -> Option<(DwarfUnit, gimli::UnitOffset)> {
+        let unit = self.finish(self.dwarf().ok()?.index.find_dwarf_and_unit(address.0))?;
+        let outermost = self.dwarf_frames(address).pop()?;
         Some((unit, outermost.dw_die_offset?))
     }
-}
-
-pub(crate) fn file_path(unit: Unit, index: u64) -> Option<String> {
-    let header = unit.line_program.as_ref()?.header();
-    let file = header.file(index)?;
-    let text = |value| {
-        unit.attr_string(value)
-            .ok()
-            .map(|it| it.to_string_lossy().into_owned())
-    };
-    let mut path = std::path::PathBuf::from(
-        unit.comp_dir
-            .map(|it| it.to_string_lossy().into_owned())
-            .unwrap_or_default(),
-    );
-    path.extend(
-        file.directory(header)
-            .filter(|_| file.directory_index() != 0)
-            .and_then(text),
-    );
-    path.push(text(file.path_name())?);
-    Some(path.to_string_lossy().into_owned())
 }

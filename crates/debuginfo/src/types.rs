@@ -1,59 +1,37 @@
 //! DWARF types, read one level at a time.
 
-use gimli::{AttributeValue, DwAt, UnitOffset};
+use gimli::{AttributeValue, UnitOffset};
 
-use crate::{Entry, Unit};
+use crate::dwarf::{DEPTH_LIMIT, DwarfEntry, DwarfUnit, DwarfValue, inherited, name_of};
 
-/// Bounds every walk along references, which a damaged file can make circular.
-const DEPTH: usize = 16;
+/// Works out an array bound that is not a constant.
+type BoundReader<'a> = &'a dyn Fn(DwarfValue) -> Option<u64>;
 
 #[derive(Clone, Copy)]
-pub struct Type {
-    unit: Unit,
+pub struct DebugType {
+    unit: DwarfUnit,
     offset: UnitOffset,
 }
 
 #[derive(Clone, Copy)]
-pub enum Shape {
+pub enum TypeShape {
     /// Or a reference. `None` is `void *`.
-    Pointer(Option<Type>),
-    Array(Type),
+    Pointer(Option<DebugType>),
+    Array(DebugType),
     Record,
     Number,
     Other,
 }
 
-/// An attribute of an entry, or of the declaration or abstract instance that it completes.
-pub(crate) fn inherited(
-    unit: Unit,
-    entry: &Entry,
-    name: DwAt,
-) -> Option<AttributeValue<crate::Reader>> {
-    let parent = |entry: &Entry| match entry
-        .attr_value(gimli::DW_AT_abstract_origin)
-        .or(entry.attr_value(gimli::DW_AT_specification))?
-    {
-        AttributeValue::UnitRef(offset) => unit.entry(offset).ok(),
-        _ => None,
-    };
-    entry.attr_value(name).or_else(|| {
-        std::iter::successors(parent(entry), parent)
-            .take(DEPTH)
-            .find_map(|it| it.attr_value(name))
-    })
+struct RecordMember {
+    /// `None` for a base class.
+    name: Option<String>,
+    offset: u64,
+    of_type: DebugType,
 }
 
-pub(crate) fn name_of(unit: Unit, entry: &Entry) -> Option<String> {
-    Some(
-        unit.attr_string(inherited(unit, entry, gimli::DW_AT_name)?)
-            .ok()?
-            .to_string_lossy()
-            .into_owned(),
-    )
-}
-
-impl Type {
-    pub(crate) fn of(unit: Unit, entry: &Entry) -> Option<Self> {
+impl DebugType {
+    pub(crate) fn of(unit: DwarfUnit, entry: &DwarfEntry) -> Option<Self> {
         match inherited(unit, entry, gimli::DW_AT_type)? {
             AttributeValue::UnitRef(offset) => Some(Self { unit, offset }),
             _ => None,
@@ -61,9 +39,9 @@ impl Type {
     }
 
     /// The entry behind any typedefs and qualifiers.
-    fn bare(self) -> Option<Entry> {
+    fn bare(self) -> Option<DwarfEntry> {
         let mut entry = self.unit.entry(self.offset).ok()?;
-        for _ in 0..DEPTH {
+        for _ in 0..DEPTH_LIMIT {
             if !is_qualifier(&entry) && entry.tag() != gimli::DW_TAG_typedef {
                 return Some(entry);
             }
@@ -72,47 +50,42 @@ impl Type {
         None
     }
 
-    fn children(self, tags: &[gimli::DwTag]) -> Vec<Entry> {
+    fn children(self, tags: &[gimli::DwTag]) -> Vec<DwarfEntry> {
         let mut found = Vec::new();
-        let Some(mut tree) = self
-            .bare()
-            .and_then(|it| self.unit.entries_tree(Some(it.offset())).ok())
-        else {
-            return found;
-        };
-        let Ok(mut children) = tree.root().map(|root| root.children()) else {
-            return found;
-        };
-        while let Ok(Some(child)) = children.next() {
-            found.extend(
-                Some(child.entry())
-                    .filter(|it| tags.contains(&it.tag()))
-                    .cloned(),
-            );
+        if let Some(entry) = self.bare()
+            && let Ok(mut tree) = self.unit.entries_tree(Some(entry.offset()))
+            && let Ok(root) = tree.root()
+        {
+            let mut children = root.children();
+            while let Ok(Some(child)) = children.next() {
+                if tags.contains(&child.entry().tag()) {
+                    found.push(child.entry().clone());
+                }
+            }
         }
         found
     }
 
-    pub fn shape(self) -> Shape {
+    pub fn shape(self) -> TypeShape {
         let Some(entry) = self.bare() else {
-            return Shape::Other;
+            return TypeShape::Other;
         };
         let inner = Self::of(self.unit, &entry);
         match entry.tag() {
             gimli::DW_TAG_pointer_type
             | gimli::DW_TAG_reference_type
-            | gimli::DW_TAG_rvalue_reference_type => Shape::Pointer(inner),
-            gimli::DW_TAG_array_type => inner.map_or(Shape::Other, Shape::Array),
+            | gimli::DW_TAG_rvalue_reference_type => TypeShape::Pointer(inner),
+            gimli::DW_TAG_array_type => inner.map_or(TypeShape::Other, TypeShape::Array),
             gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type => {
-                Shape::Record
+                TypeShape::Record
             }
-            gimli::DW_TAG_base_type | gimli::DW_TAG_enumeration_type => Shape::Number,
-            _ => Shape::Other,
+            gimli::DW_TAG_base_type | gimli::DW_TAG_enumeration_type => TypeShape::Number,
+            _ => TypeShape::Other,
         }
     }
 
     pub fn is_pointer(self) -> bool {
-        matches!(self.shape(), Shape::Pointer(_))
+        matches!(self.shape(), TypeShape::Pointer(_))
     }
 
     fn is_encoded(self, ways: &[gimli::DwAte]) -> bool {
@@ -142,25 +115,22 @@ impl Type {
     }
 
     pub fn pointee(self) -> Option<Self> {
-        if let Shape::Pointer(pointee) = self.shape() {
-            pointee
-        } else {
-            None
+        match self.shape() {
+            TypeShape::Pointer(pointee) => pointee,
+            _ => None,
         }
     }
 
     /// An array's innermost element.
     pub fn element(self) -> Option<Self> {
-        let inner = |of: &Self| {
-            if let Shape::Array(element) = of.shape() {
-                Some(element)
-            } else {
-                None
+        let mut element = None;
+        for _ in 0..DEPTH_LIMIT {
+            match element.unwrap_or(self).shape() {
+                TypeShape::Array(inner) => element = Some(inner),
+                _ => break,
             }
-        };
-        std::iter::successors(inner(&self), inner)
-            .take(DEPTH)
-            .last()
+        }
+        element
     }
 
     /// `None` for an array whose length is known only at run time.
@@ -168,29 +138,19 @@ impl Type {
         self.size_with(&|_| None)
     }
 
-    /// `bound` evaluates an array bound that is not a constant.
-    pub(crate) fn size_with(
-        self,
-        bound: &dyn Fn(AttributeValue<crate::Reader>) -> Option<u64>,
-    ) -> Option<u64> {
-        let (mut inner, mut count) = (self, 1u64);
-        for _ in 0..DEPTH {
+    pub(crate) fn size_with(self, bound: BoundReader) -> Option<u64> {
+        let mut inner = self;
+        let mut count = 1u64;
+        for _ in 0..DEPTH_LIMIT {
             match inner.shape() {
-                Shape::Array(element) => {
-                    count = inner
-                        .lengths(bound)?
-                        .into_iter()
-                        .try_fold(count, u64::checked_mul)?;
+                TypeShape::Array(element) => {
+                    count = times_all(count, &inner.lengths(bound)?)?;
                     inner = element;
                 }
-                Shape::Pointer(_) => return count.checked_mul(8),
+                TypeShape::Pointer(_) => return count.checked_mul(8),
                 _ => {
-                    return count.checked_mul(
-                        inner
-                            .bare()?
-                            .attr_value(gimli::DW_AT_byte_size)?
-                            .udata_value()?,
-                    );
+                    let size = inner.bare()?.attr_value(gimli::DW_AT_byte_size)?;
+                    return count.checked_mul(size.udata_value()?);
                 }
             }
         }
@@ -198,58 +158,49 @@ impl Type {
     }
 
     fn is_fortran(self) -> bool {
-        use gimli::{
-            DW_LANG_Fortran03, DW_LANG_Fortran08, DW_LANG_Fortran77, DW_LANG_Fortran90,
-            DW_LANG_Fortran95,
-        };
-        let language = self
-            .unit
-            .entries()
-            .next_dfs()
-            .ok()
-            .flatten()
-            .and_then(|root| root.attr_value(gimli::DW_AT_language));
-        let fortrans = [
-            DW_LANG_Fortran77,
-            DW_LANG_Fortran90,
-            DW_LANG_Fortran95,
-            DW_LANG_Fortran03,
-            DW_LANG_Fortran08,
+        const FORTRANS: [gimli::DwLang; 5] = [
+            gimli::DW_LANG_Fortran77,
+            gimli::DW_LANG_Fortran90,
+            gimli::DW_LANG_Fortran95,
+            gimli::DW_LANG_Fortran03,
+            gimli::DW_LANG_Fortran08,
         ];
-        matches!(language, Some(AttributeValue::Language(it)) if fortrans.contains(&it))
+        let mut entries = self.unit.entries();
+        let Ok(Some(root)) = entries.next_dfs() else {
+            return false;
+        };
+        match root.attr_value(gimli::DW_AT_language) {
+            Some(AttributeValue::Language(language)) => FORTRANS.contains(&language),
+            _ => false,
+        }
     }
 
-    fn lengths(
-        self,
-        bound: &dyn Fn(AttributeValue<crate::Reader>) -> Option<u64>,
-    ) -> Option<Vec<u64>> {
-        let length = |range: Entry| {
-            let number = |name| {
-                range
-                    .attr_value(name)
-                    .map(|it| it.udata_value().or_else(|| bound(it)))
-            };
-            if let Some(count) = number(gimli::DW_AT_count) {
-                return count;
-            }
-            let lower =
-                number(gimli::DW_AT_lower_bound).unwrap_or(Some(self.is_fortran().into()))?;
-            Some(
-                number(gimli::DW_AT_upper_bound)??
-                    .wrapping_sub(lower)
-                    .wrapping_add(1),
-            )
+    /// Of each of an array's dimensions.
+    fn lengths(self, bound: BoundReader) -> Option<Vec<u64>> {
+        let ranges = self.children(&[gimli::DW_TAG_subrange_type]);
+        let lengths = ranges.iter().map(|range| self.length(range, bound));
+        lengths.collect()
+    }
+
+    fn length(self, range: &DwarfEntry, bound: BoundReader) -> Option<u64> {
+        let number = |value: DwarfValue| value.udata_value().or_else(|| bound(value));
+        if let Some(count) = range.attr_value(gimli::DW_AT_count) {
+            return number(count);
+        }
+        let first = match range.attr_value(gimli::DW_AT_lower_bound) {
+            Some(lower) => number(lower)?,
+            None if self.is_fortran() => 1,
+            None => 0,
         };
-        self.children(&[gimli::DW_TAG_subrange_type])
-            .into_iter()
-            .map(length)
-            .collect()
+        let last = number(range.attr_value(gimli::DW_AT_upper_bound)?)?;
+        Some(last.wrapping_sub(first).wrapping_add(1))
     }
 
     pub fn name(self) -> String {
-        let (mut inner, mut suffix) = (Some(self), String::new());
-        for _ in 0..DEPTH {
-            let Some(entry) = inner.and_then(|it| it.unit.entry(it.offset).ok()) else {
+        let mut inner = Some(self);
+        let mut suffix = String::new();
+        for _ in 0..DEPTH_LIMIT {
+            let Some(entry) = inner.and_then(|inner| inner.unit.entry(inner.offset).ok()) else {
                 break;
             };
             match (name_of(self.unit, &entry), entry.tag()) {
@@ -269,25 +220,26 @@ impl Type {
 
     /// The scalar at an offset in an object of this type, such as `.rows[2]`, and its type.
     pub fn path_to(self, mut offset: u64) -> Option<(String, Self)> {
-        let (mut inner, mut path) = (self, String::new());
-        for _ in 0..DEPTH {
+        let mut inner = self;
+        let mut path = String::new();
+        for _ in 0..DEPTH_LIMIT {
             match inner.shape() {
-                Shape::Array(element) => {
+                TypeShape::Array(element) => {
                     let lengths = inner.lengths(&|_| None).unwrap_or_else(|| vec![0]);
                     for dimension in 1..=lengths.len() {
-                        let stride = lengths[dimension..]
-                            .iter()
-                            .copied()
-                            .try_fold(element.size()?, u64::checked_mul)?;
+                        let stride = times_all(element.size()?, &lengths[dimension..])?;
                         path += &format!("[{}]", offset.checked_div(stride)?);
                         offset %= stride;
                     }
                     inner = element;
                 }
-                Shape::Record => {
-                    let (name, start, member) = inner.member_at(offset)?;
-                    path.extend(name.map(|name| format!(".{name}")));
-                    (inner, offset) = (member, offset - start);
+                TypeShape::Record => {
+                    let member = inner.member_at(offset)?;
+                    if let Some(name) = member.name {
+                        path += &format!(".{name}");
+                    }
+                    inner = member.of_type;
+                    offset -= member.offset;
                 }
                 _ => return (offset == 0).then_some((path, inner)),
             }
@@ -295,22 +247,28 @@ impl Type {
         None
     }
 
-    fn member_at(self, offset: u64) -> Option<(Option<String>, u64, Self)> {
-        self.children(&[gimli::DW_TAG_member, gimli::DW_TAG_inheritance])
-            .iter()
-            .rev()
-            .find_map(|entry| {
-                let start = entry
-                    .attr_value(gimli::DW_AT_data_member_location)?
-                    .udata_value()?;
-                let member = Self::of(self.unit, entry)?;
-                (offset.checked_sub(start)? < member.size()?)
-                    .then(|| (name_of(self.unit, entry), start, member))
+    fn member_at(self, wanted: u64) -> Option<RecordMember> {
+        let entries = self.children(&[gimli::DW_TAG_member, gimli::DW_TAG_inheritance]);
+        entries.iter().rev().find_map(|entry| {
+            let location = entry.attr_value(gimli::DW_AT_data_member_location)?;
+            let offset = location.udata_value()?;
+            let of_type = Self::of(self.unit, entry)?;
+            let holds_it = wanted.checked_sub(offset)? < of_type.size()?;
+            holds_it.then(|| RecordMember {
+                name: name_of(self.unit, entry),
+                offset,
+                of_type,
             })
+        })
     }
 }
 
-fn is_qualifier(entry: &Entry) -> bool {
+/// `None` if the product overflows.
+fn times_all(first: u64, factors: &[u64]) -> Option<u64> {
+    factors.iter().copied().try_fold(first, u64::checked_mul)
+}
+
+fn is_qualifier(entry: &DwarfEntry) -> bool {
     matches!(
         entry.tag(),
         gimli::DW_TAG_const_type

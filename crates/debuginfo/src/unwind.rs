@@ -4,130 +4,104 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, RegisterRule, UnwindContext,
-    UnwindSection,
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, FrameDescriptionEntry, LittleEndian, RegisterRule,
+    UnwindContext, UnwindExpression, UnwindSection,
 };
 use object::{Object, ObjectSection};
 
-use crate::expression::Evaluator;
-use crate::x86_64::{CALLEE_SAVED, PC, REGISTERS, STACK_POINTER};
-use crate::{Loaded, Reader, Space};
+use crate::address::{CodeAddress, FileAddress, ReturnAddress};
+use crate::dwarf::DwarfReader;
+use crate::expression::ExpressionEvaluator;
+use crate::frame::MachineFrame;
+use crate::module::ElfModule;
+use crate::space::{Loaded, Space};
+use crate::x86_64::registers::STACK_POINTER;
 
-#[derive(Clone, Debug, Default)]
-pub struct Frame {
-    /// By DWARF number.
-    pub registers: [Option<u64>; REGISTERS],
-    /// The caller's stack pointer before the call.
-    pub base: Option<u64>,
-    /// The program counter is a return address, so the instruction of interest lies before it.
-    pub is_in_call: bool,
+/// What `.eh_frame` says about one function.
+struct UnwindEntry {
+    section: EhFrame<DwarfReader>,
+    bases: BaseAddresses,
+    entry: FrameDescriptionEntry<DwarfReader>,
 }
 
-impl Frame {
-    pub fn register(&self, number: u16) -> Option<u64> {
-        *self.registers.get(usize::from(number))?
-    }
-
-    pub fn pc(&self) -> u64 {
-        self.register(PC).unwrap_or(0)
-    }
-
-    pub fn stack_pointer(&self) -> u64 {
-        self.register(STACK_POINTER).unwrap_or(0)
-    }
-
-    /// An address inside the instruction that the frame is executing.
-    pub fn code_address(&self) -> u64 {
-        self.pc().wrapping_sub(self.is_in_call.into())
-    }
-
-    /// The frame that made the call whose return address lies here.
-    pub fn returning_through(slot: u64, return_address: u64) -> Self {
-        let mut frame = Self {
-            is_in_call: true,
-            ..Self::default()
-        };
-        frame.registers[usize::from(PC)] = Some(return_address);
-        frame.registers[usize::from(STACK_POINTER)] = Some(slot.wrapping_add(8));
-        frame
-    }
-}
-
-pub(crate) struct Rules {
-    section: EhFrame<Reader>,
+/// How to get from a frame at one instruction to its caller.
+pub(crate) struct UnwindRules {
+    section: EhFrame<DwarfReader>,
     pub base: CfaRule<usize>,
     registers: Vec<(gimli::Register, RegisterRule<usize>)>,
     is_signal_frame: bool,
 }
 
-impl Loaded {
-    fn description(
-        &self,
-        pc: u64,
-    ) -> Option<(
-        EhFrame<Reader>,
-        BaseAddresses,
-        gimli::FrameDescriptionEntry<Reader>,
-    )> {
-        let Some(at) = self.module.eh_frame_hdr() else {
+impl UnwindEntry {
+    fn find(module: &ElfModule, FileAddress(pc): FileAddress) -> Option<Self> {
+        let cie = EhFrame::cie_from_offset;
+        let Some(index_at) = module.eh_frame_hdr() else {
             // A static program has no index to search.
-            let section = self.module.file.section_by_name(".eh_frame")?;
-            let bases = BaseAddresses::default().set_eh_frame(section.address());
-            let section = EhFrame::new(section.data().ok()?, LittleEndian);
-            let entry = section
-                .fde_for_address(&bases, self.in_file(pc), EhFrame::cie_from_offset)
-                .ok()?;
-            return Some((section, bases, entry));
+            let whole = module.file.section_by_name(".eh_frame")?;
+            let bases = BaseAddresses::default().set_eh_frame(whole.address());
+            let section = EhFrame::new(whole.data().ok()?, LittleEndian);
+            let entry = section.fde_for_address(&bases, pc, cie).ok()?;
+            return Some(Self {
+                section,
+                bases,
+                entry,
+            });
         };
-        let bases = BaseAddresses::default().set_eh_frame_hdr(at);
-        let header = EhFrameHdr::new(self.module.bytes_at(at)?, LittleEndian)
-            .parse(&bases, 8)
-            .ok()?;
-        let at = header.eh_frame_ptr().direct().ok()?;
-        let (section, bases) = (
-            EhFrame::new(self.module.bytes_at(at)?, LittleEndian),
-            bases.set_eh_frame(at),
-        );
-        let entry = header
-            .table()?
-            .fde_for_address(&section, &bases, self.in_file(pc), EhFrame::cie_from_offset)
-            .ok()?;
-        Some((section, bases, entry))
+        let bases = BaseAddresses::default().set_eh_frame_hdr(index_at.0);
+        let index = EhFrameHdr::new(module.bytes_at(index_at)?, LittleEndian);
+        let index = index.parse(&bases, 8).ok()?;
+        let section_at = index.eh_frame_ptr().direct().ok()?;
+        let section = EhFrame::new(module.bytes_at(FileAddress(section_at))?, LittleEndian);
+        let bases = bases.set_eh_frame(section_at);
+        let table = index.table()?;
+        let entry = table.fde_for_address(&section, &bases, pc, cie).ok()?;
+        Some(Self {
+            section,
+            bases,
+            entry,
+        })
     }
+}
 
+impl Loaded {
     /// The function around an address, known even in a stripped file.
-    pub fn function_range(&self, pc: u64) -> Option<Range<u64>> {
-        let (_, _, entry) = self.description(pc)?;
-        Some(self.address(entry.initial_address())..self.address(entry.end_address()))
+    pub fn function_range(&self, pc: CodeAddress) -> Option<Range<CodeAddress>> {
+        let entry = UnwindEntry::find(&self.module, self.in_file(pc))?.entry;
+        let in_process = |address| CodeAddress(self.address(FileAddress(address)));
+        Some(in_process(entry.initial_address())..in_process(entry.end_address()))
     }
 
-    pub(crate) fn rules(&self, pc: u64) -> Option<Rules> {
-        let (section, bases, entry) = self.description(pc)?;
+    pub(crate) fn rules(&self, pc: CodeAddress) -> Option<UnwindRules> {
+        let in_file = self.in_file(pc);
+        let UnwindEntry {
+            section,
+            bases,
+            entry,
+        } = UnwindEntry::find(&self.module, in_file)?;
         let mut context = UnwindContext::new();
-        let row = entry
-            .unwind_info_for_address(&section, &bases, &mut context, self.in_file(pc))
-            .ok()?;
-        let registers = row.registers().cloned().collect();
-        Some(Rules {
+        let row = entry.unwind_info_for_address(&section, &bases, &mut context, in_file.0);
+        let row = row.ok()?;
+        Some(UnwindRules {
             section,
             base: row.cfa().clone(),
-            registers,
+            registers: row.registers().cloned().collect(),
             is_signal_frame: entry.is_signal_trampoline(),
         })
     }
 }
 
 impl<'a> Space<'a> {
-    /// The frames from `innermost` outwards. A damaged stack may make this endless, so take only so many.
-    pub fn unwind(self, innermost: Frame) -> impl Iterator<Item = Frame> + 'a {
-        let mut known = HashMap::new();
+    /// The frames from `innermost` outwards. On a damaged stack they may be endless.
+    pub fn unwind(self, innermost: MachineFrame) -> impl Iterator<Item = MachineFrame> + 'a {
+        let mut known_rules = HashMap::new();
         let mut next = Some(innermost);
         std::iter::from_fn(move || {
             let mut frame = next.take()?;
             let pc = frame.code_address();
-            let found = known
-                .entry(pc)
-                .or_insert_with(|| self.module_at(pc).and_then(|it| Some((it, it.rules(pc)?))));
+            let found = known_rules.entry(pc).or_insert_with(|| {
+                let loaded = self.module_at(pc)?;
+                Some((loaded, loaded.rules(pc)?))
+            });
             next = match found {
                 Some((loaded, rules)) => self.step(loaded, rules, &mut frame),
                 None if !frame.is_in_call => self.step_from_entry(&mut frame),
@@ -137,15 +111,15 @@ impl<'a> Space<'a> {
         })
     }
 
-    fn step(&self, loaded: &Loaded, rules: &Rules, frame: &mut Frame) -> Option<Frame> {
-        let evaluate = |frame: &Frame, expression: &gimli::UnwindExpression<usize>, pushed| {
-            let evaluator = Evaluator {
-                memory: self.memory,
-                loaded,
-                frame,
-                frame_base: None,
-                unit: None,
-            };
+    /// Sets the frame's base, and returns its caller.
+    fn step(
+        &self,
+        loaded: &Loaded,
+        rules: &UnwindRules,
+        frame: &mut MachineFrame,
+    ) -> Option<MachineFrame> {
+        let evaluate = |frame: &MachineFrame, expression: &UnwindExpression<usize>, pushed| {
+            let evaluator = ExpressionEvaluator::new(self.memory, loaded, frame);
             evaluator.number(expression.get(&rules.section).ok()?, pushed)
         };
         let base = match &rules.base {
@@ -155,43 +129,39 @@ impl<'a> Space<'a> {
             CfaRule::Expression(expression) => evaluate(frame, expression, None)?,
         };
         frame.base = Some(base);
-        let mut caller = Frame {
+
+        let mut caller = MachineFrame {
             is_in_call: !rules.is_signal_frame,
-            ..Frame::default()
+            ..MachineFrame::default()
         };
-        for number in CALLEE_SAVED {
-            caller.registers[usize::from(number)] = frame.register(number);
-        }
-        caller.registers[usize::from(STACK_POINTER)] = Some(base);
-        for (register, rule) in &rules.registers {
-            let Some(slot) = caller.registers.get_mut(usize::from(register.0)) else {
-                continue;
-            };
-            *slot = match rule {
-                RegisterRule::SameValue => frame.register(register.0),
+        caller.keep_saved_registers(frame);
+        caller.set_register(STACK_POINTER, Some(base));
+        for (gimli::Register(number), rule) in &rules.registers {
+            let value = match rule {
+                RegisterRule::SameValue => frame.register(*number),
                 RegisterRule::Offset(offset) => self.memory.word(base.wrapping_add_signed(*offset)),
                 RegisterRule::ValOffset(offset) => Some(base.wrapping_add_signed(*offset)),
-                RegisterRule::Register(other) => frame.register(other.0),
-                RegisterRule::Expression(it) => {
-                    evaluate(frame, it, Some(base)).and_then(|at| self.memory.word(at))
+                RegisterRule::Register(gimli::Register(other)) => frame.register(*other),
+                RegisterRule::Expression(place) => {
+                    evaluate(frame, place, Some(base)).and_then(|at| self.memory.word(at))
                 }
-                RegisterRule::ValExpression(it) => evaluate(frame, it, Some(base)),
+                RegisterRule::ValExpression(value) => evaluate(frame, value, Some(base)),
                 _ => None,
             };
+            caller.set_register(*number, value);
         }
         let moved_outwards = rules.is_signal_frame || base > frame.stack_pointer();
         (caller.pc() != 0 && moved_outwards).then_some(caller)
     }
 
     /// After a call through a bad pointer, the return address is still on top of the stack.
-    fn step_from_entry(&self, frame: &mut Frame) -> Option<Frame> {
-        let return_address = self.memory.word(frame.stack_pointer())?;
-        self.module_at(return_address)?
-            .function_range(return_address.wrapping_sub(1))?;
-        let mut caller = Frame::returning_through(frame.stack_pointer(), return_address);
-        for number in CALLEE_SAVED {
-            caller.registers[usize::from(number)] = frame.register(number);
-        }
+    fn step_from_entry(&self, frame: &mut MachineFrame) -> Option<MachineFrame> {
+        let return_address = ReturnAddress(self.memory.word(frame.stack_pointer())?);
+        // A word that is in no function is something else.
+        let call = return_address.call_site();
+        self.module_at(call)?.function_range(call)?;
+        let mut caller = MachineFrame::returning_through(frame.stack_pointer(), return_address);
+        caller.keep_saved_registers(frame);
         frame.base = Some(caller.stack_pointer());
         Some(caller)
     }

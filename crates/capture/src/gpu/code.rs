@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use cuwhy_debuginfo::Memory;
+use cuwhy_debuginfo::ReadMemory;
 use cuwhy_ptx::assembler::AssemblerOptions;
 use cuwhy_ptx::fatbin::{self, Readable};
 use cuwhy_ptx::ir::PtxModule;

@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use cuwhy_abi::kernels::{self, KEPT_PARAMETER_WORDS, LAUNCHES, Mailbox, REPORTS, Report, Verdict};
 use cuwhy_abi::ledger::Ledger;
-use cuwhy_debuginfo::Memory;
+use cuwhy_debuginfo::ReadMemory;
 use cuwhy_evidence::{
     Holder, KernelAccess, KernelFault, Launch, Object, ObjectKind, Parameter, ParameterKind, Place,
     Problem, Stack,

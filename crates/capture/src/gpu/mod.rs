@@ -13,7 +13,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use cuwhy_abi::kernels::{Obstacle, PARAMETERS, Plan};
-use cuwhy_debuginfo::{Memory, demangle};
+use cuwhy_debuginfo::{ReadMemory, demangle};
 use cuwhy_evidence::Gap;
 use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant, rewrite};
 use serde::{Deserialize, Serialize};

@@ -14,7 +14,7 @@ use crate::agent::Agent;
 use crate::memory::Writer;
 use crate::modules::{self, NewModule};
 use crate::os::Pid;
-use crate::shared::Shared;
+use crate::shared::RunState;
 use crate::{procfs, unemulated, x86_64};
 
 /// Whether the module's function of that name is one that the agent must see.
@@ -44,7 +44,7 @@ impl Image {
         writer: &Writer,
         agent: Agent,
         NewModule { loaded, scanned }: &NewModule,
-        shared: &mut Shared,
+        shared: &mut RunState,
     ) -> io::Result<()> {
         let room = ALLOCATOR_WRAPPERS - self.allocator_wrappers.len();
         for wrapper in scanned.allocator_wrappers.iter().take(room) {
@@ -101,7 +101,7 @@ pub(super) fn connect_driver(
     writer: &Writer,
     agent: Agent,
     driver: Option<&Loaded>,
-    shared: &mut Shared,
+    shared: &mut RunState,
 ) -> io::Result<()> {
     let address_of = |name: &str| {
         let address = driver.and_then(|driver| driver.address_of(name));

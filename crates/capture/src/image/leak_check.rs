@@ -4,7 +4,7 @@
 
 use std::io;
 
-use cuwhy_debuginfo::{Loaded, Memory};
+use cuwhy_debuginfo::{Loaded, ReadMemory};
 
 use crate::memory::{Reader, Writer};
 use crate::os::Pid;

@@ -12,10 +12,10 @@ use crate::agent::Agent;
 use crate::memory::{Reader, Writer};
 use crate::modules::{self, NewModule};
 use crate::os::Pid;
-use crate::shared::Shared;
+use crate::shared::RunState;
 
 impl Image {
-    pub(crate) fn on_loader_event(&mut self, thread: Pid, shared: &mut Shared) -> io::Result<()> {
+    pub(crate) fn on_loader_event(&mut self, thread: Pid, shared: &mut RunState) -> io::Result<()> {
         let memory = Reader::new(thread);
         let loader = self.loader.as_mut();
         let Some(change) = loader.and_then(|loader| loader.finished_change(&memory)) else {
@@ -106,7 +106,7 @@ fn connect_python(
     writer: &Writer,
     agent: Agent,
     added: &[NewModule],
-    shared: &mut Shared,
+    shared: &mut RunState,
 ) -> io::Result<()> {
     let mut new_modules = added.iter().map(|new| &new.loaded);
     let Some(python) = new_modules.find(|loaded| modules::is_python(loaded)) else {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io;
 
-use cuwhy_debuginfo::Memory;
+use cuwhy_debuginfo::ReadMemory;
 
 use crate::memory::{Reader, Writer};
 use crate::modules::{self, Modules};
@@ -44,7 +44,7 @@ impl LinkMapEntry {
     }
 }
 
-pub(super) enum Change {
+pub(super) enum ListChange {
     Added(Vec<LinkMapEntry>),
     /// Their biases.
     Removed(HashSet<u64>),
@@ -130,7 +130,7 @@ impl Loader {
     }
 
     /// New libraries go to the end of the list, so only that part is read.
-    pub(super) fn finished_change(&mut self, memory: &Reader) -> Option<Change> {
+    pub(super) fn finished_change(&mut self, memory: &Reader) -> Option<ListChange> {
         let state = match memory.integer(self.debug + STATE, 4) {
             Some(0) => ListState::Consistent,
             Some(1) => ListState::Adding,
@@ -143,7 +143,7 @@ impl Loader {
         if let (ListState::Adding, Some(last)) = (before, self.entries.last()) {
             let added = Self::entries_from(memory, last.address.wrapping_add(NEXT));
             self.entries.extend(&added);
-            return Some(Change::Added(added));
+            return Some(ListChange::Added(added));
         }
         let now = Self::entries_from(memory, self.debug + FIRST_ENTRY);
         let old = std::mem::replace(&mut self.entries, now);
@@ -156,9 +156,9 @@ impl Loader {
         let has_only_lost =
             before == ListState::Deleting && old.len() == self.entries.len() + removed.len();
         if has_only_lost {
-            Some(Change::Removed(removed))
+            Some(ListChange::Removed(removed))
         } else {
-            Some(Change::Unknown)
+            Some(ListChange::Unknown)
         }
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use cuwhy_debuginfo::Loaded;
 
-use super::loader::{Change, LinkMapEntry};
+use super::loader::{LinkMapEntry, ListChange};
 use super::state::Image;
 use crate::memory::{PAGE, Reader};
 use crate::modules::{Modules, NewModule};
@@ -49,20 +49,20 @@ impl Image {
     /// Returns the modules that are new.
     pub(super) fn apply(
         &mut self,
-        change: Change,
+        change: ListChange,
         thread: Pid,
         files: &mut Modules,
     ) -> Vec<NewModule> {
         match change {
-            Change::Added(entries) => match self.add_modules(thread, &entries, files) {
+            ListChange::Added(entries) => match self.add_modules(thread, &entries, files) {
                 Some(added) => added,
                 None => self.refresh_modules(thread, files),
             },
-            Change::Removed(biases) => {
+            ListChange::Removed(biases) => {
                 self.keep_modules(|loaded| !biases.contains(&loaded.bias));
                 Vec::new()
             }
-            Change::Unknown => self.refresh_modules(thread, files),
+            ListChange::Unknown => self.refresh_modules(thread, files),
         }
     }
 

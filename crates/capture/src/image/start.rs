@@ -17,7 +17,7 @@ use crate::memory::{Reader, Writer};
 use crate::modules::Scanned;
 use crate::os::{self, Pid, ptrace};
 use crate::procfs::{self, Status};
-use crate::shared::Shared;
+use crate::shared::RunState;
 use crate::x86_64::Registers;
 
 /// The agent takes up to 100 MiB of addresses, which a program under a lower limit than this could miss.
@@ -82,7 +82,7 @@ fn lost_privileges(thread: Pid, stack: &InitialStack) -> bool {
 }
 
 impl Image {
-    pub(crate) fn start(thread: Pid, shared: &mut Shared) -> io::Result<Start> {
+    pub(crate) fn start(thread: Pid, shared: &mut RunState) -> io::Result<Start> {
         let mut file = procfs::executable(thread);
         let mut path = file.read_link().unwrap_or_default();
         let name = file_name(&path)
@@ -162,7 +162,7 @@ impl Image {
     }
 
     /// It runs without the agent.
-    fn with_gap(self, gap: fn(String) -> Gap, shared: &mut Shared) -> Start {
+    fn with_gap(self, gap: fn(String) -> Gap, shared: &mut RunState) -> Start {
         shared.gaps.insert(gap(self.name.clone()));
         // Its leak check could not be seen coming. It reports its own crashes.
         if self.has_sanitizer {

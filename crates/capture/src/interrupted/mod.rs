@@ -13,7 +13,7 @@ use crate::os::{Pid, ptrace};
 use crate::procfs::Status;
 use crate::x86_64::Registers;
 use crate::x86_64::system_call::{self, SystemCall};
-use transfer::Transfer;
+use transfer::PartialTransfer;
 use wait::Wait;
 
 const INTERRUPTED: i64 = -(libc::EINTR as i64);
@@ -29,16 +29,16 @@ pub(crate) fn would_be_dropped(thread: Pid, signal: i32) -> bool {
     !is_blocked && Status::of(thread).ignores(signal)
 }
 
-enum Work {
+enum UnfinishedWork {
     Wait(Wait),
-    Transfer(Transfer),
+    Transfer(PartialTransfer),
 }
 
 /// A call that cuwhy is making again, in place of the thread.
 struct Unfinished {
     /// As the thread's own call left them.
     registers: Registers,
-    work: Work,
+    work: UnfinishedWork,
     is_in_kernel: bool,
 }
 
@@ -47,8 +47,10 @@ impl Unfinished {
         let registers = Registers::of(thread).ok()?;
         let call = registers.system_call()?;
         let work = match registers.result() {
-            INTERRUPTED => Work::Wait(Wait::of(process, thread, call)?),
-            done @ 1.. => Work::Transfer(Transfer::of(process, thread, call, done as u64)?),
+            INTERRUPTED => UnfinishedWork::Wait(Wait::of(process, thread, call)?),
+            done @ 1.. => {
+                UnfinishedWork::Transfer(PartialTransfer::of(process, thread, call, done as u64)?)
+            }
             _ => return None,
         };
         Some(Self {
@@ -61,16 +63,16 @@ impl Unfinished {
     /// What the thread's call gives if it ends now.
     fn result_so_far(&self) -> i64 {
         match &self.work {
-            Work::Wait(_) => INTERRUPTED,
-            Work::Transfer(transfer) => transfer.done as i64,
+            UnfinishedWork::Wait(_) => INTERRUPTED,
+            UnfinishedWork::Transfer(transfer) => transfer.done as i64,
         }
     }
 
     /// The next call to make, or else the result.
     fn next_call(&self, thread: Pid) -> Result<SystemCall, i64> {
         match &self.work {
-            Work::Wait(wait) => wait.rest(thread, self.registers),
-            Work::Transfer(transfer) => transfer
+            UnfinishedWork::Wait(wait) => wait.rest(thread, self.registers),
+            UnfinishedWork::Transfer(transfer) => transfer
                 .rest()
                 .first()
                 .map(|piece| piece.call)
@@ -151,12 +153,14 @@ impl InterruptedCalls {
         match &mut unfinished.work {
             // The stop for whatever interrupted it comes next, and decides.
             _ if is_interruption(result) => {}
-            Work::Wait(wait) => {
+            UnfinishedWork::Wait(wait) => {
                 let result = wait.result(result);
                 return unfinished.end(thread, result);
             }
-            Work::Transfer(transfer) if result > 0 => transfer.done += result as u64,
-            Work::Transfer(_) => return unfinished.end(thread, unfinished.result_so_far()),
+            UnfinishedWork::Transfer(transfer) if result > 0 => transfer.done += result as u64,
+            UnfinishedWork::Transfer(_) => {
+                return unfinished.end(thread, unfinished.result_so_far());
+            }
         }
         self.go_on(thread, unfinished)
     }
@@ -174,8 +178,8 @@ impl InterruptedCalls {
             return Ok(());
         };
         match &unfinished.work {
-            Work::Wait(wait) => unfinished.registers.repeating(wait.call).set(thread),
-            Work::Transfer(transfer) => {
+            UnfinishedWork::Wait(wait) => unfinished.registers.repeating(wait.call).set(thread),
+            UnfinishedWork::Transfer(transfer) => {
                 unfinished.end(thread, unfinished.result_so_far())?;
                 system_call::finish_alone(
                     thread,

@@ -3,34 +3,34 @@
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
-use cuwhy_debuginfo::Memory;
+use cuwhy_debuginfo::ReadMemory;
 use libc::*;
 
 use crate::memory::Reader;
 use crate::os::Pid;
 use crate::os::sockets::Socket;
-use crate::x86_64::system_call::{Piece, SystemCall};
+use crate::x86_64::system_call::{SystemCall, TransferPiece};
 
 /// The kernel moves no more than this in one call.
 const CALL_LIMIT: u64 = 0x7fff_f000;
 
 #[derive(Clone, Copy)]
-struct Buffer {
+struct TransferBuffer {
     address: u64,
     length: u64,
 }
 
-pub(super) struct Transfer {
+pub(super) struct PartialTransfer {
     /// The call for one buffer, but for that buffer's address and length.
     plain: SystemCall,
-    buffers: Vec<Buffer>,
+    buffers: Vec<TransferBuffer>,
     pub done: u64,
 }
 
-fn vector(memory: &Reader, address: u64, count: u64) -> Option<Vec<Buffer>> {
+fn vector(memory: &Reader, address: u64, count: u64) -> Option<Vec<TransferBuffer>> {
     let buffer = |index: u64| {
         let entry = address.wrapping_add(16 * index);
-        Some(Buffer {
+        Some(TransferBuffer {
             address: memory.word(entry)?,
             length: memory.word(entry.wrapping_add(8))?,
         })
@@ -39,7 +39,7 @@ fn vector(memory: &Reader, address: u64, count: u64) -> Option<Vec<Buffer>> {
 }
 
 /// The buffers of a `msghdr`.
-fn message(memory: &Reader, header: u64) -> Option<Vec<Buffer>> {
+fn message(memory: &Reader, header: u64) -> Option<Vec<TransferBuffer>> {
     vector(
         memory,
         memory.word(header.wrapping_add(16))?,
@@ -58,7 +58,7 @@ fn is_endless(thread: Pid, descriptor: u64) -> bool {
             .contains(&file.rdev())
 }
 
-impl Transfer {
+impl PartialTransfer {
     #[allow(non_upper_case_globals)]
     pub(super) fn of(process: Pid, thread: Pid, call: SystemCall, done: u64) -> Option<Self> {
         let (memory, [first, second, third, fourth, ..]) = (Reader::new(thread), call.arguments);
@@ -66,7 +66,7 @@ impl Transfer {
             flags as c_int & (MSG_WAITALL | MSG_PEEK) == MSG_WAITALL
                 && Socket::of(process, first).is_some_and(|socket| socket.is_stream())
         };
-        let single = vec![Buffer {
+        let single = vec![TransferBuffer {
             address: second,
             length: third,
         }];
@@ -86,7 +86,7 @@ impl Transfer {
             SYS_getrandom => (
                 SYS_getrandom,
                 0,
-                vec![Buffer {
+                vec![TransferBuffer {
                     address: first,
                     length: second,
                 }],
@@ -94,7 +94,7 @@ impl Transfer {
             SYS_sendfile => (
                 SYS_sendfile,
                 0,
-                vec![Buffer {
+                vec![TransferBuffer {
                     address: 0,
                     length: fourth,
                 }],
@@ -117,7 +117,7 @@ impl Transfer {
     }
 
     #[allow(non_upper_case_globals)]
-    fn call_for(&self, Buffer { address, length }: Buffer) -> SystemCall {
+    fn call_for(&self, TransferBuffer { address, length }: TransferBuffer) -> SystemCall {
         let mut call = self.plain;
         match call.number {
             SYS_getrandom => call.arguments[..2].copy_from_slice(&[address, length]),
@@ -129,17 +129,17 @@ impl Transfer {
     }
 
     /// The calls that move what is left.
-    pub(super) fn rest(&self) -> Vec<Piece> {
+    pub(super) fn rest(&self) -> Vec<TransferPiece> {
         let (mut pieces, mut start) = (Vec::new(), 0u64);
         for buffer in &self.buffers {
             let end = start.saturating_add(buffer.length).min(CALL_LIMIT);
             let from = start.max(self.done);
             if from < end {
-                let left = Buffer {
+                let left = TransferBuffer {
                     address: buffer.address.wrapping_add(from - start),
                     length: end - from,
                 };
-                pieces.push(Piece {
+                pieces.push(TransferPiece {
                     call: self.call_for(left),
                     bytes: left.length,
                 });

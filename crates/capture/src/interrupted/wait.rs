@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use cuwhy_debuginfo::Memory;
+use cuwhy_debuginfo::ReadMemory;
 use libc::*;
 
 use crate::memory::{Reader, Writer};
@@ -13,7 +13,7 @@ use crate::x86_64::system_call::SystemCall;
 
 /// Where a call's time limit is given.
 #[derive(Clone, Copy)]
-enum Limit {
+enum TimeLimit {
     /// In the argument at this position.
     Milliseconds(usize),
     /// In the `timespec` that it points to.
@@ -25,10 +25,10 @@ enum Limit {
 pub(super) struct Wait {
     pub call: SystemCall,
     /// It is counted from the first interruption, since the kernel does not tell when the call began.
-    deadline: Option<(Limit, Instant)>,
+    deadline: Option<(TimeLimit, Instant)>,
 }
 
-impl Limit {
+impl TimeLimit {
     #[allow(non_upper_case_globals)]
     fn of(number: c_long) -> Option<Self> {
         match number {
@@ -67,7 +67,7 @@ impl Wait {
         if call.number == SYS_close {
             return None;
         }
-        let deadline = Limit::of(call.number).and_then(|limit| {
+        let deadline = TimeLimit::of(call.number).and_then(|limit| {
             Some((
                 limit,
                 Instant::now().checked_add(limit.time(process, thread, call)?)?,
@@ -94,10 +94,10 @@ impl Wait {
         };
         let left = deadline.saturating_duration_since(Instant::now());
         match limit {
-            Limit::Milliseconds(position) => {
+            TimeLimit::Milliseconds(position) => {
                 call.arguments[position] = left.as_micros().div_ceil(1000) as u64
             }
-            Limit::Timespec(position) => {
+            TimeLimit::Timespec(position) => {
                 let (address, time) = (
                     registers.scratch(16),
                     [left.as_secs(), left.subsec_nanos().into()],
@@ -109,14 +109,14 @@ impl Wait {
                     call.arguments[position] = address;
                 }
             }
-            Limit::Socket(_) if left.is_zero() => {
+            TimeLimit::Socket(_) if left.is_zero() => {
                 return Err(-i64::from(if call.number == SYS_connect {
                     EINPROGRESS
                 } else {
                     EAGAIN
                 }));
             }
-            Limit::Socket(_) => {}
+            TimeLimit::Socket(_) => {}
         }
         Ok(call)
     }

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use cuwhy_abi::blocks::Table;
 use cuwhy_cuda::api::{self, Span};
-use cuwhy_debuginfo::x86_64::{self, Source, Trail};
-use cuwhy_debuginfo::{Memory as _, Shape};
+use cuwhy_debuginfo::x86_64::{self, Trail, ValueSource};
+use cuwhy_debuginfo::{ReadMemory as _, TypeShape};
 use cuwhy_evidence::{
     Argument, Call, Failure, Launch, Memory, Operand, Output, Place, ResultUse, Role, Side, Storage,
 };
@@ -146,7 +146,7 @@ impl Observer<'_> {
         let pointee = pointer
             .as_ref()
             .and_then(|it| it.of_type.pointee())
-            .filter(|it| !matches!(it.shape(), Shape::Array(_)));
+            .filter(|it| !matches!(it.shape(), TypeShape::Array(_)));
         Operand {
             argument,
             side,
@@ -218,7 +218,7 @@ impl Observer<'_> {
     }
 
     pub(super) fn free_in_progress(&self, address: u64) -> Option<Call> {
-        let is_agent = |frame: &cuwhy_debuginfo::Frame| {
+        let is_agent = |frame: &cuwhy_debuginfo::MachineFrame| {
             self.space
                 .module_at(frame.pc())
                 .is_some_and(modules::is_agent)
@@ -259,8 +259,8 @@ impl Observer<'_> {
         let current = self.current_call()?;
         let depth = self.caller_of(&current);
         let result_use = match depth.map(|depth| self.space.result_use(&self.frames()[depth..])) {
-            Some(x86_64::ResultUse::Discarded) => ResultUse::Discarded,
-            Some(x86_64::ResultUse::Used) => ResultUse::Used,
+            Some(x86_64::StatusUse::Discarded) => ResultUse::Discarded,
+            Some(x86_64::StatusUse::Used) => ResultUse::Used,
             _ => ResultUse::Unknown,
         };
         if result_use == ResultUse::Discarded {
@@ -299,7 +299,7 @@ impl Observer<'_> {
         let trail = self
             .tracer()
             .argument(depth?, 0, Some(address))
-            .filter(|it| !matches!(it.source, Source::Address))?;
+            .filter(|it| !matches!(it.source, ValueSource::Address))?;
         Some(trail.name?.target(address.checked_sub(trail.base?))?.text)
     }
 }

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use cuwhy_abi::ledger::Ledger;
-use cuwhy_debuginfo::{Frame, Variable, x86_64};
+use cuwhy_debuginfo::{DebugVariable, MachineFrame};
 use cuwhy_evidence::{Access, Crash, Signal, Trigger};
 
 use super::observer::Observer;
@@ -82,8 +82,8 @@ impl Observer<'_> {
             .iter()
             .filter(|frame| self.is_users_code(frame.code_address()))
             .take(NUMBERED_FRAMES);
-        let of_frame = |frame: &Frame| -> Vec<_> {
-            let number = |variable: Variable| {
+        let of_frame = |frame: &MachineFrame| -> Vec<_> {
+            let number = |variable: DebugVariable| {
                 let size = variable.size.filter(|size| {
                     [4, 8].contains(size) && variable.is_in_scope && variable.of_type.is_integer()
                 })?;
@@ -146,9 +146,7 @@ impl Observer<'_> {
         let fault = self.space.fault(&innermost, reported);
         let (access, address) = match (fault, reported) {
             (_, Some(address)) if address == innermost.pc() => (Access::Execute, address),
-            (Some(fault), _) if fault.access == x86_64::Access::Write => {
-                (Access::Write, fault.address)
-            }
+            (Some(fault), _) if fault.is_write => (Access::Write, fault.address),
             (Some(fault), _) => (Access::Read, fault.address),
             (None, Some(address)) => (Access::Unknown, address),
             (None, None) => {
@@ -178,7 +176,7 @@ impl Observer<'_> {
         ) {
             _ if access == Access::Execute => self.called_pointer(address),
             (Some((current, call)), _)
-                if !self.is_users_code(innermost.pc()) || call.is_driver() =>
+                if !self.is_users_code(innermost.code_address()) || call.is_driver() =>
             {
                 self.cuda_argument(&current, call, address)
             }

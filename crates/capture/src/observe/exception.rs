@@ -1,6 +1,6 @@
 //! Finds the C++ exception that ended a program.
 
-use cuwhy_debuginfo::{Memory, demangle};
+use cuwhy_debuginfo::{ReadMemory, demangle};
 use cuwhy_evidence::{Exception, Stack};
 
 use super::observer::Observer;

@@ -1,7 +1,10 @@
-//! Names the code at an address, and tells the user's code from the rest.
+//! Names the code at an address.
 
 use cuwhy_abi::blocks::StackId;
-use cuwhy_debuginfo::{DebugInfo, KnownCode, Line, Loaded, SourceFrame, is_users};
+use cuwhy_debuginfo::{
+    CodeAddress, DebugInfo, KnownCode, Line, Loaded, MachineFrame, ReturnAddress, SourceFrame,
+    is_users,
+};
 use cuwhy_evidence::{Frame, Gap, Location, Stack};
 
 use super::observer::Observer;
@@ -16,117 +19,114 @@ fn is_users_frame(loaded: &Loaded, frame: &SourceFrame) -> bool {
     })
 }
 
-/// nvcc turns `kernel<<<...>>>()` into a call of a host function with the kernel's name and line, which calls a stub.
-fn stands_in_for_kernel(frame: &Frame, inner: &Frame) -> Option<bool> {
-    let stub = inner
-        .function
-        .as_deref()?
-        .split_once("__device_stub_")?
-        .1
-        .split('<')
-        .next()?;
-    let name = frame
-        .function
-        .as_deref()?
-        .split('<')
-        .next()?
-        .rsplit("::")
-        .next()?;
-    Some(stub.trim_start_matches('_') == name || stub.contains(&format!("{}{name}", name.len())))
+fn without_template_arguments(name: &str) -> &str {
+    name.split_once('<').map_or(name, |(plain, _)| plain)
 }
 
-/// A template in CUDA's headers may call another function than the one whose name it bears.
+/// nvcc turns `kernel<<<...>>>()` into a call of a host function with the kernel's name and line,
+/// which calls a stub.
+fn stands_in_for_kernel(frame: &Frame, callee: &Frame) -> bool {
+    let (Some(name), Some(callee)) = (&frame.function, &callee.function) else {
+        return false;
+    };
+    let Some((_, stub)) = callee.split_once("__device_stub_") else {
+        return false;
+    };
+    let stub = without_template_arguments(stub);
+    let name = without_template_arguments(name);
+    let name = name.rsplit_once("::").map_or(name, |(_, last)| last);
+    let mangled = format!("{}{name}", name.len());
+    stub.trim_start_matches('_') == name || stub.contains(&mangled)
+}
+
+/// The name by which the user called a function. A template in CUDA's headers may call another
+/// function than the one whose name it bears.
 pub(super) fn name_as_written(function: &str, stack: &Stack) -> String {
-    let outermost = stack
-        .0
-        .iter()
-        .take_while(|frame| !frame.is_users)
-        .last()
-        .and_then(|frame| frame.function.as_deref());
-    let is_cuda_function =
-        |name: &&str| name.starts_with("cuda") && name.chars().all(char::is_alphanumeric);
-    let wrapper = outermost
-        .and_then(|name| name.split('<').next())
-        .filter(is_cuda_function);
-    match stack.0.first().and_then(|frame| frame.function.as_deref()) {
-        Some(name) if name.starts_with("operator new") => "new",
-        _ => wrapper
-            .filter(|_| function.starts_with("cuda"))
-            .unwrap_or(function),
+    let Stack(frames) = stack;
+    let caller = frames.first().and_then(|frame| frame.function.as_deref());
+    if caller.is_some_and(|name| name.starts_with("operator new")) {
+        return "new".into();
     }
-    .into()
+    let wrappers = frames.iter().take_while(|frame| !frame.is_users);
+    let outermost = wrappers.last().and_then(|frame| frame.function.as_deref());
+    if let Some(wrapper) = outermost.map(without_template_arguments)
+        && function.starts_with("cuda")
+        && wrapper.starts_with("cuda")
+        && wrapper.chars().all(char::is_alphanumeric)
+    {
+        return wrapper.into();
+    }
+    function.into()
 }
 
 impl Observer<'_> {
     pub(super) fn location(&self, line: &Line, loaded: &Loaded) -> Location {
-        self.shared.borrow_mut().sources.locate(
-            line,
-            Some(&loaded.path),
-            is_users(KnownCode {
-                source: Some(&line.path),
-                ..KnownCode::in_module(&loaded.path)
-            }),
-        )
+        let keeps_text = is_users(KnownCode {
+            source: Some(&line.path),
+            ..KnownCode::in_module(&loaded.path)
+        });
+        let sources = &mut self.shared.borrow_mut().sources;
+        sources.locate(line, Some(&loaded.path), keeps_text)
+    }
+
+    /// Never empty.
+    fn source_frames(&self, loaded: &Loaded, pc: CodeAddress) -> Vec<SourceFrame> {
+        loaded.module.source_frames(loaded.in_file(pc))
     }
 
     /// Innermost first. The agent's own frames are left out.
-    pub(super) fn describe(&self, pc: u64) -> Vec<Frame> {
+    pub(super) fn describe(&self, pc: CodeAddress) -> Vec<Frame> {
         let Some(loaded) = self.space.module_at(pc) else {
             return vec![Frame {
-                offset: pc,
+                offset: pc.into(),
                 ..Frame::default()
             }];
         };
-        let offset = loaded.in_file(pc);
+        if modules::is_agent(loaded) {
+            return Vec::new();
+        }
         let describe = |frame: SourceFrame| Frame {
             is_users: is_users_frame(loaded, &frame),
             location: frame.line.map(|line| self.location(&line, loaded)),
             function: frame.function,
             module: loaded.name(),
-            offset,
+            offset: loaded.in_file(pc).0,
         };
-        if modules::is_agent(loaded) {
-            Vec::new()
-        } else {
-            loaded
-                .module
-                .source_frames(offset)
-                .into_iter()
-                .map(describe)
-                .collect()
-        }
+        let frames = self.source_frames(loaded, pc);
+        frames.into_iter().map(describe).collect()
     }
 
     /// The user's line at an address, even where a library's function is inlined there.
-    pub(super) fn frame_at(&self, pc: u64) -> Frame {
-        let stack = Stack(self.describe(pc));
-        stack
-            .user_frame()
-            .or(stack.0.last())
-            .cloned()
-            .unwrap_or_default()
+    pub(super) fn frame_at(&self, pc: CodeAddress) -> Frame {
+        let frames = self.describe(pc);
+        let users = frames.iter().find(|frame| frame.is_users);
+        users.or(frames.last()).cloned().unwrap_or_default()
     }
 
-    pub(super) fn is_users_code(&self, pc: u64) -> bool {
-        let has_users_frame = |it: &Loaded| {
-            it.module
-                .source_frames(it.in_file(pc))
-                .iter()
-                .any(|frame| is_users_frame(it, frame))
+    pub(super) fn is_users_code(&self, pc: CodeAddress) -> bool {
+        // The module is asked first, which spares reading a library's debug info.
+        let Some(loaded) = self.space.module_at(pc).filter(|loaded| loaded.is_users()) else {
+            return false;
         };
-        self.space
-            .module_at(pc)
-            .is_some_and(|loaded| loaded.is_users() && has_users_frame(loaded))
+        let frames = self.source_frames(loaded, pc);
+        frames.iter().any(|frame| is_users_frame(loaded, frame))
     }
 
-    pub(super) fn stack(&self, code_addresses: impl IntoIterator<Item = u64>) -> Stack {
+    /// Innermost first.
+    pub(super) fn users_frames(&self) -> impl Iterator<Item = &MachineFrame> {
+        let all = self.frames().iter();
+        all.filter(|frame| self.is_users_code(frame.code_address()))
+    }
+
+    pub(super) fn stack(&self, code: impl IntoIterator<Item = CodeAddress>) -> Stack {
         let mut frames: Vec<Frame> = Vec::new();
-        for pc in code_addresses {
+        for pc in code {
             for mut frame in self.describe(pc) {
-                frame.is_users &= frames
-                    .last()
-                    .and_then(|inner| stands_in_for_kernel(&frame, inner))
-                    != Some(true);
+                if let Some(callee) = frames.last()
+                    && stands_in_for_kernel(&frame, callee)
+                {
+                    frame.is_users = false;
+                }
                 frames.push(frame);
             }
         }
@@ -134,42 +134,32 @@ impl Observer<'_> {
     }
 
     pub(super) fn current_stack(&self, from_depth: usize) -> Stack {
-        self.with_python(
-            self.stack(
-                self.frames()
-                    .iter()
-                    .skip(from_depth)
-                    .map(|frame| frame.code_address()),
-            ),
-            &self.python_places(),
-        )
+        let frames = self.frames().iter().skip(from_depth);
+        let native = self.stack(frames.map(MachineFrame::code_address));
+        self.with_python(native, &self.python_places())
     }
 
     pub(super) fn recorded_stack(&self, id: StackId) -> Stack {
-        let addresses = self
-            .ledger
-            .map(|ledger| ledger.stack(id).return_addresses)
-            .unwrap_or_default();
-        self.stack(addresses.into_iter().map(|address| address - 1))
+        let Some(ledger) = self.ledger else {
+            return Stack::default();
+        };
+        let addresses = ledger.stack(id).return_addresses.into_iter();
+        self.stack(addresses.map(|address| ReturnAddress(address).call_site()))
     }
 
     /// Notes it if the user's part of the current stack has no lines.
     pub(super) fn note_missing_lines(&self) {
-        let Some(pc) = self
-            .frames()
-            .iter()
-            .map(|frame| frame.code_address())
-            .find(|&pc| self.is_users_code(pc))
-        else {
+        let Some(pc) = self.users_frames().next().map(MachineFrame::code_address) else {
             return;
         };
-        let gap = self.space.module_at(pc).and_then(|loaded| {
-            match loaded.module.debug_info(loaded.in_file(pc)) {
-                DebugInfo::Present => None,
-                DebugInfo::Absent => Some(Gap::NoDebugInfo(loaded.name())),
-                DebugInfo::Damaged => Some(Gap::DamagedDebugInfo(loaded.name())),
-            }
-        });
-        self.shared.borrow_mut().gaps.extend(gap);
+        let Some(loaded) = self.space.module_at(pc) else {
+            return;
+        };
+        let gap = match loaded.module.debug_info(loaded.in_file(pc)) {
+            DebugInfo::Present => return,
+            DebugInfo::Absent => Gap::NoDebugInfo(loaded.name()),
+            DebugInfo::Damaged => Gap::DamagedDebugInfo(loaded.name()),
+        };
+        self.shared.borrow_mut().gaps.insert(gap);
     }
 }

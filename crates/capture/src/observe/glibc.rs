@@ -1,7 +1,7 @@
 //! Reads the C library's own structures.
 
 use cuwhy_abi::blocks::Block;
-use cuwhy_debuginfo::Memory;
+use cuwhy_debuginfo::ReadMemory;
 
 use super::observer::Observer;
 use crate::modules;

@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use cuwhy_abi::blocks::{Block as Known, LEVELS, Table};
 use cuwhy_abi::ledger::Thread;
-use cuwhy_debuginfo::Memory;
+use cuwhy_debuginfo::ReadMemory;
 use cuwhy_evidence::{Block, Call, Place};
 
 use super::observer::Observer;
@@ -38,7 +38,7 @@ impl Observer<'_> {
 
     pub(super) fn is_in_allocator(&self) -> bool {
         let is_in = |test: fn(&_) -> bool| {
-            move |frame: &&cuwhy_debuginfo::Frame| {
+            move |frame: &&cuwhy_debuginfo::MachineFrame| {
                 self.space.module_at(frame.code_address()).is_some_and(test)
             }
         };

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use cuwhy_abi::blocks::StackId;
 use cuwhy_abi::ledger::{self, Ledger, STACKS};
 use cuwhy_cuda::api::Role;
-use cuwhy_debuginfo::Memory;
+use cuwhy_debuginfo::{CodeAddress, ReadMemory, ReturnAddress};
 use cuwhy_evidence::{AllocationSite, Call, Fork, Place, StaleHandle, Variable};
 
 use super::frames::name_as_written;
@@ -16,7 +16,7 @@ const SITE_LIMIT: usize = 64;
 /// A stack that is named only if it comes to matter.
 #[derive(Clone, Default)]
 pub(crate) struct Trace {
-    code: Vec<u64>,
+    code: Vec<CodeAddress>,
     python: Vec<[u64; 2]>,
 }
 
@@ -48,7 +48,7 @@ impl Observer<'_> {
         let Some(ledger) = self.ledger else {
             return Vec::new();
         };
-        let function_of = |pc: u64| {
+        let function_of = |pc: CodeAddress| {
             self.space
                 .module_at(pc)
                 .filter(|it| it.is_users())?
@@ -71,6 +71,7 @@ impl Observer<'_> {
             raw.return_addresses
                 .iter()
                 .take(4)
+                .map(|&address| ReturnAddress(address).call_site())
                 .find(|pc| running.iter().any(|range| range.contains(pc)))?;
             let stack = self.recorded_stack(id);
             Some(AllocationSite {
@@ -136,7 +137,7 @@ impl Observer<'_> {
                     .filter(|it| !it.is_function && loaded.module.is_writable(it.address));
                 let mut words = objects.flat_map(|it| {
                     (0..(it.size / 8).min(OBJECT_WORDS))
-                        .map(move |index| loaded.address(it.address.wrapping_add(8 * index)))
+                        .map(move |index| loaded.address(it.address.plus(8 * index)))
                 });
                 words.find(|&address| self.memory.word(address) == Some(value))
             });

@@ -2,7 +2,9 @@
 
 use cuwhy_abi::blocks::StackId;
 use cuwhy_cuda::api;
-use cuwhy_debuginfo::{CodeLanguage, KnownCode, Line, Shape, Type, demangle, is_users};
+use cuwhy_debuginfo::{
+    CodeAddress, CodeLanguage, DebugType, KnownCode, Line, TypeShape, demangle, is_users,
+};
 use cuwhy_evidence::{Call, Frame, Gap, Holder, KernelFault, Launch, ParameterKind, Problem};
 
 use super::observer::Observer;
@@ -28,9 +30,9 @@ impl Observer<'_> {
         &self,
         launch: &Launch,
         stand_in: Option<u64>,
-    ) -> Vec<(Option<String>, Type)> {
+    ) -> Vec<(Option<String>, DebugType)> {
         let declared = stand_in
-            .map(|address| self.space.parameters(address))
+            .map(|address| self.space.parameters(CodeAddress(address)))
             .unwrap_or_default();
         if declared.len() == launch.parameters.len() {
             declared
@@ -65,8 +67,8 @@ impl Observer<'_> {
                 })
                 .collect();
             parameter.kind = match (of_type.shape(), parameter.kind) {
-                (Shape::Pointer(_), _) => ParameterKind::Pointer,
-                (Shape::Number, ParameterKind::Word) => ParameterKind::Integer,
+                (TypeShape::Pointer(_), _) => ParameterKind::Pointer,
+                (TypeShape::Number, ParameterKind::Word) => ParameterKind::Integer,
                 (_, kind) => kind,
             };
         }

@@ -1,6 +1,6 @@
 //! The variables and the last calls of a stopped thread, for a person to look through.
 
-use cuwhy_debuginfo::{Frame, Shape, Variable};
+use cuwhy_debuginfo::{DebugVariable, MachineFrame, TypeShape};
 use cuwhy_evidence::{Local, Memory, Moment, Place, StuckThreads};
 
 use super::observer::Observer;
@@ -17,13 +17,13 @@ impl Observer<'_> {
             .iter()
             .filter(|frame| self.is_users_code(frame.code_address()))
             .take(FRAMES);
-        let with_variables = |frame: &Frame| {
+        let with_variables = |frame: &MachineFrame| {
             let (here, variables) = (
                 self.frame_at(frame.code_address()),
                 self.space.variables(frame, frame.code_address()),
             );
             // One that is declared further down holds only what was left on the stack.
-            let is_declared = |it: &Variable| {
+            let is_declared = |it: &DebugVariable| {
                 it.declared
                     .as_ref()
                     .zip(here.location.as_ref())
@@ -33,7 +33,7 @@ impl Observer<'_> {
                 .into_iter()
                 .filter(|it| it.is_in_scope && !it.name.starts_with("__") && is_declared(it))
                 .take(VARIABLES);
-            let local = |it: Variable| Local {
+            let local = |it: DebugVariable| Local {
                 value: self.value(frame, &it),
                 type_name: it.of_type.name(),
                 size: it.size,
@@ -55,7 +55,7 @@ impl Observer<'_> {
         }
     }
 
-    fn value(&self, frame: &Frame, variable: &Variable) -> Option<String> {
+    fn value(&self, frame: &MachineFrame, variable: &DebugVariable) -> Option<String> {
         let (of_type, size) = (
             variable.of_type,
             variable.size.filter(|size| (1..=8).contains(size))?,
@@ -63,14 +63,16 @@ impl Observer<'_> {
         let unused = 64 - 8 * size as u32;
         let bits = variable.home?.bits(frame, self.memory, Some(size))? << unused;
         Some(match (of_type.shape(), size) {
-            (Shape::Pointer(_), _) if bits == 0 => "NULL".into(),
-            (Shape::Pointer(_), _) => format!("{bits:#x}{}", self.target(bits).unwrap_or_default()),
-            (Shape::Number, 4) if of_type.is_float() => {
+            (TypeShape::Pointer(_), _) if bits == 0 => "NULL".into(),
+            (TypeShape::Pointer(_), _) => {
+                format!("{bits:#x}{}", self.target(bits).unwrap_or_default())
+            }
+            (TypeShape::Number, 4) if of_type.is_float() => {
                 format!("{:?}", f32::from_bits((bits >> 32) as u32))
             }
-            (Shape::Number, _) if of_type.is_float() => format!("{:?}", f64::from_bits(bits)),
-            (Shape::Number, _) if of_type.is_signed() => (bits as i64 >> unused).to_string(),
-            (Shape::Number, _) => (bits >> unused).to_string(),
+            (TypeShape::Number, _) if of_type.is_float() => format!("{:?}", f64::from_bits(bits)),
+            (TypeShape::Number, _) if of_type.is_signed() => (bits as i64 >> unused).to_string(),
+            (TypeShape::Number, _) => (bits >> unused).to_string(),
             _ => return None,
         })
     }

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 
 use cuwhy_abi::ledger::Ledger;
 use cuwhy_debuginfo::x86_64::{PC, Tracer};
-use cuwhy_debuginfo::{Frame, Memory, Space};
+use cuwhy_debuginfo::{MachineFrame, ReadMemory, ReturnAddress, Space};
 use cuwhy_evidence::Driver;
 
 use crate::image::Image;
@@ -13,7 +13,7 @@ use crate::ledger::{CurrentCall, RemoteLedger};
 use crate::memory::Reader;
 use crate::os::Pid;
 use crate::procfs::{self, Mapping};
-use crate::shared::Shared;
+use crate::shared::RunState;
 use crate::x86_64::Registers;
 
 /// How many of the innermost frames are kept.
@@ -27,9 +27,9 @@ pub(crate) struct Observer<'a> {
     pub(super) memory: &'a Reader,
     pub(super) space: Space<'a>,
     pub(super) ledger: Option<RemoteLedger<'a>>,
-    pub(super) shared: RefCell<&'a mut Shared>,
+    pub(super) shared: RefCell<&'a mut RunState>,
     mappings: OnceCell<Vec<Mapping>>,
-    frames: OnceCell<Vec<Frame>>,
+    frames: OnceCell<Vec<MachineFrame>>,
 }
 
 impl<'a> Observer<'a> {
@@ -39,7 +39,7 @@ impl<'a> Observer<'a> {
         registers: Registers,
         image: &'a Image,
         memory: &'a Reader,
-        shared: &'a mut Shared,
+        shared: &'a mut RunState,
     ) -> Self {
         Self {
             process,
@@ -71,7 +71,7 @@ impl<'a> Observer<'a> {
             .find(|mapping| mapping.range.contains(&address))
     }
 
-    pub(super) fn innermost(&self) -> Frame {
+    pub(super) fn innermost(&self) -> MachineFrame {
         let mut frame = self.registers.frame();
         frame.registers[usize::from(PC)] = Some(
             self.image
@@ -83,7 +83,7 @@ impl<'a> Observer<'a> {
         frame
     }
 
-    pub(super) fn frames(&self) -> &[Frame] {
+    pub(super) fn frames(&self) -> &[MachineFrame] {
         self.frames.get_or_init(|| {
             let mut frames: Vec<_> = self
                 .space
@@ -99,7 +99,10 @@ impl<'a> Observer<'a> {
             {
                 frames.extend(
                     self.space
-                        .unwind(Frame::returning_through(return_slot, return_address))
+                        .unwind(MachineFrame::returning_through(
+                            return_slot,
+                            ReturnAddress(return_address),
+                        ))
                         .take(FRAME_LIMIT),
                 );
             }
@@ -127,7 +130,7 @@ impl<'a> Observer<'a> {
 
     /// Whether the thread is at those registers, or in a signal handler that interrupted it there.
     pub(crate) fn was_interrupted_at(&self, earlier: Registers) -> bool {
-        let is_there = |frame: &Frame| {
+        let is_there = |frame: &MachineFrame| {
             (frame.pc(), frame.stack_pointer()) == (earlier.pc(), earlier.stack_pointer())
         };
         is_there(&self.registers.frame())
@@ -138,7 +141,7 @@ impl<'a> Observer<'a> {
     }
 
     /// Where the thread was when the signal came whose handler it is in.
-    pub(crate) fn interrupted_frame(&self) -> Option<Frame> {
+    pub(crate) fn interrupted_frame(&self) -> Option<MachineFrame> {
         self.frames()
             .iter()
             .skip(1)

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use cuwhy_debuginfo::Frame;
+use cuwhy_debuginfo::MachineFrame;
 use cuwhy_evidence::{Crash, Signal, StackOverflow, StackUser, Storage, Variable};
 
 use super::observer::Observer;
@@ -18,7 +18,7 @@ const RED_ZONE: u64 = 136;
 const GUARD_GAP: u64 = 1 << 20;
 
 struct Tally {
-    frame: Frame,
+    frame: MachineFrame,
     depth: usize,
     count: u64,
     bytes: u64,
@@ -73,7 +73,7 @@ impl Observer<'_> {
             .filter(|&target| target < stack_pointer)
             .unwrap_or(stack_pointer);
 
-        let (mut tallies, mut reaches_the_stack) = (HashMap::<u64, Tally>::new(), false);
+        let (mut tallies, mut reaches_the_stack) = (HashMap::<_, Tally>::new(), false);
         for (depth, frame) in self.space.unwind(innermost).take(DEPTH_LIMIT).enumerate() {
             let Some(base) = frame.base.filter(|&base| base <= top) else {
                 break;

@@ -17,11 +17,11 @@ pub(super) fn memory_of(memory: api::Memory) -> Memory {
     }
 }
 
-pub(super) fn elements(of_type: debuginfo::Type) -> Option<Elements> {
+pub(super) fn elements(of_type: debuginfo::DebugType) -> Option<Elements> {
     Some(Elements {
         type_name: of_type.name(),
         size: of_type.size().filter(|&size| size > 0)?,
-        is_number: matches!(of_type.shape(), debuginfo::Shape::Number),
+        is_number: matches!(of_type.shape(), debuginfo::TypeShape::Number),
     })
 }
 
@@ -147,7 +147,7 @@ impl Observer<'_> {
     }
 
     fn on_stack(&self, address: u64) -> Option<Place> {
-        let holds = |frame: &&debuginfo::Frame| {
+        let holds = |frame: &&debuginfo::MachineFrame| {
             (frame
                 .stack_pointer()
                 .saturating_sub(128 * u64::from(!frame.is_in_call))
@@ -199,7 +199,7 @@ impl Observer<'_> {
             .find(|&pc| self.is_users_code(pc));
         let described = self
             .space
-            .global(address, user.unwrap_or(0))
+            .global(address, user)
             .map(|it| self.variable(&it, Storage::Global, address));
         let is_stand_in = self
             .ledger
@@ -254,9 +254,9 @@ impl Observer<'_> {
     /// `owner` is any address in the module that defines the variable.
     pub(super) fn variable(
         &self,
-        variable: &debuginfo::Variable,
+        variable: &debuginfo::DebugVariable,
         storage: Storage,
-        owner: u64,
+        owner: impl Into<u64>,
     ) -> Variable {
         let is_static = matches!(variable.home, Some(Home::Memory(address)) if self.space.module_at(address).is_some());
         Variable {

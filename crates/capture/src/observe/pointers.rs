@@ -2,8 +2,8 @@
 
 use cuwhy_abi::blocks::Table as _;
 use cuwhy_cuda::api::{self, Span};
-use cuwhy_debuginfo::x86_64::{Fault, Source, Trail};
-use cuwhy_debuginfo::{Memory, Shape};
+use cuwhy_debuginfo::x86_64::{Fault, Trail, ValueSource};
+use cuwhy_debuginfo::{ReadMemory, TypeShape};
 use cuwhy_evidence::{Call, Origin, Place, Pointer, Role, Table, Variable};
 
 use super::observer::Observer;
@@ -27,7 +27,7 @@ impl Observer<'_> {
 
     /// The depth of the frame whose call went into the library that faulted.
     pub(super) fn library_caller(&self) -> Option<usize> {
-        let is_users = |frame: &cuwhy_debuginfo::Frame| {
+        let is_users = |frame: &cuwhy_debuginfo::MachineFrame| {
             self.space
                 .module_at(frame.code_address())
                 .is_some_and(cuwhy_debuginfo::Loaded::is_users)
@@ -82,7 +82,10 @@ impl Observer<'_> {
         let block = self.block_at(address);
         let may_be_pointer = |trail: &Trail| match &trail.name {
             Some(name) => name.of_type.is_pointer(),
-            None => !matches!(trail.source, Source::Number | Source::Constant { .. }),
+            None => !matches!(
+                trail.source,
+                ValueSource::Number | ValueSource::Constant { .. }
+            ),
         };
         let in_block = |value| {
             block
@@ -116,7 +119,7 @@ impl Observer<'_> {
             ([only], _) => only.clone(),
             // Optimised code passes a result straight on and keeps no copy, but a fault at 0 tells its value.
             ([], [(position, trail)])
-                if address < NEAR && matches!(trail.source, Source::Returned { .. }) =>
+                if address < NEAR && matches!(trail.source, ValueSource::Returned { .. }) =>
             {
                 (
                     *position,
@@ -178,23 +181,23 @@ impl Observer<'_> {
 
     fn pointer(&self, trail: Trail, passed_to: Option<(String, usize)>) -> Pointer {
         let origin = match trail.source {
-            Source::Constant { pc } => Origin::Constant(self.frame_at(pc)),
-            Source::Returned { pc, callee } => Origin::Returned {
+            ValueSource::Constant { pc } => Origin::Constant(self.frame_at(pc)),
+            ValueSource::Returned { pc, callee } => Origin::Returned {
                 function: callee.map(|name| plain_name(&name).into()),
                 at: self.frame_at(pc),
             },
-            Source::Unset { slot } => Origin::Unset(self.variable_at(slot)),
-            Source::Stored { slot } => Origin::Stored(self.variable_at(slot)),
-            Source::Loaded(table)
+            ValueSource::Unset { slot } => Origin::Unset(self.variable_at(slot)),
+            ValueSource::Stored { slot } => Origin::Stored(self.variable_at(slot)),
+            ValueSource::Loaded(table)
                 if trail.base == Some(0)
                     && table.value.is_some_and(|it| self.ends_arguments(it)) =>
             {
                 Origin::PastArguments
             }
-            Source::Loaded(table) => self
+            ValueSource::Loaded(table) => self
                 .table(&table)
                 .map_or(Origin::Unknown, |table| Origin::Element(table.into())),
-            Source::Number | Source::Address | Source::Unknown => Origin::Unknown,
+            ValueSource::Number | ValueSource::Address | ValueSource::Unknown => Origin::Unknown,
         };
         let name = trail.name.filter(|name| name.of_type.is_pointer());
         let target = |value| match (self.place_of_range(value), self.block_or_remains_at(value)) {
@@ -288,7 +291,7 @@ impl Observer<'_> {
             name: name.map(|name| name.text.clone()),
             type_name: name.map(|name| name.of_type.name()),
             holds_rows: row
-                .map(|element| element.is_some_and(|it| matches!(it.shape(), Shape::Number))),
+                .map(|element| element.is_some_and(|it| matches!(it.shape(), TypeShape::Number))),
             is_indexed: pointer.is_indexed,
             words,
             live_pointers: live_pointers as u64,

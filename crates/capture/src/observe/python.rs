@@ -1,7 +1,7 @@
 //! Reads a thread's Python frames from outside the interpreter.
 
 use cuwhy_abi::python::Layout;
-use cuwhy_debuginfo::{CodeLanguage, KnownCode, Line, Loaded, Memory, is_users};
+use cuwhy_debuginfo::{CodeLanguage, KnownCode, Line, Loaded, ReadMemory, is_users};
 use cuwhy_evidence::{Frame, Stack};
 
 use super::observer::Observer;

@@ -10,18 +10,18 @@ use std::time::{Duration, Instant};
 
 use cuwhy_evidence::{Ending, Evidence, Gap};
 
-use crate::events::{Outbox, Outcome};
+use crate::events::{Outbox, RunOutcome};
 use crate::image::{Image, LeakCheck, Start};
 use crate::incidents::Incidents;
 use crate::interrupted::{self, InterruptedCalls};
-use crate::options::Options;
+use crate::options::RunOptions;
 use crate::os::Pid;
 use crate::os::ptrace::{self, Event};
 use crate::os::signals::{SignalInfo, Signals};
-use crate::process::{Process, Reaction};
+use crate::process::{Reaction, TracedProcess};
 use crate::procfs::Status;
 use crate::relay::Relay;
-use crate::shared::Shared;
+use crate::shared::RunState;
 
 /// A program in which everything fails must not pay for a report each time.
 const EARLY_REPORTS: usize = 16;
@@ -44,10 +44,10 @@ pub(crate) struct Supervisor<'a> {
     root: Pid,
     signals: &'a Signals,
     relay: Relay,
-    shared: Shared,
+    shared: RunState,
     /// Each traced thread's process.
     threads: HashMap<Pid, Pid>,
-    processes: HashMap<Pid, Process>,
+    processes: HashMap<Pid, TracedProcess>,
     /// New threads that stopped before their parent reported them.
     unclaimed: HashSet<Pid>,
     /// Threads past their last stop. A process's first thread lingers like this until the others end.
@@ -70,7 +70,7 @@ impl<'a> Supervisor<'a> {
         root: Pid,
         agent: &File,
         signals: &'a Signals,
-        options: Options,
+        options: RunOptions,
         outbox: Outbox,
     ) -> Self {
         let agent_path = format!("/proc/{}/fd/{}", std::process::id(), agent.as_raw_fd());
@@ -78,9 +78,9 @@ impl<'a> Supervisor<'a> {
             root,
             signals,
             relay: Relay::new(root),
-            shared: Shared::new(agent_path, options, outbox),
+            shared: RunState::new(agent_path, options, outbox),
             threads: [(root, root)].into(),
-            processes: [(root, Process::root(root))].into(),
+            processes: [(root, TracedProcess::root(root))].into(),
             unclaimed: HashSet::new(),
             finished: HashSet::new(),
             held: Vec::new(),
@@ -94,7 +94,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    pub(crate) fn follow(mut self) -> io::Result<Outcome> {
+    pub(crate) fn follow(mut self) -> io::Result<RunOutcome> {
         while !self.has_ended {
             if self.is_overdue() {
                 self.time_out()?;
@@ -127,7 +127,7 @@ impl<'a> Supervisor<'a> {
         self.evidence.processes = self.incidents.processes;
         self.evidence.gaps = self.shared.gaps.into_iter().collect();
         self.evidence.sources = self.shared.sources.files;
-        Ok(Outcome {
+        Ok(RunOutcome {
             evidence: self.evidence,
             was_interrupted: self.relay.was_interrupted,
         })
@@ -348,7 +348,7 @@ impl<'a> Supervisor<'a> {
             .processes
             .values()
             .filter(|it| it.incidents() > 0)
-            .map(Process::seen_so_far);
+            .map(TracedProcess::seen_so_far);
         self.shared.outbox.pause_at_incident(Evidence {
             ending: Ending::Signalled(libc::SIGKILL as u8),
             processes: self

@@ -5,9 +5,9 @@ pub(crate) mod system_call;
 
 use std::io;
 
-use cuwhy_debuginfo::{Frame, Memory};
+use cuwhy_debuginfo::{MachineFrame, ReadMemory};
 
-use crate::inject::Rewritten;
+use crate::inject::RewrittenStack;
 use crate::memory::{Reader, Writer};
 use crate::os::{Pid, ptrace};
 
@@ -35,7 +35,7 @@ impl Registers {
 
     /// As they were where a signal interrupted the thread.
     #[rustfmt::skip]
-    pub(crate) fn at_frame(self, frame: &Frame) -> Self {
+    pub(crate) fn at_frame(self, frame: &MachineFrame) -> Self {
         let [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip] = frame.registers.map(Option::unwrap_or_default);
         Self(libc::user_regs_struct { rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip, ..self.0 })
     }
@@ -70,16 +70,16 @@ impl Registers {
         [self.0.rdi, self.0.rsi, self.0.rdx]
     }
 
-    pub(crate) fn frame(&self) -> Frame {
+    pub(crate) fn frame(&self) -> MachineFrame {
         let r = &self.0;
         #[rustfmt::skip]
         let by_dwarf_number = [
             r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp,
             r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15, r.rip,
         ];
-        Frame {
+        MachineFrame {
             registers: by_dwarf_number.map(Some),
-            ..Frame::default()
+            ..MachineFrame::default()
         }
     }
 
@@ -108,7 +108,7 @@ impl Registers {
         mut self,
         thread: Pid,
         writer: &Writer,
-        stack: &Rewritten,
+        stack: &RewrittenStack,
     ) -> io::Result<()> {
         // execve(), and exit_group(126) if that fails.
         writer.bytes(

@@ -5,7 +5,7 @@
 //! runs the displaced instructions and goes back to the rest of the function.
 
 use cuwhy_abi::ledger::Hook;
-use cuwhy_debuginfo::{Loaded, Symbol};
+use cuwhy_debuginfo::{CodeAddress, ElfSymbol, Loaded};
 use iced_x86::{
     BlockEncoder, BlockEncoderOptions, Code, Decoder, FlowControl, Instruction, InstructionBlock,
     MemoryOperand, Mnemonic, Register,
@@ -28,7 +28,7 @@ const SHORT_JUMP: u64 = 2;
 const ALIGNMENT: u64 = 16;
 
 /// A function that is to be patched.
-pub(crate) struct Target {
+pub(crate) struct PatchTarget {
     start: u64,
     instructions: Vec<Instruction>,
     /// How many bytes from its start on are its own or padding.
@@ -48,7 +48,7 @@ pub(crate) struct Detour {
     pub runs_original: bool,
 }
 
-pub(crate) struct Patch {
+pub(crate) struct EntryPatch {
     /// Addresses, each with the bytes to write there.
     pub writes: Vec<(u64, Vec<u8>)>,
     /// Each displaced instruction's address in the cell, and its own.
@@ -71,9 +71,8 @@ fn is_padding(bytes: &[u8]) -> bool {
 /// The bytes between a function and the one before it, as the unwinding tables bound that.
 fn gap_before(loaded: &Loaded, start: u64) -> Option<&[u8]> {
     let mut nearby = (start.saturating_sub(ALIGNMENT)..start).rev();
-    let end = nearby
-        .find_map(|address| loaded.function_range(address))?
-        .end;
+    let before = nearby.find_map(|address| loaded.function_range(CodeAddress(address)))?;
+    let end = u64::from(before.end);
     let bytes = loaded.module.bytes_at(loaded.in_file(end))?;
     bytes.get(..start.checked_sub(end)? as usize)
 }
@@ -84,8 +83,8 @@ fn near_jump(from: u64, to: u64) -> Option<Vec<u8>> {
     Some([&[0xe9], &distance.to_le_bytes()[..]].concat())
 }
 
-impl Target {
-    pub(crate) fn of(loaded: &Loaded, symbol: Symbol) -> Option<Self> {
+impl PatchTarget {
+    pub(crate) fn of(loaded: &Loaded, symbol: ElfSymbol) -> Option<Self> {
         let start = loaded.address(symbol.address);
         let bytes = loaded.module.bytes_at(symbol.address)?;
         let (code, rest) = bytes.split_at_checked(symbol.size as usize)?;
@@ -112,7 +111,7 @@ impl Target {
     }
 
     /// `None` if there is no way to patch it.
-    pub(crate) fn plan(&self, detour: Detour) -> Option<Patch> {
+    pub(crate) fn plan(&self, detour: Detour) -> Option<EntryPatch> {
         let stub = detour.cell + STUB;
         if let Some(mut patch) = self.fill_cell(NEAR_JUMP, detour) {
             patch
@@ -133,7 +132,7 @@ impl Target {
     }
 
     /// The cell for a jump that overwrites so many bytes.
-    fn fill_cell(&self, overwritten: u64, detour: Detour) -> Option<Patch> {
+    fn fill_cell(&self, overwritten: u64, detour: Detour) -> Option<EntryPatch> {
         if self.room < overwritten {
             return None;
         }
@@ -156,7 +155,7 @@ impl Target {
         if cell.len() as u64 > CELL {
             return None;
         }
-        Some(Patch {
+        Some(EntryPatch {
             writes: vec![(detour.cell, cell)],
             moved: trampoline.moved,
         })
@@ -252,8 +251,8 @@ mod tests {
 
     const START: u64 = 0x40_0000;
 
-    fn plan(code: &[u8], runs_original: bool) -> Option<Patch> {
-        Target::new(code, START).plan(Detour {
+    fn plan(code: &[u8], runs_original: bool) -> Option<EntryPatch> {
+        PatchTarget::new(code, START).plan(Detour {
             cell: 0x10_0000,
             entry: 0,
             function: 1,

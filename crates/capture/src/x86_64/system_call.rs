@@ -119,13 +119,17 @@ fn load_arguments(arguments: [u64; 6]) -> Vec<u8> {
 
 /// One call of a transfer, and how many bytes it moves if all goes well.
 #[derive(Clone, Copy)]
-pub(crate) struct Piece {
+pub(crate) struct TransferPiece {
     pub call: SystemCall,
     pub bytes: u64,
 }
 
 /// Code that makes the calls until one falls short, and then returns as `original` would have, with all bytes counted.
-fn rest_of_transfer(original: Registers, mut done: u64, pieces: &[Piece]) -> Option<Vec<u8>> {
+fn rest_of_transfer(
+    original: Registers,
+    mut done: u64,
+    pieces: &[TransferPiece],
+) -> Option<Vec<u8>> {
     const RAX: u8 = 0;
     const RCX: u8 = 1;
     // With the last call's result in `rax`, and the bytes before it in `rcx`.
@@ -160,7 +164,7 @@ pub(crate) fn finish_alone(
     thread: Pid,
     original: Registers,
     done: u64,
-    pieces: &[Piece],
+    pieces: &[TransferPiece],
 ) -> io::Result<()> {
     let code = rest_of_transfer(original, done, pieces).ok_or(io::ErrorKind::InvalidData)?;
     let bytes = (code.len() as u64).next_multiple_of(PAGE);

@@ -1,69 +1,45 @@
 //! One function's instructions, the ways between them, and what each reads and writes.
 
 use gimli::CfaRule;
-use iced_x86::{
-    Decoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
-};
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 
-use super::{FRAME_POINTER, STACK_POINTER, number_of, survives_calls};
-use crate::{Frame, Loaded, Space, demangle};
+use super::instruction::{address_of, decode, decode_range, is_call, is_write, target_of};
+use super::registers::{BY_NUMBER, FRAME_POINTER, STACK_POINTER, number_of, survives_calls};
+use crate::address::CodeAddress;
+use crate::demangle::demangle;
+use crate::frame::MachineFrame;
+use crate::space::{Loaded, Space};
 
 /// Larger functions are not analysed.
 const SIZE_LIMIT: u64 = 1 << 20;
 
 /// Where a value can be kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Holder {
+pub(super) enum ValueHolder {
     Register(Register),
     /// A stack slot or a global, by address.
     Slot(u64),
 }
 
-pub(super) struct Function<'a> {
+pub(super) struct MachineFunction<'a> {
     pub loaded: &'a Loaded,
-    pub frame: &'a Frame,
+    pub frame: &'a MachineFrame,
     pub instructions: Vec<Instruction>,
     /// The index of the instruction that the frame is executing.
     pub current: usize,
 }
 
-pub(super) fn is_call(instruction: &Instruction) -> bool {
-    matches!(
-        instruction.flow_control(),
-        FlowControl::Call | FlowControl::IndirectCall
-    )
-}
-
-pub(super) fn is_write(access: OpAccess) -> bool {
-    matches!(
-        access,
-        OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite
-    )
-}
-
-pub(super) fn is_read(access: OpAccess) -> bool {
-    matches!(
-        access,
-        OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite
-    )
-}
-
-/// From the file, where cuwhy's patches are not.
-pub(super) fn decode(loaded: &Loaded, start: u64) -> Option<impl Iterator<Item = Instruction>> {
-    Some(Decoder::with_ip(64, loaded.module.bytes_at(loaded.in_file(start))?, start, 0).into_iter())
-}
-
-impl<'a> Function<'a> {
-    pub(super) fn of(space: &Space<'a>, frame: &'a Frame) -> Option<Self> {
+impl<'a> MachineFunction<'a> {
+    pub(super) fn of(space: &Space<'a>, frame: &'a MachineFrame) -> Option<Self> {
         let pc = frame.code_address();
         let loaded = space.module_at(pc)?;
-        let range = loaded
-            .function_range(pc)
-            .filter(|range| range.end.wrapping_sub(range.start) <= SIZE_LIMIT)?;
-        let instructions: Vec<_> = decode(loaded, range.start)?
-            .take_while(|it| it.ip() < range.end)
-            .collect();
-        let current = instructions.iter().position(|it| pc < it.next_ip())?;
+        let range = loaded.function_range(pc)?;
+        if u64::from(range.end).wrapping_sub(range.start.into()) > SIZE_LIMIT {
+            return None;
+        }
+        let instructions: Vec<_> = decode_range(loaded, range)?.collect();
+        let ends_after_pc = |instruction: &Instruction| pc < CodeAddress(instruction.next_ip());
+        let current = instructions.iter().position(ends_after_pc)?;
         Some(Self {
             loaded,
             frame,
@@ -72,24 +48,22 @@ impl<'a> Function<'a> {
         })
     }
 
+    pub(super) fn address(&self, index: usize) -> CodeAddress {
+        address_of(&self.instructions[index])
+    }
+
     /// Leaves out jumps that leave the function, and indirect ones.
     pub(super) fn successors(&self, index: usize) -> impl Iterator<Item = usize> + use<> {
-        let instruction = &self.instructions[index];
-        let target = self
-            .instructions
-            .binary_search_by_key(&instruction.near_branch_target(), Instruction::ip)
-            .ok();
-        let next = Some(index + 1).filter(|&next| next < self.instructions.len());
-        match instruction.flow_control() {
-            FlowControl::ConditionalBranch => [next, target],
-            FlowControl::UnconditionalBranch => [target, None],
-            FlowControl::Return | FlowControl::IndirectBranch | FlowControl::Exception => {
-                [None, None]
-            }
+        let all = &self.instructions;
+        let target = all.binary_search_by_key(&target_of(&all[index]), address_of);
+        let next = (index + 1 < all.len()).then_some(index + 1);
+        let ways = match all[index].flow_control() {
+            FlowControl::ConditionalBranch => [next, target.ok()],
+            FlowControl::UnconditionalBranch => [target.ok(), None],
+            FlowControl::Return | FlowControl::IndirectBranch | FlowControl::Exception => [None; 2],
             _ => [next, None],
-        }
-        .into_iter()
-        .flatten()
+        };
+        ways.into_iter().flatten()
     }
 
     pub(super) fn predecessors(&self) -> Vec<Vec<usize>> {
@@ -98,7 +72,10 @@ impl<'a> Function<'a> {
             let is_padding = index > 0
                 && instruction.mnemonic() == Mnemonic::Nop
                 && predecessors[index].is_empty();
-            for successor in self.successors(index).filter(|_| !is_padding) {
+            if is_padding {
+                continue;
+            }
+            for successor in self.successors(index) {
                 predecessors[successor].push(index);
             }
         }
@@ -107,20 +84,19 @@ impl<'a> Function<'a> {
 
     /// A part that the compiler split off, such as `main.cold`, starts in the middle of a frame.
     pub(super) fn starts_at_a_call(&self) -> bool {
-        let rules = self
-            .instructions
-            .first()
-            .and_then(|first| self.loaded.rules(first.ip()));
+        let rules = self.loaded.rules(self.address(0));
         rules
             .is_some_and(|rules| matches!(rules.base, CfaRule::RegisterAndOffset { offset: 8, .. }))
     }
 
     /// The value at this instruction of the stack pointer, or of `rbp` where it is the frame pointer.
     pub(super) fn frame_register(&self, index: usize, register: Register) -> Option<u64> {
-        let number =
-            number_of(register).filter(|number| [STACK_POINTER, FRAME_POINTER].contains(number))?;
+        let number = number_of(register)?;
+        if number != STACK_POINTER && number != FRAME_POINTER {
+            return None;
+        }
         let base = self.frame.base?;
-        match self.loaded.rules(self.instructions[index].ip())?.base {
+        match self.loaded.rules(self.address(index))?.base {
             CfaRule::RegisterAndOffset { register, offset } if register.0 == number => {
                 Some(base.wrapping_sub(offset as u64))
             }
@@ -138,85 +114,88 @@ impl<'a> Function<'a> {
         {
             return None;
         }
-        match instruction.memory_base() {
-            Register::RIP | Register::None => Some(instruction.memory_displacement64()),
-            base => Some(
-                self.frame_register(index, base)?
-                    .wrapping_add(instruction.memory_displacement64()),
-            ),
-        }
+        let start = match instruction.memory_base() {
+            // The decoder has added `rip` to the displacement.
+            Register::RIP | Register::None => 0,
+            base => self.frame_register(index, base)?,
+        };
+        Some(start.wrapping_add(instruction.memory_displacement64()))
     }
 
     /// The addresses in the frame that the function computes, and so may hand to others.
     pub(super) fn exposed_slots(&self) -> Vec<u64> {
-        let exposed = |(index, instruction): (usize, &Instruction)| match instruction.mnemonic() {
+        let indices = 0..self.instructions.len();
+        indices.filter_map(|index| self.exposed_by(index)).collect()
+    }
+
+    fn exposed_by(&self, index: usize) -> Option<u64> {
+        // The first few set up the frame pointer.
+        const PROLOGUE: usize = 3;
+        let instruction = &self.instructions[index];
+        match instruction.mnemonic() {
             Mnemonic::Lea if instruction.memory_base() != Register::RIP => {
                 let base = self.frame_register(index, instruction.memory_base())?;
                 Some(base.wrapping_add(instruction.memory_displacement64()))
             }
-            Mnemonic::Mov if instruction.op1_register() == Register::RSP && index > 2 => {
+            Mnemonic::Mov if instruction.op1_register() == Register::RSP && index >= PROLOGUE => {
                 self.frame_register(index, Register::RSP)
             }
             _ => None,
-        };
-        self.instructions
-            .iter()
-            .enumerate()
-            .filter_map(exposed)
-            .collect()
+        }
     }
 
     /// What an instruction surely writes. A call's effect on memory is left out.
-    pub(super) fn writes(&self, index: usize) -> Vec<Holder> {
+    pub(super) fn writes(&self, index: usize) -> Vec<ValueHolder> {
         let instruction = &self.instructions[index];
         if is_call(instruction) {
-            return super::BY_NUMBER
+            let lost = BY_NUMBER
                 .into_iter()
-                .filter(|&it| !survives_calls(it))
-                .map(Holder::Register)
-                .collect();
+                .filter(|&register| !survives_calls(register));
+            return lost.map(ValueHolder::Register).collect();
         }
         let mut factory = InstructionInfoFactory::new();
         let info = factory.info(instruction);
-        let registers = info
-            .used_registers()
-            .iter()
-            .filter(|used| is_write(used.access()));
-        let mut written: Vec<_> = registers
-            .map(|used| Holder::Register(used.register().full_register()))
-            .collect();
+        let mut written = Vec::new();
+        for used in info.used_registers() {
+            if is_write(used.access()) {
+                written.push(ValueHolder::Register(used.register().full_register()));
+            }
+        }
         if instruction.op0_kind() == OpKind::Memory
             && is_write(info.op0_access())
             && let Some(slot) = self.slot(index)
         {
             let size = instruction.memory_size().size() as u64;
-            written.extend(
-                (0..size)
-                    .step_by(4)
-                    .map(|offset| Holder::Slot(slot.wrapping_add(offset))),
-            );
+            for offset in (0..size).step_by(4) {
+                written.push(ValueHolder::Slot(slot.wrapping_add(offset)));
+            }
         }
         written
     }
 
     /// The name of the function that a call instruction calls, also through the PLT.
     pub(super) fn callee(&self, index: usize) -> Option<String> {
-        let (mut call, module) = (self.instructions[index], &self.loaded.module);
-        if call.is_call_near() {
-            let target = self.loaded.in_file(call.near_branch_target());
-            if ![".plt", ".plt.sec", ".plt.got"]
-                .iter()
-                .any(|name| module.section_holds(name, target))
-            {
-                return module.symbol_at(target).map(|symbol| demangle(symbol.name));
-            }
-            call = decode(self.loaded, call.near_branch_target())?
-                .take(2)
-                .find(Instruction::is_jmp_near_indirect)?;
+        let call = &self.instructions[index];
+        if !call.is_call_near() {
+            return self.import_behind(call);
         }
-        let slot = call
-            .is_ip_rel_memory_operand()
-            .then(|| self.loaded.in_file(call.ip_rel_memory_address()))?;
-        module.import_at(slot).map(demangle)
+        let module = &self.loaded.module;
+        let target = self.loaded.in_file(target_of(call));
+        let stubs = [".plt", ".plt.sec", ".plt.got"];
+        if stubs.iter().any(|name| module.section_holds(name, target)) {
+            let mut stub = decode(self.loaded, target_of(call))?.take(2);
+            self.import_behind(&stub.find(Instruction::is_jmp_near_indirect)?)
+        } else {
+            Some(demangle(module.symbol_at(target)?.name))
+        }
+    }
+
+    /// For a call or a jump through a slot that the loader fills.
+    fn import_behind(&self, branch: &Instruction) -> Option<String> {
+        if !branch.is_ip_rel_memory_operand() {
+            return None;
+        }
+        let slot = self.loaded.in_file(branch.ip_rel_memory_address());
+        self.loaded.module.import_at(slot).map(demangle)
     }
 }

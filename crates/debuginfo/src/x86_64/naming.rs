@@ -1,18 +1,22 @@
 //! Gives values the names that they have in the user's source.
 
-use super::function::{Function, Holder};
-use super::number_of;
-use crate::{Home, KnownCode, Memory, Shape, Space, Type, Variable, is_users};
+use super::function::{MachineFunction, ValueHolder};
+use super::registers::number_of;
+use crate::expression::Home;
+use crate::ownership::{KnownCode, is_users};
+use crate::space::{NoMemory, Space};
+use crate::types::{DebugType, TypeShape};
+use crate::variables::DebugVariable;
 
 #[derive(Clone)]
 pub struct Named {
     /// An expression, such as `grid->rows[2]`.
     pub text: String,
-    pub of_type: Type,
+    pub of_type: DebugType,
 }
 
 impl Named {
-    pub fn part_of(variable: &Variable, offset: u64) -> Option<Self> {
+    pub fn part_of(variable: &DebugVariable, offset: u64) -> Option<Self> {
         let (path, of_type) = variable.of_type.path_to(offset)?;
         Some(Self {
             text: format!("{}{path}", variable.name),
@@ -22,7 +26,8 @@ impl Named {
 
     /// What lies this many bytes after where this pointer points.
     pub fn target(&self, offset: Option<u64>) -> Option<Self> {
-        let (pointer, pointee) = (&self.text, self.of_type.pointee()?);
+        let pointer = &self.text;
+        let pointee = self.of_type.pointee()?;
         let size = pointee.size().filter(|&size| size > 0)?;
         let Some(offset) = offset else {
             return pointee.is_pointer().then(|| Self {
@@ -41,57 +46,48 @@ impl Named {
     }
 }
 
-/// For questions about where variables lie, which need no values.
-struct NoMemory;
-
-impl Memory for NoMemory {
-    fn read(&self, _: u64, _: &mut [u8]) -> bool {
-        false
-    }
+fn is_users_variable(variable: &DebugVariable) -> bool {
+    let declared = variable.declared.as_ref();
+    is_users(KnownCode {
+        source: declared.map(|line| line.path.as_str()),
+        ..KnownCode::default()
+    })
 }
 
-impl Function<'_> {
-    pub(super) fn variables(&self, index: usize) -> impl Iterator<Item = Variable> {
+impl MachineFunction<'_> {
+    /// Those that are in scope at an instruction.
+    pub(super) fn variables(&self, index: usize) -> impl Iterator<Item = DebugVariable> {
         let space = Space {
             modules: std::slice::from_ref(self.loaded),
             memory: &NoMemory,
         };
-        space
-            .variables(self.frame, self.instructions[index].ip())
-            .into_iter()
-            .filter(|it| it.is_in_scope)
+        let all = space.variables(self.frame, self.address(index));
+        all.into_iter().filter(|variable| variable.is_in_scope)
     }
 
-    pub(super) fn scalar_at(&self, index: usize, slot: u64) -> Option<Variable> {
-        let is_scalar =
-            |it: &Variable| matches!(it.of_type.shape(), Shape::Number | Shape::Pointer(_));
-        self.variables(index)
-            .find(|it| it.home == Some(Home::Memory(slot)) && is_scalar(it))
-    }
-
-    pub(super) fn name(&self, space: &Space, index: usize, holder: Holder) -> Option<Named> {
-        let is_users_variable = |it: &Variable| {
-            it.declared
-                .as_ref()
-                .is_none_or(|line| is_users(KnownCode::in_source(&line.path)))
-        };
-        match holder {
-            Holder::Register(register) => {
-                let home = number_of(register).map(Home::Register);
-                Named::part_of(
-                    &self
-                        .variables(index)
-                        .filter(|it| it.home == home && is_users_variable(it))
-                        .last()?,
-                    0,
+    pub(super) fn has_scalar_at(&self, index: usize, slot: u64) -> bool {
+        self.variables(index).any(|variable| {
+            variable.home == Some(Home::Memory(slot))
+                && matches!(
+                    variable.of_type.shape(),
+                    TypeShape::Number | TypeShape::Pointer(_)
                 )
+        })
+    }
+
+    /// The user's name for what a register or a slot holds at an instruction.
+    pub(super) fn name(&self, space: &Space, index: usize, holder: ValueHolder) -> Option<Named> {
+        let mut variables = self.variables(index);
+        match holder {
+            ValueHolder::Register(register) => {
+                let home = number_of(register).map(Home::Register);
+                let there = variables.filter(|variable| variable.home == home);
+                Named::part_of(&there.filter(is_users_variable).last()?, 0)
             }
-            Holder::Slot(slot) => {
-                let variable = self
-                    .variables(index)
-                    .find(|it| it.offset_of(slot).is_some());
-                let variable = variable
-                    .or_else(|| space.global(slot, self.instructions[index].ip()))
+            ValueHolder::Slot(slot) => {
+                let variable = variables
+                    .find(|local| local.offset_of(slot).is_some())
+                    .or_else(|| space.global(slot, Some(self.address(index))))
                     .filter(is_users_variable)?;
                 Named::part_of(&variable, variable.offset_of(slot)?)
             }

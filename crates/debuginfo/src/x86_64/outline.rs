@@ -3,96 +3,101 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use iced_x86::{Code, Mnemonic, OpKind, Register};
+use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
 use object::{Object, ObjectSection};
 
-use super::function::decode;
-use crate::Loaded;
+use super::instruction::{address_of, decode_range, target_of};
+use crate::address::{CodeAddress, FileAddress};
+use crate::space::Loaded;
 
 #[derive(Default)]
 pub struct Outline {
     /// Without what is pushed.
     pub frame: u64,
-    pub callees: Vec<u64>,
+    pub callees: Vec<CodeAddress>,
     /// An instruction that makes room of a size known only at run time.
-    pub grows_at: Option<u64>,
+    pub grows_at: Option<CodeAddress>,
+}
+
+/// The instruction's second operand, if it is a constant, or the one before has just made it one.
+fn constant_operand(instruction: &Instruction, previous: &Instruction) -> Option<i64> {
+    let is_just_set = previous.mnemonic() == Mnemonic::Mov
+        && previous.op0_kind() == OpKind::Register
+        && previous.op0_register().full_register() == instruction.op1_register();
+    let source = if is_just_set { previous } else { instruction };
+    Some(source.try_immediate(1).ok()? as i64)
 }
 
 impl Loaded {
     /// By each function's address. `None` for another processor's code.
-    pub fn outlines(&self) -> Option<BTreeMap<u64, Outline>> {
-        let file = &self.module.file;
-        let text = file
-            .section_by_name(".text")
-            .filter(|_| self.module.is_native() && self.module.eh_frame_hdr().is_some())?;
-        let (mut address, mut outlines) = (self.address(text.address()), BTreeMap::new());
+    pub fn outlines(&self) -> Option<BTreeMap<CodeAddress, Outline>> {
+        if !self.module.is_native() || self.module.eh_frame_hdr().is_none() {
+            return None;
+        }
+        let text = self.module.file.section_by_name(".text")?;
+        let mut address = self.address(FileAddress(text.address()));
         let end = address.saturating_add(text.data().ok()?.len() as u64);
+        let mut outlines = BTreeMap::new();
         while address < end {
-            let range = self.function_range(address).filter(|it| it.end > address);
-            outlines.extend(
-                range
-                    .clone()
-                    .and_then(|it| Some((it.start, self.outline(it)?))),
-            );
-            address = range.map_or(address + 1, |it| it.end);
+            match self.function_range(CodeAddress(address)) {
+                Some(range) if range.end > CodeAddress(address) => {
+                    address = range.end.into();
+                    if let Some(outline) = self.outline(range.clone()) {
+                        outlines.insert(range.start, outline);
+                    }
+                }
+                _ => address += 1,
+            }
         }
         Some(outlines)
     }
 
-    /// What `cudaRuntimeGetVersion` would give, such as 13000: the constant that it, or a function that it calls, stores.
+    /// What `cudaRuntimeGetVersion` would give, such as 13000. That is the constant which it stores,
+    /// or else which a small function that it calls does.
     pub fn cuda_runtime_version(&self) -> Option<u32> {
-        let range = self.function_range(self.address_of("cudaRuntimeGetVersion")?)?;
-        let callees = self
-            .outline(range.clone())?
-            .callees
-            .into_iter()
-            .filter_map(|it| self.function_range(it));
-        std::iter::once(range)
-            .chain(callees.filter(|it| it.end - it.start < 256))
-            .find_map(|range| {
-                let stores = decode(self, range.start)?
-                    .take_while(|it| it.ip() < range.end)
-                    .filter(|it| it.code() == Code::Mov_rm32_imm32);
-                stores
-                    .map(|it| it.immediate32())
-                    .find(|it| (9000..40_000).contains(it) && it.is_multiple_of(10))
-            })
+        const SMALL: u64 = 256;
+        let range = self.function_range(CodeAddress(self.address_of("cudaRuntimeGetVersion")?))?;
+        if let Some(version) = self.version_stored_in(range.clone()) {
+            return Some(version);
+        }
+        let callees = self.outline(range)?.callees.into_iter();
+        callees
+            .filter_map(|callee| self.function_range(callee))
+            .filter(|callee| u64::from(callee.end).wrapping_sub(callee.start.into()) < SMALL)
+            .find_map(|callee| self.version_stored_in(callee))
     }
 
-    fn outline(&self, range: Range<u64>) -> Option<Outline> {
-        let (mut outline, mut constant) = (Outline::default(), None);
-        for instruction in decode(self, range.start)?.take_while(|it| it.ip() < range.end) {
-            let (target, source) = (instruction.op0_register(), instruction.op1_register());
-            let immediate = instruction.try_immediate(1).ok().map(|it| it as i64);
-            let given = immediate.or(constant
-                .filter(|(register, _)| *register == source)
-                .map(|it| it.1));
-            let growth = match (instruction.mnemonic(), target) {
-                (Mnemonic::Sub, Register::RSP) if given.is_none() => {
-                    outline.grows_at = Some(instruction.ip());
+    fn version_stored_in(&self, range: Range<CodeAddress>) -> Option<u32> {
+        decode_range(self, range)?
+            .filter(|instruction| instruction.code() == Code::Mov_rm32_imm32)
+            .map(|store| store.immediate32())
+            .find(|number| (9000..40_000).contains(number) && number.is_multiple_of(10))
+    }
+
+    fn outline(&self, range: Range<CodeAddress>) -> Option<Outline> {
+        let mut outline = Outline::default();
+        let mut previous = Instruction::default();
+        for instruction in decode_range(self, range)? {
+            let constant = constant_operand(&instruction, &previous);
+            let growth = match (instruction.mnemonic(), instruction.op0_register(), constant) {
+                (Mnemonic::Sub, Register::RSP, Some(bytes)) => bytes,
+                (Mnemonic::Add, Register::RSP, Some(bytes)) => bytes.saturating_neg(),
+                (Mnemonic::Sub, Register::RSP, None) => {
+                    outline.grows_at = Some(address_of(&instruction));
                     0
                 }
-                (Mnemonic::Sub, Register::RSP) => given.unwrap_or(0),
-                (Mnemonic::Add, Register::RSP) => given.unwrap_or(0).saturating_neg(),
                 // The end of a loop that touches each page of a large frame.
-                (Mnemonic::Lea, Register::R11) if instruction.memory_base() == Register::RSP => {
+                (Mnemonic::Lea, Register::R11, _) if instruction.memory_base() == Register::RSP => {
                     (instruction.memory_displacement64() as i64).saturating_neg()
                 }
                 _ => 0,
             };
             // The same frame may be set up on several paths, so the parts are not added.
             outline.frame = outline.frame.max(growth.try_into().unwrap_or(0));
-            constant = match (instruction.mnemonic(), immediate) {
-                (Mnemonic::Mov, Some(value)) if instruction.op0_kind() == OpKind::Register => {
-                    Some((target.full_register(), value))
-                }
-                _ => None,
-            };
-            outline.callees.extend(
-                instruction
-                    .is_call_near()
-                    .then(|| instruction.near_branch_target()),
-            );
+            if instruction.is_call_near() {
+                outline.callees.push(target_of(&instruction));
+            }
+            previous = instruction;
         }
         Some(outline)
     }

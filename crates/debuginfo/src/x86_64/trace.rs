@@ -1,119 +1,38 @@
 //! Follows a value backwards through machine code, to where it was made.
 //!
-//! Nothing is recorded while the program runs. At each step the tracer looks for the instructions that could last
-//! have written a register or a stack slot, and goes on only if there is just one.
+//! Nothing is recorded while the program runs. At each step the tracer looks for the instructions
+//! that could last have written a register or a stack slot, and goes on only if there is just one.
+//! Throughout, `known` is the value that is being traced, if that is known already.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 
-use iced_x86::{Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Mnemonic, OpKind, Register};
 
-use super::function::{Function, Holder, is_call};
-use super::{ARGUMENTS, Named, number_of};
-use crate::{Frame, Space};
+use super::definitions::{Definer, Point};
+use super::function::{MachineFunction, ValueHolder};
+use super::instruction::{is_call, operand_size, target_of, truncated};
+use super::naming::Named;
+use super::registers::{ARGUMENTS, number_of};
+use super::trail::{Trail, ValueSource};
+use crate::demangle::demangle;
+use crate::frame::MachineFrame;
+use crate::space::Space;
 
 /// Bounds the work of one trace.
 const STEP_LIMIT: u32 = 192;
-
-#[derive(Clone, Default)]
-pub struct Trail {
-    pub value: Option<u64>,
-    /// The value of the pointer in it, before any offset was added.
-    pub base: Option<u64>,
-    /// An offset that varies was added to it.
-    pub is_indexed: bool,
-    /// The rest is about that pointer.
-    pub name: Option<Named>,
-    pub names: Vec<String>,
-    pub held_at: Vec<u64>,
-    /// The instruction that read it from memory that other code can write.
-    pub read_at: Option<u64>,
-    pub source: Source,
-}
-
-#[derive(Clone, Default)]
-pub enum Source {
-    Constant {
-        pc: u64,
-    },
-    /// Narrow or scaled, so not a pointer.
-    Number,
-    /// The address of a local or a global.
-    Address,
-    Returned {
-        pc: u64,
-        callee: Option<String>,
-    },
-    Unset {
-        slot: u64,
-    },
-    Stored {
-        slot: u64,
-    },
-    /// Read through another pointer.
-    Loaded(Box<Trail>),
-    #[default]
-    Unknown,
-}
-
-impl Trail {
-    fn new(value: Option<u64>, source: Source) -> Self {
-        Self {
-            value,
-            base: value,
-            source,
-            ..Self::default()
-        }
-    }
-
-    /// How much this looks like the pointer in a sum.
-    fn rank(&self, space: &Space) -> u8 {
-        match (&self.name, &self.source) {
-            (Some(name), _) => 4 * u8::from(name.of_type.is_pointer()),
-            (_, Source::Number) => 0,
-            _ if self
-                .value
-                .is_some_and(|value| space.memory.integer(value, 1).is_some()) =>
-            {
-                3
-            }
-            (_, Source::Constant { .. }) => 1,
-            _ => 2,
-        }
-    }
-}
+const RESULT: ValueHolder = ValueHolder::Register(Register::RAX);
 
 pub struct Tracer<'a> {
-    pub(super) space: Space<'a>,
-    frames: &'a [Frame],
+    space: Space<'a>,
+    frames: &'a [MachineFrame],
     steps: Cell<u32>,
     /// What is being traced, by depth and instruction. A loop's counter leads back to itself.
-    open: RefCell<HashSet<(usize, usize, Holder)>>,
-}
-
-/// A point before an instruction, and what has been written between there and where the frame now is.
-#[derive(Clone)]
-pub(super) struct Point<'a> {
-    function: &'a Function<'a>,
-    predecessors: &'a [Vec<usize>],
-    depth: usize,
-    index: usize,
-    written: HashSet<Holder>,
-}
-
-#[derive(Default)]
-struct Definitions {
-    /// `None` is the function's entry.
-    found: Vec<Option<usize>>,
-    is_incomplete: bool,
-    /// The holder was stepped along, as in `p++`.
-    was_advanced: bool,
-    passed_a_call: bool,
-    written: HashSet<Holder>,
+    open: RefCell<HashSet<(usize, usize, ValueHolder)>>,
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(space: Space<'a>, frames: &'a [Frame]) -> Self {
+    pub fn new(space: Space<'a>, frames: &'a [MachineFrame]) -> Self {
         Self {
             space,
             frames,
@@ -122,12 +41,11 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    /// An argument of the call that `frames[depth]` is making. `value` is what it is known to have been.
-    pub fn argument(&self, depth: usize, position: usize, value: Option<u64>) -> Option<Trail> {
+    /// An argument of the call that `frames[depth]` is making.
+    pub fn argument(&self, depth: usize, position: usize, known: Option<u64>) -> Option<Trail> {
         self.steps.set(0);
-        self.in_frame(depth, |point| {
-            Some(self.holder(point, Holder::Register(*ARGUMENTS.get(position)?), value))
-        })
+        let register = ValueHolder::Register(*ARGUMENTS.get(position)?);
+        self.in_frame(depth, |point| Some(self.holder(point, register, known)))
     }
 
     /// The name of the function that `frames[depth]` is calling.
@@ -135,450 +53,327 @@ impl<'a> Tracer<'a> {
         self.in_frame(depth, |point| point.function.callee(point.index))
     }
 
-    /// How many argument registers are set for that call, rather than left over from something else.
+    /// How many argument registers are set for that call, rather than left over from an earlier one.
     pub fn argument_count(&self, depth: usize) -> usize {
-        let is_set = |point: &Point, register| {
-            let is_made_here = |index: &Option<usize>| {
-                index.is_none_or(|it| !is_call(&point.function.instructions[it]))
+        let count = self.in_frame(depth, |point| {
+            let is_a_call = |definer: &Definer| match *definer {
+                Definer::Instruction(index) => is_call(&point.function.instructions[index]),
+                Definer::Entry => false,
             };
-            point
-                .definitions(Holder::Register(register))
-                .found
-                .iter()
-                .all(is_made_here)
-        };
-        self.in_frame(depth, |point| {
-            Some(
-                ARGUMENTS
-                    .iter()
-                    .take_while(|&&it| is_set(point, it))
-                    .count(),
-            )
-        })
-        .unwrap_or(0)
+            let is_set = |register: &Register| {
+                let definitions = point.definitions(ValueHolder::Register(*register));
+                !definitions.found.iter().any(is_a_call)
+            };
+            Some(ARGUMENTS.into_iter().take_while(is_set).count())
+        });
+        count.unwrap_or(0)
     }
 
     /// The user's name for the scalar at an address, on this stack or in a global.
     pub fn name_at(&self, address: u64) -> Option<Named> {
-        let holds =
-            |frame: &Frame| (frame.stack_pointer()..frame.base.unwrap_or(0)).contains(&address);
+        let holds = |frame: &MachineFrame| {
+            (frame.stack_pointer()..frame.base.unwrap_or(0)).contains(&address)
+        };
         let depth = self.frames.iter().position(holds).unwrap_or(0);
-        self.in_frame(depth, |point| {
-            point
-                .function
-                .name(&self.space, point.index, Holder::Slot(address))
-        })
+        self.in_frame(depth, |point| self.name(point, ValueHolder::Slot(address)))
     }
 
+    /// Traces from the instruction that `frames[depth]` is executing.
     pub(super) fn in_frame<T>(
         &self,
         depth: usize,
         trace: impl FnOnce(&Point) -> Option<T>,
     ) -> Option<T> {
-        let function = Function::of(&self.space, self.frames.get(depth)?)?;
-        let predecessors = &function.predecessors();
+        let function = MachineFunction::of(&self.space, self.frames.get(depth)?)?;
         trace(&Point {
             function: &function,
-            predecessors,
+            predecessors: &function.predecessors(),
             depth,
             index: function.current,
             written: HashSet::new(),
         })
     }
 
-    pub(super) fn holder(&self, point: &Point, holder: Holder, known: Option<u64>) -> Trail {
-        let current = match holder {
-            Holder::Register(register) => {
-                number_of(register).and_then(|number| point.function.frame.register(number))
-            }
-            Holder::Slot(slot) => self.space.memory.word(slot),
-        };
-        let known = known.or(current.filter(|_| !point.written.contains(&holder)));
+    fn name(&self, point: &Point, holder: ValueHolder) -> Option<Named> {
+        point.function.name(&self.space, point.index, holder)
+    }
+
+    /// What the holder has now, unless it has been written since `point`.
+    fn surviving_value(&self, point: &Point, holder: ValueHolder) -> Option<u64> {
+        if point.written.contains(&holder) {
+            return None;
+        }
+        match holder {
+            ValueHolder::Register(register) => point.function.frame.register(number_of(register)?),
+            ValueHolder::Slot(slot) => self.space.memory.word(slot),
+        }
+    }
+
+    fn holder(&self, point: &Point, holder: ValueHolder, known: Option<u64>) -> Trail {
+        let known = known.or(self.surviving_value(point, holder));
+        self.steps.update(|steps| steps + 1);
         let key = (point.depth, point.index, holder);
-        if self.steps.replace(self.steps.get() + 1) >= STEP_LIMIT
-            || !self.open.borrow_mut().insert(key)
-        {
-            return Trail::new(known, Source::Unknown);
+        if self.steps.get() > STEP_LIMIT || !self.open.borrow_mut().insert(key) {
+            return Trail::unknown(known);
         }
         let mut trail = self.defined(point, holder, known);
         self.open.borrow_mut().remove(&key);
-        if trail.base.is_none()
-            && trail.value.is_none()
-            && !matches!(trail.source, Source::Constant { .. })
-        {
+
+        let is_constant = matches!(trail.source, ValueSource::Constant { .. });
+        if trail.base.is_none() && trail.value.is_none() && !is_constant {
             trail.base = known;
         }
         trail.value = known.or(trail.value);
-        if let Holder::Slot(slot) = holder {
+        if let ValueHolder::Slot(slot) = holder {
             trail.held_at.push(slot);
         }
+        // Once an offset has been added, the pointer's own name says more than this holder's.
         if trail.name.is_none() || trail.base == trail.value {
-            trail.name = point
-                .function
-                .name(&self.space, point.index, holder)
-                .or(trail.name);
-            trail
-                .names
-                .extend(trail.name.as_ref().map(|name| name.text.clone()));
+            trail.name = self.name(point, holder).or(trail.name);
+            if let Some(name) = &trail.name {
+                trail.names.push(name.text.clone());
+            }
         }
         trail
     }
 
-    fn defined(&self, point: &Point, holder: Holder, known: Option<u64>) -> Trail {
+    /// Goes on from the one instruction that gave the holder its value.
+    fn defined(&self, point: &Point, holder: ValueHolder, known: Option<u64>) -> Trail {
         let definitions = point.definitions(holder);
-        if let Holder::Slot(slot) = holder {
-            let only_written_nearby =
-                !definitions.passed_a_call && !definitions.found.contains(&None);
-            if !only_written_nearby && point.is_exposed(slot) {
-                return Trail {
-                    read_at: Some(point.instruction().ip()),
-                    ..Trail::new(known, Source::Stored { slot })
-                };
-            }
-        }
-        let expected = known.filter(|_| !definitions.was_advanced);
-        let trail_from = |index: Option<usize>| {
-            let mut earlier = Point {
-                index: index.unwrap_or(0),
-                ..point.clone()
+        let other_code_ran =
+            definitions.passed_a_call || definitions.found.contains(&Definer::Entry);
+        if let ValueHolder::Slot(slot) = holder
+            && other_code_ran
+            && point.is_exposed(slot)
+        {
+            return Trail {
+                read_at: Some(point.pc()),
+                ..Trail::new(known, ValueSource::Stored { slot })
             };
+        }
+
+        let expected = if definitions.was_advanced {
+            None
+        } else {
+            known
+        };
+        let trail_from = |definer: &Definer| {
+            let mut earlier = point.clone();
             earlier.written.extend(&definitions.written);
-            match index {
-                Some(_) => self.instruction(&earlier, holder, expected),
-                None => self.at_entry(&earlier, holder, expected),
-            }
-        };
-        let agrees = |trail: &Trail| {
-            !matches!(trail.source, Source::Constant { .. } | Source::Address)
-                || expected
-                    .zip(trail.value)
-                    .is_none_or(|(expected, value)| expected == value)
-        };
-        let mut candidates = definitions
-            .found
-            .iter()
-            .copied()
-            .map(trail_from)
-            .filter(agrees);
-        match (candidates.next(), candidates.next()) {
-            (Some(trail), None) if !definitions.is_incomplete && definitions.was_advanced => {
-                Trail {
-                    value: known,
-                    is_indexed: true,
-                    ..trail
+            match *definer {
+                Definer::Instruction(index) => {
+                    earlier.index = index;
+                    self.instruction(&earlier, holder, expected)
+                }
+                Definer::Entry => {
+                    earlier.index = 0;
+                    let trail = self.at_entry(&earlier, holder, expected);
+                    trail.unwrap_or_else(|| Trail::unknown(expected))
                 }
             }
-            (Some(trail), None) if !definitions.is_incomplete => trail,
-            _ => Trail::new(known, Source::Unknown),
+        };
+        // A fixed value that differs from the one seen is from a path that was not taken.
+        let is_possible = |trail: &Trail| match (&trail.source, trail.value, expected) {
+            (ValueSource::Constant { .. } | ValueSource::Address, Some(value), Some(expected)) => {
+                value == expected
+            }
+            _ => true,
+        };
+        let mut candidates = definitions.found.iter().map(trail_from).filter(is_possible);
+        let (Some(trail), None) = (candidates.next(), candidates.next()) else {
+            return Trail::unknown(known);
+        };
+        if definitions.is_incomplete {
+            Trail::unknown(known)
+        } else if definitions.was_advanced {
+            trail.indexed_to(known)
+        } else {
+            trail
         }
     }
 
-    fn at_entry(&self, point: &Point, holder: Holder, known: Option<u64>) -> Trail {
+    fn at_entry(&self, point: &Point, holder: ValueHolder, known: Option<u64>) -> Option<Trail> {
         let function = point.function;
-        let from_caller = |caller: &Point| {
-            // After a tail call, the caller's arguments were those of some other function.
-            let (call, start) = (
-                &caller.function.instructions[caller.index],
-                function.instructions.first()?.ip(),
-            );
-            let is_ours = call.near_branch_target() == start
-                || caller.function.callee(caller.index).is_some_and(|callee| {
-                    self.space
-                        .symbol_at(start)
-                        .is_some_and(|symbol| crate::demangle(symbol.name) == callee)
-                });
-            is_ours.then(|| self.holder(caller, holder, known))
-        };
+        if !function.starts_at_a_call() {
+            return None;
+        }
         match holder {
-            _ if !function.starts_at_a_call() => None,
-            Holder::Register(register) if ARGUMENTS.contains(&register) => {
-                self.in_frame(point.depth + 1, from_caller)
+            ValueHolder::Register(register) if ARGUMENTS.contains(&register) => {
+                self.in_frame(point.depth + 1, |caller| {
+                    // After a tail call, the caller's arguments were those of some other function.
+                    let is_ours = self.calls(caller, function);
+                    is_ours.then(|| self.holder(caller, holder, known))
+                })
             }
-            Holder::Slot(slot) if function.frame.base.is_some_and(|base| slot < base) => {
-                Some(Trail::new(known, Source::Unset { slot }))
+            ValueHolder::Slot(slot) if slot < function.frame.base? => {
+                Some(Trail::new(known, ValueSource::Unset { slot }))
             }
             _ => None,
         }
-        .unwrap_or_else(|| Trail::new(known, Source::Unknown))
+    }
+
+    fn calls(&self, caller: &Point, function: &MachineFunction) -> bool {
+        let start = function.address(0);
+        if target_of(caller.instruction()) == start {
+            return true;
+        }
+        match (
+            caller.function.callee(caller.index),
+            self.space.symbol_at(start),
+        ) {
+            (Some(callee), Some(symbol)) => demangle(symbol.name) == callee,
+            _ => false,
+        }
     }
 
     /// The value that the instruction at `point` puts in `holder`.
-    fn instruction(&self, point: &Point, holder: Holder, known: Option<u64>) -> Trail {
-        let instruction = &point.function.instructions[point.index];
-        let size = operand_size(instruction, 0);
-        let value = |operand| self.operand(point, operand, None).value;
-        let number = |value: Option<u64>| {
-            Trail::new(
-                known.or(value.map(|it| truncated(it, size))),
-                Source::Number,
-            )
-        };
-        let both = |operation: fn(u64, u64) -> u64, first| {
-            value(first)
-                .zip(value(first + 1))
-                .map(|(a, b)| operation(a, b))
-        };
-        let pc = instruction.ip();
-        let is_part =
-            matches!(holder, Holder::Slot(slot) if point.function.slot(point.index) != Some(slot));
-        match instruction.mnemonic() {
-            Mnemonic::Call if holder == Holder::Register(Register::RAX) => Trail::new(
-                known,
-                Source::Returned {
-                    pc,
-                    callee: point.function.callee(point.index),
-                },
-            ),
-            _ if is_part => Trail::new(known, Source::Unknown),
-            Mnemonic::Xor if instruction.op0_register() == instruction.op1_register() => {
-                Trail::new(Some(0), Source::Constant { pc })
+    fn instruction(&self, point: &Point, holder: ValueHolder, known: Option<u64>) -> Trail {
+        let instruction = point.instruction();
+        let pc = point.pc();
+        if instruction.mnemonic() == Mnemonic::Call && holder == RESULT {
+            let callee = point.function.callee(point.index);
+            return Trail::new(known, ValueSource::Returned { pc, callee });
+        }
+        // It is only a part of what a wider store wrote.
+        if matches!(holder, ValueHolder::Slot(slot) if point.slot() != Some(slot)) {
+            return Trail::unknown(known);
+        }
+        let is_word = operand_size(instruction, 0) == 8;
+        let constant = instruction.try_immediate(1).ok();
+        match (instruction.mnemonic(), constant) {
+            (Mnemonic::Xor, _) if instruction.op0_register() == instruction.op1_register() => {
+                Trail::new(Some(0), ValueSource::Constant { pc })
             }
-            Mnemonic::Mov
-                if instruction.try_immediate(1).is_ok()
-                    && (size == 8 || instruction.op0_register().is_gpr32()) =>
-            {
+            // Writing the lower half of a register clears the upper.
+            (Mnemonic::Mov, Some(_)) if is_word || instruction.op0_register().is_gpr32() => {
                 self.operand(point, 1, None)
             }
-            Mnemonic::Mov if size == 8 => self.operand(point, 1, known),
+            (Mnemonic::Mov, _) if is_word => self.operand(point, 1, known),
+            (Mnemonic::Lea, _) if is_word => self.address(point),
+            (Mnemonic::Add, Some(amount)) if is_word => self.stepped(point, amount, known),
+            (Mnemonic::Sub, Some(amount)) if is_word => {
+                self.stepped(point, amount.wrapping_neg(), known)
+            }
+            (Mnemonic::Add, None) if is_word => {
+                let first = self.operand(point, 0, None);
+                first.plus(self.operand(point, 1, None), self.space.memory)
+            }
+            _ => self.number(point, known),
+        }
+    }
+
+    /// For an instruction that adds a constant to a pointer.
+    fn stepped(&self, point: &Point, amount: u64, known: Option<u64>) -> Trail {
+        let before = known.map(|value| value.wrapping_sub(amount));
+        self.operand(point, 0, before).moved_by(amount)
+    }
+
+    /// For an instruction whose result is no pointer, if it is understood at all.
+    fn number(&self, point: &Point, known: Option<u64>) -> Trail {
+        let instruction = point.instruction();
+        let size = operand_size(instruction, 0);
+        let value_of = |operand| self.operand(point, operand, None).value;
+        let combine = |operation: fn(u64, u64) -> u64, first| {
+            let operands = value_of(first).zip(value_of(first + 1));
+            operands.map(|(left, right)| operation(left, right))
+        };
+        let sign_extended = |value: u64| value as i32 as u64;
+        let mut name = None;
+        let value = match instruction.mnemonic() {
             Mnemonic::Mov | Mnemonic::Movzx => {
                 let from = self.operand(point, 1, None);
-                let value = from
-                    .value
-                    .map(|value| truncated(value, operand_size(instruction, 1)));
-                Trail {
-                    name: from.name.filter(|name| !name.of_type.is_pointer()),
-                    ..number(value)
-                }
+                name = from.name.filter(|name| !name.of_type.is_pointer());
+                let width = operand_size(instruction, 1);
+                from.value.map(|value| truncated(value, width))
             }
-            Mnemonic::Movsxd => number(value(1).map(|value| value as i32 as u64)),
-            Mnemonic::Cdqe => number(
-                self.holder(point, Holder::Register(Register::RAX), None)
-                    .value
-                    .map(|value| value as i32 as u64),
-            ),
-            Mnemonic::Lea if size == 8 => self.address(point),
-            Mnemonic::Lea => number(self.address(point).value),
-            Mnemonic::Add | Mnemonic::Sub
-                if size == 8
-                    && let Ok(amount) = instruction.try_immediate(1) =>
-            {
-                let amount = if instruction.mnemonic() == Mnemonic::Add {
-                    amount
-                } else {
-                    amount.wrapping_neg()
-                };
-                let before = self.operand(point, 0, known.map(|value| value.wrapping_sub(amount)));
-                Trail {
-                    value: before.value.map(|value| value.wrapping_add(amount)),
-                    ..before
-                }
-            }
-            Mnemonic::Add if size == 8 => {
-                self.sum(self.operand(point, 0, None), self.operand(point, 1, None))
-            }
-            Mnemonic::Add => number(both(u64::wrapping_add, 0)),
-            Mnemonic::Sub if size < 8 => number(both(u64::wrapping_sub, 0)),
-            Mnemonic::Shl => number(both(|value, bits| value.wrapping_shl(bits as u32), 0)),
+            Mnemonic::Movsxd => value_of(1).map(sign_extended),
+            Mnemonic::Cdqe => self.holder(point, RESULT, None).value.map(sign_extended),
+            Mnemonic::Lea => self.address(point).value,
+            Mnemonic::Add => combine(u64::wrapping_add, 0),
+            Mnemonic::Sub if size < 8 => combine(u64::wrapping_sub, 0),
+            Mnemonic::Shl => combine(|value, bits| value.wrapping_shl(bits as u32), 0),
             Mnemonic::Imul if instruction.op_count() > 1 => {
-                number(both(u64::wrapping_mul, instruction.op_count() - 2))
+                combine(u64::wrapping_mul, instruction.op_count() - 2)
             }
-            _ if (1..8).contains(&size) => number(None),
-            _ => Trail::new(known, Source::Unknown),
+            _ if (1..8).contains(&size) => None,
+            _ => return Trail::unknown(known),
+        };
+        let value = known.or(value.map(|value| truncated(value, size)));
+        Trail {
+            name,
+            ..Trail::new(value, ValueSource::Number)
         }
     }
 
     pub(super) fn operand(&self, point: &Point, operand: u32, known: Option<u64>) -> Trail {
-        let instruction = &point.function.instructions[point.index];
+        let instruction = point.instruction();
         match instruction.op_kind(operand) {
             OpKind::Register => self.register(point, instruction.op_register(operand), known),
-            OpKind::Memory => match point.function.slot(point.index) {
-                Some(slot) => self.holder(point, Holder::Slot(slot), known),
+            OpKind::Memory => match point.slot() {
+                Some(slot) => self.holder(point, ValueHolder::Slot(slot), known),
                 None => self.load(point, known),
             },
-            _ => Trail::new(
-                instruction.try_immediate(operand).ok(),
-                Source::Constant {
-                    pc: instruction.ip(),
-                },
-            ),
+            _ => {
+                let value = instruction.try_immediate(operand).ok();
+                Trail::new(value, ValueSource::Constant { pc: point.pc() })
+            }
         }
     }
 
     pub(super) fn register(&self, point: &Point, register: Register, known: Option<u64>) -> Trail {
         match point.function.frame_register(point.index, register) {
-            Some(address) => Trail::new(Some(address), Source::Address),
-            None => self.holder(point, Holder::Register(register.full_register()), known),
+            Some(address) => Trail::new(Some(address), ValueSource::Address),
+            None => self.holder(
+                point,
+                ValueHolder::Register(register.full_register()),
+                known,
+            ),
         }
     }
 
+    /// What is read through another pointer.
     fn load(&self, point: &Point, known: Option<u64>) -> Trail {
         let table = self.address(point);
         let value = known.or_else(|| self.space.memory.word(table.value?));
-        let name = match (&table.name, &table.source) {
-            (_, Source::Address) => table.value.and_then(|at| {
-                point
-                    .function
-                    .name(&self.space, point.index, Holder::Slot(at))
-            }),
-            (Some(pointer), _) => pointer.target(
-                table
-                    .value
-                    .zip(table.base)
-                    .and_then(|(at, base)| at.checked_sub(base)),
-            ),
-            _ => None,
-        };
         Trail {
-            name,
-            read_at: Some(point.instruction().ip()),
-            held_at: table.value.into_iter().collect(),
-            ..Trail::new(value, Source::Loaded(Box::new(table)))
+            name: self.name_behind(point, &table),
+            read_at: Some(point.pc()),
+            held_at: Vec::from_iter(table.value),
+            ..Trail::new(value, ValueSource::Loaded(Box::new(table)))
         }
+    }
+
+    fn name_behind(&self, point: &Point, pointer: &Trail) -> Option<Named> {
+        if let ValueSource::Address = pointer.source {
+            return self.name(point, ValueHolder::Slot(pointer.value?));
+        }
+        let ends = pointer.value.zip(pointer.base);
+        let offset = ends.and_then(|(address, base)| address.checked_sub(base));
+        pointer.name.as_ref()?.target(offset)
     }
 
     /// The address of the memory operand.
     pub(super) fn address(&self, point: &Point) -> Trail {
-        let instruction = &point.function.instructions[point.index];
-        if let Some(slot) = point.function.slot(point.index) {
-            return Trail::new(Some(slot), Source::Address);
-        } else if matches!(instruction.segment_prefix(), Register::FS | Register::GS) {
+        let instruction = point.instruction();
+        if let Some(slot) = point.slot() {
+            return Trail::new(Some(slot), ValueSource::Address);
+        }
+        if matches!(instruction.segment_prefix(), Register::FS | Register::GS) {
             return Trail::default();
         }
-        let part = |register| match register {
-            Register::None => Trail::new(Some(0), Source::Number),
-            register => self.register(point, register, None),
+        let mut sum = match instruction.memory_base() {
+            Register::None => Trail::new(Some(0), ValueSource::Number),
+            base => self.register(point, base, None),
         };
-        let (base, mut index) = (
-            part(instruction.memory_base()),
-            part(instruction.memory_index()),
-        );
-        if let scale @ 2.. = instruction.memory_index_scale() {
-            index = Trail::new(
-                index.value.map(|value| value.wrapping_mul(scale.into())),
-                Source::Number,
-            );
-        }
-        let sum = if instruction.memory_index() == Register::None {
-            base
-        } else {
-            self.sum(base, index)
-        };
-        Trail {
-            value: sum
-                .value
-                .map(|value| value.wrapping_add(instruction.memory_displacement64())),
-            ..sum
-        }
-    }
-
-    fn sum(&self, first: Trail, second: Trail) -> Trail {
-        let value = first
-            .value
-            .zip(second.value)
-            .map(|(first, second)| first.wrapping_add(second));
-        match (first.rank(&self.space), second.rank(&self.space)) {
-            (0, 0) => Trail::new(value, Source::Number),
-            (a, b) if a > b => Trail {
-                value,
-                is_indexed: true,
-                ..first
-            },
-            (a, b) if a < b => Trail {
-                value,
-                is_indexed: true,
-                ..second
-            },
-            _ => Trail {
-                value,
-                ..Trail::default()
-            },
-        }
-    }
-}
-
-impl Point<'_> {
-    pub(super) fn instruction(&self) -> &Instruction {
-        &self.function.instructions[self.index]
-    }
-
-    fn definitions(&self, holder: Holder) -> Definitions {
-        let mut definitions = Definitions::default();
-        let (mut pending, mut seen) = (vec![self.index], HashSet::new());
-        while let Some(after) = pending.pop() {
-            if after == 0 {
-                definitions.found.push(None);
-            } else if self.predecessors[after].is_empty() {
-                definitions.is_incomplete = true;
+        if instruction.memory_index() != Register::None {
+            let mut index = self.register(point, instruction.memory_index(), None);
+            let scale = u64::from(instruction.memory_index_scale());
+            if scale > 1 {
+                let scaled = index.value.map(|value| value.wrapping_mul(scale));
+                index = Trail::new(scaled, ValueSource::Number);
             }
-            for &index in self.predecessors[after]
-                .iter()
-                .filter(|&&index| seen.insert(index))
-            {
-                let (instruction, writes) = (
-                    &self.function.instructions[index],
-                    self.function.writes(index),
-                );
-                let defines = writes.contains(&holder);
-                definitions.written.extend(writes);
-                if defines && (!is_step(instruction) || self.is_set_just_before(index, holder)) {
-                    definitions.found.push(Some(index));
-                    continue;
-                }
-                definitions.was_advanced |= defines;
-                definitions.passed_a_call |= is_call(instruction);
-                pending.push(index);
-            }
+            sum = sum.plus(index, self.space.memory);
         }
-        definitions
-    }
-
-    /// Then adding a constant to it is one more part of a sum, not the step of a loop.
-    fn is_set_just_before(&self, index: usize, holder: Holder) -> bool {
-        let straight = (0..index)
-            .rev()
-            .take(8)
-            .take_while(|&earlier| self.predecessors[earlier + 1] == [earlier]);
-        straight
-            .into_iter()
-            .any(|earlier| self.function.writes(earlier).contains(&holder))
-    }
-
-    /// Whether other code may have written this slot.
-    fn is_exposed(&self, slot: u64) -> bool {
-        let frame = self.function.frame;
-        // A function that calls no other may keep its variables just below the stack pointer.
-        if !(frame.stack_pointer().saturating_sub(128)..frame.base.unwrap_or(0)).contains(&slot) {
-            return true;
-        }
-        let reach = self
-            .function
-            .variables(self.index)
-            .find_map(|variable| variable.offset_of(slot))
-            .unwrap_or(64);
-        self.function
-            .exposed_slots()
-            .iter()
-            .any(|&start| slot.wrapping_sub(start) <= reach)
-    }
-}
-
-fn is_step(instruction: &Instruction) -> bool {
-    matches!(instruction.mnemonic(), Mnemonic::Add | Mnemonic::Sub)
-        && instruction.try_immediate(1).is_ok()
-}
-
-pub(super) fn operand_size(instruction: &Instruction, operand: u32) -> usize {
-    match instruction.op_kind(operand) {
-        OpKind::Register => instruction.op_register(operand).size(),
-        OpKind::Memory => instruction.memory_size().size(),
-        _ => 8,
-    }
-}
-
-pub(super) fn truncated(value: u64, size: usize) -> u64 {
-    if (1..8).contains(&size) {
-        value & ((1 << (size * 8)) - 1)
-    } else {
-        value
+        sum.moved_by(instruction.memory_displacement64())
     }
 }
