@@ -30,22 +30,49 @@ pub struct Entry<'a> {
     raw_size: u64,
 }
 
-fn field(bytes: &[u8], offset: usize, size: usize) -> Result<u64, Error> {
-    let bytes = bytes
-        .get(offset..offset + size)
-        .ok_or(Error::Fatbin("a header is cut off"))?;
-    Ok(bytes
-        .iter()
-        .rev()
-        .fold(0, |value, &byte| value << 8 | u64::from(byte)))
+/// Where a little-endian number lies in a header, and how many bytes it has.
+#[derive(Clone, Copy)]
+struct HeaderField(usize, usize);
+
+const CONTAINER_MAGIC: HeaderField = HeaderField(0, 4);
+const CONTAINER_HEADER_SIZE: HeaderField = HeaderField(6, 2);
+const CONTAINER_SIZE: HeaderField = HeaderField(8, 8);
+
+const KIND: HeaderField = HeaderField(0, 2);
+const HEADER_SIZE: HeaderField = HeaderField(4, 4);
+const PAYLOAD_SIZE: HeaderField = HeaderField(8, 8);
+const PACKED_SIZE: HeaderField = HeaderField(16, 4);
+/// Where the header has the offset and the length of the options for ptxas.
+const OPTIONS_TABLE: HeaderField = HeaderField(20, 4);
+const ARCHITECTURE: HeaderField = HeaderField(28, 4);
+const FLAGS: HeaderField = HeaderField(40, 8);
+const RAW_SIZE: HeaderField = HeaderField(56, 8);
+
+const PTX: u64 = 1;
+const ELF: u64 = 2;
+
+const CUT_OFF: Error = Error::Fatbin("an entry is cut off");
+
+fn field(bytes: &[u8], HeaderField(offset, size): HeaderField) -> Result<u64, Error> {
+    let Some(bytes) = bytes.get(offset..offset + size) else {
+        return Err(Error::Fatbin("a header is cut off"));
+    };
+    let mut number = [0; 8];
+    number[..size].copy_from_slice(bytes);
+    Ok(u64::from_le_bytes(number))
+}
+
+/// Takes that many bytes off the front.
+fn take<'a>(bytes: &mut &'a [u8], count: u64) -> Result<&'a [u8], Error> {
+    bytes.split_off(..count as usize).ok_or(CUT_OFF)
 }
 
 /// The size of the whole container, from its first [`HEADER`] bytes.
 pub fn size(header: &[u8]) -> Result<usize, Error> {
-    if field(header, 0, 4)? != u64::from(MAGIC) {
+    if field(header, CONTAINER_MAGIC)? != u64::from(MAGIC) {
         return Err(Error::Fatbin("it does not start as one does"));
     }
-    let size = field(header, 6, 2)?.saturating_add(field(header, 8, 8)?);
+    let size = field(header, CONTAINER_HEADER_SIZE)?.saturating_add(field(header, CONTAINER_SIZE)?);
     if size > SIZE_LIMIT {
         Err(Error::Fatbin("it claims to be larger than 1 GiB"))
     } else {
@@ -54,53 +81,49 @@ pub fn size(header: &[u8]) -> Result<usize, Error> {
 }
 
 pub fn entries(bytes: &[u8]) -> Result<Vec<Entry<'_>>, Error> {
-    let cut_off = || Error::Fatbin("an entry is cut off");
-    let mut rest = bytes
-        .get(field(bytes, 6, 2)? as usize..size(bytes)?)
-        .ok_or_else(cut_off)?;
+    let start = field(bytes, CONTAINER_HEADER_SIZE)? as usize;
+    let mut rest = bytes.get(start..size(bytes)?).ok_or(CUT_OFF)?;
     let mut entries = Vec::new();
     while !rest.is_empty() {
-        let (header, after) = rest
-            .split_at_checked(field(rest, 4, 4)? as usize)
-            .ok_or_else(cut_off)?;
-        let (payload, after) = after
-            .split_at_checked(field(header, 8, 8)? as usize)
-            .ok_or_else(cut_off)?;
-        let (kind, flags) = (field(header, 0, 2)?, field(header, 40, 8)?);
+        let header_size = field(rest, HEADER_SIZE)?;
+        let header = take(&mut rest, header_size)?;
+        let mut payload = take(&mut rest, field(header, PAYLOAD_SIZE)?)?;
+        let flags = field(header, FLAGS)?;
         let is_packed = flags & (LZ4 | ZSTD) != 0;
-        let payload = if is_packed {
-            payload
-                .get(..field(header, 16, 4)? as usize)
-                .ok_or_else(cut_off)?
-        } else {
-            payload
-        };
-        if let 1 | 2 = kind {
-            let raw_size = if is_packed { field(header, 56, 8)? } else { 0 };
+        if is_packed {
+            payload = take(&mut payload, field(header, PACKED_SIZE)?)?;
+        }
+        if let kind @ (PTX | ELF) = field(header, KIND)? {
             entries.push(Entry {
-                is_ptx: kind == 1,
-                architecture: field(header, 28, 4)? as u32,
+                is_ptx: kind == PTX,
+                architecture: field(header, ARCHITECTURE)? as u32,
                 flags,
                 header,
                 payload,
-                raw_size,
+                raw_size: if is_packed {
+                    field(header, RAW_SIZE)?
+                } else {
+                    0
+                },
             });
         }
-        rest = after;
     }
     Ok(entries)
 }
 
-/// The entries of each of the containers that lie one after another in an ELF section.
+/// The entries of each of the containers that lie one after another in an ELF section, with zeros
+/// between them.
 pub fn in_section(mut bytes: &[u8]) -> Vec<Vec<Entry<'_>>> {
-    let next = || {
-        bytes = &bytes[bytes.iter().position(|&byte| byte != 0)?..];
-        let (container, rest) =
-            bytes.split_at_checked(size(bytes).ok().filter(|&size| size >= HEADER)?)?;
+    let mut containers = Vec::new();
+    while let Some(start) = bytes.iter().position(|&byte| byte != 0)
+        && let Ok(size @ HEADER..) = size(&bytes[start..])
+        && let Some((container, rest)) = bytes[start..].split_at_checked(size)
+        && let Ok(entries) = entries(container)
+    {
+        containers.push(entries);
         bytes = rest;
-        entries(container).ok()
-    };
-    std::iter::from_fn(next).collect()
+    }
+    containers
 }
 
 /// The newest PTX, whichever GPU it is for.
@@ -151,12 +174,10 @@ pub fn as_run_on<'a>(entries: &[Entry<'a>], architecture: u32) -> Readable<'a> {
     let Some(machine_code) = machine_code_for(entries, architecture) else {
         return Readable::Ptx(compiled);
     };
-    let (source, suffix) = (
-        machine_code
-            .source_architecture()
-            .unwrap_or(machine_code.architecture),
-        machine_code.suffix(),
-    );
+    let source = machine_code
+        .source_architecture()
+        .unwrap_or(machine_code.architecture);
+    let suffix = machine_code.suffix();
     let is_source =
         |entry: &&Entry| entry.is_ptx && entry.architecture == source && entry.suffix() == suffix;
     match entries.iter().find(is_source) {
@@ -169,9 +190,7 @@ pub fn as_run_on<'a>(entries: &[Entry<'a>], architecture: u32) -> Readable<'a> {
 
 impl Entry<'_> {
     pub fn text(&self) -> Result<String, Error> {
-        Ok(String::from_utf8_lossy(&self.bytes()?)
-            .trim_end_matches('\0')
-            .into())
+        Ok(without_final_zeros(&self.bytes()?))
     }
 
     /// As nvcc's `-gencode` names it.
@@ -206,91 +225,91 @@ impl Entry<'_> {
     /// The `compute_` number of the PTX that machine code was made from.
     fn source_architecture(&self) -> Option<u32> {
         // After the note's three words, its owner's name and a version.
-        const IN_NOTE: usize = 26;
+        const IN_NOTE: HeaderField = HeaderField(26, 2);
         // Before CUDA 12.8 it is a byte of the ELF header's flags.
-        const IN_HEADER: usize = 50;
+        const IN_HEADER: HeaderField = HeaderField(50, 1);
         let bytes = self.bytes().ok()?;
         let file = ElfFile64::<LittleEndian>::parse(&bytes[..]).ok()?;
-        let number = match file
-            .section_by_name(".note.nv.cuinfo")
-            .or_else(|| file.section_by_name(".note.nv.cuver"))
-        {
-            Some(note) => field(note.data().ok()?, IN_NOTE, 2),
-            None => field(&bytes, IN_HEADER, 1),
+        let note = file.section_by_name(".note.nv.cuinfo");
+        let number = match note.or_else(|| file.section_by_name(".note.nv.cuver")) {
+            Some(note) => field(note.data().ok()?, IN_NOTE),
+            None => field(&bytes, IN_HEADER),
         };
-        number
-            .ok()
-            .map(|number| number as u32)
-            .filter(|number| (20..=self.architecture).contains(number))
+        let number = number.ok()? as u32;
+        (20..=self.architecture).contains(&number).then_some(number)
     }
 
     /// What nvcc told ptxas, if this is PTX.
     pub fn assembler_options(&self) -> String {
-        let find = || {
-            let table = field(self.header, 20, 4)
-                .ok()
-                .filter(|&offset| offset != 0)? as usize;
-            let (start, length) = (
-                field(self.header, table, 4).ok()?,
-                field(self.header, table + 4, 4).ok()?,
-            );
-            self.header.get(start as usize..(start + length) as usize)
-        };
-        String::from_utf8_lossy(find().unwrap_or_default())
-            .trim_end_matches('\0')
-            .into()
+        without_final_zeros(self.option_bytes().unwrap_or_default())
+    }
+
+    fn option_bytes(&self) -> Option<&[u8]> {
+        let table = field(self.header, OPTIONS_TABLE).ok()? as usize;
+        if table == 0 {
+            return None;
+        }
+        let start = field(self.header, HeaderField(table, 4)).ok()? as usize;
+        let length = field(self.header, HeaderField(table + 4, 4)).ok()? as usize;
+        self.header.get(start..start + length)
     }
 
     /// How many registers a thread of each kernel uses, if this is machine code.
     pub fn register_counts(&self) -> Option<HashMap<String, u32>> {
-        const WITH_SIZE: u64 = 4;
+        // Each record of `.nv.info` starts with these, and in one format has `LENGTH` more bytes.
+        const FORMAT: HeaderField = HeaderField(0, 1);
+        const ATTRIBUTE: HeaderField = HeaderField(1, 1);
+        const LENGTH: HeaderField = HeaderField(2, 2);
+        const WITH_LENGTH: u64 = 4;
+        // The attribute that is wanted, and its fields.
         const REGISTER_COUNT: u64 = 0x2f;
+        const SYMBOL: HeaderField = HeaderField(4, 4);
+        const COUNT: HeaderField = HeaderField(8, 4);
+
         let bytes = self.bytes().ok()?;
         let file = ElfFile64::<LittleEndian>::parse(&bytes[..]).ok()?;
-        let (mut rest, mut counts) = (
-            file.section_by_name(".nv.info")?.data().ok()?,
-            HashMap::new(),
-        );
-        while let Ok(format) = field(rest, 0, 1) {
-            let number = |offset, size| field(rest, offset, size).ok();
-            if (format, number(1, 1)?) == (WITH_SIZE, REGISTER_COUNT) {
-                let symbol = file
-                    .symbol_by_index(SymbolIndex(number(4, 4)? as usize))
-                    .ok()?;
-                counts.insert(symbol.name().ok()?.to_owned(), number(8, 4)? as u32);
+        let mut rest = file.section_by_name(".nv.info")?.data().ok()?;
+        let mut counts = HashMap::new();
+        while !rest.is_empty() {
+            let number = |place| field(rest, place).ok();
+            let mut length = 4;
+            if number(FORMAT)? == WITH_LENGTH {
+                length += number(LENGTH)? as usize;
+                if number(ATTRIBUTE)? == REGISTER_COUNT {
+                    let symbol = file.symbol_by_index(SymbolIndex(number(SYMBOL)? as usize));
+                    let name = symbol.ok()?.name().ok()?;
+                    counts.insert(name.to_owned(), number(COUNT)? as u32);
+                }
             }
-            rest = rest.get(
-                4 + if format == WITH_SIZE {
-                    number(2, 2)? as usize
-                } else {
-                    0
-                }..,
-            )?;
+            rest = rest.get(length..)?;
         }
         Some(counts)
     }
 
     fn bytes(&self) -> Result<Vec<u8>, Error> {
-        let unreadable = Error::Fatbin("its compressed data can't be unpacked");
-        let bytes = match self.flags {
-            _ if self.raw_size > SIZE_LIMIT => {
-                return Err(Error::Fatbin("an entry claims to be larger than 1 GiB"));
-            }
-            flags if flags & ZSTD != 0 => {
-                let mut bytes = Vec::new();
-                let decoder = ruzstd::decoding::StreamingDecoder::new(self.payload).ok();
-                decoder
-                    .and_then(|it| it.take(self.raw_size).read_to_end(&mut bytes).ok())
-                    .ok_or(unreadable)?;
-                bytes
-            }
-            // LZ4 expands at most 255 times, which keeps a wrong size from costing memory.
-            flags if flags & LZ4 != 0 => {
-                let size = (self.raw_size as usize).min(self.payload.len() * 255);
-                lz4_flex::block::decompress(self.payload, size).map_err(|_| unreadable)?
-            }
-            _ => self.payload.to_vec(),
-        };
-        Ok(bytes)
+        if self.raw_size > SIZE_LIMIT {
+            return Err(Error::Fatbin("an entry claims to be larger than 1 GiB"));
+        }
+        self.unpacked()
+            .ok_or(Error::Fatbin("its compressed data can't be unpacked"))
     }
+
+    fn unpacked(&self) -> Option<Vec<u8>> {
+        if self.flags & ZSTD != 0 {
+            let decoder = ruzstd::decoding::StreamingDecoder::new(self.payload).ok()?;
+            let mut bytes = Vec::new();
+            decoder.take(self.raw_size).read_to_end(&mut bytes).ok()?;
+            Some(bytes)
+        } else if self.flags & LZ4 != 0 {
+            // LZ4 expands at most 255 times, which keeps a wrong size from costing memory.
+            let size = (self.raw_size as usize).min(self.payload.len() * 255);
+            lz4_flex::block::decompress(self.payload, size).ok()
+        } else {
+            Some(self.payload.to_vec())
+        }
+    }
+}
+
+fn without_final_zeros(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).trim_end_matches('\0').into()
 }

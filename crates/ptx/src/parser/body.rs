@@ -3,38 +3,58 @@
 use std::collections::HashMap;
 
 use super::operands::NESTING_LIMIT;
-use super::{Parser, Result};
-use crate::ir::{ControlFlow, Guard, SpecialRegister};
-use crate::ir::{Instruction, Linkage, PtxOperand, PtxRegister, PtxVariable, ScalarType};
-use crate::lexer::Token;
+use super::{ParseResult, PtxParser};
+use crate::ir::{
+    ControlFlow, Guard, Instruction, Linkage, PtxOperand, PtxRegister, PtxVariable, ScalarType,
+    SpecialRegister,
+};
+use crate::lexer::PtxToken;
 
+const BRANCH_TABLE_LIMIT: usize = 1 << 16;
+
+/// `%r<N>` declares many registers, which get their numbers only when they are used.
+#[derive(Clone, Copy)]
+struct RegisterRange {
+    count: u64,
+    of_type: ScalarType,
+}
+
+/// What one pair of braces declares.
 #[derive(Default)]
-struct Scope<'a> {
+pub(super) struct NameScope<'a> {
     names: HashMap<&'a str, PtxOperand>,
-    /// `%r<N>` declares many registers, which get their numbers only when they are used.
-    ranges: HashMap<&'a str, (u64, ScalarType)>,
+    ranges: HashMap<&'a str, RegisterRange>,
     labels: HashMap<&'a str, PtxOperand>,
     first_instruction: usize,
 }
 
-#[derive(Default)]
-pub(super) struct Names<'a> {
-    scopes: Vec<Scope<'a>>,
+impl NameScope<'_> {
+    fn fill_in_label(&self, operand: &mut PtxOperand) {
+        if let PtxOperand::Symbol(name, 0) = operand
+            && let Some(label) = self.labels.get(&**name)
+        {
+            *operand = label.clone();
+        }
+    }
 }
 
-impl<'a> Parser<'a> {
-    fn scope(&mut self) -> &mut Scope<'a> {
-        if self.names.scopes.is_empty() {
-            self.names.scopes.push(Scope::default());
+impl<'a> PtxParser<'a> {
+    /// The innermost. The outermost holds the parameters, and is made when it is first needed.
+    fn scope(&mut self) -> &mut NameScope<'a> {
+        if self.scopes.is_empty() {
+            self.scopes.push(NameScope::default());
         }
-        let last = self.names.scopes.len() - 1;
-        &mut self.names.scopes[last]
+        let last = self.scopes.len() - 1;
+        &mut self.scopes[last]
     }
 
-    pub(super) fn declare_variable(&mut self, name: &'a str, variable: PtxVariable) {
+    /// Parses and declares one of the function's variables.
+    pub(super) fn own_variable(&mut self, template: &PtxVariable) -> ParseResult<()> {
+        let (name, variable) = self.variable(template)?;
         let operand = PtxOperand::Variable(self.function.variables.len() as u32, 0);
         self.scope().names.insert(name, operand);
         self.function.variables.push(variable);
+        Ok(())
     }
 
     fn declare_register(&mut self, depth: usize, name: &'a str, of_type: ScalarType) -> PtxOperand {
@@ -43,7 +63,7 @@ impl<'a> Parser<'a> {
             name: name.into(),
             of_type,
         });
-        self.names.scopes[depth].names.insert(name, operand.clone());
+        self.scopes[depth].names.insert(name, operand.clone());
         operand
     }
 
@@ -64,54 +84,39 @@ impl<'a> Parser<'a> {
 
     /// The function's own register or variable of this name.
     fn declared(&mut self, name: &'a str) -> Option<PtxOperand> {
-        let stem = name.trim_end_matches(|it: char| it.is_ascii_digit());
-        for (depth, scope) in self.names.scopes.iter().enumerate().rev() {
+        let stem = name.trim_end_matches(|character: char| character.is_ascii_digit());
+        for (depth, scope) in self.scopes.iter().enumerate().rev() {
             if let Some(operand) = scope.names.get(name) {
                 return Some(operand.clone());
-            } else if let Some(&(count, of_type)) = scope.ranges.get(stem)
-                && name[stem.len()..]
-                    .parse::<u64>()
-                    .is_ok_and(|number| number < count)
+            }
+            if let Some(&range) = scope.ranges.get(stem)
+                && let Ok(number) = name[stem.len()..].parse::<u64>()
+                && number < range.count
             {
-                return Some(self.declare_register(depth, name, of_type));
+                return Some(self.declare_register(depth, name, range.of_type));
             }
         }
         None
     }
 
-    pub(super) fn body(&mut self) -> Result<()> {
+    pub(super) fn body(&mut self) -> ParseResult<()> {
         self.expect('{')?;
+        let outside = self.scopes.len();
+        self.open_scope()?;
         let mut position = None;
-        self.scope();
-        self.names.scopes.push(Scope::default());
-        while self.names.scopes.len() > 1 {
+        while self.scopes.len() > outside {
             if self.accept('{') {
-                if self.names.scopes.len() > NESTING_LIMIT as usize {
-                    return self.error("it is nested more than 64 deep");
-                }
-                self.names.scopes.push(Scope {
-                    first_instruction: self.function.instructions.len(),
-                    ..Scope::default()
-                });
+                self.open_scope()?;
             } else if self.accept('}') {
                 self.close_scope();
             } else if let Some(directive) = self.directive() {
                 match directive.split('.').next() {
                     Some("loc") => position = Some(self.position()?),
-                    Some("pragma") => {
-                        let is_wanted = self.lexer.token == Token::Text("nounroll");
-                        self.function
-                            .not_unrolled
-                            .extend(is_wanted.then_some(self.function.instructions.len()));
-                        self.skip_past(';')?;
-                    }
+                    Some("pragma") => self.pragma()?,
                     Some("reg") => self.registers(directive)?,
                     _ => {
                         let template = self.variable_type(directive, Linkage::Internal)?;
-                        self.list(';', |it| {
-                            it.variable(&template)
-                                .map(|(name, variable)| it.declare_variable(name, variable))
-                        })?;
+                        self.list(';', |parser| parser.own_variable(&template))?;
                     }
                 }
             } else if !self.accept(';') {
@@ -122,102 +127,116 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
+    fn pragma(&mut self) -> ParseResult<()> {
+        if self.lexer.token == PtxToken::Text("nounroll") {
+            let next = self.function.instructions.len();
+            self.function.not_unrolled.push(next);
+        }
+        self.skip_past(';')
+    }
+
+    fn open_scope(&mut self) -> ParseResult<()> {
+        if self.scopes.len() > NESTING_LIMIT as usize {
+            return self.error("it is nested more than 64 deep");
+        }
+        self.scopes.push(NameScope {
+            first_instruction: self.function.instructions.len(),
+            ..NameScope::default()
+        });
+        Ok(())
+    }
+
     /// A label may be used before it is defined, so labels are filled in at the end of their block.
     fn close_scope(&mut self) {
-        let Some(scope) = self
-            .names
-            .scopes
-            .pop()
-            .filter(|scope| !scope.labels.is_empty())
-        else {
+        let Some(scope) = self.scopes.pop() else {
             return;
         };
-        let fill = |operand: &mut PtxOperand| {
-            if let PtxOperand::Symbol(name, 0) = operand
-                && let Some(label) = scope.labels.get(&**name)
+        if scope.labels.is_empty() {
+            return;
+        }
+        for instruction in &mut self.function.instructions[scope.first_instruction..] {
+            if instruction.control_flow() == ControlFlow::Branch
+                && let Some(target) = instruction.operands.last_mut()
             {
-                *operand = label.clone();
-            }
-        };
-        let branches = self.function.instructions[scope.first_instruction..].iter_mut();
-        for target in branches
-            .filter(|it| it.control_flow() == ControlFlow::Branch)
-            .filter_map(|it| it.operands.last_mut())
-        {
-            fill(target);
-            if let PtxOperand::List(table) = target {
-                table.iter_mut().for_each(fill);
+                scope.fill_in_label(target);
+                if let PtxOperand::List(table) = target {
+                    for entry in table {
+                        scope.fill_in_label(entry);
+                    }
+                }
             }
         }
     }
 
-    fn registers(&mut self, first: &'a str) -> Result<()> {
-        let Some(of_type) = first
-            .strip_prefix("reg.")
-            .or_else(|| self.directive())
-            .and_then(ScalarType::named)
-        else {
+    fn registers(&mut self, first: &'a str) -> ParseResult<()> {
+        let type_name = first.strip_prefix("reg.").or_else(|| self.directive());
+        let Some(of_type) = type_name.and_then(ScalarType::named) else {
             return self.error("a register needs a scalar type");
         };
         self.list(';', |parser| {
             let name = parser.word()?;
             if parser.accept('<') {
                 let count = parser.integer()?;
-                parser.scope().ranges.insert(name, (count, of_type));
+                parser
+                    .scope()
+                    .ranges
+                    .insert(name, RegisterRange { count, of_type });
                 return parser.expect('>');
             }
-            parser.declare_register(parser.names.scopes.len() - 1, name, of_type);
+            parser.declare_register(parser.scopes.len() - 1, name, of_type);
             Ok(())
         })?;
         Ok(())
     }
 
-    fn statement(&mut self, position: Option<u32>) -> Result<()> {
-        let start = self.lexer.start;
-        let guard = match self.accept('@').then(|| (self.accept('!'), self.word())) {
-            Some((is_negated, name)) => match self.resolve(name?) {
-                PtxOperand::Register(register) => Some(Guard {
-                    register,
-                    is_negated,
-                }),
-                _ => return self.error("a guard must be a register"),
-            },
-            None => None,
-        };
-        let mut opcode = self.word()?.to_owned();
-        if guard.is_none() && self.lexer.token == Token::Mark(':') {
-            let name = &self.lexer.text[start..self.lexer.previous_end];
-            self.lexer.advance();
-            return self.label(name);
+    /// An instruction or a label.
+    fn statement(&mut self, position: Option<u32>) -> ParseResult<()> {
+        let guard = self.guard()?;
+        let first_word = self.word()?;
+        if guard.is_none() && self.accept(':') {
+            return self.label(first_word);
         }
+        // There may be blanks before a modifier.
+        let mut mnemonic = first_word.to_owned();
         while let Some(modifier) = self.directive() {
-            opcode = opcode + "." + modifier;
+            mnemonic.extend([".", modifier]);
         }
         let operands = self.list(';', Self::operand)?;
         self.function.instructions.push(Instruction {
             guard,
             position,
-            ..Instruction::from_mnemonic(&opcode, operands)
+            ..Instruction::from_mnemonic(&mnemonic, operands)
         });
         Ok(())
     }
 
-    fn label(&mut self, name: &'a str) -> Result<()> {
-        const TABLE_LIMIT: usize = 1 << 16;
-        let target = if self.accept_token(Token::Word(".branchtargets")) {
-            let table = self.list(';', Self::operand)?;
-            if table.len() > TABLE_LIMIT {
-                return self.error("a branch table is too long");
-            } else {
+    fn guard(&mut self) -> ParseResult<Option<Guard>> {
+        if !self.accept('@') {
+            return Ok(None);
+        }
+        let is_negated = self.accept('!');
+        let name = self.word()?;
+        match self.resolve(name) {
+            PtxOperand::Register(register) => Ok(Some(Guard {
+                register,
+                is_negated,
+            })),
+            _ => self.error("a guard must be a register"),
+        }
+    }
+
+    fn label(&mut self, name: &'a str) -> ParseResult<()> {
+        let target = match self.lexer.token {
+            PtxToken::Word(".callprototype" | ".calltargets") => return self.skip_past(';'),
+            PtxToken::Word(".branchtargets") => {
+                self.lexer.advance();
+                let table = self.list(';', Self::operand)?;
+                if table.len() > BRANCH_TABLE_LIMIT {
+                    return self.error("a branch table is too long");
+                }
                 PtxOperand::List(table)
             }
-        } else if matches!(
-            self.lexer.token,
-            Token::Word(".callprototype" | ".calltargets")
-        ) {
-            return self.skip_past(';');
-        } else {
-            PtxOperand::Label(self.function.instructions.len() as u32)
+            _ => PtxOperand::Label(self.function.instructions.len() as u32),
         };
         self.scope().labels.insert(name, target);
         Ok(())

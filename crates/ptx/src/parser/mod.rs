@@ -1,65 +1,64 @@
-//! Parses a module's directives and declarations.
+//! Parses a module's directives and its functions' signatures.
 
 mod body;
+mod declarations;
 mod operands;
 
 use std::collections::HashMap;
 
 use crate::Error;
-use crate::ir::SpaceName;
-use crate::ir::{
-    Linkage, PtxFunction, PtxModule, PtxOperand, PtxVariable, ScalarType, SourcePosition, TypeClass,
-};
-use crate::lexer::{Lexer, Token};
+use crate::ir::{Linkage, PtxFunction, PtxModule, SourcePosition};
+use crate::lexer::{PtxLexer, PtxToken};
 
-/// No variable is larger than a GPU's memory, and sums of such sizes can't overflow.
-const VARIABLE_LIMIT: u64 = 1 << 38;
+type ParseResult<T> = std::result::Result<T, Error>;
 
-type Result<T> = std::result::Result<T, Error>;
-
-struct Parser<'a> {
-    lexer: Lexer<'a>,
+struct PtxParser<'a> {
+    lexer: PtxLexer<'a>,
     module: PtxModule,
     function: PtxFunction,
-    names: body::Names<'a>,
+    /// The function's own names, innermost last.
+    scopes: Vec<body::NameScope<'a>>,
     /// The latest position with each file, line and column.
     positions: HashMap<[u64; 3], u32>,
     nesting: u32,
 }
 
-pub fn parse(text: &str) -> Result<PtxModule> {
-    let (module, function, names, positions) = Default::default();
-    let mut parser = Parser {
-        lexer: Lexer::new(text),
-        module,
-        function,
-        names,
-        positions,
+pub fn parse(text: &str) -> ParseResult<PtxModule> {
+    let mut parser = PtxParser {
+        lexer: PtxLexer::new(text),
+        module: PtxModule::default(),
+        function: PtxFunction::default(),
+        scopes: Vec::new(),
+        positions: HashMap::new(),
         nesting: 0,
     };
-    while parser.lexer.token != Token::End {
+    while parser.lexer.token != PtxToken::End {
         parser.top_level()?;
     }
     Ok(parser.module)
 }
 
-impl<'a> Parser<'a> {
-    fn error<T>(&self, problem: impl Into<String>) -> Result<T> {
+impl<'a> PtxParser<'a> {
+    fn error<T>(&self, problem: impl Into<String>) -> ParseResult<T> {
         Err(Error::Syntax {
-            line: self.lexer.text[..self.lexer.start].matches('\n').count() + 1,
+            line: self.lexer.line(),
             problem: problem.into(),
         })
     }
 
     fn accept(&mut self, mark: char) -> bool {
-        self.accept_token(Token::Mark(mark))
+        self.accept_token(PtxToken::Mark(mark))
     }
 
-    fn accept_token(&mut self, token: Token) -> bool {
-        self.lexer.token == token && self.lexer.advance() == token
+    fn accept_token(&mut self, token: PtxToken) -> bool {
+        let is_next = self.lexer.token == token;
+        if is_next {
+            self.lexer.advance();
+        }
+        is_next
     }
 
-    fn expect(&mut self, mark: char) -> Result<()> {
+    fn expect(&mut self, mark: char) -> ParseResult<()> {
         if self.accept(mark) {
             Ok(())
         } else {
@@ -67,8 +66,8 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn word(&mut self) -> Result<&'a str> {
-        let Token::Word(word) = self.lexer.token else {
+    fn word(&mut self) -> ParseResult<&'a str> {
+        let PtxToken::Word(word) = self.lexer.token else {
             return self.error("expected a name");
         };
         self.lexer.advance();
@@ -76,18 +75,20 @@ impl<'a> Parser<'a> {
     }
 
     fn directive(&mut self) -> Option<&'a str> {
-        let Token::Word(word) = self.lexer.token else {
+        let PtxToken::Word(word) = self.lexer.token else {
             return None;
         };
-        word.strip_prefix('.').inspect(|_| _ = self.lexer.advance())
+        let directive = word.strip_prefix('.')?;
+        self.lexer.advance();
+        Some(directive)
     }
 
     /// Items up to the closing mark, with commas between them.
     fn list<T>(
         &mut self,
         closing: char,
-        mut item: impl FnMut(&mut Self) -> Result<T>,
-    ) -> Result<Vec<T>> {
+        mut item: impl FnMut(&mut Self) -> ParseResult<T>,
+    ) -> ParseResult<Vec<T>> {
         let mut items = Vec::new();
         while !self.accept(closing) {
             if !items.is_empty() {
@@ -98,16 +99,16 @@ impl<'a> Parser<'a> {
         Ok(items)
     }
 
-    fn skip_past(&mut self, mark: char) -> Result<()> {
+    fn skip_past(&mut self, mark: char) -> ParseResult<()> {
         while !self.accept(mark) {
-            if self.lexer.advance() == Token::End {
+            if self.lexer.advance() == PtxToken::End {
                 return self.error(format!("expected `{mark}`"));
             }
         }
         Ok(())
     }
 
-    fn top_level(&mut self) -> Result<()> {
+    fn top_level(&mut self) -> ParseResult<()> {
         let mut linkage = Linkage::Internal;
         loop {
             let Some(directive) = self.directive() else {
@@ -139,8 +140,8 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn version(&mut self) -> Result<()> {
-        if let Token::Number(text) = self.lexer.advance()
+    fn version(&mut self) -> ParseResult<()> {
+        if let PtxToken::Number(text) = self.lexer.advance()
             && let Some((major, minor)) = text.split_once('.')
             && let (Ok(major), Ok(minor)) = (major.parse(), minor.parse())
         {
@@ -150,7 +151,7 @@ impl<'a> Parser<'a> {
         self.error("expected a version")
     }
 
-    fn target(&mut self) -> Result<()> {
+    fn target(&mut self) -> ParseResult<()> {
         loop {
             let word = self.word()?;
             let header = &mut self.module.header;
@@ -169,9 +170,9 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn file(&mut self) -> Result<()> {
+    fn file(&mut self) -> ParseResult<()> {
         let number = self.integer()? as u32;
-        let Token::Text(path) = self.lexer.advance() else {
+        let PtxToken::Text(path) = self.lexer.advance() else {
             return self.error("expected a path");
         };
         while self.accept(',') {
@@ -181,29 +182,36 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn position(&mut self) -> Result<u32> {
-        let place = [self.integer()?, self.integer()?, self.integer()?];
+    fn position(&mut self) -> ParseResult<u32> {
+        let place @ [file, line, _] = self.place()?;
         let mut inlined = None;
         if self.accept(',') {
-            let (_, label) = (self.word()?, self.word()?);
+            // `function_name LABEL+OFFSET, inlined_at PLACE`
+            self.word()?;
+            let label = self.word()?;
             self.offset()?;
             self.expect(',')?;
             self.word()?;
-            let caller = [self.integer()?, self.integer()?, self.integer()?];
+            let caller = self.place()?;
             inlined = Some((label.into(), self.positions.get(&caller).copied()));
         }
         let index = self.module.positions.len() as u32;
         self.module.positions.push(SourcePosition {
-            file: place[0] as u32,
-            line: place[1] as u32,
+            file: file as u32,
+            line: line as u32,
             inlined,
         });
         self.positions.insert(place, index);
         Ok(index)
     }
 
+    /// A file's number, a line and a column.
+    fn place(&mut self) -> ParseResult<[u64; 3]> {
+        Ok([self.integer()?, self.integer()?, self.integer()?])
+    }
+
     /// Of the debug sections only the strings are kept.
-    fn section(&mut self) -> Result<()> {
+    fn section(&mut self) -> ParseResult<()> {
         if self.word()? != ".debug_str" {
             return self.skip_past('}');
         }
@@ -211,28 +219,24 @@ impl<'a> Parser<'a> {
         let mut label = "";
         while !self.accept('}') {
             match self.lexer.advance() {
-                Token::Word(word) if self.accept(':') => label = word,
-                Token::Number(digits) => {
-                    let character = digits
-                        .parse::<u8>()
-                        .ok()
-                        .filter(|&byte| byte != 0)
-                        .map(char::from);
-                    self.module
-                        .strings
-                        .entry(label.into())
-                        .or_default()
-                        .extend(character);
+                PtxToken::Word(word) if self.accept(':') => label = word,
+                PtxToken::Number(digits) => {
+                    let string = self.module.strings.entry(label.into()).or_default();
+                    if let Ok(byte @ 1..) = digits.parse::<u8>() {
+                        string.push(byte.into());
+                    }
                 }
-                Token::End => return self.error("expected `}`"),
+                PtxToken::End => return self.error("expected `}`"),
                 _ => {}
             }
         }
         Ok(())
     }
 
-    fn alias(&mut self) -> Result<()> {
-        let (name, (), target) = (self.word()?, self.expect(',')?, self.word()?);
+    fn alias(&mut self) -> ParseResult<()> {
+        let name = self.word()?;
+        self.expect(',')?;
+        let target = self.word()?;
         self.module.functions.push(PtxFunction {
             name: name.into(),
             alias_of: Some(target.into()),
@@ -241,16 +245,10 @@ impl<'a> Parser<'a> {
         self.expect(';')
     }
 
-    fn function(&mut self, is_kernel: bool, linkage: Linkage) -> Result<()> {
-        (self.function, self.names) = (
-            PtxFunction {
-                is_kernel,
-                linkage,
-                ..PtxFunction::default()
-            },
-            body::Names::default(),
-        );
-        if self.accept_token(Token::Word(".attribute")) {
+    fn function(&mut self, is_kernel: bool, linkage: Linkage) -> ParseResult<()> {
+        self.function.is_kernel = is_kernel;
+        self.function.linkage = linkage;
+        if self.accept_token(PtxToken::Word(".attribute")) {
             self.skip_past(')')?;
         }
         self.function.results = self.parameters()?;
@@ -258,7 +256,7 @@ impl<'a> Parser<'a> {
         self.function.parameters = self.parameters()?;
         while let Some(directive) = self.directive() {
             let mut numbers = Vec::new();
-            while matches!(self.lexer.token, Token::Number(_)) || self.accept(',') {
+            while matches!(self.lexer.token, PtxToken::Number(_)) || self.accept(',') {
                 numbers.push(self.integer()?);
             }
             if directive == "pragma" {
@@ -273,11 +271,11 @@ impl<'a> Parser<'a> {
         self.module
             .functions
             .push(std::mem::take(&mut self.function));
-        self.names = body::Names::default();
+        self.scopes.clear();
         Ok(())
     }
 
-    fn parameters(&mut self) -> Result<std::ops::Range<usize>> {
+    fn parameters(&mut self) -> ParseResult<std::ops::Range<usize>> {
         let first = self.function.variables.len();
         if self.accept('(') {
             self.list(')', |parser| {
@@ -285,117 +283,31 @@ impl<'a> Parser<'a> {
                     return parser.error("expected `.param`");
                 };
                 let template = parser.variable_type(directive, Linkage::Internal)?;
-                parser
-                    .variable(&template)
-                    .map(|(name, variable)| parser.declare_variable(name, variable))
+                parser.own_variable(&template)
             })?;
         }
         Ok(first..self.function.variables.len())
-    }
-
-    /// Everything before a variable's name. Directives may be run together, as in `.reg.b32`.
-    fn variable_type(&mut self, first: &'a str, linkage: Linkage) -> Result<PtxVariable> {
-        let (mut space, mut element, mut alignment, mut width, mut is_managed) =
-            (None, None, 0, 1, false);
-        let (mut next, mut is_about_target) = (Some(first), false);
-        while let Some(directives) = next {
-            for directive in directives.split('.') {
-                match directive {
-                    "align" if is_about_target => _ = self.integer()?,
-                    "align" => alignment = self.integer()?,
-                    "ptr" => is_about_target = true,
-                    "v2" | "v4" => width = if directive == "v2" { 2 } else { 4 },
-                    "texref" | "surfref" | "samplerref" => {
-                        element = Some(ScalarType::new(TypeClass::Bits, 64))
-                    }
-                    "attribute" => {
-                        self.expect('(')?;
-                        is_managed |= self.word()? == ".managed";
-                        self.skip_past(')')?;
-                    }
-                    _ if let Some(named) = SpaceName::named(directive) => {
-                        space = space.or(Some(named.space()))
-                    }
-                    _ if let Some(named) = ScalarType::named(directive) => element = Some(named),
-                    _ => return self.error(format!("`.{directive}` is not supported here")),
-                }
-            }
-            next = self.directive();
-        }
-        let Some((space, element)) = space.zip(element).filter(|_| alignment <= 1 << 20) else {
-            return self.error("a declaration needs a state space, a type and a sane alignment");
-        };
-        let (name, size) = (String::new(), element.size() * width);
-        Ok(PtxVariable {
-            name,
-            space,
-            linkage,
-            element,
-            alignment: alignment.max(size),
-            size,
-            is_managed,
-            initial: Vec::new(),
-        })
-    }
-
-    fn variable(&mut self, template: &PtxVariable) -> Result<(&'a str, PtxVariable)> {
-        let name = self.word()?;
-        let mut variable = PtxVariable {
-            name: name.into(),
-            ..template.clone()
-        };
-        while self.accept('[') {
-            let length = if self.lexer.token == Token::Mark(']') {
-                0
-            } else {
-                self.integer()?
-            };
-            variable.size = variable.size.saturating_mul(length);
-            self.expect(']')?;
-        }
-        if self.accept('=') {
-            let mut pending = vec![self.operand()?];
-            while let Some(operand) = pending.pop() {
-                match operand {
-                    PtxOperand::List(members) => pending.extend(members.into_iter().rev()),
-                    single => variable.initial.push(single),
-                }
-            }
-            variable.size = variable
-                .size
-                .max(variable.initial.len() as u64 * variable.element.size());
-        }
-        if variable.size > VARIABLE_LIMIT {
-            self.error("a variable is larger than 256 GiB")
-        } else {
-            Ok((name, variable))
-        }
-    }
-
-    fn declaration(&mut self, first: &'a str, linkage: Linkage) -> Result<Vec<PtxVariable>> {
-        let template = self.variable_type(first, linkage)?;
-        self.list(';', |parser| {
-            parser.variable(&template).map(|(_, variable)| variable)
-        })
     }
 }
 
 /// Paths hold `\\`, `\"` and octal escapes.
 fn unescape(text: &str) -> String {
-    let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
-    while let Some((byte, after)) = match rest {
-        [
-            b'\\',
-            a @ b'0'..=b'3',
-            b @ b'0'..=b'7',
-            c @ b'0'..=b'7',
-            after @ ..,
-        ] => Some(((a & 3) << 6 | (b & 7) << 3 | c & 7, after)),
-        [b'\\', byte, after @ ..] | [byte, after @ ..] => Some((*byte, after)),
-        [] => None,
-    } {
+    let mut bytes = Vec::new();
+    let mut rest = text.as_bytes();
+    loop {
+        let (byte, length) = match *rest {
+            [
+                b'\\',
+                high @ b'0'..=b'3',
+                middle @ b'0'..=b'7',
+                low @ b'0'..=b'7',
+                ..,
+            ] => ((high & 3) << 6 | (middle & 7) << 3 | low & 7, 4),
+            [b'\\', escaped, ..] => (escaped, 2),
+            [plain, ..] => (plain, 1),
+            [] => return String::from_utf8_lossy(&bytes).into_owned(),
+        };
         bytes.push(byte);
-        rest = after;
+        rest = &rest[length..];
     }
-    String::from_utf8_lossy(&bytes).into_owned()
 }

@@ -1,8 +1,8 @@
 //! Parses operands and the constant expressions in them.
 
-use super::{Parser, Result};
+use super::{ParseResult, PtxParser};
 use crate::ir::PtxOperand;
-use crate::lexer::Token;
+use crate::lexer::PtxToken;
 
 pub(super) const NESTING_LIMIT: u32 = 64;
 
@@ -22,18 +22,20 @@ fn number(text: &str) -> Option<PtxOperand> {
     }
 }
 
-impl Parser<'_> {
-    pub(super) fn integer(&mut self) -> Result<u64> {
+impl PtxParser<'_> {
+    pub(super) fn integer(&mut self) -> ParseResult<u64> {
         match self.lexer.advance() {
-            Token::Number(text) if let Some(PtxOperand::Integer(value)) = number(text) => Ok(value),
+            PtxToken::Number(text) if let Some(PtxOperand::Integer(value)) = number(text) => {
+                Ok(value)
+            }
             _ => self.error("expected an integer"),
         }
     }
 
     /// Any number of `+ N` and `- N`.
-    pub(super) fn offset(&mut self) -> Result<i64> {
+    pub(super) fn offset(&mut self) -> ParseResult<i64> {
         let mut total = 0i64;
-        while matches!(self.lexer.token, Token::Mark('+' | '-')) {
+        while matches!(self.lexer.token, PtxToken::Mark('+' | '-')) {
             let PtxOperand::Integer(term) = self.product()? else {
                 return self.error("expected an offset");
             };
@@ -42,7 +44,7 @@ impl Parser<'_> {
         Ok(total)
     }
 
-    pub(super) fn operand(&mut self) -> Result<PtxOperand> {
+    pub(super) fn operand(&mut self) -> ParseResult<PtxOperand> {
         let mut operand = self.product()?;
         let offset = self.offset()?;
         match &mut operand {
@@ -59,10 +61,10 @@ impl Parser<'_> {
         Ok(operand)
     }
 
-    fn product(&mut self) -> Result<PtxOperand> {
+    fn product(&mut self) -> ParseResult<PtxOperand> {
         let mut operand = self.term()?;
         while let PtxOperand::Integer(value) = operand
-            && let Token::Mark(mark @ ('*' | '<')) = self.lexer.token
+            && let PtxToken::Mark(mark @ ('*' | '<')) = self.lexer.token
         {
             self.lexer.advance();
             self.accept('<');
@@ -78,7 +80,7 @@ impl Parser<'_> {
         Ok(operand)
     }
 
-    fn term(&mut self) -> Result<PtxOperand> {
+    fn term(&mut self) -> ParseResult<PtxOperand> {
         self.nesting += 1;
         let term = if self.nesting > NESTING_LIMIT {
             self.error("it is nested more than 64 deep")
@@ -89,10 +91,10 @@ impl Parser<'_> {
         term
     }
 
-    fn unlimited_term(&mut self) -> Result<PtxOperand> {
+    fn unlimited_term(&mut self) -> ParseResult<PtxOperand> {
         Ok(match self.lexer.advance() {
-            Token::Mark('+') => self.term()?,
-            Token::Mark(mark @ ('-' | '!' | '~')) => match (mark, self.term()?) {
+            PtxToken::Mark('+') => self.term()?,
+            PtxToken::Mark(mark @ ('-' | '!' | '~')) => match (mark, self.term()?) {
                 ('-', PtxOperand::Integer(value)) => PtxOperand::Integer(value.wrapping_neg()),
                 ('-', PtxOperand::Single(bits)) => PtxOperand::Single(bits ^ 1 << 31),
                 ('-', PtxOperand::Double(bits)) => PtxOperand::Double(bits ^ 1 << 63),
@@ -100,25 +102,27 @@ impl Parser<'_> {
                 ('!', PtxOperand::Register(register)) => PtxOperand::Not(register),
                 _ => return self.error(format!("`{mark}` can't be applied to that")),
             },
-            Token::Mark('{') => PtxOperand::List(self.list('}', Self::operand)?),
-            Token::Mark('(') => match self.list(')', Self::operand)? {
+            PtxToken::Mark('{') => PtxOperand::List(self.list('}', Self::operand)?),
+            PtxToken::Mark('(') => match self.list(')', Self::operand)? {
                 members if let [PtxOperand::Integer(value)] = members[..] => {
                     PtxOperand::Integer(value)
                 }
                 members => PtxOperand::List(members),
             },
-            Token::Mark('[') => match <[PtxOperand; 1]>::try_from(self.list(']', Self::operand)?) {
-                Ok([PtxOperand::Sum(base, offset)]) => PtxOperand::Address(base, offset),
-                Ok([PtxOperand::Variable(variable, offset)]) => {
-                    PtxOperand::Address(PtxOperand::Variable(variable, 0).into(), offset)
+            PtxToken::Mark('[') => {
+                match <[PtxOperand; 1]>::try_from(self.list(']', Self::operand)?) {
+                    Ok([PtxOperand::Sum(base, offset)]) => PtxOperand::Address(base, offset),
+                    Ok([PtxOperand::Variable(variable, offset)]) => {
+                        PtxOperand::Address(PtxOperand::Variable(variable, 0).into(), offset)
+                    }
+                    Ok([PtxOperand::Symbol(name, offset)]) => {
+                        PtxOperand::Address(PtxOperand::Symbol(name, 0).into(), offset)
+                    }
+                    Ok([base]) => PtxOperand::Address(base.into(), 0),
+                    Err(members) => PtxOperand::Indexed(members),
                 }
-                Ok([PtxOperand::Symbol(name, offset)]) => {
-                    PtxOperand::Address(PtxOperand::Symbol(name, 0).into(), offset)
-                }
-                Ok([base]) => PtxOperand::Address(base.into(), 0),
-                Err(members) => PtxOperand::Indexed(members),
-            },
-            Token::Number(text) => match number(text) {
+            }
+            PtxToken::Number(text) => match number(text) {
                 Some(PtxOperand::Integer(mask)) if self.accept('(') => {
                     let address = self.operand()?;
                     self.expect(')')?;
@@ -127,14 +131,14 @@ impl Parser<'_> {
                 Some(number) => number,
                 None => return self.error(format!("`{text}` is not a number")),
             },
-            Token::Word("_") => PtxOperand::Sink,
-            Token::Word("WARP_SZ") => PtxOperand::Integer(32),
-            Token::Word("generic") if self.accept('(') => {
+            PtxToken::Word("_") => PtxOperand::Sink,
+            PtxToken::Word("WARP_SZ") => PtxOperand::Integer(32),
+            PtxToken::Word("generic") if self.accept('(') => {
                 let address = self.operand()?;
                 self.expect(')')?;
                 address
             }
-            Token::Word(name) => self.resolve(name),
+            PtxToken::Word(name) => self.resolve(name),
             _ => return self.error("expected an operand"),
         })
     }
