@@ -45,6 +45,13 @@ impl Agent {
         })
     }
 
+    pub(crate) fn ledger_in<'a>(&self, memory: &'a Reader) -> RemoteLedger<'a> {
+        RemoteLedger {
+            memory,
+            address: self.ledger,
+        }
+    }
+
     pub(crate) fn set(&self, writer: &Writer, offset: usize, words: &[u64]) -> io::Result<()> {
         writer.words(self.ledger + offset as u64, words)
     }
@@ -72,10 +79,8 @@ impl Agent {
 
     /// Clears what is recorded of calls' arguments, which a sanitizer would take for the program's own pointers.
     pub(crate) fn forget_arguments(&self, thread: Pid, writer: &Writer) -> io::Result<()> {
-        let ledger = RemoteLedger {
-            memory: &Reader::new(thread),
-            address: self.ledger,
-        };
+        let memory = Reader::new(thread);
+        let ledger = self.ledger_in(&memory);
         let stacks =
             (ledger.field(offset_of!(Ledger, stack_count)) as usize).min(ledger::STACKS - 1) + 1;
         let clear = |address: u64, bytes: usize| writer.bytes(address, &vec![0; bytes]);

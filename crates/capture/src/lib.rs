@@ -5,6 +5,7 @@
 //! which `tests/layers.rs` checks.
 
 // Plain data, and the operating system.
+mod analysis;
 mod error;
 mod incidents;
 mod options;

@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::mem::{offset_of, take};
+use std::mem::offset_of;
 
 use cuwhy_abi::ledger::{Ledger, Request};
-use cuwhy_evidence::{Crash, StuckThreads, Totals};
+use cuwhy_evidence::{Crash, Location, StuckThreads, Totals};
 
+use crate::agent::Agent;
+use crate::analysis::Analysis;
 use crate::emulation;
 use crate::image::Image;
 use crate::incidents::Incidents;
-use crate::ledger::RemoteLedger;
 use crate::memory::Reader;
 use crate::observe::{self, Observer};
 use crate::os::Pid;
@@ -24,7 +25,7 @@ use crate::x86_64::Registers;
 const EARLY_SNAPSHOTS: u32 = 8;
 
 /// A fault that went to the program's own handler. It counts only if the thread never comes out of there.
-struct Handled {
+struct HandledFault {
     registers: Registers,
     info: SignalInfo,
     snapshot: Option<Crash>,
@@ -51,11 +52,19 @@ pub(crate) struct TracedProcess {
     pub borrows_memory: bool,
     pub image: Image,
     answers: Answers,
-    handled: HashMap<Pid, Handled>,
+    handled: HashMap<Pid, HandledFault>,
     handled_count: u32,
     /// A forked child starts with its parent's counts.
     inherited: Totals,
     totals: Totals,
+}
+
+/// What tells one group of stuck threads from another: the function, the line and the CUDA call.
+fn place_of(stuck: &StuckThreads) -> (Option<&str>, Option<&Location>, Option<&str>) {
+    let frame = stuck.stack.user_frame().or(stuck.stack.0.first());
+    let function = frame.and_then(|frame| frame.function.as_deref());
+    let location = frame.and_then(|frame| frame.location.as_ref());
+    (function, location, stuck.call.as_deref())
 }
 
 impl TracedProcess {
@@ -66,23 +75,40 @@ impl TracedProcess {
         }
     }
 
-    pub(crate) fn fork(&self, parent: Pid, pid: Pid, shared: &mut RunState) -> Self {
+    /// Looks at a stopped thread. Gives the default, and notes a gap, if that panics.
+    fn observe<T: Default>(
+        &mut self,
+        thread: Pid,
+        registers: Registers,
+        shared: &mut RunState,
+        look: impl FnOnce(&Observer, &mut Answers) -> T,
+    ) -> T {
+        let memory = Reader::new(thread);
+        let observer = Observer::new(self.pid, thread, registers, &self.image, &memory, shared);
+        observer.attempt(Analysis::Circumstances, || {
+            look(&observer, &mut self.answers)
+        })
+    }
+
+    /// With no agent, nothing has kept the list of modules up to date.
+    fn catch_up_with_modules(&mut self, thread: Pid, shared: &mut RunState) {
+        if self.image.agent.is_none() {
+            shared.attempt(Analysis::Program, |shared| {
+                self.image.refresh_modules(thread, &mut shared.modules)
+            });
+        }
+    }
+
+    /// The process that the thread `parent` has just made.
+    pub(crate) fn fork(&mut self, parent: Pid, pid: Pid, shared: &mut RunState) -> Self {
         let inherited = self.read_totals(parent);
-        let trace = |registers| {
-            Observer::new(
-                self.pid,
-                parent,
-                registers,
-                &self.image,
-                &Reader::new(parent),
-                shared,
-            )
-            .trace()
-        };
-        let forked_at = Registers::of(parent)
-            .ok()
-            .filter(|_| inherited.calls > 0)
-            .map(trace);
+        let mut forked_at = None;
+        if inherited.calls > 0
+            && let Ok(registers) = Registers::of(parent)
+        {
+            forked_at =
+                Some(self.observe(parent, registers, shared, |observer, _| observer.trace()));
+        }
         Self {
             pid,
             parent: Some(self.pid),
@@ -94,27 +120,18 @@ impl TracedProcess {
     }
 
     fn read_totals(&self, thread: Pid) -> Totals {
-        let read = |address| {
-            RemoteLedger {
-                memory: &Reader::new(thread),
-                address,
-            }
-            .totals()
+        let Some(agent) = self.image.agent else {
+            return Totals::default();
         };
-        self.image
-            .agent
-            .map(|agent| read(agent.ledger))
-            .unwrap_or_default()
+        agent.ledger_in(&Reader::new(thread)).totals()
     }
 
+    /// Ends the process if the run is to be emulated, and can't be.
     pub(crate) fn check_emulable(&self, shared: &mut RunState) {
-        if let Some(obstacle) = shared
-            .options
-            .emulates
-            .then(|| self.image.obstacle_to_emulation())
-            .flatten()
+        if shared.options.emulates
+            && let Some(obstacle) = self.image.obstacle_to_emulation()
         {
-            shared.abandoned.get_or_insert(obstacle);
+            shared.abandon(obstacle);
             signals::send(self.pid, libc::SIGKILL);
         }
     }
@@ -129,26 +146,29 @@ impl TracedProcess {
         info: SignalInfo,
         shared: &mut RunState,
     ) -> io::Result<Reaction> {
-        if info.signal == libc::SIGTRAP && info.sender.is_none() {
+        let is_own_doing = info.sender.is_none();
+        if info.signal == libc::SIGTRAP && is_own_doing {
             return self.on_breakpoint(thread, Registers::of(thread)?, shared);
         }
-        if observe::fatal_signal(info.signal).is_some() {
-            let registers = Registers::of(thread)?;
-            if info.sender.is_none()
-                && self
-                    .image
-                    .agent
-                    .is_some_and(|agent| agent.peek == registers.pc())
-            {
-                return registers.return_zero(thread).map(|()| Reaction::Swallow);
-            }
-            self.on_fault(thread, registers, info, shared);
+        if observe::fatal_signal(info.signal).is_none() {
+            return Ok(Reaction::Deliver);
         }
+        let registers = Registers::of(thread)?;
+        let is_agents_peek = self
+            .image
+            .agent
+            .is_some_and(|agent| agent.peek == registers.pc());
+        if is_own_doing && is_agents_peek {
+            registers.return_zero(thread)?;
+            return Ok(Reaction::Swallow);
+        }
+        self.on_fault(thread, registers, info, shared);
         Ok(Reaction::Deliver)
     }
 
     fn on_loader_event(&mut self, thread: Pid, shared: &mut RunState) {
-        _ = self.image.on_loader_event(thread, shared);
+        // It fails only if the thread has been killed.
+        self.image.on_loader_event(thread, shared).ok();
         self.check_emulable(shared);
     }
 
@@ -158,50 +178,78 @@ impl TracedProcess {
         registers: Registers,
         shared: &mut RunState,
     ) -> io::Result<Reaction> {
-        let (address, agent) = (registers.breakpoint(), self.image.agent);
-        if agent.is_some_and(|agent| agent.request == address) {
-            let request @ [kind, target, _] = registers.arguments();
-            match Request::from_word(kind) {
-                Some(Request::LoaderEvent) => self.on_loader_event(thread, shared),
-                Some(Request::Trace) if target == 0 => {
-                    return Ok(Reaction::MakeWayForTracer(thread));
-                }
-                Some(Request::Trace) => return Ok(Reaction::MakeWayForTracer(target as Pid)),
-                _ => {
-                    _ = self.answers.answer(
-                        [self.pid, thread],
-                        registers,
-                        request,
-                        &self.image,
-                        shared,
-                    )
-                }
+        let address = registers.breakpoint();
+        if let Some(agent) = self.image.agent {
+            if address == agent.request {
+                return self.on_request(thread, registers, agent, shared);
             }
-        } else if self.image.is_loader_breakpoint(address) {
+            if let Some(sentence) = self.image.unemulated.get(&address).cloned() {
+                let at_entry = registers.before_breakpoint();
+                let line = self.observe(thread, at_entry, shared, |observer, _| {
+                    observer.users_line()
+                });
+                shared.abandon(match line {
+                    Some(line) => format!("{sentence} ({line})"),
+                    None => sentence,
+                });
+                registers.divert(thread, agent.end_run, emulation::OWN_FAILURE)?;
+                return Ok(Reaction::Swallow);
+            }
+        }
+        if self.image.is_loader_breakpoint(address) {
             registers.return_zero(thread)?;
             self.on_loader_event(thread, shared);
-        } else if let Some((sentence, agent)) = self.image.unemulated.get(&address).zip(agent) {
-            let memory = Reader::new(thread);
-            let line = Observer::new(
-                self.pid,
-                thread,
-                registers.before_breakpoint(),
-                &self.image,
-                &memory,
-                shared,
-            )
-            .users_line();
-            shared.abandoned.get_or_insert(format!(
-                "{sentence}{}",
-                line.map(|at| format!(" ({at})")).unwrap_or_default()
-            ));
-            registers.divert(thread, agent.end_run, emulation::OWN_FAILURE)?;
+            Ok(Reaction::Swallow)
         } else if self.image.leak_check.pass_breakpoint(thread, registers)? {
-            return Ok(Reaction::AwaitLeakCheck);
+            Ok(Reaction::AwaitLeakCheck)
         } else {
-            return Ok(Reaction::Deliver);
+            Ok(Reaction::Deliver)
+        }
+    }
+
+    fn on_request(
+        &mut self,
+        thread: Pid,
+        registers: Registers,
+        agent: Agent,
+        shared: &mut RunState,
+    ) -> io::Result<Reaction> {
+        let request @ [kind, target, _] = registers.arguments();
+        match Request::from_word(kind) {
+            Some(Request::LoaderEvent) => self.on_loader_event(thread, shared),
+            // A thread that asks to be traced by its parent names no target.
+            Some(Request::Trace) if target == 0 => return Ok(Reaction::MakeWayForTracer(thread)),
+            Some(Request::Trace) => return Ok(Reaction::MakeWayForTracer(target as Pid)),
+            kind => {
+                let is_answered = self.answer(thread, registers, request, shared);
+                // The program can go on without any other answer.
+                if !is_answered && matches!(kind, Some(Request::Emulate | Request::Resume)) {
+                    shared.abandon("a bug in cuwhy stopped the emulator".into());
+                    registers.divert(thread, agent.end_run, emulation::OWN_FAILURE)?;
+                }
+            }
         }
         Ok(Reaction::Swallow)
+    }
+
+    /// Returns false if that panics.
+    fn answer(
+        &mut self,
+        thread: Pid,
+        registers: Registers,
+        request: [u64; 3],
+        shared: &mut RunState,
+    ) -> bool {
+        let ids = [self.pid, thread];
+        let outcome = shared.attempt(Analysis::Request, |shared| {
+            self.answers
+                .answer(ids, registers, request, &self.image, shared)
+        });
+        if outcome.is_none() {
+            // It may have been about a failed call.
+            self.answers.seen.failures_lost = true;
+        }
+        outcome.is_some()
     }
 
     fn on_fault(
@@ -216,38 +264,39 @@ impl TracedProcess {
         }
         let status = Status::of(thread);
         let is_caught = status.has("SigCgt", info.signal);
-        if !is_caught && status.has("SigIgn", info.signal) {
-            return;
-        }
+        let is_ignored = !is_caught && status.has("SigIgn", info.signal);
         // A child that is killed on purpose has not crashed.
-        if self.parent.is_some()
-            && info
-                .sender
-                .is_some_and(|sender| Some(sender) != status.own_process_id())
-        {
+        let is_from_outside = info.sender.is_some() && info.sender != status.own_process_id();
+        if is_ignored || (self.parent.is_some() && is_from_outside) {
             return;
         }
-        let earlier = self.unresolved_fault(thread, registers, shared);
-        if !is_caught {
-            self.answers.seen.crash = match earlier {
-                Some(handled) => self.snapshot_of(thread, handled, shared),
-                None => self.snapshot(thread, registers, info, shared),
-            };
-        } else if let Some(earlier) = earlier.filter(|_| info.sender.is_some()) {
+        match self.unresolved_fault(thread, registers, shared) {
+            Some(earlier) if !is_caught => {
+                self.answers.seen.crash = self.snapshot_of(thread, earlier, shared)
+            }
+            None if !is_caught => {
+                self.answers.seen.crash = self.snapshot(thread, registers, info, shared)
+            }
             // The handler aborts, and SIGABRT has a handler too.
-            self.handled.insert(thread, earlier);
-        } else {
-            self.handled_count = self.handled_count.saturating_add(1);
-            let snapshot = (self.handled_count <= EARLY_SNAPSHOTS)
-                .then(|| self.snapshot(thread, registers, info, shared));
-            self.handled.insert(
-                thread,
-                Handled {
-                    registers,
-                    info,
-                    snapshot: snapshot.flatten(),
-                },
-            );
+            Some(earlier) if info.sender.is_some() => {
+                self.handled.insert(thread, earlier);
+            }
+            _ => {
+                self.handled_count = self.handled_count.saturating_add(1);
+                let snapshot = if self.handled_count <= EARLY_SNAPSHOTS {
+                    self.snapshot(thread, registers, info, shared)
+                } else {
+                    None
+                };
+                self.handled.insert(
+                    thread,
+                    HandledFault {
+                        registers,
+                        info,
+                        snapshot,
+                    },
+                );
+            }
         }
     }
 
@@ -257,40 +306,32 @@ impl TracedProcess {
         thread: Pid,
         registers: Registers,
         shared: &mut RunState,
-    ) -> Option<Handled> {
+    ) -> Option<HandledFault> {
         let handled = self.handled.remove(&thread)?;
-        let memory = Reader::new(thread);
-        let observer = Observer::new(self.pid, thread, registers, &self.image, &memory, shared);
-        observer
-            .was_interrupted_at(handled.registers)
-            .then_some(handled)
+        let is_unresolved = self.observe(thread, registers, shared, |observer, _| {
+            observer.was_interrupted_at(handled.registers)
+        });
+        is_unresolved.then_some(handled)
     }
 
     fn snapshot_of(
         &mut self,
         thread: Pid,
-        handled: Handled,
+        handled: HandledFault,
         shared: &mut RunState,
     ) -> Option<Crash> {
-        let crash = handled
-            .snapshot
-            .or_else(|| self.snapshot(thread, handled.registers, handled.info, shared))?;
+        let HandledFault {
+            registers,
+            info,
+            snapshot,
+        } = handled;
+        let mut crash = snapshot.or_else(|| self.snapshot(thread, registers, info, shared))?;
+        crash.was_handled = true;
         // The handler may have flushed the buffer since.
-        let memory = Reader::new(thread);
-        let buffered_stdout = Observer::new(
-            self.pid,
-            thread,
-            handled.registers,
-            &self.image,
-            &memory,
-            shared,
-        )
-        .buffered_stdout();
-        Some(Crash {
-            was_handled: true,
-            buffered_stdout,
-            ..crash
-        })
+        crash.buffered_stdout = self.observe(thread, registers, shared, |observer, _| {
+            observer.buffered_stdout()
+        });
+        Some(crash)
     }
 
     fn snapshot(
@@ -300,78 +341,44 @@ impl TracedProcess {
         info: SignalInfo,
         shared: &mut RunState,
     ) -> Option<Crash> {
-        if self.image.agent.is_none() {
-            self.image.refresh_modules(thread, &mut shared.modules);
-        }
+        self.catch_up_with_modules(thread, shared);
         let memory = Reader::new(thread);
         let observer = Observer::new(self.pid, thread, registers, &self.image, &memory, shared);
+        // Which circumstances are gathered depends on the crash.
         self.answers.seen.crash = observer.crash(info);
         self.answers.note_circumstances(&observer);
         self.answers.seen.crash.take()
     }
 
+    /// Notes where a thread is when the time has run out.
     pub(crate) fn note_stuck(&mut self, thread: Pid, shared: &mut RunState) {
-        let (Ok(registers), memory) = (Registers::of(thread), Reader::new(thread)) else {
+        let Ok(registers) = Registers::of(thread) else {
             return;
         };
-        if self.image.agent.is_none() {
-            self.image.refresh_modules(thread, &mut shared.modules);
-        }
-        let observer = Observer::new(self.pid, thread, registers, &self.image, &memory, shared);
-        let (stuck, all) = (observer.stuck(), &mut self.answers.seen.stuck);
-        let place = |it: &StuckThreads| {
-            (
-                it.stack
-                    .user_frame()
-                    .or(it.stack.0.first())
-                    .map(|it| (it.function.clone(), it.location.clone())),
-                it.call.clone(),
-            )
-        };
-        match all.iter_mut().find(|it| place(it) == place(&stuck)) {
-            Some(same) => same.count += 1,
-            None => {
-                all.push(stuck);
-                self.answers.note_circumstances(&observer);
+        self.catch_up_with_modules(thread, shared);
+        self.observe(thread, registers, shared, |observer, answers| {
+            let stuck = observer.stuck();
+            let groups = &mut answers.seen.stuck;
+            match groups
+                .iter_mut()
+                .find(|group| place_of(group) == place_of(&stuck))
+            {
+                Some(group) => group.count += 1,
+                None => {
+                    groups.push(stuck);
+                    answers.note_circumstances(observer);
+                }
             }
-        }
+        });
     }
 
     /// At the last stop of a thread that ends, or that is let go.
     pub(crate) fn on_thread_exit(&mut self, thread: Pid, shared: &mut RunState) {
-        self.answers
-            .emulator
-            .iter_mut()
-            .for_each(|emulator| emulator.forget_thread(thread));
+        if let Some(emulator) = &mut self.answers.emulator {
+            emulator.forget_thread(thread);
+        }
         if let Some(agent) = self.image.agent {
-            let ledger = RemoteLedger {
-                memory: &Reader::new(thread),
-                address: agent.ledger,
-            };
-            self.totals = Some(ledger.totals())
-                .filter(|now| now.calls >= self.totals.calls)
-                .unwrap_or(self.totals);
-            shared
-                .gaps
-                .extend(ledger.gaps(!self.answers.seen.misuses.is_empty()));
-            shared.gaps.extend(
-                (self.totals.launches > 0 && thread == self.pid)
-                    .then(|| self.image.caching_allocators(thread))
-                    .into_iter()
-                    .flatten(),
-            );
-            // A program may end without another CUDA call.
-            if ledger.field(offset_of!(Ledger, mailbox)) != 0
-                && let Ok(registers) = Registers::of(thread)
-            {
-                _ = self.answers.answer(
-                    [self.pid, thread],
-                    registers,
-                    [Request::KernelFault as u64, 0, 0],
-                    &self.image,
-                    shared,
-                );
-            }
+            self.read_last_entries(thread, agent, shared);
         }
         if self.answers.seen.crash.is_none()
             && self.handled.contains_key(&thread)
@@ -382,45 +389,74 @@ impl TracedProcess {
         }
     }
 
-    /// A fault that is in the program's handler counts, since a launcher may end the job from there.
+    /// Takes what is still wanted from the ledger, which may be about to go with the process.
+    fn read_last_entries(&mut self, thread: Pid, agent: Agent, shared: &mut RunState) {
+        let memory = Reader::new(thread);
+        let ledger = agent.ledger_in(&memory);
+        // Memory that is gone already reads as zeros.
+        let totals = ledger.totals();
+        if totals.calls >= self.totals.calls {
+            self.totals = totals;
+        }
+        let has_misuses = !self.answers.seen.misuses.is_empty();
+        shared.gaps.extend(ledger.gaps(has_misuses));
+        if self.totals.launches > 0 && thread == self.pid {
+            shared.gaps.extend(self.image.caching_allocators(thread));
+        }
+        // A program may end without another CUDA call.
+        if ledger.field(offset_of!(Ledger, mailbox)) != 0
+            && let Ok(registers) = Registers::of(thread)
+        {
+            self.answer(
+                thread,
+                registers,
+                [Request::KernelFault as u64, 0, 0],
+                shared,
+            );
+        }
+    }
+
+    /// The faults that are in the program's handlers. A launcher may end the job from there.
+    fn handled_crashes(&self) -> impl Iterator<Item = &Crash> {
+        let faults = self.handled.values();
+        faults.filter_map(|fault| fault.snapshot.as_ref())
+    }
+
     pub(crate) fn incidents(&self) -> usize {
-        self.answers.seen.incidents()
-            + self
-                .handled
-                .values()
-                .filter(|it| it.snapshot.is_some())
-                .count()
+        self.answers.seen.incidents() + self.handled_crashes().count()
     }
 
     pub(crate) fn seen_so_far(&self) -> cuwhy_evidence::Process {
-        let seen = self.answers.seen.clone();
-        let crash = seen
-            .crash
-            .or_else(|| self.handled.values().find_map(|it| it.snapshot.clone()));
-        cuwhy_evidence::Process {
-            name: self.image.name.clone(),
-            is_child: self.parent.is_some(),
-            crash,
-            ..seen
+        let mut seen = self.answers.seen.clone();
+        seen.name = self.image.name.clone();
+        seen.is_child = self.parent.is_some();
+        if seen.crash.is_none() {
+            seen.crash = self.handled_crashes().next().cloned();
         }
+        seen
     }
 
     /// Hands over what was seen, when the program ends or is replaced by another.
     pub(crate) fn close_image(&mut self, all: &mut Totals, incidents: &mut Incidents) {
+        let fresh = Self {
+            pid: self.pid,
+            parent: self.parent,
+            ..Self::default()
+        };
         let Self {
             image,
-            answers: Answers { mut seen, .. },
+            answers,
             totals,
             inherited,
-            pid,
-            parent,
             ..
-        } = take(self);
-        (self.pid, self.parent) = (pid, parent);
+        } = std::mem::replace(self, fresh);
         all.calls += totals.calls.saturating_sub(inherited.calls);
         all.failed_calls += totals.failed_calls.saturating_sub(inherited.failed_calls);
         all.launches += totals.launches.saturating_sub(inherited.launches);
-        (seen.name, seen.is_child) = (image.name, parent.is_some());
-        incidents.add(seen);
+        incidents.add(cuwhy_evidence::Process {
+            name: image.name,
+            is_child: self.parent.is_some(),
+            ..answers.seen
+        });
     }
 }

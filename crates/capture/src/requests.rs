@@ -7,15 +7,15 @@ use std::mem::offset_of;
 use cuwhy_abi::ledger::{Ledger, Request};
 use cuwhy_emulator::Emulator;
 use cuwhy_evidence::{
-    self as evidence, Failure, Gap, KernelFault, KernelLimits, Launch, Limit, Place, Problem,
-    Trigger,
+    self as evidence, Call, Gap, KernelFault, KernelLimits, Launch, Limit, Place, Problem, Trigger,
 };
 
+use crate::analysis::Analysis;
 use crate::emulation::{Seen, Session};
 use crate::gpu::{Checker, Stop};
 use crate::image::Image;
 use crate::memory::{Reader, Writer};
-use crate::observe::{CopyVerdict, Observer, Trace};
+use crate::observe::{CopyVerdict, Observer, StackVerdict, Trace};
 use crate::os::Pid;
 use crate::shared::RunState;
 use crate::x86_64::Registers;
@@ -38,14 +38,30 @@ pub(crate) struct Answers {
     refused_launches: HashMap<Pid, (Launch, KernelLimits)>,
 }
 
+/// Whether the newest incident may be about a pointer that an allocation never reached.
+fn needs_allocation_sites(seen: &evidence::Process) -> bool {
+    if let Some(crash) = &seen.crash
+        && matches!(crash.trigger, Trigger::Memory { .. } | Trigger::Other)
+    {
+        return true;
+    }
+    let failure_does = seen.failures.last().is_some_and(|failure| {
+        let mut operands = failure.call.operands.iter();
+        seen.failures.len() < MOMENT_LIMIT
+            && operands.any(|operand| operand.place == Place::Unmapped)
+    });
+    let kernel_does = seen.kernel_faults.last().is_some_and(|fault| {
+        matches!(&fault.problem, Problem::Access(access) if access.place == Place::Unmapped)
+    });
+    seen.allocation_sites.is_empty() && (failure_does || kernel_does)
+}
+
 impl Answers {
     pub(crate) fn fork(&self, forked_at: Option<Trace>) -> Self {
+        let emulator = self.emulator.as_ref();
         Self {
             forked_at,
-            emulator: self
-                .emulator
-                .as_ref()
-                .map(|emulator| emulator.fork().into()),
+            emulator: emulator.map(|emulator| emulator.fork().into()),
             ..Self::default()
         }
     }
@@ -53,36 +69,45 @@ impl Answers {
     /// Adds what explains the incidents so far, and can't be read once the process is gone.
     pub(crate) fn note_circumstances(&mut self, observer: &Observer) {
         let seen = &mut self.seen;
-        if seen.moments.len() < MOMENT_LIMIT
-            || seen.crash.is_some() && seen.moments.len() < 3 * MOMENT_LIMIT
-        {
-            seen.moments.push(observer.moment());
-            seen.driver = observer.driver();
+        let limit = if seen.crash.is_some() {
+            3 * MOMENT_LIMIT
+        } else {
+            MOMENT_LIMIT
+        };
+        observer.attempt(Analysis::Circumstances, || {
+            seen.rank = observer.rank();
+            if seen.moments.len() < limit {
+                seen.moments.push(observer.moment());
+                seen.driver = observer.driver();
+            }
+        });
+        observer.attempt(Analysis::History, || {
+            if seen.fork.is_none()
+                && let Some(trace) = &self.forked_at
+            {
+                seen.fork = Some(observer.fork(trace));
+            }
+            if needs_allocation_sites(seen) {
+                seen.allocation_sites.extend(observer.allocation_sites());
+            }
+        });
+    }
+
+    fn note_failure(&mut self, thread: Pid, observer: &Observer) {
+        if self.seen.failures.len() >= INCIDENT_LIMIT {
+            self.seen.failures_lost = true;
+            return;
         }
-        seen.rank = observer.rank();
-        seen.fork = seen
-            .fork
-            .take()
-            .or_else(|| Some(observer.fork(self.forked_at.as_ref()?)));
-        let is_nowhere = |place: &Place| *place == Place::Unmapped;
-        let crash_needs_them = seen
-            .crash
-            .as_ref()
-            .is_some_and(|it| matches!(it.trigger, Trigger::Memory { .. } | Trigger::Other));
-        let failure_does = seen
-            .failures
-            .last()
-            .is_some_and(|it| it.call.operands.iter().any(|it| is_nowhere(&it.place)));
-        let kernel_does = seen
-            .kernel_faults
-            .last()
-            .is_some_and(|it| matches!(&it.problem, Problem::Access(it) if is_nowhere(&it.place)));
-        if crash_needs_them
-            || seen.allocation_sites.is_empty()
-                && (failure_does && seen.failures.len() < 8 || kernel_does)
+        let refused = self.refused_launches.remove(&thread);
+        let Some(mut failure) = observer.failure() else {
+            return;
+        };
+        if let Some((launch, limits)) = refused
+            && launch.sequence == failure.call.sequence
         {
-            seen.allocation_sites.extend(observer.allocation_sites());
+            failure.launch = Some((launch, limits));
         }
+        self.seen.failures.push(failure);
     }
 
     /// `request` is a [`Request`] and its two arguments.
@@ -111,8 +136,9 @@ impl Answers {
             memory,
             allowances,
         };
-        let (mut misuse, mut faults, mut abandoned): (_, Vec<KernelFault>, _) =
-            (None, Vec::new(), None);
+        let mut misuse: Option<Call> = None;
+        let mut faults: Vec<KernelFault> = Vec::new();
+        let mut abandoned = None;
         match kind {
             Request::CheckCopy => match observer.check_copy(first as usize) {
                 CopyVerdict::Safe(range) => {
@@ -123,27 +149,15 @@ impl Answers {
             },
             Request::ForeignFree => misuse = observer.foreign_free(first),
             Request::CheckStack => match observer.check_stack() {
-                Ok(floor) => Writer::new(thread)?.words(first, &[floor])?,
-                Err(state) => {
-                    self.seen.overrun_stack = self.seen.overrun_stack.take().or(state.map(|it| *it))
+                StackVerdict::SafeAbove(floor) => Writer::new(thread)?.words(first, &[floor])?,
+                StackVerdict::Overrun(state) if self.seen.overrun_stack.is_none() => {
+                    self.seen.overrun_stack = Some(*state)
                 }
+                StackVerdict::Overrun(_) | StackVerdict::Undecided => {}
             },
-            Request::Failed if self.seen.failures.len() >= INCIDENT_LIMIT => {
-                self.seen.failures_lost = true
-            }
             // The process answers these itself.
             Request::LoaderEvent | Request::Trace => {}
-            Request::Failed => {
-                let refused = self.refused_launches.remove(&thread);
-                self.seen.failures.extend(observer.failure().map(|failure| {
-                    let is_it =
-                        |(launch, _): &(Launch, _)| launch.sequence == failure.call.sequence;
-                    Failure {
-                        launch: refused.filter(is_it).or(failure.launch),
-                        ..failure
-                    }
-                }));
-            }
+            Request::Failed => self.note_failure(thread, observer),
             Request::Emulate | Request::Resume => {
                 let mut session = Session {
                     thread,
@@ -158,9 +172,11 @@ impl Answers {
                     self.emulator.get_or_insert_default(),
                     kind == Request::Emulate,
                 )?;
-                self.refused_launches
-                    .extend(session.seen.refused_launch.map(|launch| (thread, launch)));
-                (faults, abandoned) = (session.seen.faults, session.seen.abandoned);
+                if let Some(launch) = session.seen.refused_launch {
+                    self.refused_launches.insert(thread, launch);
+                }
+                faults = session.seen.faults;
+                abandoned = session.seen.abandoned;
             }
             Request::Loaded => self.checker.loaded(stop, first, second),
             Request::LoadedFile => self.checker.loaded_file(stop, first, second),
@@ -182,19 +198,23 @@ impl Answers {
             }
         }
         let is_full = self.seen.misuses.len() >= INCIDENT_LIMIT;
-        let has_lost_some = self.seen.failures_lost || is_full && misuse.is_some();
-        self.seen.misuses.extend(misuse.filter(|_| !is_full));
-        faults
-            .into_iter()
-            .for_each(|fault| self.seen.add_kernel_fault(fault));
+        let has_lost_some = self.seen.failures_lost || (is_full && misuse.is_some());
+        if !is_full {
+            self.seen.misuses.extend(misuse);
+        }
+        for fault in faults {
+            self.seen.add_kernel_fault(fault);
+        }
         if self.seen.incidents() > incidents {
             self.note_circumstances(observer);
         }
-        shared
-            .gaps
-            .extend(has_lost_some.then_some(Gap::LimitReached(Limit::Calls)));
+        if has_lost_some {
+            shared.gaps.insert(Gap::LimitReached(Limit::Calls));
+        }
         shared.gaps.extend(self.checker.gaps.drain(..));
-        shared.abandoned = shared.abandoned.take().or(abandoned);
+        if let Some(reason) = abandoned {
+            shared.abandon(reason);
+        }
         Ok(())
     }
 }

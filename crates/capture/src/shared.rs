@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use cuwhy_evidence::Gap;
 
+use crate::analysis::Analysis;
 use crate::events::{Allowances, Outbox};
 use crate::modules::Modules;
 use crate::options::RunOptions;
@@ -39,6 +40,26 @@ impl RunState {
             abandoned: None,
             outbox,
         }
+    }
+
+    /// `None`, and a gap, if the work panics.
+    pub(crate) fn attempt<T>(
+        &mut self,
+        analysis: Analysis,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> Option<T> {
+        match analysis.attempt(|| work(self)) {
+            Ok(result) => Some(result),
+            Err(gap) => {
+                self.gaps.insert(gap);
+                None
+            }
+        }
+    }
+
+    /// Keeps the first reason for which the run can't be emulated.
+    pub(crate) fn abandon(&mut self, reason: String) {
+        self.abandoned.get_or_insert(reason);
     }
 
     pub(crate) fn allowances(&self) -> Allowances {

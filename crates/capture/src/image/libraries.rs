@@ -7,8 +7,10 @@ use cuwhy_abi::ledger::{Ledger, MODULES};
 use cuwhy_evidence::{Gap, Limit};
 
 use super::instrument::connect_driver;
+use super::loader::ListChange;
 use super::state::Image;
 use crate::agent::Agent;
+use crate::analysis::Analysis;
 use crate::memory::{Reader, Writer};
 use crate::modules::{self, NewModule};
 use crate::os::Pid;
@@ -21,17 +23,32 @@ impl Image {
         let Some(change) = loader.and_then(|loader| loader.finished_change(&memory)) else {
             return Ok(());
         };
-        let is_first = self.modules.is_empty();
-        let generation = self.generation;
-        let added = self.apply(change, thread, &mut shared.modules);
-        let has_lost_some = self.generation != generation;
-
+        // This comes first, so that the program's environment is its own whatever else fails.
         let writer = Writer::new(thread)?;
         if let Some(preload) = self.preload.take() {
             preload.withdraw(&memory, &writer)?;
         }
+        let follow = |shared: &mut RunState| self.follow_change(change, thread, &writer, shared);
+        if let Some(result) = shared.attempt(Analysis::Libraries, follow) {
+            return result;
+        }
+        self.may_be_unpatched = true;
+        Ok(())
+    }
+
+    fn follow_change(
+        &mut self,
+        change: ListChange,
+        thread: Pid,
+        writer: &Writer,
+        shared: &mut RunState,
+    ) -> io::Result<()> {
+        let is_first = self.modules.is_empty();
+        let generation = self.generation;
+        let added = self.apply(change, thread, &mut shared.modules);
+        let has_lost_some = self.generation != generation;
         if is_first {
-            self.welcome_agent(thread, &writer, &added)?;
+            self.welcome_agent(thread, writer, &added)?;
         }
         let Some(agent) = self.agent else {
             shared.gaps.insert(Gap::OutOfReach(self.name.clone()));
@@ -43,16 +60,16 @@ impl Image {
         } else {
             self.modules.len() - added.len()
         };
-        agent.describe(&writer, &self.modules, first_new, self.generation)?;
+        agent.describe(writer, &self.modules, first_new, self.generation)?;
         if self.modules.len() > MODULES {
             shared.gaps.insert(Gap::LimitReached(Limit::Libraries));
         }
         for new in &added {
-            self.instrument(thread, &writer, agent, new, shared)?;
+            self.instrument(thread, writer, agent, new, shared)?;
         }
         let wrappers = self.allocator_wrappers.as_flattened();
-        agent.set(&writer, offset_of!(Ledger, allocator_wrappers), wrappers)?;
-        connect_python(&writer, agent, &added, shared)?;
+        agent.set(writer, offset_of!(Ledger, allocator_wrappers), wrappers)?;
+        connect_python(writer, agent, &added, shared)?;
 
         let mut new_modules = added.iter().map(|new| &new.loaded);
         let driver = new_modules.find(|loaded| modules::is_driver(loaded));
@@ -60,12 +77,12 @@ impl Image {
         let has_lost_driver =
             has_lost_some && self.has_loaded_driver && !self.modules.iter().any(modules::is_driver);
         if shared.options.emulates {
-            agent.set(&writer, offset_of!(Ledger, emulates), &[1])?;
+            agent.set(writer, offset_of!(Ledger, emulates), &[1])?;
         } else if driver.is_some() || has_lost_driver {
-            connect_driver(thread, &writer, agent, driver, shared)?;
+            connect_driver(thread, writer, agent, driver, shared)?;
         }
         if is_first {
-            agent.watch(&writer, true, !self.has_own_allocator)?;
+            agent.watch(writer, true, !self.has_own_allocator)?;
         }
         Ok(())
     }

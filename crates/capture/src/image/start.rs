@@ -12,6 +12,7 @@ use cuwhy_evidence::Gap;
 use super::loader::{self, Loader};
 use super::state::Image;
 use super::trap::TrapSettings;
+use crate::analysis::Analysis;
 use crate::inject::InitialStack;
 use crate::memory::{Reader, Writer};
 use crate::modules::Scanned;
@@ -83,6 +84,19 @@ fn lost_privileges(thread: Pid, stack: &InitialStack) -> bool {
 
 impl Image {
     pub(crate) fn start(thread: Pid, shared: &mut RunState) -> io::Result<Start> {
+        // The files are read before the process is changed, so after a panic it is as it was.
+        let start = shared.attempt(Analysis::Program, |shared| Self::prepare(thread, shared));
+        start.unwrap_or_else(|| {
+            let image = Self {
+                name: Status::of(thread).field("Name").unwrap_or_default().into(),
+                may_be_unpatched: true,
+                ..Self::default()
+            };
+            Ok(Start::Traced(image.into()))
+        })
+    }
+
+    fn prepare(thread: Pid, shared: &mut RunState) -> io::Result<Start> {
         let mut file = procfs::executable(thread);
         let mut path = file.read_link().unwrap_or_default();
         let name = file_name(&path)

@@ -37,6 +37,8 @@ pub(crate) struct Image {
     pub(super) inherited_trap: Option<TrapSettings>,
     pub(super) has_sanitizer: bool,
     pub(super) has_gpu_code: bool,
+    /// A bug in cuwhy stopped its work on some library.
+    pub(super) may_be_unpatched: bool,
     pub(super) links_driver: bool,
     pub(super) has_own_allocator: bool,
     /// The start and the end of each `operator new`.
@@ -49,7 +51,11 @@ impl Image {
     /// Why the program can't run in the emulator at all.
     pub(crate) fn obstacle_to_emulation(&self) -> Option<String> {
         let name = &self.name;
-        if self.has_stripped_runtime {
+        if self.may_be_unpatched {
+            Some(format!(
+                "a bug in cuwhy kept it from getting inside `{name}`"
+            ))
+        } else if self.has_stripped_runtime {
             Some(format!(
                 "`{name}` is stripped, so its CUDA calls can't be found; build it without `-s` or \
                  `strip`, or with `-cudart shared`"
@@ -94,7 +100,7 @@ impl Image {
 
     /// The loader has yet to open the agent, for which cuwhy must stay alive.
     pub(crate) fn is_starting(&self) -> bool {
-        self.loader.is_some() && self.modules.is_empty()
+        self.preload.is_some()
     }
 
     /// Removes everything that needs a supervisor.

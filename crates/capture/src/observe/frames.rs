@@ -8,6 +8,7 @@ use cuwhy_debuginfo::{
 use cuwhy_evidence::{Frame, Gap, Location, Stack};
 
 use super::observer::Observer;
+use crate::analysis::Analysis;
 use crate::modules;
 
 fn is_users_frame(loaded: &Loaded, frame: &SourceFrame) -> bool {
@@ -69,9 +70,9 @@ impl Observer<'_> {
         sources.locate(line, Some(&loaded.path), keeps_text)
     }
 
-    /// Never empty.
     fn source_frames(&self, loaded: &Loaded, pc: CodeAddress) -> Vec<SourceFrame> {
-        loaded.module.source_frames(loaded.in_file(pc))
+        let look_up = || loaded.module.source_frames(loaded.in_file(pc));
+        self.attempt(Analysis::Lines, look_up)
     }
 
     /// Innermost first. The agent's own frames are left out.

@@ -1,23 +1,46 @@
 //! Reads the C library's own structures.
 
+use std::ops::Range;
+
 use cuwhy_abi::blocks::Block;
 use cuwhy_debuginfo::ReadMemory;
 
 use super::observer::Observer;
+use crate::memory::PAGE;
 use crate::modules;
 
 const TEXT_LIMIT: u64 = 64 << 10;
 
+/// The word before a block of the heap: its chunk's size, with flags in the lowest bits.
+#[derive(Clone, Copy)]
+pub(super) struct ChunkHeader(u64);
+
+impl ChunkHeader {
+    pub(super) fn size(self) -> u64 {
+        self.0 & !7
+    }
+
+    pub(super) fn follows_a_used_chunk(self) -> bool {
+        self.0 & 1 != 0
+    }
+
+    /// It has a mapping to itself.
+    pub(super) fn is_mapped(self) -> bool {
+        self.0 & 2 != 0
+    }
+
+    pub(super) fn is_blank(self) -> bool {
+        self.0 == 0
+    }
+}
+
 impl Observer<'_> {
     fn c_library_symbol(&self, name: &str) -> Option<u64> {
-        let (library, rest): (Vec<_>, Vec<_>) = self
-            .space
-            .modules
-            .iter()
-            .partition(|it| modules::is_c_library(it));
+        let all = self.space.modules;
         // A static program holds the library itself.
-        if library.is_empty() { rest } else { library }
-            .iter()
+        let is_static = !all.iter().any(modules::is_c_library);
+        all.iter()
+            .filter(|loaded| is_static || modules::is_c_library(loaded))
             .find_map(|loaded| loaded.address_of(name))
     }
 
@@ -26,53 +49,47 @@ impl Observer<'_> {
         const WRITE_BASE: u64 = 0x20;
         const WRITE_POINTER: u64 = 0x28;
         let file = self.c_library_symbol("_IO_2_1_stdout_")?;
-        let (start, end) = (
-            self.memory.word(file + WRITE_BASE)?,
-            self.memory.word(file + WRITE_POINTER)?,
-        );
-        let length = end
-            .checked_sub(start)
-            .filter(|&length| length > 0)?
-            .min(TEXT_LIMIT);
+        let start = self.memory.word(file + WRITE_BASE)?;
+        let end = self.memory.word(file + WRITE_POINTER)?;
+        let length = end.checked_sub(start)?.min(TEXT_LIMIT);
         let mut text = vec![0; length as usize];
-        self.memory
-            .read(end - length, &mut text)
-            .then(|| String::from_utf8_lossy(&text).into_owned())
+        if text.is_empty() || !self.memory.read(end - length, &mut text) {
+            return None;
+        }
+        Some(String::from_utf8_lossy(&text).into_owned())
     }
 
     pub(super) fn abort_message(&self) -> Option<String> {
-        let message = self
-            .memory
-            .word(self.c_library_symbol("__abort_msg")?)
-            .filter(|&address| address != 0)?;
+        let message = self.memory.word(self.c_library_symbol("__abort_msg")?)?;
+        if message == 0 {
+            return None;
+        }
         // The text follows a 32-bit size.
-        let text = self.memory.c_string(message.wrapping_add(4), 4096);
-        Some(String::from_utf8_lossy(&text).trim().to_owned()).filter(|text| !text.is_empty())
+        let bytes = self.memory.c_string(message.wrapping_add(4), 4096);
+        let text = String::from_utf8_lossy(&bytes).trim().to_owned();
+        (!text.is_empty()).then_some(text)
     }
 
-    /// Whether the header before a block agrees with its size. It does not if the block was released unseen.
+    pub(super) fn chunk_header(&self, block: u64) -> Option<ChunkHeader> {
+        self.memory.word(block.wrapping_sub(8)).map(ChunkHeader)
+    }
+
+    /// Whether the header before a block agrees with its size. It does not after an unseen release.
     pub(super) fn is_glibc_chunk(&self, block: &Block) -> bool {
-        const IS_MAPPED: u64 = 2;
-        self.memory
-            .word(block.start.wrapping_sub(8))
-            .is_some_and(|header| {
-                let slack = if header & IS_MAPPED == 0 { 96 } else { 4 << 20 };
-                (header & !7)
-                    .checked_sub(block.size)
-                    .is_some_and(|spare| spare <= slack)
-            })
+        let Some(header) = self.chunk_header(block.start) else {
+            return false;
+        };
+        let slack = if header.is_mapped() { 4 << 20 } else { 96 };
+        let spare = header.size().checked_sub(block.size);
+        spare.is_some_and(|spare| spare <= slack)
     }
 
-    /// The top of a thread's stack, and the lowest address that it may use.
-    pub(super) fn thread_stack(&self) -> Option<(u64, u64)> {
+    /// The addresses that the stack of a thread other than the first may use.
+    pub(super) fn thread_stack(&self) -> Option<Range<u64>> {
         // The thread's descriptor, which is under a page long, lies at the top.
         let descriptor = self.registers.thread_pointer();
-        let mapping = self.mapping_at(descriptor)?;
-        Some((
-            (descriptor + 1)
-                .next_multiple_of(4096)
-                .min(mapping.range.end),
-            mapping.range.start,
-        ))
+        let mapping = &self.mapping_at(descriptor)?.range;
+        let top = (descriptor + 1).next_multiple_of(PAGE).min(mapping.end);
+        Some(mapping.start..top)
     }
 }

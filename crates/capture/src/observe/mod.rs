@@ -19,3 +19,4 @@ pub(crate) use calls::CopyVerdict;
 pub(crate) use crash::fatal_signal;
 pub(crate) use history::Trace;
 pub(crate) use observer::Observer;
+pub(crate) use overflow::StackVerdict;

@@ -1,9 +1,10 @@
 //! The variables and the last calls of a stopped thread, for a person to look through.
 
 use cuwhy_debuginfo::{DebugVariable, MachineFrame, TypeShape};
-use cuwhy_evidence::{Local, Memory, Moment, Place, StuckThreads};
+use cuwhy_evidence::{Call, Frame, Local, Memory, Moment, Place, StuckThreads};
 
 use super::observer::Observer;
+use crate::analysis::Analysis;
 
 const FRAMES: usize = 8;
 const VARIABLES: usize = 40;
@@ -12,74 +13,76 @@ const STUCK_FRAMES: usize = 48;
 
 impl Observer<'_> {
     pub(crate) fn moment(&self) -> Moment {
-        let frames = self
-            .frames()
-            .iter()
-            .filter(|frame| self.is_users_code(frame.code_address()))
-            .take(FRAMES);
-        let with_variables = |frame: &MachineFrame| {
-            let (here, variables) = (
-                self.frame_at(frame.code_address()),
-                self.space.variables(frame, frame.code_address()),
-            );
-            // One that is declared further down holds only what was left on the stack.
-            let is_declared = |it: &DebugVariable| {
-                it.declared
-                    .as_ref()
-                    .zip(here.location.as_ref())
-                    .is_none_or(|(declared, at)| declared.number <= at.line)
-            };
-            let own = variables
-                .into_iter()
-                .filter(|it| it.is_in_scope && !it.name.starts_with("__") && is_declared(it))
-                .take(VARIABLES);
-            let local = |it: DebugVariable| Local {
-                value: self.value(frame, &it),
-                type_name: it.of_type.name(),
-                size: it.size,
-                name: it.name,
-            };
-            let locals = own.map(local).collect();
-            (here, locals)
-        };
-        let history = self
-            .ledger
-            .map(|ledger| ledger.history())
-            .unwrap_or_default();
+        let mut frames = Vec::new();
+        for frame in self.users_frames().take(FRAMES) {
+            let here = self.frame_at(frame.code_address());
+            let locals = self.attempt(Analysis::Variables, || self.locals(frame, &here));
+            frames.push((here, locals));
+        }
         Moment {
-            frames: frames.map(with_variables).collect(),
-            calls: history[history.len().saturating_sub(CALLS)..]
-                .iter()
-                .map(|it| self.past_call(it))
-                .collect(),
+            frames,
+            calls: self.recent_calls(CALLS),
         }
     }
 
+    /// Oldest first.
+    pub(super) fn recent_calls(&self, count: usize) -> Vec<Call> {
+        let Some(ledger) = self.ledger else {
+            return Vec::new();
+        };
+        self.attempt(Analysis::History, || {
+            let history = ledger.history();
+            let recent = &history[history.len().saturating_sub(count)..];
+            recent.iter().map(|call| self.past_call(call)).collect()
+        })
+    }
+
+    fn locals(&self, frame: &MachineFrame, here: &Frame) -> Vec<Local> {
+        // One that is declared further down holds only what was left on the stack.
+        let is_declared = |variable: &DebugVariable| match (&variable.declared, &here.location) {
+            (Some(declared), Some(now)) => declared.number <= now.line,
+            _ => true,
+        };
+        let mut variables = self.space.variables(frame, frame.code_address());
+        variables.retain(|variable| {
+            variable.is_in_scope && !variable.name.starts_with("__") && is_declared(variable)
+        });
+        variables.truncate(VARIABLES);
+        let local = |variable: DebugVariable| Local {
+            value: self.value(frame, &variable),
+            type_name: variable.of_type.name(),
+            size: variable.size,
+            name: variable.name,
+        };
+        variables.into_iter().map(local).collect()
+    }
+
+    /// Of a number or a pointer, as text.
     fn value(&self, frame: &MachineFrame, variable: &DebugVariable) -> Option<String> {
-        let (of_type, size) = (
-            variable.of_type,
-            variable.size.filter(|size| (1..=8).contains(size))?,
-        );
+        let of_type = variable.of_type;
+        let size = variable.size.filter(|size| (1..=8).contains(size))?;
+        // A register's upper bits may hold anything, and are shifted out.
         let unused = 64 - 8 * size as u32;
-        let bits = variable.home?.bits(frame, self.memory, Some(size))? << unused;
-        Some(match (of_type.shape(), size) {
-            (TypeShape::Pointer(_), _) if bits == 0 => "NULL".into(),
-            (TypeShape::Pointer(_), _) => {
-                format!("{bits:#x}{}", self.target(bits).unwrap_or_default())
+        let at_the_top = variable.home?.bits(frame, self.memory, Some(size))? << unused;
+        let bits = at_the_top >> unused;
+        Some(match of_type.shape() {
+            TypeShape::Pointer(_) => self.pointer_value(bits),
+            TypeShape::Number if of_type.is_float() && size == 4 => {
+                format!("{:?}", f32::from_bits(bits as u32))
             }
-            (TypeShape::Number, 4) if of_type.is_float() => {
-                format!("{:?}", f32::from_bits((bits >> 32) as u32))
-            }
-            (TypeShape::Number, _) if of_type.is_float() => format!("{:?}", f64::from_bits(bits)),
-            (TypeShape::Number, _) if of_type.is_signed() => (bits as i64 >> unused).to_string(),
-            (TypeShape::Number, _) => (bits >> unused).to_string(),
+            TypeShape::Number if of_type.is_float() => format!("{:?}", f64::from_bits(at_the_top)),
+            TypeShape::Number if of_type.is_signed() => (at_the_top as i64 >> unused).to_string(),
+            TypeShape::Number => bits.to_string(),
             _ => return None,
         })
     }
 
-    fn target(&self, address: u64) -> Option<String> {
+    fn pointer_value(&self, address: u64) -> String {
+        if address == 0 {
+            return "NULL".into();
+        }
         let Place::Block { block, .. } = self.place_of_range(address) else {
-            return None;
+            return format!("{address:#x}");
         };
         let memory = match block.memory {
             Memory::Heap => "host",
@@ -87,27 +90,26 @@ impl Observer<'_> {
             Memory::Pinned => "pinned",
             Memory::Managed => "managed",
         };
-        Some(format!(
-            ", in {} bytes of {}{memory} memory",
-            block.size,
-            if block.freed.is_some() {
-                "released "
-            } else {
-                ""
-            }
-        ))
+        let state = if block.freed.is_some() {
+            "released "
+        } else {
+            ""
+        };
+        format!(
+            "{address:#x}, in {} bytes of {state}{memory} memory",
+            block.size
+        )
     }
 
     pub(crate) fn stuck(&self) -> StuckThreads {
         self.note_missing_lines();
         let mut stack = self.current_stack(0);
         stack.0.truncate(STUCK_FRAMES);
+        let call = self.current_call();
         StuckThreads {
             count: 1,
             stack,
-            call: self
-                .current_call()
-                .map(|it| self.past_call(&it.call).function),
+            call: call.map(|current| self.past_call(&current.call).function),
         }
     }
 }

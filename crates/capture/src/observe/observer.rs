@@ -5,9 +5,10 @@ use std::mem::offset_of;
 
 use cuwhy_abi::ledger::Ledger;
 use cuwhy_debuginfo::x86_64::{PC, Tracer};
-use cuwhy_debuginfo::{MachineFrame, ReadMemory, ReturnAddress, Space};
+use cuwhy_debuginfo::{Loaded, MachineFrame, ReadMemory, ReturnAddress, Space};
 use cuwhy_evidence::Driver;
 
+use crate::analysis::Analysis;
 use crate::image::Image;
 use crate::ledger::{CurrentCall, RemoteLedger};
 use crate::memory::Reader;
@@ -17,7 +18,7 @@ use crate::shared::RunState;
 use crate::x86_64::Registers;
 
 /// How many of the innermost frames are kept.
-pub(super) const FRAME_LIMIT: usize = 256;
+const FRAME_LIMIT: usize = 256;
 
 pub(crate) struct Observer<'a> {
     pub(super) process: Pid,
@@ -51,14 +52,19 @@ impl<'a> Observer<'a> {
                 modules: &image.modules,
                 memory,
             },
-            ledger: image.agent.map(|agent| RemoteLedger {
-                memory,
-                address: agent.ledger,
-            }),
+            ledger: image.agent.map(|agent| agent.ledger_in(memory)),
             shared: RefCell::new(shared),
             mappings: OnceCell::new(),
             frames: OnceCell::new(),
         }
+    }
+
+    /// Gives the default, and notes a gap, if the work panics.
+    pub(crate) fn attempt<T: Default>(&self, analysis: Analysis, work: impl FnOnce() -> T) -> T {
+        analysis.attempt(work).unwrap_or_else(|gap| {
+            self.shared.borrow_mut().gaps.insert(gap);
+            T::default()
+        })
     }
 
     pub(super) fn mappings(&self) -> &[Mapping] {
@@ -71,43 +77,35 @@ impl<'a> Observer<'a> {
             .find(|mapping| mapping.range.contains(&address))
     }
 
+    /// An instruction that a patch has moved counts as being in its own place.
     pub(super) fn innermost(&self) -> MachineFrame {
         let mut frame = self.registers.frame();
-        frame.registers[usize::from(PC)] = Some(
-            self.image
-                .moved
-                .get(&frame.pc())
-                .copied()
-                .unwrap_or(frame.pc()),
-        );
+        if let Some(&own_place) = self.image.moved.get(&frame.pc()) {
+            frame.set_register(PC, Some(own_place));
+        }
         frame
     }
 
+    /// Innermost first.
     pub(super) fn frames(&self) -> &[MachineFrame] {
-        self.frames.get_or_init(|| {
-            let mut frames: Vec<_> = self
-                .space
-                .unwind(self.innermost())
-                .take(FRAME_LIMIT)
-                .collect();
-            // Where the driver's code can't be unwound, the agent still knows who called it.
-            if let Some(CurrentCall { return_slot, .. }) = self.current_call()
-                && frames
-                    .iter()
-                    .all(|frame| frame.stack_pointer() <= return_slot)
-                && let Some(return_address) = self.memory.word(return_slot)
-            {
-                frames.extend(
-                    self.space
-                        .unwind(MachineFrame::returning_through(
-                            return_slot,
-                            ReturnAddress(return_address),
-                        ))
-                        .take(FRAME_LIMIT),
-                );
-            }
-            frames
-        })
+        let unwind = || self.attempt(Analysis::Stack, || self.unwind());
+        self.frames.get_or_init(unwind)
+    }
+
+    fn unwind(&self) -> Vec<MachineFrame> {
+        let from = |frame| self.space.unwind(frame).take(FRAME_LIMIT);
+        let mut frames: Vec<_> = from(self.innermost()).collect();
+        // Where the driver's code can't be unwound, the agent still knows who called it.
+        if let Some(CurrentCall { return_slot, .. }) = self.current_call()
+            && frames
+                .iter()
+                .all(|frame| frame.stack_pointer() <= return_slot)
+            && let Some(address) = self.memory.word(return_slot)
+        {
+            let caller = MachineFrame::returning_through(return_slot, ReturnAddress(address));
+            frames.extend(from(caller));
+        }
+        frames
     }
 
     pub(super) fn tracer(&self) -> Tracer<'_> {
@@ -154,19 +152,20 @@ impl<'a> Observer<'a> {
     }
 
     pub(crate) fn driver(&self) -> Driver {
-        let version = self
-            .ledger
-            .map(|ledger| ledger.field(offset_of!(Ledger, driver_version)) as u32);
+        let version = self.ledger_field(offset_of!(Ledger, driver_version)) as u32;
+        let may_hold_runtime =
+            |loaded: &&Loaded| loaded.is_users() || loaded.name().starts_with("libcudart.");
+        let mut runtimes = self.space.modules.iter().filter(may_hold_runtime);
         Driver {
             loaded: self.image.has_loaded_driver,
-            version: version.filter(|&version| version > 0),
-            runtime_version: self
-                .space
-                .modules
-                .iter()
-                .filter(|it| it.is_users() || it.name().starts_with("libcudart."))
-                .find_map(|it| it.cuda_runtime_version()),
+            version: (version > 0).then_some(version),
+            runtime_version: runtimes.find_map(Loaded::cuda_runtime_version),
             visible_devices: procfs::environment_variable(self.thread, "CUDA_VISIBLE_DEVICES"),
         }
+    }
+
+    /// 0 where there is no agent.
+    pub(super) fn ledger_field(&self, offset: usize) -> u64 {
+        self.ledger.map_or(0, |ledger| ledger.field(offset))
     }
 }

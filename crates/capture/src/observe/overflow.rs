@@ -1,9 +1,11 @@
 //! Measures a stack that has run out: who took how much.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::ops::Range;
 
 use cuwhy_debuginfo::MachineFrame;
-use cuwhy_evidence::{Crash, Signal, StackOverflow, StackUser, Storage, Variable};
+use cuwhy_evidence::{Crash, Frame, Signal, StackOverflow, StackUser, Storage, Variable};
 
 use super::observer::Observer;
 use crate::os::ptrace;
@@ -17,6 +19,7 @@ const RED_ZONE: u64 = 136;
 /// The kernel keeps the main stack this far from the mapping below it.
 const GUARD_GAP: u64 = 1 << 20;
 
+/// All the frames that are stopped at one instruction.
 struct Tally {
     frame: MachineFrame,
     depth: usize,
@@ -24,159 +27,180 @@ struct Tally {
     bytes: u64,
 }
 
-impl Observer<'_> {
-    /// The top of the stack that the thread started on, and its lowest usable address.
-    fn stack_bounds(&self) -> Option<(u64, u64)> {
-        let index = self
-            .mappings()
-            .iter()
-            .position(|mapping| mapping.path.as_os_str() == "[stack]")?;
-        let main = &self.mappings()[index].range;
-        // A child forked from another thread is its process's first thread, and yet is on that thread's stack.
-        let on_main = self.thread == self.process
-            && self.thread_stack().is_none_or(|(top, bottom)| {
-                !self
-                    .frames()
-                    .iter()
-                    .any(|frame| frame.base.is_some_and(|base| (bottom..top).contains(&base)))
-            });
-        if !on_main {
-            return self.thread_stack();
+pub(crate) enum StackVerdict {
+    /// The thread need not ask again until it gets below this address.
+    SafeAbove(u64),
+    /// Its own variables lie beyond the end of its stack.
+    Overrun(Box<Crash>),
+    Undecided,
+}
+
+/// Whether its variables, or what it took at run time, account for most of a frame.
+fn is_explained(user: &StackUser) -> bool {
+    let sizes = user.variables.iter().filter_map(|variable| variable.size);
+    user.grown_at.is_some() || sizes.fold(0, u64::saturating_add) >= user.bytes / user.count / 2
+}
+
+/// An array that is declared further down has no length yet, whatever its slot holds.
+fn has_its_length(array: &Variable, frame: &Frame, grown_at: Option<&Frame>) -> bool {
+    let Some(grown_at) = grown_at else {
+        return false;
+    };
+    match (
+        &array.declared,
+        frame.location.as_ref().max(grown_at.location.as_ref()),
+    ) {
+        (Some(declared), Some(reached)) => {
+            declared.file != reached.file || declared.line <= reached.line
         }
-        let neighbour = self.mappings()[..index]
-            .last()
-            .map_or(0, |below| below.range.end + GUARD_GAP);
-        // A core file does not say what the limit was. It is taken to be cuwhy's own, unless the stack failed sooner.
-        let owner = if self.memory.is_alive() {
-            self.process
-        } else {
-            0
+        _ => true,
+    }
+}
+
+impl Observer<'_> {
+    /// The addresses that the thread's stack may use.
+    fn stack_bounds(&self) -> Option<Range<u64>> {
+        // A child forked from another thread is its process's first, and yet is on that thread's stack.
+        let has_a_frame_in = |stack: &Range<u64>| {
+            let mut bases = self.frames().iter().filter_map(|frame| frame.base);
+            bases.any(|base| stack.contains(&base))
         };
-        let by_limit = ptrace::stack_limit(owner).map_or(0, |limit| main.end.saturating_sub(limit));
-        let has_failed = !self.memory.is_alive()
-            && (by_limit..main.start + RED_ZONE).contains(&self.registers.stack_pointer());
-        let by_limit = if has_failed { main.start } else { by_limit };
-        Some((main.end, by_limit.max(neighbour).min(main.start)))
+        let own = self.thread_stack();
+        if self.thread != self.process || own.as_ref().is_some_and(has_a_frame_in) {
+            own
+        } else {
+            self.main_stack()
+        }
     }
 
+    fn main_stack(&self) -> Option<Range<u64>> {
+        const CUWHY: i32 = 0;
+        let all = self.mappings();
+        let index = all
+            .iter()
+            .position(|mapping| mapping.path.as_os_str() == "[stack]")?;
+        let mapped = &all[index].range;
+        let above_neighbour = all[..index]
+            .last()
+            .map_or(0, |below| below.range.end + GUARD_GAP);
+        let bottom_for = |process| {
+            let limit = ptrace::stack_limit(process).unwrap_or(u64::MAX);
+            mapped.end.saturating_sub(limit)
+        };
+        // A core file does not say what the limit was. It is taken to be cuwhy's own, unless the
+        // stack failed sooner.
+        let has_failed_sooner = || {
+            (bottom_for(CUWHY)..mapped.start + RED_ZONE).contains(&self.registers.stack_pointer())
+        };
+        let by_limit = if self.memory.is_alive() {
+            bottom_for(self.process)
+        } else if has_failed_sooner() {
+            mapped.start
+        } else {
+            bottom_for(CUWHY)
+        };
+        Some(by_limit.max(above_neighbour).min(mapped.start)..mapped.end)
+    }
+
+    /// `None` unless the thread is beyond its stack's end, and the bad address, if any, is there too.
     pub(super) fn overflow(&self, address: Option<u64>) -> Option<StackOverflow> {
-        let (top, bottom) = self.stack_bounds()?;
+        let stack = self.stack_bounds()?;
         let innermost = self.innermost();
         let stack_pointer = innermost.stack_pointer();
-        let lowest = stack_pointer.saturating_sub(RED_ZONE);
-        if lowest >= bottom || address.is_some_and(|address| !(lowest..bottom).contains(&address)) {
+        let beyond = stack_pointer.saturating_sub(RED_ZONE)..stack.start;
+        if beyond.is_empty() || address.is_some_and(|address| !beyond.contains(&address)) {
             return None;
         }
-        let wanted = self
-            .space
-            .probe_target(&innermost)
-            .filter(|&target| target < stack_pointer)
-            .unwrap_or(stack_pointer);
+        let probed = self.space.probe_target(&innermost);
+        let wanted = probed.map_or(stack_pointer, |target| target.min(stack_pointer));
 
-        let (mut tallies, mut reaches_the_stack) = (HashMap::<_, Tally>::new(), false);
+        let mut tallies = HashMap::new();
+        let mut frames_walked = 0;
+        let mut reaches_the_stack = false;
         for (depth, frame) in self.space.unwind(innermost).take(DEPTH_LIMIT).enumerate() {
-            let Some(base) = frame.base.filter(|&base| base <= top) else {
+            let Some(base) = frame.base.filter(|&base| base <= stack.end) else {
                 break;
             };
-            reaches_the_stack |= base >= bottom;
-            let bytes = base.saturating_sub(if depth == 0 {
+            frames_walked += 1;
+            reaches_the_stack |= base >= stack.start;
+            let lowest = if depth == 0 {
                 wanted
             } else {
                 frame.stack_pointer()
-            });
+            };
             let tally = tallies.entry(frame.code_address()).or_insert(Tally {
                 frame,
                 depth,
                 count: 0,
                 bytes: 0,
             });
-            (tally.count, tally.bytes) = (tally.count + 1, tally.bytes + bytes);
+            tally.count += 1;
+            tally.bytes += base.saturating_sub(lowest);
         }
-        let is_cut_short =
-            tallies.values().map(|tally| tally.count).sum::<u64>() == DEPTH_LIMIT as u64;
+        // This is a coroutine's stack, or the stack pointer itself was corrupted.
+        if !reaches_the_stack {
+            return None;
+        }
+
         let mut tallies: Vec<_> = tallies.into_values().collect();
-        tallies.sort_by_key(|tally| (std::cmp::Reverse(tally.bytes), tally.depth));
+        tallies.sort_by_key(|tally| (Reverse(tally.bytes), tally.depth));
         tallies.truncate(USERS);
         tallies.sort_by_key(|tally| tally.depth);
-        // Otherwise this is a coroutine's stack, or the stack pointer itself was corrupted.
-        reaches_the_stack.then(|| StackOverflow {
-            limit: top - bottom,
-            needed: top - wanted,
-            is_cut_short,
+        Some(StackOverflow {
+            limit: stack.end - stack.start,
+            needed: stack.end - wanted,
+            is_cut_short: frames_walked == DEPTH_LIMIT,
             users: tallies.iter().map(|tally| self.stack_user(tally)).collect(),
         })
     }
 
-    /// The lowest address that the thread may use, or the state of a thread whose own variables lie below that.
-    pub(crate) fn check_stack(&self) -> Result<u64, Option<Box<Crash>>> {
-        let (_, bottom) = self.thread_stack().ok_or(None)?;
-        if self.registers.stack_pointer() >= bottom {
-            return Ok(bottom);
+    /// For a thread that has not crashed, but may have jumped over its stack's guard page.
+    pub(crate) fn check_stack(&self) -> StackVerdict {
+        let Some(stack) = self.thread_stack() else {
+            return StackVerdict::Undecided;
+        };
+        if self.registers.stack_pointer() >= stack.start {
+            return StackVerdict::SafeAbove(stack.start);
         }
         // A signal handler or a coroutine may be on a stack of its own.
-        let overflow = self
-            .overflow(None)
-            .filter(|_| self.interrupted_frame().is_none())
-            .ok_or(None)?;
-        let is_explained = |user: &StackUser| {
-            user.grown_at.is_some()
-                || user
-                    .variables
-                    .iter()
-                    .filter_map(|it| it.size)
-                    .fold(0, u64::saturating_add)
-                    >= user.bytes / user.count / 2
-        };
-        overflow
-            .users
-            .iter()
-            .max_by_key(|user| user.bytes)
-            .filter(|user| user.frame.is_users && is_explained(user))
-            .ok_or(None)?;
-        Err(Some(
-            Crash {
-                overflow: Some(overflow),
-                ..self.state(Signal::Segv)
-            }
-            .into(),
-        ))
+        if self.interrupted_frame().is_none()
+            && let Some(overflow) = self.overflow(None)
+            && let Some(largest) = overflow.users.iter().max_by_key(|user| user.bytes)
+            && largest.frame.is_users
+            && is_explained(largest)
+        {
+            let mut state = self.state(Signal::Segv);
+            state.overflow = Some(overflow);
+            return StackVerdict::Overrun(state.into());
+        }
+        StackVerdict::Undecided
     }
 
     fn stack_user(&self, tally: &Tally) -> StackUser {
         let pc = tally.frame.code_address();
-        let (frame, frame_bytes) = (self.frame_at(pc), tally.bytes / tally.count);
-        let grown_at = self
-            .space
-            .frame_growth(&tally.frame)
-            .map(|pc| self.frame_at(pc));
-        // An array that is declared further down has no length yet, whatever its slot holds.
-        let exists = |variable: &Variable| {
-            let reached = [Some(&frame), grown_at.as_ref()]
-                .into_iter()
-                .flatten()
-                .filter_map(|it| it.location.as_ref())
-                .max();
-            grown_at.is_some()
-                && variable
-                    .declared
-                    .as_ref()
-                    .zip(reached)
-                    .is_none_or(|(at, now)| at.file != now.file || at.line <= now.line)
-        };
-        let mut variables: Vec<_> = (self.space.variables(&tally.frame, pc).iter())
-            .filter(|variable| variable.is_in_scope || !variable.is_sized_at_run_time())
-            .map(|variable| self.variable(variable, Storage::Stack, pc))
-            .filter(|it| it.storage == Storage::Stack && (!it.is_sized_at_run_time || exists(it)))
-            .map(|it| Variable {
-                size: it.size.filter(|&size| size <= frame_bytes + RED_ZONE),
-                ..it
-            })
-            .filter(|it| it.size.is_some() || it.is_sized_at_run_time)
-            .collect();
-        variables.sort_by_key(|it| {
+        let frame = self.frame_at(pc);
+        let growth = self.space.frame_growth(&tally.frame);
+        let grown_at = growth.map(|pc| self.frame_at(pc));
+        let largest_possible = tally.bytes / tally.count + RED_ZONE;
+
+        let mut variables = Vec::new();
+        for declared in self.space.variables(&tally.frame, pc) {
+            let mut variable = self.variable(&declared, Storage::Stack, pc);
+            variable.size = variable.size.filter(|&size| size <= largest_possible);
+            let takes_room = if variable.is_sized_at_run_time {
+                declared.is_in_scope && has_its_length(&variable, &frame, grown_at.as_ref())
+            } else {
+                variable.size.is_some()
+            };
+            if variable.storage == Storage::Stack && takes_room {
+                variables.push(variable);
+            }
+        }
+        // An array of unknown length comes first.
+        variables.sort_by_key(|variable| {
             (
-                std::cmp::Reverse(it.size.unwrap_or(u64::MAX)),
-                it.declared.clone(),
+                Reverse(variable.size.unwrap_or(u64::MAX)),
+                variable.declared.clone(),
             )
         });
         variables.truncate(VARIABLES);

@@ -375,7 +375,7 @@ impl<'a> Supervisor<'a> {
         if pid == child
             && let Some(mut forked) = self
                 .processes
-                .get(&parent_pid)
+                .get_mut(&parent_pid)
                 .map(|it| it.fork(parent, child, &mut self.shared))
         {
             forked.borrows_memory = borrows_memory;
