@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 
-use cuwhy_ptx::{Module, Variable};
+use cuwhy_ptx::ir::{PtxModule, PtxVariable};
 
 use crate::link::{FunctionId, Linker, SharedId};
 use crate::lower::lower;
@@ -33,8 +33,8 @@ impl LoadedCode {
     /// its memory; if it fails, so does this.
     pub(crate) fn link(
         &mut self,
-        modules: Vec<Module>,
-        place: impl FnMut(&Variable) -> Option<u64>,
+        modules: Vec<PtxModule>,
+        place: impl FnMut(&PtxVariable) -> Option<u64>,
     ) -> Option<usize> {
         let program = self.linker.link(modules, place);
         self.routines

@@ -4,3 +4,5 @@
 pub const ARCHITECTURE: u32 = 90;
 
 pub(crate) const MULTIPROCESSORS: u64 = 132;
+pub(crate) const THREADS_PER_MULTIPROCESSOR: u64 = 2048;
+pub(crate) const BLOCKS_PER_MULTIPROCESSOR: u64 = 32;

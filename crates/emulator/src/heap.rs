@@ -5,123 +5,156 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use cuwhy_evidence::{Object, ObjectKind};
 
-use crate::memory::{HEAP, Window};
 use crate::os::Pages;
+use crate::regions::HEAP;
+use crate::window::ObjectWindow;
 
+const ALIGNMENT: u64 = 16;
+/// Between the addresses of two chunks.
 const GAP: u64 = (1 << 24) + 48;
+/// After this many addresses, they are used again.
+const ADDRESSES: u64 = 1 << 55;
 const REMEMBERED_FREES: usize = 1 << 16;
-/// Storage is kept in lists by size, rounded up to a power of two; this many times the limit always suffices.
+/// Storage is kept in lists by capacity, and this many times the limit always suffices.
 const STORAGE_FACTOR: u64 = 64;
 
 pub(crate) struct Heap {
     pub limit: u64,
-    pages: OnceLock<Option<Pages>>,
-    state: Mutex<State>,
+    /// Mapped by the first `malloc`, or `None` if that failed.
+    storage: OnceLock<Option<Pages>>,
+    chunks: Mutex<HeapChunks>,
+}
+
+#[derive(Clone, Copy)]
+struct HeapChunk {
+    size: u64,
+    /// Where its bytes are in the storage, or `None` once it is freed.
+    place: Option<u64>,
 }
 
 #[derive(Default)]
-struct State {
-    /// By address: the size, and the place in the pages, or `None` once it is freed.
-    chunks: BTreeMap<u64, (u64, Option<u64>)>,
+struct HeapChunks {
+    by_address: BTreeMap<u64, HeapChunk>,
+    /// Addresses, oldest first.
     freed: VecDeque<u64>,
-    spare: HashMap<u64, Vec<u64>>,
-    next_address: u64,
+    /// Places in the storage, by capacity.
+    spare_places: HashMap<u64, Vec<u64>>,
+    /// Where the last chunk ends, from the start of the heap's region.
+    next_offset: u64,
     next_place: u64,
-    used: u64,
+    used_bytes: u64,
 }
 
+pub(crate) enum FreeError {
+    NotAChunk,
+    AlreadyFreed,
+}
+
+/// The storage that a chunk takes.
 fn capacity(size: u64) -> u64 {
-    size.max(16).next_power_of_two()
+    size.max(ALIGNMENT).next_power_of_two()
+}
+
+impl HeapChunks {
+    fn take_place(&mut self, capacity: u64, storage_bytes: u64) -> Option<u64> {
+        if let Some(spare) = self.spare_places.get_mut(&capacity)
+            && let Some(place) = spare.pop()
+        {
+            return Some(place);
+        }
+        let place = self.next_place;
+        if place + capacity > storage_bytes {
+            return None;
+        }
+        self.next_place += capacity;
+        Some(place)
+    }
 }
 
 impl Heap {
     pub(crate) fn new(limit: u64) -> Self {
         Self {
             limit,
-            pages: OnceLock::new(),
-            state: Mutex::default(),
+            storage: OnceLock::new(),
+            chunks: Mutex::default(),
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn chunks(&self) -> MutexGuard<'_, HeapChunks> {
+        self.chunks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn is_in_use(&self) -> bool {
-        self.pages.get().is_some()
+        self.storage.get().is_some()
     }
 
     pub(crate) fn allocate(&self, size: u64) -> Option<u64> {
-        let pages = self
-            .pages
-            .get_or_init(|| Pages::private(self.limit.checked_mul(STORAGE_FACTOR)?))
-            .as_ref()?;
-        let state = &mut *self.state();
-        let used = state
-            .used
-            .checked_add(size.checked_next_multiple_of(16)?)
-            .filter(|&used| used <= self.limit)?;
-        let place = state
-            .spare
-            .get_mut(&capacity(size))
-            .and_then(Vec::pop)
-            .or_else(|| {
-                let end = Some(state.next_place + capacity(size))
-                    .filter(|&end| end <= 4 * pages.words().len() as u64)?;
-                Some(std::mem::replace(&mut state.next_place, end))
-            })?;
-        let address = HEAP + (state.next_address + GAP) % (1 << 55);
-        (state.used, state.next_address) = (used, address - HEAP + size.next_multiple_of(16));
-        state.chunks.insert(address, (size, Some(place)));
+        let map_storage = || Pages::private(self.limit.checked_mul(STORAGE_FACTOR)?);
+        let storage = self.storage.get_or_init(map_storage).as_ref()?;
+        let mut chunks = self.chunks();
+        let padded_size = size.checked_next_multiple_of(ALIGNMENT)?;
+        if chunks.used_bytes.checked_add(padded_size)? > self.limit {
+            return None;
+        }
+        let storage_bytes = size_of_val(storage.words()) as u64;
+        let place = Some(chunks.take_place(capacity(size), storage_bytes)?);
+        let offset = (chunks.next_offset + GAP) % ADDRESSES;
+        chunks.next_offset = offset + padded_size;
+        chunks.used_bytes += padded_size;
+        let address = HEAP + offset;
+        chunks.by_address.insert(address, HeapChunk { size, place });
         Some(address)
     }
 
-    /// The error says whether the address had been freed before.
-    pub(crate) fn free(&self, address: u64) -> Result<(), bool> {
-        let state = &mut *self.state();
-        let (size, place) = state.chunks.get_mut(&address).ok_or(false)?;
-        state
-            .spare
-            .entry(capacity(*size))
-            .or_default()
-            .push(place.take().ok_or(true)?);
-        state.used -= size.next_multiple_of(16);
-        state.freed.push_back(address);
-        if state.freed.len() > REMEMBERED_FREES {
-            state
-                .freed
-                .pop_front()
-                .map(|oldest| state.chunks.remove(&oldest));
+    pub(crate) fn free(&self, address: u64) -> Result<(), FreeError> {
+        let chunks = &mut *self.chunks();
+        let Some(chunk) = chunks.by_address.get_mut(&address) else {
+            return Err(FreeError::NotAChunk);
+        };
+        let place = chunk.place.take().ok_or(FreeError::AlreadyFreed)?;
+        let spare = chunks.spare_places.entry(capacity(chunk.size));
+        spare.or_default().push(place);
+        chunks.used_bytes -= chunk.size.next_multiple_of(ALIGNMENT);
+        chunks.freed.push_back(address);
+        if chunks.freed.len() > REMEMBERED_FREES
+            && let Some(oldest) = chunks.freed.pop_front()
+        {
+            chunks.by_address.remove(&oldest);
         }
         Ok(())
     }
 
-    pub(crate) fn window(&self, address: u64) -> Option<Window<'_>> {
-        let (&start, &(size, place)) = self.state().chunks.range(..=address).next_back()?;
-        Some(Window {
+    /// The last chunk that starts at or below an address, and its start.
+    fn chunk_below(&self, address: u64) -> Option<(u64, HeapChunk)> {
+        let chunks = self.chunks();
+        let (&start, &chunk) = chunks.by_address.range(..=address).next_back()?;
+        Some((start, chunk))
+    }
+
+    /// The live chunk that an address is in or after.
+    pub(crate) fn window(&self, address: u64) -> Option<ObjectWindow<'_>> {
+        let (start, chunk) = self.chunk_below(address)?;
+        Some(ObjectWindow {
             start,
-            size,
-            words: self.pages.get()?.as_ref()?.words(),
-            first: place?,
+            size: chunk.size,
+            words: self.storage.get()?.as_ref()?.words(),
+            first_byte: chunk.place?,
             is_variable: false,
         })
     }
 
+    /// The live or freed chunk that an address is about.
     pub(crate) fn nearest(&self, address: u64) -> Option<Object> {
-        let (&start, &(size, place)) = self
-            .state()
-            .chunks
-            .range(..=address.saturating_add(GAP / 2))
-            .next_back()?;
+        let (start, chunk) = self.chunk_below(address.saturating_add(GAP / 2))?;
+        let kind = match chunk.place {
+            Some(_) => ObjectKind::Heap,
+            None => ObjectKind::FreedHeap,
+        };
         Some(Object {
-            kind: if place.is_some() {
-                ObjectKind::Heap
-            } else {
-                ObjectKind::FreedHeap
-            },
+            kind,
             name: None,
             start,
-            size,
+            size: chunk.size,
         })
     }
 }

@@ -1,202 +1,275 @@
-//! A warp's registers: one row of 32 lanes for each, laid out so that loops over a row become vector instructions.
+//! A warp's registers: one row of 32 lanes for each, laid out so that loops over a row become
+//! vector instructions.
 
-use std::ops::{BitAnd, BitXor};
+use std::ops::{BitAnd, BitOr, BitXor};
 
 pub(crate) const LANES: usize = 32;
 
-#[derive(Clone, Copy)]
-#[repr(align(32))]
-pub(crate) struct Row<T>(pub [T; LANES]);
-
-/// The rows of one call. Values of up to 32 bits are narrow; a predicate is all ones or all zeros.
-pub(crate) struct Registers<'a> {
-    pub narrow: &'a mut [Row<u32>],
-    pub wide: &'a mut [Row<u64>],
+/// Some of a warp's lanes, one bit for each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct LaneMask {
+    pub bits: u32,
 }
 
+impl LaneMask {
+    pub(crate) const NONE: Self = Self::new(0);
+    pub(crate) const ALL: Self = Self::new(u32::MAX);
+
+    pub(crate) const fn new(bits: u32) -> Self {
+        Self { bits }
+    }
+
+    /// The lanes whose number is less than `count`.
+    pub(crate) fn below(count: u32) -> Self {
+        Self::new(!u32::MAX.unbounded_shl(count))
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.bits == 0
+    }
+
+    pub(crate) fn count(self) -> u32 {
+        self.bits.count_ones()
+    }
+
+    pub(crate) fn contains(self, lane: usize) -> bool {
+        self.bits >> lane & 1 != 0
+    }
+
+    pub(crate) fn insert(&mut self, lane: usize) {
+        self.bits |= 1 << lane;
+    }
+
+    pub(crate) fn remove_first(&mut self) {
+        self.bits &= self.bits.wrapping_sub(1);
+    }
+
+    pub(crate) fn without(self, others: Self) -> Self {
+        Self::new(self.bits & !others.bits)
+    }
+
+    /// The lowest lane, or 0 if there is none.
+    pub(crate) fn first(self) -> usize {
+        self.bits.trailing_zeros() as usize % LANES
+    }
+
+    /// The highest lane, or 31 if there is none.
+    pub(crate) fn last(self) -> usize {
+        LANES - 1 - self.bits.leading_zeros() as usize % LANES
+    }
+
+    /// Lowest first.
+    pub(crate) fn iter(mut self) -> impl Iterator<Item = usize> {
+        std::iter::from_fn(move || {
+            if self.is_empty() {
+                return None;
+            }
+            let lane = self.first();
+            self.remove_first();
+            Some(lane)
+        })
+    }
+
+    /// Those of the lanes that pass a test.
+    pub(crate) fn filter(self, test: impl Fn(usize) -> bool) -> Self {
+        let mut passed = Self::NONE;
+        for lane in self.iter() {
+            if test(lane) {
+                passed.insert(lane);
+            }
+        }
+        passed
+    }
+}
+
+impl BitAnd for LaneMask {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self::new(self.bits & other.bits)
+    }
+}
+
+impl BitOr for LaneMask {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self::new(self.bits | other.bits)
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(align(32))]
+pub(crate) struct LaneRow<T> {
+    pub lanes: [T; LANES],
+}
+
+/// Names a row. Values of up to 32 bits are in narrow rows, and those of 64 bits in wide ones.
+///
+/// An 8-bit or a 16-bit value may have junk above it. A predicate is all ones or all zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Slot {
     pub index: u32,
     pub is_wide: bool,
 }
 
-/// An operation on whole rows. The mask is of the lanes whose values must be kept.
-pub(crate) type Compute = Box<dyn Fn(&mut Registers, u32) + Send + Sync>;
-
-/// The lanes in a mask, lowest first.
-pub(crate) fn each(mut mask: u32) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize % LANES);
-        mask &= mask.wrapping_sub(1);
-        lane
-    })
+/// A type that a lane can hold.
+pub(crate) trait LaneValue: Copy + Default {
+    const IS_WIDE: bool;
+    fn from_lane(bits: u64) -> Self;
+    fn to_lane(self) -> u64;
 }
 
-const BITS: [u32; LANES] = {
-    let (mut bits, mut lane) = ([0; LANES], 0);
-    while lane < LANES {
-        bits[lane] = 1 << lane;
-        lane += 1;
-    }
-    bits
-};
+macro_rules! lane_value {
+    ($type:ty, $from_lane:expr, $to_lane:expr) => {
+        impl LaneValue for $type {
+            const IS_WIDE: bool = size_of::<Self>() == 8;
 
-#[inline(always)]
-pub(crate) fn row<T: Copy + Default>(value: impl Fn(usize) -> T) -> [T; LANES] {
-    let mut row = [T::default(); LANES];
-    for (lane, slot) in row.iter_mut().enumerate() {
-        *slot = value(lane);
-    }
-    row
-}
-
-/// A type that a lane can hold. `()` is an operand that an instruction does not have.
-pub(crate) trait Lane: Copy + Default + 'static {
-    const BITS: u32;
-    fn from_bits(bits: u64) -> Self;
-    fn bits(self) -> u64;
-}
-
-macro_rules! lanes {
-    ($($type:ty, $bits:literal: $from:expr, $to:expr;)*) => {$(
-        impl Lane for $type {
-            const BITS: u32 = $bits;
             #[inline(always)]
-            fn from_bits(bits: u64) -> Self {
-                $from(bits)
+            fn from_lane(bits: u64) -> Self {
+                $from_lane(bits)
             }
+
             #[inline(always)]
-            fn bits(self) -> u64 {
-                $to(self)
+            fn to_lane(self) -> u64 {
+                $to_lane(self)
             }
-        }
-    )*};
-}
-
-lanes! {
-    (), 0: |_| (), |()| 0;
-    bool, 1: |bits| (bits as i32) < 0, |value: bool| u64::from(u32::from(value).wrapping_neg());
-    u32, 32: |bits| bits as u32, u64::from;
-    i32, 32: |bits| bits as i32, |value| u64::from(value as u32);
-    f32, 32: |bits| f32::from_bits(bits as u32), |value: f32| u64::from(value.to_bits());
-    u64, 64: |bits| bits, |value| value;
-    i64, 64: |bits| bits as i64, |value| value as u64;
-    f64, 64: f64::from_bits, f64::to_bits;
-}
-
-/// In bit operations, because the compiler turns a choice between two rows into 32 choices between pointers.
-#[inline(always)]
-fn blend<T: Copy + BitAnd<Output = T> + BitXor<Output = T>>(
-    target: &mut Row<T>,
-    values: [T; LANES],
-    keep: u32,
-    masks: &[[T; 4]; 16],
-) {
-    if keep == 0 {
-        target.0 = values;
-        return;
-    }
-    for (part, (old, new)) in target
-        .0
-        .as_chunks_mut::<4>()
-        .0
-        .iter_mut()
-        .zip(values.as_chunks::<4>().0)
-        .enumerate()
-    {
-        let mask = &masks[keep as usize >> (4 * part) & 15];
-        for lane in 0..4 {
-            old[lane] = new[lane] ^ (new[lane] ^ old[lane]) & mask[lane];
-        }
-    }
-}
-
-/// Each four bits, spread over four lanes.
-macro_rules! masks {
-    ($type:ty) => {
-        const {
-            let (mut masks, mut index) = ([[0; 4]; 16], 0);
-            while index < 64 {
-                masks[index / 4][index % 4] =
-                    (((index / 4) >> (index % 4) & 1) as $type).wrapping_neg();
-                index += 1;
-            }
-            masks
         }
     };
 }
 
-impl Registers<'_> {
-    #[inline(always)]
-    pub(crate) fn load<T: Lane>(&self, index: u32) -> [T; LANES] {
-        match T::BITS {
-            0 => [T::default(); LANES],
-            64 => {
-                let source = &self.wide[index as usize].0;
-                row(
-                    #[inline(always)]
-                    |lane| T::from_bits(source[lane]),
-                )
+lane_value!(bool, |bits| (bits as i32) < 0, |value| u64::from(
+    u32::from(value).wrapping_neg()
+));
+lane_value!(u32, |bits| bits as u32, u64::from);
+lane_value!(i32, |bits| bits as i32, |value| u64::from(value as u32));
+lane_value!(f32, |bits| f32::from_bits(bits as u32), |value| u64::from(
+    f32::to_bits(value)
+));
+lane_value!(u64, |bits| bits, |value| value);
+lane_value!(i64, |bits| bits as i64, |value| value as u64);
+lane_value!(f64, f64::from_bits, f64::to_bits);
+
+/// For each set of four lanes, four values: all ones for a lane in the set, and otherwise zero.
+macro_rules! four_lane_masks {
+    ($type:ty) => {{
+        let mut masks = [[0; 4]; 16];
+        let mut index = 0;
+        while index < 16 * 4 {
+            let (set, lane) = (index / 4, index % 4);
+            if set >> lane & 1 != 0 {
+                masks[set][lane] = <$type>::MAX;
             }
-            _ => {
-                let source = &self.narrow[index as usize].0;
-                row(
-                    #[inline(always)]
-                    |lane| T::from_bits(source[lane].into()),
-                )
+            index += 1;
+        }
+        masks
+    }};
+}
+
+const NARROW_MASKS: [[u32; 4]; 16] = four_lane_masks!(u32);
+const WIDE_MASKS: [[u64; 4]; 16] = four_lane_masks!(u64);
+
+impl<T: Copy + BitAnd<Output = T> + BitXor<Output = T>> LaneRow<T> {
+    /// Sets all lanes but the `kept` ones. It uses bit operations, because the compiler turns a
+    /// choice between two rows into 32 choices between pointers.
+    #[inline(always)]
+    fn blend(&mut self, values: [T; LANES], kept: LaneMask, masks: &[[T; 4]; 16]) {
+        if kept.is_empty() {
+            self.lanes = values;
+            return;
+        }
+        for group in 0..LANES / 4 {
+            let mask = &masks[(kept.bits as usize >> (4 * group)) & 15];
+            for (place, &is_kept) in mask.iter().enumerate() {
+                let lane = 4 * group + place;
+                let difference = values[lane] ^ self.lanes[lane];
+                self.lanes[lane] = values[lane] ^ (difference & is_kept);
             }
         }
     }
+}
 
+/// The rows of one call.
+pub(crate) struct RegisterRows<'a> {
+    pub narrow: &'a mut [LaneRow<u32>],
+    pub wide: &'a mut [LaneRow<u64>],
+}
+
+impl RegisterRows<'_> {
+    /// Reads the narrow or the wide row with this index, as the type demands.
     #[inline(always)]
-    pub(crate) fn store<T: Lane>(&mut self, index: u32, values: [T; LANES], keep: u32) {
-        match T::BITS {
-            64 => blend(
-                &mut self.wide[index as usize],
-                row(
-                    #[inline(always)]
-                    |lane| values[lane].bits(),
-                ),
-                keep,
-                &masks!(u64),
-            ),
-            _ => blend(
-                &mut self.narrow[index as usize],
-                row(
-                    #[inline(always)]
-                    |lane| values[lane].bits() as u32,
-                ),
-                keep,
-                &masks!(u32),
-            ),
+    pub(crate) fn load<T: LaneValue>(&self, index: u32) -> [T; LANES] {
+        let mut values = [T::default(); LANES];
+        if T::IS_WIDE {
+            let row = &self.wide[index as usize];
+            for (lane, value) in values.iter_mut().enumerate() {
+                *value = T::from_lane(row.lanes[lane]);
+            }
+        } else {
+            let row = &self.narrow[index as usize];
+            for (lane, value) in values.iter_mut().enumerate() {
+                *value = T::from_lane(row.lanes[lane].into());
+            }
+        }
+        values
+    }
+
+    /// Writes a row, but for the `kept` lanes.
+    #[inline(always)]
+    pub(crate) fn store<T: LaneValue>(&mut self, index: u32, values: [T; LANES], kept: LaneMask) {
+        if T::IS_WIDE {
+            let mut row = [0; LANES];
+            for (lane, bits) in row.iter_mut().enumerate() {
+                *bits = values[lane].to_lane();
+            }
+            self.wide[index as usize].blend(row, kept, &WIDE_MASKS);
+        } else {
+            let mut row = [0; LANES];
+            for (lane, bits) in row.iter_mut().enumerate() {
+                *bits = values[lane].to_lane() as u32;
+            }
+            self.narrow[index as usize].blend(row, kept, &NARROW_MASKS);
         }
     }
 
-    /// The lanes in which a predicate is true.
+    /// Gives one value to all lanes but the `kept` ones.
     #[inline(always)]
-    pub(crate) fn mask(&self, index: u32) -> u32 {
-        self.narrow[index as usize]
-            .0
-            .iter()
-            .zip(BITS)
-            .fold(0, |mask, (value, bit)| mask | value & bit)
+    pub(crate) fn fill(&mut self, slot: Slot, value: u64, kept: LaneMask) {
+        if slot.is_wide {
+            self.store(slot.index, [value; LANES], kept);
+        } else {
+            self.store(slot.index, [value as u32; LANES], kept);
+        }
     }
 
     #[inline(always)]
     pub(crate) fn get(&self, slot: Slot, lane: usize) -> u64 {
         if slot.is_wide {
-            self.wide[slot.index as usize].0[lane]
+            self.wide[slot.index as usize].lanes[lane]
         } else {
-            self.narrow[slot.index as usize].0[lane].into()
+            self.narrow[slot.index as usize].lanes[lane].into()
         }
     }
 
     #[inline(always)]
     pub(crate) fn set(&mut self, slot: Slot, lane: usize, value: u64) {
-        match slot.is_wide {
-            true => self.wide[slot.index as usize].0[lane] = value,
-            false => self.narrow[slot.index as usize].0[lane] = value as u32,
+        if slot.is_wide {
+            self.wide[slot.index as usize].lanes[lane] = value;
+        } else {
+            self.narrow[slot.index as usize].lanes[lane] = value as u32;
         }
+    }
+}
+
+impl LaneRow<u32> {
+    /// The lanes in which this predicate is true.
+    #[inline(always)]
+    pub(crate) fn true_lanes(&self) -> LaneMask {
+        let mut bits = 0;
+        for (lane, value) in self.lanes.iter().enumerate() {
+            bits |= value & (1 << lane);
+        }
+        LaneMask::new(bits)
     }
 }
 
@@ -209,4 +282,10 @@ pub(crate) fn extend(value: u64, bits: u32, is_signed: bool) -> u64 {
     } else {
         value << spare >> spare
     }
+}
+
+/// A value with its lowest `count` bits set.
+#[inline(always)]
+pub(crate) fn low_bits(count: u32) -> u64 {
+    !u64::MAX.unbounded_shl(count)
 }

@@ -1,21 +1,27 @@
 //! The CUDA runtime and PTX execution on the CPU, with every access checked.
 //!
-//! It runs in cuwhy, and reaches the program only through [`Host`]. `runtime` answers the program's calls, `lower`
-//! decodes a PTX function once into a [`routine::Routine`], and `execute` runs that a warp at a time.
+//! It runs in cuwhy, and reaches the program only through [`Host`]. `runtime` answers the program's
+//! calls. `lower` turns a PTX function, once, into a `routine` of `operation`s, which are plain
+//! data, and `execute` runs that a warp at a time.
 
 mod code;
 mod execute;
+mod formula;
 mod hardware;
 mod heap;
 mod lanes;
 mod link;
 mod lower;
 mod memory;
+mod operation;
 #[allow(unsafe_code)]
 mod os;
+mod regions;
 mod routine;
 mod runtime;
 mod softfloat;
+mod vector;
+mod window;
 
 pub use execute::Progress;
 pub use hardware::ARCHITECTURE;

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use cuwhy_ptx::{Function, Linkage, Module, Operand, Space, Variable};
+use cuwhy_ptx::ir::{Linkage, PtxFunction, PtxModule, PtxOperand, PtxVariable, StateSpace};
 
-use crate::memory::FUNCTIONS;
+use crate::regions::FUNCTIONS;
 
 /// The distance between the addresses of two functions.
 const FUNCTION_SPACING: u64 = 16;
@@ -42,7 +42,7 @@ pub(crate) enum LinkedSymbol {
 type SymbolTable = HashMap<String, LinkedSymbol>;
 
 struct LinkedModule {
-    module: Module,
+    module: PtxModule,
     program: usize,
     /// The names that other modules can't see.
     own_names: SymbolTable,
@@ -69,13 +69,13 @@ pub(crate) struct Linker {
 }
 
 /// The bits of a number in an instruction or an initialiser. A float takes the width of its use.
-pub(crate) fn literal_bits(operand: &Operand, is_wide: bool) -> Option<u64> {
+pub(crate) fn literal_bits(operand: &PtxOperand, is_wide: bool) -> Option<u64> {
     match *operand {
-        Operand::Integer(value) => Some(value),
-        Operand::Single(bits) if is_wide => Some(f64::from(f32::from_bits(bits)).to_bits()),
-        Operand::Single(bits) => Some(bits.into()),
-        Operand::Double(bits) if is_wide => Some(bits),
-        Operand::Double(bits) => Some((f64::from_bits(bits) as f32).to_bits().into()),
+        PtxOperand::Integer(value) => Some(value),
+        PtxOperand::Single(bits) if is_wide => Some(f64::from(f32::from_bits(bits)).to_bits()),
+        PtxOperand::Single(bits) => Some(bits.into()),
+        PtxOperand::Double(bits) if is_wide => Some(bits),
+        PtxOperand::Double(bits) => Some((f64::from_bits(bits) as f32).to_bits().into()),
         _ => None,
     }
 }
@@ -85,8 +85,8 @@ impl Linker {
     /// its memory; if it fails, so does this.
     pub(crate) fn link(
         &mut self,
-        modules: Vec<Module>,
-        mut place: impl FnMut(&Variable) -> Option<u64>,
+        modules: Vec<PtxModule>,
+        mut place: impl FnMut(&PtxVariable) -> Option<u64>,
     ) -> Option<usize> {
         let program = self.programs.len();
         self.programs.push(LinkedProgram::default());
@@ -107,7 +107,7 @@ impl Linker {
     fn name_variables(
         &mut self,
         linked: &mut LinkedModule,
-        place: &mut impl FnMut(&Variable) -> Option<u64>,
+        place: &mut impl FnMut(&PtxVariable) -> Option<u64>,
     ) -> Option<()> {
         for (index, variable) in linked.module.variables.iter().enumerate() {
             let names = if variable.linkage == Linkage::Visible {
@@ -116,12 +116,12 @@ impl Linker {
                 &mut linked.own_names
             };
             // Dynamic shared memory is declared `extern`, but is defined nowhere else.
-            let is_dynamic_shared = variable.space == Space::Shared && variable.size == 0;
+            let is_dynamic_shared = variable.space == StateSpace::Shared && variable.size == 0;
             let is_defined_elsewhere = variable.linkage == Linkage::Extern && !is_dynamic_shared;
             if is_defined_elsewhere || names.contains_key(&variable.name) {
                 continue;
             }
-            let symbol = if variable.space == Space::Shared {
+            let symbol = if variable.space == StateSpace::Shared {
                 let module = self.modules.len();
                 LinkedSymbol::Shared(SharedId::OfModule { module, index })
             } else {
@@ -191,7 +191,7 @@ impl Linker {
         values
     }
 
-    fn initial_bytes(&self, module: usize, variable: &Variable) -> Vec<u8> {
+    fn initial_bytes(&self, module: usize, variable: &PtxVariable) -> Vec<u8> {
         let size = variable.element.size() as usize;
         let mut bytes = Vec::new();
         for element in &variable.initial {
@@ -201,12 +201,12 @@ impl Linker {
         bytes
     }
 
-    fn initial_value(&self, module: usize, element: &Operand, is_wide: bool) -> u64 {
+    fn initial_value(&self, module: usize, element: &PtxOperand, is_wide: bool) -> u64 {
         match element {
-            Operand::ByteOf(address, byte) => {
+            PtxOperand::ByteOf(address, byte) => {
                 self.initial_value(module, address, is_wide) >> (8 * byte)
             }
-            Operand::Symbol(name, offset) => match self.resolve_in_module(module, name) {
+            PtxOperand::Symbol(name, offset) => match self.resolve_in_module(module, name) {
                 Some(LinkedSymbol::Memory(address)) => address.wrapping_add_signed(*offset),
                 Some(LinkedSymbol::Function(function)) => function.address(),
                 Some(LinkedSymbol::Shared(_)) | None => 0,
@@ -219,11 +219,11 @@ impl Linker {
         self.functions.len()
     }
 
-    pub(crate) fn module_of(&self, function: FunctionId) -> &Module {
+    pub(crate) fn module_of(&self, function: FunctionId) -> &PtxModule {
         &self.modules[self.functions[function.index()].module].module
     }
 
-    pub(crate) fn function(&self, id: FunctionId) -> &Function {
+    pub(crate) fn function(&self, id: FunctionId) -> &PtxFunction {
         &self.module_of(id).functions[self.functions[id.index()].index]
     }
 
@@ -246,7 +246,7 @@ impl Linker {
             .collect()
     }
 
-    pub(crate) fn shared_variable(&self, id: SharedId) -> &Variable {
+    pub(crate) fn shared_variable(&self, id: SharedId) -> &PtxVariable {
         match id {
             SharedId::OfModule { module, index } => &self.modules[module].module.variables[index],
             SharedId::OfFunction { function, index } => &self.function(function).variables[index],

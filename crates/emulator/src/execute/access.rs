@@ -1,344 +1,386 @@
 //! Checked loads, stores and atomic operations.
 //!
-//! Most often a warp's 32 addresses are the same or follow each other, and one check covers them. Otherwise each lane goes alone.
+//! Every instruction that touches memory goes through [`RunningPath::access`], with its addresses
+//! still in the registers. Only the driver's functions read memory otherwise, through
+//! [`RunningPath::read_for_driver`].
+//!
+//! Most often a warp's 32 addresses are the same or follow each other, and one check covers them.
+//! Otherwise each lane goes alone.
 
 use std::sync::atomic::AtomicU32;
 
-use cuwhy_ptx::Space;
+use cuwhy_evidence::Problem;
+use cuwhy_ptx::ir::StateSpace;
 
-use super::warp::Running;
-use super::{LaunchStop, Worker};
-use crate::lanes::{self, LANES, Registers, extend};
-use crate::memory::{
-    HEAP, LOCAL, LOCAL_OBJECT_BITS, LOCAL_WINDOW_BITS, PARAMETERS, REGION, SHARED,
-    SHARED_WINDOW_BITS, Window,
-};
+use super::explain::explain_access;
+use super::launch::LaunchStop;
+use super::running::RunningPath;
+use super::worker::{OperationPlace, ToleratedFault};
+use crate::formula::Combiner;
+use crate::lanes::{LANES, LaneMask, RegisterRows, Slot, extend, low_bits};
+use crate::operation::{AccessEffect, WarpAccess};
 use crate::os::{Vectors, prefetch_after, read_row, write_row};
-use crate::routine::{Access, Atomic};
+use crate::regions::{AddressRegion, shared_to_generic};
+use crate::window::ObjectWindow;
 
-/// How a warp's addresses lie, if all are valid.
-enum Pattern<'a> {
-    /// One after the other, from the first of these words.
-    Run(&'a [AtomicU32]),
-    Same(Window<'a>, u64),
+/// How a warp's addresses lie, when all are valid.
+enum WarpPattern<'a> {
+    /// Lane 0 has the first of these words, and each other lane follows its neighbour.
+    Consecutive(&'a [AtomicU32]),
+    /// All lanes have this address.
+    Same(ObjectWindow<'a>, u64),
 }
 
-impl<'a> Worker<'a> {
-    /// `site` picks the place where the object is remembered, since an instruction tends to use one object.
-    #[inline(always)]
-    fn global_window(&mut self, address: u64, site: u32) -> Option<Window<'a>> {
-        let place = site as usize % self.recent.len();
-        if address.wrapping_sub(self.recent[place].start) >= self.recent[place].size {
-            self.look_up(address, place)?;
-        }
-        Some(self.recent[place])
-    }
-
-    #[cold]
-    fn look_up(&mut self, address: u64, place: usize) -> Option<()> {
-        self.recent[place] = match address & REGION {
-            0 => self.launch.memory.containing(address)?.window(),
-            HEAP => self.launch.heap.window(address)?,
-            region if region == PARAMETERS & REGION => self.parameters,
-            _ => return None,
-        };
-        Some(())
+/// One lane's generic address.
+#[inline(always)]
+fn address_of(registers: &RegisterRows, access: &WarpAccess, lane: usize) -> u64 {
+    let base = registers.get(access.base, lane);
+    let address = base.wrapping_add_signed(access.offset);
+    if access.space == StateSpace::Shared {
+        shared_to_generic(address)
+    } else {
+        address
     }
 }
 
-impl<'r> Running<'r, '_> {
-    #[inline(always)]
-    pub(super) fn address(&self, access: &Access, lane: usize) -> u64 {
-        let address = self
-            .registers
-            .get(access.base, lane)
-            .wrapping_add_signed(access.offset);
-        if access.space == Space::Shared {
-            SHARED | address & 0xffff_ffff
-        } else {
-            address
-        }
-    }
+/// The size is a power of two, which spares a division.
+#[inline(always)]
+fn is_aligned(address: u64, size: u64) -> bool {
+    address & (size - 1) == 0
+}
 
-    /// The object that an address is in or near.
-    #[inline(always)]
-    pub(super) fn window(&mut self, address: u64, lane: usize) -> Option<Window<'r>> {
-        match address & REGION {
-            SHARED => {
-                let window = self
-                    .worker
-                    .shared
-                    .get(((address - SHARED) >> SHARED_WINDOW_BITS) as usize)?;
-                let start = SHARED + u64::from(window.start);
-                Some(Window {
-                    start,
-                    size: window.size,
-                    words: &self.block.shared,
-                    first: window.first,
-                    is_variable: true,
-                })
-            }
-            LOCAL => {
-                let number = (address - LOCAL) >> LOCAL_WINDOW_BITS;
-                let frame = self
-                    .path
-                    .frame
-                    .chain()
-                    .find(|frame| frame.depth == number >> LOCAL_OBJECT_BITS)?;
-                Some(Window {
-                    words: &self.local[lane],
-                    ..frame.local_window((number % (1 << LOCAL_OBJECT_BITS)) as usize)?
-                })
-            }
-            _ => self.worker.global_window(address, self.path.pc),
-        }
+/// Whether each of these lanes holds `first + lane * step`.
+#[inline(always)]
+fn is_progression(
+    vectors: Vectors,
+    registers: &RegisterRows,
+    slot: Slot,
+    lanes: LaneMask,
+    first: u64,
+    step: u32,
+) -> bool {
+    let index = slot.index as usize;
+    if slot.is_wide {
+        vectors.is_wide_progression(&registers.wide[index], lanes, first, step)
+    } else {
+        vectors.is_narrow_progression(&registers.narrow[index], lanes, first as u32, step)
     }
+}
 
+impl<'r> RunningPath<'r, '_> {
+    /// Makes an access for these lanes. A load may overwrite any other lanes but the `kept` ones.
     #[inline(always)]
-    fn pattern(&mut self, access: &Access, lanes: u32) -> Option<Pattern<'r>> {
-        let (vectors, leader) = (
-            self.worker.vectors?,
-            lanes.trailing_zeros() as usize % LANES,
-        );
-        let (size, address) = (access.size(), self.address(access, leader));
-        if !access.is_plain || address & REGION == LOCAL || address & (size - 1) != 0 {
-            return None;
-        }
-        let (window, base) = (
-            self.window(address, leader)?,
-            self.registers.get(access.base, leader),
-        );
-        let skipped = leader as u64 * size;
-        let last = (u32::BITS - 1 - lanes.leading_zeros()) as usize % LANES;
-        if self.registers.get(access.base, last) == base {
-            return (window.holds(address, size) && self.follows(vectors, access, lanes, base, 0))
-                .then_some(Pattern::Same(window, address));
-        }
-        let start = address.wrapping_sub(skipped);
-        let is_run = access.values.len() == 1 && window.holds(start, LANES as u64 * size);
-        if !is_run
-            || !self.follows(
-                vectors,
-                access,
-                lanes,
-                base.wrapping_sub(skipped),
-                size as u32,
-            )
-        {
-            return None;
-        }
-        let words = window
-            .words
-            .get(((start - window.start + window.first) / 4) as usize..)?;
-        prefetch_after(words);
-        Some(Pattern::Run(words))
-    }
-
-    #[inline(always)]
-    fn follows(
-        &self,
-        vectors: Vectors,
-        access: &Access,
-        lanes: u32,
-        first: u64,
-        step: u32,
-    ) -> bool {
-        match access.base.is_wide {
-            true => vectors.wide_progression(
-                &self.registers.wide[access.base.index as usize],
-                lanes,
-                first,
-                step,
-            ),
-            false => vectors.narrow_progression(
-                &self.registers.narrow[access.base.index as usize],
-                lanes,
-                first as u32,
-                step,
-            ),
-        }
-    }
-
-    /// Visits the lanes that make valid accesses in the same object as the first, and returns the others.
-    #[inline(always)]
-    fn neighbours(
+    pub(super) fn access(
         &mut self,
-        access: &Access,
-        lanes: u32,
-        mut visit: impl FnMut(&mut Registers, usize, &Window, u64),
-    ) -> u32 {
-        let (leader, size) = (lanes.trailing_zeros() as usize % LANES, access.size());
-        let first = self.address(access, leader);
-        let Some(window) = self
-            .window(first, leader)
-            .filter(|_| first & REGION != LOCAL)
-        else {
-            return lanes;
-        };
-        let mut others = 0;
-        for lane in lanes::each(lanes) {
-            match self.address(access, lane) {
-                address if window.holds(address, size) && address & (size - 1) == 0 => {
-                    visit(&mut self.registers, lane, &window, address)
-                }
-                _ => others |= 1 << lane,
-            }
-        }
-        others
-    }
-
-    /// `None` if the access is bad and is to be skipped.
-    #[inline(always)]
-    fn alone(
-        &mut self,
-        access: &Access,
-        lane: usize,
-        writes: bool,
-    ) -> Result<Option<(Window<'r>, u64)>, LaunchStop> {
-        let (address, size) = (self.address(access, lane), access.size());
-        let fits = |window: &Window| {
-            window.holds(
-                address,
-                if window.is_variable && !writes {
-                    access.element
-                } else {
-                    size
-                },
-            )
-        };
-        match self.window(address, lane).filter(fits) {
-            Some(window) if address & (size - 1) == 0 => Ok(Some((window, address))),
-            _ => self.bad_access(access, lane, writes).map(|()| None),
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn load(
-        &mut self,
-        access: &Access,
-        lanes: u32,
-        keep: u32,
+        access: &WarpAccess,
+        lanes: LaneMask,
+        kept: LaneMask,
+        vectors: Option<Vectors>,
     ) -> Result<(), LaunchStop> {
-        self.worker.has_polled |= access.may_poll;
-        let first = access.values[0];
-        match self.pattern(access, lanes) {
-            Some(Pattern::Run(words))
-                if first.is_wide
-                    && let Some(row) = read_row::<u64>(words) =>
-            {
-                self.registers.store(first.index, row, keep)
-            }
-            Some(Pattern::Run(words))
-                if !first.is_wide
-                    && let Some(row) = read_row::<u32>(words) =>
-            {
-                self.registers.store(first.index, row, keep)
-            }
-            Some(Pattern::Same(window, address)) => {
-                for (slot, part) in access.values.iter().zip(0..) {
-                    match slot.is_wide {
-                        true => self.registers.store(
-                            slot.index,
-                            [window.read(address + 8 * part, 8); LANES],
-                            keep,
-                        ),
-                        false => self.registers.store(
-                            slot.index,
-                            [window.read(address + 4 * part, 4) as u32; LANES],
-                            keep,
-                        ),
-                    }
+        match access.effect {
+            AccessEffect::Load => {
+                self.worker.has_polled |= access.may_poll;
+                if let Some(vectors) = vectors
+                    && self.load_at_once(vectors, access, lanes, kept)
+                {
+                    return Ok(());
                 }
+                self.load_by_lane(access, lanes)
             }
-            _ => return self.load_by_lane(access, lanes),
+            AccessEffect::PartialLoad { length } => self.load_in_part(access, lanes, length),
+            AccessEffect::Store => {
+                self.worker.has_written = true;
+                if let Some(vectors) = vectors
+                    && self.store_at_once(vectors, access, lanes)
+                {
+                    return Ok(());
+                }
+                self.store_by_lane(access, lanes)
+            }
+            AccessEffect::Atomic { combiner, operands } => {
+                self.worker.has_polled = true;
+                self.update_by_lane(access, lanes, combiner, operands)
+            }
         }
-        Ok(())
     }
 
-    #[inline(never)]
-    fn load_by_lane(&mut self, access: &Access, lanes: u32) -> Result<(), LaunchStop> {
-        let load = |registers: &mut Registers, lane, window: &Window, address: u64| {
-            for (&slot, part) in access.values.iter().zip(0..) {
-                let value =
-                    window.read(address.wrapping_add(part * access.element), access.element);
-                registers.set(
-                    slot,
-                    lane,
-                    extend(value, 8 * access.element as u32, access.is_signed),
-                );
-            }
-        };
-        let others = match access.values[..] {
-            [slot] if access.element == 4 && access.is_plain => {
-                self.neighbours(access, lanes, |registers, lane, window, address| {
-                    registers.set(slot, lane, window.read(address, 4))
-                })
-            }
-            _ => self.neighbours(access, lanes, load),
-        };
-        for lane in lanes::each(others) {
-            let (window, address) = self.alone(access, lane, false)?.unwrap_or_default();
-            load(&mut self.registers, lane, &window, address);
+    /// Reads what a lane has passed to `printf` or `assert`. `None` if it is in no object.
+    pub(super) fn read_for_driver(&mut self, lane: usize, address: u64, size: u64) -> Option<u64> {
+        let window = self.window(address, lane)?;
+        if !window.holds(address, size) {
+            return None;
         }
-        Ok(())
+        Some(window.read(address, size) & low_bits(8 * size as u32))
     }
 
     #[inline(always)]
-    pub(super) fn store(&mut self, access: &Access, lanes: u32) -> Result<(), LaunchStop> {
-        self.worker.has_written = true;
-        let first = access.values[0];
-        let written = match self.pattern(access, lanes).filter(|_| lanes == u32::MAX) {
-            Some(Pattern::Run(words)) if first.is_wide => {
-                write_row(words, &self.registers.wide[first.index as usize])
+    fn pattern(
+        &mut self,
+        vectors: Vectors,
+        access: &WarpAccess,
+        lanes: LaneMask,
+    ) -> Option<WarpPattern<'r>> {
+        let leader = lanes.first();
+        let size = access.size();
+        let address = address_of(&self.registers, access, leader);
+        // The same local address is other memory in each lane.
+        let is_local = AddressRegion::of(address) == AddressRegion::Local;
+        if !access.is_plain || is_local || !is_aligned(address, size) {
+            return None;
+        }
+        let window = self.window(address, leader)?;
+        let registers = &self.registers;
+        let base = registers.get(access.base, leader);
+
+        if registers.get(access.base, lanes.last()) == base {
+            let is_same = window.holds(address, size)
+                && is_progression(vectors, registers, access.base, lanes, base, 0);
+            return is_same.then_some(WarpPattern::Same(window, address));
+        }
+
+        let before_leader = leader as u64 * size;
+        let start = address.wrapping_sub(before_leader);
+        let first = base.wrapping_sub(before_leader);
+        let is_consecutive = access.values.len() == 1
+            && window.holds(start, LANES as u64 * size)
+            && is_progression(vectors, registers, access.base, lanes, first, size as u32);
+        if !is_consecutive {
+            return None;
+        }
+        let words = window.words_from(start)?;
+        prefetch_after(words);
+        Some(WarpPattern::Consecutive(words))
+    }
+
+    /// Returns whether it could.
+    #[inline(always)]
+    fn load_at_once(
+        &mut self,
+        vectors: Vectors,
+        access: &WarpAccess,
+        lanes: LaneMask,
+        kept: LaneMask,
+    ) -> bool {
+        match self.pattern(vectors, access, lanes) {
+            Some(WarpPattern::Consecutive(words)) => {
+                let slot = access.values[0];
+                if slot.is_wide {
+                    let Some(row) = read_row::<u64>(words) else {
+                        return false;
+                    };
+                    self.registers.store(slot.index, row, kept);
+                } else {
+                    let Some(row) = read_row::<u32>(words) else {
+                        return false;
+                    };
+                    self.registers.store(slot.index, row, kept);
+                }
+                true
             }
-            Some(Pattern::Run(words)) => {
-                write_row(words, &self.registers.narrow[first.index as usize])
+            Some(WarpPattern::Same(window, mut address)) => {
+                for &slot in &access.values {
+                    let size = if slot.is_wide { 8 } else { 4 };
+                    self.registers.fill(slot, window.read(address, size), kept);
+                    address += size;
+                }
+                true
             }
-            _ => None,
+            None => false,
+        }
+    }
+
+    /// Returns whether it could.
+    #[inline(always)]
+    fn store_at_once(&mut self, vectors: Vectors, access: &WarpAccess, lanes: LaneMask) -> bool {
+        if lanes != LaneMask::ALL {
+            return false;
+        }
+        let Some(WarpPattern::Consecutive(words)) = self.pattern(vectors, access, lanes) else {
+            return false;
         };
-        if written.is_some() {
-            Ok(())
+        let slot = access.values[0];
+        if slot.is_wide {
+            write_row(words, &self.registers.wide[slot.index as usize].lanes)
         } else {
-            self.store_by_lane(access, lanes)
+            write_row(words, &self.registers.narrow[slot.index as usize].lanes)
         }
     }
 
     #[inline(never)]
-    fn store_by_lane(&mut self, access: &Access, lanes: u32) -> Result<(), LaunchStop> {
-        let store = |registers: &mut Registers, lane, window: &Window, address: u64| {
-            for (&slot, part) in access.values.iter().zip(0..) {
-                window.write(
-                    address.wrapping_add(part * access.element),
-                    access.element,
-                    registers.get(slot, lane),
+    fn load_by_lane(&mut self, access: &WarpAccess, lanes: LaneMask) -> Result<(), LaunchStop> {
+        let size = access.element_size;
+        // The commonest kind gets a loop of its own.
+        if let [slot] = access.values[..]
+            && size == 4
+            && access.is_plain
+        {
+            return self.each_lane(access, lanes, |registers, lane, window, address| {
+                registers.set(slot, lane, window.read(address, 4));
+            });
+        }
+        self.each_lane(access, lanes, |registers, lane, window, mut address| {
+            for &slot in &access.values {
+                let value = extend(
+                    window.read(address, size),
+                    8 * size as u32,
+                    access.is_signed,
                 );
+                registers.set(slot, lane, value);
+                address = address.wrapping_add(size);
             }
-        };
-        for lane in lanes::each(self.neighbours(access, lanes, store)) {
-            let (window, address) = self.alone(access, lane, true)?.unwrap_or_default();
-            store(&mut self.registers, lane, &window, address);
+        })
+    }
+
+    #[inline(never)]
+    fn load_in_part(
+        &mut self,
+        access: &WarpAccess,
+        lanes: LaneMask,
+        length: Slot,
+    ) -> Result<(), LaunchStop> {
+        for lane in lanes.iter() {
+            let mut bytes_left = self.registers.get(length, lane).min(access.size());
+            let mut address = address_of(&self.registers, access, lane);
+            let window = if bytes_left == 0 {
+                ObjectWindow::default()
+            } else {
+                self.checked_window(access, lane, address, bytes_left)?
+            };
+            for &slot in &access.values {
+                let bytes = bytes_left.min(access.element_size);
+                let value = window.read(address, access.element_size) & low_bits(8 * bytes as u32);
+                self.registers.set(slot, lane, value);
+                bytes_left -= bytes;
+                address = address.wrapping_add(access.element_size);
+            }
         }
         Ok(())
     }
 
-    /// No other core can be running this memory's kernel, so reading and then writing is atomic.
     #[inline(never)]
-    pub(super) fn atomic(&mut self, atomic: &Atomic, lanes: u32) -> Result<(), LaunchStop> {
-        let (access, bits) = (&atomic.access, 8 * atomic.access.element as u32);
-        self.worker.has_polled = true;
-        for lane in lanes::each(lanes) {
-            let Some((window, address)) = self.alone(access, lane, true)? else {
-                continue;
-            };
-            let old = extend(window.read(address, access.element), bits, false);
-            let [first, second] = atomic.operands.map(|slot| self.registers.get(slot, lane));
-            let new = extend((atomic.update)(old, first, second), bits, false);
-            if new != old {
-                window.write(address, access.element, new);
-                self.worker.has_written = true;
+    fn store_by_lane(&mut self, access: &WarpAccess, lanes: LaneMask) -> Result<(), LaunchStop> {
+        let size = access.element_size;
+        self.each_lane(access, lanes, |registers, lane, window, mut address| {
+            for &slot in &access.values {
+                window.write(address, size, registers.get(slot, lane));
+                address = address.wrapping_add(size);
             }
-            self.registers.set(access.values[0], lane, old);
+        })
+    }
+
+    /// No other core can be running a block that shares this memory, so reading and then writing
+    /// is atomic.
+    #[inline(never)]
+    fn update_by_lane(
+        &mut self,
+        access: &WarpAccess,
+        lanes: LaneMask,
+        combiner: Combiner,
+        [first, second]: [Slot; 2],
+    ) -> Result<(), LaunchStop> {
+        let size = access.element_size;
+        let own_bits = low_bits(8 * size as u32);
+        let result = access.values[0];
+        let mut has_written = false;
+        self.each_lane(access, lanes, |registers, lane, window, address| {
+            let old = window.read(address, size) & own_bits;
+            let operands = [registers.get(first, lane), registers.get(second, lane)];
+            let new = combiner.apply(old, operands) & own_bits;
+            if new != old {
+                window.write(address, size, new);
+                has_written = true;
+            }
+            registers.set(result, lane, old);
+        })?;
+        self.worker.has_written |= has_written;
+        Ok(())
+    }
+
+    /// Checks each lane's address, and gives it to `visit` with its object. A bad access that is
+    /// tolerated gets an empty object, which reads as 0 and takes no writes.
+    #[inline(always)]
+    fn each_lane(
+        &mut self,
+        access: &WarpAccess,
+        lanes: LaneMask,
+        mut visit: impl FnMut(&mut RegisterRows, usize, &ObjectWindow, u64),
+    ) -> Result<(), LaunchStop> {
+        let size = access.size();
+        let mut pending = lanes;
+        while !pending.is_empty() {
+            let leader = pending.first();
+            let address = address_of(&self.registers, access, leader);
+            let window = self.checked_window(access, leader, address, size)?;
+            visit(&mut self.registers, leader, &window, address);
+            pending.remove_first();
+            if AddressRegion::of(address) == AddressRegion::Local {
+                continue;
+            }
+            // The next lanes are most often in the same object, which spares looking for theirs.
+            for lane in pending.iter() {
+                let address = address_of(&self.registers, access, lane);
+                if !window.holds(address, size) || !is_aligned(address, size) {
+                    break;
+                }
+                visit(&mut self.registers, lane, &window, address);
+                pending.remove_first();
+            }
         }
+        Ok(())
+    }
+
+    /// The object that holds the `length` bytes that a lane touches.
+    #[inline(always)]
+    fn checked_window(
+        &mut self,
+        access: &WarpAccess,
+        lane: usize,
+        address: u64,
+        length: u64,
+    ) -> Result<ObjectWindow<'r>, LaunchStop> {
+        if let Some(window) = self.window(address, lane)
+            && is_aligned(address, access.size())
+        {
+            let may_run_into_padding = window.is_variable && !access.writes();
+            let checked_size = if may_run_into_padding {
+                length.min(access.element_size)
+            } else {
+                length
+            };
+            if window.holds(address, checked_size) {
+                return Ok(window);
+            }
+        }
+        self.note_bad_access(access, lane, address)?;
+        Ok(ObjectWindow::default())
+    }
+
+    /// Stops the launch, unless that is tolerant.
+    #[cold]
+    fn note_bad_access(
+        &mut self,
+        access: &WarpAccess,
+        lane: usize,
+        address: u64,
+    ) -> Result<(), LaunchStop> {
+        let is_tolerant = self.worker.launch.is_tolerant;
+        let place = OperationPlace {
+            function: self.path.frame.routine.function,
+            pc: self.path.pc,
+        };
+        if is_tolerant && !self.worker.tolerated_at.insert(place) {
+            return Ok(());
+        }
+        let explained = explain_access(self, access, lane, address);
+        let fault = self.fault(lane, Problem::Access(explained.into()));
+        if !is_tolerant {
+            return Err(LaunchStop::Fault(fault));
+        }
+        self.worker.output.tolerated.push(ToleratedFault {
+            block: self.block.number,
+            place,
+            fault: *fault,
+        });
         Ok(())
     }
 }

@@ -2,113 +2,107 @@
 
 use cuwhy_evidence::Problem;
 
-use super::block::coordinates;
-use super::warp::Running;
-use super::{LaunchStop, printf};
-use crate::lanes;
-use crate::memory::Window;
-use crate::routine::{Builtin, Call};
+use super::explain::bad_read;
+use super::launch::LaunchStop;
+use super::printf::{self, UnreadableAddress};
+use super::running::RunningPath;
+use crate::heap::FreeError;
+use crate::lanes::LaneMask;
+use crate::operation::{Builtin, RoutineCall};
+use crate::window::ObjectWindow;
 
 /// Like the GPU's buffer, the output of one launch loses its oldest part when it is full.
 const OUTPUT_LIMIT: usize = 64 << 20;
 
-impl printf::Memory for (&mut Running<'_, '_>, usize) {
-    fn read(&mut self, address: u64, size: u64) -> Result<u64, u64> {
-        let window = self
-            .0
-            .window(address, self.1)
-            .filter(|window| window.holds(address, size))
-            .ok_or(address)?;
-        Ok(lanes::extend(
-            window.read(address, size),
-            8 * size as u32,
-            false,
-        ))
-    }
+/// An argument or a result is an `int` or a pointer.
+fn scalar_size(window: &ObjectWindow) -> u64 {
+    window.size.clamp(4, 8)
 }
 
-impl Running<'_, '_> {
+impl RunningPath<'_, '_> {
     #[inline(never)]
-    pub(super) fn builtin(
+    pub(super) fn call_builtin(
         &mut self,
         builtin: Builtin,
-        call: &Call,
-        lanes: u32,
+        call: &RoutineCall,
+        lanes: LaneMask,
     ) -> Result<(), LaunchStop> {
-        for lane in lanes::each(lanes) {
-            let (frame, words) = (self.path.frame.clone(), &self.local[lane][..]);
-            let object = |object: Option<&usize>| {
-                Some(Window {
-                    words,
-                    ..frame.local_window(*object?)?
-                })
+        for lane in lanes.iter() {
+            let arguments = [0, 1, 2, 3].map(|position| self.argument(call, position, lane));
+            let [first, second, ..] = arguments;
+            let outcome = match builtin {
+                Builtin::Printf => self.printf(lane, first, second),
+                Builtin::Malloc => Ok(self.worker.launch.heap.allocate(first).unwrap_or(0)),
+                Builtin::Free => self.free(first),
+                Builtin::Assert => Err(self.fail_assert(lane, arguments)),
             };
-            let argument = |position| {
-                object(call.arguments.get(position))
-                    .map_or(0, |it| it.read(it.start, it.size.clamp(4, 8)))
-            };
-            let result = match builtin {
-                Builtin::Printf => {
-                    let formatted =
-                        printf::format(&mut (&mut *self, lane), argument(0), argument(1));
-                    let (text, arguments) = formatted
-                        .map_err(|address| self.stop(lane, self.worker.bad_read(address)))?;
-                    let output = &mut self.worker.outcome.stdout;
-                    output.drain(
-                        ..if output.len() > OUTPUT_LIMIT {
-                            OUTPUT_LIMIT / 2
-                        } else {
-                            0
-                        },
-                    );
-                    output.extend(text);
-                    arguments
-                }
-                Builtin::Malloc => self.worker.launch.heap.allocate(argument(0)).unwrap_or(0),
-                Builtin::Free if argument(0) == 0 => 0,
-                Builtin::Free => {
-                    let address = argument(0);
-                    self.worker.recent = Default::default();
-                    self.worker.launch.heap.free(address).map_err(|was_freed| {
-                        self.stop(lane, Problem::BadFree { address, was_freed })
-                    })?;
-                    0
-                }
-                Builtin::Assert => {
-                    return Err(self.failed_assert(
-                        lane,
-                        [0, 1, 3].map(argument),
-                        argument(2) as u32,
-                    ));
-                }
-            };
-            if let Some(window) = object(call.results.first()) {
-                window.write(window.start, window.size.clamp(4, 8), result);
+            let result = outcome.map_err(|problem| LaunchStop::Fault(self.fault(lane, problem)))?;
+            if let Some(&object) = call.results.first()
+                && let Some(window) = self.path.frame.local_window(object, self.local.of(lane))
+            {
+                window.write(window.start, scalar_size(&window), result);
             }
         }
         Ok(())
     }
 
-    fn failed_assert(&mut self, lane: usize, strings: [u64; 3], line: u32) -> LaunchStop {
-        let text = |address| {
-            String::from_utf8_lossy(
-                &printf::string(&mut (&mut *self, lane), address, usize::MAX).unwrap_or_default(),
-            )
-            .into_owned()
-        };
-        let [condition, file, function] = strings.map(text);
-        let [block, thread] = [
-            self.block.index,
-            coordinates(
-                u64::from(32 * self.warp) + lane as u64,
-                self.worker.launch.block,
-            ),
-        ]
-        .map(|[x, y, z]| format!("[{x},{y},{z}]"));
+    /// One that the caller left out reads as 0.
+    fn argument(&self, call: &RoutineCall, position: usize, lane: usize) -> u64 {
+        if let Some(&object) = call.arguments.get(position)
+            && let Some(window) = self.path.frame.local_window(object, self.local.of(lane))
+        {
+            window.read(window.start, scalar_size(&window))
+        } else {
+            0
+        }
+    }
+
+    fn printf(&mut self, lane: usize, format: u64, arguments: u64) -> Result<u64, Problem> {
+        if format == 0 {
+            return Ok(-1i64 as u64);
+        }
+        let mut read = |address, size| self.read_for_driver(lane, address, size);
+        let formatted = printf::format(&mut read, format, arguments)
+            .map_err(|UnreadableAddress(address)| bad_read(self.worker, address))?;
+        let stdout = &mut self.worker.output.stdout;
+        if stdout.len() > OUTPUT_LIMIT {
+            stdout.drain(..OUTPUT_LIMIT / 2);
+        }
+        stdout.extend(formatted.text);
+        Ok(formatted.arguments_taken)
+    }
+
+    fn free(&mut self, address: u64) -> Result<u64, Problem> {
+        if address == 0 {
+            return Ok(0);
+        }
+        self.worker.forget_recent_objects();
+        match self.worker.launch.heap.free(address) {
+            Ok(()) => Ok(0),
+            Err(error) => Err(Problem::BadFree {
+                address,
+                was_freed: matches!(error, FreeError::AlreadyFreed),
+            }),
+        }
+    }
+
+    /// Prints what a GPU does.
+    fn fail_assert(&mut self, lane: usize, arguments: [u64; 4]) -> Problem {
+        let [condition, file, line, function] = arguments;
+        let mut read = |address, size| self.read_for_driver(lane, address, size);
+        let [condition, file, function] = [condition, file, function].map(|address| {
+            let bytes = printf::string(&mut read, address, usize::MAX).unwrap_or_default();
+            String::from_utf8_lossy(&bytes).into_owned()
+        });
+        let line = line as u32;
+        let bracketed = |[x, y, z]: [u32; 3]| format!("[{x},{y},{z}]");
+        let block = bracketed(self.block.index);
+        let thread = bracketed(self.worker.launch.thread_index(self.warp, lane));
         let message = format!(
-            "{file}:{line}: {function}: block: {block}, thread: {thread} Assertion `{condition}` failed.\n"
+            "{file}:{line}: {function}: block: {block}, thread: {thread} \
+             Assertion `{condition}` failed.\n"
         );
-        self.worker.outcome.stderr.extend(message.bytes());
-        self.stop(lane, Problem::Assert { condition })
+        self.worker.output.stderr.extend(message.bytes());
+        Problem::Assert { condition }
     }
 }

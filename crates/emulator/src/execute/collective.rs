@@ -1,112 +1,150 @@
-//! Shuffles, votes and `__syncwarp`. A lane goes on once every living lane in its member mask has come to one.
+//! Shuffles, votes and `__syncwarp`. A lane goes on once every living lane in its member mask has
+//! come to one.
 
-use super::warp::{Path, State, Warp};
-use crate::lanes::{self, LANES, Lane};
-use crate::routine::{Action, Exchange};
+use cuwhy_ptx::ir::ShuffleMode;
 
-impl Warp<'_> {
-    pub(super) fn complete_collectives(&mut self) {
-        let (mut waiting, mut members, mut values) = (0, [0; LANES], [0; LANES]);
-        for path in self
-            .paths
-            .iter()
-            .filter(|path| path.state == State::AtCollective)
-        {
-            let (Action::Collective(collective), registers) = (
-                &path.operation().action,
-                self.storage.registers(&path.frame),
-            ) else {
-                continue;
-            };
-            waiting |= path.lanes;
-            for lane in lanes::each(path.lanes) {
-                members[lane] =
-                    registers.get(collective.members, lane) as u32 & self.alive | 1 << lane;
-                values[lane] = registers.get(collective.operands[0], lane);
-            }
+use super::frame::{LanePath, PathState, RowStack};
+use crate::lanes::{LANES, LaneMask, LaneValue, RegisterRows};
+use crate::operation::{LaneExchange, WarpAction, WarpCollective};
+
+/// What the lanes that wait at collectives have put in.
+struct Contributions {
+    waiting: LaneMask,
+    /// Those whose value is not zero.
+    voting_yes: LaneMask,
+    members: [LaneMask; LANES],
+    values: [u64; LANES],
+}
+
+fn awaited_collective<'a>(path: &LanePath<'a>) -> Option<&'a WarpCollective> {
+    match &path.operation().action {
+        WarpAction::Collective(collective) if path.state == PathState::AtCollective => {
+            Some(collective)
         }
-        // A lane that waits at an earlier collective, with other members, has not come to this one yet.
-        let is_agreed =
-            |lane: usize| lanes::each(members[lane]).all(|other| members[other] & 1 << lane != 0);
-        let is_uniform = lanes::each(waiting).all(|lane| members[lane] == waiting);
-        let ready = lanes::each(waiting)
-            .filter(|&lane| is_uniform || members[lane] & !waiting == 0 && is_agreed(lane));
-        let ready = ready.fold(0, |mask, lane| mask | 1 << lane);
-        let votes =
-            lanes::each(waiting).fold(0, |mask, lane| mask | u32::from(values[lane] != 0) << lane);
-
-        let mut released = Vec::new();
-        for path in self.paths.iter_mut().filter(|path| path.lanes & ready != 0) {
-            let Action::Collective(collective) = &path.operation().action else {
-                continue;
-            };
-            let mut registers = self.storage.registers(&path.frame);
-            for lane in lanes::each(path.lanes & ready) {
-                let [_, distance, bounds] = collective
-                    .operands
-                    .map(|slot| registers.get(slot, lane) as i32);
-                let (group, yes) = (members[lane], votes & members[lane]);
-                let equal = || {
-                    lanes::each(group)
-                        .filter(|&other| values[other] == values[lane])
-                        .fold(0, |mask, other| mask | 1u32 << other)
-                };
-                let (value, flag) = match collective.exchange {
-                    Exchange::Nothing => break,
-                    Exchange::All => ((yes == group).bits(), false),
-                    Exchange::Any => ((yes != 0).bits(), false),
-                    Exchange::Uniform => ((yes == group || yes == 0).bits(), false),
-                    Exchange::Ballot => (yes.into(), false),
-                    Exchange::MatchAny => (equal().into(), false),
-                    Exchange::MatchAll => {
-                        if equal() == group {
-                            (group.into(), true)
-                        } else {
-                            (0, false)
-                        }
-                    }
-                    Exchange::Reduce(combine) => (
-                        lanes::each(group)
-                            .map(|it| values[it] as u32)
-                            .reduce(combine)
-                            .unwrap_or(0)
-                            .into(),
-                        false,
-                    ),
-                    shuffle => {
-                        let source = shuffle_source(shuffle, lane as i32, distance & 31, bounds);
-                        (values[source.unwrap_or(lane)], source.is_some())
-                    }
-                };
-                registers.set(collective.results[1], lane, flag.bits());
-                registers.set(collective.results[0], lane, value);
-            }
-            released.push(Path {
-                lanes: path.lanes & ready,
-                pc: path.pc + 1,
-                frame: path.frame.clone(),
-                state: State::Ready,
-            });
-            path.lanes &= !ready;
-        }
-        self.paths.retain(|path| path.lanes != 0);
-        self.paths.extend(released);
+        _ => None,
     }
 }
 
-/// `bounds` holds the limit of a segment's lanes, and above it a mask of the bits that name the segment.
-fn shuffle_source(exchange: Exchange, lane: i32, distance: i32, bounds: i32) -> Option<usize> {
-    let segment = bounds >> 8 & 31;
-    let limit = lane & segment | bounds & 31 & !segment;
-    let source = match exchange {
-        Exchange::Up => {
-            return Some(lane - distance)
-                .filter(|&source| source >= limit)
-                .map(|source| source as usize);
+/// Gives their results to the lanes whose members have all come, and lets them go on.
+pub(super) fn complete_collectives(
+    paths: &mut Vec<LanePath>,
+    rows: &mut RowStack,
+    alive: LaneMask,
+) {
+    let contributions = Contributions::gather(paths, rows, alive);
+    let ready = contributions.ready_lanes();
+    let mut released = Vec::new();
+    for path in paths.iter_mut() {
+        let lanes = path.lanes & ready;
+        if let Some(collective) = awaited_collective(path)
+            && !lanes.is_empty()
+        {
+            contributions.answer(collective, lanes, &mut rows.of(&path.frame));
+            let mut going_on = path.split_off(lanes);
+            going_on.release();
+            released.push(going_on);
         }
-        Exchange::Down => lane + distance,
-        Exchange::Butterfly => lane ^ distance,
-        _ => lane & segment | distance & !segment,
+    }
+    paths.retain(|path| !path.lanes.is_empty());
+    paths.extend(released);
+}
+
+impl Contributions {
+    fn gather(paths: &[LanePath], rows: &mut RowStack, alive: LaneMask) -> Self {
+        let mut all = Self {
+            waiting: LaneMask::NONE,
+            voting_yes: LaneMask::NONE,
+            members: [LaneMask::NONE; LANES],
+            values: [0; LANES],
+        };
+        for path in paths {
+            let Some(collective) = awaited_collective(path) else {
+                continue;
+            };
+            let registers = rows.of(&path.frame);
+            all.waiting = all.waiting | path.lanes;
+            for lane in path.lanes.iter() {
+                let named = LaneMask::new(registers.get(collective.members, lane) as u32);
+                all.members[lane] = named & alive;
+                all.members[lane].insert(lane);
+                all.values[lane] = registers.get(collective.value, lane);
+                if all.values[lane] != 0 {
+                    all.voting_yes.insert(lane);
+                }
+            }
+        }
+        all
+    }
+
+    fn ready_lanes(&self) -> LaneMask {
+        let waiting = self.waiting;
+        if waiting.iter().all(|lane| self.members[lane] == waiting) {
+            return waiting;
+        }
+        // A lane that waits at an earlier collective, with other members, has not come to this one.
+        waiting.filter(|lane| {
+            let has_come = |other: usize| self.members[other].contains(lane);
+            self.members[lane].iter().all(has_come)
+        })
+    }
+
+    fn answer(&self, collective: &WarpCollective, lanes: LaneMask, registers: &mut RegisterRows) {
+        for lane in lanes.iter() {
+            let members = self.members[lane];
+            let yes = self.voting_yes & members;
+            let (result, flag) = match collective.exchange {
+                LaneExchange::Nothing => return,
+                LaneExchange::Shuffle(mode) => {
+                    let selector = registers.get(collective.selector, lane) as i32;
+                    let bounds = registers.get(collective.bounds, lane) as i32;
+                    match shuffle_source(mode, lane as i32, selector, bounds) {
+                        Some(source) => (self.values[source], true),
+                        None => (self.values[lane], false),
+                    }
+                }
+                LaneExchange::All => ((yes == members).to_lane(), false),
+                LaneExchange::Any => ((!yes.is_empty()).to_lane(), false),
+                LaneExchange::Uniform => ((yes == members || yes.is_empty()).to_lane(), false),
+                LaneExchange::Ballot => (yes.bits.into(), false),
+                LaneExchange::MatchAny => (self.matching(lane).bits.into(), false),
+                LaneExchange::MatchAll if self.matching(lane) == members => {
+                    (members.bits.into(), true)
+                }
+                LaneExchange::MatchAll => (0, false),
+                LaneExchange::Reduce(combiner) => {
+                    let values = members.iter().map(|member| self.values[member]);
+                    let total = values.reduce(|total, value| combiner.apply(total, [value, 0]));
+                    (total.unwrap_or(0), false)
+                }
+            };
+            registers.set(collective.flag, lane, flag.to_lane());
+            registers.set(collective.result, lane, result);
+        }
+    }
+
+    /// A lane's members that have put in the same value.
+    fn matching(&self, lane: usize) -> LaneMask {
+        self.members[lane].filter(|other| self.values[other] == self.values[lane])
+    }
+}
+
+/// The lane to read from, if that is in the same segment. `bounds` holds the limit of a segment's
+/// lanes, and above it a mask of the bits that name the segment.
+fn shuffle_source(mode: ShuffleMode, lane: i32, selector: i32, bounds: i32) -> Option<usize> {
+    let selector = selector & 31;
+    let segment_bits = (bounds >> 8) & 31;
+    let segment_start = lane & segment_bits;
+    let limit = segment_start | (bounds & 31 & !segment_bits);
+    let source = match mode {
+        ShuffleMode::Up => lane - selector,
+        ShuffleMode::Down => lane + selector,
+        ShuffleMode::Butterfly => lane ^ selector,
+        ShuffleMode::Index => segment_start | (selector & !segment_bits),
     };
-    (source <= limit).then_some(source as usize)
+    let is_in_range = if mode == ShuffleMode::Up {
+        source >= limit
+    } else {
+        source <= limit
+    };
+    is_in_range.then_some(source as usize)
 }

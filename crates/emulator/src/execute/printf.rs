@@ -1,125 +1,156 @@
 //! A kernel's `printf`.
 
-use crate::os::{Number, format_number};
+use crate::lanes::extend;
+use crate::os::{NumberLayout, PrintedNumber, format_number};
 
-/// An error is the address that could not be read.
-pub(super) trait Memory {
-    fn read(&mut self, address: u64, size: u64) -> Result<u64, u64>;
+/// Reads a value, given its address and size.
+pub(super) type ReadValue<'a> = dyn FnMut(u64, u64) -> Option<u64> + 'a;
+
+pub(super) struct UnreadableAddress(pub u64);
+
+pub(super) struct FormattedText {
+    pub text: Vec<u8>,
+    /// What a kernel's `printf` returns.
+    pub arguments_taken: u64,
 }
 
-pub(super) fn string(memory: &mut impl Memory, address: u64, limit: usize) -> Result<Vec<u8>, u64> {
-    let bytes = (address..=u64::MAX)
-        .take(limit)
-        .map(|address| memory.read(address, 1).map(|byte| byte as u8));
-    bytes.take_while(|byte| *byte != Ok(0)).collect()
-}
-
-struct Arguments<'a, M> {
-    memory: &'a mut M,
-    next: u64,
-    count: u64,
-}
-
-impl<M: Memory> Arguments<'_, M> {
-    /// One that the caller left out reads as 0.
-    fn take(&mut self, size: u64) -> u64 {
-        let address = self.next.wrapping_add(size - 1) & !(size - 1);
-        (self.next, self.count) = (address.wrapping_add(size), self.count + 1);
-        self.memory.read(address, size).unwrap_or(0)
-    }
-
-    fn number(&mut self, rest: &mut &[u8]) -> i32 {
-        if let [b'*', after @ ..] = *rest {
-            *rest = after;
-            return self.take(4) as i32;
+/// A C string, or its first `limit` bytes.
+pub(super) fn string(
+    read: &mut ReadValue,
+    start: u64,
+    limit: usize,
+) -> Result<Vec<u8>, UnreadableAddress> {
+    let mut bytes = Vec::new();
+    for address in (start..=u64::MAX).take(limit) {
+        match read(address, 1) {
+            None => return Err(UnreadableAddress(address)),
+            Some(0) => break,
+            Some(byte) => bytes.push(byte as u8),
         }
-        take_while(rest, b"0123456789")
-            .iter()
-            .fold(0i32, |value, digit| {
-                value
-                    .saturating_mul(10)
-                    .saturating_add((digit - b'0').into())
-            })
     }
+    Ok(bytes)
 }
 
-fn take_while<'a>(rest: &mut &'a [u8], set: &[u8]) -> &'a [u8] {
-    let (taken, after) = rest.split_at(rest.iter().take_while(|byte| set.contains(byte)).count());
-    *rest = after;
-    taken
-}
-
-/// The text, and the number of arguments, which is what a kernel's `printf` returns.
+/// `arguments` is the address of a struct that holds them all.
 pub(super) fn format(
-    memory: &mut impl Memory,
+    read: &mut ReadValue,
     format: u64,
     arguments: u64,
-) -> Result<(Vec<u8>, u64), u64> {
-    if format == 0 {
-        return Ok((Vec::new(), u64::MAX));
-    }
-    let format = string(memory, format, usize::MAX)?;
-    let (mut text, mut rest, mut arguments) = (
-        Vec::new(),
-        &format[..],
-        Arguments {
-            memory,
-            next: arguments,
-            count: 0,
-        },
-    );
-    while let Some(&byte) = rest.split_off_first() {
-        if byte != b'%' {
-            text.push(byte);
-            continue;
-        }
-        let (flags, width) = (take_while(&mut rest, b"#0- +"), arguments.number(&mut rest));
-        let precision = if take_while(&mut rest, b".").is_empty() {
-            -1
+) -> Result<FormattedText, UnreadableAddress> {
+    let format = string(read, format, usize::MAX)?;
+    let mut formatter = PrintfFormatter {
+        read,
+        rest: &format,
+        next_argument: arguments,
+        arguments_taken: 0,
+    };
+    let mut text = Vec::new();
+    while let Some(&byte) = formatter.rest.split_off_first() {
+        if byte == b'%' {
+            text.extend(formatter.conversion()?);
         } else {
-            arguments.number(&mut rest)
+            text.push(byte);
+        }
+    }
+    Ok(FormattedText {
+        text,
+        arguments_taken: formatter.arguments_taken,
+    })
+}
+
+struct PrintfFormatter<'a, 'read> {
+    read: &'a mut ReadValue<'read>,
+    /// Of the format.
+    rest: &'a [u8],
+    next_argument: u64,
+    arguments_taken: u64,
+}
+
+impl<'a> PrintfFormatter<'a, '_> {
+    /// One that the caller left out reads as 0.
+    fn take_argument(&mut self, size: u64) -> u64 {
+        let address = self.next_argument.wrapping_add(size - 1) & !(size - 1);
+        self.next_argument = address.wrapping_add(size);
+        self.arguments_taken += 1;
+        (self.read)(address, size).unwrap_or(0)
+    }
+
+    /// Takes characters from the format for as long as they are in a set.
+    fn take_any_of(&mut self, set: &[u8]) -> &'a [u8] {
+        let in_set = self.rest.iter().take_while(|byte| set.contains(byte));
+        let (taken, rest) = self.rest.split_at(in_set.count());
+        self.rest = rest;
+        taken
+    }
+
+    /// A width or a precision.
+    fn take_count(&mut self) -> i32 {
+        if let Some(rest) = self.rest.strip_prefix(b"*") {
+            self.rest = rest;
+            return self.take_argument(4) as i32;
+        }
+        let mut count = 0i32;
+        for digit in self.take_any_of(b"0123456789") {
+            count = count
+                .saturating_mul(10)
+                .saturating_add(i32::from(digit - b'0'));
+        }
+        count
+    }
+
+    /// Formats what follows a `%`.
+    fn conversion(&mut self) -> Result<Vec<u8>, UnreadableAddress> {
+        let flags = self.take_any_of(NumberLayout::FLAGS);
+        let width = self.take_count();
+        let has_precision = !self.take_any_of(b".").is_empty();
+        let precision = if has_precision { self.take_count() } else { -1 };
+        let layout = NumberLayout {
+            flags,
+            width,
+            precision,
         };
-        let bits = match take_while(&mut rest, b"hlzjtL") {
-            b"" => 32,
-            b"h" => 16,
+        let integer_bits = match self.take_any_of(b"hlzjtL") {
             b"hh" => 8,
+            b"h" => 16,
+            b"" => 32,
             _ => 64,
         };
-        let padded = |content: Vec<u8>| {
-            let spaces =
-                vec![b' '; (width.unsigned_abs().min(4096) as usize).saturating_sub(content.len())];
-            if width < 0 || flags.contains(&b'-') {
-                [content, spaces].concat()
-            } else {
-                [spaces, content].concat()
+        let letter = self.rest.split_off_first().copied().unwrap_or(b'%');
+        Ok(match letter {
+            b'd' | b'i' | b'o' | b'u' | b'x' | b'X' => {
+                let bits = self.take_argument(if integer_bits == 64 { 8 } else { 4 });
+                let value = extend(bits, integer_bits, matches!(letter, b'd' | b'i'));
+                format_number(layout, letter, PrintedNumber::Integer(value))
             }
-        };
-        text.extend(match rest.split_off_first().copied() {
-            Some(conversion @ (b'd' | b'i' | b'o' | b'u' | b'x' | b'X')) => {
-                let value = crate::lanes::extend(
-                    arguments.take(if bits == 64 { 8 } else { 4 }),
-                    bits,
-                    b"di".contains(&conversion),
-                );
-                format_number(flags, width, precision, conversion, Number::Integer(value))
+            b'a' | b'A' | b'e' | b'E' | b'f' | b'F' | b'g' | b'G' => {
+                let value = f64::from_bits(self.take_argument(8));
+                format_number(layout, letter, PrintedNumber::Float(value))
             }
-            Some(conversion) if b"aAeEfFgG".contains(&conversion) => format_number(
-                flags,
-                width,
-                precision,
-                conversion,
-                Number::Float(f64::from_bits(arguments.take(8))),
-            ),
-            Some(b'c') => padded(vec![arguments.take(4) as u8]),
-            Some(conversion @ (b'p' | b's')) => padded(match (conversion, arguments.take(8)) {
-                (b'p', 0) => b"(nil)".into(),
-                (b'p', address) => format!("{address:#x}").into(),
-                (_, 0) => b"(null)".into(),
-                (_, address) => string(arguments.memory, address, precision as usize)?,
-            }),
-            Some(b'%') | None => vec![b'%'],
-            Some(other) => vec![b'%', other],
-        });
+            b'c' => padded(layout, &[self.take_argument(4) as u8]),
+            b'p' => match self.take_argument(8) {
+                0 => padded(layout, b"(nil)"),
+                address => padded(layout, format!("{address:#x}").as_bytes()),
+            },
+            b's' => match self.take_argument(8) {
+                0 => padded(layout, b"(null)"),
+                address => {
+                    let limit = usize::try_from(precision).unwrap_or(usize::MAX);
+                    padded(layout, &string(self.read, address, limit)?)
+                }
+            },
+            b'%' => vec![b'%'],
+            unknown => vec![b'%', unknown],
+        })
     }
-    Ok((text, arguments.count))
+}
+
+fn padded(layout: NumberLayout, content: &[u8]) -> Vec<u8> {
+    let width = layout.width.saturating_abs();
+    let width = width.min(NumberLayout::MOST_CHARACTERS) as usize;
+    let spaces = vec![b' '; width.saturating_sub(content.len())];
+    if layout.width < 0 || layout.flags.contains(&b'-') {
+        [content, &spaces].concat()
+    } else {
+        [&spaces, content].concat()
+    }
 }

@@ -1,0 +1,92 @@
+//! Fills the rows that a routine only reads.
+
+use cuwhy_ptx::ir::LaneSet;
+
+use super::frame::RoutineFrame;
+use super::worker::{BlockState, Worker};
+use crate::hardware::MULTIPROCESSORS;
+use crate::lanes::{LaneMask, RegisterRows, extend};
+use crate::regions::{PARAMETERS, generic_to_shared};
+use crate::routine::{BlockConstant, LaneConstant, Routine, RowConstant};
+
+/// Sets, in these lanes, the constants that are the same in every block.
+pub(super) fn set_launch_constants(
+    rows: &mut RegisterRows,
+    lanes: LaneMask,
+    frame: &RoutineFrame,
+    warp: u32,
+    worker: &Worker,
+) {
+    let launch = worker.launch;
+    for row in &frame.routine.constants {
+        let value = match row.constant {
+            RowConstant::Value(value) => value,
+            RowConstant::Parameter {
+                offset,
+                size,
+                is_signed,
+            } => {
+                let bits = worker.parameters.read(PARAMETERS + offset, size);
+                extend(bits, 8 * size as u32, is_signed)
+            }
+            RowConstant::Local { object, offset } => {
+                frame.local_address(object).wrapping_add_signed(offset)
+            }
+            RowConstant::Shared { variable, offset } => {
+                let start = generic_to_shared(worker.shared.generic_address(variable));
+                start.wrapping_add_signed(offset)
+            }
+            RowConstant::BlockSize { axis } => launch.block[axis as usize].into(),
+            RowConstant::GridSize { axis } => launch.grid[axis as usize].into(),
+            RowConstant::WarpNumber => warp.into(),
+            RowConstant::DynamicSharedSize => launch.dynamic_shared,
+            RowConstant::Workspace { is_high: true } => launch.workspace >> 32,
+            RowConstant::Workspace { is_high: false } => launch.workspace,
+            RowConstant::PerLane(constant) => {
+                for lane in lanes.iter() {
+                    rows.set(row.slot, lane, lane_value(constant, warp, lane, worker));
+                }
+                continue;
+            }
+        };
+        rows.fill(row.slot, value, LaneMask::ALL.without(lanes));
+    }
+}
+
+fn lane_value(constant: LaneConstant, warp: u32, lane: usize, worker: &Worker) -> u64 {
+    match constant {
+        LaneConstant::ThreadIndex { axis } => {
+            worker.launch.thread_index(warp, lane)[axis as usize].into()
+        }
+        LaneConstant::LaneNumber => lane as u64,
+        LaneConstant::Mask(set) => {
+            let below = LaneMask::below(lane as u32);
+            let below_and_own = LaneMask::below(lane as u32 + 1);
+            let mask = match set {
+                LaneSet::Below => below,
+                LaneSet::BelowAndOwn => below_and_own,
+                LaneSet::Own => below_and_own.without(below),
+                LaneSet::OwnAndAbove => LaneMask::ALL.without(below),
+                LaneSet::Above => LaneMask::ALL.without(below_and_own),
+            };
+            mask.bits.into()
+        }
+    }
+}
+
+/// Sets, in these lanes, the constants that differ from block to block.
+#[inline(always)]
+pub(super) fn set_block_constants(
+    rows: &mut RegisterRows,
+    lanes: LaneMask,
+    routine: &Routine,
+    block: &BlockState,
+) {
+    for row in &routine.block_constants {
+        let value = match row.constant {
+            BlockConstant::BlockIndex { axis } => block.index[axis as usize].into(),
+            BlockConstant::Multiprocessor => block.number % MULTIPROCESSORS,
+        };
+        rows.fill(row.slot, value, LaneMask::ALL.without(lanes));
+    }
+}

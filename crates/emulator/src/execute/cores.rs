@@ -1,0 +1,190 @@
+//! Shares a launch among the processor's cores.
+//!
+//! Only blocks that can't affect each other are shared. Blocks that use atomics or volatile global
+//! memory, print or allocate run in order on one core. Either way, every run has the same outcome.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use rayon::ThreadPool;
+use zerocopy::IntoBytes;
+
+use super::launch::{KernelLaunch, LaunchOutcome};
+use super::resident::{BlockQueue, CoreOutcome, ResidentBlocks, TurnEnd};
+use super::shared::SharedLayout;
+use super::worker::Worker;
+use crate::os::helper_pool;
+use crate::regions::PARAMETERS;
+use crate::window::ObjectWindow;
+
+/// Waking other threads is not worth it for less work than this.
+const HELP_AFTER: Duration = Duration::from_micros(300);
+/// How often the host is asked whether to keep going.
+const TICK: Duration = Duration::from_millis(50);
+/// Reading the clock takes as long as a warp's few instructions, so short blocks share one look.
+const BLOCKS_PER_LOOK: u64 = 8;
+
+#[derive(Clone, Copy)]
+pub struct Progress {
+    pub blocks_started: u64,
+    pub blocks: u64,
+    pub elapsed: Duration,
+}
+
+/// Keeps the host informed, on the thread that it called from.
+struct LaunchWatch<'a> {
+    keep_going: &'a mut dyn FnMut(Progress) -> bool,
+    queue: &'a BlockQueue,
+    blocks: u64,
+    started: Instant,
+    next_tick: Duration,
+}
+
+impl LaunchWatch<'_> {
+    /// Asks the host whether to keep going, if it is time to. Returns how long the launch has run.
+    fn look(&mut self) -> Duration {
+        let elapsed = self.started.elapsed();
+        if elapsed >= self.next_tick {
+            self.next_tick = elapsed + TICK;
+            let progress = Progress {
+                blocks_started: self.queue.claimed().min(self.blocks),
+                blocks: self.blocks,
+                elapsed,
+            };
+            if !(self.keep_going)(progress) {
+                self.queue.cancel();
+            }
+        }
+        elapsed
+    }
+
+    /// Runs blocks until the launch is `deadline` old. Returns whether there is nothing left.
+    fn run_until(&mut self, resident: &mut ResidentBlocks, deadline: Duration) -> bool {
+        let mut finished = 0;
+        loop {
+            match resident.take_turn() {
+                TurnEnd::NothingLeft => return true,
+                TurnEnd::BlockPaused => {}
+                TurnEnd::BlockFinished => {
+                    finished += 1;
+                    if finished > BLOCKS_PER_LOOK && finished % BLOCKS_PER_LOOK != 0 {
+                        continue;
+                    }
+                }
+            }
+            if self.look() > deadline {
+                return false;
+            }
+        }
+    }
+
+    /// Runs the remaining blocks here and in the pool.
+    fn run_with_help<'a>(
+        &mut self,
+        mut own: ResidentBlocks,
+        pool: &ThreadPool,
+        new_core: &(impl Fn() -> ResidentBlocks<'a> + Sync),
+    ) -> Vec<CoreOutcome> {
+        let helpers = (pool.current_num_threads() as u64).min(self.blocks - 1);
+        let (sender, receiver) = mpsc::channel();
+        pool.in_place_scope(|scope| {
+            for _ in 0..helpers {
+                let sender = sender.clone();
+                scope.spawn(move |_| {
+                    let mut resident = new_core();
+                    while resident.take_turn() != TurnEnd::NothingLeft {}
+                    // The receiver waits for as long as there is a sender.
+                    sender.send(resident.into_outcome()).ok();
+                });
+            }
+            drop(sender);
+            self.run_until(&mut own, Duration::MAX);
+            let mut outcomes = vec![own.into_outcome()];
+            // A helper's block may never end, so the host must still be asked.
+            loop {
+                match receiver.recv_timeout(TICK) {
+                    Ok(outcome) => outcomes.push(outcome),
+                    Err(RecvTimeoutError::Timeout) => {
+                        self.look();
+                    }
+                    Err(RecvTimeoutError::Disconnected) => return outcomes,
+                }
+            }
+        })
+    }
+}
+
+impl KernelLaunch<'_> {
+    /// `keep_going` is asked now and then, on the calling thread.
+    pub(crate) fn run(&self, keep_going: &mut dyn FnMut(Progress) -> bool) -> LaunchOutcome {
+        let mut words = Vec::new();
+        words.resize_with(self.parameters.len().div_ceil(4), AtomicU32::default);
+        words.as_mut_bytes()[..self.parameters.len()].copy_from_slice(self.parameters);
+        let parameters = ObjectWindow {
+            start: PARAMETERS,
+            size: self.parameters.len() as u64,
+            words: &words,
+            first_byte: 0,
+            is_variable: true,
+        };
+        let shared = SharedLayout::of(self);
+        let queue = BlockQueue::new(self.blocks());
+        let new_core = || ResidentBlocks::new(Worker::new(self, &shared, parameters), &queue);
+        let mut watch = LaunchWatch {
+            keep_going,
+            queue: &queue,
+            blocks: self.blocks(),
+            started: Instant::now(),
+            next_tick: TICK,
+        };
+
+        let mut own = new_core();
+        let may_share = !self.kernel.communicates && self.blocks() > 1;
+        let is_done = if !may_share {
+            watch.run_until(&mut own, Duration::MAX)
+        } else if self.kernel.was_slow.load(Relaxed) {
+            false
+        } else {
+            watch.run_until(&mut own, HELP_AFTER)
+        };
+        let outcomes = if is_done {
+            vec![own.into_outcome()]
+        } else if let Some(pool) = helper_pool() {
+            watch.run_with_help(own, pool, &new_core)
+        } else {
+            watch.run_until(&mut own, Duration::MAX);
+            vec![own.into_outcome()]
+        };
+        let was_slow = watch.started.elapsed() > HELP_AFTER;
+        self.kernel.was_slow.store(was_slow, Relaxed);
+        merge(outcomes)
+    }
+}
+
+/// What a single core would have met, going through the blocks in order.
+fn merge(mut outcomes: Vec<CoreOutcome>) -> LaunchOutcome {
+    let last_block = |core: &CoreOutcome| core.stopped.as_ref().map_or(u64::MAX, |at| at.number);
+    let mut tolerated = Vec::new();
+    for core in &mut outcomes {
+        tolerated.append(&mut core.output.tolerated);
+    }
+    let was_shared = outcomes.len() > 1;
+    // Shared blocks print only when an assert stops them, so the other cores' output is not needed.
+    let Some(first_to_stop) = outcomes.into_iter().min_by_key(last_block) else {
+        return LaunchOutcome::default();
+    };
+    if was_shared {
+        let mut seen = HashSet::new();
+        tolerated.sort_by_key(|fault| fault.block);
+        tolerated
+            .retain(|fault| fault.block <= last_block(&first_to_stop) && seen.insert(fault.place));
+    }
+    LaunchOutcome {
+        stop: first_to_stop.stopped.map(|stopped| stopped.stop),
+        tolerated: tolerated.into_iter().map(|noted| noted.fault).collect(),
+        stdout: first_to_stop.output.stdout,
+        stderr: first_to_stop.output.stderr,
+    }
+}

@@ -1,0 +1,156 @@
+//! Runs a path's operations, for as long as its lanes stay together.
+
+use super::launch::LaunchStop;
+use super::running::RunningPath;
+use crate::formula::MOST_OPERANDS;
+use crate::lanes::{LaneMask, RegisterRows, Slot};
+use crate::operation::{CallTarget, Computation, RowGuard, WarpAction};
+use crate::os::Vectors;
+
+/// Time passes only when it is looked at, so that runs are alike and timed waits are short.
+const TICKS_PER_LOOK: u64 = 1000;
+
+/// What a path has of its warp while it runs.
+pub(super) struct PathTurn {
+    /// The lanes that have not exited.
+    pub alive: LaneMask,
+    /// The `pc` at which another path waits to be joined.
+    pub meeting: u32,
+    /// How many more backward branches and calls the path may take before it gives way.
+    pub fuel: u32,
+    pub clock: u64,
+}
+
+/// Why a path is no longer running.
+pub(super) enum PathPause {
+    /// It has come to the meeting, or is out of fuel.
+    Resting,
+    /// The whole warp has returned from the kernel.
+    Finished,
+    /// Its next operation changes which paths there are. These are the lanes that it applies to.
+    Redirected(LaneMask),
+}
+
+impl RunningPath<'_, '_> {
+    pub(super) fn run(&mut self, turn: &mut PathTurn) -> Result<PathPause, LaunchStop> {
+        // The loop is compiled twice: with the processor's widest vectors, and without.
+        match self.worker.vectors {
+            Some(vectors) => vectors.run(
+                #[inline(always)]
+                || self.run_operations(turn, Some(vectors)),
+            ),
+            None => self.run_without_vectors(turn),
+        }
+    }
+
+    #[inline(never)]
+    fn run_without_vectors(&mut self, turn: &mut PathTurn) -> Result<PathPause, LaunchStop> {
+        self.run_operations(turn, None)
+    }
+
+    #[inline(always)]
+    fn run_operations(
+        &mut self,
+        turn: &mut PathTurn,
+        vectors: Option<Vectors>,
+    ) -> Result<PathPause, LaunchStop> {
+        let routine = self.path.frame.routine;
+        let end = routine.operations.len().min(turn.meeting as usize);
+        let operations = &routine.operations[..end];
+        let whole_path = self.path.lanes;
+
+        while let Some(operation) = operations.get(self.path.pc as usize) {
+            let lanes = match operation.guard {
+                Some(guard) => whole_path & self.lanes_passing(guard, vectors),
+                None => whole_path,
+            };
+            let kept = if operation.keeps_other_lanes {
+                turn.alive.without(lanes)
+            } else {
+                LaneMask::NONE
+            };
+            match &operation.action {
+                _ if lanes.is_empty() => {}
+                WarpAction::Compute {
+                    shortcut: Some(vector_loop),
+                    ..
+                } => vector_loop.run(&mut self.registers, kept),
+                WarpAction::Compute { computation, .. } => {
+                    compute_by_lane(computation, &mut self.registers, lanes);
+                }
+                WarpAction::Access(access) => self.access(access, lanes, kept, vectors)?,
+                &WarpAction::Branch { target } => {
+                    if target <= self.path.pc {
+                        turn.fuel -= 1;
+                    }
+                    if lanes != whole_path {
+                        return Ok(PathPause::Redirected(lanes));
+                    }
+                    self.path.pc = target;
+                    if turn.fuel == 0 {
+                        break;
+                    }
+                    continue;
+                }
+                WarpAction::Return if lanes == turn.alive && self.path.frame.depth == 0 => {
+                    return Ok(PathPause::Finished);
+                }
+                WarpAction::Call(call) if let CallTarget::Builtin(builtin) = call.callee => {
+                    self.call_builtin(builtin, call, lanes)?;
+                }
+                &WarpAction::ActiveMask { result } => self.give(result, lanes, lanes.bits.into()),
+                &WarpAction::Clock { result } => {
+                    turn.clock += TICKS_PER_LOOK;
+                    self.give(result, lanes, turn.clock);
+                }
+                WarpAction::Call(_) | WarpAction::Table { .. } => {
+                    turn.fuel -= 1;
+                    return Ok(PathPause::Redirected(lanes));
+                }
+                WarpAction::Return
+                | WarpAction::Exit
+                | WarpAction::Trap
+                | WarpAction::Barrier(_)
+                | WarpAction::Collective(_)
+                | WarpAction::Unsupported { .. } => return Ok(PathPause::Redirected(lanes)),
+            }
+            self.path.pc += 1;
+        }
+        Ok(PathPause::Resting)
+    }
+
+    #[inline(always)]
+    fn lanes_passing(&self, guard: RowGuard, vectors: Option<Vectors>) -> LaneMask {
+        let predicate = &self.registers.narrow[guard.predicate as usize];
+        let true_lanes = match vectors {
+            Some(vectors) => vectors.true_lanes(predicate),
+            None => predicate.true_lanes(),
+        };
+        if guard.is_negated {
+            LaneMask::ALL.without(true_lanes)
+        } else {
+            true_lanes
+        }
+    }
+
+    #[inline(never)]
+    fn give(&mut self, result: Slot, lanes: LaneMask, value: u64) {
+        self.registers
+            .fill(result, value, LaneMask::ALL.without(lanes));
+    }
+}
+
+/// For the formulas that have no vector loop.
+#[inline(never)]
+fn compute_by_lane(computation: &Computation, registers: &mut RegisterRows, lanes: LaneMask) {
+    for lane in lanes.iter() {
+        let mut sources = [0; MOST_OPERANDS];
+        for (value, &slot) in sources.iter_mut().zip(&computation.sources) {
+            *value = registers.get(slot, lane);
+        }
+        let results = computation.formula.evaluate(sources);
+        for (value, &slot) in results.into_iter().zip(&computation.results) {
+            registers.set(slot, lane, value);
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The blocks that one core is running.
+//!
+//! That is one block at a time, unless it seems to wait for another that has not started.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use cuwhy_evidence::Problem;
+
+use super::block::ThreadBlock;
+use super::launch::LaunchStop;
+use super::worker::{Worker, WorkerOutput};
+use crate::hardware::{BLOCKS_PER_MULTIPROCESSOR, MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR};
+
+/// The blocks that have not started, which all cores take from in order.
+pub(super) struct BlockQueue {
+    next: AtomicU64,
+    /// Blocks from this one on are not needed: the grid ends there, or an earlier block has stopped.
+    end: AtomicU64,
+    is_cancelled: AtomicBool,
+}
+
+impl BlockQueue {
+    pub(super) fn new(blocks: u64) -> Self {
+        Self {
+            next: AtomicU64::new(0),
+            end: AtomicU64::new(blocks),
+            is_cancelled: AtomicBool::new(false),
+        }
+    }
+
+    /// It may be more than the grid has.
+    pub(super) fn claimed(&self) -> u64 {
+        self.next.load(Relaxed)
+    }
+
+    pub(super) fn cancel(&self) {
+        self.is_cancelled.store(true, Relaxed);
+    }
+
+    fn is_needed(&self, block: u64) -> bool {
+        block < self.end.load(Relaxed)
+    }
+
+    /// Several neighbouring blocks at once, so that cores seldom touch the same cache lines.
+    fn claim(&self) -> Range<u64> {
+        let count = (self.end.load(Relaxed) / 256).clamp(1, 32);
+        let first = self.next.fetch_add(count, Relaxed);
+        first..first + count
+    }
+}
+
+pub(super) struct StoppedBlock {
+    pub number: u64,
+    pub stop: LaunchStop,
+}
+
+/// What came of one core's blocks.
+pub(super) struct CoreOutcome {
+    pub stopped: Option<StoppedBlock>,
+    pub output: WorkerOutput,
+}
+
+pub(super) struct ResidentBlocks<'a> {
+    worker: Worker<'a>,
+    queue: &'a BlockQueue,
+    /// The blocks that this core has claimed and not started.
+    claimed: Range<u64>,
+    blocks: Vec<ThreadBlock<'a>>,
+    /// The index of the one whose turn is next.
+    next_turn: usize,
+    /// Finished ones, kept for their memory.
+    spare: Vec<ThreadBlock<'a>>,
+    stopped: Option<StoppedBlock>,
+}
+
+/// What happened in one turn.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum TurnEnd {
+    BlockFinished,
+    BlockPaused,
+    NothingLeft,
+}
+
+impl<'a> ResidentBlocks<'a> {
+    pub(super) fn new(worker: Worker<'a>, queue: &'a BlockQueue) -> Self {
+        Self {
+            worker,
+            queue,
+            claimed: 0..0,
+            blocks: Vec::new(),
+            next_turn: 0,
+            spare: Vec::new(),
+            stopped: None,
+        }
+    }
+
+    /// Gives the next block a turn.
+    pub(super) fn take_turn(&mut self) -> TurnEnd {
+        if self.next_turn == self.blocks.len() {
+            self.start_round();
+        }
+        let Some(block) = self.blocks.get_mut(self.next_turn) else {
+            return TurnEnd::NothingLeft;
+        };
+        self.next_turn += 1;
+        let result = if self.queue.is_cancelled.load(Relaxed) {
+            Err(block.stop_with(&self.worker, Problem::Interrupted))
+        } else {
+            block.take_turn(&mut self.worker)
+        };
+        match result {
+            Ok(()) if block.is_finished() => TurnEnd::BlockFinished,
+            Ok(()) => TurnEnd::BlockPaused,
+            Err(stop) => {
+                let number = block.number();
+                self.queue.end.fetch_min(number, Relaxed);
+                self.stopped = Some(StoppedBlock { number, stop });
+                TurnEnd::NothingLeft
+            }
+        }
+    }
+
+    /// Puts away the blocks that have finished, and starts others.
+    fn start_round(&mut self) {
+        self.next_turn = 0;
+        let finished = self.blocks.extract_if(.., |block| block.is_finished());
+        self.spare.extend(finished);
+        for _ in 0..self.blocks_wanted() {
+            let Some(number) = self.next_block() else {
+                break;
+            };
+            let spare = self.spare.pop();
+            let mut block = spare.unwrap_or_else(|| ThreadBlock::new(&self.worker));
+            block.start(&self.worker, number);
+            self.blocks.push(block);
+        }
+        self.blocks
+            .retain(|block| self.queue.is_needed(block.number()));
+    }
+
+    /// Blocks that only watch memory may be waiting for one that has not started, as in a grid-wide
+    /// barrier. Then their number doubles, up to what a GPU would hold.
+    fn blocks_wanted(&mut self) -> usize {
+        let is_waiting = self.worker.has_polled && !self.worker.has_written;
+        self.worker.has_polled = false;
+        self.worker.has_written = false;
+        let resident = self.blocks.len();
+        if resident == 0 {
+            return 1;
+        }
+        if !is_waiting {
+            return 0;
+        }
+        let threads = u64::from(self.worker.launch.threads_per_block()).next_multiple_of(32);
+        let fitting = (THREADS_PER_MULTIPROCESSOR / threads).min(BLOCKS_PER_MULTIPROCESSOR);
+        let most = (MULTIPROCESSORS * fitting) as usize;
+        resident.min(most - resident)
+    }
+
+    fn next_block(&mut self) -> Option<u64> {
+        if self.claimed.is_empty() {
+            self.claimed = self.queue.claim();
+        }
+        let number = self.claimed.next()?;
+        self.queue.is_needed(number).then_some(number)
+    }
+
+    pub(super) fn into_outcome(self) -> CoreOutcome {
+        CoreOutcome {
+            stopped: self.stopped,
+            output: self.worker.output,
+        }
+    }
+}

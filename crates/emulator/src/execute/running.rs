@@ -1,0 +1,43 @@
+//! A path that is running, with all that its operations may touch.
+
+use cuwhy_evidence::{KernelFault, Problem};
+
+use super::frame::{LanePath, LocalMemory};
+use super::worker::{BlockState, Worker};
+use crate::lanes::RegisterRows;
+use crate::regions::{AddressRegion, LocalPlace};
+use crate::window::ObjectWindow;
+
+pub(super) struct RunningPath<'r, 'a> {
+    pub worker: &'r mut Worker<'a>,
+    pub block: &'r BlockState,
+    /// The warp's number in the block.
+    pub warp: u32,
+    pub path: &'r mut LanePath<'a>,
+    pub registers: RegisterRows<'r>,
+    pub local: &'r LocalMemory,
+}
+
+impl<'r> RunningPath<'r, '_> {
+    /// The object that a generic address is in or near, as one lane sees it.
+    #[inline(always)]
+    pub(super) fn window(&mut self, address: u64, lane: usize) -> Option<ObjectWindow<'r>> {
+        match AddressRegion::of(address) {
+            AddressRegion::Shared => self.worker.shared.window(address, &self.block.shared),
+            AddressRegion::Local => {
+                let place = LocalPlace::of(address);
+                let mut frames = self.path.frame.chain();
+                let frame = frames.find(|frame| frame.depth == place.depth)?;
+                frame.local_window(place.object, self.local.of(lane))
+            }
+            _ => self.worker.global_window(address, self.path.pc),
+        }
+    }
+
+    /// A fault of one lane, in the operation that is running.
+    pub(super) fn fault(&self, lane: usize, problem: Problem) -> Box<KernelFault> {
+        let thread = self.worker.launch.thread_index(self.warp, lane);
+        let stack = self.worker.stack(self.path);
+        self.worker.fault(self.block, thread, stack, problem)
+    }
+}

@@ -1,0 +1,200 @@
+//! What a warp does in one step, as plain data.
+
+use cuwhy_ptx::ir::{ShuffleMode, StateSpace};
+
+use crate::formula::{Combiner, Formula};
+use crate::lanes::Slot;
+use crate::link::FunctionId;
+use crate::vector::VectorLoop;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct WarpOperation {
+    pub action: WarpAction,
+    pub guard: Option<RowGuard>,
+    /// Whether lanes that don't run it may still need what they hold in its results' rows. If not,
+    /// it may write the whole rows, which is faster.
+    pub keeps_other_lanes: bool,
+    /// The index of the PTX instruction that it comes from.
+    pub instruction: u32,
+}
+
+/// The predicate that says which lanes run an operation.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct RowGuard {
+    /// The index of a narrow row.
+    pub predicate: u32,
+    pub is_negated: bool,
+}
+
+/// A target is the index of an operation.
+#[derive(Clone, Debug, PartialEq)]
+// With a byte of its own for the variant, the interpreter tells them apart in one load.
+#[repr(u8)]
+pub(crate) enum WarpAction {
+    Compute {
+        /// A faster way to get the same results, if there is one.
+        shortcut: Option<VectorLoop>,
+        computation: Box<Computation>,
+    },
+    Access(Box<WarpAccess>),
+    Branch {
+        target: u32,
+    },
+    Table {
+        index: Slot,
+        targets: Box<[u32]>,
+    },
+    Call(Box<RoutineCall>),
+    Return,
+    Exit,
+    Trap,
+    Barrier(Box<BlockBarrier>),
+    Collective(Box<WarpCollective>),
+    ActiveMask {
+        result: Slot,
+    },
+    Clock {
+        result: Slot,
+    },
+    /// Stops the run.
+    Unsupported {
+        what: Box<str>,
+    },
+}
+
+/// Each lane works out values from its own registers.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Computation {
+    pub formula: Formula,
+    pub sources: Vec<Slot>,
+    pub results: Vec<Slot>,
+}
+
+/// Each lane touches memory, at an address of its own.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct WarpAccess {
+    pub effect: AccessEffect,
+    pub space: StateSpace,
+    pub base: Slot,
+    pub offset: i64,
+    /// In bytes: 1, 2, 4 or 8.
+    pub element_size: u64,
+    pub is_signed: bool,
+    /// One for each element: what a store writes, or what gets the value that was read.
+    pub values: Vec<Slot>,
+    /// All the values are in rows of the element's own width.
+    pub is_plain: bool,
+    /// It is volatile or ordered: a thread may be waiting for another to change the value.
+    pub may_poll: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u8)]
+pub(crate) enum AccessEffect {
+    Load,
+    /// Reads at most `length` bytes, and takes the rest for zeros. Only what it reads can fault.
+    PartialLoad {
+        length: Slot,
+    },
+    Store,
+    Atomic {
+        combiner: Combiner,
+        operands: [Slot; 2],
+    },
+}
+
+impl WarpAccess {
+    /// In bytes, for one lane. It is a power of two.
+    pub(crate) fn size(&self) -> u64 {
+        self.element_size * self.values.len() as u64
+    }
+
+    pub(crate) fn writes(&self) -> bool {
+        matches!(
+            self.effect,
+            AccessEffect::Store | AccessEffect::Atomic { .. }
+        )
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct RoutineCall {
+    pub callee: CallTarget,
+    /// Indices into the caller's local objects.
+    pub results: Vec<usize>,
+    pub arguments: Vec<usize>,
+    /// The least that the GPU's stack must hold for the caller.
+    pub stack_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum CallTarget {
+    Direct(FunctionId),
+    Indirect { pointer: Slot },
+    Builtin(Builtin),
+}
+
+/// A function that the driver gives to kernels.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Builtin {
+    Printf,
+    Malloc,
+    Free,
+    Assert,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct BlockBarrier {
+    pub number: Slot,
+    /// How many threads it is for, if not the whole block.
+    pub threads: Option<Slot>,
+    /// If not, the warp only says that it has arrived.
+    pub waits: bool,
+    pub vote: Option<BarrierVote>,
+}
+
+/// As in `__syncthreads_count`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct BarrierVote {
+    pub question: VoteQuestion,
+    pub predicate: Slot,
+    pub result: Slot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum VoteQuestion {
+    HowMany,
+    All,
+    Any,
+}
+
+/// What the lanes of a warp do together. A slot that it does not need holds zero, or is a sink.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct WarpCollective {
+    pub exchange: LaneExchange,
+    /// The lanes that take part.
+    pub members: Slot,
+    /// What each lane puts in.
+    pub value: Slot,
+    /// A shuffle's lane or distance.
+    pub selector: Slot,
+    /// A shuffle's segments.
+    pub bounds: Slot,
+    pub result: Slot,
+    /// Whether a shuffle's source was in range, or whether all values matched.
+    pub flag: Slot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum LaneExchange {
+    /// `__syncwarp`
+    Nothing,
+    Shuffle(ShuffleMode),
+    All,
+    Any,
+    Uniform,
+    Ballot,
+    MatchAny,
+    MatchAll,
+    Reduce(Combiner),
+}

@@ -1,0 +1,182 @@
+//! The loops. They run on all 32 lanes, so none may mind junk.
+
+use crate::lanes::{LANES, LaneMask, LaneValue, RegisterRows, Slot};
+use crate::regions::{generic_to_shared, shared_to_generic};
+
+/// A loop, and the indices of its rows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct VectorLoop {
+    pub(super) kind: LoopKind,
+    result: u32,
+    sources: [u32; 3],
+}
+
+impl VectorLoop {
+    /// `None` unless the slots have the widths that the loop needs.
+    pub(super) fn new(kind: LoopKind, result: Slot, sources: &[Slot]) -> Option<Self> {
+        let slots = sources.iter().chain([&result]);
+        if !slots.map(|slot| &slot.is_wide).eq(kind.wide_rows()) {
+            return None;
+        }
+        let mut indices = [0; 3];
+        for (index, slot) in indices.iter_mut().zip(sources) {
+            *index = slot.index;
+        }
+        Some(Self {
+            kind,
+            result: result.index,
+            sources: indices,
+        })
+    }
+}
+
+/// Defines [`LoopKind`] and [`VectorLoop::run`] from what each loop does in one lane.
+macro_rules! vector_loops {
+    ($($name:ident($($source:ident: $type:ty),*) -> $result:ty = $value:expr;)*) => {
+        /// A name without `S`, `U` or `F` is for any integers of that width. Those for 32 bits also
+        /// serve shorter ones, whose junk harms no bits below it.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub(super) enum LoopKind {
+            $($name,)*
+        }
+
+        impl LoopKind {
+            #[cfg(test)]
+            pub(super) const ALL: &[Self] = &[$(Self::$name,)*];
+
+            /// Whether each source is wide, and then whether the result is.
+            fn wide_rows(self) -> &'static [bool] {
+                match self {
+                    $(Self::$name => &[$(<$type>::IS_WIDE,)* <$result>::IS_WIDE],)*
+                }
+            }
+        }
+
+        impl VectorLoop {
+            /// Writes the result in all lanes but the `kept` ones.
+            #[inline(always)]
+            pub(crate) fn run(&self, registers: &mut RegisterRows, kept: LaneMask) {
+                match self.kind {
+                    $(LoopKind::$name => {
+                        let [$($source,)* ..] = self.sources;
+                        $(let $source = registers.load::<$type>($source);)*
+                        let mut results = [<$result>::default(); LANES];
+                        for lane in 0..LANES {
+                            $(let $source = $source[lane];)*
+                            results[lane] = $value;
+                        }
+                        registers.store(self.result, results, kept);
+                    })*
+                }
+            }
+        }
+    };
+}
+
+vector_loops! {
+    Move32(a: u32) -> u32 = a;
+    Move64(a: u64) -> u64 = a;
+    Select32(a: u32, b: u32, is_first: bool) -> u32 = if is_first { a } else { b };
+    Select64(a: u64, b: u64, is_first: bool) -> u64 = if is_first { a } else { b };
+
+    Add32(a: u32, b: u32) -> u32 = a.wrapping_add(b);
+    Add64(a: u64, b: u64) -> u64 = a.wrapping_add(b);
+    Subtract32(a: u32, b: u32) -> u32 = a.wrapping_sub(b);
+    Subtract64(a: u64, b: u64) -> u64 = a.wrapping_sub(b);
+    Negate32(a: u32) -> u32 = a.wrapping_neg();
+    Negate64(a: u64) -> u64 = a.wrapping_neg();
+    Multiply32(a: u32, b: u32) -> u32 = a.wrapping_mul(b);
+    Multiply64(a: u64, b: u64) -> u64 = a.wrapping_mul(b);
+    MultiplyAdd32(a: u32, b: u32, c: u32) -> u32 = a.wrapping_mul(b).wrapping_add(c);
+    MultiplyAdd64(a: u64, b: u64, c: u64) -> u64 = a.wrapping_mul(b).wrapping_add(c);
+    MultiplyWideS32(a: i32, b: i32) -> i64 = i64::from(a).wrapping_mul(b.into());
+    MultiplyWideU32(a: u32, b: u32) -> u64 = u64::from(a).wrapping_mul(b.into());
+    MinS32(a: i32, b: i32) -> i32 = a.min(b);
+    MinU32(a: u32, b: u32) -> u32 = a.min(b);
+    MinS64(a: i64, b: i64) -> i64 = a.min(b);
+    MinU64(a: u64, b: u64) -> u64 = a.min(b);
+    MaxS32(a: i32, b: i32) -> i32 = a.max(b);
+    MaxU32(a: u32, b: u32) -> u32 = a.max(b);
+    MaxS64(a: i64, b: i64) -> i64 = a.max(b);
+    MaxU64(a: u64, b: u64) -> u64 = a.max(b);
+
+    And32(a: u32, b: u32) -> u32 = a & b;
+    And64(a: u64, b: u64) -> u64 = a & b;
+    Or32(a: u32, b: u32) -> u32 = a | b;
+    Or64(a: u64, b: u64) -> u64 = a | b;
+    Xor32(a: u32, b: u32) -> u32 = a ^ b;
+    Xor64(a: u64, b: u64) -> u64 = a ^ b;
+    Not32(a: u32) -> u32 = !a;
+    Not64(a: u64) -> u64 = !a;
+    ShiftLeft32(a: u32, count: u32) -> u32 = a.unbounded_shl(count);
+    ShiftLeft64(a: u64, count: u32) -> u64 = a.unbounded_shl(count);
+    ShiftRightS32(a: i32, count: u32) -> i32 = a.unbounded_shr(count);
+    ShiftRightU32(a: u32, count: u32) -> u32 = a.unbounded_shr(count);
+    ShiftRightS64(a: i64, count: u32) -> i64 = a.unbounded_shr(count);
+    ShiftRightU64(a: u64, count: u32) -> u64 = a.unbounded_shr(count);
+
+    AddF32(a: f32, b: f32) -> u32 = with_usual_nan(a + b);
+    SubtractF32(a: f32, b: f32) -> u32 = with_usual_nan(a - b);
+    MultiplyF32(a: f32, b: f32) -> u32 = with_usual_nan(a * b);
+    MultiplyAddF32(a: f32, b: f32, c: f32) -> u32 = with_usual_nan(a.mul_add(b, c));
+    DivideF32(a: f32, b: f32) -> u32 = with_usual_nan(a / b);
+    NegateF32(a: f32) -> u32 = with_usual_nan(-a);
+    AbsoluteF32(a: f32) -> u32 = with_usual_nan(a.abs());
+    ReciprocalF32(a: f32) -> u32 = with_usual_nan(a.recip());
+    RootF32(a: f32) -> u32 = with_usual_nan(a.sqrt());
+    ReciprocalRootF32(a: f32) -> u32 = with_usual_nan(a.sqrt().recip());
+
+    AddF64(a: f64, b: f64) -> f64 = a + b;
+    SubtractF64(a: f64, b: f64) -> f64 = a - b;
+    MultiplyF64(a: f64, b: f64) -> f64 = a * b;
+    MultiplyAddF64(a: f64, b: f64, c: f64) -> f64 = a.mul_add(b, c);
+    DivideF64(a: f64, b: f64) -> f64 = a / b;
+    NegateF64(a: f64) -> f64 = if a.is_nan() { a } else { -a };
+    AbsoluteF64(a: f64) -> f64 = if a.is_nan() { a } else { a.abs() };
+    ReciprocalF64(a: f64) -> f64 = a.recip();
+    RootF64(a: f64) -> f64 = a.sqrt();
+
+    Equal32(a: u32, b: u32) -> bool = a == b;
+    Equal64(a: u64, b: u64) -> bool = a == b;
+    EqualF32(a: f32, b: f32) -> bool = a == b;
+    EqualF64(a: f64, b: f64) -> bool = a == b;
+    NotEqual32(a: u32, b: u32) -> bool = a != b;
+    NotEqual64(a: u64, b: u64) -> bool = a != b;
+    // Unlike `!=`, these are false for a NaN.
+    NotEqualF32(a: f32, b: f32) -> bool = (a < b) | (b < a);
+    NotEqualF64(a: f64, b: f64) -> bool = (a < b) | (b < a);
+    LessS32(a: i32, b: i32) -> bool = a < b;
+    LessU32(a: u32, b: u32) -> bool = a < b;
+    LessS64(a: i64, b: i64) -> bool = a < b;
+    LessU64(a: u64, b: u64) -> bool = a < b;
+    LessF32(a: f32, b: f32) -> bool = a < b;
+    LessF64(a: f64, b: f64) -> bool = a < b;
+    AtMostS32(a: i32, b: i32) -> bool = a <= b;
+    AtMostU32(a: u32, b: u32) -> bool = a <= b;
+    AtMostS64(a: i64, b: i64) -> bool = a <= b;
+    AtMostU64(a: u64, b: u64) -> bool = a <= b;
+    AtMostF32(a: f32, b: f32) -> bool = a <= b;
+    AtMostF64(a: f64, b: f64) -> bool = a <= b;
+
+    WidenS32(a: i32) -> i64 = a.into();
+    WidenU32(a: u32) -> u64 = a.into();
+    Low32(a: u64) -> u32 = a as u32;
+    Low16(a: u32) -> u32 = a & 0xffff;
+    S32ToF32(a: i32) -> f32 = a as f32;
+    U32ToF32(a: u32) -> f32 = a as f32;
+    S32ToF64(a: i32) -> f64 = a.into();
+    F32ToS32(a: f32) -> i32 = a as i32;
+    F32ToF64(a: f32) -> f64 = a.into();
+    F64ToF32(a: f64) -> f32 = a as f32;
+
+    SharedToGeneric(address: u64) -> u64 = shared_to_generic(address);
+    GenericToShared(address: u64) -> u64 = generic_to_shared(address);
+}
+
+/// The bits of a result as a GPU gives them. It works on bits, since the compiler takes all NaNs
+/// for the same.
+#[inline(always)]
+fn with_usual_nan(value: f32) -> u32 {
+    let is_nan = value.to_bits() << 1 > f32::INFINITY.to_bits() << 1;
+    if is_nan { 0x7fff_ffff } else { value.to_bits() }
+}

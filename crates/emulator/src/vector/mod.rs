@@ -1,0 +1,12 @@
+//! The commonest formulas again, as loops over whole rows that become vector instructions.
+//!
+//! They are only shortcuts: each gives what its formula does. An instruction that has none is
+//! evaluated lane by lane.
+
+mod choose;
+mod loops;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use choose::shortcut_for;
+pub(crate) use loops::VectorLoop;
