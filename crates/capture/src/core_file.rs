@@ -1,13 +1,12 @@
 //! Gathers from a core file the evidence that a live crash would have given.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
 
-use cuwhy_debuginfo::{CoreFile, Loaded, MappedFile};
-use cuwhy_evidence::{Crash, Ending, Evidence, Gap, Process, Totals, Trigger};
+use cuwhy_debuginfo::{CoreFile, FileAddress, Loaded, MappedFile};
+use cuwhy_evidence::{Crash, Driver, Ending, Evidence, Gap, Process, Totals, Trigger};
 
 use crate::error::CaptureError;
 use crate::events::Outbox;
@@ -21,147 +20,173 @@ use crate::shared::RunState;
 use crate::x86_64::Registers;
 use crate::{modules, os};
 
-/// `None` where the core no longer holds the file's first page.
-fn is_same_build(core: &CoreFile, loaded: &Loaded) -> Option<bool> {
-    let (address, identity) = loaded.module.identity()?;
-    core.bytes_at(loaded.extent().start)?;
-    Some(
-        core.bytes_at(loaded.address(address))?
-            .get(..identity.len())?
-            == identity,
-    )
+/// `why` completes "the file ...".
+fn refusal(file: &Path, why: &str) -> CaptureError {
+    CaptureError::BadCore(format!("`{}` {why}", file.display()))
+}
+
+fn open(path: &Path) -> Result<&'static [u8], CaptureError> {
+    let unreadable = |error| refusal(path, &format!("can't be read: {error}"));
+    if !path.metadata().map_err(unreadable)?.is_file() {
+        return Err(refusal(path, "is not a plain file"));
+    }
+    os::files::map(path).map_err(unreadable)
+}
+
+/// False also where the core no longer holds the file's first page, and so can't tell.
+fn is_another_build(core: &CoreFile, loaded: &Loaded) -> bool {
+    if let Some((address, expected)) = loaded.module.identity()
+        && core.bytes_at(loaded.extent().start).is_some()
+        && let Some(dumped) = core.bytes_at(loaded.address(address))
+        && let Some(found) = dumped.get(..expected.len())
+    {
+        return found != expected;
+    }
+    false
+}
+
+/// The file at `path`, in the place where the dead process had `mapped`.
+fn load(mapped: &MappedFile, path: &Path, shared: &mut RunState) -> Option<Loaded> {
+    let module = shared.modules.open(path)?.module.clone();
+    let FileAddress(start) = module.extent().start;
+    Some(Loaded {
+        module,
+        path: path.into(),
+        bias: mapped.range.start.wrapping_sub(start / PAGE * PAGE),
+    })
+}
+
+/// The program first, and then its libraries.
+fn load_modules(
+    core: &CoreFile,
+    core_path: &Path,
+    program: &Path,
+    shared: &mut RunState,
+) -> Result<Vec<Loaded>, CaptureError> {
+    let headers = core.auxiliary(libc::AT_PHDR).unwrap_or(0);
+    let Some(own) = core.files.iter().find(|file| file.range.contains(&headers)) else {
+        return Err(refusal(
+            core_path,
+            "is cut off or damaged before its list of files",
+        ));
+    };
+    let Some(main) = load(own, program, shared) else {
+        return Err(refusal(program, "is not an x86-64 program"));
+    };
+    let entry = main.address(main.module.entry());
+    if is_another_build(core, &main) || core.auxiliary(libc::AT_ENTRY) != Some(entry) {
+        let why = format!(
+            "is from another build than `{}` (its build id differs); it was written by `{}`",
+            program.display(),
+            String::from_utf8_lossy(own.path)
+        );
+        return Err(refusal(core_path, &why));
+    }
+
+    let is_library = |file: &&MappedFile| {
+        let first_page = core.bytes_at(file.range.start);
+        file.is_its_start
+            && file.path != own.path
+            && !file.path.starts_with(b"/dev/")
+            && first_page.is_none_or(|bytes| bytes.starts_with(b"\x7fELF"))
+    };
+    let mut modules = vec![main];
+    let libraries = core.files.iter().filter(is_library);
+    for file in libraries.take(cuwhy_abi::ledger::MODULES) {
+        let path = Path::new(OsStr::from_bytes(file.path));
+        if let Some(loaded) = load(file, path, shared)
+            && !is_another_build(core, &loaded)
+        {
+            modules.push(loaded);
+        } else if core.bytes_at(file.range.start).is_some() {
+            shared
+                .gaps
+                .insert(Gap::ChangedLibrary(path.display().to_string()));
+        }
+    }
+    Ok(modules)
+}
+
+/// A signal of which nothing more is known.
+fn bare_signal(signal: i32) -> SignalInfo {
+    SignalInfo {
+        signal,
+        code: libc::SI_KERNEL,
+        address: 0,
+        value: 0,
+        sender: None,
+    }
+}
+
+/// `None` if the core is of a program that had not crashed.
+fn find_crash(core: CoreFile<'static>, image: &Image, shared: &mut RunState) -> Option<Crash> {
+    let mut info = bare_signal(core.signal);
+    if let Some((code, address_or_sender)) = core.signal_details {
+        info.code = code;
+        info.address = address_or_sender;
+        info.sender = (code <= 0).then_some(address_or_sender as i32);
+    }
+    let CoreFile {
+        process, thread, ..
+    } = core;
+    let registers = Registers::from_words(core.registers);
+    let modules = image.modules.clone();
+    let memory = Reader::of_remains(Rc::new(Remains { core, modules }));
+
+    let observer = Observer::new(process, thread, registers, image, &memory, shared);
+    let crash = observer.crash(info)?;
+    let (Trigger::Raised, Some(interrupted)) = (&crash.trigger, observer.interrupted_frame())
+    else {
+        return Some(crash);
+    };
+    // A handler raised the signal, so the fault that it was handling may be the real crash.
+    let earlier = registers.at_frame(&interrupted);
+    let observer = Observer::new(process, thread, earlier, image, &memory, shared);
+    match observer.crash(bare_signal(libc::SIGSEGV)) {
+        Some(fault) if matches!(fault.trigger, Trigger::Memory { .. }) => Some(Crash {
+            was_handled: true,
+            ..fault
+        }),
+        _ => Some(crash),
+    }
 }
 
 pub fn examine(program: &Path, path: &Path, options: RunOptions) -> Result<Evidence, CaptureError> {
-    let refuse =
-        |file: &Path, why: &str| CaptureError::BadCore(format!("`{}` {why}", file.display()));
-    let open = |file: &Path| match file.metadata() {
-        Err(error) => Err(refuse(file, &format!("can't be read: {error}"))),
-        Ok(it) if !it.is_file() => Err(refuse(file, "is not a plain file")),
-        Ok(_) => File::open(file)
-            .and_then(|it| os::files::map(&it))
-            .map_err(|error| refuse(file, &format!("can't be read: {error}"))),
-    };
     let is_swapped = CoreFile::parse(open(program)?).is_ok();
-    let core = CoreFile::parse(open(path)?).map_err(|why| {
-        refuse(
-            path,
-            if is_swapped {
-                "is not a core file; the program comes first, then its core"
-            } else {
-                why
-            },
-        )
-    })?;
+    let core = match CoreFile::parse(open(path)?) {
+        Ok(core) => core,
+        Err(_) if is_swapped => {
+            let why = "is not a core file; the program comes first, then its core";
+            return Err(refusal(path, why));
+        }
+        Err(why) => return Err(refusal(path, why)),
+    };
     let mut shared = RunState::new(String::new(), options, Outbox::unread());
-    let headers = core.auxiliary(libc::AT_PHDR).unwrap_or(0);
-    let own = core.files.iter().find(|it| it.range.contains(&headers));
-    let own = own.ok_or_else(|| refuse(path, "is cut off or damaged before its list of files"))?;
-    let mut load = |file: &MappedFile, path: &Path| {
-        let module = shared.modules.open(path)?.module.clone();
-        let bias = file
-            .range
-            .start
-            .wrapping_sub(module.extent().start.0 / PAGE * PAGE);
-        Some(Loaded {
-            module,
-            path: path.into(),
-            bias,
-        })
-    };
-    let main = load(own, program).ok_or_else(|| refuse(program, "is not an x86-64 program"))?;
-    let is_same = is_same_build(&core, &main);
-    if is_same == Some(false)
-        || core.auxiliary(libc::AT_ENTRY) != Some(main.address(main.module.entry()))
-    {
-        let dumped = String::from_utf8_lossy(own.path);
-        return Err(refuse(
-            path,
-            &format!(
-                "is from another build than `{}` (its build id differs); it was written by `{dumped}`",
-                program.display()
-            ),
-        ));
+    shared.gaps.insert(Gap::CoreFile);
+    if core.is_cut_off {
+        shared.gaps.insert(Gap::CutOffCore);
     }
-    let (mut modules, mut gaps) = (vec![main], vec![Gap::CoreFile]);
-    let is_code = |file: &&MappedFile| {
-        core.bytes_at(file.range.start)
-            .is_none_or(|it| it.starts_with(b"\x7fELF"))
-    };
-    let libraries = core
-        .files
-        .iter()
-        .filter(|it| it.is_its_start && it.path != own.path && !it.path.starts_with(b"/dev/"))
-        .filter(is_code);
-    for file in libraries.take(cuwhy_abi::ledger::MODULES) {
-        let library = Path::new(OsStr::from_bytes(file.path));
-        match load(file, library).filter(|loaded| is_same_build(&core, loaded) != Some(false)) {
-            Some(loaded) => modules.push(loaded),
-            None if core.bytes_at(file.range.start).is_some() => {
-                gaps.push(Gap::ChangedLibrary(library.display().to_string()))
-            }
-            None => {}
-        }
-    }
-    gaps.extend(core.is_cut_off.then_some(Gap::CutOffCore));
-    shared.gaps.extend(gaps);
-
-    let (code, detail) = core.signal_details.unwrap_or((libc::SI_KERNEL, 0));
-    let info = SignalInfo {
-        signal: core.signal,
-        code,
-        address: detail,
-        value: 0,
-        sender: (code <= 0).then_some(detail as i32),
-    };
-    let (process, thread, registers) = (
-        core.process,
-        core.thread,
-        Registers::from_words(core.registers),
-    );
     let mut image = Image::default();
-    (image.has_loaded_driver, image.modules) =
-        (modules.iter().any(modules::is_driver), modules.clone());
-    let memory = Reader::of_remains(Rc::new(Remains { core, modules }));
-    let mut observe = |registers, info| {
-        let observer = Observer::new(process, thread, registers, &image, &memory, &mut shared);
-        (observer.crash(info), observer.interrupted_frame())
+    image.modules = load_modules(&core, path, program, &mut shared)?;
+    image.has_loaded_driver = image.modules.iter().any(modules::is_driver);
+
+    let ending = Ending::Signalled(core.signal as u8);
+    let Some(crash) = find_crash(core, &image, &mut shared) else {
+        return Err(refusal(path, "is of a program that had not crashed"));
     };
-    let crash = match observe(registers, info) {
-        // The program's handler raised the signal again.
-        (Some(raised), Some(frame)) if matches!(raised.trigger, Trigger::Raised) => {
-            let info = SignalInfo {
-                signal: libc::SIGSEGV,
-                code: libc::SI_KERNEL,
-                address: 0,
-                value: 0,
-                sender: None,
-            };
-            let fault = observe(registers.at_frame(&frame), info)
-                .0
-                .filter(|it| matches!(it.trigger, Trigger::Memory { .. }));
-            fault.map_or(raised, |fault| Crash {
-                was_handled: true,
-                ..fault
-            })
-        }
-        (Some(crash), _) => crash,
-        (None, _) => return Err(refuse(path, "is of a program that had not crashed")),
-    };
-    let name = image.modules[0].name();
-    let driver = cuwhy_evidence::Driver {
-        loaded: image.has_loaded_driver,
-        ..Default::default()
+    let process = Process {
+        name: image.modules[0].name(),
+        crash: Some(crash),
+        driver: Driver {
+            loaded: image.has_loaded_driver,
+            ..Driver::default()
+        },
+        ..Process::default()
     };
     Ok(Evidence {
         program: program.to_string_lossy().into_owned(),
-        ending: Ending::Signalled(info.signal as u8),
-        processes: vec![Process {
-            name,
-            crash: Some(crash),
-            driver,
-            ..Process::default()
-        }],
+        ending,
+        processes: vec![process],
         totals: Totals {
             processes: 1,
             ..Totals::default()

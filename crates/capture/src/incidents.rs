@@ -28,12 +28,8 @@ fn fingerprint(process: &Process) -> u64 {
     for crash in process.crash.iter().chain(&process.overrun_stack) {
         add(format!("{:?}", crash.signal), &crash.stack);
     }
-    for call in process
-        .failures
-        .iter()
-        .map(|failure| &failure.call)
-        .chain(&process.misuses)
-    {
+    let failed_calls = process.failures.iter().map(|failure| &failure.call);
+    for call in failed_calls.chain(&process.misuses) {
         add(format!("{} {:?}", call.function, call.result), &call.stack);
     }
     for fault in &process.kernel_faults {
@@ -51,12 +47,14 @@ impl Incidents {
             return;
         }
         let is_new = self.fingerprints.insert(fingerprint(&process));
-        let limit = match self.processes.len() {
-            ..PROCESS_LIMIT => return self.processes.push(process),
-            ..NOVELTY_LIMIT if is_new => return self.processes.push(process),
-            _ if is_new => Limit::Processes,
-            _ => Limit::RepeatingProcesses,
-        };
-        self.gaps.insert(Gap::LimitReached(limit));
+        let kept = self.processes.len();
+        if kept < PROCESS_LIMIT || (is_new && kept < NOVELTY_LIMIT) {
+            self.processes.push(process);
+        } else if is_new {
+            self.gaps.insert(Gap::LimitReached(Limit::Processes));
+        } else {
+            self.gaps
+                .insert(Gap::LimitReached(Limit::RepeatingProcesses));
+        }
     }
 }

@@ -17,7 +17,8 @@ pub(crate) struct InitialStack {
     address: u64,
     arguments: Vec<u64>,
     environment: Vec<u64>,
-    auxiliary: Vec<u64>,
+    /// Each a kind and a value.
+    auxiliary: Vec<[u64; 2]>,
 }
 
 /// Where the copy of the vectors was put.
@@ -32,15 +33,17 @@ pub(crate) struct RewrittenStack {
 
 impl InitialStack {
     pub(crate) fn read(memory: &Reader, address: u64) -> Option<Self> {
-        let mut words = (address..)
-            .step_by(8)
-            .map_while(|at| memory.word(at))
-            .skip(1);
+        let after_the_count = (address + 8..).step_by(8);
+        let mut words = after_the_count.map_while(|at| memory.word(at));
         let arguments = words.by_ref().take_while(|&word| word != 0).collect();
         let environment = words.by_ref().take_while(|&word| word != 0).collect();
         let mut auxiliary = Vec::new();
-        while auxiliary.is_empty() || auxiliary[auxiliary.len() - 2] != libc::AT_NULL {
-            auxiliary.extend([words.next()?, words.next()?]);
+        loop {
+            let kind = words.next()?;
+            auxiliary.push([kind, words.next()?]);
+            if kind == libc::AT_NULL {
+                break;
+            }
         }
         Some(Self {
             address,
@@ -50,11 +53,9 @@ impl InitialStack {
         })
     }
 
-    pub(crate) fn auxiliary(&self, kind: u64) -> Option<u64> {
-        self.auxiliary
-            .chunks_exact(2)
-            .find(|pair| pair[0] == kind)
-            .map(|pair| pair[1])
+    pub(crate) fn auxiliary(&self, wanted: u64) -> Option<u64> {
+        let [_, value] = self.auxiliary.iter().find(|[kind, _]| *kind == wanted)?;
+        Some(*value)
     }
 
     fn holds(memory: &Reader, entry: u64, name: &str) -> bool {
@@ -86,24 +87,22 @@ impl InitialStack {
         let mut top = self.address;
         let mut push = |string: &[u8]| {
             top -= string.len() as u64 + 1;
-            writer.bytes(top, &[string, &[0]].concat()).map(|()| top)
+            writer.bytes(top, &[string, &[0]].concat())?;
+            io::Result::Ok(top)
         };
-        let added = entries
-            .iter()
-            .map(|entry| push(entry))
-            .collect::<io::Result<Vec<_>>>()?;
+        let mut added = Vec::new();
+        for entry in entries {
+            added.push(push(entry)?);
+        }
         let extra = push(extra)?;
-        let count = [self.arguments.len() as u64];
-        let words = [
-            &count[..],
-            &self.arguments,
-            &[0],
-            &self.environment,
-            &added,
-            &[0],
-            &self.auxiliary,
-        ]
-        .concat();
+
+        let mut words = vec![self.arguments.len() as u64];
+        words.extend(&self.arguments);
+        words.push(0);
+        words.extend(&self.environment);
+        words.extend(&added);
+        words.push(0);
+        words.extend(self.auxiliary.as_flattened());
         let stack_pointer = (top - 8 * words.len() as u64) & !15;
         writer.words(stack_pointer, &words)?;
         let environment = stack_pointer + 8 * (self.arguments.len() as u64 + 2);
@@ -119,17 +118,11 @@ impl InitialStack {
     /// The loader obeys the last `LD_PRELOAD`. It goes in twice, so that withdrawing it leaves room for a pair of words.
     pub(crate) fn preload(&self, writer: &Writer, libraries: &[u8]) -> io::Result<Preload> {
         let entry = [b"LD_PRELOAD=", libraries].concat();
-        let RewrittenStack {
-            stack_pointer,
-            environment,
-            added,
-            ..
-        } = self.rewrite(writer, &[&entry, &entry], b"")?;
-        let place = environment + 8 * self.environment.len() as u64;
+        let rewritten = self.rewrite(writer, &[&entry, &entry], b"")?;
         Ok(Preload {
-            stack_pointer,
-            place,
-            entry: added.first().copied().unwrap_or_default(),
+            stack_pointer: rewritten.stack_pointer,
+            place: rewritten.environment + 8 * self.environment.len() as u64,
+            entry: rewritten.added.first().copied().unwrap_or_default(),
         })
     }
 }

@@ -69,7 +69,7 @@ pub use events::{RunEvent, RunOutcome, RunQuestion};
 pub use modules::open_module;
 pub use options::RunOptions;
 pub use os::driver::{Gpu, Installed, installed_driver};
-pub use os::ptrace::stack_limit;
+pub use os::limits::stack_limit;
 pub use os::signals::die_of_interrupt;
 pub use rank::rank;
 pub use run::TracedRun;

@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
 use cuwhy_debuginfo::ReadMemory;
+use zerocopy::IntoBytes;
 
 use crate::os::{Pid, ptrace};
 use crate::procfs::{self, Mapping};
@@ -55,13 +56,18 @@ impl Reader {
 
     /// Up to the first zero byte, or the limit.
     pub(crate) fn c_string(&self, address: u64, limit: usize) -> Vec<u8> {
-        let bytes = (address..=u64::MAX)
-            .take(limit)
-            .map_while(|at| self.integer(at, 1));
-        bytes
-            .take_while(|&byte| byte != 0)
-            .map(|byte| byte as u8)
-            .collect()
+        let addresses = (address..=u64::MAX).take(limit);
+        let bytes = addresses.map_while(|at| Some(self.integer(at, 1)? as u8));
+        bytes.take_while(|&byte| byte != 0).collect()
+    }
+
+    fn fetch_page(&self, start: u64) -> Option<Box<[u8]>> {
+        let mut page = vec![0; PAGE as usize].into_boxed_slice();
+        let is_there = match &self.owner {
+            Owner::Thread(thread) => ptrace::read_memory(*thread, start, &mut page) == page.len(),
+            Owner::Dead(remains) => remains.read_page(start, &mut page),
+        };
+        is_there.then_some(page)
     }
 }
 
@@ -72,22 +78,15 @@ impl ReadMemory for Reader {
             pages.clear();
         }
         while !buffer.is_empty() {
-            let page = pages.entry(address / PAGE).or_insert_with(|| {
-                let mut page = vec![0; PAGE as usize].into_boxed_slice();
-                let is_there = match &self.owner {
-                    Owner::Thread(thread) => {
-                        ptrace::read_memory(*thread, address / PAGE * PAGE, &mut page) == page.len()
-                    }
-                    Owner::Dead(remains) => remains.read_page(address / PAGE * PAGE, &mut page),
-                };
-                is_there.then_some(page)
-            });
-            let Some(rest) = page.as_ref().map(|page| &page[(address % PAGE) as usize..]) else {
+            let start = address / PAGE * PAGE;
+            let Some(page) = pages.entry(start).or_insert_with(|| self.fetch_page(start)) else {
                 return false;
             };
-            let (now, later) = buffer.split_at_mut(rest.len().min(buffer.len()));
-            now.copy_from_slice(&rest[..now.len()]);
-            (address, buffer) = (address.wrapping_add(now.len() as u64), later);
+            let available = &page[(address - start) as usize..];
+            let length = available.len().min(buffer.len());
+            buffer[..length].copy_from_slice(&available[..length]);
+            buffer = &mut buffer[length..];
+            address = address.wrapping_add(length as u64);
         }
         true
     }
@@ -109,12 +108,6 @@ impl Writer {
     }
 
     pub(crate) fn words(&self, address: u64, words: &[u64]) -> io::Result<()> {
-        self.bytes(
-            address,
-            &words
-                .iter()
-                .flat_map(|word| word.to_le_bytes())
-                .collect::<Vec<_>>(),
-        )
+        self.bytes(address, words.as_bytes())
     }
 }

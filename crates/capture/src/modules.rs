@@ -1,7 +1,6 @@
 //! Opens each executable and library once for the whole process tree.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -33,7 +32,10 @@ pub(crate) struct NewModule {
 }
 
 fn read(path: &Path) -> Option<&'static [u8]> {
-    os::files::map(&File::open(Some(path).filter(|it| it.is_file())?).ok()?).ok()
+    if !path.is_file() {
+        return None;
+    }
+    os::files::map(path).ok()
 }
 
 /// `None` unless it is a 64-bit ELF file.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::os::Pid;
+use crate::os::{Pid, signals};
 
 pub(crate) struct Mapping {
     pub range: Range<u64>,
@@ -17,26 +17,34 @@ pub(crate) struct Mapping {
     pub path: PathBuf,
 }
 
+/// Empty if the thread has gone.
+fn read(thread: Pid, name: &str) -> Vec<u8> {
+    fs::read(format!("/proc/{thread}/{name}")).unwrap_or_default()
+}
+
 /// In order of address.
 pub(crate) fn mappings(thread: Pid) -> Vec<Mapping> {
-    let text = fs::read(format!("/proc/{thread}/maps")).unwrap_or_default();
-    text.split(|&byte| byte == b'\n')
-        .filter_map(parse_mapping)
-        .collect()
+    let text = read(thread, "maps");
+    let lines = text.split(|&byte| byte == b'\n');
+    lines.filter_map(parse_mapping).collect()
 }
 
 fn parse_mapping(line: &[u8]) -> Option<Mapping> {
     let hex = |text: &str| u64::from_str_radix(text, 16).ok();
     let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut text = || str::from_utf8(fields.next()?).ok();
-    let ((start, end), permissions, offset) = (text()?.split_once('-')?, text()?, text()?);
+    let mut next_text = || str::from_utf8(fields.next()?).ok();
+    let (start, end) = next_text()?.split_once('-')?;
+    let permissions = next_text()?;
+    let offset = next_text()?;
+    // The device and the inode come before it.
+    let path = fields.nth(2).unwrap_or_default().trim_ascii_start();
     Some(Mapping {
         range: hex(start)?..hex(end)?,
         readable: permissions.contains('r'),
         writable: permissions.contains('w'),
         executable: permissions.contains('x'),
         offset: hex(offset)?,
-        path: OsStr::from_bytes(fields.nth(2).unwrap_or_default().trim_ascii_start()).into(),
+        path: OsStr::from_bytes(path).into(),
     })
 }
 
@@ -44,43 +52,37 @@ pub(crate) struct Status(String);
 
 impl Status {
     pub(crate) fn of(thread: Pid) -> Self {
-        Self(
-            String::from_utf8_lossy(
-                &fs::read(format!("/proc/{thread}/status")).unwrap_or_default(),
-            )
-            .into_owned(),
-        )
+        Self(String::from_utf8_lossy(&read(thread, "status")).into_owned())
     }
 
     pub(crate) fn field(&self, name: &str) -> Option<&str> {
-        self.0
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
-            .map(str::trim)
+        let mut lines = self.0.lines();
+        let value = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+        Some(value.trim())
     }
 
     /// Whether a signal is in one of the sets, such as `SigCgt`.
     pub(crate) fn has(&self, set: &str, signal: i32) -> bool {
-        self.field(set)
-            .and_then(|bits| u64::from_str_radix(bits, 16).ok())
-            .is_some_and(|bits| bits >> (signal - 1) & 1 != 0)
+        let digits = self.field(set).unwrap_or_default();
+        u64::from_str_radix(digits, 16).is_ok_and(|bits| bits & signals::bit(signal) != 0)
+    }
+
+    /// As cuwhy knows it.
+    pub(crate) fn process_id(&self) -> Option<Pid> {
+        self.field("Tgid")?.parse().ok()
     }
 
     /// As the process itself knows it, in its own namespace.
     pub(crate) fn own_process_id(&self) -> Option<Pid> {
-        self.field("NStgid")
-            .or(self.field("Tgid"))?
-            .split_whitespace()
-            .last()?
-            .parse()
-            .ok()
+        let outermost_first = self.field("NStgid").or(self.field("Tgid"))?;
+        outermost_first.split_whitespace().last()?.parse().ok()
     }
 
     /// Whether the signal does nothing, by choice or by default.
     pub(crate) fn ignores(&self, signal: i32) -> bool {
         let is_harmless =
             [libc::SIGCHLD, libc::SIGWINCH, libc::SIGURG, libc::SIGCONT].contains(&signal);
-        self.has("SigIgn", signal) || is_harmless && !self.has("SigCgt", signal)
+        self.has("SigIgn", signal) || (is_harmless && !self.has("SigCgt", signal))
     }
 }
 
@@ -98,25 +100,25 @@ pub(crate) fn as_seen_by(thread: Pid, path: &Path) -> PathBuf {
 
 /// As it was when the program started.
 pub(crate) fn environment_variable(thread: Pid, name: &str) -> Option<String> {
-    let environment = fs::read(format!("/proc/{thread}/environ")).ok()?;
-    let value = environment
-        .split(|&byte| byte == 0)
-        .find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    let environment = read(thread, "environ");
+    let mut entries = environment.split(|&byte| byte == 0);
+    let value =
+        entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
     Some(String::from_utf8_lossy(value).into_owned())
 }
 
 /// Whether a process may open cuwhy's own descriptors by their paths in `/proc`.
 pub(crate) fn shares_our_view(thread: Pid) -> bool {
-    let ours = std::process::id() as Pid;
-    let (us, them) = (Status::of(ours), Status::of(thread));
-    let link = |path: String| fs::read_link(path).ok();
-    ["Uid", "Gid", "CapEff"]
-        .iter()
-        .all(|field| us.field(field) == them.field(field))
-        && ["ns/user", "root"]
-            .iter()
-            .all(|it| link(format!("/proc/{ours}/{it}")) == link(format!("/proc/{thread}/{it}")))
-        && link(format!("/proc/{thread}/root/proc/{ours}/exe")) == link(format!("/proc/{ours}/exe"))
+    let cuwhy = std::process::id() as Pid;
+    let ours = Status::of(cuwhy);
+    let theirs = Status::of(thread);
+    let link = |thread: Pid, name: &str| fs::read_link(format!("/proc/{thread}/{name}")).ok();
+    let is_same_field = |name: &str| ours.field(name) == theirs.field(name);
+    let is_same_link = |name: &str| link(cuwhy, name) == link(thread, name);
+    let sees_cuwhy = link(thread, &format!("root/proc/{cuwhy}/exe")) == link(cuwhy, "exe");
+    ["Uid", "Gid", "CapEff"].into_iter().all(is_same_field)
+        && ["ns/user", "root"].into_iter().all(is_same_link)
+        && sees_cuwhy
 }
 
 #[cfg(test)]

@@ -12,7 +12,12 @@ const LAUNCHERS: [(&str, &str); 5] = [
 /// `None` outside a job of several processes.
 pub fn rank(variable: impl Fn(&str) -> Option<String>) -> Option<u32> {
     let number = |name| variable(name)?.parse::<u32>().ok();
-    LAUNCHERS
-        .iter()
-        .find_map(|&(rank, size)| number(rank).filter(|_| number(size) > Some(1)))
+    for (rank, size) in LAUNCHERS {
+        if let Some(rank) = number(rank)
+            && number(size).is_some_and(|size| size > 1)
+        {
+            return Some(rank);
+        }
+    }
+    None
 }

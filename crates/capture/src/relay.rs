@@ -10,10 +10,21 @@ use crate::procfs::Status;
 /// A signal that reaches both processes from one sender within this time was sent to their whole group.
 const SAME_MOMENT: Duration = Duration::from_millis(250);
 
+struct Delivery {
+    info: SignalInfo,
+    at: Instant,
+}
+
+impl Delivery {
+    fn is_recent(&self) -> bool {
+        self.at.elapsed() < SAME_MOMENT
+    }
+}
+
 pub(crate) struct Relay {
     program: Pid,
     /// The program's recent signals that none of cuwhy's has been matched with.
-    delivered: Vec<(SignalInfo, Instant)>,
+    delivered: Vec<Delivery>,
     /// The real-time signals that have been passed on. One of them in the queue need not be a twin.
     forwarded: HashSet<i32>,
     asked_to_stop: bool,
@@ -34,10 +45,11 @@ impl Relay {
     pub(crate) fn note_delivery(&mut self, info: SignalInfo) {
         // Real-time signals queue up, and the others merge.
         let merges = info.signal < libc::SIGRTMIN();
-        self.delivered.retain(|(earlier, when)| {
-            when.elapsed() < SAME_MOMENT && !(merges && earlier.signal == info.signal)
+        self.delivered.retain(|earlier| {
+            earlier.is_recent() && !(merges && earlier.info.signal == info.signal)
         });
-        self.delivered.push((info, Instant::now()));
+        let at = Instant::now();
+        self.delivered.push(Delivery { info, at });
     }
 
     /// Ask before handling the waiting events, which may take the signal out of the queue.
@@ -63,16 +75,16 @@ impl Relay {
             libc::SIGCONT => self.asked_to_stop = false,
             _ => {}
         }
-        let is_twin = |(other, when): &(SignalInfo, Instant)| {
-            (other.signal, other.sender) == (info.signal, info.sender)
-                && when.elapsed() < SAME_MOMENT
+        let is_twin = |delivery: &Delivery| {
+            delivery.is_recent()
+                && delivery.info.signal == info.signal
+                && delivery.info.sender == info.sender
         };
-        let twin = self
-            .delivered
-            .iter()
-            .position(is_twin)
-            .map(|index| self.delivered.remove(index));
-        if !from_keyboard && !needless && twin.is_none() {
+        if let Some(twin) = self.delivered.iter().position(is_twin) {
+            self.delivered.remove(twin);
+            return;
+        }
+        if !from_keyboard && !needless {
             signals::forward(self.program, info);
             if info.signal >= libc::SIGRTMIN() {
                 self.forwarded.insert(info.signal);

@@ -1,9 +1,9 @@
 //! Reads the user's source files that the evidence points into.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
+use std::{fs, io};
 
 use cuwhy_debuginfo::Line;
 use cuwhy_evidence::{Location, Source};
@@ -19,58 +19,67 @@ pub(crate) struct SourceFiles {
 }
 
 impl SourceFiles {
-    /// Names a line as the user would, from the current folder, and keeps its file's text.
+    /// Names a line as the user would, from the current folder. `binary` is what it was compiled into.
     pub(crate) fn locate(
         &mut self,
         line: &Line,
         binary: Option<&Path>,
         keeps_text: bool,
     ) -> Location {
-        let path: PathBuf = Path::new(&line.path)
-            .components()
-            .filter(|part| *part != Component::CurDir)
-            .collect();
-        let moved = self
-            .map
-            .iter()
-            .find_map(|(old, new)| Some(new.join(path.strip_prefix(old).ok()?)));
-        // A copy has the time at which it was made.
-        let (binary, path) = (binary.filter(|_| moved.is_none()), moved.unwrap_or(path));
-        let file = cuwhy_evidence::file_name(&path, &std::env::current_dir().unwrap_or_default());
-        if keeps_text {
-            let built = || binary?.metadata().and_then(|binary| binary.modified()).ok();
-            self.files
-                .entry(file.clone())
-                .or_insert_with(|| read(&path, built()));
+        let parts = Path::new(&line.path).components();
+        let compiled: PathBuf = parts.filter(|part| *part != Component::CurDir).collect();
+        let (path, binary) = match self.moved(&compiled) {
+            // A copy has the time at which it was made, which says nothing about edits.
+            Some(copy) => (copy, None),
+            None => (compiled, binary),
+        };
+        let here = std::env::current_dir().unwrap_or_default();
+        let file = cuwhy_evidence::file_name(&path, &here);
+        if keeps_text && !self.files.contains_key(&file) {
+            self.files.insert(file.clone(), read(&path, binary));
         }
         Location {
             file,
             line: line.number,
         }
     }
+
+    fn moved(&self, path: &Path) -> Option<PathBuf> {
+        let mut folders = self.map.iter();
+        folders.find_map(|(old, new)| Some(new.join(path.strip_prefix(old).ok()?)))
+    }
 }
 
-fn read(path: &Path, built: Option<SystemTime>) -> Source {
-    let unreadable = |error: std::io::Error| match error.kind() {
-        std::io::ErrorKind::NotFound => Source::Unreadable(
-            "it is no longer where it was compiled; give `--source-map OLD=NEW`".into(),
-        ),
-        kind => Source::Unreadable(kind.to_string()),
+fn time_of_change(path: &Path) -> Option<SystemTime> {
+    path.metadata().ok()?.modified().ok()
+}
+
+fn unreadable(error: io::Error) -> Source {
+    Source::Unreadable(match error.kind() {
+        io::ErrorKind::NotFound => {
+            "it is no longer where it was compiled; give `--source-map OLD=NEW`".into()
+        }
+        kind => kind.to_string(),
+    })
+}
+
+fn read(path: &Path, binary: Option<&Path>) -> Source {
+    let file = match path.metadata() {
+        Ok(file) => file,
+        Err(error) => return unreadable(error),
     };
-    match path.metadata() {
+    if !file.is_file() || file.len() > SIZE_LIMIT {
+        return Source::Unreadable("it is not a text file of at most 16 MiB".into());
+    }
+    if let Some(built) = binary.and_then(time_of_change)
+        && file
+            .modified()
+            .is_ok_and(|edited| edited > built + CLOCK_SLACK)
+    {
+        return Source::Newer;
+    }
+    match fs::read(path) {
+        Ok(bytes) => Source::of_bytes(&bytes),
         Err(error) => unreadable(error),
-        Ok(file) if !file.is_file() || file.len() > SIZE_LIMIT => {
-            Source::Unreadable("it is not a text file of at most 16 MiB".into())
-        }
-        Ok(file)
-            if file
-                .modified()
-                .ok()
-                .zip(built)
-                .is_some_and(|(edited, built)| edited > built + CLOCK_SLACK) =>
-        {
-            Source::Newer
-        }
-        Ok(_) => fs::read(path).map_or_else(unreadable, |bytes| Source::of_bytes(&bytes)),
     }
 }

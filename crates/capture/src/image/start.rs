@@ -16,7 +16,7 @@ use crate::analysis::Analysis;
 use crate::inject::InitialStack;
 use crate::memory::{Reader, Writer};
 use crate::modules::Scanned;
-use crate::os::{self, Pid, ptrace};
+use crate::os::{self, Pid, limits};
 use crate::procfs::{self, Status};
 use crate::shared::RunState;
 use crate::x86_64::Registers;
@@ -70,16 +70,54 @@ fn lost_privileges(thread: Pid, stack: &InitialStack) -> bool {
     let Ok(file) = path.metadata() else {
         return false;
     };
-    let differs =
-        |bit, id: u32, kind| file.mode() & bit != 0 && stack.auxiliary(kind) != Some(id.into());
-    let has_none = || {
-        Status::of(thread)
-            .field("CapPrm")
-            .is_some_and(|bits| bits.bytes().all(|digit| digit == b'0'))
-    };
-    differs(libc::S_ISUID, file.uid(), libc::AT_UID)
-        || differs(libc::S_ISGID, file.gid(), libc::AT_GID)
-        || os::files::grants_capabilities(&path) && has_none()
+    let runs_as = |kind, id: u32| stack.auxiliary(kind) == Some(id.into());
+    let lost_user = file.mode() & libc::S_ISUID != 0 && !runs_as(libc::AT_UID, file.uid());
+    let lost_group = file.mode() & libc::S_ISGID != 0 && !runs_as(libc::AT_GID, file.gid());
+    let lost_capabilities = os::files::grants_capabilities(&path)
+        && Status::of(thread).field("CapPrm") == Some("0000000000000000");
+    lost_user || lost_group || lost_capabilities
+}
+
+fn kernels_name_of(thread: Pid) -> String {
+    Status::of(thread).field("Name").unwrap_or_default().into()
+}
+
+/// A thread that is at its program's first instruction.
+struct Newborn {
+    thread: Pid,
+    registers: Registers,
+    memory: Reader,
+    writer: Writer,
+    stack: InitialStack,
+}
+
+impl Newborn {
+    /// `None` if it is not a 64-bit program, or its memory is closed to cuwhy.
+    fn reach(thread: Pid, registers: Registers) -> Option<Self> {
+        if !registers.is_64_bit() {
+            return None;
+        }
+        let memory = Reader::new(thread);
+        Some(Self {
+            thread,
+            registers,
+            stack: InitialStack::read(&memory, registers.stack_pointer())?,
+            memory,
+            writer: Writer::new(thread).ok()?,
+        })
+    }
+
+    fn variable(&self, name: &str) -> Option<Vec<u8>> {
+        self.stack.variable(&self.memory, name)
+    }
+
+    /// Has it call `exec` once more, which it will do untraced.
+    fn start_again(&self, path: &Path) -> io::Result<()> {
+        let stack = self
+            .stack
+            .rewrite(&self.writer, &[], path.as_os_str().as_bytes())?;
+        self.registers.exec_again(self.thread, &self.writer, &stack)
+    }
 }
 
 impl Image {
@@ -88,7 +126,7 @@ impl Image {
         let start = shared.attempt(Analysis::Program, |shared| Self::prepare(thread, shared));
         start.unwrap_or_else(|| {
             let image = Self {
-                name: Status::of(thread).field("Name").unwrap_or_default().into(),
+                name: kernels_name_of(thread),
                 may_be_unpatched: true,
                 ..Self::default()
             };
@@ -99,36 +137,29 @@ impl Image {
     fn prepare(thread: Pid, shared: &mut RunState) -> io::Result<Start> {
         let mut file = procfs::executable(thread);
         let mut path = file.read_link().unwrap_or_default();
-        let name = file_name(&path)
-            .unwrap_or_else(|| Status::of(thread).field("Name").unwrap_or_default().into());
         let mut image = Self {
-            name,
+            name: file_name(&path).unwrap_or_else(|| kernels_name_of(thread)),
             ..Self::default()
         };
-        let (registers, memory) = (Registers::of(thread)?, Reader::new(thread));
-        let stack = InitialStack::read(&memory, registers.stack_pointer())
-            .filter(|_| registers.is_64_bit());
-        let (Some(stack), Ok(writer)) = (stack, Writer::new(thread)) else {
+        let Some(newborn) = Newborn::reach(thread, Registers::of(thread)?) else {
             return Ok(image.with_gap(Gap::OutOfReach, shared));
         };
-        if lost_privileges(thread, &stack) {
-            registers.exec_again(
-                thread,
-                &writer,
-                &stack.rewrite(&writer, &[], path.as_os_str().as_bytes())?,
-            )?;
+        if lost_privileges(thread, &newborn.stack) {
+            newborn.start_again(&path)?;
             shared.gaps.insert(Gap::PrivilegedProgram(image.name));
             return Ok(Start::Untraced);
         }
 
-        let loader = Loader::find(thread, &memory, registers.pc(), &mut shared.modules);
-        // As for `ldd`: the loader lists the libraries, which must not include the agent, and runs nothing.
-        if loader.is_some() && stack.variable(&memory, "LD_TRACE_LOADED_OBJECTS").is_some() {
+        let pc = newborn.registers.pc();
+        let loader = Loader::find(thread, &newborn.memory, pc, &mut shared.modules);
+        // As for `ldd`: the loader lists the libraries, where the agent must not show, and runs nothing.
+        if loader.is_some() && newborn.variable("LD_TRACE_LOADED_OBJECTS").is_some() {
             return Ok(Start::Traced(image.into()));
         }
-        let is_loader_the_command = loader.is_some() && stack.auxiliary(libc::AT_BASE) == Some(0);
+        let is_loader_the_command =
+            loader.is_some() && newborn.stack.auxiliary(libc::AT_BASE) == Some(0);
         if is_loader_the_command {
-            let arguments = stack.arguments(&memory);
+            let arguments = newborn.stack.arguments(&newborn.memory);
             let Some(program) = loader::program_among(&arguments) else {
                 return Ok(Start::Traced(image.into()));
             };
@@ -136,43 +167,64 @@ impl Image {
             file = procfs::as_seen_by(thread, &path);
             image.name = file_name(&path).unwrap_or(image.name);
         }
-        let Some(program) = shared.modules.open(&file) else {
-            return Ok(image.with_gap(Gap::OutOfReach, shared));
-        };
-        let is_dynamic = program.module.interpreter().is_some();
-        image.has_gpu_code = program.module.has_section(".nvFatBinSegment");
-        image.links_driver = program
-            .module
-            .needed_libraries()
-            .iter()
-            .any(|name| name.starts_with(b"libcuda.so"));
-        let own = stack.variable(&memory, "LD_PRELOAD").unwrap_or_default();
-        let (libraries, loads_sanitizer) = preloads(&program, &shared.agent_path, &own);
-        image.has_sanitizer = loads_sanitizer || program.defines_sanitizer;
-        let is_cramped = ptrace::memory_limit(thread).is_some_and(|bytes| bytes < SMALLEST_MEMORY);
-        let loader = match loader.filter(|_| is_dynamic) {
-            Some(_) if is_cramped => return Ok(image.with_gap(Gap::LittleMemory, shared)),
-            Some(loader) if procfs::shares_our_view(thread) => loader,
-            Some(_) => return Ok(image.with_gap(Gap::OutOfReach, shared)),
-            // Such as `ldconfig`, which scripts run.
-            None if !is_users(KnownCode::in_module(&path)) && !image.has_gpu_code => {
-                return Ok(Start::Traced(image.into()));
-            }
-            None if is_dynamic => return Ok(image.with_gap(Gap::OtherCLibrary, shared)),
-            None => return Ok(image.with_gap(Gap::StaticProgram, shared)),
-        };
-        image.has_own_allocator = image.has_sanitizer || program.defines_malloc;
-        if image.has_sanitizer {
-            shared.gaps.insert(Gap::Sanitizer(image.name.clone()));
-        } else if image.has_own_allocator {
-            shared.gaps.insert(Gap::OwnAllocator(image.name.clone()));
+        match shared.modules.open(&file) {
+            Some(program) => image.admit_agent(&newborn, loader, &program, &path, shared),
+            None => Ok(image.with_gap(Gap::OutOfReach, shared)),
         }
-        let preload = stack.preload(&writer, &libraries)?;
-        registers.move_stack(thread, preload.stack_pointer)?;
-        loader.set_breakpoint(&writer)?;
-        image.inherited_trap = Some(TrapSettings::of(thread));
-        (image.loader, image.preload) = (Some(loader), Some(preload));
-        Ok(Start::Traced(image.into()))
+    }
+
+    /// Has the loader preload the agent, if it can.
+    fn admit_agent(
+        mut self,
+        newborn: &Newborn,
+        loader: Option<Loader>,
+        program: &Scanned,
+        path: &Path,
+        shared: &mut RunState,
+    ) -> io::Result<Start> {
+        let Newborn {
+            thread,
+            registers,
+            writer,
+            stack,
+            ..
+        } = newborn;
+        let own_preloads = newborn.variable("LD_PRELOAD").unwrap_or_default();
+        let (libraries, loads_sanitizer) = preloads(program, &shared.agent_path, &own_preloads);
+        self.has_sanitizer = loads_sanitizer || program.defines_sanitizer;
+        self.has_gpu_code = program.module.has_section(".nvFatBinSegment");
+        self.links_driver = program.module.needs_library("libcuda.so");
+
+        let is_dynamic = program.module.interpreter().is_some();
+        let loader = match loader {
+            Some(loader) if is_dynamic => loader,
+            // Such as `ldconfig`, which scripts run.
+            _ if !is_users(KnownCode::in_module(path)) && !self.has_gpu_code => {
+                return Ok(Start::Traced(self.into()));
+            }
+            _ if is_dynamic => return Ok(self.with_gap(Gap::OtherCLibrary, shared)),
+            _ => return Ok(self.with_gap(Gap::StaticProgram, shared)),
+        };
+        if limits::memory_limit(*thread).is_some_and(|bytes| bytes < SMALLEST_MEMORY) {
+            return Ok(self.with_gap(Gap::LittleMemory, shared));
+        }
+        if !procfs::shares_our_view(*thread) {
+            return Ok(self.with_gap(Gap::OutOfReach, shared));
+        }
+
+        self.has_own_allocator = self.has_sanitizer || program.defines_malloc;
+        if self.has_sanitizer {
+            shared.gaps.insert(Gap::Sanitizer(self.name.clone()));
+        } else if self.has_own_allocator {
+            shared.gaps.insert(Gap::OwnAllocator(self.name.clone()));
+        }
+        let preload = stack.preload(writer, &libraries)?;
+        registers.move_stack(*thread, preload.stack_pointer)?;
+        loader.set_breakpoint(writer)?;
+        self.inherited_trap = Some(TrapSettings::of(*thread));
+        self.loader = Some(loader);
+        self.preload = Some(preload);
+        Ok(Start::Traced(self.into()))
     }
 
     /// It runs without the agent.

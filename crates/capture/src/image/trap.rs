@@ -4,7 +4,7 @@ use std::io;
 
 use crate::agent::Agent;
 use crate::memory::Writer;
-use crate::os::{Pid, ptrace};
+use crate::os::{Pid, ptrace, signals};
 use crate::procfs::Status;
 use crate::x86_64::Registers;
 
@@ -25,7 +25,7 @@ impl TrapSettings {
 
     pub(super) fn restore(self, thread: Pid, writer: &Writer, agent: Agent) -> io::Result<()> {
         if self.is_blocked {
-            let mask = ptrace::signal_mask(thread)? | 1 << (libc::SIGTRAP - 1);
+            let mask = ptrace::signal_mask(thread)? | signals::bit(libc::SIGTRAP);
             ptrace::swap_signal_mask(thread, mask)?;
         }
         if self.is_ignored {

@@ -8,8 +8,9 @@ mod wait;
 
 use std::collections::HashMap;
 use std::io;
+use std::ops::RangeInclusive;
 
-use crate::os::{Pid, ptrace};
+use crate::os::{Pid, ptrace, signals};
 use crate::procfs::Status;
 use crate::x86_64::Registers;
 use crate::x86_64::system_call::{self, SystemCall};
@@ -20,12 +21,13 @@ const INTERRUPTED: i64 = -(libc::EINTR as i64);
 
 /// `EINTR`, or one of the kernel's own codes for a call that it would restart.
 fn is_interruption(result: i64) -> bool {
-    result == INTERRUPTED || (-516..=-512).contains(&result)
+    const RESTARTS: RangeInclusive<i64> = -516..=-512;
+    result == INTERRUPTED || RESTARTS.contains(&result)
 }
 
 /// Whether the kernel would have dropped the signal, had the thread not been traced.
 pub(crate) fn would_be_dropped(thread: Pid, signal: i32) -> bool {
-    let is_blocked = ptrace::signal_mask(thread).is_ok_and(|mask| mask >> (signal - 1) & 1 != 0);
+    let is_blocked = ptrace::signal_mask(thread).is_ok_and(|mask| mask & signals::bit(signal) != 0);
     !is_blocked && Status::of(thread).ignores(signal)
 }
 
@@ -86,16 +88,24 @@ impl Unfinished {
 }
 
 #[derive(Default)]
-pub(crate) struct InterruptedCalls(HashMap<Pid, Unfinished>);
+pub(crate) struct InterruptedCalls {
+    by_thread: HashMap<Pid, Unfinished>,
+}
 
 impl InterruptedCalls {
     /// Then the thread must be resumed so that it stops at system calls.
     pub(crate) fn is_finishing(&self, thread: Pid) -> bool {
-        self.0.contains_key(&thread)
+        self.by_thread.contains_key(&thread)
     }
 
     pub(crate) fn forget(&mut self, thread: Pid) {
-        self.0.remove(&thread);
+        self.by_thread.remove(&thread);
+    }
+
+    /// The call that is being finished, or else the one that the thread has just come out of.
+    fn take(&mut self, process: Pid, thread: Pid) -> Option<Unfinished> {
+        let known = self.by_thread.remove(&thread);
+        known.or_else(|| Unfinished::of(process, thread))
     }
 
     fn go_on(&mut self, thread: Pid, unfinished: Unfinished) -> io::Result<()> {
@@ -103,7 +113,7 @@ impl InterruptedCalls {
             Ok(call) => unfinished.registers.repeating(call).set(thread)?,
             Err(result) => return unfinished.end(thread, result),
         }
-        self.0.insert(
+        self.by_thread.insert(
             thread,
             Unfinished {
                 is_in_kernel: false,
@@ -115,11 +125,7 @@ impl InterruptedCalls {
 
     /// The thread has stopped for something that it would never have noticed alone.
     pub(crate) fn take_up(&mut self, process: Pid, thread: Pid) -> io::Result<()> {
-        match self
-            .0
-            .remove(&thread)
-            .or_else(|| Unfinished::of(process, thread))
-        {
+        match self.take(process, thread) {
             Some(unfinished) => self.go_on(thread, unfinished),
             None => Ok(()),
         }
@@ -127,28 +133,22 @@ impl InterruptedCalls {
 
     /// The thread has stopped for something that would have cut its call short alone, too.
     pub(crate) fn give_up(&mut self, process: Pid, thread: Pid) -> io::Result<()> {
-        match self
-            .0
-            .remove(&thread)
-            .or_else(|| Unfinished::of(process, thread))
-        {
+        match self.take(process, thread) {
             Some(unfinished) => unfinished.end(thread, unfinished.result_so_far()),
             None => Ok(()),
         }
     }
 
     pub(crate) fn on_system_call(&mut self, thread: Pid) -> io::Result<()> {
-        if let Some(unfinished) = self
-            .0
-            .get_mut(&thread)
-            .filter(|unfinished| !unfinished.is_in_kernel)
-        {
-            unfinished.is_in_kernel = true;
-            return Ok(());
-        }
-        let Some(mut unfinished) = self.0.remove(&thread) else {
+        let Some(mut unfinished) = self.by_thread.remove(&thread) else {
             return Ok(());
         };
+        // Each call stops twice: on its way in, and on its way out.
+        if !unfinished.is_in_kernel {
+            unfinished.is_in_kernel = true;
+            self.by_thread.insert(thread, unfinished);
+            return Ok(());
+        }
         let result = Registers::of(thread)?.result();
         match &mut unfinished.work {
             // The stop for whatever interrupted it comes next, and decides.
@@ -167,14 +167,14 @@ impl InterruptedCalls {
 
     /// Whether the thread is stopped on its way into a call that cuwhy has changed, and can't be let go there.
     pub(crate) fn is_in_kernel(&self, thread: Pid) -> bool {
-        self.0
+        self.by_thread
             .get(&thread)
             .is_some_and(|unfinished| unfinished.is_in_kernel)
     }
 
     /// Leaves a thread that is about to be let go with all that it needs to finish by itself.
     pub(crate) fn hand_back(&mut self, thread: Pid) -> io::Result<()> {
-        let Some(unfinished) = self.0.remove(&thread) else {
+        let Some(unfinished) = self.by_thread.remove(&thread) else {
             return Ok(());
         };
         match &unfinished.work {

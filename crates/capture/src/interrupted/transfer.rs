@@ -1,6 +1,7 @@
 //! A call that moves all of its bytes unless a signal comes, and that has moved only some.
 
 use std::fs;
+use std::mem::offset_of;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use cuwhy_debuginfo::ReadMemory;
@@ -40,11 +41,9 @@ fn vector(memory: &Reader, address: u64, count: u64) -> Option<Vec<TransferBuffe
 
 /// The buffers of a `msghdr`.
 fn message(memory: &Reader, header: u64) -> Option<Vec<TransferBuffer>> {
-    vector(
-        memory,
-        memory.word(header.wrapping_add(16))?,
-        memory.word(header.wrapping_add(24))?,
-    )
+    let address = memory.word(header.wrapping_add(offset_of!(msghdr, msg_iov) as u64))?;
+    let count = memory.word(header.wrapping_add(offset_of!(msghdr, msg_iovlen) as u64))?;
+    vector(memory, address, count)
 }
 
 /// `/dev/zero`, `/dev/full`, `/dev/random` or `/dev/urandom`. Other reads may be short at any time.
@@ -61,15 +60,14 @@ fn is_endless(thread: Pid, descriptor: u64) -> bool {
 impl PartialTransfer {
     #[allow(non_upper_case_globals)]
     pub(super) fn of(process: Pid, thread: Pid, call: SystemCall, done: u64) -> Option<Self> {
-        let (memory, [first, second, third, fourth, ..]) = (Reader::new(thread), call.arguments);
+        let memory = Reader::new(thread);
+        let [first, second, third, fourth, ..] = call.arguments;
         let waits_for_all = |flags: u64| {
             flags as c_int & (MSG_WAITALL | MSG_PEEK) == MSG_WAITALL
                 && Socket::of(process, first).is_some_and(|socket| socket.is_stream())
         };
-        let single = vec![TransferBuffer {
-            address: second,
-            length: third,
-        }];
+        let one = |address, length| vec![TransferBuffer { address, length }];
+        let single = one(second, third);
         let (number, flags, buffers) = match call.number {
             SYS_write => (SYS_write, 0, single),
             SYS_writev => (SYS_write, 0, vector(&memory, second, third)?),
@@ -83,22 +81,8 @@ impl PartialTransfer {
             SYS_readv if is_endless(thread, first) => {
                 (SYS_read, 0, vector(&memory, second, third)?)
             }
-            SYS_getrandom => (
-                SYS_getrandom,
-                0,
-                vec![TransferBuffer {
-                    address: first,
-                    length: second,
-                }],
-            ),
-            SYS_sendfile => (
-                SYS_sendfile,
-                0,
-                vec![TransferBuffer {
-                    address: 0,
-                    length: fourth,
-                }],
-            ),
+            SYS_getrandom => (SYS_getrandom, 0, one(first, second)),
+            SYS_sendfile => (SYS_sendfile, 0, one(0, fourth)),
             _ => return None,
         };
         let plain = match number {
@@ -108,12 +92,12 @@ impl PartialTransfer {
                 arguments: [first, 0, 0, flags, 0, 0],
             },
         };
-        Some(Self {
+        let transfer = Self {
             plain,
             buffers,
             done,
-        })
-        .filter(|transfer| !transfer.rest().is_empty())
+        };
+        (!transfer.rest().is_empty()).then_some(transfer)
     }
 
     #[allow(non_upper_case_globals)]
@@ -130,7 +114,8 @@ impl PartialTransfer {
 
     /// The calls that move what is left.
     pub(super) fn rest(&self) -> Vec<TransferPiece> {
-        let (mut pieces, mut start) = (Vec::new(), 0u64);
+        let mut pieces = Vec::new();
+        let mut start = 0u64;
         for buffer in &self.buffers {
             let end = start.saturating_add(buffer.length).min(CALL_LIMIT);
             let from = start.max(self.done);

@@ -7,7 +7,7 @@ use libc::*;
 
 use crate::memory::{Reader, Writer};
 use crate::os::Pid;
-use crate::os::sockets::Socket;
+use crate::os::sockets::{Socket, SocketTimeout};
 use crate::x86_64::Registers;
 use crate::x86_64::system_call::SystemCall;
 
@@ -19,7 +19,7 @@ enum TimeLimit {
     /// In the `timespec` that it points to.
     Timespec(usize),
     /// In this option of its socket.
-    Socket(c_int),
+    Socket(SocketTimeout),
 }
 
 pub(super) struct Wait {
@@ -37,9 +37,9 @@ impl TimeLimit {
             SYS_epoll_pwait2 | SYS_semtimedop => Some(Self::Timespec(3)),
             SYS_io_getevents => Some(Self::Timespec(4)),
             SYS_read | SYS_readv | SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg | SYS_accept
-            | SYS_accept4 => Some(Self::Socket(SO_RCVTIMEO)),
+            | SYS_accept4 => Some(Self::Socket(SocketTimeout::Receive)),
             SYS_write | SYS_writev | SYS_sendto | SYS_sendmsg | SYS_sendmmsg | SYS_connect => {
-                Some(Self::Socket(SO_SNDTIMEO))
+                Some(Self::Socket(SocketTimeout::Send))
             }
             _ => None,
         }
@@ -48,13 +48,15 @@ impl TimeLimit {
     /// `None` if the call waits for ever.
     fn time(self, process: Pid, thread: Pid, call: SystemCall) -> Option<Duration> {
         match self {
-            Self::Milliseconds(position) => u64::try_from(call.arguments[position] as i32)
-                .ok()
-                .map(Duration::from_millis),
+            Self::Milliseconds(position) => {
+                let milliseconds = u64::try_from(call.arguments[position] as i32).ok()?;
+                Some(Duration::from_millis(milliseconds))
+            }
             Self::Timespec(position) => {
-                let (memory, address) = (Reader::new(thread), call.arguments[position]);
-                Duration::from_secs(memory.word(address)?)
-                    .checked_add(Duration::from_nanos(memory.word(address + 8)?))
+                let memory = Reader::new(thread);
+                let address = call.arguments[position];
+                let seconds = Duration::from_secs(memory.word(address)?);
+                seconds.checked_add(Duration::from_nanos(memory.word(address + 8)?))
             }
             Self::Socket(option) => Socket::of(process, call.arguments[0])?.timeout(option),
         }
@@ -68,10 +70,8 @@ impl Wait {
             return None;
         }
         let deadline = TimeLimit::of(call.number).and_then(|limit| {
-            Some((
-                limit,
-                Instant::now().checked_add(limit.time(process, thread, call)?)?,
-            ))
+            let time = limit.time(process, thread, call)?;
+            Some((limit, Instant::now().checked_add(time)?))
         });
         Some(Self { call, deadline })
     }
@@ -98,23 +98,21 @@ impl Wait {
                 call.arguments[position] = left.as_micros().div_ceil(1000) as u64
             }
             TimeLimit::Timespec(position) => {
-                let (address, time) = (
-                    registers.scratch(16),
-                    [left.as_secs(), left.subsec_nanos().into()],
-                );
-                if Writer::new(thread)
-                    .and_then(|writer| writer.words(address, &time))
-                    .is_ok()
+                let time = [left.as_secs(), left.subsec_nanos().into()];
+                let address = registers.scratch(size_of_val(&time) as u64);
+                if let Ok(writer) = Writer::new(thread)
+                    && writer.words(address, &time).is_ok()
                 {
                     call.arguments[position] = address;
                 }
             }
             TimeLimit::Socket(_) if left.is_zero() => {
-                return Err(-i64::from(if call.number == SYS_connect {
+                let error = if call.number == SYS_connect {
                     EINPROGRESS
                 } else {
                     EAGAIN
-                }));
+                };
+                return Err(-i64::from(error));
             }
             TimeLimit::Socket(_) => {}
         }

@@ -8,7 +8,7 @@ use cuwhy_debuginfo::MachineFrame;
 use cuwhy_evidence::{Crash, Frame, Signal, StackOverflow, StackUser, Storage, Variable};
 
 use super::observer::Observer;
-use crate::os::ptrace;
+use crate::os::limits;
 
 /// Enough for 64 MiB of the smallest frames. The rest of a deeper stack is taken to be more of the same.
 const DEPTH_LIMIT: usize = 4 << 20;
@@ -84,7 +84,7 @@ impl Observer<'_> {
             .last()
             .map_or(0, |below| below.range.end + GUARD_GAP);
         let bottom_for = |process| {
-            let limit = ptrace::stack_limit(process).unwrap_or(u64::MAX);
+            let limit = limits::stack_limit(process).unwrap_or(u64::MAX);
             mapped.end.saturating_sub(limit)
         };
         // A core file does not say what the limit was. It is taken to be cuwhy's own, unless the

@@ -1,9 +1,11 @@
 //! Asks the NVIDIA driver about itself.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::ptr::NonNull;
 
-const MAJOR: usize = 75;
-const MINOR: usize = 76;
+// The attributes that make up a compute capability.
+const MAJOR: c_int = 75;
+const MINOR: c_int = 76;
 
 pub struct Gpu {
     pub name: String,
@@ -18,44 +20,80 @@ pub struct Installed {
     pub gpus: Result<Vec<Gpu>, u32>,
 }
 
+/// The driver's functions, as `cuda.h` declares them. Each returns a status.
+struct DriverFunctions {
+    init: extern "C" fn(c_uint) -> u32,
+    version: extern "C" fn(&mut c_int) -> u32,
+    device_count: extern "C" fn(&mut c_int) -> u32,
+    device: extern "C" fn(&mut c_int, c_int) -> u32,
+    attribute: extern "C" fn(&mut c_int, c_int, c_int) -> u32,
+    name: unsafe extern "C" fn(*mut u8, c_int, c_int) -> u32,
+}
+
+/// # Safety
+/// `library` must be from `dlopen`, and `F` the type of a pointer to its function of that name.
+unsafe fn function<F>(library: NonNull<c_void>, name: &CStr) -> Option<F> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let address = NonNull::new(libc::dlsym(library.as_ptr(), name.as_ptr()))?;
+        Some(std::mem::transmute_copy(&address))
+    }
+}
+
+fn succeeded(status: u32) -> Result<(), u32> {
+    if status == 0 { Ok(()) } else { Err(status) }
+}
+
+/// The number that a call gives through its first argument.
+fn ask(call: impl FnOnce(&mut c_int) -> u32) -> Result<c_int, u32> {
+    let mut answer = 0;
+    succeeded(call(&mut answer))?;
+    Ok(answer.max(0))
+}
+
+impl DriverFunctions {
+    fn load() -> Option<Self> {
+        // SAFETY: the library is what every CUDA program loads, and stays loaded. Each field has the
+        // type of the function that it is given.
+        unsafe {
+            let library = NonNull::new(libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW))?;
+            Some(Self {
+                init: function(library, c"cuInit")?,
+                version: function(library, c"cuDriverGetVersion")?,
+                device_count: function(library, c"cuDeviceGetCount")?,
+                device: function(library, c"cuDeviceGet")?,
+                attribute: function(library, c"cuDeviceGetAttribute")?,
+                name: function(library, c"cuDeviceGetName")?,
+            })
+        }
+    }
+
+    fn gpus(&self) -> Result<Vec<Gpu>, u32> {
+        succeeded((self.init)(0))?;
+        let count = ask(|count| (self.device_count)(count))?;
+        (0..count).map(|index| self.gpu(index)).collect()
+    }
+
+    fn gpu(&self, index: c_int) -> Result<Gpu, u32> {
+        let device = ask(|device| (self.device)(device, index))?;
+        let major = ask(|value| (self.attribute)(value, MAJOR, device))?;
+        let minor = ask(|value| (self.attribute)(value, MINOR, device))?;
+        let mut name = [0; 256];
+        // SAFETY: it writes no more bytes than it is told, which leaves a zero at the end.
+        succeeded(unsafe { (self.name)(name.as_mut_ptr(), name.len() as c_int - 1, device) })?;
+        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
+        Ok(Gpu {
+            name: name.to_string_lossy().into(),
+            architecture: (10 * major + minor) as u32,
+        })
+    }
+}
+
 /// `None` if there is none. This starts the driver's threads in cuwhy.
 pub fn installed_driver() -> Option<Installed> {
-    // SAFETY: the name is a C string, and the library is what every CUDA program loads.
-    let library = Some(unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW) })
-        .filter(|it| !it.is_null())?;
-    // SAFETY: each function that is named below takes at most three integers or pointers and returns a status. Each
-    // pointer is to a local of the size that the function writes.
-    let call = |name: &CStr, [a, b, c]: [usize; 3]| unsafe {
-        let function: Option<extern "C" fn(usize, usize, usize) -> u32> =
-            std::mem::transmute(libc::dlsym(library, name.as_ptr()));
-        Some(function.map_or(u32::MAX, |it| it(a, b, c)))
-            .filter(|&status| status != 0)
-            .map_or(Ok(()), Err)
-    };
-    let ask = |name, b, c| {
-        let mut answer: c_int = 0;
-        call(name, [(&raw mut answer) as usize, b, c]).map(|()| answer.max(0) as usize)
-    };
-    let gpu = |index| {
-        let (device, mut name) = (ask(c"cuDeviceGet", index, 0)?, [0u8; 256]);
-        call(
-            c"cuDeviceGetName",
-            [name.as_mut_ptr() as usize, name.len() - 1, device],
-        )?;
-        let architecture = 10 * ask(c"cuDeviceGetAttribute", MAJOR, device)?
-            + ask(c"cuDeviceGetAttribute", MINOR, device)?;
-        Ok(Gpu {
-            name: CStr::from_bytes_until_nul(&name)
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into(),
-            architecture: architecture as u32,
-        })
-    };
-    let gpus = call(c"cuInit", [0; 3])
-        .and_then(|()| (0..ask(c"cuDeviceGetCount", 0, 0)?).map(gpu).collect());
+    let driver = DriverFunctions::load()?;
     Some(Installed {
-        version: ask(c"cuDriverGetVersion", 0, 0).unwrap_or(0) as u32,
-        gpus,
+        gpus: driver.gpus(),
+        version: ask(|version| (driver.version)(version)).unwrap_or(0) as u32,
     })
 }

@@ -1,11 +1,16 @@
-use std::io;
-use std::mem::MaybeUninit;
+//! Stops, resumes and looks into the threads of other processes.
+
+use std::io::{self, IoSlice, IoSliceMut};
 
 use libc::{c_int, c_uint, user_regs_struct};
+use nix::errno::Errno;
+use nix::sys::ptrace::{self, Options};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 
+use super::Pid;
 use super::signals::SignalInfo;
-use super::{Pid, checked};
 
+pub(crate) const ANY_THREAD: Pid = -1;
 const SYSTEM_CALL_STOP: c_int = libc::SIGTRAP | 0x80;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,58 +32,68 @@ pub(crate) enum Event {
     Exiting,
 }
 
-/// The next event of one thread, or of any for -1. `None` if there is none yet and `block` is false.
-pub(crate) fn wait(thread: Pid, block: bool) -> io::Result<Option<(Pid, Event)>> {
-    let mut status = 0;
-    // The program may have been let go, and then its stops come as any child's do.
-    let flags = libc::__WALL | libc::WUNTRACED | if block { 0 } else { libc::WNOHANG };
-    // SAFETY: writes one integer to a local.
-    let thread = checked(unsafe { libc::waitpid(thread, &mut status, flags) })?;
-    let event = match (status >> 16, libc::WSTOPSIG(status)) {
-        _ if libc::WIFEXITED(status) => Event::Exited(libc::WEXITSTATUS(status) as u8),
-        _ if libc::WIFSIGNALED(status) => Event::Killed(libc::WTERMSIG(status)),
-        (0, SYSTEM_CALL_STOP) => Event::SystemCall,
-        (0, signal) => Event::Signal(signal),
-        (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Event::Paused,
-        (libc::PTRACE_EVENT_STOP, signal) => Event::Suspended(signal),
-        (libc::PTRACE_EVENT_EXEC, _) => Event::Exec,
-        (libc::PTRACE_EVENT_EXIT, _) => Event::Exiting,
-        (libc::PTRACE_EVENT_VFORK, _) => Event::SpawnedByVfork,
-        _ => Event::Spawned,
-    };
-    Ok((thread != 0).then_some((thread, event)))
-}
-
-/// For the requests whose data is a plain number.
-fn command(request: c_uint, thread: Pid, data: c_int) -> io::Result<()> {
-    // SAFETY: these requests touch none of our memory.
-    checked(unsafe { libc::ptrace(request, thread, 0usize, data as usize) }).map(drop)
-}
-
-/// # Safety
-/// The request must fill in a whole `T`.
-unsafe fn get<T>(request: c_uint, thread: Pid) -> io::Result<T> {
-    let mut value = MaybeUninit::<T>::zeroed();
-    // SAFETY: the caller's promise.
-    unsafe {
-        checked(libc::ptrace(
-            request,
-            thread,
-            size_of::<T>(),
-            value.as_mut_ptr(),
-        ))?;
-        Ok(value.assume_init())
+impl Event {
+    fn from_status(status: c_int) -> Self {
+        if libc::WIFEXITED(status) {
+            return Self::Exited(libc::WEXITSTATUS(status) as u8);
+        }
+        if libc::WIFSIGNALED(status) {
+            return Self::Killed(libc::WTERMSIG(status));
+        }
+        match (status >> 16, libc::WSTOPSIG(status)) {
+            (0, SYSTEM_CALL_STOP) => Self::SystemCall,
+            (0, signal) => Self::Signal(signal),
+            (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Self::Paused,
+            (libc::PTRACE_EVENT_STOP, signal) => Self::Suspended(signal),
+            (libc::PTRACE_EVENT_EXEC, _) => Self::Exec,
+            (libc::PTRACE_EVENT_EXIT, _) => Self::Exiting,
+            (libc::PTRACE_EVENT_VFORK, _) => Self::SpawnedByVfork,
+            _ => Self::Spawned,
+        }
     }
 }
 
+/// Thread 0 means that there was no event.
+fn wait_with(thread: Pid, flags: c_int) -> io::Result<(Pid, Event)> {
+    let mut status = 0;
+    // The program may have been let go, and then its stops come as any child's do.
+    let flags = flags | libc::__WALL | libc::WUNTRACED;
+    // SAFETY: writes one integer to a local.
+    let thread = Errno::result(unsafe { libc::waitpid(thread, &mut status, flags) })?;
+    Ok((thread, Event::from_status(status)))
+}
+
+/// Blocks until that thread, or [`ANY_THREAD`], has an event.
+pub(crate) fn wait(thread: Pid) -> io::Result<(Pid, Event)> {
+    wait_with(thread, 0)
+}
+
+/// An event that is waiting already.
+pub(crate) fn poll() -> io::Result<Option<(Pid, Event)>> {
+    let (thread, event) = wait_with(ANY_THREAD, libc::WNOHANG)?;
+    Ok((thread != 0).then_some((thread, event)))
+}
+
+fn id(thread: Pid) -> nix::unistd::Pid {
+    nix::unistd::Pid::from_raw(thread)
+}
+
+/// For the requests that let a thread go on, with a signal or with 0.
+fn command(request: c_uint, thread: Pid, signal: c_int) -> io::Result<()> {
+    // SAFETY: these requests touch none of our memory.
+    Errno::result(unsafe { libc::ptrace(request, thread, 0usize, signal as usize) })?;
+    Ok(())
+}
+
 pub(crate) fn seize(process: Pid) -> io::Result<()> {
-    let spawns = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK;
-    let stops = libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACEEXIT | libc::PTRACE_O_TRACESYSGOOD;
-    command(
-        libc::PTRACE_SEIZE,
-        process,
-        spawns | stops | libc::PTRACE_O_EXITKILL,
-    )
+    let options = Options::PTRACE_O_TRACECLONE
+        | Options::PTRACE_O_TRACEFORK
+        | Options::PTRACE_O_TRACEVFORK
+        | Options::PTRACE_O_TRACEEXEC
+        | Options::PTRACE_O_TRACEEXIT
+        | Options::PTRACE_O_TRACESYSGOOD
+        | Options::PTRACE_O_EXITKILL;
+    Ok(ptrace::seize(id(process), options)?)
 }
 
 pub(crate) fn resume(thread: Pid, signal: c_int) -> io::Result<()> {
@@ -95,7 +110,7 @@ pub(crate) fn listen(thread: Pid) -> io::Result<()> {
 }
 
 pub(crate) fn interrupt(thread: Pid) -> io::Result<()> {
-    command(libc::PTRACE_INTERRUPT, thread, 0)
+    Ok(ptrace::interrupt(id(thread))?)
 }
 
 pub(crate) fn detach(thread: Pid, signal: c_int) -> io::Result<()> {
@@ -104,89 +119,52 @@ pub(crate) fn detach(thread: Pid, signal: c_int) -> io::Result<()> {
 
 /// The new thread at a spawn; the thread's former id at an exec.
 pub(crate) fn related_thread(thread: Pid) -> io::Result<Pid> {
-    // SAFETY: the message is one unsigned long.
-    unsafe { get::<libc::c_ulong>(libc::PTRACE_GETEVENTMSG, thread) }.map(|message| message as Pid)
+    Ok(ptrace::getevent(id(thread))? as Pid)
 }
 
 pub(crate) fn signal_info(thread: Pid) -> io::Result<SignalInfo> {
-    // SAFETY: the request's own type.
-    unsafe { get::<libc::siginfo_t>(libc::PTRACE_GETSIGINFO, thread) }.map(SignalInfo::from)
+    Ok(ptrace::getsiginfo(id(thread))?.into())
 }
 
 pub(crate) fn registers(thread: Pid) -> io::Result<user_regs_struct> {
-    // SAFETY: the request's own type.
-    unsafe { get(libc::PTRACE_GETREGS, thread) }
+    Ok(ptrace::getregs(id(thread))?)
 }
 
-pub(crate) fn set_registers(thread: Pid, registers: &user_regs_struct) -> io::Result<()> {
-    // SAFETY: the kernel only reads the struct.
-    checked(unsafe { libc::ptrace(libc::PTRACE_SETREGS, thread, 0usize, registers) }).map(drop)
+pub(crate) fn set_registers(thread: Pid, registers: user_regs_struct) -> io::Result<()> {
+    Ok(ptrace::setregs(id(thread), registers)?)
 }
 
 /// The thread's own, also while a call such as `ppoll` has put another in its place.
 pub(crate) fn signal_mask(thread: Pid) -> io::Result<u64> {
-    // SAFETY: the kernel's mask is eight bytes.
-    unsafe { get(libc::PTRACE_GETSIGMASK, thread) }
+    let mut mask = 0u64;
+    let size = size_of_val(&mask);
+    // SAFETY: the kernel writes that many bytes to a local.
+    Errno::result(unsafe { libc::ptrace(libc::PTRACE_GETSIGMASK, thread, size, &mut mask) })?;
+    Ok(mask)
 }
 
 /// Returns the mask that it replaces.
 pub(crate) fn swap_signal_mask(thread: Pid, mask: u64) -> io::Result<u64> {
     let before = signal_mask(thread)?;
-    // SAFETY: the kernel only reads those eight bytes.
-    checked(unsafe { libc::ptrace(libc::PTRACE_SETSIGMASK, thread, size_of::<u64>(), &mask) })
-        .map(|_| before)
+    let size = size_of_val(&mask);
+    // SAFETY: the kernel reads that many bytes of a local.
+    Errno::result(unsafe { libc::ptrace(libc::PTRACE_SETSIGMASK, thread, size, &mask) })?;
+    Ok(before)
 }
 
-/// Returns how many bytes could be read. Unlike `/proc/PID/mem`, this respects the pages' permissions.
+fn remote(address: u64, len: usize) -> [RemoteIoVec; 1] {
+    let base = address as usize;
+    [RemoteIoVec { base, len }]
+}
+
+/// Returns how many bytes could be read. Unlike `/proc/PID/mem`, this respects pages' permissions.
 pub(crate) fn read_memory(thread: Pid, address: u64, buffer: &mut [u8]) -> usize {
-    let local = libc::iovec {
-        iov_base: buffer.as_mut_ptr().cast(),
-        iov_len: buffer.len(),
-    };
-    let remote = libc::iovec {
-        iov_base: address as *mut _,
-        iov_len: buffer.len(),
-    };
-    // SAFETY: writes only within the buffer.
-    usize::try_from(unsafe { libc::process_vm_readv(thread, &local, 1, &remote, 1, 0) })
-        .unwrap_or(0)
+    let source = remote(address, buffer.len());
+    process_vm_readv(id(thread), &mut [IoSliceMut::new(buffer)], &source).unwrap_or(0)
 }
 
 /// Returns how many bytes could be written.
 pub(crate) fn write_memory(thread: Pid, address: u64, bytes: &[u8]) -> usize {
-    let local = libc::iovec {
-        iov_base: bytes.as_ptr().cast_mut().cast(),
-        iov_len: bytes.len(),
-    };
-    let remote = libc::iovec {
-        iov_base: address as *mut _,
-        iov_len: bytes.len(),
-    };
-    // SAFETY: only reads our memory.
-    usize::try_from(unsafe { libc::process_vm_writev(thread, &local, 1, &remote, 1, 0) })
-        .unwrap_or(0)
-}
-
-/// The soft limit, if there is one. Process 0 is cuwhy.
-fn limit(process: Pid, resource: libc::__rlimit_resource_t) -> Option<u64> {
-    let mut limit = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    // SAFETY: writes one struct to a local.
-    checked(unsafe { libc::prlimit(process, resource, std::ptr::null(), &mut limit) }).ok()?;
-    Some(limit.rlim_cur).filter(|&bytes| bytes != libc::RLIM_INFINITY)
-}
-
-/// On the main thread's stack.
-pub fn stack_limit(process: Pid) -> Option<u64> {
-    limit(process, libc::RLIMIT_STACK)
-}
-
-/// The lower of `ulimit -v` and `ulimit -d`.
-pub(crate) fn memory_limit(process: Pid) -> Option<u64> {
-    [libc::RLIMIT_AS, libc::RLIMIT_DATA]
-        .into_iter()
-        .filter_map(|resource| limit(process, resource))
-        .min()
+    let target = remote(address, bytes.len());
+    process_vm_writev(id(thread), &[IoSlice::new(bytes)], &target).unwrap_or(0)
 }

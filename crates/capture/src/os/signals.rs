@@ -1,11 +1,14 @@
+//! cuwhy's own signals, and sending signals to others.
+
 use std::mem::zeroed;
-use std::ptr::null;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use libc::{c_int, sigset_t};
+use libc::c_int;
+use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::time::TimeSpec;
 
-use super::{Pid, checked};
+use super::Pid;
 
 /// Rust ignores SIGPIPE before `main`, so what the program should inherit is noted earlier still.
 static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
@@ -14,10 +17,7 @@ static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 #[unsafe(link_section = ".init_array")]
 static NOTE_SIGPIPE: extern "C" fn() = {
     extern "C" fn note() {
-        SIGPIPE_WAS_IGNORED.store(
-            set_action(libc::SIGPIPE, libc::SIG_IGN) == libc::SIG_IGN,
-            Relaxed,
-        );
+        SIGPIPE_WAS_IGNORED.store(set_ignored(libc::SIGPIPE, true), Relaxed);
     }
     note
 };
@@ -35,95 +35,79 @@ pub(crate) struct SignalInfo {
 
 impl From<libc::siginfo_t> for SignalInfo {
     fn from(info: libc::siginfo_t) -> Self {
-        // SAFETY: all read initialised integers from the union; the code says which one means something.
-        let (address, sender, value) = unsafe {
-            (
-                info.si_addr() as u64,
-                info.si_pid(),
-                info.si_value().sival_ptr as u64,
-            )
-        };
-        let sender = (info.si_code <= 0).then_some(sender);
-        Self {
-            signal: info.si_signo,
-            code: info.si_code,
-            address,
-            value,
-            sender,
+        // SAFETY: these read initialised integers from a union. The code says which mean something.
+        unsafe {
+            Self {
+                signal: info.si_signo,
+                code: info.si_code,
+                address: info.si_addr() as u64,
+                value: info.si_value().sival_ptr as u64,
+                sender: (info.si_code <= 0).then_some(info.si_pid()),
+            }
         }
     }
 }
 
-fn set_of(signals: impl IntoIterator<Item = c_int>) -> sigset_t {
-    // SAFETY: zeros are an empty set, and the calls write only to it.
+/// A signal's place in one of the kernel's sets.
+pub(crate) fn bit(signal: c_int) -> u64 {
+    1 << (signal - 1)
+}
+
+fn set_of_one(signal: c_int) -> SigSet {
+    let mut set = *SigSet::empty().as_ref();
+    // SAFETY: the set is initialised, and the call writes only to it.
     unsafe {
-        let mut set = zeroed();
-        signals
-            .into_iter()
-            .for_each(|signal| _ = libc::sigaddset(&mut set, signal));
-        set
+        libc::sigaddset(&mut set, signal);
+        SigSet::from_sigset_t_unchecked(set)
     }
 }
 
-fn set_mask(how: c_int, set: &sigset_t) -> sigset_t {
-    let mut before = set_of([]);
-    // SAFETY: both sets are valid.
-    unsafe { libc::sigprocmask(how, set, &mut before) };
-    before
+/// Changes this thread's mask, and returns the one that it had.
+fn change_mask(how: SigmaskHow, set: SigSet) -> SigSet {
+    // It fails only for a `how` that is not in the enum.
+    set.thread_swap_mask(how).unwrap_or(SigSet::empty())
 }
 
-fn set_action(signal: c_int, action: libc::sighandler_t) -> libc::sighandler_t {
-    // SAFETY: the action is only ever the default or "ignore".
-    unsafe { libc::signal(signal, action) }
+/// A signal that is not ignored has its default action. Returns whether it was ignored before.
+fn set_ignored(signal: c_int, is_ignored: bool) -> bool {
+    let action = if is_ignored {
+        libc::SIG_IGN
+    } else {
+        libc::SIG_DFL
+    };
+    // SAFETY: neither action runs any code.
+    unsafe { libc::signal(signal, action) == libc::SIG_IGN }
 }
 
 /// cuwhy takes its signals from a queue, and remembers the settings that it was started with.
 pub(crate) struct Signals {
-    awaited: sigset_t,
-    inherited_mask: sigset_t,
-    inherited_sigchld: libc::sighandler_t,
+    inherited_mask: SigSet,
+    sigchld_was_ignored: bool,
 }
 
 impl Signals {
     pub(crate) fn take_over() -> Self {
-        let awaited = set_of(1..=libc::SIGRTMAX());
-        let inherited_sigchld = set_action(libc::SIGCHLD, libc::SIG_DFL);
         Self {
-            awaited,
-            inherited_mask: set_mask(libc::SIG_BLOCK, &awaited),
-            inherited_sigchld,
+            sigchld_was_ignored: set_ignored(libc::SIGCHLD, false),
+            inherited_mask: change_mask(SigmaskHow::SIG_BLOCK, SigSet::all()),
         }
     }
 
     pub(super) fn restore(&self) {
-        set_action(libc::SIGCHLD, self.inherited_sigchld);
-        set_action(
-            libc::SIGPIPE,
-            if SIGPIPE_WAS_IGNORED.load(Relaxed) {
-                libc::SIG_IGN
-            } else {
-                libc::SIG_DFL
-            },
-        );
-        set_mask(libc::SIG_SETMASK, &self.inherited_mask);
+        set_ignored(libc::SIGCHLD, self.sigchld_was_ignored);
+        set_ignored(libc::SIGPIPE, SIGPIPE_WAS_IGNORED.load(Relaxed));
+        change_mask(SigmaskHow::SIG_SETMASK, self.inherited_mask);
     }
 
     /// `None` if none comes in that time, or if the wait was cut short.
     pub(crate) fn next(&self, patience: Option<Duration>) -> Option<SignalInfo> {
-        let time = patience.map(|it| libc::timespec {
-            tv_sec: it.as_secs().min(1 << 30) as _,
-            tv_nsec: it.subsec_nanos().into(),
-        });
+        const FOR_EVER: Duration = Duration::from_secs(1 << 30);
+        let time = TimeSpec::from_duration(patience.unwrap_or(FOR_EVER).min(FOR_EVER));
         // SAFETY: zeros are a valid `siginfo_t`, and the call writes only to it.
         unsafe {
             let mut info = zeroed();
-            checked(libc::sigtimedwait(
-                &self.awaited,
-                &mut info,
-                time.as_ref().map_or(null(), |it| it),
-            ))
-            .ok()?;
-            Some(info.into())
+            let signal = libc::sigtimedwait(SigSet::all().as_ref(), &mut info, time.as_ref());
+            (signal > 0).then(|| info.into())
         }
     }
 }
@@ -138,25 +122,20 @@ pub(crate) fn forward(process: Pid, info: SignalInfo) {
     if info.code != libc::SI_QUEUE {
         return send(process, info.signal);
     }
-    // SAFETY: touches no memory; the value is only a number here.
-    unsafe {
-        libc::sigqueue(
-            process,
-            info.signal,
-            libc::sigval {
-                sival_ptr: info.value as *mut _,
-            },
-        )
+    let value = libc::sigval {
+        sival_ptr: info.value as *mut _,
     };
+    // SAFETY: touches no memory; the value is only a number here.
+    unsafe { libc::sigqueue(process, info.signal, value) };
 }
 
 /// Lets a signal do to cuwhy what it does by default.
 pub(crate) fn suffer(signal: c_int) {
-    set_action(signal, libc::SIG_DFL);
+    set_ignored(signal, false);
     // SAFETY: touches no memory. It goes to this thread, so that no other takes it from the queue.
     unsafe { libc::raise(signal) };
-    let before = set_mask(libc::SIG_UNBLOCK, &set_of([signal]));
-    set_mask(libc::SIG_SETMASK, &before);
+    let before = change_mask(SigmaskHow::SIG_UNBLOCK, set_of_one(signal));
+    change_mask(SigmaskHow::SIG_SETMASK, before);
 }
 
 /// A shell leaves a loop on Ctrl-C only if the command dies of the signal, not if it exits with 130.

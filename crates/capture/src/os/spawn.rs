@@ -95,7 +95,7 @@ impl WaitingChild {
         let pid = self.pid;
         if let Err(error) = ptrace::seize(pid) {
             signals::send(pid, libc::SIGKILL);
-            ptrace::wait(pid, true).ok();
+            ptrace::wait(pid).ok();
             return Err(error);
         }
         self.start.write_all(&[0])?;

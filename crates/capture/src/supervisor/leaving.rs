@@ -21,11 +21,11 @@ impl Supervisor<'_> {
             }
             // Its parent still needs what is there.
             if self.has_ended || !process.borrows_memory {
-                _ = process.image.release(thread);
+                process.image.release(thread).ok();
             }
         }
-        _ = self.interrupted.hand_back(thread);
-        _ = ptrace::detach(thread, signal);
+        self.interrupted.hand_back(thread).ok();
+        ptrace::detach(thread, signal).ok();
         self.leak_checkers.remove(&thread);
         // The program is still cuwhy's child, and its end is still reported.
         if thread == self.root {
@@ -37,14 +37,14 @@ impl Supervisor<'_> {
     }
 
     fn traced_threads(&self, pid: Pid) -> Vec<Pid> {
-        let is_traced = |thread: Pid| {
-            !(self.finished.contains(&thread) || thread == self.root && self.is_root_untraced)
-        };
-        let own = self
-            .threads
-            .iter()
-            .filter(|&(&thread, &process)| process == pid && is_traced(thread));
-        own.map(|(&thread, _)| thread).collect()
+        let mut traced = Vec::new();
+        for (&thread, &process) in &self.threads {
+            let was_let_go = thread == self.root && self.is_root_untraced;
+            if process == pid && !was_let_go && !self.finished.contains(&thread) {
+                traced.push(thread);
+            }
+        }
+        traced
     }
 
     /// Lets the target's process go, since a thread can have only one tracer. `asker` stays stopped until then.
@@ -55,12 +55,10 @@ impl Supervisor<'_> {
         let askers = self.leaving.entry(pid).or_default();
         askers.push(asker);
         if askers.len() == 1 {
-            for thread in self
-                .traced_threads(pid)
-                .into_iter()
-                .filter(|&thread| thread != asker)
-            {
-                _ = ptrace::interrupt(thread);
+            for thread in self.traced_threads(pid) {
+                if thread != asker {
+                    ptrace::interrupt(thread).ok();
+                }
             }
         }
         self.finish_leaving(pid);
@@ -71,11 +69,8 @@ impl Supervisor<'_> {
         let Some(askers) = self.leaving.get(&pid) else {
             return;
         };
-        if self
-            .traced_threads(pid)
-            .iter()
-            .any(|thread| !askers.contains(thread))
-        {
+        let traced = self.traced_threads(pid);
+        if traced.iter().any(|thread| !askers.contains(thread)) {
             return;
         }
         for asker in self.leaving.remove(&pid).unwrap_or_default() {
@@ -86,7 +81,7 @@ impl Supervisor<'_> {
             }
         }
         if pid != self.root {
-            self.forget(pid, None);
+            self.forget(pid);
         }
     }
 
@@ -97,32 +92,25 @@ impl Supervisor<'_> {
         }
         self.threads
             .retain(|&thread, _| ptrace::interrupt(thread).is_ok());
-        while self
-            .threads
-            .keys()
-            .any(|thread| !self.finished.contains(thread))
-        {
-            let Ok(Some((thread, event))) = ptrace::wait(-1, true) else {
+        while self.has_running_threads() {
+            let Ok((thread, event)) = ptrace::wait(ptrace::ANY_THREAD) else {
                 break;
             };
-            if !matches!(event, Event::Exiting | Event::Exited(_) | Event::Killed(_))
-                && let Some(process) = self
-                    .threads
-                    .get(&thread)
-                    .and_then(|pid| self.processes.get(pid))
+            let is_ending = matches!(event, Event::Exiting | Event::Exited(_) | Event::Killed(_));
+            if !is_ending
+                && let Some(process) = self.process_of(thread)
                 && process.uses_cuda(thread)
             {
-                self.shared
-                    .gaps
-                    .insert(Gap::StillRunning(process.image.name.clone()));
+                let name = process.image.name.clone();
+                self.shared.gaps.insert(Gap::StillRunning(name));
             }
             self.handle(thread, event, false);
         }
         for pid in self.processes.keys().copied().collect::<Vec<_>>() {
-            self.forget(pid, None);
+            self.forget(pid);
         }
         for thread in self.unclaimed.drain() {
-            _ = ptrace::detach(thread, 0);
+            ptrace::detach(thread, 0).ok();
         }
     }
 }

@@ -1,6 +1,10 @@
 //! The event loop: follows every thread and process until the program ends.
+//!
+//! A thread can be killed at any moment. So where a request about one fails, that is passed over:
+//! it only means that the thread's next event is its death.
 
 mod leaving;
+mod timeout;
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -17,7 +21,7 @@ use crate::interrupted::{self, InterruptedCalls};
 use crate::options::RunOptions;
 use crate::os::Pid;
 use crate::os::ptrace::{self, Event};
-use crate::os::signals::{SignalInfo, Signals};
+use crate::os::signals::{self, SignalInfo, Signals};
 use crate::process::{Reaction, TracedProcess};
 use crate::procfs::Status;
 use crate::relay::Relay;
@@ -26,8 +30,8 @@ use crate::shared::RunState;
 /// A program in which everything fails must not pay for a report each time.
 const EARLY_REPORTS: usize = 16;
 
-/// A thread that is deep inside the driver may never stop.
-const STOP_PATIENCE: Duration = Duration::from_secs(2);
+/// A busy tree always has another event, and must not keep a signal waiting for ever.
+const EVENTS_AT_A_TIME: usize = 1024;
 
 /// How long a signal is given to wake the thread that the kernel has chosen for it.
 const DELIVERY_PATIENCE: Duration = Duration::from_millis(2);
@@ -98,183 +102,155 @@ impl<'a> Supervisor<'a> {
         while !self.has_ended {
             if self.is_overdue() {
                 self.time_out()?;
-                continue;
-            }
-            let patience = self
-                .shared
-                .deadline
-                .map(|it| it.saturating_duration_since(Instant::now()));
-            let signal = self.signals.next(patience).filter(is_for_the_program);
-            let is_queued = signal.is_some_and(|info| self.relay.is_queued(info.signal));
-            self.handle_waiting_events(signal)?;
-            if let Some(info) = signal {
-                let from_program = info
-                    .sender
-                    .is_some_and(|sender| self.processes.contains_key(&sender));
-                self.relay
-                    .pass_on(info, is_queued || from_program || self.has_ended);
+            } else {
+                self.wait_and_handle()?;
             }
         }
-        self.shared.deadline = None;
-        self.resume_held();
+        self.lift_deadline();
         while let Some(info) = self.signals.next(Some(Duration::ZERO)) {
             self.relay.pass_on(info, true);
         }
         self.release_survivors();
-        (self.evidence.was_emulated, self.evidence.abandoned) =
-            (self.shared.options.emulates, self.shared.abandoned);
+
         self.shared.gaps.extend(self.incidents.gaps);
-        self.evidence.processes = self.incidents.processes;
-        self.evidence.gaps = self.shared.gaps.into_iter().collect();
-        self.evidence.sources = self.shared.sources.files;
+        let evidence = Evidence {
+            was_emulated: self.shared.options.emulates,
+            abandoned: self.shared.abandoned,
+            processes: self.incidents.processes,
+            gaps: self.shared.gaps.into_iter().collect(),
+            sources: self.shared.sources.files,
+            ..self.evidence
+        };
         Ok(RunOutcome {
-            evidence: self.evidence,
+            evidence,
             was_interrupted: self.relay.was_interrupted,
         })
     }
 
-    fn is_overdue(&self) -> bool {
-        self.shared.deadline.is_some_and(|it| it <= Instant::now())
-    }
-
-    /// Notes where each thread is, and kills them all.
-    fn time_out(&mut self) -> io::Result<()> {
-        let start = Instant::now();
-        self.threads
-            .keys()
-            .for_each(|&thread| _ = ptrace::interrupt(thread));
-        let is_running = |this: &Self| {
-            this.threads
-                .keys()
-                .any(|it| !this.held.contains(it) && !this.finished.contains(it))
+    /// A thread's event comes as a SIGCHLD. Any other signal may be meant for the program.
+    fn wait_and_handle(&mut self) -> io::Result<()> {
+        let signal = self.signals.next(self.time_left());
+        let Some(info) = signal.filter(is_for_the_program) else {
+            return self.handle_waiting_events(false);
         };
-        while is_running(self) && !self.has_ended && start.elapsed() < STOP_PATIENCE {
-            self.handle_waiting_events(None)?;
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        if self.has_ended {
-            return Ok(());
-        }
-        self.held.sort_unstable();
-        for thread in self.held.iter().filter(|it| !self.finished.contains(it)) {
-            if let Some(process) = self
-                .threads
-                .get(thread)
-                .and_then(|pid| self.processes.get_mut(pid))
-            {
-                process.note_stuck(*thread, &mut self.shared);
-            }
-        }
-        self.evidence.timed_out = self.shared.options.timeout.map(|it| it.as_secs_f64());
-        self.shared.deadline = None;
-        self.processes
-            .keys()
-            .for_each(|&pid| crate::os::signals::send(pid, libc::SIGKILL));
-        self.resume_held();
+        let is_queued = self.relay.is_queued(info.signal);
+        self.handle_waiting_events(info.signal == libc::SIGCONT)?;
+        let is_from_program = info
+            .sender
+            .is_some_and(|sender| self.processes.contains_key(&sender));
+        self.relay
+            .pass_on(info, is_queued || is_from_program || self.has_ended);
         Ok(())
     }
 
-    fn resume_held(&mut self) {
-        for thread in std::mem::take(&mut self.held) {
-            self.resume(thread, 0);
-        }
+    fn process_of(&self, thread: Pid) -> Option<&TracedProcess> {
+        self.processes.get(self.threads.get(&thread)?)
     }
 
     fn resume(&self, thread: Pid, signal: i32) {
         if self.interrupted.is_finishing(thread) || self.leak_checkers.contains(&thread) {
-            _ = ptrace::resume_until_system_call(thread, signal);
+            ptrace::resume_until_system_call(thread, signal).ok();
         } else {
-            _ = ptrace::resume(thread, signal);
+            ptrace::resume(thread, signal).ok();
         }
     }
 
-    fn handle_waiting_events(&mut self, signal: Option<SignalInfo>) -> io::Result<()> {
-        // A busy tree always has another event, and must not keep a signal waiting for ever.
-        for _ in 0..1024 {
-            let Some((thread, event)) = ptrace::wait(-1, false)? else {
+    /// `is_continuing` means that cuwhy itself has just got a SIGCONT.
+    fn handle_waiting_events(&mut self, is_continuing: bool) -> io::Result<()> {
+        for _ in 0..EVENTS_AT_A_TIME {
+            let Some((thread, event)) = ptrace::poll()? else {
                 return Ok(());
             };
-            self.handle(
-                thread,
-                event,
-                signal.is_some_and(|info| info.signal == libc::SIGCONT),
-            );
+            self.handle(thread, event, is_continuing);
             if self.has_ended {
                 return Ok(());
             }
         }
-        crate::os::signals::send(std::process::id() as Pid, libc::SIGCHLD);
+        // This wakes the loop again for the rest.
+        signals::send(std::process::id() as Pid, libc::SIGCHLD);
         Ok(())
     }
 
-    /// A thread can be killed at any moment, so a failure here only means that its next event is its death.
     fn handle(&mut self, thread: Pid, event: Event, is_continuing: bool) {
         let Some(&pid) = self.threads.get(&thread) else {
-            match event {
-                Event::Exited(_) | Event::Killed(_) => _ = self.unclaimed.remove(&thread),
-                Event::Exiting => _ = ptrace::resume(thread, 0),
-                _ => _ = self.unclaimed.insert(thread),
-            }
-            return;
+            return self.on_unknown_thread(thread, event);
         };
-        let mut signal = 0;
         match event {
-            Event::Exited(status) => return self.on_end(thread, pid, Ending::Exited(status)),
-            Event::Killed(signal) => {
-                return self.on_end(thread, pid, Ending::Signalled(signal as u8));
-            }
+            Event::Exited(status) => self.on_end(thread, pid, Ending::Exited(status)),
+            Event::Killed(signal) => self.on_end(thread, pid, Ending::Signalled(signal as u8)),
             Event::Signal(signal) if thread == self.root && self.is_root_untraced => {
-                return self.relay.follow_stop(signal);
+                self.relay.follow_stop(signal)
             }
-            Event::Suspended(_) if self.is_overdue() => {}
-            Event::Suspended(signal) => {
-                return self.on_suspended(thread, pid, signal, is_continuing);
+            Event::Signal(signal) => self.on_signal(thread, pid, signal),
+            Event::Suspended(_) | Event::Paused if self.is_overdue() => self.go_on(thread, pid, 0),
+            Event::Suspended(signal) => self.on_suspended(thread, pid, signal, is_continuing),
+            Event::Paused => {
+                self.interrupted.take_up(pid, thread).ok();
+                self.go_on(thread, pid, 0);
             }
-            Event::Paused if self.is_overdue() => {}
-            Event::Paused => _ = self.interrupted.take_up(pid, thread),
-            Event::SystemCall if self.interrupted.is_finishing(thread) => {
-                _ = self.interrupted.on_system_call(thread)
-            }
-            Event::SystemCall if LeakCheck::is_starting_its_tracer(thread) => {
-                return self.make_way(thread, thread);
-            }
-            Event::SystemCall => {}
+            Event::SystemCall => self.on_system_call(thread, pid),
             Event::Spawned | Event::SpawnedByVfork => {
-                _ = self.adopt(thread, pid, event == Event::SpawnedByVfork)
+                self.adopt(thread, pid, event == Event::SpawnedByVfork).ok();
+                self.go_on(thread, pid, 0);
             }
-            Event::Exec => {
-                if !self.on_exec(thread).unwrap_or(true) {
-                    return self.make_way(thread, thread);
-                }
-            }
-            Event::Exiting => {
-                self.finished.insert(thread);
-                self.interrupted.forget(thread);
-                if let Some(process) = self.processes.get_mut(&pid) {
-                    process.on_thread_exit(thread, &mut self.shared);
-                }
-            }
-            Event::Signal(number) => match self.on_signal(thread, pid).unwrap_or(Reaction::Deliver)
-            {
-                Reaction::Deliver => signal = self.signal_to_deliver(thread, pid, number),
-                Reaction::Swallow => {}
-                Reaction::AwaitLeakCheck => _ = self.leak_checkers.insert(thread),
-                Reaction::MakeWayForTracer(_) if self.has_ended => {}
-                Reaction::MakeWayForTracer(target) => {
-                    let traced = self
-                        .threads
-                        .get(&target)
-                        .and_then(|pid| self.processes.get(pid));
-                    self.shared.gaps.extend(
-                        traced.map(|process| Gap::TracedByAnother(process.image.name.clone())),
-                    );
-                    return self.make_way(thread, target);
-                }
-            },
+            Event::Exec => self.on_exec(pid),
+            Event::Exiting => self.on_exiting(thread, pid),
         }
-        self.go_on(thread, pid, signal);
     }
 
+    fn on_unknown_thread(&mut self, thread: Pid, event: Event) {
+        match event {
+            Event::Exited(_) | Event::Killed(_) => {
+                self.unclaimed.remove(&thread);
+            }
+            Event::Exiting => {
+                ptrace::resume(thread, 0).ok();
+            }
+            _ => {
+                self.unclaimed.insert(thread);
+            }
+        }
+    }
+
+    fn on_system_call(&mut self, thread: Pid, pid: Pid) {
+        if self.interrupted.is_finishing(thread) {
+            self.interrupted.on_system_call(thread).ok();
+        } else if LeakCheck::is_starting_its_tracer(thread) {
+            return self.make_way(thread, thread);
+        }
+        self.go_on(thread, pid, 0);
+    }
+
+    fn on_exiting(&mut self, thread: Pid, pid: Pid) {
+        self.finished.insert(thread);
+        self.interrupted.forget(thread);
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.on_thread_exit(thread, &mut self.shared);
+        }
+        self.go_on(thread, pid, 0);
+    }
+
+    fn on_signal(&mut self, thread: Pid, pid: Pid, signal: i32) {
+        let mut delivered = 0;
+        match self.react(thread, pid).unwrap_or(Reaction::Deliver) {
+            Reaction::Deliver => delivered = self.signal_to_deliver(thread, pid, signal),
+            Reaction::Swallow => {}
+            Reaction::AwaitLeakCheck => {
+                self.leak_checkers.insert(thread);
+            }
+            Reaction::MakeWayForTracer(_) if self.has_ended => {}
+            Reaction::MakeWayForTracer(target) => {
+                if let Some(process) = self.process_of(target) {
+                    let name = process.image.name.clone();
+                    self.shared.gaps.insert(Gap::TracedByAnother(name));
+                }
+                return self.make_way(thread, target);
+            }
+        }
+        self.go_on(thread, pid, delivered);
+    }
+
+    /// Ends a stop: the thread is resumed with this signal or with 0, or is let go, or is held.
     fn go_on(&mut self, thread: Pid, pid: Pid, signal: i32) {
         if self.is_leaving(pid) {
             let is_starting = self
@@ -287,7 +263,7 @@ impl<'a> Supervisor<'a> {
                 status.has("SigPnd", libc::SIGTRAP) && !status.has("SigBlk", libc::SIGTRAP);
             if self.interrupted.is_in_kernel(thread) {
                 // So that it comes straight out again.
-                _ = ptrace::interrupt(thread);
+                ptrace::interrupt(thread).ok();
             } else if !is_starting && !has_hit_breakpoint {
                 return self.let_go(thread, signal);
             }
@@ -300,11 +276,11 @@ impl<'a> Supervisor<'a> {
     }
 
     fn on_suspended(&mut self, thread: Pid, pid: Pid, signal: i32, is_continuing: bool) {
-        _ = self.interrupted.give_up(pid, thread);
+        self.interrupted.give_up(pid, thread).ok();
         if self.is_leaving(pid) {
             return self.let_go(thread, 0);
         }
-        _ = ptrace::listen(thread);
+        ptrace::listen(thread).ok();
         if thread == self.root && !is_continuing {
             self.relay.follow_stop(signal);
         }
@@ -313,17 +289,17 @@ impl<'a> Supervisor<'a> {
     /// 0 for a signal that the thread would never have seen alone.
     fn signal_to_deliver(&mut self, thread: Pid, pid: Pid, signal: i32) -> i32 {
         if !interrupted::would_be_dropped(thread, signal) {
-            _ = self.interrupted.give_up(pid, thread);
+            self.interrupted.give_up(pid, thread).ok();
             return signal;
         }
         // These two come from a call that has failed, and did not interrupt it.
         if signal != libc::SIGPIPE && signal != libc::SIGXFSZ {
-            _ = self.interrupted.take_up(pid, thread);
+            self.interrupted.take_up(pid, thread).ok();
         }
         0
     }
 
-    fn on_signal(&mut self, thread: Pid, pid: Pid) -> io::Result<Reaction> {
+    fn react(&mut self, thread: Pid, pid: Pid) -> io::Result<Reaction> {
         let info = ptrace::signal_info(thread)?;
         if pid == self.root {
             self.relay.note_delivery(info);
@@ -344,20 +320,15 @@ impl<'a> Supervisor<'a> {
         if !self.shared.options.pauses_at_incidents {
             return;
         }
-        let running = self
-            .processes
-            .values()
-            .filter(|it| it.incidents() > 0)
-            .map(TracedProcess::seen_so_far);
+        let mut processes = self.incidents.processes.clone();
+        for process in self.processes.values() {
+            if process.incidents() > 0 {
+                processes.push(process.seen_so_far());
+            }
+        }
         self.shared.outbox.pause_at_incident(Evidence {
             ending: Ending::Signalled(libc::SIGKILL as u8),
-            processes: self
-                .incidents
-                .processes
-                .iter()
-                .cloned()
-                .chain(running)
-                .collect(),
+            processes,
             was_emulated: self.shared.options.emulates,
             gaps: self.shared.gaps.iter().cloned().collect(),
             sources: self.shared.sources.files.clone(),
@@ -365,19 +336,16 @@ impl<'a> Supervisor<'a> {
         });
     }
 
+    /// Takes on the thread or the process that `parent` has just made.
     fn adopt(&mut self, parent: Pid, parent_pid: Pid, borrows_memory: bool) -> io::Result<()> {
         let child = ptrace::related_thread(parent)?;
-        let status = Status::of(child);
-        let pid = status
-            .field("Tgid")
-            .and_then(|it| it.parse().ok())
+        let pid = Status::of(child)
+            .process_id()
             .ok_or(io::ErrorKind::NotFound)?;
         if pid == child
-            && let Some(mut forked) = self
-                .processes
-                .get_mut(&parent_pid)
-                .map(|it| it.fork(parent, child, &mut self.shared))
+            && let Some(parent_process) = self.processes.get_mut(&parent_pid)
         {
+            let mut forked = parent_process.fork(parent, child, &mut self.shared);
             forked.borrows_memory = borrows_memory;
             self.processes.insert(child, forked);
         }
@@ -388,29 +356,28 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    /// Returns whether to go on tracing.
-    fn on_exec(&mut self, pid: Pid) -> io::Result<bool> {
-        // The thread that called exec takes over the process's id, and the others are gone.
+    /// The thread that called `exec` has taken over the process's id, and the others are gone.
+    fn on_exec(&mut self, pid: Pid) {
         self.threads
             .retain(|&thread, &mut process| process != pid || thread == pid);
         self.finished.remove(&pid);
         self.interrupted.forget(pid);
         self.leak_checkers.remove(&pid);
         let is_leaving = self.is_leaving(pid);
-        let Some(process) = self.processes.get_mut(&pid) else {
-            return Ok(true);
-        };
-        process.close_image(&mut self.evidence.totals, &mut self.incidents);
-        if !is_leaving {
-            match Image::start(pid, &mut self.shared)? {
-                Start::Traced(image) => {
-                    process.image = *image;
-                    process.check_emulable(&mut self.shared);
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.close_image(&mut self.evidence.totals, &mut self.incidents);
+            if !is_leaving {
+                match Image::start(pid, &mut self.shared) {
+                    Ok(Start::Traced(image)) => {
+                        process.image = *image;
+                        process.check_emulable(&mut self.shared);
+                    }
+                    Ok(Start::Untraced) => return self.make_way(pid, pid),
+                    Err(_) => {}
                 }
-                Start::Untraced => return Ok(false),
             }
         }
-        Ok(true)
+        self.go_on(pid, pid, 0);
     }
 
     fn on_end(&mut self, thread: Pid, pid: Pid, ending: Ending) {
@@ -418,14 +385,18 @@ impl<'a> Supervisor<'a> {
             .processes
             .get(&thread)
             .and_then(|process| process.parent);
-        self.forget(thread, Some(ending));
+        self.forget(thread);
+        if thread == self.root {
+            self.evidence.ending = ending;
+            self.has_ended = true;
+        }
         self.finish_leaving(pid);
         if let Some(parent) = parent {
             await_delivery(parent, libc::SIGCHLD);
         }
     }
 
-    fn forget(&mut self, thread: Pid, ending: Option<Ending>) {
+    fn forget(&mut self, thread: Pid) {
         self.threads.remove(&thread);
         self.finished.remove(&thread);
         self.leak_checkers.remove(&thread);
@@ -433,9 +404,6 @@ impl<'a> Supervisor<'a> {
         if let Some(mut process) = self.processes.remove(&thread) {
             process.close_image(&mut self.evidence.totals, &mut self.incidents);
             self.evidence.totals.processes += 1;
-        }
-        if let Some(ending) = ending.filter(|_| thread == self.root) {
-            (self.evidence.ending, self.has_ended) = (ending, true);
         }
     }
 }

@@ -24,7 +24,7 @@ impl Registers {
     }
 
     pub(crate) fn set(self, thread: Pid) -> io::Result<()> {
-        ptrace::set_registers(thread, &self.0)
+        ptrace::set_registers(thread, self.0)
     }
 
     #[rustfmt::skip]
@@ -41,7 +41,8 @@ impl Registers {
     }
 
     pub(crate) fn is_64_bit(&self) -> bool {
-        self.0.cs == 0x33
+        const CODE_SEGMENT_64: u64 = 0x33;
+        self.0.cs == CODE_SEGMENT_64
     }
 
     pub(crate) fn pc(&self) -> u64 {
@@ -90,7 +91,8 @@ impl Registers {
 
     /// Makes a thread that is at a function's first instruction run another function instead.
     pub(crate) fn divert(mut self, thread: Pid, function: u64, argument: u64) -> io::Result<()> {
-        (self.0.rip, self.0.rdi) = (function, argument);
+        self.0.rip = function;
+        self.0.rdi = argument;
         self.set(thread)
     }
 
@@ -99,7 +101,8 @@ impl Registers {
         self.0.rip = Reader::new(thread)
             .word(self.0.rsp)
             .ok_or(io::ErrorKind::InvalidData)?;
-        (self.0.rsp, self.0.rax) = (self.0.rsp.wrapping_add(8), 0);
+        self.0.rsp = self.0.rsp.wrapping_add(8);
+        self.0.rax = 0;
         self.set(thread)
     }
 
@@ -115,7 +118,9 @@ impl Registers {
             self.0.rip,
             b"\xb8\x3b\0\0\0\x0f\x05\xbf\x7e\0\0\0\xb8\xe7\0\0\0\x0f\x05",
         )?;
-        (self.0.rdi, self.0.rsi, self.0.rdx) = (stack.extra, stack.arguments, stack.environment);
+        self.0.rdi = stack.extra;
+        self.0.rsi = stack.arguments;
+        self.0.rdx = stack.environment;
         self.move_stack(thread, stack.stack_pointer)
     }
 }

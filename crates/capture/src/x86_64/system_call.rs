@@ -52,11 +52,10 @@ impl Registers {
 
     fn about_to_make(self, call: SystemCall, instruction: u64) -> Self {
         let [rdi, rsi, rdx, r10, r8, r9] = call.arguments;
-        let (rip, rax, orig_rax) = (instruction, call.number as u64, NONE);
         Self(libc::user_regs_struct {
-            rip,
-            rax,
-            orig_rax,
+            rip: instruction,
+            rax: call.number as u64,
+            orig_rax: NONE,
             rdi,
             rsi,
             rdx,
@@ -79,14 +78,16 @@ pub(crate) fn make(thread: Pid, instruction: u64, call: SystemCall) -> io::Resul
     let saved = Registers::of(thread)?;
     saved.about_to_make(call, instruction).set(thread)?;
     let mask = ptrace::swap_signal_mask(thread, u64::MAX)?;
-    let (mut was_stopped, mut has_entered) = (false, false);
+    let mut was_stopped = false;
+    let mut has_entered = false;
     let result = loop {
         ptrace::resume_until_system_call(thread, 0)?;
-        match ptrace::wait(thread, true)?.map(|(_, event)| event) {
-            Some(Event::SystemCall) if has_entered => break Registers::of(thread)?.0.rax,
-            Some(Event::SystemCall) => has_entered = true,
-            Some(Event::Signal(libc::SIGSTOP) | Event::Suspended(_)) => was_stopped = true,
-            Some(Event::Paused) => {}
+        let (_, event) = ptrace::wait(thread)?;
+        match event {
+            Event::SystemCall if has_entered => break Registers::of(thread)?.0.rax,
+            Event::SystemCall => has_entered = true,
+            Event::Signal(libc::SIGSTOP) | Event::Suspended(_) => was_stopped = true,
+            Event::Paused => {}
             // A seccomp filter objects, or the thread was killed: it stops once more before it is gone.
             _ => break u64::MAX,
         }
@@ -168,10 +169,8 @@ pub(crate) fn finish_alone(
 ) -> io::Result<()> {
     let code = rest_of_transfer(original, done, pieces).ok_or(io::ErrorKind::InvalidData)?;
     let bytes = (code.len() as u64).next_multiple_of(PAGE);
-    let (protection, flags) = (
-        libc::PROT_READ | libc::PROT_EXEC,
-        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
-    );
+    let protection = libc::PROT_READ | libc::PROT_EXEC;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
     let map = SystemCall {
         number: libc::SYS_mmap,
         arguments: [0, bytes, protection as u64, flags as u64, u64::MAX, 0],
