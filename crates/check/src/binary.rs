@@ -34,9 +34,9 @@ impl GpuCode {
         let containers = |name| fatbin::in_section(module.section(name).unwrap_or_default());
         let (linked, relocatable) = (containers(".nv_fatbin"), containers("__nv_relfatbin"));
         // Linking adds a part with no kernels.
-        let kernels_of = |part: &[fatbin::Entry]| {
+        let kernels_of = |part: &[fatbin::FatbinEntry]| {
             part.iter()
-                .find_map(fatbin::Entry::register_counts)
+                .find_map(fatbin::FatbinEntry::register_counts)
                 .unwrap_or_default()
                 .into_keys()
         };
@@ -44,7 +44,7 @@ impl GpuCode {
             .iter()
             .filter(|it| it.iter().any(|it| it.is_ptx) || kernels_of(it).len() > 0)
             .collect();
-        let architectures = |part: &[fatbin::Entry], is_ptx| {
+        let architectures = |part: &[fatbin::FatbinEntry], is_ptx| {
             part.iter()
                 .filter(|it| it.is_ptx == is_ptx)
                 .map(|it| it.architecture)

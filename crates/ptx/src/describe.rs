@@ -3,7 +3,7 @@
 use cuwhy_evidence::{Frame, Location, Parameter, ParameterKind};
 
 use crate::ir::{PtxFunction, PtxModule, PtxOperand, SourcePosition};
-use crate::origin::{Origins, Root};
+use crate::origin::{PointerOrigins, PointerRoot};
 
 /// Bounds the frames of one instruction.
 const INLINING_LIMIT: usize = 64;
@@ -54,8 +54,8 @@ impl PtxModule {
             access.is_some_and(|access| access.base == argument)
         })?;
         let pointer = instructions[store].operands.get(1)?;
-        let origin = Origins::new(function).of(pointer, store);
-        let Root::Symbol(name) = origin.roots.first()? else {
+        let origin = PointerOrigins::new(function).of(pointer, store);
+        let PointerRoot::Symbol(name) = origin.roots.first()? else {
             return None;
         };
         let mut variables = self.variables.iter();

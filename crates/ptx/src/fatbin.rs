@@ -6,7 +6,7 @@ use std::io::Read;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolIndex};
 
-use crate::Error;
+use crate::PtxError;
 
 pub const MAGIC: u32 = 0xba55_ed50;
 pub const HEADER: usize = 16;
@@ -20,7 +20,7 @@ const SPECIFIC: u64 = 0x10_0000;
 const FAMILY: u64 = 0x20_0000;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Entry<'a> {
+pub struct FatbinEntry<'a> {
     pub is_ptx: bool,
     /// 90 for `sm_90`.
     pub architecture: u32,
@@ -51,11 +51,11 @@ const RAW_SIZE: HeaderField = HeaderField(56, 8);
 const PTX: u64 = 1;
 const ELF: u64 = 2;
 
-const CUT_OFF: Error = Error::Fatbin("an entry is cut off");
+const CUT_OFF: PtxError = PtxError::Fatbin("an entry is cut off");
 
-fn field(bytes: &[u8], HeaderField(offset, size): HeaderField) -> Result<u64, Error> {
+fn field(bytes: &[u8], HeaderField(offset, size): HeaderField) -> Result<u64, PtxError> {
     let Some(bytes) = bytes.get(offset..offset + size) else {
-        return Err(Error::Fatbin("a header is cut off"));
+        return Err(PtxError::Fatbin("a header is cut off"));
     };
     let mut number = [0; 8];
     number[..size].copy_from_slice(bytes);
@@ -63,24 +63,24 @@ fn field(bytes: &[u8], HeaderField(offset, size): HeaderField) -> Result<u64, Er
 }
 
 /// Takes that many bytes off the front.
-fn take<'a>(bytes: &mut &'a [u8], count: u64) -> Result<&'a [u8], Error> {
+fn take<'a>(bytes: &mut &'a [u8], count: u64) -> Result<&'a [u8], PtxError> {
     bytes.split_off(..count as usize).ok_or(CUT_OFF)
 }
 
 /// The size of the whole container, from its first [`HEADER`] bytes.
-pub fn size(header: &[u8]) -> Result<usize, Error> {
+pub fn size(header: &[u8]) -> Result<usize, PtxError> {
     if field(header, CONTAINER_MAGIC)? != u64::from(MAGIC) {
-        return Err(Error::Fatbin("it does not start as one does"));
+        return Err(PtxError::Fatbin("it does not start as one does"));
     }
     let size = field(header, CONTAINER_HEADER_SIZE)?.saturating_add(field(header, CONTAINER_SIZE)?);
     if size > SIZE_LIMIT {
-        Err(Error::Fatbin("it claims to be larger than 1 GiB"))
+        Err(PtxError::Fatbin("it claims to be larger than 1 GiB"))
     } else {
         Ok(size as usize)
     }
 }
 
-pub fn entries(bytes: &[u8]) -> Result<Vec<Entry<'_>>, Error> {
+pub fn entries(bytes: &[u8]) -> Result<Vec<FatbinEntry<'_>>, PtxError> {
     let start = field(bytes, CONTAINER_HEADER_SIZE)? as usize;
     let mut rest = bytes.get(start..size(bytes)?).ok_or(CUT_OFF)?;
     let mut entries = Vec::new();
@@ -94,7 +94,7 @@ pub fn entries(bytes: &[u8]) -> Result<Vec<Entry<'_>>, Error> {
             payload = take(&mut payload, field(header, PACKED_SIZE)?)?;
         }
         if let kind @ (PTX | ELF) = field(header, KIND)? {
-            entries.push(Entry {
+            entries.push(FatbinEntry {
                 is_ptx: kind == PTX,
                 architecture: field(header, ARCHITECTURE)? as u32,
                 flags,
@@ -113,7 +113,7 @@ pub fn entries(bytes: &[u8]) -> Result<Vec<Entry<'_>>, Error> {
 
 /// The entries of each of the containers that lie one after another in an ELF section, with zeros
 /// between them.
-pub fn in_section(mut bytes: &[u8]) -> Vec<Vec<Entry<'_>>> {
+pub fn in_section(mut bytes: &[u8]) -> Vec<Vec<FatbinEntry<'_>>> {
     let mut containers = Vec::new();
     while let Some(start) = bytes.iter().position(|&byte| byte != 0)
         && let Ok(size @ HEADER..) = size(&bytes[start..])
@@ -127,7 +127,7 @@ pub fn in_section(mut bytes: &[u8]) -> Vec<Vec<Entry<'_>>> {
 }
 
 /// The newest PTX, whichever GPU it is for.
-pub fn newest_ptx<'a>(entries: &[Entry<'a>]) -> Option<Entry<'a>> {
+pub fn newest_ptx<'a>(entries: &[FatbinEntry<'a>]) -> Option<FatbinEntry<'a>> {
     entries
         .iter()
         .filter(|entry| entry.is_ptx)
@@ -135,7 +135,11 @@ pub fn newest_ptx<'a>(entries: &[Entry<'a>]) -> Option<Entry<'a>> {
         .copied()
 }
 
-fn best_for<'a>(entries: &[Entry<'a>], is_ptx: bool, architecture: u32) -> Option<Entry<'a>> {
+fn best_for<'a>(
+    entries: &[FatbinEntry<'a>],
+    is_ptx: bool,
+    architecture: u32,
+) -> Option<FatbinEntry<'a>> {
     let usable = entries
         .iter()
         .filter(|entry| entry.is_ptx == is_ptx && entry.runs_on(architecture));
@@ -150,14 +154,17 @@ fn best_for<'a>(entries: &[Entry<'a>], is_ptx: bool, architecture: u32) -> Optio
         .copied()
 }
 
-pub fn machine_code_for<'a>(entries: &[Entry<'a>], architecture: u32) -> Option<Entry<'a>> {
+pub fn machine_code_for<'a>(
+    entries: &[FatbinEntry<'a>],
+    architecture: u32,
+) -> Option<FatbinEntry<'a>> {
     best_for(entries, false, architecture)
 }
 
 /// What a fatbin has of the code that a GPU would run, in a form that can be read.
 #[derive(Clone, Debug)]
 pub enum Readable<'a> {
-    Ptx(Entry<'a>),
+    Ptx(FatbinEntry<'a>),
     /// The GPU would run machine code made from this target's PTX, and that is not there. Other PTX is, but
     /// `__CUDA_ARCH__` may make that another program.
     OnlyOtherPtx {
@@ -167,7 +174,7 @@ pub enum Readable<'a> {
 }
 
 /// The driver takes machine code where it can, and compiles the newest PTX otherwise.
-pub fn as_run_on<'a>(entries: &[Entry<'a>], architecture: u32) -> Readable<'a> {
+pub fn as_run_on<'a>(entries: &[FatbinEntry<'a>], architecture: u32) -> Readable<'a> {
     let Some(compiled) = best_for(entries, true, architecture) else {
         return Readable::Nothing;
     };
@@ -178,8 +185,9 @@ pub fn as_run_on<'a>(entries: &[Entry<'a>], architecture: u32) -> Readable<'a> {
         .source_architecture()
         .unwrap_or(machine_code.architecture);
     let suffix = machine_code.suffix();
-    let is_source =
-        |entry: &&Entry| entry.is_ptx && entry.architecture == source && entry.suffix() == suffix;
+    let is_source = |entry: &&FatbinEntry| {
+        entry.is_ptx && entry.architecture == source && entry.suffix() == suffix
+    };
     match entries.iter().find(is_source) {
         Some(&entry) => Readable::Ptx(entry),
         None => Readable::OnlyOtherPtx {
@@ -188,8 +196,8 @@ pub fn as_run_on<'a>(entries: &[Entry<'a>], architecture: u32) -> Readable<'a> {
     }
 }
 
-impl Entry<'_> {
-    pub fn text(&self) -> Result<String, Error> {
+impl FatbinEntry<'_> {
+    pub fn text(&self) -> Result<String, PtxError> {
         Ok(without_final_zeros(&self.bytes()?))
     }
 
@@ -286,12 +294,12 @@ impl Entry<'_> {
         Some(counts)
     }
 
-    fn bytes(&self) -> Result<Vec<u8>, Error> {
+    fn bytes(&self) -> Result<Vec<u8>, PtxError> {
         if self.raw_size > SIZE_LIMIT {
-            return Err(Error::Fatbin("an entry claims to be larger than 1 GiB"));
+            return Err(PtxError::Fatbin("an entry claims to be larger than 1 GiB"));
         }
         self.unpacked()
-            .ok_or(Error::Fatbin("its compressed data can't be unpacked"))
+            .ok_or(PtxError::Fatbin("its compressed data can't be unpacked"))
     }
 
     fn unpacked(&self) -> Option<Vec<u8>> {

@@ -13,7 +13,7 @@ const STEP_LIMIT: usize = 2000;
 const DEPTH_LIMIT: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Root {
+pub enum PointerRoot {
     /// One of the function's parameters, counted from 0, and the offset of the pointer in it.
     Parameter { index: usize, offset: u64 },
     /// A variable of the module.
@@ -28,7 +28,7 @@ pub enum Root {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PointerOrigin {
     /// One of these is the pointer.
-    pub roots: Vec<Root>,
+    pub roots: Vec<PointerRoot>,
     /// The code treats each of them as a pointer. Otherwise some may be plain numbers.
     pub is_certain: bool,
     /// It was not just one pointer plus numbers: a difference of pointers went into it, or the
@@ -40,7 +40,7 @@ pub struct PointerOrigin {
     pub is_mixed: bool,
 }
 
-pub struct Origins<'a> {
+pub struct PointerOrigins<'a> {
     pub function: &'a PtxFunction,
     pub definitions: Vec<Vec<usize>>,
 }
@@ -52,7 +52,7 @@ struct BackwardWalk {
     steps: usize,
 }
 
-impl Root {
+impl PointerRoot {
     /// The variable whose address an operand is, if it is one.
     pub(crate) fn of_variable(operand: &PtxOperand) -> Option<Self> {
         match *operand {
@@ -76,14 +76,14 @@ impl Root {
 }
 
 impl PointerOrigin {
-    fn pointer(root: Root) -> Self {
+    fn pointer(root: PointerRoot) -> Self {
         Self {
             is_certain: true,
             ..Self::pointer_or_number(root)
         }
     }
 
-    fn pointer_or_number(root: Root) -> Self {
+    fn pointer_or_number(root: PointerRoot) -> Self {
         Self {
             roots: vec![root],
             ..Self::default()
@@ -144,7 +144,7 @@ impl PointerOrigin {
     }
 }
 
-impl<'a> Origins<'a> {
+impl<'a> PointerOrigins<'a> {
     pub fn new(function: &'a PtxFunction) -> Self {
         Self {
             function,
@@ -167,7 +167,7 @@ impl<'a> Origins<'a> {
     }
 
     fn operand(&self, operand: &PtxOperand, user: usize, walk: &mut BackwardWalk) -> PointerOrigin {
-        if let Some(root) = Root::of_variable(operand) {
+        if let Some(root) = PointerRoot::of_variable(operand) {
             return PointerOrigin::pointer(root);
         }
         let mut origin = PointerOrigin::default();
@@ -204,7 +204,7 @@ impl<'a> Origins<'a> {
             Some(operand) => self.operand(operand, index, walk),
             None => PointerOrigin::default(),
         };
-        let fetched = Root::Fetched {
+        let fetched = PointerRoot::Fetched {
             instruction: index,
             register,
         };
@@ -220,7 +220,7 @@ impl<'a> Origins<'a> {
             Opcode::Cvt => {
                 // Only shared memory's addresses fit in 32 bits.
                 let origin = source(1);
-                if origin.is_certain && origin.roots.iter().all(Root::is_variable) {
+                if origin.is_certain && origin.roots.iter().all(PointerRoot::is_variable) {
                     origin
                 } else {
                     PointerOrigin::default()
@@ -257,7 +257,7 @@ impl<'a> Origins<'a> {
     }
 
     /// The part of a parameter that a load puts in a register.
-    fn parameter(&self, load: &Instruction, register: u32) -> Option<Root> {
+    fn parameter(&self, load: &Instruction, register: u32) -> Option<PointerRoot> {
         let access = load.access()?;
         let base = match self.only_definition(access.base) {
             Some((_, copy)) if copy.opcode == Opcode::Mov => copy.operands.get(1)?,
@@ -271,7 +271,7 @@ impl<'a> Origins<'a> {
         let element = results
             .iter()
             .position(|result| result.register() == Some(register))?;
-        Some(Root::Parameter {
+        Some(PointerRoot::Parameter {
             index: self.function.parameter_number(variable)?,
             offset: u64::try_from(access.offset).ok()? + 8 * element as u64,
         })
@@ -279,7 +279,7 @@ impl<'a> Origins<'a> {
 
     /// nvcc takes a local array's address by adding its offset to `%SPL`, the address of all of
     /// them.
-    fn local_array(&self, instruction: &Instruction) -> Option<Root> {
+    fn local_array(&self, instruction: &Instruction) -> Option<PointerRoot> {
         let (Opcode::Add, [_, base, PtxOperand::Integer(offset)]) =
             (instruction.opcode, &instruction.operands[..])
         else {
@@ -292,7 +292,7 @@ impl<'a> Origins<'a> {
         let PtxOperand::Variable(index, 0) = *definition.operands.get(1)? else {
             return None;
         };
-        Some(Root::Variable {
+        Some(PointerRoot::Variable {
             index,
             array: Some(*offset),
         })
@@ -302,7 +302,7 @@ impl<'a> Origins<'a> {
     pub fn local_arrays(&self, variable: u32) -> Vec<u64> {
         let mut starts = Vec::new();
         for instruction in &self.function.instructions {
-            if let Some(Root::Variable { index, array }) = self.local_array(instruction)
+            if let Some(PointerRoot::Variable { index, array }) = self.local_array(instruction)
                 && index == variable
             {
                 starts.extend(array);

@@ -115,7 +115,7 @@ impl Code {
 impl Ptx {
     fn read(parts: &[Vec<u8>], architecture: u32) -> Result<Self, Refusal> {
         let unreadable =
-            |error: cuwhy_ptx::Error| Refusal::Unsupported(format!("can't be read: {error}"));
+            |error: cuwhy_ptx::PtxError| Refusal::Unsupported(format!("can't be read: {error}"));
         let mut ptx = Self::default();
         for part in parts {
             let text = if fatbin::size(part).is_ok() {

@@ -10,8 +10,8 @@ use cuwhy_evidence::{
     Problem, Stack,
 };
 use cuwhy_ptx::ir::{MemoryAccess, Opcode, PtxFunction, PtxModule};
-use cuwhy_ptx::origin::{Origins, Root};
-use cuwhy_ptx::rewrite::{Refusal, Site};
+use cuwhy_ptx::origin::{PointerOrigins, PointerRoot};
+use cuwhy_ptx::rewrite::{CheckSite, Refusal};
 
 use super::{Checker, Planned, Stop};
 use crate::observe::Observer;
@@ -391,7 +391,7 @@ impl Checker {
 fn access(
     module: &PtxModule,
     function: &PtxFunction,
-    site: &Site,
+    site: &CheckSite,
     [address, pointer]: [u64; 2],
     launch: &Launch,
     observer: &Observer,
@@ -456,22 +456,24 @@ fn access(
                 > size
     };
     let (instruction, access, address) = placed.clone().find(is_bad).or(placed.clone().next())?;
-    let origins = Origins::new(function);
+    let origins = PointerOrigins::new(function);
     let line_of = |at: usize| module.source_frames(function, at).pop();
     let holder = match site.root {
-        Some(Root::Parameter { index, offset }) if function.is_kernel => {
+        Some(PointerRoot::Parameter { index, offset }) if function.is_kernel => {
             Holder::Parameter { index, offset }
         }
-        Some(Root::Fetched { instruction, .. }) => match origins.call_that_returned(instruction) {
-            Some((at, name)) => Holder::Returned {
-                function: name.into(),
-                at: line_of(at)?,
-            },
-            None => Holder::Memory {
-                address: table_of(&origins, instruction, launch),
-                filled_by: None,
-            },
-        },
+        Some(PointerRoot::Fetched { instruction, .. }) => {
+            match origins.call_that_returned(instruction) {
+                Some((at, name)) => Holder::Returned {
+                    function: name.into(),
+                    at: line_of(at)?,
+                },
+                None => Holder::Memory {
+                    address: table_of(&origins, instruction, launch),
+                    filled_by: None,
+                },
+            }
+        }
         _ => launch
             .parameters
             .iter()
@@ -497,11 +499,12 @@ fn access(
 }
 
 /// The parameter that points to the memory from which a load read a pointer.
-fn table_of(origins: &Origins, load: usize, launch: &Launch) -> Option<u64> {
+fn table_of(origins: &PointerOrigins, load: usize, launch: &Launch) -> Option<u64> {
     let access = origins.function.instructions[load]
         .access()
         .filter(|_| origins.function.is_kernel)?;
-    let [Root::Parameter { index, offset: 0 }] = origins.of(access.base, load).roots[..] else {
+    let [PointerRoot::Parameter { index, offset: 0 }] = origins.of(access.base, load).roots[..]
+    else {
         return None;
     };
     launch

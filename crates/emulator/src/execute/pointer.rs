@@ -2,7 +2,7 @@
 
 use cuwhy_evidence::{Frame, Holder, KernelAccess};
 use cuwhy_ptx::ir::{PtxFunction, StateSpace};
-use cuwhy_ptx::origin::{Origins, Root};
+use cuwhy_ptx::origin::{PointerOrigins, PointerRoot};
 
 use super::running::RunningPath;
 use crate::link::{FunctionId, LinkedSymbol, Linker, SharedId};
@@ -22,7 +22,7 @@ pub(super) fn trace_pointer(running: &mut RunningPath, lane: usize, found: &mut 
     let Some(access) = accesses.find(|access| access.writes() == found.writes) else {
         return;
     };
-    let origins = Origins::new(function);
+    let origins = PointerOrigins::new(function);
     let mut tracer = PointerTracer {
         running,
         lane,
@@ -83,16 +83,16 @@ impl PointerTracer<'_, '_, '_> {
         }
     }
 
-    fn value_of(&mut self, root: &Root) -> Option<u64> {
+    fn value_of(&mut self, root: &PointerRoot) -> Option<u64> {
         let worker = &self.running.worker;
         match *root {
-            Root::Fetched { register, .. } => Some(self.register(register)),
-            Root::Symbol(ref name) => match self.linker.resolve(self.id, name)? {
+            PointerRoot::Fetched { register, .. } => Some(self.register(register)),
+            PointerRoot::Symbol(ref name) => match self.linker.resolve(self.id, name)? {
                 LinkedSymbol::Memory(address) => Some(address),
                 LinkedSymbol::Shared(variable) => Some(worker.shared.generic_address(variable)),
                 LinkedSymbol::Function(_) => None,
             },
-            Root::Variable { index, .. } => {
+            PointerRoot::Variable { index, .. } => {
                 let index = index as usize;
                 // A local address names its own object.
                 if self.function.variables[index].space != StateSpace::Shared {
@@ -102,12 +102,12 @@ impl PointerTracer<'_, '_, '_> {
                 let variable = SharedId::OfFunction { function, index };
                 Some(worker.shared.generic_address(variable))
             }
-            Root::Parameter { index, offset } if self.function.is_kernel => {
+            PointerRoot::Parameter { index, offset } if self.function.is_kernel => {
                 let (start, _) = *self.function.parameter_layout().get(index)?;
                 let address = (PARAMETERS + start).wrapping_add(offset);
                 Some(worker.parameters.read(address, 8))
             }
-            Root::Parameter { index, offset } => {
+            PointerRoot::Parameter { index, offset } => {
                 let object = self.function.parameters.start + index;
                 let words = self.running.local.of(self.lane);
                 let window = self.running.path.frame.local_window(object, words)?;
@@ -116,21 +116,23 @@ impl PointerTracer<'_, '_, '_> {
         }
     }
 
-    fn holder_of(&self, root: &Root, value: u64, origins: &Origins) -> Holder {
+    fn holder_of(&self, root: &PointerRoot, value: u64, origins: &PointerOrigins) -> Holder {
         match *root {
-            Root::Parameter { index, offset } if self.function.is_kernel => {
+            PointerRoot::Parameter { index, offset } if self.function.is_kernel => {
                 Holder::Parameter { index, offset }
             }
-            Root::Fetched { instruction, .. } => match origins.call_that_returned(instruction) {
-                Some((call, name)) => Holder::Returned {
-                    function: name.into(),
-                    at: self.source_line(call),
-                },
-                None => Holder::Memory {
-                    address: self.address_read_by(instruction),
-                    filled_by: None,
-                },
-            },
+            PointerRoot::Fetched { instruction, .. } => {
+                match origins.call_that_returned(instruction) {
+                    Some((call, name)) => Holder::Returned {
+                        function: name.into(),
+                        at: self.source_line(call),
+                    },
+                    None => Holder::Memory {
+                        address: self.address_read_by(instruction),
+                        filled_by: None,
+                    },
+                }
+            }
             _ => self.kernel_parameter_holding(value).unwrap_or_default(),
         }
     }

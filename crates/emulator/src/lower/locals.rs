@@ -4,7 +4,7 @@
 //! a way that shows its start, so they can be split again, and an overrun from one to the next seen.
 
 use cuwhy_ptx::ir::{Instruction, Opcode, PtxFunction, PtxOperand, StateSpace};
-use cuwhy_ptx::origin::Origins;
+use cuwhy_ptx::origin::PointerOrigins;
 
 use crate::regions::LocalPlace;
 use crate::routine::{LocalObject, Routine, RowConstant};
@@ -39,7 +39,11 @@ fn shows_array_starts(function: &PtxFunction) -> bool {
 }
 
 /// Returns whether they fit.
-pub(super) fn lay_out(routine: &mut Routine, function: &PtxFunction, origins: &Origins) -> bool {
+pub(super) fn lay_out(
+    routine: &mut Routine,
+    function: &PtxFunction,
+    origins: &PointerOrigins,
+) -> bool {
     let can_split = shows_array_starts(function);
     let mut end = 0u64;
     for (index, variable) in function.variables.iter().enumerate() {

@@ -14,7 +14,7 @@ mod temporaries;
 mod together;
 
 use cuwhy_ptx::ir::{Instruction, Modifiers, Opcode, Topic};
-use cuwhy_ptx::origin::Origins;
+use cuwhy_ptx::origin::PointerOrigins;
 
 use crate::link::{FunctionId, Linker};
 use crate::operation::{WarpAction, WarpOperation};
@@ -23,7 +23,7 @@ use builder::RoutineBuilder;
 
 pub(crate) fn lower(linker: &Linker, id: FunctionId) -> Routine {
     let function = linker.function(id);
-    let origins = Origins::new(function);
+    let origins = PointerOrigins::new(function);
     // A function may run off its end, or branch there.
     let ending = Instruction::new(Opcode::Ret, Modifiers::default(), Vec::new());
     let mut builder = RoutineBuilder::new(linker, id, &ending);

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use cuwhy_ptx::ir::{Instruction, Opcode, PtxOperand, StateSpace};
-use cuwhy_ptx::origin::Origins;
+use cuwhy_ptx::origin::PointerOrigins;
 
 use super::builder::{RoutineBuilder, is_wide};
 use super::locals;
@@ -27,7 +27,7 @@ struct TemporaryRow {
 }
 
 /// Returns the indices of the instructions that only set a constant, and so need not run.
-pub(super) fn assign(builder: &mut RoutineBuilder, origins: &Origins) -> HashSet<usize> {
+pub(super) fn assign(builder: &mut RoutineBuilder, origins: &PointerOrigins) -> HashSet<usize> {
     let function = builder.function;
     let mut folder = ConstantFolder {
         values: vec![None; function.registers.len()],
@@ -84,7 +84,7 @@ struct ConstantFolder<'b, 'a> {
 }
 
 impl ConstantFolder<'_, '_> {
-    fn fold_all(&mut self, origins: &Origins) -> HashSet<usize> {
+    fn fold_all(&mut self, origins: &PointerOrigins) -> HashSet<usize> {
         let function = self.builder.function;
         let mut folded = HashSet::new();
         for (index, instruction) in function.instructions.iter().enumerate() {

@@ -191,7 +191,7 @@ impl Call<'_> {
         let local = function
             .variables
             .iter()
-            .filter(|it| it.space == cuwhy_ptx::Space::Local)
+            .filter(|it| it.space == cuwhy_ptx::ir::StateSpace::Local)
             .map(|it| it.size)
             .sum();
         let threads = limits

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use cuwhy_evidence::ObjectKind;
-use cuwhy_ptx::fatbin::{self, Entry, Readable};
-use cuwhy_ptx::{Module, Space};
+use cuwhy_ptx::fatbin::{self, FatbinEntry, Readable};
+use cuwhy_ptx::ir::{PtxModule, StateSpace};
 
 use super::{Call, Refusal, Result, require};
 use crate::code::LoadedKernel;
@@ -152,7 +152,7 @@ impl Call<'_> {
         }
         let mut program = Program {
             number: None,
-            architectures: entries[0].iter().map(Entry::target).collect(),
+            architectures: entries[0].iter().map(FatbinEntry::target).collect(),
             ptx_architecture: texts.first().map_or(0, |it| it.architecture),
             register_counts: machine_code
                 .and_then(|it| it.register_counts())
@@ -165,7 +165,7 @@ impl Call<'_> {
         let modules = texts
             .iter()
             .map(|entry| cuwhy_ptx::parse(&entry.text()?))
-            .collect::<std::result::Result<Vec<Module>, _>>();
+            .collect::<std::result::Result<Vec<PtxModule>, _>>();
 
         let (mut code, mut failure) = (std::mem::take(&mut self.context().code), None);
         program.number = modules
@@ -173,7 +173,7 @@ impl Call<'_> {
             .ok()
             .and_then(|modules| {
                 code.link(modules, |variable| {
-                    let kind = if variable.space == Space::Constant {
+                    let kind = if variable.space == StateSpace::Constant {
                         ObjectKind::Constant
                     } else {
                         ObjectKind::Global

@@ -23,8 +23,6 @@ pub struct Instruction {
     pub operands: Vec<PtxOperand>,
     /// An index into the module's positions.
     pub position: Option<u32>,
-    /// The words of the opcode and the modifiers, for the accessors in `spelled.rs`.
-    pub words: Box<str>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -37,16 +35,13 @@ pub struct CallOperands<'a> {
 
 impl Instruction {
     pub fn new(opcode: Opcode, modifiers: Modifiers, operands: Vec<PtxOperand>) -> Self {
-        let mut instruction = Self {
+        Self {
             guard: None,
             opcode,
             modifiers,
             operands,
             position: None,
-            words: "".into(),
-        };
-        instruction.words = instruction.mnemonic().into();
-        instruction
+        }
     }
 
     /// From an opcode with its modifiers, such as `ld.global.f32`.

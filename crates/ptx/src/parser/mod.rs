@@ -6,11 +6,11 @@ mod operands;
 
 use std::collections::HashMap;
 
-use crate::Error;
+use crate::PtxError;
 use crate::ir::{Linkage, PtxFunction, PtxModule, SourcePosition};
 use crate::lexer::{PtxLexer, PtxToken};
 
-type ParseResult<T> = std::result::Result<T, Error>;
+type ParseResult<T> = std::result::Result<T, PtxError>;
 
 struct PtxParser<'a> {
     lexer: PtxLexer<'a>,
@@ -40,7 +40,7 @@ pub fn parse(text: &str) -> ParseResult<PtxModule> {
 
 impl<'a> PtxParser<'a> {
     fn error<T>(&self, problem: impl Into<String>) -> ParseResult<T> {
-        Err(Error::Syntax {
+        Err(PtxError::Syntax {
             line: self.lexer.line(),
             problem: problem.into(),
         })

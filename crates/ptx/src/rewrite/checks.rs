@@ -14,7 +14,7 @@ use super::comparison::{BoundedPointer, BoundsTest, CheckedLength};
 use super::groups::{AccessGroup, groups};
 use super::judge::{Doubt, FailedCheck, FailureStack, PENDING};
 use super::lookup::{BoundRegisters, Lookup, look_up};
-use super::outcome::{Omission, Refusal, Rewritten, Site, Variant};
+use super::outcome::{CheckSite, Omission, Refusal, Rewritten, Variant};
 use super::schedule::{self, Scheduled};
 use super::subjects::Subjects;
 use super::transcribe::Transcriber;
@@ -22,7 +22,7 @@ use crate::ir::{
     AccessLength, Comparison, Guard, Instruction, MemoryAccess, Opcode, PtxFunction, PtxOperand,
     ScalarType, SpaceName, SpecialRegister, StateSpace,
 };
-use crate::origin::Root;
+use crate::origin::PointerRoot;
 
 /// In instructions.
 const SMALL_KERNEL: usize = 250;
@@ -57,10 +57,10 @@ struct CheckWriter<'a> {
     variant: Variant,
     rewritten: &'a mut Rewritten,
     /// Of each root that is no variable.
-    pointers: HashMap<&'a Root, BoundedPointer>,
+    pointers: HashMap<&'a PointerRoot, BoundedPointer>,
     /// The fetched pointers that are used only in the block that fetches them, and so are looked
     /// up at their check.
-    fresh: HashSet<&'a Root>,
+    fresh: HashSet<&'a PointerRoot>,
     cold_paths: Vec<ColdPath>,
 }
 
@@ -128,7 +128,7 @@ fn is_beyond_a_copy(instruction: &Instruction) -> bool {
 fn passed_roots(subjects: &Subjects) -> Vec<[u32; 2]> {
     let mut passed = Vec::new();
     for root in subjects.all().flat_map(|subject| &subject.origin.roots) {
-        if let Root::Parameter { index, offset } = *root {
+        if let PointerRoot::Parameter { index, offset } = *root {
             let place = [index as u32, offset as u32];
             if passed.len() < ROOTS && !passed.contains(&place) {
                 passed.push(place);
@@ -138,7 +138,10 @@ fn passed_roots(subjects: &Subjects) -> Vec<[u32; 2]> {
     passed
 }
 
-fn fresh_roots<'a>(subjects: &'a Subjects<'a>, blocks: &[Range<usize>]) -> HashSet<&'a Root> {
+fn fresh_roots<'a>(
+    subjects: &'a Subjects<'a>,
+    blocks: &[Range<usize>],
+) -> HashSet<&'a PointerRoot> {
     let block_of = |index: usize| blocks.partition_point(|block| block.end <= index);
     let (mut near, mut far) = (HashSet::new(), HashSet::new());
     for subject in subjects.all() {
@@ -147,7 +150,7 @@ fn fresh_roots<'a>(subjects: &'a Subjects<'a>, blocks: &[Range<usize>]) -> HashS
             .guard
             .is_some();
         match roots[..] {
-            [Root::Fetched { instruction, .. }]
+            [PointerRoot::Fetched { instruction, .. }]
                 if !is_guarded && block_of(instruction) == block_of(subject.instruction) =>
             {
                 near.extend(roots);
@@ -170,13 +173,13 @@ impl<'a> CheckWriter<'a> {
                 continue;
             }
             let bounded = match *root {
-                Root::Parameter { index, offset } => self.parameter_bounds(index, offset),
-                Root::Fetched { register, .. } => BoundedPointer {
+                PointerRoot::Parameter { index, offset } => self.parameter_bounds(index, offset),
+                PointerRoot::Fetched { register, .. } => BoundedPointer {
                     pointer: Reg(register),
                     bounds: BoundRegisters::new(&mut self.code),
                     doubt: Doubt::LookedUp,
                 },
-                Root::Symbol(_) | Root::Variable { .. } => continue,
+                PointerRoot::Symbol(_) | PointerRoot::Variable { .. } => continue,
             };
             self.rewritten.needs_table |= bounded.doubt == Doubt::LookedUp;
             self.pointers.insert(root, bounded);
@@ -360,9 +363,9 @@ impl<'a> CheckWriter<'a> {
         &mut self,
         instructions: Vec<usize>,
         access_number: usize,
-        root: Option<&Root>,
+        root: Option<&PointerRoot>,
     ) -> usize {
-        self.rewritten.sites.push(Site {
+        self.rewritten.sites.push(CheckSite {
             unit: self.subjects.item.unit,
             function: self.subjects.item.index,
             instructions,
@@ -386,7 +389,7 @@ impl<'a> CheckWriter<'a> {
         self.transcriber
             .instruction(&mut self.code, &instructions[index]);
         for register in instructions[index].written_registers() {
-            let root = Root::Fetched {
+            let root = PointerRoot::Fetched {
                 instruction: index,
                 register,
             };
@@ -403,7 +406,7 @@ impl<'a> CheckWriter<'a> {
     fn prepare(&mut self, group: &AccessGroup<'a>) -> BoundsTest {
         let first = group.first();
         let roots = &first.origin.roots;
-        let is_of_variable = roots.first().is_some_and(Root::is_variable);
+        let is_of_variable = roots.first().is_some_and(PointerRoot::is_variable);
         let mut widest = first.access;
         let mut offsets = first.access.offset..first.access.offset;
         for member in &group.members {
@@ -503,7 +506,7 @@ impl<'a> CheckWriter<'a> {
     }
 
     /// In registers of their own, as 64 bits, in the address space of an access.
-    fn bounds_of(&mut self, root: &Root, space: StateSpace) -> Option<BoundedPointer> {
+    fn bounds_of(&mut self, root: &PointerRoot, space: StateSpace) -> Option<BoundedPointer> {
         let bounded = match self.subjects.object(root) {
             Some(object) => self.variable_bounds(root, &object, space)?,
             None => *self.pointers.get(root)?,
@@ -520,14 +523,14 @@ impl<'a> CheckWriter<'a> {
 
     fn variable_bounds(
         &mut self,
-        root: &Root,
+        root: &PointerRoot,
         object: &Object,
         space: StateSpace,
     ) -> Option<BoundedPointer> {
         let name = match root {
-            Root::Variable { index, .. } => PtxOperand::Variable(*index, 0),
-            Root::Symbol(name) => PtxOperand::Symbol(name.clone(), 0),
-            Root::Parameter { .. } | Root::Fetched { .. } => return None,
+            PointerRoot::Variable { index, .. } => PtxOperand::Variable(*index, 0),
+            PointerRoot::Symbol(name) => PtxOperand::Symbol(name.clone(), 0),
+            PointerRoot::Parameter { .. } | PointerRoot::Fetched { .. } => return None,
         };
         let code = &mut self.code;
         let name = self.transcriber.operand(code, &name);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::subjects::{Subject, Subjects};
 use crate::ir::{AccessLength, PtxFunction};
-use crate::origin::Root;
+use crate::origin::PointerRoot;
 
 /// How many of the latest groups an access is compared with.
 const SEARCHED_GROUPS: usize = 64;
@@ -30,7 +30,7 @@ impl<'a> AccessGroup<'a> {
             reads.push(guard.register);
         }
         for root in &subject.origin.roots {
-            if let Root::Fetched { register, .. } = root {
+            if let PointerRoot::Fetched { register, .. } = root {
                 reads.push(*register);
             }
         }

@@ -36,7 +36,7 @@ pub(super) struct VirtualCallee {
 }
 
 #[derive(Default)]
-pub(super) struct LinkedProgram<'a> {
+pub(super) struct KernelParts<'a> {
     units: &'a [PtxModule],
     /// By unit, or `None` for the names that units share.
     names: HashMap<(Option<usize>, &'a str), LinkedItem>,
@@ -95,7 +95,7 @@ fn defined_names(units: &[PtxModule]) -> HashMap<(Option<usize>, &str), LinkedIt
     names
 }
 
-impl<'a> LinkedProgram<'a> {
+impl<'a> KernelParts<'a> {
     pub(super) fn new(units: &'a [PtxModule], kernel: &str) -> Result<Self, Refusal> {
         let mut program = Self {
             units,

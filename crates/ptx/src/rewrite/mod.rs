@@ -23,10 +23,10 @@ mod transcribe;
 mod waiting;
 
 use crate::ir::{Linkage, ModuleHeader, PtxModule, PtxVariable};
-use link::LinkedProgram;
+use link::KernelParts;
 use subjects::Subjects;
 
-pub use outcome::{Omission, Refusal, Rewritten, Site, Variant};
+pub use outcome::{CheckSite, Omission, Refusal, Rewritten, Variant};
 
 /// `units` are the modules that were linked together.
 pub fn rewrite(
@@ -34,7 +34,7 @@ pub fn rewrite(
     kernel: &str,
     mut variant: Variant,
 ) -> Result<Rewritten, Refusal> {
-    let program = LinkedProgram::new(units, kernel)?;
+    let program = KernelParts::new(units, kernel)?;
     let original_header = &units[program.kernel.unit].header;
     variant.has_cache_hints &= allows_cache_hints(original_header);
     let mut rewritten = Rewritten {
@@ -93,7 +93,7 @@ fn header_of_copy(original: &ModuleHeader, variant: Variant) -> ModuleHeader {
     header
 }
 
-fn shared_variables(program: &LinkedProgram) -> Vec<PtxVariable> {
+fn shared_variables(program: &KernelParts) -> Vec<PtxVariable> {
     let mut variables = Vec::new();
     for &item in &program.copied {
         let mut variable = program.variable(item).clone();

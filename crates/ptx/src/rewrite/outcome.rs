@@ -5,7 +5,7 @@ use std::fmt;
 use cuwhy_evidence::{Frame, Object};
 
 use crate::ir::{MemoryAccess, PtxFunction};
-use crate::origin::Root;
+use crate::origin::PointerRoot;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Variant {
@@ -27,7 +27,7 @@ pub struct Rewritten {
     pub roots: Vec<[u32; 2]>,
     /// The program's variables that it uses.
     pub variables: Vec<String>,
-    pub sites: Vec<Site>,
+    pub sites: Vec<CheckSite>,
     /// The steps of a [`cuwhy_abi::proof`], if one could hold.
     pub proof: Option<Vec<[u64; 2]>>,
     pub needs_table: bool,
@@ -41,14 +41,14 @@ pub struct Rewritten {
 
 /// What a report's site number stands for.
 #[derive(Clone, Debug)]
-pub struct Site {
+pub struct CheckSite {
     pub unit: usize,
     pub function: usize,
     /// Accesses at fixed offsets from one address, which share a check; or an assert or a trap.
     pub instructions: Vec<usize>,
     /// Which access of each of those instructions is meant. `cp.async` has two.
     pub access_number: usize,
-    pub root: Option<Root>,
+    pub root: Option<PointerRoot>,
     /// Set if the pointer is to a variable. Its start is known only at run time.
     pub object: Option<Object>,
 }
@@ -92,7 +92,7 @@ impl Rewritten {
     }
 }
 
-impl Site {
+impl CheckSite {
     /// Each with the index of its instruction.
     pub fn accesses<'a>(&self, function: &'a PtxFunction) -> Vec<(usize, MemoryAccess<'a>)> {
         let mut accesses = Vec::new();

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use cuwhy_evidence::{Object, ObjectKind};
 
-use super::link::{ItemId, LinkedItem, LinkedProgram};
+use super::link::{ItemId, KernelParts, LinkedItem};
 use super::outcome::Omission;
 use crate::ir::{
     AccessLength, Instruction, MemoryAccess, Opcode, PtxFunction, PtxOperand, PtxVariable,
     StateSpace,
 };
-use crate::origin::{Origins, PointerOrigin, Root};
+use crate::origin::{PointerOrigin, PointerOrigins, PointerRoot};
 
 /// An address that may come from more pointers than this is looked up itself.
 const ALTERNATIVES: usize = 3;
@@ -34,22 +34,22 @@ enum Coverage {
 
 /// Each access of the function is safe, or is among `by_instruction`, or has an omission.
 pub(super) struct Subjects<'a> {
-    pub program: &'a LinkedProgram<'a>,
+    pub program: &'a KernelParts<'a>,
     pub item: ItemId,
     pub function: &'a PtxFunction,
-    origins: Origins<'a>,
+    origins: PointerOrigins<'a>,
     by_instruction: BTreeMap<usize, Vec<Subject<'a>>>,
     pub omissions: Vec<Omission>,
 }
 
 impl<'a> Subjects<'a> {
-    pub(super) fn new(program: &'a LinkedProgram<'a>, item: ItemId) -> Self {
+    pub(super) fn new(program: &'a KernelParts<'a>, item: ItemId) -> Self {
         let function = program.function(item);
         let mut subjects = Self {
             program,
             item,
             function,
-            origins: Origins::new(function),
+            origins: PointerOrigins::new(function),
             by_instruction: BTreeMap::new(),
             omissions: Vec::new(),
         };
@@ -109,7 +109,7 @@ impl<'a> Subjects<'a> {
 
         let are_variables = !objects.is_empty() && objects.len() == origin.roots.len();
         let mut roots = origin.roots.iter();
-        let is_fetched = roots.any(|root| matches!(root, Root::Fetched { .. }));
+        let is_fetched = roots.any(|root| matches!(root, PointerRoot::Fetched { .. }));
         let is_clear = match origin.roots.len() {
             1 => !(is_fetched && origin.is_mixed),
             2..=ALTERNATIVES => {
@@ -138,22 +138,22 @@ impl<'a> Subjects<'a> {
         }
     }
 
-    pub(super) fn variable(&self, root: &Root) -> Option<&'a PtxVariable> {
+    pub(super) fn variable(&self, root: &PointerRoot) -> Option<&'a PtxVariable> {
         match root {
-            Root::Symbol(name) => match self.program.resolve(self.item.unit, name)? {
+            PointerRoot::Symbol(name) => match self.program.resolve(self.item.unit, name)? {
                 LinkedItem::Variable(item) => Some(self.program.variable(item)),
                 LinkedItem::Function(_) => None,
             },
-            Root::Variable { index, .. } => self.function.variables.get(*index as usize),
-            Root::Parameter { .. } | Root::Fetched { .. } => None,
+            PointerRoot::Variable { index, .. } => self.function.variables.get(*index as usize),
+            PointerRoot::Parameter { .. } | PointerRoot::Fetched { .. } => None,
         }
     }
 
     /// The variable, or the array in the function's locals, that a root is the address of.
-    pub(super) fn object(&self, root: &Root) -> Option<Object> {
+    pub(super) fn object(&self, root: &PointerRoot) -> Option<Object> {
         let variable = self.variable(root)?;
         let mut size = variable.size;
-        if let Root::Variable {
+        if let PointerRoot::Variable {
             index,
             array: Some(own),
         } = *root

@@ -5,7 +5,7 @@
 use super::builder::{
     B64, FunctionBuilder, IntoOperand, Reg, S64, U64, Via, at, instruction, symbol,
 };
-use super::link::{ItemId, LinkedItem, LinkedProgram};
+use super::link::{ItemId, KernelParts, LinkedItem};
 use super::lookup::{LinkedWord, linked};
 use crate::ir::{
     CacheHint, CallOperands, Comparison, Instruction, Linkage, Modifier, Modifiers, Opcode,
@@ -13,7 +13,7 @@ use crate::ir::{
 };
 
 /// The copy of a function, without its instructions.
-pub(super) fn outline(program: &LinkedProgram, item: ItemId) -> PtxFunction {
+pub(super) fn outline(program: &KernelParts, item: ItemId) -> PtxFunction {
     let original = program.function(item);
     let linkage = match original.linkage {
         _ if original.is_kernel => Linkage::Visible,
@@ -40,7 +40,7 @@ pub(super) fn outline(program: &LinkedProgram, item: ItemId) -> PtxFunction {
 }
 
 pub(super) struct Transcriber<'a> {
-    program: &'a LinkedProgram<'a>,
+    program: &'a KernelParts<'a>,
     item: ItemId,
     keeps_products_apart: bool,
     /// The copy has one more parameter, which moves the body's variables up by one.
@@ -50,7 +50,7 @@ pub(super) struct Transcriber<'a> {
 impl<'a> Transcriber<'a> {
     /// Also returns the builder of the copy.
     pub(super) fn begin(
-        program: &'a LinkedProgram<'a>,
+        program: &'a KernelParts<'a>,
         item: ItemId,
         keeps_products_apart: bool,
         added_parameter: Option<PtxVariable>,

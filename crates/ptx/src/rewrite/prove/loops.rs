@@ -7,7 +7,7 @@ use crate::ir::PtxFunction;
 /// The instructions that can be reached, each before all that it leads to but for the start of a
 /// loop.
 pub(super) fn forward_order(function: &PtxFunction) -> Vec<usize> {
-    enum Visit {
+    enum OrderVisit {
         Enter(usize),
         Leave(usize),
     }
@@ -15,16 +15,21 @@ pub(super) fn forward_order(function: &PtxFunction) -> Vec<usize> {
     let mut order = Vec::new();
     let mut pending = Vec::new();
     if !function.instructions.is_empty() {
-        pending.push(Visit::Enter(0));
+        pending.push(OrderVisit::Enter(0));
     }
     while let Some(visit) = pending.pop() {
         match visit {
-            Visit::Leave(index) => order.push(index),
-            Visit::Enter(index) if is_seen[index] => {}
-            Visit::Enter(index) => {
+            OrderVisit::Leave(index) => order.push(index),
+            OrderVisit::Enter(index) if is_seen[index] => {}
+            OrderVisit::Enter(index) => {
                 is_seen[index] = true;
-                pending.push(Visit::Leave(index));
-                pending.extend(function.successors(index).into_iter().map(Visit::Enter));
+                pending.push(OrderVisit::Leave(index));
+                pending.extend(
+                    function
+                        .successors(index)
+                        .into_iter()
+                        .map(OrderVisit::Enter),
+                );
             }
         }
     }

@@ -18,7 +18,7 @@ use cuwhy_abi::proof::{ProofStep, RangeOperation, STEPS, StepIndex};
 use cuwhy_evidence::ObjectKind;
 
 use super::subjects::{Subject, Subjects};
-use crate::origin::Root;
+use crate::origin::PointerRoot;
 use placement::made_up_address;
 use terms::{Fact, Facts, MergedValue, Term, TermId};
 use values::ThreadState;
@@ -185,8 +185,8 @@ impl Prover<'_> {
     }
 
     /// The start and the end of a root's object.
-    fn bounds(&mut self, root: &Root, passed: &[[u32; 2]]) -> Option<[StepIndex; 2]> {
-        if let Root::Parameter { index, offset } = *root {
+    fn bounds(&mut self, root: &PointerRoot, passed: &[[u32; 2]]) -> Option<[StepIndex; 2]> {
+        if let PointerRoot::Parameter { index, offset } = *root {
             let place = [index as u32, offset as u32];
             let root = passed.iter().position(|&other| other == place)? as u8;
             return Some([

@@ -5,7 +5,7 @@
 //! walk must not follow a test of an address's higher bits, or a comparison of two variables.
 
 use crate::ir::{Instruction, Opcode, PtxOperand, PtxVariable};
-use crate::origin::Root;
+use crate::origin::PointerRoot;
 use crate::rewrite::subjects::Subjects;
 
 /// Where every variable is taken to lie, plus its alignment.
@@ -20,7 +20,7 @@ pub(super) enum Placement {
     /// It does not depend on where any variable lies.
     Number,
     /// This variable's address, plus a number.
-    In(Root),
+    In(PointerRoot),
     /// Not always the same one of those.
     Mixed,
 }
@@ -70,7 +70,7 @@ impl<'a> Placements<'a> {
     }
 
     pub(super) fn of(&self, operand: &PtxOperand) -> Placement {
-        if let Some(root) = Root::of_variable(operand) {
+        if let Some(root) = PointerRoot::of_variable(operand) {
             return Placement::In(root);
         }
         let register = operand.register();

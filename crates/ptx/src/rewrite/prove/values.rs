@@ -10,7 +10,7 @@ use crate::ir::{
     Comparison, Flag, Instruction, Opcode, ProductPart, PtxOperand, ScalarType, SpecialRegister,
     StateSpace, TypeClass,
 };
-use crate::origin::Root;
+use crate::origin::PointerRoot;
 use crate::rewrite::subjects::Subjects;
 
 /// What is known of a thread at one place in the code.
@@ -71,7 +71,9 @@ impl Valuation<'_> {
             }
             PtxOperand::Integer(value) => ProofStep::Constant(value as i64),
             PtxOperand::Variable(_, offset) | PtxOperand::Symbol(_, offset) => {
-                let variable = self.subjects.variable(&Root::of_variable(operand)?)?;
+                let variable = self
+                    .subjects
+                    .variable(&PointerRoot::of_variable(operand)?)?;
                 ProofStep::Constant(made_up_address(variable).wrapping_add(offset))
             }
             PtxOperand::Special(SpecialRegister::GridSize(axis)) => ProofStep::Size(axis as u8),

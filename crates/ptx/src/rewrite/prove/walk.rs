@@ -10,7 +10,7 @@ use super::placement::{Placement, Placements};
 use super::terms::{Facts, MergedValue, Term, TermId, Terms};
 use super::values::{ThreadState, Valuation};
 use crate::ir::{AccessLength, ControlFlow, Guard, Opcode, PtxOperand, TypeClass};
-use crate::origin::Root;
+use crate::origin::PointerRoot;
 use crate::rewrite::subjects::{Subject, Subjects};
 
 pub(super) struct WalkedLoop {
@@ -179,8 +179,10 @@ impl<'a> KernelWalk<'a> {
     /// Whether the only made-up address in an access's own is that of the variable it is for.
     fn is_placed_as_its_root(&self, subject: &Subject) -> bool {
         let expected = match subject.origin.roots[..] {
-            [Root::Variable { index, .. }] => Placement::In(Root::Variable { index, array: None }),
-            [ref symbol @ Root::Symbol(_)] => Placement::In(symbol.clone()),
+            [PointerRoot::Variable { index, .. }] => {
+                Placement::In(PointerRoot::Variable { index, array: None })
+            }
+            [ref symbol @ PointerRoot::Symbol(_)] => Placement::In(symbol.clone()),
             _ => Placement::Number,
         };
         self.placements.of(subject.access.base) == expected
@@ -190,7 +192,7 @@ impl<'a> KernelWalk<'a> {
     fn lengths(&self, subject: &Subject, state: &ThreadState, facts: &Facts) -> Vec<(u64, Facts)> {
         let access = subject.access;
         let AccessLength::LimitedBy(limit) = access.length else {
-            let is_of_variable = subject.origin.roots.iter().any(Root::is_variable);
+            let is_of_variable = subject.origin.roots.iter().any(PointerRoot::is_variable);
             return vec![(access.checked_size(is_of_variable), facts.clone())];
         };
         if let Some(ignores) = self.subjects.function.as_condition(limit) {
