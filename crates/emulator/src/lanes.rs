@@ -1,6 +1,7 @@
 //! A warp's registers: one row of 32 lanes for each, laid out so that loops over a row become
 //! vector instructions.
 
+use std::convert::identity;
 use std::ops::{BitAnd, BitOr, BitXor};
 
 pub(crate) const LANES: usize = 32;
@@ -113,73 +114,100 @@ pub(crate) struct Slot {
     pub is_wide: bool,
 }
 
-/// A type that a lane can hold.
-pub(crate) trait LaneValue: Copy + Default {
-    const IS_WIDE: bool;
-    fn from_lane(bits: u64) -> Self;
-    fn to_lane(self) -> u64;
+/// What a narrow row holds, or what a wide one does.
+pub(crate) trait RowBits:
+    'static + Copy + BitAnd<Output = Self> + BitXor<Output = Self>
+{
+    /// For each set of four lanes, four values: all ones for a lane in the set, and otherwise zero.
+    const FOUR_LANE_MASKS: &[[Self; 4]; 16];
+    fn row<'r>(registers: &'r RegisterRows, index: u32) -> &'r LaneRow<Self>;
+    fn row_mut<'r>(registers: &'r mut RegisterRows, index: u32) -> &'r mut LaneRow<Self>;
 }
 
-macro_rules! lane_value {
-    ($type:ty, $from_lane:expr, $to_lane:expr) => {
-        impl LaneValue for $type {
-            const IS_WIDE: bool = size_of::<Self>() == 8;
+macro_rules! row_bits {
+    ($type:ty, $rows:ident) => {
+        impl RowBits for $type {
+            const FOUR_LANE_MASKS: &[[Self; 4]; 16] = &{
+                let mut masks = [[0; 4]; 16];
+                let mut index = 0;
+                while index < 16 * 4 {
+                    let (set, lane) = (index / 4, index % 4);
+                    if (set >> lane) & 1 != 0 {
+                        masks[set][lane] = Self::MAX;
+                    }
+                    index += 1;
+                }
+                masks
+            };
 
             #[inline(always)]
-            fn from_lane(bits: u64) -> Self {
-                $from_lane(bits)
+            fn row<'r>(registers: &'r RegisterRows, index: u32) -> &'r LaneRow<Self> {
+                &registers.$rows[index as usize]
             }
 
             #[inline(always)]
-            fn to_lane(self) -> u64 {
-                $to_lane(self)
+            fn row_mut<'r>(registers: &'r mut RegisterRows, index: u32) -> &'r mut LaneRow<Self> {
+                &mut registers.$rows[index as usize]
             }
         }
     };
 }
 
-lane_value!(bool, |bits| (bits as i32) < 0, |value| u64::from(
-    u32::from(value).wrapping_neg()
-));
-lane_value!(u32, |bits| bits as u32, u64::from);
-lane_value!(i32, |bits| bits as i32, |value| u64::from(value as u32));
-lane_value!(f32, |bits| f32::from_bits(bits as u32), |value| u64::from(
-    f32::to_bits(value)
-));
-lane_value!(u64, |bits| bits, |value| value);
-lane_value!(i64, |bits| bits as i64, |value| value as u64);
-lane_value!(f64, f64::from_bits, f64::to_bits);
+row_bits!(u32, narrow);
+row_bits!(u64, wide);
 
-/// For each set of four lanes, four values: all ones for a lane in the set, and otherwise zero.
-macro_rules! four_lane_masks {
-    ($type:ty) => {{
-        let mut masks = [[0; 4]; 16];
-        let mut index = 0;
-        while index < 16 * 4 {
-            let (set, lane) = (index / 4, index % 4);
-            if set >> lane & 1 != 0 {
-                masks[set][lane] = <$type>::MAX;
-            }
-            index += 1;
-        }
-        masks
-    }};
+/// A type that a lane can hold.
+pub(crate) trait LaneValue {
+    type Bits: RowBits;
+    const IS_WIDE: bool = size_of::<Self::Bits>() == 8;
+    fn from_lane(bits: Self::Bits) -> Self;
+    fn to_lane(self) -> Self::Bits;
 }
 
-const NARROW_MASKS: [[u32; 4]; 16] = four_lane_masks!(u32);
-const WIDE_MASKS: [[u64; 4]; 16] = four_lane_masks!(u64);
+macro_rules! lane_values {
+    ($($type:ty as $bits:ty: $from_lane:expr, $to_lane:expr;)*) => {$(
+        impl LaneValue for $type {
+            type Bits = $bits;
 
-impl<T: Copy + BitAnd<Output = T> + BitXor<Output = T>> LaneRow<T> {
+            #[inline(always)]
+            fn from_lane(bits: $bits) -> Self {
+                $from_lane(bits)
+            }
+
+            #[inline(always)]
+            fn to_lane(self) -> $bits {
+                $to_lane(self)
+            }
+        }
+    )*};
+}
+
+lane_values! {
+    bool as u32: |bits| (bits as i32) < 0, |value| predicate_bits(value) as u32;
+    u32 as u32: identity, identity;
+    i32 as u32: u32::cast_signed, i32::cast_unsigned;
+    f32 as u32: f32::from_bits, f32::to_bits;
+    u64 as u64: identity, identity;
+    i64 as u64: u64::cast_signed, i64::cast_unsigned;
+    f64 as u64: f64::from_bits, f64::to_bits;
+}
+
+#[inline(always)]
+pub(crate) fn predicate_bits(value: bool) -> u64 {
+    u32::from(value).wrapping_neg().into()
+}
+
+impl<T: RowBits> LaneRow<T> {
     /// Sets all lanes but the `kept` ones. It uses bit operations, because the compiler turns a
     /// choice between two rows into 32 choices between pointers.
     #[inline(always)]
-    fn blend(&mut self, values: [T; LANES], kept: LaneMask, masks: &[[T; 4]; 16]) {
+    fn blend(&mut self, values: [T; LANES], kept: LaneMask) {
         if kept.is_empty() {
             self.lanes = values;
             return;
         }
         for group in 0..LANES / 4 {
-            let mask = &masks[(kept.bits as usize >> (4 * group)) & 15];
+            let mask = &T::FOUR_LANE_MASKS[(kept.bits as usize >> (4 * group)) & 15];
             for (place, &is_kept) in mask.iter().enumerate() {
                 let lane = 4 * group + place;
                 let difference = values[lane] ^ self.lanes[lane];
@@ -196,40 +224,10 @@ pub(crate) struct RegisterRows<'a> {
 }
 
 impl RegisterRows<'_> {
-    /// Reads the narrow or the wide row with this index, as the type demands.
+    /// Writes the narrow or the wide row with this index, but for the `kept` lanes.
     #[inline(always)]
-    pub(crate) fn load<T: LaneValue>(&self, index: u32) -> [T; LANES] {
-        let mut values = [T::default(); LANES];
-        if T::IS_WIDE {
-            let row = &self.wide[index as usize];
-            for (lane, value) in values.iter_mut().enumerate() {
-                *value = T::from_lane(row.lanes[lane]);
-            }
-        } else {
-            let row = &self.narrow[index as usize];
-            for (lane, value) in values.iter_mut().enumerate() {
-                *value = T::from_lane(row.lanes[lane].into());
-            }
-        }
-        values
-    }
-
-    /// Writes a row, but for the `kept` lanes.
-    #[inline(always)]
-    pub(crate) fn store<T: LaneValue>(&mut self, index: u32, values: [T; LANES], kept: LaneMask) {
-        if T::IS_WIDE {
-            let mut row = [0; LANES];
-            for (lane, bits) in row.iter_mut().enumerate() {
-                *bits = values[lane].to_lane();
-            }
-            self.wide[index as usize].blend(row, kept, &WIDE_MASKS);
-        } else {
-            let mut row = [0; LANES];
-            for (lane, bits) in row.iter_mut().enumerate() {
-                *bits = values[lane].to_lane() as u32;
-            }
-            self.narrow[index as usize].blend(row, kept, &NARROW_MASKS);
-        }
+    pub(crate) fn store<T: RowBits>(&mut self, index: u32, values: [T; LANES], kept: LaneMask) {
+        T::row_mut(self, index).blend(values, kept);
     }
 
     /// Gives one value to all lanes but the `kept` ones.

@@ -10,7 +10,7 @@ use crate::regions::FUNCTIONS;
 const FUNCTION_SPACING: u64 = 16;
 
 /// A function that has a body, numbered in the order of linking.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct FunctionId(u32);
 
 impl FunctionId {

@@ -3,7 +3,7 @@
 use cuwhy_ptx::ir::{ShuffleMode, StateSpace};
 
 use crate::formula::{Combiner, Formula};
-use crate::lanes::Slot;
+use crate::lanes::{LaneMask, Slot};
 use crate::link::FunctionId;
 use crate::vector::VectorLoop;
 
@@ -16,6 +16,18 @@ pub(crate) struct WarpOperation {
     pub keeps_other_lanes: bool,
     /// The index of the PTX instruction that it comes from.
     pub instruction: u32,
+}
+
+impl WarpOperation {
+    /// Of the living lanes that don't run it, those whose values it must keep.
+    #[inline(always)]
+    pub(crate) fn kept_of(&self, idle: LaneMask) -> LaneMask {
+        if self.keeps_other_lanes {
+            idle
+        } else {
+            LaneMask::NONE
+        }
+    }
 }
 
 /// The predicate that says which lanes run an operation.

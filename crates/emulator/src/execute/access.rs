@@ -177,15 +177,32 @@ impl<'r> RunningPath<'r, '_> {
                 }
                 true
             }
-            Some(WarpPattern::Same(window, mut address)) => {
-                for &slot in &access.values {
-                    let size = if slot.is_wide { 8 } else { 4 };
-                    self.registers.fill(slot, window.read(address, size), kept);
-                    address += size;
+            Some(WarpPattern::Same(window, address)) => {
+                // Otherwise the compiler works out the masks for kept lanes even when there are none.
+                if kept.is_empty() {
+                    self.broadcast(&access.values, &window, address, LaneMask::NONE);
+                } else {
+                    self.broadcast(&access.values, &window, address, kept);
                 }
                 true
             }
             None => false,
+        }
+    }
+
+    /// Gives all lanes but the `kept` ones the values at one address.
+    #[inline(always)]
+    fn broadcast(
+        &mut self,
+        slots: &[Slot],
+        window: &ObjectWindow,
+        mut address: u64,
+        kept: LaneMask,
+    ) {
+        for &slot in slots {
+            let size = if slot.is_wide { 8 } else { 4 };
+            self.registers.fill(slot, window.read(address, size), kept);
+            address += size;
         }
     }
 

@@ -8,7 +8,7 @@ use super::frame::LanePath;
 use super::launch::LaunchStop;
 use super::warp::Warp;
 use super::worker::{BARRIERS, BlockState, Worker};
-use crate::lanes::LaneValue;
+use crate::lanes::predicate_bits;
 use crate::operation::{BarrierVote, VoteQuestion, WarpAction};
 
 pub(super) struct ThreadBlock<'a> {
@@ -158,8 +158,8 @@ fn release(warps: &mut [&mut Warp]) {
             if let Some(vote) = vote_of(path) {
                 let answer = match vote.question {
                     VoteQuestion::HowMany => yes.into(),
-                    VoteQuestion::All => (yes == voters).to_lane(),
-                    VoteQuestion::Any => (yes > 0).to_lane(),
+                    VoteQuestion::All => predicate_bits(yes == voters),
+                    VoteQuestion::Any => predicate_bits(yes > 0),
                 };
                 let mut registers = warp.rows.of(&path.frame);
                 for lane in path.lanes.iter() {

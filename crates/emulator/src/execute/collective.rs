@@ -4,7 +4,7 @@
 use cuwhy_ptx::ir::ShuffleMode;
 
 use super::frame::{LanePath, PathState, RowStack};
-use crate::lanes::{LANES, LaneMask, LaneValue, RegisterRows};
+use crate::lanes::{LANES, LaneMask, RegisterRows, predicate_bits};
 use crate::operation::{LaneExchange, WarpAction, WarpCollective};
 
 /// What the lanes that wait at collectives have put in.
@@ -102,9 +102,9 @@ impl Contributions {
                         None => (self.values[lane], false),
                     }
                 }
-                LaneExchange::All => ((yes == members).to_lane(), false),
-                LaneExchange::Any => ((!yes.is_empty()).to_lane(), false),
-                LaneExchange::Uniform => ((yes == members || yes.is_empty()).to_lane(), false),
+                LaneExchange::All => (predicate_bits(yes == members), false),
+                LaneExchange::Any => (predicate_bits(!yes.is_empty()), false),
+                LaneExchange::Uniform => (predicate_bits(yes == members || yes.is_empty()), false),
                 LaneExchange::Ballot => (yes.bits.into(), false),
                 LaneExchange::MatchAny => (self.matching(lane).bits.into(), false),
                 LaneExchange::MatchAll if self.matching(lane) == members => {
@@ -117,7 +117,7 @@ impl Contributions {
                     (total.unwrap_or(0), false)
                 }
             };
-            registers.set(collective.flag, lane, flag.to_lane());
+            registers.set(collective.flag, lane, predicate_bits(flag));
             registers.set(collective.result, lane, result);
         }
     }

@@ -188,3 +188,61 @@ fn merge(mut outcomes: Vec<CoreOutcome>) -> LaunchOutcome {
         stderr: first_to_stop.output.stderr,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use cuwhy_evidence::{KernelFault, Problem};
+
+    use super::*;
+    use crate::execute::launch::LaunchStop;
+    use crate::execute::resident::StoppedBlock;
+    use crate::execute::worker::{OperationPlace, ToleratedFault, WorkerOutput};
+    use crate::link::FunctionId;
+
+    fn fault_in(block: u32) -> KernelFault {
+        KernelFault {
+            launch: Default::default(),
+            block: [block, 0, 0],
+            thread: [0; 3],
+            stack: Default::default(),
+            problem: Problem::Trap,
+            ended_the_run: false,
+        }
+    }
+
+    /// Each tolerated fault is a block and a `pc`.
+    fn core(tolerated: [(u32, u32); 2], stopped_in: u32) -> CoreOutcome {
+        let noted = |(block, pc): (u32, u32)| ToleratedFault {
+            block: block.into(),
+            place: OperationPlace {
+                function: FunctionId::default(),
+                pc,
+            },
+            fault: fault_in(block),
+        };
+        CoreOutcome {
+            stopped: Some(StoppedBlock {
+                number: stopped_in.into(),
+                stop: LaunchStop::Fault(fault_in(stopped_in).into()),
+            }),
+            output: WorkerOutput {
+                tolerated: tolerated.map(noted).into(),
+                stdout: Vec::new(),
+                stderr: stopped_in.to_string().into(),
+            },
+        }
+    }
+
+    #[test]
+    fn cores_together_give_what_one_would_have_whichever_ends_first() {
+        let early = || core([(2, 10), (4, 20)], 6);
+        let late = || core([(1, 10), (7, 30)], 9);
+        for outcomes in [vec![early(), late()], vec![late(), early()]] {
+            let merged = merge(outcomes);
+            let blocks = merged.tolerated.iter().map(|fault| fault.block[0]);
+            assert_eq!(blocks.collect::<Vec<_>>(), [1, 4]);
+            assert!(matches!(merged.stop, Some(LaunchStop::Fault(fault)) if fault.block[0] == 6));
+            assert_eq!(merged.stderr, b"6");
+        }
+    }
+}

@@ -4,7 +4,7 @@ use super::launch::LaunchStop;
 use super::running::RunningPath;
 use crate::formula::MOST_OPERANDS;
 use crate::lanes::{LaneMask, RegisterRows, Slot};
-use crate::operation::{CallTarget, Computation, RowGuard, WarpAction};
+use crate::operation::{CallTarget, Computation, RowGuard, WarpAction, WarpOperation};
 use crate::os::Vectors;
 
 /// Time passes only when it is looked at, so that runs are alike and timed waits are short.
@@ -58,23 +58,24 @@ impl RunningPath<'_, '_> {
         let end = routine.operations.len().min(turn.meeting as usize);
         let operations = &routine.operations[..end];
         let whole_path = self.path.lanes;
+        let other_paths = turn.alive.without(whole_path);
 
-        while let Some(operation) = operations.get(self.path.pc as usize) {
+        loop {
+            self.run_shortcuts(operations, other_paths, vectors);
+            let Some(operation) = operations.get(self.path.pc as usize) else {
+                break;
+            };
             let lanes = match operation.guard {
                 Some(guard) => whole_path & self.lanes_passing(guard, vectors),
                 None => whole_path,
             };
-            let kept = if operation.keeps_other_lanes {
-                turn.alive.without(lanes)
-            } else {
-                LaneMask::NONE
-            };
+            let kept = operation.kept_of(turn.alive.without(lanes));
             match &operation.action {
                 _ if lanes.is_empty() => {}
                 WarpAction::Compute {
                     shortcut: Some(vector_loop),
                     ..
-                } => vector_loop.run(&mut self.registers, kept),
+                } => vector_loop.run(&mut self.registers, kept, vectors),
                 WarpAction::Compute { computation, .. } => {
                     compute_by_lane(computation, &mut self.registers, lanes);
                 }
@@ -117,6 +118,26 @@ impl RunningPath<'_, '_> {
             self.path.pc += 1;
         }
         Ok(PathPause::Resting)
+    }
+
+    /// Most operations are unguarded vector loops. This runs as many as come next, with less ado.
+    #[inline(always)]
+    fn run_shortcuts(
+        &mut self,
+        operations: &[WarpOperation],
+        other_paths: LaneMask,
+        vectors: Option<Vectors>,
+    ) {
+        let mut pc = self.path.pc as usize;
+        while let Some(operation) = operations.get(pc)
+            && operation.guard.is_none()
+            && let WarpAction::Compute { shortcut, .. } = &operation.action
+            && let Some(vector_loop) = shortcut
+        {
+            vector_loop.run(&mut self.registers, operation.kept_of(other_paths), vectors);
+            pc += 1;
+        }
+        self.path.pc = pc as u32;
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use cuwhy_ptx::ir::{Flag, Instruction, Opcode, StateSpace};
 
-use crate::lanes::LaneValue;
+use crate::lanes::predicate_bits;
 use crate::regions::{AddressRegion, generic_to_shared, shared_to_generic};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,10 +44,11 @@ impl AddressFormula {
             Self::SharedToGeneric => shared_to_generic(address),
             Self::GenericToShared => generic_to_shared(address),
             Self::Unchanged => address,
-            Self::IsIn(wanted) => (region == wanted).to_lane(),
-            Self::IsGlobal => {
-                matches!(region, AddressRegion::Process | AddressRegion::Heap).to_lane()
-            }
+            Self::IsIn(wanted) => predicate_bits(region == wanted),
+            Self::IsGlobal => predicate_bits(matches!(
+                region,
+                AddressRegion::Process | AddressRegion::Heap
+            )),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use cuwhy_ptx::ir::{Combination, Comparison, Flag, Instruction, Opcode};
 
 use super::number::NumberType;
-use crate::lanes::LaneValue;
+use crate::lanes::predicate_bits;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct CompareFormula {
@@ -95,7 +95,7 @@ impl CompareFormula {
             _ => outcome,
         });
         let CompareOutput::Value { truth } = self.output else {
-            return outcomes.map(bool::to_lane);
+            return outcomes.map(predicate_bits);
         };
         let [low, high] = outcomes.map(|outcome| if outcome { truth } else { 0 });
         if self.is_pair {

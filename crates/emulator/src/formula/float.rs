@@ -4,7 +4,7 @@
 use cuwhy_ptx::ir::{Flag, FloatTest, Instruction, Opcode};
 
 use super::number::{FloatFinish, NumberType, on_pair};
-use crate::lanes::LaneValue;
+use crate::lanes::predicate_bits;
 use crate::softfloat::{Exact, FloatFormat};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -145,7 +145,7 @@ impl FloatFormula {
                 let [sign, magnitude, _] = sources;
                 return (sign & format.sign()) | (magnitude & !format.sign());
             }
-            FloatOperation::Test(test) => return passes(test, format, sources[0]).to_lane(),
+            FloatOperation::Test(test) => return predicate_bits(passes(test, format, sources[0])),
         };
         let bits = self.finish.bits(exact);
         if bits == format.nan() {

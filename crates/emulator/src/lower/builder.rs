@@ -7,7 +7,7 @@ use cuwhy_ptx::ir::{Instruction, PtxFunction, PtxOperand, ScalarType, StateSpace
 use super::locals;
 use super::special::{FixedValue, special_value};
 use crate::formula::{BitFormula, BitOperation, Formula, IntegerType};
-use crate::lanes::{LaneValue, Slot};
+use crate::lanes::{Slot, predicate_bits};
 use crate::link::{FunctionId, LinkedSymbol, Linker, SharedId, literal_bits};
 use crate::operation::{Computation, RowGuard, WarpAction, WarpOperation};
 use crate::regions::PARAMETERS;
@@ -163,7 +163,7 @@ impl<'a> RoutineBuilder<'a> {
                 Some(opposite)
             }
             PtxOperand::Integer(number) if of_type == ScalarType::PRED => {
-                Some(self.number_row((number != 0).to_lane(), false))
+                Some(self.number_row(predicate_bits(number != 0), false))
             }
             _ => {
                 let value = self.fixed_value(operand, is_wide(of_type))?;

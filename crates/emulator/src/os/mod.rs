@@ -10,4 +10,4 @@ pub(crate) use numbers::{NumberLayout, PrintedNumber, format_number};
 pub(crate) use pages::{PAGE, Pages, sparse_file};
 pub(crate) use rows::{read_row, write_row};
 pub(crate) use threads::helper_pool;
-pub(crate) use x86_64::{Vectors, prefetch_after};
+pub(crate) use x86_64::{Vectors, call_apart, prefetch_after};

@@ -9,25 +9,29 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::lanes::LANES;
 
-/// `None` if there are too few words.
+/// The start of the words, if a row fits there and is aligned.
 #[inline(always)]
-pub(crate) fn read_row<T: FromBytes>(words: &[AtomicU32]) -> Option<[T; LANES]> {
-    if size_of_val(words) < size_of::<[T; LANES]>() {
-        return None;
-    }
-    // SAFETY: the words are that long, and any bits are a valid `T`.
-    Some(unsafe { words.as_ptr().cast::<[T; LANES]>().read_unaligned() })
+fn row_at<T>(words: &[AtomicU32]) -> Option<*const [T; LANES]> {
+    let row = words.as_ptr().cast::<[T; LANES]>();
+    let fits = size_of_val(words) >= size_of::<[T; LANES]>();
+    (fits && row.is_aligned()).then_some(row)
 }
 
-/// Returns whether there were enough words.
+#[inline(always)]
+pub(crate) fn read_row<T: FromBytes + Copy>(words: &[AtomicU32]) -> Option<[T; LANES]> {
+    let source = row_at(words)?;
+    // SAFETY: the row is aligned and within the words, and any bits are a valid `T`.
+    Some(unsafe { *source })
+}
+
+/// Returns whether it could.
 #[inline(always)]
 pub(crate) fn write_row<T: IntoBytes + Copy>(words: &[AtomicU32], row: &[T; LANES]) -> bool {
-    if size_of_val(words) < size_of_val(row) {
+    let Some(target) = row_at(words) else {
         return false;
-    }
-    let target = words.as_ptr().cast::<[T; LANES]>().cast_mut();
-    // SAFETY: the words are that long, a `T` has no padding, and atomics may be written through a
-    // shared reference.
-    unsafe { target.write_unaligned(*row) };
+    };
+    // SAFETY: the row is aligned and within the words, a `T` has no padding, and atomics may be
+    // written through a shared reference.
+    unsafe { *target.cast_mut() = *row };
     true
 }

@@ -110,6 +110,32 @@ impl Vectors {
     }
 }
 
+/// Calls `body`, which must be `#[inline(always)]`, as a function of its own that uses vectors if
+/// there are any. Many small functions compile far faster than one that holds them all.
+#[inline(always)]
+pub(crate) fn call_apart<A, B, C>(
+    vectors: Option<Vectors>,
+    a: A,
+    b: B,
+    c: C,
+    body: impl Fn(A, B, C),
+) {
+    #[inline(never)]
+    #[target_feature(enable = "avx2,fma,bmi2")]
+    fn with_vectors<A, B, C>(body: impl Fn(A, B, C), a: A, b: B, c: C) {
+        body(a, b, c);
+    }
+    #[inline(never)]
+    fn without_vectors<A, B, C>(body: impl Fn(A, B, C), a: A, b: B, c: C) {
+        body(a, b, c);
+    }
+    match vectors {
+        // SAFETY: the value proves the features.
+        Some(Vectors(())) => unsafe { with_vectors(body, a, b, c) },
+        None => without_vectors(body, a, b, c),
+    }
+}
+
 /// The next warps will want what follows, and come too slowly for the processor to notice that.
 #[inline(always)]
 pub(crate) fn prefetch_after(words: &[AtomicU32]) {

@@ -1,6 +1,7 @@
 //! The loops. They run on all 32 lanes, so none may mind junk.
 
-use crate::lanes::{LANES, LaneMask, LaneValue, RegisterRows, Slot};
+use crate::lanes::{LANES, LaneMask, LaneValue, RegisterRows, RowBits, Slot};
+use crate::os::{Vectors, call_apart};
 use crate::regions::{generic_to_shared, shared_to_generic};
 
 /// A loop, and the indices of its rows.
@@ -55,17 +56,24 @@ macro_rules! vector_loops {
         impl VectorLoop {
             /// Writes the result in all lanes but the `kept` ones.
             #[inline(always)]
-            pub(crate) fn run(&self, registers: &mut RegisterRows, kept: LaneMask) {
+            pub(crate) fn run(
+                &self,
+                registers: &mut RegisterRows,
+                kept: LaneMask,
+                vectors: Option<Vectors>,
+            ) {
                 match self.kind {
                     $(LoopKind::$name => {
-                        let [$($source,)* ..] = self.sources;
-                        $(let $source = registers.load::<$type>($source);)*
-                        let mut results = [<$result>::default(); LANES];
-                        for lane in 0..LANES {
-                            $(let $source = $source[lane];)*
-                            results[lane] = $value;
-                        }
-                        registers.store(self.result, results, kept);
+                        call_apart(vectors, self, registers, kept, #[inline(always)] |rows, registers, kept| {
+                            let [$($source,)* ..] = rows.sources;
+                            $(let $source = <$type as LaneValue>::Bits::row(registers, $source);)*
+                            let mut results = [0; LANES];
+                            for lane in 0..LANES {
+                                $(let $source = <$type>::from_lane($source.lanes[lane]);)*
+                                results[lane] = <$result>::to_lane($value);
+                            }
+                            registers.store(rows.result, results, kept);
+                        });
                     })*
                 }
             }

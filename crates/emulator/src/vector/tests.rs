@@ -7,7 +7,8 @@ use proptest::test_runner::RngSeed;
 use super::loops::LoopKind;
 use super::{VectorLoop, shortcut_for};
 use crate::formula::Formula;
-use crate::lanes::{LANES, LaneMask, LaneRow, LaneValue, RegisterRows, Slot, low_bits};
+use crate::lanes::{LANES, LaneMask, LaneRow, RegisterRows, Slot, low_bits, predicate_bits};
+use crate::os::Vectors;
 
 const INTEGERS: &str = "s16 u16 s32 u32 s64 u64";
 const BITS: &str = "b16 b32 b64";
@@ -113,7 +114,7 @@ impl ShortcutCase {
         }
     }
 
-    fn check(&self, values: &[[u64; LANES]; 4], kept: LaneMask) {
+    fn check(&self, values: &[[u64; LANES]; 4], kept: LaneMask, vectors: Option<Vectors>) {
         let mut registers = RegisterRows {
             narrow: &mut values.map(|row| LaneRow {
                 lanes: row.map(|bits| bits as u32),
@@ -124,7 +125,7 @@ impl ShortcutCase {
         for lane in 0..LANES {
             if self.formula == Formula::Select {
                 let predicate = values[2][lane] & 1 != 0;
-                registers.set(self.sources[2], lane, predicate.to_lane());
+                registers.set(self.sources[2], lane, predicate_bits(predicate));
             }
             let mut sources = [0; 4];
             for (value, &slot) in sources.iter_mut().zip(&self.sources) {
@@ -138,7 +139,7 @@ impl ShortcutCase {
                 computed
             });
         }
-        self.vector_loop.run(&mut registers, kept);
+        self.vector_loop.run(&mut registers, kept, vectors);
         for (lane, expected) in expected.into_iter().enumerate() {
             let actual = registers.get(self.result, lane);
             assert_eq!(
@@ -173,7 +174,8 @@ fn each_loop_gives_what_its_formula_does() {
     let kept = prop_oneof![Just(0), any::<u32>()];
     proptest!(config, |(values in rows, kept in kept)| {
         for case in &cases {
-            case.check(&values, LaneMask::new(kept));
+            case.check(&values, LaneMask::new(kept), None);
+            case.check(&values, LaneMask::new(kept), Vectors::detect());
         }
     });
 }
