@@ -5,6 +5,8 @@
 //! so live blocks never share an entry, and an interior pointer is at most 64 granules past its block's entry.
 //! A freed block keeps its entry until another block takes it.
 
+use cuwhy_cuda::{Address, Bytes};
+
 /// Each level's granule, as a power of two. glibc's blocks are at least 32 bytes apart; with an allocator that packs
 /// them closer, a neighbour takes the entry and the block is merely unknown.
 const GRANULE_BITS: [u32; LEVELS] = [5, 11, 17, 23, 29];
@@ -26,18 +28,23 @@ pub type StackId = u16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Block {
-    pub start: u64,
-    pub size: u64,
+    pub start: Address,
+    pub size: Bytes,
     pub allocated: StackId,
     pub freed: Option<StackId>,
 }
 
 impl Block {
-    pub fn end(&self) -> u64 {
-        self.start.saturating_add(self.size)
+    pub fn end(&self) -> Address {
+        Address(self.start.0.saturating_add(self.size.0))
     }
 
-    pub fn contains(&self, address: u64) -> bool {
+    pub fn is_live(&self) -> bool {
+        self.freed.is_none()
+    }
+
+    /// An empty block contains its start.
+    pub fn contains(&self, address: Address) -> bool {
         address == self.start || (self.start..self.end()).contains(&address)
     }
 }
@@ -47,66 +54,68 @@ pub trait Table {
     /// 0 where nothing was ever written.
     fn word(&self, index: u64) -> u64;
     /// The size of the largest block beyond the first level, which bounds a search.
-    fn largest(&self) -> u64;
+    fn largest(&self) -> Bytes;
 
-    /// The first block that is `wanted` among those that start near enough before `address` to reach it, larger
+    /// The first block that is wanted among those that start near enough before `address` to reach it, larger
     /// levels first.
-    fn find(&self, address: u64, wanted: impl Fn(&Block) -> bool) -> Option<Block> {
+    fn find(&self, address: Address, is_wanted: impl Fn(&Block) -> bool) -> Option<Block> {
         if !is_recordable(address) {
             return None;
         }
         let largest = self.largest();
-        (0..=level_of(largest)).rev().find_map(|level| {
+        let top_level = level_of(largest);
+        for level in (0..=top_level).rev() {
             let bits = granule_bits(level);
-            let reach = if level == level_of(largest) && level > 0 {
-                (largest >> bits) + 1
+            let reach = if level == top_level && level > 0 {
+                (largest.0 >> bits) + 1
             } else {
                 64
             };
-            let last = address >> bits;
-            (last.saturating_sub(reach)..=last)
-                .rev()
-                .find_map(|granule| {
-                    self.entry(level, granule << bits)
-                        .filter(|it| it.start <= address && wanted(it))
-                })
-        })
+            let last = address.0 >> bits;
+            for granule in (last.saturating_sub(reach)..last + 1).rev() {
+                if let Some(block) = self.entry(level, Address(granule << bits))
+                    && block.start <= address
+                    && is_wanted(&block)
+                {
+                    return Some(block);
+                }
+            }
+        }
+        None
     }
 
-    fn live_containing(&self, address: u64) -> Option<Block> {
-        self.find(address, |block| {
-            block.freed.is_none() && block.contains(address)
-        })
+    fn live_containing(&self, address: Address) -> Option<Block> {
+        self.find(address, |block| block.is_live() && block.contains(address))
     }
 
-    fn live_ending_at(&self, address: u64) -> Option<Block> {
-        self.find(address, |block| {
-            block.freed.is_none() && block.end() == address
-        })
+    fn live_ending_at(&self, address: Address) -> Option<Block> {
+        self.find(address, |block| block.is_live() && block.end() == address)
     }
 
-    fn live_starting_at(&self, start: u64) -> Option<Block> {
-        let levels = if is_recordable(start) { LEVELS } else { 0 };
-        (0..levels).find_map(|level| {
-            self.entry(level, start)
-                .filter(|it| it.start == start && it.freed.is_none())
-        })
+    fn live_starting_at(&self, start: Address) -> Option<Block> {
+        if !is_recordable(start) {
+            return None;
+        }
+        let mut entries = (0..LEVELS).filter_map(|level| self.entry(level, start));
+        entries.find(|block| block.start == start && block.is_live())
     }
 
-    fn entry(&self, level: usize, address: u64) -> Option<Block> {
+    fn entry(&self, level: usize, address: Address) -> Option<Block> {
         let index = index_of(level, address);
         let word = self.word(index);
         if word & STATE == 0 {
             return None;
         }
-        let (place, mask) = (word >> PLACE_SHIFT, granule_mask(level));
+        let place = word >> PLACE_SHIFT;
+        let mask = granule_mask(level);
+        let size = if level == 0 {
+            place >> granule_bits(0)
+        } else {
+            self.word(index + 1)
+        };
         Some(Block {
-            start: address & !mask | place & mask,
-            size: if level == 0 {
-                place >> granule_bits(0)
-            } else {
-                self.word(index + 1)
-            },
+            start: Address(address.0 & !mask | place & mask),
+            size: Bytes(size),
             allocated: (word >> ALLOCATED_SHIFT) as StackId,
             freed: (word & STATE == FREED).then_some((word >> FREED_SHIFT) as StackId),
         })
@@ -124,41 +133,43 @@ fn granule_mask(level: usize) -> u64 {
 }
 
 #[inline(always)]
-pub fn is_recordable(address: u64) -> bool {
-    address >> ADDRESS_BITS == 0
+pub fn is_recordable(address: Address) -> bool {
+    address.0 >> ADDRESS_BITS == 0
 }
 
 #[inline(always)]
-pub fn level_of(size: u64) -> usize {
-    GRANULE_BITS[1..]
-        .iter()
-        .take_while(|&&bits| size >> bits != 0)
+pub fn level_of(size: Bytes) -> usize {
+    let upper_levels = GRANULE_BITS[1..].iter();
+    upper_levels
+        .take_while(|&&bits| size.0 >> bits != 0)
         .count()
 }
 
 /// The first level has one word an entry. The others have two; the second is the size.
 #[inline(always)]
-pub fn index_of(level: usize, address: u64) -> u64 {
+pub fn index_of(level: usize, address: Address) -> u64 {
+    let granule = address.0 >> granule_bits(level);
     match level as u64 {
-        0 => address >> granule_bits(0),
-        upper => (1 << 42) + ((upper - 1) << 37) + (address >> granule_bits(level)) * 2,
+        0 => granule,
+        upper => (1 << 42) + ((upper - 1) << 37) + granule * 2,
     }
 }
 
 #[inline(always)]
-pub fn live_word(level: usize, start: u64, size: u64, allocated: StackId) -> u64 {
-    let packed_size = if level == 0 {
-        size << granule_bits(0)
-    } else {
-        0
-    };
-    LIVE | u64::from(allocated) << ALLOCATED_SHIFT
-        | (start & granule_mask(level) | packed_size) << PLACE_SHIFT
+pub fn live_word(level: usize, start: Address, size: Bytes, allocated: StackId) -> u64 {
+    let mut place = start.0 & granule_mask(level);
+    if level == 0 {
+        place |= size.0 << granule_bits(0);
+    }
+    LIVE | u64::from(allocated) << ALLOCATED_SHIFT | place << PLACE_SHIFT
 }
 
 /// The entry after its block is freed, or `None` if `word` is not a live block's that begins at `start`.
 #[inline(always)]
-pub fn freed_word(level: usize, word: u64, start: u64, freed: StackId) -> Option<u64> {
-    let matches = word & STATE == LIVE && (word >> PLACE_SHIFT ^ start) & granule_mask(level) == 0;
-    matches.then_some(word ^ (LIVE | FREED) | u64::from(freed) << FREED_SHIFT)
+pub fn freed_word(level: usize, word: u64, start: Address, freed: StackId) -> Option<u64> {
+    let starts_there = (word >> PLACE_SHIFT ^ start.0) & granule_mask(level) == 0;
+    if word & STATE != LIVE || !starts_there {
+        return None;
+    }
+    Some(word ^ (LIVE | FREED) | u64::from(freed) << FREED_SHIFT)
 }

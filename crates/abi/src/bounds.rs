@@ -123,55 +123,53 @@ impl Bounds {
             self.set_numbers(1..2, TRUSTED);
             self.set_block(TRUSTED, UNBOUNDED);
         }
-        let granules =
-            start >> GRANULE_BITS..start.saturating_add(size).div_ceil(1 << GRANULE_BITS);
-        for tag in (granules.start / GRANULES as u64..granules.end.div_ceil(GRANULES as u64))
-            .take(2 * PAGES)
-        {
-            let (index, base) = (tag as usize % PAGES, tag * GRANULES as u64);
-            let part = granules.start.saturating_sub(base) as usize
-                ..(granules.end - base).min(GRANULES as u64) as usize;
-            let (mut page, whole) = (self.shared.pages[index], FIRST_LEAF - PAGES + index);
-            if page.first == 0 || page.mask == 0 && self.shared.numbers[whole] == UNKNOWN {
-                page = Page {
-                    tag: tag as u32,
-                    first: whole as u32,
-                    ..page
-                };
-            }
-            if page.tag != tag as u32 {
-                page.other = TRUSTED.into();
-                self.has_overflowed |= number > TRUSTED;
-            } else if page.mask == 0 && (part.len() == GRANULES || self.leaves == LEAVES) {
-                self.has_overflowed |= number > TRUSTED && part.len() < GRANULES;
-                self.set_numbers(
-                    whole..whole + 1,
-                    if part.len() == GRANULES {
-                        number
-                    } else {
-                        TRUSTED
-                    },
-                );
-            } else if !part.is_empty() {
-                if page.mask == 0 {
-                    (page.first, page.mask) = (
-                        (FIRST_LEAF + self.leaves * GRANULES) as u32,
-                        GRANULES as u32 - 1,
-                    );
-                    self.leaves += 1;
-                    self.set_numbers(
-                        page.first as usize..page.first as usize + GRANULES,
-                        self.shared.numbers[whole],
-                    );
-                }
-                self.set_numbers(
-                    page.first as usize + part.start..page.first as usize + part.end,
-                    number,
-                );
-            }
-            self.shared.pages[index] = page;
-            self.touch(index * size_of::<Page>());
+        let first = start >> GRANULE_BITS;
+        let end = start.saturating_add(size).div_ceil(1 << GRANULE_BITS);
+        let tags = first / GRANULES as u64..end.div_ceil(GRANULES as u64);
+        for tag in tags.take(2 * PAGES) {
+            let base = tag * GRANULES as u64;
+            let first_in_page = first.saturating_sub(base) as usize;
+            let end_in_page = (end - base).min(GRANULES as u64) as usize;
+            self.fill_page(tag, first_in_page..end_in_page, number);
         }
+    }
+
+    fn fill_page(&mut self, tag: u64, granules: core::ops::Range<usize>, number: u16) {
+        let index = tag as usize % PAGES;
+        // Where the number is kept while one holds for the whole page.
+        let whole = FIRST_LEAF - PAGES + index;
+        let mut page = self.shared.pages[index];
+        let has_leaf = page.mask != 0;
+        let is_unused = page.first == 0 || !has_leaf && self.shared.numbers[whole] == UNKNOWN;
+        if is_unused {
+            page.tag = tag as u32;
+            page.first = whole as u32;
+        }
+        if page.tag != tag as u32 {
+            page.other = TRUSTED.into();
+            self.has_overflowed |= number > TRUSTED;
+        } else if !has_leaf && granules.len() == GRANULES {
+            self.set_numbers(whole..whole + 1, number);
+        } else if !has_leaf && self.leaves == LEAVES {
+            self.set_numbers(whole..whole + 1, TRUSTED);
+            self.has_overflowed |= number > TRUSTED;
+        } else if !granules.is_empty() {
+            if !has_leaf {
+                page.first = self.new_leaf(self.shared.numbers[whole]) as u32;
+                page.mask = GRANULES as u32 - 1;
+            }
+            let leaf = page.first as usize;
+            self.set_numbers(leaf + granules.start..leaf + granules.end, number);
+        }
+        self.shared.pages[index] = page;
+        self.touch(index * size_of::<Page>());
+    }
+
+    fn new_leaf(&mut self, number: u16) -> usize {
+        let first = FIRST_LEAF + self.leaves * GRANULES;
+        self.leaves += 1;
+        self.set_numbers(first..first + GRANULES, number);
+        first
     }
 
     pub fn note_touching_blocks(&mut self) {
@@ -180,10 +178,8 @@ impl Bounds {
     }
 
     pub fn trust(&mut self, start: u64, size: u64) {
-        if [start, start.saturating_add(size).saturating_sub(1)]
-            .iter()
-            .any(|&it| self.number_at(it) != TRUSTED)
-        {
+        let last = start.saturating_add(size).saturating_sub(1);
+        if self.number_at(start) != TRUSTED || self.number_at(last) != TRUSTED {
             self.fill(start, size, TRUSTED);
         }
     }
@@ -212,8 +208,9 @@ impl Bounds {
 
     /// The block stays in the table, and no access fits in it.
     pub fn empty(&mut self, start: u64) {
-        self.number_of(start, start)
-            .inspect(|&number| self.set_block(number, [start; 2]));
+        if let Some(number) = self.number_of(start, start) {
+            self.set_block(number, [start; 2]);
+        }
     }
 
     pub fn remove(&mut self, start: u64, size: u64) {
@@ -265,14 +262,20 @@ mod tests {
                 blocks.push((start, size, is_freed));
                 start += size.next_multiple_of(512);
             }
-            blocks.iter().filter(|it| it.2).for_each(|&(start, size, _)| table.remove(start, size));
+            for &(start, size, is_freed) in &blocks {
+                if is_freed {
+                    table.remove(start, size);
+                }
+            }
             for &(start, size, is_freed) in &blocks {
                 for address in [start, start + size / 2, start + size - 1] {
                     let expected = if is_freed { [0; 2] } else { [start, start + size] };
                     prop_assert!([expected, UNBOUNDED].contains(&table.at(address)), "{:x?}", table.at(address));
                 }
             }
-            blocks.iter().for_each(|&(start, size, _)| table.remove(start, size));
+            for (start, size, _) in blocks {
+                table.remove(start, size);
+            }
         }
     }
 }

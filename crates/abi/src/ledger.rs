@@ -1,12 +1,12 @@
 //! The memory layout that the agent writes and the supervisor reads. It is all 64-bit words, so the supervisor can
 //! address any field with `offset_of!`. Both sides come from one executable, so the layout needs no version.
 
-use core::sync::atomic::AtomicU64 as Word;
-use core::sync::atomic::Ordering::Relaxed;
+use cuwhy_cuda::{ARGUMENT_WORDS, Address, Bytes};
 
 use crate::blocks::LEAVES;
-use crate::kernels::{IMPORTS, LAUNCHES, Launch, Mailbox};
-use cuwhy_cuda::api::ARGUMENT_WORDS;
+use crate::imports::Import;
+use crate::kernels::{LAUNCHES, Launch, Mailbox};
+use crate::word::Word;
 
 pub const STACK_DEPTH: usize = 40;
 pub const STACKS: usize = 1 << 16;
@@ -14,6 +14,10 @@ pub const HISTORY: usize = 256;
 pub const MODULES: usize = 2048;
 pub const SYMBOLS: usize = 4096;
 const HANDLES: usize = 4093;
+/// How many of a process's undescribed functions can be watched.
+pub const UNDESCRIBED: usize = 1024;
+/// More than there are functions whose effect is not followed.
+pub const UNFOLLOWED: usize = 32;
 pub const ALLOCATOR_WRAPPERS: usize = 32;
 /// How many launches of unchecked kernels with a freed block are looked into.
 pub const STALE_ARGUMENTS: u64 = 8;
@@ -23,7 +27,7 @@ pub mod symbol {
     pub const LEDGER: &str = "CUWHY_LEDGER";
     /// Where a patched function arrives, with the address of its [`super::Hook`] in `r11`.
     pub const ENTRY: &str = "cuwhy_entry";
-    /// A breakpoint, then a return. Its first argument is a [`super::Request`].
+    /// A breakpoint, then a return. Its first argument is a [`Request`](crate::request::Request).
     pub const REQUEST: &str = "cuwhy_request";
     /// One load, then a return. If the load faults, the supervisor makes it return 0.
     pub const PEEK: &str = "cuwhy_peek";
@@ -35,106 +39,12 @@ pub mod symbol {
     pub const END_RUN: &str = "cuwhy_end_run";
 }
 
-/// Why the agent stopped. The second argument of the request is given for each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u64)]
-pub enum Request {
-    /// A copy is about to use host memory that no heap block covers: the index of the argument, and as a third
-    /// argument a [`Range`] in which the supervisor may put what is safe to use without asking again.
-    CheckCopy = 1,
-    /// The thread's current call has failed.
-    Failed = 2,
-    /// `free` or `realloc` got this address, which CUDA allocated.
-    ForeignFree = 3,
-    /// The supervisor is to carry out the call in this [`Exchange`].
-    Emulate = 4,
-    /// The errand in this [`Exchange`] is done.
-    Resume = 5,
-    /// This module or library was loaded from the image that the third argument points to.
-    Loaded = 6,
-    /// The same, from the file of that name.
-    LoadedFile = 7,
-    /// This module belongs to the library in the third argument.
-    Alias = 8,
-    /// The supervisor is to fill in this [`crate::kernels::Plan`].
-    Plan = 9,
-    /// The plan of this number has been compiled; the third argument points to the code's address and size.
-    Compiled = 10,
-    /// The plan of this number could not be loaded; the third argument points to the compiler's log.
-    NotLoaded = 11,
-    /// There is news in the mailbox, or a call has failed with this error because of a kernel.
-    KernelFault = 12,
-    /// This [`Launch`] of an unchecked kernel is given the freed block in the third argument.
-    StaleArgument = 13,
-    /// The thread has used much stack. The supervisor may put the lowest address that it can use in this word.
-    CheckStack = 14,
-    /// A launch with the plan of this number ran unchecked, for the [`crate::kernels::Obstacle`] in the third argument.
-    NotChecked = 15,
-    /// The loader is about to change its list of libraries, or has done so.
-    LoaderEvent = 16,
-    /// The program is about to trace this thread itself; or, for 0, to have the calling thread traced.
-    Trace = 17,
-}
-
-impl Request {
-    pub fn from_word(word: u64) -> Option<Self> {
-        use Request::*;
-        let all = [
-            CheckCopy,
-            Failed,
-            ForeignFree,
-            Emulate,
-            Resume,
-            Loaded,
-            LoadedFile,
-            Alias,
-            Plan,
-            Compiled,
-            NotLoaded,
-            KernelFault,
-            StaleArgument,
-            CheckStack,
-            NotChecked,
-            LoaderEvent,
-            Trace,
-        ];
-        all.into_iter().find(|&request| request as u64 == word)
-    }
-}
-
-/// A call that the supervisor carries out, on the calling thread's stack.
-#[repr(C)]
-pub struct Exchange {
-    pub function: u64,
-    pub arguments: [u64; ARGUMENT_WORDS],
-    /// The C library's `environ`.
-    pub environment: u64,
-    /// An [`Errand`] and its operands, from the supervisor.
-    pub errand: [u64; 5],
-    pub text: core::mem::MaybeUninit<[u8; 2048]>,
-}
-
-#[repr(u64)]
-pub enum Errand {
-    /// This value.
-    Return,
-    /// This function, with three arguments.
-    Call,
-    /// To stdout (0) or stderr, this many bytes of the text.
-    Print,
-    /// A byte at this address.
-    Read,
-    Write,
-    /// Hand over a call of `exit` when the exit handlers get this far.
-    WatchExit,
-    /// With this status.
-    EndRun,
-}
-
 /// Lies beside each patched function's trampoline.
 #[repr(C)]
 pub struct Hook {
     pub original: u64,
+    /// A [`Callee`](cuwhy_cuda::Callee). For an undescribed function it is instead the address of a word to set, which
+    /// is larger than any of those.
     pub function: u64,
 }
 
@@ -145,8 +55,8 @@ pub struct Range {
 }
 
 impl Range {
-    pub fn covers(&self, start: u64, length: u64) -> bool {
-        self.start.load(Relaxed) <= start && start.saturating_add(length) <= self.end.load(Relaxed)
+    pub fn covers(&self, start: Address, length: Bytes) -> bool {
+        self.start.get() <= start.0 && start.0.saturating_add(length.0) <= self.end.get()
     }
 }
 
@@ -160,22 +70,11 @@ pub struct Module {
 pub struct Call {
     /// Counts the process's calls from 1.
     pub sequence: Word,
+    /// A [`Callee`](cuwhy_cuda::Callee).
     pub function: Word,
     pub stack: Word,
     pub result: Word,
     pub arguments: [Word; ARGUMENT_WORDS],
-}
-
-impl Call {
-    pub fn fill(&self, sequence: u64, function: u64, stack: u16, arguments: &[u64], result: u32) {
-        self.sequence.store(sequence, Relaxed);
-        self.function.store(function, Relaxed);
-        self.stack.store(stack.into(), Relaxed);
-        self.result.store(result.into(), Relaxed);
-        for (slot, &word) in self.arguments.iter().zip(arguments) {
-            slot.store(word, Relaxed);
-        }
-    }
 }
 
 /// In thread-local storage.
@@ -192,11 +91,11 @@ pub struct Thread {
     pub is_in_own_call: Word,
     /// While `free` works on an address that is no live block's.
     pub unknown_free: Word,
-    /// 0 until [`Request::CheckStack`] has been made.
+    /// 0 until the request `CheckStack` has been made.
     pub stack_floor: Word,
 }
 
-/// A stream, an event or a graph. One that shares its place with a later one is forgotten.
+/// A stream, an event, an executable graph or an array. One that shares its place with a later one is forgotten.
 #[repr(C)]
 pub struct Handle {
     pub value: Word,
@@ -204,6 +103,8 @@ pub struct Handle {
     pub destroyed: Word,
     /// How many resets came before it.
     pub resets: Word,
+    /// Of an array; 0 if it is not known.
+    pub element_size: Word,
 }
 
 pub fn handle_place(value: u64) -> usize {
@@ -244,11 +145,13 @@ pub struct Ledger {
     pub checks_kernels: Word,
     /// `CUDA_LAUNCH_BLOCKING` is set.
     pub launches_block: Word,
-    /// The answer to [`Request::KernelFault`].
+    /// A node that would overrun memory is in a graph, which may yet be changed or never be launched.
+    pub watches_graphs: Word,
+    /// The answer to the request `KernelFault`.
     pub must_end: Word,
     /// The minor version of Python, and the address of `PyGILState_GetThisThreadState`.
     pub python: [Word; 2],
-    pub imports: [Word; IMPORTS.len()],
+    pub imports: [Word; Import::ALL.len()],
     /// Changes when a library is unloaded, which outdates cached unwinding rules.
     pub module_generation: Word,
     pub module_count: Word,
@@ -265,6 +168,12 @@ pub struct Ledger {
     pub unchecked_copies: Word,
     /// Copies that looked too long, from a call site that had been asked about enough.
     pub unchecked_suspects: Word,
+    /// Copies between a pointer and an array whose elements are of unknown size.
+    pub unsized_array_copies: Word,
+    /// Each is set when the function that the supervisor has given its place is called.
+    pub undescribed_calls: [Word; UNDESCRIBED],
+    /// The functions with an effect that is not followed, of those that were called.
+    pub unfollowed_calls: [Word; UNFOLLOWED],
     /// CUDA calls for whose stacks there was no room.
     pub lost_stacks: Word,
     /// Counts the distinct failures that were reported.

@@ -3,7 +3,14 @@
 
 pub mod blocks;
 pub mod bounds;
+pub mod errand;
+pub mod imports;
 pub mod kernels;
 pub mod ledger;
+pub mod plan;
 pub mod proof;
 pub mod python;
+pub mod request;
+mod word;
+
+pub use word::Word;

@@ -45,20 +45,22 @@ impl Layout {
         word: impl Fn(u64) -> u64 + Copy,
     ) -> impl Iterator<Item = [u64; 2]> {
         let follow = move |from: u64, offset: u64| {
-            (from != 0)
-                .then(|| word(from.wrapping_add(offset)))
-                .filter(|&it| it != 0)
+            let to = word(from.wrapping_add(offset));
+            (to != 0).then_some(to)
         };
-        let first = follow(state, self.frame)
-            .and_then(|it| self.through.map_or(Some(it), |offset| follow(it, offset)));
-        // The low bits of a reference are flags.
-        core::iter::successors(first, move |&frame| follow(frame, self.previous)).map(
-            move |frame| {
-                [
-                    word(frame.wrapping_add(self.code)) & !7,
-                    word(frame.wrapping_add(self.instruction)),
-                ]
-            },
-        )
+        let mut first = if state == 0 {
+            None
+        } else {
+            follow(state, self.frame)
+        };
+        if let Some(offset) = self.through {
+            first = first.and_then(|holder| follow(holder, offset));
+        }
+        let frames = core::iter::successors(first, move |&frame| follow(frame, self.previous));
+        frames.map(move |frame| {
+            // The low bits of a reference are flags.
+            let code = word(frame.wrapping_add(self.code)) & !7;
+            [code, word(frame.wrapping_add(self.instruction))]
+        })
     }
 }

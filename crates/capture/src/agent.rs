@@ -29,7 +29,7 @@ pub(crate) struct Agent {
 #[derive(Default)]
 pub(crate) struct Patched {
     pub moved: Vec<(u64, u64)>,
-    pub left_alone: Vec<(usize, ElfSymbol)>,
+    pub left_alone: Vec<ElfSymbol>,
 }
 
 impl Agent {
@@ -127,13 +127,13 @@ impl Agent {
         self.set(writer, offset_of!(Ledger, module_generation), &[generation])
     }
 
-    /// The module must be new, so that no thread is running its code.
+    /// Each function comes with the word for its hook. The module must be new, so that no thread is running its code.
     pub(crate) fn patch(
         &self,
         thread: Pid,
         writer: &Writer,
         loaded: &Loaded,
-        functions: &[(usize, ElfSymbol)],
+        functions: &[(u64, ElfSymbol)],
         runs_originals: bool,
     ) -> io::Result<Patched> {
         let mut patched = Patched::default();
@@ -143,20 +143,20 @@ impl Agent {
         let near = loaded.address(first.address);
         let Some(island) = self.map_island(thread, near, functions.len() as u64 * patch::CELL)?
         else {
-            patched.left_alone = functions.to_vec();
+            patched.left_alone = functions.iter().map(|&(_, symbol)| symbol).collect();
             return Ok(patched);
         };
         for (&(function, symbol), number) in functions.iter().zip(0..) {
             let detour = Detour {
                 cell: island + number * patch::CELL,
                 entry: self.entry,
-                function: function as u64,
+                function,
                 runs_original: runs_originals,
             };
             let Some(patch) =
                 PatchTarget::of(loaded, symbol).and_then(|target| target.plan(detour))
             else {
-                patched.left_alone.push((function, symbol));
+                patched.left_alone.push(symbol);
                 continue;
             };
             for (address, bytes) in patch.writes {

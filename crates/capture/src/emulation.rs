@@ -4,15 +4,17 @@ use std::io::{self, IsTerminal, Write};
 use std::mem::offset_of;
 use std::time::{Duration, Instant};
 
-use cuwhy_abi::ledger::{Errand, Exchange};
-use cuwhy_cuda::api::FUNCTIONS;
+use cuwhy_abi::errand::{DelegatedCall, Errand, Exchange};
+use cuwhy_cuda::{Address, Arguments, Bytes, Callee};
 use cuwhy_debuginfo::{ReadMemory, demangle};
-use cuwhy_emulator::{Emulator, Host, Incident, Progress, Request, Site, Step};
+use cuwhy_emulator::{CallSite, EmulatedCall, Emulator, Host, LaunchIncident, Progress, Step};
 use cuwhy_evidence::{KernelFault, KernelLimits, Launch};
+
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::agent::Agent;
 use crate::events::Allowances;
-use crate::memory::{Reader, Writer};
+use crate::memory::Reader;
 use crate::observe::Observer;
 use crate::os::{Pid, ptrace, signals};
 use crate::procfs::Status;
@@ -41,79 +43,121 @@ pub(crate) struct Seen {
     shows_progress: bool,
 }
 
+/// A terminal that has gone is no reason to stop.
+fn show(text: &str) {
+    io::stderr().write_all(text.as_bytes()).unwrap_or_default();
+}
+
 impl Session<'_> {
     pub(crate) fn serve(&mut self, emulator: &mut Emulator, is_new_call: bool) -> io::Result<()> {
-        let step = match is_new_call {
-            true => {
-                let memory = Reader::new(self.thread);
-                let word = |offset: usize| memory.word(self.exchange + offset as u64).unwrap_or(0);
-                let function = FUNCTIONS
-                    .get(word(offset_of!(Exchange, function)) as usize)
-                    .ok_or(io::ErrorKind::InvalidData)?;
-                let arguments =
-                    std::array::from_fn(|index| word(offset_of!(Exchange, arguments) + 8 * index));
-                let site = self
-                    .observer
-                    .current_site()
-                    .map(|(sequence, stack)| Site { sequence, stack })
-                    .unwrap_or_default();
-                emulator.begin(
-                    &Request {
-                        thread: self.thread,
-                        function: function.name,
-                        arguments,
-                        site,
-                    },
-                    self,
-                )
-            }
-            false => emulator.resume(self.thread, self),
+        let step = if is_new_call {
+            let call = self.delegated_call().ok_or(io::ErrorKind::InvalidData)?;
+            let (sequence, stack) = self.observer.current_site().unwrap_or_default();
+            let call = EmulatedCall {
+                thread: self.thread,
+                callee: Callee::from_word(call.callee).ok_or(io::ErrorKind::InvalidData)?,
+                arguments: Arguments(call.arguments),
+                site: CallSite { sequence, stack },
+            };
+            emulator.begin(&call, self)
+        } else {
+            emulator.resume(self.thread, self)
         };
         if self.seen.shows_progress {
-            _ = write!(io::stderr(), "\r\x1b[K");
+            show("\r\x1b[K");
         }
-        let errand = match step {
-            Step::Return(value) => [Errand::Return as u64, value, 0, 0, 0],
-            Step::Call {
-                function,
-                arguments: [a, b, c],
-            } => [Errand::Call as u64, function, a, b, c],
-            Step::Print { to_stderr, text } => {
-                self.write(self.exchange + offset_of!(Exchange, text) as u64, &text);
-                [
-                    Errand::Print as u64,
-                    to_stderr.into(),
-                    text.len() as u64,
-                    0,
-                    0,
-                ]
-            }
-            Step::Touch { address, writes } => [
-                if writes { Errand::Write } else { Errand::Read } as u64,
-                address,
-                0,
-                0,
-                0,
-            ],
-            Step::WatchExit => [Errand::WatchExit as u64, 0, 0, 0, 0],
-            Step::EndRun => [Errand::EndRun as u64, ERROR_FOUND, 0, 0, 0],
-            Step::Abandon(reason) => {
-                self.seen.abandoned = Some(
-                    reason
-                        + &self
-                            .observer
-                            .users_line()
-                            .map(|at| format!(" ({at})"))
-                            .unwrap_or_default(),
-                );
-                [Errand::EndRun as u64, OWN_FAILURE, 0, 0, 0]
-            }
-        };
+        let errand = self.errand_for(step);
         self.write(
-            self.exchange + offset_of!(Exchange, errand) as u64,
-            errand.map(u64::to_le_bytes).as_flattened(),
+            self.in_exchange(offset_of!(Exchange, errand)),
+            errand.to_words().as_bytes(),
         );
         Ok(())
+    }
+
+    fn in_exchange(&self, offset: usize) -> Address {
+        Address(self.exchange) + Bytes(offset as u64)
+    }
+
+    fn delegated_call(&self) -> Option<DelegatedCall> {
+        let mut bytes = [0; size_of::<DelegatedCall>()];
+        let length = self.read(self.in_exchange(offset_of!(Exchange, call)), &mut bytes);
+        DelegatedCall::read_from_bytes(&bytes[..length]).ok()
+    }
+
+    fn errand_for(&mut self, step: Step) -> Errand {
+        match step {
+            Step::Return(value) => Errand::Return(value),
+            Step::Call {
+                function,
+                arguments,
+            } => Errand::Call {
+                function,
+                arguments,
+            },
+            Step::Print { to_stderr, text } => {
+                let length = self.write(self.in_exchange(offset_of!(Exchange, text)), &text);
+                Errand::Print { to_stderr, length }
+            }
+            Step::Touch {
+                address,
+                writes: true,
+            } => Errand::Write(address),
+            Step::Touch {
+                address,
+                writes: false,
+            } => Errand::Read(address),
+            Step::WatchExit => Errand::WatchExit,
+            Step::EndRun => Errand::EndRun {
+                status: ERROR_FOUND as u8,
+            },
+            Step::Abandon(mut reason) => {
+                if let Some(line) = self.observer.users_line() {
+                    reason += &format!(" ({line})");
+                }
+                self.seen.abandoned = Some(reason);
+                Errand::EndRun {
+                    status: OWN_FAILURE as u8,
+                }
+            }
+        }
+    }
+
+    /// Addresses that can't be touched yet.
+    fn map(&self, size: Bytes, flags: i32, file: u64) -> Option<u64> {
+        let flags = (flags | libc::MAP_NORESERVE) as u64;
+        self.system_call(
+            libc::SYS_mmap,
+            [0, size.0, libc::PROT_NONE as u64, flags, file, 0],
+        )
+    }
+
+    fn map_file(&self, size: Bytes, path: &str) -> Option<u64> {
+        let text = self.in_exchange(offset_of!(Exchange, text));
+        self.write(text, format!("{path}\0").as_bytes());
+        let flags = (libc::O_RDWR | libc::O_CLOEXEC) as u64;
+        let file = self.system_call(libc::SYS_openat, [0, text.0, flags, 0, 0, 0])?;
+        let address = self.map(size, libc::MAP_SHARED, file);
+        self.system_call(libc::SYS_close, [file, 0, 0, 0, 0, 0])?;
+        address
+    }
+
+    fn show_progress(&mut self, kernel: &str, progress: Progress) {
+        let name = demangle(kernel.as_bytes());
+        let name: String = name
+            .chars()
+            .filter(|letter| !letter.is_control())
+            .take(28)
+            .collect();
+        let Progress {
+            blocks_started,
+            blocks,
+            elapsed,
+        } = progress;
+        let seconds = elapsed.as_secs();
+        show(&format!(
+            "\rcuwhy: emulating `{name}`, block {blocks_started} of {blocks}, {seconds} s\x1b[K"
+        ));
+        self.seen.shows_progress = true;
     }
 
     fn system_call(&self, number: i64, arguments: [u64; 6]) -> Option<u64> {
@@ -125,99 +169,57 @@ impl Session<'_> {
 }
 
 impl Host for Session<'_> {
-    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        ptrace::read_memory(self.thread, address, buffer)
+    fn read(&self, address: Address, buffer: &mut [u8]) -> usize {
+        ptrace::read_memory(self.thread, address.0, buffer)
     }
 
-    fn write(&self, address: u64, bytes: &[u8]) -> usize {
-        ptrace::write_memory(self.thread, address, bytes)
+    fn write(&self, address: Address, bytes: &[u8]) -> usize {
+        ptrace::write_memory(self.thread, address.0, bytes)
     }
 
-    fn reserve(&mut self, bytes: u64, path: Option<&str>) -> Option<u64> {
-        let map = |flags: i32, file| {
-            self.system_call(
-                libc::SYS_mmap,
-                [
-                    0,
-                    bytes,
-                    libc::PROT_NONE as u64,
-                    (flags | libc::MAP_NORESERVE) as u64,
-                    file,
-                    0,
-                ],
-            )
+    fn reserve(&mut self, size: Bytes, path: Option<&str>) -> Option<Address> {
+        const NO_FILE: u64 = u64::MAX;
+        let start = match path {
+            None => self.map(size, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, NO_FILE)?,
+            Some(path) => self.map_file(size, path)?,
         };
-        let address = match path {
-            None => map(libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, u64::MAX),
-            Some(path) => {
-                let text = self.exchange + offset_of!(Exchange, text) as u64;
-                Writer::new(self.thread)
-                    .ok()?
-                    .bytes(text, &[path.as_bytes(), &[0]].concat())
-                    .ok()?;
-                let file = self.system_call(
-                    libc::SYS_openat,
-                    [0, text, (libc::O_RDWR | libc::O_CLOEXEC) as u64, 0, 0, 0],
-                )?;
-                let address = map(libc::MAP_SHARED, file);
-                self.system_call(libc::SYS_close, [file, 0, 0, 0, 0, 0])
-                    .and(address)
-            }
-        }?;
         self.system_call(
             libc::SYS_madvise,
-            [address, bytes, libc::MADV_DONTDUMP as u64, 0, 0, 0],
+            [start, size.0, libc::MADV_DONTDUMP as u64, 0, 0, 0],
         );
-        Some(address)
+        Some(Address(start))
     }
 
-    fn protect(&mut self, address: u64, bytes: u64, is_accessible: bool) -> bool {
+    fn protect(&mut self, start: Address, size: Bytes, is_accessible: bool) -> bool {
         let protection = if is_accessible {
             libc::PROT_READ | libc::PROT_WRITE
         } else {
             libc::PROT_NONE
         };
-        self.system_call(
-            libc::SYS_mprotect,
-            [address, bytes, protection as u64, 0, 0, 0],
-        )
-        .is_some()
+        let arguments = [start.0, size.0, protection as u64, 0, 0, 0];
+        self.system_call(libc::SYS_mprotect, arguments).is_some()
     }
 
+    /// As the program has it now, which may not be as it started.
     fn environment_variable(&self, name: &str) -> Option<String> {
+        const VALUE_LIMIT: usize = 256;
         let memory = Reader::new(self.thread);
-        let table = memory.word(self.exchange + offset_of!(Exchange, environment) as u64)?;
-        let mut entries = (table..u64::MAX)
-            .step_by(8)
-            .map_while(|at| memory.word(at).filter(|&entry| entry != 0));
-        entries.find_map(|entry| {
-            let text = memory.c_string(entry, name.len() + 256);
-            Some(
-                String::from_utf8_lossy(text.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?)
-                    .into_owned(),
-            )
-        })
+        let prefix = format!("{name}=");
+        let mut next = self.delegated_call()?.environment;
+        while let entry @ 1.. = memory.word(next.0)? {
+            let text = memory.c_string(entry, prefix.len() + VALUE_LIMIT);
+            if let Some(value) = text.strip_prefix(prefix.as_bytes()) {
+                return Some(String::from_utf8_lossy(value).into_owned());
+            }
+            next = next + Bytes(8);
+        }
+        None
     }
 
     /// The event loop does not run while a kernel does, so this looks at the signals that are waiting for it.
     fn keep_going(&mut self, kernel: &str, progress: Progress) -> bool {
         if progress.elapsed > PROGRESS_AFTER && io::stderr().is_terminal() {
-            let name: String = demangle(kernel.as_bytes())
-                .chars()
-                .filter(|it| !it.is_control())
-                .take(28)
-                .collect();
-            let Progress {
-                blocks_started,
-                blocks,
-                elapsed,
-            } = progress;
-            _ = write!(
-                io::stderr(),
-                "\rcuwhy: emulating `{name}`, block {blocks_started} of {blocks}, {} s\x1b[K",
-                elapsed.as_secs()
-            );
-            self.seen.shows_progress = true;
+            self.show_progress(kernel, progress);
         }
         let (ours, theirs) = (
             Status::of(std::process::id() as Pid),
@@ -255,11 +257,11 @@ impl Host for Session<'_> {
         self.allowances.has_kernel_kinds()
     }
 
-    fn report(&mut self, incident: Incident) {
+    fn report(&mut self, incident: LaunchIncident) {
         let launch = self.observer.launch(
             incident.launch,
             (incident.site.sequence, incident.site.stack),
-            Some(incident.stand_in),
+            Some(incident.stand_in.0),
         );
         match incident.fault {
             Some(fault) => self
@@ -270,7 +272,7 @@ impl Host for Session<'_> {
         }
     }
 
-    fn allows(&mut self, incident: Incident) -> bool {
+    fn allows(&mut self, incident: LaunchIncident) -> bool {
         self.report(incident);
         self.seen
             .faults

@@ -4,7 +4,9 @@ use std::mem::offset_of;
 
 use cuwhy_abi::blocks::{LEAF_BITS, LEAVES, StackId, Table};
 use cuwhy_abi::ledger::{self, BlockTable, Call, HISTORY, Ledger, STACK_DEPTH, Stack};
-use cuwhy_cuda::api::{Arguments, FUNCTIONS, Function};
+use cuwhy_cuda::{
+    Address, Arguments, Array, Bytes, Callee, CallingProgram, CudaFunction, Invocation, Plain,
+};
 use cuwhy_debuginfo::ReadMemory;
 use cuwhy_evidence::{Gap, KernelLimits, Limit, Totals};
 
@@ -17,10 +19,9 @@ pub(crate) struct RemoteLedger<'a> {
 
 pub(crate) struct RawCall {
     pub sequence: u64,
-    pub function: &'static Function,
+    pub invocation: Invocation,
     pub stack: StackId,
     pub result: u32,
-    pub arguments: Arguments,
 }
 
 /// A CUDA call that a thread is in.
@@ -32,8 +33,19 @@ pub(crate) struct CurrentCall {
     pub kernel_limits: KernelLimits,
 }
 
+pub(crate) struct KnownHandle {
+    pub created: StackId,
+    pub end: Option<HandleEnd>,
+    element_size: Bytes,
+}
+
+pub(crate) enum HandleEnd {
+    Destroyed(StackId),
+    Reset(StackId),
+}
+
 pub(crate) struct RawStack {
-    pub function: Option<&'static Function>,
+    pub function: Option<&'static CudaFunction>,
     pub return_addresses: Vec<u64>,
     pub replaced_heap_block: StackId,
 }
@@ -59,59 +71,102 @@ impl<'a> RemoteLedger<'a> {
         }
     }
 
-    /// What the agent has had to leave out.
-    pub(crate) fn gaps(&self, has_found_overruns: bool) -> Vec<Gap> {
+    /// What the agent has had to leave out. `undescribed` names the functions that have a flag.
+    pub(crate) fn gaps(&self, undescribed: &[String], has_found_overruns: bool) -> Vec<Gap> {
         let is_set = |offset: usize| self.field(offset) > 0;
-        let stale_arguments = self.field(offset_of!(Ledger, stale_arguments));
-        // A call that has been reported once needs no word for its later copies.
-        let has_passed_suspects =
-            is_set(offset_of!(Ledger, unchecked_suspects)) && !has_found_overruns;
-        let all = [
+        let counters = [
+            (offset_of!(Ledger, unchecked_copies), Gap::UncheckedCopies),
             (
-                is_set(offset_of!(Ledger, unchecked_copies)) || has_passed_suspects,
-                Gap::UncheckedCopies,
+                offset_of!(Ledger, unsized_array_copies),
+                Gap::UnsizedArrayCopies,
             ),
             (
-                is_set(offset_of!(Ledger, unplanned_launches)),
+                offset_of!(Ledger, unplanned_launches),
                 Gap::UnplannedLaunches,
             ),
             (
-                is_set(offset_of!(Ledger, launches_between_blocks)),
+                offset_of!(Ledger, launches_between_blocks),
                 Gap::TouchingBlocks,
             ),
+            (offset_of!(Ledger, stale_graph_launches), Gap::StaleBounds),
             (
-                is_set(offset_of!(Ledger, stale_graph_launches)),
-                Gap::StaleBounds,
-            ),
-            (
-                is_set(offset_of!(Ledger, launches_with_full_table)),
+                offset_of!(Ledger, launches_with_full_table),
                 Gap::LimitReached(Limit::Blocks),
             ),
             (
-                is_set(offset_of!(Ledger, lost_stacks)),
+                offset_of!(Ledger, lost_stacks),
                 Gap::LimitReached(Limit::Stacks),
             ),
-            (
-                stale_arguments > ledger::STALE_ARGUMENTS,
-                Gap::LimitReached(Limit::StaleArguments),
-            ),
         ];
-        all.into_iter()
-            .filter(|(applies, _)| *applies)
-            .map(|(_, gap)| gap)
-            .collect()
+        let mut gaps = Vec::new();
+        for (offset, gap) in counters {
+            if is_set(offset) {
+                gaps.push(gap);
+            }
+        }
+        // A call that has been reported once needs no word for its later copies.
+        if is_set(offset_of!(Ledger, unchecked_suspects)) && !has_found_overruns {
+            gaps.push(Gap::UncheckedCopies);
+        }
+        if self.field(offset_of!(Ledger, stale_arguments)) > ledger::STALE_ARGUMENTS {
+            gaps.push(Gap::LimitReached(Limit::StaleArguments));
+        }
+        for (index, name) in undescribed.iter().enumerate() {
+            if is_set(offset_of!(Ledger, undescribed_calls) + 8 * index) {
+                gaps.push(Gap::UndescribedCall(name.clone()));
+            }
+        }
+        for index in 0..ledger::UNFOLLOWED {
+            let word = self.field(offset_of!(Ledger, unfollowed_calls) + 8 * index);
+            if word != 0
+                && let Some(callee) = Callee::from_word(word)
+            {
+                gaps.push(Gap::UndescribedCall(callee.function().public_name().into()));
+            }
+        }
+        gaps
     }
 
     fn call(&self, address: u64) -> Option<RawCall> {
+        let field = |offset: usize| self.at(address, offset);
+        let sequence = field(offset_of!(Call, sequence));
+        if sequence == 0 {
+            return None;
+        }
+        let callee = Callee::from_word(field(offset_of!(Call, function)))?;
+        let words = std::array::from_fn(|index| field(offset_of!(Call, arguments) + 8 * index));
         Some(RawCall {
-            sequence: Some(self.at(address, offset_of!(Call, sequence)))
-                .filter(|&sequence| sequence > 0)?,
-            function: FUNCTIONS.get(self.at(address, offset_of!(Call, function)) as usize)?,
-            stack: self.at(address, offset_of!(Call, stack)) as StackId,
-            result: self.at(address, offset_of!(Call, result)) as u32,
-            arguments: std::array::from_fn(|index| {
-                self.at(address, offset_of!(Call, arguments) + 8 * index)
-            }),
+            sequence,
+            invocation: Invocation::new(callee, Arguments(words), self),
+            stack: field(offset_of!(Call, stack)) as StackId,
+            result: field(offset_of!(Call, result)) as u32,
+        })
+    }
+
+    /// What is remembered of a stream, an event, an executable graph or an array.
+    pub(crate) fn handle(&self, value: u64) -> Option<KnownHandle> {
+        let place =
+            offset_of!(Ledger, handles) + ledger::handle_place(value) * size_of::<ledger::Handle>();
+        let field = |offset: usize| self.field(place + offset);
+        if value == 0 || field(offset_of!(ledger::Handle, value)) != value {
+            return None;
+        }
+        let destroyed = field(offset_of!(ledger::Handle, destroyed)) as StackId;
+        let was_reset =
+            field(offset_of!(ledger::Handle, resets)) != self.field(offset_of!(Ledger, resets));
+        let end = if destroyed != 0 {
+            Some(HandleEnd::Destroyed(destroyed))
+        } else if was_reset {
+            Some(HandleEnd::Reset(
+                self.field(offset_of!(Ledger, last_reset)) as StackId
+            ))
+        } else {
+            None
+        };
+        Some(KnownHandle {
+            created: field(offset_of!(ledger::Handle, created)) as StackId,
+            end,
+            element_size: Bytes(field(offset_of!(ledger::Handle, element_size))),
         })
     }
 
@@ -168,9 +223,9 @@ impl<'a> RemoteLedger<'a> {
         let frames =
             (0..STACK_DEPTH).map(|depth| self.at(address, offset_of!(Stack, frames) + 8 * depth));
         RawStack {
-            function: FUNCTIONS
-                .get(self.at(address, offset_of!(Stack, function)) as usize)
-                .filter(|_| id != 0),
+            function: Callee::from_word(self.at(address, offset_of!(Stack, function)))
+                .filter(|_| id != 0)
+                .map(Callee::function),
             return_addresses: frames.take_while(|&frame| frame != 0).collect(),
             replaced_heap_block: self.at(address, offset_of!(Stack, replaced_heap_block))
                 as StackId
@@ -199,6 +254,22 @@ impl<'a> RemoteLedger<'a> {
     }
 }
 
+impl CallingProgram for RemoteLedger<'_> {
+    fn read<T: Plain>(&self, address: Address) -> Option<T> {
+        let mut bytes = vec![0; size_of::<T>()];
+        if !self.memory.read(address.0, &mut bytes) {
+            return None;
+        }
+        T::read_from_bytes(&bytes).ok()
+    }
+
+    fn element_size(&self, array: Array) -> Option<Bytes> {
+        let handle = self.handle(array.0)?;
+        let is_known = handle.end.is_none() && handle.element_size != Bytes::ZERO;
+        is_known.then_some(handle.element_size)
+    }
+}
+
 pub(crate) struct RemoteTable<'a> {
     ledger: RemoteLedger<'a>,
     offset: usize,
@@ -218,8 +289,10 @@ impl Table for RemoteTable<'_> {
         }
     }
 
-    fn largest(&self) -> u64 {
-        self.ledger
-            .field(self.offset + offset_of!(BlockTable, largest))
+    fn largest(&self) -> Bytes {
+        Bytes(
+            self.ledger
+                .field(self.offset + offset_of!(BlockTable, largest)),
+        )
     }
 }

@@ -41,6 +41,7 @@ mod agent;
 mod interrupted;
 
 // One program in one process.
+mod graph_nodes;
 mod image;
 
 // Evidence about a stopped thread.
@@ -48,6 +49,7 @@ mod observe;
 
 // Evidence about kernels, and from a core file.
 mod core_file;
+mod cuda_symbols;
 mod emulation;
 mod gpu;
 

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use cuwhy_abi::python::Layout;
-use cuwhy_cuda::api;
+use cuwhy_cuda::Api;
 use cuwhy_debuginfo::{ElfModule, ElfSymbol, KnownCode, Loaded, ReadMemory, is_users};
 
+use crate::cuda_symbols::CudaSymbols;
 use crate::memory::Reader;
 use crate::os::{self, Pid};
 use crate::procfs::{self, Mapping};
@@ -18,8 +19,7 @@ const AGENT_PATH: &str = "/memfd:cuwhy-agent (deleted)";
 /// A file, and those of its symbols that matter when it is loaded.
 pub(crate) struct Scanned {
     pub module: Rc<ElfModule>,
-    /// Each with its index in [`api::FUNCTIONS`].
-    pub cuda_functions: Vec<(usize, ElfSymbol)>,
+    pub cuda: CudaSymbols,
     pub allocator_wrappers: Vec<ElfSymbol>,
     pub defines_malloc: bool,
     pub defines_sanitizer: bool,
@@ -50,6 +50,7 @@ impl Scanned {
         let mut module = ElfModule::parse(bytes)?;
         // The system's libraries are folded in a report, so their debug files would only cost time.
         module.beside = path
+            .clone()
             .filter(|path| is_users(KnownCode::in_module(path)))
             .map(|path| (path, read as _));
         let module = Rc::new(module);
@@ -62,14 +63,13 @@ impl Scanned {
                 name if name.starts_with(b"_Znwm") || name.starts_with(b"_Znam") => {
                     allocator_wrappers.push(symbol)
                 }
-                name => cuda_functions.extend(api::find(name).map(|index| (index, symbol))),
+                name if Api::of(name) != Api::CLibrary => cuda_functions.push(symbol),
+                _ => {}
             }
         }
-        cuda_functions.sort_by_key(|(_, symbol)| symbol.address);
-        cuda_functions.dedup_by_key(|(_, symbol)| symbol.address);
         Some(Rc::new(Self {
+            cuda: CudaSymbols::sort(&module, &path.unwrap_or_default(), cuda_functions),
             module,
-            cuda_functions,
             allocator_wrappers,
             defines_malloc,
             defines_sanitizer,

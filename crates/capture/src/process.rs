@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::io;
 use std::mem::offset_of;
 
-use cuwhy_abi::ledger::{Ledger, Request};
+use cuwhy_abi::ledger::Ledger;
+use cuwhy_abi::request::Request;
 use cuwhy_evidence::{Crash, Location, StuckThreads, Totals};
 
 use crate::agent::Agent;
@@ -399,7 +400,9 @@ impl TracedProcess {
             self.totals = totals;
         }
         let has_misuses = !self.answers.seen.misuses.is_empty();
-        shared.gaps.extend(ledger.gaps(has_misuses));
+        shared
+            .gaps
+            .extend(ledger.gaps(&self.image.undescribed, has_misuses));
         if self.totals.launches > 0 && thread == self.pid {
             shared.gaps.extend(self.image.caching_allocators(thread));
         }

@@ -4,15 +4,18 @@ use std::collections::HashMap;
 use std::io;
 use std::mem::offset_of;
 
-use cuwhy_abi::ledger::{Ledger, Request};
+use cuwhy_abi::ledger::Ledger;
+use cuwhy_abi::request::Request;
 use cuwhy_emulator::Emulator;
 use cuwhy_evidence::{
     self as evidence, Call, Gap, KernelFault, KernelLimits, Launch, Limit, Place, Problem, Trigger,
 };
 
+use crate::agent::Agent;
 use crate::analysis::Analysis;
 use crate::emulation::{Seen, Session};
 use crate::gpu::{Checker, Stop};
+use crate::graph_nodes::SuspectNodes;
 use crate::image::Image;
 use crate::memory::{Reader, Writer};
 use crate::observe::{CopyVerdict, Observer, StackVerdict, Trace};
@@ -32,6 +35,7 @@ pub(crate) struct Answers {
     pub seen: evidence::Process,
     pub emulator: Option<Box<Emulator>>,
     checker: Checker,
+    suspect_nodes: SuspectNodes,
     /// Where this process was forked from one that had used CUDA.
     forked_at: Option<Trace>,
     /// What the emulator knows about a launch whose failure the agent is about to report, by thread.
@@ -110,6 +114,15 @@ impl Answers {
         self.seen.failures.push(failure);
     }
 
+    fn watch_graphs(&self, agent: Agent, thread: Pid) -> io::Result<()> {
+        let has_suspects = !self.suspect_nodes.is_empty();
+        agent.set(
+            &Writer::new(thread)?,
+            offset_of!(Ledger, watches_graphs),
+            &[has_suspects.into()],
+        )
+    }
+
     /// `request` is a [`Request`] and its two arguments.
     pub(crate) fn answer(
         &mut self,
@@ -136,7 +149,8 @@ impl Answers {
             memory,
             allowances,
         };
-        let mut misuse: Option<Call> = None;
+        let mut misuses: Vec<Call> = Vec::new();
+        let mut has_lost_a_node = false;
         let mut faults: Vec<KernelFault> = Vec::new();
         let mut abandoned = None;
         match kind {
@@ -144,10 +158,18 @@ impl Answers {
                 CopyVerdict::Safe(range) => {
                     Writer::new(thread)?.words(second, &[range.start, range.end])?
                 }
-                CopyVerdict::Overrun(call) => misuse = Some(call),
+                CopyVerdict::Overrun(call, timing) if timing.is_in_a_graph() => {
+                    has_lost_a_node = !self.suspect_nodes.add(call, timing);
+                    self.watch_graphs(agent, thread)?;
+                }
+                CopyVerdict::Overrun(call, _) => misuses.push(call),
                 CopyVerdict::Undecided => {}
             },
-            Request::ForeignFree => misuse = observer.foreign_free(first),
+            Request::GraphCall => {
+                misuses = observer.follow_graph_call(&mut self.suspect_nodes);
+                self.watch_graphs(agent, thread)?;
+            }
+            Request::ForeignFree => misuses.extend(observer.foreign_free(first)),
             Request::CheckStack => match observer.check_stack() {
                 StackVerdict::SafeAbove(floor) => Writer::new(thread)?.words(first, &[floor])?,
                 StackVerdict::Overrun(state) if self.seen.overrun_stack.is_none() => {
@@ -198,9 +220,9 @@ impl Answers {
             }
         }
         let is_full = self.seen.misuses.len() >= INCIDENT_LIMIT;
-        let has_lost_some = self.seen.failures_lost || (is_full && misuse.is_some());
+        let has_lost_some = self.seen.failures_lost || (is_full && !misuses.is_empty());
         if !is_full {
-            self.seen.misuses.extend(misuse);
+            self.seen.misuses.extend(misuses);
         }
         for fault in faults {
             self.seen.add_kernel_fault(fault);
@@ -210,6 +232,9 @@ impl Answers {
         }
         if has_lost_some {
             shared.gaps.insert(Gap::LimitReached(Limit::Calls));
+        }
+        if has_lost_a_node {
+            shared.gaps.insert(Gap::UnfollowedNodeOverrun);
         }
         shared.gaps.extend(self.checker.gaps.drain(..));
         if let Some(reason) = abandoned {

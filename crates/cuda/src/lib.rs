@@ -37,4 +37,3 @@ pub use profile::{DeviceProfile, H100};
 pub use properties::{PropertiesHeader, Property, properties};
 pub use release::{Release, Releases};
 pub use units::{Address, Bytes, DeviceAddress, HostAddress};
-pub mod api;

@@ -93,6 +93,14 @@ macro_rules! address_operations {
             }
         }
 
+        impl Sub<Bytes> for $name {
+            type Output = Self;
+
+            fn sub(self, distance: Bytes) -> Self {
+                Self(self.0.wrapping_sub(distance.0))
+            }
+        }
+
         impl fmt::LowerHex for $name {
             fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
                 self.0.fmt(formatter)
@@ -102,6 +110,20 @@ macro_rules! address_operations {
 }
 
 address_operations!(Address, HostAddress, DeviceAddress);
+
+impl Address {
+    /// Of a value in this process, for code outside Rust to read.
+    #[inline(always)]
+    pub fn of<T: ?Sized>(value: &T) -> Self {
+        Self(core::ptr::from_ref(value).cast::<u8>().expose_provenance() as u64)
+    }
+
+    /// The same, for such code to write.
+    #[inline(always)]
+    pub fn of_mut<T: ?Sized>(value: &mut T) -> Self {
+        Self(core::ptr::from_mut(value).cast::<u8>().expose_provenance() as u64)
+    }
+}
 
 impl From<HostAddress> for Address {
     fn from(address: HostAddress) -> Self {

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Elements, KernelLimits, Launch, Memory, Place, Stack, Variable};
+use cuwhy_cuda::{Memory, Side};
+
+use crate::{Elements, KernelLimits, Launch, Place, Stack, Variable};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
@@ -69,18 +71,13 @@ impl Call {
     }
 }
 
-/// Which memory the call takes a pointer to be in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Side {
-    Host,
-    Device,
-    Either,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Operand {
     /// Counts from 0.
     pub argument: usize,
+    /// The pointer is in the struct or the array that that argument gives.
+    #[serde(default)]
+    pub is_indirect: bool,
     pub side: Side,
     pub written: bool,
     pub address: u64,

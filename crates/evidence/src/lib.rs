@@ -14,18 +14,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use call::{
-    AllocationSite, Argument, Call, Failure, Operand, Output, ResultUse, Role, Side, StaleHandle,
+    AllocationSite, Argument, Call, Failure, Operand, Output, ResultUse, Role, StaleHandle,
 };
 pub use code::{Frame, Location, Source, Stack, file_name};
 pub use contain::{Work, contain};
 pub use crash::{
     Access, Crash, Exception, Origin, Pointer, Signal, StackOverflow, StackUser, Table, Trigger,
 };
+pub use cuwhy_cuda::{Memory, Side};
 pub use kernel::{
     Holder, KernelAccess, KernelFault, KernelLimits, Launch, Object, ObjectKind, Parameter,
     ParameterKind, Problem,
 };
-pub use memory::{Block, Elements, Memory, Place, Storage, Variable};
+pub use memory::{Block, Elements, Place, Storage, Variable};
 pub use moment::{Local, Moment, StuckThreads};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -172,7 +173,15 @@ pub enum Gap {
     NoLineInfo(String),
     DamagedDebugInfo(String),
     UnpatchedFunction(String),
+    /// It was called, and its effect is not described or not followed.
+    UndescribedCall(String),
+    /// The version of a runtime that is of a later release than is described.
+    NewerRuntime(u32),
     UncheckedCopies,
+    /// The width of such a copy counts elements.
+    UnsizedArrayCopies,
+    /// A node's copy would overrun memory, but it is not known whether it was ever launched so.
+    UnfollowedNodeOverrun,
     UncheckedKernel {
         kernel: String,
         reason: String,

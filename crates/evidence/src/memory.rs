@@ -1,16 +1,9 @@
 //! What an address points at.
 
+use cuwhy_cuda::Memory;
 use serde::{Deserialize, Serialize};
 
 use crate::{Location, Stack};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Memory {
-    Heap,
-    Device,
-    Pinned,
-    Managed,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Block {

@@ -65,8 +65,7 @@ const GAPS: [(&str, &str); 6] = [
 ];
 
 fn public_function(name: &str) -> Option<&'static str> {
-    cuwhy_cuda::api::FUNCTIONS
-        .iter()
+    cuwhy_cuda::calls::all()
         .map(|it| it.public_name())
         .chain(FUNCTIONS)
         .find(|it| *it == name)

@@ -92,6 +92,19 @@ pub(crate) fn sentence(gap: &Gap) -> String {
         }
         Gap::OldDriver => "what kernels do: that needs a driver for CUDA 12.5 or later".into(),
         Gap::KernelChecksOff => "what kernels do: `--no-kernel-checks` was given".into(),
+        Gap::UndescribedCall(name) => {
+            format!("what `{name}` did to memory: cuwhy does not follow that call")
+        }
+        Gap::NewerRuntime(version) => format!(
+            "calls that have changed in CUDA {}: this cuwhy knows releases up to 13",
+            crate::cuda_version(*version)
+        ),
+        Gap::UnsizedArrayCopies => {
+            "3D copies to or from an array whose elements' size is not known".into()
+        }
+        Gap::UnfollowedNodeOverrun => {
+            "a graph's node that was set to copy more than its buffer holds: whether it was launched so is not known".into()
+        }
         Gap::UncheckedCopies => {
             "some copies of stack or mapped memory: one call site used more buffers than cuwhy looks up".into()
         }

@@ -12,11 +12,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::rc::Rc;
 
-use cuwhy_abi::kernels::{Obstacle, PARAMETERS, Plan};
+use cuwhy_abi::kernels::Obstacle;
+use cuwhy_abi::plan::{Plan, PlanAnswer, PlanQuestion, RootPlace};
+use cuwhy_cuda::{Address, Bytes};
 use cuwhy_debuginfo::{ReadMemory, demangle};
 use cuwhy_evidence::Gap;
 use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant, rewrite};
 use serde::{Deserialize, Serialize};
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::agent::Agent;
 use crate::events::Allowances;
@@ -181,40 +184,34 @@ impl Checker {
     }
 
     pub(crate) fn plan(&mut self, stop: Stop, address: u64) {
-        let field = |offset: usize| stop.memory.word(address + offset as u64).unwrap_or(0);
-        let count = field(offset_of!(Plan, parameter_count)) as usize;
+        let mut bytes = [0; size_of::<PlanQuestion>()];
+        stop.memory.read(address, &mut bytes);
+        let Ok(question) = PlanQuestion::read_from_bytes(&bytes) else {
+            return;
+        };
+        let name = stop.memory.c_string(question.name.0, NAME_LIMIT);
+        let places = question.parameters().unwrap_or(&question.parameters);
         let mut planned = Planned {
-            name: String::from_utf8_lossy(
-                &stop
-                    .memory
-                    .c_string(field(offset_of!(Plan, name)), NAME_LIMIT),
-            )
-            .into_owned(),
-            code: self.code.get(&field(offset_of!(Plan, owner))).cloned(),
-            architecture: field(offset_of!(Plan, architecture)) as u32,
-            ptx_architecture: field(offset_of!(Plan, ptx_architecture)) as u32,
+            name: String::from_utf8_lossy(&name).into_owned(),
+            code: self.code.get(&question.owner.0).cloned(),
+            architecture: question.architecture,
+            ptx_architecture: question.ptx_architecture,
             variant: Variant {
-                is_for_graph: field(offset_of!(Plan, is_for_graph)) != 0,
-                has_cache_hints: field(offset_of!(Plan, architecture)) >= 80,
+                is_for_graph: question.is_for_graph != 0,
+                has_cache_hints: question.architecture >= 80,
                 is_tolerant: stop.allowances.has_kernel_kinds(),
                 ..Variant::default()
             },
-            parameter_sizes: (0..count.min(PARAMETERS))
-                .map(|index| field(offset_of!(Plan, parameters) + 8 * index) >> 32)
-                .collect(),
+            parameter_sizes: places.iter().map(|place| place.size.into()).collect(),
             to_cache: None,
         };
-        let registers = [
-            offset_of!(Plan, registers),
-            offset_of!(Plan, original_registers),
-        ]
-        .map(field);
-        let mut answer = vec![self.plans.len() as u64 + 1];
+        let registers = [question.registers, question.original_registers];
+        let mut answer = PlanAnswer::default();
         match planned.code.as_ref().and_then(|code| code.library.clone()) {
             Some(library) => self.gaps.push(Gap::LibraryKernels(library)),
-            None if count > PARAMETERS => self.gaps.push(planned.gap("it has more than 128 parameters")),
+            None if question.parameters().is_none() => self.gaps.push(planned.gap("it has more than 128 parameters")),
             None => match self.deliver(stop, &mut planned, registers) {
-                Ok(words) => answer.extend(words),
+                Ok(delivered) => answer = delivered,
                 Err(Refusal::NoPtx) if planned.code.as_ref().is_some_and(|it| it.is_made_at_run_time) => {
                     self.gaps.push(planned.gap("it was loaded from memory as machine code, with no PTX"))
                 }
@@ -228,22 +225,22 @@ impl Checker {
                 Err(Refusal::Unsupported(what)) => self.gaps.push(planned.gap(format!("it {what}; try `--emulate`"))),
             },
         }
-        let bytes: Vec<_> = answer.iter().flat_map(|word| word.to_le_bytes()).collect();
+        answer.number = self.plans.len() as u64 + 1;
         ptrace::write_memory(
             stop.thread,
-            address + offset_of!(Plan, number) as u64,
-            &bytes,
+            address + offset_of!(Plan, answer) as u64,
+            answer.as_bytes(),
         );
         self.plans.push(planned);
     }
 
-    /// Puts the kernel's code in the program, and returns the words of the plan from `proof` on.
+    /// Puts the kernel's code in the program.
     fn deliver(
         &mut self,
         stop: Stop,
         planned: &mut Planned,
-        registers: [u64; 2],
-    ) -> Result<Vec<u64>, Refusal> {
+        registers: [u32; 2],
+    ) -> Result<PlanAnswer, Refusal> {
         let stamp = |path: &Path| {
             path.metadata()
                 .ok()
@@ -320,42 +317,27 @@ impl Checker {
                 .iter()
                 .flat_map(|name| name.bytes().chain([0])),
         );
-        let address = stop.hand_over(&image)?;
-        let [proof, steps] = match &summary.proof {
-            Some(steps) => {
-                let bytes: Vec<_> = steps
-                    .as_flattened()
-                    .iter()
-                    .flat_map(|word| word.to_le_bytes())
-                    .collect();
-                [stop.hand_over(&bytes)?, steps.len() as u64]
-            }
-            None => [0; 2],
+        let mut answer = PlanAnswer {
+            image: Address(stop.hand_over(&image)?),
+            image_size: Bytes(image.len() as u64),
+            code_size: Bytes(code_bytes),
+            is_compiled: summary.is_compiled.into(),
+            optimisation: summary.optimisation.into(),
+            cache_mode: summary.cache_mode.into(),
+            may_wait: summary.may_wait.into(),
+            needs_table: summary.needs_table.into(),
+            root_count: summary.roots.len() as u32,
+            variable_count: summary.variables.len() as u64,
+            ..PlanAnswer::default()
         };
-        let counts = [
-            summary.variables.len() as u64,
-            summary.needs_table.into(),
-            summary.roots.len() as u64,
-        ];
-        let roots = summary
-            .roots
-            .iter()
-            .map(|&[index, offset]| u64::from(offset) << 32 | u64::from(index));
-        Ok([
-            proof,
-            steps,
-            address,
-            image.len() as u64,
-            code_bytes,
-            summary.is_compiled.into(),
-            summary.optimisation.into(),
-            summary.cache_mode.into(),
-            summary.may_wait.into(),
-        ]
-        .into_iter()
-        .chain(counts)
-        .chain(roots)
-        .collect())
+        if let Some(steps) = &summary.proof {
+            answer.proof = Address(stop.hand_over(steps.as_bytes())?);
+            answer.proof_steps = steps.len() as u64;
+        }
+        for (place, &[parameter, offset]) in answer.roots.iter_mut().zip(&summary.roots) {
+            *place = RootPlace { parameter, offset };
+        }
+        Ok(answer)
     }
 
     fn planned(&self, number: u64) -> Option<&Planned> {

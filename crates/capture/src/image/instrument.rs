@@ -3,10 +3,11 @@
 use std::io;
 use std::mem::offset_of;
 
-use cuwhy_abi::kernels::IMPORTS;
-use cuwhy_abi::ledger::{ALLOCATOR_WRAPPERS, Ledger};
-use cuwhy_cuda::api::{FUNCTIONS, Role};
-use cuwhy_debuginfo::Loaded;
+use cuwhy_abi::imports::Import;
+use cuwhy_abi::ledger::{ALLOCATOR_WRAPPERS, Ledger, UNDESCRIBED};
+use cuwhy_cuda::effect::{MemoryQuestion, Question, Registration};
+use cuwhy_cuda::{Api, CudaFunction, Effect, calls};
+use cuwhy_debuginfo::{ElfSymbol, Loaded};
 use cuwhy_evidence::Gap;
 
 use super::state::Image;
@@ -17,18 +18,23 @@ use crate::os::Pid;
 use crate::shared::RunState;
 use crate::{procfs, unemulated, x86_64};
 
-/// Whether the module's function of that name is one that the agent must see.
-fn is_watched(index: usize, loaded: &Loaded, emulates: bool) -> bool {
-    let function = &FUNCTIONS[index];
-    // Other libraries define the driver's names as forwarders, with other signatures.
-    if function.is_driver() != modules::is_driver(loaded) {
-        return false;
+/// Other libraries define the driver's names as forwarders, with other signatures.
+fn belongs(api: Api, loaded: &Loaded) -> bool {
+    (api == Api::Driver) == modules::is_driver(loaded)
+}
+
+fn must_be_seen(function: &CudaFunction, emulates: bool) -> bool {
+    match function.effect {
+        _ if emulates => function.api == Api::Runtime,
+        // On a GPU the real runtime takes care of the rest.
+        Effect::Register(registration) => matches!(registration, Registration::Variable(_)),
+        _ => true,
     }
-    if emulates {
-        !function.is_driver()
-    } else {
-        function.is_driver() || !matches!(function.role, Role::Internal)
-    }
+}
+
+fn name_of(symbol: &ElfSymbol) -> String {
+    let (stem, _) = calls::split_form(symbol.name);
+    String::from_utf8_lossy(stem).into_owned()
 }
 
 /// It has kernels, and so a CUDA runtime, which must be inside it if it needs none from outside.
@@ -54,13 +60,43 @@ impl Image {
         }
 
         let emulates = shared.options.emulates;
-        let mut functions = scanned.cuda_functions.clone();
-        functions.retain(|&(index, _)| is_watched(index, loaded, emulates));
-        let patched = agent.patch(thread, writer, loaded, &functions, !emulates)?;
-        self.has_cuda_functions |= !functions.is_empty();
+        let mut described = scanned.cuda.described.clone();
+        described.retain(|(callee, _)| {
+            let function = callee.function();
+            belongs(function.api, loaded) && must_be_seen(function, emulates)
+        });
+        self.has_cuda_functions |= !described.is_empty();
+        if described.is_empty() && loaded.is_users() && holds_a_runtime(loaded) {
+            self.has_stripped_runtime = true;
+            shared.gaps.insert(Gap::StrippedRuntime(loaded.name()));
+        }
+        if let Some(version) = scanned.cuda.newer_version {
+            shared.gaps.insert(Gap::NewerRuntime(version));
+        }
+
+        let mut hooks: Vec<_> = described
+            .iter()
+            .map(|&(callee, symbol)| (callee.to_word(), symbol))
+            .collect();
+        if !emulates {
+            for &symbol in &scanned.cuda.undescribed {
+                if belongs(Api::of(symbol.name), loaded)
+                    && let Some(flag) = self.flag_for(name_of(&symbol), agent)
+                {
+                    hooks.push((flag, symbol));
+                }
+            }
+        }
+        let patched = agent.patch(thread, writer, loaded, &hooks, !emulates)?;
         self.moved.extend(patched.moved);
-        for (index, symbol) in patched.left_alone {
-            let name = FUNCTIONS[index].public_name();
+        for symbol in patched.left_alone {
+            let Some((callee, _)) = described
+                .iter()
+                .find(|(_, other)| other.address == symbol.address)
+            else {
+                continue;
+            };
+            let name = callee.function().public_name();
             if emulates {
                 // The real function would be given the emulator's handles, and misuse them.
                 let sentence = format!("cuwhy can't take over `{name}`, which the program calls");
@@ -69,23 +105,34 @@ impl Image {
                 shared.gaps.insert(Gap::UnpatchedFunction(name.into()));
             }
         }
-        if functions.is_empty() && loaded.is_users() && holds_a_runtime(loaded) {
-            self.has_stripped_runtime = true;
-            shared.gaps.insert(Gap::StrippedRuntime(loaded.name()));
-        }
 
         if emulates {
             for (address, sentence) in unemulated::functions(loaded, scanned) {
                 self.stop_at(writer, address, sentence)?;
             }
-            for (index, symbol) in functions {
-                if FUNCTIONS[index].name == "cudaMemGetInfo" {
+            for (callee, symbol) in described {
+                if let Effect::Ask(Question::Memory(MemoryQuestion::Free { .. })) =
+                    callee.function().effect
+                {
                     let address = loaded.address(symbol.address);
                     agent.set(writer, offset_of!(Ledger, memory_info), &[address])?;
                 }
             }
         }
         Ok(())
+    }
+
+    /// The address of the word that a call of an undescribed function is to set.
+    fn flag_for(&mut self, name: String, agent: Agent) -> Option<u64> {
+        let known = self.undescribed.iter().position(|other| *other == name);
+        let index = known.unwrap_or(self.undescribed.len());
+        if index == UNDESCRIBED {
+            return None;
+        }
+        if known.is_none() {
+            self.undescribed.push(name);
+        }
+        Some(agent.ledger + (offset_of!(Ledger, undescribed_calls) + 8 * index) as u64)
     }
 
     /// Makes a call of this function end the run, for the reason given.
@@ -107,7 +154,10 @@ pub(super) fn connect_driver(
         let address = driver.and_then(|driver| driver.address_of(name));
         address.unwrap_or(0)
     };
-    let imports = IMPORTS.map(address_of);
+    let imports: Vec<_> = Import::ALL
+        .iter()
+        .map(|import| address_of(import.symbol()))
+        .collect();
     let checks_kernels = shared.options.checks_kernels && !imports.contains(&0);
     let blocking = procfs::environment_variable(thread, "CUDA_LAUNCH_BLOCKING");
     let launches_block = blocking.as_deref() == Some("1");

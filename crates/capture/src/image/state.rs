@@ -30,6 +30,8 @@ pub(crate) struct Image {
     pub has_loaded_driver: bool,
     /// The functions that can't be emulated, each with a breakpoint and a sentence about it.
     pub unemulated: HashMap<u64, String>,
+    /// The functions that have a place among the ledger's `undescribed_calls`, in that order.
+    pub undescribed: Vec<String>,
     pub leak_check: LeakCheck,
     pub(super) loader: Option<Loader>,
     /// These two are set until the loader has loaded the agent.

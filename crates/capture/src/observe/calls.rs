@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use cuwhy_abi::blocks::Table;
-use cuwhy_cuda::api::{self, Span};
+use cuwhy_cuda::effect::{GivenAs, LaunchForm, Piece, Question, Span};
+use cuwhy_cuda::{Address, Bytes, Effect, Error, Invocation, ParameterType, Timing};
 use cuwhy_debuginfo::x86_64::{self, Trail, ValueSource};
 use cuwhy_debuginfo::{ReadMemory as _, TypeShape};
 use cuwhy_evidence::{
@@ -12,85 +13,68 @@ use cuwhy_evidence::{
 
 use super::frames::name_as_written;
 use super::observer::Observer;
-use super::places::{elements, memory_of};
+use super::places::elements;
+use crate::graph_nodes::SuspectNodes;
 use crate::ledger::{CurrentCall, RawCall};
 use crate::modules;
 
-const UNLOADING: u32 = 4;
+/// How many of a batch's copies are looked at, for the one that made it fail.
+const EXAMINED_PIECES: usize = 256;
 
 pub(crate) enum CopyVerdict {
     /// Later copies from the same call stack may use this range without asking.
     Safe(Range<u64>),
-    Overrun(Call),
+    Overrun(Call, Timing),
     Undecided,
 }
 
-fn spans(call: &RawCall) -> Vec<Span> {
-    match call.function.role {
-        api::Role::Transfer(transfer) => transfer.spans(&call.arguments).collect(),
-        api::Role::Free(_) => {
-            vec![Span {
-                argument: 0,
-                address: call.arguments[0],
-                length: 0,
-                side: api::Side::Either,
-                written: false,
-            }]
-        }
-        _ => Vec::new(),
+fn role_of(call: &Invocation) -> Role {
+    let is_node = call.function.timing.is_in_a_graph();
+    let first = call.function.parameters.first();
+    let answers_through_first =
+        first.is_some_and(|first| matches!(first.of_type, ParameterType::Output(_)));
+    match call.effect {
+        Effect::Transfer(_) => Role::Transfer,
+        Effect::Allocate(allocation) if !is_node => Role::Allocate(allocation.memory),
+        Effect::Free(deallocation) if !is_node => Role::Free(deallocation.memory),
+        Effect::Launch(_) if !is_node => Role::Launch,
+        Effect::Ask(Question::LastError { .. }) => Role::LastError,
+        _ if answers_through_first => Role::Query,
+        _ => Role::Other,
     }
 }
 
-/// The sizes that a launch was given.
-fn shape_of(call: &Call) -> Option<Launch> {
-    let size = |name: &str| {
-        let part = |axis: &str| call.argument(&format!("{name}.{axis}"));
-        let [x, y] = part("xy")
-            .map(|xy| [xy, xy >> 32])
-            .or_else(|| Some([part("x")?, part("y")?]))?;
-        Some([x, y, part("z")?].map(|it| it as u32))
-    };
-    Some(Launch {
-        grid: size("gridDim")?,
-        block: size("blockDim")?,
-        dynamic_shared: call.argument("sharedMem")?,
-        ..Launch::default()
-    })
+/// A pointer that is released is an operand of no length.
+fn released(position: usize, address: Address) -> Span {
+    Span {
+        given: GivenAs::Argument(position),
+        address,
+        length: Bytes::ZERO,
+        side: Side::Either,
+        is_written: false,
+    }
 }
 
 impl Observer<'_> {
     /// A call from the history, whose arguments may no longer mean anything.
     pub(super) fn past_call(&self, call: &RawCall) -> Call {
-        let argument = |(name, &value): (&str, &u64)| match name.strip_suffix(":32") {
-            Some(name) => Argument {
-                name: name.into(),
-                value: value & 0xffff_ffff,
-            },
-            None => Argument {
-                name: name.into(),
+        let Invocation {
+            function,
+            arguments,
+            ..
+        } = &call.invocation;
+        let arguments = function
+            .values(arguments)
+            .map(|(parameter, value)| Argument {
+                name: parameter.name.into(),
                 value,
-            },
-        };
+            });
         let stack = self.recorded_stack(call.stack);
         Call {
             sequence: call.sequence,
-            function: name_as_written(call.function.public_name(), &stack),
-            role: match call.function.role {
-                api::Role::Allocate(memory, _) => Role::Allocate(memory_of(memory)),
-                api::Role::Free(memory) => Role::Free(memory_of(memory)),
-                api::Role::Transfer(_) => Role::Transfer,
-                api::Role::Launch => Role::Launch,
-                api::Role::Query | api::Role::Create => Role::Query,
-                api::Role::LastError => Role::LastError,
-                _ => Role::Other,
-            },
-            arguments: call
-                .function
-                .parameters
-                .split_whitespace()
-                .zip(&call.arguments)
-                .map(argument)
-                .collect(),
+            function: name_as_written(function.public_name(), &stack),
+            role: role_of(&call.invocation),
+            arguments: arguments.collect(),
             result: Some(call.result),
             stack,
             ..Call::default()
@@ -98,48 +82,78 @@ impl Observer<'_> {
     }
 
     pub(super) fn call_in_progress(&self, current: &CurrentCall) -> Call {
-        let (call, depth) = (self.past_call(&current.call), self.caller_of(current));
-        let operand = |span: Span| {
-            let given = current.call.arguments.get(span.argument).copied();
-            self.operand(
-                span,
-                depth.and_then(|depth| self.tracer().argument(depth, span.argument, given)),
-            )
+        let call = &current.call.invocation;
+        let spans = match call.effect {
+            Effect::Free(deallocation) if !call.function.timing.is_in_a_graph() => {
+                vec![released(
+                    deallocation.pointer.position(),
+                    call.get(deallocation.pointer),
+                )]
+            }
+            _ => self
+                .telling_piece(call)
+                .iter()
+                .flat_map(Piece::spans)
+                .collect(),
         };
-        let stale_handle = self.stale_handle(&call);
-        let stack = depth.map_or(call.stack, |depth| self.current_stack(depth));
-        Call {
-            result: None,
-            stale_handle,
-            stack,
-            operands: spans(&current.call).into_iter().map(operand).collect(),
-            ..call
+        self.call_with(current, spans)
+    }
+
+    fn call_with(&self, current: &CurrentCall, spans: Vec<Span>) -> Call {
+        let mut call = self.past_call(&current.call);
+        let depth = self.caller_of(current);
+        for span in spans {
+            let mut trail = None;
+            if let (GivenAs::Argument(position) | GivenAs::Symbol(position), Some(depth)) =
+                (span.given, depth)
+            {
+                let given = call.arguments.get(position).map(|argument| argument.value);
+                trail = self.tracer().argument(depth, position, given);
+            }
+            call.operands.push(self.operand(span, trail));
         }
+        if let Some(depth) = depth {
+            call.stack = self.current_stack(depth);
+        }
+        call.result = None;
+        call.stale_handle = self.stale_handle(&current.call.invocation);
+        call
+    }
+
+    /// Of a batch, the first copy that leaves its memory, or else the first of all.
+    fn telling_piece(&self, call: &Invocation) -> Option<Piece> {
+        let (Effect::Transfer(transfer), Some(ledger)) = (&call.effect, &self.ledger) else {
+            return None;
+        };
+        let pieces: Vec<_> = transfer
+            .pieces(&call.arguments, ledger)
+            .take(EXAMINED_PIECES)
+            .flatten()
+            .collect();
+        if let [only] = pieces[..] {
+            return Some(only);
+        }
+        let leaves_its_memory =
+            |span: Span| self.place_of_range(span.address.0).room().unwrap_or(0) < span.length.0;
+        let bad = pieces
+            .iter()
+            .find(|piece| piece.spans().any(leaves_its_memory));
+        bad.or(pieces.first()).copied()
     }
 
     pub(super) fn operand(&self, span: Span, trail: Option<Trail>) -> Operand {
-        let Span {
-            argument,
-            address,
-            length,
-            written,
-            ..
-        } = span;
-        let (side, mut place) = match span.side {
-            api::Side::Host => (Side::Host, self.place_of_range(address)),
-            api::Side::Either if length == 0 => (Side::Either, self.place(address)),
-            api::Side::Either | api::Side::ByKind(_) => {
-                (Side::Either, self.place_of_range(address))
-            }
-            api::Side::Device | api::Side::Symbol(_) => (Side::Device, self.device_place(address)),
+        let (address, length) = (span.address.0, span.length.0);
+        let mut place = match span.side {
+            Side::Either if length == 0 => self.place(address),
+            Side::Host | Side::Either => self.place_of_range(address),
+            Side::Device => self.device_place(address),
         };
-        if let (api::Side::Symbol(_), Place::Variable { variable, .. }) = (span.side, &mut place) {
-            variable.storage = if variable.storage == Storage::Global {
-                Storage::Device
-            } else {
-                variable.storage
-            };
+        if let (GivenAs::Symbol(_), Place::Variable { variable, .. }) = (span.given, &mut place)
+            && variable.storage == Storage::Global
+        {
+            variable.storage = Storage::Device;
         }
+        let holds_pointers = self.starts_with_a_heap_pointer(address, &place);
         let pointer = trail
             .and_then(|trail| trail.name)
             .filter(|name| name.of_type.is_pointer());
@@ -148,62 +162,107 @@ impl Observer<'_> {
             .and_then(|it| it.of_type.pointee())
             .filter(|it| !matches!(it.shape(), TypeShape::Array(_)));
         Operand {
-            argument,
-            side,
-            written,
+            argument: span.given.position(),
+            is_indirect: matches!(span.given, GivenAs::Inside(_)),
+            side: span.side,
+            written: span.is_written,
             address,
             length,
             place,
             name: pointer.map(|it| it.text),
             pointee: pointee.and_then(elements),
-            holds_pointers: self
-                .ledger
-                .zip(self.memory.word(address))
-                .is_some_and(|(it, word)| it.heap().live_starting_at(word).is_some()),
+            holds_pointers,
         }
     }
 
-    pub(crate) fn check_copy(&self, argument: usize) -> CopyVerdict {
-        let Some(current) = self.current_call() else {
+    /// What a local variable held before it was set means nothing.
+    fn starts_with_a_heap_pointer(&self, address: u64, place: &Place) -> bool {
+        let may_hold_pointers = match place {
+            Place::Variable { variable, .. } => variable
+                .elements
+                .as_ref()
+                .is_none_or(|elements| !elements.is_number),
+            Place::Frame { .. } => false,
+            _ => true,
+        };
+        let (Some(ledger), Some(first_word)) = (self.ledger, self.memory.word(address)) else {
+            return false;
+        };
+        may_hold_pointers
+            && ledger
+                .heap()
+                .live_starting_at(Address(first_word))
+                .is_some()
+    }
+
+    /// `number` counts the spans of the current call.
+    pub(crate) fn check_copy(&self, number: usize) -> CopyVerdict {
+        let (Some(current), Some(ledger)) = (self.current_call(), &self.ledger) else {
             return CopyVerdict::Undecided;
         };
-        let Some(span) = spans(&current.call)
-            .into_iter()
-            .find(|span| span.argument == argument)
-        else {
+        let call = &current.call.invocation;
+        let Effect::Transfer(transfer) = &call.effect else {
             return CopyVerdict::Undecided;
         };
+        let pieces = transfer.pieces(&call.arguments, ledger).flatten();
+        let mut spans = pieces.flat_map(|piece| piece.spans().map(move |span| (piece, span)));
+        let Some((piece, span)) = spans.nth(number) else {
+            return CopyVerdict::Undecided;
+        };
+        let (address, length) = (span.address.0, span.length.0);
         // Most copies are fine, so a global's size is first taken from its symbol, which needs no debug info.
-        let symbol = self
-            .space
-            .symbol_at(span.address)
-            .filter(|symbol| !symbol.is_function);
-        let room = symbol.map(|symbol| symbol.address.saturating_add(symbol.size) - span.address);
-        let (place, below) = match (symbol, room) {
-            (Some(symbol), Some(room)) if span.length <= room => {
-                return CopyVerdict::Safe(symbol.address..span.address + room);
-            }
-            _ => match self.place_of_range(span.address) {
-                place @ Place::Variable { offset, .. } => (place, offset),
-                place @ Place::Mapping { .. } => (
-                    place,
-                    self.mapping_at(span.address)
-                        .map_or(0, |it| span.address - it.range.start),
-                ),
-                place => (place, 0),
-            },
-        };
-        match place.room() {
-            Some(room) if span.length <= room => {
-                CopyVerdict::Safe(span.address - below..span.address + room)
-            }
-            // Only the driver knows what lies after a mapping, and it will fail or crash if that is nothing.
-            Some(_) if !matches!(place, Place::Mapping { .. }) => {
-                self.note_missing_lines();
-                CopyVerdict::Overrun(self.call_in_progress(&current))
-            }
-            _ => CopyVerdict::Undecided,
+        if let Some(symbol) = self.space.symbol_at(address)
+            && !symbol.is_function
+            && let end = symbol.address.saturating_add(symbol.size)
+            && length <= end - address
+        {
+            return CopyVerdict::Safe(symbol.address..end);
         }
+        let place = self.place_of_range(address);
+        let Some(room) = place.room() else {
+            return CopyVerdict::Undecided;
+        };
+        let start = match place {
+            Place::Variable { offset, .. } => address - offset,
+            Place::Mapping { .. } => self
+                .mapping_at(address)
+                .map_or(address, |mapping| mapping.range.start),
+            _ => address,
+        };
+        if length <= room {
+            return CopyVerdict::Safe(start..address + room);
+        }
+        // Only the driver knows what lies after a mapping, and it will fail or crash if that is nothing.
+        if let Place::Mapping { .. } = place {
+            return CopyVerdict::Undecided;
+        }
+        self.note_missing_lines();
+        let overrun = self.call_with(&current, piece.spans().collect());
+        CopyVerdict::Overrun(overrun, call.function.timing)
+    }
+
+    /// Returns the copies in the graph that the current call launches, of those that will overrun.
+    pub(crate) fn follow_graph_call(&self, suspects: &mut SuspectNodes) -> Vec<Call> {
+        match (self.current_call(), &self.ledger) {
+            (Some(CurrentCall { call, .. }), Some(ledger)) => {
+                suspects.follow(call.sequence, &call.invocation, ledger)
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The sizes that a launch was given.
+    fn shape_of(&self, call: &Invocation) -> Option<Launch> {
+        let Effect::Launch(LaunchForm::Kernel(kernel)) = call.effect else {
+            return None;
+        };
+        let shape = kernel.read(&call.arguments, &self.ledger?).ok()?.shape;
+        Some(Launch {
+            grid: shape.grid,
+            block: shape.block,
+            dynamic_shared: shape.dynamic_shared.0,
+            ..Launch::default()
+        })
     }
 
     /// `free` or `realloc` of memory that CUDA allocated.
@@ -233,19 +292,13 @@ impl Observer<'_> {
             Some(name) if name.starts_with("operator delete") => "delete",
             _ => "free",
         };
-        let span = Span {
-            argument: 0,
-            address,
-            length: 0,
-            side: api::Side::Either,
-            written: false,
-        };
+        let span = released(0, Address(address));
         Some(Call {
             sequence: self.ledger?.totals().calls,
             function: function.into(),
             role: Role::Free(Memory::Heap),
             arguments: vec![Argument {
-                name: "ptr".into(),
+                name: "pointer".into(),
                 value: address,
             }],
             result: None,
@@ -270,8 +323,10 @@ impl Observer<'_> {
             result: Some(current.call.result),
             ..self.call_in_progress(&current)
         };
-        let launch = shape_of(&call).map(|launch| (launch, current.kernel_limits.clone()));
-        let address = current.call.arguments[0];
+        let launch = self
+            .shape_of(&current.call.invocation)
+            .map(|launch| (launch, current.kernel_limits.clone()));
+        let address = call.arguments.first().map_or(0, |argument| argument.value);
         let output = matches!(call.role, Role::Allocate(_) | Role::Query)
             .then(|| self.memory.word(address))
             .flatten();
@@ -280,7 +335,8 @@ impl Observer<'_> {
             value,
             name: self.name_of_output(depth, address),
         });
-        let is_too_late = matches!(call.role, Role::Free(_)) && current.call.result == UNLOADING;
+        let is_too_late = matches!(call.role, Role::Free(_))
+            && Error::of_status(current.call.result) == Some(Error::CudartUnloading);
         let owner = is_too_late.then(|| self.global_holding(address)).flatten();
         Some(Failure {
             call,

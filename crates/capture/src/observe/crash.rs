@@ -174,9 +174,7 @@ impl Observer<'_> {
         }
         crash.is_virtual_call = self.space.fetches_callee(&innermost);
         crash.block_before = self.attempt(Analysis::Heap, || self.block_before(address));
-        if let Some(call) = &crash.call {
-            crash.launch_argument = self.launch_argument(call, address);
-        }
+        crash.launch_argument = self.launch_argument(address);
         self.attempt(Analysis::Pointer, || match access {
             Access::Execute => crash.pointer = self.called_pointer(address),
             _ => self.find_pointer(crash, fault, address),

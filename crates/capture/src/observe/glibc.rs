@@ -76,11 +76,11 @@ impl Observer<'_> {
 
     /// Whether the header before a block agrees with its size. It does not after an unseen release.
     pub(super) fn is_glibc_chunk(&self, block: &Block) -> bool {
-        let Some(header) = self.chunk_header(block.start) else {
+        let Some(header) = self.chunk_header(block.start.0) else {
             return false;
         };
         let slack = if header.is_mapped() { 4 << 20 } else { 96 };
-        let spare = header.size().checked_sub(block.size);
+        let spare = header.size().checked_sub(block.size.0);
         spare.is_some_and(|spare| spare <= slack)
     }
 

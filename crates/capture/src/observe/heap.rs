@@ -4,6 +4,7 @@ use std::mem::offset_of;
 
 use cuwhy_abi::blocks::{Block as Known, LEVELS, Table};
 use cuwhy_abi::ledger::Thread;
+use cuwhy_cuda::Address;
 use cuwhy_debuginfo::{Loaded, MachineFrame};
 use cuwhy_evidence::{Block, Call, Memory, Place};
 
@@ -35,8 +36,8 @@ impl Observer<'_> {
             return None;
         }
         let mut call = self.free_in_progress(address)?;
-        let was_freed = |known: &Known| known.start == address && known.freed.is_some();
-        if let Some(known) = ledger.heap().find(address, was_freed)
+        let was_freed = |known: &Known| known.start.0 == address && known.freed.is_some();
+        if let Some(known) = ledger.heap().find(Address(address), was_freed)
             && let Some(block) = self.block(known)
         {
             call.operands[0].place = Place::Block { block, offset: 0 };
@@ -72,8 +73,8 @@ impl Observer<'_> {
     /// Freed or not, since the block that is being freed is already marked so.
     fn known_chunk_at(&self, start: u64) -> Option<Known> {
         let heap = self.ledger?.heap();
-        let mut entries = (0..LEVELS).filter_map(|level| heap.entry(level, start));
-        entries.find(|known| known.start == start && self.is_glibc_chunk(known))
+        let mut entries = (0..LEVELS).filter_map(|level| heap.entry(level, Address(start)));
+        entries.find(|known| known.start.0 == start && self.is_glibc_chunk(known))
     }
 
     /// Walks a heap's chunks, from the first that the ledger knows.
@@ -89,7 +90,7 @@ impl Observer<'_> {
         let mut previous: Option<Known> = None;
         for _ in 0..CHUNK_LIMIT {
             let header = self.chunk_header(start)?;
-            let live = heap.live_starting_at(start);
+            let live = heap.live_starting_at(Address(start));
             let size = header.size();
             let room = end + CHUNK_UNIT - start;
             let next = start.wrapping_add(size);
@@ -129,14 +130,16 @@ impl Observer<'_> {
         }
         let ends_within = |reach: u64| {
             move |known: &Known| {
-                known.freed.is_none() && known.end() <= address && address - known.end() < reach
+                known.freed.is_none() && known.end().0 <= address && address - known.end().0 < reach
             }
         };
         let of_cuda = || {
             let mut pages = (1..=CUDA_PIECE / PAGE).map_while(|back| page.checked_sub(back * PAGE));
-            pages.find_map(|page| ledger.cuda().find(page, ends_within(CUDA_PIECE)))
+            pages.find_map(|page| ledger.cuda().find(Address(page), ends_within(CUDA_PIECE)))
         };
-        let of_the_heap = ledger.heap().find(page - PAGE, ends_within(PAGE + NEAR));
+        let of_the_heap = ledger
+            .heap()
+            .find(Address(page - PAGE), ends_within(PAGE + NEAR));
         let block = self.block(of_the_heap.or_else(of_cuda)?)?;
         let is_unbroken = self.mapped(block.start).room() >= Some(page.checked_sub(block.start)?);
         (block.memory != Memory::Device && is_unbroken).then_some(block)

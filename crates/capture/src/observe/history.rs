@@ -3,13 +3,14 @@
 use std::mem::offset_of;
 
 use cuwhy_abi::blocks::StackId;
-use cuwhy_abi::ledger::{self, Ledger, STACKS};
-use cuwhy_cuda::api::Role;
+use cuwhy_abi::ledger::{Ledger, STACKS};
+use cuwhy_cuda::{Effect, HandleKind, Invocation, ParameterType};
 use cuwhy_debuginfo::{CodeAddress, ReadMemory, ReturnAddress};
-use cuwhy_evidence::{AllocationSite, Call, Fork, Place, StaleHandle, Variable};
+use cuwhy_evidence::{AllocationSite, Fork, Place, StaleHandle, Variable};
 
 use super::frames::name_as_written;
 use super::observer::Observer;
+use crate::ledger::HandleEnd;
 
 const SITE_LIMIT: usize = 64;
 
@@ -67,7 +68,7 @@ impl Observer<'_> {
             let raw = ledger.stack(id);
             let function = raw
                 .function
-                .filter(|it| matches!(it.role, Role::Allocate(..)))?;
+                .filter(|it| matches!(it.effect, Effect::Allocate(_)))?;
             raw.return_addresses
                 .iter()
                 .take(4)
@@ -86,37 +87,27 @@ impl Observer<'_> {
             .collect()
     }
 
-    pub(super) fn stale_handle(&self, call: &Call) -> Option<StaleHandle> {
+    /// The first of a call's streams, events and graphs that no longer exists.
+    pub(super) fn stale_handle(&self, call: &Invocation) -> Option<StaleHandle> {
         let ledger = self.ledger?;
-        let is_input = |index: &usize| call.role != cuwhy_evidence::Role::Query || *index > 0;
-        (0..call.arguments.len())
-            .filter(is_input)
-            .find_map(|index| {
-                let argument = &call.arguments[index];
-                let noun = match argument.name.as_str() {
-                    "stream" => "stream",
-                    "event" | "start" | "end" => "event",
-                    "graphExec" => "graph",
+        call.function
+            .values(&call.arguments)
+            .find_map(|(parameter, value)| {
+                let noun = match parameter.of_type {
+                    ParameterType::Handle(HandleKind::Stream) => "stream",
+                    ParameterType::Handle(HandleKind::Event) => "event",
+                    ParameterType::Handle(HandleKind::Executable) => "graph",
                     _ => return None,
                 };
-                let place = offset_of!(Ledger, handles)
-                    + ledger::handle_place(argument.value) * size_of::<ledger::Handle>();
-                let field = |offset: usize| ledger.field(place + offset);
-                (argument.value != 0 && field(offset_of!(ledger::Handle, value)) == argument.value)
-                    .then_some(())?;
-                let was_reset = field(offset_of!(ledger::Handle, resets))
-                    != ledger.field(offset_of!(Ledger, resets));
-                let (ended, by_reset) = match field(offset_of!(ledger::Handle, destroyed)) {
-                    0 if was_reset => (ledger.field(offset_of!(Ledger, last_reset)), true),
-                    0 => return None,
-                    stack => (stack, false),
+                let handle = ledger.handle(value)?;
+                let (ended, by_reset) = match handle.end? {
+                    HandleEnd::Destroyed(stack) => (stack, false),
+                    HandleEnd::Reset(stack) => (stack, true),
                 };
-                let [created, ended] = [field(offset_of!(ledger::Handle, created)), ended]
-                    .map(|it| self.recorded_stack(it as StackId));
                 Some(StaleHandle {
                     noun: noun.into(),
-                    created,
-                    ended,
+                    created: self.recorded_stack(handle.created),
+                    ended: self.recorded_stack(ended),
                     by_reset,
                 })
             })

@@ -1,7 +1,8 @@
 //! Adds to a kernel's fault what only the host knows: the launch's line, the parameters' names, and the blocks.
 
 use cuwhy_abi::blocks::StackId;
-use cuwhy_cuda::api;
+use cuwhy_cuda::Effect;
+use cuwhy_cuda::effect::{Span, Transfer};
 use cuwhy_debuginfo::{
     CodeAddress, CodeLanguage, DebugType, KnownCode, Line, TypeShape, demangle, is_users,
 };
@@ -9,6 +10,7 @@ use cuwhy_evidence::{Call, Frame, Gap, Holder, KernelFault, Launch, ParameterKin
 
 use super::observer::Observer;
 use super::places::elements;
+use crate::ledger::RawCall;
 
 /// A call's sequence number and stack.
 pub(crate) type Site = (u64, StackId);
@@ -157,16 +159,21 @@ impl Observer<'_> {
     }
 
     fn last_copy_to(&self, address: u64) -> Option<Call> {
-        let fills_it = |call: &&crate::ledger::RawCall| match call.function.role {
-            api::Role::Transfer(transfer) if call.result == 0 => transfer
-                .spans(&call.arguments)
-                .any(|span| span.written && address.wrapping_sub(span.address) < span.length),
-            _ => false,
+        let ledger = self.ledger?;
+        let writes_it =
+            |span: Span| span.is_written && address.wrapping_sub(span.address.0) < span.length.0;
+        let fills_it = |call: &&RawCall| {
+            let invocation = &call.invocation;
+            // The structs of the other forms may be gone by now.
+            let Effect::Transfer(transfer @ Transfer::Plain(_)) = invocation.effect else {
+                return false;
+            };
+            call.result == 0
+                && transfer
+                    .spans(&invocation.arguments, &ledger)
+                    .any(writes_it)
         };
-        self.ledger?
-            .history()
-            .iter()
-            .rfind(fills_it)
-            .map(|call| self.past_call(call))
+        let history = ledger.history();
+        Some(self.past_call(history.iter().rfind(fills_it)?))
     }
 }

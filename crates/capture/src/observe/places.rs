@@ -1,21 +1,12 @@
 //! Finds what an address points at.
 
 use cuwhy_abi::blocks::{self, Table};
-use cuwhy_cuda::api::{self, Role};
+use cuwhy_cuda::{Address, Effect};
 use cuwhy_debuginfo::{self as debuginfo, Home, demangle};
-use cuwhy_evidence::{Block, Elements, Memory, Place, Storage, Variable};
+use cuwhy_evidence::{Block, Elements, Place, Storage, Variable};
 
 use super::frames::name_as_written;
 use super::observer::Observer;
-
-pub(super) fn memory_of(memory: api::Memory) -> Memory {
-    match memory {
-        api::Memory::Heap => Memory::Heap,
-        api::Memory::Device => Memory::Device,
-        api::Memory::Pinned => Memory::Pinned,
-        api::Memory::Managed => Memory::Managed,
-    }
-}
 
 pub(super) fn elements(of_type: debuginfo::DebugType) -> Option<Elements> {
     Some(Elements {
@@ -49,7 +40,7 @@ impl Observer<'_> {
             .filter(|_| self.image.has_glibc_heap && self.block_at(address).is_none());
         // glibc's own bookkeeping follows each block, so nothing else can start there.
         match ended
-            .and_then(|ledger| ledger.heap().live_ending_at(address))
+            .and_then(|ledger| ledger.heap().live_ending_at(Address(address)))
             .filter(|it| self.is_glibc_chunk(it))
         {
             Some(block) => self.block(block).map_or_else(
@@ -68,10 +59,15 @@ impl Observer<'_> {
         let heap = || {
             ledger
                 .heap()
-                .live_containing(address)
+                .live_containing(Address(address))
                 .filter(|it| !self.image.has_glibc_heap || self.is_glibc_chunk(it))
         };
-        self.block(ledger.cuda().live_containing(address).or_else(heap)?)
+        self.block(
+            ledger
+                .cuda()
+                .live_containing(Address(address))
+                .or_else(heap)?,
+        )
     }
 
     /// The driver may have mapped something of its own where a block was.
@@ -80,7 +76,7 @@ impl Observer<'_> {
             self.block(
                 self.ledger?
                     .cuda()
-                    .find(address, |block| block.contains(address))?,
+                    .find(Address(address), |block| block.contains(Address(address)))?,
             )
         };
         match self.place(address) {
@@ -94,30 +90,31 @@ impl Observer<'_> {
 
     fn freed_block_at(&self, address: u64) -> Option<Place> {
         let (ledger, holds) = (self.ledger?, |block: &blocks::Block| {
-            block.freed.is_some() && block.contains(address)
+            block.freed.is_some() && block.contains(Address(address))
         });
         let block = ledger
             .cuda()
-            .find(address, holds)
-            .or_else(|| ledger.heap().find(address, holds))?;
+            .find(Address(address), holds)
+            .or_else(|| ledger.heap().find(Address(address), holds))?;
         // The address may have been put to another use since.
         let is_gone = self
             .mapping_at(address)
             .is_none_or(|mapping| !mapping.readable);
         Some(Place::Block {
-            offset: address - block.start,
+            offset: address - block.start.0,
             block: self.block(block).filter(|_| is_gone)?,
         })
     }
 
     /// Also a heap block that has been freed, if its memory has not been given out again.
     pub(super) fn block_or_remains_at(&self, address: u64) -> Option<Block> {
-        let holds = |block: &blocks::Block| block.freed.is_some() && block.contains(address);
+        let holds =
+            |block: &blocks::Block| block.freed.is_some() && block.contains(Address(address));
         let heap = self.ledger?.heap();
         self.block_at(address).or_else(|| {
             self.block(
-                heap.find(address, holds)
-                    .filter(|_| heap.live_containing(address).is_none())?,
+                heap.find(Address(address), holds)
+                    .filter(|_| heap.live_containing(Address(address)).is_none())?,
             )
         })
     }
@@ -125,15 +122,15 @@ impl Observer<'_> {
     pub(super) fn block(&self, block: blocks::Block) -> Option<Block> {
         let origin = self.ledger?.stack(block.allocated);
         let function = origin.function?;
-        let Role::Allocate(memory, _) = function.role else {
+        let Effect::Allocate(allocation) = function.effect else {
             return None;
         };
         let allocated = self.recorded_stack(block.allocated);
 
         Some(Block {
-            memory: memory_of(memory),
-            start: block.start,
-            size: block.size,
+            memory: allocation.memory,
+            start: block.start.0,
+            size: block.size.0,
             allocator: name_as_written(function.public_name(), &allocated),
             allocated,
             freed: block.freed.map(|stack| self.recorded_stack(stack)),

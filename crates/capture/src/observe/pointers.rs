@@ -1,7 +1,8 @@
 //! Finds the pointer behind a bad address, and where it came from.
 
 use cuwhy_abi::blocks::Table as _;
-use cuwhy_cuda::api::{self, Span};
+use cuwhy_cuda::effect::{GivenAs, LaunchForm, Span};
+use cuwhy_cuda::{Address, Bytes, Effect, HandleKind, ParameterType, Side, Stream};
 use cuwhy_debuginfo::x86_64::{Fault, Trail, ValueSource};
 use cuwhy_debuginfo::{ReadMemory, TypeShape};
 use cuwhy_evidence::{Call, Origin, Place, Pointer, Role, Table, Variable};
@@ -51,19 +52,39 @@ impl Observer<'_> {
         let operand = call
             .operands
             .iter()
-            .find(|it| reaches(it.address, it.length))
-            .map(|it| it.argument);
-        let output = matches!(call.role, Role::Allocate(_) | Role::Query).then_some(0);
-        let is_handle = |name: &str| ["stream", "event", "args", "graphExec"].contains(&name);
-        let handle = || {
-            call.arguments
-                .iter()
-                .position(|it| is_handle(&it.name) && it.value > 2 && reaches(it.value, NEAR))
+            .find(|operand| reaches(operand.address, operand.length));
+        if let Some(operand) = operand.filter(|operand| operand.is_indirect) {
+            // The argument is only the struct in which the pointer came.
+            let trail = Trail {
+                base: Some(operand.address),
+                ..Trail::default()
+            };
+            return Some(self.pointer(trail, None));
+        }
+        let invocation = &current.call.invocation;
+        let kernel_parameters = match invocation.effect {
+            Effect::Launch(LaunchForm::Kernel(kernel)) => Some(kernel.parameters.position()),
+            _ => None,
         };
-        let position = operand
-            .or(output.filter(|_| reaches(current.call.arguments[0], NEAR)))
-            .or_else(handle)?;
-        let value = current.call.arguments.get(position).copied();
+        let mut arguments = invocation
+            .function
+            .values(&invocation.arguments)
+            .enumerate();
+        let leads_there =
+            |&(position, (parameter, value)): &(usize, (&cuwhy_cuda::CudaParameter, u64))| {
+                let is_followed = match parameter.of_type {
+                    ParameterType::Output(_) => position == 0,
+                    ParameterType::Handle(HandleKind::Stream) => Stream(value) > Stream::PER_THREAD,
+                    ParameterType::Handle(HandleKind::Event | HandleKind::Executable) => value != 0,
+                    _ => Some(position) == kernel_parameters && value != 0,
+                };
+                is_followed && reaches(value, NEAR)
+            };
+        let position = match operand {
+            Some(operand) => operand.argument,
+            None => arguments.find(leads_there).map(|(position, _)| position)?,
+        };
+        let value = call.arguments.get(position).map(|argument| argument.value);
         let trail = self
             .caller_of(current)
             .and_then(|depth| self.tracer().argument(depth, position, value));
@@ -160,11 +181,11 @@ impl Observer<'_> {
         let operand = |argument| {
             let trail = tracer.argument(depth, argument, None)?;
             let span = Span {
-                argument,
-                address: trail.value?,
-                length,
-                side: api::Side::Host,
-                written: argument == 0,
+                given: GivenAs::Argument(argument),
+                address: Address(trail.value?),
+                length: Bytes(length),
+                side: Side::Host,
+                is_written: argument == 0,
             };
             Some(self.operand(span, Some(trail)))
         };
@@ -235,10 +256,12 @@ impl Observer<'_> {
     }
 
     /// The driver reads each of a kernel's arguments through a pointer in an array.
-    pub(super) fn launch_argument(&self, call: &Call, address: u64) -> Option<(usize, Place)> {
-        let array = call
-            .argument("args")
-            .filter(|_| call.role == Role::Launch)?;
+    pub(super) fn launch_argument(&self, address: u64) -> Option<(usize, Place)> {
+        let call = self.current_call()?.call.invocation;
+        let Effect::Launch(LaunchForm::Kernel(kernel)) = call.effect else {
+            return None;
+        };
+        let array = call.get(kernel.parameters).0;
         let place = self.place(array);
         let mut entries = (0..(place.room()? / 8 + 1).min(256))
             .map_while(|index| self.memory.word(array.wrapping_add(8 * index)));
@@ -272,8 +295,8 @@ impl Observer<'_> {
         let is_live = |&word: &u64| {
             ledger
                 .heap()
-                .live_starting_at(word)
-                .or(ledger.cuda().live_starting_at(word))
+                .live_starting_at(Address(word))
+                .or(ledger.cuda().live_starting_at(Address(word)))
                 .is_some()
         };
         let live_pointers = (0..words)

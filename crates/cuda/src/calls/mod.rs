@@ -70,7 +70,7 @@ pub fn inert() -> impl Iterator<Item = &'static str> {
 }
 
 /// The per-thread forms take the same arguments as the plain ones.
-fn split_form(symbol: &[u8]) -> (&[u8], DefaultStream) {
+pub fn split_form(symbol: &[u8]) -> (&[u8], DefaultStream) {
     for suffix in [b"_ptds", b"_ptsz"] {
         if let Some(stem) = symbol.strip_suffix(suffix) {
             return (stem, DefaultStream::PerThread);

@@ -59,6 +59,16 @@ pub enum DeviceQuestion {
     CacheConfiguration(Arg<Out<u32>>),
 }
 
+impl DeviceQuestion {
+    /// The others can still be asked after a kernel has faulted.
+    pub fn needs_a_context(self) -> bool {
+        matches!(
+            self,
+            Self::Limit { .. } | Self::PriorityRange { .. } | Self::CacheConfiguration(_)
+        )
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum MemoryQuestion {
     Free {

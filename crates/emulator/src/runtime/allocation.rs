@@ -1,316 +1,323 @@
-//! Device, pinned, managed and registered memory.
+//! Device, pinned and managed memory.
 
-use cuwhy_evidence::Memory as Allocation;
+use cuwhy_cuda::effect::{Allocation, AllocationForm, Deallocation, MemoryQuestion};
+use cuwhy_cuda::structs::{PitchedPointer, PointerAttributes};
+use cuwhy_cuda::{Address, Bytes, Error, H100, Invocation, Memory, Out, Pool};
 
-use super::device::{RESERVED_BYTES, TOTAL_BYTES, check_device};
-use super::{Call, INVALID_VALUE, OUT_OF_MEMORY, Refusal, Result, Work, require};
+use super::refusal::{Refusal, Result, require, unsupported, unsupported_call};
+use super::serving::Serving;
+use super::work::Work;
 use crate::memory::{Arena, BlockKind, MemoryBlock};
-use crate::os::{self, PAGE, Pages};
+use crate::os::{self, Pages};
 
-const ARENA_BYTES: [u64; 2] = [1 << 45, 1 << 43];
-const PITCH: u64 = 512;
+pub(super) const DEFAULT_POOL: Pool = Pool(0x100);
 /// Pinned memory must be real, and no machine has this much.
-const PINNED_LIMIT: u64 = 1 << 39;
-const DEFAULT_POOL: u64 = 0x100;
+pub(super) const PINNED_LIMIT: Bytes = Bytes(1 << 39);
+const DEVICE_ARENA: Bytes = Bytes(1 << 45);
+const MAPPED_ARENA: Bytes = Bytes(1 << 43);
+const PITCH: u64 = 512;
 
-fn device_bytes(kind: &BlockKind, size: u64) -> u64 {
-    if *kind == BlockKind::Allocated(Allocation::Device) {
-        size.next_multiple_of(PITCH)
+/// `cudaMemoryType`
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum MemoryType {
+    Unknown = 0,
+    Pinned = 1,
+    Device = 2,
+    Managed = 3,
+}
+
+/// What a block takes of the GPU's own memory.
+fn device_bytes(kind: &BlockKind, size: Bytes) -> Bytes {
+    if *kind == BlockKind::Allocated(Memory::Device) {
+        Bytes(size.0.next_multiple_of(PITCH))
     } else {
-        0
+        Bytes::ZERO
     }
 }
 
-impl Call<'_> {
-    pub(super) fn allocation(&mut self, function: &str, arguments: [u64; 14]) -> Option<Result> {
-        let [a, b, c, d, _, _, e, f, g, ..] = arguments;
-        Some(match function {
-            "cudaMalloc" => self.allocate_into(a, b, Allocation::Device),
-            "cudaMallocAsync" => self
-                .outside_capture(function, c)
-                .and_then(|()| self.allocate_into(a, b, Allocation::Device)),
-            "cudaMallocFromPoolAsync" => self
-                .outside_capture(function, d)
-                .and_then(|()| self.allocate_into(a, b, Allocation::Device)),
-            "cudaMallocHost" => self.allocate_into(a, b, Allocation::Pinned),
-            "cudaHostAlloc" => require(c as u32 <= 7, INVALID_VALUE)
-                .and_then(|()| self.allocate_into(a, b, Allocation::Pinned)),
-            "cudaMallocManaged" => require(matches!(c as u32, 1 | 2), INVALID_VALUE)
-                .and_then(|()| self.allocate_into(a, b, Allocation::Managed)),
-            "cudaMallocPitch" => self.allocate_rows(a, b, c, d),
-            "cudaMalloc3D" => self
-                .allocate_rows(a, a.wrapping_add(8), e, f.saturating_mul(g))
-                .and_then(|()| {
-                    self.put(
-                        a.wrapping_add(16),
-                        [e, f].map(u64::to_le_bytes).as_flattened(),
-                    )
-                }),
-            "cudaFree" => self.free(a, &[Allocation::Device, Allocation::Managed]),
-            "cudaFreeAsync" => self
-                .outside_capture(function, b)
-                .and_then(|()| self.free(a, &[Allocation::Device])),
-            "cudaFreeHost" => self.free(a, &[Allocation::Pinned]),
-            "cudaHostRegister" => self.register(a, b),
-            "cudaHostUnregister" => {
-                match self
-                    .context()
-                    .memory
-                    .containing(a)
-                    .map(|block| (block.start == a, &block.kind))
-                {
-                    Some((true, BlockKind::Registered)) => self
-                        .context()
-                        .memory
-                        .remove(a)
-                        .map(drop)
-                        .ok_or(INVALID_VALUE),
-                    Some(_) => Err(INVALID_VALUE),
-                    None => Err(Refusal::Error(713)),
-                }
-            }
-            "cudaHostGetDevicePointer" => {
-                require(self.memory_type(b) == 1 && c as u32 == 0, INVALID_VALUE)
-                    .and_then(|()| self.put_word(a, b))
-            }
-            "cudaPointerGetAttributes" => {
-                let kind = self.memory_type(b);
-                let device = if kind == 0 { -2i32 as u32 } else { 0 };
-                let words = [
-                    kind | u64::from(device) << 32,
-                    if kind == 0 { 0 } else { b },
-                    if kind == 2 { 0 } else { b },
-                ];
-                self.put(a, words.map(u64::to_le_bytes).as_flattened())
-            }
-            "cudaMemGetInfo" => {
-                let free = TOTAL_BYTES - RESERVED_BYTES - self.context().used_bytes;
-                self.put_optional(a, &free.to_le_bytes())
-                    .and_then(|()| self.put_optional(b, &TOTAL_BYTES.to_le_bytes()))
-            }
-            // Where managed memory is kept changes no result.
-            "cudaMemPrefetchAsync"
-            | "cudaMemPrefetchAsync_v2"
-            | "cudaMemAdvise"
-            | "cudaMemAdvise_v2" => self.check_managed(a, b),
-            "cudaStreamAttachMemAsync" => self.capture_of(a).and_then(|_| self.check_managed(b, c)),
-            "cudaDeviceGetDefaultMemPool" | "cudaDeviceGetMemPool" => {
-                check_device(b).and_then(|()| self.put_word(a, DEFAULT_POOL))
-            }
-            "cudaMemPoolSetAttribute" | "cudaMemPoolTrimTo" => {
-                require(a == DEFAULT_POOL, INVALID_VALUE)
-            }
-            _ => return None,
-        })
-    }
+fn no_room() -> Refusal {
+    unsupported("the emulated GPU's memory could not be mapped; is there a `ulimit -v`?")
+}
 
-    /// As `cudaMemoryType`: unknown, pinned, device or managed.
-    pub(super) fn memory_type(&self, address: u64) -> u64 {
-        self.emulator
-            .context
-            .memory
-            .containing(address)
-            .map_or(0, |block| match block.kind {
-                BlockKind::Allocated(Allocation::Pinned) | BlockKind::Registered => 1,
-                _ if block.kind.is_mapped() => 3,
-                _ => 2,
-            })
+fn are_valid_flags(memory: Memory, flags: u32) -> bool {
+    match memory {
+        // Attached to all streams, or to the host.
+        Memory::Managed => matches!(flags, 1 | 2),
+        // Any of portable, mapped and write-combined.
+        _ => flags <= 7,
     }
+}
 
-    fn check_managed(&self, address: u64, length: u64) -> Result {
-        let block = self.emulator.context.memory.containing(address);
-        require(
-            self.memory_type(address) == 3
-                && block.is_some_and(|it| it.window().holds(address, length)),
-            INVALID_VALUE,
-        )
-    }
+fn pitch_for(width: Bytes, rows: u64) -> Result<Bytes> {
+    let pitch = width
+        .0
+        .checked_next_multiple_of(PITCH)
+        .ok_or(Error::MemoryAllocation)?;
+    Ok(Bytes(if rows == 0 { 0 } else { pitch }))
+}
 
-    fn allocate_into(&mut self, output: u64, size: u64, allocation: Allocation) -> Result {
-        require(output != 0, INVALID_VALUE)?;
-        let allocated = self.forbid_in_capture().and_then(|()| {
-            if size == 0 {
-                Ok(0)
-            } else {
-                self.allocate(size, BlockKind::Allocated(allocation))
-            }
-        });
-        self.put_word(output, *allocated.as_ref().unwrap_or(&0))?;
-        allocated.map(drop)
-    }
-
-    fn allocate_rows(&mut self, output: u64, pitch_output: u64, width: u64, rows: u64) -> Result {
-        let pitch = width.checked_next_multiple_of(PITCH).ok_or(OUT_OF_MEMORY)?;
-        self.put_word(pitch_output, if rows == 0 { 0 } else { pitch })?;
-        self.allocate_into(output, pitch.saturating_mul(rows), Allocation::Device)
-    }
-
-    pub(super) fn allocate(&mut self, size: u64, kind: BlockKind) -> Result<u64> {
-        require(size < PINNED_LIMIT, OUT_OF_MEMORY)?;
-        require(
-            self.context().used_bytes + device_bytes(&kind, size) <= TOTAL_BYTES - RESERVED_BYTES,
-            OUT_OF_MEMORY,
-        )?;
-        let is_mapped = kind.is_mapped();
-        let no_room = || {
-            Refusal::Unsupported(
-                "the emulated GPU's memory could not be mapped; is there a `ulimit -v`?".into(),
-            )
+impl Serving<'_> {
+    pub(super) fn allocate_for(&mut self, allocation: Allocation, call: &Invocation) -> Result {
+        self.require_outside_graphs(call)?;
+        let Some(output) = allocation.output() else {
+            return Err(unsupported_call(call));
         };
-        if self.emulator.arenas[usize::from(is_mapped)].is_none() {
-            let bytes = ARENA_BYTES[usize::from(is_mapped)];
-            let file = is_mapped
-                .then(|| os::sparse_file(bytes).ok_or_else(no_room))
-                .transpose()?;
-            let start = self
-                .host
-                .reserve(bytes, file.as_ref().map(|(_, path)| path.as_str()))
-                .ok_or_else(no_room)?;
-            self.emulator.arenas[usize::from(is_mapped)] = Some(Arena::new(start, bytes));
-            self.emulator.shared_file = file
-                .map(|(file, _)| file)
-                .or(self.emulator.shared_file.take());
+        let (output, memory) = (call.get(output), allocation.memory);
+        match allocation.form {
+            AllocationForm::Plain { size, flags, .. } => {
+                let flags = flags.map(|flags| call.get(flags));
+                require(
+                    flags.is_none_or(|flags| are_valid_flags(memory, flags)),
+                    Error::InvalidValue,
+                )?;
+                self.allocate_into(output, call.get(size), memory)?;
+            }
+            AllocationForm::Rows {
+                pitch,
+                width,
+                height,
+                ..
+            } => {
+                let rows = call.get(height);
+                let chosen = pitch_for(call.get(width), rows)?;
+                self.put(call.get(pitch), chosen)?;
+                self.allocate_into(output, chosen.times(rows), memory)?;
+            }
+            AllocationForm::Volume { pointer, extent } => {
+                let extent = call.get(extent);
+                let rows = extent.height.saturating_mul(extent.depth);
+                let pitch = pitch_for(Bytes(extent.width), rows)?;
+                let address = self.allocate_into(output, pitch.times(rows), memory)?;
+                let (width, height) = (extent.width, extent.height);
+                self.put(
+                    call.get(pointer),
+                    PitchedPointer {
+                        address,
+                        pitch,
+                        width,
+                        height,
+                    },
+                )?;
+            }
+            _ => return Err(unsupported_call(call)),
         }
-        let (context, arena) = (
-            &mut self.emulator.context,
-            self.emulator.arenas[usize::from(is_mapped)]
-                .as_mut()
-                .ok_or_else(no_room)?,
-        );
-        let start = context.memory.place(arena, size).ok_or(OUT_OF_MEMORY)?;
-        let pages = match self.emulator.shared_file.as_ref().filter(|_| is_mapped) {
-            Some(file) => Pages::shared(file, start - arena.start, size)
-                .filter(|_| self.host.protect(start, size.max(1), true)),
-            None => Pages::private(size),
+        Ok(())
+    }
+
+    /// A graph's own memory is not emulated.
+    fn require_outside_graphs(&self, call: &Invocation) -> Result {
+        if call.function.timing.is_in_a_graph() {
+            return Err(unsupported_call(call));
+        }
+        if call.function.timing.is_deferred() && self.capture_of(self.stream_of(call)?)?.is_some() {
+            let name = call.function.public_name();
+            return Err(unsupported(format!(
+                "`{name}` in a captured stream is not emulated"
+            )));
+        }
+        Ok(())
+    }
+
+    /// A call that fails leaves NULL there.
+    fn allocate_into(
+        &mut self,
+        output: Out<Address>,
+        size: Bytes,
+        memory: Memory,
+    ) -> Result<Address> {
+        require(!output.address.is_null(), Error::InvalidValue)?;
+        let allocated = match self.forbid_in_capture() {
+            Err(refusal) => Err(refusal),
+            Ok(()) if size == Bytes::ZERO => Ok(Address::NULL),
+            Ok(()) => self.allocate(size, BlockKind::Allocated(memory)),
         };
-        context.used_bytes += device_bytes(&kind, size);
+        self.put(output, *allocated.as_ref().unwrap_or(&Address::NULL))?;
+        allocated
+    }
+
+    pub(super) fn free_memory(&self) -> Bytes {
+        H100.total_memory - H100.context_memory - self.emulator.context.used_memory
+    }
+
+    pub(super) fn allocate(&mut self, size: Bytes, kind: BlockKind) -> Result<Address> {
+        require(size < PINNED_LIMIT, Error::MemoryAllocation)?;
+        let cost = device_bytes(&kind, size);
+        require(cost <= self.free_memory(), Error::MemoryAllocation)?;
+        let is_mapped = kind.is_mapped();
+        self.open_arena(is_mapped)?;
+
+        let context = &mut self.emulator.context;
+        let arena = self.emulator.arenas[usize::from(is_mapped)]
+            .as_mut()
+            .ok_or_else(no_room)?;
+        let start = context
+            .memory
+            .place(arena, size.0)
+            .ok_or(Error::MemoryAllocation)?;
+        let pages = match &self.emulator.shared_file {
+            Some(file) if is_mapped => Pages::shared(file, start - arena.start, size.0),
+            _ => Pages::private(size.0),
+        };
+        let pages = pages.ok_or_else(no_room)?;
+        if is_mapped && !self.host.protect(Address(start), size.max(Bytes(1)), true) {
+            return Err(no_room());
+        }
+        context.used_memory = context.used_memory + cost;
+        let size = size.0;
         context.memory.blocks.insert(
             start,
             MemoryBlock {
                 start,
                 size,
                 kind,
-                pages: pages.ok_or_else(no_room)?,
+                pages,
             },
         );
-        Ok(start)
+        Ok(Address(start))
     }
 
-    fn free(&mut self, start: u64, accepted: &[Allocation]) -> Result {
-        if start == 0 {
+    /// Reserves its addresses in the program, the first time.
+    fn open_arena(&mut self, is_mapped: bool) -> Result {
+        if self.emulator.arenas[usize::from(is_mapped)].is_some() {
+            return Ok(());
+        }
+        let size = if is_mapped {
+            MAPPED_ARENA
+        } else {
+            DEVICE_ARENA
+        };
+        let start = if is_mapped {
+            let (file, path) = os::sparse_file(size.0).ok_or_else(no_room)?;
+            self.emulator.shared_file = Some(file);
+            self.host.reserve(size, Some(&path))
+        } else {
+            self.host.reserve(size, None)
+        };
+        let start = start.ok_or_else(no_room)?;
+        self.emulator.arenas[usize::from(is_mapped)] = Some(Arena::new(start.0, size.0));
+        Ok(())
+    }
+
+    pub(super) fn free_for(&mut self, deallocation: Deallocation, call: &Invocation) -> Result {
+        self.require_outside_graphs(call)?;
+        let start = call.get(deallocation.pointer);
+        if start.is_null() {
             return Ok(());
         }
         self.forbid_in_capture()?;
-        let is_accepted = |block: &MemoryBlock| matches!(block.kind, BlockKind::Allocated(allocation) if accepted.contains(&allocation));
-        require(
-            self.context()
-                .memory
-                .blocks
-                .get(&start)
-                .is_some_and(is_accepted),
-            INVALID_VALUE,
-        )?;
+        let is_accepted = match self
+            .context()
+            .memory
+            .blocks
+            .get(&start.0)
+            .map(|block| &block.kind)
+        {
+            // A pool has no managed memory.
+            Some(BlockKind::Allocated(Memory::Managed)) => {
+                deallocation.memory == Memory::Device && !call.function.timing.is_deferred()
+            }
+            Some(BlockKind::Allocated(memory)) => *memory == deallocation.memory,
+            _ => false,
+        };
+        require(is_accepted, Error::InvalidValue)?;
         self.release(start);
         self.then(Work::Flush);
         Ok(())
     }
 
-    pub(super) fn release(&mut self, start: u64) {
-        let Some(block) = self.context().memory.remove(start) else {
+    pub(super) fn release(&mut self, start: Address) {
+        let context = &mut self.emulator.context;
+        let Some(block) = context.memory.remove(start.0) else {
             return;
         };
-        self.context().used_bytes -= device_bytes(&block.kind, block.size);
+        context.used_memory = context.used_memory - device_bytes(&block.kind, Bytes(block.size));
         if block.kind.is_mapped() {
-            self.host.protect(start, block.size.max(1), false);
+            self.host.protect(start, Bytes(block.size.max(1)), false);
         }
     }
 
     pub(super) fn release_everything(&mut self) {
         let starts: Vec<_> = self.context().memory.blocks.keys().copied().collect();
-        starts.into_iter().for_each(|start| self.release(start));
-    }
-
-    fn register(&mut self, start: u64, size: u64) -> Result {
-        let end = start
-            .checked_add(size)
-            .filter(|_| start != 0 && (1..PINNED_LIMIT).contains(&size))
-            .ok_or(INVALID_VALUE)?;
-        match self
-            .context()
-            .memory
-            .blocks
-            .range(..end)
-            .next_back()
-            .filter(|(_, it)| it.start + it.size > start)
-        {
-            Some((_, block)) if block.kind == BlockKind::Registered => {
-                return Err(Refusal::Error(712));
-            }
-            Some(_) => return Err(INVALID_VALUE),
-            None => require(
-                [start, end - 1]
-                    .iter()
-                    .all(|&address| self.host.read(address, &mut [0]) == 1),
-                INVALID_VALUE,
-            )?,
+        for start in starts {
+            self.release(Address(start));
         }
-        let pages = Pages::private(size + PAGE).ok_or(OUT_OF_MEMORY)?;
-        self.context().memory.blocks.insert(
-            start,
-            MemoryBlock {
-                start,
-                size,
-                kind: BlockKind::Registered,
-                pages,
-            },
-        );
-        self.context().registered.retain(|&other| other != start);
-        self.context().registered.push(start);
-        Ok(())
     }
 
-    /// Copies in the program's registered memory, and returns what it held.
-    pub(super) fn borrow_registered(&mut self) -> Vec<(u64, Vec<u8>)> {
-        let context = &mut self.emulator.context;
-        context.registered.retain(|start| {
-            context
-                .memory
-                .blocks
-                .get(start)
-                .is_some_and(|it| it.kind == BlockKind::Registered)
-        });
-        let copy_in = |start: &u64| {
-            let block = context.memory.blocks.get_mut(start)?;
-            let bytes = block.bytes(block.start, block.size)?;
-            self.host.read(*start, bytes);
-            Some((*start, bytes.to_vec()))
+    pub(super) fn memory_type(&self, address: Address) -> MemoryType {
+        let Some(block) = self.emulator.context.memory.containing(address.0) else {
+            return MemoryType::Unknown;
         };
-        context.registered.iter().filter_map(copy_in).collect()
+        match block.kind {
+            BlockKind::Allocated(Memory::Pinned) | BlockKind::Registered => MemoryType::Pinned,
+            _ if block.kind.is_mapped() => MemoryType::Managed,
+            _ => MemoryType::Device,
+        }
     }
 
-    /// Writes back only the bytes that changed, since the program's other threads may be using the rest.
-    pub(super) fn return_registered(&mut self, before: Vec<(u64, Vec<u8>)>) {
-        for (start, old) in before {
-            let block = self.emulator.context.memory.blocks.get_mut(&start);
-            let Some(new) = block
-                .and_then(|it| it.bytes(start, old.len() as u64))
-                .filter(|new| **new != old)
-            else {
-                continue;
-            };
-            let is_changed: Vec<_> = old
-                .chunks(8)
-                .zip(new.chunks(8))
-                .map(|(old, new)| old != new)
-                .collect();
-            let mut offset = 0;
-            for run in is_changed.chunk_by(PartialEq::eq) {
-                let end = (offset + 8 * run.len()).min(new.len());
-                if run[0] {
-                    self.host.write(start + offset as u64, &new[offset..end]);
-                }
-                offset = end;
+    pub(super) fn require_managed(&self, start: Address, size: Bytes) -> Result {
+        require(
+            self.memory_type(start) == MemoryType::Managed,
+            Error::InvalidValue,
+        )?;
+        let block = self.emulator.context.memory.containing(start.0);
+        require(
+            block.is_some_and(|block| block.window().holds(start.0, size.0)),
+            Error::InvalidValue,
+        )
+    }
+
+    pub(super) fn answer_about_memory(
+        &mut self,
+        question: MemoryQuestion,
+        call: &Invocation,
+    ) -> Result {
+        match question {
+            MemoryQuestion::Free { free, total } => {
+                self.put_optional(call.get(free), self.free_memory())?;
+                self.put_optional(call.get(total), H100.total_memory)
             }
+            MemoryQuestion::SymbolAddress { address, symbol } => {
+                let variable = self.symbol(call.get(symbol))?;
+                self.put(call.get(address), variable.start)
+            }
+            MemoryQuestion::SymbolSize { size, symbol } => {
+                let variable = self.symbol(call.get(symbol))?;
+                self.put(call.get(size), variable.size)
+            }
+            MemoryQuestion::DevicePointer {
+                address,
+                host,
+                flags,
+            } => {
+                let is_pinned = self.memory_type(call.get(host)) == MemoryType::Pinned;
+                require(is_pinned && call.get(flags) == 0, Error::InvalidValue)?;
+                self.put(call.get(address), call.get(host))
+            }
+            MemoryQuestion::Attributes {
+                attributes,
+                pointer,
+            } => self.put(call.get(attributes), self.attributes_of(call.get(pointer))),
+            MemoryQuestion::DefaultPool(pool) => self.put(call.get(pool), DEFAULT_POOL),
         }
+    }
+
+    fn attributes_of(&self, pointer: Address) -> PointerAttributes {
+        const NO_DEVICE: i32 = -2;
+        let memory_type = self.memory_type(pointer);
+        let mut attributes = PointerAttributes {
+            memory_type: memory_type as u32,
+            device: 0,
+            device_pointer: pointer,
+            host_pointer: pointer,
+        };
+        match memory_type {
+            MemoryType::Unknown => {
+                attributes.device = NO_DEVICE;
+                attributes.device_pointer = Address::NULL;
+            }
+            MemoryType::Device => attributes.host_pointer = Address::NULL,
+            MemoryType::Pinned | MemoryType::Managed => {}
+        }
+        attributes
     }
 }

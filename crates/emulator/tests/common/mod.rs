@@ -3,7 +3,8 @@
 
 use std::cell::RefCell;
 
-use cuwhy_emulator::{Emulator, Host, Incident, Progress, Request, Site, Step};
+use cuwhy_cuda::{Address, Arguments, Bytes, Callee, Release};
+use cuwhy_emulator::{CallSite, EmulatedCall, Emulator, Host, LaunchIncident, Progress, Step};
 
 const BASE: u64 = 0x10_0000;
 
@@ -11,11 +12,11 @@ const BASE: u64 = 0x10_0000;
 pub struct FakeHost {
     memory: RefCell<Vec<u8>>,
     reserved: u64,
-    pub incidents: Vec<Incident>,
+    pub incidents: Vec<LaunchIncident>,
 }
 
 impl Host for FakeHost {
-    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+    fn read(&self, Address(address): Address, buffer: &mut [u8]) -> usize {
         let memory = self.memory.borrow();
         let rest = memory
             .get(address.wrapping_sub(BASE) as usize..)
@@ -27,7 +28,7 @@ impl Host for FakeHost {
             .count()
     }
 
-    fn write(&self, address: u64, bytes: &[u8]) -> usize {
+    fn write(&self, Address(address): Address, bytes: &[u8]) -> usize {
         let mut memory = self.memory.borrow_mut();
         let rest = memory
             .get_mut(address.wrapping_sub(BASE) as usize..)
@@ -38,12 +39,12 @@ impl Host for FakeHost {
             .count()
     }
 
-    fn reserve(&mut self, bytes: u64, _: Option<&str>) -> Option<u64> {
+    fn reserve(&mut self, Bytes(bytes): Bytes, _: Option<&str>) -> Option<Address> {
         self.reserved += bytes;
-        Some((1 << 40) + self.reserved - bytes)
+        Some(Address((1 << 40) + self.reserved - bytes))
     }
 
-    fn protect(&mut self, _: u64, _: u64, _: bool) -> bool {
+    fn protect(&mut self, _: Address, _: Bytes, _: bool) -> bool {
         true
     }
 
@@ -60,11 +61,11 @@ impl Host for FakeHost {
         false
     }
 
-    fn report(&mut self, incident: Incident) {
+    fn report(&mut self, incident: LaunchIncident) {
         self.incidents.push(incident);
     }
 
-    fn allows(&mut self, _: Incident) -> bool {
+    fn allows(&mut self, _: LaunchIncident) -> bool {
         false
     }
 }
@@ -112,7 +113,7 @@ impl Program {
 
     pub fn load(&self, address: u64, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
-        assert_eq!(self.host.read(address, &mut bytes), length);
+        assert_eq!(self.host.read(Address(address), &mut bytes), length);
         bytes
     }
 
@@ -120,11 +121,11 @@ impl Program {
     pub fn call(&mut self, function: &str, given: &[u64]) -> Step {
         let arguments = std::array::from_fn(|index| given.get(index).copied().unwrap_or(0));
         let mut step = self.emulator.begin(
-            &Request {
+            &EmulatedCall {
                 thread: 1,
-                function,
-                arguments,
-                site: Site::default(),
+                callee: Callee::find(function.as_bytes(), Release::LATEST).unwrap(),
+                arguments: Arguments(arguments),
+                site: CallSite::default(),
             },
             &mut self.host,
         );
@@ -176,7 +177,7 @@ impl Program {
 }
 
 /// Runs the kernel `main` of a fatbin, with a pointer to 256 bytes as its argument.
-pub fn run_main(fatbin: &[u8]) -> (Step, Vec<Incident>) {
+pub fn run_main(fatbin: &[u8]) -> (Step, Vec<LaunchIncident>) {
     let mut program = Program::default();
     let wrapper = program.wrap(fatbin);
     let (kernel, buffer) = (

@@ -1,0 +1,73 @@
+//! Why the agent stops for the supervisor.
+
+/// The second argument of the request is given for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
+pub enum Request {
+    /// A copy is about to use host memory that no heap block covers: the number of the span, and as a third argument
+    /// a [`Range`](crate::ledger::Range) in which the supervisor may put what is safe to use without asking again.
+    CheckCopy = 1,
+    /// The thread's current call has failed.
+    Failed = 2,
+    /// `free` or `realloc` got this address, which CUDA allocated.
+    ForeignFree = 3,
+    /// The supervisor is to carry out the call in this [`Exchange`](crate::errand::Exchange).
+    Emulate = 4,
+    /// The errand in this [`Exchange`](crate::errand::Exchange) is done.
+    Resume = 5,
+    /// This module or library was loaded from the image that the third argument points to.
+    Loaded = 6,
+    /// The same, from the file of that name.
+    LoadedFile = 7,
+    /// This module belongs to the library in the third argument.
+    Alias = 8,
+    /// The supervisor is to fill in this [`crate::plan::Plan`].
+    Plan = 9,
+    /// The plan of this number has been compiled; the third argument points to the code's address and size.
+    Compiled = 10,
+    /// The plan of this number could not be loaded; the third argument points to the compiler's log.
+    NotLoaded = 11,
+    /// There is news in the mailbox, or a call has failed with this error because of a kernel.
+    KernelFault = 12,
+    /// This [`Launch`](crate::kernels::Launch) of an unchecked kernel is given the freed block in the third argument.
+    StaleArgument = 13,
+    /// The thread has used much stack. The supervisor may put the lowest address that it can use in this word.
+    CheckStack = 14,
+    /// A launch with the plan of this number ran unchecked, for the [`crate::kernels::Obstacle`] in the third argument.
+    NotChecked = 15,
+    /// The loader is about to change its list of libraries, or has done so.
+    LoaderEvent = 16,
+    /// The program is about to trace this thread itself; or, for 0, to have the calling thread traced.
+    Trace = 17,
+    /// While `watches_graphs` is set: the thread's current call has changed a graph, or is about to launch one.
+    GraphCall = 18,
+}
+
+impl Request {
+    const ALL: [Self; 18] = [
+        Self::CheckCopy,
+        Self::Failed,
+        Self::ForeignFree,
+        Self::Emulate,
+        Self::Resume,
+        Self::Loaded,
+        Self::LoadedFile,
+        Self::Alias,
+        Self::Plan,
+        Self::Compiled,
+        Self::NotLoaded,
+        Self::KernelFault,
+        Self::StaleArgument,
+        Self::CheckStack,
+        Self::NotChecked,
+        Self::LoaderEvent,
+        Self::Trace,
+        Self::GraphCall,
+    ];
+
+    pub fn from_word(word: u64) -> Option<Self> {
+        Self::ALL
+            .into_iter()
+            .find(|&request| request as u64 == word)
+    }
+}

@@ -1,0 +1,164 @@
+//! Runs around each patched CUDA function, and records the call.
+
+use cuwhy_abi::blocks::StackId;
+use cuwhy_abi::ledger::{Call, HISTORY, Hook, STACK_DEPTH, STACKS, SYMBOLS};
+use cuwhy_cuda::effect::{
+    Awaited, CodeChange, ContextChange, Ordering, Question, Registration, StreamCapture,
+};
+use cuwhy_cuda::{Api, Arguments, Bytes, Callee, Effect, Error, Invocation, REGISTER_WORDS};
+
+use crate::ledger::LEDGER;
+use crate::outcome::Outcome;
+use crate::program::ThisProgram;
+use crate::x86_64::entry::{self, Caller, patched_entry};
+use crate::x86_64::thread::{this_thread, thread_offset};
+use crate::{effects, errands, failures, gpu, stacks};
+
+/// The frames that are kept of a call whose stack matters only if it fails.
+const SHORT_STACK: usize = 3;
+
+patched_entry!(cuwhy_entry => intercept);
+
+extern "C" fn intercept(hook: &Hook, registers: &[u64; REGISTER_WORDS], caller: Caller) -> Outcome {
+    let arguments = caller.arguments(registers);
+    let thread = this_thread();
+    let is_watched = LEDGER.watch_calls.is_set() && !thread.is_in_own_call.is_set();
+    let (true, Some(callee)) = (is_watched, Callee::from_word(hook.function)) else {
+        return call_original(hook, &arguments);
+    };
+    let mut call = Invocation::new(callee, arguments, &ThisProgram);
+    if let Effect::Register(registration) = call.effect {
+        note_registration(registration, &call);
+        return call_original(hook, &arguments);
+    }
+    // Comparing stack pointers, rather than counting, recovers when an exception or a longjmp leaves a call.
+    let is_nested = caller.stack_pointer() < thread.outer_stack_pointer.get();
+    if is_nested || !is_recorded(&call) {
+        let outcome = perform(hook, &call);
+        note_driver_version(&call, outcome);
+        return outcome;
+    }
+    let mut size = Bytes::ZERO;
+    effects::ask_for_the_size(&mut call, &mut size);
+    record(hook, &call, caller)
+}
+
+fn call_original(hook: &Hook, arguments: &Arguments) -> Outcome {
+    if LEDGER.emulates.is_set() {
+        return errands::delegate(hook.function, arguments);
+    }
+    // SAFETY: the trampoline continues a described function, whose signature is known to fit.
+    Outcome(unsafe { entry::call_with(hook.original, arguments) })
+}
+
+fn perform(hook: &Hook, call: &Invocation) -> Outcome {
+    if call.function.api == Api::Driver && LEDGER.checks_kernels.is_set() {
+        gpu::around(call, &|arguments| call_original(hook, arguments))
+    } else {
+        call_original(hook, &call.arguments)
+    }
+}
+
+fn record(hook: &Hook, call: &Invocation, caller: Caller) -> Outcome {
+    let thread = this_thread();
+    let sequence = LEDGER.calls.bump() + 1;
+    let is_first = sequence == 1;
+    let depth = if is_first || needs_whole_stack(call) {
+        STACK_DEPTH
+    } else {
+        SHORT_STACK
+    };
+    let stack = stacks::capture(call.callee, caller, depth, STACKS);
+    LEDGER.thread_offset.set(thread_offset());
+    if stack == 0 {
+        LEDGER.lost_stacks.bump();
+    }
+    if is_first {
+        LEDGER.first_call.set(stack.into());
+    }
+    stacks::check_depth(caller);
+    write_down(&thread.call, sequence, call, stack, Outcome::SUCCESS);
+    thread.kernel_limits[0].set(0);
+    thread.outer_stack_pointer.set(caller.stack_pointer());
+
+    effects::before(call, stack);
+    let outcome = perform(hook, call);
+    write_down(
+        &LEDGER.history[sequence as usize % HISTORY],
+        sequence,
+        call,
+        stack,
+        outcome,
+    );
+    gpu::look_for_faults(call, outcome);
+    match outcome.error() {
+        None => effects::after_success(call, stack),
+        Some(error) if is_worth_reporting(error, call) => {
+            failures::report(
+                error,
+                stacks::capture(call.callee, caller, STACK_DEPTH, STACKS),
+            );
+        }
+        Some(_) => {}
+    }
+    thread.outer_stack_pointer.set(0);
+    outcome
+}
+
+fn write_down(entry: &Call, sequence: u64, call: &Invocation, stack: StackId, outcome: Outcome) {
+    entry.sequence.set(sequence);
+    entry.function.set(call.callee.to_word());
+    entry.stack.set(stack.into());
+    entry.result.set(outcome.status().into());
+    for (slot, word) in entry.arguments.iter().zip(call.arguments.0) {
+        slot.set(word);
+    }
+}
+
+/// Some of the driver's calls are seen only so that checking kernels stays unnoticed.
+fn is_recorded(call: &Invocation) -> bool {
+    let is_only_for_checks = matches!(
+        call.effect,
+        Effect::Capture(StreamCapture::End { .. })
+            | Effect::Callback(_)
+            | Effect::Order(Ordering::WaitForOutside)
+            | Effect::Ask(Question::Pointer(_))
+    );
+    !is_only_for_checks || call.function.api != Api::Driver || call.function.timing.is_in_a_graph()
+}
+
+/// A framework asks many questions, from deep down.
+fn needs_whole_stack(call: &Invocation) -> bool {
+    match call.effect {
+        Effect::Ask(_) | Effect::Set(_) | Effect::Poll(_) | Effect::Order(_) => false,
+        // The runtime's are called from the program's own code. The driver's are not, if the runtime is stripped.
+        Effect::Wait(Awaited::Stream(_) | Awaited::Event(_)) => call.function.api == Api::Driver,
+        _ => true,
+    }
+}
+
+fn is_worth_reporting(error: Error, call: &Invocation) -> bool {
+    // The runtime does these at exit, when the driver may have shut down.
+    let is_tidying = matches!(
+        call.effect,
+        Effect::Code(CodeChange::Unload(_)) | Effect::Context(ContextChange::Release(_))
+    );
+    error.is_failure() && !(is_tidying && call.function.api == Api::Driver)
+}
+
+fn note_registration(registration: Registration, call: &Invocation) {
+    if let Registration::Variable(variable) = registration {
+        let place = LEDGER.symbol_count.bump() as usize % SYMBOLS;
+        LEDGER.symbols[place].set(call.get(variable.stand_in).0);
+    }
+}
+
+/// The runtime asks for it as it starts.
+fn note_driver_version(call: &Invocation, outcome: Outcome) {
+    if let Effect::Ask(Question::DriverVersion(answer)) = call.effect
+        && outcome.is_success()
+        && let Ok(version) = call.get(answer).read(&ThisProgram)
+    {
+        LEDGER.driver_version.set(version.into());
+    }
+}

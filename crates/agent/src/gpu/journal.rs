@@ -1,0 +1,130 @@
+//! Writes each launch down, and keeps track of which are known to be over.
+
+use core::mem::transmute;
+
+use cuwhy_abi::kernels::{LAUNCHES, Launch};
+use cuwhy_abi::ledger::STALE_ARGUMENTS;
+use cuwhy_abi::python::Layout;
+use cuwhy_abi::request::Request;
+use cuwhy_cuda::effect::LaunchShape;
+use cuwhy_cuda::{Address, Stream};
+
+use super::held;
+use super::parameters::{Parameters, shape_words};
+use crate::ledger::LEDGER;
+use crate::x86_64::supervisor::{peek_or_zero, request};
+use crate::x86_64::thread::this_thread;
+
+/// In `busy_stream`: unfinished work is in more than one.
+const SEVERAL_STREAMS: u64 = u64::MAX;
+
+/// What is written down of a launch.
+#[derive(Default)]
+pub(super) struct Entry<'a> {
+    /// `None` for a graph, and for work that is no kernel.
+    pub parameters: Option<&'a Parameters>,
+    pub shape: LaunchShape,
+    pub is_checked: bool,
+    pub is_for_graph: bool,
+}
+
+impl Entry<'_> {
+    /// Returns its number.
+    pub(super) fn record(&self) -> u64 {
+        let (count, ring) = if self.is_for_graph {
+            (&LEDGER.node_count, &LEDGER.nodes)
+        } else {
+            (&LEDGER.launch_count, &LEDGER.launch_ring)
+        };
+        let number = count.bump() + 1;
+        let call = &this_thread().call;
+        let launch = &ring[number as usize % LAUNCHES];
+        launch.number.set(number);
+        launch.sequence.set(call.sequence.get());
+        launch.stack.set(call.stack.get());
+        launch.plan.set(
+            self.parameters
+                .map_or(0, |parameters| parameters.plan.answer.number),
+        );
+        launch.is_checked.set(self.is_checked.into());
+        for (slot, size) in launch.shape.iter().zip(shape_words(&self.shape)) {
+            slot.set(size);
+        }
+        note_python_frames(launch);
+        if let Some(parameters) = self.parameters {
+            self.note_parameters(launch, parameters);
+        }
+        number
+    }
+
+    /// One word for each: its first eight bytes.
+    fn note_parameters(&self, launch: &Launch, parameters: &Parameters) {
+        let places = parameters.plan.question.parameters().unwrap_or_default();
+        for (index, (slot, place)) in launch.parameters.iter().zip(places).enumerate() {
+            let value = parameters.value(index, 0, place.size);
+            slot.set(value);
+            let is_stale = !self.is_checked && place.size == 8 && held::starts_at(Address(value));
+            if is_stale && LEDGER.stale_arguments.bump() < STALE_ARGUMENTS {
+                request(Request::StaleArgument, Address::of(launch).0, value);
+            }
+        }
+    }
+}
+
+fn note_python_frames(launch: &Launch) {
+    let [minor_version, thread_state] = &LEDGER.python;
+    let Some(layout) = Layout::of(minor_version.get()) else {
+        return;
+    };
+    // SAFETY: the supervisor found that function there. It may be called without the interpreter's lock.
+    let thread_state = unsafe { transmute::<u64, extern "C" fn() -> u64>(thread_state.get()) };
+    let frames = layout.frames(thread_state(), peek_or_zero).chain([[0; 2]]);
+    for ([code_slot, place_slot], [code, place]) in launch.python.iter().zip(frames) {
+        code_slot.set(code);
+        place_slot.set(place);
+    }
+}
+
+/// A number that no other stream has.
+fn identity(stream: Stream) -> u64 {
+    if stream == Stream::PER_THREAD {
+        return Address::of(this_thread()).0;
+    }
+    stream.0
+}
+
+/// While all work is in one stream, a wait for that stream rules its launches out of a later fault.
+pub(super) fn note_stream(stream: Stream) {
+    let is_idle = LEDGER.finished_launches.get() == LEDGER.launch_count.get();
+    if is_idle {
+        LEDGER.busy_stream.set(identity(stream));
+    } else if LEDGER.busy_stream.get() != identity(stream) {
+        LEDGER.busy_stream.set(SEVERAL_STREAMS);
+    }
+}
+
+pub(super) fn are_several_streams_busy() -> bool {
+    LEDGER.busy_stream.get() == SEVERAL_STREAMS
+}
+
+/// As it was before a call that waits, during which other threads may launch more.
+#[derive(Clone, Copy)]
+pub(super) struct WorkSoFar {
+    launches: u64,
+    busy_stream: u64,
+}
+
+impl WorkSoFar {
+    pub(super) fn now() -> Self {
+        Self {
+            launches: LEDGER.launch_count.get(),
+            busy_stream: LEDGER.busy_stream.get(),
+        }
+    }
+}
+
+pub(super) fn has_waited_for(stream: Stream, earlier_work: WorkSoFar) {
+    if identity(stream) == earlier_work.busy_stream {
+        LEDGER.finished_launches.set(earlier_work.launches);
+    }
+}

@@ -1,0 +1,85 @@
+//! The values that a launch gives a kernel's parameters.
+
+use cuwhy_abi::kernels::PARAMETERS;
+use cuwhy_abi::plan::{Plan, RootPlace};
+use cuwhy_cuda::effect::{KernelLaunch, LaunchShape};
+use cuwhy_cuda::{Address, Bytes, CallingProgram};
+
+use crate::program::ThisProgram;
+
+pub(super) struct Parameters {
+    pub plan: &'static Plan,
+    /// Of each value, with room for the one that a checked copy adds.
+    pub addresses: [Address; PARAMETERS + 1],
+}
+
+impl Parameters {
+    /// They come as an array of pointers, or else packed in one buffer. `None` if they can't be found, and then the
+    /// driver is about to refuse the launch or to crash.
+    #[inline(always)]
+    pub(super) fn of(launch: &KernelLaunch, plan: &'static Plan) -> Option<Self> {
+        let places = plan.question.parameters()?;
+        let mut parameters = Self {
+            plan,
+            addresses: [Address::NULL; _],
+        };
+        for (index, (address, place)) in (0..).zip(parameters.addresses.iter_mut().zip(places)) {
+            *address = if launch.parameters.is_null() {
+                packed_buffer(launch.extra)? + Bytes(place.offset.into())
+            } else {
+                ThisProgram.read(launch.parameters + Bytes(8 * index))?
+            };
+        }
+        Some(parameters)
+    }
+
+    /// As many of `size` bytes as fit in a word, from `offset` in a parameter.
+    #[inline(always)]
+    pub(super) fn value(&self, index: usize, offset: u32, size: u32) -> u64 {
+        let address = self.addresses[index % PARAMETERS] + Bytes(offset.into());
+        let value = match size {
+            8.. => ThisProgram.read::<u64>(address),
+            4.. => ThisProgram.read::<u32>(address).map(u64::from),
+            2.. => ThisProgram.read::<u16>(address).map(u64::from),
+            _ => ThisProgram.read::<u8>(address).map(u64::from),
+        };
+        value.unwrap_or(0)
+    }
+
+    pub(super) fn pointer(&self, root: RootPlace) -> Address {
+        Address(self.value(root.parameter as usize, root.offset, 8))
+    }
+}
+
+/// `extra` is a short list of keys and values.
+fn packed_buffer(extra: Address) -> Option<Address> {
+    const END: u64 = 0;
+    const BUFFER: u64 = 1;
+    if extra.is_null() {
+        return None;
+    }
+    for pair in 0..4 {
+        let key = extra + Bytes(16 * pair);
+        match ThisProgram.read::<u64>(key)? {
+            END => return None,
+            BUFFER => return ThisProgram.read(key + Bytes(8)),
+            _ => {}
+        }
+    }
+    None
+}
+
+/// As the ledger and the proofs have it.
+pub(super) fn shape_words(shape: &LaunchShape) -> [u64; 7] {
+    let [grid_x, grid_y, grid_z] = shape.grid.map(u64::from);
+    let [block_x, block_y, block_z] = shape.block.map(u64::from);
+    [
+        grid_x,
+        grid_y,
+        grid_z,
+        block_x,
+        block_y,
+        block_z,
+        shape.dynamic_shared.0,
+    ]
+}

@@ -1,0 +1,128 @@
+//! How the program's calls get into the agent, and on to the function that they were meant for.
+
+use core::mem::transmute;
+
+use cuwhy_cuda::{Arguments, REGISTER_WORDS};
+
+/// A caller's registers, as they were on entry to the function that it called. Only the stubs below make one.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Caller {
+    stack_pointer: u64,
+    frame_pointer: u64,
+}
+
+impl Caller {
+    /// It points at the return address.
+    #[inline(always)]
+    pub(crate) fn stack_pointer(self) -> u64 {
+        self.stack_pointer
+    }
+
+    #[inline(always)]
+    pub(crate) fn frame_pointer(self) -> u64 {
+        self.frame_pointer
+    }
+
+    #[inline(always)]
+    pub(crate) fn return_address(self) -> u64 {
+        // SAFETY: the call that is still in progress pushed it there.
+        unsafe { *(self.stack_pointer as *const u64) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn arguments(self, registers: &[u64; REGISTER_WORDS]) -> Arguments {
+        let mut arguments = Arguments::default();
+        let (in_registers, on_stack) = arguments.0.split_at_mut(REGISTER_WORDS);
+        in_registers.copy_from_slice(registers);
+        for (word, place) in on_stack.iter_mut().zip(1..) {
+            // SAFETY: these words are the stack arguments, or else part of the callers' frames.
+            *word = unsafe { *(self.stack_pointer as *const u64).add(place) };
+        }
+        arguments
+    }
+}
+
+/// # Safety
+/// `function` must take no more than these words, and no floating-point values. Extra words are harmless, since the
+/// caller removes stack arguments.
+#[rustfmt::skip]
+pub(crate) unsafe fn call_with(function: u64, arguments: &Arguments) -> u64 {
+    type Function = extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> u64;
+    // SAFETY: the caller's promise.
+    let function = unsafe { transmute::<u64, Function>(function) };
+    let words = &arguments.0;
+    function(
+        words[0], words[1], words[2], words[3], words[4], words[5], words[6],
+        words[7], words[8], words[9], words[10], words[11], words[12], words[13],
+    )
+}
+
+/// Defines a C function that jumps to `$target`, with a [`Caller`] after its one, two or three arguments.
+macro_rules! with_caller {
+    ($name:ident => $target:path, $first:literal, $second:literal) => {
+        /// # Safety
+        /// As for the C function of this name.
+        #[cfg_attr(agent_image, unsafe(no_mangle))]
+        #[unsafe(naked)]
+        pub unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                concat!("mov ", $first, ", rsp"),
+                concat!("mov ", $second, ", rbp"),
+                "jmp {}",
+                ".cfi_endproc",
+                sym $target
+            )
+        }
+    };
+    ($name:ident(1) => $target:path) => { with_caller!($name => $target, "rsi", "rdx"); };
+    ($name:ident(2) => $target:path) => { with_caller!($name => $target, "rdx", "rcx"); };
+    ($name:ident(3) => $target:path) => { with_caller!($name => $target, "rcx", "r8"); };
+}
+pub(crate) use with_caller;
+
+/// Defines where patched functions arrive. `$target` gets the hook, the argument registers and the [`Caller`].
+macro_rules! patched_entry {
+    ($name:ident => $target:path) => {
+        /// # Safety
+        /// Only a patched function's stub may jump here, with its hook in `r11`.
+        #[cfg_attr(agent_image, unsafe(no_mangle))]
+        #[unsafe(naked)]
+        pub unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "mov r10, [r11 + {function}]",
+                "cmp r10, {limit}",
+                "jae 2f",
+                "mov rax, rsp",
+                "sub rsp, 56",
+                ".cfi_adjust_cfa_offset 56",
+                "mov [rsp], rdi",
+                "mov [rsp + 8], rsi",
+                "mov [rsp + 16], rdx",
+                "mov [rsp + 24], rcx",
+                "mov [rsp + 32], r8",
+                "mov [rsp + 40], r9",
+                "mov rdi, r11",
+                "mov rsi, rsp",
+                "mov rdx, rax",
+                "mov rcx, rbp",
+                "call {target}",
+                "add rsp, 56",
+                ".cfi_adjust_cfa_offset -56",
+                "ret",
+                // An undescribed function may take any arguments, so it is entered with all of them untouched.
+                "2:",
+                "mov qword ptr [r10], 1",
+                "jmp [r11 + {original}]",
+                ".cfi_endproc",
+                function = const core::mem::offset_of!(cuwhy_abi::ledger::Hook, function),
+                original = const core::mem::offset_of!(cuwhy_abi::ledger::Hook, original),
+                limit = const cuwhy_cuda::Callee::WORD_LIMIT,
+                target = sym $target,
+            )
+        }
+    };
+}
+pub(crate) use patched_entry;

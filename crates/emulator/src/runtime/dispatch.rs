@@ -1,0 +1,265 @@
+//! Goes from a call's effect to the part of the runtime that has it, and from its timing to a stream or a graph.
+
+use cuwhy_cuda::effect::{
+    Callback, ContextChange, KernelQuestion, LaunchForm, Ordering, Question, Setting,
+};
+use cuwhy_cuda::{
+    Effect, Error, Executable, HandleKind, Invocation, KernelHandle, ParameterType, Pool, Stream,
+    Timing,
+};
+
+use super::allocation::DEFAULT_POOL;
+use super::host::Step;
+use super::refusal::{Result, require, unsupported_call};
+use super::serving::Serving;
+use super::state::Phase;
+use super::work::Work;
+
+const DRIVER_VERSION: u32 = 13_000;
+
+impl Serving<'_> {
+    /// Gives what the function returns.
+    pub(super) fn dispatch(&mut self, call: &Invocation) -> Result<u64> {
+        // These work whether or not there is a GPU.
+        match call.effect {
+            Effect::Register(registration) => return self.register(registration, call),
+            Effect::Ask(Question::LastError { clears }) => return Ok(self.last_error(clears)),
+            Effect::Ask(Question::DriverVersion(version)) => {
+                self.put(call.get(version), DRIVER_VERSION)?
+            }
+            Effect::Ask(Question::Kernel(KernelQuestion::Handle { handle, stand_in })) => {
+                self.put(call.get(handle), call.get(stand_in))?;
+            }
+            // What kernels have printed since the last wait is lost, as it is on a GPU.
+            Effect::Exit => self.emulator.phase = Phase::Unusable(Error::CudartUnloading),
+            _ => {
+                self.start()?;
+                self.require_no_fault(call)?;
+                require_the_one_device(call)?;
+                self.perform(call)?;
+            }
+        }
+        Ok(0)
+    }
+
+    fn last_error(&mut self, clears: bool) -> u64 {
+        let mut error = self.caller().last_error;
+        if clears {
+            self.caller().last_error = None;
+        }
+        if let Phase::Unusable(lasting) = self.emulator.phase {
+            error = Some(lasting);
+        }
+        error.map_or(0, |error| error.code().into())
+    }
+
+    pub(super) fn start(&mut self) -> Result {
+        if self.emulator.phase == Phase::Fresh {
+            let visible = self.host.environment_variable("CUDA_VISIBLE_DEVICES");
+            self.emulator.phase = if visible.as_deref().is_none_or(starts_with_our_device) {
+                Phase::Running
+            } else {
+                Phase::Unusable(Error::NoDevice)
+            };
+            self.then(Work::Step(Step::WatchExit));
+        }
+        match self.emulator.phase {
+            Phase::Unusable(error) => Err(error.into()),
+            Phase::Fresh | Phase::Running => Ok(()),
+        }
+    }
+
+    /// After a kernel has faulted, only the calls that need no context still work.
+    fn require_no_fault(&mut self, call: &Invocation) -> Result {
+        let Some(error) = self.context().sticky_error else {
+            return Ok(());
+        };
+        let still_works = match call.effect {
+            Effect::Ask(Question::Device(question)) => !question.needs_a_context(),
+            Effect::Set(Setting::Device) | Effect::Context(ContextChange::End) => true,
+            _ => false,
+        };
+        if still_works {
+            return Ok(());
+        }
+        self.then(Work::Flush);
+        Err(error.into())
+    }
+
+    fn perform(&mut self, call: &Invocation) -> Result {
+        match call.effect {
+            Effect::Allocate(allocation) => self.allocate_for(allocation, call),
+            Effect::Free(deallocation) => self.free_for(deallocation, call),
+            Effect::Map(mapping) => self.map(mapping, call),
+            Effect::Transfer(transfer) => {
+                let work = self.prepare_transfer(&transfer, call)?;
+                self.submit(work, call)
+            }
+            Effect::Launch(form) => {
+                let work = match form {
+                    LaunchForm::Kernel(arguments) => vec![self.prepare_launch(arguments, call)?],
+                    LaunchForm::Node(node) => vec![self.prepare_node(node, call)?],
+                    LaunchForm::Graph(executable) => self.work_of(call.get(executable))?,
+                    LaunchForm::Unseen => return Err(unsupported_call(call)),
+                };
+                self.submit(work, call)
+            }
+            Effect::Callback(callback) => {
+                let step = self.callback_step(callback, call)?;
+                self.submit(vec![Work::Flush, Work::Step(step)], call)
+            }
+            Effect::Order(Ordering::Nothing) => self.submit(Vec::new(), call),
+            Effect::Order(ordering) => self.order(ordering, call),
+            Effect::Wait(awaited) | Effect::Poll(awaited) => self.wait(awaited, call),
+            Effect::Capture(capture) => self.capture(capture, call),
+            Effect::Create(creation) => self.create(creation, call),
+            Effect::Destroy(handle) => self.destroy(handle, call),
+            Effect::Graph(change) => self.change_graph(change, call),
+            Effect::Context(ContextChange::End) => {
+                self.reset();
+                Ok(())
+            }
+            Effect::Ask(question) => self.answer(question, call),
+            Effect::Set(setting) => self.set(setting, call),
+            _ => Err(unsupported_call(call)),
+        }
+    }
+
+    fn answer(&mut self, question: Question, call: &Invocation) -> Result {
+        match question {
+            Question::Device(question) => self.answer_about_device(question, call),
+            Question::Memory(question) => self.answer_about_memory(question, call),
+            Question::Kernel(question) => self.answer_about_kernel(question, call),
+            Question::Stream(stream, question) => {
+                self.answer_about_stream(call.stream(stream), question, call)
+            }
+            Question::ElapsedTime {
+                milliseconds,
+                start,
+                end,
+            } => {
+                let elapsed = self.elapsed(call.get(start), call.get(end))?;
+                self.put(call.get(milliseconds), elapsed)
+            }
+            Question::Nodes {
+                graph,
+                nodes,
+                count,
+            } => self.list_nodes(call.get(graph), call.get(nodes), call.get(count)),
+            _ => Err(unsupported_call(call)),
+        }
+    }
+
+    fn set(&mut self, setting: Setting, call: &Invocation) -> Result {
+        match setting {
+            Setting::Device => Ok(()),
+            Setting::DeviceFlags(flags) => {
+                require(call.get(flags) <= 0xff, Error::InvalidValue)?;
+                self.emulator.device_flags = call.get(flags);
+                Ok(())
+            }
+            Setting::Limit { limit, value } => self.set_limit(call.get(limit), call.get(value)),
+            Setting::KernelAttribute {
+                kernel,
+                attribute,
+                value,
+            } => self.set_kernel_attribute(call.get(kernel), call.get(attribute), call.get(value)),
+            // There is no other device.
+            Setting::PeerAccess => Err(Error::InvalidDevice.into()),
+            Setting::Placement { start, size } => {
+                self.require_handles(call)?;
+                self.require_managed(call.get(start), call.get(size))
+            }
+            Setting::Tuning => self.require_handles(call),
+            Setting::Other => Err(unsupported_call(call)),
+        }
+    }
+
+    /// For a call that changes no result: it fails only if it is given something that does not exist.
+    fn require_handles(&mut self, call: &Invocation) -> Result {
+        for (parameter, value) in call.function.values(&call.arguments) {
+            match parameter.of_type {
+                ParameterType::Handle(HandleKind::Stream) => {
+                    self.settings_of(Stream(value))?;
+                }
+                ParameterType::Handle(HandleKind::Kernel) => {
+                    self.kernel(KernelHandle(value))?;
+                }
+                ParameterType::Handle(HandleKind::Executable) => {
+                    self.work_of(Executable(value))?;
+                }
+                ParameterType::Handle(HandleKind::Pool) => {
+                    require(Pool(value) == DEFAULT_POOL, Error::InvalidValue)?
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn callback_step(&self, callback: Callback, call: &Invocation) -> Result<Step> {
+        let (function, arguments) = match callback {
+            Callback::Plain { function, data } => (call.get(function), [call.get(data).0, 0, 0]),
+            Callback::WithStatus {
+                function,
+                data,
+                flags,
+            } => {
+                require(call.get(flags) == 0, Error::InvalidValue)?;
+                let Timing::InStream(stream) = call.function.timing else {
+                    return Err(unsupported_call(call));
+                };
+                (
+                    call.get(function),
+                    [call.get(stream).0, 0, call.get(data).0],
+                )
+            }
+            Callback::Node(node) => {
+                let node = call.get(node).read(self)?;
+                (node.function, [node.data.0, 0, 0])
+            }
+        };
+        require(!function.is_null(), Error::InvalidValue)?;
+        Ok(Step::Call {
+            function,
+            arguments,
+        })
+    }
+
+    /// Puts a call's work where its timing says.
+    fn submit(&mut self, mut work: Vec<Work>, call: &Invocation) -> Result {
+        match call.function.timing {
+            Timing::NewNode { node, graph } => {
+                let handle = self.add_node(call.get(graph), work)?;
+                return self.put(call.get(node), handle);
+            }
+            Timing::ChangedNode { executable, node } => {
+                let executable = executable.map(|executable| call.get(executable));
+                return self.replace_node(executable, call.get(node), work);
+            }
+            _ => {}
+        }
+        let stream = self.stream_of(call)?;
+        if matches!(call.function.timing, Timing::Blocking) {
+            self.refuse_to_wait_for_capture(stream)?;
+            work.insert(0, Work::Flush);
+        }
+        self.enqueue(stream, work)
+    }
+}
+
+/// Whether the first entry of `CUDA_VISIBLE_DEVICES` could name the emulated GPU.
+fn starts_with_our_device(list: &str) -> bool {
+    let first = list.split(',').next().unwrap_or_default().trim();
+    first.parse() == Ok(0) || first.starts_with("GPU-")
+}
+
+fn require_the_one_device(call: &Invocation) -> Result {
+    for (parameter, value) in call.function.values(&call.arguments) {
+        require(
+            parameter.of_type != ParameterType::Device || value == 0,
+            Error::InvalidDevice,
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,74 @@
+//! What passes between the emulator and whoever runs the program.
+
+use cuwhy_cuda::{Address, Arguments, Bytes, Callee, KernelHandle};
+use cuwhy_evidence::{KernelFault, KernelLimits, Launch};
+
+use crate::execute::Progress;
+
+/// The program, and whoever watches it.
+pub trait Host {
+    /// Each returns how many bytes it could move.
+    fn read(&self, address: Address, buffer: &mut [u8]) -> usize;
+    fn write(&self, address: Address, bytes: &[u8]) -> usize;
+    /// Sets addresses aside that the program can't touch. With a path, they are a shared mapping of that file.
+    fn reserve(&mut self, size: Bytes, path: Option<&str>) -> Option<Address>;
+    fn protect(&mut self, start: Address, size: Bytes, is_accessible: bool) -> bool;
+    fn environment_variable(&self, name: &str) -> Option<String>;
+    /// Asked now and then while a kernel runs.
+    fn keep_going(&mut self, kernel: &str, progress: Progress) -> bool;
+    /// Whether the user has allowed any bad accesses.
+    fn may_allow(&self) -> bool;
+    fn report(&mut self, incident: LaunchIncident);
+    /// Whether the user has allowed this one.
+    fn allows(&mut self, incident: LaunchIncident) -> bool;
+}
+
+/// Names a call to the host: the call's number, and its stack's.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CallSite {
+    pub sequence: u64,
+    pub stack: u16,
+}
+
+pub struct EmulatedCall {
+    pub thread: i32,
+    pub callee: Callee,
+    pub arguments: Arguments,
+    pub site: CallSite,
+}
+
+/// A launch that was refused or that went wrong. Its evidence still lacks what only the host knows.
+pub struct LaunchIncident {
+    pub site: CallSite,
+    /// The host function that stands for the kernel.
+    pub stand_in: KernelHandle,
+    pub launch: Launch,
+    pub limits: KernelLimits,
+    pub fault: Option<KernelFault>,
+}
+
+/// What the calling thread is to do next. After any step but the last three, ask
+/// [`Emulator::resume`](crate::Emulator::resume).
+#[derive(Clone, Debug)]
+pub enum Step {
+    Call {
+        function: Address,
+        arguments: [u64; 3],
+    },
+    Print {
+        to_stderr: bool,
+        text: Vec<u8>,
+    },
+    /// Fault where the real runtime would.
+    Touch {
+        address: Address,
+        writes: bool,
+    },
+    /// Request `exit` when the program's exit handlers get this far.
+    WatchExit,
+    Return(u64),
+    /// A kernel's results are incomplete, and the program has no reason to expect that.
+    EndRun,
+    /// With a sentence that says what is not emulated.
+    Abandon(String),
+}

@@ -1,0 +1,174 @@
+//! What a kernel allows of a launch, and the questions that a program can ask about it.
+
+use cuwhy_cuda::DeviceAttribute::{
+    self, MaxBlocksPerMultiprocessor, MaxRegistersPerMultiprocessor, MaxSharedMemoryPerBlock,
+    MaxSharedMemoryPerBlockOptin, MaxSharedMemoryPerMultiprocessor, MaxThreadsPerBlock,
+    MaxThreadsPerMultiProcessor, ReservedSharedMemoryPerBlock, WarpSize,
+};
+use cuwhy_cuda::effect::KernelQuestion;
+use cuwhy_cuda::structs::KernelAttributes;
+use cuwhy_cuda::{Bytes, Error, H100, Invocation, KernelHandle};
+use cuwhy_evidence::KernelLimits;
+use zerocopy::IntoBytes;
+
+use super::refusal::{Refusal, Result, require, unsupported};
+use super::serving::Serving;
+use crate::hardware::ARCHITECTURE;
+
+pub(super) const fn of_the_gpu(attribute: DeviceAttribute) -> u64 {
+    H100.attribute(attribute) as u64
+}
+
+pub(super) const WARP: u64 = of_the_gpu(WarpSize);
+pub(super) const MOST_THREADS: u64 = of_the_gpu(MaxThreadsPerBlock);
+pub(super) const MOST_SHARED: u64 = of_the_gpu(MaxSharedMemoryPerBlockOptin);
+const DEFAULT_SHARED: u64 = of_the_gpu(MaxSharedMemoryPerBlock);
+/// Taken where the binary holds no machine code to say.
+const USUAL_REGISTERS: u32 = 32;
+
+pub(super) fn no_clusters() -> Refusal {
+    unsupported("thread block clusters are not emulated")
+}
+
+/// On one multiprocessor. Registers are handed out 256 at a time to a warp, in four equal quarters of it.
+pub(super) fn most_warps(limits: &KernelLimits) -> u64 {
+    const QUARTER: u64 = of_the_gpu(MaxRegistersPerMultiprocessor) / 4;
+    let per_thread = u64::from(limits.registers.unwrap_or(USUAL_REGISTERS).max(1));
+    let per_warp = (per_thread * WARP).next_multiple_of(256);
+    let by_registers = 4 * (QUARTER / per_warp);
+    by_registers.min(const { of_the_gpu(MaxThreadsPerMultiProcessor) } / WARP)
+}
+
+pub(super) fn blocks_per_multiprocessor(
+    limits: &KernelLimits,
+    threads: u64,
+    dynamic_shared: Bytes,
+) -> u64 {
+    if threads > MOST_THREADS || Some(dynamic_shared.0) > limits.dynamic_shared {
+        return 0;
+    }
+    let shared = limits.static_shared
+        + dynamic_shared.0
+        + const { of_the_gpu(ReservedSharedMemoryPerBlock) };
+    let by_shared =
+        const { of_the_gpu(MaxSharedMemoryPerMultiprocessor) } / shared.next_multiple_of(128);
+    let by_warps = most_warps(limits) / threads.div_ceil(WARP).max(1);
+    by_warps
+        .min(by_shared)
+        .min(const { of_the_gpu(MaxBlocksPerMultiprocessor) })
+}
+
+impl Serving<'_> {
+    pub(super) fn limits_of(&mut self, stand_in: KernelHandle) -> Result<KernelLimits> {
+        let kernel = self.kernel(stand_in)?;
+        let context = self.context();
+        let function = context.code.linker().function(kernel.function);
+        if function.directive("reqnctapercluster").is_some() {
+            return Err(no_clusters());
+        }
+        let bound = function
+            .directive("maxntid")
+            .or(function.directive("reqntid"));
+        let bounded_threads = bound.map(|sizes| sizes.iter().copied().fold(1, u64::saturating_mul));
+        let dynamic_shared = match context.dynamic_shared.get(&stand_in) {
+            Some(raised) => raised.0,
+            None => DEFAULT_SHARED.saturating_sub(kernel.static_shared),
+        };
+        let name = function.name.clone();
+        Ok(KernelLimits {
+            bounded_threads: bounded_threads.map(|threads| threads.min(MOST_THREADS) as u32),
+            registers: self
+                .binary_of(stand_in)?
+                .register_counts
+                .get(&name)
+                .copied(),
+            static_shared: kernel.static_shared,
+            dynamic_shared: Some(dynamic_shared),
+            ..KernelLimits::default()
+        })
+    }
+
+    pub(super) fn answer_about_kernel(
+        &mut self,
+        question: KernelQuestion,
+        call: &Invocation,
+    ) -> Result {
+        match question {
+            KernelQuestion::Attributes { attributes, kernel } => {
+                let answer = self.kernel_attributes(call.get(kernel))?;
+                let size = KernelAttributes::size_in(call.callee.release);
+                self.put_bytes(call.get(attributes).address, &answer.as_bytes()[..size])
+            }
+            KernelQuestion::Occupancy {
+                blocks,
+                kernel,
+                threads,
+                dynamic_shared,
+            } => {
+                require(call.get(threads) > 0, Error::InvalidValue)?;
+                let limits = self.limits_of(call.get(kernel))?;
+                let count = blocks_per_multiprocessor(
+                    &limits,
+                    call.get(threads) as u64,
+                    call.get(dynamic_shared),
+                );
+                self.put(call.get(blocks), count as i32)
+            }
+            KernelQuestion::Handle { handle, stand_in } => {
+                self.put(call.get(handle), call.get(stand_in))
+            }
+        }
+    }
+
+    fn kernel_attributes(&mut self, stand_in: KernelHandle) -> Result<KernelAttributes> {
+        const NO_PREFERENCE: i32 = -1;
+        let limits = self.limits_of(stand_in)?;
+        let kernel = self.kernel(stand_in)?;
+        let variables = &self
+            .context()
+            .code
+            .linker()
+            .function(kernel.function)
+            .variables;
+        let locals = variables
+            .iter()
+            .filter(|variable| variable.space == cuwhy_ptx::ir::StateSpace::Local);
+        let local = Bytes(locals.map(|variable| variable.size).sum());
+        let bound = limits.bounded_threads.map_or(MOST_THREADS, u64::from);
+        Ok(KernelAttributes {
+            static_shared: Bytes(limits.static_shared),
+            local,
+            most_threads: bound.min(WARP * most_warps(&limits)) as u32,
+            registers: limits.registers.unwrap_or(USUAL_REGISTERS),
+            ptx_architecture: self.binary_of(stand_in)?.ptx_architecture,
+            architecture: ARCHITECTURE,
+            most_dynamic_shared: limits.dynamic_shared.unwrap_or(0) as u32,
+            shared_carveout: NO_PREFERENCE,
+            ..KernelAttributes::default()
+        })
+    }
+
+    pub(super) fn set_kernel_attribute(
+        &mut self,
+        stand_in: KernelHandle,
+        attribute: u32,
+        value: i32,
+    ) -> Result {
+        const DYNAMIC_SHARED: u32 = 8;
+        const SHARED_CARVEOUT: u32 = 9;
+        const CLUSTER_ATTRIBUTES: std::ops::RangeInclusive<u32> = 10..=15;
+        let room = MOST_SHARED.saturating_sub(self.kernel(stand_in)?.static_shared);
+        match attribute {
+            DYNAMIC_SHARED => {
+                require((0..=room as i32).contains(&value), Error::InvalidValue)?;
+                self.context()
+                    .dynamic_shared
+                    .insert(stand_in, Bytes(value as u64));
+                Ok(())
+            }
+            SHARED_CARVEOUT => require((-1..=100).contains(&value), Error::InvalidValue),
+            _ if CLUSTER_ATTRIBUTES.contains(&attribute) => Err(no_clusters()),
+            _ => Err(Error::InvalidValue.into()),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Runs a thread's waiting work, until there is a step that only the program can take.
+
+use cuwhy_cuda::{Error, Invocation};
+
+use super::host::{CallSite, EmulatedCall, Host, Step};
+use super::refusal::{Refusal, Result};
+use super::serving::Serving;
+use super::state::Emulator;
+use super::work::Work;
+
+/// The most that the agent prints in one step.
+const PRINTED_BYTES: usize = 2048;
+
+impl Emulator {
+    pub fn begin(&mut self, call: &EmulatedCall, host: &mut dyn Host) -> Step {
+        let mut serving = Serving {
+            emulator: self,
+            host,
+            thread: call.thread,
+            site: call.site,
+        };
+        // A host callback may call in while its caller's work is waiting.
+        let outer_work = std::mem::take(&mut serving.caller().work);
+        let invocation = Invocation::new(call.callee, call.arguments, &serving);
+        let result = serving.dispatch(&invocation);
+        serving.finish(result);
+        serving.caller().work.extend(outer_work);
+        serving.advance()
+    }
+
+    pub fn resume(&mut self, thread: i32, host: &mut dyn Host) -> Step {
+        let mut serving = Serving {
+            emulator: self,
+            host,
+            thread,
+            site: CallSite::default(),
+        };
+        serving.advance()
+    }
+}
+
+impl Serving<'_> {
+    fn finish(&mut self, result: Result<u64>) {
+        let step = match result {
+            Ok(value) => Step::Return(value),
+            Err(Refusal::Unsupported(sentence)) => Step::Abandon(sentence),
+            Err(Refusal::Error(error)) => self.fail(error),
+            Err(Refusal::BadPointer { address, writes }) => {
+                self.then(Work::Step(Step::Touch { address, writes }));
+                self.fail(Error::InvalidValue)
+            }
+        };
+        self.then(Work::Step(step));
+    }
+
+    fn fail(&mut self, error: Error) -> Step {
+        self.caller().last_error = Some(error);
+        Step::Return(error.code().into())
+    }
+
+    fn advance(&mut self) -> Step {
+        while let Some(work) = self.caller().work.pop_front() {
+            match work {
+                Work::Step(step) => return step,
+                Work::Flush => self.flush(),
+                _ if self.context().sticky_error.is_some() => {}
+                Work::Launch(launch) => self.run_kernel(&launch),
+                Work::Fill(fill) => self.run_fill(&fill),
+                Work::Copy(copy) => {
+                    // If the program's handler resolves the fault, the copy is tried again.
+                    if let Err(Refusal::BadPointer { address, writes }) = self.run_copy(&copy) {
+                        self.first([
+                            Work::Step(Step::Touch { address, writes }),
+                            Work::Copy(copy),
+                        ]);
+                    }
+                }
+            }
+        }
+        Step::Return(0)
+    }
+
+    fn flush(&mut self) {
+        let stdout = std::mem::take(&mut self.context().stdout);
+        let stderr = std::mem::take(&mut self.context().stderr);
+        let mut steps = Vec::new();
+        for (text, to_stderr) in [(stdout, false), (stderr, true)] {
+            for chunk in text.chunks(PRINTED_BYTES) {
+                let text = chunk.to_vec();
+                steps.push(Work::Step(Step::Print { to_stderr, text }));
+            }
+        }
+        self.first(steps);
+    }
+}

@@ -1,0 +1,59 @@
+//! The ways in which a call does not succeed.
+
+use cuwhy_cuda::{Address, Error, Invocation, Unknown};
+
+pub(super) enum Refusal {
+    Error(Error),
+    /// The real runtime would crash there.
+    BadPointer {
+        address: Address,
+        writes: bool,
+    },
+    /// With a sentence that says what is not emulated.
+    Unsupported(String),
+}
+
+pub(super) type Result<T = ()> = std::result::Result<T, Refusal>;
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl From<Unknown> for Refusal {
+    fn from(unknown: Unknown) -> Self {
+        match unknown {
+            Unknown::Unreadable(address) if !address.is_null() => Self::BadPointer {
+                address,
+                writes: false,
+            },
+            // No array can have been made.
+            Unknown::Unreadable(_) | Unknown::ArrayElement => Error::InvalidValue.into(),
+        }
+    }
+}
+
+pub(super) fn require(condition: bool, error: Error) -> Result {
+    if condition { Ok(()) } else { Err(error.into()) }
+}
+
+pub(super) fn unsupported(sentence: impl Into<String>) -> Refusal {
+    Refusal::Unsupported(sentence.into())
+}
+
+pub(super) fn unsupported_call(call: &Invocation) -> Refusal {
+    unsupported(not_emulated(call.function.public_name()))
+}
+
+/// The sentence with which a call of this function ends the run.
+pub fn not_emulated(function: &str) -> String {
+    let is_about_textures = ["Array", "Texture", "Surface"]
+        .iter()
+        .any(|word| function.contains(word));
+    if is_about_textures {
+        format!("`{function}` is not emulated, nor are textures")
+    } else {
+        format!("`{function}` is not emulated")
+    }
+}

@@ -1,0 +1,136 @@
+//! Runs a kernel, and decides what follows from a fault in it.
+
+use cuwhy_cuda::{Address, Bytes, Error, Memory};
+use cuwhy_evidence::{KernelAccess, KernelFault, KernelLimits, Problem};
+
+use super::host::{LaunchIncident, Step};
+use super::launch::evidence_of;
+use super::serving::Serving;
+use super::work::{PendingLaunch, Work};
+use crate::execute::{KernelLaunch, LaunchOutcome, LaunchStop};
+use crate::memory::BlockKind;
+
+/// A GPU maps memory in pages of this size, so it does not notice an access that is this near to a block.
+const GPU_PAGE: u64 = 2 << 20;
+/// More of what kernels have printed is shown without waiting for the program.
+const HELD_OUTPUT: usize = 1 << 20;
+/// Its first words are its size, and the counter of the grid's barrier.
+const WORKSPACE: Bytes = Bytes(64);
+
+impl Serving<'_> {
+    pub(super) fn run_kernel(&mut self, launch: &PendingLaunch) {
+        let mut workspace = None;
+        if launch.is_cooperative {
+            workspace = self
+                .allocate(WORKSPACE, BlockKind::Allocated(Memory::Device))
+                .ok();
+        }
+        let registered = self.borrow_registered();
+        let outcome = self.execute(launch, workspace);
+        self.return_registered(registered);
+        if let Some(start) = workspace {
+            self.release(start);
+        }
+        self.context().stdout.extend(outcome.stdout);
+        self.context().stderr.extend(outcome.stderr);
+
+        for fault in outcome.tolerated {
+            let incident = self.incident(launch, fault.clone());
+            if !self.host.allows(incident) {
+                return self.after_fault(launch, fault);
+            }
+        }
+        match outcome.stop {
+            Some(LaunchStop::Fault(fault)) => self.after_fault(launch, *fault),
+            Some(LaunchStop::Unsupported { what, place }) => self.abandon(&what, &place),
+            None if self.context().stdout.len() > HELD_OUTPUT => self.first([Work::Flush]),
+            None => {}
+        }
+    }
+
+    fn execute(&mut self, pending: &PendingLaunch, workspace: Option<Address>) -> LaunchOutcome {
+        let context = &self.emulator.context;
+        let name = &context.code.linker().function(pending.kernel.function).name;
+        let launch = KernelLaunch {
+            code: &context.code,
+            memory: &context.memory,
+            arenas: &self.emulator.arenas,
+            heap: &context.limits.heap,
+            kernel: &pending.kernel,
+            grid: pending.shape.grid,
+            block: pending.shape.block,
+            dynamic_shared: pending.shape.dynamic_shared.0,
+            parameters: &pending.parameters,
+            stack_limit: context.limits.stack,
+            workspace: workspace.unwrap_or_default().0,
+            is_tolerant: self.host.may_allow(),
+        };
+        launch.run(&mut |progress| self.host.keep_going(name, progress))
+    }
+
+    fn abandon(&mut self, what: &str, place: &KernelFault) {
+        let mut sentence = format!("a kernel uses {what}");
+        if let Some(at) = place
+            .stack
+            .0
+            .iter()
+            .rev()
+            .find_map(|frame| frame.location.as_ref())
+        {
+            sentence += &format!(" at {}:{}", at.file, at.line);
+        }
+        sentence += ", which is not emulated";
+        self.first([Work::Flush, Work::Step(Step::Abandon(sentence))]);
+    }
+
+    /// A fault that a GPU reports becomes its error. One that a GPU hides ends the run, since the kernel is now half
+    /// done and a program that has always got away with it may not look for errors.
+    fn after_fault(&mut self, launch: &PendingLaunch, mut fault: KernelFault) {
+        let error = match &fault.problem {
+            Problem::Assert { .. } => Some(Error::Assert),
+            Problem::Trap | Problem::Interrupted => Some(Error::LaunchFailure),
+            Problem::StackOverflow { .. } => Some(Error::IllegalAddress),
+            Problem::Access(access) => self.error_of(access),
+            _ => None,
+        };
+        fault.ended_the_run = error.is_none();
+        self.context().sticky_error = Some(error.unwrap_or(Error::IllegalAddress));
+        if fault.ended_the_run {
+            self.first([Work::Flush, Work::Step(Step::EndRun)]);
+        }
+        let incident = self.incident(launch, fault);
+        self.host.report(incident);
+    }
+
+    /// `None` for a bad access that a GPU would not notice.
+    fn error_of(&self, access: &KernelAccess) -> Option<Error> {
+        let memory = &self.emulator.context.memory;
+        let is_mapped_on_a_gpu =
+            access.object.is_some() || memory.nearest(access.address, GPU_PAGE).is_some();
+        if !is_mapped_on_a_gpu {
+            Some(Error::IllegalAddress)
+        } else if !access.address.is_multiple_of(access.size.max(1)) {
+            Some(Error::MisalignedAddress)
+        } else {
+            None
+        }
+    }
+
+    fn incident(&mut self, pending: &PendingLaunch, fault: KernelFault) -> LaunchIncident {
+        let function = self
+            .context()
+            .code
+            .linker()
+            .function(pending.kernel.function);
+        let mut launch = evidence_of(function.name.clone(), pending.shape);
+        launch.parameters = function.describe_parameters(&pending.parameters);
+        launch.is_from_graph = pending.is_from_graph;
+        LaunchIncident {
+            site: pending.site,
+            stand_in: pending.stand_in,
+            launch,
+            limits: KernelLimits::default(),
+            fault: Some(fault),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! All that the emulated runtime remembers.
+
+use std::collections::{HashMap, VecDeque};
+use std::fs::File;
+use std::rc::Rc;
+use std::time::Instant;
+
+use cuwhy_cuda::{Address, Bytes, Error, Event, Executable, Graph, KernelHandle, Node, Stream};
+
+use super::work::Work;
+use crate::code::{LoadedCode, LoadedKernel};
+use crate::heap::Heap;
+use crate::memory::{Arena, DeviceMemory};
+
+#[derive(Default)]
+pub struct Emulator {
+    pub(super) phase: Phase,
+    pub(super) registry: Registry,
+    pub(super) context: DeviceContext,
+    /// For device memory, and for what the program can touch too.
+    pub(super) arenas: [Option<Arena>; 2],
+    pub(super) shared_file: Option<File>,
+    pub(super) threads: HashMap<i32, CallingThread>,
+    pub(super) handle_count: u64,
+    pub(super) device_flags: u32,
+}
+
+impl Emulator {
+    /// CUDA can't be used in the child of a process that has started it.
+    pub fn fork(&self) -> Self {
+        let phase = match self.phase {
+            Phase::Fresh => Phase::Fresh,
+            _ => Phase::Unusable(Error::InitializationError),
+        };
+        Self {
+            phase,
+            registry: self.registry.clone(),
+            ..Self::default()
+        }
+    }
+
+    pub fn forget_thread(&mut self, thread: i32) {
+        self.threads.remove(&thread);
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Phase {
+    #[default]
+    Fresh,
+    Running,
+    /// Every call fails with this error.
+    Unusable(Error),
+}
+
+#[derive(Default)]
+pub(super) struct CallingThread {
+    pub last_error: Option<Error>,
+    pub work: VecDeque<Work>,
+}
+
+/// The code and the variables that a program has registered as it started.
+#[derive(Clone, Default)]
+pub(super) struct Registry {
+    pub kernels: HashMap<KernelHandle, RegisteredName>,
+    /// By their stand-ins on the host.
+    pub variables: HashMap<Address, RegisteredName>,
+    /// By the address of the pointer through which the host reaches each.
+    pub managed: Vec<(Address, RegisteredName)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct RegisteredName {
+    /// A binary's handle is the address of its wrapper.
+    pub binary: Address,
+    /// A C string in the program.
+    pub name: Address,
+}
+
+/// All that `cudaDeviceReset` destroys.
+#[derive(Default)]
+pub(super) struct DeviceContext {
+    pub code: LoadedCode,
+    pub memory: DeviceMemory,
+    pub limits: DeviceLimits,
+    pub binaries: HashMap<Address, LoadedBinary>,
+    pub streams: HashMap<Stream, StreamSettings>,
+    pub events: HashMap<Event, EventState>,
+    pub graphs: HashMap<Graph, Vec<GraphNode>>,
+    pub executables: HashMap<Executable, Vec<GraphNode>>,
+    pub captures: Vec<ActiveCapture>,
+    /// The starts of the registered blocks.
+    pub registered: Vec<Address>,
+    /// What `cudaFuncSetAttribute` has allowed each kernel.
+    pub dynamic_shared: HashMap<KernelHandle, Bytes>,
+    pub used_memory: Bytes,
+    pub sticky_error: Option<Error>,
+    /// What kernels have printed since the last wait.
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+}
+
+/// `cudaLimit`
+pub(super) struct DeviceLimits {
+    pub stack: u64,
+    pub printf_buffer: u64,
+    pub heap: Heap,
+    pub pending_launches: u64,
+    pub fetch_granularity: u64,
+    pub persisting_cache: u64,
+}
+
+impl Default for DeviceLimits {
+    fn default() -> Self {
+        Self {
+            stack: 1024,
+            printf_buffer: 8_650_752,
+            heap: Heap::new(8 << 20),
+            pending_launches: 2048,
+            fetch_granularity: 64,
+            persisting_cache: 9_830_400,
+        }
+    }
+}
+
+pub(super) struct LoadedBinary {
+    /// Its number in the linker. `None` if the GPU could not run it.
+    pub number: Option<usize>,
+    pub architectures: Vec<String>,
+    pub ptx_architecture: u32,
+    pub register_counts: HashMap<String, u32>,
+    pub kernels: HashMap<KernelHandle, Rc<LoadedKernel>>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct StreamSettings {
+    pub flags: u32,
+    pub priority: i32,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct EventState {
+    pub is_timed: bool,
+    pub recorded: Option<Instant>,
+    /// The graph that was being captured when it was recorded.
+    pub capture: Option<Graph>,
+}
+
+/// A node can depend only on earlier ones, so running them in the order in which they were added is right.
+#[derive(Clone)]
+pub(super) struct GraphNode {
+    pub handle: Node,
+    pub work: Vec<Work>,
+}
+
+pub(super) struct ActiveCapture {
+    pub graph: Graph,
+    /// The one that began it comes first.
+    pub streams: Vec<Stream>,
+    pub is_relaxed: bool,
+    pub thread: i32,
+    pub is_invalid: bool,
+}

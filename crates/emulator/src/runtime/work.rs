@@ -1,0 +1,44 @@
+//! What a stream or a graph holds.
+
+use std::rc::Rc;
+
+use cuwhy_cuda::KernelHandle;
+use cuwhy_cuda::effect::{LaunchShape, Rows, Volume};
+
+use super::host::{CallSite, Step};
+use crate::code::LoadedKernel;
+
+#[derive(Clone)]
+pub(super) enum Work {
+    Copy(Box<PendingCopy>),
+    Fill(Box<PendingFill>),
+    Launch(Box<PendingLaunch>),
+    /// Shows what kernels have printed.
+    Flush,
+    Step(Step),
+}
+
+#[derive(Clone)]
+pub(super) struct PendingCopy {
+    pub to: Rows,
+    pub from: Rows,
+    pub volume: Volume,
+}
+
+#[derive(Clone)]
+pub(super) struct PendingFill {
+    pub to: Rows,
+    pub pattern: Vec<u8>,
+    pub volume: Volume,
+}
+
+#[derive(Clone)]
+pub(super) struct PendingLaunch {
+    pub stand_in: KernelHandle,
+    pub kernel: Rc<LoadedKernel>,
+    pub shape: LaunchShape,
+    pub is_cooperative: bool,
+    pub parameters: Vec<u8>,
+    pub site: CallSite,
+    pub is_from_graph: bool,
+}
