@@ -10,13 +10,13 @@ use std::ptr::null_mut;
 use clang_sys::*;
 pub(crate) use clang_sys::{get_library as library, set_library as use_library};
 
-pub(crate) struct Unit {
+pub(crate) struct ClangUnit {
     index: CXIndex,
     unit: CXTranslationUnit,
 }
 
 // SAFETY: libclang lets any thread use a unit, one at a time.
-unsafe impl Send for Unit {}
+unsafe impl Send for ClangUnit {}
 
 /// A word or a sign as it is written, also in a directive or in lines that `#if` leaves out. No comments.
 #[derive(Clone)]
@@ -27,10 +27,10 @@ pub(crate) struct Token {
 
 /// Cursors and types point into their unit, which the lifetime keeps alive. That is all that libclang asks of them.
 #[derive(Clone, Copy)]
-pub(crate) struct Cursor<'a>(CXCursor, PhantomData<&'a Unit>);
+pub(crate) struct AstCursor<'a>(CXCursor, PhantomData<&'a ClangUnit>);
 
 #[derive(Clone, Copy)]
-pub(crate) struct Type<'a>(CXType, PhantomData<&'a Unit>);
+pub(crate) struct ClangType<'a>(CXType, PhantomData<&'a ClangUnit>);
 
 pub(crate) struct Position {
     pub file: String,
@@ -93,7 +93,7 @@ fn position(location: CXSourceLocation) -> Position {
     }
 }
 
-impl Unit {
+impl ClangUnit {
     /// `overlays` are read in place of the files of those names.
     pub(crate) fn parse(path: &str, flags: &[String], overlays: &[(&str, &[u8])]) -> Option<Self> {
         let c = |text: &str| CString::new(text).ok();
@@ -132,9 +132,9 @@ impl Unit {
         }
     }
 
-    pub(crate) fn root(&self) -> Cursor<'_> {
+    pub(crate) fn root(&self) -> AstCursor<'_> {
         // SAFETY: the unit is alive.
-        Cursor(
+        AstCursor(
             unsafe { clang_getTranslationUnitCursor(self.unit) },
             PhantomData,
         )
@@ -229,7 +229,7 @@ impl Unit {
     }
 }
 
-impl Drop for Unit {
+impl Drop for ClangUnit {
     fn drop(&mut self) {
         // SAFETY: nothing borrows them any more. A null unit is allowed.
         unsafe {
@@ -257,7 +257,7 @@ unsafe fn cursor_is_in_system_header(cursor: CXCursor) -> u32 {
 }
 
 /// The same declaration, statement or expression.
-impl PartialEq for Cursor<'_> {
+impl PartialEq for AstCursor<'_> {
     fn eq(&self, other: &Self) -> bool {
         // SAFETY: their units are alive.
         unsafe { clang_equalCursors(self.0, other.0) != 0 }
@@ -268,7 +268,7 @@ fn is_true(value: u32) -> bool {
     value != 0
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> AstCursor<'a> {
     fn new(raw: CXCursor) -> Option<Self> {
         // SAFETY: looks only at the struct.
         (unsafe { clang_Cursor_isNull(raw) == 0 && clang_isInvalid(raw.kind) == 0 })
@@ -283,8 +283,8 @@ impl<'a> Cursor<'a> {
         definition -> Option<Self>: clang_getCursorDefinition Self::new;
         parent -> Option<Self>: clang_getCursorSemanticParent Self::new;
         initialiser -> Option<Self>: clang_Cursor_getVarDeclInitializer Self::new;
-        of_type -> Type<'a>: clang_getCursorType Type::new;
-        result_type -> Type<'a>: clang_getCursorResultType Type::new;
+        of_type -> ClangType<'a>: clang_getCursorType ClangType::new;
+        result_type -> ClangType<'a>: clang_getCursorResultType ClangType::new;
         binary_operator -> i32: clang_getCursorBinaryOperatorKind |it| it;
         unary_operator -> i32: clang_getCursorUnaryOperatorKind |it| it;
         bit_offset -> Option<u64>: clang_Cursor_getOffsetOfField |it: i64| it.try_into().ok();
@@ -377,7 +377,7 @@ impl<'a> Cursor<'a> {
     }
 }
 
-impl<'a> Type<'a> {
+impl<'a> ClangType<'a> {
     /// Without typedefs.
     fn new(raw: CXType) -> Self {
         // SAFETY: the unit is alive.
@@ -388,7 +388,7 @@ impl<'a> Type<'a> {
         name -> String: clang_getTypeSpelling text;
         pointee -> Self: clang_getPointeeType Self::new;
         element -> Self: clang_getArrayElementType Self::new;
-        declaration -> Option<Cursor<'a>>: clang_getTypeDeclaration Cursor::new;
+        declaration -> Option<AstCursor<'a>>: clang_getTypeDeclaration AstCursor::new;
         is_const -> bool: clang_isConstQualifiedType is_true;
         is_volatile -> bool: clang_isVolatileQualifiedType is_true;
         is_plain_data -> bool: clang_isPODType is_true;
@@ -435,7 +435,7 @@ impl<'a> Type<'a> {
         Self::new(unsafe { clang_Type_getTemplateArgumentAsType(self.0, 0) })
     }
 
-    pub(crate) fn fields(self) -> Vec<Cursor<'a>> {
+    pub(crate) fn fields(self) -> Vec<AstCursor<'a>> {
         extern "C" fn note(field: CXCursor, data: CXClientData) -> CXVisitorResult {
             // SAFETY: it is the vector below, which nothing else touches during the visit.
             unsafe { &mut *data.cast::<Vec<CXCursor>>() }.push(field);
@@ -446,7 +446,7 @@ impl<'a> Type<'a> {
         unsafe { clang_Type_visitFields(self.0, note, (&raw mut found).cast()) };
         found
             .into_iter()
-            .map(|raw| Cursor(raw, PhantomData))
+            .map(|raw| AstCursor(raw, PhantomData))
             .collect()
     }
 }

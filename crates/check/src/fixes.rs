@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use cuwhy_evidence::Source;
+use cuwhy_debuginfo::{KnownCode, is_users};
+use cuwhy_evidence::{Gap, Source};
 use cuwhy_rules::{Finding, Grade, Kind, Repair, Report, Severity, hash_of_source};
 
 use crate::parse::{Overlays, Parsed};
-use crate::sources::Checker;
-use crate::{Error, Options, edits, inputs};
+use crate::sources::SourceChecker;
+use crate::{CheckError, Options, edits, inputs};
 
 /// Each trial parses again, so only so many fixes are tried one by one.
 const TRIAL_LIMIT: usize = 16;
@@ -20,56 +21,72 @@ pub struct Change {
     pub new: Vec<u8>,
 }
 
+/// `None` if an edit does not fit its file, or two clash.
 fn edited(findings: &[&Finding]) -> Option<Overlays> {
-    let all = || findings.iter().flat_map(|it| &it.edits);
-    let files: BTreeSet<_> = all().map(|it| &it.at.file).collect();
-    let edit = |file: &String| {
+    let mut by_file = BTreeMap::<&String, Vec<_>>::new();
+    for edit in findings.iter().flat_map(|finding| &finding.edits) {
+        by_file.entry(&edit.at.file).or_default().push(edit);
+    }
+    let mut overlays = Overlays::new();
+    for (file, edits) in by_file {
         let bytes = inputs::read(file.as_ref(), inputs::SOURCE_LIMIT).ok()?;
-        Some((
-            file.clone(),
-            edits::apply(&bytes, all().filter(|it| it.at.file == *file))?,
-        ))
-    };
-    files.into_iter().map(edit).collect()
+        overlays.insert(file.clone(), edits::apply(&bytes, edits.into_iter())?);
+    }
+    Some(overlays)
 }
 
-fn counts<'f>(findings: impl Iterator<Item = &'f Finding>) -> BTreeMap<&'f str, usize> {
+/// Advice does not count.
+fn count_by_kind<'f>(findings: impl Iterator<Item = &'f Finding>) -> BTreeMap<&'f Kind, usize> {
     let mut counts = BTreeMap::new();
-    findings
-        .filter(|it| it.severity != Severity::Advice)
-        .for_each(|it| *counts.entry(it.kind.as_str()).or_default() += 1);
+    for finding in findings {
+        if finding.severity != Severity::Advice {
+            *counts.entry(&finding.kind).or_default() += 1;
+        }
+    }
     counts
 }
 
+/// `None` if the files no longer compile.
 fn parse_with_edits(
-    checker: &Checker,
+    checker: &SourceChecker,
     chosen: &[&Finding],
-) -> Result<Option<(Vec<Parsed>, Overlays)>, Error> {
+) -> Result<Option<(Vec<Parsed>, Overlays)>, CheckError> {
     let Some(overlays) = edited(chosen) else {
         return Ok(None);
     };
-    Ok(checker
-        .parse_with(&overlays)?
-        .map(|parsed| (parsed, overlays)))
+    let parsed = checker.parse_with(&overlays)?;
+    Ok(parsed.map(|parsed| (parsed, overlays)))
 }
 
 /// Whether the files compile with these fixes, and give no finding that they did not give before.
-fn holds(checker: &Checker, before: &Report, chosen: &[&Finding]) -> Result<bool, Error> {
+fn holds(
+    checker: &SourceChecker,
+    before: &Report,
+    chosen: &[&Finding],
+) -> Result<bool, CheckError> {
     let Some((parsed, overlays)) = parse_with_edits(checker, chosen)? else {
         return Ok(false);
     };
-    let is_left = |old: &&Finding| {
-        !chosen
+    let inspection = checker.inspect_with(parsed, &overlays)?;
+    // What was lost may have held a new finding.
+    if inspection
+        .gaps
+        .iter()
+        .any(|gap| matches!(gap, Gap::OwnFailure { .. }))
+    {
+        return Ok(false);
+    }
+    let after = checker.review(&inspection);
+    let is_fixed = |old: &Finding| {
+        chosen
             .iter()
-            .any(|it| (&it.kind, &it.cause) == (&old.kind, &old.cause))
+            .any(|fixed| fixed.kind == old.kind && fixed.cause == old.cause)
     };
-    let (allowed, after) = (
-        counts(before.findings.iter().filter(is_left)),
-        checker.report_of(parsed, &overlays)?,
-    );
-    Ok(counts(after.findings.iter())
+    let left = count_by_kind(before.findings.iter().filter(|old| !is_fixed(old)));
+    let found = count_by_kind(after.findings.iter());
+    Ok(found
         .into_iter()
-        .all(|(kind, count)| allowed.get(kind) >= Some(&count)))
+        .all(|(kind, count)| left.get(kind) >= Some(&count)))
 }
 
 fn with_grade(findings: &[Finding], grade: Grade) -> Vec<usize> {
@@ -84,10 +101,10 @@ fn pick<'f>(findings: &'f [Finding], indices: &[usize]) -> Vec<&'f Finding> {
 
 /// Safe fixes are applied together, so those that stay safe have been tried together.
 fn try_safe_fixes(
-    checker: &Checker,
+    checker: &SourceChecker,
     before: &Report,
     findings: &mut [Finding],
-) -> Result<(), Error> {
+) -> Result<(), CheckError> {
     let candidates = with_grade(findings, Grade::Safe);
     if candidates.is_empty() || holds(checker, before, &pick(findings, &candidates))? {
         return Ok(());
@@ -107,7 +124,7 @@ fn try_safe_fixes(
 }
 
 /// Takes away the other edits that don't compile, which are found by halving.
-fn try_other_fixes(checker: &Checker, findings: &mut [Finding]) -> Result<(), Error> {
+fn try_other_fixes(checker: &SourceChecker, findings: &mut [Finding]) -> Result<(), CheckError> {
     let mut groups = vec![with_grade(findings, Grade::NeedsReview)];
     for _ in 0..TRIAL_LIMIT {
         let Some(group) = groups.pop().filter(|group| !group.is_empty()) else {
@@ -129,139 +146,126 @@ fn try_other_fixes(checker: &Checker, findings: &mut [Finding]) -> Result<(), Er
 /// Makes the findings' edits, and grades them. The syntax tree shows that a fix is safe; a trial can only show that it
 /// is not.
 pub(crate) fn work_out(
-    checker: &Checker,
+    checker: &SourceChecker,
     before: &Report,
-    findings: &mut [Finding],
-) -> Result<(), Error> {
-    checker.mend(findings)?;
-    try_safe_fixes(checker, before, findings)?;
-    try_other_fixes(checker, findings)
+    report: &mut Report,
+) -> Result<(), CheckError> {
+    for gap in checker.mend(&mut report.findings)? {
+        report.add_gap(&gap);
+    }
+    try_safe_fixes(checker, before, &mut report.findings)?;
+    try_other_fixes(checker, &mut report.findings)
 }
 
 /// It is a source file, it belongs to whoever runs cuwhy, and no package put it there.
-fn is_own(path: &Path) -> bool {
-    const INSTALLED: [&str; 4] = [
-        "/usr/local/include/",
-        "/usr/local/cuda",
-        "/site-packages/",
-        "/dist-packages/",
-    ];
+fn may_edit(path: &Path) -> bool {
+    const ROOT: u32 = 0;
     let Ok(real) = path.canonicalize() else {
         return false;
     };
-    let owners = [&real, Path::new("/proc/self")].map(|it| it.metadata().ok().map(|it| it.uid()));
-    let text = real.to_string_lossy();
-    let is_installed = !cuwhy_debuginfo::is_users(cuwhy_debuginfo::KnownCode::in_source(&text))
-        || INSTALLED.iter().any(|it| text.contains(it));
-    inputs::language(&real).is_some()
-        && !is_installed
-        && (owners[0] == owners[1] || owners[1] == Some(0))
+    let owner_of = |path: &Path| path.metadata().ok().map(|file| file.uid());
+    let user = owner_of(Path::new("/proc/self"));
+    let is_owned = owner_of(&real) == user || user == Some(ROOT);
+    is_owned
+        && inputs::language(&real).is_some()
+        && is_users(KnownCode::in_source(&real.to_string_lossy()))
 }
 
 fn safe(report: &Report) -> Vec<&Finding> {
-    report
-        .findings
-        .iter()
-        .filter(|it| it.fix == Some(Grade::Safe))
-        .collect()
+    pick(&report.findings, &with_grade(&report.findings, Grade::Safe))
 }
 
 fn ensure_unchanged<'r>(
     report: &Report,
     files: impl Iterator<Item = &'r String>,
-) -> Result<(), Error> {
+) -> Result<(), CheckError> {
     for file in files.collect::<BTreeSet<_>>() {
-        Path::new(file)
-            .metadata()
-            .map_err(|error| Error::Unreadable(file.into(), error))?;
-        is_own(file.as_ref())
-            .then_some(())
-            .ok_or_else(|| Error::NotOwn(file.into()))?;
-        match Source::of_bytes(&inputs::read(file.as_ref(), inputs::SOURCE_LIMIT)?) {
+        let path = Path::new(file);
+        if let Err(error) = path.metadata() {
+            return Err(CheckError::Unreadable(path.into(), error));
+        }
+        if !may_edit(path) {
+            return Err(CheckError::NotOwn(path.into()));
+        }
+        match Source::of_bytes(&inputs::read(path, inputs::SOURCE_LIMIT)?) {
             Source::Text(text)
                 if report.source_hashes.get(file) == Some(&hash_of_source(&text)) => {}
-            _ => return Err(Error::Changed(file.into())),
+            _ => return Err(CheckError::Changed(path.into())),
         }
     }
     Ok(())
 }
 
 /// A run does not parse the sources, so the fixes for its findings are worked out here.
-pub fn work_out_saved(report: &mut Report, options: &Options) -> Result<(), Error> {
+pub fn work_out_saved(report: &mut Report, options: &Options) -> Result<(), CheckError> {
     if safe(report)
         .iter()
         .any(|finding| finding.repairs.is_empty())
     {
-        return Err(Error::OldFixes);
+        return Err(CheckError::OldFixes);
     }
     if report.checked_files.is_some() {
         return Ok(());
     }
     for finding in &mut report.findings {
-        finding.fix = finding.fix.map(|_| Grade::NeedsReview);
+        if finding.fix.is_some() {
+            finding.fix = Some(Grade::NeedsReview);
+        }
     }
-    let mendable: Vec<_> = report
-        .findings
-        .iter()
-        .filter(|it| it.repairs.iter().any(Repair::may_be_safe))
-        .collect();
-    let causes = || mendable.iter().filter_map(|finding| finding.cause.as_ref());
-    ensure_unchanged(report, causes().map(|at| &at.file))?;
-    let places = causes().chain(
-        mendable
-            .iter()
-            .flat_map(|finding| &finding.labels)
-            .map(|label| &label.at),
-    );
-    let mut files: BTreeSet<_> = places
-        .map(|at| PathBuf::from(&at.file))
-        .filter(|file| is_own(file))
-        .collect();
+    let is_mendable = |finding: &&Finding| finding.repairs.iter().any(Repair::may_be_safe);
+    let mendable: Vec<_> = report.findings.iter().filter(is_mendable).collect();
+    let causes = mendable.iter().filter_map(|finding| finding.cause.as_ref());
+    ensure_unchanged(report, causes.map(|cause| &cause.file))?;
+    let files = files_to_parse(&mendable);
     if files.is_empty() {
         return Ok(());
     }
-    // A header may not stand alone, so the sources that called it are read too.
-    let callers = mendable
-        .iter()
-        .flat_map(|finding| &finding.stack.0)
-        .filter(|frame| frame.is_users);
-    let caller_files = callers
-        .filter_map(|frame| frame.location.as_ref())
-        .map(|at| PathBuf::from(&at.file));
-    if files.iter().any(|file| inputs::is_header(file)) {
-        files.extend(caller_files.filter(|file| is_own(file)));
-    }
-    let checker = Checker::new(inputs::sources(&Vec::from_iter(files), options)?, options)?;
-    let before = checker.report()?;
-    match before
+    let checker = SourceChecker::new(inputs::sources(&files, options)?, options)?;
+    let before = checker.review(&checker.inspect()?);
+    if let Some(error) = before
         .findings
         .iter()
-        .find(|it| it.kind == Kind::SyntaxError)
+        .find(|finding| finding.kind == Kind::SyntaxError)
     {
-        Some(error) => Err(Error::Unverified(error.message.clone())),
-        None => work_out(&checker, &before, &mut report.findings),
+        return Err(CheckError::Unverified(error.message.clone()));
     }
+    work_out(&checker, &before, report)
+}
+
+fn files_to_parse(findings: &[&Finding]) -> Vec<PathBuf> {
+    let mut marked = BTreeSet::new();
+    let mut callers = BTreeSet::new();
+    for finding in findings {
+        let lines = finding
+            .labels
+            .iter()
+            .map(|label| &label.at)
+            .chain(&finding.cause);
+        marked.extend(lines.map(|line| Path::new(&line.file)));
+        let frames = finding.stack.0.iter().filter(|frame| frame.is_users);
+        callers.extend(frames.filter_map(|frame| Some(Path::new(&frame.location.as_ref()?.file))));
+    }
+    marked.retain(|file| may_edit(file));
+    // A header may not stand alone, so the sources that called it are read too.
+    if marked.iter().any(|file| inputs::is_header(file)) {
+        marked.extend(callers.into_iter().filter(|file| may_edit(file)));
+    }
+    marked.into_iter().map(PathBuf::from).collect()
 }
 
 /// What the safe fixes make of each file.
-pub fn changes(report: &Report) -> Result<Vec<Change>, Error> {
-    ensure_unchanged(
-        report,
-        safe(report)
-            .into_iter()
-            .flat_map(|it| &it.edits)
-            .map(|edit| &edit.at.file),
-    )?;
-    let change = |(file, new): (String, _)| {
-        Ok(Change {
-            old: inputs::read(file.as_ref(), inputs::SOURCE_LIMIT)?,
+pub fn changes(report: &Report) -> Result<Vec<Change>, CheckError> {
+    let safe = safe(report);
+    let edits = safe.iter().flat_map(|finding| &finding.edits);
+    ensure_unchanged(report, edits.map(|edit| &edit.at.file))?;
+    let mut changes = Vec::new();
+    for (file, new) in edited(&safe).ok_or(CheckError::Clash)? {
+        let old = inputs::read(file.as_ref(), inputs::SOURCE_LIMIT)?;
+        changes.push(Change {
             path: file.into(),
+            old,
             new,
-        })
-    };
-    edited(&safe(report))
-        .ok_or(Error::Clash)?
-        .into_iter()
-        .map(change)
-        .collect()
+        });
+    }
+    Ok(changes)
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::{Error, Options};
+use crate::{CheckError, Options};
 
 pub(crate) const SOURCE_LIMIT: u64 = 16 << 20;
 const DATABASE_LIMIT: u64 = 256 << 20;
@@ -52,13 +52,20 @@ pub(crate) fn is_header(path: &Path) -> bool {
             .is_some_and(|it| it.eq_ignore_ascii_case("cu"))
 }
 
-pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>, Error> {
+impl Input {
+    /// As the report has it.
+    pub(crate) fn name(&self) -> String {
+        self.path.to_string_lossy().into_owned()
+    }
+}
+
+pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>, CheckError> {
     let mut bytes = Vec::new();
     fs::File::open(path)
         .and_then(|it| it.take(limit + 1).read_to_end(&mut bytes))
-        .map_err(|error| Error::Unreadable(path.into(), error))?;
+        .map_err(|error| CheckError::Unreadable(path.into(), error))?;
     if bytes.len() as u64 > limit {
-        Err(Error::TooLarge(path.into(), limit >> 20))
+        Err(CheckError::TooLarge(path.into(), limit >> 20))
     } else {
         Ok(bytes)
     }
@@ -133,7 +140,7 @@ fn understood_flags(words: &[String], folder: &Path, may_read_files: bool) -> Ve
     flags
 }
 
-fn from_database(path: &Path) -> Result<Vec<Input>, Error> {
+fn from_database(path: &Path) -> Result<Vec<Input>, CheckError> {
     let path = if path.is_dir() {
         path.join("compile_commands.json")
     } else {
@@ -141,7 +148,7 @@ fn from_database(path: &Path) -> Result<Vec<Input>, Error> {
     };
     let text = String::from_utf8_lossy(&read(&path, DATABASE_LIMIT)?).into_owned();
     let entries: Vec<Compilation> = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| Error::BadDatabase(path.clone(), error))?;
+        .map_err(|error| CheckError::BadDatabase(path.clone(), error))?;
     let input = |entry: Compilation| {
         let folder = path.parent().unwrap_or(Path::new("")).join(entry.directory);
         let words = entry.arguments.or_else(|| shlex::split(&entry.command?))?;
@@ -164,11 +171,11 @@ fn from_database(path: &Path) -> Result<Vec<Input>, Error> {
 }
 
 /// Hidden folders, links to folders and CMake's own files are passed over.
-fn files_in(top: &Path) -> Result<Vec<PathBuf>, Error> {
+fn files_in(top: &Path) -> Result<Vec<PathBuf>, CheckError> {
     let (mut folders, mut files) = (vec![top.to_owned()], Vec::new());
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(&folder)
-            .map_err(|error| Error::Unreadable(folder.clone(), error))?
+            .map_err(|error| CheckError::Unreadable(folder.clone(), error))?
             .flatten()
         {
             let (path, name) = (entry.path(), entry.file_name());
@@ -205,7 +212,7 @@ fn guessed_flags(top: &Path, files: &[PathBuf]) -> Vec<String> {
         .collect()
 }
 
-pub(crate) fn sources(paths: &[PathBuf], options: &Options) -> Result<Vec<Input>, Error> {
+pub(crate) fn sources(paths: &[PathBuf], options: &Options) -> Result<Vec<Input>, CheckError> {
     let mut database = options
         .database
         .as_deref()
@@ -249,10 +256,10 @@ pub(crate) fn sources(paths: &[PathBuf], options: &Options) -> Result<Vec<Input>
             }
         } else {
             path.metadata()
-                .map_err(|error| Error::Unreadable(path.clone(), error))?;
+                .map_err(|error| CheckError::Unreadable(path.clone(), error))?;
             let language = language(path)
                 .filter(|_| path.is_file())
-                .ok_or_else(|| Error::UnknownType(path.clone()))?;
+                .ok_or_else(|| CheckError::UnknownType(path.clone()))?;
             inputs.push(Input {
                 path: own,
                 language,

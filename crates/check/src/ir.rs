@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use cuwhy_cuda::CudaFunction;
 use cuwhy_evidence::Location;
 
 pub(crate) type At = Arc<Location>;
 pub(crate) type Name = Arc<str>;
 /// Names for the written numbers, macros and variables that a size is worked out from.
-pub(crate) type Origins = Arc<[Name]>;
+pub(crate) type SizeOrigins = Arc<[Name]>;
 
 #[derive(Default)]
-pub(crate) struct Unit {
+pub(crate) struct LoweredUnit {
     /// By clang's name for each, which is the same in every file.
     pub functions: BTreeMap<Name, Function>,
     pub globals: BTreeMap<Name, Declaration>,
@@ -49,7 +50,7 @@ pub(crate) enum Type {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Storage {
+pub(crate) enum StorageClass {
     Stack,
     Global,
     /// `__device__` or `__constant__`.
@@ -66,12 +67,12 @@ pub(crate) struct Declaration {
     pub key: Name,
     pub name: Name,
     pub at: At,
-    pub storage: Storage,
+    pub storage: StorageClass,
     pub of_type: Type,
     /// Set for an array. With a length known only at run time, `of_type` is that of one row.
     pub element: Option<Element>,
     pub length: Option<Expression>,
-    pub length_origins: Origins,
+    pub length_origins: SizeOrigins,
     pub value: Option<Expression>,
     pub is_constant: bool,
     /// What can change behind the program's back is never known.
@@ -148,12 +149,12 @@ pub(crate) enum Form {
     Braces(Vec<(u64, Type, Expression)>),
     /// The address of a copy of the value.
     Temporary(Expression, Type),
-    Call(Call),
+    Call(SourceCall),
     /// The call gets the new object's address first.
-    Construct(Call, Type),
+    Construct(SourceCall, Type),
     New {
         count: Option<Expression>,
-        origins: Origins,
+        origins: SizeOrigins,
         element: Element,
         value: Option<(Expression, Type)>,
     },
@@ -161,20 +162,22 @@ pub(crate) enum Form {
     Opaque(Vec<Expression>),
 }
 
-pub(crate) struct Call {
+pub(crate) struct SourceCall {
     pub key: Name,
     /// With its namespace or class, unless it is a C function.
     pub name: Name,
     pub is_from_library: bool,
     pub never_returns: bool,
     pub result: Type,
-    /// It returns a `cudaError_t`.
+    /// What it does, if it is one of CUDA's described functions.
+    pub described: Option<&'static CudaFunction>,
+    /// It returns a `cudaError_t` or a `CUresult`.
     pub gives_status: bool,
     pub arguments: Vec<Expression>,
     /// For each argument, what it points to before any cast.
     pub pointees: Vec<Option<Element>>,
     /// For each argument of a library's function.
-    pub origins: Vec<Origins>,
+    pub origins: Vec<SizeOrigins>,
     /// Grid, block, dynamic shared memory and stream.
     pub launch: Option<Vec<Expression>>,
 }

@@ -6,28 +6,32 @@ mod clang;
 mod edits;
 mod evaluate;
 mod fixes;
+mod follow;
+mod gpu_code;
 mod inputs;
 mod ir;
 mod lints;
 mod lower;
 mod mend;
+mod parallel;
 mod parse;
 mod program;
 mod sources;
 pub mod toolchain;
+mod transfer;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use cuwhy_debuginfo::ElfModule;
+use cuwhy_evidence::{Inspection, Work, contain};
 use cuwhy_rules::{Allowance, Report};
 
-pub use binary::GpuCode;
 pub use fixes::{Change, changes, work_out_saved};
+pub use gpu_code::GpuCode;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum CheckError {
     #[error("cannot read `{0}`: {1}")]
     Unreadable(PathBuf, io::Error),
     #[error("`{0}` is larger than {1} MiB, which is the limit")]
@@ -55,7 +59,7 @@ pub enum Error {
     #[error("the C++ library's headers were not found: install g++")]
     NoCompiler,
     #[error("cannot start a thread: {0}")]
-    NoThread(io::Error),
+    NoThread(rayon::ThreadPoolBuildError),
     #[error(
         "`{0}` has changed since the report was made, so nothing was edited; make a new report"
     )]
@@ -90,36 +94,60 @@ pub fn check(
     paths: &[PathBuf],
     options: &Options,
     open: impl Fn(&Path) -> Option<ElfModule>,
-) -> Result<Report, Error> {
-    let (mut sources, mut drafts, mut facts, mut texts) =
-        (Vec::new(), Vec::new(), Vec::new(), BTreeMap::new());
+) -> Result<Report, CheckError> {
+    let mut of_binaries = Inspection::default();
+    let mut sources = Vec::new();
     for path in paths {
-        match open(path)
-            .map(|module| binary::check(path, module, &mut texts))
-            .transpose()?
-        {
-            Some((found, fact)) => _ = (drafts.extend(found), facts.push(fact)),
-            None => sources.push(path.clone()),
+        let inspect = || open(path).map(|module| binary::inspect(path, module));
+        match contain(Work::File(path.display().to_string()), inspect) {
+            Ok(Some(inspection)) => of_binaries.add(inspection?),
+            Ok(None) => sources.push(path.clone()),
+            Err(gap) => of_binaries.gaps.push(gap),
         }
     }
-    let binaries = Report::of_drafts(drafts, &texts, facts.len() as u64, &options.allowances);
+    let binaries = cuwhy_rules::review(&of_binaries, &options.allowances);
     if sources.is_empty() && !paths.is_empty() {
-        return Ok(Report { facts, ..binaries });
+        return Ok(binaries);
     }
-    let inputs = Some(inputs::sources(&sources, options)?)
-        .filter(|it| !it.is_empty())
-        .ok_or(Error::NoInput)?;
-    let checker = sources::Checker::new(inputs, options)?;
-    let before = checker.report()?;
-    let mut report = before.clone();
-    fixes::work_out(&checker, &before, &mut report.findings)?;
+
+    let mut report = check_sources(&sources, options)?;
     report.findings.extend(binaries.findings);
-    report.findings.sort_by_key(|it| it.severity);
-    let checked_files = report.checked_files.map(|it| it + facts.len() as u64);
-    Ok(Report {
-        checked_files,
-        facts,
-        allowed: report.allowed + binaries.allowed,
-        ..report
-    })
+    report.findings.sort_by_key(|finding| finding.severity);
+    report.checked_files = report
+        .checked_files
+        .map(|sources| sources + of_binaries.files);
+    report.facts = binaries.facts;
+    report.not_checked.extend(binaries.not_checked);
+    report.allowed += binaries.allowed;
+    Ok(report)
+}
+
+fn check_sources(paths: &[PathBuf], options: &Options) -> Result<Report, CheckError> {
+    let inputs = inputs::sources(paths, options)?;
+    if inputs.is_empty() {
+        return Err(CheckError::NoInput);
+    }
+    let checker = sources::SourceChecker::new(inputs, options)?;
+    let before = checker.review(&checker.inspect()?);
+    let mut report = before.clone();
+    fixes::work_out(&checker, &before, &mut report)?;
+    Ok(report)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_in_reading_one_file_costs_only_that_file() {
+        let paths = ["damaged".into(), "/bin/sh".into()];
+        let open = |path: &Path| {
+            assert_ne!(path, "damaged");
+            ElfModule::parse(std::fs::read(path).unwrap().leak())
+        };
+        let report = check(&paths, &Options::default(), open).unwrap();
+        assert_eq!(report.checked_files, Some(1));
+        assert_eq!(report.facts, ["`/bin/sh` has no GPU code of its own"]);
+        assert!(report.not_checked[0].starts_with("`damaged`: a bug in cuwhy"));
+    }
 }

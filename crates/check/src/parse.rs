@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use cuwhy_evidence::Location;
-use cuwhy_rules::Draft;
+use cuwhy_evidence::mistakes::{ParseObstacle, PointerComparison, Unparsed};
+use cuwhy_evidence::{Gap, Incident, Location, Work, contain};
 
 use crate::inputs::{self, Input, Language};
-use crate::{Error, clang, ir, lower, toolchain};
+use crate::{CheckError, clang, ir, lower, toolchain};
 
 const PRELUDE: &str = "/cuwhy/prelude.h";
 /// clang has no limit of its own, and would run out of stack.
@@ -27,80 +27,25 @@ pub(crate) struct Parser {
 #[derive(Clone, Default)]
 pub(crate) struct Parsed {
     /// `None` if it has errors.
-    pub unit: Option<Arc<ir::Unit>>,
-    pub drafts: Vec<Draft>,
+    pub unit: Option<Arc<ir::LoweredUnit>>,
+    /// What the text alone shows.
+    pub incidents: Vec<Incident>,
+    /// Set if it has no unit because of a bug in cuwhy.
+    pub own_failure: Option<Gap>,
     /// The user's files that it includes.
     pub includes: Vec<String>,
     /// Errors of grammar in the system's headers, as one of the user's macros can make. An edit must add none.
     pub system_errors: usize,
     /// It is large, so whoever keeps many of these drops it.
-    pub tree: Option<Arc<Mutex<clang::Unit>>>,
-}
-
-pub(crate) fn pointer_comparison(at: &Location) -> Draft {
-    Draft::new(
-        "pointer-comparison",
-        "a pointer is compared with 0 as if it could be negative",
-    )
-    .mark(
-        at,
-        "",
-        "no address is below 0, so this test always gives the same answer",
-    )
-    .help("test the index, or the value that it points to; to test for no pointer, write `== NULL`")
-}
-
-fn syntax_error(at: &Location, message: &str, text: &str) -> Draft {
-    let draft = Draft::new(
-        "syntax-error",
-        format!("this file could not be checked: {message}"),
-    )
-    .mark(at, message.split('\'').nth(1).unwrap_or_default(), "");
-    let mangled = [
-        "global",
-        "device",
-        "shared",
-        "host",
-        "constant",
-        "syncthreads",
-    ]
-    .into_iter()
-    .find(|word| {
-        [
-            format!("'{word}'"),
-            format!("'_{word}_'"),
-            format!("'_{word}'"),
-        ]
-        .iter()
-        .any(|it| message.contains(it))
-    });
-    match mangled {
-        Some(word) => draft.help(format!(
-            "write `__{word}{}`; forums often eat the underscores",
-            if word == "syncthreads" { "" } else { "__" }
-        )),
-        None if let Some(library) = ["cublas", "cufft", "curand", "cusolver", "cusparse"]
-            .iter()
-            .find(|it| message.starts_with(&format!("'{it}")) && message.ends_with("file not found")) =>
-        {
-            draft.help(format!(
-                "install that part of the toolkit, as with `pip install nvidia-{library}`, or name its folder with `-I`"
-            ))
-        }
-        None if message.ends_with("file not found") => {
-            draft.help("name the header's folder with `-I`, or give `-p compile_commands.json`")
-        }
-        None if text.contains('\0') => draft.help("save it as UTF-8"),
-        None => draft,
-    }
+    pub tree: Option<Arc<Mutex<clang::ClangUnit>>>,
 }
 
 impl Parser {
-    pub(crate) fn new(inputs: &[Input]) -> Result<Self, Error> {
+    pub(crate) fn new(inputs: &[Input]) -> Result<Self, CheckError> {
         toolchain::libclang()?;
         let cuda = toolchain::cuda_headers();
         if cuda.is_none() && inputs.iter().any(|it| it.language == Language::Cuda) {
-            return Err(Error::NoHeaders);
+            return Err(CheckError::NoHeaders);
         }
         Ok(Self {
             cuda,
@@ -109,155 +54,180 @@ impl Parser {
     }
 
     fn flags(&self, input: &Input) -> Vec<String> {
+        const C: &str = "-Wno-implicit-function-declaration -Wno-implicit-int -Wno-int-conversion -Wno-incompatible-pointer-types";
         const CPP: &str = "-std=gnu++17 -Wno-c++11-narrowing -Wno-register -Wno-reserved-user-defined-literal -Wno-non-pod-varargs";
+        const CUDA: &str = "--cuda-host-only -nocudainc -nocudalib --cuda-path=/cuwhy -Xclang -fcuda-allow-variadic-functions";
+        const ALWAYS: &str = "-w -ferror-limit=0 -fbracket-depth=256 -nostdinc";
         let own = match input.language {
-            Language::C => "-x c -Wno-implicit-function-declaration -Wno-implicit-int -Wno-int-conversion -Wno-incompatible-pointer-types".into(),
-            Language::Cpp => format!("-x c++ {CPP}"),
-            Language::Cuda => format!("-x cuda --cuda-host-only -nocudainc -nocudalib --cuda-path=/cuwhy {CPP} -Xclang -fcuda-allow-variadic-functions -include {PRELUDE}"),
+            Language::C => format!("-x c {C} {ALWAYS}"),
+            Language::Cpp => format!("-x c++ {CPP} {ALWAYS}"),
+            Language::Cuda => format!("-x cuda {CUDA} {CPP} -include {PRELUDE} {ALWAYS}"),
         };
-        let cuda = self
-            .cuda
-            .iter()
-            .flat_map(|it| [it.clone(), it.join("cccl")])
-            .map(|it| it.to_string_lossy().into_owned());
-        let system = self
-            .system
-            .iter()
-            .filter(|it| input.language != Language::C || !it.contains("/c++/"))
-            .cloned();
-        // Debian keeps CUDA's headers among the system's, whose order must not change.
-        let folders = cuda
-            .filter(|it| !self.system.contains(it))
-            .chain(system)
-            .flat_map(|it| ["-isystem".into(), it]);
-        let fits = |flag: &&String| {
-            !flag.starts_with("-std=")
-                || flag.contains("++") == (input.language != Language::C)
-                    && !flag.ends_with("++11")
-                    && !flag.ends_with("++14")
-        };
-        format!("{own} -w -ferror-limit=0 -fbracket-depth=256 -nostdinc")
-            .split(' ')
-            .map(String::from)
-            .chain(input.flags.iter().filter(fits).cloned())
-            .chain(folders)
-            .collect()
+        let mut flags: Vec<_> = own.split(' ').map(String::from).collect();
+        flags.extend(
+            input
+                .flags
+                .iter()
+                .filter(|flag| suits(flag, input.language))
+                .cloned(),
+        );
+        for folder in self.system_folders(input.language) {
+            flags.extend(["-isystem".into(), folder]);
+        }
+        flags
     }
 
-    pub(crate) fn parse(&self, input: &Input, overlays: &Overlays) -> Result<Parsed, Error> {
-        let name = input.path.to_string_lossy().into_owned();
-        let text =
-            String::from_utf8_lossy(&inputs::read(&input.path, inputs::SOURCE_LIMIT)?).into_owned();
-        let read = |file: &str| {
-            overlays
-                .get(&inputs::shown(file))
-                .cloned()
-                .or_else(|| inputs::read(file.as_ref(), inputs::SOURCE_LIMIT).ok())
-                .unwrap_or_default()
-        };
-        let given = overlays
-            .iter()
-            .map(|(name, bytes)| (name.as_str(), &bytes[..]));
-        let given: Vec<_> = given
-            .chain([(PRELUDE, &include_bytes!("prelude.h")[..])])
-            .collect();
-        let start = Location {
-            file: name.clone(),
+    fn system_folders(&self, language: Language) -> Vec<String> {
+        let mut folders = Vec::new();
+        if let Some(cuda) = &self.cuda {
+            folders.extend(
+                [cuda, &cuda.join("cccl")].map(|folder| folder.to_string_lossy().into_owned()),
+            );
+        }
+        // Debian keeps CUDA's headers among the system's, whose order must not change.
+        folders.retain(|folder| !self.system.contains(folder));
+        let is_needed = |folder: &&String| language != Language::C || !folder.contains("/c++/");
+        folders.extend(self.system.iter().filter(is_needed).cloned());
+        folders
+    }
+
+    pub(crate) fn parse(&self, input: &Input, overlays: &Overlays) -> Result<Parsed, CheckError> {
+        let text = inputs::read(&input.path, inputs::SOURCE_LIMIT)?;
+        let parsed = contain(Work::File(input.name()), || {
+            self.parse_text(input, &text, overlays)
+        });
+        Ok(parsed.unwrap_or_else(|gap| Parsed {
+            own_failure: Some(gap),
+            ..Parsed::default()
+        }))
+    }
+
+    fn parse_text(&self, input: &Input, text: &[u8], overlays: &Overlays) -> Parsed {
+        let first_line = Location {
+            file: input.name(),
             line: 1,
         };
-        let operators = |part: &str| part.bytes().filter(|it| b"!~-+*&<?=.".contains(it)).count();
-        if text
-            .split([';', ',', '{', '"'])
-            .any(|part| operators(part) > OPERATOR_LIMIT)
-        {
-            return Ok(Parsed {
-                drafts: vec![syntax_error(
-                    &start,
-                    "it has an expression of over 20,000 operators",
-                    "",
-                )],
-                ..Parsed::default()
-            });
-        }
-        let Some(unit) = clang::Unit::parse(
-            &Path::new(".").join(&name).to_string_lossy(),
-            &self.flags(input),
-            &given,
-        ) else {
-            return Ok(Parsed {
-                drafts: vec![syntax_error(&start, "clang gave up on it", &text)],
-                ..Parsed::default()
-            });
+        let has_zero_bytes = text.contains(&0);
+        let unparsed = |line, obstacle| {
+            Incident::anywhere(Unparsed {
+                line,
+                obstacle,
+                has_zero_bytes,
+            })
         };
+        let refusal = |obstacle| Parsed {
+            incidents: vec![unparsed(first_line.clone(), obstacle)],
+            ..Parsed::default()
+        };
+        if has_too_long_an_expression(text) {
+            return refusal(ParseObstacle::MoreOperatorsThan(OPERATOR_LIMIT as u64));
+        }
+        let mut given: Vec<_> = overlays
+            .iter()
+            .map(|(name, bytes)| (name.as_str(), &bytes[..]))
+            .collect();
+        given.push((PRELUDE, include_bytes!("prelude.h")));
+        let path = Path::new(".").join(input.name());
+        let Some(tree) =
+            clang::ClangUnit::parse(&path.to_string_lossy(), &self.flags(input), &given)
+        else {
+            return refusal(ParseObstacle::ClangGaveUp);
+        };
+        let includes: Vec<_> = tree.users_includes().iter().map(inputs::shown).collect();
+        let read = |file: &str| match overlays.get(&inputs::shown(file)) {
+            Some(bytes) => bytes.clone(),
+            None => inputs::read(file.as_ref(), inputs::SOURCE_LIMIT).unwrap_or_default(),
+        };
+
+        let mut respelled = Overlays::new();
+        for file in includes.iter().chain([&first_line.file]) {
+            if let Some(joined) = with_joined_chevrons(read(file)) {
+                respelled.insert(file.clone(), joined);
+            }
+        }
+        if !respelled.is_empty() {
+            drop(tree);
+            let mut all = overlays.clone();
+            all.extend(respelled);
+            return self.parse_text(input, text, &all);
+        }
+
         let mut parsed = Parsed {
-            includes: unit.users_includes().iter().map(inputs::shown).collect(),
+            includes,
             ..Parsed::default()
         };
         let mut errors = Vec::new();
-        let respelled = |file: &String| Some((file.clone(), with_joined_chevrons(read(file))?));
-        let respelled: Overlays = parsed
-            .includes
-            .iter()
-            .chain([&name])
-            .filter_map(respelled)
-            .collect();
-        if !respelled.is_empty() {
-            drop(unit);
-            return self.parse(
-                input,
-                &overlays.clone().into_iter().chain(respelled).collect(),
-            );
-        }
-        // The headers of gcc and CUDA hold things that only those compilers take.
-        let (own, system): (Vec<_>, Vec<_>) = unit
-            .errors()
-            .into_iter()
-            .partition(|it| it.is_fatal || !it.at.is_in_system_header);
-        parsed.system_errors = system.iter().filter(|error| error.is_in_parsing).count();
-        for error in own {
-            let is_placed = !error.at.file.is_empty() && !error.at.is_in_system_header;
-            let at = if is_placed {
+        for error in tree.errors() {
+            // The headers of gcc and CUDA hold things that only those compilers take.
+            if error.at.is_in_system_header && !error.is_fatal {
+                parsed.system_errors += usize::from(error.is_in_parsing);
+                continue;
+            }
+            let line = if error.at.file.is_empty() || error.at.is_in_system_header {
+                first_line.clone()
+            } else {
                 Location {
                     file: inputs::shown(&error.at.file),
                     line: error.at.line,
                 }
-            } else {
-                start.clone()
             };
             if error
                 .message
                 .starts_with("ordered comparison between pointer and zero")
             {
-                let line = String::from_utf8_lossy(
+                if asks_if_negative(
                     read(&error.at.file)
                         .get(error.at.offset..)
                         .unwrap_or_default(),
-                )
-                .chars()
-                .take(2)
-                .collect::<String>();
-                parsed.drafts.extend(
-                    (line.starts_with('<') && line != "<=" || line == ">=")
-                        .then(|| pointer_comparison(&at)),
-                );
+                ) {
+                    parsed
+                        .incidents
+                        .push(Incident::anywhere(PointerComparison { line }));
+                }
             } else if !is_allowed_by_nvcc(&error.message) {
-                errors.push(syntax_error(&at, &error.message, &text));
+                errors.push(unparsed(line, ParseObstacle::Error(error.message)));
             }
         }
-        if errors.is_empty() {
-            let lowered = lower::lower(&unit, &read);
-            parsed.drafts.extend(
-                lowered
-                    .pointer_comparisons
-                    .iter()
-                    .map(|at| pointer_comparison(at)),
-            );
-            parsed.unit = Some(lowered.into());
-            parsed.tree = Some(Arc::new(Mutex::new(unit)));
+        if !errors.is_empty() {
+            parsed
+                .incidents
+                .extend(errors.into_iter().take(ERROR_LIMIT));
+            return parsed;
         }
-        parsed.drafts.extend(errors.into_iter().take(ERROR_LIMIT));
-        Ok(parsed)
+        let lowered = lower::lower(&tree, &read);
+        for at in &lowered.pointer_comparisons {
+            parsed.incidents.push(Incident::anywhere(PointerComparison {
+                line: Location::clone(at),
+            }));
+        }
+        parsed.unit = Some(lowered.into());
+        parsed.tree = Some(Arc::new(Mutex::new(tree)));
+        parsed
     }
+}
+
+/// A build's `-std=` may be for the other language, or older than C++17, which files are read as at the least.
+fn suits(flag: &str, language: Language) -> bool {
+    let Some(standard) = flag.strip_prefix("-std=") else {
+        return true;
+    };
+    let is_too_old = standard.ends_with("++11") || standard.ends_with("++14");
+    standard.contains("++") == (language != Language::C) && !is_too_old
+}
+
+fn has_too_long_an_expression(text: &[u8]) -> bool {
+    let operators = |part: &[u8]| {
+        part.iter()
+            .filter(|byte| b"!~-+*&<?=.".contains(byte))
+            .count()
+    };
+    let mut parts = text.split(|byte| b";,{\"".contains(byte));
+    parts.any(|part| operators(part) > OPERATOR_LIMIT)
+}
+
+/// `p > 0` and `p <= 0` are odd ways to test for NULL, but they work.
+fn asks_if_negative(operator: &[u8]) -> bool {
+    operator.starts_with(b">=") || operator.starts_with(b"<") && !operator.starts_with(b"<=")
 }
 
 /// Visual Studio's formatter writes a launch as `<< <...>> >`, which nvcc takes and clang does not. No byte moves.

@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::ir::{Declaration, Function, Name, Unit};
+use cuwhy_cuda::effect::{MemoryMapping, Setting};
+use cuwhy_cuda::{Effect, calls};
+
+use crate::ir::{Declaration, Function, LoweredUnit, Name};
 
 /// What the text shows that the program may do in ways that are not followed.
 #[derive(Default)]
@@ -12,34 +15,57 @@ pub(crate) struct Mentions {
     pub pageable_access: bool,
     pub host_register: bool,
     pub several_devices: bool,
+    /// A pool of memory that the CPU can use.
+    pub host_pools: bool,
 }
 
-pub(crate) struct Program {
-    pub units: Vec<Arc<Unit>>,
+impl Mentions {
+    fn of(texts: &[&str]) -> Self {
+        let has = |word: &str| texts.iter().any(|text| text.contains(word));
+        let count = |word: String| {
+            texts
+                .iter()
+                .map(|text| text.matches(&word).count())
+                .sum::<usize>()
+        };
+        let host_locations = [
+            "LocationTypeHost",
+            "LOCATION_TYPE_HOST",
+            "AllocationTypeManaged",
+            "ALLOCATION_TYPE_MANAGED",
+        ];
+        let mut mentions = Self {
+            own_operator_new: has("operator new"),
+            pageable_access: has("ageableMemoryAccess") || has("PAGEABLE_MEMORY_ACCESS"),
+            host_pools: host_locations.into_iter().any(has),
+            ..Self::default()
+        };
+        for function in calls::all() {
+            let name = function.public_name();
+            match function.effect {
+                Effect::Map(MemoryMapping::Register { .. }) => mentions.host_register |= has(name),
+                Effect::Set(Setting::Device) => {
+                    mentions.several_devices |=
+                        count(format!("{name}(")) > count(format!("{name}(0)"));
+                }
+                _ => {}
+            }
+        }
+        mentions
+    }
+}
+
+pub(crate) struct SourceProgram {
+    pub units: Vec<Arc<LoweredUnit>>,
     pub mentions: Mentions,
     pub has_code_before_main: bool,
     /// The unit that defines each name, unless several programs do.
     definers: HashMap<Name, Option<usize>>,
 }
 
-impl Program {
-    pub(crate) fn new<'t>(
-        units: Vec<Arc<Unit>>,
-        texts: impl Iterator<Item = &'t str> + Clone,
-    ) -> Self {
-        let has = |words: &[&str]| {
-            texts
-                .clone()
-                .any(|text| words.iter().any(|it| text.contains(it)))
-        };
-        let mentions = Mentions {
-            own_operator_new: has(&["operator new"]),
-            pageable_access: has(&["ageableMemoryAccess"]),
-            host_register: has(&["HostRegister"]),
-            several_devices: texts.clone().any(|text| {
-                text.matches("cudaSetDevice(").count() > text.matches("cudaSetDevice(0)").count()
-            }),
-        };
+impl SourceProgram {
+    pub(crate) fn new(units: Vec<Arc<LoweredUnit>>, texts: &[&str]) -> Self {
+        let mentions = Mentions::of(texts);
         let mut places = HashMap::new();
         for (index, unit) in units.iter().enumerate() {
             let functions = unit.functions.iter().map(|(key, it)| (key, &it.at));

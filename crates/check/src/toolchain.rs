@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::{Error, clang};
+use crate::{CheckError, clang};
 
 fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name)
@@ -56,7 +56,7 @@ fn from_pip(folder: &str) -> Option<PathBuf> {
 }
 
 /// Loads it, and gives its version. The process must still have one thread.
-pub fn libclang() -> Result<String, Error> {
+pub fn libclang() -> Result<String, CheckError> {
     let is_chosen = variable("LIBCLANG_PATH").is_some();
     let elsewhere = || {
         variable("CONDA_PREFIX").is_some_and(|it| clang::load(Some(&it.join("lib"))))
@@ -64,11 +64,11 @@ pub fn libclang() -> Result<String, Error> {
     };
     (clang::load(None) || !is_chosen && elsewhere())
         .then(clang::version)
-        .ok_or(Error::NoLibclang)
+        .ok_or(CheckError::NoLibclang)
 }
 
 /// The folders that g++ searches. nvcc uses them too, and some builds of libclang come with none.
-pub(crate) fn system_headers() -> Result<Vec<String>, Error> {
+pub(crate) fn system_headers() -> Result<Vec<String>, CheckError> {
     let ask = |compiler: PathBuf| {
         let output = Command::new(compiler)
             .args(["-E", "-v", "-x", "c++", "/dev/null"])
@@ -88,5 +88,5 @@ pub(crate) fn system_headers() -> Result<Vec<String>, Error> {
         .chain(["g++".into()])
         .chain(variable("CXX"))
         .find_map(ask)
-        .ok_or(Error::NoCompiler)
+        .ok_or(CheckError::NoCompiler)
 }

@@ -35,7 +35,7 @@ pub(crate) enum Command {
     /// Explain a crash from its core file
     Core {
         #[command(flatten)]
-        output: Output,
+        output: OutputOptions,
         #[command(flatten)]
         sources: SourceMap,
         program: PathBuf,
@@ -56,7 +56,7 @@ pub(crate) enum Command {
     /// Show reports that were saved with --json, merged by cause
     Report {
         #[command(flatten)]
-        output: Output,
+        output: OutputOptions,
         #[arg(required = true, value_name = "REPORT")]
         files: Vec<PathBuf>,
     },
@@ -84,7 +84,7 @@ pub(crate) struct Run {
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub timeout: Option<Duration>,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputOptions,
     #[command(flatten)]
     pub sources: SourceMap,
     /// More sources and flags for building a .cu file, such as "util.cu -O2 -lcublas"
@@ -112,7 +112,7 @@ pub(crate) struct Check {
     #[command(flatten)]
     pub build: Build,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputOptions,
     /// Sources, folders of them, programs or libraries
     #[arg(required_unless_present = "database", value_name = "FILE")]
     pub files: Vec<PathBuf>,
@@ -135,7 +135,7 @@ pub(crate) struct Build {
 }
 
 #[derive(Args)]
-pub(crate) struct Output {
+pub(crate) struct OutputOptions {
     /// Also save the report as JSON; %p is the process and %r the rank
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,

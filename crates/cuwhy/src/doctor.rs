@@ -104,7 +104,7 @@ impl Chart {
             None => self.limited(
                 "runtime",
                 "`cuwhy check` can't read CUDA sources",
-                &cuwhy_check::Error::NoHeaders.to_string(),
+                &cuwhy_check::CheckError::NoHeaders.to_string(),
             ),
         }
         match toolchain::libclang() {
@@ -230,7 +230,7 @@ impl Chart {
                 "program",
                 &format!(
                     "it needs one of the {}, and none can be used here",
-                    code.gpus()
+                    cuwhy_rules::gpus(&code.targets)
                 ),
                 "run it with `cuwhy --emulate`",
             ),
@@ -261,7 +261,10 @@ impl Chart {
             }
             (Some(code), _) => self.ok(
                 "program",
-                &format!("it can run here, as on all {}", code.gpus()),
+                &format!(
+                    "it can run here, as on all {}",
+                    cuwhy_rules::gpus(&code.targets)
+                ),
             ),
         }
         match module.has_section(".debug_info") || module.has_section(".gnu_debuglink") {

@@ -78,7 +78,7 @@ fn print(text: &str) -> u8 {
     }
 }
 
-fn report(files: &[PathBuf], options: &cli::Output) -> anyhow::Result<u8> {
+fn report(files: &[PathBuf], options: &cli::OutputOptions) -> anyhow::Result<u8> {
     let outputs = output::Outputs::check(options, None, files)?;
     let is_input = |path: &PathBuf| {
         files.iter().any(|it| {

@@ -64,7 +64,7 @@ fn expand(pattern: &Path, rank: Option<u32>) -> PathBuf {
 impl Outputs {
     /// Earlier reports in those files are removed, but for the `inputs`.
     pub(crate) fn check(
-        options: &cli::Output,
+        options: &cli::OutputOptions,
         rank: Option<u32>,
         inputs: &[PathBuf],
     ) -> Result<Self> {

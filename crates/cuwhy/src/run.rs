@@ -100,7 +100,7 @@ fn drive(
 pub(crate) fn core(
     program: &Path,
     core: &Path,
-    output: &cli::Output,
+    output: &cli::OutputOptions,
     sources: cli::SourceMap,
 ) -> Result<u8> {
     let outputs = Outputs::check(output, None, &[])?;

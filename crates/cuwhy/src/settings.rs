@@ -60,7 +60,7 @@ fn read(path: &Path) -> Result<Vec<Allowance>> {
 }
 
 /// The project's, and those on the command line.
-pub(crate) fn allowances(options: &cli::Output) -> Result<Vec<Allowance>> {
+pub(crate) fn allowances(options: &cli::OutputOptions) -> Result<Vec<Allowance>> {
     let projects = find()
         .map(|path| read(&path).with_context(|| format!("cannot use `{}`", path.display())))
         .transpose()?;

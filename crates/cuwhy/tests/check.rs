@@ -42,7 +42,7 @@ fn automaton() -> String {
 
 #[test]
 fn each_marked_mistake_is_found_in_one_pass_and_nothing_else() {
-    for name in ["static.cu", "automaton.cu"] {
+    for name in ["static.cu", "transfers.cu", "automaton.cu"] {
         let (outcome, report) = check(&programs(), &[name]);
         assert_eq!(
             problems(&report),
@@ -52,6 +52,35 @@ fn each_marked_mistake_is_found_in_one_pass_and_nothing_else() {
         );
         assert_eq!(outcome.status, Some(1));
     }
+}
+
+#[test]
+fn a_pool_that_may_be_the_hosts_can_be_used_by_the_cpu() {
+    let program = |location: &str| {
+        format!(
+            "void use(cudaMemPoolProps properties, cudaStream_t stream) {{
+                cudaMemPool_t pool;
+                int *x;
+                {location}
+                cudaMemPoolCreate(&pool, &properties);
+                cudaMallocFromPoolAsync(&x, sizeof(int), pool, stream);
+                cudaStreamSynchronize(stream);
+                *x = 1;
+            }}"
+        )
+    };
+    let found = |location| {
+        let (_, report) = check(folder_of(&[("a.cu", &program(location))]).path(), &["a.cu"]);
+        problems(&report)
+    };
+    assert_eq!(
+        found("properties.location.type = cudaMemLocationTypeDevice;"),
+        [(8, "device-pointer-on-host".into())]
+    );
+    assert_eq!(
+        found("properties.location.type = cudaMemLocationTypeHostNuma;"),
+        []
+    );
 }
 
 #[test]
@@ -245,9 +274,9 @@ fn a_binary_shows_its_deep_calls_and_its_gpus_with_no_libclang() {
         let deep = checked(&format!("-DSIZE=5000000 {flags}"));
         assert_eq!(deep.status, Some(1));
         [
-            "`main` with `inner`",
-            "`first` takes",
-            "`second` takes",
+            "`main` keeps `first` (4.8 MiB)",
+            "`inner` keeps `second` (4.8 MiB)",
+            "need 9.5 MiB of stack",
             "a.cu:4",
             "compute capability 8.0",
         ]

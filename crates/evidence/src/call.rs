@@ -1,8 +1,7 @@
 //! Calls of CUDA and of the C library.
 
+use cuwhy_cuda::{Api, Error, Memory, Side};
 use serde::{Deserialize, Serialize};
-
-use cuwhy_cuda::{Memory, Side};
 
 use crate::{Elements, KernelLimits, Launch, Place, Stack, Variable};
 
@@ -67,7 +66,7 @@ impl Call {
 
     /// The runtime's own use of the driver looks like this too, where the runtime's names are stripped.
     pub fn is_driver(&self) -> bool {
-        self.function.starts_with("cu") && !self.function.starts_with("cuda")
+        Api::of(self.function.as_bytes()) == Api::Driver
     }
 }
 
@@ -130,7 +129,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub fn error(&self) -> u32 {
-        self.call.result.unwrap_or(0)
+    pub fn error(&self) -> Error {
+        self.call.result.map_or(Error::Unknown, Error::from_code)
     }
 }

@@ -78,10 +78,11 @@ pub fn file_name(path: &Path, here: &Path) -> String {
         None
     };
     let path = real.as_deref().unwrap_or(path);
-    path.strip_prefix(here)
-        .ok()
-        .filter(|_| here.parent().is_some())
-        .unwrap_or(path)
-        .to_string_lossy()
-        .into_owned()
+    // Everything lies inside the root, where whole paths read better.
+    let is_root = here.parent().is_none();
+    let shown = match path.strip_prefix(here) {
+        Ok(inside) if !is_root => inside,
+        _ => path,
+    };
+    shown.to_string_lossy().into_owned()
 }

@@ -159,7 +159,7 @@ pub struct StackOverflow {
 }
 
 /// All the frames that are stopped at one instruction.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StackUser {
     pub frame: Frame,
     pub count: u64,

@@ -4,8 +4,10 @@ mod call;
 mod code;
 mod contain;
 mod crash;
+mod inspection;
 mod kernel;
 mod memory;
+pub mod mistakes;
 mod moment;
 
 use std::collections::BTreeMap;
@@ -22,6 +24,7 @@ pub use crash::{
     Access, Crash, Exception, Origin, Pointer, Signal, StackOverflow, StackUser, Table, Trigger,
 };
 pub use cuwhy_cuda::{Memory, Side};
+pub use inspection::{Approach, GpuTargets, Incident, InspectedBinary, Inspection};
 pub use kernel::{
     Holder, KernelAccess, KernelFault, KernelLimits, Launch, Object, ObjectKind, Parameter,
     ParameterKind, Problem,
@@ -206,6 +209,10 @@ pub enum Gap {
     /// The program traces it itself, so cuwhy let it go.
     TracedByAnother(String),
     LimitReached(Limit),
+    /// `check` ran out of steps in this function.
+    TooLongToFollow(String),
+    /// `check` does not follow a function with a `goto` that goes back.
+    BackwardGoto(String),
     /// A bug in cuwhy stopped this work, at this file and line of cuwhy's own source.
     OwnFailure {
         work: Work,

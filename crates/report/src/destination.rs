@@ -11,7 +11,7 @@ use cuwhy_rules::Report;
 use crate::{html, json, markdown, sarif};
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum DestinationError {
     #[error("cannot write the report to `{0}`: {1}")]
     Unwritable(PathBuf, io::Error),
     #[error(
@@ -77,7 +77,7 @@ pub struct Destination(PathBuf, Format);
 
 impl Destination {
     /// `-` is the standard output.
-    pub fn check(path: &Path, format: Format) -> Result<Self, Error> {
+    pub fn check(path: &Path, format: Format) -> Result<Self, DestinationError> {
         let path = if path == Path::new("-") {
             Path::new("/dev/stdout")
         } else {
@@ -133,7 +133,7 @@ impl Destination {
     }
 
     /// Whatever then keeps cuwhy from writing a new report, the old one can't be taken for it.
-    pub fn remove_old(&self) -> Result<(), Error> {
+    pub fn remove_old(&self) -> Result<(), DestinationError> {
         if self.is_stream() || !self.0.metadata().is_ok_and(|file| file.len() > 0) {
             return Ok(());
         }
@@ -142,18 +142,18 @@ impl Destination {
             true => File::create(&self.0).map(drop),
             false => std::fs::remove_file(&self.0),
         };
-        result.map_err(|error| Error::Unwritable(self.0.clone(), error))
+        result.map_err(|error| DestinationError::Unwritable(self.0.clone(), error))
     }
 
     /// A temporary file beside the real one, and the path that it is to take.
-    fn draft(&self) -> Result<(tempfile::NamedTempFile, PathBuf), Error> {
-        let unwritable = |error| Error::Unwritable(self.0.clone(), error);
+    fn draft(&self) -> Result<(tempfile::NamedTempFile, PathBuf), DestinationError> {
+        let unwritable = |error| DestinationError::Unwritable(self.0.clone(), error);
         match self.0.metadata() {
             Ok(file) if file.is_dir() => {
                 return Err(unwritable(io::ErrorKind::IsADirectory.into()));
             }
             Ok(file) if file.len() > 0 && !self.1.is_in(&self.0) => {
-                return Err(Error::Occupied(self.0.clone()));
+                return Err(DestinationError::Occupied(self.0.clone()));
             }
             Ok(file) if file.permissions().readonly() => {
                 return Err(unwritable(io::ErrorKind::PermissionDenied.into()));
@@ -178,8 +178,8 @@ impl Destination {
         ))
     }
 
-    pub fn write(&self, report: &Report) -> Result<(), Error> {
-        let unwritable = |error| Error::Unwritable(self.0.clone(), error);
+    pub fn write(&self, report: &Report) -> Result<(), DestinationError> {
+        let unwritable = |error| DestinationError::Unwritable(self.0.clone(), error);
         let text = self.1.render(report);
         if self.is_stream() {
             let file = match [Stream::Output, Stream::Error]

@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 const SIZE_LIMIT: u64 = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum JsonError {
     #[error("cannot read `{0}`: {1}")]
     Unreadable(PathBuf, io::Error),
     #[error("`{0}` is not a cuwhy report: {1}")]
@@ -28,31 +28,33 @@ struct Header {
     _findings: Vec<IgnoredAny>,
 }
 
-fn read_text(path: &Path) -> Result<(String, Header), Error> {
+fn read_text(path: &Path) -> Result<(String, Header), JsonError> {
     let mut text = String::new();
     let read =
         File::open(path).and_then(|file| file.take(SIZE_LIMIT + 1).read_to_string(&mut text));
-    if read.map_err(|error| Error::Unreadable(path.into(), error))? as u64 > SIZE_LIMIT {
-        return Err(Error::NotAReport(
+    if read.map_err(|error| JsonError::Unreadable(path.into(), error))? as u64 > SIZE_LIMIT {
+        return Err(JsonError::NotAReport(
             path.into(),
             "it is larger than 64 MiB".into(),
         ));
     }
     let text = text.trim_start_matches('\u{feff}').to_owned();
     let header = serde_json::from_str(&text)
-        .map_err(|error| Error::NotAReport(path.into(), error.to_string()))?;
+        .map_err(|error| JsonError::NotAReport(path.into(), error.to_string()))?;
     Ok((text, header))
 }
 
-pub fn read(path: &Path) -> Result<Report, Error> {
+pub fn read(path: &Path) -> Result<Report, JsonError> {
     match read_text(path)? {
-        (_, Header { schema, .. }) if schema > SCHEMA => Err(Error::TooNew(path.into(), schema)),
-        (_, Header { schema: 0, .. }) => Err(Error::NotAReport(
+        (_, Header { schema, .. }) if schema > SCHEMA => {
+            Err(JsonError::TooNew(path.into(), schema))
+        }
+        (_, Header { schema: 0, .. }) => Err(JsonError::NotAReport(
             path.into(),
             "there is no schema 0".into(),
         )),
         (text, _) => serde_json::from_str(&text)
-            .map_err(|error| Error::NotAReport(path.into(), error.to_string())),
+            .map_err(|error| JsonError::NotAReport(path.into(), error.to_string())),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use cuwhy_evidence::{Ending, Frame};
 use cuwhy_rules::{
-    Finding, Grade, Label, Picture, Report, Severity, Step, cuda_version, line, number, plural,
+    Finding, Grade, Label, LifeStep, Picture, Report, Severity, cuda_version, line, number, plural,
     rank_list, short_name, signal_name, size,
 };
 
@@ -148,13 +148,13 @@ pub(crate) fn versions(report: &Report) -> String {
         }
 }
 
-pub(crate) fn step(step: Step) -> &'static str {
+pub(crate) fn step(step: LifeStep) -> &'static str {
     match step {
-        Step::Allocated => "allocated",
-        Step::Released => "released",
-        Step::Used => "used",
-        Step::ReleasedAgain => "released again",
-        Step::ReleasedWrongly => "released wrongly",
+        LifeStep::Allocated => "allocated",
+        LifeStep::Released => "released",
+        LifeStep::Used => "used",
+        LifeStep::ReleasedAgain => "released again",
+        LifeStep::ReleasedWrongly => "released wrongly",
     }
 }
 

@@ -66,7 +66,7 @@ const GAPS: [(&str, &str); 6] = [
 
 fn public_function(name: &str) -> Option<&'static str> {
     cuwhy_cuda::calls::all()
-        .map(|it| it.public_name())
+        .map(|function| function.public_name())
         .chain(FUNCTIONS)
         .find(|it| *it == name)
 }

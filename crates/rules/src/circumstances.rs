@@ -1,6 +1,6 @@
 //! What is said about any crash: where it came, what is ruled out, and what output was lost.
 
-use cuwhy_evidence::{Access, Crash, Signal, Trigger};
+use cuwhy_evidence::{Crash, Signal, Trigger};
 
 use crate::words::{self, plural};
 use crate::{Finding, details};
@@ -15,70 +15,54 @@ pub(crate) fn signal(signal: Signal) -> &'static str {
     }
 }
 
-/// To follow "the CPU".
-pub(crate) fn verb(crash: &Crash) -> &'static str {
-    match crash.trigger {
-        Trigger::Memory {
-            access: Access::Read,
-            ..
-        } => "reads",
-        Trigger::Memory {
-            access: Access::Write,
-            ..
-        } => "writes",
-        Trigger::Memory {
-            access: Access::Execute,
-            ..
-        } => "calls",
-        _ => "goes",
+/// The library function that was given the bad pointer, and as which argument.
+pub(crate) fn passed_to(crash: &Crash) -> Option<(&str, usize)> {
+    let (function, position) = crash.pointer.as_ref()?.passed_to.as_ref()?;
+    Some((function, *position))
+}
+
+pub(crate) fn note_abort_message(finding: &mut Finding, crash: &Crash) {
+    if let Some(message) = &crash.abort_message {
+        finding.note(format!("the C library said: {message}"));
     }
 }
 
 pub(crate) fn describe(finding: &mut Finding, crash: &Crash) {
-    let passed_to = crash
-        .pointer
-        .as_ref()
-        .and_then(|pointer| pointer.passed_to.as_ref());
-    if let Some((function, position)) = passed_to {
-        let module = crash
-            .stack
-            .0
-            .first()
-            .filter(|it| !it.module.is_empty())
-            .map(|it| format!(", in {}", it.module));
+    if let Some((function, position)) = passed_to(crash) {
+        let module = match crash.stack.0.first() {
+            Some(frame) if !frame.module.is_empty() => format!(", in {}", frame.module),
+            _ => String::new(),
+        };
         finding.note(format!(
-            "the crash is inside `{function}`{}, which was given this pointer as its {} argument",
-            module.unwrap_or_default(),
-            words::ordinal(*position)
+            "the crash is inside `{function}`{module}, which was given this pointer as its {} argument",
+            words::ordinal(position)
         ));
     }
     if crash.was_handled {
+        let signal = signal(crash.signal);
         finding.note(format!(
-            "the program's own handler caught {}, and then the process ended",
-            signal(crash.signal)
+            "the program's own handler caught {signal}, and then the process ended"
         ));
     }
-    let is_on_the_cpu =
-        !matches!(crash.trigger, Trigger::Raised | Trigger::Sent) && finding.kernel.is_none();
-    match (crash.calls, crash.launches) {
-        (Some(0), _) if is_on_the_cpu => {
-            finding.note("the GPU is not involved: no CUDA call had run yet")
-        }
-        (Some(_), 0) if is_on_the_cpu => {
-            finding.note(
-                "this is a crash on the CPU: no kernel had run yet, so kernel code and block sizes are ruled out",
-            );
-        }
-        (_, launches @ 1..) if is_on_the_cpu => {
-            finding.note(format!(
-                "this is a crash on the CPU, not in a kernel; it came after {}",
-                plural(launches, "kernel launch")
-            ));
-        }
-        _ => {}
+    let is_a_fault = !matches!(crash.trigger, Trigger::Raised | Trigger::Sent);
+    if is_a_fault && finding.kernel.is_none() {
+        rule_out_the_gpu(finding, crash);
     }
     finding.buffered_stdout.clone_from(&crash.buffered_stdout);
     if finding.recent_calls.len() < crash.recent_calls.len() {
         finding.recent_calls = crash.recent_calls.iter().map(details::past_call).collect();
+    }
+}
+
+fn rule_out_the_gpu(finding: &mut Finding, crash: &Crash) {
+    if crash.calls == Some(0) {
+        finding.note("the GPU is not involved: no CUDA call had run yet");
+    } else if crash.launches > 0 {
+        let launches = plural(crash.launches, "kernel launch");
+        finding.note(format!(
+            "this is a crash on the CPU, not in a kernel; it came after {launches}"
+        ));
+    } else if crash.calls.is_some() {
+        finding.note("this is a crash on the CPU: no kernel had run yet, so kernel code and block sizes are ruled out");
     }
 }

@@ -1,314 +1,251 @@
-//! Applies the rules to each process, folds consequences into their causes, and puts the root first.
+//! Applies the rules to one process, folds consequences into their causes, and puts the root first.
 
-use cuwhy_evidence::{Call, Crash, Evidence, Failure, KernelFault, Process, ResultUse, Role};
+use cuwhy_evidence::{Call, Crash, Gap, KernelFault, Role, Work, contain};
 
-use crate::kinds::*;
-use crate::source::Sources;
-use crate::words::{self, plural};
-use crate::{Finding, Kind, circumstances, details, kernel, lost_allocation, picture};
+use crate::context::RunContext;
+use crate::kernel::Scene;
+use crate::kinds::{Rules, ignored_failure, stack_overflow, unexplained_crash};
+use crate::{Finding, Kind, circumstances, details, words};
 
-pub(crate) struct Context<'a> {
-    pub process: &'a Process,
-    pub sources: &'a Sources<'a>,
-    /// The command did not exit with 0.
-    pub ended_badly: bool,
-    pub was_emulated: bool,
+pub(crate) struct Diagnosis<'a> {
+    context: &'a RunContext<'a>,
+    rules: &'a Rules,
+    /// What was lost because a rule panicked.
+    pub own_failures: Vec<Gap>,
 }
 
-impl Context<'_> {
-    /// A program that looks at a failure and goes on to end well has dealt with it.
-    pub(crate) fn matters(&self, failure: &Failure) -> bool {
-        let ended_badly = self.ended_badly || self.process.crash.is_some();
-        ignored_failure::is_users(&failure.call)
-            && (failure.result_use == ResultUse::Discarded || ended_badly)
+/// A finding about a call or a launch.
+struct AtCall {
+    call: Call,
+    finding: Finding,
+}
+
+impl<'a> Diagnosis<'a> {
+    pub(crate) fn new(context: &'a RunContext<'a>, rules: &'a Rules) -> Self {
+        Self {
+            context,
+            rules,
+            own_failures: Vec::new(),
+        }
     }
-}
 
-type CrashRule = fn(&Context, &Crash) -> Option<Finding>;
+    /// Runs the rules for one incident. If one panics, the later ones are not asked: each counts on
+    /// those before it having ruled their own mistakes out, and a wrong diagnosis is worse than none.
+    fn attempt<T>(&mut self, subject: String, rules: impl FnOnce() -> Option<T>) -> Option<T> {
+        match contain(Work::Analysis(subject), rules) {
+            Ok(result) => result,
+            Err(gap) => {
+                self.own_failures.push(gap);
+                None
+            }
+        }
+    }
 
-/// The first that has something to say explains the crash.
-const CRASH_RULES: [CrashRule; 23] = [
-    runaway_recursion::explain,
-    stack_overflow::explain,
-    teardown_order::explain,
-    use_after_fork::explain,
-    size_overflow::explain,
-    ignored_failure::explain,
-    double_free::explain,
-    mismatched_free::explain,
-    host_out_of_bounds::after_damage,
-    bad_argument::explain,
-    use_after_free::explain,
-    copy_direction::explain,
-    wrong_side_vtable::explain,
-    device_symbol_on_host::explain,
-    host_out_of_bounds::explain,
-    device_pointer_on_host::explain,
-    copy_overrun::explain,
-    lost_allocation::explain,
-    uninitialized_pointer::explain,
-    null_pointer::explain,
-    division_by_zero::explain,
-    uncaught_exception::explain,
-    host_assert::explain,
-];
+    pub(crate) fn findings(&mut self) -> Vec<Finding> {
+        let context = self.context;
+        let mut findings = Vec::new();
+        findings.extend(self.attempt("what filled the stack".into(), || {
+            stack_overflow::without_crash(context)
+        }));
+        let of_calls = self.of_calls();
+        match &context.process.crash {
+            Some(crash) => findings.extend(self.with_crash(crash, of_calls)),
+            None => findings.extend(of_calls.into_iter().map(|found| found.finding)),
+        }
 
-type FailureRule = fn(&Context, &Failure) -> Option<Finding>;
+        let mut kept: Vec<Finding> = Vec::new();
+        for finding in findings {
+            if !kept.iter().any(|earlier| is_same(earlier, &finding)) {
+                kept.push(finding);
+            }
+        }
+        kept
+    }
 
-const FAILURE_RULES: [FailureRule; 12] = [
-    use_after_fork::rejected,
-    teardown_order::rejected,
-    size_overflow::rejected,
-    bad_argument::rejected,
-    mismatched_free::rejected,
-    double_free::rejected,
-    use_after_free::rejected,
-    device_symbol_on_host::rejected,
-    copy_direction::rejected,
-    copy_overrun::rejected,
-    invalid_launch::rejected,
-    lost_allocation::rejected,
-];
+    pub(crate) fn of_kernel(&mut self, fault: &KernelFault) -> Finding {
+        let scene = Scene::new(self.context, fault);
+        let rules = self.rules.kernel;
+        let explained = self.attempt(format!("why {} went wrong", scene.kernel()), || {
+            rules.iter().find_map(|rule| rule(&scene))
+        });
+        scene.conclude(explained.unwrap_or_else(|| unexplained_crash::in_kernel(&scene)))
+    }
 
-type KernelRule = fn(&kernel::Scene) -> Option<Finding>;
-
-const KERNEL_RULES: [KernelRule; 14] = [
-    unchecked_kernel::in_kernel,
-    device_assert::in_kernel,
-    device_stack_overflow::in_kernel,
-    barrier_deadlock::in_kernel,
-    interrupted::in_kernel,
-    mismatched_free::in_kernel,
-    double_free::in_kernel,
-    ignored_failure::in_kernel,
-    lost_allocation::in_kernel,
-    null_pointer::in_kernel,
-    use_after_free::in_kernel,
-    device_symbol_on_host::in_kernel,
-    host_pointer_on_device::in_kernel,
-    misaligned_access::in_kernel,
-];
-
-/// What `--allow` can let a kernel get past.
-pub(crate) const KERNEL_ACCESS_KINDS: [Kind; 6] = [
-    Kind::KernelOutOfBounds,
-    Kind::UseAfterFree,
-    Kind::NullPointer,
-    Kind::HostPointerOnDevice,
-    Kind::DeviceSymbolOnHost,
-    Kind::MisalignedAccess,
-];
-
-pub(crate) fn of_kernel(context: &Context, fault: &KernelFault) -> Finding {
-    let scene = kernel::Scene::new(context, fault);
-    scene.conclude(
-        KERNEL_RULES
-            .iter()
-            .find_map(|rule| rule(&scene))
-            .unwrap_or_else(|| kernel_out_of_bounds::in_kernel(&scene)),
-    )
-}
-
-pub(crate) fn findings(evidence: &Evidence, sources: &Sources) -> Vec<Finding> {
-    let mut found: Vec<(Finding, u64)> = Vec::new();
-    for process in &evidence.processes {
-        for mut finding in in_process(&Context {
-            process,
-            sources,
-            ended_badly: evidence.ending.status() != 0,
-            was_emulated: evidence.was_emulated,
-        }) {
-            finding.ranks.extend(process.rank);
-            if let Some((earlier, processes)) = found
-                .iter_mut()
-                .find(|(earlier, _)| is_same(earlier, &finding))
-            {
-                earlier.ranks.append(&mut finding.ranks);
-                *processes += 1;
+    /// In the order of the calls.
+    fn of_calls(&mut self) -> Vec<AtCall> {
+        let (context, rules) = (self.context, self.rules);
+        let subject = |call: &Call| {
+            format!(
+                "what is wrong with {}{}",
+                words::call(call),
+                words::at(&call.stack)
+            )
+        };
+        let mut found = Vec::new();
+        for call in &context.process.misuses {
+            let ask = || rules.misuse.iter().find_map(|rule| rule(context, call));
+            if let Some(finding) = self.attempt(subject(call), ask) {
+                found.push(AtCall {
+                    call: call.clone(),
+                    finding,
+                });
+            }
+        }
+        for failure in &context.process.failures {
+            let call = &failure.call;
+            // What a failed allocation left in its pointer may look like any other mistake.
+            if ignored_failure::uses_what_failed(context, call) {
                 continue;
             }
-            if process.is_child && process.rank.is_none() {
-                finding.note(format!(
-                    "this happened in `{}`, a process that the command started",
-                    process.name
-                ));
+            let ask = || rules.failure.iter().find_map(|rule| rule(context, failure));
+            if let Some(finding) = self.attempt(subject(call), ask) {
+                found.push(AtCall {
+                    call: call.clone(),
+                    finding,
+                });
             }
-            found.push((finding, 1));
         }
+        for fault in &context.process.kernel_faults {
+            let call = Call {
+                sequence: fault.launch.sequence,
+                role: Role::Launch,
+                ..Call::default()
+            };
+            let finding = self.of_kernel(fault);
+            found.push(AtCall { call, finding });
+        }
+        let explained: Vec<_> = found.iter().map(|found| found.call.sequence).collect();
+        let ask = || ignored_failure::without_crash(context, &explained);
+        if let Some((call, finding)) = self.attempt("whether failed calls were noticed".into(), ask)
+        {
+            found.push(AtCall {
+                call: call.clone(),
+                finding,
+            });
+        }
+
+        found.sort_by_key(|found| found.call.sequence);
+        for AtCall { call, finding } in &mut found {
+            details::add(finding, context.process, Some(call));
+        }
+        found
     }
-    let counted = |(mut finding, processes): (Finding, u64)| {
-        finding.ranks.sort_unstable();
-        finding.ranks.dedup();
-        finding
-            .notes
-            .extend((processes > finding.ranks.len().max(1) as u64).then(|| {
-                format!(
-                    "the same happened in {}",
-                    plural(processes - 1, "other process")
-                )
-            }));
-        finding
-    };
-    found.into_iter().map(counted).collect()
-}
 
-fn is_same(first: &Finding, second: &Finding) -> bool {
-    let position = |finding: &Finding| {
-        finding
-            .stack
-            .user_frame()
-            .map(|frame| (frame.module.clone(), frame.offset))
-    };
-    let same_place = if first.cause.is_some() {
-        first.cause == second.cause
-    } else {
-        position(first) == position(second)
-    };
-    first.kind == second.kind
-        && (same_place
-            || first.cause.is_none() && first.block.is_some() && first.block == second.block)
-}
-
-fn in_process(context: &Context) -> Vec<Finding> {
-    let process = context.process;
-    let misuses = process.misuses.iter().filter_map(|call| {
-        Some((
-            call,
-            mismatched_free::before_call(context, call)
-                .or_else(|| copy_overrun::in_call(context, call))?,
-        ))
-    });
-    // What a failed allocation left in its pointer may look like any other mistake.
-    let is_own = |failure: &&Failure| !ignored_failure::uses_what_failed(context, &failure.call);
-    let rejected = process
-        .failures
-        .iter()
-        .filter(is_own)
-        .filter_map(|failure| {
-            Some((
-                &failure.call,
-                FAILURE_RULES
-                    .iter()
-                    .find_map(|rule| rule(context, failure))?,
-            ))
+    fn with_crash(&mut self, crash: &Crash, mut earlier: Vec<AtCall>) -> Vec<Finding> {
+        let (context, rules) = (self.context, self.rules.crash);
+        let own = self.attempt("why the program crashed".into(), || {
+            rules.iter().find_map(|rule| rule(context, crash))
         });
-    let mut earlier: Vec<_> = misuses.chain(rejected).collect();
-    let launch = |fault: &KernelFault| Call {
-        sequence: fault.launch.sequence,
-        role: Role::Launch,
-        ..Call::default()
-    };
-    let launches: Vec<_> = process.kernel_faults.iter().map(launch).collect();
-    earlier.extend(
-        launches.iter().zip(
-            process
-                .kernel_faults
-                .iter()
-                .map(|fault| of_kernel(context, fault)),
-        ),
-    );
-    let explained: Vec<_> = earlier.iter().map(|(call, _)| call.sequence).collect();
-    earlier.extend(ignored_failure::without_crash(context, &explained));
-    earlier.sort_by_key(|(call, _)| call.sequence);
-    for (call, finding) in &mut earlier {
-        finding.pictures.extend(picture::of_call(finding, call));
-        details::add(finding, process, Some(call));
-    }
+        let mut root = match take_earlier_cause(context, crash, own.as_ref(), &mut earlier) {
+            Some(cause) => cause,
+            None => {
+                let mut own = own.unwrap_or_else(|| unexplained_crash::describe(context, crash));
+                details::add(&mut own, context.process, None);
+                own
+            }
+        };
+        circumstances::describe(&mut root, crash);
 
-    let mut findings = match &process.crash {
-        Some(crash) => with_crash(context, crash, earlier),
-        None => earlier.into_iter().map(|(_, finding)| finding).collect(),
-    };
-    findings.splice(0..0, stack_overflow::without_crash(context));
-    let mut kept: Vec<Finding> = Vec::new();
-    for finding in findings {
-        kept.extend(
-            Some(finding).filter(|finding| !kept.iter().any(|earlier| is_same(earlier, finding))),
-        );
+        let mut findings: Vec<_> = earlier.into_iter().map(|found| found.finding).collect();
+        // A failure that explains the crash speaks for the failures that followed it.
+        if matches!(
+            root.kind,
+            Kind::IgnoredFailure | Kind::UseAfterFork | Kind::SizeOverflow
+        ) {
+            findings.retain(|finding| finding.kind != Kind::IgnoredFailure);
+        }
+        let says_little =
+            root.cause.is_none() && matches!(root.kind, Kind::UnexplainedCrash | Kind::NullPointer);
+        if says_little || root.may_be_a_consequence {
+            findings.push(root);
+        } else {
+            findings.insert(0, root);
+        }
+        findings
     }
-    kept
 }
 
-fn with_crash(
-    context: &Context,
+/// The earlier finding that the crash follows from, if any. `own` is what the crash itself suggests.
+fn take_earlier_cause(
+    context: &RunContext,
     crash: &Crash,
-    mut earlier: Vec<(&Call, Finding)>,
-) -> Vec<Finding> {
+    own: Option<&Finding>,
+    earlier: &mut Vec<AtCall>,
+) -> Option<Finding> {
+    let mut take = |is_it: &dyn Fn(&Call) -> bool| {
+        let position = earlier.iter().position(|found| is_it(&found.call))?;
+        Some(earlier.remove(position))
+    };
     let signal = circumstances::signal(crash.signal);
-    let own = CRASH_RULES.iter().find_map(|rule| rule(context, crash));
-    let is_inside = |call: &Call| match call.role {
-        Role::Free(_) => {
-            call.result.is_none() && call.stack.user_frame() == crash.stack.user_frame()
-        }
-        _ => crash
-            .call
-            .as_ref()
-            .is_some_and(|current| current.sequence == call.sequence),
-    };
-    let did_damage = |call: &Call| {
-        let failed = context
-            .process
-            .failures
-            .iter()
-            .any(|failure| failure.call.sequence == call.sequence);
-        !failed
-            && call
-                .operands
-                .iter()
-                .any(|operand| operand.written && operand.overruns())
-    };
-    // A copy that overran can leave any value anywhere, so what the crash itself suggests is then in doubt.
-    let stands_alone = own
-        .as_ref()
-        .is_some_and(|own| crash.overflow.is_some() || own.kind == Kind::DevicePointerOnHost);
-    let may_follow = own.as_ref().is_none_or(|own| own.may_be_a_consequence);
-    let mut root = if let Some(index) = earlier.iter().position(|(call, _)| is_inside(call)) {
-        let (call, mut root) = earlier.remove(index);
-        root.note(format!(
-            "the program then died inside {} of {signal}",
-            words::call(call)
-        ));
-        root
-    } else if let Some(index) = earlier
-        .iter()
-        .position(|(call, _)| did_damage(call))
-        .filter(|_| !stands_alone)
-    {
-        let (_, mut root) = earlier.remove(index);
-        root.note(format!(
-            "the program later died of {signal}{}, probably because of what was overwritten",
-            words::at(&crash.stack)
-        ));
-        root
-    } else if let Some(index) = earlier.iter().position(|(call, _)| {
-        may_follow && matches!(call.role, Role::Launch | Role::Transfer | Role::Allocate(_))
-    }) {
-        let (_, mut root) = earlier.remove(index);
-        root.note(format!(
-            "the program later died of {signal}{}, which may well follow from this",
-            words::at(&crash.stack)
-        ));
-        root.mark(
-            context
-                .sources
-                .label(crash.stack.user_location(), &[], "the program died here"),
-        );
-        root
-    } else {
-        let mut own = own.unwrap_or_else(|| unexplained_crash::describe(context, crash));
-        own.pictures.extend(picture::of_crash(&own, crash));
-        details::add(&mut own, context.process, None);
-        own
-    };
-    let is_vague = root.may_be_a_consequence
-        || root.cause.is_none() && [Kind::UnexplainedCrash, Kind::NullPointer].contains(&root.kind);
-    circumstances::describe(&mut root, crash);
+    let died_later = format!(
+        "the program later died of {signal}{}",
+        words::at(&crash.stack)
+    );
 
-    // A failure that explains the crash speaks for the failures that followed it.
-    let is_a_failure =
-        [Kind::IgnoredFailure, Kind::UseAfterFork, Kind::SizeOverflow].contains(&root.kind);
-    earlier.retain(|(_, finding)| !is_a_failure || finding.kind != Kind::IgnoredFailure);
-    let mut findings: Vec<_> = earlier.into_iter().map(|(_, finding)| finding).collect();
-    findings.insert(if is_vague { findings.len() } else { 0 }, root);
-    findings
+    if let Some(AtCall { call, mut finding }) = take(&|call| is_inside(crash, call)) {
+        finding.note(format!(
+            "the program then died inside {} of {signal}",
+            words::call(&call)
+        ));
+        return Some(finding);
+    }
+    // A copy that overran can leave any value anywhere, so most of what the crash suggests is then in doubt.
+    let stands_alone =
+        own.is_some_and(|own| crash.overflow.is_some() || own.kind == Kind::DevicePointerOnHost);
+    if !stands_alone
+        && let Some(AtCall { mut finding, .. }) = take(&|call| did_damage(context, call))
+    {
+        finding.note(format!(
+            "{died_later}, probably because of what was overwritten"
+        ));
+        return Some(finding);
+    }
+    let may_follow = own.is_none_or(|own| own.may_be_a_consequence);
+    let makes_data =
+        |call: &Call| matches!(call.role, Role::Launch | Role::Transfer | Role::Allocate(_));
+    if may_follow && let Some(AtCall { mut finding, .. }) = take(&makes_data) {
+        finding.note(format!("{died_later}, which may well follow from this"));
+        let site = crash.stack.user_location();
+        finding.mark(context.sources.label(site, &[], "the program died here"));
+        return Some(finding);
+    }
+    None
+}
+
+fn is_inside(crash: &Crash, call: &Call) -> bool {
+    if let Role::Free(_) = call.role {
+        return call.result.is_none() && call.stack.user_frame() == crash.stack.user_frame();
+    }
+    crash
+        .call
+        .as_ref()
+        .is_some_and(|current| current.sequence == call.sequence)
+}
+
+fn did_damage(context: &RunContext, call: &Call) -> bool {
+    let failures = &context.process.failures;
+    let was_refused = failures
+        .iter()
+        .any(|failure| failure.call.sequence == call.sequence);
+    !was_refused
+        && call
+            .operands
+            .iter()
+            .any(|operand| operand.written && operand.overruns())
+}
+
+/// Whether the two are about one mistake.
+pub(crate) fn is_same(first: &Finding, second: &Finding) -> bool {
+    if first.kind != second.kind {
+        return false;
+    }
+    if first.cause.is_some() {
+        return first.cause == second.cause;
+    }
+    let instruction = |finding: &Finding| {
+        let frame = finding.stack.user_frame()?;
+        Some((frame.module.clone(), frame.offset))
+    };
+    let is_same_block = first.block.is_some() && first.block == second.block;
+    is_same_block || instruction(first) == instruction(second)
 }

@@ -58,26 +58,42 @@ pub struct Versions {
 
 impl Report {
     pub fn exit_status(&self) -> u8 {
+        const TIMED_OUT: u8 = 124;
+        const OWN_FAILURE: u8 = 125;
+        if self.abandoned.is_some() {
+            return OWN_FAILURE;
+        }
+        if self
+            .findings
+            .iter()
+            .any(|finding| finding.kind == Kind::Timeout)
+        {
+            return TIMED_OUT;
+        }
         let has_error = self
             .findings
             .iter()
             .any(|finding| finding.severity == Severity::Error);
-        match self.abandoned {
-            Some(_) => 125,
-            None if self
-                .findings
-                .iter()
-                .any(|finding| finding.kind == Kind::Timeout) =>
-            {
-                124
-            }
-            None => self.ending.status().max(has_error.into()),
+        match self.ending.status() {
+            0 if has_error => 1,
+            status => status,
         }
     }
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
@@ -115,7 +131,7 @@ pub struct Finding {
     pub repairs: Vec<Repair>,
     pub stack: Stack,
     #[serde(default)]
-    pub variables: Vec<Variable>,
+    pub variables: Vec<ShownVariable>,
     #[serde(default)]
     pub pictures: Vec<Picture>,
     /// The lines round the labels.
@@ -182,7 +198,8 @@ pub struct PastCall {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Variable {
+#[schemars(rename = "Variable")]
+pub struct ShownVariable {
     /// An index into the finding's stack.
     pub frame: usize,
     pub name: String,
@@ -217,41 +234,80 @@ impl Edit {
 }
 
 impl Finding {
-    pub(crate) fn new(kind: Kind, message: String, stack: &Stack) -> Self {
+    /// For a wording, which does not know where the program was.
+    pub(crate) fn unplaced(kind: Kind, message: String) -> Self {
         Self {
             kind,
             message,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn new(kind: Kind, message: String, stack: &Stack) -> Self {
+        Self::unplaced(kind, message).seen_at(stack)
+    }
+
+    /// Says that it went wrong in a run, with this stack. What the source only makes likely is then an error.
+    pub(crate) fn seen_at(self, stack: &Stack) -> Self {
+        Self {
+            severity: Severity::Error,
             site: stack.user_location().cloned(),
             function: stack.user_frame().and_then(|frame| frame.function.clone()),
             stack: stack.clone(),
-            ..Self::default()
+            ..self
         }
+    }
+
+    pub(crate) fn graded(self, severity: Severity) -> Self {
+        Self { severity, ..self }
     }
 
     pub(crate) fn note(&mut self, note: impl Into<String>) {
         self.notes.push(note.into());
     }
 
-    pub(crate) fn helped(self, help: impl Into<String>) -> Self {
-        Self {
-            help: Some(help.into()),
-            ..self
+    /// Replaces any earlier help.
+    pub(crate) fn advise(&mut self, help: impl Into<String>) {
+        self.help = Some(help.into());
+    }
+
+    pub(crate) fn helped(mut self, help: impl Into<String>) -> Self {
+        self.advise(help);
+        self
+    }
+
+    pub(crate) fn draw(&mut self, picture: Option<Picture>) {
+        self.pictures.extend(picture);
+    }
+
+    /// Names the line to change. Its label takes the place of any other for the same words.
+    pub(crate) fn blame(&mut self, label: Option<Label>) {
+        if let Some(label) = label {
+            self.cause = Some(label.at.clone());
+            self.labels.retain(|other| !other.is_on_same_words(&label));
+            self.labels.insert(0, label);
         }
     }
 
-    /// Names the line to change.
-    pub(crate) fn blame(&mut self, label: Option<Label>) {
-        self.cause = label.as_ref().map(|label| label.at.clone());
-        self.labels.splice(0..0, label);
+    pub(crate) fn blame_first_label(&mut self) {
+        self.cause = self.labels.first().map(|label| label.at.clone());
     }
 
     /// Leaves out a second label for the same words.
     pub(crate) fn mark(&mut self, label: Option<Label>) {
-        let is_new = |label: &Label| {
-            self.labels
+        if let Some(label) = label
+            && !self
+                .labels
                 .iter()
-                .all(|it| (&it.at, &it.span) != (&label.at, &label.span))
-        };
-        self.labels.extend(label.filter(is_new));
+                .any(|other| other.is_on_same_words(&label))
+        {
+            self.labels.push(label);
+        }
+    }
+}
+
+impl Label {
+    fn is_on_same_words(&self, other: &Self) -> bool {
+        self.at == other.at && self.span == other.span
     }
 }

@@ -1,54 +1,51 @@
 //! Says what was not checked, and why.
 
+use std::collections::BTreeMap;
+
 use cuwhy_evidence::{Evidence, Gap, Limit, Source, Work};
 
 use crate::Finding;
+use crate::words::plural;
 
 const LISTED_KERNELS: u64 = 5;
 
 pub(crate) fn not_checked(evidence: &Evidence, findings: &[Finding]) -> Vec<String> {
-    // Missing lines matter only where there is something to point at.
-    let matters = |gap: &&Gap| {
-        !findings.is_empty() || !matches!(gap, Gap::NoDebugInfo(_) | Gap::DamagedDebugInfo(_))
-    };
-    let mut sentences: Vec<_> = evidence.gaps.iter().filter(matters).map(sentence).collect();
-    // One reason often holds for dozens of kernels.
-    let reason = |sentence: &str| {
-        sentence
-            .strip_prefix("kernel `")
-            .and_then(|it| it.split_once("`: "))
-            .map(|(_, reason)| reason.to_owned())
-    };
-    let mut counts = std::collections::BTreeMap::<String, u64>::new();
-    sentences.retain(|sentence| {
-        reason(sentence).is_none_or(|reason| {
-            *counts.entry(reason).and_modify(|it| *it += 1).or_insert(1) <= LISTED_KERNELS
-        })
-    });
-    let more = counts
-        .into_iter()
-        .filter(|(_, count)| *count > LISTED_KERNELS);
-    sentences.extend(more.map(|(reason, count)| {
-        format!(
-            "{}: {reason}",
-            crate::plural(count - LISTED_KERNELS, "more kernel")
-        )
-    }));
-    let is_shown = |file: &str| {
-        findings
-            .iter()
-            .flat_map(|finding| &finding.labels)
-            .any(|label| label.at.file == file)
-    };
-    sentences.extend(evidence.sources.iter().filter(|(file, _)| is_shown(file)).filter_map(
-        |(file, source)| match source {
-            Source::Text(_) => None,
-            Source::Unreadable(why) => Some(format!("the text of {file}: {why}")),
-            Source::Newer => {
-                Some(format!("the text of {file}: it is newer than the program, so its lines may have moved; rebuild"))
+    let mut sentences = Vec::new();
+    let mut kernels_by_reason = BTreeMap::<&str, u64>::new();
+    for gap in &evidence.gaps {
+        match gap {
+            // Missing lines matter only where there is something to point at.
+            Gap::NoDebugInfo(_) | Gap::DamagedDebugInfo(_) if findings.is_empty() => continue,
+            // One reason often holds for dozens of kernels.
+            Gap::UncheckedKernel { reason, .. } => {
+                let count = kernels_by_reason.entry(reason).or_default();
+                *count += 1;
+                if *count > LISTED_KERNELS {
+                    continue;
+                }
             }
-        },
-    ));
+            _ => {}
+        }
+        sentences.push(sentence(gap));
+    }
+    for (reason, count) in kernels_by_reason {
+        if count > LISTED_KERNELS {
+            let kernels = plural(count - LISTED_KERNELS, "more kernel");
+            sentences.push(format!("{kernels}: {reason}"));
+        }
+    }
+
+    for (file, source) in &evidence.sources {
+        let reason = match source {
+            Source::Text(_) => continue,
+            Source::Unreadable(why) => why,
+            Source::Newer => "it is newer than the program, so its lines may have moved; rebuild",
+        };
+        let mut labels = findings.iter().flat_map(|finding| &finding.labels);
+        if labels.any(|label| label.at.file == *file) {
+            sentences.push(format!("the text of {file}: {reason}"));
+        }
+    }
     if evidence.was_emulated {
         sentences.push(
             "races, missing synchronisation and uninitialised reads; and timings are not a GPU's"
@@ -119,6 +116,8 @@ pub(crate) fn sentence(gap: &Gap) -> String {
         Gap::StaleBounds => "some launches of graphs: checking them meant waiting for other work on the GPU".into(),
         Gap::TracedByAnother(name) => format!("the rest of `{name}`'s run: the program traces it, and a process can have only one tracer"),
         Gap::LimitReached(limit) => beyond(*limit).into(),
+        Gap::TooLongToFollow(function) => format!("the end of `{function}`, which is too long to follow"),
+        Gap::BackwardGoto(function) => format!("`{function}`, which has a `goto` that goes back"),
         Gap::OwnFailure { work, failed_at } => format!("{}: a bug in cuwhy stopped that work ({failed_at}); please report it", lost(work)),
     }
 }

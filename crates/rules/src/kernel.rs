@@ -1,88 +1,80 @@
 //! What is said about any fault in a kernel: which thread, which launch, and which pointer.
 
-use cuwhy_evidence::{Holder, KernelAccess, KernelFault, Parameter, ParameterKind, Problem, Stack};
+use cuwhy_evidence::mistakes::{Actor, CallSite, Handover, PointerName, Usage};
+use cuwhy_evidence::{
+    Access, Holder, KernelAccess, KernelFault, Location, Parameter, ParameterKind, Problem, Stack,
+};
 
-use crate::diagnosis::Context;
-use crate::source::{self, Sources, root_of};
-use crate::words::{self, number, quoted};
-use crate::{Finding, Kind, Label, Variable, picture};
+use crate::context::RunContext;
+use crate::reading::plain_function;
+use crate::source::{self, Sources};
+use crate::words::{self, extent, position, quoted};
+use crate::{Finding, Kind, Label, Picture, ShownVariable};
+
+/// A longer name of a kernel loses its template arguments, and is then cut.
+const NAME_LIMIT: usize = 60;
 
 pub(crate) struct Scene<'a> {
-    pub context: &'a Context<'a>,
+    pub context: &'a RunContext<'a>,
     pub fault: &'a KernelFault,
     /// The device's frames, then those of the launch.
-    stack: Stack,
+    pub stack: Stack,
     /// One for each parameter, or none.
     names: Vec<String>,
 }
 
-/// "(3, 1, 0)", or just "3" if the other two sizes are 1.
-pub(crate) fn position(index: [u32; 3], size: [u32; 3]) -> String {
-    match size {
-        [_, 1, 1] => number(index[0]),
-        [_, _, 1] => format!("({}, {})", index[0], index[1]),
-        _ => format!("({}, {}, {})", index[0], index[1], index[2]),
-    }
-}
-
-/// "256" or "32 x 8".
-pub(crate) fn extent(size: [u32; 3]) -> String {
-    let used = size.iter().rposition(|&it| it != 1).unwrap_or(0) + 1;
-    size[..used]
-        .iter()
-        .map(|&it| number(it))
-        .collect::<Vec<_>>()
-        .join(" x ")
-}
-
 pub(crate) fn product(size: [u32; 3]) -> i128 {
-    size.iter().map(|&it| i128::from(it)).product()
+    size.into_iter().map(i128::from).product()
 }
 
 /// Neither PTX nor the host's debug info keeps them, so they are read from the kernel's definition.
 fn parameter_names(sources: &Sources, fault: &KernelFault) -> Option<Vec<String>> {
     const SIGNATURE_LINES: usize = 64;
     let inside = fault.stack.0.last()?.location.as_ref()?;
-    let name = fault.launch.kernel.split('<').next()?.rsplit("::").next()?;
-    let mut earlier = sources
+    let (first_line, _) = sources
         .all_code(&inside.file)
         .rev()
-        .skip_while(|(line, _)| *line > inside.line);
-    let (first, _) = earlier.find(|(_, code)| source::find(code, "__global__").is_some())?;
-    let text: Vec<_> = sources
-        .all_code(&inside.file)
-        .skip(first as usize - 1)
-        .take(SIGNATURE_LINES)
-        .map(|(_, code)| code)
-        .collect();
-    let text = text.join(" ");
+        .skip_while(|(line, _)| *line > inside.line)
+        .find(|(_, code)| source::find(code, "__global__").is_some())?;
+    let lines = sources.all_code(&inside.file).skip(first_line as usize - 1);
+    let lines: Vec<_> = lines.take(SIGNATURE_LINES).map(|(_, code)| code).collect();
+    let signature = lines.join(" ");
+
+    let mut names = Vec::new();
     let mut open_angles = 0;
-    let ends_a_parameter = |part: &&str| {
+    for part in source::arguments(&signature, plain_function(&fault.launch.kernel))? {
+        // A comma between a template's arguments does not end the parameter.
         open_angles += part.matches('<').count() as isize - part.matches('>').count() as isize;
-        open_angles == 0
-    };
-    let last_word = |part: &str| {
-        let declarator = part
-            .split(['=', '[', ')'])
-            .next()
-            .unwrap_or_default()
-            .trim_end();
-        declarator
-            .rsplit_once(|it| !source::is_word_character(it))
-            .map_or("", |(_, word)| word)
-            .to_owned()
-    };
-    let names: Vec<_> = source::arguments(&text, name)?
-        .into_iter()
-        .filter(ends_a_parameter)
-        .map(last_word)
-        .collect();
+        if open_angles == 0 {
+            names.push(declared_name(part).to_owned());
+        }
+    }
     (names.len() == fault.launch.parameters.len()).then_some(names)
 }
 
+/// "count" for `int count = 0`. Empty for a type alone.
+fn declared_name(parameter: &str) -> &str {
+    let declarator = parameter.split(['=', '[', ')']).next().unwrap_or_default();
+    match declarator
+        .trim_end()
+        .rsplit_once(|character| !source::is_word_character(character))
+    {
+        Some((_, name)) => name,
+        None => "",
+    }
+}
+
+fn signed_value(parameter: &Parameter) -> i64 {
+    if parameter.size == 4 {
+        (parameter.value as i32).into()
+    } else {
+        parameter.value as i64
+    }
+}
+
 impl<'a> Scene<'a> {
-    pub(crate) fn new(context: &'a Context<'a>, fault: &'a KernelFault) -> Self {
-        let launch = fault
+    pub(crate) fn new(context: &'a RunContext<'a>, fault: &'a KernelFault) -> Self {
+        let on_host = fault
             .launch
             .stack
             .0
@@ -92,16 +84,20 @@ impl<'a> Scene<'a> {
             context,
             fault,
             names: parameter_names(context.sources, fault).unwrap_or_default(),
-            stack: Stack(fault.stack.0.iter().chain(launch).cloned().collect()),
+            stack: Stack(fault.stack.0.iter().chain(on_host).cloned().collect()),
         }
     }
 
     pub(crate) fn access(&self) -> Option<&'a KernelAccess> {
-        if let Problem::Access(access) = &self.fault.problem {
-            Some(access)
-        } else {
-            None
+        match &self.fault.problem {
+            Problem::Access(access) => Some(access),
+            _ => None,
         }
+    }
+
+    /// The access, unless its pointer belongs to memory that only kernels know.
+    pub(crate) fn outside_access(&self) -> Option<&'a KernelAccess> {
+        self.access().filter(|access| access.object.is_none())
     }
 
     pub(crate) fn finding(&self, kind: Kind, message: String) -> Finding {
@@ -109,32 +105,55 @@ impl<'a> Scene<'a> {
     }
 
     fn kernel_name(&self) -> &str {
-        let name = self.fault.launch.kernel.as_str();
-        let name = if name.len() > 60 {
-            crate::reading::plain_function(name)
-        } else {
-            name
-        };
-        &name[..name.floor_char_boundary(60)]
+        let mut name = self.fault.launch.kernel.as_str();
+        if name.len() > NAME_LIMIT {
+            name = plain_function(name);
+        }
+        &name[..name.floor_char_boundary(NAME_LIMIT)]
     }
 
     pub(crate) fn kernel(&self) -> String {
         format!("kernel `{}`", self.kernel_name())
     }
 
-    pub(crate) fn verb(&self) -> &'static str {
-        match self.access() {
-            Some(access) if access.size == 0 => "calls",
-            Some(access) if access.writes => "writes",
-            _ => "reads",
+    pub(crate) fn launch_line(&self) -> Option<Location> {
+        self.fault.launch.stack.user_location().cloned()
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        let access = match self.access() {
+            Some(access) if access.size == 0 => Access::Execute,
+            Some(access) if access.writes => Access::Write,
+            _ => Access::Read,
+        };
+        let holder = self.access().map(|access| &access.holder);
+        let pointer = match (self.pointer_name(), self.parameter(), holder) {
+            (Some(name), ..) => PointerName::Written(name),
+            (None, Some((index, _)), _) => PointerName::Argument(index),
+            (None, None, Some(Holder::Memory { .. })) => PointerName::ReadFromMemory,
+            _ => PointerName::Unknown,
+        };
+        let handover = match holder {
+            Some(Holder::Parameter { .. }) => Some(Handover::Launch {
+                line: self.launch_line(),
+                argument: None,
+            }),
+            Some(Holder::Memory {
+                filled_by: Some(copy),
+                ..
+            }) => Some(Handover::Copy(CallSite::of_call(copy))),
+            _ => None,
+        };
+        Usage {
+            actor: Actor::Kernel(self.kernel_name().into()),
+            access,
+            pointer,
+            line: self.stack.user_location().cloned(),
+            handover,
         }
     }
 
-    /// "kernel `scale` writes through"
-    pub(crate) fn does(&self) -> String {
-        format!("{} {} through", self.kernel(), self.verb())
-    }
-
+    /// The one that holds the access's pointer, with its index.
     pub(crate) fn parameter(&self) -> Option<(usize, &'a Parameter)> {
         let Holder::Parameter { index, .. } = self.access()?.holder else {
             return None;
@@ -142,74 +161,49 @@ impl<'a> Scene<'a> {
         Some((index, self.fault.launch.parameters.get(index)?))
     }
 
-    pub(crate) fn name_of(&self, index: usize) -> Option<&str> {
-        self.fault
-            .launch
-            .parameters
-            .get(index)?
-            .name
-            .as_deref()
-            .or(self.names.get(index).map(String::as_str))
-            .filter(|it| !it.is_empty())
+    fn name_of(&self, index: usize) -> Option<&str> {
+        let recorded = self.fault.launch.parameters.get(index)?.name.as_ref();
+        let name = recorded.or(self.names.get(index))?;
+        (!name.is_empty()).then_some(name)
+    }
+
+    /// "`count`" or "argument 2"
+    pub(crate) fn argument(&self, index: usize) -> String {
+        quoted(self.name_of(index), &format!("argument {}", index + 1))
     }
 
     pub(crate) fn pointer_name(&self) -> Option<String> {
         let access = self.access()?;
-        let as_parameter = || {
-            let (Holder::Parameter { offset, .. }, (index, parameter)) =
-                (&access.holder, self.parameter()?)
-            else {
-                return None;
+        if let Holder::Parameter { offset, .. } = access.holder
+            && let Some((index, parameter)) = self.parameter()
+            && let Some(name) = self.name_of(index)
+        {
+            return match parameter.members.iter().find(|(at, _)| *at == offset) {
+                Some((_, member)) => Some(format!("{name}{member}")),
+                None => Some(name.into()),
             };
-            let member = parameter
-                .members
-                .iter()
-                .find(|(at, _)| at == offset)
-                .map(|(_, path)| path.as_str());
-            Some(format!(
-                "{}{}",
-                self.name_of(index)?,
-                member.unwrap_or_default()
-            ))
-        };
-        as_parameter().or_else(|| access.object.as_ref()?.name.clone())
-    }
-
-    /// Its name, or where it came from.
-    pub(crate) fn pointer(&self) -> String {
-        let otherwise = match (self.parameter(), self.access().map(|access| &access.holder)) {
-            (Some((index, _)), _) if index < 6 => format!("its {} argument", words::ordinal(index)),
-            (_, Some(Holder::Memory { .. })) => "a pointer that it read from memory".into(),
-            _ => "a pointer".into(),
-        };
-        quoted(self.pointer_name().as_deref(), &otherwise)
+        }
+        access.object.as_ref()?.name.clone()
     }
 
     /// The launch's integer arguments, with their names.
     pub(crate) fn integers(&self) -> Vec<(String, i128)> {
-        let integer = |(index, parameter): (usize, &Parameter)| {
-            let value = match (parameter.kind, parameter.size) {
-                (ParameterKind::Integer, 4) => i128::from(parameter.value as i32),
-                (ParameterKind::Integer, _) => i128::from(parameter.value as i64),
-                (ParameterKind::Word, _) if parameter.value >> 36 == 0 => parameter.value.into(),
-                _ => return None,
+        // A word with more bits than this is taken for a pointer.
+        const COUNT_BITS: u32 = 36;
+        let mut integers = Vec::new();
+        for (index, parameter) in self.fault.launch.parameters.iter().enumerate() {
+            let value = match parameter.kind {
+                ParameterKind::Integer => signed_value(parameter).into(),
+                ParameterKind::Word if parameter.value >> COUNT_BITS == 0 => parameter.value.into(),
+                _ => continue,
             };
-            Some((
-                quoted(self.name_of(index), &format!("argument {}", index + 1)),
-                value,
-            ))
-        };
-        self.fault
-            .launch
-            .parameters
-            .iter()
-            .enumerate()
-            .filter_map(integer)
-            .collect()
+            integers.push((self.argument(index), value));
+        }
+        integers
     }
 
     pub(crate) fn site_label(&self, text: impl Into<String>) -> Option<Label> {
-        self.site_label_on(root_of(&self.pointer_name().unwrap_or_default()), text)
+        self.context.sources.usage_label(&self.usage(), text)
     }
 
     pub(crate) fn site_label_on(&self, word: &str, text: impl Into<String>) -> Option<Label> {
@@ -219,107 +213,77 @@ impl<'a> Scene<'a> {
     }
 
     pub(crate) fn launch_label(&self, text: impl Into<String>) -> Option<Label> {
-        let name = self
-            .kernel_name()
-            .split('<')
-            .next()
-            .and_then(|it| it.rsplit("::").next())
-            .unwrap_or_default();
+        let name = plain_function(self.kernel_name());
         self.context
             .sources
-            .label(self.fault.launch.stack.user_location(), &[name], text)
-    }
-
-    /// The line that gave the kernel its pointer, which is `what`.
-    pub(crate) fn supplier_label(&self, what: &str) -> Option<Label> {
-        match &self.access()?.holder {
-            Holder::Parameter { .. } => {
-                self.launch_label(format!("{} is given {what} here", self.pointer()))
-            }
-            Holder::Memory {
-                filled_by: Some(copy),
-                ..
-            } => self.context.sources.label(
-                copy.stack.user_location(),
-                &[&copy.function],
-                format!("what this copies holds {what}"),
-            ),
-            _ => None,
-        }
+            .label(self.launch_line().as_ref(), &[name], text)
     }
 
     /// A parameter, as a variable of the kernel's own frame.
-    fn variable(&self, (index, parameter): (usize, &Parameter)) -> Option<Variable> {
-        let (type_name, value) = match (parameter.kind, parameter.size) {
-            (ParameterKind::Pointer, _) => (
-                parameter
-                    .pointee
-                    .as_ref()
-                    .map_or("pointer".into(), |it| format!("{} *", it.type_name)),
-                Some(format!("{:#x}", parameter.value)),
-            ),
-            (ParameterKind::Integer, 4) => {
-                ("integer".into(), Some((parameter.value as i32).to_string()))
+    fn variable(&self, index: usize, parameter: &Parameter) -> Option<ShownVariable> {
+        let (type_name, value) = match parameter.kind {
+            ParameterKind::Pointer => {
+                let type_name = match &parameter.pointee {
+                    Some(pointee) => format!("{} *", pointee.type_name),
+                    None => "pointer".into(),
+                };
+                (type_name, Some(format!("{:#x}", parameter.value)))
             }
-            (ParameterKind::Integer, _) => {
-                ("integer".into(), Some((parameter.value as i64).to_string()))
-            }
+            ParameterKind::Integer => ("integer".into(), Some(signed_value(parameter).to_string())),
             _ => (String::new(), None),
         };
-        let name = self
-            .name_of(index)
-            .map_or(format!("argument {}", index + 1), String::from);
-        Some(Variable {
+        Some(ShownVariable {
             frame: self.fault.stack.0.len().checked_sub(1)?,
-            name,
+            name: self.argument(index).replace('`', ""),
             type_name,
             size: Some(parameter.size),
             value,
         })
     }
 
+    /// Adds what every finding about a kernel has.
     pub(crate) fn conclude(&self, mut finding: Finding) -> Finding {
-        let (fault, launch) = (self.fault, &self.fault.launch);
-        let (grid, block) = (extent(launch.grid), extent(launch.block));
+        let fault = self.fault;
+        let launch = &fault.launch;
         let how = if launch.is_from_graph {
             "put in a graph"
         } else {
             "launched"
         };
         finding.mark(self.launch_label(format!("{how} here")));
-        let thread = match fault.problem {
-            Problem::Unlocated { .. } | Problem::StackOverflow { calls: None, .. } => String::new(),
-            _ => format!(
-                "this is thread {} of block {}; ",
-                position(fault.thread, launch.block),
-                position(fault.block, launch.grid)
-            ),
-        };
-        finding.note(format!(
-            "{thread}{} was {how}{} with a grid of {grid} and blocks of {block}",
+
+        let mut note = String::new();
+        let is_thread_known = !matches!(
+            fault.problem,
+            Problem::Unlocated { .. } | Problem::StackOverflow { calls: None, .. }
+        );
+        if is_thread_known {
+            let thread = position(fault.thread, launch.block);
+            let block = position(fault.block, launch.grid);
+            note += &format!("this is thread {thread} of block {block}; ");
+            finding.pictures.push(Picture::Grid {
+                grid: launch.grid,
+                block: launch.block,
+                block_index: fault.block,
+                thread_index: fault.thread,
+            });
+        }
+        note += &format!(
+            "{} was {how}{} with a grid of {} and blocks of {}",
             self.kernel(),
-            words::at(&launch.stack)
-        ));
+            words::at(&launch.stack),
+            extent(launch.grid.map(Some)),
+            extent(launch.block.map(Some)),
+        );
+        finding.note(note);
         if fault.ended_the_run {
             finding.note("cuwhy ended the run here, before the program could use the kernel's unfinished results");
         }
-        let element = self
-            .parameter()
-            .and_then(|(_, parameter)| parameter.pointee.as_ref())
-            .map(|it| it.size);
-        finding.pictures =
-            picture::of_kernel(&finding, fault, self.pointer_name().as_deref(), element);
-        finding.variables.extend(
-            launch
-                .parameters
-                .iter()
-                .enumerate()
-                .filter_map(|it| self.variable(it)),
-        );
-        Finding {
-            kernel: Some(self.kernel_name().into()),
-            ended_the_run: fault.ended_the_run,
-            ..finding
+        for (index, parameter) in launch.parameters.iter().enumerate() {
+            finding.variables.extend(self.variable(index, parameter));
         }
+        finding.kernel = Some(self.kernel_name().into());
+        finding.ended_the_run = fault.ended_the_run;
+        finding
     }
 }

@@ -1,6 +1,7 @@
 //! Joins the reports of a parallel job's processes.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use cuwhy_evidence::Ending;
 
@@ -9,27 +10,22 @@ use crate::{Finding, Report, words};
 /// "ranks 0 to 2, 7 and 12"
 pub fn rank_list(ranks: &[u32]) -> String {
     const SHOWN: usize = 12;
-    let runs = ranks
-        .chunk_by(|a, b| a.checked_add(1) == Some(*b))
-        .flat_map(|run| match run {
-            [first, _, .., last] => vec![format!("{first} to {last}")],
-            _ => run.iter().map(u32::to_string).collect(),
-        });
-    let mut runs: Vec<_> = runs.collect();
-    if runs.len() > SHOWN {
-        runs.splice(
-            SHOWN..,
-            [format!(
-                "others, {} in all",
-                words::number(ranks.len() as u64)
-            )],
-        );
+    let mut parts = Vec::new();
+    for run in ranks.chunk_by(|rank, next| rank.checked_add(1) == Some(*next)) {
+        match run {
+            [first, _, .., last] => parts.push(format!("{first} to {last}")),
+            _ => parts.extend(run.iter().map(u32::to_string)),
+        }
     }
-    format!(
-        "rank{} {}",
-        if ranks.len() == 1 { "" } else { "s" },
-        words::list(runs)
-    )
+    if parts.len() > SHOWN {
+        parts.truncate(SHOWN);
+        parts.push(format!(
+            "others, {} in all",
+            words::number(ranks.len() as u64)
+        ));
+    }
+    let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
+    format!("{noun} {}", words::list(parts))
 }
 
 /// Findings of one kind and one cause become one. Each report's root cause stays ahead of the rest.
@@ -40,54 +36,26 @@ pub fn merge(reports: Vec<Report>) -> Option<Report> {
         return Some(merged);
     }
     let mut all: Vec<(usize, Finding)> = merged.findings.drain(..).enumerate().collect();
-    for report in reports {
-        all.extend(report.findings.into_iter().enumerate());
-        merged.totals.processes = merged
-            .totals
-            .processes
-            .saturating_add(report.totals.processes);
-        merged.totals.calls = merged.totals.calls.saturating_add(report.totals.calls);
-        merged.totals.failed_calls = merged
-            .totals
-            .failed_calls
-            .saturating_add(report.totals.failed_calls);
-        merged.totals.launches = merged
-            .totals
-            .launches
-            .saturating_add(report.totals.launches);
-        merged.allowed = merged.allowed.saturating_add(report.allowed);
-        merged.abandoned = merged.abandoned.or(report.abandoned);
-        merged.lacked_a_gpu |= report.lacked_a_gpu;
-        merged.source_hashes.extend(report.source_hashes);
-        merged.not_checked.extend(report.not_checked);
-        // A launcher ends the healthy ranks with SIGTERM or SIGKILL.
-        let weight = |ending: Ending| match ending.status() {
-            0 => 0,
-            137 | 143 => 1,
-            _ => 2,
-        };
-        merged.ending =
-            std::cmp::max_by_key(report.ending, merged.ending, |&ending| weight(ending));
+    for mut report in reports {
+        all.extend(report.findings.drain(..).enumerate());
+        add_all_but_findings(&mut merged, report);
     }
     all.sort_by_key(|(position, finding)| (*position, finding.ranks.first().copied()));
-    let mut places: HashMap<_, usize> = HashMap::new();
+
+    let mut positions = HashMap::new();
     for (_, finding) in all {
-        let at = finding
-            .cause
-            .as_ref()
-            .or(finding.site.as_ref())
-            .map(|at| (at.file.clone(), at.line));
-        let code = finding
-            .stack
-            .user_frame()
-            .filter(|_| at.is_none())
-            .map(|frame| (frame.module.clone(), frame.offset));
-        match *places
-            .entry((finding.kind.clone(), at, code))
-            .or_insert(merged.findings.len())
-        {
-            place if place == merged.findings.len() => merged.findings.push(finding),
-            place => merged.findings[place].ranks.extend(finding.ranks),
+        let line = finding.cause.clone().or(finding.site.clone());
+        // With no debug info, the instruction stands for the line.
+        let instruction = match finding.stack.user_frame() {
+            Some(frame) if line.is_none() => Some((frame.module.clone(), frame.offset)),
+            _ => None,
+        };
+        match positions.entry((finding.kind.clone(), line, instruction)) {
+            Entry::Vacant(entry) => {
+                entry.insert(merged.findings.len());
+                merged.findings.push(finding);
+            }
+            Entry::Occupied(entry) => merged.findings[*entry.get()].ranks.extend(finding.ranks),
         }
     }
     for finding in &mut merged.findings {
@@ -97,6 +65,33 @@ pub fn merge(reports: Vec<Report>) -> Option<Report> {
     merged.not_checked.sort();
     merged.not_checked.dedup();
     Some(merged)
+}
+
+fn add_all_but_findings(merged: &mut Report, report: Report) {
+    let (sum, more) = (&mut merged.totals, report.totals);
+    sum.processes = sum.processes.saturating_add(more.processes);
+    sum.calls = sum.calls.saturating_add(more.calls);
+    sum.failed_calls = sum.failed_calls.saturating_add(more.failed_calls);
+    sum.launches = sum.launches.saturating_add(more.launches);
+    merged.allowed = merged.allowed.saturating_add(report.allowed);
+    merged.abandoned = merged.abandoned.take().or(report.abandoned);
+    merged.lacked_a_gpu |= report.lacked_a_gpu;
+    merged.source_hashes.extend(report.source_hashes);
+    merged.not_checked.extend(report.not_checked);
+    if gravity(report.ending) > gravity(merged.ending) {
+        merged.ending = report.ending;
+    }
+}
+
+/// A launcher ends the healthy ranks with SIGKILL or SIGTERM, so those say less than any other failure.
+fn gravity(ending: Ending) -> u8 {
+    const KILLED: u8 = 128 + 9;
+    const TERMINATED: u8 = 128 + 15;
+    match ending.status() {
+        0 => 0,
+        KILLED | TERMINATED => 1,
+        _ => 2,
+    }
 }
 
 #[cfg(test)]

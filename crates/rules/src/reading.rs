@@ -55,8 +55,11 @@ pub(crate) fn assigned<'c>(code: &'c str, name: &str) -> Option<&'c str> {
     }
 }
 
+/// The ways to write a null pointer.
+pub(crate) const NULLS: [&str; 3] = ["NULL", "nullptr", "0"];
+
 pub(crate) fn is_null(value: &str) -> bool {
-    ["NULL", "nullptr", "0"].contains(&value)
+    NULLS.contains(&value)
 }
 
 /// Whether a line has `&name`, and not the address of something that it points to.

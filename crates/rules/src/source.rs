@@ -11,64 +11,64 @@ use crate::{Edit, Label};
 const LINE_LIMIT: usize = 2000;
 
 pub(crate) struct Sources<'a> {
-    /// Each line as it is written, and with its comments and strings blanked out.
-    files: BTreeMap<&'a str, Vec<(&'a str, String)>>,
+    files: BTreeMap<&'a str, Vec<SourceLine<'a>>>,
+}
+
+struct SourceLine<'a> {
+    text: &'a str,
+    /// With its comments and strings blanked out.
+    code: String,
 }
 
 impl<'a> Sources<'a> {
     pub(crate) fn new(sources: &'a BTreeMap<String, Source>) -> Self {
-        let lines = |text: &'a str| {
-            let mut in_comment = false;
-            text.lines()
-                .map(|line| (line, blank_out(line, &mut in_comment)))
-                .collect()
-        };
-        let readable = sources.iter().filter_map(|(file, source)| match source {
-            Source::Text(text) => Some((file.as_str(), lines(text))),
-            _ => None,
-        });
-        Self {
-            files: readable.collect(),
+        let mut files = BTreeMap::new();
+        for (file, source) in sources {
+            if let Source::Text(text) = source {
+                let mut in_comment = false;
+                let lines = text.lines().map(|text| SourceLine {
+                    text,
+                    code: blank_out(text, &mut in_comment),
+                });
+                files.insert(file.as_str(), lines.collect());
+            }
         }
+        Self { files }
     }
 
-    fn get(&self, at: &Location) -> Option<&(&'a str, String)> {
-        let line = self
-            .files
-            .get(at.file.as_str())?
-            .get((at.line as usize).checked_sub(1)?)?;
-        (line.0.len() <= LINE_LIMIT).then_some(line)
+    fn get(&self, at: &Location) -> Option<&SourceLine<'a>> {
+        let index = (at.line as usize).checked_sub(1)?;
+        let line = self.files.get(at.file.as_str())?.get(index)?;
+        (line.text.len() <= LINE_LIMIT).then_some(line)
     }
 
     /// A line without its comments and strings; its columns are unchanged.
     pub(crate) fn code(&self, at: &Location) -> Option<&str> {
-        self.get(at).map(|(_, code)| code.as_str())
+        Some(&self.get(at)?.code)
     }
 
     pub(crate) fn text(&self, at: &Location) -> Option<&str> {
-        self.get(at).map(|(text, _)| *text)
+        Some(self.get(at)?.text)
     }
 
-    /// The same for every line of the file.
+    /// The code of every line of the file, with its number.
     pub(crate) fn all_code(&self, file: &str) -> impl DoubleEndedIterator<Item = (u32, &str)> {
         let lines = self.files.get(file).map(Vec::as_slice).unwrap_or_default();
         lines
             .iter()
             .enumerate()
-            .map(|(index, (_, code))| (index as u32 + 1, code.as_str()))
+            .map(|(index, line)| (index as u32 + 1, line.code.as_str()))
     }
 
+    /// The same for every file.
     pub(crate) fn everywhere(&self) -> impl Iterator<Item = (Location, &str)> {
         self.files.keys().flat_map(|&file| {
-            self.all_code(file).map(move |(line, code)| {
-                (
-                    Location {
-                        file: file.into(),
-                        line,
-                    },
-                    code,
-                )
-            })
+            let at = move |line| Location {
+                file: file.into(),
+                line,
+            };
+            self.all_code(file)
+                .map(move |(line, code)| (at(line), code))
         })
     }
 
@@ -79,25 +79,22 @@ impl<'a> Sources<'a> {
         words: &[&str],
         text: impl Into<String>,
     ) -> Option<Label> {
-        let (at, line) = (at?, self.get(at?));
-        let span = line.map_or(0..0, |(_, code)| {
-            let whole = code.len() - code.trim_start().len()..code.trim_end().len();
-            words
-                .iter()
-                .find_map(|word| find(code, word))
-                .unwrap_or(whole.start.min(whole.end)..whole.end)
-        });
-        let next = self.get(&Location {
+        let at = at?;
+        let code = self.code(at).unwrap_or_default().trim_end();
+        let whole_line = code.len() - code.trim_start().len()..code.len();
+        let next = Location {
             line: at.line.saturating_add(1),
             ..at.clone()
-        });
-        let [code, next_code] = [line, next].map(|line| line.map(|(text, _)| (*text).into()));
+        };
         Some(Label {
             at: at.clone(),
             text: text.into(),
-            code,
-            next_code,
-            span,
+            code: self.text(at).map(String::from),
+            next_code: self.text(&next).map(String::from),
+            span: words
+                .iter()
+                .find_map(|word| find(code, word))
+                .unwrap_or(whole_line),
         })
     }
 
@@ -107,7 +104,7 @@ impl<'a> Sources<'a> {
         span: Range<usize>,
         replacement: &str,
     ) -> Option<Edit> {
-        let (old, _) = self.get(at)?;
+        let old = self.text(at)?;
         let new = format!(
             "{}{replacement}{}",
             old.get(..span.start)?,
@@ -115,21 +112,19 @@ impl<'a> Sources<'a> {
         );
         Some(Edit {
             at: at.clone(),
-            old: (*old).into(),
+            old: old.into(),
             new,
         })
     }
 
     /// Replaces a word, if the line has it just once.
-    pub(crate) fn replace(
-        &self,
-        at: Option<&Location>,
-        word: &str,
-        replacement: &str,
-    ) -> Option<Edit> {
-        let code = self.code(at?)?;
-        let span = find(code, word).filter(|span| find(&code[span.end..], word).is_none())?;
-        self.edit(at?, span, replacement)
+    pub(crate) fn replace(&self, at: &Location, word: &str, replacement: &str) -> Option<Edit> {
+        let code = self.code(at)?;
+        let span = find(code, word)?;
+        if find(&code[span.end..], word).is_some() {
+            return None;
+        }
+        self.edit(at, span, replacement)
     }
 }
 
@@ -142,13 +137,17 @@ pub(crate) fn find(code: &str, word: &str) -> Option<Range<usize>> {
     let joins = |edge: Option<char>, neighbour: Option<char>| {
         edge.is_some_and(is_word_character) && neighbour.is_some_and(is_word_character)
     };
-    code.match_indices(word)
-        .filter(|_| !word.is_empty())
-        .map(|(start, _)| start..start + word.len())
-        .find(|span| {
-            !joins(word.chars().next(), code[..span.start].chars().next_back())
-                && !joins(word.chars().next_back(), code[span.end..].chars().next())
-        })
+    if word.is_empty() {
+        return None;
+    }
+    let mut spans = code
+        .match_indices(word)
+        .map(|(start, _)| start..start + word.len());
+    spans.find(|span| {
+        let goes_on_before = joins(word.chars().next(), code[..span.start].chars().next_back());
+        let goes_on_after = joins(word.chars().next_back(), code[span.end..].chars().next());
+        !goes_on_before && !goes_on_after
+    })
 }
 
 /// The variable that an expression such as `grid->rows[2]` starts from.
@@ -185,36 +184,43 @@ pub(crate) fn arguments<'c>(code: &'c str, function: &str) -> Option<Vec<&'c str
     bracketed(code[find(code, function)?.end..].trim_start()).map(|(parts, _)| parts)
 }
 
+/// Puts a space for each byte of a comment, and of what lies between quotes.
 fn blank_out(line: &str, in_comment: &mut bool) -> String {
-    let (mut code, mut rest, mut quote) = (String::with_capacity(line.len()), line, None);
+    let mut code = String::with_capacity(line.len());
+    let mut rest = line;
+    let mut open_quote = None;
     while let Some(character) = rest.chars().next() {
-        let (length, is_code) = match (character, quote) {
-            _ if *in_comment => {
-                *in_comment = !rest.starts_with("*/");
-                (if *in_comment { character.len_utf8() } else { 2 }, false)
+        let mut length = character.len_utf8();
+        let mut is_code = false;
+        if *in_comment {
+            if rest.starts_with("*/") {
+                *in_comment = false;
+                length = 2;
             }
-            ('\\', Some(_)) => (rest.chars().take(2).map(char::len_utf8).sum(), false),
-            (_, Some(closing)) => {
-                quote = quote.filter(|_| character != closing);
-                (character.len_utf8(), quote.is_none())
+        } else if open_quote == Some(character) {
+            open_quote = None;
+            is_code = true;
+        } else if open_quote.is_some() {
+            if character == '\\' {
+                length = rest.chars().take(2).map(char::len_utf8).sum();
             }
-            _ if rest.starts_with("//") => (rest.len(), false),
-            _ if rest.starts_with("/*") => {
-                *in_comment = true;
-                (2, false)
-            }
-            _ => {
-                // An apostrophe after a digit separates thousands.
-                let opens = character == '"'
-                    || character == '\'' && !code.ends_with(|it: char| it.is_ascii_hexdigit());
-                quote = opens.then_some(character);
-                (character.len_utf8(), true)
-            }
-        };
-        if is_code {
-            code += &rest[..length]
+        } else if rest.starts_with("//") {
+            length = rest.len();
+        } else if rest.starts_with("/*") {
+            *in_comment = true;
+            length = 2;
         } else {
-            code.extend(std::iter::repeat_n(' ', length))
+            is_code = true;
+            // An apostrophe after a digit separates thousands.
+            let follows_a_digit = code.ends_with(|last: char| last.is_ascii_hexdigit());
+            if character == '"' || character == '\'' && !follows_a_digit {
+                open_quote = Some(character);
+            }
+        }
+        if is_code {
+            code.push(character);
+        } else {
+            code.extend(std::iter::repeat_n(' ', length));
         }
         rest = &rest[length..];
     }

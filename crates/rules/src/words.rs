@@ -1,6 +1,19 @@
 //! Numbers and places as they are written in a report.
 
-use cuwhy_evidence::{Block, Call, Location, Memory, Stack};
+use std::collections::BTreeMap;
+
+use cuwhy_cuda::Bytes;
+use cuwhy_evidence::mistakes::{Buffer, BufferHome, Certainty, Dimensions, PastRelease, Spot};
+use cuwhy_evidence::{
+    Block, Call, Frame, GpuTargets, Location, Memory, ObjectKind, Stack, Storage,
+};
+
+use crate::functions;
+
+pub(crate) const ORDINALS: [&str; 6] = ["first", "second", "third", "fourth", "fifth", "sixth"];
+
+/// The element's type is not named, since it may be another in another build.
+pub(crate) const TIMES_ELEMENT: &str = "multiply the size by the `sizeof` of an element";
 
 pub fn number(value: impl Into<i128>) -> String {
     let value = value.into();
@@ -38,10 +51,43 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
+pub(crate) fn bytes(size: Bytes) -> String {
+    plural(size.0, "byte")
+}
+
 pub(crate) fn ordinal(index: usize) -> &'static str {
-    ["first", "second", "third", "fourth", "fifth", "sixth"]
-        .get(index)
-        .unwrap_or(&"last")
+    ORDINALS.get(index).unwrap_or(&"last")
+}
+
+pub(crate) fn probably(certainty: Certainty) -> &'static str {
+    match certainty {
+        Certainty::Certain => "",
+        Certainty::Probable => "probably ",
+    }
+}
+
+/// "(3, 1, 0)", or just "3" if the other two sizes are 1.
+pub(crate) fn position([x, y, z]: [u32; 3], size: [u32; 3]) -> String {
+    match size {
+        [_, 1, 1] => number(x),
+        [_, _, 1] => format!("({x}, {y})"),
+        _ => format!("({x}, {y}, {z})"),
+    }
+}
+
+/// "256" or "32 x 8", with "?" for a size that is not known.
+pub(crate) fn extent(sizes: Dimensions) -> String {
+    let last_used = sizes.iter().rposition(|&size| size != Some(1)).unwrap_or(0);
+    let shown = sizes.map(|size| size.map_or("?".into(), number));
+    shown[..=last_used].join(" x ")
+}
+
+/// Of a heap allocation that failed.
+pub(crate) fn too_much(asked: u64) -> String {
+    format!(
+        "it asked for {}, which is more than it could get",
+        size(asked)
+    )
 }
 
 /// "a, b and c"
@@ -63,15 +109,17 @@ pub fn line(location: &Location) -> String {
 }
 
 /// " at main.cu:9", " in `main`" or nothing.
-pub(crate) fn at(stack: &Stack) -> String {
-    match stack
-        .user_frame()
-        .map(|frame| (&frame.location, &frame.function))
-    {
-        Some((Some(location), _)) => format!(" at {}", line(location)),
-        Some((_, Some(function))) => format!(" in `{function}`"),
-        _ => String::new(),
+pub(crate) fn spot(spot: &Spot) -> String {
+    match (&spot.line, &spot.function) {
+        (Some(location), _) => format!(" at {}", line(location)),
+        (None, Some(function)) => format!(" in `{function}`"),
+        (None, None) => String::new(),
     }
+}
+
+/// The same for the user's innermost frame.
+pub(crate) fn at(stack: &Stack) -> String {
+    spot(&Spot::of_stack(stack))
 }
 
 pub(crate) fn memory(memory: Memory) -> &'static str {
@@ -84,79 +132,186 @@ pub(crate) fn memory(memory: Memory) -> &'static str {
 }
 
 /// Where the runtime's names are stripped only its calls of the driver are seen, and the user wrote the other name.
-pub(crate) fn allocator(block: &Block) -> String {
-    let has_names = block
-        .allocated
-        .0
-        .iter()
-        .any(|frame| frame.is_users && frame.function.is_some());
-    match block.allocator.as_str() {
-        "cuMemAlloc" if !has_names => "`cudaMalloc` or `cuMemAlloc`".into(),
-        "cuMemHostAlloc" if !has_names => "`cudaMallocHost` or `cuMemHostAlloc`".into(),
-        name => format!("`{name}`"),
+pub(crate) fn allocator(buffer: &Buffer) -> String {
+    let name = buffer.allocator().unwrap_or_default();
+    if !buffer.made.is_known()
+        && let Some(runtimes) = functions::runtime_allocator_behind(name)
+    {
+        return format!("`{runtimes}` or `{name}`");
+    }
+    format!("`{name}`")
+}
+
+pub(crate) fn kernel_object(kind: ObjectKind) -> &'static str {
+    match kind {
+        ObjectKind::Global => "a `__device__` variable",
+        ObjectKind::Constant => "a `__constant__` variable",
+        ObjectKind::Shared => "a `__shared__` array",
+        ObjectKind::DynamicShared => "the launch's dynamic shared memory",
+        ObjectKind::Local => "a local array",
+        ObjectKind::Parameters => "the kernel's parameters",
+        ObjectKind::Heap | ObjectKind::FreedHeap => "a block from a kernel's `malloc`",
+        ObjectKind::Registered => "host memory from `cudaHostRegister`",
     }
 }
 
-/// "1,024 bytes of GPU memory from `cudaMalloc` at main.cu:9"
+/// "1,024 bytes of GPU memory from `cudaMalloc` at main.cu:9", "`row`, a local variable of 64 bytes"
+pub(crate) fn buffer(buffer: &Buffer) -> String {
+    let size = buffer.size.map(bytes);
+    match &buffer.home {
+        BufferHome::Block { memory: kind, .. } => {
+            let amount = size.map(|size| size + " of ").unwrap_or_default();
+            format!(
+                "{amount}{} from {}{}",
+                memory(*kind),
+                allocator(buffer),
+                spot(&buffer.made)
+            )
+        }
+        BufferHome::Variable(storage) => {
+            let name = buffer
+                .name
+                .as_ref()
+                .map(|name| format!("`{name}`, "))
+                .unwrap_or_default();
+            let what = match storage {
+                Storage::Stack => "a local variable",
+                Storage::Global => "a global variable",
+                Storage::Device => "a variable on the GPU",
+            };
+            let amount = size.map(|size| format!(" of {size}")).unwrap_or_default();
+            format!("{name}{what}{amount}")
+        }
+        BufferHome::OfKernel(kind) => {
+            let amount = size.map(|size| format!(", of {size}")).unwrap_or_default();
+            format!("{}{amount}", kernel_object(*kind))
+        }
+        BufferHome::StackFrame(function) => {
+            format!(
+                "a local variable of {}",
+                quoted(function.as_deref(), "a host function")
+            )
+        }
+        BufferHome::Mapping => "memory that the program has mapped".into(),
+        BufferHome::Unknown => "whatever the kernel is given".into(),
+    }
+}
+
 pub(crate) fn block(block: &Block) -> String {
+    buffer(&Buffer::of_block(block, None))
+}
+
+/// For a label on an allocation or a declaration.
+pub(crate) fn made_here(buffer: &Buffer) -> String {
+    match (&buffer.home, buffer.size.map(bytes)) {
+        (BufferHome::Block { memory: kind, .. }, Some(size)) => {
+            format!("{size} of {}, allocated here", memory(*kind))
+        }
+        (BufferHome::Block { memory: kind, .. }, None) => {
+            format!("{}, allocated here", memory(*kind))
+        }
+        (_, Some(size)) => format!("{size}, declared here"),
+        (_, None) => "declared here".into(),
+    }
+}
+
+/// Of a block that is no longer there.
+pub(crate) fn history(block: &Buffer, release: &PastRelease) -> String {
     format!(
-        "{} of {} from {}{}",
-        plural(block.size, "byte"),
-        memory(block.memory),
-        allocator(block),
-        at(&block.allocated)
+        "it pointed to {}, released{}",
+        buffer(block),
+        spot(&release.spot)
     )
 }
 
 /// A launch is written with `<<<...>>>`, not with the function that it turns into.
 pub(crate) fn call(call: &Call) -> String {
-    let stub = call.stack.0.iter().position(|it| {
-        it.function
-            .as_ref()
-            .is_some_and(|name| name.contains("__device_stub_"))
-    });
-    let after_stub = stub.and_then(|stub| {
-        call.stack.0[stub..]
-            .iter()
-            .take_while(|frame| !frame.is_users)
-            .last()
-    });
-    match after_stub.map(|frame| {
-        frame
-            .function
-            .as_deref()
-            .filter(|name| !name.contains("__device_stub_"))
-    }) {
-        Some(Some(kernel)) => format!("the launch of `{kernel}`"),
-        Some(None) => "a kernel launch".into(),
-        None => format!("`{}`", call.function),
+    if let Some(kernel) = kernel_in_stack(&call.stack) {
+        format!("the launch of `{kernel}`")
+    } else if frames_of_launch(&call.stack).next().is_some() {
+        "a kernel launch".into()
+    } else {
+        format!("`{}`", call.function)
     }
+}
+
+/// nvcc wraps each kernel's stub in a host function of the kernel's own name.
+pub(crate) fn kernel_in_stack(stack: &Stack) -> Option<&str> {
+    let outermost = frames_of_launch(stack)
+        .last()
+        .filter(|frame| !is_launch_stub(frame))?;
+    outermost.function.as_deref()
+}
+
+/// Those that nvcc has written, from the stub up to the user's line.
+fn frames_of_launch(stack: &Stack) -> impl Iterator<Item = &Frame> {
+    let from_stub = stack.0.iter().skip_while(|frame| !is_launch_stub(frame));
+    from_stub.take_while(|frame| !frame.is_users)
+}
+
+fn is_launch_stub(frame: &Frame) -> bool {
+    frame
+        .function
+        .as_ref()
+        .is_some_and(|name| name.contains("__device_stub_"))
 }
 
 /// Without template arguments, and without the namespace in which Thrust and CUB put their version.
 pub fn short_name(name: &str) -> String {
+    let plain = without_template_arguments(name);
+    let qualified = match plain.split_once('(') {
+        Some((before, _)) if !before.is_empty() => before,
+        _ => &plain,
+    };
+    let is_version = |part: &&str| part.starts_with("THRUST_") || part.starts_with("CUB_");
+    let parts: Vec<_> = qualified
+        .split("::")
+        .filter(|part| !is_version(part))
+        .collect();
+    parts.join("::")
+}
+
+fn without_template_arguments(name: &str) -> String {
+    // An operator's own `<` or `>` has no partner.
+    if name.contains("operator") {
+        return name.split('<').next().unwrap_or(name).into();
+    }
+    let mut plain = String::new();
     let mut depth = 0u32;
-    let is_outside = |&character: &char| {
-        depth += u32::from(character == '<');
-        let is_outside = depth == 0;
-        depth = depth.saturating_sub((character == '>').into());
-        is_outside
-    };
-    let plain: String = if name.contains("operator") {
-        name.split('<').next().unwrap_or(name).into()
-    } else {
-        name.chars().filter(is_outside).collect()
-    };
-    let parts = plain
-        .split('(')
-        .next()
-        .filter(|it| !it.is_empty())
-        .unwrap_or(&plain)
-        .split("::");
-    parts
-        .filter(|part| !part.starts_with("THRUST_") && !part.starts_with("CUB_"))
-        .collect::<Vec<_>>()
-        .join("::")
+    for character in name.chars() {
+        match character {
+            '<' => depth += 1,
+            '>' if depth > 0 => depth -= 1,
+            _ if depth == 0 => plain.push(character),
+            _ => {}
+        }
+    }
+    plain
+}
+
+/// "GPUs of compute capability 7.5 or later"
+pub fn gpus(targets: &GpuTargets) -> String {
+    let capability = |architecture: u32| format!("{}.{}", architecture / 10, architecture % 10);
+    // Machine code runs on the later GPUs of the same major version.
+    let mut oldest_of_major = BTreeMap::new();
+    for &architecture in &targets.machine_code {
+        if targets.ptx.is_none_or(|ptx| architecture < ptx) {
+            oldest_of_major
+                .entry(architecture / 10)
+                .or_insert(architecture);
+        }
+    }
+    let mut ranges = Vec::new();
+    for (major, oldest) in oldest_of_major {
+        ranges.push(format!("{} to {major}.x", capability(oldest)));
+    }
+    if let Some(ptx) = targets.ptx {
+        ranges.push(format!("{} or later", capability(ptx)));
+    }
+    if ranges.is_empty() {
+        return "no GPU, since its parts were built for different ones".into();
+    }
+    format!("GPUs of compute capability {}", ranges.join(", and "))
 }
 
 /// "12.4" for 12040.

@@ -79,13 +79,15 @@ impl Evaluator<'_> {
                 return None;
             };
             let (slope, rest) = number.linear_in(symbol)?;
-            let rises = [(true, 1), (false, -1)]
-                .into_iter()
-                .find(|&(_, sign)| (&slope * sign).is_never_negative())?
-                .0;
-            number =
-                Some(&(&slope * if rises == is_highest { high } else { low }.as_ref()?) + &rest)
-                    .filter(Number::is_tame)?;
+            let rises = slope.is_never_negative();
+            if !rises && !(&slope * -1).is_never_negative() {
+                return None;
+            }
+            let counter = if rises == is_highest { high } else { low };
+            number = &(&slope * counter.as_ref()?) + &rest;
+            if !number.is_tame() {
+                return None;
+            }
         }
         Some(self.in_the_worst_case(number))
     }
@@ -128,7 +130,11 @@ impl Evaluator<'_> {
                 }
             }
         }
-        answers[0].filter(|_| answers.iter().all(|it| *it == answers[0]))
+        if answers == [answers[0]; 3] {
+            answers[0]
+        } else {
+            None
+        }
     }
 
     pub(crate) fn truth(&mut self, value: &Value) -> Option<bool> {
@@ -145,6 +151,11 @@ impl Evaluator<'_> {
             (Value::Unset(_) | Value::Lost(_), _)
             | (Value::Pointer(_), Type::Pointer)
             | (Value::Record(_), Type::Record(_)) => value,
+            (Value::Pointer(pointer), Type::Integer { bytes: 8, .. })
+                if self.objects[pointer.object].may_be_held_as_integer() =>
+            {
+                value
+            }
             (_, Type::Truth) => self
                 .truth(&value)
                 .map_or(Value::Unknown, |it| Value::integer(it.into())),
@@ -211,7 +222,8 @@ impl Evaluator<'_> {
                 let unit = match operator {
                     Operator::Add | Operator::Subtract | Operator::Multiply => first.or(*second),
                     // A part of a size is still in bytes, though no longer a multiple of anything.
-                    _ => first.filter(|_| second.is_none()).map(|_| 1),
+                    _ if first.is_some() && second.is_none() => Some(1),
+                    _ => None,
                 };
                 self.of_numbers(operator, a, b)
                     .filter(Number::is_tame)
@@ -242,11 +254,34 @@ impl Evaluator<'_> {
                         .as_ref(),
                 );
             }
+            (Value::Pointer(_), _) | (_, Value::Pointer(_))
+                if !is_comparison && matches!(of_type, Type::Integer { .. }) =>
+            {
+                self.of_integer_address(operator, a, b)
+            }
             _ => float(a)
                 .zip(float(b))
                 .map_or(Value::Unknown, |(a, b)| of_floats(operator, a, b)),
         };
         self.convert(value, of_type)
+    }
+
+    /// One of the operands is an address that is held as an integer.
+    fn of_integer_address(&mut self, operator: Operator, a: &Value, b: &Value) -> Value {
+        match (operator, a, b) {
+            (Operator::Add, address, Value::Number(bytes, _))
+            | (Operator::Add, Value::Number(bytes, _), address) => address.moved_by(Some(bytes)),
+            (Operator::Subtract, address, Value::Number(bytes, _)) => {
+                address.moved_by(Some(&(bytes * -1)))
+            }
+            // Whatever else is made of it may lead to its block again.
+            _ => {
+                let mut targets = [a.targets(), b.targets()].concat();
+                targets.retain(|&id| self.objects[id].may_be_held_as_integer());
+                self.escape(targets);
+                Value::Unknown
+            }
+        }
     }
 
     fn of_numbers(&mut self, operator: Operator, a: &Number, b: &Number) -> Option<Number> {

@@ -2,6 +2,8 @@
 
 use std::mem::{replace, take};
 
+use cuwhy_evidence::mistakes::Mistake;
+
 use super::*;
 use crate::ir::*;
 
@@ -9,7 +11,7 @@ const DEPTH_LIMIT: usize = 24;
 
 /// A call whose arguments have been computed.
 pub(crate) struct Given<'a> {
-    pub call: &'a Call,
+    pub call: &'a SourceCall,
     pub at: &'a At,
     pub values: Vec<Value>,
 }
@@ -28,7 +30,7 @@ impl Given<'_> {
     }
 
     /// Of all of its numbers.
-    pub(crate) fn origins(&self) -> Origins {
+    pub(crate) fn origins(&self) -> SizeOrigins {
         self.call
             .origins
             .iter()
@@ -42,7 +44,7 @@ impl Given<'_> {
 }
 
 impl<'a> Evaluator<'a> {
-    pub(super) fn call(&mut self, call: &'a Call, at: &'a At, this: Option<Value>) -> Value {
+    pub(super) fn call(&mut self, call: &'a SourceCall, at: &'a At, this: Option<Value>) -> Value {
         let values = this
             .into_iter()
             .chain(call.arguments.iter().map(|it| self.value(it)))
@@ -74,19 +76,22 @@ impl<'a> Evaluator<'a> {
     /// It is not known which copies of an object the compiler leaves out, so what a destructor does is not kept. Only a
     /// release by the wrong function is wrong whenever it comes.
     pub(super) fn try_destructor(&mut self, id: Id) {
-        let destructor = self.objects[id]
-            .destructor
-            .as_ref()
-            .filter(|_| !self.state.is_unreachable);
+        if self.state.is_unreachable {
+            return;
+        }
+        let destructor = self.objects[id].destructor.as_ref();
         let Some((unit, function)) = destructor.and_then(|key| self.callee(key)) else {
             return;
         };
         let (before, found) = (self.state.clone(), self.found.len());
         self.enter(unit, function, &[Value::start_of(id)], None);
-        self.found
-            .iter_mut()
-            .skip(found)
-            .for_each(|it| it.is_retracted |= it.draft.kind != "mismatched-free");
+        for found in self.found.iter_mut().skip(found) {
+            let is_mismatch = matches!(
+                found.incident.mistake,
+                Mistake::WrongRelease(_) | Mistake::NotABlock(_)
+            );
+            found.is_retracted |= !is_mismatch;
+        }
         self.state = before;
     }
 
@@ -112,11 +117,11 @@ impl<'a> Evaluator<'a> {
         let (guard, called_at) = (self.state.guard, given.map(|it| it.at.clone()));
         self.callers.push(replace(
             &mut self.frame,
-            Frame {
+            Activation {
                 function: Some(function),
                 unit,
                 called_at,
-                ..Frame::default()
+                ..Activation::default()
             },
         ));
         for (index, parameter) in function.parameters.iter().enumerate() {
@@ -129,24 +134,18 @@ impl<'a> Evaluator<'a> {
             self.frame.variables.insert(parameter.key.clone(), id);
             self.frame.locals.push(id);
         }
-        self.escape(
-            values
-                .iter()
-                .skip(function.parameters.len())
-                .flat_map(Value::targets)
-                .collect(),
-        );
+        // The extra arguments of a variadic function are not followed.
+        self.escape_all(values.get(function.parameters.len()..).unwrap_or_default());
         self.run(&function.body);
-        take(&mut self.frame.returns)
-            .into_iter()
-            .for_each(|state| self.join(state));
+        let returns = take(&mut self.frame.returns);
+        self.join_all(returns);
         // A path that returned early has not been through the ends of its scopes.
         for id in take(&mut self.frame.destroyed) {
             self.unknown_code(&[Value::start_of(id)]);
         }
-        take(&mut self.frame.ended)
-            .iter()
-            .for_each(|id| _ = self.state.contents.remove(id));
+        for id in take(&mut self.frame.ended) {
+            self.state.contents.remove(&id);
+        }
         let lost = self.lost_allocations(given);
         self.end_scope(0);
         self.frame = self.callers.pop().unwrap_or_default();

@@ -2,11 +2,9 @@
 
 use std::rc::Rc;
 
-use cuwhy_rules::Severity;
-
 use super::*;
 use crate::ir::*;
-use crate::lints::Access;
+use crate::lints::SourceAccess;
 
 const BUILT_IN: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
 
@@ -27,27 +25,16 @@ impl<'a> Evaluator<'a> {
                 index,
                 element,
             } => {
-                let (pointer, index) = (self.value(pointer), self.used(index));
-                // An unsigned index that has wrapped round is easier to recognise as the negative one that was meant.
-                let meant = index
-                    .constant()
-                    .filter(|it| (0xffff_0000..1 << 32).contains(it) && self.thread.is_some())
-                    .map(|it| Number::from(it - (1 << 32)));
-                let index = meant.as_ref().or(index.number());
-                let signed = index
-                    .and_then(Number::unsigned)
-                    .map(|it| Number::from(i128::from(it as i64)));
-                pointer.moved_by(
-                    signed
-                        .as_ref()
-                        .or(index)
-                        .map(|it| it * i128::from(element.size))
-                        .as_ref(),
-                )
+                let pointer = self.value(pointer);
+                let index = self.used(index);
+                let offset = index
+                    .number()
+                    .map(|index| &self.as_meant(index) * i128::from(element.size));
+                pointer.moved_by(offset.as_ref())
             }
             Form::Load(address, of_type) => self.built_in(address).unwrap_or_else(|| {
                 let pointer = self.value(address);
-                let pointer = self.access(pointer, &Access::of(address, *of_type, false));
+                let pointer = self.access(pointer, &SourceAccess::of(address, *of_type, false));
                 self.read(&pointer, *of_type)
             }),
             Form::Store {
@@ -63,7 +50,7 @@ impl<'a> Evaluator<'a> {
                     self.value(value)
                 };
                 let pointer = self.value(to);
-                let pointer = self.access(pointer, &Access::of(to, *of_type, true));
+                let pointer = self.access(pointer, &SourceAccess::of(to, *of_type, true));
                 let Some(operator) = operator else {
                     self.name_block(&value, to.name());
                     self.write(&pointer, &value, *of_type);
@@ -104,7 +91,9 @@ impl<'a> Evaluator<'a> {
                                 .map(|(at, cell)| (offset.saturating_add(*at), cell.clone())),
                         ),
                         (value, Type::Record(_)) => self.escape(value.targets()),
-                        (value, _) => _ = cells.insert(*offset, (of_type.size(), value)),
+                        (value, _) => {
+                            cells.insert(*offset, (of_type.size(), value));
+                        }
                     }
                 }
                 Value::Record(cells.into())
@@ -131,7 +120,7 @@ impl<'a> Evaluator<'a> {
                 value,
             } => {
                 let length = count.as_ref().map_or(Value::integer(1), |it| self.used(it));
-                self.check_length(&length, element, at, Severity::Warning);
+                self.check_length(&length, element, at, false);
                 let id = self.new_block(&length, element, at);
                 self.objects[id].size_origins = origins.clone();
                 match value {
@@ -157,15 +146,31 @@ impl<'a> Evaluator<'a> {
         }
     }
 
+    /// An unsigned index that has wrapped round is easier to recognise as the negative one that was meant.
+    fn as_meant(&self, index: &Number) -> Number {
+        match index.unsigned() {
+            Some(wrapped @ 0xffff_0000..=0xffff_ffff) if self.thread.is_some() => {
+                i128::from(wrapped as i32).into()
+            }
+            Some(index) => i128::from(index as i64).into(),
+            None => index.clone(),
+        }
+    }
+
     /// A value that is dropped is not read.
     pub(super) fn effects(&mut self, expression: &'a Expression) {
         match &*expression.form {
             Form::Sequence(first, second) => {
-                [first, second].into_iter().for_each(|it| self.effects(it))
+                self.effects(first);
+                self.effects(second);
             }
             Form::Convert(inner, _) => self.effects(inner),
-            Form::Load(address, _) => _ = self.value(address),
-            _ => _ = self.value(expression),
+            Form::Load(address, _) => {
+                self.value(address);
+            }
+            _ => {
+                self.value(expression);
+            }
         }
     }
 
@@ -186,7 +191,7 @@ impl<'a> Evaluator<'a> {
     }
 
     pub(crate) fn unknown_code(&mut self, given: &[Value]) {
-        self.escape(given.iter().flat_map(Value::targets).collect());
+        self.escape_all(given);
         if self.thread.is_none() {
             self.change_globals(Globals::Changed);
         }
@@ -212,7 +217,7 @@ impl<'a> Evaluator<'a> {
 
     fn temporary(&mut self, at: &At) -> Id {
         let id = self.create(
-            Object::new("a temporary", at, Storage::Stack, None),
+            TrackedObject::new("a temporary", at, StorageClass::Stack, None),
             Contents::unknown(),
         );
         self.frame.locals.push(id);
@@ -239,15 +244,15 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    pub(super) fn object_of(declaration: &Declaration, size: Option<Number>) -> Object {
-        let size = size.or(Some(declaration.of_type.size().into())
-            .filter(|_| declaration.length.is_none() && declaration.of_type.size() > 0));
-        Object {
+    pub(super) fn object_of(declaration: &Declaration, size: Option<Number>) -> TrackedObject {
+        let is_size_fixed = declaration.length.is_none() && declaration.of_type.size() > 0;
+        let size = size.or_else(|| is_size_fixed.then(|| declaration.of_type.size().into()));
+        TrackedObject {
             element: declaration.element.clone(),
             size_origins: declaration.length_origins.clone(),
             has_destructor: declaration.has_destructor,
             destructor: declaration.destructor.clone(),
-            ..Object::new(
+            ..TrackedObject::new(
                 &declaration.name,
                 &declaration.at,
                 declaration.storage,
@@ -257,7 +262,7 @@ impl<'a> Evaluator<'a> {
     }
 
     pub(super) fn declare(&mut self, declaration: &'a Declaration) {
-        if let Storage::Shared | Storage::DynamicShared = declaration.storage {
+        if let StorageClass::Shared | StorageClass::DynamicShared = declaration.storage {
             let id = self.shared_memory(declaration);
             self.frame
                 .variables
@@ -296,7 +301,7 @@ impl<'a> Evaluator<'a> {
             return Some(id);
         }
         let id = match declaration.storage {
-            Storage::DynamicShared => self.create(
+            StorageClass::DynamicShared => self.create(
                 Self::object_of(declaration, thread.dynamic_shared.clone()),
                 Contents::escaped(),
             ),
@@ -317,13 +322,13 @@ impl<'a> Evaluator<'a> {
             return Some(id);
         }
         let (unit, declaration) = self.program.global(self.frame.unit, key)?;
-        if let Storage::Shared | Storage::DynamicShared = declaration.storage {
+        if let StorageClass::Shared | StorageClass::DynamicShared = declaration.storage {
             let id = self.shared_memory(declaration)?;
             self.escape(vec![id]);
             return Some(id);
         }
         // A `__device__` variable is one object to kernels, and its stand-in on the host another.
-        let is_kernels = declaration.storage == Storage::Symbol && self.thread.is_some();
+        let is_kernels = declaration.storage == StorageClass::Symbol && self.thread.is_some();
         if let Some(&id) = self.globals.get(&(key.clone(), is_kernels)) {
             return Some(id);
         }
@@ -331,13 +336,13 @@ impl<'a> Evaluator<'a> {
         object.is_constant =
             declaration.is_constant && !declaration.is_volatile && declaration.value.is_some();
         object.storage = match declaration.storage {
-            Storage::Symbol if is_kernels => Storage::Device,
-            Storage::Symbol if object.is_constant => Storage::Managed,
+            StorageClass::Symbol if is_kernels => StorageClass::Device,
+            StorageClass::Symbol if object.is_constant => StorageClass::Managed,
             storage => storage,
         };
         object.initial = Some(Contents::escaped().into());
-        let is_followed =
-            !declaration.is_volatile && (object.is_constant || object.storage == Storage::Global);
+        let is_followed = !declaration.is_volatile
+            && (object.is_constant || object.storage == StorageClass::Global);
         self.objects.push(object);
         self.globals.insert((key.clone(), is_kernels), id);
         if is_followed {
@@ -358,9 +363,9 @@ impl<'a> Evaluator<'a> {
         );
         self.callers.push(std::mem::replace(
             &mut self.frame,
-            Frame {
+            Activation {
                 unit,
-                ..Frame::default()
+                ..Activation::default()
             },
         ));
         let value = match &declaration.value {

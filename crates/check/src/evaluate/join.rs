@@ -18,6 +18,12 @@ impl Evaluator<'_> {
         self.meet(other, false);
     }
 
+    pub(super) fn join_all(&mut self, others: Vec<State>) {
+        for other in others {
+            self.join(other);
+        }
+    }
+
     pub(super) fn widen(&mut self, other: State) {
         self.meet(other, true);
     }
@@ -82,13 +88,14 @@ impl Join<'_, '_> {
             }
             (Value::Pointer(first), Value::Pointer(second)) => {
                 let [one, other] = [first, second].map(|it| &self.evaluator.objects[it.object]);
-                let offset = first
-                    .offset
-                    .clone()
-                    .filter(|_| first.offset == second.offset);
+                let offset = if first.offset == second.offset {
+                    first.offset.clone()
+                } else {
+                    None
+                };
                 let may_be_null = first.may_be_null || second.may_be_null;
                 if first.object == second.object {
-                    return Value::Pointer(Pointer {
+                    return Value::Pointer(TrackedPointer {
                         object: first.object,
                         offset,
                         may_be_null,
@@ -101,7 +108,7 @@ impl Join<'_, '_> {
                     } else {
                         self.evaluator.stand_in(first.object)
                     };
-                    return Value::Pointer(Pointer {
+                    return Value::Pointer(TrackedPointer {
                         object,
                         offset,
                         may_be_null,
@@ -112,7 +119,7 @@ impl Join<'_, '_> {
                 if !self.widens
                     && (other.constant() == Some(0) || matches!(other, Value::Unset(_))) =>
             {
-                return Value::Pointer(Pointer {
+                return Value::Pointer(TrackedPointer {
                     may_be_null: true,
                     ..pointer.clone()
                 });
@@ -128,42 +135,39 @@ impl Join<'_, '_> {
         let offsets: BTreeSet<_> = sides.iter().flat_map(|it| it.keys()).copied().collect();
         let mut joined = Cells::new();
         for offset in offsets {
-            let cell = match sides.map(|it| it.get(&offset)) {
-                [Some(a), Some(b)] if a.0 == b.0 => (a.0, self.values(&a.1, &b.1)),
+            let (size, value) = match sides.map(|cells| cells.get(&offset)) {
+                [Some((size, a)), Some((other_size, b))] if size == other_size => {
+                    (*size, self.values(a, b))
+                }
                 [Some((size, value)), None] if are_exact[1] => {
                     (*size, self.values(value, &Value::Unset(0)))
                 }
                 [None, Some((size, value))] if are_exact[0] => {
                     (*size, self.values(value, &Value::Unset(0)))
                 }
-                either => {
-                    self.lost.extend(
-                        either
-                            .into_iter()
-                            .flatten()
-                            .flat_map(|(_, value)| value.targets()),
-                    );
-                    (
-                        either
-                            .into_iter()
-                            .flatten()
-                            .map(|it| it.0)
-                            .max()
-                            .unwrap_or(1),
-                        Value::Unknown,
-                    )
+                unlike => {
+                    let mut largest = 0;
+                    for (size, value) in unlike.into_iter().flatten() {
+                        largest = largest.max(*size);
+                        self.lost.extend(value.targets());
+                    }
+                    (largest, Value::Unknown)
                 }
             };
             // Only an exact object has to tell what is unknown from what is unset.
-            joined.extend(
-                (cell.1 != Value::Unknown || are_exact == [true; 2]).then_some((offset, cell)),
-            );
+            if value != Value::Unknown || are_exact == [true; 2] {
+                joined.insert(offset, (size, value));
+            }
         }
         joined
     }
 
     fn contents(&mut self, a: &Contents, b: &Contents) -> Contents {
-        let freed = a.freed.clone().filter(|_| b.freed.is_some());
+        let freed = if b.freed.is_some() {
+            a.freed.clone()
+        } else {
+            None
+        };
         if a.has_escaped || b.has_escaped {
             self.lost
                 .extend([a, b].into_iter().flat_map(|it| state::targets(&it.cells)));

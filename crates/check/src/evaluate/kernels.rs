@@ -17,13 +17,12 @@ pub(crate) enum Pass {
     Other,
 }
 
-pub(crate) struct Thread<'a> {
+pub(crate) struct FollowedThread<'a> {
     pub pass: Pass,
     pub kernel: &'a Function,
     /// `None` where no launch of the kernel is seen.
     pub launched_at: Option<&'a At>,
-    /// Each with its name at the launch.
-    pub arguments: Vec<(String, Value)>,
+    pub arguments: Vec<KernelArgument>,
     /// `threadIdx`, `blockIdx`, `blockDim` and `gridDim`.
     pub coordinates: [Triple; 4],
     pub dynamic_shared: Option<Number>,
@@ -34,6 +33,12 @@ pub(crate) struct Thread<'a> {
     pub shared: HashMap<Name, Id>,
     pub first_object: Id,
     pub first_symbol: Symbol,
+}
+
+pub(crate) struct KernelArgument {
+    /// At the launch. Empty if it has none.
+    pub name: String,
+    pub value: Value,
 }
 
 fn origin() -> Triple {
@@ -61,12 +66,12 @@ impl<'a> Evaluator<'a> {
                 .unwrap_or_default()
         });
         let (grid, block) = (self.dimensions(&grid), self.dimensions(&block));
+        let is_taken = self.check_launch(given, &grid, &block, shared.number());
         // A kernel that launches another gives it pointers, but none of its threads.
-        let kernel = kernel.filter(|_| self.thread.is_none());
-        let is_taken = self.check_launch(given, &grid, &block, shared.constant());
-        let Some((unit, kernel)) = kernel.filter(|_| is_taken) else {
+        let is_followed = is_taken && self.thread.is_none();
+        let (Some((unit, kernel)), true) = (kernel, is_followed) else {
             self.check_arguments(given);
-            return self.escape(given.values.iter().flat_map(Value::targets).collect());
+            return self.escape_all(&given.values);
         };
         let (before, guard) = (self.state.is_unreachable, self.state.guard);
         let mut thread = self.new_thread(kernel, grid, block);
@@ -74,7 +79,10 @@ impl<'a> Evaluator<'a> {
             .values
             .iter()
             .enumerate()
-            .map(|(index, value)| (given.name(index), value.clone()))
+            .map(|(index, value)| KernelArgument {
+                name: given.name(index),
+                value: value.clone(),
+            })
             .collect();
         (thread.launched_at, thread.dynamic_shared) = (Some(given.at), shared.number().cloned());
         let count = self.launches.entry(given.at.clone()).or_default();
@@ -83,7 +91,7 @@ impl<'a> Evaluator<'a> {
         self.run_kernel(unit, thread, is_sampled);
         self.state.guard = guard;
         if self.has_captured || self.state.is_unreachable != before {
-            self.escape(given.values.iter().flat_map(Value::targets).collect());
+            self.escape_all(&given.values);
         }
     }
 
@@ -102,7 +110,8 @@ impl<'a> Evaluator<'a> {
         );
         let argument = |parameter: &Declaration| match parameter.of_type {
             Type::Pointer if function.is_kernel => {
-                let object = Object::new(&parameter.name, &parameter.at, Storage::Device, None);
+                let object =
+                    TrackedObject::new(&parameter.name, &parameter.at, StorageClass::Device, None);
                 Value::start_of(self.create(object, Contents::escaped()))
             }
             of_type => self.unknown(of_type),
@@ -111,9 +120,12 @@ impl<'a> Evaluator<'a> {
             .parameters
             .iter()
             .map(argument)
-            .map(|it| (String::new(), it))
+            .map(|value| KernelArgument {
+                name: String::new(),
+                value,
+            })
             .collect();
-        let thread = Thread {
+        let thread = FollowedThread {
             arguments,
             ..self.new_thread(function, grid, block)
         };
@@ -121,9 +133,14 @@ impl<'a> Evaluator<'a> {
         self.run_kernel(unit, thread, function.is_kernel && !is_called);
     }
 
-    fn new_thread(&mut self, kernel: &'a Function, grid: Triple, block: Triple) -> Thread<'a> {
+    fn new_thread(
+        &mut self,
+        kernel: &'a Function,
+        grid: Triple,
+        block: Triple,
+    ) -> FollowedThread<'a> {
         let first_symbol = self.symbols.len();
-        Thread {
+        FollowedThread {
             pass: Pass::Any,
             kernel,
             launched_at: None,
@@ -143,10 +160,14 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn run_kernel(&mut self, unit: usize, mut thread: Thread<'a>, is_sampled: bool) {
+    fn run_kernel(&mut self, unit: usize, mut thread: FollowedThread<'a>, is_sampled: bool) {
         let (kernel, values): (_, Vec<_>) = (
             thread.kernel,
-            thread.arguments.iter().map(|it| it.1.clone()).collect(),
+            thread
+                .arguments
+                .iter()
+                .map(|argument| argument.value.clone())
+                .collect(),
         );
         let samples = if is_sampled {
             samples(&thread)
@@ -159,11 +180,14 @@ impl<'a> Evaluator<'a> {
         self.enter(unit, kernel, &values, None);
         if self.state.is_unreachable {
             self.state = host;
-            self.escape(values.iter().flat_map(Value::targets).collect());
+            self.escape_all(&values);
         }
         let after = self.state.clone();
         for (index, [inner, outer]) in samples.into_iter().enumerate() {
-            let Some(thread) = self.thread.as_mut().filter(|_| self.steps < PATIENCE) else {
+            if self.steps >= PATIENCE {
+                break;
+            }
+            let Some(thread) = &mut self.thread else {
                 break;
             };
             (thread.pass, thread.rounded) = if index == 0 {
@@ -175,57 +199,56 @@ impl<'a> Evaluator<'a> {
             self.enter(unit, kernel, &values, None);
             self.state = after.clone();
         }
-        let shared = self.thread.take().map(|it| it.shared).unwrap_or_default();
-        shared
-            .values()
-            .for_each(|id| _ = self.state.contents.remove(id));
+        if let Some(thread) = self.thread.take() {
+            for id in thread.shared.values() {
+                self.state.contents.remove(id);
+            }
+        }
     }
 
-    fn rounded(&self, thread: &Thread) -> Vec<Symbol> {
+    fn rounded(&self, thread: &FollowedThread) -> Vec<Symbol> {
         let is_free = |symbol: Symbol| {
             matches!(self.symbols[symbol], Meaning::Unknown | Meaning::Small)
                 && !self.aligned.contains(&symbol)
         };
-        let is_rounded = |&symbol: &Symbol| matches!(&self.symbols[symbol], Meaning::Quotient { dividend, .. } if dividend.factors().all(|it| it == 1) && dividend.symbols().all(is_free));
-        thread.coordinates[3]
-            .iter()
+        let is_rounded = |&symbol: &Symbol| {
+            let Meaning::Quotient { dividend, .. } = &self.symbols[symbol] else {
+                return false;
+            };
+            dividend.factors().all(|factor| factor == 1) && dividend.symbols().all(is_free)
+        };
+        let [.., grid] = &thread.coordinates;
+        grid.iter()
             .flat_map(Number::symbols)
             .filter(is_rounded)
             .collect()
     }
 
-    fn sizes(&self, thread: &Thread) -> Vec<Symbol> {
-        let values = thread.arguments.iter().map(|it| &it.1);
-        let buffers = values
-            .clone()
-            .flat_map(Value::targets)
-            .filter_map(|id| self.objects[id].size.as_ref());
-        let counts = values
-            .filter_map(Value::number)
-            .filter(|_| thread.launched_at.is_none());
-        let direct: Vec<_> = thread.coordinates[2..]
-            .iter()
-            .flatten()
-            .chain(buffers)
-            .chain(counts)
-            .flat_map(Number::symbols)
-            .collect();
-        let behind = direct.iter().filter_map(|&it| {
-            if let Meaning::Quotient { dividend, .. } = &self.symbols[it] {
-                Some(dividend)
-            } else {
-                None
+    fn sizes(&self, thread: &FollowedThread) -> Vec<Symbol> {
+        let [_, _, block, grid] = &thread.coordinates;
+        let mut numbers: Vec<&Number> = block.iter().chain(grid).collect();
+        for argument in &thread.arguments {
+            for id in argument.value.targets() {
+                numbers.extend(&self.objects[id].size);
             }
-        });
-        behind
-            .flat_map(Number::symbols)
-            .chain(direct.iter().copied())
-            .collect()
+            // With no launch, any count may be a size.
+            if thread.launched_at.is_none() {
+                numbers.extend(argument.value.number());
+            }
+        }
+        let mut symbols = Vec::new();
+        for symbol in numbers.into_iter().flat_map(Number::symbols) {
+            symbols.push(symbol);
+            if let Meaning::Quotient { dividend, .. } = &self.symbols[symbol] {
+                symbols.extend(dividend.symbols());
+            }
+        }
+        symbols
     }
 }
 
 /// Pairs of `threadIdx` and `blockIdx`: the first thread, the last ones, and those at each count that the kernel is given.
-fn samples(thread: &Thread) -> Vec<[Triple; 2]> {
+fn samples(thread: &FollowedThread) -> Vec<[Triple; 2]> {
     let [_, _, block, grid] = &thread.coordinates;
     let last = |sizes: &Triple| sizes.each_ref().map(|it| it + -1);
     let along = |x: i128| [x.into(), Number::default(), Number::default()];
@@ -238,7 +261,7 @@ fn samples(thread: &Thread) -> Vec<[Triple; 2]> {
             let counts = thread
                 .arguments
                 .iter()
-                .filter_map(|it| it.1.constant())
+                .filter_map(|argument| argument.value.constant())
                 .filter(|it| (2..=width.saturating_mul(blocks)).contains(it))
                 .max();
             let indices = counts

@@ -47,7 +47,7 @@ impl Counter {
 }
 
 #[derive(Clone, Copy)]
-enum Followed {
+enum FollowedTurn {
     Nothing,
     /// Counted from 0.
     Turn(i128),
@@ -62,7 +62,7 @@ pub(crate) struct RunningLoop<'a> {
     pub first_symbol: usize,
     /// As it was before the first turn.
     counter: Option<Counter>,
-    followed: Followed,
+    followed: FollowedTurn,
 }
 
 pub(crate) fn unconverted(mut expression: &Expression) -> &Expression {
@@ -84,7 +84,7 @@ impl<'a> Evaluator<'a> {
             syntax: turns,
             first_symbol,
             counter: None,
-            followed: Followed::Nothing,
+            followed: FollowedTurn::Nothing,
         });
         let mut goes_on = if turns.tests_first {
             self.condition(turns)
@@ -112,7 +112,7 @@ impl<'a> Evaluator<'a> {
         };
         for number in 0..singly {
             if goes_on == Some(true) && !self.state.is_unreachable {
-                self.now_following(Followed::Turn(number));
+                self.now_following(FollowedTurn::Turn(number));
                 self.turn(turns);
                 goes_on = self.condition(turns);
             }
@@ -121,11 +121,8 @@ impl<'a> Evaluator<'a> {
             self.summarise(turns, goes_on.is_some());
         }
         self.loops.pop();
-        self.frame
-            .breaks
-            .split_off(breaks)
-            .into_iter()
-            .for_each(|state| self.join(state));
+        let arriving = self.frame.breaks.split_off(breaks);
+        self.join_all(arriving);
         self.end_guard(guard, jumps);
     }
 
@@ -143,11 +140,8 @@ impl<'a> Evaluator<'a> {
             self.frame.jumps(),
         );
         self.run(&turns.body);
-        self.frame
-            .continues
-            .split_off(continues)
-            .into_iter()
-            .for_each(|state| self.join(state));
+        let arriving = self.frame.continues.split_off(continues);
+        self.join_all(arriving);
         self.end_guard(guard, jumps);
         if let Some(step) = &turns.step {
             self.effects(step);
@@ -173,20 +167,24 @@ impl<'a> Evaluator<'a> {
             Operator::AtLeast => (0, -1),
             _ => return None,
         };
-        matches!(*address.form, Form::Variable { .. }).then_some(())?;
+        if !matches!(*address.form, Form::Variable { .. }) {
+            return None;
+        }
         let (address, of_type) = (self.value(address), *of_type);
         let first = self.read(&address, of_type).number()?.clone();
         let (before, found) = (self.state.clone(), self.found.len());
         let bound = self.value(bound);
-        let next = turns
-            .step
-            .as_ref()
-            .map(|it| (self.effects(it), self.read(&address, of_type)).1);
+        let mut next = None;
+        if let Some(step) = &turns.step {
+            self.effects(step);
+            next = Some(self.read(&address, of_type));
+        }
         self.state = before;
         self.discard_findings(found);
-        let step = next.map_or(Some(Number::from(direction)), |it| {
-            Some(it.number()? - &first)
-        })?;
+        let step = match next {
+            Some(next) => next.number()? - &first,
+            None => Number::from(direction),
+        };
         let counter = Counter {
             limit: bound.number()? + slack,
             address,
@@ -214,14 +212,14 @@ impl<'a> Evaluator<'a> {
         };
         let is_last = match (followed, counter.turns()) {
             (_, Some(..=1)) => false,
-            (Followed::Turn(number), turns) => turns == Some(number + 1),
-            (Followed::All(symbol), _) => offset.symbols().any(|it| it == *symbol),
-            (Followed::Nothing, _) => false,
+            (FollowedTurn::Turn(number), turns) => turns == Some(number + 1),
+            (FollowedTurn::All(symbol), _) => offset.symbols().any(|it| it == *symbol),
+            (FollowedTurn::Nothing, _) => false,
         };
         is_last && syntax.condition.as_ref().is_some_and(is_inclusive)
     }
 
-    fn now_following(&mut self, followed: Followed) {
+    fn now_following(&mut self, followed: FollowedTurn) {
         if let Some(running) = self.loops.last_mut() {
             running.followed = followed;
         }
@@ -284,10 +282,9 @@ impl<'a> Evaluator<'a> {
         }
         // A loop that can be left early may never reach its last turn.
         if self.frame.jump_counts() != jumps {
-            self.found
-                .iter_mut()
-                .skip(found)
-                .for_each(|it| it.is_retracted |= it.rests_on_numbers);
+            for found in self.found.iter_mut().skip(found) {
+                found.is_retracted |= found.relies_on == Reliance::Numbers;
+            }
         }
     }
 
@@ -297,12 +294,12 @@ impl<'a> Evaluator<'a> {
             self.new_guard();
         }
         let Some(counter) = counter else {
-            self.now_following(Followed::Nothing);
+            self.now_following(FollowedTurn::Nothing);
             self.turn(turns);
             return true;
         };
         let (symbol, now) = (self.symbols.len(), self.symbol(counter.meaning()));
-        self.now_following(Followed::All(symbol));
+        self.now_following(FollowedTurn::All(symbol));
         self.write(
             &counter.address,
             &Value::Number(now.clone(), None),

@@ -3,19 +3,19 @@
 use std::rc::Rc;
 
 use super::*;
-use crate::ir::{Storage, Type};
+use crate::ir::{StorageClass, Type};
 
 /// An object with more known values than this forgets them.
 const CELL_LIMIT: usize = 128;
 
 impl Evaluator<'_> {
-    pub(crate) fn create(&mut self, object: Object, contents: Contents) -> Id {
+    pub(crate) fn create(&mut self, object: TrackedObject, contents: Contents) -> Id {
         let guard = if self.loops.is_empty() && self.thread.is_none() {
             self.state.guard
         } else {
             0
         };
-        self.objects.push(Object { guard, ..object });
+        self.objects.push(TrackedObject { guard, ..object });
         self.state
             .contents
             .insert(self.objects.len() - 1, contents.into());
@@ -23,7 +23,7 @@ impl Evaluator<'_> {
     }
 
     pub(crate) fn stand_in(&mut self, like: Id) -> Id {
-        self.objects.push(Object {
+        self.objects.push(TrackedObject {
             size: None,
             is_stand_in: true,
             replaced: None,
@@ -90,6 +90,10 @@ impl Evaluator<'_> {
         }
     }
 
+    pub(crate) fn escape_all(&mut self, values: &[Value]) {
+        self.escape(values.iter().flat_map(Value::targets).collect());
+    }
+
     /// Code that is not followed has run.
     pub(crate) fn change_globals(&mut self, how: Globals) {
         self.state.globals = self.state.globals.max(how);
@@ -125,7 +129,7 @@ impl Evaluator<'_> {
     /// In a kernel, whether other threads can write it.
     pub(crate) fn is_shared_by_threads(&self, id: Id) -> bool {
         self.thread.as_ref().is_some_and(|thread| {
-            id < thread.first_object || self.objects[id].storage != Storage::Stack
+            id < thread.first_object || self.objects[id].storage != StorageClass::Stack
         })
     }
 
@@ -201,7 +205,10 @@ impl Evaluator<'_> {
                 .all(|at| contents.cells[at] == (size, Value::Unknown))
         });
         if let Some(offset) = offset
-            .filter(|_| is_free && value.number().is_some() && !is_shared && !contents.has_escaped)
+            && is_free
+            && value.number().is_some()
+            && !is_shared
+            && !contents.has_escaped
             && contents.cells.len() < CELL_LIMIT
         {
             self.contents_mut(id)
@@ -211,7 +218,12 @@ impl Evaluator<'_> {
         value
     }
 
-    fn is_beyond_what_is_set(&self, pointer: &Pointer, contents: &Contents, of_type: Type) -> bool {
+    fn is_beyond_what_is_set(
+        &self,
+        pointer: &TrackedPointer,
+        contents: &Contents,
+        of_type: Type,
+    ) -> bool {
         let Some(extent) = &contents.extent else {
             return false;
         };
@@ -230,11 +242,7 @@ impl Evaluator<'_> {
             return self.escape(value.targets());
         };
         // Adding to what is unset does not set it.
-        let is_empty = self
-            .contents(pointer.object)
-            .extent
-            .as_ref()
-            .is_some_and(Number::is_zero);
+        let is_empty = self.contents(pointer.object).is_all_unset();
         if *value == Value::Unset(pointer.object) && is_empty {
             return;
         }
@@ -274,7 +282,7 @@ impl Evaluator<'_> {
     /// With no length, any part from there on may be written. `is_whole` says that the cells cover the length.
     pub(crate) fn write_cells(
         &mut self,
-        to: &Pointer,
+        to: &TrackedPointer,
         length: Option<&Number>,
         cells: Cells,
         holds: Holds,
@@ -282,13 +290,12 @@ impl Evaluator<'_> {
     ) {
         let (id, is_shared) = (to.object, self.is_shared_by_threads(to.object));
         self.retract_upload(id);
-        self.objects[id].written = (self.steps, None);
-        let end = to
-            .offset
-            .as_ref()
-            .zip(length)
-            .filter(|_| !is_shared)
-            .and_then(|(start, length)| self.extreme(&(start + length), true));
+        self.objects[id].was_written = true;
+        self.objects[id].filled_by = None;
+        let end = match (&to.offset, length) {
+            (Some(start), Some(length)) if !is_shared => self.extreme(&(start + length), true),
+            _ => None,
+        };
         let (holds, size) = (
             self.mix(self.contents(id).holds, holds),
             length.and_then(Number::unsigned),
@@ -303,9 +310,8 @@ impl Evaluator<'_> {
             .zip(end)
             .and_then(|(extent, end)| extent.larger(&end));
         contents.holds = holds;
-        let start = to
-            .fixed_offset()
-            .filter(|_| contents.cells.len() + cells.len() <= CELL_LIMIT);
+        let has_room = contents.cells.len() + cells.len() <= CELL_LIMIT;
+        let start = if has_room { to.fixed_offset() } else { None };
         let old = overlapping(
             &contents.cells,
             start.unwrap_or(0),
@@ -315,8 +321,8 @@ impl Evaluator<'_> {
             .iter()
             .filter_map(|offset| contents.cells.remove_entry(offset))
             .collect();
-        match start.zip(size).filter(|_| !is_shared) {
-            Some((start, size)) => {
+        match (start, size) {
+            (Some(start), Some(size)) if !is_shared => {
                 contents.is_exact &= is_whole
                     && old
                         .iter()
@@ -329,7 +335,7 @@ impl Evaluator<'_> {
                     .cells
                     .extend(kept.map(|(offset, cell)| (start.saturating_add(offset), cell)));
             }
-            None => {
+            _ => {
                 contents.is_exact = false;
                 self.escape([old, cells].iter().flat_map(state::targets).collect());
             }
@@ -337,7 +343,7 @@ impl Evaluator<'_> {
     }
 
     /// A library has read and written it, and keeps no pointer to it.
-    pub(crate) fn scribble(&mut self, to: &Pointer, length: Option<&Number>) {
+    pub(crate) fn scribble(&mut self, to: &TrackedPointer, length: Option<&Number>) {
         if !self.objects[to.object].is_constant {
             self.objects[to.object].was_used = true;
             self.write_cells(to, length, Cells::new(), Holds::Anything, false);

@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod calls;
+mod cuda;
 mod expressions;
 mod join;
 mod kernels;
@@ -17,35 +18,44 @@ mod statements;
 
 use std::collections::{HashMap, HashSet};
 
-use cuwhy_rules::Draft;
+use cuwhy_evidence::Incident;
 
 pub(crate) use arithmetic::Meaning;
 pub(crate) use calls::Given;
-pub(crate) use kernels::{Pass, Thread};
+pub(crate) use kernels::{FollowedThread, Pass};
 pub(crate) use loops::unconverted;
 pub(crate) use number::{Number, Symbol};
-pub(crate) use state::{Cells, Contents, Globals, Holds, Id, Object, Pointer, State, Value};
+pub(crate) use state::{
+    Cells, Contents, Freed, Globals, Holds, Id, State, TrackedObject, TrackedPointer, Value,
+};
 
 use crate::ir::{At, Function, Name, Operator};
-use crate::program::Program;
+use crate::program::SourceProgram;
 
 /// After this many steps, calls are no longer entered, and are followed by themselves later.
 const PATIENCE: u64 = 400_000;
 const STEP_LIMIT: u64 = 2 * PATIENCE;
 
 pub(crate) struct Found {
-    pub draft: Draft,
-    /// It holds only if an index takes the values that it seems to.
-    pub rests_on_numbers: bool,
-    /// An upload of unset memory, which does no harm if the copy is overwritten.
-    pub upload_into: Option<Id>,
+    pub incident: Incident,
+    pub relies_on: Reliance,
     pub is_retracted: bool,
-    /// What it is about has been mended, so it will not be found again.
+    /// The evaluator has gone on as if the mistake were mended, so a second pass would not find it again.
     pub is_lasting: bool,
 }
 
+/// What may yet turn out false, and take an incident back.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reliance {
+    Nothing,
+    /// That an index takes the values that it seems to.
+    Numbers,
+    /// That this object is read before it is overwritten. Until then an upload of unset memory does no harm.
+    UploadBeingRead(Id),
+}
+
 #[derive(Default)]
-pub(crate) struct Frame<'a> {
+pub(crate) struct Activation<'a> {
     pub function: Option<&'a Function>,
     pub unit: usize,
     pub called_at: Option<At>,
@@ -60,7 +70,7 @@ pub(crate) struct Frame<'a> {
     gotos: Vec<(Name, State)>,
 }
 
-impl Frame<'_> {
+impl Activation<'_> {
     /// Of the paths that have jumped and not yet arrived.
     fn jump_counts(&self) -> [usize; 3] {
         [self.breaks.len(), self.returns.len(), self.gotos.len()]
@@ -78,16 +88,16 @@ impl Frame<'_> {
 }
 
 pub(crate) struct Evaluator<'a> {
-    pub program: &'a Program,
+    pub program: &'a SourceProgram,
     pub state: State,
-    pub objects: Vec<Object>,
+    pub objects: Vec<TrackedObject>,
     pub symbols: Vec<Meaning>,
-    pub frame: Frame<'a>,
-    callers: Vec<Frame<'a>>,
+    pub frame: Activation<'a>,
+    callers: Vec<Activation<'a>>,
     /// Each with the first symbol that was made inside it.
     pub loops: Vec<loops::RunningLoop<'a>>,
     /// Set inside a kernel.
-    pub thread: Option<Thread<'a>>,
+    pub thread: Option<FollowedThread<'a>>,
     pub found: Vec<Found>,
     /// Work has gone into a graph, and is done in another order than the program's.
     pub has_captured: bool,
@@ -101,19 +111,19 @@ pub(crate) struct Evaluator<'a> {
     reached: HashSet<usize>,
 }
 
-pub(crate) struct Outcome {
-    pub drafts: Vec<Draft>,
+pub(crate) struct Followed {
+    pub incidents: Vec<Incident>,
     /// By [`Function::identity`].
     pub reached: HashSet<usize>,
     pub was_cut_short: bool,
 }
 
 pub(crate) fn follow(
-    program: &Program,
+    program: &SourceProgram,
     unit: usize,
     function: &Function,
     is_called: bool,
-) -> Outcome {
+) -> Followed {
     let is_start = function.is_main() && !program.has_code_before_main;
     let mut evaluator = Evaluator {
         program,
@@ -127,9 +137,9 @@ pub(crate) fn follow(
         },
         objects: Vec::new(),
         symbols: Vec::new(),
-        frame: Frame {
+        frame: Activation {
             unit,
-            ..Frame::default()
+            ..Activation::default()
         },
         callers: Vec::new(),
         loops: Vec::new(),
@@ -149,14 +159,12 @@ pub(crate) fn follow(
     } else {
         evaluator.enter(unit, function, &[], None);
     }
-    let drafts = evaluator
+    let standing = evaluator
         .found
         .into_iter()
-        .filter(|it| !it.is_retracted)
-        .map(|it| it.draft)
-        .collect();
-    Outcome {
-        drafts,
+        .filter(|found| !found.is_retracted);
+    Followed {
+        incidents: standing.map(|found| found.incident).collect(),
         reached: evaluator.reached,
         was_cut_short: evaluator.steps > STEP_LIMIT,
     }
@@ -164,7 +172,7 @@ pub(crate) fn follow(
 
 impl<'a> Evaluator<'a> {
     /// Innermost first.
-    pub(crate) fn frames(&self) -> impl Iterator<Item = &Frame<'a>> {
+    pub(crate) fn frames(&self) -> impl Iterator<Item = &Activation<'a>> {
         std::iter::once(&self.frame).chain(self.callers.iter().rev())
     }
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use cuwhy_rules::Draft;
+use cuwhy_cuda::Memory;
+use cuwhy_evidence::mistakes::{CallSite, LostAllocation};
 
 use super::Number;
-use crate::ir::{At, Element, Name, Origins, Storage};
+use crate::ir::{At, Element, Name, SizeOrigins, StorageClass};
 
 /// An index into the evaluator's objects.
 pub(crate) type Id = usize;
@@ -21,16 +22,16 @@ pub(crate) enum Value {
     /// With the result of the `sizeof` that went into it, which makes it a count of bytes.
     Number(Number, Option<u64>),
     Float(f64),
-    Pointer(Pointer),
+    Pointer(TrackedPointer),
     Record(Rc<Cells>),
     /// Read from this object where nothing was stored, or computed from that.
     Unset(Id),
-    /// NULL or unset still, because a helper allocated into its own copy. Using it gives this finding.
-    Lost(Rc<Draft>),
+    /// NULL or unset still, because a helper allocated into its own copy. Using it shows this mistake.
+    Lost(Rc<LostAllocation>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Pointer {
+pub(crate) struct TrackedPointer {
     pub object: Id,
     pub offset: Option<Number>,
     pub may_be_null: bool,
@@ -38,10 +39,10 @@ pub(crate) struct Pointer {
 
 /// What never changes about a variable or a block.
 #[derive(Clone)]
-pub(crate) struct Object {
+pub(crate) struct TrackedObject {
     pub name: Name,
     pub at: At,
-    pub storage: Storage,
+    pub storage: StorageClass,
     pub size: Option<Number>,
     /// Of an array or a block.
     pub element: Option<Element>,
@@ -49,7 +50,7 @@ pub(crate) struct Object {
     pub allocator: Name,
     /// A `sizeof` went into its size.
     pub is_sized_in_bytes: bool,
-    pub size_origins: Origins,
+    pub size_origins: SizeOrigins,
     /// The guard under which it was made, if the branch was outside all loops.
     pub guard: u32,
     /// It stands for one of several objects, so only its storage is known.
@@ -61,8 +62,9 @@ pub(crate) struct Object {
     pub is_constant: bool,
     pub has_destructor: bool,
     pub destructor: Option<Name>,
-    /// When it was last written, and by which copy.
-    pub written: (u64, Option<At>),
+    pub was_written: bool,
+    /// The copy that wrote it last, if a copy did.
+    pub filled_by: Option<CallSite>,
     pub was_used: bool,
     /// A mistake that has been reported keeps it from being filled.
     pub is_blamed: bool,
@@ -88,10 +90,16 @@ pub(crate) struct Contents {
     pub holds: Holds,
     /// The object whose unset part it got a copy of.
     pub copy_of: Option<Id>,
-    /// Where, and by which function.
-    pub freed: Option<(At, Name)>,
+    pub freed: Option<Freed>,
     /// Code that is not followed can reach it, so nothing about its contents is kept.
     pub has_escaped: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Freed {
+    pub at: At,
+    /// The function.
+    pub by: Name,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -124,8 +132,11 @@ impl State {
     }
 }
 
-impl Object {
-    pub(crate) fn new(name: &str, at: &At, storage: Storage, size: Option<Number>) -> Self {
+impl TrackedObject {
+    /// The allocator of a vector's elements.
+    pub(crate) const VECTOR: &str = "std::vector";
+
+    pub(crate) fn new(name: &str, at: &At, storage: StorageClass, size: Option<Number>) -> Self {
         Self {
             name: name.into(),
             at: at.clone(),
@@ -134,7 +145,7 @@ impl Object {
             element: None,
             allocator: "".into(),
             is_sized_in_bytes: false,
-            size_origins: Origins::default(),
+            size_origins: SizeOrigins::default(),
             guard: 0,
             is_stand_in: false,
             replaced: None,
@@ -142,7 +153,8 @@ impl Object {
             is_constant: false,
             has_destructor: false,
             destructor: None,
-            written: (0, None),
+            was_written: false,
+            filled_by: None,
             was_used: false,
             is_blamed: false,
         }
@@ -152,16 +164,50 @@ impl Object {
         !self.allocator.is_empty()
     }
 
+    /// `None` unless it is a block.
+    pub(crate) fn block_memory(&self) -> Option<Memory> {
+        match self.storage {
+            _ if !self.is_block() => None,
+            StorageClass::Device => Some(Memory::Device),
+            StorageClass::Pinned => Some(Memory::Pinned),
+            StorageClass::Managed => Some(Memory::Managed),
+            _ => Some(Memory::Heap),
+        }
+    }
+
+    pub(crate) fn is_cudas_block(&self) -> bool {
+        self.block_memory()
+            .is_some_and(|memory| memory != Memory::Heap)
+    }
+
+    pub(crate) fn is_of_a_vector(&self) -> bool {
+        &*self.allocator == Self::VECTOR
+    }
+
+    /// The driver's `CUdeviceptr` is an integer, so the address of such a block is followed through one.
+    pub(crate) fn may_be_held_as_integer(&self) -> bool {
+        matches!(self.block_memory(), Some(Memory::Device | Memory::Managed))
+    }
+
     /// Ordinary memory of the CPU.
     pub(crate) fn is_plain(&self) -> bool {
         matches!(
             self.storage,
-            Storage::Stack | Storage::Global | Storage::Heap
+            StorageClass::Stack | StorageClass::Global | StorageClass::Heap
         )
     }
 }
 
 impl Contents {
+    pub(crate) fn is_all_unset(&self) -> bool {
+        self.extent.as_ref().is_some_and(Number::is_zero)
+    }
+
+    pub(crate) fn value_at(&self, offset: u64) -> Option<&Value> {
+        let (_, value) = self.cells.get(&offset)?;
+        Some(value)
+    }
+
     pub(crate) fn unset() -> Self {
         Self {
             is_exact: true,
@@ -197,7 +243,7 @@ impl Value {
     }
 
     pub(crate) fn start_of(object: Id) -> Self {
-        Self::Pointer(Pointer {
+        Self::Pointer(TrackedPointer {
             object,
             offset: Some(Number::default()),
             may_be_null: false,
@@ -224,7 +270,7 @@ impl Value {
         }
     }
 
-    pub(crate) fn pointer(&self) -> Option<&Pointer> {
+    pub(crate) fn pointer(&self) -> Option<&TrackedPointer> {
         if let Self::Pointer(pointer) = self {
             Some(pointer)
         } else {
@@ -250,7 +296,7 @@ impl Value {
                     .zip(bytes)
                     .map(|(a, b)| a + b)
                     .filter(Number::is_tame);
-                Self::Pointer(Pointer { offset, ..*pointer })
+                Self::Pointer(TrackedPointer { offset, ..*pointer })
             }
             Self::Unset(_) | Self::Lost(_) => self.clone(),
             // What is near NULL is as good as NULL.
@@ -260,7 +306,7 @@ impl Value {
     }
 }
 
-impl Pointer {
+impl TrackedPointer {
     pub(crate) fn fixed_offset(&self) -> Option<u64> {
         self.offset.as_ref()?.unsigned()
     }

@@ -43,48 +43,39 @@ impl<'a> Evaluator<'a> {
     pub(super) fn run(&mut self, statement: &'a Statement) {
         if self.steps > STEP_LIMIT {
             self.state.is_unreachable = true;
+            return;
         }
         match statement {
-            Statement::Label(label) if self.steps <= STEP_LIMIT => {
-                let arriving: Vec<_> = self
+            Statement::Label(label) => {
+                let gotos = self
                     .frame
                     .gotos
-                    .extract_if(.., |(name, _)| name == label)
-                    .collect();
-                arriving.into_iter().for_each(|(_, state)| self.join(state));
+                    .extract_if(.., |(target, _)| target == label);
+                let arriving = gotos.map(|(_, state)| state).collect();
+                self.join_all(arriving);
             }
             _ if self.state.is_unreachable => {}
             Statement::Expression(expression) => self.effects(expression),
             Statement::Declare(declaration) => self.declare(declaration),
-            Statement::Block(statements) => statements.iter().for_each(|it| self.run(it)),
+            Statement::Block(statements) => self.run_all(statements),
             Statement::Scope(statements) => {
                 let outer = self.frame.locals.len();
-                statements.iter().for_each(|it| self.run(it));
+                self.run_all(statements);
                 self.end_scope(outer);
             }
             Statement::If(test, yes, no) => {
                 let truth = self.test(test);
-                self.branch(truth, |it, is_true| {
-                    if is_true { Some(yes) } else { no.as_ref() }
-                        .into_iter()
-                        .for_each(|arm| it.run(arm))
+                self.branch(truth, |evaluator, is_true| {
+                    if is_true {
+                        evaluator.run(yes);
+                    } else if let Some(no) = no {
+                        evaluator.run(no);
+                    }
                 });
             }
             Statement::Loop(turns) => self.run_loop(turns),
             Statement::Switch(value, statements) => self.switch(value, statements),
-            Statement::Return(value) => {
-                self.state.result = value.as_ref().map_or(Value::Unknown, |it| self.value(it));
-                self.frame
-                    .locals
-                    .clone()
-                    .into_iter()
-                    .for_each(|id| self.try_destructor(id));
-                let state = self.leave();
-                // Giving up early says nothing about the indices that are used later.
-                let ends_all =
-                    self.callers.len() <= 1 && self.loops.is_empty() && self.thread.is_none();
-                self.frame.returns.extend((!ends_all).then_some(state));
-            }
+            Statement::Return(value) => self.run_return(value.as_ref()),
             Statement::Throw => self.end_program(),
             Statement::Goto(label) => {
                 let state = self.leave();
@@ -98,16 +89,35 @@ impl<'a> Evaluator<'a> {
                 let state = self.leave();
                 self.frame.continues.push(state);
             }
-            Statement::Label(_) | Statement::Case(_) => {}
+            Statement::Case(_) => {}
+        }
+    }
+
+    fn run_all(&mut self, statements: &'a [Statement]) {
+        for statement in statements {
+            self.run(statement);
+        }
+    }
+
+    fn run_return(&mut self, value: Option<&'a Expression>) {
+        self.state.result = value.map_or(Value::Unknown, |value| self.value(value));
+        for id in self.frame.locals.clone() {
+            self.try_destructor(id);
+        }
+        let state = self.leave();
+        // Giving up early says nothing about the indices that are used later.
+        let ends_all = self.callers.len() <= 1 && self.loops.is_empty() && self.thread.is_none();
+        if !ends_all {
+            self.frame.returns.push(state);
         }
     }
 
     pub(crate) fn end_program(&mut self) {
         self.leave();
         // A kernel's `assert` is a bounds test like any other.
-        self.frame
-            .returns
-            .extend(self.thread.as_ref().map(|_| State::unreachable()));
+        if self.thread.is_some() {
+            self.frame.returns.push(State::unreachable());
+        }
     }
 
     pub(super) fn end_scope(&mut self, outer: usize) {
@@ -123,33 +133,36 @@ impl<'a> Evaluator<'a> {
     }
 
     fn switch(&mut self, value: &'a Expression, statements: &'a [Statement]) {
+        const DEFAULT: Option<i128> = None;
         let chosen = self.used(value).constant();
-        let (breaks, jumps, entry) = (self.frame.breaks.len(), self.frame.jumps(), self.leave());
-        let has = |wanted| {
+        let earlier_breaks = self.frame.breaks.len();
+        let jumps = self.frame.jumps();
+        let entry = self.leave();
+        let has_case = |wanted| {
             statements
                 .iter()
-                .any(|it| matches!(it, Statement::Case(case) if *case == wanted))
+                .any(|statement| matches!(statement, Statement::Case(case) if *case == wanted))
         };
-        let target = chosen.map(|it| Some(it).filter(|_| has(chosen)));
+        let has_own_case = chosen.is_some() && has_case(chosen);
+        let target = if has_own_case { chosen } else { DEFAULT };
+
         for statement in statements {
             match statement {
-                Statement::Case(case) if target.is_none_or(|it| it == *case) => {
+                Statement::Case(_) if chosen.is_none() => {
                     self.join(entry.clone());
-                    if target.is_none() {
-                        self.new_guard();
-                    }
+                    self.new_guard();
                 }
+                Statement::Case(case) if *case == target => self.join(entry.clone()),
                 _ => self.run(statement),
             }
         }
         let guard = entry.guard;
-        let passing = (target.flatten().is_none() && !has(None)).then_some(entry);
-        self.frame
-            .breaks
-            .split_off(breaks)
-            .into_iter()
-            .chain(passing)
-            .for_each(|state| self.join(state));
+        let breaks = self.frame.breaks.split_off(earlier_breaks);
+        self.join_all(breaks);
+        let may_match_no_case = !has_own_case && !has_case(DEFAULT);
+        if may_match_no_case {
+            self.join(entry);
+        }
         self.end_guard(guard, jumps);
     }
 }

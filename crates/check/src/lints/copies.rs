@@ -1,476 +1,259 @@
-//! Copies and `memset`s.
+//! What can be wrong with a copy or a fill. Each `check_` that returns a `bool` gives false if it has found a mistake.
 
-use cuwhy_rules::{Draft, Repair, Severity};
+use cuwhy_cuda::Side;
+use cuwhy_evidence::mistakes::{
+    CopyCause, CopyEnd, CopyOverrun, CountAsBytes, FillValue, PointerCopied, WideFill,
+    WrongDirection,
+};
 
-use super::bounds::Overrun;
-use super::{Access, TIMES_ELEMENT, bytes, quoted};
-use crate::evaluate::{Cells, Evaluator, Given, Holds, Number, Pointer, Value, state, unconverted};
-use crate::ir::*;
+use super::bounds::Miss;
+use super::facts;
+use crate::evaluate::{Evaluator, Given, Number, Reliance, TrackedPointer, Value, unconverted};
+use crate::ir::{Element, Form, StorageClass, Type};
+use crate::transfer::{EndForm, Named, TransferForm};
 
-/// By the value of `cudaMemcpyKind`, whose low bit is set for a copy to the GPU and whose high bit for one from it.
-const DIRECTIONS: [&str; 4] = [
-    "cudaMemcpyHostToHost",
-    "cudaMemcpyHostToDevice",
-    "cudaMemcpyDeviceToHost",
-    "cudaMemcpyDeviceToDevice",
-];
+/// The destination or the source, in one call.
+pub(super) struct End {
+    pub form: EndForm,
+    pub writes: bool,
+    /// Where the call takes it to be.
+    pub side: Side,
+    pub length: Option<Number>,
+    /// `None` if it is not known, or is no good.
+    pub pointer: Option<TrackedPointer>,
+}
 
 impl<'a> Evaluator<'a> {
-    fn length(&mut self, given: &Given) -> Option<Number> {
-        given
-            .call
-            .arguments
-            .get(2)
-            .into_iter()
-            .for_each(|it| self.use_value(&given.value(2), it));
-        given.value(2).number().cloned()
-    }
-
-    /// `None` if it is not known, or is no good.
-    fn operand(
-        &mut self,
-        given: &Given,
-        index: usize,
-        length: Option<&Number>,
-        is_on_device: bool,
-    ) -> Option<Pointer> {
-        let address = given.call.arguments.get(index)?;
-        let value = self
-            .without_address_of(given, index, length, is_on_device)
-            .unwrap_or_else(|| given.value(index));
-        let access = Access {
-            address,
-            length: length.cloned(),
-            writes: index == 0,
-            by: Some(given),
-            is_cudas: given.call.name.starts_with("cuda"),
-        };
-        self.access(value, &access).pointer().cloned()
-    }
-
     /// If `&p` is written for `p`, gives `p`.
-    fn without_address_of(
-        &mut self,
-        given: &Given,
-        index: usize,
-        length: Option<&Number>,
-        is_on_device: bool,
-    ) -> Option<Value> {
-        let (value, name, function) = (given.value(index), given.name(index), &given.call.name);
-        let is_address = matches!(
-            *unconverted(given.call.arguments.get(index)?).form,
-            Form::Variable { .. } | Form::Member { .. }
-        );
-        let pointer = value
-            .pointer()
-            .filter(|_| is_address && given.pointee(index).is_some_and(Element::is_pointer))?;
-        let object = &self.objects[pointer.object];
-        let is_variable = object.element.is_none() && object.size == Some(8u64.into());
+    pub(super) fn without_address_of(&mut self, given: &Given, end: &End) -> Option<Value> {
+        let position = end.form.position;
+        let argument = unconverted(given.call.arguments.get(position)?);
+        let is_address = matches!(*argument.form, Form::Variable { .. } | Form::Member { .. });
+        if !is_address || !given.pointee(position)?.is_pointer() {
+            return None;
+        }
+        let address = given.value(position).pointer()?.clone();
+        let length = end.length.as_ref()?;
+        let holder = &self.objects[address.object];
         let held = self
-            .contents(pointer.object)
-            .cells
-            .get(&pointer.fixed_offset()?)
-            .map(|it| it.1.clone())
+            .contents(address.object)
+            .value_at(address.fixed_offset()?)
+            .cloned()
             .unwrap_or_default();
+
+        let pointer_size = i128::from(Type::Pointer.size());
+        let is_lone_pointer = holder.element.is_none() && holder.size == Some(pointer_size.into());
         let fits_its_block = held
             .pointer()
-            .is_some_and(|it| self.objects[it.object].size.as_ref() == length);
-        let is_too_long = length?.constant().map_or(
-            fits_its_block || is_variable && length?.divided_exactly(8).is_none(),
-            |it| it > 8 && (is_variable || fits_its_block),
-        );
-        let is_misplaced =
-            is_on_device && is_variable && self.is_out_of_the_gpus_reach(pointer.object);
-        (is_too_long || is_misplaced).then(|| {
-            let size = bytes(length).unwrap_or("the whole buffer".into());
-            let action = if index == 0 {
-                format!("writes {size} over")
+            .is_some_and(|block| self.objects[block.object].size.as_ref() == Some(length));
+        let is_too_long = match length.constant() {
+            Some(length) => length > pointer_size && (is_lone_pointer || fits_its_block),
+            // A number of pointers may always be 1.
+            None => {
+                fits_its_block || is_lone_pointer && length.divided_exactly(pointer_size).is_none()
+            }
+        };
+        let is_misplaced = end.side == Side::Device
+            && is_lone_pointer
+            && self.is_out_of_the_gpus_reach(address.object);
+        if !is_too_long && !is_misplaced {
+            return None;
+        }
+        let mistake = PointerCopied {
+            call: facts::call(given),
+            writes: end.writes,
+            length: facts::bytes(Some(length)),
+            pointer: given.name(position),
+            declared: if is_lone_pointer {
+                facts::line(&holder.at)
             } else {
-                format!("reads {size} from")
-            };
-            let draft = Draft::new(
-                "copy-overrun",
-                format!(
-                    "`{function}` {action} the pointer `{name}` itself, and not what it points to"
-                ),
-            )
-            .mark(
-                given.at,
-                &format!("&{name}"),
-                "this is the address of the 8-byte pointer",
-            )
-            .help(format!("write `{name}`, without the `&`"));
-            self.report(
-                draft.repair(Repair::RemoveAmpersand {
-                    function: function.to_string(),
-                    name,
-                }),
-                given.at,
-            );
-            held
+                None
+            },
+        };
+        self.report(mistake, given.at);
+        Some(held)
+    }
+
+    pub(super) fn check_direction(
+        &mut self,
+        given: &Given,
+        form: &TransferForm,
+        ends: &[End],
+    ) -> bool {
+        let [destination, source] = ends else {
+            return true;
+        };
+        if form.direction.is_none() || ends.iter().any(|end| end.form.names != Named::Pointer) {
+            return true;
+        }
+        let mistake = WrongDirection {
+            call: facts::call(given),
+            destination: self.copy_end(given, destination),
+            source: self.copy_end(given, source),
+        };
+        let is_wrong = mistake.destination.is_wrong() || mistake.source.is_wrong();
+        if is_wrong {
+            self.report(mistake, given.at);
+        }
+        !is_wrong
+    }
+
+    fn copy_end(&self, given: &Given, end: &End) -> CopyEnd {
+        let object = end.pointer.as_ref().map(|pointer| pointer.object);
+        let found = match object {
+            Some(id) if self.objects[id].storage == StorageClass::Device => Some(Side::Device),
+            Some(id) if self.is_out_of_the_gpus_reach(id) => Some(Side::Host),
+            _ => None,
+        };
+        CopyEnd {
+            pointer: facts::name(&given.name(end.form.position)),
+            said: end.side,
+            found,
+            buffer: object.map(|id| self.buffer(id)),
+        }
+    }
+
+    pub(super) fn check_overruns(&mut self, given: &Given, ends: &[End]) -> bool {
+        for end in ends {
+            let other = ends.iter().find(|other| other.writes != end.writes);
+            if let Some(mistake) = self.copy_overrun(given, end, other) {
+                self.report_relying(mistake, given.at, Reliance::Numbers);
+                return false;
+            }
+        }
+        true
+    }
+
+    fn miss_of(&self, end: &End) -> Option<Miss> {
+        self.miss(end.pointer.as_ref()?, end.length.as_ref()?)
+    }
+
+    fn copy_overrun(&self, given: &Given, end: &End, other: Option<&End>) -> Option<CopyOverrun> {
+        let miss = self.miss_of(end)?;
+        let id = end.pointer.as_ref()?.object;
+        let own_element = given.pointee(end.form.position);
+        let other_element = other.and_then(|other| given.pointee(other.form.position));
+        let element = own_element
+            .filter(|element| element.size > 1)
+            .or(other_element);
+
+        let is_table = own_element.is_some_and(Element::is_pointer)
+            && other_element.is_some_and(|element| !element.is_pointer() && element.size > 1);
+        let cause = if is_table {
+            CopyCause::TableOfRows
+        } else if let (Miss::EndsAt(reach), Some(element)) = (&miss, element)
+            && self.is_counted_in_elements(id, element, reach)
+        {
+            CopyCause::CountedInElements
+        } else if self.objects[id].is_block()
+            && other.is_some_and(|other| self.covers_its_object(other))
+        {
+            CopyCause::TooSmall
+        } else if other.is_some_and(|other| self.miss_of(other).is_some()) {
+            CopyCause::TooLongForBoth
+        } else {
+            CopyCause::TooLong
+        };
+        Some(CopyOverrun {
+            call: facts::call(given),
+            argument: end.form.position,
+            is_indirect: false,
+            writes: end.writes,
+            overrun: self.overrun(id, &miss, end.length.as_ref()?, element),
+            cause,
         })
     }
 
-    /// `direction` is `None` for the C library's copies, and where it is not known.
-    pub(crate) fn copy(&mut self, given: &Given, direction: Option<i128>) {
-        let (length, direction) = (
-            self.length(given),
-            direction
-                .and_then(|it| usize::try_from(it).ok())
-                .filter(|&it| it < 4),
-        );
-        let mut operands = [0, 1].map(|index| {
-            self.operand(
-                given,
-                index,
-                length.as_ref(),
-                direction.is_some_and(|it| it >> index & 1 == 1),
-            )
-        });
-        let is_right = direction.is_none_or(|it| self.check_direction(given, it, &operands))
-            && self.check_lengths(given, &operands, length.as_ref());
-        if !is_right {
-            return self.escape(operands.iter().flatten().map(|it| it.object).collect());
-        }
-        let [to, from] = std::mem::take(&mut operands);
-        let source = from.as_ref().map(|it| self.contents(it.object));
-        let range = from
+    /// The size of the object, if the end points to its start.
+    fn whole_size(&self, end: &End) -> Option<&Number> {
+        let pointer = end
+            .pointer
             .as_ref()
-            .and_then(Pointer::fixed_offset)
-            .zip(length.as_ref().and_then(Number::unsigned));
-        let cells = source.as_ref().zip(range).map(|(source, (start, length))| {
-            let inside = source
-                .cells
-                .range(start..)
-                .filter(|(offset, (size, value))| {
-                    (*offset - start).saturating_add(*size) <= length
-                        && !matches!(value, Value::Unset(_))
-                });
-            inside
-                .map(|(offset, cell)| (offset - start, cell.clone()))
-                .collect()
-        });
-        if cells.is_none() || to.is_none() {
-            self.escape(
-                source
-                    .iter()
-                    .flat_map(|it| state::targets(&it.cells))
-                    .collect(),
-            );
-        }
-        let Some(to) = to else { return };
-        let is_flat = given.pointee(0).is_some_and(Element::is_pointer)
-            && given.pointee(1).is_some_and(Element::is_number);
-        let holds = if is_flat {
-            Holds::Numbers
-        } else {
-            source.as_ref().map_or(Holds::Anything, |it| it.holds)
-        };
-        let was_unset = self
-            .contents(to.object)
-            .extent
-            .as_ref()
-            .is_some_and(Number::is_zero);
-        self.write_cells(
-            &to,
-            length.as_ref(),
-            cells.unwrap_or_default(),
-            holds,
-            false,
-        );
-        self.objects[to.object].written.1 = Some(given.at.clone());
-        let Some(((from, source), length)) = from.zip(source).zip(length) else {
-            return;
-        };
-        let is_whole = [&to, &from].iter().all(|it| it.fixed_offset() == Some(0));
-        let unset_from = source
-            .extent
-            .as_ref()
-            .filter(|it| is_whole && length.larger(it).as_ref() == Some(&length) && **it != length);
-        if let Some(extent) =
-            unset_from.filter(|_| was_unset && !self.contents(to.object).has_escaped)
-        {
-            let contents = self.contents_mut(to.object);
-            (contents.extent, contents.copy_of) =
-                (Some(extent.clone()), source.copy_of.or(Some(from.object)));
-        }
-        if self.objects[to.object].storage == Storage::Device
-            && self.objects[from.object].storage != Storage::Device
-        {
-            self.check_upload(given, to.object, &from, &length);
-        }
+            .filter(|pointer| pointer.fixed_offset() == Some(0))?;
+        self.objects[pointer.object].size.as_ref()
     }
 
-    fn check_direction(
-        &mut self,
-        given: &Given,
-        direction: usize,
-        operands: &[Option<Pointer>; 2],
-    ) -> bool {
-        let side = |pointer: &Option<Pointer>| match pointer.as_ref()?.object {
-            id if self.objects[id].storage == Storage::Device => Some(1),
-            id => self.is_out_of_the_gpus_reach(id).then_some(0),
-        };
-        let right = (0..2)
-            .map(|index| side(&operands[index]).unwrap_or(direction >> index & 1) << index)
-            .sum::<usize>();
-        if right == direction {
-            return true;
-        }
-        let wrong = usize::from((right ^ direction) & 1 == 0);
-        let Some(id) = operands[wrong].as_ref().map(|it| it.object) else {
-            return true;
-        };
-        let (old, function) = (DIRECTIONS[direction], &given.call.name);
-        let role = ["destination", "source"][wrong];
-        let draft = Draft::new(
-            "copy-direction",
-            format!(
-                "the copy says `{old}`, but its {role} {} is {}",
-                quoted(&given.name(wrong), "pointer"),
-                self.memory(id)
-            ),
-        );
-        let draft = self.mark_origin(
-            draft.mark(
-                given.at,
-                old,
-                "the destination comes first, and then the source",
-            ),
-            id,
-        );
-        let is_reversed = right ^ direction == 3 && (1..=2).contains(&direction);
-        let draft = if !is_reversed {
-            // With both pointers on one side, or one of them unknown, another direction may only hide a wrong pointer.
-            draft.help(format!(
-                "give a pointer to {} here, or else change the direction",
-                ["host memory", "GPU memory"][direction >> wrong & 1]
-            ))
-        } else {
-            let help = format!(
-                "swap the two pointers, or if they are right, write `{}`",
-                DIRECTIONS[right]
-            );
-            draft.help(help).repair(Repair::Direction {
-                function: function.to_string(),
-            })
-        };
-        // The driver can tell that a pointer is its own, and may let that half of the mistake pass.
-        let severity = if direction & !right == 0 {
-            Severity::Warning
-        } else {
-            Severity::Error
-        };
-        self.report(self.mark_path(draft).graded(severity), given.at);
-        false
+    fn covers_its_object(&self, end: &End) -> bool {
+        end.length.is_some() && self.whole_size(end) == end.length.as_ref()
     }
 
-    fn check_lengths(
-        &mut self,
-        given: &Given,
-        operands: &[Option<Pointer>; 2],
-        length: Option<&Number>,
-    ) -> bool {
-        let Some(length) = length else { return true };
-        let (at, function) = (given.at, &given.call.name);
-        let known = || {
-            operands
+    /// Whether the size is the number of elements in each of the buffers.
+    pub(super) fn check_unit(&mut self, given: &Given, form: &TransferForm, ends: &[End]) -> bool {
+        if !form.is_counted_in_bytes() || given.value(form.count).unit().is_some() {
+            return true;
+        }
+        let known: Vec<_> = ends.iter().filter(|end| end.pointer.is_some()).collect();
+        if let Some(first) = known.first()
+            && let Some(element) = given.pointee(first.form.position)
+            && known
                 .iter()
-                .enumerate()
-                .filter_map(|(index, it)| Some((index, it.as_ref()?)))
-        };
-        let size_of = |pointer: &Pointer| {
-            self.objects[pointer.object]
-                .size
-                .as_ref()
-                .filter(|_| pointer.fixed_offset() == Some(0))
-        };
-        if let Some((index, id, overrun)) =
-            known().find_map(|(index, it)| Some((index, it.object, self.overrun(it, length)?)))
+                .all(|end| self.is_given_its_count(given, form, end))
         {
-            let (verb, title) = (["writes", "reads"][index], self.title(id));
-            let message = match (&overrun, bytes(self.objects[id].size.as_ref())) {
-                (Overrun::StartsAt(_), _) => {
-                    format!("`{function}` {verb} before the start of {title}")
-                }
-                (Overrun::EndsAt(end), Some(size)) if end == length => format!(
-                    "`{function}` {verb} {} of {title}, which has {size}",
-                    bytes(Some(end)).unwrap_or("more".into())
-                ),
-                _ => format!("`{function}` {verb} past the end of {title}"),
+            let mistake = CountAsBytes {
+                call: facts::call(given),
+                element: facts::element(element),
             };
-            let draft = Draft::new("copy-overrun", message);
-            let element = given
-                .pointee(index)
-                .filter(|it| it.size > 1)
-                .or(given.pointee(1 - index));
-            let counted = if let (Overrun::EndsAt(end), Some(element)) = (&overrun, element) {
-                self.counted_in_elements(&draft, id, element, end)
-            } else {
-                None
-            };
-            let is_table = given.pointee(index).is_some_and(Element::is_pointer)
-                && given
-                    .pointee(1 - index)
-                    .is_some_and(|it| !it.is_pointer() && it.size > 1);
-            let draft = match counted {
-                _ if is_table => draft
-                    .mark(
-                        at,
-                        &given.name(index),
-                        "this holds pointers to rows, and not the rows",
-                    )
-                    .help("copy each row by itself, or keep all rows in one block"),
-                Some(draft) => draft,
-                None if self.objects[id].is_block()
-                    && operands[1 - index].as_ref().and_then(size_of) == Some(length) =>
-                {
-                    self.mark_origin(draft, id)
-                        .help("make it as large as the other buffer")
-                }
-                None => draft
-                    .mark(at, function, "the size is too large")
-                    .help("give no more than the smaller buffer's size, in bytes"),
-            };
-            let draft = self
-                .mark_origin(draft.mark(at, function, "the copy"), id)
-                .drawn(self.overrun_picture(id, &overrun, length, 1));
-            self.report_as(self.mark_path(draft), at, true, None);
+            self.report(mistake, given.at);
             return false;
         }
-        // Two constants may be equal by chance. It is a count only if the block's size was made from the same one.
-        let is_made_from_it = |pointer: &Pointer| {
-            let (own, blocks) = (
-                given.call.origins.get(2),
-                &self.objects[pointer.object].size_origins,
-            );
-            length.constant().is_none()
-                || own
-                    .is_some_and(|own| !own.is_empty() && own.iter().all(|it| blocks.contains(it)))
-        };
-        let is_count = |(index, pointer): (usize, &Pointer)| {
-            given.pointee(index).is_some_and(|it| {
-                it.size > 1
-                    && is_made_from_it(pointer)
-                    && length.constant().is_none_or(|length| length > 16)
-                    && size_of(pointer) == Some(&(length * i128::from(it.size)))
-            })
-        };
-        let Some(element) = known()
-            .next()
-            .and_then(|(index, _)| given.pointee(index))
-            .filter(|_| given.value(2).unit().is_none() && known().all(is_count))
+        true
+    }
+
+    fn is_given_its_count(&self, given: &Given, form: &TransferForm, end: &End) -> bool {
+        // A copy of so few bytes may well be of the first few elements.
+        const FEW: i128 = 16;
+        let (Some(pointer), Some(length), Some(element)) =
+            (&end.pointer, &end.length, given.pointee(end.form.position))
         else {
+            return false;
+        };
+        if element.size <= 1 || self.whole_size(end) != Some(&(length * i128::from(element.size))) {
+            return false;
+        }
+        let Some(constant) = length.constant() else {
             return true;
         };
-        let draft = Draft::new(
-            "wrong-unit",
-            format!("`{function}` counts bytes, and is given the number of elements"),
-        )
-        .mark(
-            at,
-            function,
-            format!("this covers 1/{} of the buffer", element.size),
-        )
-        .help(TIMES_ELEMENT)
-        .repair(Repair::ToBytes {
-            function: function.to_string(),
-            element: element.name.to_string(),
-        });
-        self.report(draft.graded(Severity::Warning), at);
-        false
+        // Two constants may be equal by chance. It is a count only if the block's size was made from the same one.
+        let of_block = &self.objects[pointer.object].size_origins;
+        let own = given
+            .call
+            .origins
+            .get(form.count)
+            .cloned()
+            .unwrap_or_default();
+        constant > FEW && !own.is_empty() && own.iter().all(|origin| of_block.contains(origin))
     }
 
-    /// `symbol` is which argument names the variable.
-    pub(crate) fn copy_symbol(&mut self, given: &Given, symbol: usize) {
-        let length = self.length(given);
-        let mut operands = [None, None];
-        operands[1 - symbol] = self.operand(given, 1 - symbol, length.as_ref(), false);
-        let variable = given
-            .value(symbol)
-            .moved_by(given.value(3).number().or(Some(&Number::default())));
-        operands[symbol] = variable
-            .pointer()
-            .filter(|it| self.objects[it.object].storage == Storage::Symbol)
-            .cloned();
-        self.check_lengths(given, &operands, length.as_ref());
-        match operands[1 - symbol].take() {
-            Some(to) if symbol == 1 => {
-                self.write_cells(&to, length.as_ref(), Cells::new(), Holds::Anything, false)
-            }
-            // Kernels may reach what it points to by the variable.
-            Some(from) => self.escape(state::targets(&self.contents(from.object).cells)),
-            None => {}
-        }
-    }
-
-    pub(crate) fn set(&mut self, given: &Given<'a>) {
-        let length = self.length(given);
-        let to = self.operand(
-            given,
-            0,
-            length.as_ref(),
-            given.call.name.starts_with("cuda"),
-        );
-        self.check_fill(given);
-        let operands = [to.clone(), None];
-        match to {
-            Some(to) if self.check_lengths(given, &operands, length.as_ref()) => {
-                self.write_cells(&to, length.as_ref(), Cells::new(), Holds::Anything, false)
-            }
-            to => self.escape(to.into_iter().map(|it| it.object).collect()),
-        }
-    }
-
-    fn check_fill(&mut self, given: &Given<'a>) {
-        let Some(written) = given.call.arguments.get(1).map(unconverted) else {
+    /// Of the value that each byte is set to.
+    pub(super) fn check_fill(&mut self, given: &Given<'a>, position: usize) {
+        let Some(written) = given.call.arguments.get(position).map(unconverted) else {
             return;
         };
-        let is_pure = matches!(
+        // The value is computed again without its conversion, which these forms allow.
+        let has_no_effect = matches!(
             *written.form,
             Form::Float(_) | Form::Load(..) | Form::Binary(_, _, _, Type::Float(_))
         );
-        let function = &given.call.name;
-        let (value, severity) = match if is_pure {
-            self.value(written)
+        let value = if has_no_effect && let Value::Float(value) = self.value(written) {
+            FillValue::Float(value)
+        } else if let Some(value) = given.value(position).constant()
+            && !is_one_repeated_byte(value)
+        {
+            FillValue::Integer(value)
         } else {
-            Value::Unknown
-        } {
-            Value::Float(value) => (
-                format!("{value:?}"),
-                if value == 0.0 {
-                    Severity::Advice
-                } else {
-                    Severity::Error
-                },
-            ),
-            _ => match given.value(1).constant() {
-                Some(value)
-                    if !(-128..256).contains(&value)
-                        && value as u32 != u32::from(value as u8) * 0x0101_0101 =>
-                {
-                    (value.to_string(), Severity::Error)
-                }
-                _ => return,
-            },
-        };
-        let draft = Draft::new(
-            "bad-argument",
-            format!("`{function}` sets each byte, so it can't store {value} in each element"),
-        );
-        let draft = match severity {
-            Severity::Advice => Draft::new(
-                draft.kind,
-                format!("`{function}` takes a byte; 0.0 works only because all of its bytes are 0"),
-            )
-            .help("write 0"),
-            _ => draft.help("fill it with a loop, a kernel or `thrust::fill`"),
+            return;
         };
         self.report(
-            draft
-                .mark(given.at, function, "only one byte of the value is used")
-                .graded(severity),
+            WideFill {
+                call: facts::call(given),
+                value,
+            },
             given.at,
         );
     }
+}
+
+/// A byte, signed or not, or an `int` such as `0x3f3f3f3f`.
+fn is_one_repeated_byte(value: i128) -> bool {
+    (-128..256).contains(&value) || (value as u32).to_le_bytes() == [value as u8; 4]
 }

@@ -1,68 +1,19 @@
 //! Launches that no GPU takes.
 
-use cuwhy_rules::{Draft, number};
+use cuwhy_cuda::Bytes;
+use cuwhy_evidence::Access;
+use cuwhy_evidence::mistakes::{
+    Actor, Dimensions, Handover, HostPointerOnDevice, LaunchSizes, MOST_SHARED, MOST_THREADS,
+    PointerName, RefusedLaunch, Usage,
+};
 
-use crate::evaluate::{Evaluator, Given, Number};
+use super::facts;
+use crate::evaluate::{Evaluator, Given, Number, Reliance};
 
-const BLOCK_LIMITS: [i128; 3] = [1024, 1024, 64];
-const GRID_LIMITS: [i128; 3] = [i32::MAX as i128, 65_535, 65_535];
-/// The most that any GPU gives a block, even on request.
-const SHARED_LIMIT: i128 = 227 << 10;
-
-fn problem(
-    grid: &[Number; 3],
-    block: &[Number; 3],
-    shared: Option<i128>,
-) -> Option<(String, &'static str)> {
-    const MORE_BLOCKS: &str = "use smaller blocks, and more of them";
-    let threads = block
-        .iter()
-        .filter_map(Number::constant)
-        .fold(1, i128::saturating_mul);
-    if threads > 1024 {
-        return Some((
-            format!(
-                "{} threads in a block, and no GPU takes more than 1,024",
-                number(threads)
-            ),
-            MORE_BLOCKS,
-        ));
-    }
-    let sizes = [("block", block, BLOCK_LIMITS), ("grid", grid, GRID_LIMITS)].into_iter();
-    let mut axes = sizes.flat_map(|(noun, sizes, limits)| {
-        sizes
-            .iter()
-            .zip(limits)
-            .zip(['x', 'y', 'z'])
-            .map(move |it| (noun, it))
-    });
-    let of_size = axes.find_map(|(noun, ((size, limit), axis))| match size.constant()? {
-        0 => Some((
-            format!("a {noun} whose size in {axis} is 0"),
-            "round the size up, and skip the launch when there is nothing to do",
-        )),
-        size => (size > limit).then(|| {
-            (
-                format!(
-                    "a {noun} of {} in {axis}, and no GPU takes more than {}",
-                    number(size),
-                    number(limit)
-                ),
-                "put the long side in x",
-            )
-        }),
-    });
-    of_size.or_else(|| {
-        let size = shared.filter(|&it| it > SHARED_LIMIT)?;
-        Some((
-            format!(
-                "{} bytes of shared memory, and no GPU gives more than {}",
-                number(size),
-                number(SHARED_LIMIT)
-            ),
-            MORE_BLOCKS,
-        ))
-    })
+fn dimensions(sizes: &[Number; 3]) -> Dimensions {
+    sizes
+        .each_ref()
+        .map(|size| u32::try_from(size.constant()?).ok())
 }
 
 impl Evaluator<'_> {
@@ -72,62 +23,59 @@ impl Evaluator<'_> {
         given: &Given,
         grid: &[Number; 3],
         block: &[Number; 3],
-        shared: Option<i128>,
+        shared: Option<&Number>,
     ) -> bool {
-        let Some((problem, help)) = problem(grid, block, shared) else {
+        let sizes = LaunchSizes {
+            grid: dimensions(grid),
+            block: dimensions(block),
+            dynamic_shared: facts::bytes(shared),
+        };
+        let Some(broken) = sizes.broken_limit(MOST_THREADS, MOST_SHARED, Bytes::ZERO) else {
             return true;
         };
+        // Under a test that could not be decided, these sizes may never get here.
         if self.state.guard == 0 {
-            let draft = Draft::new(
-                "invalid-launch",
-                format!("`{}` is launched with {problem}", given.call.name),
-            );
-            let draft = draft
-                .mark(
-                    given.at,
-                    "<<<",
-                    "the kernel does not run, and only `cudaGetLastError` says so",
-                )
-                .help(help);
-            self.report_as(self.mark_path(draft), given.at, true, None);
+            let mistake = RefusedLaunch {
+                kernel: given.call.name.to_string(),
+                line: facts::line(given.at),
+                sizes,
+                broken,
+            };
+            self.report_relying(mistake, given.at, Reliance::Numbers);
         }
         false
     }
 
     /// For a kernel that is not followed, and is taken to use all its pointers.
     pub(crate) fn check_arguments(&mut self, given: &Given) {
-        for (index, value) in given
-            .values
-            .iter()
-            .enumerate()
-            .filter(|_| self.thread.is_none())
-            .collect::<Vec<_>>()
-        {
-            let Some(id) = value
-                .pointer()
-                .map(|it| it.object)
-                .filter(|&it| self.is_out_of_the_gpus_reach(it) && given.pointee(index).is_some())
-            else {
+        if self.thread.is_some() {
+            return;
+        }
+        for (index, value) in given.values.iter().enumerate() {
+            let Some(pointer) = value.pointer() else {
                 continue;
             };
-            let draft = Draft::new(
-                "host-pointer-on-device",
-                format!(
-                    "`{}` is given {}, which is the CPU's memory",
-                    given.call.name,
-                    self.title(id)
-                ),
-            );
-            let draft = self.mark_origin(
-                draft.mark(
-                    given.at,
-                    &given.name(index),
-                    "the GPU gets a host address here",
-                ),
-                id,
-            );
+            if !self.is_out_of_the_gpus_reach(pointer.object) || given.pointee(index).is_none() {
+                continue;
+            }
+            let argument = facts::name(&given.name(index));
+            let usage = Usage {
+                actor: Actor::Kernel(given.call.name.to_string()),
+                access: Access::Unknown,
+                pointer: argument
+                    .clone()
+                    .map_or(PointerName::Argument(index), PointerName::Written),
+                line: None,
+                handover: Some(Handover::Launch {
+                    line: facts::line(given.at),
+                    argument,
+                }),
+            };
             self.report(
-                draft.help("copy it to a block from `cudaMalloc` and give that"),
+                HostPointerOnDevice {
+                    usage,
+                    buffer: self.buffer(pointer.object),
+                },
                 given.at,
             );
         }

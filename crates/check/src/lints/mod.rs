@@ -1,153 +1,79 @@
 //! The judgements. Each is made as the evaluator reaches a line, and goes on as if the line had been mended, so that one
 //! pass shows all of a file's mistakes and none of their consequences.
+//!
+//! A lint reports only facts. The rules have the words for them.
 
 mod access;
 mod allocation;
 mod bounds;
 mod copies;
+mod facts;
 mod launches;
 mod release;
 mod stack;
+mod transfers;
 mod unset;
 
-use cuwhy_rules::{Draft, Picture, number, plural};
+use cuwhy_evidence::mistakes::{CallSite, Mistake};
+use cuwhy_evidence::{Approach, Incident};
 
-pub(crate) use access::Access;
-pub(crate) use stack::{STACK_LIMIT, STACK_SLACK};
+pub(crate) use access::SourceAccess;
+pub(crate) use stack::STACK_SLACK;
 
-use crate::evaluate::{Evaluator, Found, Id, Number};
-use crate::ir::{At, Storage};
-
-/// "`rows`", or what to say without a name.
-fn quoted(name: &str, otherwise: &str) -> String {
-    if name.is_empty() {
-        otherwise.into()
-    } else {
-        format!("`{name}`")
-    }
-}
-
-/// The element's type is not named, since it may be another in another build.
-const TIMES_ELEMENT: &str = "multiply the size by the `sizeof` of an element";
-
-fn bytes(size: Option<&Number>) -> Option<String> {
-    Some(plural(size?.unsigned()?, "byte"))
-}
-
-fn triple(numbers: &[Number; 3]) -> Option<String> {
-    let numbers = numbers
-        .iter()
-        .map(|it| it.constant().map(number))
-        .collect::<Option<Vec<_>>>()?;
-    Some(if numbers[1..] == ["0", "0"] {
-        numbers[0].clone()
-    } else {
-        format!("({})", numbers.join(", "))
-    })
-}
+use crate::evaluate::{Evaluator, Found, Reliance};
+use crate::ir::At;
 
 impl Evaluator<'_> {
-    fn report(&mut self, draft: Draft, site: &At) {
-        self.report_as(draft, site, false, None);
+    /// `site` is where the mistake takes effect.
+    fn report(&mut self, mistake: impl Into<Mistake>, site: &At) {
+        self.report_relying(mistake, site, Reliance::Nothing);
     }
 
-    fn report_as(
-        &mut self,
-        mut draft: Draft,
-        site: &At,
-        rests_on_numbers: bool,
-        upload_into: Option<Id>,
-    ) {
-        draft.site = Some((**site).clone());
-        draft.function = self.frame.function.map(|it| it.name.to_string());
-        let is_known = |it: &Found| !it.is_retracted && !it.rests_on_numbers && it.draft == draft;
-        if !self.state.is_unreachable && !self.found.iter().any(is_known) {
-            self.steps += self.found.len() as u64 / 8;
-            self.found.push(Found {
-                draft,
-                rests_on_numbers,
-                upload_into,
-                is_retracted: false,
-                is_lasting: false,
-            });
+    fn report_relying(&mut self, mistake: impl Into<Mistake>, site: &At, relies_on: Reliance) {
+        if self.state.is_unreachable {
+            return;
         }
-    }
-
-    fn title(&self, id: Id) -> String {
-        quoted(&self.objects[id].name, "a block")
-    }
-
-    fn memory(&self, id: Id) -> &'static str {
-        match self.objects[id].storage {
-            Storage::Stack | Storage::Global | Storage::Heap => "host memory",
-            Storage::Device | Storage::Symbol => "GPU memory",
-            Storage::Shared | Storage::DynamicShared => "shared memory",
-            Storage::Pinned => "pinned host memory",
-            Storage::Managed => "managed memory",
-        }
-    }
-
-    /// Marks an object's allocation or declaration, with its size.
-    fn mark_origin(&self, draft: Draft, id: Id) -> Draft {
-        let object = &self.objects[id];
-        let word = if object.is_block() && &*object.allocator != "std::vector" {
-            &object.allocator
-        } else {
-            &object.name
+        let incident = Incident {
+            mistake: mistake.into(),
+            site: facts::line(site),
+            function: self
+                .frame
+                .function
+                .map(|function| function.name.to_string()),
+            reached_by: self.approach(),
         };
-        let memory = if self.thread.is_some() && !self.is_shared_by_threads(id) {
-            "the thread's own memory"
-        } else {
-            self.memory(id)
+        let is_known = |found: &Found| {
+            !found.is_retracted
+                && found.relies_on != Reliance::Numbers
+                && found.incident == incident
         };
-        let size = bytes(object.size.as_ref())
-            .map(|it| it + " of ")
-            .unwrap_or_default();
-        draft.mark(
-            &object.at,
-            word,
-            format!("{} is {size}{memory}", self.title(id)),
-        )
-    }
-
-    /// `last` is where the finding is.
-    fn picture(&self, kind: &str, id: Id, last: &At) -> Option<Picture> {
-        let (object, line) = (&self.objects[id], |at: &At| Some((**at).clone()));
-        let (name, size) = (
-            object.name.to_string(),
-            object.size.as_ref().and_then(Number::unsigned),
-        );
-        match kind {
-            "device-pointer-on-host" | "host-pointer-on-device" => Some(Picture::Sides {
-                name,
-                points_to_gpu: !object.is_plain(),
-                size,
-            }),
-            _ => Picture::life(
-                kind,
-                &name,
-                size,
-                [
-                    line(&object.at),
-                    self.contents(id).freed.as_ref().and_then(|it| line(&it.0)),
-                    line(last),
-                ],
-            ),
+        if self.found.iter().any(is_known) {
+            return;
         }
+        // The search above is work too.
+        self.steps += self.found.len() as u64 / 8;
+        self.found.push(Found {
+            incident,
+            relies_on,
+            is_retracted: false,
+            is_lasting: false,
+        });
     }
 
-    /// Marks the launch, or the calls that led from another function.
-    fn mark_path(&self, mut draft: Draft) -> Draft {
-        if let Some((thread, at)) = self
-            .thread
-            .as_ref()
-            .and_then(|it| Some((it, it.launched_at?)))
+    /// The launch, or the call that led from another function.
+    fn approach(&self) -> Option<Approach> {
+        if let Some(thread) = &self.thread
+            && let Some(launch) = thread.launched_at
         {
-            return draft.mark(at, &thread.kernel.name, "launched here");
+            let function = thread.kernel.name.to_string();
+            return Some(Approach::Launch(CallSite {
+                function,
+                line: facts::line(launch),
+            }));
         }
-        if let Some((function, at)) = self.frame.function.zip(self.frame.called_at.as_ref()) {
-            draft = draft.mark(at, &function.name, "called here");
-        }
-        draft
+        Some(Approach::Call(CallSite {
+            function: self.frame.function?.name.to_string(),
+            line: facts::line(self.frame.called_at.as_ref()?),
+        }))
     }
 }

@@ -1,127 +1,124 @@
 //! Local arrays that do not fit the stack, or may not.
 
-use cuwhy_rules::{Draft, Picture, Repair, Severity, number, size};
+use cuwhy_cuda::Bytes;
+use cuwhy_evidence::mistakes::{ByteLength, FullStack, GrowingArray, StackLimit, USUAL_STACK};
+use cuwhy_evidence::{Elements, Frame, Location, StackUser, Storage, Variable};
 
-use crate::evaluate::{Evaluator, Id, Meaning, Value};
+use super::facts;
+use crate::evaluate::{Activation, Evaluator, Id, Meaning, Number, Value};
 
-/// Linux's default.
-pub(crate) const STACK_LIMIT: u64 = 8 << 20;
-/// What the environment and the C library take of it in any case.
-pub(crate) const STACK_SLACK: u64 = 4 << 10;
-/// A smaller variable is not named.
-const LARGE: u64 = 256 << 10;
+/// What the environment and the C library take of the stack in any case.
+pub(crate) const STACK_SLACK: Bytes = Bytes(4 << 10);
+/// The stack is added up only when a variable of at least this size is declared.
+const LARGE: Bytes = Bytes(256 << 10);
 
 impl Evaluator<'_> {
     /// `length` is set for an array whose length is not a constant.
     pub(crate) fn check_stack(&mut self, id: Id, length: Option<&Value>) {
-        let size_of = |id: Id| self.objects[id].size.as_ref()?.unsigned();
-        let Some(function) = self.frame.function.filter(|_| self.thread.is_none()) else {
+        if self.frame.function.is_none() || self.thread.is_some() {
             return;
-        };
+        }
         let object = self.objects[id].clone();
-        let to_heap = |id: Id| Repair::ToHeap {
-            name: self.objects[id].name.to_string(),
-            at: (*self.objects[id].at).clone(),
+        let byte_length = match (&object.element, length.and_then(Value::unit)) {
+            (Some(element), Some(unit)) if unit > 1 && unit == element.size => Some(ByteLength {
+                length: None,
+                element: Bytes(unit),
+                also_given_to: None,
+            }),
+            _ => None,
         };
-        let unit = object
-            .element
-            .as_ref()
-            .filter(|it| it.size > 1 && length.and_then(Value::unit) == Some(it.size));
-        let mut draft = match size_of(id) {
-            Some(..LARGE) => None,
-            Some(_) => {
-                let mut locals: Vec<_> = self
-                    .frames()
-                    .flat_map(|it| &it.locals)
-                    .filter_map(|&id| Some((id, size_of(id)?)))
-                    .collect();
-                let total = locals.iter().map(|it| it.1).fold(0, u64::saturating_add);
-                locals.retain(|it| it.1 >= LARGE);
-                locals.sort_unstable();
-                let names: Vec<_> = locals.iter().map(|&(id, _)| self.title(id)).collect();
-                let (verb, severity) = if total > STACK_LIMIT - STACK_SLACK {
-                    ("", Severity::Error)
-                } else {
-                    ("over half: ", Severity::Warning)
-                };
-                let message = format!(
-                    "{} {} {verb}{} of stack, and a program usually has {} in all",
-                    names.join(" and "),
-                    if names.len() == 1 { "takes" } else { "take" },
-                    size(total),
-                    size(STACK_LIMIT)
-                );
-                let parts = locals
-                    .iter()
-                    .map(|&(id, bytes)| (self.objects[id].name.to_string(), bytes))
-                    .collect();
-                let mut draft = Draft::new("stack-overflow", message)
-                    .graded(severity)
-                    .drawn(Some(Picture::Stack {
-                        limit: STACK_LIMIT,
-                        needed: total,
-                        parts,
-                    }));
-                for (id, bytes) in locals {
-                    let object = &self.objects[id];
-                    let elements = object.element.as_ref().map(|it| {
-                        format!(": {} elements of `{}`", number(bytes / it.size), it.name)
-                    });
-                    draft = draft
-                        .mark(
-                            &object.at,
-                            &object.name,
-                            size(bytes) + &elements.unwrap_or_default(),
-                        )
-                        .repair(to_heap(id));
-                }
-                (total > STACK_LIMIT / 2).then(|| {
-                    draft.note("the crash comes at the first call or access after that, on a line that is not to blame")
-                })
-            }
-            None => {
-                let is_small = object.size.as_ref().is_some_and(|size| {
-                    size.symbols().all(|it| {
-                        matches!(self.symbols[it], Meaning::Small | Meaning::Counter { .. })
-                    })
-                });
-                let draft = Draft::new(
-                    "stack-overflow",
-                    format!(
-                        "the size of {} on the stack is known only when `{}` runs",
-                        self.title(id),
-                        function.name
-                    ),
-                );
-                let draft = draft.mark(
-                    &object.at,
-                    &object.name,
-                    format!(
-                        "this crashes once the input makes it about {}",
-                        size(STACK_LIMIT)
-                    ),
-                );
-                (length.is_some() && !is_small)
-                    .then(|| draft.repair(to_heap(id)).graded(Severity::Warning))
-            }
+        let size = facts::bytes(object.size.as_ref());
+        if size >= Some(LARGE)
+            && let Some(mistake) = self.full_stack(&byte_length)
+        {
+            self.report(mistake, &object.at);
+        } else if size.is_none()
+            && length.is_some()
+            && !object
+                .size
+                .as_ref()
+                .is_some_and(|size| self.stays_small(size))
+        {
+            let mistake = GrowingArray {
+                name: object.name.to_string(),
+                declared: Location::clone(&object.at),
+                byte_length,
+                is_from_binary: false,
+            };
+            self.report(mistake, &object.at);
+        } else if let (Some(length), Some(element)) = (length, &object.element) {
+            self.check_length(length, element, &object.at, false);
+        }
+    }
+
+    fn stays_small(&self, size: &Number) -> bool {
+        size.symbols().all(|symbol| {
+            matches!(
+                self.symbols[symbol],
+                Meaning::Small | Meaning::Counter { .. }
+            )
+        })
+    }
+
+    /// `None` while the running functions take at most half of the stack.
+    fn full_stack(&self, byte_length: &Option<ByteLength>) -> Option<FullStack> {
+        let mut frames: Vec<_> = self
+            .frames()
+            .filter_map(|frame| self.stack_user(frame))
+            .collect();
+        frames.reverse();
+        let needed = frames
+            .iter()
+            .fold(Bytes::ZERO, |sum, frame| sum + Bytes(frame.bytes));
+        let limit = if needed > USUAL_STACK - STACK_SLACK {
+            StackLimit::Usual
+        } else if needed.times(2) > USUAL_STACK {
+            StackLimit::HalfOfUsual
+        } else {
+            return None;
         };
-        if let Some((draft, element)) = draft.as_mut().zip(unit) {
-            draft.notes.insert(
-                0,
-                format!(
-                    "its length is a count of bytes; as a length it asks for {} times as much",
-                    element.size
-                ),
-            );
-        }
-        match (draft, length.zip(object.element.as_ref())) {
-            (Some(draft), _) => {
-                self.report(self.mark_path(draft).help("put it on the heap"), &object.at)
-            }
-            (None, Some((length, element))) => {
-                self.check_length(length, element, &object.at, Severity::Warning)
-            }
-            _ => {}
-        }
+        Some(FullStack {
+            limit,
+            needed,
+            frames,
+            byte_lengths: byte_length.iter().cloned().collect(),
+        })
+    }
+
+    fn stack_user(&self, frame: &Activation) -> Option<StackUser> {
+        let variables: Vec<_> = frame
+            .locals
+            .iter()
+            .filter_map(|&id| self.sized_variable(id))
+            .collect();
+        let sizes = variables.iter().filter_map(|variable| variable.size);
+        Some(StackUser {
+            frame: Frame {
+                function: Some(frame.function?.name.to_string()),
+                ..Frame::default()
+            },
+            count: 1,
+            bytes: sizes.fold(0, u64::saturating_add),
+            variables,
+            grown_at: None,
+        })
+    }
+
+    fn sized_variable(&self, id: Id) -> Option<Variable> {
+        let object = &self.objects[id];
+        Some(Variable {
+            name: object.name.to_string(),
+            storage: Storage::Stack,
+            size: Some(object.size.as_ref()?.unsigned()?),
+            declared: facts::line(&object.at),
+            type_name: None,
+            is_pointer: false,
+            elements: object.element.as_ref().map(|element| Elements {
+                type_name: element.name.to_string(),
+                size: element.size,
+                is_number: element.is_number(),
+            }),
+            is_sized_at_run_time: false,
+        })
     }
 }

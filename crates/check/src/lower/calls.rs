@@ -1,10 +1,12 @@
 //! Calls, launches, constructors and `new`.
 
 use clang_sys::*;
+use cuwhy_cuda::{CudaFunction, Effect, calls};
+use cuwhy_rules::functions;
 
 use super::expressions::{bare, node, operands, pointee, uncast};
 use super::{FUNCTIONS, Lowerer, element_of, has_this, is_reference, type_of};
-use crate::clang::Cursor;
+use crate::clang::AstCursor;
 use crate::ir::*;
 
 const NEVER_RETURN: [&str; 8] = [
@@ -19,7 +21,7 @@ const NEVER_RETURN: [&str; 8] = [
 ];
 
 /// "vector::size" for a member, "thrust::sort" for a function in a library's namespace.
-fn full_name(function: Cursor) -> String {
+fn full_name(function: AstCursor) -> String {
     let mut scopes = std::iter::successors(function.parent(), |it| it.parent());
     let scope = if has_this(function) {
         scopes.next()
@@ -29,18 +31,38 @@ fn full_name(function: Cursor) -> String {
     scope.map(|it| it.name() + "::").unwrap_or_default() + &function.name()
 }
 
+/// What clang turns `<<<...>>>` into a call of, by the version of the toolkit.
+const LAUNCH_CONFIGURATION: [&str; 2] = ["cudaConfigureCall", "__cudaPushCallConfiguration"];
+
+/// By the name of the enum behind the runtime's `cudaError_t` or the driver's `CUresult`.
+fn is_status(type_name: &str) -> bool {
+    type_name.trim_end_matches("_enum").ends_with("cudaError")
+}
+
+/// The description that fits a call with so many arguments.
+fn described(name: &str, arguments: usize) -> Option<&'static CudaFunction> {
+    if !functions::is_cudas(name) {
+        return None;
+    }
+    // The C++ overloads of the allocators only add arguments after the size.
+    let is_overloaded = |function: &&CudaFunction| matches!(function.effect, Effect::Allocate(_));
+    let exact = calls::named(name).find(|function| function.parameters.len() == arguments);
+    exact.or_else(|| calls::named(name).find(is_overloaded))
+}
+
 impl<'a> Lowerer<'a> {
-    pub(super) fn built_in(&mut self, name: &str, arguments: Vec<Cursor<'a>>) -> Call {
+    pub(super) fn built_in(&mut self, name: &str, arguments: Vec<AstCursor<'a>>) -> SourceCall {
         let (pointees, arguments) = arguments
             .into_iter()
             .map(|it| (pointee(uncast(it)), self.value(it)))
             .unzip();
-        Call {
+        SourceCall {
             key: "".into(),
             name: name.into(),
             is_from_library: true,
             never_returns: false,
             result: Type::Record(0),
+            described: None,
             gives_status: false,
             arguments,
             pointees,
@@ -49,7 +71,7 @@ impl<'a> Lowerer<'a> {
         }
     }
 
-    pub(super) fn call(&mut self, cursor: Cursor<'a>) -> Option<Expression> {
+    pub(super) fn call(&mut self, cursor: AstCursor<'a>) -> Option<Expression> {
         let callee = cursor
             .referenced()
             .filter(|it| FUNCTIONS.contains(&it.kind()) && !it.is_virtual())?;
@@ -100,7 +122,7 @@ impl<'a> Lowerer<'a> {
                 return Some(node(cursor, self.default_members(cursor)));
             }
             [_, _, _] if name == "dim3::dim3" => {
-                let size = |(axis, size): (u64, Cursor<'a>)| {
+                let size = |(axis, size): (u64, AstCursor<'a>)| {
                     (
                         4 * axis,
                         type_of(size.of_type()),
@@ -162,9 +184,7 @@ impl<'a> Lowerer<'a> {
             ];
         }
         let configuration = operands(cursor).into_iter().find(|it| {
-            it.kind() == CXCursor_CallExpr
-                && ["cudaConfigureCall", "__cudaPushCallConfiguration"]
-                    .contains(&it.name().as_str())
+            it.kind() == CXCursor_CallExpr && LAUNCH_CONFIGURATION.contains(&it.name().as_str())
         });
         let origins = given
             .iter()
@@ -175,18 +195,27 @@ impl<'a> Lowerer<'a> {
         self.unit
             .called
             .extend((!is_from_library).then(|| key.clone()));
-        let call = Call {
+        let described = if is_from_library {
+            described(&name, arguments.len())
+        } else {
+            None
+        };
+        let call = SourceCall {
             key,
             result: if is_reference(callee.result_type()) {
                 Type::Pointer
             } else {
                 of_type
             },
-            gives_status: cursor.of_type().name().ends_with("cudaError"),
+            described,
+            gives_status: is_status(&cursor.of_type().name()),
             never_returns: is_from_library
                 && (NEVER_RETURN.contains(&name.as_str()) || name.contains("__throw_"))
                 || callee.of_type().name().contains("noreturn"),
-            name: name.into(),
+            // The driver's header turns `cuMemAlloc` into `cuMemAlloc_v2`.
+            name: described
+                .map_or(name.as_str(), |function| function.public_name())
+                .into(),
             is_from_library,
             arguments,
             pointees,
@@ -209,8 +238,8 @@ impl<'a> Lowerer<'a> {
     }
 
     /// What a class's own default values set. The rest is taken to be set too, unless the class is plain data.
-    fn default_members(&mut self, cursor: Cursor<'a>) -> Form {
-        let mut default = |field: Cursor<'a>| {
+    fn default_members(&mut self, cursor: AstCursor<'a>) -> Form {
+        let mut default = |field: AstCursor<'a>| {
             let of_type = type_of(field.of_type());
             let value = operands(field)
                 .pop()
@@ -241,7 +270,11 @@ impl<'a> Lowerer<'a> {
     }
 
     /// libclang does not say which of its parts a `new` has, so the text is asked.
-    pub(super) fn new_object(&mut self, cursor: Cursor<'a>, parts: &[Cursor<'a>]) -> Option<Form> {
+    pub(super) fn new_object(
+        &mut self,
+        cursor: AstCursor<'a>,
+        parts: &[AstCursor<'a>],
+    ) -> Option<Form> {
         let (start, created) = (cursor.start(), cursor.of_type().pointee());
         let text = self.text(&start.file);
         let written = text

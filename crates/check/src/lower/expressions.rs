@@ -3,7 +3,7 @@
 use clang_sys::*;
 
 use super::{DEPTH_LIMIT, Lowerer, at, element_of, is_array, is_reference, key_of, type_of};
-use crate::clang::Cursor;
+use crate::clang::AstCursor;
 use crate::ir::*;
 
 /// In the order of `CXBinaryOperatorKind`, from 3.
@@ -50,7 +50,7 @@ const LONG: Type = Type::Integer {
     is_signed: true,
 };
 
-pub(super) fn operands(cursor: Cursor) -> Vec<Cursor> {
+pub(super) fn operands(cursor: AstCursor) -> Vec<AstCursor> {
     cursor
         .children()
         .into_iter()
@@ -59,7 +59,7 @@ pub(super) fn operands(cursor: Cursor) -> Vec<Cursor> {
 }
 
 /// Without brackets and implicit conversions.
-pub(super) fn bare(mut cursor: Cursor) -> Cursor {
+pub(super) fn bare(mut cursor: AstCursor) -> AstCursor {
     while let (CXCursor_UnexposedExpr | CXCursor_ParenExpr, &[inner]) =
         (cursor.kind(), &operands(cursor)[..])
     {
@@ -69,7 +69,7 @@ pub(super) fn bare(mut cursor: Cursor) -> Cursor {
 }
 
 /// Without the casts that are written, too.
-pub(super) fn uncast(cursor: Cursor) -> Cursor {
+pub(super) fn uncast(cursor: AstCursor) -> AstCursor {
     let mut cursor = bare(cursor);
     while let Some(next) = operands(cursor)
         .pop()
@@ -80,7 +80,7 @@ pub(super) fn uncast(cursor: Cursor) -> Cursor {
     cursor
 }
 
-pub(super) fn node(cursor: Cursor, form: Form) -> Expression {
+pub(super) fn node(cursor: AstCursor, form: Form) -> Expression {
     Expression {
         at: at(cursor),
         form: form.into(),
@@ -88,7 +88,7 @@ pub(super) fn node(cursor: Cursor, form: Form) -> Expression {
 }
 
 /// A parameter that is written as an array is a pointer, though libclang shows the array.
-fn holds_array(cursor: Cursor) -> bool {
+fn holds_array(cursor: AstCursor) -> bool {
     is_array(cursor.of_type())
         && !(bare(cursor).kind() == CXCursor_DeclRefExpr
             && bare(cursor)
@@ -96,7 +96,7 @@ fn holds_array(cursor: Cursor) -> bool {
                 .is_some_and(|it| it.kind() == CXCursor_ParmDecl && !is_reference(it.of_type())))
 }
 
-fn type_at(cursor: Cursor) -> Type {
+fn type_at(cursor: AstCursor) -> Type {
     if is_array(cursor.of_type()) {
         Type::Pointer
     } else {
@@ -104,7 +104,7 @@ fn type_at(cursor: Cursor) -> Type {
     }
 }
 
-pub(super) fn pointee(cursor: Cursor) -> Option<Element> {
+pub(super) fn pointee(cursor: AstCursor) -> Option<Element> {
     let of_type = cursor.of_type();
     element_of(if is_array(of_type) {
         of_type.element()
@@ -115,7 +115,7 @@ pub(super) fn pointee(cursor: Cursor) -> Option<Element> {
 
 impl<'a> Lowerer<'a> {
     /// All the variables that it mentions may change.
-    pub(super) fn opaque(&mut self, cursor: Cursor<'a>) -> Expression {
+    pub(super) fn opaque(&mut self, cursor: AstCursor<'a>) -> Expression {
         let mut seen = std::collections::HashSet::new();
         let mut mentioned = vec![self.this(cursor)];
         for part in cursor
@@ -132,7 +132,7 @@ impl<'a> Lowerer<'a> {
         node(cursor, Form::Opaque(mentioned))
     }
 
-    pub(super) fn this(&self, cursor: Cursor) -> Expression {
+    pub(super) fn this(&self, cursor: AstCursor) -> Expression {
         node(
             cursor,
             Form::Load(
@@ -148,7 +148,7 @@ impl<'a> Lowerer<'a> {
         )
     }
 
-    fn variable(&mut self, variable: Cursor<'a>, usage: Cursor) -> Expression {
+    fn variable(&mut self, variable: AstCursor<'a>, usage: AstCursor) -> Expression {
         let is_built_in = variable.position().is_in_system_header;
         if variable.has_global_storage() && !is_built_in {
             self.global(variable);
@@ -170,8 +170,8 @@ impl<'a> Lowerer<'a> {
     pub(super) fn member(
         &self,
         of: Expression,
-        field: Cursor,
-        usage: Cursor,
+        field: AstCursor,
+        usage: AstCursor,
     ) -> Option<Expression> {
         let offset = field
             .bit_offset()
@@ -192,7 +192,7 @@ impl<'a> Lowerer<'a> {
         ))
     }
 
-    pub(super) fn address(&mut self, cursor: Cursor<'a>) -> Expression {
+    pub(super) fn address(&mut self, cursor: AstCursor<'a>) -> Expression {
         self.place(cursor).unwrap_or_else(|| {
             let is_place = [
                 CXCursor_MemberRefExpr,
@@ -210,7 +210,7 @@ impl<'a> Lowerer<'a> {
         })
     }
 
-    fn place(&mut self, cursor: Cursor<'a>) -> Option<Expression> {
+    fn place(&mut self, cursor: AstCursor<'a>) -> Option<Expression> {
         self.depth += 1;
         let place = (self.depth < DEPTH_LIMIT)
             .then(|| self.known_place(cursor))
@@ -219,7 +219,7 @@ impl<'a> Lowerer<'a> {
         place
     }
 
-    fn known_place(&mut self, cursor: Cursor<'a>) -> Option<Expression> {
+    fn known_place(&mut self, cursor: AstCursor<'a>) -> Option<Expression> {
         let through = |address, is_reference| {
             if is_reference {
                 node(cursor, Form::Load(address, Type::Pointer))
@@ -293,7 +293,7 @@ impl<'a> Lowerer<'a> {
     }
 
     /// The address of what is before a `.` or a `->`.
-    pub(super) fn object(&mut self, owner: Cursor<'a>) -> Expression {
+    pub(super) fn object(&mut self, owner: AstCursor<'a>) -> Expression {
         if type_at(owner) == Type::Pointer {
             self.value(owner)
         } else {
@@ -301,7 +301,7 @@ impl<'a> Lowerer<'a> {
         }
     }
 
-    pub(super) fn value(&mut self, cursor: Cursor<'a>) -> Expression {
+    pub(super) fn value(&mut self, cursor: AstCursor<'a>) -> Expression {
         self.depth += 1;
         let value = (self.depth < DEPTH_LIMIT)
             .then(|| self.known_value(cursor))
@@ -310,7 +310,7 @@ impl<'a> Lowerer<'a> {
         value.unwrap_or_else(|| self.opaque(cursor))
     }
 
-    fn known_value(&mut self, cursor: Cursor<'a>) -> Option<Expression> {
+    fn known_value(&mut self, cursor: AstCursor<'a>) -> Option<Expression> {
         let (operands, of_type) = (operands(cursor), type_at(cursor));
         let constant = || {
             cursor
@@ -341,7 +341,7 @@ impl<'a> Lowerer<'a> {
                 if CASTS.contains(&kind)
                     || kind == CXCursor_UnexposedExpr && operands.len() == 1 =>
             {
-                let class = |it: Cursor| {
+                let class = |it: AstCursor| {
                     Some(it.of_type().pointee())
                         .filter(|it| it.kind() == CXType_Record)
                         .and_then(element_of)
@@ -417,7 +417,7 @@ impl<'a> Lowerer<'a> {
         Some(node(cursor, form))
     }
 
-    fn unary(&mut self, cursor: Cursor<'a>, inner: Cursor<'a>) -> Option<Form> {
+    fn unary(&mut self, cursor: AstCursor<'a>, inner: AstCursor<'a>) -> Option<Form> {
         let (number, of_type) = (|value| node(cursor, Form::Integer(value)), type_at(cursor));
         Some(match cursor.unary_operator() {
             kind @ CXUnaryOperator_PostInc..=CXUnaryOperator_PreDec => {
@@ -455,7 +455,12 @@ impl<'a> Lowerer<'a> {
         })
     }
 
-    fn binary(&mut self, cursor: Cursor<'a>, left: Cursor<'a>, right: Cursor<'a>) -> Option<Form> {
+    fn binary(
+        &mut self,
+        cursor: AstCursor<'a>,
+        left: AstCursor<'a>,
+        right: AstCursor<'a>,
+    ) -> Option<Form> {
         let (number, of_type) = (|value| node(cursor, Form::Integer(value)), type_at(cursor));
         let truth = |value| node(cursor, Form::Convert(value, Type::Truth));
         let operator = |kind: i32| {
@@ -537,7 +542,7 @@ impl<'a> Lowerer<'a> {
         })
     }
 
-    fn braces(&mut self, cursor: Cursor<'a>, values: &[Cursor<'a>]) -> Option<Form> {
+    fn braces(&mut self, cursor: AstCursor<'a>, values: &[AstCursor<'a>]) -> Option<Form> {
         let of_type = cursor.of_type();
         let slots: Vec<_> = match of_type.kind() {
             CXType_ConstantArray => (0..values.len() as u64)
@@ -545,7 +550,7 @@ impl<'a> Lowerer<'a> {
                 .collect::<Option<_>>()?,
             // Members that are left out may have default values.
             CXType_Record if of_type.is_plain_data() || values.len() == of_type.fields().len() => {
-                let slot = |field: Cursor<'a>| {
+                let slot = |field: AstCursor<'a>| {
                     Some((
                         field
                             .bit_offset()
@@ -570,7 +575,7 @@ impl<'a> Lowerer<'a> {
             }
         };
         // Designators, and inner braces that are left out, put values elsewhere.
-        let fits = |(value, (_, slot)): (&Cursor, &(u64, crate::clang::Type))| {
+        let fits = |(value, (_, slot)): (&AstCursor, &(u64, crate::clang::ClangType))| {
             value.of_type().kind() != CXType_Void
                 && matches!(type_of(*slot), Type::Record(_))
                     == matches!(type_of(value.of_type()), Type::Record(_))

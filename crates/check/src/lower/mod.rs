@@ -12,7 +12,7 @@ use std::collections::{HashMap, HashSet};
 use clang_sys::*;
 use cuwhy_evidence::Location;
 
-use crate::clang::{self, Cursor};
+use crate::clang::{self, AstCursor};
 use crate::ir::*;
 
 /// Deeper code is left opaque.
@@ -26,8 +26,8 @@ const FUNCTIONS: [CXCursorKind; 5] = [
 ];
 
 struct Lowerer<'a> {
-    unit: Unit,
-    pending: Vec<Cursor<'a>>,
+    unit: LoweredUnit,
+    pending: Vec<AstCursor<'a>>,
     seen: HashSet<Name>,
     depth: usize,
     returns_reference: bool,
@@ -35,9 +35,12 @@ struct Lowerer<'a> {
     read: &'a dyn Fn(&str) -> Vec<u8>,
 }
 
-pub(crate) fn lower<'a>(unit: &'a clang::Unit, read: &'a dyn Fn(&str) -> Vec<u8>) -> Unit {
+pub(crate) fn lower<'a>(
+    unit: &'a clang::ClangUnit,
+    read: &'a dyn Fn(&str) -> Vec<u8>,
+) -> LoweredUnit {
     let mut lowerer = Lowerer {
-        unit: Unit::default(),
+        unit: LoweredUnit::default(),
         pending: Vec::new(),
         seen: HashSet::new(),
         depth: 0,
@@ -71,7 +74,7 @@ pub(crate) fn lower<'a>(unit: &'a clang::Unit, read: &'a dyn Fn(&str) -> Vec<u8>
                         .descendants()
                         .into_iter()
                         .filter(|it| it.kind() == CXCursor_CallExpr)
-                        .filter_map(Cursor::referenced);
+                        .filter_map(AstCursor::referenced);
                     lowerer.unit.has_code_before_main |= calls
                         .into_iter()
                         .any(|it| !it.position().is_in_system_header && !it.is_defaulted());
@@ -91,7 +94,7 @@ pub(crate) fn lower<'a>(unit: &'a clang::Unit, read: &'a dyn Fn(&str) -> Vec<u8>
     lowerer.unit
 }
 
-fn at(cursor: Cursor) -> At {
+fn at(cursor: AstCursor) -> At {
     thread_local!(static NAMES: RefCell<HashMap<String, String>> = RefCell::default());
     let clang::Position { file, line, .. } = cursor.position();
     let file = NAMES.with_borrow_mut(|names| {
@@ -103,11 +106,11 @@ fn at(cursor: Cursor) -> At {
     Location { file, line }.into()
 }
 
-fn is_reference(of_type: clang::Type) -> bool {
+fn is_reference(of_type: clang::ClangType) -> bool {
     [CXType_LValueReference, CXType_RValueReference].contains(&of_type.kind())
 }
 
-fn is_array(of_type: clang::Type) -> bool {
+fn is_array(of_type: clang::ClangType) -> bool {
     [
         CXType_ConstantArray,
         CXType_VariableArray,
@@ -116,7 +119,7 @@ fn is_array(of_type: clang::Type) -> bool {
     .contains(&of_type.kind())
 }
 
-fn type_of(of_type: clang::Type) -> Type {
+fn type_of(of_type: clang::ClangType) -> Type {
     let size = || of_type.size().unwrap_or(0);
     match of_type.kind() {
         CXType_Bool => Type::Truth,
@@ -136,7 +139,7 @@ fn type_of(of_type: clang::Type) -> Type {
     }
 }
 
-fn element_of(of_type: clang::Type) -> Option<Element> {
+fn element_of(of_type: clang::ClangType) -> Option<Element> {
     let size = if of_type.kind() == CXType_Void {
         1
     } else {
@@ -155,7 +158,7 @@ fn element_of(of_type: clang::Type) -> Option<Element> {
 }
 
 /// One that the user wrote, for the class or for a part of it.
-fn has_destructor(of_type: clang::Type, depth: usize) -> bool {
+fn has_destructor(of_type: clang::ClangType, depth: usize) -> bool {
     let is_class = of_type.kind() == CXType_Record && !of_type.is_plain_data() && depth < 8;
     let Some(class) = of_type
         .declaration()
@@ -175,23 +178,23 @@ fn has_destructor(of_type: clang::Type, depth: usize) -> bool {
             .any(|it| has_destructor(it.of_type(), depth + 1))
 }
 
-fn annotations(declaration: Cursor) -> Vec<String> {
+fn annotations(declaration: AstCursor) -> Vec<String> {
     declaration
         .children()
         .into_iter()
         .filter(|it| it.kind() == CXCursor_AnnotateAttr)
-        .map(Cursor::name)
+        .map(AstCursor::name)
         .collect()
 }
 
-fn has_this(function: Cursor) -> bool {
+fn has_this(function: AstCursor) -> bool {
     function.kind() != CXCursor_FunctionDecl
         && FUNCTIONS.contains(&function.kind())
         && !function.is_static_method()
 }
 
 /// A local's own name for it would be the same in each instance of a template, which does no harm.
-fn key_of(declaration: Cursor) -> Name {
+fn key_of(declaration: AstCursor) -> Name {
     if declaration.has_global_storage() {
         declaration.identity()
     } else {
@@ -208,7 +211,7 @@ impl<'a> Lowerer<'a> {
     }
 
     /// Returns its key.
-    fn request(&mut self, function: Cursor<'a>) -> Name {
+    fn request(&mut self, function: AstCursor<'a>) -> Name {
         let key: Name = function.identity().into();
         if let Some(definition) = function
             .definition()
@@ -220,7 +223,7 @@ impl<'a> Lowerer<'a> {
         key
     }
 
-    fn function(&mut self, definition: Cursor<'a>) -> Option<Function> {
+    fn function(&mut self, definition: AstCursor<'a>) -> Option<Function> {
         let (children, at) = (definition.children(), at(definition));
         let body = *children
             .iter()
@@ -230,11 +233,11 @@ impl<'a> Lowerer<'a> {
             key: "this".into(),
             name: "this".into(),
             at: at.clone(),
-            storage: Storage::Stack,
+            storage: StorageClass::Stack,
             of_type: Type::Pointer,
             element: None,
             length: None,
-            length_origins: Origins::default(),
+            length_origins: SizeOrigins::default(),
             value: None,
             is_constant: false,
             is_volatile: false,
@@ -259,7 +262,7 @@ impl<'a> Lowerer<'a> {
             .descendants()
             .into_iter()
             .filter(|it| it.kind() == CXCursor_GotoStmt);
-        let goes_back = |jump: Cursor| {
+        let goes_back = |jump: AstCursor| {
             jump.referenced()
                 .is_none_or(|label| label.position().offset < jump.position().offset)
         };
@@ -288,7 +291,11 @@ impl<'a> Lowerer<'a> {
     }
 
     /// What a constructor does before its body. A member that it does not mention is taken to be set.
-    fn initialisers(&mut self, constructor: Cursor<'a>, children: &[Cursor<'a>]) -> Vec<Statement> {
+    fn initialisers(
+        &mut self,
+        constructor: AstCursor<'a>,
+        children: &[AstCursor<'a>],
+    ) -> Vec<Statement> {
         let written = children
             .windows(2)
             .filter(|pair| pair[0].kind() == CXCursor_MemberRef && pair[1].is_expression());
@@ -299,7 +306,7 @@ impl<'a> Lowerer<'a> {
             .parent()
             .map(|class| class.of_type().fields())
             .unwrap_or_default();
-        let mut initialise = |field: Cursor<'a>| {
+        let mut initialise = |field: AstCursor<'a>| {
             let default = || {
                 field
                     .children()
@@ -333,7 +340,7 @@ impl<'a> Lowerer<'a> {
         fields.into_iter().filter_map(&mut initialise).collect()
     }
 
-    fn declaration(&mut self, variable: Cursor<'a>) -> Declaration {
+    fn declaration(&mut self, variable: AstCursor<'a>) -> Declaration {
         let (declared, marks) = (variable.of_type(), annotations(variable));
         let (has, is_parameter) = (
             |mark: &str| marks.iter().any(|it| it == mark),
@@ -354,7 +361,7 @@ impl<'a> Lowerer<'a> {
         let length_origins = if is_array(declared) {
             self.origins(&lengths().collect::<Vec<_>>())
         } else {
-            Origins::default()
+            SizeOrigins::default()
         };
         let lengths: Vec<_> = is_sized_later
             .then(lengths)
@@ -389,12 +396,12 @@ impl<'a> Lowerer<'a> {
             name: variable.name().into(),
             at: at(variable),
             storage: match () {
-                () if has("managed") => Storage::Managed,
-                () if has("shared") && variable.is_extern() => Storage::DynamicShared,
-                () if has("shared") => Storage::Shared,
-                () if has("device") => Storage::Symbol,
-                () if variable.has_global_storage() => Storage::Global,
-                () => Storage::Stack,
+                () if has("managed") => StorageClass::Managed,
+                () if has("shared") && variable.is_extern() => StorageClass::DynamicShared,
+                () if has("shared") => StorageClass::Shared,
+                () if has("device") => StorageClass::Symbol,
+                () if variable.has_global_storage() => StorageClass::Global,
+                () => StorageClass::Stack,
             },
             of_type: if is_parameter && is_array(declared) {
                 Type::Pointer

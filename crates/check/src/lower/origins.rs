@@ -3,15 +3,15 @@
 use clang_sys::*;
 
 use super::{Lowerer, key_of, type_of};
-use crate::clang::Cursor;
-use crate::ir::{Name, Origins, Type};
+use crate::clang::AstCursor;
+use crate::ir::{Name, SizeOrigins, Type};
 
 /// Of the parts that are looked at. A size has few.
 const PART_LIMIT: usize = 64;
 
 impl<'a> Lowerer<'a> {
     /// A number is known by the macro that it comes from, or else by its place.
-    fn number_origin(&mut self, number: Cursor<'a>) -> Name {
+    fn number_origin(&mut self, number: AstCursor<'a>) -> Name {
         let at = number.position();
         let written = self.text(&at.file).get(at.offset..).unwrap_or_default();
         let word = written
@@ -24,8 +24,8 @@ impl<'a> Lowerer<'a> {
         }
     }
 
-    pub(super) fn origins(&mut self, sizes: &[Cursor<'a>]) -> Origins {
-        let is_integer = |part: &Cursor| matches!(type_of(part.of_type()), Type::Integer { .. });
+    pub(super) fn origins(&mut self, sizes: &[AstCursor<'a>]) -> SizeOrigins {
+        let is_integer = |part: &AstCursor| matches!(type_of(part.of_type()), Type::Integer { .. });
         let (mut pending, mut origins): (Vec<_>, _) = (
             sizes.iter().copied().filter(is_integer).collect(),
             Vec::new(),

@@ -1,13 +1,23 @@
 //! Statements.
 
 use clang_sys::*;
+use cuwhy_cuda::Api;
+use cuwhy_rules::functions;
 
 use super::{DEPTH_LIMIT, Lowerer, at};
-use crate::clang::Cursor;
+use crate::clang::AstCursor;
 use crate::ir::*;
 
+/// Whether it is a call of the runtime whose failure the program should notice.
+fn needs_a_test(call: &SourceCall) -> bool {
+    if !call.is_from_library || !call.gives_status || Api::of(call.name.as_bytes()) == Api::Driver {
+        return false;
+    }
+    !functions::gives_last_error(&call.name) && !functions::only_tidies(&call.name)
+}
+
 impl<'a> Lowerer<'a> {
-    pub(super) fn statement(&mut self, cursor: Cursor<'a>) -> Statement {
+    pub(super) fn statement(&mut self, cursor: AstCursor<'a>) -> Statement {
         self.depth += 1;
         let statement = (self.depth < DEPTH_LIMIT)
             .then(|| self.known_statement(cursor))
@@ -17,7 +27,7 @@ impl<'a> Lowerer<'a> {
     }
 
     /// It may also return, so what follows it is not sure to run.
-    fn opaque_statement(&mut self, cursor: Cursor<'a>) -> Statement {
+    fn opaque_statement(&mut self, cursor: AstCursor<'a>) -> Statement {
         let effects = self.opaque(cursor);
         match cursor
             .descendants()
@@ -30,7 +40,7 @@ impl<'a> Lowerer<'a> {
     }
 
     /// Labels become statements of the block itself.
-    fn block(&mut self, cursor: Cursor<'a>) -> Option<Vec<Statement>> {
+    fn block(&mut self, cursor: AstCursor<'a>) -> Option<Vec<Statement>> {
         let mut statements = Vec::new();
         for mut child in cursor.children() {
             while [CXCursor_CaseStmt, CXCursor_DefaultStmt, CXCursor_LabelStmt]
@@ -52,7 +62,7 @@ impl<'a> Lowerer<'a> {
         Some(statements)
     }
 
-    fn known_statement(&mut self, cursor: Cursor<'a>) -> Option<Statement> {
+    fn known_statement(&mut self, cursor: AstCursor<'a>) -> Option<Statement> {
         let children = cursor.children();
         Some(match (cursor.kind(), &children[..]) {
             (CXCursor_CompoundStmt, _) => Statement::Scope(self.block(cursor)?),
@@ -164,13 +174,8 @@ impl<'a> Lowerer<'a> {
             _ if cursor.is_expression() => {
                 let expression = self.value(cursor);
                 if let Form::Call(call) = &*expression.form
-                    && call.is_from_library
-                    && call.gives_status
                     && cursor.kind() == CXCursor_CallExpr
-                    && !call.name.contains("LastError")
-                    && !call.name.contains("Reset")
-                    && !call.name.contains("Free")
-                    && !call.name.contains("Destroy")
+                    && needs_a_test(call)
                 {
                     self.unit
                         .unchecked_calls
@@ -185,10 +190,10 @@ impl<'a> Lowerer<'a> {
     /// libclang leaves out the parts that are missing, so their places are told by the semicolons.
     fn parts_of_for(
         &mut self,
-        whole: Cursor<'a>,
-        header: &[Cursor<'a>],
-        body: Cursor<'a>,
-    ) -> Option<[Option<Cursor<'a>>; 3]> {
+        whole: AstCursor<'a>,
+        header: &[AstCursor<'a>],
+        body: AstCursor<'a>,
+    ) -> Option<[Option<AstCursor<'a>>; 3]> {
         if let [start, condition, step] = *header {
             return Some([Some(start), Some(condition), Some(step)])
                 .filter(|_| condition.is_expression() && step.is_expression());
@@ -206,7 +211,7 @@ impl<'a> Lowerer<'a> {
         Some(parts)
     }
 
-    pub(super) fn global(&mut self, variable: Cursor<'a>) {
+    pub(super) fn global(&mut self, variable: AstCursor<'a>) {
         let variable = variable.definition().unwrap_or(variable);
         if self.seen.insert(variable.identity().into()) {
             let declaration = self.declaration(variable);

@@ -7,14 +7,14 @@ use std::rc::Rc;
 use clang_sys::*;
 
 use super::file::File;
-use crate::clang::Cursor;
+use crate::clang::AstCursor;
 
 pub(super) struct Body<'u> {
     pub file: Rc<File<'u>>,
-    pub function: Cursor<'u>,
+    pub function: AstCursor<'u>,
     pub span: Range<usize>,
     /// Each before its own parts, with its parent's index.
-    parts: Vec<(Cursor<'u>, Option<usize>)>,
+    parts: Vec<(AstCursor<'u>, Option<usize>)>,
     children: Vec<Vec<usize>>,
 }
 
@@ -36,7 +36,7 @@ pub(super) struct WrittenCall<'b, 'u> {
 }
 
 impl<'u> Body<'u> {
-    pub(super) fn new(file: Rc<File<'u>>, function: Cursor<'u>) -> Self {
+    pub(super) fn new(file: Rc<File<'u>>, function: AstCursor<'u>) -> Self {
         let mut body = Self {
             file,
             function,
@@ -90,7 +90,7 @@ impl<'u> Body<'u> {
         Self::only(self.calls_at(line, name).into_iter())
     }
 
-    pub(super) fn declaration_of(&self, variable: Cursor<'u>) -> Option<Node<'_, 'u>> {
+    pub(super) fn declaration_of(&self, variable: AstCursor<'u>) -> Option<Node<'_, 'u>> {
         let is_it = |node: &Node| {
             node.kind() == variable.kind()
                 && node.cursor().position().offset == variable.position().offset
@@ -100,7 +100,7 @@ impl<'u> Body<'u> {
             .find(|node| node.cursor().name() == variable.name())
     }
 
-    pub(super) fn uses_of(&self, variable: Cursor<'u>) -> Vec<Node<'_, 'u>> {
+    pub(super) fn uses_of(&self, variable: AstCursor<'u>) -> Vec<Node<'_, 'u>> {
         let mentions = self
             .nodes()
             .filter(|node| [CXCursor_DeclRefExpr, CXCursor_VariableRef].contains(&node.kind()));
@@ -140,7 +140,7 @@ impl PartialEq for Node<'_, '_> {
 }
 
 impl<'b, 'u> Node<'b, 'u> {
-    pub(super) fn cursor(self) -> Cursor<'u> {
+    pub(super) fn cursor(self) -> AstCursor<'u> {
         self.body.parts[self.index].0
     }
 
@@ -267,7 +267,7 @@ impl<'b, 'u> Node<'b, 'u> {
     }
 
     /// The variable that it names, but for brackets and casts.
-    pub(super) fn variable(self) -> Option<Cursor<'u>> {
+    pub(super) fn variable(self) -> Option<AstCursor<'u>> {
         let bare = self.bare();
         let named = bare
             .cursor()

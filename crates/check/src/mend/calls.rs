@@ -1,14 +1,17 @@
 //! Mends a slip in one call: its name, an `&`, or its result.
 
 use clang_sys::*;
+use cuwhy_rules::functions;
+use cuwhy_rules::repairs::code;
 
 use super::body::{Body, Node, WrittenCall};
-use super::pointer::{Memory, Pointer, Role};
+use super::pointer::{AllocatedAs, PointerRole, PointerUses};
 use super::{Patch, Replacement, includes};
-use crate::clang::Type;
+use crate::clang::ClangType;
+use crate::transfer::TransferForm;
 
 /// A pointer to it is never the address of a pointer in disguise.
-fn is_plain_element(of_type: Type) -> bool {
+fn is_plain_element(of_type: ClangType) -> bool {
     let is_number =
         matches!(of_type.kind(), CXType_Bool..=CXType_LongDouble) && of_type.size() > Some(1);
     is_number || of_type.kind() == CXType_Record
@@ -16,15 +19,15 @@ fn is_plain_element(of_type: Type) -> bool {
 
 /// The release is wrong in every run, and is the only one: nothing else frees the block, keeps it or uses it later.
 fn is_the_last_use(release: Node, operand: Node, right: &str) -> bool {
-    let Some(pointer) = Pointer::named_by(operand) else {
+    let Some(pointer) = PointerUses::named_by(operand) else {
         return false;
     };
-    let is_later = |(node, role): &(Node, Role)| {
-        *role != Role::SetToNull && node.span().start >= release.span().end
+    let is_later = |(node, role): &(Node, PointerRole)| {
+        *role != PointerRole::SetToNull && node.span().start >= release.span().end
     };
-    pointer.memory().and_then(Memory::release) == Some(right)
-        && pointer.count(Role::Released) == 1
-        && pointer.count(Role::Kept) == 0
+    pointer.memory().and_then(AllocatedAs::release) == Some(right)
+        && pointer.count(PointerRole::Released) == 1
+        && pointer.count(PointerRole::Kept) == 0
         && !pointer.uses.iter().any(is_later)
         && !release.may_repeat_within(Some(pointer.declaration))
         && release.is_in_every_build()
@@ -67,7 +70,8 @@ pub(super) fn change_release(
     }
     let call = Body::only(calls.into_iter())?;
     // With another release, it may be the pointer that is the wrong one.
-    if Pointer::named_by(call.argument(0)?).is_some_and(|pointer| pointer.count(Role::Released) > 1)
+    if PointerUses::named_by(call.argument(0)?)
+        .is_some_and(|pointer| pointer.count(PointerRole::Released) > 1)
     {
         return None;
     }
@@ -86,14 +90,15 @@ pub(super) fn change_release(
 }
 
 pub(super) fn add_ampersand(call: &WrittenCall) -> Option<Patch> {
-    let (argument, file) = (call.argument(0)?, &call.node.body.file);
+    let argument = call.argument(functions::result_argument(&call.name)?)?;
+    let file = &call.node.body.file;
     let operand = argument.bare();
     let is_place = [CXCursor_DeclRefExpr, CXCursor_MemberRefExpr].contains(&operand.kind());
     (is_place && operand.written_name().is_some() && !file.has_macro(operand.span()))
         .then_some(())?;
     // With no value of its own, it can't hold the address of another pointer.
-    let is_never_set = Pointer::named_by(operand)
-        .is_some_and(|it| it.allocations().is_empty() && it.count(Role::SetOtherwise) == 0);
+    let is_never_set = PointerUses::named_by(operand)
+        .is_some_and(|it| it.allocations().is_empty() && it.count(PointerRole::SetOtherwise) == 0);
     let is_table = operand.cursor().of_type().pointee().kind() == CXType_Pointer;
     let is_safe = is_never_set && !is_table && call.node.is_in_every_build();
     Some(Patch {
@@ -113,27 +118,35 @@ pub(super) fn remove_ampersand(call: &WrittenCall, name: &str) -> Option<Patch> 
             it.words().first() == Some(&"&") && it.operands()[0].bare().words().concat() == name
         })
     };
-    let index = Body::only((0..2).filter(is_it))?;
+    let ends = TransferForm::of_function(&call.name)?.ends();
+    let positions = || ends.iter().map(|end| end.position);
+    let index = Body::only(positions().filter(is_it))?;
     let address = call.argument(index)?.bare();
     let operand = address.operands()[0];
     let element = operand.cursor().of_type().pointee();
     // Copying the pointer itself would take a buffer of pointers on the other side, or a size of just one pointer.
-    let other_element = call
-        .argument(1 - index)?
-        .bare()
-        .cursor()
-        .of_type()
-        .indexed();
-    let plain_name = |of_type: Type| of_type.name().replace("const ", "");
-    let is_alike = is_plain_element(element) && plain_name(other_element) == plain_name(element);
-    let is_set = |pointer: Pointer| !pointer.allocations().is_empty();
-    let is_safe =
-        is_alike && Pointer::named_by(operand).is_some_and(is_set) && call.node.is_in_every_build();
+    let other = positions()
+        .find(|&position| position != index)
+        .and_then(|position| call.argument(position));
+    let other_element = other.map(|other| other.bare().cursor().of_type().indexed());
+    let plain_name = |of_type: ClangType| of_type.name().replace("const ", "");
+    let is_alike =
+        is_plain_element(element) && other_element.map(plain_name) == Some(plain_name(element));
+    let is_set = |pointer: PointerUses| !pointer.allocations().is_empty();
+    let is_safe = is_alike
+        && PointerUses::named_by(operand).is_some_and(is_set)
+        && call.node.is_in_every_build();
     Some(Patch::single(
         file.token_at(address.span().start)?.span.clone(),
         "",
         is_safe,
     ))
+}
+
+/// A helper of the program's own, such as `checkLastError`, counts too.
+fn asks_for_last_error(call: Node) -> bool {
+    let name = call.cursor().name();
+    functions::gives_last_error(&name) || name.contains("LastError")
 }
 
 /// Whether the program has its own way to notice that the call has failed, and so may mean to go on.
@@ -168,8 +181,7 @@ fn is_looked_after(call: &WrittenCall) -> bool {
         .map(|(node, _)| node.bare())
         .filter(|it| it.is_unary(CXUnaryOperator_AddrOf));
     let mut outputs = addresses.flat_map(Node::parts).filter_map(Node::variable);
-    let asks_later =
-        |later: Node| later.cursor().name().contains("LastError") && later.span().start > call.end;
+    let asks_later = |later: Node| asks_for_last_error(later) && later.span().start > call.end;
     outputs.any(|output| body.uses_of(output).iter().any(decides)) || body.calls().any(asks_later)
 }
 
@@ -185,13 +197,12 @@ pub(super) fn test_result(call: &WrittenCall) -> Option<Patch> {
     if !is_in_block || file.macro_use_around(call.callee.start).is_some() || is_looked_after(call) {
         return None;
     }
-    let test = cuwhy_rules::result_test(
+    let test = code::result_test(
         &call.name,
         &file.one_line(call.span()),
         &file.indent_at(call.callee.start),
     );
-    let headers = [["stdio.h", "cstdio"], ["stdlib.h", "cstdlib"]];
-    let mut replacements: Vec<_> = headers
+    let mut replacements: Vec<_> = code::RESULT_TEST_HEADERS
         .iter()
         .filter_map(|names| includes::add(body, names, None))
         .collect();

@@ -44,7 +44,7 @@ fn declaration<'w>(words: &'w [&'w str]) -> &'w [&'w str] {
 }
 
 impl Definitions {
-    pub(super) fn of(unit: &clang::Unit) -> Self {
+    pub(super) fn of(unit: &clang::ClangUnit) -> Self {
         let mut definitions = Self::default();
         let files: HashSet<_> = unit
             .users_includes()

@@ -1,19 +1,15 @@
 //! Mends a copy whose two pointers are both on the wrong side. Either they or the direction must be turned round.
 
 use clang_sys::*;
+use cuwhy_cuda::{Direction, Side};
 
 use super::body::{Node, WrittenCall};
-use super::pointer::{self, Memory, Pointer, Role};
+use super::pointer::{self, AllocatedAs, PointerRole, PointerUses};
 use super::{Patch, Replacement};
-
-#[derive(Clone, Copy, PartialEq)]
-enum Side {
-    Host,
-    Device,
-}
+use crate::transfer::{Named, TransferForm};
 
 /// What an operand of a copy points to, in every run.
-struct Buffer<'b, 'u> {
+struct CopiedBuffer<'b, 'u> {
     side: Side,
     /// It holds something from the start.
     is_filled: bool,
@@ -44,23 +40,23 @@ fn root<'b, 'u>(operand: Node<'b, 'u>) -> Option<(Node<'b, 'u>, bool)> {
     }
 }
 
-impl<'b, 'u> Buffer<'b, 'u> {
-    fn of_pointer(pointer: Pointer<'b, 'u>) -> Option<Self> {
+impl<'b, 'u> CopiedBuffer<'b, 'u> {
+    fn of_pointer(pointer: PointerUses<'b, 'u>) -> Option<Self> {
         let memory = pointer.memory()?;
         let side = match memory {
-            Memory::Device | Memory::Symbol => Side::Device,
-            Memory::Heap | Memory::Zeroed | Memory::New => Side::Host,
-            Memory::Pinned | Memory::Managed => return None,
+            AllocatedAs::Device | AllocatedAs::Symbol => Side::Device,
+            AllocatedAs::Heap | AllocatedAs::Zeroed | AllocatedAs::New => Side::Host,
+            AllocatedAs::Pinned | AllocatedAs::Managed => return None,
         };
-        let touches = |(node, role): &(Node<'b, 'u>, Role)| {
-            (*role == Role::Passing && !node.is_only_measured()).then_some(*node)
+        let touches = |(node, role): &(Node<'b, 'u>, PointerRole)| {
+            (*role == PointerRole::Passing && !node.is_only_measured()).then_some(*node)
         };
         // Kernels reach a `__device__` variable by its own name.
-        let has_other_names = pointer.count(Role::Kept) > 0 || memory == Memory::Symbol;
+        let has_other_names = pointer.count(PointerRole::Kept) > 0 || memory == AllocatedAs::Symbol;
         let uses = (!has_other_names).then(|| pointer.uses.iter().filter_map(touches).collect());
         Some(Self {
             side,
-            is_filled: !matches!(memory, Memory::Device | Memory::Heap),
+            is_filled: !matches!(memory, AllocatedAs::Device | AllocatedAs::Heap),
             uses,
         })
     }
@@ -75,7 +71,9 @@ impl<'b, 'u> Buffer<'b, 'u> {
         );
         match variable.of_type().kind() {
             CXType_LValueReference | CXType_RValueReference => return None,
-            CXType_Pointer if !is_own_memory => return Self::of_pointer(Pointer::named_by(place)?),
+            CXType_Pointer if !is_own_memory => {
+                return Self::of_pointer(PointerUses::named_by(place)?);
+            }
             _ => {}
         }
         let is_local = variable.kind() == CXCursor_VarDecl && !variable.has_global_storage();
@@ -113,7 +111,7 @@ impl<'b, 'u> Buffer<'b, 'u> {
 }
 
 /// Which of the two is meant to be written, if only one of them can be.
-fn destination(call: &WrittenCall, buffers: &[Buffer; 2]) -> Option<usize> {
+fn destination(call: &WrittenCall, buffers: &[CopiedBuffer; 2]) -> Option<usize> {
     let is_destination =
         |index: usize| buffers[index].is_empty_at(call) || buffers[1 - index].is_done_with_at(call);
     match (is_destination(0), is_destination(1)) {
@@ -127,22 +125,24 @@ fn destination(call: &WrittenCall, buffers: &[Buffer; 2]) -> Option<usize> {
 /// The copy fails in every run, so no correct one changes. Where the code does not show what was meant, there is no edit.
 pub(super) fn turn_round(call: &WrittenCall) -> Option<Patch> {
     let file = &call.node.body.file;
-    let [
-        (to, to_span),
-        (from, from_span),
-        _,
-        (direction, direction_span),
-        ..,
-    ] = &call.arguments[..]
-    else {
+    let form = TransferForm::of_function(&call.name)?;
+    let [to_form, from_form] = form.ends()[..] else {
         return None;
     };
-    let buffers = [Buffer::of(*to)?, Buffer::of(*from)?];
-    let opposite = match (&direction.words()[..], buffers[0].side, buffers[1].side) {
-        (["cudaMemcpyHostToDevice"], Side::Host, Side::Device) => "cudaMemcpyDeviceToHost",
-        (["cudaMemcpyDeviceToHost"], Side::Device, Side::Host) => "cudaMemcpyHostToDevice",
-        _ => return None,
-    };
+    // Rows have pitches, which would have to change places with their pointers.
+    if form.rows.is_some() || to_form.names != Named::Pointer || from_form.names != Named::Pointer {
+        return None;
+    }
+    let (to, to_span) = call.arguments.get(to_form.position)?;
+    let (from, from_span) = call.arguments.get(from_form.position)?;
+    let (direction, direction_span) = call.arguments.get(form.direction?)?;
+    let buffers = [CopiedBuffer::of(*to)?, CopiedBuffer::of(*from)?];
+    let [to_side, from_side] = buffers.each_ref().map(|buffer| buffer.side);
+    let backwards = Direction::between(to_side, from_side).name()?;
+    if to_side == from_side || direction.words() != [backwards] {
+        return None;
+    }
+    let opposite = Direction::between(from_side, to_side).name()?;
     let replacements = match destination(call, &buffers)? {
         0 => vec![Replacement::of(direction_span.clone(), opposite)],
         _ => vec![

@@ -7,7 +7,7 @@ use clang_sys::*;
 
 use super::definitions::Definitions;
 use super::text::Text;
-use crate::clang::{self, Cursor};
+use crate::clang::{self, AstCursor};
 use crate::inputs;
 
 pub(super) struct File<'u> {
@@ -16,7 +16,7 @@ pub(super) struct File<'u> {
     pub definitions: Rc<Definitions>,
     /// With their arguments.
     macro_uses: Vec<Range<usize>>,
-    functions: Vec<Cursor<'u>>,
+    functions: Vec<AstCursor<'u>>,
     /// Of everything at the top level.
     pub declarations: Vec<Range<usize>>,
 }
@@ -32,7 +32,7 @@ impl Deref for File<'_> {
 impl<'u> File<'u> {
     /// `name` is as in the report.
     pub(super) fn read(
-        unit: &'u clang::Unit,
+        unit: &'u clang::ClangUnit,
         name: &str,
         definitions: Rc<Definitions>,
     ) -> Option<Self> {
@@ -84,7 +84,7 @@ impl<'u> File<'u> {
         })
     }
 
-    pub(super) fn function_at(&self, line: u32) -> Option<Cursor<'u>> {
+    pub(super) fn function_at(&self, line: u32) -> Option<AstCursor<'u>> {
         let mut around = self
             .functions
             .iter()

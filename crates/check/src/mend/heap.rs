@@ -5,10 +5,11 @@ use std::ops::Range;
 use clang_sys::*;
 use cuwhy_evidence::Location;
 use cuwhy_rules::Repair;
+use cuwhy_rules::repairs::code;
 
 use super::body::{Body, Node};
 use super::{Patch, Replacement, includes};
-use crate::clang::{Token, Type};
+use crate::clang::{ClangType, Token};
 use crate::inputs::Language;
 
 /// What `malloc` and `new` give.
@@ -33,7 +34,7 @@ struct Array<'b, 'u> {
     is_zeroed: bool,
 }
 
-fn innermost(mut of_type: Type) -> Type {
+fn innermost(mut of_type: ClangType) -> ClangType {
     while of_type.element().kind() != CXType_Invalid {
         of_type = of_type.element();
     }
@@ -41,7 +42,7 @@ fn innermost(mut of_type: Type) -> Type {
 }
 
 /// A null pointer to a member is not all zeros.
-fn has_member_pointer(of_type: Type) -> bool {
+fn has_member_pointer(of_type: ClangType) -> bool {
     let element = innermost(of_type);
     element.kind() == CXType_MemberPointer
         || element
@@ -407,7 +408,7 @@ pub(super) fn move_array(
             patch.replacements.extend(array.rewrite_uses_in_c()?);
         } else {
             let before = format!("{specifiers}{}", array.stars);
-            statements.extend(cuwhy_rules::heap_array(
+            statements.extend(code::heap_array(
                 &before,
                 &array.name,
                 &array.lengths.concat(),
@@ -418,7 +419,7 @@ pub(super) fn move_array(
     }
     let header = match language {
         Language::C => helper.definition(body),
-        Language::Cpp | Language::Cuda => includes::add(body, &["memory"], None),
+        Language::Cpp | Language::Cuda => includes::add(body, &[code::HEAP_ARRAY_HEADER], None),
     };
     let text = statements.join(&format!("\n{}", file.indent_at(statement.span().start)));
     patch.replacements.splice(

@@ -69,7 +69,7 @@ impl Patch {
 }
 
 pub(crate) struct Mender<'u> {
-    unit: &'u clang::Unit,
+    unit: &'u clang::ClangUnit,
     language: Language,
     definitions: Rc<Definitions>,
     /// By their names in the report.
@@ -79,7 +79,7 @@ pub(crate) struct Mender<'u> {
 }
 
 impl<'u> Mender<'u> {
-    pub(crate) fn new(unit: &'u clang::Unit, language: Language) -> Self {
+    pub(crate) fn new(unit: &'u clang::ClangUnit, language: Language) -> Self {
         Self {
             unit,
             language,

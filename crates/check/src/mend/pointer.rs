@@ -1,15 +1,18 @@
 //! Accounts for all that a function does with one of its pointers, on every path and in every build.
 
 use clang_sys::*;
+use cuwhy_cuda::effect::{AllocationForm, MemoryMapping, MemoryQuestion, Question};
+use cuwhy_cuda::{Api, Effect, Memory, calls};
+use cuwhy_rules::functions;
 
 use super::body::{Body, Node, WrittenCall};
-use crate::clang::Cursor;
+use crate::clang::AstCursor;
 
 /// How many calls deep a pointer is followed.
 const CALL_DEPTH: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Memory {
+pub(super) enum AllocatedAs {
     Heap,
     /// From `calloc`.
     Zeroed,
@@ -21,33 +24,58 @@ pub(super) enum Memory {
     Symbol,
 }
 
-impl Memory {
-    pub(super) fn allocated_by(function: &str) -> Option<Self> {
+impl AllocatedAs {
+    /// By a function that returns the address.
+    fn returned_by(function: &str) -> Option<Self> {
         match function {
             "malloc" | "aligned_alloc" => Some(Self::Heap),
             "calloc" => Some(Self::Zeroed),
-            "cudaGetSymbolAddress" => Some(Self::Symbol),
-            "cudaMalloc" | "cudaMallocPitch" => Some(Self::Device),
-            "cudaMallocHost" | "cudaHostAlloc" => Some(Self::Pinned),
-            "cudaMallocManaged" => Some(Self::Managed),
             _ => None,
         }
     }
 
-    pub(super) fn release(self) -> Option<&'static str> {
-        match self {
-            Self::Heap | Self::Zeroed => Some("free"),
-            Self::New => Some("delete"),
-            Self::Device | Self::Managed => Some("cudaFree"),
-            Self::Pinned => Some("cudaFreeHost"),
-            Self::Symbol => None,
+    /// By one of CUDA's functions, with the position of the argument that it stores the address through.
+    fn stored_by(name: &str) -> Option<(Self, usize)> {
+        // What is allocated in a stream comes from a pool, whose memory may be of any kind.
+        let function = calls::named(name).find(|function| !function.timing.is_deferred())?;
+        match function.effect {
+            Effect::Ask(Question::Memory(MemoryQuestion::SymbolAddress { address, .. })) => {
+                Some((Self::Symbol, address.position()))
+            }
+            Effect::Allocate(allocation) => {
+                let (AllocationForm::Plain { address, .. } | AllocationForm::Rows { address, .. }) =
+                    allocation.form
+                else {
+                    return None;
+                };
+                let memory = match allocation.memory {
+                    Memory::Heap => Self::Heap,
+                    Memory::Device => Self::Device,
+                    Memory::Pinned => Self::Pinned,
+                    Memory::Managed => Self::Managed,
+                };
+                Some((memory, address.position()))
+            }
+            _ => None,
         }
+    }
+
+    /// With the runtime's name for it.
+    pub(super) fn release(self) -> Option<&'static str> {
+        let memory = match self {
+            Self::New => return Some("delete"),
+            Self::Symbol => return None,
+            Self::Heap | Self::Zeroed => Memory::Heap,
+            Self::Device | Self::Managed => Memory::Device,
+            Self::Pinned => Memory::Pinned,
+        };
+        Some(functions::releaser(memory, Api::Runtime))
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Role {
-    SetBy(Memory),
+pub(super) enum PointerRole {
+    SetBy(AllocatedAs),
     SetToNull,
     /// It may get any value here.
     SetOtherwise,
@@ -58,46 +86,45 @@ pub(super) enum Role {
     Kept,
 }
 
-pub(super) struct Pointer<'b, 'u> {
+pub(super) struct PointerUses<'b, 'u> {
     pub declaration: Node<'b, 'u>,
     /// Its first value counts as one.
-    pub uses: Vec<(Node<'b, 'u>, Role)>,
+    pub uses: Vec<(Node<'b, 'u>, PointerRole)>,
 }
 
-fn role_of_value(value: Node) -> Role {
+fn role_of_value(value: Node) -> PointerRole {
     let bare = value.bare();
     let allocator = bare
         .as_written_call()
-        .and_then(|call| Memory::allocated_by(&call.name));
+        .and_then(|call| AllocatedAs::returned_by(&call.name));
     let is_spelled_as_null = matches!(value.words()[..], ["NULL" | "nullptr" | "0"] | ["{", "}"]);
     match allocator {
-        Some(memory) => Role::SetBy(memory),
+        Some(memory) => PointerRole::SetBy(memory),
         None if bare.kind() == CXCursor_CXXNewExpr && bare.words().first() == Some(&"new") => {
-            Role::SetBy(Memory::New)
+            PointerRole::SetBy(AllocatedAs::New)
         }
-        None if is_spelled_as_null => Role::SetToNull,
-        None => Role::SetOtherwise,
+        None if is_spelled_as_null => PointerRole::SetToNull,
+        None => PointerRole::SetOtherwise,
     }
 }
 
-fn role_as_argument(argument: Node, call: Node, depth: u32) -> Role {
+fn role_as_argument(argument: Node, call: Node, depth: u32) -> PointerRole {
     let Some(position) = call.arguments().iter().position(|it| *it == argument) else {
-        return Role::Kept;
+        return PointerRole::Kept;
     };
     if call.is_launch() {
-        return Role::Passing;
+        return PointerRole::Passing;
     }
     if call.is_library_call() {
         // A macro may call something else in another build.
         let Some(WrittenCall { name, .. }) = call.as_written_call() else {
-            return Role::Kept;
+            return PointerRole::Kept;
         };
         let keeps = [
             "setvbuf",
             "setbuf",
             "putenv",
             "pthread_create",
-            "cudaHostRegister",
             "move",
             "forward",
             "ref",
@@ -108,10 +135,14 @@ fn role_as_argument(argument: Node, call: Node, depth: u32) -> Role {
             call.cursor().of_type().kind(),
             CXType_Void..=CXType_LongDouble | CXType_Enum
         );
-        return match name.as_str() {
-            "free" | "realloc" | "cudaFree" | "cudaFreeHost" | "cudaFreeAsync" => Role::Released,
-            name if keeps.contains(&name) || gives_address && !call.is_statement() => Role::Kept,
-            _ => Role::Passing,
+        return match functions::effect(&name) {
+            Some(Effect::Free(_)) => PointerRole::Released,
+            Some(Effect::Map(MemoryMapping::Register { .. })) => PointerRole::Kept,
+            _ if name == "realloc" => PointerRole::Released,
+            _ if keeps.contains(&name.as_str()) || gives_address && !call.is_statement() => {
+                PointerRole::Kept
+            }
+            _ => PointerRole::Passing,
         };
     }
     let only_passes = || {
@@ -126,34 +157,38 @@ fn role_as_argument(argument: Node, call: Node, depth: u32) -> Role {
             *definition.arguments().get(position)?,
             Body::new(call.body.file.clone(), definition),
         );
-        let roles = Pointer::account(&callee, parameter, depth + 1)?.uses;
-        Some(roles.iter().all(|(_, role)| *role == Role::Passing))
+        let roles = PointerUses::account(&callee, parameter, depth + 1)?.uses;
+        Some(roles.iter().all(|(_, role)| *role == PointerRole::Passing))
     };
     if only_passes() == Some(true) {
-        Role::Passing
+        PointerRole::Passing
     } else {
-        Role::Kept
+        PointerRole::Kept
     }
 }
 
 /// What becomes of an address that has been read from the pointer.
-fn role_of_address(mut address: Node, depth: u32) -> Role {
+fn role_of_address(mut address: Node, depth: u32) -> PointerRole {
     loop {
         address = address.dressed();
         let Some(user) = address.parent() else {
-            return Role::Kept;
+            return PointerRole::Kept;
         };
         let is_pointer = |node: Node| node.cursor().of_type().kind() == CXType_Pointer;
         match user.kind() {
             CXCursor_CallExpr => return role_as_argument(address, user, depth),
-            CXCursor_CXXDeleteExpr => return Role::Released,
-            CXCursor_IfStmt | CXCursor_WhileStmt | CXCursor_UnaryExpr => return Role::Passing,
-            CXCursor_UnaryOperator if user.is_unary(CXUnaryOperator_LNot) => return Role::Passing,
+            CXCursor_CXXDeleteExpr => return PointerRole::Released,
+            CXCursor_IfStmt | CXCursor_WhileStmt | CXCursor_UnaryExpr => {
+                return PointerRole::Passing;
+            }
+            CXCursor_UnaryOperator if user.is_unary(CXUnaryOperator_LNot) => {
+                return PointerRole::Passing;
+            }
             CXCursor_BinaryOperator if user.is_binary(CXBinaryOperator_Assign) => {
-                return Role::Kept;
+                return PointerRole::Kept;
             }
             CXCursor_BinaryOperator if is_pointer(user) => address = user,
-            CXCursor_BinaryOperator if is_pointer(address) => return Role::Passing,
+            CXCursor_BinaryOperator if is_pointer(address) => return PointerRole::Passing,
             CXCursor_ArraySubscriptExpr | CXCursor_MemberRefExpr | CXCursor_UnaryOperator => {
                 // An element, or a part of one. It leads on only if its address is taken in turn.
                 let mut place = user;
@@ -169,16 +204,16 @@ fn role_of_address(mut address: Node, depth: u32) -> Role {
                         address = outer
                     }
                     // Nothing reads it first, so a reference is bound to it.
-                    Some(outer) if outer.kind() == CXCursor_VarDecl => return Role::Kept,
-                    _ => return Role::Passing,
+                    Some(outer) if outer.kind() == CXCursor_VarDecl => return PointerRole::Kept,
+                    _ => return PointerRole::Passing,
                 }
             }
-            _ => return Role::Kept,
+            _ => return PointerRole::Kept,
         }
     }
 }
 
-fn role_of_use(mention: Node, depth: u32) -> Role {
+fn role_of_use(mention: Node, depth: u32) -> PointerRole {
     let mut place = mention;
     while let Some(outer) = place
         .parent()
@@ -187,11 +222,11 @@ fn role_of_use(mention: Node, depth: u32) -> Role {
         place = outer;
     }
     let Some(user) = place.parent().filter(|_| mention.written_name().is_some()) else {
-        return Role::SetOtherwise;
+        return PointerRole::SetOtherwise;
     };
     match user.kind() {
         // `sizeof`
-        CXCursor_UnaryExpr => Role::Passing,
+        CXCursor_UnaryExpr => PointerRole::Passing,
         CXCursor_UnexposedExpr => role_of_address(user, depth),
         _ if user.is_binary(CXBinaryOperator_Assign)
             && user.is_in_every_build()
@@ -199,19 +234,18 @@ fn role_of_use(mention: Node, depth: u32) -> Role {
         {
             user.operands()
                 .last()
-                .map_or(Role::SetOtherwise, |&value| role_of_value(value))
+                .map_or(PointerRole::SetOtherwise, |&value| role_of_value(value))
         }
         _ if user.is_unary(CXUnaryOperator_AddrOf) && user.is_in_every_build() => {
-            let call = user
-                .user()
-                .and_then(Node::as_written_call)
-                .filter(|call| call.argument(0) == Some(user.dressed()));
-            let allocator = call
-                .filter(|call| call.name.starts_with("cuda"))
-                .and_then(|it| Memory::allocated_by(&it.name));
-            allocator.map_or(Role::SetOtherwise, Role::SetBy)
+            if let Some(call) = user.user().and_then(Node::as_written_call)
+                && let Some((memory, position)) = AllocatedAs::stored_by(&call.name)
+                && call.argument(position) == Some(user.dressed())
+            {
+                return PointerRole::SetBy(memory);
+            }
+            PointerRole::SetOtherwise
         }
-        _ => Role::SetOtherwise,
+        _ => PointerRole::SetOtherwise,
     }
 }
 
@@ -241,11 +275,11 @@ pub(super) fn gives_away(mention: Node) -> bool {
             .contains(&kind);
         }
     };
-    role_of_address(address, 0) == Role::Kept
+    role_of_address(address, 0) == PointerRole::Kept
 }
 
-impl<'b, 'u> Pointer<'b, 'u> {
-    fn account(body: &'b Body<'u>, variable: Cursor<'u>, depth: u32) -> Option<Self> {
+impl<'b, 'u> PointerUses<'b, 'u> {
+    fn account(body: &'b Body<'u>, variable: AstCursor<'u>, depth: u32) -> Option<Self> {
         let declaration = body
             .declaration_of(variable)
             .filter(|node| node.is_in_every_build())?;
@@ -277,17 +311,17 @@ impl<'b, 'u> Pointer<'b, 'u> {
         Self::of(expression.body, expression.variable()?)
     }
 
-    pub(super) fn of(body: &'b Body<'u>, variable: Cursor<'u>) -> Option<Self> {
+    pub(super) fn of(body: &'b Body<'u>, variable: AstCursor<'u>) -> Option<Self> {
         Self::account(body, variable, 0).filter(|_| variable.kind() == CXCursor_VarDecl)
     }
 
-    pub(super) fn count(&self, role: Role) -> usize {
+    pub(super) fn count(&self, role: PointerRole) -> usize {
         self.uses.iter().filter(|(_, it)| *it == role).count()
     }
 
-    pub(super) fn allocations(&self) -> Vec<Memory> {
-        let memory = |(_, role): &(Node, Role)| {
-            if let Role::SetBy(memory) = role {
+    pub(super) fn allocations(&self) -> Vec<AllocatedAs> {
+        let memory = |(_, role): &(Node, PointerRole)| {
+            if let PointerRole::SetBy(memory) = role {
                 Some(*memory)
             } else {
                 None
@@ -297,10 +331,10 @@ impl<'b, 'u> Pointer<'b, 'u> {
     }
 
     /// The one sort of memory that it can point to.
-    pub(super) fn memory(&self) -> Option<Memory> {
+    pub(super) fn memory(&self) -> Option<AllocatedAs> {
         let allocations = self.allocations();
         let first = *allocations.first()?;
-        (self.count(Role::SetOtherwise) == 0 && allocations.iter().all(|&it| it == first))
+        (self.count(PointerRole::SetOtherwise) == 0 && allocations.iter().all(|&it| it == first))
             .then_some(first)
     }
 }

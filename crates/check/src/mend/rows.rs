@@ -2,9 +2,10 @@
 
 use clang_sys::*;
 use cuwhy_evidence::Location;
+use cuwhy_rules::repairs::code;
 
 use super::body::{Body, Node};
-use super::pointer::{Memory, Pointer};
+use super::pointer::{AllocatedAs, PointerUses};
 use super::{Patch, Replacement};
 
 fn subscript_of<'b, 'u>(array: Node<'b, 'u>) -> Option<Node<'b, 'u>> {
@@ -95,11 +96,11 @@ pub(super) fn declare_rows(
     let replacements = vec![
         Replacement::of(
             first_star.span.start..written.end,
-            format!("(*{name})[{length}]"),
+            code::rows_declarator(name, &length),
         ),
         Replacement::of(
             value.span().start..allocation.callee.start,
-            format!("({element} (*)[{length}])"),
+            code::rows_cast(&element, &length),
         ),
     ];
 
@@ -132,13 +133,13 @@ pub(super) fn declare_rows(
         .into_iter()
         .chain(specifiers.iter().map(|it| file.word(it)))
         .chain([")"]);
-    let memory = Pointer::of(body, declaration.cursor()).and_then(|pointer| pointer.memory());
+    let memory = PointerUses::of(body, declaration.cursor()).and_then(|pointer| pointer.memory());
     // Other uses need a table of pointers, or take its element's size.
     mentions
         .iter()
         .all(|&mention| column_of(mention).is_some() || is_as_before(&mention))
         .then_some(())?;
-    let is_safe = matches!(memory, Some(Memory::Heap | Memory::Zeroed))
+    let is_safe = matches!(memory, Some(AllocatedAs::Heap | AllocatedAs::Zeroed))
         && mentions.iter().all(is_as_before)
         && sizes.len() == 3
         && has_factor(width.words())

@@ -1,11 +1,14 @@
 //! Makes a count of elements a size in bytes.
 
 use clang_sys::*;
+use cuwhy_rules::functions;
+use cuwhy_rules::repairs::code;
 
 use super::Patch;
 use super::body::{Node, WrittenCall};
-use super::pointer::{Memory, Pointer};
-use crate::clang::Type;
+use super::pointer::PointerUses;
+use crate::clang::ClangType;
+use crate::transfer::TransferForm;
 
 /// How many variables deep a size is followed.
 const DEFINITION_DEPTH: u32 = 4;
@@ -76,10 +79,10 @@ fn is_used_as_a_count(size: Node) -> bool {
 }
 
 /// The pointer that gets an allocation's result: its text, its type, and the node that names or declares it.
-fn target<'b, 'u>(call: &WrittenCall<'b, 'u>) -> Option<(String, Type<'u>, Node<'b, 'u>)> {
-    let place = if call.name.starts_with("cuda") {
+fn target<'b, 'u>(call: &WrittenCall<'b, 'u>) -> Option<(String, ClangType<'u>, Node<'b, 'u>)> {
+    let place = if let Some(position) = functions::result_argument(&call.name) {
         *call
-            .argument(0)
+            .argument(position)
             .map(Node::bare)
             .filter(|it| it.is_unary(CXUnaryOperator_AddrOf))?
             .operands()
@@ -108,12 +111,12 @@ fn times_element(size: Node, pointer: &str) -> String {
         CXCursor_IntegerLiteral,
     ]
     .contains(&size.bare().kind());
-    let text = file.one_line(span.clone());
-    if is_one_piece && !file.has_macro(span) {
-        format!("{text} * sizeof(*{pointer})")
-    } else {
-        format!("({text}) * sizeof(*{pointer})")
-    }
+    let count = file.one_line(span.clone());
+    code::times_sizeof(
+        &count,
+        is_one_piece && !file.has_macro(span),
+        &format!("*{pointer}"),
+    )
 }
 
 /// A larger block changes no correct run. It mends the cause if the size is a count, and no copy is left short.
@@ -123,7 +126,12 @@ fn enlarge_allocation(call: &WrittenCall) -> Option<Patch> {
         .pointee()
         .size()
         .filter(|&size| size > 1 && of_type.pointee().kind() != CXType_Void)?;
-    let position = usize::from(call.name.starts_with("cuda") || call.name == "realloc");
+    // For `calloc` it is the first of the two factors that may be a count.
+    let position = if call.name == "calloc" {
+        0
+    } else {
+        functions::size_argument(&call.name)?
+    };
     let (size, span) = call.arguments.get(position)?.clone();
     let (span, text) = match &call.arguments[..] {
         [_, (one, span)] if call.name == "calloc" && one.words() == ["1"] => {
@@ -166,24 +174,26 @@ fn enlarge_allocation(call: &WrittenCall) -> Option<Patch> {
                 .iter()
                 .any(|&number| may_be_in_bytes(number, element, 0))
     };
-    let pointer = variable.and_then(|variable| Pointer::of(place.body, variable));
+    let pointer = variable.and_then(|variable| PointerUses::of(place.body, variable));
     let is_safe =
         pointer.is_some_and(|it| !it.uses.iter().any(is_short_copy)) && is_used_as_a_count(size);
     Some(Patch::single(span, text, is_safe))
 }
 
 /// Never safe: a program may mean to copy only a part.
-fn lengthen_copy(call: &WrittenCall) -> Option<Patch> {
+fn lengthen_copy(call: &WrittenCall, form: &TransferForm) -> Option<Patch> {
     let is_typed = |operand: &Node| {
         let element = operand.cursor().of_type().indexed();
         let is_name = [CXCursor_DeclRefExpr, CXCursor_MemberRefExpr].contains(&operand.kind());
         is_name && element.size() > Some(1) && element.element().kind() == CXType_Invalid
     };
-    let pointer = (0..2)
-        .filter_map(|index| call.argument(index))
+    let pointer = form
+        .ends()
+        .into_iter()
+        .filter_map(|end| call.argument(end.position))
         .map(Node::bare)
         .find(is_typed)?;
-    let (size, span) = call.arguments.get(2)?.clone();
+    let (size, span) = call.arguments.get(form.count)?.clone();
     Some(Patch::single(
         span,
         times_element(size, &call.node.body.file.one_line(pointer.span())),
@@ -192,11 +202,11 @@ fn lengthen_copy(call: &WrittenCall) -> Option<Patch> {
 }
 
 pub(super) fn count_bytes(call: &WrittenCall) -> Option<Patch> {
-    let allocates = Memory::allocated_by(&call.name).is_some()
-        || ["realloc", "cudaMallocAsync"].contains(&call.name.as_str());
-    match call.name.as_str() {
-        "cudaMallocPitch" | "aligned_alloc" | "cudaGetSymbolAddress" => None,
-        _ if allocates => enlarge_allocation(call),
-        _ => lengthen_copy(call),
+    match TransferForm::of_function(&call.name) {
+        Some(form) if form.is_counted_in_bytes() => lengthen_copy(call, &form),
+        // Its size must stay a multiple of the alignment.
+        None if call.name == "aligned_alloc" => None,
+        None => enlarge_allocation(call),
+        Some(_) => None,
     }
 }

@@ -31,7 +31,7 @@ fn overlaps(first: &Range<usize>, second: &Range<usize>) -> bool {
 
 impl Text {
     /// `path` is as the unit spells it.
-    pub(super) fn read(unit: &clang::Unit, path: &str) -> Option<Self> {
+    pub(super) fn read(unit: &clang::ClangUnit, path: &str) -> Option<Self> {
         let bytes = inputs::read(path.as_ref(), inputs::SOURCE_LIMIT).ok()?;
         let (lines, tokens) = (edits::lines(&bytes), unit.tokens(path, bytes.len()));
         let mut text = Self {

@@ -1,7 +1,7 @@
 //! Each picture is made of boxes, so that its words wrap and stay legible on any screen.
 
 use cuwhy_evidence::Location;
-use cuwhy_rules::{Picture, Step, line, number, plural, size};
+use cuwhy_rules::{LifeStep, Picture, line, number, plural, size};
 use maud::{Markup, html};
 
 use super::prose;
@@ -99,9 +99,9 @@ fn sides(name: &str, points_to_gpu: bool, bytes: Option<u64>) -> Markup {
     } }
 }
 
-fn life(steps: &[(Step, Option<Location>)]) -> Markup {
+fn life(steps: &[(LifeStep, Option<Location>)]) -> Markup {
     html! { ol.life { @for (step, at) in steps {
-        li class=(match step { Step::Allocated => "alive", Step::Released => "dead", _ => "wrong" }) {
+        li class=(match step { LifeStep::Allocated => "alive", LifeStep::Released => "dead", _ => "wrong" }) {
             b { (phrases::step(*step)) }
             (at.as_ref().map(|it| printable(&line(it))).unwrap_or_default())
         }

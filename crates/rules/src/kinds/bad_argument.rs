@@ -1,9 +1,13 @@
-use cuwhy_evidence::{Call, Crash, Failure, Memory, Origin, Place, Pointer, Role, Trigger};
+use cuwhy_cuda::Error;
+use cuwhy_evidence::mistakes::{Buffer, CallSite, FillValue, MissingAmpersand, WideFill};
+use cuwhy_evidence::{
+    Call, Crash, Failure, Location, Memory, Origin, Place, Pointer, Role, Trigger,
+};
 
-use crate::diagnosis::Context;
-use crate::source::{self, root_of};
+use crate::context::RunContext;
+use crate::source::{self, Sources, root_of};
 use crate::words::{self, quoted};
-use crate::{Finding, Kind, Repair, cuda_errors};
+use crate::{Finding, Kind, Repair, Severity, circumstances};
 
 pub(super) const EXPLANATION: &str = "\
 A CUDA function was given a value where it needs the address of a variable.
@@ -16,141 +20,190 @@ cudaLaunchKernel takes the address of every argument, also of those that are poi
 
     void *arguments[] = {d_x, &n};             // should be &d_x";
 
-pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
+const POINTER_SIZE: u64 = 8;
+
+pub(super) fn word_missing_ampersand(sources: &Sources, facts: &MissingAmpersand) -> Finding {
+    let function = &facts.call.function;
+    let pointer = facts.pointer.as_deref();
+    let message = format!(
+        "`{function}` is given the value of {}, and needs its address",
+        quoted(pointer, "a pointer")
+    );
+    let mut finding = Finding::unplaced(Kind::BadArgument, message);
+    finding.blame(sources.label(
+        facts.call.line.as_ref(),
+        &[pointer.unwrap_or_default()],
+        "the `&` is missing",
+    ));
+    finding.note(format!(
+        "`{function}` stores the new block's address where its first argument points"
+    ));
+    if let Some(target) = &facts.target {
+        finding.note(format!("that is in {}", words::buffer(target)));
+    }
+    if !facts.is_an_element
+        && let Some(name) = pointer
+    {
+        finding.repairs.push(Repair::AddAmpersand {
+            function: function.clone(),
+            name: name.into(),
+        });
+    }
+    finding.helped("put `&` before the pointer")
+}
+
+pub(super) fn word_wide_fill(sources: &Sources, facts: &WideFill) -> Finding {
+    let function = &facts.call.function;
+    let cannot_store = |value: String| {
+        let message =
+            format!("`{function}` sets each byte, so it can't store {value} in each element");
+        Finding::unplaced(Kind::BadArgument, message)
+            .helped("fill it with a loop, a kernel or `thrust::fill`")
+    };
+    let mut finding = match facts.value {
+        FillValue::Float(0.0) => {
+            let message =
+                format!("`{function}` takes a byte; 0.0 works only because all of its bytes are 0");
+            Finding::unplaced(Kind::BadArgument, message)
+                .graded(Severity::Advice)
+                .helped("write 0")
+        }
+        FillValue::Float(value) => cannot_store(format!("{value:?}")),
+        FillValue::Integer(value) => cannot_store(value.to_string()),
+    };
+    finding.blame(sources.call_label(&facts.call, "only one byte of the value is used"));
+    finding
+}
+
+pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     let call = crash.call.as_ref()?;
-    let output = crash.pointer.as_ref().filter(|it| {
-        it.passed_to
-            .as_ref()
-            .is_some_and(|(_, position)| *position == 0)
-    });
-    output
-        .and_then(|pointer| missing_ampersand(context, call, Some(pointer)))
-        .or_else(|| launch_argument(context, crash, call))
+    if let Some((_, 0)) = circumstances::passed_to(crash)
+        && let Some(finding) = missing_ampersand(context, call, crash.pointer.as_ref())
+    {
+        return Some(finding);
+    }
+    launch_argument(context, crash, call)
 }
 
 /// With a pointer that is NULL the call fails, and does not crash.
-pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> {
-    let is_null = failure
-        .call
-        .arguments
-        .first()
-        .is_some_and(|it| it.value == 0)
-        && failure.error() == cuda_errors::INVALID_VALUE;
-    missing_ampersand(context, &failure.call, None).filter(|_| is_null && context.matters(failure))
-}
-
-fn missing_ampersand(context: &Context, call: &Call, pointer: Option<&Pointer>) -> Option<Finding> {
-    let (sources, site) = (context.sources, call.stack.user_location());
-    let written = site.and_then(|at| {
-        source::arguments(sources.code(at)?, &call.function)?
-            .first()
-            .copied()
-    });
-    let block = pointer.and_then(|it| it.target.live_block());
-    let is_on_the_gpu = block.is_some_and(|block| block.memory == Memory::Device);
-    let is_cast = written.is_some_and(|it| it.contains("void") && !it.contains('&'));
-    let is_address = pointer
-        .and_then(|it| it.pointee.as_ref())
-        .is_some_and(|it| it.type_name.ends_with('*'));
-    let is_from_a_call =
-        pointer.is_some_and(|it| matches!(it.origin, Origin::Returned { .. }) && it.name.is_none());
-    if !matches!(call.role, Role::Allocate(_))
-        || written.is_some_and(|it| it.contains('&'))
-        || !is_on_the_gpu && (!is_cast || is_address || is_from_a_call)
-    {
+pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Finding> {
+    let is_null = failure.call.arguments.first()?.value == 0;
+    if !is_null || failure.error() != Error::InvalidValue || !context.matters(failure) {
         return None;
     }
-    let name = written
-        .and_then(|it| it.rsplit(')').find(|part| !part.is_empty()))
-        .map(str::trim)
-        .filter(|it| !it.contains('('))
-        .or(pointer.and_then(|it| it.name.as_deref()));
-    let message = format!(
-        "`{}` is given the value of {}, and needs its address",
-        call.function,
-        quoted(name, "a pointer")
-    );
-    let mut finding = Finding::new(Kind::BadArgument, message, &call.stack);
-    finding.blame(sources.label(site, &[name.unwrap_or_default()], "the `&` is missing"));
-    finding.note(format!(
-        "`{}` stores the new block's address where its first argument points",
-        call.function
-    ));
-    finding
-        .notes
-        .extend(block.map(|block| format!("that is in {}", words::block(block))));
-    if let Some(name) = name {
-        finding.repair(
-            sources,
-            &Repair::AddAmpersand {
-                function: call.function.clone(),
-                name: name.into(),
-            },
-        );
-    }
-    Some(finding.helped("put `&` before the pointer"))
+    missing_ampersand(context, &failure.call, None)
 }
 
-fn launch_argument(context: &Context, crash: &Crash, call: &Call) -> Option<Finding> {
-    let ((index, array), Trigger::Memory { address, place, .. }) =
-        (crash.launch_argument.as_ref()?, &crash.trigger)
-    else {
+fn missing_ampersand(
+    context: &RunContext,
+    call: &Call,
+    pointer: Option<&Pointer>,
+) -> Option<Finding> {
+    let written = first_argument(context.sources, call);
+    if !matches!(call.role, Role::Allocate(_)) || written.is_some_and(|text| text.contains('&')) {
+        return None;
+    }
+    let block = pointer.and_then(|pointer| pointer.target.live_block());
+    let is_on_the_gpu = block.is_some_and(|block| block.memory == Memory::Device);
+    let is_cast = written.is_some_and(|text| text.contains("void"));
+    let is_hidden_by_cast = is_cast && !pointer.is_some_and(may_be_an_address_of_pointer);
+    if !is_on_the_gpu && !is_hidden_by_cast {
+        return None;
+    }
+    let known_name = pointer.and_then(|pointer| pointer.name.as_deref());
+    let facts = MissingAmpersand {
+        call: CallSite::of_call(call),
+        pointer: written
+            .and_then(without_cast)
+            .or(known_name)
+            .map(String::from),
+        is_an_element: false,
+        target: block.map(|block| Buffer::of_block(block, None)),
+    };
+    Some(word_missing_ampersand(context.sources, &facts).seen_at(&call.stack))
+}
+
+fn first_argument<'a>(sources: &'a Sources, call: &Call) -> Option<&'a str> {
+    let code = sources.code(call.stack.user_location()?)?;
+    source::arguments(code, &call.function)?.first().copied()
+}
+
+/// "x" for `(void **)x`.
+fn without_cast(argument: &str) -> Option<&str> {
+    let last_part = argument.rsplit(')').find(|part| !part.is_empty())?.trim();
+    (!last_part.contains('(')).then_some(last_part)
+}
+
+fn may_be_an_address_of_pointer(pointer: &Pointer) -> bool {
+    let points_to_pointer = pointer
+        .pointee
+        .as_ref()
+        .is_some_and(|pointee| pointee.type_name.ends_with('*'));
+    let is_from_a_call =
+        matches!(pointer.origin, Origin::Returned { .. }) && pointer.name.is_none();
+    points_to_pointer || is_from_a_call
+}
+
+fn launch_argument(context: &RunContext, crash: &Crash, call: &Call) -> Option<Finding> {
+    let (index, array) = crash.launch_argument.as_ref()?;
+    let Trigger::Memory { address, place, .. } = &crash.trigger else {
         return None;
     };
-    let variable = if let Place::Variable { variable, .. } = array {
-        Some(variable)
-    } else {
-        None
+    let variable = match array {
+        Place::Variable { variable, .. } => Some(variable),
+        _ => None,
     };
     let subject = quoted(
-        variable.map(|it| it.name.as_str()),
+        variable.map(|variable| variable.name.as_str()),
         "the array of arguments",
     );
-    let is_missing = array.room().is_some_and(|room| room / 8 <= *index as u64);
-    let message = match is_missing {
-        true => format!("{subject} has fewer entries than the kernel has parameters"),
-        false => {
-            format!(
-                "entry {index} of {subject} is an argument's value, and `{}` needs its address",
-                call.function
-            )
-        }
+    let is_missing = array
+        .room()
+        .is_some_and(|room| room / POINTER_SIZE <= *index as u64);
+    let message = if is_missing {
+        format!("{subject} has fewer entries than the kernel has parameters")
+    } else {
+        format!(
+            "entry {index} of {subject} is an argument's value, and `{}` needs its address",
+            call.function
+        )
     };
     let mut finding = Finding::new(Kind::BadArgument, message, &crash.stack);
+
     let sources = context.sources;
-    let launch = sources.label(
-        call.stack.user_location(),
-        &[&call.function],
-        "this reads each argument through the array",
-    );
-    if let Some((at, name)) =
-        variable.and_then(|it| Some((it.declared.as_ref()?, root_of(&it.name))))
+    if let Some(variable) = variable
+        && let Some(declared) = &variable.declared
     {
-        let sets_it =
-            |(_, code): &(_, &str)| source::find(code, &format!("{name}[{index}] =")).is_some();
-        let line = call
-            .stack
-            .0
-            .iter()
-            .filter_map(|frame| frame.location.as_ref())
-            .find_map(|at| sources.above(at).find(sets_it));
-        finding.blame(sources.label(
-            Some(line.as_ref().map_or(at, |(at, _)| at)),
-            &[name],
-            format!("entry {index} must be the address of a variable"),
-        ));
-        finding.mark(launch);
-    } else {
-        finding.blame(launch);
+        let name = root_of(&variable.name);
+        let assignment = line_with(sources, call, &format!("{name}[{index}] ="));
+        let text = format!("entry {index} must be the address of a variable");
+        finding.mark(sources.label(Some(assignment.as_ref().unwrap_or(declared)), &[name], text));
     }
-    finding
-        .notes
-        .extend((!is_missing).then(|| match place.live_block() {
+    finding.mark(sources.call_label(
+        &CallSite::of_call(call),
+        "this reads each argument through the array",
+    ));
+    finding.blame_first_label();
+    if !is_missing {
+        finding.note(match place.live_block() {
             Some(block) => format!(
                 "it points into {}, which the CPU can't read",
                 words::block(block)
             ),
             None => format!("it holds {address:#x}, which is no variable's address"),
-        }));
+        });
+    }
     Some(finding.helped("give one entry for each parameter, each with `&`, also for pointers"))
+}
+
+/// The nearest line with these words, above the call or above one of its callers.
+fn line_with(sources: &Sources, call: &Call, words: &str) -> Option<Location> {
+    let callers = call
+        .stack
+        .0
+        .iter()
+        .filter_map(|frame| frame.location.as_ref());
+    let mut lines = callers.flat_map(|caller| sources.above(caller));
+    let (line, _) = lines.find(|(_, code)| source::find(code, words).is_some())?;
+    Some(line)
 }

@@ -19,25 +19,21 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let Problem::Deadlock { waits } = &scene.fault.problem else {
         return None;
     };
-    let mut finding = scene.finding(
-        Kind::BarrierDeadlock,
-        format!(
-            "the threads of a block of {} wait for each other, and can never go on",
-            scene.kernel()
-        ),
+    let message = format!(
+        "the threads of a block of {} wait for each other, and can never go on",
+        scene.kernel()
     );
-    for (threads, stack) in waits {
-        finding.mark(scene.context.sources.label(
+    let mut finding = scene.finding(Kind::BarrierDeadlock, message);
+    let sources = scene.context.sources;
+    for (count, stack) in waits {
+        let threads = plural((*count).into(), "thread");
+        finding.mark(sources.label(
             stack.user_location(),
             &[],
-            format!("{} waiting here", plural((*threads).into(), "thread")),
+            format!("{threads} waiting here"),
         ));
-        finding.note(format!(
-            "waiting{}: {}",
-            words::at(stack),
-            plural((*threads).into(), "thread")
-        ));
+        finding.note(format!("waiting{}: {threads}", words::at(stack)));
     }
-    finding.cause = finding.labels.first().map(|label| label.at.clone());
+    finding.blame_first_label();
     Some(finding.helped("make every thread that a barrier or a mask names reach that same call"))
 }

@@ -1,10 +1,16 @@
+use cuwhy_cuda::{Bytes, Error};
+use cuwhy_evidence::mistakes::{
+    Buffer, BufferHome, CallSite, CopyCause, CopyOverrun, ElementType, Overrun, PointerCopied,
+};
 use cuwhy_evidence::{
-    Call, Crash, Failure, Location, Memory, Operand, Place, Role, Side, Storage, Trigger, Variable,
+    Call, Crash, Failure, Memory, Operand, Place, Role, Side, Storage, Trigger, Variable,
 };
 
-use crate::diagnosis::Context;
-use crate::words::{self, number, plural, quoted};
-use crate::{Finding, Kind, Repair, cuda_errors};
+use crate::context::RunContext;
+use crate::overrun::word_count_for_bytes;
+use crate::source::Sources;
+use crate::words::{self, number, quoted};
+use crate::{Finding, Kind, Picture, Repair, cuda_errors};
 
 pub(super) const EXPLANATION: &str = "\
 A copy is longer than the memory that it reads or writes.
@@ -23,283 +29,312 @@ cudaMalloc takes the address of a pointer, but cudaMemcpy takes the pointer itse
 
 Work the size out once, keep it in a variable, and use that for both buffers and for the copy.";
 
-/// A crash inside the copy, beyond the end of one of its buffers.
-pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
-    let (Trigger::Memory { address, .. }, Some(call)) = (&crash.trigger, &crash.call) else {
-        return None;
+const POINTER_SIZE: Bytes = Bytes(8);
+
+pub(super) fn word(sources: &Sources, facts: &CopyOverrun) -> Finding {
+    let overrun = &facts.overrun;
+    let buffer = &overrun.buffer;
+    let mut finding = Finding::unplaced(Kind::CopyOverrun, message(facts));
+    let mut pointer = format!("the {} argument", words::ordinal(facts.argument));
+    if facts.is_indirect {
+        pointer = format!("a pointer in {pointer}");
+    }
+    finding.note(format!("{pointer} points into {}", words::buffer(buffer)));
+    if let BufferHome::StackFrame(_) = buffer.home {
+        finding.note("that function's stack frame ends at its return address");
+    }
+
+    let mut reach = "this goes past the end".to_owned();
+    if overrun.is_before_start {
+        reach = "this starts too early".into();
+    } else if let (Some(start), Some(length), Some(size)) =
+        (start_of(overrun), overrun.length, buffer.size)
+    {
+        let end = start + length;
+        reach = format!(
+            "this goes {} past the end",
+            words::bytes(end - size.max(start))
+        );
+        if start > Bytes::ZERO {
+            let (start, end) = (words::bytes(start), number(end.0));
+            finding.note(format!(
+                "the copy starts {start} into it, so it would need at least {end}"
+            ));
+        }
+    }
+    let copy = sources.call_label(&facts.call, reach);
+    let origin = match buffer.size {
+        Some(size) => sources.buffer_label(buffer, words::bytes(size)),
+        None => sources.made_here(buffer),
     };
-    let is_beyond = |it: &&Operand| {
-        it.overruns() && address.wrapping_sub(it.address) < it.length.saturating_add(64)
-    };
-    describe(context, call, call.operands.iter().find(is_beyond)?)
+
+    match facts.cause {
+        CopyCause::TableOfRows => {
+            finding.note(
+                "that block is a table of pointers to rows, and the rows themselves lie elsewhere",
+            );
+            finding.advise("copy each row by itself, or keep the whole matrix in one flat block");
+        }
+        CopyCause::CountedInElements => {
+            if let (Some(element), Some(size)) = (&overrun.element, buffer.size)
+                && overrun.length == Some(size.times(element.size.0))
+            {
+                finding.note(format!(
+                    "the copy is exactly {} times the block",
+                    element.size.0
+                ));
+            }
+            word_count_for_bytes(overrun, &mut finding);
+        }
+        CopyCause::TooSmall => {
+            finding.note("the copy is exactly as long as the other buffer, so this one is probably too small");
+            finding
+                .advise("make the buffer large enough for all that is copied; sizes are in bytes");
+        }
+        CopyCause::TooLong | CopyCause::TooLongForBoth => {
+            if facts.cause == CopyCause::TooLongForBoth {
+                finding.note("the copy is too long for the other buffer as well");
+            }
+            finding.advise(
+                "copy no more than the buffer holds, or make it larger; sizes are in bytes",
+            );
+        }
+    }
+    if matches!(
+        facts.cause,
+        CopyCause::CountedInElements | CopyCause::TooSmall
+    ) {
+        finding.blame(origin);
+        finding.mark(copy);
+    } else {
+        finding.blame(copy);
+        finding.mark(origin);
+    }
+    finding.draw(Picture::of_overrun(overrun));
+    finding
 }
 
-/// A copy that was seen to overrun host memory before it ran.
-pub(crate) fn in_call(context: &Context, call: &Call) -> Option<Finding> {
-    let is_host =
-        |it: &&Operand| it.side != Side::Device && !matches!(it.place, Place::Mapping { .. });
-    describe(
-        context,
-        call,
-        call.operands
-            .iter()
-            .filter(is_host)
-            .find(|it| it.overruns())?,
+fn start_of(overrun: &Overrun) -> Option<Bytes> {
+    overrun.offset?.try_into().ok().map(Bytes)
+}
+
+fn message(facts: &CopyOverrun) -> String {
+    let Overrun { buffer, length, .. } = &facts.overrun;
+    let name = quoted(buffer.name.as_deref(), "a buffer");
+    let (Some(start), Some(_), Some(size)) = (start_of(&facts.overrun), length, buffer.size) else {
+        let verb = if facts.writes { "writes" } else { "reads" };
+        let edge = if facts.overrun.is_before_start {
+            "before the start"
+        } else {
+            "past the end"
+        };
+        return format!("`{}` {verb} {edge} of {name}", facts.call.function);
+    };
+    let room = number((size - start).0);
+    let left = if let BufferHome::StackFrame(_) = buffer.home {
+        format!("has at most {room}")
+    } else if start == Bytes::ZERO {
+        format!("has only {room}")
+    } else if start >= size {
+        "is already used up".into()
+    } else {
+        format!("has only {room} left")
+    };
+    format!(
+        "{} {name}, which {left}",
+        action(&facts.call, facts.writes, *length)
     )
 }
 
-/// The driver refuses a copy that leaves one of its own blocks.
-pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> {
-    let is_cudas = |it: &&Operand| match &it.place {
-        Place::Block { block, .. } => block.memory != Memory::Heap,
-        Place::Variable { variable, .. } => variable.storage == Storage::Device,
-        _ => false,
-    };
-    let call = Some(&failure.call).filter(|_| failure.error() == cuda_errors::INVALID_VALUE)?;
-    // However short the copy is, a pointer variable of the CPU's is no memory of the GPU's.
-    let is_address_of_pointer = |operand: &&Operand| match &operand.place {
-        Place::Variable {
-            variable,
-            offset: 0,
-        } => {
-            operand.side == Side::Device
-                && variable.is_pointer
-                && variable.storage != Storage::Device
-        }
-        _ => false,
-    };
-    let overrun = call
-        .operands
-        .iter()
-        .filter(is_cudas)
-        .find(|it| it.overruns());
-    let mut finding = describe(
-        context,
-        call,
-        overrun.or_else(|| call.operands.iter().find(is_address_of_pointer))?,
-    )?;
-    finding.note(format!(
-        "`{}` returned {}, and moved no bytes",
-        call.function,
-        cuda_errors::name(failure.error())
-    ));
-    Some(finding)
-}
-
-fn describe(context: &Context, call: &Call, operand: &Operand) -> Option<Finding> {
-    let room = operand
-        .place
-        .room()
-        .filter(|_| call.role == Role::Transfer)?;
-    let verb = if operand.written { "writes" } else { "reads" };
-    let does = format!(
-        "`{}` {verb} {} {}",
-        call.function,
-        plural(operand.length, "byte"),
-        if operand.written { "to" } else { "from" }
-    );
-    let (name, object, made_at, offset, word) = match &operand.place {
-        Place::Variable {
-            variable,
-            offset: 0,
-        } if variable.is_pointer && variable.storage != Storage::Device => {
-            return Some(address_of_pointer(context, call, &does, variable));
-        }
-        Place::Variable { variable, offset } => {
-            let storage = match variable.storage {
-                Storage::Stack => "a local variable",
-                Storage::Global => "a global variable",
-                Storage::Device => "a variable on the GPU",
-            };
-            let object = format!(
-                "`{}`, {storage} of {}",
-                variable.name,
-                plural(variable.size?, "byte")
-            );
-            (
-                Some(&variable.name),
-                object,
-                variable.declared.as_ref(),
-                *offset,
-                variable.name.as_str(),
-            )
-        }
-        Place::Block { block, offset } => (
-            operand.name.as_ref(),
-            words::block(block),
-            block.allocated.user_location(),
-            *offset,
-            block.allocator.as_str(),
-        ),
-        Place::Frame { function, .. } => {
-            let object = format!(
-                "the stack frame of {}, which ends at its return address",
-                quoted(function.as_deref(), "a function")
-            );
-            (operand.name.as_ref(), object, None, 0, "")
-        }
-        _ => (
-            operand.name.as_ref(),
-            "mapped memory, with none after it".into(),
-            None,
-            0,
-            "",
-        ),
-    };
-    let left = match (offset, room) {
-        (0, _) if matches!(operand.place, Place::Frame { .. }) => {
-            format!("has at most {}", number(room))
-        }
-        (0, _) => format!("has only {}", number(room)),
-        (_, 0) => "is already used up".into(),
-        _ => format!("has only {} left", number(room)),
-    };
-    let subject = quoted(name.map(String::as_str), "a buffer");
-    let mut finding = Finding::new(
-        Kind::CopyOverrun,
-        format!("{does} {subject}, which {left}"),
-        &call.stack,
-    );
-    finding.note(format!(
-        "the {} argument points into {object}",
-        words::ordinal(operand.argument)
-    ));
-    if offset > 0 {
-        let end = offset.saturating_add(operand.length);
-        finding.note(format!(
-            "the copy starts {} into it, so it would need at least {}",
-            plural(offset, "byte"),
-            number(end)
-        ));
-    }
-    finding.block = operand.place.live_block().map(|block| block.start);
-    let extent = Extent {
-        made_at,
-        word,
-        size: offset + room,
-        offset,
-    };
-    Some(assign_blame(context, call, operand, &extent, finding))
-}
-
-/// The buffer that is overrun.
-struct Extent<'a> {
-    made_at: Option<&'a Location>,
-    word: &'a str,
-    size: u64,
-    offset: u64,
-}
-
-/// Either the buffer is too small or the copy too long. The other buffer's size tells which.
-fn assign_blame(
-    context: &Context,
-    call: &Call,
-    operand: &Operand,
-    extent: &Extent,
-    mut finding: Finding,
-) -> Finding {
-    let other = call
-        .operands
-        .iter()
-        .find(|other| other.argument != operand.argument);
-    let other_agrees = other.is_some_and(|other| other.place.room() == Some(operand.length));
-    let both_overrun = other
-        .is_some_and(|other| other.overruns() && !matches!(other.place, Place::Mapping { .. }));
-    let is_count = |size: u64| {
-        size > 1 && extent.size.checked_mul(size) == Some(operand.length) && extent.offset == 0
-    };
-    // `new`, `calloc` and Fortran's `allocate` count elements by themselves.
-    let code = extent.made_at.and_then(|at| context.sources.code(at));
-    let takes_bytes = !["new", "calloc"].contains(&extent.word)
-        && code.is_none_or(|it| it.contains(extent.word) && !it.contains("sizeof"));
-    let element = operand.pointee.as_ref().filter(|of| {
-        is_count(of.size) && takes_bytes && matches!(operand.place, Place::Block { .. })
-    });
-
-    let beyond = plural(operand.length - (extent.size - extent.offset), "byte");
-    let copy = context.sources.label(
-        call.stack.user_location(),
-        &[&call.function],
-        format!("this goes {beyond} past the end"),
-    );
-    let buffer = context
-        .sources
-        .label(extent.made_at, &[extent.word], plural(extent.size, "byte"));
-    let points_to_pointers = |it: &Operand| {
-        it.pointee
-            .as_ref()
-            .is_some_and(|of| of.type_name.ends_with('*'))
-    };
-    if operand.holds_pointers
-        && (points_to_pointers(operand) || operand.pointee.is_none())
-        && other.is_some_and(|it| !points_to_pointers(it))
-    {
-        finding.note(
-            "that block is a table of pointers to rows, and the rows themselves lie elsewhere",
-        );
-        finding.blame(copy);
-        finding.mark(buffer);
-        finding.helped("copy each row by itself, or keep the whole matrix in one flat block")
-    } else if let Some(of) = element.filter(|_| !both_overrun) {
-        finding.note(format!(
-            "the copy is exactly {} times the block: its size probably counts `{}` elements, not bytes",
-            of.size, of.type_name
-        ));
-        finding.blame(buffer);
-        finding.mark(copy);
-        finding.repair(
-            context.sources,
-            &Repair::ToBytes {
-                function: extent.word.into(),
-                element: of.type_name.clone(),
-            },
-        );
-        finding.helped(format!(
-            "multiply the allocation's size by `sizeof({})`",
-            of.type_name
-        ))
-    } else if other_agrees {
-        finding.note(
-            "the copy is exactly as long as the other buffer, so this one is probably too small",
-        );
-        finding.blame(buffer);
-        finding.mark(copy);
-        finding.helped("make the buffer large enough for all that is copied; sizes are in bytes")
+/// "`cudaMemcpy` writes 400 bytes to"
+fn action(call: &CallSite, writes: bool, length: Option<Bytes>) -> String {
+    let amount = length.map_or("the whole buffer".into(), words::bytes);
+    if writes {
+        format!("`{}` writes {amount} to", call.function)
     } else {
-        finding.notes.extend(
-            both_overrun.then(|| "the copy is too long for the other buffer as well".into()),
-        );
-        finding.blame(copy);
-        finding.mark(buffer);
-        finding.helped("copy no more than the buffer holds, or make it larger; sizes are in bytes")
+        format!("`{}` reads {amount} from", call.function)
     }
 }
 
-fn address_of_pointer(context: &Context, call: &Call, does: &str, variable: &Variable) -> Finding {
-    let (name, site) = (&variable.name, call.stack.user_location());
-    let message =
-        format!("{does} the pointer variable `{name}` itself, not the memory that it points to");
-    let mut finding = Finding::new(Kind::CopyOverrun, message, &call.stack);
-    let address = format!("&{name}");
-    finding.blame(context.sources.label(
-        site,
+pub(super) fn word_pointer_copied(sources: &Sources, facts: &PointerCopied) -> Finding {
+    let PointerCopied { call, pointer, .. } = facts;
+    let action = action(call, facts.writes, facts.length);
+    let message = format!(
+        "{action} the pointer variable `{pointer}` itself, not the memory that it points to"
+    );
+    let mut finding = Finding::unplaced(Kind::CopyOverrun, message);
+    let address = format!("&{pointer}");
+    finding.blame(sources.label(
+        call.line.as_ref(),
         &[&address, &call.function],
         "this is the address of an 8-byte pointer",
     ));
-    finding.mark(
-        context
-            .sources
-            .label(variable.declared.as_ref(), &[name], "already a pointer"),
-    );
+    finding.mark(sources.label(facts.declared.as_ref(), &[pointer], "already a pointer"));
     finding.note(format!(
-        "`cudaMalloc` takes `{address}` because it sets the pointer; a copy takes `{name}`"
+        "`cudaMalloc` takes `{address}` because it sets the pointer; a copy takes `{pointer}`"
     ));
-    finding.repair(
-        context.sources,
-        &Repair::RemoveAmpersand {
-            function: call.function.clone(),
-            name: name.clone(),
-        },
-    );
+    finding.repairs.push(Repair::RemoveAmpersand {
+        function: call.function.clone(),
+        name: pointer.clone(),
+    });
+    if let Some(length) = facts.length
+        && length > POINTER_SIZE
+    {
+        finding.pictures.push(Picture::Buffer {
+            name: pointer.clone(),
+            size: POINTER_SIZE.0,
+            start: 0,
+            length: length.0,
+            element: 1,
+        });
+    }
     finding.helped("remove the `&`")
+}
+
+/// A crash inside the copy, beyond the end of one of its buffers.
+pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
+    // A copy may touch a whole cache line where it needs only a part.
+    const SLACK: u64 = 64;
+    let (Trigger::Memory { address, .. }, Some(call)) = (&crash.trigger, &crash.call) else {
+        return None;
+    };
+    let operand = call.operands.iter().find(|operand| {
+        let distance = address.wrapping_sub(operand.address);
+        operand.overruns() && distance < operand.length.saturating_add(SLACK)
+    })?;
+    of_operand(context, call, operand)
+}
+
+/// A copy that was seen to overrun host memory before it ran.
+pub(crate) fn before_call(context: &RunContext, call: &Call) -> Option<Finding> {
+    let mut operands = call.operands.iter();
+    let operand =
+        operands.find(|operand| operand.side != Side::Device && surely_overruns(operand))?;
+    of_operand(context, call, operand)
+}
+
+/// What follows a mapping may belong to the same buffer.
+pub(super) fn surely_overruns(operand: &Operand) -> bool {
+    operand.overruns() && !matches!(operand.place, Place::Mapping { .. })
+}
+
+/// The driver refuses a copy that leaves one of its own blocks.
+pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Finding> {
+    if failure.error() != Error::InvalidValue {
+        return None;
+    }
+    let operands = &failure.call.operands;
+    let overrun = operands
+        .iter()
+        .find(|operand| is_cudas(&operand.place) && operand.overruns());
+    // However short the copy is, a pointer variable of the CPU's is no memory of the GPU's.
+    let misplaced = operands
+        .iter()
+        .find(|operand| operand.side == Side::Device && pointer_variable(operand).is_some());
+    let mut finding = of_operand(context, &failure.call, overrun.or(misplaced)?)?;
+    finding.note(cuda_errors::refusal(failure, "moved no bytes"));
+    Some(finding)
+}
+
+fn is_cudas(place: &Place) -> bool {
+    match place {
+        Place::Block { block, .. } => block.memory != Memory::Heap,
+        Place::Variable { variable, .. } => variable.storage == Storage::Device,
+        _ => false,
+    }
+}
+
+/// The host's pointer variable whose own address the operand is.
+fn pointer_variable(operand: &Operand) -> Option<&Variable> {
+    let Place::Variable {
+        variable,
+        offset: 0,
+    } = &operand.place
+    else {
+        return None;
+    };
+    (variable.is_pointer && variable.storage != Storage::Device).then_some(variable)
+}
+
+fn of_operand(context: &RunContext, call: &Call, operand: &Operand) -> Option<Finding> {
+    if call.role != Role::Transfer || operand.place.room().is_none() {
+        return None;
+    }
+    if let Some(variable) = pointer_variable(operand) {
+        let facts = PointerCopied {
+            call: CallSite::of_call(call),
+            writes: operand.written,
+            length: Some(Bytes(operand.length)),
+            pointer: variable.name.clone(),
+            declared: variable.declared.clone(),
+        };
+        return Some(word_pointer_copied(context.sources, &facts).seen_at(&call.stack));
+    }
+    let offset = match operand.place {
+        Place::Block { offset, .. } | Place::Variable { offset, .. } => offset,
+        _ => 0,
+    };
+    let facts = CopyOverrun {
+        call: CallSite::of_call(call),
+        argument: operand.argument,
+        is_indirect: operand.is_indirect,
+        writes: operand.written,
+        cause: judge(context.sources, call, operand),
+        overrun: Overrun {
+            buffer: Buffer::of_place(&operand.place, operand.name.as_deref())?,
+            is_before_start: false,
+            offset: Some(offset.into()),
+            length: Some(Bytes(operand.length)),
+            element: operand.pointee.as_ref().map(ElementType::from),
+        },
+    };
+    let mut finding = word(context.sources, &facts).seen_at(&call.stack);
+    finding.block = operand.place.live_block().map(|block| block.start);
+    Some(finding)
+}
+
+/// Either the buffer is too small or the copy too long. The other buffer's size tells which.
+fn judge(sources: &Sources, call: &Call, operand: &Operand) -> CopyCause {
+    // A batch has many buffers, and which of them belong together is not kept.
+    let other = match &call.operands[..] {
+        pair @ [_, _] => pair.iter().find(|other| other.written != operand.written),
+        _ => None,
+    };
+    let points_to_pointers = |operand: &Operand| {
+        operand
+            .pointee
+            .as_ref()
+            .is_some_and(|pointee| pointee.type_name.ends_with('*'))
+    };
+    let is_table =
+        operand.holds_pointers && (points_to_pointers(operand) || operand.pointee.is_none());
+    let both_overrun = other.is_some_and(surely_overruns);
+
+    if is_table && other.is_some_and(|other| !points_to_pointers(other)) {
+        CopyCause::TableOfRows
+    } else if !both_overrun && is_counted_in_elements(sources, operand) {
+        CopyCause::CountedInElements
+    } else if other.is_some_and(|other| other.place.room() == Some(operand.length)) {
+        CopyCause::TooSmall
+    } else if both_overrun {
+        CopyCause::TooLongForBoth
+    } else {
+        CopyCause::TooLong
+    }
+}
+
+fn is_counted_in_elements(sources: &Sources, operand: &Operand) -> bool {
+    let (Place::Block { block, offset: 0 }, Some(element)) = (&operand.place, &operand.pointee)
+    else {
+        return false;
+    };
+    let allocator = block.allocator.as_str();
+    let code = block
+        .allocated
+        .user_location()
+        .and_then(|line| sources.code(line));
+    // `new`, `calloc` and Fortran's `allocate` count elements by themselves.
+    let takes_bytes = !["new", "calloc"].contains(&allocator)
+        && code.is_none_or(|code| code.contains(allocator) && !code.contains("sizeof"));
+    takes_bytes && element.size > 1 && block.size.checked_mul(element.size) == Some(operand.length)
 }

@@ -12,29 +12,27 @@ The assert is usually right and the data wrong: look at what the reported thread
 from 1 where the kernel counts from 0 is a common cause.";
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
-    let (message, word, text) = match &scene.fault.problem {
+    let kernel = scene.kernel();
+    let (message, label) = match &scene.fault.problem {
         Problem::Assert { condition } => (
-            format!("`assert({condition})` failed in {}", scene.kernel()),
-            "assert",
-            "this is false",
+            format!("`assert({condition})` failed in {kernel}"),
+            scene.site_label_on("assert", "this is false"),
         ),
         Problem::Trap => (
-            format!("{} stopped itself with a trap", scene.kernel()),
-            "__trap",
-            "it stopped here",
+            format!("{kernel} stopped itself with a trap"),
+            scene.site_label_on("__trap", "it stopped here"),
         ),
         _ => return None,
     };
     let mut finding = scene.finding(Kind::DeviceAssert, message);
-    finding.mark(scene.site_label_on(word, text));
-    let integers: Vec<_> = scene
-        .integers()
-        .into_iter()
-        .map(|(name, value)| format!("{name} is {}", number(value)))
-        .collect();
-    finding.notes.extend(
-        (!integers.is_empty()).then(|| format!("in this launch {}", words::list(integers))),
-    );
+    finding.mark(label);
+    let integers = scene.integers();
+    if !integers.is_empty() {
+        let values = integers
+            .iter()
+            .map(|(name, value)| format!("{name} is {}", number(*value)));
+        finding.note(format!("in this launch {}", words::list(values)));
+    }
     Some(finding.helped(
         "look at the data that this thread was given, and at the host code that prepared it",
     ))

@@ -1,9 +1,10 @@
-use cuwhy_evidence::{Crash, Memory, Place, Stack, Trigger};
+use cuwhy_evidence::mistakes::{Buffer, DevicePointerOnHost, OverwrittenHostPointer, Spot};
+use cuwhy_evidence::{Block, Crash, Memory, Place, Trigger};
 
-use crate::diagnosis::Context;
-use crate::source::{self, root_of};
-use crate::words::{self, plural, quoted};
-use crate::{Finding, Kind, circumstances};
+use crate::context::RunContext;
+use crate::source::{self, Sources, root_of};
+use crate::words::{self, quoted};
+use crate::{Finding, Kind, Picture, Severity, circumstances, usage};
 
 pub(super) const EXPLANATION: &str = "\
 Code on the CPU used a pointer to GPU memory.
@@ -23,117 +24,135 @@ Keep two pointers, one for each side, and copy between them:
 
 Or allocate with cudaMallocManaged, whose memory both sides can use.";
 
-const HELP: &str = "work on a host buffer and move the data with `cudaMemcpy`, or allocate with `cudaMallocManaged`";
-
-/// Where no allocations are known, as in a core file. The driver sets aside the addresses of the GPU's memory.
-fn guessed(context: &Context, crash: &Crash, place: &Place) -> Option<Finding> {
-    let is_blind = crash.calls.is_none() && context.process.driver.loaded;
-    let pointer = crash
-        .pointer
-        .as_ref()
-        .filter(|it| is_blind && it.target == Place::Reserved && *place == Place::Reserved)?;
-    let (name, verb) = (pointer.name.as_deref(), circumstances::verb(crash));
+pub(super) fn word(sources: &Sources, facts: &DevicePointerOnHost) -> Finding {
+    let probably = if facts.buffer.is_some() {
+        ""
+    } else {
+        "probably "
+    };
     let message = format!(
-        "the CPU {verb} through {}, which probably points to GPU memory",
-        quoted(name, "a pointer")
+        "{}, which {probably}points to GPU memory",
+        usage::deed(&facts.usage)
     );
-    let mut finding = Finding::new(Kind::DevicePointerOnHost, message, &crash.stack);
-    finding.blame(context.sources.label(
-        crash.stack.user_location(),
-        &[root_of(name.unwrap_or_default())],
-        format!("the CPU {verb} through it here"),
-    ));
-    finding.note("it points into addresses that are set aside and can't be used, as those from `cudaMalloc` are");
-    Some(finding.helped(HELP))
+    let mut finding = Finding::unplaced(Kind::DevicePointerOnHost, message);
+    finding.note(match &facts.buffer {
+        Some(buffer) => format!(
+            "it points into {}, which only kernels and CUDA's copy functions can reach",
+            words::buffer(buffer)
+        ),
+        None => "it points into addresses that are set aside and can't be used, as those from `cudaMalloc` are".into(),
+    });
+    finding.pictures.push(Picture::Sides {
+        name: facts.usage.pointer.written().unwrap_or_default().into(),
+        points_to_gpu: true,
+        size: facts
+            .buffer
+            .as_ref()
+            .and_then(|buffer| Some(buffer.size?.0)),
+    });
+
+    if let (Some(buffer), Some(replaced)) = (&facts.buffer, &facts.replaced) {
+        blame_overwriting(sources, buffer, replaced, &mut finding);
+        finding.mark(sources.used_here(&facts.usage));
+        return finding;
+    }
+    finding.blame(sources.used_here(&facts.usage));
+    if let Some(buffer) = &facts.buffer {
+        finding.mark(sources.made_here(buffer));
+    }
+    finding.helped(help(&facts.inside))
 }
 
-pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
-    let Trigger::Memory { place, .. } = &crash.trigger else {
-        return None;
-    };
-    let Some(block) = place
-        .live_block()
-        .filter(|block| block.memory == Memory::Device)
-    else {
-        return guessed(context, crash, place);
-    };
-    let name = crash
-        .pointer
-        .as_ref()
-        .and_then(|pointer| pointer.name.as_deref());
-    let (pointer, verb) = (quoted(name, "a pointer"), circumstances::verb(crash));
-    let mut finding = Finding::new(
-        Kind::DevicePointerOnHost,
-        format!("the CPU {verb} through {pointer}, which points to GPU memory"),
-        &crash.stack,
+/// Nothing has gone wrong yet, but the host block is lost.
+pub(super) fn word_overwritten(sources: &Sources, facts: &OverwrittenHostPointer) -> Finding {
+    let message = format!(
+        "{} overwrites {}, the only pointer to a block of host memory",
+        words::allocator(&facts.buffer),
+        quoted(facts.buffer.name.as_deref(), "a variable")
     );
-    finding.note(format!(
-        "it points into {}, which only kernels and CUDA's copy functions can reach",
-        words::block(block)
-    ));
+    let mut finding =
+        Finding::unplaced(Kind::DevicePointerOnHost, message).graded(Severity::Warning);
+    blame_overwriting(sources, &facts.buffer, &facts.replaced, &mut finding);
+    finding
+}
 
-    let (sources, allocated) = (context.sources, block.allocated.user_location());
-    let usage = sources.label(
-        crash.stack.user_location(),
-        &[root_of(name.unwrap_or_default())],
-        format!("the CPU {verb} through it here"),
-    );
-    // A pointer that was never set may hold any block's address, left on the stack by earlier code.
-    let was_assigned = |replaced: &&Stack| {
-        let function = |stack: &Stack| stack.user_frame().map(|frame| frame.function.clone());
-        let code = replaced.user_location().and_then(|at| sources.code(at));
-        let names_it = code
-            .zip(name)
-            .is_none_or(|(code, name)| source::find(code, root_of(name)).is_some());
-        function(replaced).is_some()
-            && names_it
-            && (code.is_some() && name.is_some()
-                || function(replaced) == function(&block.allocated))
-    };
-    let Some(replaced) = block.replaced.as_ref().filter(was_assigned) else {
-        finding.blame(usage);
-        finding.mark(sources.label(
-            allocated,
-            &[&block.allocator],
-            format!("{} on the GPU", plural(block.size, "byte")),
-        ));
-        let callee = crash
-            .pointer
-            .as_ref()
-            .and_then(|it| it.passed_to.as_ref())
-            .map_or("", |(function, _)| function);
-        let is_inside = |prefix| {
-            crash
-                .stack
-                .0
-                .iter()
-                .take_while(|it| !it.is_users)
-                .any(|it| {
-                    it.function
-                        .as_ref()
-                        .is_some_and(|name| name.starts_with(prefix))
-                })
-        };
-        return Some(finding.helped(match () {
-            () if callee.starts_with("MPI_") || is_inside("PMPI_") || is_inside("MPI_") => "this MPI is not CUDA-aware: copy the data to a host buffer and send that, or use an MPI that was built with CUDA",
-            () if callee.starts_with("cublas") => "cuBLAS reads scalars and writes single results on the CPU, unless `cublasSetPointerMode` says otherwise",
-            () if is_inside("thrust::") => "Thrust takes a raw pointer to be the CPU's: wrap it with `thrust::device_pointer_cast`, or pass `thrust::device` first",
-            () => HELP,
-        }));
-    };
-    finding.blame(sources.label(
-        allocated,
-        &[&block.allocator],
+fn blame_overwriting(sources: &Sources, buffer: &Buffer, replaced: &Spot, finding: &mut Finding) {
+    finding.blame(sources.buffer_label(
+        buffer,
         "this overwrites the host address with a GPU address",
     ));
     finding.mark(sources.label(
-        replaced.user_location(),
+        replaced.line.as_ref(),
         &["malloc", "calloc", "new"],
         "it pointed to this host memory before",
     ));
-    finding.mark(usage);
-    finding.note(format!("`{}` does not move a host block to the GPU: it makes a new block, and the address of the one allocated{} is lost", block.allocator, words::at(replaced)));
-    Some(finding.helped(
-        "use one pointer for the host's memory and another for the GPU's, and copy between them with `cudaMemcpy`",
-    ))
+    finding.note(format!(
+        "{} does not move a host block to the GPU: it makes a new block, and the address of the one allocated{} is lost",
+        words::allocator(buffer),
+        words::spot(replaced)
+    ));
+    finding.advise("use one pointer for the host's memory and another for the GPU's, and copy between them with `cudaMemcpy`");
+}
+
+fn help(inside: &[String]) -> &'static str {
+    let is_inside = |prefix| inside.iter().any(|function| function.starts_with(prefix));
+    if is_inside("MPI_") || is_inside("PMPI_") {
+        "this MPI is not CUDA-aware: copy the data to a host buffer and send that, or use an MPI that was built with CUDA"
+    } else if is_inside("cublas") {
+        "cuBLAS reads scalars and writes single results on the CPU, unless `cublasSetPointerMode` says otherwise"
+    } else if is_inside("thrust::") {
+        "Thrust takes a raw pointer to be the CPU's: wrap it with `thrust::device_pointer_cast`, or pass `thrust::device` first"
+    } else if ["memcpy", "memmove", "memset"].into_iter().any(is_inside) {
+        "use `cudaMemcpy` or `cudaMemset`, or allocate with `cudaMallocManaged`"
+    } else {
+        "work on a host buffer and move the data with `cudaMemcpy`, or allocate with `cudaMallocManaged`"
+    }
+}
+
+pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
+    let Trigger::Memory { place, .. } = &crash.trigger else {
+        return None;
+    };
+    let block = place
+        .live_block()
+        .filter(|block| block.memory == Memory::Device);
+    if block.is_none() && !looks_like_gpu_memory(context, crash, place) {
+        return None;
+    }
+    let name = usage::pointer_name(crash);
+    let library_frames = crash.stack.0.iter().take_while(|frame| !frame.is_users);
+    let mut inside: Vec<_> = library_frames
+        .filter_map(|frame| frame.function.clone())
+        .collect();
+    if let Some((function, _)) = circumstances::passed_to(crash) {
+        inside.push(function.into());
+    }
+    let facts = DevicePointerOnHost {
+        usage: usage::of_crash(crash),
+        buffer: block.map(|block| Buffer::of_block(block, name)),
+        replaced: block.and_then(|block| replaced_allocation(context.sources, block, name)),
+        inside,
+    };
+    Some(word(context.sources, &facts).seen_at(&crash.stack))
+}
+
+/// For when no allocations are known, as in a core file. The driver sets aside the addresses of the GPU's memory.
+fn looks_like_gpu_memory(context: &RunContext, crash: &Crash, place: &Place) -> bool {
+    let is_blind = crash.calls.is_none() && context.process.driver.loaded;
+    let target = crash.pointer.as_ref().map(|pointer| &pointer.target);
+    is_blind && *place == Place::Reserved && target == Some(&Place::Reserved)
+}
+
+/// A pointer that was never set may hold any block's address, left on the stack by earlier code. So
+/// the replaced block counts only if it seems to have been assigned to this pointer.
+fn replaced_allocation(sources: &Sources, block: &Block, pointer: Option<&str>) -> Option<Spot> {
+    let stack = block.replaced.as_ref()?;
+    stack.user_frame()?;
+    let replaced = Spot::of_stack(stack);
+    let code = replaced.line.as_ref().and_then(|line| sources.code(line));
+    let was_assigned = match (code, pointer) {
+        (Some(code), Some(pointer)) => source::find(code, root_of(pointer)).is_some(),
+        _ => block.allocated.user_frame()?.function == replaced.function,
+    };
+    was_assigned.then_some(replaced)
 }

@@ -23,23 +23,20 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         .stack
         .user_frame()
         .and_then(|frame| frame.function.as_deref());
+    let subject = quoted(function, "a device function");
     let probably = if calls.is_some() { "" } else { "probably " };
-    let mut finding = scene.finding(
-        Kind::DeviceStackOverflow,
-        format!(
-            "recursion in {} {probably}uses up a GPU thread's stack",
-            quoted(function, "a device function")
-        ),
-    );
+    let message = format!("recursion in {subject} {probably}uses up a GPU thread's stack");
+    let mut finding = scene.finding(Kind::DeviceStackOverflow, message);
     finding.blame(scene.site_label_on(function.unwrap_or_default(), "this call does not fit"));
-    finding.notes.extend(calls.zip(limit).map(|(calls, limit)| {
-        format!(
-            "a thread has {} of stack, and {} nested calls need more than that",
-            plural(limit, "byte"),
-            number(calls)
-        )
-    }));
-    finding.notes.extend(calls.is_none().then(|| "the GPU reported a bad address in this kernel, which is recursive and so ran unchecked; `--emulate` can tell for sure".into()));
+    if let (Some(calls), Some(limit)) = (calls, limit) {
+        let (limit, calls) = (plural(limit, "byte"), number(calls));
+        finding.note(format!(
+            "a thread has {limit} of stack, and {calls} nested calls need more than that"
+        ));
+    }
+    if calls.is_none() {
+        finding.note("the GPU reported a bad address in this kernel, which is recursive and so ran unchecked; `--emulate` can tell for sure");
+    }
     finding.stack.0.dedup();
     Some(finding.helped(
         "use a loop, or raise the limit with `cudaDeviceSetLimit(cudaLimitStackSize, bytes)`",

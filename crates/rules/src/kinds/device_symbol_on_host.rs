@@ -1,8 +1,11 @@
-use cuwhy_evidence::{Crash, Failure, Origin, Place, Side, Storage};
+use cuwhy_cuda::Error;
+use cuwhy_evidence::mistakes::{Actor, SymbolOnHost, Usage};
+use cuwhy_evidence::{Access, Crash, Failure, Origin, Place, Side, Storage, Variable};
 
-use crate::diagnosis::Context;
+use crate::context::RunContext;
 use crate::kernel::Scene;
-use crate::{Finding, Kind, circumstances, cuda_errors};
+use crate::source::{self, Sources};
+use crate::{Finding, Kind, cuda_errors, functions, usage};
 
 pub(super) const EXPLANATION: &str = "\
 Host code used a __device__ or __constant__ variable by its name.
@@ -16,44 +19,97 @@ does not hold the variable's value, and its address means nothing to a kernel.
 Use the name directly in the kernel. From the host, use cudaMemcpyToSymbol, cudaMemcpyFromSymbol, or
 cudaGetSymbolAddress for a pointer that kernels and cudaMemcpy accept.";
 
-pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
+pub(super) fn word(sources: &Sources, facts: &SymbolOnHost) -> Finding {
+    let SymbolOnHost {
+        usage,
+        variable: name,
+        ..
+    } = facts;
+    let message = match usage.actor {
+        Actor::Cpu => format!(
+            "the CPU {} `{name}`, which is a variable on the GPU",
+            usage::verb(usage)
+        ),
+        _ => format!(
+            "{} is given the host's stand-in for `{name}`, not the variable on the GPU",
+            usage::actor(usage)
+        ),
+    };
+    let mut finding = Finding::unplaced(Kind::DeviceSymbolOnHost, message);
+    if let Actor::Kernel(_) = usage.actor {
+        finding.blame(sources.handover_label(usage, &format!("the stand-in for `{name}`")));
+        finding.mark(sources.usage_label(usage, "a kernel can't reach that"));
+        finding.advise(format!(
+            "use `{name}` directly in the kernel, or get its address with `cudaGetSymbolAddress`"
+        ));
+    } else {
+        finding.blame(sources.label(
+            usage.line.as_ref(),
+            &[name],
+            "on the CPU this name is only a stand-in",
+        ));
+        let way = if usage.access == Access::Write {
+            "To"
+        } else {
+            "From"
+        };
+        finding.advise(format!(
+            "use `cudaMemcpy{way}Symbol`, or get its address with `cudaGetSymbolAddress`"
+        ));
+    }
+    finding.mark(sources.label(facts.declared.as_ref(), &[name], "this lives on the GPU"));
+    finding
+}
+
+fn of_variable(sources: &Sources, variable: &Variable, usage: Usage) -> Finding {
+    let facts = SymbolOnHost {
+        usage,
+        variable: variable.name.clone(),
+        declared: variable.declared.clone(),
+    };
+    word(sources, &facts)
+}
+
+fn symbol_at(place: &Place) -> Option<&Variable> {
+    match place {
+        Place::Variable { variable, .. } if variable.storage == Storage::Device => Some(variable),
+        _ => None,
+    }
+}
+
+/// The CPU has read a pointer out of the stand-in, which holds 0.
+pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     let pointer = crash.pointer.as_ref()?;
     let Origin::Stored(Some(variable)) = &pointer.origin else {
         return None;
     };
-    let name = Some(&variable.name)
-        .filter(|_| variable.storage == Storage::Device && pointer.value == Some(0))?;
-    let mut finding = Finding::new(
-        Kind::DeviceSymbolOnHost,
-        format!("the CPU reads `{name}`, which is a variable on the GPU, and gets NULL"),
-        &crash.stack,
-    );
+    if variable.storage != Storage::Device || pointer.value != Some(0) {
+        return None;
+    }
     let sources = context.sources;
-    let names_it = |at: &&cuwhy_evidence::Location| {
+    let frames = pointer.read_at.iter().chain(&crash.stack.0);
+    let mut lines = frames
+        .filter(|frame| frame.is_users)
+        .filter_map(|frame| frame.location.as_ref());
+    let read_at = lines.find(|line| {
         sources
-            .code(at)
-            .is_none_or(|code| crate::source::find(code, name).is_some())
+            .code(line)
+            .is_none_or(|code| source::find(code, &variable.name).is_some())
+    });
+
+    let fatal = usage::of_crash(crash);
+    let reading = Usage {
+        access: Access::Read,
+        line: read_at.cloned(),
+        ..fatal.clone()
     };
-    let lines = pointer
-        .read_at
-        .iter()
-        .chain(&crash.stack.0)
-        .filter(|it| it.is_users)
-        .filter_map(|it| it.location.as_ref());
-    finding.blame(sources.label(
-        lines.into_iter().find(names_it),
-        &[name],
-        "on the CPU this name is only a stand-in",
-    ));
+    let mut finding = of_variable(sources, variable, reading).seen_at(&crash.stack);
+    finding.message += ", and gets NULL";
     finding.mark(sources.label(
-        crash.stack.user_location(),
+        fatal.line.as_ref(),
         &[],
-        format!(
-            "the CPU {} through that NULL here",
-            circumstances::verb(crash)
-        ),
+        format!("{} that NULL here", usage::action(&fatal)),
     ));
-    finding.mark(sources.label(variable.declared.as_ref(), &[name], "this lives on the GPU"));
     Some(
         finding.helped(
             "keep the pointer in a host variable too, or fetch it with `cudaMemcpyFromSymbol`",
@@ -61,61 +117,26 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     )
 }
 
-pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> {
-    let call = Some(&failure.call).filter(|it| {
-        !it.function.contains("Symbol")
-            && failure.error() == cuda_errors::INVALID_VALUE
-            && context.matters(failure)
-    })?;
-    let (name, is_written) = call
+pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Finding> {
+    let call = &failure.call;
+    if failure.error() != Error::InvalidValue
+        || !context.matters(failure)
+        || functions::copies_a_symbol(&call.function)
+    {
+        return None;
+    }
+    let mut on_device = call
         .operands
         .iter()
-        .find_map(|operand| match &operand.place {
-            Place::Variable { variable, .. }
-                if variable.storage == Storage::Device && operand.side == Side::Device =>
-            {
-                Some((&variable.name, operand.written))
-            }
-            _ => None,
-        })?;
-    let message = format!(
-        "`{}` is given the host's stand-in for `{name}`, not the variable on the GPU",
-        call.function
-    );
-    let mut finding = Finding::new(Kind::DeviceSymbolOnHost, message, &call.stack);
-    finding.blame(context.sources.label(
-        call.stack.user_location(),
-        &[name],
-        "so this failed, and moved no bytes",
-    ));
-    Some(finding.helped(format!(
-        "use `cudaMemcpy{}Symbol`, or get its address with `cudaGetSymbolAddress`",
-        if is_written { "To" } else { "From" }
-    )))
+        .filter(|operand| operand.side == Side::Device);
+    let (operand, variable) =
+        on_device.find_map(|operand| Some((operand, symbol_at(&operand.place)?)))?;
+    let mut finding = of_variable(context.sources, variable, usage::of_operand(call, operand));
+    finding.note(cuda_errors::refusal(failure, "moved no bytes"));
+    Some(finding.seen_at(&call.stack))
 }
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
-    let Place::Variable { variable, .. } = &scene
-        .access()
-        .filter(|access| access.object.is_none())?
-        .place
-    else {
-        return None;
-    };
-    let name = Some(&variable.name).filter(|_| variable.storage == Storage::Device)?;
-    let message = format!(
-        "{} is given the host's stand-in for `{name}`, not the variable on the GPU",
-        scene.kernel()
-    );
-    let mut finding = scene.finding(Kind::DeviceSymbolOnHost, message);
-    finding.blame(scene.supplier_label(&format!("the stand-in for `{name}`")));
-    finding.mark(scene.site_label("a kernel can't reach that"));
-    finding.mark(scene.context.sources.label(
-        variable.declared.as_ref(),
-        &[name],
-        "only kernels can use this name as an address",
-    ));
-    Some(finding.helped(format!(
-        "use `{name}` directly in the kernel, or get its address with `cudaGetSymbolAddress`"
-    )))
+    let variable = symbol_at(&scene.outside_access()?.place)?;
+    Some(of_variable(scene.context.sources, variable, scene.usage()).seen_at(&scene.stack))
 }

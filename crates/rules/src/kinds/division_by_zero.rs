@@ -1,6 +1,6 @@
 use cuwhy_evidence::{Crash, Trigger};
 
-use crate::diagnosis::Context;
+use crate::context::RunContext;
 use crate::words::quoted;
 use crate::{Finding, Kind};
 
@@ -13,7 +13,7 @@ The shell calls this a \"Floating point exception\", but only integers cause it,
 
 Find out why the divisor is 0. In CUDA programs it is often a device property that a failed call never filled in.";
 
-pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
+pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     let Trigger::Division {
         divisor: Some(0),
         name,
@@ -21,16 +21,11 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
     else {
         return None;
     };
-    let message = format!(
-        "an integer is divided by {}, which is 0",
-        quoted(name.as_deref(), "a value")
-    );
+    let divisor = quoted(name.as_deref(), "a value");
+    let message = format!("an integer is divided by {divisor}, which is 0");
     let mut finding = Finding::new(Kind::DivisionByZero, message, &crash.stack);
-    finding.mark(
-        context
-            .sources
-            .label(crash.stack.user_location(), &["/", "%"], "divided here"),
-    );
+    let site = crash.stack.user_location();
+    finding.mark(context.sources.label(site, &["/", "%"], "divided here"));
     finding.note("the shell calls this a floating point exception, but only integers cause it");
     Some(finding.helped("find out why the divisor is 0, or test it before dividing"))
 }

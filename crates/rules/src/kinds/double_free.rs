@@ -1,10 +1,13 @@
-use cuwhy_evidence::{Block, Call, Crash, Failure, Place, Problem, Role};
+use cuwhy_cuda::Error;
+use cuwhy_evidence::mistakes::{Buffer, CallSite, DoubleFree, PastRelease};
+use cuwhy_evidence::{Call, Crash, Failure, Place, Problem, Role, Stack};
 
-use crate::diagnosis::Context;
+use crate::context::RunContext;
 use crate::kernel::Scene;
 use crate::reading::plain_function;
+use crate::source::{self, Sources};
 use crate::words::{self, quoted};
-use crate::{Finding, Kind, cuda_errors, source};
+use crate::{Finding, Kind, LifeStep, Picture, circumstances, functions};
 
 pub(super) const EXPLANATION: &str = "\
 A block was released twice.
@@ -18,38 +21,46 @@ happens when an object that owns memory is copied: the copy gets the same pointe
 Give each block one owner. Forbid copying with `Buffer(const Buffer &) = delete;`, or set a pointer to NULL once it
 is released.";
 
-fn freed_block(call: &Call) -> Option<&Block> {
-    let (Role::Free(_), Place::Block { block, offset: 0 }) =
-        (call.role, &call.operands.first()?.place)
-    else {
-        return None;
-    };
-    // Releasing what a reset has taken is common at exit, and harms nothing.
-    Some(block).filter(|block| {
-        block.freed.is_some()
-            && block
-                .freed_by
-                .as_ref()
-                .is_none_or(|it| !it.contains("Reset") && !it.contains("Destroy"))
-    })
+pub(super) fn word(sources: &Sources, facts: &DoubleFree) -> Finding {
+    let DoubleFree {
+        call,
+        buffer,
+        first,
+        ..
+    } = facts;
+    let pointer = quoted(facts.pointer.as_deref(), "a block");
+    let message = format!(
+        "`{}` is given {pointer}, which has already been released",
+        call.function
+    );
+    let mut finding = Finding::unplaced(Kind::DoubleFree, message);
+    finding.note(words::history(buffer, first));
+    if first.spot.line == call.line {
+        finding.blame(sources.call_label(call, "this runs twice for one block"));
+    } else {
+        finding.blame(sources.call_label(call, "released again here"));
+        finding.mark(sources.release_label(first, "first released here"));
+    }
+    finding.mark(sources.made_here(buffer));
+    let steps = [
+        (LifeStep::Released, &first.spot.line),
+        (LifeStep::ReleasedAgain, &call.line),
+    ];
+    finding.pictures.push(Picture::life(buffer, &steps));
+    finding.helped("release it once, and set the pointer to NULL afterwards")
 }
 
-pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
-    let call = crash.call.as_ref()?;
-    let mut finding = describe(context, call, freed_block(call)?)?;
-    finding.notes.extend(
-        crash
-            .abort_message
-            .as_ref()
-            .map(|message| format!("the C library said: {message}")),
-    );
+pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
+    let mut finding = in_call(context, crash.call.as_ref()?)?;
+    circumstances::note_abort_message(&mut finding, crash);
     Some(finding)
 }
 
-pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> {
-    let block = freed_block(&failure.call)
-        .filter(|_| failure.error() == cuda_errors::INVALID_VALUE && context.matters(failure))?;
-    describe(context, &failure.call, block)
+pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Finding> {
+    if failure.error() != Error::InvalidValue || !context.matters(failure) {
+        return None;
+    }
+    in_call(context, &failure.call)
 }
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
@@ -59,86 +70,74 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     else {
         return None;
     };
-    let mut finding = scene.finding(
-        Kind::DoubleFree,
-        format!("{} frees a block that is already free", scene.kernel()),
-    );
+    let message = format!("{} frees a block that is already free", scene.kernel());
+    let mut finding = scene.finding(Kind::DoubleFree, message);
     finding.blame(scene.site_label("freed again here"));
     Some(finding.helped("free each block once, from one thread"))
 }
 
-fn describe(context: &Context, call: &Call, block: &Block) -> Option<Finding> {
-    let (sources, first) = (context.sources, block.freed.as_ref()?);
-    let name = quoted(call.operands.first()?.name.as_deref(), "a block");
-    let mut finding = Finding::new(
-        Kind::DoubleFree,
-        format!(
-            "`{}` is given {name}, which has already been released",
-            call.function
-        ),
-        &call.stack,
-    );
-    finding.note(format!(
-        "it pointed to {}, which were released{}",
-        words::block(block),
-        words::at(first)
-    ));
-    let site = call.stack.user_location();
-    let destructor = call.stack.user_frame().filter(|frame| {
-        first
-            .user_frame()
-            .is_some_and(|it| it.function == frame.function)
-    });
-    let class =
-        destructor.and_then(|frame| plain_function(frame.function.as_deref()?).strip_prefix('~'));
-    let Some(class) = class else {
-        let is_same_line = first.user_location() == site;
-        finding.blame(sources.label(
-            site,
-            &[&call.function],
-            if is_same_line {
-                "this runs twice for one block"
-            } else {
-                "released again here"
-            },
-        ));
-        finding.mark(sources.label(
-            first.user_location().filter(|_| !is_same_line),
-            &["free", "delete", "cudaFree", "cudaFreeHost"],
-            "first released here",
-        ));
-        finding.mark(sources.label(
-            block.allocated.user_location(),
-            &[&block.allocator],
-            "allocated here",
-        ));
-        return Some(finding.helped("release it once, and set the pointer to NULL afterwards"));
+fn in_call(context: &RunContext, call: &Call) -> Option<Finding> {
+    let operand = call.operands.first()?;
+    let (Role::Free(_), Place::Block { block, offset: 0 }) = (call.role, &operand.place) else {
+        return None;
     };
-    let declares = |code: &str| {
-        ["class", "struct"]
-            .iter()
-            .any(|word| source::find(code, &format!("{word} {class}")).is_some())
-            && (code.contains('{') || !code.contains(';'))
+    // Releasing what a reset has taken is common at exit, and harms nothing.
+    if block.freed_by.as_deref().is_some_and(functions::is_reset) {
+        return None;
+    }
+    let facts = DoubleFree {
+        call: CallSite::of_call(call),
+        pointer: operand.name.clone(),
+        buffer: Buffer::of_block(block, operand.name.as_deref()),
+        first: PastRelease::of_block(block)?,
     };
-    let release = sources.label(site, &[&call.function], "this runs for both objects");
-    match sources.everywhere().find(|(_, code)| declares(code)) {
-        Some((at, _)) => finding.blame(sources.label(
-            Some(&at),
+    let mut finding = word(context.sources, &facts).seen_at(&call.stack);
+    if facts.first.spot.function == finding.function
+        && let Some(function) = &facts.first.spot.function
+        && let Some(class) = plain_function(function).strip_prefix('~')
+    {
+        blame_copied_owner(
+            context.sources,
+            class,
+            &facts.call,
+            block.freed.as_ref()?,
+            &mut finding,
+        );
+    }
+    Some(finding)
+}
+
+/// Both releases are in one class's destructor, so the fault lies with the class.
+fn blame_copied_owner(
+    sources: &Sources,
+    class: &str,
+    release: &CallSite,
+    first: &Stack,
+    finding: &mut Finding,
+) {
+    let defines_it = |code: &str| {
+        let has = |keyword| source::find(code, &format!("{keyword} {class}")).is_some();
+        (has("class") || has("struct")) && (code.contains('{') || !code.contains(';'))
+    };
+    finding.labels.clear();
+    if let Some((line, _)) = sources.everywhere().find(|(_, code)| defines_it(code)) {
+        finding.mark(sources.label(
+            Some(&line),
             &[class],
             "a copy of this gets the same pointer",
-        )),
-        None => finding.blame(release.clone()),
+        ));
     }
-    finding.mark(release);
-    let caller = first
-        .0
-        .iter()
-        .filter(|frame| frame.is_users)
-        .nth(1)
-        .and_then(|frame| frame.location.as_ref());
-    finding.mark(sources.label(caller, &[], "the first of the two was destroyed here"));
+    finding.mark(sources.call_label(release, "this runs for both objects"));
+    finding.blame_first_label();
+    if let Some(caller) = first.0.iter().filter(|frame| frame.is_users).nth(1) {
+        finding.mark(sources.label(
+            caller.location.as_ref(),
+            &[],
+            "the first of the two was destroyed here",
+        ));
+    }
     finding.note(format!("two `{class}` objects held the pointer, so one is probably a copy of the other, such as a parameter taken by value"));
-    Some(finding.helped(format!(
+    finding.advise(format!(
         "pass it as `const {class} &`, and forbid copies with `{class}(const {class} &) = delete;`"
-    )))
+    ));
 }

@@ -1,6 +1,8 @@
+use std::collections::BTreeSet;
+
 use cuwhy_evidence::Crash;
 
-use crate::diagnosis::Context;
+use crate::context::RunContext;
 use crate::words::number;
 use crate::{Finding, Kind, reading};
 
@@ -12,32 +14,19 @@ come from.
 
 If a CUDA call or a kernel had failed before, that is reported instead.";
 
-pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
-    let condition = crash
-        .abort_message
-        .as_ref()?
-        .split_once("Assertion `")?
-        .1
-        .strip_suffix("' failed.")?;
-    let mut finding = Finding::new(
-        Kind::HostAssert,
-        format!("`assert({condition})` failed"),
-        &crash.stack,
-    );
-    finding.mark(
-        context
-            .sources
-            .label(crash.stack.user_location(), &["assert"], "this is false"),
-    );
-    let names: std::collections::BTreeSet<_> = reading::names_in(condition).collect();
-    let values = names
-        .into_iter()
-        .filter_map(|name| crash.numbers.iter().find(|it| it.0 == name));
-    finding
-        .notes
-        .extend(values.map(|(name, value)| format!("`{name}` is {}", number(*value))));
-    Some(Finding {
-        may_be_a_consequence: true,
-        ..finding
-    })
+pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
+    let (_, rest) = crash.abort_message.as_ref()?.split_once("Assertion `")?;
+    let condition = rest.strip_suffix("' failed.")?;
+    let message = format!("`assert({condition})` failed");
+    let mut finding = Finding::new(Kind::HostAssert, message, &crash.stack);
+    let site = crash.stack.user_location();
+    finding.mark(context.sources.label(site, &["assert"], "this is false"));
+    let names: BTreeSet<_> = reading::names_in(condition).collect();
+    for name in names {
+        if let Some((_, value)) = crash.numbers.iter().find(|(known, _)| known == name) {
+            finding.note(format!("`{name}` is {}", number(*value)));
+        }
+    }
+    finding.may_be_a_consequence = true;
+    Some(finding)
 }

@@ -1,8 +1,9 @@
-use cuwhy_evidence::{Holder, Memory, Place, Storage};
+use cuwhy_evidence::mistakes::{Buffer, Handover, HostPointerOnDevice, PointerName};
+use cuwhy_evidence::{Memory, Place};
 
 use crate::kernel::Scene;
-use crate::words::{self, quoted};
-use crate::{Finding, Kind};
+use crate::source::Sources;
+use crate::{Finding, Kind, Picture, usage, words};
 
 pub(super) const EXPLANATION: &str = "\
 A kernel used a pointer to the CPU's memory.
@@ -17,82 +18,66 @@ cudaMemcpy copies bytes and follows no pointers. A struct that is copied to the 
 that were in it, so each array needs its own copy. An object with virtual functions holds a hidden host address
 too: construct it in a kernel instead.";
 
-pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
-    let access = scene.access().filter(|access| access.object.is_none())?;
-    let sources = scene.context.sources;
-    let (what, made) = match &access.place {
-        Place::Block { block, .. } if block.memory == Memory::Heap => (
-            words::block(block),
-            sources.label(
-                block.allocated.user_location(),
-                &[&block.allocator],
-                "this is the CPU's memory",
-            ),
-        ),
-        Place::Variable { variable, .. }
-            if let Some(class) = variable
-                .name
-                .strip_prefix("{vtable(")
-                .and_then(|it| it.strip_suffix(")}")) =>
-        {
-            return Some(virtual_call(scene, class));
-        }
-        Place::Variable { variable, .. } => {
-            let storage = if variable.storage == Storage::Stack {
-                "local"
-            } else {
-                "global"
-            };
-            let label = sources.label(
-                variable.declared.as_ref(),
-                &[&variable.name],
-                "this is the CPU's memory",
-            );
-            (
-                format!("`{}`, a {storage} variable of the host", variable.name),
-                label,
-            )
-        }
-        Place::Frame { function, .. } => (
-            format!(
-                "a local variable of {}",
-                quoted(function.as_deref(), "a host function")
-            ),
-            None,
-        ),
-        Place::Mapping { .. } => ("memory that the program has mapped".into(), None),
-        _ => return None,
-    };
-    let mut finding = scene.finding(
-        Kind::HostPointerOnDevice,
-        format!(
-            "{} {}, which points to the CPU's memory",
-            scene.does(),
-            scene.pointer()
-        ),
+pub(super) fn word(sources: &Sources, facts: &HostPointerOnDevice) -> Finding {
+    let HostPointerOnDevice { usage, buffer } = facts;
+    let message = format!("{}, which points to the CPU's memory", usage::deed(usage));
+    let mut finding = Finding::unplaced(Kind::HostPointerOnDevice, message);
+    finding.note(format!("it points to {}", words::buffer(buffer)));
+    let origin = sources.buffer_label(buffer, "this is the CPU's memory");
+    finding.blame(
+        sources
+            .handover_label(usage, "a host address")
+            .or(origin.clone()),
     );
-    finding.note(format!("it points to {what}"));
-    finding.blame(scene.supplier_label("a host address").or(made.clone()));
-    finding.mark(scene.site_label("a kernel can't reach that"));
-    finding.mark(made);
-    if let Holder::Memory { .. } = access.holder {
+    finding.mark(sources.usage_label(usage, "a kernel can't reach that"));
+    finding.mark(origin);
+    if usage.pointer == PointerName::ReadFromMemory
+        || matches!(usage.handover, Some(Handover::Copy(_)))
+    {
         finding.note("copying a struct or a table to the GPU copies the addresses in it, not what they point to");
     }
-    Some(finding.helped(
-        "copy the data into memory from `cudaMalloc` and use that address, or allocate it with `cudaMallocManaged`",
-    ))
+    finding.pictures.push(Picture::Sides {
+        name: buffer.name.clone().unwrap_or_default(),
+        points_to_gpu: false,
+        size: buffer.whole_size().map(|size| size.0),
+    });
+    finding.helped("copy the data into memory from `cudaMalloc` and use that address, or allocate it with `cudaMallocManaged`")
+}
+
+pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
+    let place = &scene.outside_access()?.place;
+    match place {
+        Place::Block { block, .. } if block.memory != Memory::Heap => return None,
+        Place::Variable { variable, .. } if let Some(class) = class_of_vtable(&variable.name) => {
+            return Some(virtual_call(scene, class));
+        }
+        _ => {}
+    }
+    let facts = HostPointerOnDevice {
+        usage: scene.usage(),
+        buffer: Buffer::of_place(place, scene.pointer_name().as_deref())?,
+    };
+    Some(word(scene.context.sources, &facts).seen_at(&scene.stack))
+}
+
+/// From the demangled name of its table of virtual functions.
+fn class_of_vtable(name: &str) -> Option<&str> {
+    name.strip_prefix("{vtable(")?.strip_suffix(")}")
 }
 
 fn virtual_call(scene: &Scene, class: &str) -> Finding {
-    let mut finding = scene.finding(
-        Kind::HostPointerOnDevice,
-        format!(
-            "{} calls a virtual function of a `{class}` that was constructed on the CPU",
-            scene.kernel()
-        ),
+    let message = format!(
+        "{} calls a virtual function of a `{class}` that was constructed on the CPU",
+        scene.kernel()
     );
+    let mut finding = scene.finding(Kind::HostPointerOnDevice, message);
     finding.note("the object holds the address of the host's table of virtual functions, which a kernel can't reach");
-    finding.blame(scene.supplier_label("a host address"));
+    finding.blame(
+        scene
+            .context
+            .sources
+            .handover_label(&scene.usage(), "a host address"),
+    );
     finding.mark(scene.site_label("called here"));
     finding.helped("construct the object in a kernel, or do without virtual functions")
 }

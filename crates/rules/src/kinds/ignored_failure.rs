@@ -1,12 +1,15 @@
+use std::collections::BTreeSet;
+
+use cuwhy_cuda::Error;
+use cuwhy_evidence::mistakes::{CallSite, Certainty};
 use cuwhy_evidence::{
-    Call, Crash, Failure, Holder, Origin, Place, Pointer, ResultUse, Role, Side, Trigger,
+    Call, Crash, Failure, Frame, Holder, Origin, Place, Pointer, ResultUse, Role, Side, Trigger,
 };
 
-use crate::diagnosis::Context;
+use crate::context::{RunContext, has_no_library_between};
 use crate::kernel::Scene;
-use crate::source::root_of;
 use crate::words::{self, plural, quoted};
-use crate::{Finding, Kind, Repair, circumstances, cuda_errors};
+use crate::{Finding, Kind, Repair, cuda_errors, usage};
 
 pub(super) const EXPLANATION: &str = "\
 A CUDA call failed, and the program went on as if it had worked.
@@ -30,272 +33,225 @@ Test every result. This macro does it:
 
 Then remove the reason for the failure, which the report gives.";
 
-/// Made by the user's own code, not by a library that has its own ways of reporting errors.
-pub(crate) fn is_users(call: &Call) -> bool {
-    call.stack
-        .0
-        .first()
-        .zip(call.stack.user_frame())
-        .is_some_and(|(caller, user)| caller.module == user.module)
+fn is_discarded(failure: &Failure) -> bool {
+    failure.result_use == ResultUse::Discarded
+}
+
+fn is_ignored_allocation(failure: &Failure) -> bool {
+    matches!(failure.call.role, Role::Allocate(_)) && is_discarded(failure)
+}
+
+/// Whether the variable that the call should have set was left with this value.
+fn has_left(failure: &Failure, value: Option<u64>) -> bool {
+    failure
+        .output
+        .as_ref()
+        .is_some_and(|output| Some(output.value) == value)
 }
 
 /// A driver call in a stripped program, which the runtime probably made for the user.
 fn is_behind_stripped_runtime(call: &Call) -> bool {
-    call.is_driver()
-        && call
-            .stack
-            .0
-            .first()
-            .is_some_and(|caller| caller.is_users && caller.function.is_none())
+    let caller = call.stack.0.first();
+    call.is_driver() && caller.is_some_and(|caller| caller.is_users && caller.function.is_none())
 }
 
-/// The failure whose missing output is the pointer that crashed, and whether that is certain.
-pub(crate) fn behind<'a>(context: &Context<'a>, crash: &Crash) -> Option<(&'a Failure, bool)> {
+/// The runtime tests its own driver calls, which says nothing about what the program noticed.
+fn is_runtime_internal(call: &Call) -> bool {
+    call.is_driver() && call.stack.0.first().is_some_and(|caller| !caller.is_users)
+}
+
+/// The failure whose missing output is the pointer that crashed.
+pub(super) fn behind<'a>(
+    context: &RunContext<'a>,
+    crash: &Crash,
+) -> Option<(&'a Failure, Certainty)> {
     let (Trigger::Memory { place, .. }, Some(pointer)) = (&crash.trigger, &crash.pointer) else {
         return None;
     };
     if matches!(place, Place::Block { .. }) {
         return None;
     }
-    let failures = || {
-        context
-            .process
-            .failures
-            .iter()
-            .filter(|failure| is_users(&failure.call))
-    };
-    let certain = failures().find(|failure| left_behind(failure, pointer));
-    Some((
-        certain.or_else(|| failures().find(|failure| may_have_left(failure, pointer)))?,
-        certain.is_some(),
-    ))
+    if let Some(failure) = context
+        .direct_failures()
+        .find(|failure| left_behind(failure, pointer))
+    {
+        return Some((failure, Certainty::Certain));
+    }
+    let failure = context
+        .direct_failures()
+        .find(|failure| may_have_left(failure, pointer))?;
+    Some((failure, Certainty::Probable))
 }
 
-pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
-    let ((failure, is_certain), pointer) = (behind(context, crash)?, crash.pointer.as_ref()?);
-    let failures = || {
-        context
-            .process
-            .failures
-            .iter()
-            .filter(|failure| is_users(&failure.call))
+fn left_behind(failure: &Failure, pointer: &Pointer) -> bool {
+    let Some(output) = &failure.output else {
+        return false;
     };
+    let was_returned =
+        matches!(&pointer.origin, Origin::Returned { at, .. } if led_to(&failure.call, at));
+    has_left(failure, pointer.value) && (pointer.held_at.contains(&output.address) || was_returned)
+}
 
-    // With no GPU every allocation fails, and it is luck which of the unset pointers is the first to crash.
-    let fails_alike = |other: &&Failure| {
-        let is_allocation = matches!(other.call.role, Role::Allocate(_))
-            && other.result_use == ResultUse::Discarded;
-        is_allocation
-            && other.error() == failure.error()
-            && other.call.function == failure.call.function
-    };
-    let root = failures()
-        .find(fails_alike)
-        .filter(|_| cuda_errors::is_about_the_machine(failure.error()))
-        .unwrap_or(failure);
+/// Whether the instruction is one of the calls on the way to this one.
+fn led_to(call: &Call, instruction: &Frame) -> bool {
+    // A frame's offset is one before its return address, and so lies within the call instruction.
+    const CALL_LENGTH: u64 = 8;
+    call.stack.0.iter().any(|frame| {
+        frame.module == instruction.module
+            && frame.offset.wrapping_sub(instruction.offset) < CALL_LENGTH
+    })
+}
 
-    let name = failure
-        .output
-        .as_ref()
-        .and_then(|output| output.name.as_deref())
-        .or(pointer.name.as_deref());
+fn may_have_left(failure: &Failure, pointer: &Pointer) -> bool {
+    if is_behind_stripped_runtime(&failure.call) {
+        let is_allocation = matches!(failure.call.role, Role::Allocate(_));
+        return matches!(pointer.origin, Origin::Stored(_))
+            && (is_allocation || failure.error().is_about_the_machine());
+    }
+    is_ignored_allocation(failure)
+        && has_left(failure, pointer.value)
+        && matches!(pointer.origin, Origin::Unknown)
+}
+
+pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
+    let (failure, certainty) = behind(context, crash)?;
+    let pointer = crash.pointer.as_ref()?;
     let call = words::call(&failure.call);
-    let message = match is_certain {
-        true => format!(
-            "{call} failed, and the program went on to use {}",
-            quoted(name, "the pointer that it should have set")
-        ),
-        false if is_behind_stripped_runtime(&failure.call) => format!(
-            "a CUDA call failed in {call}, and the pointer that crashed is probably the one that it should have set"
-        ),
-        false => format!(
-            "{call} failed, and the pointer that crashed is probably the one that it should have set"
-        ),
+    let message = if certainty == Certainty::Certain {
+        let output_name = failure
+            .output
+            .as_ref()
+            .and_then(|output| output.name.as_deref());
+        let name = quoted(
+            output_name.or(pointer.name.as_deref()),
+            "the pointer that it should have set",
+        );
+        format!("{call} failed, and the program went on to use {name}")
+    } else {
+        let failed = if is_behind_stripped_runtime(&failure.call) {
+            format!("a CUDA call failed in {call}")
+        } else {
+            format!("{call} failed")
+        };
+        format!(
+            "{failed}, and the pointer that crashed is probably the one that it should have set"
+        )
     };
     let mut finding = Finding::new(Kind::IgnoredFailure, message, &crash.stack);
+
+    let sources = context.sources;
+    let root = first_alike(context, failure);
     describe(context, root, &mut finding);
     if root.call.sequence != failure.call.sequence {
-        finding.mark(context.sources.label(
-            failure.call.stack.user_location(),
-            &[&failure.call.function],
-            "and so did this",
-        ));
+        finding.mark(sources.call_label(&CallSite::of_call(&failure.call), "and so did this"));
     }
+    let usage = usage::of_crash(crash);
+    let name = quoted(pointer.name.as_deref(), "the pointer");
     let holds = if pointer.value == Some(0) {
         "is NULL"
     } else {
         "holds no valid address"
     };
-    let text = format!(
-        "the CPU {} through {}, which {holds}",
-        circumstances::verb(crash),
-        quoted(pointer.name.as_deref(), "the pointer")
-    );
-    finding.mark(context.sources.label(
-        crash.stack.user_location(),
-        &[root_of(pointer.name.as_deref().unwrap_or_default())],
-        text,
+    finding.mark(sources.usage_label(
+        &usage,
+        format!("{} {name}, which {holds}", usage::action(&usage)),
     ));
-    if failure.result_use == ResultUse::Used && is_certain {
+    if failure.result_use == ResultUse::Used && certainty == Certainty::Certain {
         finding.note("the program read the error, but did not stop");
     }
     Some(finding)
 }
 
+/// With no GPU every allocation fails, and it is luck which of the unset pointers is the first to crash.
+fn first_alike<'a>(context: &RunContext<'a>, failure: &'a Failure) -> &'a Failure {
+    if !failure.error().is_about_the_machine() {
+        return failure;
+    }
+    let first = context.direct_failures().find(|other| {
+        is_ignored_allocation(other)
+            && other.error() == failure.error()
+            && other.call.function == failure.call.function
+    });
+    first.unwrap_or(failure)
+}
+
 /// A kernel was given the pointer that a failed allocation left behind.
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
-    let access = scene
-        .access()
-        .filter(|access| access.object.is_none() && !matches!(access.place, Place::Block { .. }))?;
-    let left_it = |failure: &&Failure| {
-        let has_value = failure
-            .output
-            .as_ref()
-            .is_some_and(|output| Some(output.value) == access.pointer);
-        has_value
-            && matches!(failure.call.role, Role::Allocate(_))
-            && failure.result_use == ResultUse::Discarded
-    };
-    let failure = scene
-        .context
-        .process
-        .failures
-        .iter()
-        .rfind(left_it)
-        .filter(|_| !matches!(access.holder, Holder::Returned { .. }))?;
-    let mut finding = scene.finding(
-        Kind::IgnoredFailure,
-        format!(
-            "{} failed, and {} the pointer that it left behind",
-            words::call(&failure.call),
-            scene.does()
-        ),
+    let access = scene.outside_access()?;
+    if matches!(access.place, Place::Block { .. })
+        || matches!(access.holder, Holder::Returned { .. })
+    {
+        return None;
+    }
+    let mut failures = scene.context.process.failures.iter();
+    let failure = failures
+        .rfind(|failure| is_ignored_allocation(failure) && has_left(failure, access.pointer))?;
+    let message = format!(
+        "{} failed, and {} the pointer that it left behind",
+        words::call(&failure.call),
+        usage::action(&scene.usage())
     );
+    let mut finding = scene.finding(Kind::IgnoredFailure, message);
     describe(scene.context, failure, &mut finding);
     finding.mark(scene.site_label("used here"));
     Some(finding)
 }
 
-pub(crate) fn uses_what_failed(context: &Context, call: &Call) -> bool {
-    let earlier =
-        context.process.failures.iter().filter(|it| {
-            it.call.sequence < call.sequence && matches!(it.call.role, Role::Allocate(_))
-        });
-    let is_used = |value| {
-        call.operands
-            .iter()
-            .any(|operand| operand.address == value && operand.side != Side::Host)
+pub(crate) fn uses_what_failed(context: &RunContext, call: &Call) -> bool {
+    let is_used = |failure: &Failure| {
+        let mut operands = call.operands.iter();
+        operands
+            .any(|operand| operand.side != Side::Host && has_left(failure, Some(operand.address)))
     };
-    earlier
-        .filter(|it| it.result_use == ResultUse::Discarded)
-        .filter_map(|it| it.output.as_ref())
-        .any(|it| is_used(it.value))
-}
-
-fn left_behind(failure: &Failure, pointer: &Pointer) -> bool {
-    let Some(output) = failure
-        .output
-        .as_ref()
-        .filter(|output| pointer.value == Some(output.value))
-    else {
-        return false;
-    };
-    let came_from_that_call = |at: &cuwhy_evidence::Frame| {
-        // A frame's offset is one before its return address, and so lies within the call instruction.
-        failure
-            .call
-            .stack
-            .0
-            .iter()
-            .any(|frame| frame.module == at.module && frame.offset.wrapping_sub(at.offset) < 8)
-    };
-    pointer.held_at.contains(&output.address)
-        || matches!(&pointer.origin, Origin::Returned { at, .. } if came_from_that_call(at))
-}
-
-fn may_have_left(failure: &Failure, pointer: &Pointer) -> bool {
-    let is_allocation = matches!(failure.call.role, Role::Allocate(_));
-    if is_behind_stripped_runtime(&failure.call) {
-        return matches!(pointer.origin, Origin::Stored(_))
-            && (is_allocation || cuda_errors::is_about_the_machine(failure.error()));
-    }
-    let has_same_value = failure
-        .output
-        .as_ref()
-        .is_some_and(|output| pointer.value == Some(output.value));
-    is_allocation
-        && has_same_value
-        && failure.result_use == ResultUse::Discarded
-        && matches!(pointer.origin, Origin::Unknown)
+    let mut failures = context.process.failures.iter();
+    failures.any(|failure| {
+        failure.call.sequence < call.sequence && is_ignored_allocation(failure) && is_used(failure)
+    })
 }
 
 /// Work that was never done, when nothing later told the program. `explained` calls have a better finding.
 pub(crate) fn without_crash<'a>(
-    context: &Context<'a>,
+    context: &RunContext<'a>,
     explained: &[u64],
 ) -> Option<(&'a Call, Finding)> {
-    let failures = &context.process.failures;
-    let noticed = |failure: &Failure| {
-        failure.result_use != ResultUse::Discarded && !is_runtime_internal(&failure.call)
-    };
-    let unnoticed = &failures[failures
-        .iter()
-        .rposition(noticed)
-        .map_or(0, |index| index + 1)..];
-    let unnoticed = || {
-        unnoticed
-            .iter()
-            .filter(|it| it.result_use == ResultUse::Discarded && is_users(&it.call))
-    };
-    let does_work = |call: &Call| {
-        call.role == Role::Launch
-            || call.role == Role::Transfer && call.operands.iter().any(|it| it.length > 0)
-    };
-    let is_explained = |failure: &Failure| {
-        explained.contains(&failure.call.sequence)
-            || cuda_errors::is_from_a_kernel(failure.error())
-                && !context.process.kernel_faults.is_empty()
-    };
-    let lost = unnoticed().find(|failure| does_work(&failure.call) && !is_explained(failure))?;
     if context.process.failures_lost {
         return None;
     }
-    let leads_to_it = |failure: &&Failure| {
-        let is_allocation = matches!(failure.call.role, Role::Allocate(_))
-            && failure.call.sequence < lost.call.sequence;
-        let is_used = |value| {
-            lost.call
-                .operands
-                .iter()
-                .any(|operand| operand.address == value)
-        };
-        is_allocation
-            && (failure.error() == lost.error() && lost.error() != cuda_errors::INVALID_VALUE
-                || failure.output.as_ref().is_some_and(|it| is_used(it.value)))
+    let is_explained = |failure: &Failure| {
+        let repeats_a_fault =
+            failure.error().is_sticky() && !context.process.kernel_faults.is_empty();
+        repeats_a_fault || explained.contains(&failure.call.sequence)
     };
-    let root =
-        Some(unnoticed().find(leads_to_it).unwrap_or(lost)).filter(|root| !is_explained(root))?;
+    let unnoticed = unnoticed_failures(context);
+    let lost = *unnoticed
+        .iter()
+        .find(|failure| does_work(&failure.call) && !is_explained(failure))?;
+    let root = unnoticed
+        .into_iter()
+        .find(|earlier| explains(earlier, lost))
+        .unwrap_or(lost);
+    if is_explained(root) {
+        return None;
+    }
 
-    let (call, skipped) = (
-        words::call(&root.call),
-        if lost.call.role == Role::Launch {
+    let message = format!(
+        "{} failed, and the program went on as if it had worked",
+        words::call(&root.call)
+    );
+    let mut finding = Finding::new(Kind::IgnoredFailure, message, &lost.call.stack);
+    describe(context, root, &mut finding);
+    if root.call.sequence != lost.call.sequence {
+        let skipped = if lost.call.role == Role::Launch {
             "the kernel never ran"
         } else {
             "no bytes were moved"
-        },
-    );
-    let mut finding = Finding::new(
-        Kind::IgnoredFailure,
-        format!("{call} failed, and the program went on as if it had worked"),
-        &lost.call.stack,
-    );
-    describe(context, root, &mut finding);
-    if root.call.sequence != lost.call.sequence {
-        finding.mark(context.sources.label(
-            lost.call.stack.user_location(),
-            &[&lost.call.function],
-            format!("so this failed too: {skipped}"),
-        ));
+        };
+        let text = format!("so this failed too: {skipped}");
+        finding.mark(
+            context
+                .sources
+                .call_label(&CallSite::of_call(&lost.call), text),
+        );
     }
     finding.note(format!(
         "{}{} did nothing, so results that depend on it are wrong",
@@ -305,61 +261,84 @@ pub(crate) fn without_crash<'a>(
     Some((&root.call, finding))
 }
 
-/// The runtime tests its own driver calls, which says nothing about what the program noticed.
-fn is_runtime_internal(call: &Call) -> bool {
-    call.is_driver() && call.stack.0.first().is_some_and(|caller| !caller.is_users)
+/// Those after the last one that the program may have looked at.
+fn unnoticed_failures<'a>(context: &RunContext<'a>) -> Vec<&'a Failure> {
+    let mut unnoticed = Vec::new();
+    for failure in &context.process.failures {
+        if is_discarded(failure) {
+            if has_no_library_between(&failure.call) {
+                unnoticed.push(failure);
+            }
+        } else if !is_runtime_internal(&failure.call) {
+            unnoticed.clear();
+        }
+    }
+    unnoticed
 }
 
-fn describe(context: &Context, failure: &Failure, finding: &mut Finding) {
+fn does_work(call: &Call) -> bool {
+    match call.role {
+        Role::Launch => true,
+        Role::Transfer => call.operands.iter().any(|operand| operand.length > 0),
+        _ => false,
+    }
+}
+
+/// Whether the first is a failed allocation that the second follows from.
+fn explains(earlier: &Failure, later: &Failure) -> bool {
+    if !is_ignored_allocation(earlier) || earlier.call.sequence >= later.call.sequence {
+        return false;
+    }
+    let has_one_reason = earlier.error() == later.error() && later.error() != Error::InvalidValue;
+    let mut operands = later.call.operands.iter();
+    has_one_reason || operands.any(|operand| has_left(earlier, Some(operand.address)))
+}
+
+/// Says which call failed and why.
+fn describe(context: &RunContext, failure: &Failure, finding: &mut Finding) {
     let (call, error) = (&failure.call, failure.error());
+    let name = cuda_errors::name(error);
+    let reason = cuda_errors::reason(failure, &context.process.driver);
+    finding.note(format!(
+        "{}{} returned {name}: {reason}",
+        words::call(call),
+        words::at(&call.stack)
+    ));
+
     let unseen = match (failure.result_use, call.role) {
         (ResultUse::Discarded, Role::Launch) => ", and nothing asks `cudaGetLastError`",
         (ResultUse::Discarded, _) => ", and nothing looks at the result",
         _ => "",
     };
-    let text = format!("this returned {}{unseen}", cuda_errors::name(error));
-    let label = context
-        .sources
-        .label(call.stack.user_location(), &[&call.function], text);
-    finding.note(format!(
-        "{}{} returned {}: {}",
-        words::call(call),
-        words::at(&call.stack),
-        cuda_errors::name(error),
-        cuda_errors::reason(failure, &context.process.driver)
-    ));
-    if cuda_errors::is_from_a_kernel(error) {
+    let label = context.sources.call_label(
+        &CallSite::of_call(call),
+        format!("this returned {name}{unseen}"),
+    );
+    if error.is_sticky() {
         finding.mark(label);
         finding.note("this call only reports the kernel's fault; the bug is in the kernel, or in what it was given");
     } else {
         finding.blame(label);
-        // Any other failure is a mistake in the call, which a test would not mend.
-        if cuda_errors::is_for_want_of_a_gpu(error) || error == cuda_errors::OUT_OF_MEMORY {
-            finding.repair(
-                context.sources,
-                &Repair::TestResult {
-                    function: call.function.clone(),
-                },
-            );
-        }
     }
-    if cuda_errors::is_for_want_of_a_gpu(error) && !context.was_emulated {
+    // Any other failure is a mistake in the call, which a test would not mend.
+    if error.is_for_want_of_a_gpu() || error == Error::MemoryAllocation {
+        finding.repairs.push(Repair::TestResult {
+            function: call.function.clone(),
+        });
+    }
+    if error.is_for_want_of_a_gpu() && !context.was_emulated {
         finding.note("`cuwhy --emulate` runs the program with no GPU");
     }
-    let later =
-        context.process.failures.iter().filter(|it| {
-            it.call.sequence > call.sequence && it.error() == error && is_users(&it.call)
-        });
-    let mut sites: Vec<_> = later
-        .map(|it| it.call.stack.user_frame().map(|frame| frame.offset))
-        .collect();
-    sites.sort_unstable();
-    sites.dedup();
-    if !sites.is_empty() {
-        finding.note(format!(
-            "{} failed with the same error",
-            plural(sites.len() as u64, "later call")
-        ));
+
+    let mut later_sites = BTreeSet::new();
+    for later in context.direct_failures() {
+        if later.call.sequence > call.sequence && later.error() == error {
+            later_sites.insert(later.call.stack.user_frame().map(|frame| frame.offset));
+        }
     }
-    finding.help = Some("test the result of every CUDA call, and stop if it failed; `cuwhy explain ignored-failure` has a macro for that".into());
+    if !later_sites.is_empty() {
+        let calls = plural(later_sites.len() as u64, "later call");
+        finding.note(format!("{calls} failed with the same error"));
+    }
+    finding.advise("test the result of every CUDA call, and stop if it failed; `cuwhy explain ignored-failure` has a macro for that");
 }

@@ -15,16 +15,11 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let Problem::Interrupted = scene.fault.problem else {
         return None;
     };
-    let mut finding = scene.finding(
-        Kind::Interrupted,
-        format!(
-            "{} was still running when it was interrupted",
-            scene.kernel()
-        ),
+    let message = format!(
+        "{} was still running when it was interrupted",
+        scene.kernel()
     );
+    let mut finding = scene.finding(Kind::Interrupted, message);
     finding.mark(scene.site_label("it was here"));
-    Some(Finding {
-        severity: Severity::Warning,
-        ..finding
-    })
+    Some(finding.graded(Severity::Warning))
 }

@@ -1,9 +1,16 @@
-use cuwhy_evidence::{Failure, KernelLimits, Launch, ResultUse, Role};
+use cuwhy_cuda::{Bytes, Error};
+use cuwhy_evidence::mistakes::{
+    BrokenLimit, CallSite, LaunchSizes, MOST_BLOCKS, MOST_SHARED, MOST_THREADS, MOST_THREADS_IN_Z,
+    NoSharedMemory, RefusedLaunch, USUAL_SHARED,
+};
+use cuwhy_evidence::{Failure, KernelLimits, Launch, Location, ResultUse, Role};
 
-use crate::diagnosis::Context;
-use crate::kernel::{extent, product};
-use crate::words::{self, number, plural};
-use crate::{Finding, Kind, cuda_errors};
+use crate::context::RunContext;
+use crate::kernel::product;
+use crate::reading::plain_function;
+use crate::source::Sources;
+use crate::words::{self, extent, number};
+use crate::{Finding, Kind, cuda_errors, overrun};
 
 pub(super) const EXPLANATION: &str = "\
 The GPU refused to start a kernel.
@@ -18,166 +25,202 @@ cudaGetLastError is called, perhaps after a later launch that is fine.
 
 The binary must also hold code that this GPU can run: see nvcc's -arch. Call cudaGetLastError after each launch.";
 
-const USUAL_SHARED: u64 = 48 << 10;
-
-pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> {
-    let (call, default) = (&failure.call, Default::default());
-    let (launch, limits) = failure.launch.as_ref().unwrap_or(&default);
-    let is_noticed = |later: &Failure| {
-        later.call.sequence >= call.sequence
-            && later.result_use != ResultUse::Discarded
-            && later.error() == failure.error()
-    };
-    // Trying a size and falling back to a smaller one is correct.
-    if call.role != Role::Launch
-        || !context.ended_badly && context.process.failures.iter().any(is_noticed)
-    {
-        return None;
-    }
-    let (reason, help) = match failure.error() {
-        1 | 9 if failure.launch.is_some() => bad_size(launch, limits)?,
-        701 => too_many_registers(launch, limits),
-        209 => no_code(limits),
-        720 => (
-            cuda_errors::reason(failure, &context.process.driver),
-            "size the grid with `cudaOccupancyMaxActiveBlocksPerMultiprocessor`".into(),
-        ),
-        _ => return None,
-    };
-    let subject = if launch.kernel.is_empty() {
-        words::call(call)
-    } else {
-        format!("the launch of `{}`", launch.kernel)
-    };
-    let mut finding = Finding::new(
-        Kind::InvalidLaunch,
-        format!("{subject} was refused: {reason}"),
-        &call.stack,
-    );
-    finding.blame(
-        context
-            .sources
-            .label(call.stack.user_location(), &[], "this kernel never ran"),
-    );
-    finding.note(format!(
-        "the launch returned {}, which only `cudaGetLastError` can show",
-        cuda_errors::name(failure.error())
-    ));
-    let reporter = context
-        .process
-        .failures
-        .iter()
-        .find(|it| it.call.role == Role::LastError && is_noticed(it));
-    if let Some(reporter) = reporter.filter(|it| it.call.sequence > call.sequence + 1) {
-        finding.mark(context.sources.label(
-            reporter.call.stack.user_location(),
-            &[&reporter.call.function],
-            "the error shows only here, after other calls",
-        ));
-    }
-    Some(finding.helped(help))
+/// Why a launch is refused, and what to do about it.
+struct Objection {
+    reason: String,
+    help: String,
 }
 
-fn bad_size(launch: &Launch, limits: &KernelLimits) -> Option<(String, String)> {
-    let (grid, block, threads) = (
-        extent(launch.grid),
-        extent(launch.block),
-        product(launch.block),
-    );
-    let most_threads = limits.bounded_threads.unwrap_or(1024);
-    let shared = limits.dynamic_shared.unwrap_or(USUAL_SHARED);
-    let (reason, help) = if launch.grid.contains(&0) {
-        (
-            format!("its grid is {grid} blocks, and needs at least 1"),
-            "skip the launch when there is no work, and round the number of blocks up",
-        )
-    } else if threads == 0 {
-        (
-            format!("its blocks have {block} threads, and need at least 1"),
-            "check how the block size is worked out",
-        )
-    } else if threads > most_threads.into() {
-        let (total, whose) = (
-            number(threads),
-            if most_threads < 1024 {
-                "its `__launch_bounds__`"
-            } else {
-                "the limit"
-            },
-        );
-        let size = if total == block {
-            total
-        } else {
-            format!("{block} = {total}")
-        };
-        (
-            format!(
-                "a block has {size} threads, and {whose} is {}",
-                number(most_threads)
-            ),
-            "use smaller blocks and more of them; the first number in `<<<...>>>` is blocks, the second threads",
-        )
-    } else if launch.block[2] > 64 {
-        (
-            format!("a block is {block} threads, and the limit in z is 64"),
-            "put the long side in x",
-        )
-    } else if launch.grid[0] > i32::MAX as u32 || launch.grid[1].max(launch.grid[2]) > 65_535 {
-        (
-            format!(
-                "its grid is {grid} blocks, and the limits are 2,147,483,647 in x and 65,535 in y and z"
-            ),
-            "put the long side in x, and check for a negative size",
-        )
-    } else if launch.dynamic_shared > shared {
-        let (asked, own) = (plural(launch.dynamic_shared, "byte"), limits.static_shared);
-        let own = if own > 0 {
-            format!(" beside its own {}", number(own))
-        } else {
-            String::new()
-        };
-        (
-            format!(
-                "it asks for {asked} of shared memory, and may have {}{own}",
-                number(shared)
-            ),
-            "use less, or allow more with `cudaFuncSetAttribute` and `cudaFuncAttributeMaxDynamicSharedMemorySize`",
-        )
-    } else {
-        return None;
-    };
-    Some((reason, help.into()))
+impl Objection {
+    fn new(reason: String, help: &str) -> Self {
+        Self {
+            reason,
+            help: help.into(),
+        }
+    }
 }
 
-fn too_many_registers(launch: &Launch, limits: &KernelLimits) -> (String, String) {
-    let threads = number(product(launch.block));
-    let each = limits
-        .registers
-        .map(|registers| format!(", at {registers} each,"))
-        .unwrap_or_default();
-    let reason = format!(
-        "{threads} threads{each} need more than the 65,536 registers that a block can have"
-    );
-    (
-        reason,
-        "use smaller blocks, or give the kernel `__launch_bounds__`".into(),
+pub(super) fn word(sources: &Sources, facts: &RefusedLaunch) -> Finding {
+    refuse(
+        sources,
+        &facts.kernel,
+        facts.line.as_ref(),
+        bad_size(&facts.sizes, facts.broken),
     )
 }
 
-fn no_code(limits: &KernelLimits) -> (String, String) {
-    let has = if limits.architectures.is_empty() {
-        String::new()
-    } else {
-        format!(", only for {}", words::list(limits.architectures.clone()))
-    };
-    match limits.device_architecture {
-        Some(own) => (
-            format!("the program has no code for this GPU, an sm_{own}{has}"),
-            format!("build with `-arch=sm_{own}`"),
-        ),
-        None => (
-            format!("the program has no code for this GPU{has}"),
-            "build with `-arch=native`".into(),
-        ),
+/// The access is worded as any other that leaves its array.
+pub(super) fn word_no_shared_memory(sources: &Sources, facts: &NoSharedMemory) -> Finding {
+    Finding {
+        kind: Kind::InvalidLaunch,
+        ..overrun::word(sources, &facts.access)
     }
+}
+
+/// `kernel` is empty if it is not known.
+fn refuse(
+    sources: &Sources,
+    kernel: &str,
+    line: Option<&Location>,
+    objection: Objection,
+) -> Finding {
+    let subject = if kernel.is_empty() {
+        "a kernel launch".into()
+    } else {
+        format!("the launch of `{kernel}`")
+    };
+    let message = format!("{subject} is refused: {}", objection.reason);
+    let mut finding = Finding::unplaced(Kind::InvalidLaunch, message);
+    let text = "the kernel does not run, and only `cudaGetLastError` says so";
+    finding.blame(sources.label(line, &[plain_function(kernel)], text));
+    finding.helped(objection.help)
+}
+
+fn bad_size(sizes: &LaunchSizes, broken: BrokenLimit) -> Objection {
+    let (grid, block) = (extent(sizes.grid), extent(sizes.block));
+    match broken {
+        BrokenLimit::NoBlocks => Objection::new(
+            format!("its grid is {grid} blocks, and needs at least 1"),
+            "skip the launch when there is no work, and round the number of blocks up",
+        ),
+        BrokenLimit::NoThreads => Objection::new(
+            format!("its blocks have {block} threads, and need at least 1"),
+            "check how the block size is worked out",
+        ),
+        BrokenLimit::Threads { most } => {
+            let total = number(sizes.least_threads());
+            let size = if total == block || sizes.block.contains(&None) {
+                block
+            } else {
+                format!("{block} = {total}")
+            };
+            let limit = if most < MOST_THREADS {
+                "its `__launch_bounds__`"
+            } else {
+                "the limit"
+            };
+            Objection::new(
+                format!(
+                    "a block has {size} threads, and {limit} is {}",
+                    number(most)
+                ),
+                "use smaller blocks and more of them; the first number in `<<<...>>>` is blocks, the second threads",
+            )
+        }
+        BrokenLimit::ThreadsInZ => Objection::new(
+            format!("a block is {block} threads, and the limit in z is {MOST_THREADS_IN_Z}"),
+            "put the long side in x",
+        ),
+        BrokenLimit::Blocks => {
+            let [in_x, in_others, _] = MOST_BLOCKS.map(number);
+            Objection::new(
+                format!(
+                    "its grid is {grid} blocks, and the limits are {in_x} in x and {in_others} in y and z"
+                ),
+                "put the long side in x, and check for a negative size",
+            )
+        }
+        BrokenLimit::Shared { most, own } => {
+            let asked = words::bytes(sizes.dynamic_shared.unwrap_or_default());
+            let mut reason = format!(
+                "it asks for {asked} of shared memory, and may have {}",
+                number(most.0)
+            );
+            if own > Bytes::ZERO {
+                reason += &format!(" beside its own {}", number(own.0));
+            }
+            let help = if sizes.dynamic_shared > Some(MOST_SHARED) {
+                "no GPU gives a block that much: use smaller blocks, and more of them"
+            } else {
+                "use less, or allow more with `cudaFuncSetAttribute` and `cudaFuncAttributeMaxDynamicSharedMemorySize`"
+            };
+            Objection::new(reason, help)
+        }
+    }
+}
+
+pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Finding> {
+    let (call, error) = (&failure.call, failure.error());
+    if call.role != Role::Launch {
+        return None;
+    }
+    let mut noticed = context.process.failures.iter().filter(|later| {
+        later.call.sequence >= call.sequence
+            && later.result_use != ResultUse::Discarded
+            && later.error() == error
+    });
+    // Trying a size and falling back to a smaller one is correct.
+    if !context.ended_badly && noticed.clone().next().is_some() {
+        return None;
+    }
+
+    let unknown = Default::default();
+    let (launch, limits) = failure.launch.as_ref().unwrap_or(&unknown);
+    let objection = match error {
+        Error::InvalidValue | Error::InvalidConfiguration if failure.launch.is_some() => {
+            let sizes = LaunchSizes::of_launch(launch);
+            let broken = sizes.broken_limit(
+                limits.bounded_threads.unwrap_or(MOST_THREADS),
+                limits.dynamic_shared.map_or(USUAL_SHARED, Bytes),
+                Bytes(limits.static_shared),
+            )?;
+            bad_size(&sizes, broken)
+        }
+        Error::LaunchOutOfResources => too_many_registers(launch, limits),
+        Error::NoKernelImageForDevice => no_code(limits),
+        Error::CooperativeLaunchTooLarge => Objection::new(
+            cuda_errors::reason(failure, &context.process.driver),
+            "size the grid with `cudaOccupancyMaxActiveBlocksPerMultiprocessor`",
+        ),
+        _ => return None,
+    };
+    let kernel = match words::kernel_in_stack(&call.stack) {
+        Some(kernel) if launch.kernel.is_empty() => kernel,
+        _ => &launch.kernel,
+    };
+    let mut finding = refuse(
+        context.sources,
+        kernel,
+        call.stack.user_location(),
+        objection,
+    );
+    finding.note(format!("the launch returned {}", cuda_errors::name(error)));
+    if let Some(reporter) = noticed.find(|later| later.call.role == Role::LastError)
+        && reporter.call.sequence > call.sequence + 1
+    {
+        let reporter = CallSite::of_call(&reporter.call);
+        finding.mark(
+            context
+                .sources
+                .call_label(&reporter, "the error shows only here, after other calls"),
+        );
+    }
+    Some(finding.seen_at(&call.stack))
+}
+
+fn too_many_registers(launch: &Launch, limits: &KernelLimits) -> Objection {
+    let threads = number(product(launch.block));
+    let each = match limits.registers {
+        Some(registers) => format!(", at {registers} each,"),
+        None => String::new(),
+    };
+    Objection::new(
+        format!(
+            "{threads} threads{each} need more than the 65,536 registers that a block can have"
+        ),
+        "use smaller blocks, or give the kernel `__launch_bounds__`",
+    )
+}
+
+fn no_code(limits: &KernelLimits) -> Objection {
+    let mut reason = "the program has no code for this GPU".to_owned();
+    let mut architecture = "native".to_owned();
+    if let Some(own) = limits.device_architecture {
+        architecture = format!("sm_{own}");
+        reason += &format!(", an {architecture}");
+    }
+    if !limits.architectures.is_empty() {
+        reason += &format!(", only for {}", words::list(limits.architectures.clone()));
+    }
+    Objection::new(reason, &format!("build with `-arch={architecture}`"))
 }

@@ -1,9 +1,13 @@
-use cuwhy_evidence::{KernelAccess, Location, Object, ObjectKind, Place};
+use cuwhy_cuda::Bytes;
+use cuwhy_evidence::mistakes::{
+    BoundsCause, Buffer, BufferHome, ElementType, OutOfBounds, Overrun, Spot,
+};
+use cuwhy_evidence::{Access, KernelAccess, Location, Object, ObjectKind, Place};
 
 use crate::kernel::{Scene, product};
 use crate::source::{self, Sources};
-use crate::words::{self, number, plural, quoted};
-use crate::{Finding, Kind, Label, Repair};
+use crate::words::number;
+use crate::{Finding, Kind, overrun, usage};
 
 pub(super) const EXPLANATION: &str = "\
 A kernel read or wrote outside the array that it was indexing.
@@ -23,21 +27,18 @@ Other common causes:
     int start = row * width;                   // overflows beyond 2 GiB; use size_t
     reduce<<<blocks, 256>>>(x);                // `extern __shared__` needs a third number, in bytes";
 
-/// The array that was missed.
-struct Array {
-    name: String,
-    word: String,
-    description: String,
+/// The array that was missed. Sizes are in bytes.
+struct MissedArray {
+    buffer: Buffer,
     bytes: i128,
     element: i128,
-    /// Of the access, in bytes.
+    /// Of the access.
     offset: i128,
-    made_at: Option<Location>,
-    made_by: String,
+    /// `None` for a block.
     kind: Option<ObjectKind>,
 }
 
-impl Array {
+impl MissedArray {
     fn count(&self) -> i128 {
         self.bytes / self.element
     }
@@ -47,400 +48,245 @@ impl Array {
     }
 }
 
-pub(crate) fn in_kernel(scene: &Scene) -> Finding {
-    let Some((access, array)) = scene
-        .access()
-        .and_then(|access| Some((access, array(scene, access)?)))
-    else {
-        return stray(scene);
+/// Takes any bad access that the other rules have left.
+pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
+    let access = scene.access()?;
+    let (buffer, start, size) = match (&access.object, &access.place) {
+        (Some(object), _) => (own_array(scene, object), object.start, object.size),
+        (None, Place::Block { block, .. }) => (
+            Buffer::of_block(block, scene.pointer_name().as_deref()),
+            block.start,
+            block.size,
+        ),
+        _ => return Some(stray(scene, access)),
     };
-    let (index, count) = (array.index(), array.count());
-    let range = if count == 0 {
-        "has no elements".into()
-    } else {
-        format!("has only 0 to {}", number(count - 1))
+    let element = match scene
+        .parameter()
+        .and_then(|(_, parameter)| parameter.pointee.as_ref())
+    {
+        Some(pointee) => ElementType::from(pointee),
+        None => ElementType {
+            name: None,
+            size: Bytes(access.size),
+        },
     };
-    let message = format!(
-        "{} {} element {} of {}, which {range}",
-        scene.kernel(),
-        scene.verb(),
-        number(index),
-        array.name
-    );
-    let mut finding = scene.finding(Kind::KernelOutOfBounds, message);
-    finding.note(format!("{} is {}", array.name, array.description));
-    if let Some(skipped) = access
-        .pointer
-        .map(|it| i128::from(it) + array.offset - i128::from(access.address))
-        .filter(|&it| it != 0)
+    let array = MissedArray {
+        buffer,
+        bytes: size.into(),
+        element: element.size.0.max(1).into(),
+        offset: (access.address.wrapping_sub(start) as i64).into(),
+        kind: access.object.as_ref().map(|object| object.kind),
+    };
+    let facts = OutOfBounds {
+        usage: scene.usage(),
+        cause: judge(scene, access, &array),
+        overrun: Overrun {
+            buffer: array.buffer,
+            is_before_start: array.offset < 0,
+            offset: Some(array.offset),
+            length: Some(Bytes(access.size)),
+            element: Some(element),
+        },
+        thread: None,
+    };
+    let mut finding = overrun::word(scene.context.sources, &facts).seen_at(&scene.stack);
+    if let Some(pointer) = access.pointer
+        && pointer != start
     {
         finding.note(format!(
             "elements are counted from the start of that memory; the kernel's pointer is {} bytes into it",
-            number(skipped)
+            number(pointer.wrapping_sub(start) as i64)
         ));
     }
-    let distance = if index < 0 {
-        format!("{} before the start", number(-index))
-    } else {
-        format!("element {}", number(index))
-    };
-    let site = scene.site_label_on(&array.word, format!("{distance}, of {}", number(count)));
-    let text = format!(
-        "{}: room for {}",
-        plural(array.bytes as u64, "byte"),
-        plural(count as u64, "element")
-    );
-    let made = scene
-        .context
-        .sources
-        .label(array.made_at.as_ref(), &[&array.made_by], text);
+    Some(finding)
+}
 
-    let verdict = judge(scene, access, &array);
-    let is_a_count = matches!(verdict.cause, Cause::Count);
-    finding.blame(match verdict.cause {
-        Cause::Access => site.clone(),
-        Cause::Size | Cause::Count => made.clone(),
-        Cause::Elsewhere(label) => label,
-    });
-    finding.mark(site);
-    finding.mark(made);
-    finding.notes.extend(verdict.note);
-    if let Some((_, parameter)) = scene.parameter().filter(|_| is_a_count) {
-        let repair = parameter.pointee.as_ref().map(|it| Repair::ToBytes {
-            function: array.made_by,
-            element: it.type_name.clone(),
-        });
-        repair
-            .iter()
-            .for_each(|repair| finding.repair(scene.context.sources, repair));
+fn own_array(scene: &Scene, object: &Object) -> Buffer {
+    let sources = scene.context.sources;
+    let mut name = object.name.clone();
+    let mut declared = None;
+    if let Some(site) = scene.fault.stack.user_location() {
+        if object.kind == ObjectKind::Local {
+            name = only_local_array(sources, site).or(name);
+        }
+        if object.kind != ObjectKind::DynamicShared
+            && let Some(name) = &name
+        {
+            declared = declaration(sources, site, name);
+        }
     }
-    finding.helped(verdict.help)
-}
-
-fn array(scene: &Scene, access: &KernelAccess) -> Option<Array> {
-    let pointee = scene
-        .parameter()
-        .and_then(|(_, parameter)| parameter.pointee.as_ref());
-    let element = pointee.map_or(access.size, |it| it.size).max(1).into();
-    let word = source::root_of(&scene.pointer_name().unwrap_or_default()).to_owned();
-    let (start, bytes, description, made_at, made_by, kind) = match (&access.object, &access.place)
-    {
-        (Some(object), _) => return Some(own_array(scene, access, object, element, word)),
-        (_, Place::Block { block, .. }) => (
-            block.start,
-            block.size,
-            words::block(block),
-            block.allocated.user_location(),
-            &block.allocator,
-            None,
-        ),
-        _ => return None,
-    };
-    let offset = i128::from(access.address.wrapping_sub(start) as i64);
-    let name = if scene.parameter().is_some() {
-        scene.pointer()
-    } else {
-        "an array".into()
-    };
-    Some(Array {
-        name,
-        word,
-        description,
-        bytes: bytes.into(),
-        element,
-        offset,
-        made_at: made_at.cloned(),
-        made_by: made_by.clone(),
-        kind,
-    })
-}
-
-fn own_array(
-    scene: &Scene,
-    access: &KernelAccess,
-    object: &Object,
-    element: i128,
-    word: String,
-) -> Array {
-    let (sources, site) = (scene.context.sources, scene.fault.stack.user_location());
-    let declared = |name: &str| site.and_then(|site| declaration(sources, site, name));
-    let local = site
-        .filter(|_| object.kind == ObjectKind::Local)
-        .and_then(|site| only_local_array(sources, site));
-    let own_name = local.or(object.name.clone());
-    let what = match object.kind {
-        ObjectKind::Global => "a `__device__` variable",
-        ObjectKind::Constant => "a `__constant__` variable",
-        ObjectKind::Shared => "a `__shared__` array",
-        ObjectKind::DynamicShared => "the launch's dynamic shared memory",
-        ObjectKind::Local => "a local array",
-        ObjectKind::Parameters => "the kernel's parameters",
-        ObjectKind::Heap | ObjectKind::FreedHeap => "a block from a kernel's `malloc`",
-        ObjectKind::Registered => "host memory from `cudaHostRegister`",
-    };
-    Array {
-        name: quoted(scene.pointer_name().or(own_name.clone()).as_deref(), what),
-        word: if word.is_empty() {
-            own_name.clone().unwrap_or_default()
-        } else {
-            word
-        },
-        description: format!("{what}, of {}", plural(object.size, "byte")),
-        bytes: object.size.into(),
-        element,
-        offset: (access.address.wrapping_sub(object.start) as i64).into(),
-        made_at: own_name
-            .as_deref()
-            .and_then(declared)
-            .filter(|_| object.kind != ObjectKind::DynamicShared),
-        made_by: own_name.unwrap_or_default(),
-        kind: Some(object.kind),
+    Buffer {
+        name: scene.pointer_name().or(name),
+        home: BufferHome::OfKernel(object.kind),
+        size: Some(Bytes(object.size)),
+        made: Spot::on_line(declared),
     }
 }
 
 /// The nearest line above that has a type, then `name[`.
 fn declaration(sources: &Sources, site: &Location, name: &str) -> Option<Location> {
+    let is_type = |word: &str| {
+        let is_type_character =
+            |character| source::is_word_character(character) || ":<>*".contains(character);
+        word.chars().all(is_type_character) && !["return", "else", "*"].contains(&word)
+    };
     let declares = |code: &str| {
         let Some(span) = source::find(code, &format!("{name}[")) else {
             return false;
         };
-        let mut before = code[..span.start].split_whitespace();
-        let is_type = |word: &str| {
-            word.chars()
-                .all(|it| source::is_word_character(it) || ":<>*".contains(it))
-                && !["return", "else", "*"].contains(&word)
-        };
-        before.next().is_some_and(is_type)
-            && before
+        let before = &code[..span.start];
+        let mut words = before.split_whitespace();
+        words.next().is_some_and(is_type)
+            && words
                 .next_back()
                 .is_none_or(|last| is_type(last) || last.ends_with(','))
-            && !code[..span.start].contains(['(', '='])
+            && !before.contains(['(', '='])
     };
     let mut earlier = sources
         .all_code(&site.file)
         .rev()
         .skip_while(|(line, _)| *line > site.line);
-    earlier
-        .find(|(_, code)| declares(code))
-        .map(|(line, _)| Location {
-            line,
-            ..site.clone()
-        })
+    let (line, _) = earlier.find(|(_, code)| declares(code))?;
+    Some(Location {
+        line,
+        ..site.clone()
+    })
 }
 
 /// PTX has no names for local arrays, but a line that indexes just one of them leaves no doubt.
 fn only_local_array(sources: &Sources, site: &Location) -> Option<String> {
     let code = sources.code(site)?;
-    let indexed = code.match_indices('[').filter_map(|(end, _)| {
-        code[..end]
-            .rsplit(|it| !source::is_word_character(it))
-            .next()
-    });
-    let is_local = |name: &&str| {
-        !name.is_empty()
-            && declaration(sources, site, name)
-                .and_then(|at| sources.code(&at))
-                .is_some_and(|it| !it.contains("__"))
-    };
-    let mut names: Vec<_> = indexed.filter(is_local).collect();
+    let mut names = Vec::new();
+    for (bracket, _) in code.match_indices('[') {
+        let name = code[..bracket]
+            .rsplit(|character| !source::is_word_character(character))
+            .next()?;
+        if !name.is_empty()
+            && let Some(line) = declaration(sources, site, name)
+            // As in `__shared__`.
+            && sources.code(&line).is_some_and(|declaration| !declaration.contains("__"))
+        {
+            names.push(name);
+        }
+    }
     names.dedup();
-    if let [name] = names[..] {
-        Some(name.into())
-    } else {
-        None
+    match names[..] {
+        [name] => Some(name.into()),
+        _ => None,
     }
 }
 
-enum Cause {
-    Access,
-    Size,
-    /// The size is a count of elements.
-    Count,
-    Elsewhere(Option<Label>),
-}
-
-struct Verdict {
-    cause: Cause,
-    note: Option<String>,
-    help: String,
-}
-
-fn verdict(cause: Cause, note: String, help: &str) -> Verdict {
-    Verdict {
-        cause,
-        note: Some(note),
-        help: help.into(),
+/// The launch's integers, and then their products in pairs, each with its name.
+fn possible_lengths(integers: &[(String, i128)]) -> Vec<(String, i128)> {
+    let factors: Vec<_> = integers.iter().filter(|(_, value)| *value > 1).collect();
+    let times = |(left, a): &(String, i128), (right, b): &(String, i128)| {
+        (format!("{left} * {right}"), a.saturating_mul(*b))
+    };
+    let mut lengths = integers.to_vec();
+    for (index, first) in factors.iter().enumerate() {
+        for second in &factors[index + 1..] {
+            lengths.push(times(first, second));
+        }
     }
+    // Squares come last, since `rows * columns` is the likelier meaning where the two are equal.
+    lengths.extend(factors.iter().map(|factor| times(factor, factor)));
+    lengths
 }
 
 /// Decides from the numbers whether the array is too small, the kernel goes too far, or it was given a bad index.
-fn judge(scene: &Scene, access: &KernelAccess, array: &Array) -> Verdict {
-    let (launch, integers) = (&scene.fault.launch, scene.integers());
-    let (index, count, block_threads) = (array.index(), array.count(), product(launch.block));
+fn judge(scene: &Scene, access: &KernelAccess, array: &MissedArray) -> BoundsCause {
+    let launch = &scene.fault.launch;
+    let integers = scene.integers();
+    let (index, count) = (array.index(), array.count());
+    let block_threads = product(launch.block);
     let threads = product(launch.grid) * block_threads;
-    let pairs = integers
-        .iter()
-        .enumerate()
-        .flat_map(|(at, first)| integers[at + 1..].iter().map(move |second| (first, second)));
-    // Squares come last, since `rows * columns` is the likelier meaning where the two are equal.
-    let pairs = pairs.chain(integers.iter().zip(&integers));
-    let products = pairs
-        .filter(|(a, b)| a.1 > 1 && b.1 > 1)
-        .map(|(a, b)| (format!("{} * {}", a.0, b.0), a.1.saturating_mul(b.1)));
-    let lengths: Vec<_> = integers.iter().cloned().chain(products).collect();
-    let length = |wanted: &dyn Fn(i128) -> bool| lengths.iter().find(|(_, value)| wanted(*value));
 
     let wraps_back = |unit: i128| (0..array.bytes).contains(&(array.offset + (unit << 32)));
-    if let Some(at) = access
-        .narrow_product
-        .as_ref()
-        .filter(|_| array.offset < 0 && (wraps_back(1) || wraps_back(array.element)))
+    if let Some(product) = &access.narrow_product
+        && array.offset < 0
+        && (wraps_back(1) || wraps_back(array.element))
     {
-        let label = scene.context.sources.label(
-            at.location.as_ref(),
-            &["*", "<<"],
-            "this is worked out in 32 bits",
-        );
-        let note =
-            "the index is exactly 2^32 less than a valid one, so a 32-bit product has overflowed"
-                .into();
-        return verdict(
-            Cause::Elsewhere(label),
-            note,
-            "convert a factor to `size_t` before multiplying, and keep the result in one",
-        );
+        return BoundsCause::NarrowProduct(product.location.clone());
     }
     if array.kind == Some(ObjectKind::DynamicShared)
         && (array.bytes == 0 || index >= 0 && count < block_threads)
     {
-        let label = scene.launch_label(format!(
-            "this asks for {} of shared memory",
-            plural(array.bytes as u64, "byte")
-        ));
-        let note = "an `extern __shared__` array has as many bytes as the third number in `<<<...>>>`, which is 0 if it is left out".into();
-        return verdict(
-            Cause::Elsewhere(label),
-            note,
-            "give the size in bytes: `<<<blocks, threads, count * sizeof(type)>>>`",
-        );
+        return BoundsCause::SharedSize(scene.launch_line());
     }
-    let is_minus_one = |value: i128| value == -1 || value == u32::MAX.into();
-    if let Some((name, value)) = integers.iter().find(|(_, value)| {
-        is_minus_one(*value)
-            && if *value < 0 {
-                index < 0
-            } else {
-                index >= *value
-            }
-    }) {
-        let note = format!(
-            "{name} is -1{}, which probably stands for \"not found\" and is used as an index",
-            if *value < 0 {
-                ""
-            } else {
-                " as an unsigned number"
-            }
-        );
-        return verdict(
-            Cause::Elsewhere(scene.launch_label(format!("{name} is {} here", number(*value)))),
-            note,
-            "test the value before the launch",
-        );
+    for (name, value) in integers.iter().cloned() {
+        let is_signed_minus_one = value == -1 && index < 0;
+        let is_unsigned_minus_one = value == u32::MAX.into() && index >= value;
+        if is_signed_minus_one || is_unsigned_minus_one {
+            return BoundsCause::MinusOne {
+                launch: scene.launch_line(),
+                name,
+                value,
+            };
+        }
     }
-    let agreeing = length(&|value| value == count);
-    if agreeing.is_none() && index >= 0 && array.made_at.is_some() {
-        let counted = length(&|value| value == array.bytes)
-            .map(|(name, _)| name.as_str())
-            .or((threads == array.bytes).then_some("the number of threads"));
-        if let Some(name) =
-            counted.filter(|_| array.element > 1 && index < array.bytes && array.kind.is_none())
+
+    let lengths = possible_lengths(&integers);
+    let name_of = |wanted: i128| {
+        let (name, _) = lengths.iter().find(|(_, value)| *value == wanted)?;
+        Some(name.clone())
+    };
+    let length_equals = name_of(count);
+    if length_equals.is_none() && index >= 0 && array.buffer.made.line.is_some() {
+        let size_equals = name_of(array.bytes)
+            .or_else(|| (threads == array.bytes).then(|| "the number of threads".into()));
+        if size_equals.is_some() && array.element > 1 && index < array.bytes && array.kind.is_none()
         {
-            let note = format!(
-                "its size in bytes equals {name}, so it was probably given a count of elements, which take {} bytes each",
-                array.element
-            );
-            return verdict(
-                Cause::Count,
-                note,
-                "multiply the size by the `sizeof` of an element",
-            );
+            return BoundsCause::CountedInElements { size_equals };
         }
         // A length that could belong to another array says nothing about this one.
-        let is_plausible = |value: i128| {
-            value > index
-                && (array.kind == Some(ObjectKind::Local)
-                    || (threads - block_threads + 1..=threads).contains(&value))
-        };
-        let smallest = lengths
-            .iter()
-            .filter(|(_, value)| is_plausible(*value))
-            .min_by_key(|(_, value)| *value);
-        if let Some((name, value)) = smallest.filter(|_| array.kind != Some(ObjectKind::Shared)) {
-            let note = format!(
-                "{name} is {}, so the array is probably too small for the work that the kernel is given",
-                number(*value)
-            );
-            return verdict(
-                Cause::Size,
-                note,
-                "make the array large enough, or give the kernel a smaller count",
-            );
+        let fills_the_grid = |value: i128| (threads - block_threads + 1..=threads).contains(&value);
+        let plausible = lengths.iter().filter(|(_, value)| {
+            *value > index && (array.kind == Some(ObjectKind::Local) || fills_the_grid(*value))
+        });
+        let count = plausible.min_by_key(|(_, value)| *value).cloned();
+        if count.is_some() && array.kind != Some(ObjectKind::Shared) {
+            return BoundsCause::TooSmall { count };
         }
     }
-    let linear = |index: [u32; 3], size: [u32; 3]| {
-        (i128::from(index[2]) * i128::from(size[1]) + i128::from(index[1])) * i128::from(size[0])
-            + i128::from(index[0])
-    };
+
     let own_number = linear(scene.fault.block, launch.grid) * block_threads
         + linear(scene.fault.thread, launch.block);
-    let bound = agreeing
-        .map_or("n", |(name, _)| name.trim_matches('`'))
-        .replace('`', "");
     if index == own_number && array.kind.is_none() && threads - count < block_threads {
-        let note = format!(
-            "the grid has {} threads for {} elements, and nothing stops the last {}",
-            number(threads),
-            number(count),
-            number(threads - count)
-        );
-        return verdict(
-            Cause::Access,
-            note,
-            &format!("let those threads do nothing: `if (i >= {bound}) return;`"),
-        );
+        return BoundsCause::LastThreads {
+            threads: Some(threads),
+            bound: length_equals,
+        };
     }
-    let note = agreeing.map(|(name, _)| {
-        format!("the array's length equals {name}, so it is the index that is wrong")
-    });
-    Verdict {
-        cause: Cause::Access,
-        note,
-        help: "keep the index in range; test the first and the last threads, and neighbours at the edges".into(),
-    }
+    BoundsCause::Index { length_equals }
+}
+
+fn linear(index: [u32; 3], size: [u32; 3]) -> i128 {
+    let [x, y, z] = index.map(i128::from);
+    let [width, height, _] = size.map(i128::from);
+    (z * height + y) * width + x
 }
 
 /// An address that belongs to nothing.
-fn stray(scene: &Scene) -> Finding {
-    let address = scene.access().map_or(0, |access| access.address);
-    let target = if scene.verb() == "calls" {
-        "which is not a device function"
+fn stray(scene: &Scene, access: &KernelAccess) -> Finding {
+    let usage = scene.usage();
+    let target = if usage.access == Access::Execute {
+        "not a device function"
     } else {
-        "which is in no allocation"
+        "in no allocation"
     };
-    let mut finding = scene.finding(
-        Kind::KernelOutOfBounds,
-        format!(
-            "{} {} address {address:#x}, {target}",
-            scene.kernel(),
-            scene.verb()
-        ),
+    let message = format!(
+        "{} {} address {:#x}, which is {target}",
+        scene.kernel(),
+        usage::verb(&usage),
+        access.address
     );
-    if let Some(pointer) = scene.access().and_then(|access| access.pointer) {
+    let mut finding = scene.finding(Kind::KernelOutOfBounds, message);
+    if let Some(value) = access.pointer {
+        let pointer = usage::pointer(&usage);
         finding.note(format!(
-            "it got there through {}, which holds {pointer:#x} and was probably never set",
-            scene.pointer()
+            "it got there through {pointer}, which holds {value:#x} and was probably never set"
         ));
-        finding.blame(scene.supplier_label("that value"));
+        finding.blame(scene.context.sources.handover_label(&usage, "that value"));
     }
     finding.mark(scene.site_label("used here"));
     finding.helped("make sure that the pointer comes from `cudaMalloc` and has been set")

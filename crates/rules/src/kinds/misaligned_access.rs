@@ -2,7 +2,7 @@ use cuwhy_evidence::Place;
 
 use crate::kernel::Scene;
 use crate::words::{self, plural};
-use crate::{Finding, Kind};
+use crate::{Finding, Kind, usage};
 
 pub(super) const EXPLANATION: &str = "\
 A kernel accessed a value at an address that is not a multiple of its size.
@@ -15,46 +15,43 @@ pointer into the middle may not:
 Pad what comes before, put the largest types first when one buffer holds several, or use the smaller type.";
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
-    let access = scene.access().filter(|access| {
-        access
-            .address
-            .checked_rem(access.size)
-            .is_some_and(|rest| rest > 0)
-    })?;
+    let access = scene.access()?;
+    let width = access.size;
+    if access.address.checked_rem(width)? == 0 {
+        return None;
+    }
     let (start, size, what) = match (&access.object, &access.place) {
         (Some(object), _) => (object.start, object.size, "its array".into()),
         (_, Place::Block { block, .. }) => (block.start, block.size, words::block(block)),
         _ => return None,
     };
-    let (offset, bytes) = (
-        access
-            .address
-            .checked_sub(start)
-            .filter(|&offset| offset < size)?,
-        access.size,
-    );
+    let offset = access.address.checked_sub(start)?;
+    if offset >= size {
+        return None;
+    }
+    let usage = scene.usage();
     let message = format!(
-        "{} {} {bytes} bytes at once through {}, at an address that is not a multiple of {bytes}",
+        "{} {} {width} bytes at once through {}, at an address that is not a multiple of {width}",
         scene.kernel(),
-        scene.verb(),
-        scene.pointer()
+        usage::verb(&usage),
+        usage::pointer(&usage)
     );
     let mut finding = scene.finding(Kind::MisalignedAccess, message);
     finding.note(format!(
         "the access is {} into {what}",
         plural(offset, "byte")
     ));
-    let site = scene.site_label(format!("this needs a multiple of {bytes}"));
-    let given = access.pointer.filter(|pointer| pointer % bytes != 0);
-    let supplier = given.and_then(|pointer| {
-        scene.supplier_label(&format!(
-            "an address {} past a multiple of {bytes}",
-            plural(pointer % bytes, "byte")
-        ))
-    });
-    finding.blame(supplier.or(site.clone()));
-    finding.mark(site);
+    // A pointer that was misaligned already is the fault of whoever gave it.
+    if let Some(excess @ 1..) = access.pointer.map(|pointer| pointer % width) {
+        let given = format!(
+            "an address {} past a multiple of {width}",
+            plural(excess, "byte")
+        );
+        finding.mark(scene.context.sources.handover_label(&usage, &given));
+    }
+    finding.mark(scene.site_label(format!("this needs a multiple of {width}")));
+    finding.blame_first_label();
     Some(finding.helped(format!(
-        "pad the offset to a multiple of {bytes} bytes, or access the data as a smaller type"
+        "pad the offset to a multiple of {width} bytes, or access the data as a smaller type"
     )))
 }

@@ -1,4 +1,7 @@
-//! One kind of finding a file: its `explain` text, and the rules that give it.
+//! One kind of finding a file: its `explain` text, its wording, and the rules that find it in a run.
+//!
+//! This file lists them: the kinds, the order in which the rules are asked, and which function words
+//! each mistake that `cuwhy check` hands in.
 
 pub(crate) mod bad_argument;
 pub(crate) mod barrier_deadlock;
@@ -40,7 +43,14 @@ pub(crate) mod wrong_unit;
 
 use std::fmt;
 
+use cuwhy_evidence::mistakes::Mistake;
+use cuwhy_evidence::{Call, Crash, Failure};
 use serde::{Deserialize, Serialize};
+
+use crate::context::RunContext;
+use crate::kernel::Scene;
+use crate::source::Sources;
+use crate::{Finding, lost_allocation, overrun};
 
 /// Defines [`Kind`] from each kind's variant, its name for users, and the file that explains it.
 macro_rules! kinds {
@@ -114,6 +124,126 @@ kinds! {
     UncheckedCall = "unchecked-call" in unchecked_call,
     SyntaxError = "syntax-error" in syntax_error,
     UnexplainedCrash = "unexplained-crash" in unexplained_crash,
+}
+
+/// What `--allow` can let a kernel get past.
+pub(crate) const KERNEL_ACCESS_KINDS: [Kind; 6] = [
+    Kind::KernelOutOfBounds,
+    Kind::UseAfterFree,
+    Kind::NullPointer,
+    Kind::HostPointerOnDevice,
+    Kind::DeviceSymbolOnHost,
+    Kind::MisalignedAccess,
+];
+
+type RunRule<Subject> = fn(&RunContext, &Subject) -> Option<Finding>;
+
+/// In each list, the first rule that has something to say explains the incident.
+pub(crate) struct Rules {
+    pub crash: &'static [RunRule<Crash>],
+    /// For a call that was seen to be wrong before it ran.
+    pub misuse: &'static [RunRule<Call>],
+    pub failure: &'static [RunRule<Failure>],
+    pub kernel: &'static [fn(&Scene) -> Option<Finding>],
+}
+
+pub(crate) const RULES: Rules = Rules {
+    crash: &[
+        runaway_recursion::explain,
+        stack_overflow::explain,
+        teardown_order::explain,
+        use_after_fork::explain,
+        size_overflow::explain,
+        ignored_failure::explain,
+        double_free::explain,
+        mismatched_free::explain,
+        host_out_of_bounds::after_damage,
+        bad_argument::explain,
+        use_after_free::explain,
+        copy_direction::explain,
+        wrong_side_vtable::explain,
+        device_symbol_on_host::explain,
+        host_out_of_bounds::explain,
+        device_pointer_on_host::explain,
+        copy_overrun::explain,
+        lost_allocation::explain,
+        uninitialized_pointer::explain,
+        null_pointer::explain,
+        division_by_zero::explain,
+        uncaught_exception::explain,
+        host_assert::explain,
+    ],
+    misuse: &[mismatched_free::before_call, copy_overrun::before_call],
+    failure: &[
+        use_after_fork::rejected,
+        teardown_order::rejected,
+        size_overflow::rejected,
+        bad_argument::rejected,
+        mismatched_free::rejected,
+        double_free::rejected,
+        use_after_free::rejected,
+        device_symbol_on_host::rejected,
+        copy_direction::rejected,
+        copy_overrun::rejected,
+        invalid_launch::rejected,
+        lost_allocation::rejected,
+    ],
+    kernel: &[
+        unchecked_kernel::in_kernel,
+        device_assert::in_kernel,
+        device_stack_overflow::in_kernel,
+        barrier_deadlock::in_kernel,
+        interrupted::in_kernel,
+        mismatched_free::in_kernel,
+        double_free::in_kernel,
+        ignored_failure::in_kernel,
+        lost_allocation::in_kernel,
+        null_pointer::in_kernel,
+        use_after_free::in_kernel,
+        device_symbol_on_host::in_kernel,
+        host_pointer_on_device::in_kernel,
+        misaligned_access::in_kernel,
+        kernel_out_of_bounds::in_kernel,
+    ],
+};
+
+/// Words a mistake that `cuwhy check` has found, with the function that a run's rule uses for it.
+pub(crate) fn word_prediction(sources: &Sources, mistake: &Mistake) -> Finding {
+    match mistake {
+        Mistake::BytesAsLength(facts) => wrong_unit::word_bytes_as_length(sources, facts),
+        Mistake::CopyOverrun(facts) => copy_overrun::word(sources, facts),
+        Mistake::CountAsBytes(facts) => wrong_unit::word_count_as_bytes(sources, facts),
+        Mistake::DevicePointerOnHost(facts) => device_pointer_on_host::word(sources, facts),
+        Mistake::DoubleFree(facts) => double_free::word(sources, facts),
+        Mistake::FlatBlockAsRows(facts) => uninitialized_pointer::word_flat_block(sources, facts),
+        Mistake::FullStack(facts) => stack_overflow::word(sources, facts),
+        Mistake::GrowingArray(facts) => stack_overflow::word_growing_array(sources, facts),
+        Mistake::HostPointerOnDevice(facts) => host_pointer_on_device::word(sources, facts),
+        Mistake::KernelsWithoutPtx(facts) => unchecked_kernel::word_missing_ptx(facts),
+        Mistake::LostAllocation(facts) => lost_allocation::word(sources, facts),
+        Mistake::MissingAmpersand(facts) => bad_argument::word_missing_ampersand(sources, facts),
+        Mistake::NoSharedMemory(facts) => invalid_launch::word_no_shared_memory(sources, facts),
+        Mistake::NotABlock(facts) => mismatched_free::word_not_a_block(sources, facts),
+        Mistake::NullPointer(facts) => null_pointer::word(sources, facts),
+        Mistake::OutOfBounds(facts) => overrun::word(sources, facts),
+        Mistake::OverwrittenHostPointer(facts) => {
+            device_pointer_on_host::word_overwritten(sources, facts)
+        }
+        Mistake::PointerComparison(facts) => pointer_comparison::word(sources, facts),
+        Mistake::PointerCopied(facts) => copy_overrun::word_pointer_copied(sources, facts),
+        Mistake::RefusedLaunch(facts) => invalid_launch::word(sources, facts),
+        Mistake::SymbolOnHost(facts) => device_symbol_on_host::word(sources, facts),
+        Mistake::UncheckedCall(facts) => unchecked_call::word_one(sources, facts),
+        Mistake::UncheckedCalls(facts) => unchecked_call::word_all(sources, facts),
+        Mistake::Unparsed(facts) => syntax_error::word(sources, facts),
+        Mistake::UnsetPointer(facts) => uninitialized_pointer::word_unset(sources, facts),
+        Mistake::UnsetUpload(facts) => uninitialized_value::word_upload(sources, facts),
+        Mistake::UnsetValue(facts) => uninitialized_value::word_use(sources, facts),
+        Mistake::UseAfterFree(facts) => use_after_free::word(sources, facts),
+        Mistake::WideFill(facts) => bad_argument::word_wide_fill(sources, facts),
+        Mistake::WrongDirection(facts) => copy_direction::word(sources, facts),
+        Mistake::WrongRelease(facts) => mismatched_free::word_wrong_release(sources, facts),
+    }
 }
 
 impl Kind {

@@ -1,8 +1,10 @@
+use cuwhy_cuda::Bytes;
 use cuwhy_evidence::{Crash, StackUser};
 
-use crate::diagnosis::Context;
-use crate::words::{number, quoted, size};
-use crate::{Finding, Kind};
+use crate::context::RunContext;
+use crate::reading::plain_function;
+use crate::words::{self, number, quoted, size};
+use crate::{Finding, Kind, Picture};
 
 pub(super) const EXPLANATION: &str = "\
 Functions keep calling each other until the stack is used up.
@@ -18,78 +20,71 @@ can't be stepped over. If the depth grows with the input, use a loop and a list 
 /// With fewer calls than this, it is their size that fills the stack.
 const DEEP: u64 = 200;
 
-pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
+pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     let overflow = crash.overflow.as_ref()?;
-    let most = overflow
-        .users
-        .iter()
-        .map(|user| user.count)
-        .max()
-        .filter(|&count| count >= DEEP / 4)?;
+    let most = overflow.users.iter().map(|user| user.count).max()?;
+    if most < DEEP / 4 {
+        return None;
+    }
     let cycle: Vec<&StackUser> = overflow
         .users
         .iter()
         .rev()
         .filter(|user| user.count >= most / 16)
         .collect();
-    let total = |of: fn(&StackUser) -> u64| {
-        cycle
-            .iter()
-            .map(|user| of(user))
-            .fold(0, u64::saturating_add)
-    };
-    let (calls, bytes) = (total(|user| user.count), total(|user| user.bytes));
-    if calls < DEEP || bytes < overflow.needed / 2 && !overflow.is_cut_short {
+    let calls = cycle
+        .iter()
+        .map(|user| user.count)
+        .fold(0, u64::saturating_add);
+    let bytes = cycle
+        .iter()
+        .map(|user| user.bytes)
+        .fold(0, u64::saturating_add);
+    let fills_the_stack = bytes >= overflow.needed / 2 || overflow.is_cut_short;
+    if calls < DEEP || !fills_the_stack {
         return None;
     }
 
-    let name = |user: &StackUser| quoted(user.frame.function.as_deref(), "a function");
-    let main = cycle
+    let busiest = cycle
         .iter()
         .rev()
         .max_by_key(|user| (user.frame.is_users, user.count))?;
-    let mut names: Vec<String> = Vec::new();
-    for user in cycle
-        .iter()
-        .filter(|user| user.frame.is_users || !main.frame.is_users)
-    {
-        names.extend(Some(name(user)).filter(|name| !names.contains(name)));
+    let mut names = Vec::new();
+    for user in &cycle {
+        let name = quoted(user.frame.function.as_deref(), "a function");
+        // A library's functions are named only if the cycle has none of the user's.
+        if user.frame.is_users == busiest.frame.is_users && !names.contains(&name) {
+            names.push(name);
+        }
     }
-    let depth = format!(
-        "{}{} calls deep",
-        if overflow.is_cut_short { "over " } else { "" },
-        number(calls)
-    );
+    let over = if overflow.is_cut_short { "over " } else { "" };
+    let outcome = format!("the stack ran out {over}{} calls deep", number(calls));
     let message = match names.as_slice() {
-        [only] => format!("{only} keeps calling itself: the stack ran out {depth}"),
+        [only] => format!("{only} keeps calling itself: {outcome}"),
         _ => format!(
-            "{} keep calling each other: the stack ran out {depth}",
-            crate::words::list(names.clone())
+            "{} keep calling each other: {outcome}",
+            words::list(names.clone())
         ),
     };
     let mut finding = Finding::new(Kind::RunawayRecursion, message, &crash.stack);
-    let callees: Vec<_> = cycle
+
+    let functions = cycle
         .iter()
-        .filter_map(|user| {
-            user.frame
-                .function
-                .as_deref()?
-                .split('<')
-                .next()?
-                .rsplit("::")
-                .next()
-        })
-        .collect();
+        .filter_map(|user| user.frame.function.as_deref());
+    let callees: Vec<_> = functions.map(plain_function).collect();
     let label = |user: &StackUser| {
+        if !user.frame.is_users {
+            return None;
+        }
         let text = format!("this call is on the stack {} times", number(user.count));
-        context.sources.label(
-            user.frame.location.as_ref().filter(|_| user.frame.is_users),
-            &callees,
-            text,
-        )
+        context
+            .sources
+            .label(user.frame.location.as_ref(), &callees, text)
     };
-    finding.blame(label(main));
-    cycle.iter().for_each(|user| finding.mark(label(user)));
+    finding.blame(label(busiest));
+    for user in &cycle {
+        finding.mark(label(user));
+    }
     finding.note(format!(
         "the cycle is {} -> {}",
         names.join(" -> "),
@@ -100,15 +95,20 @@ pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
         size(bytes / calls),
         size(overflow.limit)
     ));
-    finding.stack.0.truncate(
-        cycle.len() * 2
-            + crash
-                .stack
-                .0
-                .iter()
-                .take_while(|frame| !frame.is_users)
-                .count(),
-    );
+    let outermost_first = overflow.users.iter().rev();
+    finding.pictures.push(Picture::stack(
+        Bytes(overflow.limit),
+        Bytes(overflow.needed),
+        outermost_first,
+    ));
+    // Two turns of the cycle show all that the rest would.
+    let library_frames = crash
+        .stack
+        .0
+        .iter()
+        .take_while(|frame| !frame.is_users)
+        .count();
+    finding.stack.0.truncate(library_frames + 2 * cycle.len());
     Some(finding.helped(
         "make sure that each call gets closer to the case that ends the recursion; if it must go this deep, use a loop",
     ))

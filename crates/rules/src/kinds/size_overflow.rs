@@ -1,8 +1,9 @@
 use cuwhy_evidence::{Block, Crash, Failure, Origin, Role, Stack};
 
-use crate::diagnosis::Context;
+use super::ignored_failure;
+use crate::context::RunContext;
 use crate::words::{self, number, plural, size};
-use crate::{Finding, Kind, cuda_errors, reading};
+use crate::{Finding, Kind, reading};
 
 pub(super) const EXPLANATION: &str = "\
 A size was worked out in a type that is too small for it.
@@ -25,124 +26,127 @@ fn is_negative(bytes: u64) -> bool {
     (-(1 << 40)..0).contains(&(bytes as i64))
 }
 
-fn refused(context: &Context, bytes: u64, allocation: &Stack, stack: &Stack) -> Finding {
-    let mut finding = Finding::new(
-        Kind::SizeOverflow,
-        format!("an allocation asks for {} bytes", number(bytes as i64)),
-        stack,
-    );
-    finding.blame(context.sources.label(
-        allocation.user_location(),
-        &[],
-        "this size is negative, so the allocation failed",
-    ));
+fn refused(context: &RunContext, bytes: u64, allocation: &Stack, stack: &Stack) -> Finding {
+    let message = format!("an allocation asks for {} bytes", number(bytes as i64));
+    let mut finding = Finding::new(Kind::SizeOverflow, message, stack);
+    let text = "this size is negative, so the allocation failed";
+    finding.blame(context.sources.label(allocation.user_location(), &[], text));
     finding.note("a product of `int`s that passes 2,147,483,647 turns negative; otherwise a count itself was negative");
     finding.helped(HELP)
 }
 
-pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> {
-    let bytes = failure
-        .call
-        .argument("size")
-        .filter(|&it| is_negative(it) && matches!(failure.call.role, Role::Allocate(_)))?;
-    let was_tried = !cuda_errors::is_about_the_machine(failure.error());
-    (context.matters(failure) && was_tried)
-        .then(|| refused(context, bytes, &failure.call.stack, &failure.call.stack))
+pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Finding> {
+    let call = &failure.call;
+    let bytes = call.argument("size")?;
+    let was_tried =
+        matches!(call.role, Role::Allocate(_)) && !failure.error().is_about_the_machine();
+    if !is_negative(bytes) || !was_tried || !context.matters(failure) {
+        return None;
+    }
+    Some(refused(context, bytes, &call.stack, &call.stack))
 }
 
-pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
-    if let Some((failure, _)) = super::ignored_failure::behind(context, crash) {
+pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
+    if let Some((failure, _)) = ignored_failure::behind(context, crash) {
         return rejected(context, failure);
     }
     let bytes = crash.failed_heap_size.filter(|&bytes| is_negative(bytes))?;
-    let is_its_null = crash.pointer.as_ref().is_some_and(|it| {
-        it.value == Some(0) && !matches!(it.origin, Origin::Constant(_) | Origin::PastArguments)
+    let is_its_null = crash.pointer.as_ref().is_some_and(|pointer| {
+        pointer.value == Some(0)
+            && !matches!(pointer.origin, Origin::Constant(_) | Origin::PastArguments)
     });
     let was_thrown = crash
         .exception
         .as_ref()
-        .is_some_and(|it| it.type_name == "std::bad_alloc");
-    let mut finding = (is_its_null || was_thrown)
-        .then(|| refused(context, bytes, &crash.failed_heap_call, &crash.stack))?;
-    finding.mark(context.sources.label(
-        crash.stack.user_location().filter(|_| !was_thrown),
-        &[],
-        "its NULL is used here",
-    ));
+        .is_some_and(|exception| exception.type_name == "std::bad_alloc");
+    if !is_its_null && !was_thrown {
+        return None;
+    }
+    let mut finding = refused(context, bytes, &crash.failed_heap_call, &crash.stack);
+    if !was_thrown {
+        finding.mark(context.sources.label(
+            crash.stack.user_location(),
+            &[],
+            "its NULL is used here",
+        ));
+    }
     Some(finding)
 }
 
+/// An element's size times some of the program's variables.
+#[derive(Clone)]
+struct Product<'a> {
+    names: Vec<&'a str>,
+    bytes: u64,
+}
+
+/// All products of up to three of the factors, which may repeat.
+fn products<'a>(element: u64, factors: &[&'a (String, i64)]) -> Vec<Product<'a>> {
+    let mut all = Vec::new();
+    // The index after the last stands for no factor.
+    for first in 0..=factors.len() {
+        for second in first..=factors.len() {
+            for third in second..=factors.len() {
+                let chosen = [first, second, third]
+                    .into_iter()
+                    .filter_map(|index| factors.get(index));
+                let values = chosen.clone().map(|(_, value)| *value as u64);
+                all.push(Product {
+                    names: chosen.map(|(name, _)| name.as_str()).collect(),
+                    bytes: values.fold(element, u64::saturating_mul),
+                });
+            }
+        }
+    }
+    all
+}
+
 /// A block whose size is what 32 bits keep of a product of the program's own numbers.
-pub(crate) fn wrapped(
-    context: &Context,
+pub(super) fn wrapped(
+    context: &RunContext,
     crash: &Crash,
     block: &Block,
     element: u64,
     offset: u64,
 ) -> Option<Finding> {
-    let at = block.allocated.user_location();
-    let code = at
-        .and_then(|at| context.sources.code(at))
+    let sources = context.sources;
+    let allocation = block.allocated.user_location();
+    let code = allocation
+        .and_then(|line| sources.code(line))
         .unwrap_or_default();
     // Too many products of round numbers leave 0.
     let may_count = |(name, value): &&(String, i64)| {
-        *value > 1 && (block.size > 0 || reading::names_in(code).any(|it| it == name))
+        *value > 1 && (block.size > 0 || reading::names_in(code).any(|written| written == name))
     };
-    let factors: Vec<_> = crash
-        .numbers
-        .iter()
-        .filter(may_count)
-        .map(Some)
-        .chain([None])
-        .collect();
-    let (all, count) = (&factors, factors.len());
-    let triples = (0..count).flat_map(|a| {
-        (a..count).flat_map(move |b| (b..count).map(move |c| [all[a], all[b], all[c]]))
-    });
-    let product = |triple: [Option<&(String, i64)>; 3]| {
-        triple
-            .iter()
-            .flatten()
-            .try_fold(element, |product, (_, value)| {
-                product.checked_mul(*value as u64)
-            })
+    let factors: Vec<_> = crash.numbers.iter().filter(may_count).collect();
+    let fits = |product: &Product| {
+        // Either the size wrapped, or the count did before it was multiplied.
+        let leaves_the_size = |modulus: u64| product.bytes.checked_rem(modulus) == Some(block.size);
+        (1 << 32..1 << 42).contains(&product.bytes)
+            && product.bytes > offset
+            && (leaves_the_size(1 << 32) || leaves_the_size(element << 32))
     };
-    let fits = |&(_, bytes): &(_, u64)| {
-        (1 << 32..1 << 42).contains(&bytes)
-            && bytes > offset
-            && [1 << 32, element << 32]
-                .iter()
-                .any(|&it| bytes.checked_rem(it) == Some(block.size))
-    };
-    let (triple, bytes) = triples
-        .filter_map(|it| Some((it, product(it)?)))
+    let meant = products(element, &factors)
+        .into_iter()
         .filter(fits)
-        .min_by_key(|&(_, bytes)| bytes)?;
+        .min_by_key(|product| product.bytes)?;
+
+    let got = plural(block.size, "byte");
     let message = format!(
-        "a size of {} probably wrapped round to {}",
-        size(bytes),
-        plural(block.size, "byte")
+        "a size of {} probably wrapped round to {got}",
+        size(meant.bytes)
     );
     let mut finding = Finding::new(Kind::SizeOverflow, message, &crash.stack);
-    finding.blame(context.sources.label(
-        at,
-        &[&block.allocator],
-        format!("this got {}", plural(block.size, "byte")),
-    ));
-    finding.mark(context.sources.label(
+    finding.blame(sources.label(allocation, &[&block.allocator], format!("this got {got}")));
+    finding.mark(sources.label(
         crash.stack.user_location(),
         &[],
         format!("this is {} into it", size(offset)),
     ));
-    let names: Vec<_> = triple
-        .iter()
-        .flatten()
-        .map(|(name, _)| name.as_str())
-        .collect();
     finding.note(format!(
         "`{} * {element}` is {}, which does not fit in 32 bits; what is left is the size of {}",
-        names.join(" * "),
-        number(bytes),
+        meant.names.join(" * "),
+        number(meant.bytes),
         words::block(block)
     ));
     Some(finding.helped(HELP))

@@ -1,9 +1,13 @@
-use cuwhy_evidence::{Crash, Location, StackOverflow, StackUser, Variable};
+use std::cmp::Reverse;
 
-use crate::diagnosis::Context;
+use cuwhy_cuda::Bytes;
+use cuwhy_evidence::mistakes::{ByteLength, FullStack, GrowingArray, StackLimit, USUAL_STACK};
+use cuwhy_evidence::{Crash, Location, StackUser, Variable};
+
+use crate::context::RunContext;
 use crate::source::{self, Sources};
-use crate::words::{self, number, quoted, size};
-use crate::{Finding, Kind, Repair};
+use crate::words::{self, number, plural, quoted, size};
+use crate::{Finding, Kind, Picture, Repair, Severity, functions, reading};
 
 pub(super) const EXPLANATION: &str = "\
 Local variables need more room than the thread's stack has.
@@ -25,146 +29,154 @@ the array several times too large.
 `ulimit -s unlimited` hides the problem on one machine, and only for the main thread.";
 
 /// Smaller variables than this share of the stack are not worth naming.
-const NOTABLE: u64 = 32;
+const NOTABLE_SHARE: u64 = 32;
 
-pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
-    let overflow = crash.overflow.as_ref()?;
-    let largest = overflow.users.iter().max_by_key(|user| user.bytes)?;
-    let function = quoted(largest.frame.function.as_deref(), "a function");
-    let limit = size(overflow.limit);
-    let message = match largest.count {
-        1 if largest.bytes > overflow.limit - overflow.limit / NOTABLE => {
-            format!(
-                "{function} needs {} of stack, and this thread has {limit} in all",
-                size(largest.bytes)
-            )
-        }
-        1 => format!(
-            "{function} and the calls around it need more stack than the {limit} that this thread has"
-        ),
-        count => format!(
-            "{count} nested calls of {function} take {} each, and this thread has {limit} of stack",
-            size(largest.bytes / count)
-        ),
-    };
-    let mut finding = Finding::new(Kind::StackOverflow, message, &crash.stack);
+pub(super) fn word(sources: &Sources, facts: &FullStack) -> Finding {
+    let limit = facts.limit.bytes();
+    let mut finding = Finding::unplaced(Kind::StackOverflow, message(facts));
+    if facts.limit == StackLimit::HalfOfUsual {
+        finding.severity = Severity::Warning;
+    }
 
-    let mut notable: Vec<_> = overflow
-        .users
+    let least = limit.0 / NOTABLE_SHARE;
+    let mut frames: Vec<_> = facts
+        .frames
         .iter()
-        .filter(|user| user.bytes >= overflow.limit / NOTABLE)
+        .filter(|frame| frame.bytes >= least)
         .collect();
-    notable.sort_by_key(|user| std::cmp::Reverse(user.bytes));
-    let mut named: Vec<&Variable> = Vec::new();
-    for user in notable {
-        describe_frame(context.sources, overflow, user, &mut named, &mut finding);
+    if let StackLimit::Measured(_) = facts.limit {
+        frames.sort_by_key(|frame| Reverse(frame.bytes));
     }
-    finding.cause = finding.labels.first().map(|label| label.at.clone());
-    for (name, at) in named
-        .iter()
-        .filter_map(|it| Some((it.name.clone(), it.declared.clone()?)))
-    {
-        finding.repair(context.sources, &Repair::ToHeap { name, at });
+    let mut named = Vec::new();
+    for frame in frames {
+        word_frame(sources, frame, least, &mut named, &mut finding);
     }
-    if !context
-        .process
-        .overrun_stack
-        .as_ref()
-        .is_some_and(|it| std::ptr::eq(it, crash))
-    {
-        mark_site(context.sources, crash, &mut finding);
+    finding.blame_first_label();
+    for variable in &named {
+        if let Some(at) = variable.declared.clone() {
+            finding.repairs.push(Repair::ToHeap {
+                name: variable.name.clone(),
+                at,
+            });
+        }
     }
-    if !crash.on_main_thread {
-        finding.note("this is not the main thread: its stack size was set when it was created");
+    for byte_length in &facts.byte_lengths {
+        let remark = byte_length_remark(byte_length);
+        if !finding.notes.contains(&remark) {
+            finding.note(remark);
+        }
     }
-    let is_fortran = finding
-        .cause
-        .as_ref()
-        .and_then(|at| at.file.rsplit_once('.'))
-        .is_some_and(|(_, it)| it.starts_with(['f', 'F']));
-    Some(finding.helped(match named.len() {
+    if !matches!(facts.limit, StackLimit::Measured(_)) {
+        finding.note("the crash comes at the first call or access after that, on a line that is not to blame");
+        if facts.frames.iter().all(|frame| frame.variables.is_empty()) {
+            finding.note("build with `-g` to have the variables named");
+        }
+    }
+    finding
+        .pictures
+        .push(Picture::stack(limit, facts.needed, facts.frames.iter()));
+
+    let is_fortran = finding.cause.as_ref().is_some_and(is_in_fortran);
+    finding.helped(match named.len() {
         _ if is_fortran => "make large arrays `allocatable`, and `allocate` them",
         0 => "move this function's large local arrays to the heap, with `malloc` or `std::vector`",
         1 => "put it on the heap",
         _ => "put them on the heap",
-    }))
+    })
 }
 
-/// The thread was found below its stack at a call, and nothing had faulted.
-pub(crate) fn without_crash(context: &Context) -> Option<Finding> {
-    let mut finding = explain(context, context.process.overrun_stack.as_ref()?)?;
-    finding.note("it did not crash: the frame jumped over the guard at the stack's end, and overwrites the memory beyond, such as another thread's stack");
-    Some(finding)
+fn is_in_fortran(line: &Location) -> bool {
+    line.file
+        .rsplit_once('.')
+        .is_some_and(|(_, extension)| extension.starts_with(['f', 'F']))
 }
 
-fn describe_frame<'a>(
+fn message(facts: &FullStack) -> String {
+    let limit = facts.limit.bytes().0;
+    let available = size(limit);
+    let Some(largest) = facts.frames.iter().rev().max_by_key(|frame| frame.bytes) else {
+        return format!("the stack needs more than its {available}");
+    };
+    let function = quoted(largest.frame.function.as_deref(), "a function");
+    let owner = match facts.limit {
+        StackLimit::Measured(_) => "this thread has",
+        StackLimit::Usual | StackLimit::HalfOfUsual => "a program usually has",
+    };
+    if largest.count > 1 {
+        let each = size(largest.bytes / largest.count);
+        format!(
+            "{} nested calls of {function} take {each} each, and {owner} {available} of stack",
+            largest.count
+        )
+    } else if facts.limit == StackLimit::HalfOfUsual {
+        let needed = size(facts.needed.0);
+        format!("in {function} the stack holds {needed}, over half of the {available} that {owner}")
+    } else if largest.bytes > limit - limit / NOTABLE_SHARE {
+        format!(
+            "{function} needs {} of stack, and {owner} {available} in all",
+            size(largest.bytes)
+        )
+    } else if facts.limit == StackLimit::Usual {
+        let needed = size(facts.needed.0);
+        format!(
+            "{function} and the calls around it need {needed} of stack, and {owner} {available} in all"
+        )
+    } else {
+        format!(
+            "{function} and the calls around it need more stack than the {available} that {owner}"
+        )
+    }
+}
+
+/// Marks what takes at least `least` bytes in one function, and adds it to the variables that are `named`.
+fn word_frame<'a>(
     sources: &Sources,
-    overflow: &StackOverflow,
     user: &'a StackUser,
+    least: u64,
     named: &mut Vec<&'a Variable>,
     finding: &mut Finding,
 ) {
-    let frame_bytes = user.bytes / user.count.max(1);
-    let mut unexplained = frame_bytes.saturating_sub(
-        user.variables
-            .iter()
-            .filter_map(|it| it.size)
-            .fold(0, u64::saturating_add),
-    );
-    let is_notable = |bytes: u64| bytes.saturating_mul(user.count) >= overflow.limit / NOTABLE;
-    let unmeasured = user.variables.iter().filter(|it| it.size.is_none()).count();
     let function = quoted(user.frame.function.as_deref(), "the function");
+    let frame_bytes = user.bytes / user.count.max(1);
+    let measured = user.variables.iter().filter_map(|variable| variable.size);
+    let mut unexplained = measured.fold(frame_bytes, u64::saturating_sub);
+    let unmeasured = user
+        .variables
+        .iter()
+        .filter(|variable| variable.size.is_none())
+        .count();
+    let is_notable = |bytes: u64| bytes.saturating_mul(user.count) >= least;
 
-    if let Some(at) = user
-        .grown_at
-        .as_ref()
-        .filter(|_| unmeasured == 0 && is_notable(unexplained))
+    if let Some(grown_at) = &user.grown_at
+        && unmeasured == 0
+        && is_notable(unexplained)
     {
-        let text = format!("about {}, sized at run time", size(unexplained));
+        let amount = size(unexplained);
         finding.note(format!(
-            "{function} takes about {} with `alloca` or an array that is sized at run time",
-            size(unexplained)
+            "{function} takes about {amount} with `alloca` or an array that is sized at run time"
         ));
-        finding.mark(sources.label(at.location.as_ref(), &["alloca"], text));
+        let text = format!("about {amount}, sized at run time");
+        finding.mark(sources.label(grown_at.location.as_ref(), &["alloca"], text));
         unexplained = 0;
     }
     let mut described = Vec::new();
-    for variable in user
-        .variables
-        .iter()
-        .filter(|it| is_notable(it.size.unwrap_or(unexplained)))
-    {
-        if named
-            .iter()
-            .any(|it| (&it.name, &it.declared) == (&variable.name, &variable.declared))
-        {
+    for variable in &user.variables {
+        let is_same =
+            |other: &&Variable| other.name == variable.name && other.declared == variable.declared;
+        if !is_notable(variable.size.unwrap_or(unexplained)) || named.iter().any(is_same) {
             continue;
         }
-        let amount = match (variable.size, &variable.elements) {
-            (Some(bytes), Some(of)) => {
-                format!(
-                    "{}: {} of `{}`",
-                    size(bytes),
-                    words::plural(bytes / of.size.max(1), "element"),
-                    of.type_name
-                )
-            }
-            (Some(bytes), None) => size(bytes),
-            (None, _) if unmeasured == 1 => format!("about {}", size(unexplained)),
-            (None, _) => "sized at run time".into(),
+        let mut amount = match variable.size {
+            Some(bytes) => size(bytes),
+            None if unmeasured == 1 => format!("about {}", size(unexplained)),
+            None => "sized at run time".into(),
         };
-        described.push(format!(
-            "`{}` ({})",
-            variable.name,
-            amount.split(':').next().unwrap_or_default()
-        ));
-        finding.mark(sources.label(variable.declared.as_ref(), &[&variable.name], amount));
-        if let Some(declaration) = Declaration::find(sources, variable) {
-            let remark = declaration.byte_count_remark(sources, variable);
-            finding
-                .notes
-                .extend(remark.filter(|remark| !finding.notes.contains(remark)));
+        described.push(format!("`{}` ({amount})", variable.name));
+        if let (Some(bytes), Some(elements)) = (variable.size, &variable.elements) {
+            let count = plural(bytes / elements.size.max(1), "element");
+            amount += &format!(": {count} of `{}`", elements.type_name);
         }
+        finding.mark(sources.label(variable.declared.as_ref(), &[&variable.name], amount));
         named.push(variable);
     }
     if !described.is_empty() {
@@ -180,114 +192,176 @@ fn describe_frame<'a>(
     }
 }
 
-fn mark_site(sources: &Sources, crash: &Crash, finding: &mut Finding) {
-    let Some(site) = finding
-        .site
-        .clone()
-        .filter(|site| finding.labels.iter().all(|label| label.at != *site))
-    else {
+fn byte_length_remark(facts: &ByteLength) -> String {
+    let length = quoted(facts.length.as_deref(), "its length");
+    let claim = match &facts.also_given_to {
+        Some(function) => format!("also a byte count in {function}"),
+        None => "probably a byte count".into(),
+    };
+    format!(
+        "{length} is {claim}; as an array length it asks for {} times as much",
+        number(facts.element.0)
+    )
+}
+
+pub(super) fn word_growing_array(sources: &Sources, facts: &GrowingArray) -> Finding {
+    let GrowingArray { name, declared, .. } = facts;
+    let message = format!("the size of `{name}` on the stack is known only when the program runs");
+    let mut finding = Finding::unplaced(Kind::StackOverflow, message);
+    let text = format!(
+        "this crashes once the input makes it about {}",
+        size(USUAL_STACK.0)
+    );
+    finding.blame(sources.label(Some(declared), &[name], text));
+    if let Some(byte_length) = &facts.byte_length {
+        finding.note(byte_length_remark(byte_length));
+    }
+    if facts.is_from_binary {
+        return finding
+            .graded(Severity::Advice)
+            .helped("`cuwhy check` on the source can often tell its size");
+    }
+    finding.repairs.push(Repair::ToHeap {
+        name: name.clone(),
+        at: declared.clone(),
+    });
+    finding
+        .graded(Severity::Warning)
+        .helped("put it on the heap")
+}
+
+pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
+    let mut finding = of_thread(context.sources, crash)?;
+    mark_innocent_site(context.sources, crash, &mut finding);
+    Some(finding)
+}
+
+/// The thread was found below its stack at a call, and nothing had faulted.
+pub(crate) fn without_crash(context: &RunContext) -> Option<Finding> {
+    let mut finding = of_thread(context.sources, context.process.overrun_stack.as_ref()?)?;
+    finding.note("it did not crash: the frame jumped over the guard at the stack's end, and overwrites the memory beyond, such as another thread's stack");
+    Some(finding)
+}
+
+fn of_thread(sources: &Sources, crash: &Crash) -> Option<Finding> {
+    let overflow = crash
+        .overflow
+        .as_ref()
+        .filter(|overflow| !overflow.users.is_empty())?;
+    let mut byte_lengths = Vec::new();
+    for user in &overflow.users {
+        for variable in &user.variables {
+            let bytes = variable
+                .size
+                .map_or(user.bytes, |size| size.saturating_mul(user.count));
+            if bytes >= overflow.limit / NOTABLE_SHARE {
+                byte_lengths.extend(byte_length_of(sources, variable));
+            }
+        }
+    }
+    let facts = FullStack {
+        limit: StackLimit::Measured(Bytes(overflow.limit)),
+        needed: Bytes(overflow.needed),
+        frames: overflow.users.iter().rev().cloned().collect(),
+        byte_lengths,
+    };
+    let mut finding = word(sources, &facts).seen_at(&crash.stack);
+    if !crash.on_main_thread {
+        finding.note("this is not the main thread: its stack size was set when it was created");
+    }
+    Some(finding)
+}
+
+fn mark_innocent_site(sources: &Sources, crash: &Crash, finding: &mut Finding) {
+    let Some(site) = crash.stack.user_location() else {
         return;
     };
-    let is_entry = finding
-        .labels
-        .first()
-        .is_some_and(|cause| cause.at.file == site.file && cause.at.line > site.line);
-    let call = sources.code(&site).and_then(|code| {
-        code.split(|it| !source::is_word_character(it))
-            .find(|it| it.starts_with("cuda"))
-    });
-    let text = match call.or(crash.call.as_ref().map(|call| call.function.as_str())) {
-        _ if is_entry => "the crash comes here, as the stack is first used",
-        Some(_) => {
-            "the crash is here only because this call is the first to touch the stack beyond its end"
-        }
-        None => {
-            "the crash is here only because this line is the first to touch the stack beyond its end"
-        }
+    if finding.labels.iter().any(|label| label.at == *site) {
+        return;
+    }
+    let is_at_entry = finding
+        .cause
+        .as_ref()
+        .is_some_and(|cause| cause.file == site.file && cause.line > site.line);
+    let code = sources.code(site).unwrap_or_default();
+    let cuda_call = reading::names_in(code).find(|name| functions::is_cudas(name));
+    let text = if is_at_entry {
+        "the crash comes here, as the stack is first used"
+    } else if cuda_call.is_some() || crash.call.is_some() {
+        "the crash is here only because this call is the first to touch the stack beyond its end"
+    } else {
+        "the crash is here only because this line is the first to touch the stack beyond its end"
     };
-    finding.mark(sources.label(Some(&site), &[call.unwrap_or_default()], text));
+    finding.mark(sources.label(Some(site), &[cuda_call.unwrap_or_default()], text));
     if finding.cause.is_some() {
         finding.note(format!(
             "the line that crashed, {}, is not at fault",
-            words::line(&site)
+            words::line(site)
         ));
     }
 }
 
-/// `name[length]` on one line.
-struct Declaration<'a> {
-    at: &'a Location,
-    length: &'a str,
+/// An array's length counts bytes if it multiplies by a `sizeof`, itself or where it was last set.
+fn byte_length_of(sources: &Sources, variable: &Variable) -> Option<ByteLength> {
+    let element = variable
+        .elements
+        .as_ref()
+        .filter(|elements| elements.size > 1)?;
+    let declared = variable.declared.as_ref()?;
+    let length = written_length(sources.code(declared)?, &variable.name)?;
+
+    let counts_bytes = |code: &str| {
+        source::find(code, "sizeof").is_some() && code.contains('*') && !code.contains('/')
+    };
+    let mut earlier = sources
+        .all_code(&declared.file)
+        .rev()
+        .skip_while(|(line, _)| *line > declared.line);
+    if !counts_bytes(length)
+        && !earlier
+            .find_map(|(_, code)| value_given_to(code, length))
+            .is_some_and(counts_bytes)
+    {
+        return None;
+    }
+    let mut lines = sources.all_code(&declared.file);
+    Some(ByteLength {
+        length: Some(length.into()),
+        element: Bytes(element.size),
+        also_given_to: lines
+            .find_map(|(_, code)| function_that_takes_as_bytes(code, length))
+            .map(String::from),
+    })
 }
 
-impl<'a> Declaration<'a> {
-    fn find(sources: &'a Sources, variable: &'a Variable) -> Option<Self> {
-        let at = variable
-            .declared
-            .as_ref()
-            .filter(|_| variable.elements.is_some())?;
-        let code = sources.code(at)?;
-        let name = source::find(code, &variable.name)?;
-        let (parts, _) =
-            source::bracketed(&code[name.end..]).filter(|_| code[name.end..].starts_with('['))?;
-        Some(Self {
-            at,
-            length: parts.first()?,
-        })
+/// "n" for `float name[n];`.
+fn written_length<'a>(code: &'a str, name: &str) -> Option<&'a str> {
+    let rest = &code[source::find(code, name)?.end..];
+    if !rest.starts_with('[') {
+        return None;
     }
+    let (parts, _) = source::bracketed(rest)?;
+    parts.first().copied()
+}
 
-    /// The length counts bytes if it multiplies by a `sizeof`, itself or where it was last set.
-    fn byte_count_remark(&self, sources: &Sources, variable: &Variable) -> Option<String> {
-        let times = number(
-            variable
-                .elements
-                .as_ref()
-                .map(|of| of.size)
-                .filter(|&size| size > 1)?,
-        );
-        let counts_bytes = |code: &str| {
-            source::find(code, "sizeof").is_some() && code.contains('*') && !code.contains('/')
-        };
-        let value_on = |(_, code): (u32, &'_ str)| {
-            let name = source::find(code, self.length)?;
-            let value = code[name.end..]
-                .trim_start()
-                .strip_prefix('=')
-                .filter(|rest| !rest.starts_with('='));
-            let value = value.or(code
-                .trim_start()
-                .starts_with("#define")
-                .then_some(&code[name.end..]))?;
-            value.split([',', ';']).next().map(counts_bytes)
-        };
-        let earlier = sources
-            .all_code(&self.at.file)
-            .rev()
-            .skip_while(|(line, _)| *line > self.at.line);
-        if !counts_bytes(self.length) && earlier.filter_map(value_on).next() != Some(true) {
-            return None;
-        }
-        let length = self.length;
-        let counts_it = |(function, position): &&(&str, usize)| {
-            sources.all_code(&self.at.file).any(|(_, code)| {
-                source::arguments(code, function)
-                    .is_some_and(|it| it.get(*position) == Some(&length))
-            })
-        };
-        Some(
-            match [("cudaMalloc", 1), ("cudaMemcpy", 2), ("malloc", 0)]
-                .iter()
-                .find(counts_it)
-            {
-                Some((function, _)) => format!(
-                    "`{length}` is also a byte count in {function}; as an array length it asks for {times} times as much"
-                ),
-                None => {
-                    format!(
-                        "`{length}` is probably a byte count; as an array length it asks for {times} times as much"
-                    )
-                }
-            },
-        )
+/// What the line assigns to the name, or defines it as.
+fn value_given_to<'a>(code: &'a str, name: &str) -> Option<&'a str> {
+    let rest = &code[source::find(code, name)?.end..];
+    let value = match rest.trim_start().strip_prefix('=') {
+        Some(value) if !value.starts_with('=') => value,
+        _ if code.trim_start().starts_with("#define") => rest,
+        _ => return None,
+    };
+    value.split([',', ';']).next()
+}
+
+fn function_that_takes_as_bytes<'a>(code: &'a str, size: &str) -> Option<&'a str> {
+    if !code.contains(size) {
+        return None;
     }
+    reading::names_in(code).find(|name| {
+        let given = functions::size_argument(name)
+            .and_then(|position| source::arguments(code, name)?.get(position).copied());
+        given == Some(size)
+    })
 }

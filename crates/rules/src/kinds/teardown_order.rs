@@ -1,6 +1,8 @@
+use cuwhy_cuda::Error;
+use cuwhy_evidence::mistakes::CallSite;
 use cuwhy_evidence::{Crash, Failure, ResultUse, Role, Stack, Trigger};
 
-use crate::diagnosis::Context;
+use crate::context::RunContext;
 use crate::words::{self, quoted};
 use crate::{Finding, Kind, cuda_errors};
 
@@ -15,83 +17,64 @@ fails. Thrust turns that into an exception, which ends the program although all 
 
 Make such an object local to main, or empty it before main returns.";
 
-const UNLOADING: u32 = 4;
-
-pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
-    let is_late = |it: &&Failure| {
-        it.error() == UNLOADING
-            && it.call.role != Role::LastError
-            && it.result_use != ResultUse::Discarded
+pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
+    let Trigger::Raised = crash.trigger else {
+        return None;
     };
-    let failure = context
-        .process
-        .failures
-        .iter()
-        .rfind(is_late)
-        .filter(|_| matches!(crash.trigger, Trigger::Raised))?;
+    let failure = context.process.failures.iter().rfind(|failure| {
+        failure.error() == Error::CudartUnloading
+            && failure.call.role != Role::LastError
+            && failure.result_use != ResultUse::Discarded
+    })?;
     let mut finding = describe(context, failure, &crash.stack);
-    finding.notes.extend(crash.exception.as_ref().map(|it| {
-        format!(
+    if let Some(exception) = &crash.exception {
+        finding.note(format!(
             "the failure became a `{}`, and an exception that leaves a destructor ends the program",
-            words::short_name(&it.type_name)
-        )
-    }));
+            words::short_name(&exception.type_name)
+        ));
+    }
     Some(finding)
 }
 
 /// A failure that is passed over at exit harms nothing.
-pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> {
+pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Finding> {
     let was_fatal = failure.result_use == ResultUse::Used
         && context.matters(failure)
         && context.process.crash.is_none();
-    (failure.error() == UNLOADING && was_fatal)
-        .then(|| describe(context, failure, &failure.call.stack))
+    if failure.error() != Error::CudartUnloading || !was_fatal {
+        return None;
+    }
+    Some(describe(context, failure, &failure.call.stack))
 }
 
-fn describe(context: &Context, failure: &Failure, stack: &Stack) -> Finding {
-    let (sources, call, owner) = (context.sources, &failure.call, failure.owner.as_ref());
+fn describe(context: &RunContext, failure: &Failure, stack: &Stack) -> Finding {
+    let (sources, call) = (context.sources, &failure.call);
+    let owner = failure.owner.as_ref();
     let subject = quoted(
-        owner.map(|it| it.name.as_str()),
+        owner.map(|owner| owner.name.as_str()),
         "a global or static object",
     );
-    let mut finding = Finding::new(
-        Kind::TeardownOrder,
-        format!(
-            "{subject} calls `{}` after CUDA has shut down",
-            call.function
-        ),
-        stack,
+    let message = format!(
+        "{subject} calls `{}` after CUDA has shut down",
+        call.function
     );
-    let block = call
+    let mut finding = Finding::new(Kind::TeardownOrder, message, stack);
+    if let Some(owner) = owner {
+        let text = "this is destroyed only after `main` has returned";
+        finding.mark(sources.label(owner.declared.as_ref(), &[&owner.name], text));
+    }
+    if let Some(block) = call
         .operands
         .first()
-        .and_then(|operand| operand.place.live_block());
-    let labels = [
-        owner.and_then(|it| {
-            sources.label(
-                it.declared.as_ref(),
-                &[&it.name],
-                "this is destroyed only after `main` has returned",
-            )
-        }),
-        block.and_then(|it| {
-            sources.label(
-                it.allocated.user_location(),
-                &[&it.allocator],
-                "the memory was allocated here",
-            )
-        }),
-        sources.label(
-            call.stack.user_location(),
-            &[&call.function],
-            format!("this returned {}", cuda_errors::name(UNLOADING)),
-        ),
-    ];
-    labels.into_iter().for_each(|label| finding.mark(label));
-    finding.cause = finding.labels.first().map(|label| label.at.clone());
-    finding
-        .notes
-        .extend(block.map(|block| format!("it still held {}", words::block(block))));
+        .and_then(|operand| operand.place.live_block())
+    {
+        let text = "the memory was allocated here";
+        finding.mark(sources.label(block.allocated.user_location(), &[&block.allocator], text));
+        finding.note(format!("it still held {}", words::block(block)));
+    }
+    let text = format!("this returned {}", cuda_errors::name(failure.error()));
+    finding.mark(sources.call_label(&CallSite::of_call(call), text));
+    finding.blame_first_label();
     finding.note("this happened as the program was exiting, so its results are not affected");
     finding.helped("make it a local of `main`, or release its GPU memory before `main` returns")
 }

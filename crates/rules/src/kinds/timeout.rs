@@ -1,4 +1,4 @@
-use cuwhy_evidence::{Evidence, Role, StuckThreads};
+use cuwhy_evidence::{Evidence, Process, Role, Stack, StuckThreads};
 
 use crate::source::Sources;
 use crate::words::{self, plural};
@@ -12,83 +12,38 @@ look at the loops and barriers of the last one that was launched. Under --emulat
 
 Threads that all wait for locks probably each hold what another needs. A program may also just be slow.";
 
+/// How many places are named.
 const LISTED: usize = 24;
-
-fn place(threads: &StuckThreads) -> String {
-    let inner = threads
-        .stack
-        .0
-        .iter()
-        .take_while(|it| !it.is_users)
-        .filter_map(|it| it.function.as_deref());
-    // The outermost is the one that the user called.
-    let inside = threads
-        .call
-        .as_deref()
-        .or(inner
-            .clone()
-            .last()
-            .filter(|_| threads.stack.user_frame().is_some()))
-        .or(inner.clone().next());
-    let inside = inside.map(|it| format!("inside `{}`", words::short_name(it)));
-    let function =
-        threads
-            .stack
-            .user_frame()
-            .map(|frame| match (&frame.function, &frame.location) {
-                (Some(function), Some(at)) => format!("in `{function}` at {}", words::line(at)),
-                (function, _) => {
-                    format!("in {}", words::quoted(function.as_deref(), &frame.module))
-                }
-            });
-    Some(Vec::from_iter(function.into_iter().chain(inside)).join(", "))
-        .filter(|it| !it.is_empty())
-        .unwrap_or("in code with no names".into())
-}
 
 pub(crate) fn describe(evidence: &Evidence, sources: &Sources) -> Option<Finding> {
     let seconds = evidence.timed_out?;
-    let mut all: Vec<_> = evidence
-        .processes
-        .iter()
-        .flat_map(|process| process.stuck.iter().map(move |it| (process, it)))
-        .collect();
+    let mut all = Vec::new();
+    for process in &evidence.processes {
+        all.extend(process.stuck.iter().map(|threads| (process, threads)));
+    }
     all.sort_by_key(|(_, threads)| threads.stack.user_frame().is_none());
-    let stack = all
-        .first()
-        .map(|(_, threads)| threads.stack.clone())
-        .unwrap_or_default();
-    let mut finding = Finding::new(
-        Kind::Timeout,
-        format!("the program was still running after {seconds} s"),
-        &stack,
-    );
+    let no_stack = Stack::default();
+    let stack = all.first().map_or(&no_stack, |(_, threads)| &threads.stack);
+    let message = format!("the program was still running after {seconds} s");
+    let mut finding = Finding::new(Kind::Timeout, message, stack);
+
     for (process, threads) in all.iter().take(LISTED) {
-        let owner = process
-            .rank
-            .map(|it| format!(" of rank {it}"))
-            .or((evidence.processes.len() > 1).then(|| format!(" of `{}`", process.name)));
+        let verb = if threads.count == 1 { "was" } else { "were" };
         let who = format!(
-            "{}{} {}",
+            "{}{} {verb}",
             plural(threads.count, "thread"),
-            owner.unwrap_or_default(),
-            if threads.count == 1 { "was" } else { "were" }
+            owner(evidence, process)
         );
         finding.note(format!("{who} {}", place(threads)));
         finding.mark(sources.label(threads.stack.user_location(), &[], format!("{who} here")));
     }
-    finding.notes.extend((all.len() > LISTED).then(|| {
-        format!(
-            "other threads were in {}",
-            plural((all.len() - LISTED) as u64, "more place")
-        )
-    }));
-    let waiting = all
-        .iter()
-        .find(|(_, threads)| threads.call.is_some())
-        .and_then(|(process, _)| process.moments.last());
-    if let Some(launch) =
-        waiting.and_then(|moment| moment.calls.iter().rfind(|it| it.role == Role::Launch))
+    if all.len() > LISTED {
+        let places = plural((all.len() - LISTED) as u64, "more place");
+        finding.note(format!("other threads were in {places}"));
+    }
+    if let Some((waiting, _)) = all.iter().find(|(_, threads)| threads.call.is_some())
+        && let Some(moment) = waiting.moments.last()
+        && let Some(launch) = moment.calls.iter().rfind(|call| call.role == Role::Launch)
     {
         finding.note(format!(
             "it may be waiting for a kernel; the last was {}{}",
@@ -100,8 +55,41 @@ pub(crate) fn describe(evidence: &Evidence, sources: &Sources) -> Option<Finding
     if let Some((process, _)) = all.first() {
         details::add(&mut finding, process, None);
     }
-    Some(Finding {
-        ended_the_run: true,
-        ..finding
-    })
+    finding.ended_the_run = true;
+    Some(finding)
+}
+
+/// " of rank 3", where there is more than one process to tell apart.
+fn owner(evidence: &Evidence, process: &Process) -> String {
+    match process.rank {
+        Some(rank) => format!(" of rank {rank}"),
+        None if evidence.processes.len() > 1 => format!(" of `{}`", process.name),
+        None => String::new(),
+    }
+}
+
+fn place(threads: &StuckThreads) -> String {
+    let mut parts = Vec::new();
+    let user_frame = threads.stack.user_frame();
+    if let Some(frame) = user_frame {
+        parts.push(match (&frame.function, &frame.location) {
+            (Some(function), Some(line)) => format!("in `{function}` at {}", words::line(line)),
+            (function, _) => format!("in {}", words::quoted(function.as_deref(), &frame.module)),
+        });
+    }
+    let library_frames = threads.stack.0.iter().take_while(|frame| !frame.is_users);
+    let mut functions = library_frames.filter_map(|frame| frame.function.as_deref());
+    // The outermost is the one that the user called.
+    let entered = if user_frame.is_some() {
+        functions.last()
+    } else {
+        functions.next()
+    };
+    if let Some(function) = threads.call.as_deref().or(entered) {
+        parts.push(format!("inside `{}`", words::short_name(function)));
+    }
+    if parts.is_empty() {
+        return "in code with no names".into();
+    }
+    parts.join(", ")
 }

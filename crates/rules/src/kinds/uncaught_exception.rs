@@ -1,7 +1,6 @@
 use cuwhy_evidence::Crash;
 
-use crate::diagnosis::Context;
-use crate::words::size;
+use crate::context::RunContext;
 use crate::{Finding, Kind, cuda_errors, words};
 
 pub(super) const EXPLANATION: &str = "\
@@ -14,49 +13,32 @@ Remove the reason, or catch it:
 
     try { run(); } catch (const std::exception &error) { std::cerr << error.what() << '\\n'; return 1; }";
 
-pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
+pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     let exception = crash.exception.as_ref()?;
-    let said = exception
-        .message
-        .as_ref()
-        .map(|message| format!(": {message}"))
-        .unwrap_or_default();
-    let mut finding = Finding::new(
-        Kind::UncaughtException,
-        format!(
-            "nothing caught a `{}`{said}",
-            words::short_name(&exception.type_name)
-        ),
-        &crash.stack,
+    let mut message = format!(
+        "nothing caught a `{}`",
+        words::short_name(&exception.type_name)
     );
-    finding.blame(
-        context
-            .sources
-            .label(crash.stack.user_location(), &["throw"], "thrown here"),
-    );
-    let asked = crash
-        .failed_heap_size
-        .filter(|_| exception.type_name == "std::bad_alloc");
-    finding.notes.extend(asked.map(|bytes| {
-        format!(
-            "it asked for {}, which is more than it could get",
-            size(bytes)
-        )
-    }));
-    if let Some(failure) = context
-        .process
-        .failures
-        .last()
-        .filter(|_| exception.type_name.starts_with("thrust"))
+    if let Some(said) = &exception.message {
+        message += &format!(": {said}");
+    }
+    let mut finding = Finding::new(Kind::UncaughtException, message, &crash.stack);
+    let site = crash.stack.user_location();
+    finding.blame(context.sources.label(site, &["throw"], "thrown here"));
+    if exception.type_name == "std::bad_alloc"
+        && let Some(asked) = crash.failed_heap_size
     {
+        finding.note(words::too_much(asked));
+    }
+    if exception.type_name.starts_with("thrust")
+        && let Some(failure) = context.process.failures.last()
+    {
+        let reason = cuda_errors::reason(failure, &context.process.driver);
         finding.note(format!(
-            "{} had failed: {}",
-            words::call(&failure.call),
-            cuda_errors::reason(failure, &context.process.driver)
+            "{} had failed: {reason}",
+            words::call(&failure.call)
         ));
     }
-    Some(Finding {
-        may_be_a_consequence: true,
-        ..finding
-    })
+    finding.may_be_a_consequence = true;
+    Some(finding)
 }

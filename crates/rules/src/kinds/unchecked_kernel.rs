@@ -1,8 +1,11 @@
-use cuwhy_evidence::{Evidence, Gap, Memory, Place, Problem, Stack};
+use cuwhy_cuda::Error;
+use cuwhy_evidence::mistakes::KernelsWithoutPtx;
+use cuwhy_evidence::{Block, Evidence, Gap, Launch, Memory, Place, Problem};
 
 use crate::kernel::Scene;
-use crate::words::{self, quoted};
-use crate::{Finding, Kind, Severity, cuda_errors, gaps};
+use crate::reading::plain_function;
+use crate::words::{self, plural};
+use crate::{Finding, Kind, Severity, cuda_errors, functions, gaps};
 
 pub(super) const EXPLANATION: &str = "\
 One of your own kernels ran without checks, with --require-checked; or `cuwhy check` found that it would.
@@ -13,8 +16,29 @@ pointers, also run as they are. --emulate checks all of these but the first.
 
 Libraries' kernels are never checked, and do not count.";
 
+pub(super) fn word_missing_ptx(facts: &KernelsWithoutPtx) -> Finding {
+    const SHOWN: usize = 8;
+    let count = plural(facts.kernels.len() as u64, "kernel");
+    let message = format!("`{}` has no PTX for {count}", facts.binary);
+    let mut finding = Finding::unplaced(Kind::UncheckedKernel, message);
+    let names: Vec<_> = facts
+        .kernels
+        .iter()
+        .take(SHOWN)
+        .map(|name| format!("`{name}`"))
+        .collect();
+    finding.note(format!(
+        "{} can't be checked or emulated, and will not run on newer GPUs",
+        names.join(", ")
+    ));
+    finding
+        .graded(Severity::Warning)
+        .helped("build with `-arch=native`, or add `code=compute_NN` to a `-gencode`")
+}
+
+/// For `--require-checked`.
 pub fn unchecked_kernels(evidence: &Evidence) -> Option<Finding> {
-    let counts = |gap: &&Gap| match gap {
+    let hides_a_kernel = |gap: &&Gap| match gap {
         Gap::UncheckedKernel { .. }
         | Gap::UnplannedLaunches
         | Gap::StaticProgram(_)
@@ -24,18 +48,15 @@ pub fn unchecked_kernels(evidence: &Evidence) -> Option<Finding> {
         Gap::OldDriver => evidence.totals.launches > 0,
         _ => false,
     };
-    let notes: Vec<_> = evidence
+    let message = "not all of the program's kernels were checked";
+    let mut finding = Finding::unplaced(Kind::UncheckedKernel, message.into());
+    finding.notes = evidence
         .gaps
         .iter()
-        .filter(counts)
+        .filter(hides_a_kernel)
         .map(gaps::sentence)
         .collect();
-    let finding = Finding::new(
-        Kind::UncheckedKernel,
-        "not all of the program's kernels were checked".into(),
-        &Stack::default(),
-    );
-    (!notes.is_empty()).then_some(Finding { notes, ..finding })
+    (!finding.notes.is_empty()).then_some(finding)
 }
 
 /// Only the GPU's error is known, and what the launch was given.
@@ -48,117 +69,23 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     else {
         return None;
     };
-    let argument = |index: usize| quoted(scene.name_of(index), &format!("argument {}", index + 1));
-    let suspect = arguments
-        .iter()
-        .filter(|_| others.is_empty() && matches!(error, 0 | 700))
-        .find_map(|(index, place)| match place {
-            Place::Block { block, .. } if block.freed.is_some() || block.memory == Memory::Heap => {
-                Some((argument(*index), block))
-            }
-            _ => None,
-        });
-    let subject = if others.is_empty() {
-        scene.kernel()
+    let error = Error::of_status(*error);
+    let mut finding = if others.is_empty() {
+        of_one_launch(scene, error, arguments)
     } else {
-        "one of several kernels".into()
+        let finding = of_error(scene, "one of several kernels", error);
+        finding.helped("run again with CUDA_LAUNCH_BLOCKING=1 to find out which")
     };
-    let mut finding = match (&suspect, error) {
-        (Some((name, block)), _) => {
-            let (kind, what) = if block.freed.is_some() {
-                (Kind::UseAfterFree, "freed memory")
-            } else {
-                (Kind::HostPointerOnDevice, "the CPU's memory")
-            };
-            let outcome = if *error == 0 {
-                ""
-            } else {
-                ", which is probably why it used a bad address"
-            };
-            let mut finding = scene.finding(
-                kind,
-                format!("{subject} is given {what} as {name}{outcome}"),
-            );
-            finding.note(format!(
-                "it points to {}{}",
-                words::block(block),
-                block
-                    .freed
-                    .as_ref()
-                    .map(|it| format!(", freed{}", words::at(it)))
-                    .unwrap_or_default()
-            ));
-            Finding {
-                severity: if *error == 0 {
-                    Severity::Warning
-                } else {
-                    Severity::Error
-                },
-                ..finding
-            }
-        }
-        (None, 700 | 717) => scene.finding(
-            Kind::KernelOutOfBounds,
-            format!("{subject} {}", cuda_errors::deed(*error)),
-        ),
-        (None, 710) => scene.finding(
-            Kind::DeviceAssert,
-            format!("{subject} {}", cuda_errors::deed(*error)),
-        ),
-        (None, 716) => scene.finding(
-            Kind::MisalignedAccess,
-            format!("{subject} {}", cuda_errors::deed(*error)),
-        ),
-        (None, _) => scene.finding(
-            Kind::UnexplainedCrash,
-            format!("{subject} {}", cuda_errors::deed(*error)),
-        ),
-    };
-    let launch = &scene.fault.launch;
-    let library = launch
-        .stack
-        .0
-        .iter()
-        .take_while(|it| !it.is_users)
-        .last()
-        .filter(|it| {
-            launch
-                .stack
-                .user_frame()
-                .is_some_and(|user| user.module != it.module)
-        });
-    let is_from_python = launch
-        .stack
-        .user_frame()
-        .is_some_and(|it| it.module == "Python");
-    let entry = library
-        .and_then(|frame| frame.function.as_deref())
-        .filter(|name| {
-            !name.starts_with("cuda") && !name.starts_with("cuLaunch") && !is_from_python
-        });
-    if others.is_empty() && (entry.is_some() || suspect.is_some() || is_from_python) {
-        finding.blame(scene.launch_label("look at what is given here"));
-    }
-    finding.notes.extend(entry.map(|name| {
-        format!("the kernel belongs to `{name}`, so the mistake is probably in that call's sizes, strides or pointers")
-    }));
-    for (index, block) in arguments
-        .iter()
-        .filter(|_| suspect.is_none() && others.is_empty())
-        .filter_map(|(index, place)| Some((index, place.live_block()?)))
-        .take(6)
-    {
+    if let Some(function) = library_entry(&scene.fault.launch) {
         finding.note(format!(
-            "{} points into {}",
-            argument(*index),
-            words::block(block)
+            "the kernel belongs to `{function}`, so the mistake is probably in that call's sizes, strides or pointers"
         ));
     }
     finding.mark(scene.launch_label("launched here"));
     for other in others {
+        let kernel = plain_function(&other.kernel);
         finding.note(format!(
-            "it may also have been `{}`, launched{}",
-            crate::reading::plain_function(&other.kernel),
+            "it may also have been `{kernel}`, launched{}",
             words::at(&other.stack)
         ));
         finding.mark(
@@ -169,9 +96,95 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         );
     }
     finding.note("cuwhy could not see inside the kernel, so the thread and the line are unknown");
-    Some(if others.is_empty() {
-        finding
-    } else {
-        finding.helped("run again with CUDA_LAUNCH_BLOCKING=1 to find out which")
-    })
+    Some(finding)
+}
+
+fn of_one_launch(scene: &Scene, error: Option<Error>, arguments: &[(usize, Place)]) -> Finding {
+    const SHOWN: usize = 6;
+    let look_here = scene.launch_label("look at what is given here");
+    if matches!(error, None | Some(Error::IllegalAddress)) {
+        for (index, place) in arguments {
+            if let Place::Block { block, .. } = place
+                && (block.freed.is_some() || block.memory == Memory::Heap)
+            {
+                let mut finding = of_suspect(scene, error, *index, block);
+                finding.blame(look_here);
+                return finding;
+            }
+        }
+    }
+    let mut finding = of_error(scene, &scene.kernel(), error);
+    let launch = &scene.fault.launch;
+    if library_entry(launch).is_some() || is_from_python(launch) {
+        finding.blame(look_here);
+    }
+    let blocks = arguments
+        .iter()
+        .filter_map(|(index, place)| Some((index, place.live_block()?)));
+    for (index, block) in blocks.take(SHOWN) {
+        finding.note(format!(
+            "{} points into {}",
+            scene.argument(*index),
+            words::block(block)
+        ));
+    }
+    finding
+}
+
+/// The kernel is given memory that it must not use. Whether it does use it is not seen.
+fn of_suspect(scene: &Scene, error: Option<Error>, argument: usize, block: &Block) -> Finding {
+    let mut note = format!("it points to {}", words::block(block));
+    let (kind, what) = match &block.freed {
+        Some(freed) => {
+            note += &format!(", freed{}", words::at(freed));
+            (Kind::UseAfterFree, "freed memory")
+        }
+        None => (Kind::HostPointerOnDevice, "the CPU's memory"),
+    };
+    let message = format!(
+        "{} is given {what} as {}",
+        scene.kernel(),
+        scene.argument(argument)
+    );
+    let mut finding = scene.finding(kind, message);
+    finding.note(note);
+    match error {
+        Some(_) => finding.message += ", which is probably why it used a bad address",
+        None => finding.severity = Severity::Warning,
+    }
+    finding
+}
+
+fn of_error(scene: &Scene, subject: &str, error: Option<Error>) -> Finding {
+    let kind = match error {
+        Some(Error::IllegalAddress | Error::InvalidAddressSpace) => Kind::KernelOutOfBounds,
+        Some(Error::Assert) => Kind::DeviceAssert,
+        Some(Error::MisalignedAddress) => Kind::MisalignedAccess,
+        _ => Kind::UnexplainedCrash,
+    };
+    let deed = error
+        .and_then(cuda_errors::kernels_deed)
+        .unwrap_or("went wrong");
+    scene.finding(kind, format!("{subject} {deed}"))
+}
+
+fn is_from_python(launch: &Launch) -> bool {
+    launch
+        .stack
+        .user_frame()
+        .is_some_and(|frame| frame.module == "Python")
+}
+
+/// The function of a library such as cuBLAS that the user called, and that made the launch.
+fn library_entry(launch: &Launch) -> Option<&str> {
+    let entry = launch
+        .stack
+        .0
+        .iter()
+        .take_while(|frame| !frame.is_users)
+        .last()?;
+    let function = entry.function.as_deref()?;
+    let is_another_library =
+        entry.module != launch.stack.user_frame()?.module && !functions::is_cudas(function);
+    (is_another_library && !is_from_python(launch)).then_some(function)
 }

@@ -1,6 +1,7 @@
 use cuwhy_evidence::{Access, Crash, Place, Trigger};
 
-use crate::diagnosis::Context;
+use crate::context::RunContext;
+use crate::kernel::Scene;
 use crate::words::{self, plural, quoted};
 use crate::{Finding, Kind, circumstances, cuda_errors};
 
@@ -13,18 +14,15 @@ may be far from the mistake.
 If the report has no lines, build with `-g -lineinfo`. Building without optimisation keeps more variables in sight.
 For memory that was damaged earlier, try `-Xcompiler -fsanitize=address`.";
 
-pub(crate) fn describe(context: &Context, crash: &Crash) -> Finding {
+pub(crate) fn describe(context: &RunContext, crash: &Crash) -> Finding {
     let signal = circumstances::signal(crash.signal);
     let message = match crash.trigger {
         Trigger::Sent => format!("another process ended the program with {signal}"),
         _ => format!("the program died of {signal}, and cuwhy can't tell why"),
     };
     let mut finding = Finding::new(Kind::UnexplainedCrash, message, &crash.stack);
-    finding.mark(
-        context
-            .sources
-            .label(crash.stack.user_location(), &[], "it was here"),
-    );
+    let site = crash.stack.user_location();
+    finding.mark(context.sources.label(site, &[], "it was here"));
     if let Trigger::Memory {
         access,
         address,
@@ -42,34 +40,23 @@ pub(crate) fn describe(context: &Context, crash: &Crash) -> Finding {
             whereabouts(place)
         ));
     }
-    if let Some((name, value)) = crash
-        .pointer
-        .as_ref()
-        .and_then(|pointer| pointer.name.as_ref().zip(pointer.value))
+    if let Some(pointer) = &crash.pointer
+        && let (Some(name), Some(value)) = (&pointer.name, pointer.value)
     {
         finding.note(format!(
             "it got there through `{name}`, which holds {value:#x}"
         ));
     }
-    finding.notes.extend(
-        crash
-            .abort_message
-            .as_ref()
-            .map(|message| format!("the C library said: {message}")),
-    );
-    if let Some(call) = crash.call.as_ref().filter(|_| {
-        crash
-            .pointer
-            .as_ref()
-            .is_none_or(|it| it.passed_to.is_none())
-    }) {
+    circumstances::note_abort_message(&mut finding, crash);
+    // Where the call was given the bad pointer, every crash's notes say so.
+    if let Some(call) = &crash.call
+        && circumstances::passed_to(crash).is_none()
+    {
         finding.note(format!("the program was inside {}", words::call(call)));
     }
     if let Some(failure) = context.process.failures.first() {
-        let (call, reason) = (
-            &failure.call,
-            cuda_errors::reason(failure, &context.process.driver),
-        );
+        let call = &failure.call;
+        let reason = cuda_errors::reason(failure, &context.process.driver);
         finding.note(format!(
             "earlier, {}{} had failed: {reason}",
             words::call(call),
@@ -79,29 +66,33 @@ pub(crate) fn describe(context: &Context, crash: &Crash) -> Finding {
     finding
 }
 
+pub(crate) fn in_kernel(scene: &Scene) -> Finding {
+    let message = format!("{} went wrong, and cuwhy can't tell why", scene.kernel());
+    let mut finding = scene.finding(Kind::UnexplainedCrash, message);
+    finding.mark(scene.site_label_on("", "it was here"));
+    finding
+}
+
 fn whereabouts(place: &Place) -> String {
     match place {
         Place::Block { block, offset } => {
-            let freed = block
-                .freed
-                .as_ref()
-                .map(|stack| format!(", freed{}", words::at(stack)));
-            format!(
-                "is {} into {}{}",
+            let mut text = format!(
+                "is {} into {}",
                 plural(*offset, "byte"),
-                words::block(block),
-                freed.unwrap_or_default()
-            )
+                words::block(block)
+            );
+            if let Some(freed) = &block.freed {
+                text += &format!(", freed{}", words::at(freed));
+            }
+            text
         }
         Place::Variable { variable, offset } => {
             format!("is {} into `{}`", plural(*offset, "byte"), variable.name)
         }
-        Place::Frame { function, .. } => {
-            format!(
-                "is in the stack frame of {}",
-                quoted(function.as_deref(), "a function")
-            )
-        }
+        Place::Frame { function, .. } => format!(
+            "is in the stack frame of {}",
+            quoted(function.as_deref(), "a function")
+        ),
         Place::Mapping {
             writable: false, ..
         } => "is in read-only memory".into(),

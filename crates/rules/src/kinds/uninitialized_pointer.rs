@@ -1,9 +1,11 @@
+use cuwhy_cuda::Address;
+use cuwhy_evidence::mistakes::{Buffer, Certainty, FlatBlockAsRows, UnsetPointer};
 use cuwhy_evidence::{Crash, Memory, Origin, Place, Pointer, Table, Trigger, Variable};
 
-use crate::diagnosis::Context;
-use crate::source::root_of;
-use crate::words::{self, number, quoted};
-use crate::{Finding, Kind, Repair, circumstances};
+use crate::context::RunContext;
+use crate::source::{Sources, root_of};
+use crate::words::{self, number, plural, quoted};
+use crate::{Finding, Kind, Repair, usage};
 
 pub(super) const EXPLANATION: &str = "\
 A pointer was used before anything was stored in it.
@@ -20,185 +22,201 @@ work out the index. That is also the layout that cudaMemcpy and kernels need:
     int *grid = (int *)malloc(rows * columns * sizeof(int));
     grid[y * columns + x] = 1;";
 
-pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
+pub(super) fn word_unset(sources: &Sources, facts: &UnsetPointer) -> Finding {
+    let block = facts
+        .holder
+        .as_ref()
+        .filter(|holder| holder.allocator().is_some());
+    let otherwise = if block.is_some() {
+        "a pointer in a block"
+    } else {
+        "a local pointer"
+    };
+    let message = format!(
+        "{} is used, and {}nothing has been stored in it",
+        quoted(facts.name.as_deref(), otherwise),
+        words::probably(facts.certainty)
+    );
+    let mut finding = Finding::unplaced(Kind::UninitializedPointer, message);
+    if let Some(holder) = &facts.holder {
+        let text = if block.is_some() {
+            "this leaves the block's old contents in it"
+        } else {
+            "declared here, with no value"
+        };
+        finding.blame(sources.buffer_label(holder, text));
+    }
+    finding.mark(sources.used_here(&facts.usage));
+    if let Some(value) = facts.value {
+        let reason = if block.is_some() {
+            "is no address"
+        } else {
+            "was left on the stack by earlier code"
+        };
+        finding.note(format!("it holds {value:#x}, which {reason}"));
+    }
+    finding.helped(match facts.certainty {
+        Certainty::Certain => "point it at memory before using it; a function can set it only if it is given its address",
+        Certainty::Probable => "set it on every path before it is used; if that is so, look for a write that overruns into it",
+    })
+}
+
+pub(super) fn word_flat_block(sources: &Sources, facts: &FlatBlockAsRows) -> Finding {
+    let FlatBlockAsRows { usage, table, .. } = facts;
+    let name = table.name.as_deref();
+    let subject = quoted(name, "a block");
+    let probably = words::probably(facts.certainty);
+    let message = format!(
+        "{subject} is used as a table of row pointers, and {probably}none were ever stored in it"
+    );
+    let mut finding = Finding::unplaced(Kind::UninitializedPointer, message);
+
+    let size = table
+        .size
+        .map(|size| format!(" of {}", words::bytes(size)))
+        .unwrap_or_default();
+    finding.blame(sources.buffer_label(
+        table,
+        format!("this makes one flat block{size}, with no rows"),
+    ));
+    // The pointer is either one of the table's words, or the table under another name.
+    let (word, alias) = match usage.pointer.written() {
+        Some(pointer) if pointer.contains('[') => (Some(pointer), None),
+        pointer => (None, pointer),
+    };
+    let mut text = format!(
+        "this reads {} as a row's address",
+        quoted(word, "a word of the block")
+    );
+    if let Some(value) = facts.value {
+        text += &format!(", and gets {value:#x}");
+    }
+    let names = [name, usage.pointer.written()].map(|name| root_of(name.unwrap_or_default()));
+    finding.mark(sources.label(usage.line.as_ref(), &names, text));
+    finding.note(format!("{subject} points to {}", words::buffer(table)));
+
+    if let (Some(name), Some(used_at)) = (name, usage.line.clone()) {
+        finding.repairs.push(Repair::ToRows {
+            name: name.into(),
+            used_at,
+        });
+    }
+    finding.helped(format!(
+        "make it a pointer to rows of a fixed length, or give it one `*` less and write `{}[y * width + x]`",
+        alias.or(name).unwrap_or("grid")
+    ))
+}
+
+pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     let (Trigger::Memory { .. }, Some(pointer)) = (&crash.trigger, &crash.pointer) else {
         return None;
     };
-    match &pointer.origin {
-        Origin::Unset(variable) => Some(never_set(context, crash, pointer, variable.as_ref())),
-        Origin::Element(table) => flat_block(context, crash, pointer, table)
-            .or_else(|| unset_member(context, crash, pointer, table)),
-        _ => None,
-    }
+    let sources = context.sources;
+    let finding = match &pointer.origin {
+        Origin::Unset(variable) => never_set(sources, crash, pointer, variable.as_ref()),
+        Origin::Element(table) => flat_block(sources, crash, pointer, table)
+            .or_else(|| unset_member(sources, crash, pointer, table))?,
+        _ => return None,
+    };
+    Some(finding.seen_at(&crash.stack))
 }
 
 fn never_set(
-    context: &Context,
+    sources: &Sources,
     crash: &Crash,
     pointer: &Pointer,
     variable: Option<&Variable>,
 ) -> Finding {
-    let name = variable
-        .filter(|it| it.is_pointer)
-        .map(|it| it.name.as_str())
-        .or(pointer.name.as_deref());
-    let message = format!(
-        "{} is used, and nothing has been stored in it",
-        quoted(name, "a local pointer")
-    );
-    let mut finding = Finding::new(Kind::UninitializedPointer, message, &crash.stack);
-    if let Some(variable) = variable {
-        finding.blame(context.sources.label(
-            variable.declared.as_ref(),
-            &[&variable.name],
-            "declared here, with no value",
-        ));
-    }
-    let text = format!("the CPU {} through it here", circumstances::verb(crash));
-    finding.mark(context.sources.label(
-        crash.stack.user_location(),
-        &[root_of(pointer.name.as_deref().unwrap_or_default())],
-        text,
-    ));
-    finding.notes.extend(
-        pointer.value.map(|value| {
-            format!("it holds {value:#x}, which was left on the stack by earlier code")
-        }),
-    );
-    finding.helped(
-        "point it at memory before using it; a function can set it only if it is given its address",
-    )
+    let name = match variable {
+        Some(variable) if variable.is_pointer => Some(variable.name.clone()),
+        _ => pointer.name.clone(),
+    };
+    let facts = UnsetPointer {
+        name,
+        usage: usage::of_crash(crash),
+        holder: variable.map(Buffer::of_variable),
+        value: pointer.value.map(Address),
+        certainty: Certainty::Certain,
+    };
+    word_unset(sources, &facts)
 }
 
 /// `malloc` and `new` leave old bytes in a block, and these are no address.
 fn unset_member(
-    context: &Context,
+    sources: &Sources,
     crash: &Crash,
     pointer: &Pointer,
     table: &Table,
 ) -> Option<Finding> {
-    let block = Some(&table.block).filter(|it| {
-        ["malloc", "new", "realloc"].contains(&it.allocator.as_str()) && it.freed.is_none()
-    })?;
-    let is_inside = table
-        .offset
-        .is_some_and(|offset| (0..block.size).contains(&(offset as u64)));
-    let is_blank = pointer.value == Some(0) && crash.is_virtual_call && block.allocator != "new";
-    let is_junk =
-        pointer.value.is_some_and(|value| value != 0) && pointer.target == Place::Unmapped;
-    if !is_inside || !is_blank && !is_junk {
+    let block = &table.block;
+    let leaves_old_bytes = ["malloc", "new", "realloc"].contains(&block.allocator.as_str());
+    let offset = table.offset? as u64;
+    if !leaves_old_bytes || block.freed.is_some() || offset >= block.size {
         return None;
     }
-    let name = quoted(
-        pointer.name.as_deref().filter(|_| !crash.is_virtual_call),
-        "a pointer in a block",
-    );
-    let message = match crash.is_virtual_call && block.allocator != "new" {
-        true => {
-            "a virtual function is called on an object whose constructor probably never ran".into()
-        }
-        false => {
-            format!(
-                "{name} holds {:#x}, which is no address: probably nothing was ever stored in it",
-                pointer.value?
-            )
-        }
+    let lacks_constructor = crash.is_virtual_call && block.allocator != "new";
+    let is_suspect = match pointer.value? {
+        0 => lacks_constructor,
+        _ => pointer.target == Place::Unmapped,
     };
-    let mut finding = Finding::new(Kind::UninitializedPointer, message, &crash.stack);
-    finding.blame(context.sources.label(
-        block.allocated.user_location(),
-        &[&block.allocator],
-        "this leaves the block's old contents in it",
-    ));
-    finding.mark(context.sources.label(
-        crash.stack.user_location(),
-        &[root_of(pointer.name.as_deref().unwrap_or_default())],
-        "used here",
-    ));
+    if !is_suspect {
+        return None;
+    }
+    let facts = UnsetPointer {
+        // The pointer to a table of virtual functions has no name that the user knows.
+        name: if crash.is_virtual_call {
+            None
+        } else {
+            pointer.name.clone()
+        },
+        usage: usage::of_crash(crash),
+        holder: Some(Buffer::of_block(block, None)),
+        value: pointer.value.map(Address),
+        certainty: Certainty::Probable,
+    };
+    let mut finding = word_unset(sources, &facts);
+    if lacks_constructor {
+        finding.message =
+            "a virtual function is called on an object whose constructor probably never ran".into();
+    }
     finding.note(format!(
         "it is {} into {}",
-        words::plural(table.offset? as u64, "byte"),
+        plural(offset, "byte"),
         words::block(block)
     ));
-    Some(
-        finding.helped("set it on every path before it is used; if that is so, look for a write that overruns into it"),
-    )
+    Some(finding)
 }
 
 /// A block in which no word is a pointer, used as a table of pointers.
 fn flat_block(
-    context: &Context,
+    sources: &Sources,
     crash: &Crash,
     pointer: &Pointer,
     table: &Table,
 ) -> Option<Finding> {
     let block = &table.block;
     // Without types, a struct with a null member looks the same, so only a block that is large and not cleared counts.
-    let is_likely = table.words >= 16 && block.allocator != "calloc" && table.is_indexed;
-    if table.live_pointers > 0
-        || table.words < 2
-        || block.memory == Memory::Device
-        || block.freed.is_some()
-        || !table.holds_rows.unwrap_or(is_likely)
-    {
+    let looks_like_rows = table.words >= 16 && block.allocator != "calloc" && table.is_indexed;
+    let holds_no_pointer = table.live_pointers == 0 && table.words >= 2;
+    let is_usable = block.memory != Memory::Device && block.freed.is_none();
+    if !holds_no_pointer || !is_usable || !table.holds_rows.unwrap_or(looks_like_rows) {
         return None;
     }
-    let name = table.name.as_deref();
-    let (subject, probably) = (
-        quoted(name, "a block"),
-        if table.holds_rows.is_some() {
-            ""
-        } else {
-            "probably "
-        },
-    );
-    let message = format!(
-        "{subject} is used as a table of row pointers, and {probably}none were ever stored in it"
-    );
-    let mut finding = Finding::new(Kind::UninitializedPointer, message, &crash.stack);
-    let text = format!(
-        "this makes one flat block of {}, with no rows",
-        words::plural(block.size, "byte")
-    );
-    finding.blame(context.sources.label(
-        block.allocated.user_location(),
-        &[&block.allocator],
-        text,
-    ));
-    let value = pointer
-        .value
-        .map(|value| format!(", and gets {value:#x}"))
-        .unwrap_or_default();
-    let text = format!(
-        "this reads {} as a row's address{value}",
-        quoted(pointer.name.as_deref(), "a word of the block")
-    );
-    finding.mark(context.sources.label(
-        crash.stack.user_location(),
-        &[root_of(name.unwrap_or_default())],
-        text,
-    ));
-    finding.note(format!("{subject} points to {}", words::block(block)));
+    let facts = FlatBlockAsRows {
+        usage: usage::of_crash(crash),
+        table: Buffer::of_block(block, table.name.as_deref()),
+        value: pointer.value.map(Address),
+        certainty: Certainty::certain_if(table.holds_rows.is_some()),
+    };
+    let mut finding = word_flat_block(sources, &facts);
     finding.note(format!(
         "none of the {} pointer-sized values that were looked at in it is the address of a live block",
         number(table.words)
     ));
-    if let Some((name, of_type)) = name.zip(table.type_name.as_ref()) {
+    if let (Some(name), Some(of_type)) = (&table.name, &table.type_name) {
         finding.note(format!(
             "its type is `{of_type}`, so `{name}[y][x]` first reads a pointer from `{name}[y]` and then follows it"
         ));
     }
-    if let Some((name, used_at)) = name.zip(finding.site.clone()) {
-        finding.repair(
-            context.sources,
-            &Repair::ToRows {
-                name: name.into(),
-                used_at,
-            },
-        );
-    }
-    let name = name.unwrap_or("grid");
-    Some(finding.helped(format!(
-        "make it a pointer to rows of a fixed length, or give it one `*` less and write `{name}[y * width + x]`"
-    )))
+    Some(finding)
 }

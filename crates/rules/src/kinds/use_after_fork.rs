@@ -1,8 +1,10 @@
+use cuwhy_cuda::Error;
+use cuwhy_evidence::mistakes::CallSite;
 use cuwhy_evidence::{Crash, Failure, Memory, Stack, Trigger};
 
 use super::ignored_failure;
-use crate::diagnosis::Context;
-use crate::{Finding, Kind, circumstances, words};
+use crate::context::RunContext;
+use crate::{Finding, Kind, cuda_errors, usage, words};
 
 pub(super) const EXPLANATION: &str = "\
 A forked process used CUDA, which its parent had already started.
@@ -15,75 +17,56 @@ fails, and the parent's pinned and managed memory is not there.
 
 Fork before the first CUDA call, or let the child exec a program. In Python, use the \"spawn\" start method.";
 
-const NOT_INITIALISED: u32 = 3;
-
-pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> {
+pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Finding> {
+    let (call, error) = (&failure.call, failure.error());
+    let matters = context.matters(failure) || context.ended_badly;
+    if error != Error::InitializationError || !matters {
+        return None;
+    }
     let message = format!(
         "{} fails in a process that was forked after CUDA had started",
-        words::call(&failure.call)
+        words::call(call)
     );
-    let mut finding = describe(context, message, &failure.call.stack).filter(|_| {
-        failure.error() == NOT_INITIALISED && (context.matters(failure) || context.ended_badly)
-    })?;
-    finding.mark(context.sources.label(
-        failure.call.stack.user_location(),
-        &[&failure.call.function],
-        "so this returned cudaErrorInitializationError",
-    ));
+    let mut finding = describe(context, message, &call.stack)?;
+    let text = format!("so this returned {}", cuda_errors::name(error));
+    finding.mark(context.sources.call_label(&CallSite::of_call(call), text));
     Some(finding)
 }
 
-pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
+pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     let Trigger::Memory { place, .. } = &crash.trigger else {
         return None;
     };
-    let mut finding = match place
-        .live_block()
-        .filter(|block| matches!(block.memory, Memory::Pinned | Memory::Managed))
-    {
-        Some(block) => {
+    let mut finding = match place.live_block().map(|block| block.memory) {
+        Some(memory @ (Memory::Pinned | Memory::Managed)) => {
             let message = format!(
                 "a forked process {} its parent's {}, which a child does not get",
-                circumstances::verb(crash),
-                words::memory(block.memory)
+                usage::verb(&usage::of_crash(crash)),
+                words::memory(memory)
             );
             describe(context, message, &crash.stack)?
         }
-        None => {
+        _ => {
             let (failure, _) = ignored_failure::behind(context, crash)?;
-            let Finding {
-                site,
-                function,
-                stack,
-                ..
-            } = Finding::new(Kind::UseAfterFork, String::new(), &crash.stack);
-            Finding {
-                site,
-                function,
-                stack,
-                ..rejected(context, failure)?
-            }
+            rejected(context, failure)?.seen_at(&crash.stack)
         }
     };
-    finding.mark(
-        context
-            .sources
-            .label(crash.stack.user_location(), &[], "the child died here"),
-    );
+    let site = crash.stack.user_location();
+    finding.mark(context.sources.label(site, &[], "the child died here"));
     Some(finding)
 }
 
-fn describe(context: &Context, message: String, stack: &Stack) -> Option<Finding> {
-    let (fork, mut finding) = (
-        context.process.fork.as_ref()?,
-        Finding::new(Kind::UseAfterFork, message, stack),
-    );
-    finding.blame(context.sources.label(
+/// `None` unless the process was forked from one that had used CUDA.
+fn describe(context: &RunContext, message: String, stack: &Stack) -> Option<Finding> {
+    let fork = context.process.fork.as_ref()?;
+    let sources = context.sources;
+    let mut finding = Finding::new(Kind::UseAfterFork, message, stack);
+    finding.blame(sources.label(
         fork.at.user_location(),
         &["fork"],
         "the child is made here, and can't use CUDA",
     ));
-    finding.mark(context.sources.label(
+    finding.mark(sources.label(
         fork.first_call.user_location(),
         &[],
         "this had started CUDA in the parent",

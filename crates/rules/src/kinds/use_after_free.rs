@@ -1,12 +1,14 @@
-use cuwhy_evidence::{
-    Block, Call, Crash, Failure, Object, ObjectKind, Origin, Place, Role, Stack, Trigger,
+use cuwhy_cuda::Error;
+use cuwhy_evidence::mistakes::{
+    Actor, Buffer, CallSite, PastRelease, PointerName, Spot, Usage, UseAfterFree,
 };
+use cuwhy_evidence::{Block, Call, Crash, Failure, ObjectKind, Origin, Place, Role, Trigger};
 
-use crate::diagnosis::Context;
+use crate::context::RunContext;
 use crate::kernel::Scene;
-use crate::source::root_of;
+use crate::source::Sources;
 use crate::words::{self, quoted};
-use crate::{Finding, Kind, circumstances, cuda_errors};
+use crate::{Finding, Kind, LifeStep, Picture, cuda_errors, functions, usage};
 
 pub(super) const EXPLANATION: &str = "\
 Memory, a stream or an event was used after it had been released.
@@ -24,226 +26,162 @@ cudaDeviceReset releases everything: device, pinned and managed memory, streams 
 A captured graph keeps the pointers that its kernels had at the time of capture. After replacing a buffer,
 capture the graph again.";
 
-const RELEASES: [&str; 7] = [
-    "cudaFree",
-    "cudaFreeHost",
-    "cudaFreeAsync",
-    "cudaDeviceReset",
-    "free",
-    "delete",
-    "realloc",
-];
-
-fn freed(place: &Place) -> Option<&Block> {
-    if let Place::Block {
-        block: block @ Block { freed: Some(_), .. },
-        ..
-    } = place
-    {
-        Some(block)
+pub(super) fn word(sources: &Sources, facts: &UseAfterFree) -> Finding {
+    let usage = &facts.usage;
+    let deed = if facts.reads_a_pointer {
+        let block = quoted(usage.pointer.written(), "a block");
+        format!("{} reads a pointer out of {block}", usage::actor(usage))
     } else {
-        None
+        usage::deed(usage)
+    };
+    let mut finding = Finding::unplaced(
+        Kind::UseAfterFree,
+        format!("{deed}, whose memory has been freed"),
+    );
+    finding.mark(sources.usage_label(usage, "used here afterwards"));
+    finding.advise("release it only after its last use, and update every copy of the pointer when you replace it");
+
+    let Some((buffer, release)) = &facts.history else {
+        if let Actor::Kernel(_) = usage.actor {
+            finding.note("it came from a kernel's `malloc`, and a kernel has freed it");
+        }
+        return finding;
+    };
+    if release.function.as_deref().is_some_and(functions::is_reset) {
+        finding.blame(sources.release_label(release, "this releases all of CUDA's memory"));
+        finding.advise("reset the device only at the very end, or not at all");
+    } else {
+        finding.blame(sources.release_label(release, "released here"));
+    }
+    finding.mark(sources.made_here(buffer));
+    finding.note(words::history(buffer, release));
+    let steps = [
+        (LifeStep::Released, &release.spot.line),
+        (LifeStep::Used, &usage.line),
+    ];
+    finding.pictures.push(Picture::life(buffer, &steps));
+    finding
+}
+
+/// `None` for a live block.
+fn facts_of(block: &Block, usage: Usage) -> Option<UseAfterFree> {
+    let buffer = Buffer::of_block(block, usage.pointer.written());
+    Some(UseAfterFree {
+        history: Some((buffer, PastRelease::of_block(block)?)),
+        usage,
+        reads_a_pointer: false,
+    })
+}
+
+fn block_at(place: &Place) -> Option<&Block> {
+    match place {
+        Place::Block { block, .. } => Some(block),
+        _ => None,
     }
 }
 
-pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
-    if let Some(finding) = crash
-        .call
-        .as_ref()
-        .and_then(|call| stale_handle(context, call))
+pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
+    if let Some(call) = &crash.call
+        && let Some(finding) = stale_handle(context.sources, call)
     {
         return Some(finding);
     }
-    let (Trigger::Memory { place, .. }, pointer) = (&crash.trigger, crash.pointer.as_ref()) else {
+    let Trigger::Memory { place, .. } = &crash.trigger else {
         return None;
     };
-    let (verb, name) = (
-        circumstances::verb(crash),
-        pointer.and_then(|it| it.name.as_deref()),
-    );
-    if let Some(Origin::Element(table)) = pointer
-        .map(|it| &it.origin)
-        .filter(|_| place.live_block().is_none())
-        && table.block.freed.is_some()
-    {
-        let message = format!(
-            "the CPU reads a pointer out of {}, whose memory has been released",
-            quoted(table.name.as_deref(), "a block")
-        );
-        return describe(
-            context,
-            message,
-            &crash.stack,
-            &table.block,
-            table.name.as_deref(),
-        );
-    }
-    // A wild index from a live block may land in a freed one.
-    let block = match pointer.filter(|it| it.value.is_some()) {
-        Some(pointer) => freed(&pointer.target)?,
-        None => freed(place).filter(|_| crash.block_before.is_none())?,
+    let mut usage = usage::of_crash(crash);
+    let facts = match &crash.pointer {
+        Some(pointer)
+            if let Origin::Element(table) = &pointer.origin
+                && table.block.freed.is_some()
+                && place.live_block().is_none() =>
+        {
+            usage.pointer = PointerName::of(table.name.as_deref());
+            UseAfterFree {
+                reads_a_pointer: true,
+                ..facts_of(&table.block, usage)?
+            }
+        }
+        // A wild index from a live block may land in a freed one, so the pointer's own block counts.
+        Some(pointer) if pointer.value.is_some() => facts_of(block_at(&pointer.target)?, usage)?,
+        _ if crash.block_before.is_none() => facts_of(block_at(place)?, usage)?,
+        _ => return None,
     };
-    describe(
-        context,
-        format!(
-            "the CPU {verb} through {}, whose memory has been released",
-            quoted(name, "a pointer")
-        ),
-        &crash.stack,
-        block,
-        name,
-    )
+    Some(word(context.sources, &facts).seen_at(&crash.stack))
 }
 
-pub(crate) fn rejected(context: &Context, failure: &Failure) -> Option<Finding> {
-    let (call, error) = (&failure.call, failure.error());
-    let of_block = || {
-        let operand = call
-            .operands
-            .iter()
-            .find(|it| freed(&it.place).is_some() && call.role == Role::Transfer)?;
-        let message = format!(
-            "`{}` is given {}, whose memory has been released",
-            call.function,
-            quoted(operand.name.as_deref(), "a pointer")
-        );
-        describe(
-            context,
-            message,
-            &call.stack,
-            freed(&operand.place)?,
-            operand.name.as_deref(),
-        )
-    };
+pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Finding> {
+    let call = &failure.call;
+    let fits = matches!(
+        failure.error(),
+        Error::InvalidValue
+            | Error::DeviceUninitialized
+            | Error::InvalidResourceHandle
+            | Error::ContextIsDestroyed
+    );
     // Destroying what a reset has taken is common at exit, and harms nothing.
-    let is_tidying = call.function.contains("Destroy") && !context.ended_badly;
-    let mut finding = stale_handle(context, call).or_else(of_block).filter(|_| {
-        matches!(error, 1 | 201 | 400 | 709) && context.matters(failure) && !is_tidying
-    })?;
-    finding.note(format!(
-        "`{}` returned {}, and did nothing",
-        call.function,
-        cuda_errors::name(error)
-    ));
+    let is_tidying = functions::only_tidies(&call.function) && !context.ended_badly;
+    if !fits || !context.matters(failure) || is_tidying {
+        return None;
+    }
+    let mut finding =
+        stale_handle(context.sources, call).or_else(|| freed_operand(context.sources, call))?;
+    finding.note(cuda_errors::refusal(failure, "did nothing"));
     Some(finding)
 }
 
-fn describe(
-    context: &Context,
-    message: String,
-    stack: &Stack,
-    block: &Block,
-    name: Option<&str>,
-) -> Option<Finding> {
-    let (sources, freed) = (context.sources, block.freed.as_ref()?);
-    let by_reset = block
-        .freed_by
-        .as_ref()
-        .is_some_and(|it| it.contains("Reset"));
-    let mut finding = Finding::new(Kind::UseAfterFree, message, stack);
-    finding.blame(sources.label(
-        freed.user_location(),
-        &RELEASES,
-        if by_reset {
-            "this releases all of CUDA's memory"
-        } else {
-            "released here"
-        },
-    ));
-    finding.mark(sources.label(
-        stack.user_location(),
-        &[root_of(name.unwrap_or_default())],
-        "used here afterwards",
-    ));
-    finding.mark(sources.label(
-        block.allocated.user_location(),
-        &[&block.allocator],
-        "allocated here",
-    ));
-    finding.note(format!(
-        "it pointed to {}, which were released{}",
-        words::block(block),
-        words::at(freed)
-    ));
-    Some(finding.helped(if by_reset {
-        "reset the device only at the very end, or not at all"
-    } else {
-        "release it only after its last use"
-    }))
+fn freed_operand(sources: &Sources, call: &Call) -> Option<Finding> {
+    if call.role != Role::Transfer {
+        return None;
+    }
+    let mut operands = call.operands.iter();
+    let facts = operands.find_map(|operand| {
+        facts_of(block_at(&operand.place)?, usage::of_operand(call, operand))
+    })?;
+    Some(word(sources, &facts).seen_at(&call.stack))
 }
 
-fn stale_handle(context: &Context, call: &Call) -> Option<Finding> {
-    let (sources, handle) = (context.sources, call.stale_handle.as_ref()?);
-    let (noun, how) = (
-        &handle.noun,
-        if handle.by_reset {
-            "was lost in a reset of the device"
-        } else {
-            "has been destroyed"
-        },
-    );
-    let mut finding = Finding::new(
-        Kind::UseAfterFree,
-        format!("the {noun} that {} is given {how}", words::call(call)),
-        &call.stack,
-    );
-    finding.blame(sources.label(
-        handle.ended.user_location(),
-        &["cudaDeviceReset"],
-        format!("this destroys the {noun}"),
-    ));
-    finding.mark(sources.label(
-        call.stack.user_location(),
-        &[&call.function],
-        "used here afterwards",
-    ));
-    finding.mark(sources.label(handle.created.user_location(), &[], "created here"));
-    Some(finding.helped(if handle.by_reset {
-        format!("create the {noun} again after the reset")
+fn stale_handle(sources: &Sources, call: &Call) -> Option<Finding> {
+    let handle = call.stale_handle.as_ref()?;
+    let noun = &handle.noun;
+    let (fate, help) = if handle.by_reset {
+        (
+            "was lost in a reset of the device",
+            format!("create the {noun} again after the reset"),
+        )
     } else {
-        "destroy it only after its last use".into()
-    }))
+        (
+            "has been destroyed",
+            "destroy it only after its last use".into(),
+        )
+    };
+    let message = format!("the {noun} that {} is given {fate}", words::call(call));
+    let mut finding = Finding::new(Kind::UseAfterFree, message, &call.stack);
+    let end = PastRelease {
+        function: None,
+        spot: Spot::of_stack(&handle.ended),
+    };
+    finding.blame(sources.release_label(&end, format!("this destroys the {noun}")));
+    finding.mark(sources.call_label(&CallSite::of_call(call), "used here afterwards"));
+    finding.mark(sources.label(handle.created.user_location(), &[], "created here"));
+    Some(finding.helped(help))
 }
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let access = scene.access()?;
-    let mut finding = scene.finding(
-        Kind::UseAfterFree,
-        format!(
-            "{} {}, whose memory has been freed",
-            scene.does(),
-            scene.pointer()
-        ),
-    );
-    let sources = scene.context.sources;
-    match (&access.object, &access.place) {
-        (
-            Some(Object {
-                kind: ObjectKind::FreedHeap,
-                ..
-            }),
-            _,
-        ) => finding.note("it came from a kernel's `malloc`, and a kernel has freed it"),
-        (None, Place::Block { block, .. }) => {
-            let freed = block.freed.as_ref()?;
-            finding.blame(sources.label(freed.user_location(), &RELEASES, "freed here"));
-            finding.mark(scene.site_label("used here afterwards"));
-            finding.mark(sources.label(
-                block.allocated.user_location(),
-                &[&block.allocator],
-                "allocated here",
-            ));
-            finding.note(format!(
-                "it pointed to {}, which were freed{}",
-                words::block(block),
-                words::at(freed)
-            ));
-        }
-        _ => return None,
+    let usage = scene.usage();
+    let facts = match &access.object {
+        Some(object) if object.kind == ObjectKind::FreedHeap => UseAfterFree {
+            usage,
+            history: None,
+            reads_a_pointer: false,
+        },
+        Some(_) => return None,
+        None => facts_of(block_at(&access.place)?, usage)?,
+    };
+    let mut finding = word(scene.context.sources, &facts).seen_at(&scene.stack);
+    if scene.fault.launch.is_from_graph {
+        finding.advise("a graph keeps the pointers that it was built with: keep the memory, or capture the graph again");
     }
-    finding.mark(scene.site_label("used here afterwards"));
-    Some(finding.helped(match scene.fault.launch.is_from_graph {
-        true => "a graph keeps the pointers that it was built with: keep the memory, or capture the graph again",
-        false => "free it only after its last use, and update every copy of the pointer when you replace it",
-    }))
+    Some(finding)
 }

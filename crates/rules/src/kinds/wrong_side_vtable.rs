@@ -1,7 +1,8 @@
-use cuwhy_evidence::{Crash, Memory, Origin, Place, Trigger};
+use cuwhy_evidence::{Crash, Location, Memory, Origin, Place, Trigger};
 
-use crate::diagnosis::Context;
-use crate::{Finding, Kind, source, words};
+use crate::context::RunContext;
+use crate::source::{self, Sources};
+use crate::{Finding, Kind, words};
 
 pub(super) const EXPLANATION: &str = "\
 The CPU called a virtual function of an object that a kernel constructed.
@@ -14,64 +15,63 @@ their own table, and neither can use the other's, even if the object itself is i
 
 Construct one object on each side, or use a plain function and a tag in place of virtual functions.";
 
-pub(crate) fn explain(context: &Context, crash: &Crash) -> Option<Finding> {
-    let (pointer, Trigger::Memory { place, .. }) = (crash.pointer.as_ref()?, &crash.trigger) else {
+pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
+    let pointer = crash.pointer.as_ref()?;
+    let (Trigger::Memory { place, .. }, Origin::Element(object)) =
+        (&crash.trigger, &pointer.origin)
+    else {
         return None;
     };
+    if !crash.is_virtual_call || object.block.freed.is_some() {
+        return None;
+    }
     let is_on_the_gpu = *place == Place::Reserved
         || place
             .live_block()
             .is_some_and(|block| block.memory == Memory::Device);
-    let Origin::Element(object) = &pointer.origin else {
-        return None;
-    };
     // On some GPUs the address of the table is one that means nothing to the CPU.
-    let is_shared = matches!(object.block.memory, Memory::Managed | Memory::Pinned)
-        && crash.launches > 0
-        && pointer.value != Some(0);
-    if !crash.is_virtual_call || object.block.freed.is_some() || !is_on_the_gpu && !is_shared {
+    let is_shared = matches!(object.block.memory, Memory::Managed | Memory::Pinned);
+    let may_be_a_kernels = is_shared && crash.launches > 0 && pointer.value != Some(0);
+    if !is_on_the_gpu && !may_be_a_kernels {
         return None;
     }
+
     let probably = if is_on_the_gpu { "" } else { "probably " };
-    let mut finding = Finding::new(
-        Kind::WrongSideVtable,
-        format!(
-            "the CPU calls a virtual function of an object that was {probably}constructed on the GPU"
-        ),
-        &crash.stack,
+    let message = format!(
+        "the CPU calls a virtual function of an object that was {probably}constructed on the GPU"
     );
+    let mut finding = Finding::new(Kind::WrongSideVtable, message, &crash.stack);
     let sources = context.sources;
-    let constructs = |(at, code): &(_, &str)| {
-        let opening = sources
-            .above(at)
-            .find(|(_, code)| code.starts_with(source::is_word_character));
-        let is_on_device = opening
-            .is_some_and(|(_, code)| code.contains("__global__") || code.contains("__device__"));
-        source::find(code, "new").is_some_and(|span| code[span.end..].trim_start().starts_with('('))
-            && is_on_device
-    };
-    let candidates: Vec<_> = sources
-        .everywhere()
-        .filter(|(_, code)| code.contains("new"))
-        .filter(constructs)
-        .take(2)
-        .collect();
-    let call = sources.label(
+    let text = "this gives the object the GPU's table of virtual functions";
+    finding.mark(sources.label(only_construction(sources).as_ref(), &["new"], text));
+    finding.mark(sources.label(
         crash.stack.user_location(),
         &[],
         "the CPU can't use the GPU's table",
-    );
-    match &candidates[..] {
-        [(at, _)] => finding.blame(sources.label(
-            Some(at),
-            &["new"],
-            "this gives the object the GPU's table of virtual functions",
-        )),
-        _ => finding.blame(call.clone()),
-    }
-    finding.mark(call);
+    ));
+    finding.blame_first_label();
     finding.note(format!("the object is in {}", words::block(&object.block)));
     Some(finding.helped(
         "call its virtual functions only in kernels, and construct another object for the CPU",
     ))
+}
+
+/// The line of device code with a placement `new`, if there is just one.
+fn only_construction(sources: &Sources) -> Option<Location> {
+    let is_placement = |code: &str| {
+        source::find(code, "new").is_some_and(|span| code[span.end..].trim_start().starts_with('('))
+    };
+    let is_on_device = |line: &Location| {
+        let opening = sources
+            .above(line)
+            .find(|(_, code)| code.starts_with(source::is_word_character));
+        opening.is_some_and(|(_, code)| code.contains("__global__") || code.contains("__device__"))
+    };
+    let mut candidates = sources
+        .everywhere()
+        .filter(|(line, code)| is_placement(code) && is_on_device(line));
+    match (candidates.next(), candidates.next()) {
+        (Some((line, _)), None) => Some(line),
+        _ => None,
+    }
 }
