@@ -6,13 +6,13 @@ use std::sync::atomic::AtomicBool;
 
 use cuwhy_ptx::ir::{PtxModule, PtxVariable};
 
-use crate::link::{FunctionId, Linker, SharedId};
+use crate::link::{FunctionId, ModuleLinker, SharedId};
 use crate::lower::lower;
 use crate::routine::Routine;
 
 #[derive(Default)]
 pub(crate) struct LoadedCode {
-    linker: Linker,
+    linker: ModuleLinker,
     /// By function.
     routines: Vec<OnceLock<Routine>>,
 }
@@ -42,7 +42,7 @@ impl LoadedCode {
         program
     }
 
-    pub(crate) fn linker(&self) -> &Linker {
+    pub(crate) fn linker(&self) -> &ModuleLinker {
         &self.linker
     }
 

@@ -50,7 +50,7 @@ struct LinkedModule {
 
 /// The modules of one binary.
 #[derive(Default)]
-struct LinkedProgram {
+struct LinkedBinary {
     modules: Vec<usize>,
     /// The names that all of them can see.
     names: SymbolTable,
@@ -62,8 +62,8 @@ struct FunctionPlace {
 }
 
 #[derive(Default)]
-pub(crate) struct Linker {
-    programs: Vec<LinkedProgram>,
+pub(crate) struct ModuleLinker {
+    programs: Vec<LinkedBinary>,
     modules: Vec<LinkedModule>,
     functions: Vec<FunctionPlace>,
 }
@@ -80,7 +80,7 @@ pub(crate) fn literal_bits(operand: &PtxOperand, is_wide: bool) -> Option<u64> {
     }
 }
 
-impl Linker {
+impl ModuleLinker {
     /// Links modules into one program, and returns its number. `place` gives each global variable
     /// its memory; if it fails, so does this.
     pub(crate) fn link(
@@ -89,7 +89,7 @@ impl Linker {
         mut place: impl FnMut(&PtxVariable) -> Option<u64>,
     ) -> Option<usize> {
         let program = self.programs.len();
-        self.programs.push(LinkedProgram::default());
+        self.programs.push(LinkedBinary::default());
         for module in modules {
             let mut linked = LinkedModule {
                 module,

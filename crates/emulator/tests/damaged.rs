@@ -22,52 +22,83 @@ fn the_undamaged_sample_runs() {
 
 #[test]
 fn deep_nesting_is_refused() {
-    for opening in ["{", "mov.b32 a, {", "mov.b32 a, -"] {
-        let text = format!(
-            ".entry main() {{ {opening}{}",
-            opening[opening.len() - 1..].repeat(100_000)
-        );
-        assert!(
-            matches!(run_main(&fatbin(text.as_bytes())).0, Step::Abandon(reason) if reason.contains("64 deep"))
-        );
+    for (start, opening) in [("", "{"), ("mov.b32 a, ", "{"), ("mov.b32 a, ", "-")] {
+        let text = format!(".entry main() {{ {start}{}", opening.repeat(100_000));
+        let (step, _) = run_main(&fatbin(text.as_bytes()));
+        assert!(matches!(step, Step::Abandon(reason) if reason.contains("64 deep")));
     }
 }
 
 /// A launch succeeds, is refused with one of CUDA's errors, or stops the run with a reason.
-fn is_an_answer(step: &Step) -> bool {
+fn is_answered(fatbin: &[u8]) -> bool {
+    let (step, _) = run_main(fatbin);
     match step {
-        Step::Return(error) => *error < 1000,
+        Step::Return(error) => error < 1000,
         Step::Abandon(reason) => !reason.is_empty(),
-        step => matches!(step, Step::EndRun),
+        Step::EndRun => true,
+        _ => false,
     }
 }
 
+/// Replaces one of the sample's words, with an odd one or else with another of its own.
+#[derive(Clone, Debug)]
+struct WordEdit {
+    target: Index,
+    source: Index,
+    odd_word: Option<&'static str>,
+}
+
+fn word_edit() -> impl Strategy<Value = WordEdit> {
+    let numbers = ["0", "3", "-1", "64", "4294967296", "9223372036854775807"];
+    let others = ["_", "b128", "u8", "f64", "pred", "v4", ""];
+    let odd_word = prop::option::weighted(0.3, select([&numbers[..], &others].concat()));
+    (any::<Index>(), any::<Index>(), odd_word).prop_map(|(target, source, odd_word)| WordEdit {
+        target,
+        source,
+        odd_word,
+    })
+}
+
+fn edited_sample(edits: &[WordEdit]) -> String {
+    let pieces = SAMPLE.split_inclusive([' ', ',', ';', '.', '[', ']', '+', '\n']);
+    let (mut words, marks): (Vec<_>, Vec<_>) =
+        pieces.map(|piece| piece.split_at(piece.len() - 1)).unzip();
+    let mut places: Vec<_> = (0..words.len()).collect();
+    places.retain(|&place| !words[place].is_empty());
+    for edit in edits {
+        let target = *edit.target.get(&places);
+        // A word is likeliest to still parse in the place of one that starts alike.
+        let mut alike: Vec<_> = places.iter().map(|&place| words[place]).collect();
+        alike.retain(|word| word.get(..1) == words[target].get(..1));
+        words[target] = edit.odd_word.unwrap_or(edit.source.get::<&str>(&alike));
+    }
+    let pairs = words.into_iter().zip(marks);
+    pairs.flat_map(|(word, mark)| [word, mark]).collect()
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), failure_persistence: None, cases: 4000, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(5),
+        failure_persistence: None,
+        cases: 4000,
+        ..Default::default()
+    })]
 
     #[test]
-    fn words_of_the_ptx_are_replaced(
-        edits in prop::collection::vec((any::<Index>(), any::<Index>(), prop::option::weighted(0.3, select(vec![
-            "0", "3", "-1", "64", "4294967296", "9223372036854775807", "_", "b128", "u8", "f64", "pred", "v4", "",
-        ]))), 1..4),
-    ) {
-        let mut pieces: Vec<_> = SAMPLE.split_inclusive([' ', ',', ';', '.', '[', ']', '+', '\n']).map(|it| it.split_at(it.len() - 1)).collect();
-        let words: Vec<_> = (0..pieces.len()).filter(|&index| !pieces[index].0.is_empty()).collect();
-        for (target, source, odd) in edits {
-            // A word is likeliest to still parse in the place of one that starts alike.
-            let target = *target.get(&words);
-            let alike: Vec<_> = words.iter().map(|&it| pieces[it].0).filter(|it| it.get(..1) == pieces[target].0.get(..1)).collect();
-            pieces[target].0 = odd.unwrap_or(alike[source.index(alike.len())]);
-        }
-        let text: String = pieces.into_iter().flat_map(|(word, mark)| [word, mark]).collect();
-        prop_assert!(is_an_answer(&run_main(&fatbin(text.as_bytes())).0));
+    fn words_of_the_ptx_are_replaced(edits in prop::collection::vec(word_edit(), 1..4)) {
+        prop_assert!(is_answered(&fatbin(edited_sample(&edits).as_bytes())));
     }
 
     #[test]
-    fn bytes_of_the_container_are_replaced(edits in prop::collection::vec((0..80usize, any::<u8>()), 1..4), kept in any::<Index>()) {
+    fn bytes_of_the_container_are_replaced(
+        edits in prop::collection::vec((0..80usize, any::<u8>()), 1..4),
+        kept in any::<Index>(),
+    ) {
         let mut bytes = fatbin(SAMPLE.as_bytes());
-        edits.into_iter().for_each(|(at, byte)| bytes[at] = byte);
+        for (position, byte) in edits {
+            bytes[position] = byte;
+        }
         bytes.truncate(kept.index(2 * bytes.len()));
-        prop_assert!(is_an_answer(&run_main(&bytes).0));
+        prop_assert!(is_answered(&bytes));
     }
 }

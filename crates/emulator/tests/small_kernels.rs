@@ -10,7 +10,7 @@ use cuwhy_evidence::{KernelFault, Problem};
 const HOST_TO_DEVICE: u64 = 1;
 const DEVICE_TO_HOST: u64 = 2;
 
-struct KernelRun {
+struct SmallKernelRun {
     step: Step,
     /// The buffer, if the kernel ended well.
     bytes: Vec<u8>,
@@ -18,7 +18,7 @@ struct KernelRun {
 }
 
 /// Runs a body in blocks of one thread. `buffer` points to a copy of the bytes.
-fn run(body: &str, blocks: u64, bytes: &[u8]) -> KernelRun {
+fn run(body: &str, blocks: u64, bytes: &[u8]) -> SmallKernelRun {
     let text = format!(
         ".version 8.0 .target sm_90 .address_size 64
         .visible .entry main(.param .u64 first) {{
@@ -37,7 +37,7 @@ fn run(body: &str, blocks: u64, bytes: &[u8]) -> KernelRun {
     program.call("cudaMemcpy", &[buffer, on_host, size, HOST_TO_DEVICE]);
     let step = program.launch(kernel, [blocks, 1, 0], &[buffer.to_le_bytes().into()]);
     program.call("cudaMemcpy", &[on_host, buffer, size, DEVICE_TO_HOST]);
-    KernelRun {
+    SmallKernelRun {
         step,
         bytes: program.load(on_host, bytes.len()),
         fault: program
@@ -50,7 +50,7 @@ fn run(body: &str, blocks: u64, bytes: &[u8]) -> KernelRun {
 
 /// The buffer has 22 bytes. Copies from its byte 16 on, over a tile of ones, and then puts the tile
 /// in its first 16.
-fn copy_the_tail(setup: &str, modifier: &str, last_operands: &str) -> KernelRun {
+fn copy_the_tail(setup: &str, modifier: &str, last_operands: &str) -> SmallKernelRun {
     let body = format!(
         "st.shared.v4.b32 [tile], {{-1, -1, -1, -1}};
         {setup}

@@ -178,7 +178,7 @@ impl<'r> RunningPath<'r, '_> {
                 true
             }
             Some(WarpPattern::Same(window, address)) => {
-                // Otherwise the compiler works out the masks for kept lanes even when there are none.
+                // Otherwise the compiler works out masks for kept lanes when there are none.
                 if kept.is_empty() {
                     self.broadcast(&access.values, &window, address, LaneMask::NONE);
                 } else {

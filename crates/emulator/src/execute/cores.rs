@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rayon::ThreadPool;
 use zerocopy::IntoBytes;
 
-use super::launch::{KernelLaunch, LaunchOutcome};
+use super::launch::{EmulatedLaunch, LaunchOutcome};
 use super::resident::{BlockQueue, CoreOutcome, ResidentBlocks, TurnEnd};
 use super::shared::SharedLayout;
 use super::worker::Worker;
@@ -116,7 +116,7 @@ impl LaunchWatch<'_> {
     }
 }
 
-impl KernelLaunch<'_> {
+impl EmulatedLaunch<'_> {
     /// `keep_going` is asked now and then, on the calling thread.
     pub(crate) fn run(&self, keep_going: &mut dyn FnMut(Progress) -> bool) -> LaunchOutcome {
         let mut words = Vec::new();

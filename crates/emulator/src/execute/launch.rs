@@ -6,7 +6,7 @@ use crate::code::{LoadedCode, LoadedKernel};
 use crate::heap::Heap;
 use crate::memory::{Arena, DeviceMemory};
 
-pub(crate) struct KernelLaunch<'a> {
+pub(crate) struct EmulatedLaunch<'a> {
     pub code: &'a LoadedCode,
     pub memory: &'a DeviceMemory,
     pub arenas: &'a [Option<Arena>; 2],
@@ -43,7 +43,7 @@ pub(crate) struct LaunchOutcome {
     pub stderr: Vec<u8>,
 }
 
-impl KernelLaunch<'_> {
+impl EmulatedLaunch<'_> {
     pub(super) fn blocks(&self) -> u64 {
         self.grid.into_iter().map(u64::from).product()
     }

@@ -23,4 +23,4 @@ mod warp;
 mod worker;
 
 pub use cores::Progress;
-pub(crate) use launch::{KernelLaunch, LaunchOutcome, LaunchStop};
+pub(crate) use launch::{EmulatedLaunch, LaunchOutcome, LaunchStop};

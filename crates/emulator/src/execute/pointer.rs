@@ -5,7 +5,7 @@ use cuwhy_ptx::ir::{PtxFunction, StateSpace};
 use cuwhy_ptx::origin::{PointerOrigins, PointerRoot};
 
 use super::running::RunningPath;
-use crate::link::{FunctionId, LinkedSymbol, Linker, SharedId};
+use crate::link::{FunctionId, LinkedSymbol, ModuleLinker, SharedId};
 use crate::regions::{AddressRegion, PARAMETERS};
 
 /// Fills in the pointer and its holder, as far as they can be told.
@@ -56,7 +56,7 @@ pub(super) fn trace_pointer(running: &mut RunningPath, lane: usize, found: &mut 
 struct PointerTracer<'t, 'r, 'a> {
     running: &'t mut RunningPath<'r, 'a>,
     lane: usize,
-    linker: &'a Linker,
+    linker: &'a ModuleLinker,
     id: FunctionId,
     function: &'a PtxFunction,
 }

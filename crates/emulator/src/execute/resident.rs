@@ -15,7 +15,7 @@ use crate::hardware::{BLOCKS_PER_MULTIPROCESSOR, MULTIPROCESSORS, THREADS_PER_MU
 /// The blocks that have not started, which all cores take from in order.
 pub(super) struct BlockQueue {
     next: AtomicU64,
-    /// Blocks from this one on are not needed: the grid ends there, or an earlier block has stopped.
+    /// Blocks from this one on are not needed: the grid ends there, or a block has stopped.
     end: AtomicU64,
     is_cancelled: AtomicBool,
 }

@@ -8,8 +8,8 @@ use std::sync::atomic::AtomicU32;
 
 use cuwhy_evidence::{Object, ObjectKind};
 
-use super::launch::KernelLaunch;
-use crate::link::{Linker, SharedId};
+use super::launch::EmulatedLaunch;
+use crate::link::{ModuleLinker, SharedId};
 use crate::regions::{REGION_MASK, shared_to_generic};
 use crate::window::ObjectWindow;
 
@@ -29,7 +29,7 @@ struct SharedRange {
 }
 
 pub(super) struct SharedLayout<'a> {
-    linker: &'a Linker,
+    linker: &'a ModuleLinker,
     variables: &'a [SharedId],
     ranges: Vec<SharedRange>,
     bytes: u64,
@@ -41,7 +41,7 @@ fn range_number(generic_address: u64) -> usize {
 }
 
 impl<'a> SharedLayout<'a> {
-    pub(super) fn of(launch: &KernelLaunch<'a>) -> Self {
+    pub(super) fn of(launch: &EmulatedLaunch<'a>) -> Self {
         let mut layout = Self {
             linker: launch.code.linker(),
             variables: &launch.kernel.shared,

@@ -146,7 +146,7 @@ impl<'a> Warp<'a> {
         Ok(())
     }
 
-    /// Takes out the ready path that is furthest behind, joined with any that are at the same place.
+    /// Takes out the ready path that is furthest behind, joined with any at the same place.
     fn next_path(&mut self) -> Option<LanePath<'a>> {
         match &self.paths[..] {
             [] => return None,

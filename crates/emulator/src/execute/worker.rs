@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU32;
 use cuwhy_evidence::{KernelFault, Launch, Problem, Stack};
 
 use super::frame::LanePath;
-use super::launch::KernelLaunch;
+use super::launch::EmulatedLaunch;
 use super::shared::SharedLayout;
 use crate::link::FunctionId;
 use crate::os::Vectors;
@@ -46,7 +46,7 @@ pub(super) struct WorkerOutput {
 }
 
 pub(super) struct Worker<'a> {
-    pub launch: &'a KernelLaunch<'a>,
+    pub launch: &'a EmulatedLaunch<'a>,
     pub shared: &'a SharedLayout<'a>,
     pub parameters: ObjectWindow<'a>,
     pub vectors: Option<Vectors>,
@@ -61,7 +61,7 @@ pub(super) struct Worker<'a> {
 
 impl<'a> Worker<'a> {
     pub(super) fn new(
-        launch: &'a KernelLaunch<'a>,
+        launch: &'a EmulatedLaunch<'a>,
         shared: &'a SharedLayout<'a>,
         parameters: ObjectWindow<'a>,
     ) -> Self {

@@ -8,7 +8,7 @@ use super::locals;
 use super::special::{FixedValue, special_value};
 use crate::formula::{BitFormula, BitOperation, Formula, IntegerType};
 use crate::lanes::{Slot, predicate_bits};
-use crate::link::{FunctionId, LinkedSymbol, Linker, SharedId, literal_bits};
+use crate::link::{FunctionId, LinkedSymbol, ModuleLinker, SharedId, literal_bits};
 use crate::operation::{Computation, RowGuard, WarpAction, WarpOperation};
 use crate::regions::PARAMETERS;
 use crate::routine::{ConstantRow, Routine, RowConstant};
@@ -21,7 +21,7 @@ const NOT: Formula = Formula::Bits(BitFormula {
 });
 
 pub(super) struct RoutineBuilder<'a> {
-    pub linker: &'a Linker,
+    pub linker: &'a ModuleLinker,
     pub function: &'a PtxFunction,
     pub routine: Routine,
     /// The rows of registers that live only within one straight run of instructions.
@@ -42,7 +42,11 @@ pub(super) fn is_wide(of_type: ScalarType) -> bool {
 
 impl<'a> RoutineBuilder<'a> {
     /// Anything that is emitted before the first instruction is begun counts as `unguarded`'s.
-    pub(super) fn new(linker: &'a Linker, id: FunctionId, unguarded: &'a Instruction) -> Self {
+    pub(super) fn new(
+        linker: &'a ModuleLinker,
+        id: FunctionId,
+        unguarded: &'a Instruction,
+    ) -> Self {
         let mut builder = Self {
             linker,
             function: linker.function(id),

@@ -107,7 +107,7 @@ fn local_objects(builder: &RoutineBuilder, operands: &[PtxOperand]) -> Option<Ve
 }
 
 /// The return address, the local arrays, and half of the values that the call must keep. ptxas
-/// decides the real size and may recompute some of them, and too high a guess would be a false alarm.
+/// decides the real size and may recompute some of them, and too high a guess is a false alarm.
 fn least_stack(function: &PtxFunction, call: usize) -> u64 {
     let mut array_bytes = 0;
     for variable in &function.variables {

@@ -1,7 +1,7 @@
 //! Lays out a function's local arrays, parameters and results.
 //!
 //! nvcc merges a function's arrays into one variable, the depot. But it takes each one's address in
-//! a way that shows its start, so they can be split again, and an overrun from one to the next seen.
+//! a way that shows its start, so they can be split again, and an overrun into the next seen.
 
 use cuwhy_ptx::ir::{Instruction, Opcode, PtxFunction, PtxOperand, StateSpace};
 use cuwhy_ptx::origin::PointerOrigins;

@@ -16,12 +16,12 @@ mod together;
 use cuwhy_ptx::ir::{Instruction, Modifiers, Opcode, Topic};
 use cuwhy_ptx::origin::PointerOrigins;
 
-use crate::link::{FunctionId, Linker};
+use crate::link::{FunctionId, ModuleLinker};
 use crate::operation::{WarpAction, WarpOperation};
 use crate::routine::Routine;
 use builder::RoutineBuilder;
 
-pub(crate) fn lower(linker: &Linker, id: FunctionId) -> Routine {
+pub(crate) fn lower(linker: &ModuleLinker, id: FunctionId) -> Routine {
     let function = linker.function(id);
     let origins = PointerOrigins::new(function);
     // A function may run off its end, or branch there.

@@ -53,7 +53,7 @@ impl Pages {
         unsafe { slice::from_raw_parts_mut(self.map.as_mut_ptr(), self.map.len()) }
     }
 
-    /// Gives whole pages back to the system, after which they read as zeros. Returns whether it did.
+    /// Gives whole pages back to the system, so that they read as zeros. Returns whether it did.
     pub(crate) fn discard(&mut self, offset: usize, length: usize) -> bool {
         if offset > self.map.len() || length > self.map.len() - offset {
             return false;

@@ -7,7 +7,7 @@ use super::host::{LaunchIncident, Step};
 use super::launch::evidence_of;
 use super::serving::Serving;
 use super::work::{PendingLaunch, Work};
-use crate::execute::{KernelLaunch, LaunchOutcome, LaunchStop};
+use crate::execute::{EmulatedLaunch, LaunchOutcome, LaunchStop};
 use crate::memory::BlockKind;
 
 /// A GPU maps memory in pages of this size, so it does not notice an access that is this near to a block.
@@ -51,7 +51,7 @@ impl Serving<'_> {
     fn execute(&mut self, pending: &PendingLaunch, workspace: Option<Address>) -> LaunchOutcome {
         let context = &self.emulator.context;
         let name = &context.code.linker().function(pending.kernel.function).name;
-        let launch = KernelLaunch {
+        let launch = EmulatedLaunch {
             code: &context.code,
             memory: &context.memory,
             arenas: &self.emulator.arenas,

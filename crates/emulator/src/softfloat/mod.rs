@@ -1,4 +1,4 @@
-//! Floating-point arithmetic in any format and rounding mode, for what the processor's own can't do.
+//! Floating-point arithmetic in any format and rounding mode, for what the processor can't do.
 //!
 //! Every format's values are also `f64` values, so operands are given that way. An operation gives
 //! an [`Exact`] result, which a [`FloatFormat`] then rounds.

@@ -64,7 +64,8 @@ macro_rules! vector_loops {
             ) {
                 match self.kind {
                     $(LoopKind::$name => {
-                        call_apart(vectors, self, registers, kept, #[inline(always)] |rows, registers, kept| {
+                        call_apart(vectors, self, registers, kept, #[inline(always)]
+                        |rows, registers, kept| {
                             let [$($source,)* ..] = rows.sources;
                             $(let $source = <$type as LaneValue>::Bits::row(registers, $source);)*
                             let mut results = [0; LANES];

@@ -122,7 +122,7 @@ impl ShortcutCase {
             wide: &mut values.map(|lanes| LaneRow { lanes }),
         };
         let mut expected = Vec::new();
-        for lane in 0..LANES {
+        for lane in LaneMask::ALL.iter() {
             if self.formula == Formula::Select {
                 let predicate = values[2][lane] & 1 != 0;
                 registers.set(self.sources[2], lane, predicate_bits(predicate));
@@ -150,6 +150,17 @@ impl ShortcutCase {
                 values.map(|row| row[lane]),
             );
         }
+    }
+}
+
+#[test]
+fn a_predicates_true_lanes_are_found_with_and_without_vectors() {
+    let mask = LaneMask::new(0x8421_f00d);
+    let lanes = std::array::from_fn(|lane| predicate_bits(mask.contains(lane)) as u32);
+    let row = LaneRow { lanes };
+    assert_eq!(row.true_lanes(), mask);
+    if let Some(vectors) = Vectors::detect() {
+        assert_eq!(vectors.true_lanes(&row), mask);
     }
 }
 

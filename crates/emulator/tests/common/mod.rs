@@ -5,8 +5,11 @@ use std::cell::RefCell;
 
 use cuwhy_cuda::{Address, Arguments, Bytes, Callee, Release};
 use cuwhy_emulator::{CallSite, EmulatedCall, Emulator, Host, LaunchIncident, Progress, Step};
+use zerocopy::IntoBytes;
 
+/// Where the byte array is.
 const BASE: u64 = 0x10_0000;
+const FIRST_RESERVED: u64 = 1 << 40;
 
 #[derive(Default)]
 pub struct FakeHost {
@@ -15,33 +18,33 @@ pub struct FakeHost {
     pub incidents: Vec<LaunchIncident>,
 }
 
+fn offset_of(address: u64) -> usize {
+    address.wrapping_sub(BASE) as usize
+}
+
+fn copy_what_fits(from: &[u8], to: &mut [u8]) -> usize {
+    let length = from.len().min(to.len());
+    to[..length].copy_from_slice(&from[..length]);
+    length
+}
+
 impl Host for FakeHost {
     fn read(&self, Address(address): Address, buffer: &mut [u8]) -> usize {
         let memory = self.memory.borrow();
-        let rest = memory
-            .get(address.wrapping_sub(BASE) as usize..)
-            .unwrap_or_default();
-        buffer
-            .iter_mut()
-            .zip(rest)
-            .map(|(to, from)| *to = *from)
-            .count()
+        let rest = memory.get(offset_of(address)..).unwrap_or_default();
+        copy_what_fits(rest, buffer)
     }
 
     fn write(&self, Address(address): Address, bytes: &[u8]) -> usize {
         let mut memory = self.memory.borrow_mut();
-        let rest = memory
-            .get_mut(address.wrapping_sub(BASE) as usize..)
-            .unwrap_or_default();
-        rest.iter_mut()
-            .zip(bytes)
-            .map(|(to, from)| *to = *from)
-            .count()
+        let rest = memory.get_mut(offset_of(address)..).unwrap_or_default();
+        copy_what_fits(bytes, rest)
     }
 
     fn reserve(&mut self, Bytes(bytes): Bytes, _: Option<&str>) -> Option<Address> {
+        let start = FIRST_RESERVED + self.reserved;
         self.reserved += bytes;
-        Some(Address((1 << 40) + self.reserved - bytes))
+        Some(Address(start))
     }
 
     fn protect(&mut self, _: Address, _: Bytes, _: bool) -> bool {
@@ -79,19 +82,11 @@ pub struct Program {
 /// A container with one uncompressed entry of PTX.
 pub fn fatbin(ptx: &[u8]) -> Vec<u8> {
     let size = ptx.len() as u64;
-    let words = [
-        0x0010_0001_ba55_ed50,
-        64 + size,
-        64 << 32 | 1,
-        size,
-        0,
-        90 << 32,
-        0,
-        0,
-        0,
-        0,
-    ];
-    [words.map(u64::to_le_bytes).as_flattened(), ptx].concat()
+    // A header of 16 bytes: the magic number, version 1, its own size, and that of the rest.
+    let container = [0x0010_0001_ba55_ed50, 64 + size];
+    // One of 64 bytes: kind 1, its own size, the text's size, and sm_90.
+    let entry = [64 << 32 | 1, size, 0, 90 << 32, 0, 0, 0, 0];
+    [container.as_bytes(), entry.as_bytes(), ptx].concat()
 }
 
 impl Program {
@@ -103,12 +98,7 @@ impl Program {
     }
 
     pub fn store_words(&mut self, words: &[u64]) -> u64 {
-        self.store(
-            &words
-                .iter()
-                .flat_map(|word| word.to_le_bytes())
-                .collect::<Vec<_>>(),
-        )
+        self.store(words.as_bytes())
     }
 
     pub fn load(&self, address: u64, length: usize) -> Vec<u8> {
@@ -161,18 +151,11 @@ impl Program {
     ) -> Step {
         let pointers: Vec<_> = arguments.iter().map(|bytes| self.store(bytes)).collect();
         let pointers = self.store_words(&pointers);
-        self.call(
-            "cudaLaunchKernel",
-            &[
-                kernel,
-                1 << 32 | blocks,
-                1,
-                1 << 32 | threads,
-                1,
-                pointers,
-                shared,
-            ],
-        )
+        // A `dim3` is passed in two words: x and y, and then z.
+        let grid_xy = 1 << 32 | blocks;
+        let block_xy = 1 << 32 | threads;
+        let words = [kernel, grid_xy, 1, block_xy, 1, pointers, shared];
+        self.call("cudaLaunchKernel", &words)
     }
 }
 
@@ -180,12 +163,8 @@ impl Program {
 pub fn run_main(fatbin: &[u8]) -> (Step, Vec<LaunchIncident>) {
     let mut program = Program::default();
     let wrapper = program.wrap(fatbin);
-    let (kernel, buffer) = (
-        program.register("__cudaRegisterFunction", wrapper, "main"),
-        program.allocate(256),
-    );
-    (
-        program.launch(kernel, [2, 40, 64], &[buffer.to_le_bytes().into()]),
-        program.host.incidents,
-    )
+    let kernel = program.register("__cudaRegisterFunction", wrapper, "main");
+    let buffer = program.allocate(256);
+    let step = program.launch(kernel, [2, 40, 64], &[buffer.to_le_bytes().into()]);
+    (step, program.host.incidents)
 }

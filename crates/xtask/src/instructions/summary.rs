@@ -50,7 +50,7 @@ fn float_value(type_name: &str, bits: u64) -> f64 {
         "f16" => match bits & 0x7fff {
             0x7c00 => f64::INFINITY,
             0x7c01.. => f64::NAN,
-            // Put in the place of a 32-bit float's, its exponent is too small by the biases' difference.
+            // Read as a 32-bit float's, its exponent is too small by the difference of the biases.
             magnitude => single((bits & 0x8000) << 16 | magnitude << 13) * 2f64.powi(127 - 15),
         },
         _ => single(bits),
