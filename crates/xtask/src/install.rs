@@ -13,53 +13,47 @@ use crate::tools::{Tools, succeed};
 const NOBODY: u32 = 65534;
 
 pub(crate) fn run(tools: &Tools) -> Result<()> {
+    let for_everybody = Permissions::from_mode(0o755);
     let folder = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(0o755))
+        .permissions(for_everybody)
         .tempdir()?;
-    let (here, builds) = (folder.path(), tools.scratch("install")?);
+    let here = folder.path();
     fs::copy(
         tools.root.join("examples/large_array.cu"),
         here.join("app.cu"),
     )?;
-    succeed(
-        tools
-            .command("nvcc")
-            .current_dir(here)
-            .args(["-g", "app.cu", "-o", "app"]),
-    )?;
+    let mut nvcc = tools.command("nvcc");
+    succeed(nvcc.current_dir(here).args(["-g", "app.cu", "-o", "app"]))?;
 
-    // This takes the last commit, not the working tree.
-    let url = format!("file://{}", tools.root.display());
-    succeed(
-        tools
-            .command("cargo")
-            .args(["install", "--locked", "--git", &url, "cuwhy", "--root"])
-            .arg(here.join("cargo"))
-            .env("CARGO_TARGET_DIR", &builds),
-    )?;
+    install_with_cargo(tools, here)?;
     try_out(here, "cargo")?;
-
-    let maturin = tools
-        .python_packages("maturin", &["maturin>=1.9,<2"])?
-        .join("bin/maturin");
-    succeed(
-        tools
-            .command(maturin)
-            .args(["build", "--release", "--locked", "--out"])
-            .arg(here.join("wheels"))
-            .env("CARGO_TARGET_DIR", &builds),
-    )?;
-    let wheel = fs::read_dir(here.join("wheels"))?
-        .next()
-        .context("no wheel was built")??
-        .path();
-    succeed(
-        Command::new("python3")
-            .args(["-m", "pip", "install", "--quiet", "--no-index", "--target"])
-            .arg(here.join("pip"))
-            .arg(wheel),
-    )?;
+    install_with_pip(tools, here)?;
     try_out(here, "pip")
+}
+
+/// This takes the last commit, not the working tree.
+fn install_with_cargo(tools: &Tools, here: &Path) -> Result<()> {
+    let url = format!("file://{}", tools.root.display());
+    let mut cargo = tools.command("cargo");
+    cargo.env("CARGO_TARGET_DIR", tools.scratch("install")?);
+    cargo.args(["install", "--locked", "--git", &url, "cuwhy", "--root"]);
+    succeed(cargo.arg(here.join("cargo")))
+}
+
+fn install_with_pip(tools: &Tools, here: &Path) -> Result<()> {
+    let wheels = here.join("wheels");
+    let package = tools.python_packages("maturin", &["maturin>=1.9,<2"])?;
+    let mut maturin = tools.command(package.join("bin/maturin"));
+    maturin.env("CARGO_TARGET_DIR", tools.scratch("install")?);
+    maturin.args(["build", "--release", "--locked", "--out"]);
+    succeed(maturin.arg(&wheels))?;
+
+    let wheel = fs::read_dir(wheels)?
+        .next()
+        .context("no wheel was built")??;
+    let mut pip = Command::new("python3");
+    pip.args(["-m", "pip", "install", "--quiet", "--no-index", "--target"]);
+    succeed(pip.arg(here.join("pip")).arg(wheel.path()))
 }
 
 fn try_out(here: &Path, way: &str) -> Result<()> {
@@ -79,13 +73,12 @@ fn try_out(here: &Path, way: &str) -> Result<()> {
     }
     let output = command.output()?;
     let report = String::from_utf8_lossy(&output.stderr);
-    let is_explained = [
+    let expected = [
         "error[stack-overflow]",
         "float image[bytes]",
         "no CUDA call had run yet",
-    ]
-    .iter()
-    .all(|it| report.contains(it));
+    ];
+    let is_explained = expected.iter().all(|words| report.contains(words));
     ensure!(
         output.status.code() == Some(139) && is_explained,
         "the copy from {way} said:\n{report}"

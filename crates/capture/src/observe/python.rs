@@ -16,170 +16,188 @@ fn interpreter(modules: &[Loaded]) -> Option<(&Loaded, &'static Layout)> {
     Some((python, modules::python_layout(python)?))
 }
 
-/// How many lines after a function's first the instruction at this index lies.
-fn line_offset(table: &[u8], minor: u64, index: u64) -> Option<i64> {
-    let (mut line, mut end) = (0i64, 0u64);
-    if minor == 10 {
-        return table.chunks_exact(2).find_map(|pair| {
-            (line, end) = (
-                line + if pair[1] == 128 {
-                    0
-                } else {
-                    i64::from(pair[1] as i8)
-                },
-                end + u64::from(pair[0]),
-            );
-            (2 * index < end).then_some(line)
-        });
+// Where an object of variable size, such as a string, keeps its length; and `bytes` its contents.
+const LENGTH_FIELD: u64 = 16;
+const BYTES_FIELD: u64 = 32;
+
+/// How many lines after a function's first the instruction at this index lies, in Python 3.10. Each
+/// entry has the bytes of code that it covers, and a change of line.
+fn line_offset_in_pairs(table: &[u8], index: u64) -> Option<i64> {
+    const NO_LINE: u8 = 128;
+    let mut line = 0;
+    let mut end = 0;
+    for &[bytes, change] in table.as_chunks().0 {
+        if change != NO_LINE {
+            line += i64::from(change as i8);
+        }
+        end += u64::from(bytes);
+        if 2 * index < end {
+            return Some(line);
+        }
     }
-    // Only an entry's first byte has its top bit set. It holds a form and a length.
-    table.chunk_by(|_, next| next & 128 == 0).find_map(|entry| {
-        line += match entry[0] >> 3 & 15 {
+    None
+}
+
+/// The same from 3.11 on. Only an entry's first byte has its top bit set. It holds a form, and the
+/// number of instructions that the entry covers.
+fn line_offset(table: &[u8], index: u64) -> Option<i64> {
+    let mut line = 0;
+    let mut end = 0;
+    for entry in table.chunk_by(|_, next| next & 128 == 0) {
+        let (first, rest) = entry.split_first()?;
+        line += match first >> 3 & 15 {
             form @ 10..=12 => i64::from(form) - 10,
-            13 | 14 => {
-                let digits = entry[1..].split_inclusive(|digit| digit & 64 == 0).next()?;
-                let number = digits
-                    .iter()
-                    .take(5)
-                    .rev()
-                    .fold(0, |number, digit| number << 6 | i64::from(digit & 63));
-                if number & 1 == 0 {
-                    number >> 1
-                } else {
-                    -(number >> 1)
-                }
-            }
+            13 | 14 => signed_number(rest),
             _ => 0,
         };
-        end += u64::from(entry[0] & 7) + 1;
-        (index < end).then_some(line)
-    })
+        end += u64::from(first & 7) + 1;
+        if index < end {
+            return Some(line);
+        }
+    }
+    None
+}
+
+/// Six bits a byte, lowest first. The seventh says that more follow, and the very lowest is the sign.
+fn signed_number(bytes: &[u8]) -> i64 {
+    let mut number = 0;
+    for (place, byte) in bytes.iter().take(5).enumerate() {
+        number |= i64::from(byte & 63) << (6 * place);
+        if byte & 64 == 0 {
+            break;
+        }
+    }
+    if number & 1 == 0 {
+        number >> 1
+    } else {
+        -(number >> 1)
+    }
+}
+
+fn evaluates_python(frame: &Frame) -> bool {
+    let name = frame.function.as_deref();
+    name.is_some_and(|name| name.starts_with("_PyEval_EvalFrame"))
 }
 
 impl Observer<'_> {
-    /// The thread's state is among its thread-specific values, which glibc keeps in the thread's descriptor.
+    /// The code object and the instruction of each of the thread's Python frames, innermost first.
     pub(super) fn python_places(&self) -> Vec<[u64; 2]> {
         const DESCRIPTOR_WORDS: u64 = 288;
         let Some((_, layout)) = interpreter(self.space.modules) else {
             return Vec::new();
         };
-        let (word, own) = (
-            |address| self.memory.word(address).unwrap_or(0),
-            self.registers.thread_pointer(),
-        );
-        let values = (0..DESCRIPTOR_WORDS).map(|index| word(own.wrapping_add(8 * index)));
-        let states = values.filter(|&state| word(state.wrapping_add(layout.thread_id)) == own);
-        let mut stacks = states.map(|state| {
-            layout
-                .frames(state, word)
-                .take(FRAME_LIMIT)
-                .collect::<Vec<_>>()
-        });
-        stacks
-            .find(|places| {
-                places
-                    .iter()
-                    .any(|&place| self.python_frame(layout, place).is_some())
-            })
-            .unwrap_or_default()
+        let word = |address| self.memory.word(address).unwrap_or(0);
+        // Python's state is among the thread-specific values, which glibc keeps in the descriptor.
+        let descriptor = self.registers.thread_pointer();
+        for index in 0..DESCRIPTOR_WORDS {
+            let state = word(descriptor.wrapping_add(8 * index));
+            if word(state.wrapping_add(layout.thread_id)) != descriptor {
+                continue;
+            }
+            let places: Vec<_> = layout.frames(state, word).take(FRAME_LIMIT).collect();
+            let is_a_frame = |&place: &[u64; 2]| self.python_frame(layout, place).is_some();
+            if places.iter().any(is_a_frame) {
+                return places;
+            }
+        }
+        Vec::new()
     }
 
     /// Puts Python's frames where the interpreter's own would be.
-    pub(super) fn with_python(&self, mut stack: Stack, places: &[[u64; 2]]) -> Stack {
-        let Some((loaded, layout)) = interpreter(self.space.modules).filter(|_| !places.is_empty())
-        else {
-            return stack;
-        };
-        let name = loaded.name();
-        let evaluates = |frame: &Frame| {
-            frame
-                .function
-                .as_deref()
-                .is_some_and(|it| it.starts_with("_PyEval_EvalFrame"))
-        };
-        let cut = stack
-            .0
-            .iter()
-            .position(evaluates)
-            .or_else(|| stack.0.iter().position(|it| it.module == name));
-        stack.0.truncate(cut.unwrap_or(usize::MAX));
-        stack.0.extend(
-            places
+    pub(super) fn with_python(&self, Stack(mut frames): Stack, places: &[[u64; 2]]) -> Stack {
+        if !places.is_empty()
+            && let Some((python, layout)) = interpreter(self.space.modules)
+        {
+            let module = python.name();
+            let first_inside = || frames.iter().position(|frame| frame.module == module);
+            if let Some(cut) = frames
                 .iter()
-                .filter_map(|&place| self.python_frame(layout, place)),
-        );
-        stack
+                .position(evaluates_python)
+                .or_else(first_inside)
+            {
+                frames.truncate(cut);
+            }
+            for &place in places {
+                frames.extend(self.python_frame(layout, place));
+            }
+        }
+        Stack(frames)
+    }
+
+    fn field(&self, object: u64, offset: u64) -> Option<u64> {
+        self.memory.word(object.wrapping_add(offset))
     }
 
     fn python_frame(&self, layout: &Layout, [code, instruction]: [u64; 2]) -> Option<Frame> {
-        let field = |object: u64, offset: u64| self.memory.word(object.wrapping_add(offset));
-        let [file, function] =
-            [0, 8].map(|offset| self.python_text(layout, field(code, layout.file + offset)?));
-        let (path, function, table) = (file?, function?, field(code, layout.line_table)?);
-        let mut bytes = vec![0; field(table, 16).filter(|&size| size <= TABLE_LIMIT)? as usize];
-        self.memory
-            .read(table.wrapping_add(32), &mut bytes)
-            .then_some(())?;
-        let index = if layout.minor == 10 {
-            instruction & 0xffff_ffff
-        } else {
-            instruction.wrapping_sub(code).wrapping_sub(layout.bytecode) / 2
-        };
-        let number = i64::from(field(code, layout.first_line)? as i32)
-            + line_offset(&bytes, layout.minor, index).unwrap_or(0);
+        let path = self.python_text(layout, self.field(code, layout.file)?)?;
+        let function = self.python_text(layout, self.field(code, layout.file + 8)?)?;
+        // The interpreter puts frames of its own between calls.
+        if path == "<shim>" || function.is_empty() {
+            return None;
+        }
+        let number = self.python_line(layout, code, instruction)?;
         let is_users = is_users(KnownCode {
             language: CodeLanguage::Python,
             ..KnownCode::in_source(&path)
         });
-        let line = Line {
-            path,
-            number: number
-                .try_into()
-                .ok()
-                .filter(|_| !function.is_empty() && !bytes.is_empty())?,
-        };
-        // The interpreter puts frames of its own between calls.
-        (line.path != "<shim>").then_some(())?;
+        let has_a_file = !path.starts_with('<');
+        let sources = &mut self.shared.borrow_mut().sources;
         Some(Frame {
-            location: (!line.path.starts_with('<')).then(|| {
-                self.shared
-                    .borrow_mut()
-                    .sources
-                    .locate(&line, None, is_users)
-            }),
+            location: has_a_file.then(|| sources.locate(&Line { path, number }, None, is_users)),
             function: Some(function),
             module: "Python".into(),
-            offset: line.number.into(),
+            offset: number.into(),
             is_users,
         })
     }
 
+    fn python_line(&self, layout: &Layout, code: u64, instruction: u64) -> Option<u32> {
+        let table = self.python_bytes(self.field(code, layout.line_table)?)?;
+        let offset = if layout.minor == 10 {
+            line_offset_in_pairs(&table, instruction & 0xffff_ffff)
+        } else {
+            let bytes_in = instruction.wrapping_sub(code).wrapping_sub(layout.bytecode);
+            line_offset(&table, bytes_in / 2)
+        };
+        let first = self.field(code, layout.first_line)? as i32;
+        (i64::from(first) + offset.unwrap_or(0)).try_into().ok()
+    }
+
+    /// `None` also if it is empty.
+    fn python_bytes(&self, object: u64) -> Option<Vec<u8>> {
+        let length = self.field(object, LENGTH_FIELD)?;
+        if !(1..=TABLE_LIMIT).contains(&length) {
+            return None;
+        }
+        let mut bytes = vec![0; length as usize];
+        let is_read = self
+            .memory
+            .read(object.wrapping_add(BYTES_FIELD), &mut bytes);
+        is_read.then_some(bytes)
+    }
+
     fn python_text(&self, layout: &Layout, object: u64) -> Option<String> {
+        const STATE_FIELD: u64 = 32;
         const COMPACT: u64 = 1 << 5;
         const ASCII: u64 = 1 << 6;
-        let length = self
-            .memory
-            .word(object.wrapping_add(16))
-            .filter(|&length| length <= 4096)?;
-        let state = self
-            .memory
-            .integer(object.wrapping_add(32), 1)
-            .filter(|state| state & COMPACT != 0)?;
-        let headers = if layout.minor < 12 {
-            [48, 72]
-        } else {
-            [40, 56]
+        let length = self.field(object, LENGTH_FIELD)?;
+        let state = self.field(object, STATE_FIELD)?;
+        if length > 4096 || state & COMPACT == 0 {
+            return None;
+        }
+        let header = match (layout.minor, state & ASCII != 0) {
+            (..12, true) => 48,
+            (..12, false) => 72,
+            (12.., true) => 40,
+            (12.., false) => 56,
         };
-        let (start, width) = (
-            object.wrapping_add(headers[usize::from(state & ASCII == 0)]),
-            state >> 2 & 7,
-        );
-        let character = |index: u64| {
-            self.memory
-                .integer(start.wrapping_add(index * width), width as usize)
-        };
-        (0..length)
-            .map(|index| Some(char::from_u32(character(index)? as u32).unwrap_or('\u{fffd}')))
-            .collect()
+        let width = state >> 2 & 7;
+        let mut text = String::new();
+        for index in 0..length {
+            let address = object.wrapping_add(header + index * width);
+            let code_point = self.memory.integer(address, width as usize)? as u32;
+            text.push(char::from_u32(code_point).unwrap_or(char::REPLACEMENT_CHARACTER));
+        }
+        Some(text)
     }
 }

@@ -1,0 +1,47 @@
+//! The emulator's speed, beside the same work in scalar C.
+
+use std::cell::OnceCell;
+
+use anyhow::Result;
+
+use super::measure::{AtMost, Bench, medians, row, workload_time};
+
+pub(super) fn measure(bench: &Bench) -> Result<()> {
+    let program = bench.tools.nvcc(
+        "bench/emulated.cu",
+        "-O2 -lineinfo -Xcompiler -fno-tree-vectorize",
+    )?;
+    // Processors 0 and 1 are often two halves of one core.
+    let pair = if std::thread::available_parallelism()?.get() >= 8 {
+        "0,2"
+    } else {
+        "0,1"
+    };
+    for name in ["triad", "stencil", "matmul", "nbody"] {
+        let on = |cores: &str, side: &str| {
+            let mut command = bench.tools.command("taskset");
+            command
+                .args(["--cpu-list", cores])
+                .arg(bench.cuwhy)
+                .arg("--emulate")
+                .arg(&program)
+                .args([name, side]);
+            command
+        };
+        let checksum = OnceCell::new();
+        let [scalar, one, two] = medians(
+            [on("0", "host"), on("0", "device"), on(pair, "device")],
+            |command| workload_time(name, &checksum, command),
+        )?;
+        let detail = format!("{scalar:.1} ms in scalar C, {one:.1} ms emulated");
+        row(name, one / scalar, AtMost::Times(20.0), &detail);
+        let detail = format!("{two:.1} ms, {:.2}x faster than one", one / two);
+        row(
+            &format!("{name}, two cores"),
+            two / one,
+            AtMost::Times(0.588),
+            &detail,
+        );
+    }
+    Ok(())
+}
