@@ -106,7 +106,7 @@ fn each_instruction_gives_a_gpus_results() {
             };
             let absolute = if ["sin", "cos", "lg2", "f16"]
                 .iter()
-                .any(|it| form.contains(it))
+                .any(|name| form.contains(name))
             {
                 2e-6
             } else {
@@ -238,8 +238,9 @@ fn a_damaged_fatbin_is_an_error() {
     let zstd: Vec<_> = (0..bytes.len() - 64)
         .filter(|&at| bytes[at..].starts_with(b"\x28\xb5\x2f\xfd"))
         .collect();
-    zstd.into_iter()
-        .for_each(|at| bytes[at + 4..at + 64].fill(0xff));
+    for at in zstd {
+        bytes[at + 4..at + 64].fill(0xff);
+    }
     let folder = TempDir::new().unwrap();
     executable(folder.path(), "app", bytes);
     assert_stopped(
@@ -254,7 +255,7 @@ fn racing_blocks_give_the_same_result_every_time() {
         .map(|_| emulate(&build("unemulated", DEBUG), "order_matters").stdout)
         .collect();
     assert!(
-        results[0].starts_with("0x1.9") && results.iter().all(|it| *it == results[0]),
+        results[0].starts_with("0x1.9") && results.iter().all(|result| *result == results[0]),
         "{results:?}"
     );
 }

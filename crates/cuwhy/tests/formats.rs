@@ -87,7 +87,7 @@ fn converted(report: &Value, options: &[&str]) -> Vec<String> {
 fn saved(folder: &Path) -> Vec<String> {
     FORMATS
         .chunks(2)
-        .map(|it| fs::read_to_string(folder.join(it[1])).unwrap())
+        .map(|option| fs::read_to_string(folder.join(option[1])).unwrap())
         .collect()
 }
 
@@ -118,7 +118,7 @@ fn sarif_schema() -> PathBuf {
         .as_array()
         .unwrap()
         .iter()
-        .find(|it| it["name"] == "serde-sarif")
+        .find(|package| package["name"] == "serde-sarif")
         .unwrap();
     Path::new(package["manifest_path"].as_str().unwrap()).with_file_name("src/schema.json")
 }
@@ -179,11 +179,18 @@ fn plant(value: &mut Value, text: &str) {
         {
             *own = format!("{text}{own}{text}")
         }
-        Value::Array(items) => items.iter_mut().for_each(|it| plant(it, text)),
-        Value::Object(fields) => fields
-            .iter_mut()
-            .filter(|(name, _)| !["severity", "fix", "shows"].contains(&name.as_str()))
-            .for_each(|(_, it)| plant(it, text)),
+        Value::Array(items) => {
+            for item in items {
+                plant(item, text);
+            }
+        }
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                if !["severity", "fix", "shows"].contains(&name.as_str()) {
+                    plant(field, text);
+                }
+            }
+        }
         _ => {}
     }
 }
@@ -202,10 +209,12 @@ fn a_secret_in_any_field_stays_out_of_every_shared_format() {
     let mut report = full_report();
     report["source_hashes"]["hush"] = "".into();
     plant(&mut report, "hush");
-    assert!(converted(&report, &[]).iter().all(|it| it.contains("hush")));
-    converted(&report, &["--share"])
-        .iter()
-        .for_each(|text| assert!(!text.contains("hush"), "{text}"));
+    for text in converted(&report, &[]) {
+        assert_holds(&text, "hush");
+    }
+    for text in converted(&report, &["--share"]) {
+        assert!(!text.contains("hush"), "{text}");
+    }
 }
 
 #[test]
@@ -220,7 +229,9 @@ fn a_shared_report_is_enough_to_help_from() {
         "function_1 at file_",
         "cuwhy 0.",
     ];
-    kept.iter().for_each(|words| assert_holds(post, words));
+    for words in kept {
+        assert_holds(post, words);
+    }
 }
 
 #[test]
@@ -242,7 +253,7 @@ fn each_format_of_a_run_holds_only_what_it_may() {
         let report = outcome
             .stderr
             .split_once("<!--")
-            .map_or(outcome.stderr.clone(), |it| it.1.into());
+            .map_or(outcome.stderr.clone(), |(_, report)| report.into());
         (report, saved(&here))
     };
     let (terminal, files) = outputs(&[]);
@@ -254,19 +265,19 @@ fn each_format_of_a_run_holds_only_what_it_may() {
     assert!(
         files
             .iter()
-            .all(|it| !it.contains("from_environment") && !it.contains('\x1b'))
+            .all(|file| !file.contains("from_environment") && !file.contains('\x1b'))
     );
     assert!(
         ["hush output", "in memory", "7355608"]
             .iter()
-            .all(|it| !files[2].contains(it)),
+            .all(|secret| !files[2].contains(secret)),
         "{}",
         files[2]
     );
     assert!(
         FORMATS
             .chunks(2)
-            .all(|it| here.join(it[1]).metadata().unwrap().mode() & 0o077 == 0)
+            .all(|option| here.join(option[1]).metadata().unwrap().mode() & 0o077 == 0)
     );
 
     let (post, files) = outputs(&["--share"]);
@@ -326,7 +337,7 @@ fn pictures_have_the_numbers_of_the_bug() {
         }
     ));
     assert!(
-        matches!(&pictures("causes", "freed_through_two_pointers")[0], Picture::Life { steps, .. } if steps.iter().all(|it| it.1.is_some()))
+        matches!(&pictures("causes", "freed_through_two_pointers")[0], Picture::Life { steps, .. } if steps.iter().all(|(_, at)| at.is_some()))
     );
     let variables = &full_report()["findings"][0]["variables"];
     assert!(
@@ -334,7 +345,7 @@ fn pictures_have_the_numbers_of_the_bug() {
             .as_array()
             .unwrap()
             .iter()
-            .any(|it| it["name"] == "count" && it["value"] == "-3"),
+            .any(|local| local["name"] == "count" && local["value"] == "-3"),
         "{variables}"
     );
 }
@@ -343,8 +354,16 @@ fn pictures_have_the_numbers_of_the_bug() {
 fn wild_numbers_in_a_saved_report_break_no_format() {
     fn set(value: &mut Value, wanted: u64) {
         match value {
-            Value::Array(items) => items.iter_mut().for_each(|it| set(it, wanted)),
-            Value::Object(fields) => fields.values_mut().for_each(|it| set(it, wanted)),
+            Value::Array(items) => {
+                for item in items {
+                    set(item, wanted);
+                }
+            }
+            Value::Object(fields) => {
+                for field in fields.values_mut() {
+                    set(field, wanted);
+                }
+            }
             Value::Number(_) => *value = wanted.into(),
             _ => {}
         }
@@ -363,11 +382,9 @@ fn the_page_works_in_a_browser() {
     }
     let mut report = full_report();
     let call = |function, result| json!({"function": function, "result": result, "site": null});
-    report["findings"]
-        .as_array_mut()
-        .unwrap()
-        .iter_mut()
-        .for_each(|it| it["recent_calls"] = json!([]));
+    for finding in report["findings"].as_array_mut().unwrap() {
+        finding["recent_calls"] = json!([]);
+    }
     report["findings"][0]["recent_calls"] = json!([
         call("cudaFree", "error 9"),
         call("cudaMemcpy", "cudaSuccess"),
@@ -398,7 +415,7 @@ fn the_page_works_in_a_browser() {
         .stdout;
         let encoded = dom
             .split_once("<body>seen:")
-            .and_then(|it| it.1.split_once(":seen"))
+            .and_then(|(_, rest)| rest.split_once(":seen"))
             .unwrap_or_else(|| panic!("{dom}"))
             .0;
         serde_json::from_slice::<Value>(

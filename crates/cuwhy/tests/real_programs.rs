@@ -36,9 +36,9 @@ fn project(files: &[(&str, &str)], script: &str) -> TempDir {
         .prefix("mes données ")
         .tempdir()
         .unwrap();
-    files
-        .iter()
-        .for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+    for (name, text) in files {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
     shell(folder.path(), script);
     folder
 }
@@ -49,7 +49,7 @@ fn assert_cause(report: &Report, kind: &str, file: &str, line: u32) {
     let cause = report
         .findings
         .first()
-        .and_then(|it| Some((it.kind.as_str(), it.cause.as_ref()?)));
+        .and_then(|finding| Some((finding.kind.as_str(), finding.cause.as_ref()?)));
     assert!(
         cause
             .is_some_and(|(found, at)| found == kind && at.file.ends_with(file) && at.line == line),
@@ -235,7 +235,7 @@ fn dump_cores(folder: &Path) -> Vec<&'static str> {
 }
 
 fn examine(folder: &Path, core: &str) -> (Outcome, Option<Report>) {
-    _ = fs::remove_file(folder.join("report.json"));
+    fs::remove_file(folder.join("report.json")).ok();
     let outcome =
         run(cuwhy()
             .current_dir(folder)
@@ -323,10 +323,17 @@ fn a_damaged_core_gives_a_report_or_one_line() {
     );
     proptest!(config, |(length in prop_oneof![Just(whole.len()), 0..whole.len()], changes in changes)| {
         let mut bytes = whole.clone();
-        changes.iter().for_each(|&(word, value)| bytes[8 * word..][..8].copy_from_slice(&u64::to_le_bytes(value)));
+        for &(word, value) in &changes {
+            bytes[8 * word..][..8].copy_from_slice(&u64::to_le_bytes(value));
+        }
         fs::write(folder.path().join("damaged"), &bytes[..length]).unwrap();
         let (outcome, report) = examine(folder.path(), "damaged");
-        prop_assert!(report.is_some_and(|it| !it.findings.is_empty()) || outcome.status == Some(125) && outcome.stderr.lines().count() == 1, "{}", outcome.stderr);
-        prop_assert!(!changes.is_empty() || length == whole.len() || outcome.stderr.contains("cut off"), "{}", outcome.stderr);
+        let is_explained = report.is_some_and(|report| !report.findings.is_empty());
+        let is_refused = outcome.status == Some(125) && outcome.stderr.lines().count() == 1;
+        prop_assert!(is_explained || is_refused, "{}", outcome.stderr);
+        prop_assert!(!outcome.stderr.contains("a bug in cuwhy"), "{}", outcome.stderr);
+        if changes.is_empty() && length < whole.len() {
+            prop_assert!(outcome.stderr.contains("cut off"), "{}", outcome.stderr);
+        }
     });
 }

@@ -59,13 +59,14 @@ fn a_timeout_reaches_into_an_emulated_kernel() {
         .env_remove("CUDA_VISIBLE_DEVICES")
         .args(["--emulate", "--timeout", "3", "a.cu"]));
     assert_eq!((outcome.status, outcome.stdout.as_str()), (Some(124), ""));
-    [
+    let expected = [
         "kernel `spin` was still running",
         "a.cu:3",
         "error[timeout]",
-    ]
-    .iter()
-    .for_each(|it| assert_holds(&outcome.stderr, it));
+    ];
+    for words in expected {
+        assert_holds(&outcome.stderr, words);
+    }
 }
 
 #[test]
@@ -165,9 +166,9 @@ fn the_doctor_holds_the_driver_the_toolkit_and_a_program_against_each_other() {
             .envs(["VERSION", "ERROR", "MAJOR"].into_iter().zip(numbers));
         let outcome = run(command.args(["doctor", program]));
         assert_eq!(outcome.status, Some(status), "{}", outcome.stdout);
-        words
-            .iter()
-            .for_each(|it| assert_holds(&outcome.stdout, it));
+        for words in words.iter() {
+            assert_holds(&outcome.stdout, words);
+        }
     }
 }
 
@@ -201,7 +202,7 @@ fn completions_and_the_manual_page_follow_the_commands() {
         "--diff\n"
     );
     let page = run(cuwhy().arg("--man-page")).stdout;
-    [".TH cuwhy 1", "CUWHY CHECK", r"\-\-advice", r"\-\-timeout"]
-        .iter()
-        .for_each(|it| assert_holds(&page, it));
+    for words in [".TH cuwhy 1", "CUWHY CHECK", r"\-\-advice", r"\-\-timeout"] {
+        assert_holds(&page, words);
+    }
 }

@@ -49,7 +49,7 @@ fn reaches(pid: &str, states: &str) -> bool {
     let state = || {
         std::fs::read_to_string(format!("/proc/{pid}/stat"))
             .ok()
-            .and_then(|it| it.rsplit(") ").next()?.chars().next())
+            .and_then(|stat| stat.rsplit(") ").next()?.chars().next())
     };
     (0..3000).any(|_| {
         std::thread::sleep(Duration::from_millis(10));
