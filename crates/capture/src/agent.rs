@@ -77,7 +77,8 @@ impl Agent {
         writer.bytes(self.request, &[x86_64::NO_OPERATION])
     }
 
-    /// Clears what is recorded of calls' arguments, which a sanitizer would take for the program's own pointers.
+    /// Clears what is recorded of calls' arguments, which a sanitizer would take for the program's
+    /// own pointers.
     pub(crate) fn forget_arguments(&self, thread: Pid, writer: &Writer) -> io::Result<()> {
         let memory = Reader::new(thread);
         let ledger = self.ledger_in(&memory);
@@ -127,7 +128,8 @@ impl Agent {
         self.set(writer, offset_of!(Ledger, module_generation), &[generation])
     }
 
-    /// Each function comes with the word for its hook. The module must be new, so that no thread is running its code.
+    /// Each function comes with the word for its hook. The module must be new, so that no thread is
+    /// running its code.
     pub(crate) fn patch(
         &self,
         thread: Pid,
@@ -182,8 +184,8 @@ impl Agent {
     }
 }
 
-/// Where an island could lie, best first. Each place is the top of a gap, since the heap grows up from
-/// the bottom of one. The gap below the stack is left for that to grow down into.
+/// Where an island could lie, best first. Each place is the top of a gap, since the heap grows up
+/// from the bottom of one. The gap below the stack is left for that to grow down into.
 fn free_places(thread: Pid, near: u64, bytes: u64) -> Vec<u64> {
     const LOWEST_ADDRESS: u64 = 0x10000;
     let mut places = Vec::new();

@@ -1,7 +1,7 @@
 //! Edits a new program's environment on its initial stack, before its first instruction.
 //!
-//! The loader reads `LD_PRELOAD` from there. The entry is taken out again before any of the program's code runs,
-//! so the program, its children and `/proc/PID/environ` never see it.
+//! The loader reads `LD_PRELOAD` from there. The entry is taken out again before any of the
+//! program's code runs, so the program, its children and `/proc/PID/environ` never see it.
 
 use std::io;
 
@@ -77,7 +77,8 @@ impl InitialStack {
             .collect()
     }
 
-    /// Writes the vectors again, lower on the stack, with more entries at the end of the environment.
+    /// Writes the vectors again, lower on the stack, with more entries at the end of the
+    /// environment.
     pub(crate) fn rewrite(
         &self,
         writer: &Writer,
@@ -115,7 +116,8 @@ impl InitialStack {
         })
     }
 
-    /// The loader obeys the last `LD_PRELOAD`. It goes in twice, so that withdrawing it leaves room for a pair of words.
+    /// The loader obeys the last `LD_PRELOAD`. It goes in twice, so that withdrawing it leaves room
+    /// for a pair of words.
     pub(crate) fn preload(&self, writer: &Writer, libraries: &[u8]) -> io::Result<Preload> {
         let entry = [b"LD_PRELOAD=", libraries].concat();
         let rewritten = self.rewrite(writer, &[&entry, &entry], b"")?;
@@ -137,7 +139,8 @@ pub(crate) struct Preload {
 }
 
 impl Preload {
-    /// Ends the environment where it ended before. What follows it becomes an auxiliary entry that means nothing.
+    /// Ends the environment where it ended before. What follows it becomes an auxiliary entry that
+    /// means nothing.
     pub(crate) fn withdraw(self, memory: &Reader, writer: &Writer) -> io::Result<()> {
         // A loader that is run as a command moves everything down over its own arguments.
         let mut places = (self.stack_pointer..=self.place).step_by(8);

@@ -1,8 +1,8 @@
 //! Starts a program, follows its process tree with ptrace, and gathers evidence; or reads that from
 //! a core file.
 //!
-//! The modules are listed in layers, lowest first. Each imports only from the layers before its own,
-//! which `tests/layers.rs` checks.
+//! The modules are listed in layers, lowest first. Each imports only from the layers before its
+//! own, which `tests/layers.rs` checks.
 
 // Plain data, and the operating system.
 mod analysis;

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use cuwhy_abi::python::Layout;
 use cuwhy_cuda::Api;
-use cuwhy_debuginfo::{ElfModule, ElfSymbol, KnownCode, Loaded, ReadMemory, is_users};
+use cuwhy_debuginfo::{ElfModule, ElfSymbol, FileAddress, KnownCode, Loaded, ReadMemory, is_users};
 
 use crate::cuda_symbols::CudaSymbols;
 use crate::memory::Reader;
@@ -49,17 +49,21 @@ impl Scanned {
     fn new(bytes: &'static [u8], path: Option<PathBuf>) -> Option<Rc<Self>> {
         let mut module = ElfModule::parse(bytes)?;
         // The system's libraries are folded in a report, so their debug files would only cost time.
-        module.beside = path
-            .clone()
-            .filter(|path| is_users(KnownCode::in_module(path)))
-            .map(|path| (path, read as _));
+        if let Some(path) = &path
+            && is_users(KnownCode::in_module(path))
+        {
+            module.beside = Some((path.clone(), read));
+        }
         let module = Rc::new(module);
-        let (mut cuda_functions, mut allocator_wrappers) = (Vec::new(), Vec::new());
-        let (mut defines_malloc, mut defines_sanitizer) = (false, false);
+        let mut cuda_functions = Vec::new();
+        let mut allocator_wrappers = Vec::new();
+        let mut defines_malloc = false;
+        let mut defines_sanitizer = false;
         for symbol in module.symbols().filter(|symbol| symbol.is_function) {
             match symbol.name {
                 b"malloc" => defines_malloc = true,
                 b"__asan_init" | b"__lsan_init" => defines_sanitizer = true,
+                // The forms of `operator new` and `operator new[]`.
                 name if name.starts_with(b"_Znwm") || name.starts_with(b"_Znam") => {
                     allocator_wrappers.push(symbol)
                 }
@@ -94,7 +98,8 @@ impl Modules {
             .clone()
     }
 
-    /// The library that the loader has just opened by this path. `None` if only the mappings can tell which that is.
+    /// The library that the loader has just opened by this path. `None` if only the mappings can
+    /// tell which that is.
     pub(crate) fn load_named(&mut self, thread: Pid, path: &Path, bias: u64) -> Option<NewModule> {
         // These mean other files here than there.
         if path.starts_with("/proc") || path.starts_with("/dev") {
@@ -116,27 +121,25 @@ impl Modules {
 
     /// The module whose code lies in a mapping.
     pub(crate) fn load(&mut self, thread: Pid, mapping: &Mapping) -> Option<NewModule> {
+        let executable = procfs::executable(thread);
         let scanned = if mapping.path == Path::new(AGENT_PATH) {
-            self.agent = self
-                .agent
-                .take()
-                .or_else(|| Scanned::new(cuwhy_agent::IMAGE, None));
+            if self.agent.is_none() {
+                self.agent = Scanned::new(cuwhy_agent::IMAGE, None);
+            }
             self.agent.clone()?
-        } else if procfs::executable(thread)
+        } else if executable
             .read_link()
             .is_ok_and(|path| path == mapping.path)
         {
-            self.open(&procfs::executable(thread))?
+            // This way leads to it even if it has been deleted.
+            self.open(&executable)?
+        } else if mapping.path.is_absolute() {
+            self.open(&procfs::as_seen_by(thread, &mapping.path))?
         } else {
-            self.open(&procfs::as_seen_by(
-                thread,
-                mapping.path.is_absolute().then_some(&mapping.path)?,
-            ))?
+            return None;
         };
-        let bias = mapping
-            .range
-            .start
-            .wrapping_sub(scanned.module.code_address_of(mapping.offset)?.0);
+        let FileAddress(in_file) = scanned.module.code_address_of(mapping.offset)?;
+        let bias = mapping.range.start.wrapping_sub(in_file);
         let loaded = Loaded {
             module: scanned.module.clone(),
             path: mapping.path.clone(),

@@ -25,7 +25,8 @@ use crate::x86_64::Registers;
 /// A program that handles faults as a matter of course pays for this many snapshots.
 const EARLY_SNAPSHOTS: u32 = 8;
 
-/// A fault that went to the program's own handler. It counts only if the thread never comes out of there.
+/// A fault that went to the program's own handler. It counts only if the thread never comes out of
+/// there.
 struct HandledFault {
     registers: Registers,
     info: SignalInfo,
@@ -301,7 +302,8 @@ impl TracedProcess {
         }
     }
 
-    /// The fault whose handler this thread is still in, or has left only to meet the same fault again.
+    /// The fault whose handler this thread is still in, or has left only to meet the same fault
+    /// again.
     fn unresolved_fault(
         &mut self,
         thread: Pid,

@@ -39,7 +39,8 @@ pub(crate) fn resolve(program: &OsStr) -> Result<PathBuf, CaptureError> {
     }))
 }
 
-/// Whether a file that the kernel refuses is a script without `#!`, which shells and `env` give to `sh`.
+/// Whether a file that the kernel refuses is a script without `#!`, which shells and `env` give to
+/// `sh`.
 pub(crate) fn is_plain_text(path: &Path) -> bool {
     let head = head(path);
     !head.is_empty() && !head.contains(&0) && !head.starts_with(b"#!")

@@ -7,7 +7,8 @@ use crate::os::Pid;
 use crate::os::signals::{self, SignalInfo, Signals};
 use crate::procfs::Status;
 
-/// A signal that reaches both processes from one sender within this time was sent to their whole group.
+/// A signal that reaches both processes from one sender within this time was sent to their whole
+/// group.
 const SAME_MOMENT: Duration = Duration::from_millis(250);
 
 struct Delivery {
@@ -57,9 +58,11 @@ impl Relay {
         !self.forwarded.contains(&signal) && Status::of(self.program).has("ShdPnd", signal)
     }
 
-    /// Passes on a signal that cuwhy got, unless the program got it too or a traced process sent it.
+    /// Passes on a signal that cuwhy got, unless the program got it too or a traced process sent
+    /// it.
     pub(crate) fn pass_on(&mut self, info: SignalInfo, needless: bool) {
-        // A terminal signals its whole foreground group, but on hanging up only the session's leader.
+        // A terminal signals its whole foreground group, but on hanging up only the session's
+        // leader.
         const TERMINALS: [i32; 6] = [
             libc::SIGINT,
             libc::SIGQUIT,
@@ -92,8 +95,8 @@ impl Relay {
         }
     }
 
-    /// The shell watches cuwhy, so cuwhy stops when the program does. A SIGSTOP aimed at the program alone is the
-    /// exception: its sender will continue only the program.
+    /// The shell watches cuwhy, so cuwhy stops when the program does. A SIGSTOP aimed at the
+    /// program alone is the exception: its sender will continue only the program.
     pub(crate) fn follow_stop(&mut self, signal: i32) {
         if signal != libc::SIGSTOP || self.asked_to_stop {
             signals::suffer(signal);

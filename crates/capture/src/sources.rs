@@ -19,7 +19,8 @@ pub(crate) struct SourceFiles {
 }
 
 impl SourceFiles {
-    /// Names a line as the user would, from the current folder. `binary` is what it was compiled into.
+    /// Names a line as the user would, from the current folder. `binary` is what it was compiled
+    /// into.
     pub(crate) fn locate(
         &mut self,
         line: &Line,

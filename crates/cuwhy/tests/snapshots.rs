@@ -79,7 +79,8 @@ fn section(name: &str, report: &Report) -> String {
     format!("=== {name}\n{}\n", shown(report))
 }
 
-/// The frames of libraries and of the toolkit differ by version, so one stands for each run of them.
+/// The frames of libraries and of the toolkit differ by version, so one stands for each run of
+/// them.
 fn with_stable_frames(mut report: Report) -> Report {
     for finding in &mut report.findings {
         let frames = &mut finding.stack.0;

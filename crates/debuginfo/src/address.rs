@@ -12,8 +12,8 @@ pub struct FileAddress(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CodeAddress(pub u64);
 
-/// An address in the process just after a call. That may be on another line, or in another function,
-/// so nothing can be looked up by it.
+/// An address in the process just after a call. That may be on another line, or in another
+/// function, so nothing can be looked up by it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReturnAddress(pub u64);
 

@@ -1,4 +1,5 @@
-//! A core file, as the kernel or gdb writes it. Only its headers are copied, so its size costs nothing.
+//! A core file, as the kernel or gdb writes it. Only its headers are copied, so its size costs
+//! nothing.
 
 use std::ops::Range;
 

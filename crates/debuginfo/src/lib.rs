@@ -1,7 +1,7 @@
 //! Reads ELF, DWARF and machine code: stacks, lines, variables, and where a value came from.
 //!
-//! Nothing here opens a file itself, or touches a process. Bytes are `'static` because a run maps each
-//! file once and keeps it. Whatever is damaged or missing comes back as `None`.
+//! Nothing here opens a file itself, or touches a process. Bytes are `'static` because a run maps
+//! each file once and keeps it. Whatever is damaged or missing comes back as `None`.
 
 mod address;
 mod core_file;

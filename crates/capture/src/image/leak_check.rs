@@ -1,6 +1,7 @@
 //! A sanitizer looks for leaks by tracing its own process, which it can't do while cuwhy does.
 //!
-//! Breakpoints show which thread may be about to look. Its system calls are then watched until it starts its tracer.
+//! Breakpoints show which thread may be about to look. Its system calls are then watched until it
+//! starts its tracer.
 
 use std::io;
 
@@ -54,7 +55,8 @@ impl LeakCheck {
         Ok(())
     }
 
-    /// Returns whether the thread has hit one of the breakpoints. It then goes on as if there had been none.
+    /// Returns whether the thread has hit one of the breakpoints. It then goes on as if there had
+    /// been none.
     pub(crate) fn pass_breakpoint(&self, thread: Pid, registers: Registers) -> io::Result<bool> {
         let Some(hit) = self
             .breakpoints

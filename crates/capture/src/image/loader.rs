@@ -1,4 +1,5 @@
-//! glibc's dynamic loader: where it announces that its list of libraries changes, and what has changed.
+//! glibc's dynamic loader: where it announces that its list of libraries changes, and what has
+//! changed.
 
 use std::collections::HashSet;
 use std::io;
@@ -97,7 +98,8 @@ impl Loader {
         !self.is_redirected && self.function == address
     }
 
-    /// A breakpoint resets a SIGTRAP that is blocked or ignored. The agent's own stops take care of that.
+    /// A breakpoint resets a SIGTRAP that is blocked or ignored. The agent's own stops take care of
+    /// that.
     pub(super) fn redirect(&mut self, writer: &Writer, target: u64) -> io::Result<()> {
         if let Some(jump) = patch::jump_over_empty_function(&self.code, self.function, target) {
             writer.bytes(self.function, &jump)?;
@@ -163,7 +165,8 @@ impl Loader {
     }
 }
 
-/// The program that the loader is told to run, when it is the command itself. `None` if it is to run none.
+/// The program that the loader is told to run, when it is the command itself. `None` if it is to
+/// run none.
 pub(super) fn program_among(arguments: &[Vec<u8>]) -> Option<&[u8]> {
     const WITH_VALUE: [&[u8]; 7] = [
         b"--library-path",

@@ -21,7 +21,8 @@ use crate::procfs::{self, Status};
 use crate::shared::RunState;
 use crate::x86_64::Registers;
 
-/// The agent takes up to 100 MiB of addresses, which a program under a lower limit than this could miss.
+/// The agent takes up to 100 MiB of addresses, which a program under a lower limit than this could
+/// miss.
 const SMALLEST_MEMORY: u64 = 512 << 20;
 
 pub(crate) enum Start {
@@ -44,7 +45,8 @@ fn is_sanitizer(library: &[u8]) -> bool {
     NAMES.iter().any(|start| name.starts_with(start))
 }
 
-/// The libraries to preload, and whether one is a sanitizer. That has to come first, and then the agent.
+/// The libraries to preload, and whether one is a sanitizer. That has to come first, and then the
+/// agent.
 fn preloads(program: &Scanned, agent: &str, own: &[u8]) -> (Vec<u8>, bool) {
     let mut libraries: Vec<_> = own
         .split(|byte| b": ".contains(byte))
@@ -152,7 +154,8 @@ impl Image {
 
         let pc = newborn.registers.pc();
         let loader = Loader::find(thread, &newborn.memory, pc, &mut shared.modules);
-        // As for `ldd`: the loader lists the libraries, where the agent must not show, and runs nothing.
+        // As for `ldd`: the loader lists the libraries, where the agent must not show, and runs
+        // nothing.
         if loader.is_some() && newborn.variable("LD_TRACE_LOADED_OBJECTS").is_some() {
             return Ok(Start::Traced(image.into()));
         }

@@ -1,7 +1,8 @@
 //! Finishes the system calls that were cut short only because their thread is traced.
 //!
-//! The kernel drops an ignored signal before it disturbs anybody, but wakes a traced thread for it; so does cuwhy's own
-//! request to stop. The kernel then restarts most calls. The others fail with `EINTR`, or report part of their work.
+//! The kernel drops an ignored signal before it disturbs anybody, but wakes a traced thread for it;
+//! so does cuwhy's own request to stop. The kernel then restarts most calls. The others fail with
+//! `EINTR`, or report part of their work.
 
 mod transfer;
 mod wait;
@@ -165,7 +166,8 @@ impl InterruptedCalls {
         self.go_on(thread, unfinished)
     }
 
-    /// Whether the thread is stopped on its way into a call that cuwhy has changed, and can't be let go there.
+    /// Whether the thread is stopped on its way into a call that cuwhy has changed, and can't be
+    /// let go there.
     pub(crate) fn is_in_kernel(&self, thread: Pid) -> bool {
         self.by_thread
             .get(&thread)

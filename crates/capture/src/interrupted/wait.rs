@@ -24,7 +24,8 @@ enum TimeLimit {
 
 pub(super) struct Wait {
     pub call: SystemCall,
-    /// It is counted from the first interruption, since the kernel does not tell when the call began.
+    /// It is counted from the first interruption, since the kernel does not tell when the call
+    /// began.
     deadline: Option<(TimeLimit, Instant)>,
 }
 

@@ -5,7 +5,8 @@ use cuwhy_evidence::{Exception, Stack};
 
 use super::observer::Observer;
 
-/// In the Itanium C++ ABI an exception's header starts with its maker's name and "C++", and the object follows it.
+/// In the Itanium C++ ABI an exception's header starts with its maker's name and "C++", and the
+/// object follows it.
 const CLASSES: [u64; 2] = [
     u64::from_be_bytes(*b"GNUCC++\0"),
     u64::from_be_bytes(*b"CLNGC++\0"),

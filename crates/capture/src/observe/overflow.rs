@@ -10,7 +10,8 @@ use cuwhy_evidence::{Crash, Frame, Signal, StackOverflow, StackUser, Storage, Va
 use super::observer::Observer;
 use crate::os::limits;
 
-/// Enough for 64 MiB of the smallest frames. The rest of a deeper stack is taken to be more of the same.
+/// Enough for 64 MiB of the smallest frames. The rest of a deeper stack is taken to be more of the
+/// same.
 const DEPTH_LIMIT: usize = 4 << 20;
 const USERS: usize = 12;
 const VARIABLES: usize = 12;
@@ -60,7 +61,8 @@ fn has_its_length(array: &Variable, frame: &Frame, grown_at: Option<&Frame>) -> 
 impl Observer<'_> {
     /// The addresses that the thread's stack may use.
     fn stack_bounds(&self) -> Option<Range<u64>> {
-        // A child forked from another thread is its process's first, and yet is on that thread's stack.
+        // A child forked from another thread is its process's first, and yet is on that thread's
+        // stack.
         let has_a_frame_in = |stack: &Range<u64>| {
             let mut bases = self.frames().iter().filter_map(|frame| frame.base);
             bases.any(|base| stack.contains(&base))
@@ -102,7 +104,8 @@ impl Observer<'_> {
         Some(by_limit.max(above_neighbour).min(mapped.start)..mapped.end)
     }
 
-    /// `None` unless the thread is beyond its stack's end, and the bad address, if any, is there too.
+    /// `None` unless the thread is beyond its stack's end, and the bad address, if any, is there
+    /// too.
     pub(super) fn overflow(&self, address: Option<u64>) -> Option<StackOverflow> {
         let stack = self.stack_bounds()?;
         let innermost = self.innermost();

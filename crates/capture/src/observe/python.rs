@@ -58,7 +58,8 @@ fn line_offset(table: &[u8], index: u64) -> Option<i64> {
     None
 }
 
-/// Six bits a byte, lowest first. The seventh says that more follow, and the very lowest is the sign.
+/// Six bits a byte, lowest first. The seventh says that more follow, and the very lowest is the
+/// sign.
 fn signed_number(bytes: &[u8]) -> i64 {
     let mut number = 0;
     for (place, byte) in bytes.iter().take(5).enumerate() {

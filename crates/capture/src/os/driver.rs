@@ -53,8 +53,8 @@ fn ask(call: impl FnOnce(&mut c_int) -> u32) -> Result<c_int, u32> {
 
 impl DriverFunctions {
     fn load() -> Option<Self> {
-        // SAFETY: the library is what every CUDA program loads, and stays loaded. Each field has the
-        // type of the function that it is given.
+        // SAFETY: the library is what every CUDA program loads, and stays loaded. Each field has
+        // the type of the function that it is given.
         unsafe {
             let library = NonNull::new(libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW))?;
             Some(Self {

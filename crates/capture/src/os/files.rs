@@ -13,9 +13,9 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 /// Maps a file for the rest of the run.
 pub(crate) fn map(path: &Path) -> io::Result<&'static [u8]> {
     let file = &File::open(path)?;
-    // SAFETY: only executables, libraries and their debug and core files are mapped. Linkers replace
-    // those files rather than change them, and one that was changed in place would break the program
-    // that is running it just as badly.
+    // SAFETY: only executables, libraries and their debug and core files are mapped. Linkers
+    // replace those files rather than change them, and one that was changed in place would break
+    // the program that is running it just as badly.
     let map = unsafe { memmap2::Mmap::map(file) }?;
     Ok(Box::leak(Box::new(map)))
 }
@@ -26,8 +26,9 @@ fn identity(path: &Path) -> Option<(u64, u64)> {
     Some((file.dev(), file.ino()))
 }
 
-/// Points the descriptors that cuwhy has inherited at `/dev/null`, but for stderr and those that lead
-/// to these files. Otherwise a pipe would stay open, or a lock held, after the program has closed it.
+/// Points the descriptors that cuwhy has inherited at `/dev/null`, but for stderr and those that
+/// lead to these files. Otherwise a pipe would stay open, or a lock held, after the program has
+/// closed it.
 pub(crate) fn give_up_inherited(kept: &[PathBuf]) -> io::Result<()> {
     let kept: Vec<_> = kept.iter().filter_map(|path| identity(path)).collect();
     let nothing = File::options().read(true).write(true).open("/dev/null")?;
@@ -39,7 +40,8 @@ pub(crate) fn give_up_inherited(kept: &[PathBuf]) -> io::Result<()> {
         if is_kept || descriptor == libc::STDERR_FILENO {
             continue;
         }
-        // SAFETY: all of cuwhy's own descriptors close on `exec`, so nothing owns one that does not.
+        // SAFETY: all of cuwhy's own descriptors close on `exec`, so nothing owns one that does
+        // not.
         unsafe {
             if libc::fcntl(descriptor, libc::F_GETFD) == 0 {
                 libc::dup2(nothing.as_raw_fd(), descriptor);

@@ -138,7 +138,8 @@ pub(crate) fn suffer(signal: c_int) {
     change_mask(SigmaskHow::SIG_SETMASK, before);
 }
 
-/// A shell leaves a loop on Ctrl-C only if the command dies of the signal, not if it exits with 130.
+/// A shell leaves a loop on Ctrl-C only if the command dies of the signal, not if it exits with
+/// 130.
 pub fn die_of_interrupt() {
     suffer(libc::SIGINT);
 }

@@ -1,4 +1,5 @@
-//! Lets processes go on untraced: those that outlive the program, and those that another tracer wants.
+//! Lets processes go on untraced: those that outlive the program, and those that another tracer
+//! wants.
 
 use cuwhy_evidence::Gap;
 
@@ -47,7 +48,8 @@ impl Supervisor<'_> {
         traced
     }
 
-    /// Lets the target's process go, since a thread can have only one tracer. `asker` stays stopped until then.
+    /// Lets the target's process go, since a thread can have only one tracer. `asker` stays stopped
+    /// until then.
     pub(super) fn make_way(&mut self, asker: Pid, target: Pid) {
         let Some(&pid) = self.threads.get(&target) else {
             return self.resume(asker, 0);
@@ -64,7 +66,8 @@ impl Supervisor<'_> {
         self.finish_leaving(pid);
     }
 
-    /// Does nothing until all of a leaving process's threads are gone, or are waiting for just that.
+    /// Does nothing until all of a leaving process's threads are gone, or are waiting for just
+    /// that.
     pub(super) fn finish_leaving(&mut self, pid: Pid) {
         let Some(askers) = self.leaving.get(&pid) else {
             return;

@@ -54,7 +54,8 @@ pub(crate) struct Supervisor<'a> {
     processes: HashMap<Pid, TracedProcess>,
     /// New threads that stopped before their parent reported them.
     unclaimed: HashSet<Pid>,
-    /// Threads past their last stop. A process's first thread lingers like this until the others end.
+    /// Threads past their last stop. A process's first thread lingers like this until the others
+    /// end.
     finished: HashSet<Pid>,
     /// Threads that have stopped since the time ran out.
     held: Vec<Pid>,
@@ -408,8 +409,8 @@ impl<'a> Supervisor<'a> {
     }
 }
 
-/// A thread that is resumed now could take an ignored signal from the one that was woken for it. That one's call would
-/// then fail with no stop at which to mend it.
+/// A thread that is resumed now could take an ignored signal from the one that was woken for it.
+/// That one's call would then fail with no stop at which to mend it.
 fn await_delivery(process: Pid, signal: i32) {
     let is_at_stake = || {
         let status = Status::of(process);

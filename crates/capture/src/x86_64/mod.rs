@@ -106,7 +106,8 @@ impl Registers {
         self.set(thread)
     }
 
-    /// Makes a program that is at its first instruction start again, from the path and vectors that were written.
+    /// Makes a program that is at its first instruction start again, from the path and vectors that
+    /// were written.
     pub(crate) fn exec_again(
         mut self,
         thread: Pid,

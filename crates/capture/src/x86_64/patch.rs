@@ -1,8 +1,8 @@
 //! Builds the code that sends a function's calls through the agent.
 //!
-//! The function's first bytes become a jump to an *island*, mapped within a 32-bit reach of it. Each
-//! function has a cell there: its `Hook`, a stub that enters the agent, and a *trampoline*, which
-//! runs the displaced instructions and goes back to the rest of the function.
+//! The function's first bytes become a jump to an *island*, mapped within a 32-bit reach of it.
+//! Each function has a cell there: its `Hook`, a stub that enters the agent, and a *trampoline*,
+//! which runs the displaced instructions and goes back to the rest of the function.
 
 use cuwhy_abi::ledger::Hook;
 use cuwhy_debuginfo::{CodeAddress, ElfSymbol, Loaded};

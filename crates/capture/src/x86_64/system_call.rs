@@ -23,7 +23,8 @@ impl Registers {
     /// The call that the thread is entering, or coming out of.
     pub(crate) fn system_call(&self) -> Option<SystemCall> {
         let r = &self.0;
-        // The instruction leaves its own end in `rcx`. A thread that is entering a signal handler is somewhere else.
+        // The instruction leaves its own end in `rcx`. A thread that is entering a signal handler
+        // is somewhere else.
         let is_in_call = self.is_64_bit() && r.orig_rax != NONE && r.rcx == r.rip;
         is_in_call.then_some(SystemCall {
             number: r.orig_rax as i64,
@@ -72,8 +73,8 @@ impl Registers {
     }
 }
 
-/// Runs a system call in a stopped thread, using the `syscall` instruction at `instruction`. A signal that the thread
-/// was stopped for is dropped.
+/// Runs a system call in a stopped thread, using the `syscall` instruction at `instruction`. A
+/// signal that the thread was stopped for is dropped.
 pub(crate) fn make(thread: Pid, instruction: u64, call: SystemCall) -> io::Result<u64> {
     let saved = Registers::of(thread)?;
     saved.about_to_make(call, instruction).set(thread)?;
@@ -88,7 +89,8 @@ pub(crate) fn make(thread: Pid, instruction: u64, call: SystemCall) -> io::Resul
             Event::SystemCall => has_entered = true,
             Event::Signal(libc::SIGSTOP) | Event::Suspended(_) => was_stopped = true,
             Event::Paused => {}
-            // A seccomp filter objects, or the thread was killed: it stops once more before it is gone.
+            // A seccomp filter objects, or the thread was killed: it stops once more before it is
+            // gone.
             _ => break u64::MAX,
         }
     };
@@ -125,7 +127,8 @@ pub(crate) struct TransferPiece {
     pub bytes: u64,
 }
 
-/// Code that makes the calls until one falls short, and then returns as `original` would have, with all bytes counted.
+/// Code that makes the calls until one falls short, and then returns as `original` would have, with
+/// all bytes counted.
 fn rest_of_transfer(
     original: Registers,
     mut done: u64,
@@ -160,7 +163,8 @@ fn rest_of_transfer(
     Some(code)
 }
 
-/// Has a thread that is about to be let go finish a transfer by itself. `original` is as the first call left it.
+/// Has a thread that is about to be let go finish a transfer by itself. `original` is as the first
+/// call left it.
 pub(crate) fn finish_alone(
     thread: Pid,
     original: Registers,

@@ -184,7 +184,8 @@ pub fn assert_holds(text: &str, words: &str) {
 }
 
 pub fn executable(folder: &Path, name: &str, bytes: impl AsRef<[u8]>) {
-    // A child of another test could inherit a descriptor that is open for writing, and make the file busy.
+    // A child of another test could inherit a descriptor that is open for writing, and make the
+    // file busy.
     fs::write(folder.join("draft"), bytes).unwrap();
     assert_eq!(
         run(command("install").current_dir(folder).args(["draft", name])).status,

@@ -64,8 +64,8 @@ impl<'a> KnownCode<'a> {
     }
 }
 
-/// Code is the user's unless something shows otherwise. Nothing in an installed module is. Elsewhere
-/// the source file decides, and the function's name only where the file is unknown.
+/// Code is the user's unless something shows otherwise. Nothing in an installed module is.
+/// Elsewhere the source file decides, and the function's name only where the file is unknown.
 pub fn is_users(code: KnownCode) -> bool {
     if code.module.is_some_and(modules::is_installed) {
         return false;

@@ -28,7 +28,8 @@ impl MachineFunction<'_> {
 }
 
 impl Space<'_> {
-    /// Where the stack pointer is to end up, in a function that is touching its new frame page by page.
+    /// Where the stack pointer is to end up, in a function that is touching its new frame page by
+    /// page.
     pub fn probe_target(&self, frame: &MachineFrame) -> Option<u64> {
         let function = MachineFunction::of(self, frame)?;
         let nearby = &function.instructions[function.current.saturating_sub(3)..];

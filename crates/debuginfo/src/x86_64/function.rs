@@ -89,7 +89,8 @@ impl<'a> MachineFunction<'a> {
             .is_some_and(|rules| matches!(rules.base, CfaRule::RegisterAndOffset { offset: 8, .. }))
     }
 
-    /// The value at this instruction of the stack pointer, or of `rbp` where it is the frame pointer.
+    /// The value at this instruction of the stack pointer, or of `rbp` where it is the frame
+    /// pointer.
     pub(super) fn frame_register(&self, index: usize, register: Register) -> Option<u64> {
         let number = number_of(register)?;
         if number != STACK_POINTER && number != FRAME_POINTER {

@@ -13,7 +13,7 @@ mod trace;
 mod trail;
 
 pub use fault::Fault;
-pub use naming::Named;
+pub use naming::ValueName;
 pub use outline::Outline;
 pub use registers::PC;
 pub use status_use::StatusUse;

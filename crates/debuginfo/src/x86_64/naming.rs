@@ -9,13 +9,13 @@ use crate::types::{DebugType, TypeShape};
 use crate::variables::DebugVariable;
 
 #[derive(Clone)]
-pub struct Named {
+pub struct ValueName {
     /// An expression, such as `grid->rows[2]`.
     pub text: String,
     pub of_type: DebugType,
 }
 
-impl Named {
+impl ValueName {
     pub fn part_of(variable: &DebugVariable, offset: u64) -> Option<Self> {
         let (path, of_type) = variable.of_type.path_to(offset)?;
         Some(Self {
@@ -76,20 +76,25 @@ impl MachineFunction<'_> {
     }
 
     /// The user's name for what a register or a slot holds at an instruction.
-    pub(super) fn name(&self, space: &Space, index: usize, holder: ValueHolder) -> Option<Named> {
+    pub(super) fn name(
+        &self,
+        space: &Space,
+        index: usize,
+        holder: ValueHolder,
+    ) -> Option<ValueName> {
         let mut variables = self.variables(index);
         match holder {
             ValueHolder::Register(register) => {
                 let home = number_of(register).map(Home::Register);
                 let there = variables.filter(|variable| variable.home == home);
-                Named::part_of(&there.filter(is_users_variable).last()?, 0)
+                ValueName::part_of(&there.filter(is_users_variable).last()?, 0)
             }
             ValueHolder::Slot(slot) => {
                 let variable = variables
                     .find(|local| local.offset_of(slot).is_some())
                     .or_else(|| space.global(slot, Some(self.address(index))))
                     .filter(is_users_variable)?;
-                Named::part_of(&variable, variable.offset_of(slot)?)
+                ValueName::part_of(&variable, variable.offset_of(slot)?)
             }
         }
     }

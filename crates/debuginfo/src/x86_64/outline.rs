@@ -52,8 +52,8 @@ impl Loaded {
         Some(outlines)
     }
 
-    /// What `cudaRuntimeGetVersion` would give, such as 13000. That is the constant which it stores,
-    /// or else which a small function that it calls does.
+    /// What `cudaRuntimeGetVersion` would give, such as 13000. That is the constant which it
+    /// stores, or else which a small function that it calls does.
     pub fn cuda_runtime_version(&self) -> Option<u32> {
         const SMALL: u64 = 256;
         let range = self.function_range(CodeAddress(self.address_of("cudaRuntimeGetVersion")?))?;

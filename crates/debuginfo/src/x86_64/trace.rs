@@ -12,7 +12,7 @@ use iced_x86::{Mnemonic, OpKind, Register};
 use super::definitions::{Definer, Point};
 use super::function::{MachineFunction, ValueHolder};
 use super::instruction::{is_call, operand_size, target_of, truncated};
-use super::naming::Named;
+use super::naming::ValueName;
 use super::registers::{ARGUMENTS, number_of};
 use super::trail::{Trail, ValueSource};
 use crate::demangle::demangle;
@@ -53,7 +53,8 @@ impl<'a> Tracer<'a> {
         self.in_frame(depth, |point| point.function.callee(point.index))
     }
 
-    /// How many argument registers are set for that call, rather than left over from an earlier one.
+    /// How many argument registers are set for that call, rather than left over from an earlier
+    /// one.
     pub fn argument_count(&self, depth: usize) -> usize {
         let count = self.in_frame(depth, |point| {
             let is_a_call = |definer: &Definer| match *definer {
@@ -70,7 +71,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// The user's name for the scalar at an address, on this stack or in a global.
-    pub fn name_at(&self, address: u64) -> Option<Named> {
+    pub fn name_at(&self, address: u64) -> Option<ValueName> {
         let holds = |frame: &MachineFrame| {
             (frame.stack_pointer()..frame.base.unwrap_or(0)).contains(&address)
         };
@@ -94,7 +95,7 @@ impl<'a> Tracer<'a> {
         })
     }
 
-    fn name(&self, point: &Point, holder: ValueHolder) -> Option<Named> {
+    fn name(&self, point: &Point, holder: ValueHolder) -> Option<ValueName> {
         point.function.name(&self.space, point.index, holder)
     }
 
@@ -343,7 +344,7 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    fn name_behind(&self, point: &Point, pointer: &Trail) -> Option<Named> {
+    fn name_behind(&self, point: &Point, pointer: &Trail) -> Option<ValueName> {
         if let ValueSource::Address = pointer.source {
             return self.name(point, ValueHolder::Slot(pointer.value?));
         }

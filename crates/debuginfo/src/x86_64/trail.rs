@@ -1,6 +1,6 @@
 //! What is known about where a value came from.
 
-use super::naming::Named;
+use super::naming::ValueName;
 use crate::address::CodeAddress;
 use crate::space::ReadMemory;
 
@@ -12,7 +12,7 @@ pub struct Trail {
     /// An offset that varies was added to it.
     pub is_indexed: bool,
     /// The rest is about that pointer.
-    pub name: Option<Named>,
+    pub name: Option<ValueName>,
     pub names: Vec<String>,
     pub held_at: Vec<u64>,
     /// The instruction that read it from memory that other code can write.
