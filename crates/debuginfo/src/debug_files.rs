@@ -32,7 +32,7 @@ fn parse(file: &ElfFile) -> Option<ParsedDwarf> {
     let sections = Arc::new(DwarfSections::load(|id| section(file, Some(id.name()))).ok()?);
     let index = Context::from_arc_dwarf(sections.clone()).ok()?;
     Some(ParsedDwarf {
-        sections: &**Box::leak(Box::new(sections)),
+        sections: Box::leak(Box::new(sections)),
         index: Box::leak(Box::new(index)),
     })
 }
