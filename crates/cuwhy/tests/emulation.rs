@@ -151,6 +151,11 @@ fn kernel_bugs_have_their_kinds_without_debug_info() {
 }
 
 #[test]
+fn bugs_in_asynchronous_copies_are_explained() {
+    check("async_copies", FOR_THE_GPU, Detail::Words);
+}
+
+#[test]
 fn host_bugs_that_need_a_gpu_are_explained() {
     check("gpu", FOR_THE_GPU, Detail::Words);
 }

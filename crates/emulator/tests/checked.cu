@@ -75,3 +75,47 @@ KERNEL(unrolled) {
 
 // The distance from one array to another is a valid offset.
 KERNEL(distance) { a[(rows[1] - a) * (1 + excess) / (1 + excess) + threadIdx.x + excess] += 1; }
+
+#if __CUDA_ARCH__ >= 800 && !defined(__CUDACC_DEBUG__)
+#define COPY(to, from, rest, count)                                                                                    \
+    asm volatile("{ .reg .pred ignored; setp.eq.u32 ignored, %2, 0; cp.async.ca.shared.global [%0], [%1], " rest       \
+                 "; cp.async.wait_all; }"                                                                              \
+                 :                                                                                                     \
+                 : "r"((unsigned)__cvta_generic_to_shared(to)), "l"(from), "r"((int)(count))                           \
+                 : "memory")
+
+KERNEL(copied_from) {
+    __shared__ float tile[64];
+    COPY(&tile[threadIdx.x], &a[threadIdx.x + excess], "4", 0);
+    b[threadIdx.x] = tile[threadIdx.x] + 1;
+}
+
+KERNEL(copied_to) {
+    __shared__ float tile[64];
+    COPY(&tile[threadIdx.x + excess], &a[threadIdx.x], "4", 0);
+    b[threadIdx.x] = tile[threadIdx.x] + 1;
+}
+
+// In these two, half of the threads name addresses beyond the array, and read nothing there.
+KERNEL(copy_ignored) {
+    __shared__ float tile[64];
+    int i = threadIdx.x + 32;
+    COPY(&tile[threadIdx.x], &a[i], "4, ignored", i < 64 + excess);
+    b[threadIdx.x] = tile[threadIdx.x] + 1;
+}
+
+KERNEL(copy_of_nothing) {
+    __shared__ float tile[64];
+    int i = threadIdx.x + 32;
+    COPY(&tile[threadIdx.x], &a[i], "4, %2", i < 64 + excess ? 4 : 0);
+    b[threadIdx.x] = tile[threadIdx.x] + 1;
+}
+
+// One byte too many is enough.
+KERNEL(copy_of_a_part) {
+    __shared__ float4 tile[64];
+    int left = 256 + excess - 16 * (int)threadIdx.x;
+    COPY(&tile[threadIdx.x], &rows[0][4 * threadIdx.x], "16, %2", max(0, min(left, 16)));
+    b[threadIdx.x] = tile[threadIdx.x].w + 1;
+}
+#endif

@@ -66,6 +66,7 @@ fn ptxas_accepts_every_rewritten_kernel() {
         ("tests/checked.cu", "-arch=sm_80"),
         ("../cuwhy/tests/programs/kernels.cu", "-arch=sm_90"),
         ("../cuwhy/tests/programs/faults.cu", "-lineinfo"),
+        ("../cuwhy/tests/programs/async_copies.cu", "-arch=sm_90"),
         ("../cuwhy/tests/programs/hardware.cu", "-arch=sm_90"),
     ] {
         let compiled = CompiledSource::new(source, flags);
@@ -126,6 +127,7 @@ struct Testbed {
 impl Testbed {
     fn new() -> Self {
         let mut program = Program::default();
+        program.host.is_patient = true;
         let blocks = [BLOCK_BYTES; 3].map(|bytes| program.allocate(bytes));
         // The trap makes every later copy fail, so the mailbox is the host's own memory, as it is
         // on a GPU.
@@ -319,6 +321,9 @@ fn a_proof_holds_for_regular_kernels_and_never_for_a_bad_launch() {
             "strided",
             "backwards",
             "tiled",
+            "copied_from",
+            "copied_to",
+            "copy_of_nothing",
         ];
         assert!(flags == "-G" || proved == regular, "{proved:?}");
     }
@@ -333,7 +338,9 @@ fn a_checked_kernel_computes_the_same_and_stops_before_a_bad_access() {
         assert!(original.problem.is_none(), "{kernel}");
         assert!(original.arrays.iter().any(|&byte| byte != 0), "{kernel}");
         let distance = match kernel {
-            "indirect" | "loaded" | "shared" | "called" => Some(BLOCK_BYTES),
+            "indirect" | "loaded" | "shared" | "called" | "copied_from" | "copied_to" => {
+                Some(BLOCK_BYTES)
+            }
             "local" => Some(32),
             "misaligned" => Some(1),
             _ => None,

@@ -16,6 +16,8 @@ pub struct FakeHost {
     memory: RefCell<Vec<u8>>,
     reserved: u64,
     pub incidents: Vec<LaunchIncident>,
+    /// Its kernels are known to end, so they are never interrupted on a busy machine.
+    pub is_patient: bool,
 }
 
 fn offset_of(address: u64) -> usize {
@@ -57,7 +59,7 @@ impl Host for FakeHost {
 
     /// Damaged code may loop for ever.
     fn keep_going(&mut self, _: &str, _: Progress) -> bool {
-        false
+        self.is_patient
     }
 
     fn may_allow(&self) -> bool {
