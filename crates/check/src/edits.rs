@@ -8,26 +8,25 @@ const MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Without their ends.
 pub(crate) fn lines(bytes: &[u8]) -> Vec<Range<usize>> {
-    let (mut lines, mut start) = (
-        Vec::new(),
-        if bytes.starts_with(MARK) {
-            MARK.len()
-        } else {
-            0
-        },
-    );
+    let mut lines = Vec::new();
+    let mut start = if bytes.starts_with(MARK) {
+        MARK.len()
+    } else {
+        0
+    };
     while start < bytes.len() {
-        let end = bytes[start..]
+        let length = bytes[start..]
             .iter()
-            .position(|it| b"\r\n".contains(it))
-            .map_or(bytes.len(), |it| start + it);
+            .take_while(|byte| !b"\r\n".contains(byte))
+            .count();
+        let end = start + length;
         lines.push(start..end);
-        start = end
-            + if bytes[end..].starts_with(b"\r\n") {
-                2
-            } else {
-                1
-            };
+        let ending_length = if bytes[end..].starts_with(b"\r\n") {
+            2
+        } else {
+            1
+        };
+        start = end + ending_length;
     }
     lines
 }
@@ -40,22 +39,27 @@ fn change(
     line_end: &str,
 ) -> Option<(Range<usize>, String)> {
     let raw = &bytes[line.clone()];
-    (String::from_utf8_lossy(raw) == edit.old).then_some(())?;
+    if String::from_utf8_lossy(raw) != edit.old {
+        return None;
+    }
     // What is not UTF-8 is one character in the edit.
-    let widths = raw.utf8_chunks().flat_map(|it| {
-        it.valid()
-            .chars()
-            .map(char::len_utf8)
-            .chain(Some(it.invalid().len()).filter(|&it| it > 0))
-    });
-    let (widths, (changed, text)) = (widths.collect::<Vec<_>>(), edit.change());
+    let mut widths = Vec::new();
+    for chunk in raw.utf8_chunks() {
+        widths.extend(chunk.valid().chars().map(char::len_utf8));
+        if !chunk.invalid().is_empty() {
+            widths.push(chunk.invalid().len());
+        }
+    }
+    let (changed, text) = edit.change();
+    // The bytes that such a character stood for are lost.
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        return None;
+    }
     let offset = |characters: usize| line.start + widths[..characters].iter().sum::<usize>();
-    (!text.contains('\u{fffd}')).then(|| {
-        (
-            offset(changed.start)..offset(changed.end),
-            text.replace('\n', line_end),
-        )
-    })
+    Some((
+        offset(changed.start)..offset(changed.end),
+        text.replace('\n', line_end),
+    ))
 }
 
 /// `None` if an edit is not for this text, or two change the same bytes.
@@ -75,7 +79,9 @@ pub(crate) fn apply<'e>(bytes: &[u8], edits: impl Iterator<Item = &'e Edit>) -> 
             edit,
             end_of(line).or(end_of(&lines[0])).unwrap_or("\n"),
         )?;
-        changes.extend(Some(change).filter(|it| !changes.contains(it)));
+        if !changes.contains(&change) {
+            changes.push(change);
+        }
     }
     changes.sort_by_key(|(range, _): &(Range<usize>, _)| (range.start, range.end));
     let (mut result, mut copied) = (Vec::new(), 0);

@@ -62,7 +62,7 @@ impl Input {
 pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>, CheckError> {
     let mut bytes = Vec::new();
     fs::File::open(path)
-        .and_then(|it| it.take(limit + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
         .map_err(|error| CheckError::Unreadable(path.into(), error))?;
     if bytes.len() as u64 > limit {
         Err(CheckError::TooLarge(path.into(), limit >> 20))
@@ -116,14 +116,14 @@ fn understood_flags(words: &[String], folder: &Path, may_read_files: bool) -> Ve
             "@" if may_read_files => {
                 let text = read(&path, SOURCE_LIMIT)
                     .ok()
-                    .and_then(|it| shlex::split(&String::from_utf8_lossy(&it)));
+                    .and_then(|bytes| shlex::split(&String::from_utf8_lossy(&bytes)));
                 flags.extend(understood_flags(&text.unwrap_or_default(), folder, false));
             }
             "-D" | "-U" => flags.push(format!("{flag}{value}")),
             "-std="
                 if ["c++", "gnu", "c1", "c2", "c8", "c9"]
                     .iter()
-                    .any(|it| value.starts_with(it)) =>
+                    .any(|start| value.starts_with(start)) =>
             {
                 flags.push(format!("{flag}{value}"))
             }
@@ -154,7 +154,7 @@ fn from_database(path: &Path) -> Result<Vec<Input>, CheckError> {
         let words = entry.arguments.or_else(|| shlex::split(&entry.command?))?;
         let is_cuda = words
             .windows(2)
-            .any(|it| it[0] == "-x" && it[1].starts_with("cu"));
+            .any(|pair| pair[0] == "-x" && pair[1].starts_with("cu"));
         let language = if is_cuda {
             Language::Cuda
         } else {
@@ -172,20 +172,23 @@ fn from_database(path: &Path) -> Result<Vec<Input>, CheckError> {
 
 /// Hidden folders, links to folders and CMake's own files are passed over.
 fn files_in(top: &Path) -> Result<Vec<PathBuf>, CheckError> {
-    let (mut folders, mut files) = (vec![top.to_owned()], Vec::new());
+    const PASSED_OVER: [&str; 3] = ["CMakeFiles", "_deps", "site-packages"];
+    let mut folders = vec![top.to_owned()];
+    let mut files = Vec::new();
     while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(&folder)
-            .map_err(|error| CheckError::Unreadable(folder.clone(), error))?
-            .flatten()
-        {
-            let (path, name) = (entry.path(), entry.file_name());
-            match entry.file_type() {
-                _ if name.as_encoded_bytes().starts_with(b".")
-                    || ["CMakeFiles", "_deps", "site-packages"]
-                        .iter()
-                        .any(|it| name == *it) => {}
-                Ok(kind) if kind.is_dir() => folders.push(path),
-                _ => files.extend(Some(path).filter(|it| language(it).is_some() && it.is_file())),
+        let entries =
+            fs::read_dir(&folder).map_err(|error| CheckError::Unreadable(folder.clone(), error))?;
+        for entry in entries.flatten() {
+            let name = entry.file_name();
+            let is_hidden = name.as_encoded_bytes().starts_with(b".");
+            if is_hidden || PASSED_OVER.iter().any(|passed_over| name == *passed_over) {
+                continue;
+            }
+            let path = entry.path();
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders.push(path);
+            } else if language(&path).is_some() && path.is_file() {
+                files.push(path);
             }
         }
     }
@@ -196,87 +199,101 @@ fn files_in(top: &Path) -> Result<Vec<PathBuf>, CheckError> {
 /// With no build to ask, `#include "..."` may mean a header in any of the folders.
 fn guessed_flags(top: &Path, files: &[PathBuf]) -> Vec<String> {
     const FOLDER_LIMIT: usize = 200;
-    let headers = files.iter().filter(|it| {
-        it.extension()
-            .is_some_and(|it| it.as_encoded_bytes().contains(&b'h'))
-    });
-    let folders: BTreeSet<_> = headers.filter_map(|it| it.parent()).collect();
-    let quoted = folders
-        .into_iter()
-        .take(FOLDER_LIMIT)
-        .map(|it| format!("-iquote{}", it.display()));
-    [top.into(), top.join("include"), top.join("inc")]
-        .iter()
-        .map(|it| format!("-I{}", it.display()))
-        .chain(quoted)
-        .collect()
+    let mut flags = Vec::new();
+    for usual in [top.into(), top.join("include"), top.join("inc")] {
+        flags.push(format!("-I{}", usual.display()));
+    }
+    let mut folders_with_headers = BTreeSet::new();
+    for file in files {
+        // As `.h`, `.hpp` and `.cuh` do.
+        if file
+            .extension()
+            .is_some_and(|extension| extension.as_encoded_bytes().contains(&b'h'))
+        {
+            folders_with_headers.extend(file.parent());
+        }
+    }
+    for folder in folders_with_headers.into_iter().take(FOLDER_LIMIT) {
+        flags.push(format!("-iquote{}", folder.display()));
+    }
+    flags
 }
 
+/// With no paths, all that the database lists.
 pub(crate) fn sources(paths: &[PathBuf], options: &Options) -> Result<Vec<Input>, CheckError> {
-    let mut database = options
-        .database
-        .as_deref()
-        .map(from_database)
-        .transpose()?
-        .unwrap_or_default();
-    let mut inputs = if paths.is_empty() {
-        std::mem::take(&mut database)
-    } else {
-        Vec::new()
+    let mut database = match &options.database {
+        Some(path) => from_database(path)?,
+        None => Vec::new(),
     };
+    let mut inputs = Vec::new();
+    if paths.is_empty() {
+        inputs.append(&mut database);
+    }
     for path in paths {
-        let own = PathBuf::from(shown(path));
-        let is_listed = |it: &mut Input| {
-            it.path.starts_with(&own)
-                || path
-                    .canonicalize()
-                    .is_ok_and(|path| it.path.canonicalize().is_ok_and(|it| it.starts_with(path)))
-        };
-        let listed: Vec<_> = database.extract_if(.., is_listed).collect();
-        if !listed.is_empty() || inputs.iter().any(|it| it.path == own) {
+        let name = PathBuf::from(shown(path));
+        let is_meant =
+            |input: &mut Input| input.path.starts_with(&name) || lies_in(&input.path, path);
+        let listed: Vec<_> = database.extract_if(.., is_meant).collect();
+        if !listed.is_empty() || inputs.iter().any(|input| input.path == name) {
             inputs.extend(listed);
         } else if path.is_dir() {
-            let files = files_in(path)?;
-            let flags = guessed_flags(path, &files);
-            for file in files {
-                let is_optional = file.extension().is_some_and(|it| it == "cuh");
-                let language = language(&file).filter(|&it| {
-                    it != Language::Cuda
-                        || file
-                            .extension()
-                            .is_some_and(|it| it.eq_ignore_ascii_case("cu"))
-                        || is_optional
-                });
-                inputs.extend(language.map(|language| Input {
-                    path: shown(&file).into(),
-                    language,
-                    flags: flags.clone(),
-                    is_optional,
-                }));
-            }
+            inputs.extend(from_folder(path)?);
         } else {
-            path.metadata()
-                .map_err(|error| CheckError::Unreadable(path.clone(), error))?;
-            let language = language(path)
-                .filter(|_| path.is_file())
-                .ok_or_else(|| CheckError::UnknownType(path.clone()))?;
+            inputs.push(from_file(path)?);
+        }
+    }
+    let mut seen = HashSet::new();
+    inputs.retain(|input| seen.insert(input.path.clone()));
+    let given = understood_flags(&options.flags, Path::new(""), false);
+    for input in &mut inputs {
+        input.flags.extend(given.iter().cloned());
+    }
+    Ok(inputs)
+}
+
+fn lies_in(file: &Path, place: &Path) -> bool {
+    match (file.canonicalize(), place.canonicalize()) {
+        (Ok(file), Ok(place)) => file.starts_with(place),
+        _ => false,
+    }
+}
+
+fn from_folder(folder: &Path) -> Result<Vec<Input>, CheckError> {
+    let files = files_in(folder)?;
+    let flags = guessed_flags(folder, &files);
+    let mut inputs = Vec::new();
+    for file in files {
+        let (Some(language), Some(extension)) = (language(&file), file.extension()) else {
+            continue;
+        };
+        // A header is checked where it is included. Only a `.cuh` is also tried alone, if nothing includes it.
+        let is_optional = extension == "cuh";
+        let is_source = language != Language::Cuda || extension.eq_ignore_ascii_case("cu");
+        if is_source || is_optional {
             inputs.push(Input {
-                path: own,
+                path: shown(&file).into(),
                 language,
-                flags: Vec::new(),
-                is_optional: false,
+                flags: flags.clone(),
+                is_optional,
             });
         }
     }
-    let (given, mut seen) = (
-        understood_flags(&options.flags, Path::new(""), false),
-        HashSet::new(),
-    );
-    inputs.retain(|it| seen.insert(it.path.clone()));
-    inputs
-        .iter_mut()
-        .for_each(|it| it.flags.extend(given.iter().cloned()));
     Ok(inputs)
+}
+
+fn from_file(path: &Path) -> Result<Input, CheckError> {
+    let file = path
+        .metadata()
+        .map_err(|error| CheckError::Unreadable(path.into(), error))?;
+    match language(path) {
+        Some(language) if file.is_file() => Ok(Input {
+            path: shown(path).into(),
+            language,
+            flags: Vec::new(),
+            is_optional: false,
+        }),
+        _ => Err(CheckError::UnknownType(path.into())),
+    }
 }
 
 #[cfg(test)]

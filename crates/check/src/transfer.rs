@@ -25,7 +25,7 @@ pub(crate) enum SourceForm {
 #[derive(Clone, Copy)]
 pub(crate) struct EndForm {
     pub position: usize,
-    pub names: Named,
+    pub names: EndKind,
     /// `Either` if the direction says.
     pub side: Side,
     pub pitch: Option<usize>,
@@ -33,7 +33,7 @@ pub(crate) struct EndForm {
 
 /// What the argument of one end stands for.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Named {
+pub(crate) enum EndKind {
     Pointer,
     Symbol {
         offset: usize,
@@ -68,7 +68,7 @@ impl TransferForm {
     pub(crate) fn of_c_library(name: &str) -> Option<Self> {
         let on_host = |position| EndForm {
             position,
-            names: Named::Pointer,
+            names: EndKind::Pointer,
             side: Side::Host,
             pitch: None,
         };
@@ -104,14 +104,14 @@ impl TransferForm {
 impl EndForm {
     fn of_cuda(end: TransferEnd) -> Self {
         let (names, pitch) = match end {
-            TransferEnd::Pointer { pitch, .. } => (Named::Pointer, pitch.map(Arg::position)),
+            TransferEnd::Pointer { pitch, .. } => (EndKind::Pointer, pitch.map(Arg::position)),
             TransferEnd::Symbol { offset, .. } => (
-                Named::Symbol {
+                EndKind::Symbol {
                     offset: offset.position(),
                 },
                 None,
             ),
-            TransferEnd::Array(_) => (Named::Array, None),
+            TransferEnd::Array(_) => (EndKind::Array, None),
         };
         Self {
             position: end.position(),

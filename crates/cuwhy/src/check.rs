@@ -57,11 +57,10 @@ pub(crate) fn fix(path: &Path, build: &cli::Build, only_shows: bool) -> Result<u
 /// Returns whether a file was changed.
 fn repair(report: &Report, only_shows: bool) -> Result<bool> {
     let changes = cuwhy_check::changes(report)?;
-    let drafts = changes
-        .iter()
-        .filter(|_| !only_shows)
-        .map(draft)
-        .collect::<Result<Vec<_>>>()?;
+    let mut drafts = Vec::new();
+    if !only_shows {
+        drafts = changes.iter().map(draft).collect::<Result<_>>()?;
+    }
     let diff = Diff::of(&changes).context("cannot make the diff, so nothing was edited")?;
     // The diff is the way back, so nothing changes unless it could be printed.
     diff.print()
@@ -80,30 +79,22 @@ fn repair(report: &Report, only_shows: bool) -> Result<bool> {
         }
     }
     let count = |grade| {
-        report
+        let graded = report
             .findings
             .iter()
-            .filter(|it| it.fix == Some(grade))
-            .count() as u64
+            .filter(|finding| finding.fix == Some(grade));
+        graded.count() as u64
     };
-    let (verb, left) = (
-        if only_shows { "would apply" } else { "applied" },
-        count(Grade::NeedsReview),
-    );
-    let left = if left > 0 {
-        format!("; {left} more to review by hand")
-    } else {
-        String::new()
-    };
-    let undo = if is_changed {
-        format!("; `{}` on this diff undoes that", diff.undo_command())
-    } else {
-        String::new()
-    };
-    say(&format!(
-        "{verb} {}{undo}{left}",
-        plural(count(Grade::Safe), "safe fix")
-    ));
+    let verb = if only_shows { "would apply" } else { "applied" };
+    let mut summary = format!("{verb} {}", plural(count(Grade::Safe), "safe fix"));
+    if is_changed {
+        summary += &format!("; `{}` on this diff undoes that", diff.undo_command());
+    }
+    let left = count(Grade::NeedsReview);
+    if left > 0 {
+        summary += &format!("; {left} more to review by hand");
+    }
+    say(&summary);
     Ok(is_changed)
 }
 

@@ -81,10 +81,12 @@ fn print(text: &str) -> u8 {
 fn report(files: &[PathBuf], options: &cli::OutputOptions) -> anyhow::Result<u8> {
     let outputs = output::Outputs::check(options, None, files)?;
     let is_input = |path: &PathBuf| {
-        files.iter().any(|it| {
-            it.canonicalize()
-                .is_ok_and(|it| path.canonicalize().is_ok_and(|path| it == path))
-        })
+        let Ok(real) = path.canonicalize() else {
+            return false;
+        };
+        files
+            .iter()
+            .any(|file| file.canonicalize().is_ok_and(|file| file == real))
     };
     anyhow::ensure!(
         !options.share || !options.json.as_ref().is_some_and(is_input),

@@ -53,11 +53,11 @@ fn expand(pattern: &Path, rank: Option<u32>) -> PathBuf {
     let is_stream = path == Path::new("-")
         || path.starts_with("/proc/self")
         || path.starts_with("/dev") && !path.starts_with("/dev/shm");
-    match rank.filter(|_| !is_own && !is_stream) {
-        Some(rank) => path
+    match rank {
+        Some(rank) if !is_own && !is_stream => path
             .with_extension(format!("rank{rank}"))
             .with_added_extension(path.extension().unwrap_or_default()),
-        None => path,
+        _ => path,
     }
 }
 
@@ -140,10 +140,10 @@ impl Outputs {
     /// Saves what is known so far, where a later report can replace it.
     pub(crate) fn save_early(&self, report: &Report) {
         let report = self.as_given_out(report);
-        self.files
-            .iter()
-            .filter(|it| !it.is_stream())
-            .for_each(|destination| _ = destination.write(&report));
+        for destination in self.files.iter().filter(|file| !file.is_stream()) {
+            // The final save tries again, and tells of a failure.
+            destination.write(&report).ok();
+        }
     }
 
     /// A file that can't be written does not keep the others from it.

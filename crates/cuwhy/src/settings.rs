@@ -23,39 +23,36 @@ struct Settings {
 fn find() -> Option<PathBuf> {
     const STICKY: u32 = 0o1000;
     let here = std::env::current_dir().ok()?;
-    let is_inside = |folder: &Path| !folder.join(".git").exists();
-    let above =
-        |folder: &&Path| -> bool { folder.metadata().is_ok_and(|it| it.mode() & STICKY == 0) };
-    let folders = std::iter::successors(Some(here.as_path()), |it| {
-        it.parent().filter(|_| is_inside(it)).filter(above)
-    });
-    folders
-        .map(|it| it.join("cuwhy.toml"))
-        .find(|it| it.is_file())
+    let mut folder = here.as_path();
+    loop {
+        let file = folder.join("cuwhy.toml");
+        if file.is_file() {
+            return Some(file);
+        }
+        if folder.join(".git").exists() {
+            return None;
+        }
+        folder = folder.parent()?;
+        if folder.metadata().ok()?.mode() & STICKY != 0 {
+            return None;
+        }
+    }
 }
 
 fn read(path: &Path) -> Result<Vec<Allowance>> {
     let mut bytes = Vec::new();
-    ensure!(
-        std::fs::File::open(path)?
-            .take(SIZE_LIMIT + 1)
-            .read_to_end(&mut bytes)? as u64
-            <= SIZE_LIMIT,
-        "it is larger than 1 MiB"
-    );
+    let file = std::fs::File::open(path)?;
+    file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= SIZE_LIMIT, "it is larger than 1 MiB");
     let text = String::from_utf8_lossy(&bytes);
     let settings: Settings = toml::from_str(&text).map_err(|error| {
-        let line = error
-            .span()
-            .and_then(|it| text.get(..it.start))
-            .map_or(0, |it| it.matches('\n').count())
-            + 1;
+        let before = error.span().and_then(|span| text.get(..span.start));
+        let line = before.unwrap_or_default().matches('\n').count() + 1;
         anyhow!("line {line}: {}", error.message())
     })?;
-    settings
-        .allow
-        .iter()
-        .map(|it| it.parse().map_err(anyhow::Error::msg))
+    let allowed = settings.allow.iter();
+    allowed
+        .map(|entry| entry.parse().map_err(anyhow::Error::msg))
         .collect()
 }
 

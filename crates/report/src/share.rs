@@ -360,14 +360,13 @@ impl Names {
 pub fn redacted(report: &Report) -> Report {
     let (mut names, versions) = (Names::default(), &report.versions);
     // The user's own functions get the first numbers.
-    let frames = report
-        .findings
-        .iter()
-        .flat_map(|it| &it.stack.0)
-        .filter(|it| it.is_users);
-    frames
-        .flat_map(|it| &it.function)
-        .for_each(|it| _ = names.function(it));
+    for frame in report.findings.iter().flat_map(|finding| &finding.stack.0) {
+        if frame.is_users
+            && let Some(function) = &frame.function
+        {
+            names.function(function);
+        }
+    }
     let gap = |sentence: &String| {
         GAPS.iter()
             .find(|it| sentence.starts_with(it.0))

@@ -10,25 +10,21 @@ const STDOUT_LINES: usize = 20;
 
 /// The findings, then the closing line unless `quiet`.
 pub fn render(report: &Report, quiet: bool) -> String {
-    let mut text: String = report
-        .findings
-        .iter()
-        .map(|finding| render_finding(finding) + "\n\n")
-        .collect();
-    text.extend(
-        report
-            .facts
-            .iter()
-            .filter(|_| !quiet)
-            .map(|fact| format!("note: {}\n", printable(fact))),
-    );
+    let mut text = String::new();
+    for finding in &report.findings {
+        text += &render_finding(finding);
+        text += "\n\n";
+    }
+    if !quiet {
+        for fact in &report.facts {
+            text += &format!("note: {}\n", printable(fact));
+        }
+    }
+    // A run with no findings has its gaps in the closing line.
     if !report.findings.is_empty() || report.checked_files.is_some() && !quiet {
-        text.extend(
-            report
-                .not_checked
-                .iter()
-                .map(|gap| format!("not checked: {}\n", printable(gap))),
-        );
+        for gap in &report.not_checked {
+            text += &format!("not checked: {}\n", printable(gap));
+        }
     }
     if let Some(reason) = &report.abandoned {
         let advice = if reason.contains("; ") {
@@ -48,19 +44,12 @@ pub fn render(report: &Report, quiet: bool) -> String {
 
 /// The program's names, source and output must not steer the terminal.
 pub fn printable(text: &str) -> String {
-    let is_unsafe = |it: char| {
-        it.is_control() && it != '\t'
-            || matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    let is_unsafe = |character: char| {
+        let turns_the_text_round =
+            matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        character.is_control() && character != '\t' || turns_the_text_round
     };
-    text.chars()
-        .map(|character| {
-            if is_unsafe(character) {
-                '\u{fffd}'
-            } else {
-                character
-            }
-        })
-        .collect()
+    text.replace(is_unsafe, "\u{fffd}")
 }
 
 fn render_finding(finding: &Finding) -> String {
@@ -76,7 +65,9 @@ fn render_finding(finding: &Finding) -> String {
     );
     let mut files: Vec<&str> = Vec::new();
     for label in &finding.labels {
-        files.extend(Some(label.at.file.as_str()).filter(|file| !files.contains(file)));
+        if !files.contains(&label.at.file.as_str()) {
+            files.push(&label.at.file);
+        }
     }
     let mut notes = Vec::new();
     for file in files {
@@ -89,11 +80,12 @@ fn render_finding(finding: &Finding) -> String {
             Some(snippet) => main = main.element(snippet),
             None => {
                 main = main.element(Origin::path(printable(file)).line(labels[0].at.line as usize));
-                notes.extend(
-                    labels
-                        .iter()
-                        .map(|it| printable(&format!("{file}:{}: {}", it.at.line, it.text))),
-                );
+                for label in labels {
+                    notes.push(printable(&format!(
+                        "{file}:{}: {}",
+                        label.at.line, label.text
+                    )));
+                }
             }
         }
     }
@@ -139,28 +131,43 @@ fn snippet<'a>(
     let mut sorted = labels.to_vec();
     sorted.sort_by_key(|label| label.at.line);
     let first = sorted.first()?.at.line;
-    let (mut text, mut line, mut start, mut annotations) = (String::new(), None, 0, Vec::new());
-    let mut between = None;
+    let mut text = String::new();
+    let mut annotations = Vec::new();
+    // A label of the line that was added last, and where that line starts in the text.
+    let mut previous: Option<&Label> = None;
+    let mut line_start = 0;
     for label in sorted {
-        let code = label
-            .code
-            .as_ref()
-            .filter(|_| label.at.line - first < LINE_LIMIT)?;
-        if line != Some(label.at.line) {
-            match label.at.line - line.unwrap_or(first) {
-                2 => text += &format!("\n{}\n", printable(between.unwrap_or("..."))),
-                distance => text += &"\n".repeat(distance as usize),
+        // Each line in between takes a byte of the text.
+        if label.at.line - first >= LINE_LIMIT {
+            return None;
+        }
+        let code = label.code.as_ref()?;
+        if previous.is_none_or(|previous| previous.at.line != label.at.line) {
+            if let Some(previous) = previous {
+                match label.at.line - previous.at.line {
+                    // A single line in between is shown rather than folded.
+                    2 => {
+                        text += &format!(
+                            "\n{}\n",
+                            printable(previous.next_code.as_deref().unwrap_or("..."))
+                        )
+                    }
+                    distance => text += &"\n".repeat(distance as usize),
+                }
             }
-            between = label.next_code.as_deref();
-            (start, line) = (text.len(), Some(label.at.line));
+            previous = Some(label);
+            line_start = text.len();
             text += &printable(code);
         }
+        // A saved report may hold any span.
         let position = |index| {
-            Some(start + printable(code.get(..index)?).len())
-                .filter(|&it| text.is_char_boundary(it))
+            let position = line_start + printable(code.get(..index)?).len();
+            text.is_char_boundary(position).then_some(position)
         };
-        let span = Some(position(label.span.start)?..position(label.span.end)?)
-            .filter(|span| span.start <= span.end)?;
+        let span = position(label.span.start)?..position(label.span.end)?;
+        if span.start > span.end {
+            return None;
+        }
         let kind = if primary == Some(label) {
             AnnotationKind::Primary
         } else {

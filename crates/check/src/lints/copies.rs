@@ -10,7 +10,7 @@ use super::bounds::Miss;
 use super::facts;
 use crate::evaluate::{Evaluator, Given, Number, Reliance, TrackedPointer, Value, unconverted};
 use crate::ir::{Element, Form, StorageClass, Type};
-use crate::transfer::{EndForm, Named, TransferForm};
+use crate::transfer::{EndForm, EndKind, TransferForm};
 
 /// The destination or the source, in one call.
 pub(super) struct End {
@@ -83,7 +83,7 @@ impl<'a> Evaluator<'a> {
         let [destination, source] = ends else {
             return true;
         };
-        if form.direction.is_none() || ends.iter().any(|end| end.form.names != Named::Pointer) {
+        if form.direction.is_none() || ends.iter().any(|end| end.form.names != EndKind::Pointer) {
             return true;
         }
         let mistake = WrongDirection {

@@ -8,7 +8,7 @@ use crate::evaluate::{
     Cells, Contents, Evaluator, Given, Holds, Number, TrackedPointer, Value, state,
 };
 use crate::ir::{Element, StorageClass};
-use crate::transfer::{EndForm, Named, SourceForm, TransferForm};
+use crate::transfer::{EndForm, EndKind, SourceForm, TransferForm};
 
 impl<'a> Evaluator<'a> {
     pub(crate) fn transfer(&mut self, given: &Given<'a>, form: &TransferForm) {
@@ -67,9 +67,9 @@ impl<'a> Evaluator<'a> {
             pointer: None,
         };
         end.pointer = match end_form.names {
-            Named::Pointer => self.pointer_of(given, &end),
-            Named::Symbol { offset } => self.symbol_of(given, end_form.position, offset),
-            Named::Array => None,
+            EndKind::Pointer => self.pointer_of(given, &end),
+            EndKind::Symbol { offset } => self.symbol_of(given, end_form.position, offset),
+            EndKind::Array => None,
         };
         end
     }

@@ -6,7 +6,7 @@ use cuwhy_cuda::{Direction, Side};
 use super::body::{Node, WrittenCall};
 use super::pointer::{self, AllocatedAs, PointerRole, PointerUses};
 use super::{Patch, Replacement};
-use crate::transfer::{Named, TransferForm};
+use crate::transfer::{EndKind, TransferForm};
 
 /// What an operand of a copy points to, in every run.
 struct CopiedBuffer<'b, 'u> {
@@ -130,7 +130,10 @@ pub(super) fn turn_round(call: &WrittenCall) -> Option<Patch> {
         return None;
     };
     // Rows have pitches, which would have to change places with their pointers.
-    if form.rows.is_some() || to_form.names != Named::Pointer || from_form.names != Named::Pointer {
+    if form.rows.is_some()
+        || to_form.names != EndKind::Pointer
+        || from_form.names != EndKind::Pointer
+    {
         return None;
     }
     let (to, to_span) = call.arguments.get(to_form.position)?;
