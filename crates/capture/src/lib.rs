@@ -6,6 +6,7 @@
 
 // Plain data, and the operating system.
 mod analysis;
+mod cuda_symbols;
 mod error;
 mod incidents;
 mod options;
@@ -49,7 +50,6 @@ mod observe;
 
 // Evidence about kernels, and from a core file.
 mod core_file;
-mod cuda_symbols;
 mod emulation;
 mod gpu;
 
