@@ -42,7 +42,7 @@ fn automaton() -> String {
 
 #[test]
 fn each_marked_mistake_is_found_in_one_pass_and_nothing_else() {
-    for name in ["static.cu", "transfers.cu", "automaton.cu"] {
+    for name in ["static.cu", "checked_transfers.cu", "automaton.cu"] {
         let (outcome, report) = check(&programs(), &[name]);
         assert_eq!(
             problems(&report),

@@ -141,6 +141,16 @@ fn check(file: &str, flags: &str, detail: Detail) {
 }
 
 #[test]
+fn each_form_of_allocation_and_copy_is_checked() {
+    check("transfers", FOR_THE_GPU, Detail::Words);
+}
+
+#[test]
+fn each_thread_has_a_default_stream_of_its_own() {
+    assert_prints_as_on_a_gpu("per_thread", xtask::recordings::PER_THREAD_STREAMS);
+}
+
+#[test]
 fn kernel_bugs_are_explained() {
     check("faults", FOR_THE_GPU, Detail::Words);
 }

@@ -58,6 +58,8 @@ fn each_gpu_scenario_has_a_recording_and_each_recording_a_scenario() {
 #[test]
 fn nothing_is_kept_that_the_recorder_does_not_write() {
     let mut expected = BTreeSet::from(["instructions.txt".to_owned(), "targets.txt".to_owned()]);
+    expected
+        .extend(xtask::releases::RECORDED_RELEASES.map(|version| format!("runtime-{version}.txt")));
     for program in PROGRAMS {
         expected.insert(match program.keeps {
             Kept::Evidence => program.name.to_owned(),

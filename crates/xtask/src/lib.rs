@@ -2,4 +2,5 @@
 
 pub mod instructions;
 pub mod recordings;
+pub mod releases;
 pub mod scenarios;

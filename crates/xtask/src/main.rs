@@ -80,7 +80,15 @@ fn main() -> Result<()> {
                 bench::run(&tools, &cuwhy, &filter)
             }
         }
-        Task::Record { cuwhy, filter } => record::run(&tools, &tools.cuwhy(cuwhy, "dev")?, &filter),
+        Task::Record { cuwhy, filter } => {
+            let cuwhy = tools.cuwhy(cuwhy, "dev")?;
+            let tools = if "releases".contains(&filter) {
+                tools.with_older_toolkits()?
+            } else {
+                tools
+            };
+            record::run(&tools, &cuwhy, &filter)
+        }
     }
 }
 

@@ -7,9 +7,10 @@ use std::process::Output;
 
 use anyhow::{Context, Result, ensure};
 use xtask::recordings::{GPU_BUILD, Kept, PROGRAMS, RecordedProgram, Recordings};
+use xtask::releases::{COMPILER_VARIABLE, RECORDED_RELEASES, RUNTIMES_VARIABLE, older_nvcc};
 use xtask::{instructions, scenarios};
 
-use crate::tools::Tools;
+use crate::tools::{Tools, succeed};
 
 /// Records the programs whose names hold `filter`.
 pub(crate) fn run(tools: &Tools, cuwhy: &Path, filter: &str) -> Result<()> {
@@ -35,6 +36,9 @@ pub(crate) fn run(tools: &Tools, cuwhy: &Path, filter: &str) -> Result<()> {
     }
     if "instructions".contains(filter) {
         recorder.instructions()?;
+    }
+    if "releases".contains(filter) {
+        recorder.releases()?;
     }
     Ok(())
 }
@@ -96,9 +100,45 @@ impl Recorder<'_> {
     /// What the program prints by itself.
     fn output(&self, program: &RecordedProgram) -> Result<()> {
         let executable = self.build(program.name, program.flags)?;
+        self.output_of(&executable, program, program.name)
+    }
+
+    /// What `runtime.cu` prints when it is built with older releases.
+    fn releases(&self) -> Result<()> {
+        let nvcc = self
+            .tools
+            .variable(COMPILER_VARIABLE)
+            .context("an older nvcc needs micromamba")?;
+        let runtimes = self.tools.variable(RUNTIMES_VARIABLE).unwrap_or_default();
+        let program = PROGRAMS
+            .iter()
+            .find(|program| program.name == "runtime")
+            .context("no such program")?;
+        for version in RECORDED_RELEASES {
+            let name = format!("{}-{version}", program.name);
+            let executable = self.tools.scratch("programs")?.join(&name);
+            let mut build =
+                older_nvcc(version, nvcc.as_ref(), &runtimes).context("no such runtime")?;
+            succeed(
+                build
+                    .arg(self.source(program.name))
+                    .arg("-o")
+                    .arg(&executable),
+            )?;
+            self.output_of(&executable, program, &name)?;
+        }
+        Ok(())
+    }
+
+    fn output_of(
+        &self,
+        executable: &Path,
+        program: &RecordedProgram,
+        recording: &str,
+    ) -> Result<()> {
         let mut text = Vec::new();
         for scenario in self.scenario_names(program.name)? {
-            let (alone, checked) = self.run_both_ways(&executable, &scenario)?;
+            let (alone, checked) = self.run_both_ways(executable, &scenario)?;
             eprint!("{scenario}: {}", String::from_utf8_lossy(&checked.stderr));
             if program.keeps == Kept::CheckedOutput {
                 let is_same = checked.stdout == alone.stdout && checked.status == alone.status;
@@ -110,7 +150,7 @@ impl Recorder<'_> {
                 writeln!(text, "{}", alone.status)?;
             }
         }
-        let path = self.recorded.join(format!("{}.txt", program.name));
+        let path = self.recorded.join(format!("{recording}.txt"));
         Ok(fs::write(path, text)?)
     }
 

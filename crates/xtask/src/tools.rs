@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use xtask::releases::{COMPILER_VARIABLE, OLDER_RUNTIMES, RUNTIMES_VARIABLE};
 
 const CUDA_PACKAGES: [&str; 5] = [
     "nvidia-cuda-nvcc==13.0.*",
@@ -15,9 +16,6 @@ const CUDA_PACKAGES: [&str; 5] = [
     "nvidia-cuda-crt==13.0.*",
     "nvidia-nvvm==13.0.*",
 ];
-
-/// The older runtimes that the tests try, each with the suffix of its wheels.
-const OLDER_RUNTIMES: [(&str, &str); 3] = [("11.8", "cu11"), ("12.1", "cu12"), ("12.9", "cu12")];
 
 /// Only conda-forge has an older nvcc.
 const OLDER_COMPILER: [&str; 5] = [
@@ -51,7 +49,7 @@ impl Tools {
         let here = env::current_dir()?;
         let root = here
             .ancestors()
-            .find(|it| it.join("crates/xtask").is_dir())
+            .find(|folder| folder.join("crates/xtask").is_dir())
             .context("run this inside the repository")?;
         let target = root.join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()));
         let mut tools = Self {
@@ -111,21 +109,31 @@ impl Tools {
 
     /// Fetches older runtimes with their headers, and an older nvcc, and tells the tests where they are.
     pub(crate) fn with_older_toolkits(mut self) -> Result<Self> {
+        if env::var_os(RUNTIMES_VARIABLE).is_some() {
+            return Ok(self);
+        }
         let mut runtimes = Vec::new();
-        for (version, suffix) in OLDER_RUNTIMES {
+        for older in &OLDER_RUNTIMES {
+            let (version, suffix) = (older.version, older.wheel_suffix);
             let runtime = format!("nvidia-cuda-runtime-{suffix}=={version}.*");
             // This wheel has no compiler, but it has some of the runtime's headers.
             let headers = format!("nvidia-cuda-nvcc-{suffix}=={version}.*");
-            let name = format!("runtime-{version}");
-            runtimes.push(self.python_packages(&name, &[&runtime, &headers])?);
+            runtimes.push(self.python_packages(&older.folder_name(), &[&runtime, &headers])?);
         }
         let runtimes = env::join_paths(runtimes)?;
-        self.environment.push(("CUWHY_TEST_RUNTIMES", runtimes));
+        self.environment.push((RUNTIMES_VARIABLE, runtimes));
         if let Some(folder) = self.conda_packages("cuda-12.1", &OLDER_COMPILER)? {
             let nvcc = folder.join("bin/nvcc");
-            self.environment.push(("CUWHY_TEST_NVCC_12", nvcc.into()));
+            self.environment.push((COMPILER_VARIABLE, nvcc.into()));
         }
         Ok(self)
+    }
+
+    /// As a command gets it.
+    pub(crate) fn variable(&self, name: &str) -> Option<OsString> {
+        let own = self.environment.iter().find(|(known, _)| *known == name);
+        own.map(|(_, value)| value.clone())
+            .or_else(|| env::var_os(name))
     }
 
     /// `None` on a machine without micromamba.

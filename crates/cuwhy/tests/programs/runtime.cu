@@ -37,6 +37,14 @@ __global__ void hungry(double *values) {
     for (int i = 0; i < 60; i++) ((volatile double *)values)[i] = kept[59 - i];
 }
 
+static int prefetch(const void *pointer) {
+#if CUDART_VERSION >= 13000
+    return cudaMemPrefetchAsync(pointer, 8, cudaMemLocation{cudaMemLocationTypeDevice, 0}, 0);
+#else
+    return cudaMemPrefetchAsync(pointer, 8, 0);
+#endif
+}
+
 static int first(const int *on_device) {
     int value = -1;
     cudaMemcpy(&value, on_device, sizeof value, cudaMemcpyDeviceToHost);
@@ -53,7 +61,7 @@ SCENARIO(device) {
     SHOW(cudaGetDeviceProperties(&p, 0));
     printf("%d.%d %zu %d %d %zu %zu %d %d %zu %d\n", p.major, p.minor, p.sharedMemPerBlock, p.maxThreadsDim[2],
            p.maxGridSize[1], p.totalConstMem, p.sharedMemPerBlockOptin, p.maxThreadsPerMultiProcessor, p.managedMemory,
-           p.reservedSharedMemPerBlock, p.memoryPoolsSupported);
+           p.reservedSharedMemPerBlock, p.cooperativeLaunch);
     int count, least, greatest;
     size_t limit;
     SHOW(cudaGetDeviceProperties(&p, 9));
@@ -95,7 +103,7 @@ SCENARIO(allocation) {
                a.hostPointer == pointer);
         printf("%d ", cudaHostGetDevicePointer(&out, pointer, 0));
         printf("%d ", cudaMemset(pointer, 0, 8));
-        printf("%d\n", cudaMemPrefetchAsync(pointer, 8, cudaMemLocation{cudaMemLocationTypeDevice, 0}, 0));
+        printf("%d\n", prefetch(pointer));
     }
     SHOW(cudaHostRegister(heap, 4096, 0));
     SHOW(cudaHostRegister(heap + 8, 8, 0));
@@ -201,6 +209,17 @@ SCENARIO(launches) {
     }
 }
 
+SCENARIO(kernel_attributes_fit_their_struct) {
+    struct {
+        cudaFuncAttributes attributes;
+        int guard[8];
+    } answer;
+    memset(&answer, 0xff, sizeof answer);
+    SHOW(cudaFuncGetAttributes(&answer.attributes, bounded));
+    printf("%d %d; %d %d\n", answer.attributes.maxThreadsPerBlock, answer.attributes.preferredShmemCarveout,
+           answer.guard[0], answer.guard[7]);
+}
+
 SCENARIO(streams) {
     cudaStream_t stream;
     cudaEvent_t start, stop, untimed;
@@ -250,7 +269,7 @@ SCENARIO(graphs) {
     SHOW(cudaStreamEndCapture(stream, &graph));
     SHOW((cudaGraphGetNodes(graph, nullptr, &nodes), nodes));
     SHOW(first(value));
-    cudaGraphInstantiate(&runnable, graph), cudaGraphDestroy(graph);
+    cudaGraphInstantiateWithFlags(&runnable, graph, 0), cudaGraphDestroy(graph);
     cudaGraphLaunch(runnable, stream), cudaGraphLaunch(runnable, side), cudaDeviceSynchronize();
 
     for (int mistake = 0; mistake < 4; mistake++) {

@@ -1,210 +1,207 @@
-// What `cuwhy check` finds in each form of copy, fill and allocation. Nothing here is run. A line that ends in `@KIND`
-// is the cause of a finding of that kind, and there are no others. Each mistake is followed by its correct look-alike.
-#include <cstdio>
-#include <cstdlib>
-#include <cuda.h>
+// Each form of allocation and copy, used wrongly and rightly.
+#include "scenario.h"
+#include <vector>
 
-const cudaMemcpyKind UP = cudaMemcpyHostToDevice, DOWN = cudaMemcpyDeviceToHost;
+static const cudaExtent BOX = {64, 4, 4};
 
-float *on_gpu(size_t count) {
-    float *block;
-    cudaMalloc(&block, count * sizeof(float));
-    cudaMemset(block, 0, count * sizeof(float));
+static cudaPitchedPtr volume_of(cudaExtent extent) {
+    cudaPitchedPtr volume;
+    REQUIRE(!cudaMalloc3D(&volume, extent) && !cudaMemset3D(volume, 7, extent));
+    return volume;
+}
+
+static char *on_device(size_t size) {
+    char *block;
+    REQUIRE(!cudaMalloc(&block, size) && !cudaMemset(block, 7, size));
     return block;
 }
-float *on_host(size_t count) { return (float *)calloc(count, sizeof(float)); }
 
-// Rows
-
-void rows_into_too_small_a_buffer() {
-    float *host = (float *)malloc(64); // @copy-overrun
-    cudaMemcpy2D(host, 256, on_gpu(1024), 256, 256, 16, DOWN);
-}
-void rows_that_fit() { cudaMemcpy2D(on_host(1024), 256, on_gpu(1024), 256, 256, 16, DOWN); }
-void last_row_is_one_byte_too_long() {
-    cudaMemcpy2D(on_host(2048), 256, on_gpu(15 * 64 + 2), 256, 9, 16, DOWN); // @copy-overrun
-}
-void last_row_needs_no_padding() { cudaMemcpy2D(on_host(2048), 256, on_gpu(15 * 64 + 2), 256, 8, 16, DOWN); }
-void no_rows_or_no_width() {
-    cudaMemcpy2D(on_host(1), 256, on_gpu(1), 256, 0, 16, DOWN);
-    cudaMemcpy2D(on_host(1), 256, on_gpu(1), 256, 256, 0, DOWN);
-}
-void one_row_too_many(int width, int height, cudaStream_t stream) {
-    size_t row = width * sizeof(float);
-    cudaMemset2DAsync(on_gpu(width * height), row, 0, row, height + 1, stream); // @copy-overrun
-}
-void all_rows(int width, int height, cudaStream_t stream) {
-    size_t row = width * sizeof(float);
-    cudaMemset2DAsync(on_gpu(width * height), row, 0, row, height, stream);
-}
-void rows_in_the_wrong_direction() {
-    cudaMemcpy2D(on_gpu(64), 32, on_host(64), 32, 32, 8, DOWN); // @copy-direction
-}
-void rows_filled_with_a_float() {
-    cudaMemset2D(on_gpu(64), 32, 1.5f, 32, 8); // @bad-argument
-    cudaMemset2D(on_gpu(64), 32, 0xff, 32, 8);
+__global__ void mark_slices(cudaPitchedPtr volume) {
+    ((char *)volume.ptr)[blockIdx.x * volume.pitch * volume.ysize + threadIdx.x] = 1; // @site
 }
 
-// Pitched blocks
+// expect kernel-out-of-bounds: cudaMalloc3D
+SCENARIO(kernel_leaves_a_volume) {
+    mark_slices<<<5, 64>>>(volume_of(BOX));
+    cudaDeviceSynchronize();
+}
 
-void host_rows_given_the_gpus_pitch_are_not_judged(int width, int height) {
-    float *image;
-    size_t pitch, row = width * sizeof(float);
-    cudaMallocPitch(&image, &pitch, row, height);
-    // That is right if CUDA adds no padding.
-    cudaMemcpy2D(image, pitch, on_host(width * height), pitch, row, height, UP);
+// expect nothing
+SCENARIO(kernel_fills_a_volume) {
+    mark_slices<<<4, 64>>>(volume_of(BOX));
+    REQUIRE(!cudaDeviceSynchronize());
 }
-void beyond_a_pitched_block(int width, int height) {
-    float *image;
-    size_t pitch;
-    cudaMallocPitch(&image, &pitch, width * sizeof(float), height);
-    cudaMemset2D(image, pitch, 0, width * sizeof(float), height + 1); // @copy-overrun
-}
-__global__ void clear_pitched(float *image, size_t pitch, int width, int height) {
-    int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
-    if (x < width && y < height) ((float *)((char *)image + y * pitch))[x] = 0;
-}
-void within_a_pitched_block() {
-    float *image, *host = on_host(100 * 30);
-    size_t pitch;
-    cudaMallocPitch(&image, &pitch, 100 * sizeof(float), 30);
-    cudaMemset(image, 0, pitch * 30);
-    cudaMemcpy2D(image, pitch, host, 400, 400, 30, UP);
-    clear_pitched<<<dim3(7, 2), dim3(16, 16)>>>(image, pitch, 100, 30);
-    cudaMemcpy2D(host, 400, image, pitch, 400, 30, DOWN);
-    printf("%f", host[2999]);
-    cudaFree(image);
-}
-void volume_on_the_cpu(cudaExtent extent) {
-    cudaPitchedPtr volume;
-    cudaMalloc3D(&volume, extent);
-    *(float *)volume.ptr = 0; // @device-pointer-on-host
-}
-void volume_on_the_gpu(cudaExtent extent) {
-    cudaPitchedPtr volume;
-    cudaMalloc3D(&volume, extent);
-    cudaMemset(volume.ptr, 0, volume.pitch * volume.ysize);
+
+// expect double-free: cudaMalloc3D
+SCENARIO(volume_is_freed_twice) {
+    cudaPitchedPtr volume = volume_of(BOX);
     cudaFree(volume.ptr);
+    cudaFree(volume.ptr); // @site
 }
 
-// Pools
-
-void beyond_a_block_of_a_pool(cudaMemPool_t pool, cudaStream_t stream) {
-    float *x;
-    cudaMallocFromPoolAsync(&x, 100, pool, stream); // @copy-overrun
-    cudaMemsetAsync(x, 0, 100 * sizeof(float), stream);
-}
-void released_too_early(cudaStream_t stream) {
-    float *x;
-    cudaMallocAsync(&x, 400, stream);
-    cudaFreeAsync(x, stream); // @use-after-free
-    cudaMemsetAsync(x, 0, 400, stream);
-}
-void within_a_block_of_a_pool(cudaMemPool_t pool, cudaStream_t stream) {
-    float *x, *y;
-    cudaMallocFromPoolAsync(&x, 100 * sizeof(float), pool, stream);
-    cudaMallocAsync(&y, 400, pool, stream);
-    cudaMemsetAsync(x, 0, 100 * sizeof(float), stream);
-    cudaMemcpyAsync(y, x, 400, cudaMemcpyDeviceToDevice, stream);
-    cudaFreeAsync(x, stream), cudaFree(y);
-}
-void released_only_when_the_graph_runs(cudaStream_t stream) {
-    float *x = on_gpu(8);
-    cudaGraph_t graph;
-    cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed);
-    cudaFreeAsync(x, stream);
-    cudaStreamEndCapture(stream, &graph);
-    cudaMemset(x, 0, 32);
+// expect device-pointer-on-host: cudaMalloc3D
+SCENARIO(volume_is_read_by_the_cpu) {
+    cudaPitchedPtr volume = volume_of(BOX);
+    printf("%d\n", *(volatile char *)volume.ptr); // @site
 }
 
-// Peers and symbols
-
-void too_much_for_both_peers() {
-    cudaMemcpyPeer(on_gpu(8), 1, on_gpu(8), 0, 64); // @copy-overrun
-}
-void between_peers(cudaStream_t stream) { cudaMemcpyPeerAsync(on_gpu(8), 1, on_gpu(8), 0, 32, stream); }
-__constant__ float taps[8];
-void beyond_a_symbol(cudaStream_t stream) {
-    cudaMemcpyToSymbolAsync(taps, on_host(64), 32, 4, UP, stream); // @copy-overrun
-    cudaMemcpyFromSymbol(on_host(64), taps, 36);                   // @copy-overrun
-}
-void within_a_symbol(cudaStream_t stream) {
-    cudaMemcpyToSymbolAsync(taps, on_host(64), 28, 4, UP, stream);
-    cudaMemcpyFromSymbol(on_host(8), taps, sizeof taps);
-}
-
-// The driver
-
-void driver_block_counted_in_elements(int n) {
-    CUdeviceptr x;
-    cuMemAlloc(&x, n); // @copy-overrun
-    cuMemcpyHtoD(x, on_host(n), n * sizeof(float));
-}
-void driver_fill_counted_in_bytes() {
-    CUdeviceptr x;
-    cuMemAlloc(&x, 100 * sizeof(int));
-    cuMemsetD32(x, 1000, 100 * sizeof(int)); // @copy-overrun
-}
-void driver_copy_from_an_offset() {
-    CUdeviceptr x;
-    cuMemAlloc(&x, 400);
-    cuMemcpyDtoH(on_host(1000), x + 4, 400); // @copy-overrun
-}
-void driver_releases() {
-    CUdeviceptr x;
-    void *pinned;
-    cuMemAlloc(&x, 400), cuMemAllocHost(&pinned, 400);
-    free(pinned); // @mismatched-free
-    cuMemFree(x);
-    cuMemFree(x); // @double-free
-}
-void driver_used_rightly(int n, CUstream stream) {
-    CUdeviceptr x, rows;
-    size_t pitch;
-    float *host = (float *)malloc(n * sizeof(float));
-    if (cuMemAlloc(&x, n * sizeof(float)) != CUDA_SUCCESS) return;
-    cuMemsetD32(x, 1000, n);
-    cuMemcpyDtoHAsync(host, x + 4, (n - 1) * sizeof(float), stream);
-    cuMemAllocPitch(&rows, &pitch, 400, 10, 4);
-    cuMemsetD2D32(rows, pitch, 0, 100, 10);
-    cuMemcpyDtoD((CUdeviceptr)on_gpu(100), rows + 9 * pitch, 400);
-    printf("%f", host[0]);
-    cudaFree((void *)x), cuMemFree(rows);
-}
-__global__ void twice(float *x) { x[threadIdx.x] *= 2; }
-void filled_through_an_aligned_address() {
-    float *x;
-    cudaMalloc(&x, 1024);
-    cuMemsetD8((CUdeviceptr)x & ~15ull, 0, 1024);
-    twice<<<1, 8>>>(x);
-}
-
-// Calls that are not followed may fill whatever they can reach
-
-void filled_through_a_struct() {
-    float *host = (float *)malloc(256), *device;
-    cudaMalloc(&device, 256);
+static cudaMemcpy3DParms download_of(void *host) {
     cudaMemcpy3DParms copy = {};
-    copy.dstPtr.ptr = device;
-    cudaMemcpy3D(&copy);
-    twice<<<1, 8>>>(device);
-    CUDA_MEMCPY2D rows = {};
-    rows.dstHost = host;
-    cuMemcpy2D(&rows);
-    printf("%f", host[0]);
+    copy.srcPtr = volume_of(BOX);
+    copy.dstPtr = make_cudaPitchedPtr(host, 64, 64, 4);
+    copy.extent = BOX;
+    copy.kind = cudaMemcpyDeviceToHost;
+    return copy;
 }
-void a_node_may_be_changed_before_it_runs(cudaGraph_t graph, cudaGraphExec_t executable) {
-    float *host = (float *)malloc(32);
+
+// expect copy-overrun: `cudaMemcpy3D` writes 1,024 bytes; only 1,016
+SCENARIO(volume_copy_overruns) {
+    cudaMemcpy3DParms copy = download_of(malloc(1016));
+    cudaMemcpy3D(&copy); // @site
+}
+
+// expect nothing
+SCENARIO(volume_copy_ends_before_its_padding) {
+    char *host = (char *)malloc(1024 - 32);
+    cudaMemcpy3DParms copy = download_of(host);
+    copy.extent.width = 32;
+    REQUIRE(!cudaMemcpy3D(&copy) && host[1024 - 33] == 7);
+}
+
+// expect copy-overrun: `cudaMemcpy3D` reads; cudaErrorInvalidValue
+SCENARIO(volume_copy_leaves_the_gpus_block) {
+    cudaMemcpy3DParms copy = download_of(malloc(4096));
+    copy.extent.depth = 5;
+    cudaMemcpy3D(&copy); // @site
+}
+
+static cudaArray_t array_of_floats(cudaExtent extent) {
+    cudaChannelFormatDesc format = cudaCreateChannelDesc<float>();
+    cudaArray_t array;
+    REQUIRE(!cudaMalloc3DArray(&array, &format, extent));
+    return array;
+}
+
+static void upload_to_array(size_t host_size) {
+    cudaMemcpy3DParms copy = {};
+    copy.srcPtr = make_cudaPitchedPtr(calloc(host_size, 1), 64, 16, 4);
+    copy.dstArray = array_of_floats({16, 4, 4});
+    copy.extent = {16, 4, 4};
+    copy.kind = cudaMemcpyHostToDevice;
+    REQUIRE(!cudaMemcpy3D(&copy)); // @site
+}
+
+// expect copy-overrun: reads 1,024 bytes; only 1,000
+// only gpu
+SCENARIO(array_copy_counts_elements) { upload_to_array(1000); }
+
+// expect nothing
+// not checked nothing
+// only gpu
+SCENARIO(array_copy_fits) { upload_to_array(1024); }
+
+// expect copy-overrun: `cudaMemcpy2DFromArray` writes 256 bytes; only 248
+// only gpu
+SCENARIO(rows_from_an_array_overrun) {
+    float *rows = (float *)malloc(248);
+    cudaMemcpy2DFromArray(rows, 64, array_of_floats({16, 4, 0}), 0, 0, 64, 4, cudaMemcpyDeviceToHost); // @site
+}
+
+static void download_two(size_t second_size) {
+    void *to[] = {malloc(64), malloc(second_size)};
+    const void *from[] = {on_device(64), on_device(256)};
+    size_t sizes[] = {64, 256}, first = 0;
+    cudaMemcpyAttributes attributes = {cudaMemcpySrcAccessOrderStream};
+    cudaStream_t stream;
+    cudaStreamCreate(&stream);
+    REQUIRE(!cudaMemcpyBatchAsync(to, from, sizes, 2, &attributes, &first, 1, stream)); // @site
+    REQUIRE(!cudaStreamSynchronize(stream) && ((char *)to[1])[247] == 7);
+}
+
+// expect copy-overrun: writes 256 bytes; only 248
+SCENARIO(second_of_a_batch_overruns) { download_two(248); }
+
+// expect nothing
+SCENARIO(batch_fits) { download_two(256); }
+
+struct Download {
+    cudaGraph_t graph;
     cudaGraphNode_t node;
-    cudaGraphAddMemcpyNode1D(&node, graph, nullptr, 0, host, on_gpu(8), 4096, DOWN);
-    cudaGraphMemcpyNodeSetParams1D(node, host, on_gpu(8), 32, DOWN);
-    cudaGraphLaunch(executable, 0);
-    printf("%f", host[0]);
+    cudaGraphExec_t runnable;
+    char *device = on_device(400);
+
+    explicit Download(void *host) {
+        cudaGraphCreate(&graph, 0);
+        REQUIRE(!cudaGraphAddMemcpyNode1D(&node, graph, nullptr, 0, host, device, 400, cudaMemcpyDeviceToHost)); // @site
+    }
+
+    void instantiate() { REQUIRE(!cudaGraphInstantiate(&runnable, graph, 0)); }
+    void launch() { REQUIRE(!cudaGraphLaunch(runnable, 0) && !cudaDeviceSynchronize()); }
+};
+
+// expect copy-overrun: `cudaGraphAddMemcpyNode1D` writes 400 bytes; only 392
+SCENARIO(node_overruns) {
+    Download download(malloc(392));
+    download.instantiate();
+    download.launch();
 }
-float *shared_with_a_callback;
-void set_by_a_callback(CUstream stream, CUhostFn callback) {
-    shared_with_a_callback = nullptr;
-    cuLaunchHostFunc(stream, callback, nullptr);
-    cuStreamSynchronize(stream);
-    shared_with_a_callback[0] = 1;
+
+// expect nothing
+SCENARIO(node_gets_its_real_buffer_later) {
+    Download download(malloc(8));
+    download.instantiate();
+    char *host = (char *)malloc(400);
+    REQUIRE(!cudaGraphExecMemcpyNodeSetParams1D(download.runnable, download.node, host, download.device, 400,
+                                                cudaMemcpyDeviceToHost));
+    download.launch();
+    REQUIRE(host[399] == 7);
 }
+
+// expect nothing
+SCENARIO(another_graph_is_launched) {
+    Download never_launched(malloc(8)), download(malloc(400));
+    never_launched.instantiate();
+    download.instantiate();
+    download.launch();
+}
+
+// expect copy-overrun: `cudaGraphAddNode` writes 1,024 bytes; only 1,016
+SCENARIO(node_of_any_type_overruns) {
+    cudaGraph_t graph;
+    cudaGraphNode_t node;
+    cudaGraphExec_t runnable;
+    cudaGraphNodeParams work = {cudaGraphNodeTypeMemcpy};
+    work.memcpy.copyParams = download_of(malloc(1016));
+    cudaGraphCreate(&graph, 0);
+    REQUIRE(!cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, &work)); // @site
+    REQUIRE(!cudaGraphInstantiate(&runnable, graph, 0) && !cudaGraphLaunch(runnable, 0) && !cudaDeviceSynchronize());
+}
+
+__global__ void count_up(char *values) {
+    values[threadIdx.x] = threadIdx.x; // @site
+}
+
+static void launch_as_a_node(unsigned threads) {
+    char *values = on_device(100);
+    void *parameters[] = {&values};
+    cudaGraph_t graph;
+    cudaGraphNode_t node;
+    cudaGraphExec_t runnable;
+    cudaGraphNodeParams work = {cudaGraphNodeTypeKernel};
+    work.kernel.func = (void *)count_up;
+    work.kernel.gridDim = 1;
+    work.kernel.blockDim = threads;
+    work.kernel.kernelParams = parameters;
+    cudaGraphCreate(&graph, 0);
+    REQUIRE(!cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, &work));
+    REQUIRE(!cudaGraphInstantiate(&runnable, graph, 0) && !cudaGraphLaunch(runnable, 0));
+    char last = 0;
+    cudaMemcpy(&last, values + 99, 1, cudaMemcpyDeviceToHost);
+    REQUIRE(last == 99);
+}
+
+// expect kernel-out-of-bounds: `values`
+SCENARIO(kernel_in_a_node_of_any_type_overruns) { launch_as_a_node(101); }
+
+// expect nothing
+SCENARIO(kernel_in_a_node_of_any_type_fits) { launch_as_a_node(100); }

@@ -38,6 +38,7 @@ pub enum Kept {
 
 const RUNTIME: &str = "-g -lineinfo -arch=sm_90";
 const RUNTIME_AND_DRIVER: &str = "-g -lineinfo -arch=sm_90 -lcuda";
+pub const PER_THREAD_STREAMS: &str = "-g -lineinfo -arch=sm_90 --default-stream per-thread";
 
 pub const PROGRAMS: &[RecordedProgram] = &[
     RecordedProgram::new("gpu", RUNTIME, Kept::Evidence),
@@ -45,6 +46,9 @@ pub const PROGRAMS: &[RecordedProgram] = &[
     RecordedProgram::new("faults", RUNTIME, Kept::Evidence),
     RecordedProgram::new("hardware", RUNTIME_AND_DRIVER, Kept::Evidence),
     RecordedProgram::new("unnoticed", RUNTIME_AND_DRIVER, Kept::Evidence),
+    RecordedProgram::new("transfers", RUNTIME, Kept::Evidence),
+    RecordedProgram::new("driver", RUNTIME_AND_DRIVER, Kept::Evidence),
+    RecordedProgram::new("per_thread", PER_THREAD_STREAMS, Kept::CheckedOutput),
     RecordedProgram::new("runtime", RUNTIME, Kept::Output),
     RecordedProgram::new("kernels", RUNTIME, Kept::CheckedOutput),
 ];
