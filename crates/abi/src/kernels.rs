@@ -48,6 +48,7 @@ impl Obstacle {
     }
 }
 
+#[cfg_attr(not(agent_image), derive(zerocopy::FromBytes))]
 #[repr(C)]
 pub struct Launch {
     /// Counts from 1.
@@ -74,6 +75,7 @@ pub enum Verdict {
     Stopping = 3,
 }
 
+#[cfg_attr(not(agent_image), derive(zerocopy::FromBytes))]
 #[repr(C)]
 pub struct Report {
     pub plan: Word,
@@ -88,7 +90,17 @@ pub struct Report {
     pub verdict: Word,
 }
 
+impl Report {
+    /// `None` while it is being written.
+    pub fn verdict(&self) -> Option<Verdict> {
+        let all = [Verdict::Suspect, Verdict::Bad, Verdict::Stopping];
+        all.into_iter()
+            .find(|&verdict| verdict as u64 == self.verdict.get())
+    }
+}
+
 /// Host memory that kernels write to, which outlives their context.
+#[cfg_attr(not(agent_image), derive(zerocopy::FromBytes))]
 #[repr(C, align(4096))]
 pub struct Mailbox {
     /// Set for any report but a suspect.

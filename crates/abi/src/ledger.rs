@@ -13,6 +13,7 @@ pub const STACKS: usize = 1 << 16;
 pub const HISTORY: usize = 256;
 pub const MODULES: usize = 2048;
 pub const SYMBOLS: usize = 4096;
+pub const REGISTERED_KERNELS: usize = 1 << 14;
 const HANDLES: usize = 4093;
 /// How many of a process's undescribed functions can be watched.
 pub const UNDESCRIBED: usize = 1024;
@@ -107,6 +108,13 @@ pub struct Handle {
     pub element_size: Word,
 }
 
+#[repr(C)]
+pub struct RegisteredKernel {
+    pub stand_in: Word,
+    /// The runtime's handle, which points to the address of the binary's wrapper.
+    pub binary: Word,
+}
+
 pub fn handle_place(value: u64) -> usize {
     value as usize % HANDLES
 }
@@ -192,6 +200,9 @@ pub struct Ledger {
     /// The host stand-ins of `__device__` and `__constant__` variables; the latest ones, if there are too many.
     pub symbol_count: Word,
     pub symbols: [Word; SYMBOLS],
+    /// Of CUDA 11's runtime, whose loading of code is not seen; the latest ones, if there are too many.
+    pub registered_kernel_count: Word,
+    pub registered_kernels: [RegisteredKernel; REGISTERED_KERNELS],
     pub kernel_errors: Word,
     pub unplanned_launches: Word,
     /// Launches in which a pointer could not be told from one past the end of the block before.

@@ -5,6 +5,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// A number that any thread may read or write. Relaxed access is all that it needs: the program's own
 /// synchronisation orders a block's allocation before its use, and the supervisor reads a stopped thread's writes.
 #[derive(Default)]
+#[cfg_attr(not(agent_image), derive(zerocopy::FromBytes))]
 #[repr(transparent)]
 pub struct Word(AtomicU64);
 

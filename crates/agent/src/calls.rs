@@ -1,7 +1,7 @@
 //! Runs around each patched CUDA function, and records the call.
 
 use cuwhy_abi::blocks::StackId;
-use cuwhy_abi::ledger::{Call, HISTORY, Hook, STACK_DEPTH, STACKS, SYMBOLS};
+use cuwhy_abi::ledger::{Call, HISTORY, Hook, REGISTERED_KERNELS, STACK_DEPTH, STACKS, SYMBOLS};
 use cuwhy_cuda::effect::{
     Awaited, CodeChange, ContextChange, Ordering, Question, Registration, StreamCapture,
 };
@@ -147,9 +147,18 @@ fn is_worth_reporting(error: Error, call: &Invocation) -> bool {
 }
 
 fn note_registration(registration: Registration, call: &Invocation) {
-    if let Registration::Variable(variable) = registration {
-        let place = LEDGER.symbol_count.bump() as usize % SYMBOLS;
-        LEDGER.symbols[place].set(call.get(variable.stand_in).0);
+    match registration {
+        Registration::Variable(variable) => {
+            let place = LEDGER.symbol_count.bump() as usize % SYMBOLS;
+            LEDGER.symbols[place].set(call.get(variable.stand_in).0);
+        }
+        Registration::Kernel(kernel) if !LEDGER.emulates.is_set() => {
+            let place = LEDGER.registered_kernel_count.bump() as usize % REGISTERED_KERNELS;
+            let entry = &LEDGER.registered_kernels[place];
+            entry.stand_in.set(call.get(kernel.stand_in).0);
+            entry.binary.set(call.get(kernel.binary).0);
+        }
+        _ => {}
     }
 }
 

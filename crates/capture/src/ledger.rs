@@ -3,9 +3,12 @@
 use std::mem::offset_of;
 
 use cuwhy_abi::blocks::{LEAF_BITS, LEAVES, StackId, Table};
-use cuwhy_abi::ledger::{self, BlockTable, Call, HISTORY, Ledger, STACK_DEPTH, Stack};
+use cuwhy_abi::ledger::{
+    self, BlockTable, Call, HISTORY, Ledger, RegisteredKernel, STACK_DEPTH, Stack,
+};
 use cuwhy_cuda::{
-    Address, Arguments, Array, Bytes, Callee, CallingProgram, CudaFunction, Invocation, Plain,
+    Address, Arguments, Array, Bytes, Callee, CallingProgram, CudaFunction, Invocation,
+    KernelHandle, Plain,
 };
 use cuwhy_debuginfo::ReadMemory;
 use cuwhy_evidence::{Gap, KernelLimits, Limit, Totals};
@@ -237,6 +240,21 @@ impl<'a> RemoteLedger<'a> {
     pub(crate) fn has_symbol(&self, address: u64) -> bool {
         let count = (self.field(offset_of!(Ledger, symbol_count)) as usize).min(ledger::SYMBOLS);
         (0..count).any(|index| self.field(offset_of!(Ledger, symbols) + 8 * index) == address)
+    }
+
+    /// The wrapper of the binary that CUDA 11's runtime has last been told a kernel is in.
+    pub(crate) fn binary_of(&self, stand_in: KernelHandle) -> Option<Address> {
+        let count = self.field(offset_of!(Ledger, registered_kernel_count)) as usize;
+        for number in (0..count).rev().take(ledger::REGISTERED_KERNELS) {
+            let index = number % ledger::REGISTERED_KERNELS;
+            let entry =
+                offset_of!(Ledger, registered_kernels) + index * size_of::<RegisteredKernel>();
+            if self.field(entry + offset_of!(RegisteredKernel, stand_in)) == stand_in.0 {
+                let handle = self.field(entry + offset_of!(RegisteredKernel, binary));
+                return self.memory.word(handle).map(Address);
+            }
+        }
+        None
     }
 
     pub(crate) fn heap(self) -> RemoteTable<'a> {

@@ -7,8 +7,9 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
+use cuwhy_cuda::Address;
 use cuwhy_debuginfo::ReadMemory;
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::os::{Pid, ptrace};
 use crate::procfs::{self, Mapping};
@@ -52,6 +53,14 @@ impl Reader {
             Owner::Thread(thread) => procfs::mappings(*thread),
             Owner::Dead(remains) => remains.mappings(),
         }
+    }
+
+    pub(crate) fn value<T: FromBytes>(&self, address: Address) -> Option<T> {
+        let mut bytes = vec![0; size_of::<T>()];
+        if !self.read(address.0, &mut bytes) {
+            return None;
+        }
+        T::read_from_bytes(&bytes).ok()
     }
 
     /// Up to the first zero byte, or the limit.

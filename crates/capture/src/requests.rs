@@ -6,6 +6,7 @@ use std::mem::offset_of;
 
 use cuwhy_abi::ledger::Ledger;
 use cuwhy_abi::request::Request;
+use cuwhy_cuda::{Address, Error, OtherHandle};
 use cuwhy_emulator::Emulator;
 use cuwhy_evidence::{
     self as evidence, Call, Gap, KernelFault, KernelLimits, Launch, Limit, Place, Problem, Trigger,
@@ -200,18 +201,28 @@ impl Answers {
                 faults = session.seen.faults;
                 abandoned = session.seen.abandoned;
             }
-            Request::Loaded => self.checker.loaded(stop, first, second),
-            Request::LoadedFile => self.checker.loaded_file(stop, first, second),
-            Request::Alias => self.checker.alias(first, second),
-            Request::Plan => self.checker.plan(stop, first),
-            Request::Compiled => _ = self.checker.compiled(stop, first, second),
-            Request::NotLoaded => self.checker.not_loaded(stop, first, second),
-            Request::NotChecked => self.checker.not_checked(first, second),
-            Request::StaleArgument => {
-                faults.extend(self.checker.stale_argument(stop, observer, first, second))
+            Request::Loaded => self
+                .checker
+                .loaded(stop, OtherHandle(first), Address(second)),
+            Request::LoadedFile => {
+                self.checker
+                    .loaded_file(stop, OtherHandle(first), Address(second))
             }
+            Request::Alias => self.checker.alias(OtherHandle(first), OtherHandle(second)),
+            Request::Plan => self.checker.plan(stop, observer, Address(first)),
+            Request::Compiled => self.checker.compiled(stop, first, Address(second)),
+            Request::NotLoaded => self.checker.not_loaded(stop, first, Address(second)),
+            Request::NotChecked => self.checker.not_checked(first, second),
+            Request::StaleArgument => faults.extend(self.checker.stale_argument(
+                stop,
+                observer,
+                Address(first),
+                Address(second),
+            )),
             Request::KernelFault => {
-                faults = self.checker.faults(stop, observer, first as u32);
+                faults = self
+                    .checker
+                    .faults(stop, observer, Error::of_status(first as u32));
                 // What other threads of the same kernel met before it stopped is more of the same.
                 if let Some(first) = faults.iter().position(|fault| fault.ended_the_run) {
                     faults.truncate(first + 1);

@@ -212,6 +212,14 @@ c_structs! {
         pub value: [u32; 16],
     }
 
+    /// `__fatBinC_Wrapper_t`, which nvcc's generated code registers.
+    pub struct FatbinWrapper {
+        magic: u32,
+        version: u32,
+        pub fatbin: Address,
+        parts: Address,
+    }
+
     /// `cudaPointerAttributes`, less the fields that CUDA 13 reserves at its end.
     pub struct PointerAttributes {
         /// `cudaMemoryType`
@@ -246,6 +254,18 @@ impl ChannelFormat {
         }
         let bits: u64 = self.bits.into_iter().map(u64::from).sum();
         Some(Bytes(bits / 8))
+    }
+}
+
+impl FatbinWrapper {
+    pub fn is_valid(&self) -> bool {
+        self.magic == 0x4662_43b1
+    }
+
+    /// With `-rdc=true` the linked code has no PTX. This is a list of the fatbins that it was linked from, which do,
+    /// and ends with NULL.
+    pub fn linked_parts(&self) -> Option<Address> {
+        (self.version == 2).then_some(self.parts)
     }
 }
 

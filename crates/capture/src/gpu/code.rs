@@ -2,17 +2,18 @@
 
 use std::cell::OnceCell;
 
-use cuwhy_debuginfo::ReadMemory;
+use cuwhy_cuda::structs::FatbinWrapper;
+use cuwhy_cuda::{Address, Bytes};
+use cuwhy_ptx::PtxError;
 use cuwhy_ptx::assembler::AssemblerOptions;
 use cuwhy_ptx::fatbin::{self, Readable};
-use cuwhy_ptx::ir::PtxModule;
+use cuwhy_ptx::ir::{PtxFunction, PtxModule};
 use cuwhy_ptx::rewrite::Refusal;
 
 use super::cache;
 use crate::memory::Reader;
 use crate::os::{Pid, ptrace};
 
-const WRAPPER_MAGIC: u64 = 0x4662_43b1;
 const TEXT_LIMIT: usize = 256 << 20;
 
 pub(super) struct Code {
@@ -20,7 +21,7 @@ pub(super) struct Code {
     pub library: Option<String>,
     pub is_made_at_run_time: bool,
     /// In the program, while it has not been read.
-    address: u64,
+    address: Address,
     /// Fatbins, or PTX as text.
     parts: OnceCell<Vec<Vec<u8>>>,
     hash: OnceCell<String>,
@@ -30,7 +31,6 @@ pub(super) struct Code {
 /// The PTX from which the code that the driver runs was made.
 #[derive(Default)]
 pub(super) struct Ptx {
-    /// Each with its text.
     pub units: Vec<PtxModule>,
     /// The `compute_` numbers of those that came in a fatbin.
     pub architectures: Vec<u32>,
@@ -38,7 +38,7 @@ pub(super) struct Ptx {
 }
 
 impl Code {
-    pub(super) fn at(address: u64, library: Option<String>, is_made_at_run_time: bool) -> Self {
+    pub(super) fn at(address: Address, library: Option<String>, is_made_at_run_time: bool) -> Self {
         Self {
             library,
             is_made_at_run_time,
@@ -52,94 +52,103 @@ impl Code {
     pub(super) fn of_file(bytes: Vec<u8>) -> Self {
         Self {
             parts: vec![bytes].into(),
-            ..Self::at(0, None, false)
+            ..Self::at(Address::NULL, None, false)
         }
     }
 
     pub(super) fn parts(&self, thread: Pid) -> &[Vec<u8>] {
         self.parts.get_or_init(|| {
             let memory = Reader::new(thread);
-            let mut addresses = vec![self.address];
-            if memory.integer(self.address, 4) == Some(WRAPPER_MAGIC) {
-                // With `-rdc=true` the linked code has no PTX, but the wrapper lists the parts that it was linked from.
-                let list = memory
-                    .word(self.address + 16)
-                    .filter(|_| memory.integer(self.address + 4, 4) == Some(2));
-                let parts = (0..)
-                    .map_while(|index| memory.word(list? + 8 * index).filter(|&part| part != 0));
-                addresses = memory
-                    .word(self.address + 8)
-                    .into_iter()
-                    .chain(parts)
-                    .collect();
-            }
-            let read = |address| {
-                let mut header = [0; fatbin::HEADER];
-                memory.read(address, &mut header);
-                let Ok(size) = fatbin::size(&header) else {
-                    return memory.c_string(address, TEXT_LIMIT);
-                };
-                let mut bytes = vec![0; size];
-                ptrace::read_memory(thread, address, &mut bytes);
-                bytes
-            };
-            addresses.into_iter().map(read).collect()
+            let addresses = addresses_of_parts(&memory, self.address).into_iter();
+            addresses
+                .map(|address| read_part(thread, &memory, address))
+                .collect()
         })
     }
 
     pub(super) fn hash(&self, thread: Pid) -> &str {
         self.hash.get_or_init(|| {
-            cache::hash(
-                &self
-                    .parts(thread)
-                    .iter()
-                    .map(Vec::as_slice)
-                    .collect::<Vec<_>>(),
-            )
+            let parts: Vec<_> = self.parts(thread).iter().map(Vec::as_slice).collect();
+            cache::hash(&parts)
         })
     }
 
     pub(super) fn ptx(&self, thread: Pid, architecture: u32) -> Result<&Ptx, Refusal> {
-        self.ptx
-            .get_or_init(|| Ptx::read(self.parts(thread), architecture))
-            .as_ref()
-            .map_err(Clone::clone)
-    }
-
-    pub(super) fn units(&self, thread: Pid, architecture: u32) -> Result<&[PtxModule], Refusal> {
-        self.ptx(thread, architecture)
-            .map(|ptx| ptx.units.as_slice())
+        let read = self
+            .ptx
+            .get_or_init(|| Ptx::read(self.parts(thread), architecture));
+        read.as_ref().map_err(Clone::clone)
     }
 }
 
+fn addresses_of_parts(memory: &Reader, image: Address) -> Vec<Address> {
+    let Some(wrapper) = memory.value(image).filter(FatbinWrapper::is_valid) else {
+        return vec![image];
+    };
+    let mut addresses = vec![wrapper.fatbin];
+    let mut next = wrapper.linked_parts();
+    while let Some(place) = next
+        && let Some(part) = memory.value::<Address>(place)
+        && !part.is_null()
+    {
+        addresses.push(part);
+        next = Some(place + Bytes(8));
+    }
+    addresses
+}
+
+fn read_part(thread: Pid, memory: &Reader, address: Address) -> Vec<u8> {
+    let header: Option<[u8; fatbin::HEADER]> = memory.value(address);
+    let Some(Ok(size)) = header.map(|header| fatbin::size(&header)) else {
+        return memory.c_string(address.0, TEXT_LIMIT);
+    };
+    let mut bytes = vec![0; size];
+    ptrace::read_memory(thread, address.0, &mut bytes);
+    bytes
+}
+
+fn unreadable(error: PtxError) -> Refusal {
+    Refusal::Unsupported(format!("can't be read: {error}"))
+}
+
 impl Ptx {
+    /// The definition of a kernel or a function, and the module that has it.
+    pub(super) fn function(&self, name: &str) -> Option<(&PtxModule, &PtxFunction)> {
+        self.units.iter().find_map(|module| {
+            let mut functions = module.functions.iter();
+            let function = functions.find(|function| function.name == name && function.has_body)?;
+            Some((module, function))
+        })
+    }
+
     fn read(parts: &[Vec<u8>], architecture: u32) -> Result<Self, Refusal> {
-        let unreadable =
-            |error: cuwhy_ptx::PtxError| Refusal::Unsupported(format!("can't be read: {error}"));
         let mut ptx = Self::default();
         for part in parts {
-            let text = if fatbin::size(part).is_ok() {
-                let entry = match fatbin::as_run_on(
-                    &fatbin::entries(part).map_err(unreadable)?,
-                    architecture,
-                ) {
-                    Readable::Ptx(entry) => entry,
-                    Readable::OnlyOtherPtx { missing } => {
-                        return Err(Refusal::OtherPtx { missing });
-                    }
-                    Readable::Nothing => continue,
-                };
-                ptx.add_options(&entry.assembler_options())?;
-                ptx.architectures.push(entry.architecture);
-                entry.text().map_err(unreadable)?
-            } else if part.starts_with(b"\x7fELF") {
-                continue;
-            } else {
-                String::from_utf8_lossy(part).trim_end_matches('\0').into()
-            };
-            ptx.units.push(cuwhy_ptx::parse(&text).map_err(unreadable)?);
+            if fatbin::size(part).is_ok() {
+                ptx.add_fatbin(part, architecture)?;
+            } else if !part.starts_with(b"\x7fELF") {
+                ptx.add_text(String::from_utf8_lossy(part).trim_end_matches('\0'))?;
+            }
         }
         Ok(ptx)
+    }
+
+    fn add_fatbin(&mut self, bytes: &[u8], architecture: u32) -> Result<(), Refusal> {
+        let entries = fatbin::entries(bytes).map_err(unreadable)?;
+        match fatbin::as_run_on(&entries, architecture) {
+            Readable::Ptx(entry) => {
+                self.add_options(&entry.assembler_options())?;
+                self.architectures.push(entry.architecture);
+                self.add_text(&entry.text().map_err(unreadable)?)
+            }
+            Readable::OnlyOtherPtx { missing } => Err(Refusal::OtherPtx { missing }),
+            Readable::Nothing => Ok(()),
+        }
+    }
+
+    fn add_text(&mut self, text: &str) -> Result<(), Refusal> {
+        self.units.push(cuwhy_ptx::parse(text).map_err(unreadable)?);
+        Ok(())
     }
 
     /// A copy is one module, so all of its parts are assembled in one way.

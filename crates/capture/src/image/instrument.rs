@@ -6,7 +6,7 @@ use std::mem::offset_of;
 use cuwhy_abi::imports::Import;
 use cuwhy_abi::ledger::{ALLOCATOR_WRAPPERS, Ledger, UNDESCRIBED};
 use cuwhy_cuda::effect::{MemoryQuestion, Question, Registration};
-use cuwhy_cuda::{Api, CudaFunction, Effect, calls};
+use cuwhy_cuda::{Api, Callee, Effect, Release, calls};
 use cuwhy_debuginfo::{ElfSymbol, Loaded};
 use cuwhy_evidence::Gap;
 
@@ -23,11 +23,14 @@ fn belongs(api: Api, loaded: &Loaded) -> bool {
     (api == Api::Driver) == modules::is_driver(loaded)
 }
 
-fn must_be_seen(function: &CudaFunction, emulates: bool) -> bool {
+fn must_be_seen(callee: Callee, emulates: bool) -> bool {
+    let function = callee.function();
     match function.effect {
         _ if emulates => function.api == Api::Runtime,
-        // On a GPU the real runtime takes care of the rest.
-        Effect::Register(registration) => matches!(registration, Registration::Variable(_)),
+        Effect::Register(Registration::Variable(_)) => true,
+        // Later releases hand their code to the driver's public functions.
+        Effect::Register(Registration::Kernel(_)) => callee.release == Release::Cuda11,
+        Effect::Register(_) => false,
         _ => true,
     }
 }
@@ -63,7 +66,7 @@ impl Image {
         let mut described = scanned.cuda.described.clone();
         described.retain(|(callee, _)| {
             let function = callee.function();
-            belongs(function.api, loaded) && must_be_seen(function, emulates)
+            belongs(function.api, loaded) && must_be_seen(*callee, emulates)
         });
         self.has_cuda_functions |= !described.is_empty();
         if described.is_empty() && loaded.is_users() && holds_a_runtime(loaded) {

@@ -46,7 +46,7 @@ pub(crate) struct Image {
     /// The start and the end of each `operator new`.
     pub(super) allocator_wrappers: Vec<[u64; 2]>,
     /// How often a module has been unloaded.
-    pub(super) generation: u64,
+    pub generation: u64,
 }
 
 impl Image {

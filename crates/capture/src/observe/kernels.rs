@@ -1,8 +1,8 @@
 //! Adds to a kernel's fault what only the host knows: the launch's line, the parameters' names, and the blocks.
 
 use cuwhy_abi::blocks::StackId;
-use cuwhy_cuda::Effect;
-use cuwhy_cuda::effect::{Span, Transfer};
+use cuwhy_cuda::effect::{LaunchForm, Span, Transfer};
+use cuwhy_cuda::{Address, Effect, Release};
 use cuwhy_debuginfo::{
     CodeAddress, CodeLanguage, DebugType, KnownCode, Line, TypeShape, demangle, is_users,
 };
@@ -19,6 +19,24 @@ impl Observer<'_> {
     pub(crate) fn current_site(&self) -> Option<Site> {
         self.current_call()
             .map(|current| (current.call.sequence, current.call.stack))
+    }
+
+    /// For a launch through CUDA 11's runtime: the wrapper of the binary that its kernel is in.
+    pub(crate) fn binary_of_current_launch(&self) -> Option<Address> {
+        let (ledger, call) = (self.ledger?, self.current_call()?.call.invocation);
+        if call.callee.release != Release::Cuda11 {
+            return None;
+        }
+        let launch = match call.effect {
+            Effect::Launch(LaunchForm::Kernel(kernel)) => {
+                kernel.read(&call.arguments, &ledger).ok()?
+            }
+            Effect::Launch(LaunchForm::Node(node)) => {
+                node.read(&call.arguments, &ledger).ok()?.kernel.launch()
+            }
+            _ => return None,
+        };
+        ledger.binary_of(launch.kernel)
     }
 
     pub(crate) fn users_line(&self) -> Option<String> {

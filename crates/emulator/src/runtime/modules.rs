@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use cuwhy_cuda::effect::{NewBlock, Registered, Registration};
+use cuwhy_cuda::structs::FatbinWrapper;
 use cuwhy_cuda::{Address, Bytes, Error, Invocation, KernelHandle};
 use cuwhy_evidence::ObjectKind;
 use cuwhy_ptx::fatbin::{self, FatbinEntry, Readable};
 use cuwhy_ptx::ir::{PtxModule, StateSpace};
-use zerocopy::FromBytes;
 
 use super::allocation::MemoryType;
 use super::refusal::{Refusal, Result, unsupported};
@@ -18,17 +18,6 @@ use crate::code::LoadedKernel;
 use crate::hardware::ARCHITECTURE;
 use crate::link::LinkedSymbol;
 use crate::memory::BlockKind;
-
-/// `__fatBinC_Wrapper_t`
-#[derive(Clone, Copy, FromBytes)]
-#[repr(C)]
-struct FatbinWrapper {
-    magic: u32,
-    version: u32,
-    fatbin: Address,
-    /// In version 2: a list of the fatbins that it was linked from, which ends with NULL.
-    parts: Address,
-}
 
 fn unusable(problem: impl std::fmt::Display) -> Refusal {
     unsupported(format!(
@@ -123,17 +112,17 @@ impl Serving<'_> {
         read(fatbin::size(&header).map_err(unusable)?)
     }
 
-    /// With `-rdc=true` the linked code has no PTX, but the parts that it was linked from do. It comes first.
+    /// The linked one comes first.
     fn fatbins(&self, wrapper: Address) -> Result<Vec<Vec<u8>>> {
         let wrapper: FatbinWrapper = self.get(wrapper)?;
         let mut fatbins = vec![self.fatbin(wrapper.fatbin)?];
-        let mut next = wrapper.parts;
-        while wrapper.version == 2
-            && let Ok(part) = self.get::<Address>(next)
+        let mut next = wrapper.linked_parts();
+        while let Some(place) = next
+            && let Ok(part) = self.get::<Address>(place)
             && !part.is_null()
         {
             fatbins.push(self.fatbin(part)?);
-            next = next + Bytes(8);
+            next = Some(place + Bytes(8));
         }
         Ok(fatbins)
     }

@@ -1,0 +1,188 @@
+//! What is known of one process's GPU code and kernels.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
+
+use cuwhy_abi::kernels::Obstacle;
+use cuwhy_cuda::{Address, OtherHandle};
+use cuwhy_debuginfo::demangle;
+use cuwhy_evidence::Gap;
+use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant, rewrite};
+
+use super::code::{Code, Ptx};
+use super::stop::Stop;
+use super::summary::Summary;
+use crate::os::{Pid, ptrace};
+use crate::procfs;
+
+const PATH_LIMIT: usize = 4096;
+const LOG_LIMIT: usize = 256;
+const CODE_LIMIT: u64 = 1 << 30;
+
+#[derive(Default)]
+pub(crate) struct Checker {
+    /// By the handle of a module or a library.
+    pub(super) code: HashMap<OtherHandle, Rc<Code>>,
+    /// What CUDA 11's runtime has registered: by its address, and how often libraries had been unloaded by then.
+    registered: HashMap<(Address, u64), Rc<Code>>,
+    /// A plan's number is its index plus 1.
+    pub(super) plans: Vec<Planned>,
+    pub(super) reports_seen: u64,
+    pub gaps: Vec<Gap>,
+}
+
+/// One variant of one kernel.
+pub(super) struct Planned {
+    pub name: String,
+    pub code: Option<Rc<Code>>,
+    pub architecture: u32,
+    /// As the driver gives it for its own code.
+    pub ptx_architecture: u32,
+    pub variant: Variant,
+    pub parameter_sizes: Vec<u64>,
+    /// Until it is compiled: its key in the cache, and what is kept with the code.
+    pub to_cache: Option<(String, Summary)>,
+}
+
+impl Planned {
+    /// The file that holds it, if it is a library's kernel and not the user's.
+    pub(super) fn library(&self) -> Option<&str> {
+        self.code.as_ref()?.library.as_deref()
+    }
+
+    pub(super) fn ptx(&self, thread: Pid) -> Result<&Ptx, Refusal> {
+        let Some(code) = &self.code else {
+            return Err(Refusal::Unsupported(
+                "was loaded in a way that cuwhy did not see".into(),
+            ));
+        };
+        let ptx = code.ptx(thread, self.architecture)?;
+        if !ptx.architectures.is_empty() && !ptx.architectures.contains(&self.ptx_architecture) {
+            let missing = format!("compute_{}", self.ptx_architecture);
+            return Err(Refusal::OtherPtx { missing });
+        }
+        Ok(ptx)
+    }
+
+    pub(super) fn rewrite(&self, thread: Pid) -> Result<Rewritten, Refusal> {
+        let ptx = self.ptx(thread)?;
+        let variant = Variant {
+            keeps_products_apart: ptx.options.keeps_products_apart,
+            ..self.variant
+        };
+        rewrite(&ptx.units, &self.name, variant)
+    }
+
+    /// It names the kernel without its namespaces and template arguments.
+    pub(super) fn gap(&self, reason: impl Into<String>) -> Gap {
+        let name = demangle(self.name.as_bytes());
+        let qualified = name.split('<').next().unwrap_or_default();
+        Gap::UncheckedKernel {
+            kernel: qualified.rsplit("::").next().unwrap_or_default().into(),
+            reason: reason.into(),
+        }
+    }
+}
+
+fn code_at(stop: Stop, address: Address) -> Rc<Code> {
+    let mut modules = stop.image.modules.iter();
+    let owner = modules.find(|module| module.extent().contains(&address.0));
+    let library = owner
+        .filter(|module| !module.is_users())
+        .map(|module| module.name());
+    let code = Code::at(address, library, owner.is_none());
+    // The program may free its buffer as soon as the call returns.
+    if owner.is_none() {
+        code.parts(stop.thread);
+    }
+    code.into()
+}
+
+impl Checker {
+    pub(crate) fn loaded(&mut self, stop: Stop, handle: OtherHandle, image: Address) {
+        self.code.insert(handle, code_at(stop, image));
+    }
+
+    pub(crate) fn loaded_file(&mut self, stop: Stop, handle: OtherHandle, name: Address) {
+        let name = stop.memory.c_string(name.0, PATH_LIMIT);
+        let path = procfs::as_seen_by(stop.thread, OsStr::from_bytes(&name).as_ref());
+        let mut bytes = Vec::new();
+        if path.is_file() {
+            bytes = std::fs::read(path).unwrap_or_default();
+        }
+        self.code.insert(handle, Code::of_file(bytes).into());
+    }
+
+    pub(crate) fn alias(&mut self, module: OtherHandle, library: OtherHandle) {
+        if let Some(code) = self.code.get(&library) {
+            self.code.insert(module, code.clone());
+        }
+    }
+
+    /// CUDA 11's runtime loads it by a private way into the driver.
+    pub(super) fn registered_code(&mut self, stop: Stop, wrapper: Address) -> Rc<Code> {
+        let known = self.registered.entry((wrapper, stop.image.generation));
+        known.or_insert_with(|| code_at(stop, wrapper)).clone()
+    }
+
+    pub(super) fn planned(&self, number: u64) -> Option<&Planned> {
+        self.plans.get((number as usize).checked_sub(1)?)
+    }
+
+    /// `place` has the address and the size of the plan's machine code.
+    pub(crate) fn compiled(&mut self, stop: Stop, number: u64, place: Address) {
+        let index = (number as usize).wrapping_sub(1);
+        let Some((key, mut summary)) = self
+            .plans
+            .get_mut(index)
+            .and_then(|planned| planned.to_cache.take())
+        else {
+            return;
+        };
+        let Some([address, size @ ..CODE_LIMIT]) = stop.memory.value::<[u64; 2]>(place) else {
+            return;
+        };
+        let mut code = vec![0; size as usize];
+        if ptrace::read_memory(stop.thread, address, &mut code) == code.len() {
+            summary.is_compiled = true;
+            summary.keep(&key, &code);
+        }
+    }
+
+    pub(crate) fn not_loaded(&mut self, stop: Stop, number: u64, log: Address) {
+        let log = stop.memory.c_string(log.0, LOG_LIMIT);
+        let mut reason = "the driver would not load its checked copy".to_owned();
+        if let Some(line) = String::from_utf8_lossy(&log).lines().next() {
+            reason += &format!(" ({})", line.trim());
+        }
+        self.add_gap(number, &format!("{reason}; try `--emulate`"));
+    }
+
+    pub(crate) fn not_checked(&mut self, number: u64, obstacle: u64) {
+        let reason = match Obstacle::from_word(obstacle) {
+            Some(Obstacle::BusyDevice) => {
+                "a launch ran unchecked, since checking it meant waiting for other work on the GPU; \
+                 call `cudaDeviceSynchronize` before it, or try `--emulate`"
+            }
+            Some(Obstacle::Residency) => {
+                "fewer blocks of its checked copy fit on the GPU at once, and blocks may wait for each other; \
+                 try `--emulate`"
+            }
+            Some(Obstacle::Attributes) => {
+                "the driver would not give its checked copy the same attributes"
+            }
+            Some(Obstacle::Resources) | None => {
+                "its checked copy needs more of the GPU than the launch leaves; try `--emulate`"
+            }
+        };
+        self.add_gap(number, reason);
+    }
+
+    fn add_gap(&mut self, number: u64, reason: &str) {
+        if let Some(planned) = self.planned(number) {
+            self.gaps.push(planned.gap(reason));
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Turns the agent's record of a launch into evidence.
+
+use cuwhy_abi::{Word, kernels};
+use cuwhy_evidence::{Launch, Parameter, ParameterKind};
+
+use super::checker::{Checker, Planned};
+use super::stop::Stop;
+use crate::observe::Observer;
+
+/// Python's frames, innermost first.
+pub(super) fn python_places(record: &kernels::Launch) -> Vec<[u64; 2]> {
+    let places = record
+        .python
+        .iter()
+        .map(|[code, place]| [code.get(), place.get()]);
+    places.take_while(|&[code, _]| code != 0).collect()
+}
+
+fn parameters(stop: Stop, planned: &Planned, record: &kernels::Launch) -> Vec<Parameter> {
+    let mut declared = Vec::new();
+    if planned.library().is_none()
+        && let Some(code) = &planned.code
+        && let Ok(ptx) = code.ptx(stop.thread, planned.architecture)
+        && let Some((_, kernel)) = ptx.function(&planned.name)
+    {
+        declared = kernel.describe_parameters(&[]);
+    }
+    let describe = |(index, &size): (usize, &u64)| {
+        let value = record.parameters.get(index).map(Word::get);
+        let kind = match (value, declared.get(index)) {
+            (Some(_), Some(declared)) => declared.kind,
+            (Some(_), None) if size == 8 => ParameterKind::Word,
+            _ => ParameterKind::Other,
+        };
+        Parameter {
+            size,
+            kind,
+            value: value.unwrap_or(0),
+            ..Parameter::default()
+        }
+    };
+    planned
+        .parameter_sizes
+        .iter()
+        .enumerate()
+        .map(describe)
+        .collect()
+}
+
+impl Checker {
+    pub(super) fn launch(
+        &self,
+        stop: Stop,
+        record: &kernels::Launch,
+        observer: &Observer,
+    ) -> Option<Launch> {
+        let planned = self.planned(record.plan.get())?;
+        let [
+            grid_x,
+            grid_y,
+            grid_z,
+            block_x,
+            block_y,
+            block_z,
+            dynamic_shared,
+        ] = record.shape.each_ref().map(Word::get);
+        let launch = Launch {
+            kernel: planned.name.clone(),
+            grid: [grid_x, grid_y, grid_z].map(|size| size as u32),
+            block: [block_x, block_y, block_z].map(|size| size as u32),
+            dynamic_shared,
+            parameters: parameters(stop, planned, record),
+            is_from_graph: planned.variant.is_for_graph,
+            ..Launch::default()
+        };
+        let site = (record.sequence.get(), record.stack.get() as u16);
+        let mut users_modules = stop.image.modules.iter().filter(|module| module.is_users());
+        let stand_in = users_modules.find_map(|module| module.address_of(&planned.name));
+        let launch = observer.launch(launch, site, stand_in);
+        Some(observer.launched_from_python(launch, &python_places(record)))
+    }
+}

@@ -1,0 +1,68 @@
+//! One stop of one thread, at which the agent has asked about kernels.
+
+use std::mem::offset_of;
+
+use cuwhy_abi::kernels::{LAUNCHES, Launch};
+use cuwhy_abi::ledger::Ledger;
+use cuwhy_cuda::{Address, Bytes};
+use zerocopy::FromBytes;
+
+use crate::agent::Agent;
+use crate::events::Allowances;
+use crate::image::Image;
+use crate::memory::Reader;
+use crate::os::{Pid, ptrace};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Stop<'a> {
+    pub thread: Pid,
+    pub agent: Agent,
+    pub image: &'a Image,
+    pub memory: &'a Reader,
+    pub allowances: &'a Allowances,
+}
+
+/// The agent keeps launches apart from the kernels that were put in graphs.
+#[derive(Clone, Copy)]
+pub(super) enum Ring {
+    Launches,
+    Nodes,
+}
+
+impl Stop<'_> {
+    /// A part of the ledger, by its offset.
+    pub(super) fn in_ledger<T: FromBytes>(&self, offset: usize) -> Option<T> {
+        self.memory
+            .value(Address(self.agent.ledger) + Bytes(offset as u64))
+    }
+
+    /// Newest first.
+    pub(super) fn launches(&self, ring: Ring) -> impl Iterator<Item = Launch> {
+        let (count, records) = match ring {
+            Ring::Launches => (
+                offset_of!(Ledger, launch_count),
+                offset_of!(Ledger, launch_ring),
+            ),
+            Ring::Nodes => (offset_of!(Ledger, node_count), offset_of!(Ledger, nodes)),
+        };
+        let count: u64 = self.in_ledger(count).unwrap_or(0);
+        let numbers = (1..=count).rev().take(LAUNCHES);
+        numbers.filter_map(move |number| {
+            self.in_ledger(records + number as usize % LAUNCHES * size_of::<Launch>())
+        })
+    }
+
+    /// Copies bytes into a new mapping in the program.
+    pub(super) fn hand_over(&self, bytes: &[u8]) -> Option<Address> {
+        const NO_FILE: u64 = u64::MAX;
+        let protection = (libc::PROT_READ | libc::PROT_WRITE) as u64;
+        let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as u64;
+        let arguments = [0, bytes.len().max(1) as u64, protection, flags, NO_FILE, 0];
+        let address = self
+            .agent
+            .system_call(self.thread, libc::SYS_mmap, arguments)
+            .ok()?;
+        let written = ptrace::write_memory(self.thread, address, bytes);
+        (written == bytes.len()).then_some(Address(address))
+    }
+}
