@@ -27,14 +27,14 @@ const PLACE_SHIFT: u32 = 34;
 pub type StackId = u16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Block {
+pub struct BlockEntry {
     pub start: Address,
     pub size: Bytes,
     pub allocated: StackId,
     pub freed: Option<StackId>,
 }
 
-impl Block {
+impl BlockEntry {
     pub fn end(&self) -> Address {
         Address(self.start.0.saturating_add(self.size.0))
     }
@@ -50,7 +50,7 @@ impl Block {
 }
 
 /// Read access to a table, from inside the program or from the supervisor.
-pub trait Table {
+pub trait BlockIndex {
     /// 0 where nothing was ever written.
     fn word(&self, index: u64) -> u64;
     /// The size of the largest block beyond the first level, which bounds a search.
@@ -58,7 +58,11 @@ pub trait Table {
 
     /// The first block that is wanted among those that start near enough before `address` to reach it, larger
     /// levels first.
-    fn find(&self, address: Address, is_wanted: impl Fn(&Block) -> bool) -> Option<Block> {
+    fn find(
+        &self,
+        address: Address,
+        is_wanted: impl Fn(&BlockEntry) -> bool,
+    ) -> Option<BlockEntry> {
         if !is_recordable(address) {
             return None;
         }
@@ -84,15 +88,15 @@ pub trait Table {
         None
     }
 
-    fn live_containing(&self, address: Address) -> Option<Block> {
+    fn live_containing(&self, address: Address) -> Option<BlockEntry> {
         self.find(address, |block| block.is_live() && block.contains(address))
     }
 
-    fn live_ending_at(&self, address: Address) -> Option<Block> {
+    fn live_ending_at(&self, address: Address) -> Option<BlockEntry> {
         self.find(address, |block| block.is_live() && block.end() == address)
     }
 
-    fn live_starting_at(&self, start: Address) -> Option<Block> {
+    fn live_starting_at(&self, start: Address) -> Option<BlockEntry> {
         if !is_recordable(start) {
             return None;
         }
@@ -100,7 +104,7 @@ pub trait Table {
         entries.find(|block| block.start == start && block.is_live())
     }
 
-    fn entry(&self, level: usize, address: Address) -> Option<Block> {
+    fn entry(&self, level: usize, address: Address) -> Option<BlockEntry> {
         let index = index_of(level, address);
         let word = self.word(index);
         if word & STATE == 0 {
@@ -113,7 +117,7 @@ pub trait Table {
         } else {
             self.word(index + 1)
         };
-        Some(Block {
+        Some(BlockEntry {
             start: Address(address.0 & !mask | place & mask),
             size: Bytes(size),
             allocated: (word >> ALLOCATED_SHIFT) as StackId,

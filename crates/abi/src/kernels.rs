@@ -50,7 +50,7 @@ impl Obstacle {
 
 #[cfg_attr(not(agent_image), derive(zerocopy::FromBytes))]
 #[repr(C)]
-pub struct Launch {
+pub struct LaunchHeader {
     /// Counts from 1.
     pub number: Word,
     pub sequence: Word,
@@ -77,7 +77,7 @@ pub enum Verdict {
 
 #[cfg_attr(not(agent_image), derive(zerocopy::FromBytes))]
 #[repr(C)]
-pub struct Report {
+pub struct CheckReport {
     pub plan: Word,
     pub site: Word,
     pub address: Word,
@@ -90,7 +90,7 @@ pub struct Report {
     pub verdict: Word,
 }
 
-impl Report {
+impl CheckReport {
     /// `None` while it is being written.
     pub fn verdict(&self) -> Option<Verdict> {
         let all = [Verdict::Suspect, Verdict::Bad, Verdict::Stopping];
@@ -109,5 +109,5 @@ pub struct Mailbox {
     /// Set while the GPU's copy of the table of bounds is behind, so that a failed check proves nothing.
     pub is_table_stale: Word,
     padding: [Word; 5],
-    pub reports: [Report; REPORTS],
+    pub reports: [CheckReport; REPORTS],
 }

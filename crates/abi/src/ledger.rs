@@ -5,7 +5,7 @@ use cuwhy_cuda::{ARGUMENT_WORDS, Address, Bytes};
 
 use crate::blocks::LEAVES;
 use crate::imports::Import;
-use crate::kernels::{LAUNCHES, Launch, Mailbox};
+use crate::kernels::{LAUNCHES, LaunchHeader, Mailbox};
 use crate::word::Word;
 
 pub const STACK_DEPTH: usize = 40;
@@ -50,25 +50,25 @@ pub struct Hook {
 }
 
 #[repr(C)]
-pub struct Range {
+pub struct SafeRange {
     pub start: Word,
     pub end: Word,
 }
 
-impl Range {
+impl SafeRange {
     pub fn covers(&self, start: Address, length: Bytes) -> bool {
         self.start.get() <= start.0 && start.0.saturating_add(length.0) <= self.end.get()
     }
 }
 
 #[repr(C)]
-pub struct Module {
-    pub code: Range,
+pub struct LedgerModule {
+    pub code: SafeRange,
     pub eh_frame_hdr: Word,
 }
 
 #[repr(C)]
-pub struct Call {
+pub struct LedgerCall {
     /// Counts the process's calls from 1.
     pub sequence: Word,
     /// A [`Callee`](cuwhy_cuda::Callee).
@@ -80,10 +80,10 @@ pub struct Call {
 
 /// In thread-local storage.
 #[repr(C)]
-pub struct Thread {
+pub struct LedgerThread {
     /// The stack pointer at the outermost CUDA call in progress, or 0. Calls below it are that call's own doing.
     pub outer_stack_pointer: Word,
-    pub call: Call,
+    pub call: LedgerCall,
     /// Asked of the driver when an allocation runs out of memory.
     pub free_bytes: Word,
     pub total_bytes: Word,
@@ -98,7 +98,7 @@ pub struct Thread {
 
 /// A stream, an event, an executable graph or an array. One that shares its place with a later one is forgotten.
 #[repr(C)]
-pub struct Handle {
+pub struct LedgerHandle {
     pub value: Word,
     pub created: Word,
     pub destroyed: Word,
@@ -121,7 +121,7 @@ pub fn handle_place(value: u64) -> usize {
 
 /// A distinct call stack, and what is known about the calls made from it.
 #[repr(C)]
-pub struct Stack {
+pub struct LedgerStack {
     pub function: Word,
     /// Return addresses, innermost first, padded with zeros.
     pub frames: [Word; STACK_DEPTH],
@@ -133,7 +133,7 @@ pub struct Stack {
     pub reported_generation: Word,
     pub questions: Word,
     pub suspicions: Word,
-    pub approved: [Range; 4],
+    pub approved: [SafeRange; 4],
 }
 
 #[repr(C)]
@@ -166,8 +166,8 @@ pub struct Ledger {
     /// The address of `cuMemGetInfo`, or 0.
     pub memory_info: Word,
     /// The code of each `operator new`: a block is credited to that function's caller.
-    pub allocator_wrappers: [Range; ALLOCATOR_WRAPPERS],
-    pub modules: [Module; MODULES],
+    pub allocator_wrappers: [SafeRange; ALLOCATOR_WRAPPERS],
+    pub modules: [LedgerModule; MODULES],
 
     // Written by the agent.
     pub calls: Word,
@@ -193,8 +193,8 @@ pub struct Ledger {
     pub first_call: Word,
     pub last_reset: Word,
     pub resets: Word,
-    pub handles: [Handle; HANDLES],
-    /// From the thread pointer to that thread's [`Thread`]; 0 until the first call.
+    pub handles: [LedgerHandle; HANDLES],
+    /// From the thread pointer to that thread's [`LedgerThread`]; 0 until the first call.
     pub thread_offset: Word,
     pub stack_count: Word,
     /// The host stand-ins of `__device__` and `__constant__` variables; the latest ones, if there are too many.
@@ -218,13 +218,13 @@ pub struct Ledger {
     pub busy_stream: Word,
     /// Launches, and kernels that were put in graphs. The place of each is its number modulo the length.
     pub launch_count: Word,
-    pub launch_ring: [Launch; LAUNCHES],
+    pub launch_ring: [LaunchHeader; LAUNCHES],
     pub node_count: Word,
-    pub nodes: [Launch; LAUNCHES],
+    pub nodes: [LaunchHeader; LAUNCHES],
     pub mailbox: Mailbox,
     /// Finished calls; a call's place is its sequence modulo the length.
-    pub history: [Call; HISTORY],
-    pub stacks: [Stack; STACKS],
+    pub history: [LedgerCall; HISTORY],
+    pub stacks: [LedgerStack; STACKS],
     pub heap: BlockTable,
     pub cuda: BlockTable,
 }

@@ -5,7 +5,7 @@
 #[repr(u64)]
 pub enum Request {
     /// A copy is about to use host memory that no heap block covers: the number of the span, and as a third argument
-    /// a [`Range`](crate::ledger::Range) in which the supervisor may put what is safe to use without asking again.
+    /// a [`SafeRange`](crate::ledger::Range) in which the supervisor may put what is safe to use without asking again.
     CheckCopy = 1,
     /// The thread's current call has failed.
     Failed = 2,
@@ -29,7 +29,7 @@ pub enum Request {
     NotLoaded = 11,
     /// There is news in the mailbox, or a call has failed with this error because of a kernel.
     KernelFault = 12,
-    /// This [`Launch`](crate::kernels::Launch) of an unchecked kernel is given the freed block in the third argument.
+    /// This [`LaunchHeader`](crate::kernels::Launch) of an unchecked kernel is given the freed block in the third argument.
     StaleArgument = 13,
     /// The thread has used much stack. The supervisor may put the lowest address that it can use in this word.
     CheckStack = 14,

@@ -2,7 +2,8 @@
 
 use cuwhy_abi::Word;
 use cuwhy_abi::blocks::{
-    LEAF_BITS, LEVELS, StackId, Table, freed_word, index_of, is_recordable, level_of, live_word,
+    BlockIndex, LEAF_BITS, LEVELS, StackId, freed_word, index_of, is_recordable, level_of,
+    live_word,
 };
 use cuwhy_abi::ledger::BlockTable;
 use cuwhy_cuda::{Address, Bytes};
@@ -15,7 +16,7 @@ pub(crate) static CUDA_BLOCKS: Blocks = Blocks(&LEDGER.cuda);
 
 pub(crate) struct Blocks(&'static BlockTable);
 
-impl Table for Blocks {
+impl BlockIndex for Blocks {
     fn word(&self, index: u64) -> u64 {
         self.slot(index).map_or(0, Word::get)
     }
@@ -109,7 +110,7 @@ impl Blocks {
 
 #[cfg(test)]
 mod tests {
-    use cuwhy_abi::blocks::Block;
+    use cuwhy_abi::blocks::BlockEntry;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -137,7 +138,7 @@ mod tests {
                 table.record(start, size, id);
                 prop_assert!(!table.release(start + Bytes(8), 9));
                 prop_assert!(!freed || table.release(start, id + 100));
-                blocks.push(Block { start, size, allocated: id, freed: freed.then_some(id + 100) });
+                blocks.push(BlockEntry { start, size, allocated: id, freed: freed.then_some(id + 100) });
                 start = start + Bytes((size.0 + 8).next_multiple_of(16).max(32));
             }
             for block in blocks {

@@ -1,7 +1,9 @@
 //! Runs around each patched CUDA function, and records the call.
 
 use cuwhy_abi::blocks::StackId;
-use cuwhy_abi::ledger::{Call, HISTORY, Hook, REGISTERED_KERNELS, STACK_DEPTH, STACKS, SYMBOLS};
+use cuwhy_abi::ledger::{
+    HISTORY, Hook, LedgerCall, REGISTERED_KERNELS, STACK_DEPTH, STACKS, SYMBOLS,
+};
 use cuwhy_cuda::effect::{
     Awaited, CodeChange, ContextChange, Ordering, Question, Registration, StreamCapture,
 };
@@ -105,7 +107,13 @@ fn record(hook: &Hook, call: &Invocation, caller: Caller) -> Outcome {
     outcome
 }
 
-fn write_down(entry: &Call, sequence: u64, call: &Invocation, stack: StackId, outcome: Outcome) {
+fn write_down(
+    entry: &LedgerCall,
+    sequence: u64,
+    call: &Invocation,
+    stack: StackId,
+    outcome: Outcome,
+) {
     entry.sequence.set(sequence);
     entry.function.set(call.callee.to_word());
     entry.stack.set(stack.into());

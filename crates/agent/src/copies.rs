@@ -1,8 +1,8 @@
 //! Looks at the host memory that a copy is about to use. Afterwards is too late: a copy to the stack destroys what
 //! would explain it. CUDA's own blocks need no check here, since the driver refuses to overrun them.
 
-use cuwhy_abi::blocks::Table;
-use cuwhy_abi::ledger::Stack;
+use cuwhy_abi::blocks::BlockIndex;
+use cuwhy_abi::ledger::LedgerStack;
 use cuwhy_abi::request::Request;
 use cuwhy_cuda::effect::{Span, Transfer};
 use cuwhy_cuda::{Address, Arguments, Bytes, Side, Unknown};
@@ -17,7 +17,7 @@ const QUESTIONS: u64 = 64;
 const SUSPICIONS: u64 = 4;
 
 /// `site` is the stack that makes the call.
-pub(crate) fn check(transfer: &Transfer, arguments: &Arguments, site: &Stack) {
+pub(crate) fn check(transfer: &Transfer, arguments: &Arguments, site: &LedgerStack) {
     let mut number = 0;
     for piece in transfer.pieces(arguments, &ThisProgram) {
         match piece {
@@ -37,7 +37,7 @@ pub(crate) fn check(transfer: &Transfer, arguments: &Arguments, site: &Stack) {
 }
 
 /// `number` counts the call's spans.
-fn check_span(span: Span, number: u64, site: &Stack) {
+fn check_span(span: Span, number: u64, site: &LedgerStack) {
     let Span {
         address, length, ..
     } = span;

@@ -1,6 +1,6 @@
 //! Keeps the ledger in step with what a recorded call does.
 
-use cuwhy_abi::blocks::{StackId, Table};
+use cuwhy_abi::blocks::{BlockIndex, StackId};
 use cuwhy_abi::request::Request;
 use cuwhy_cuda::effect::{Allocation, AllocationForm, ContextChange, Creation, LaunchForm};
 use cuwhy_cuda::{Address, Bytes, Effect, Invocation};

@@ -1,6 +1,6 @@
 //! Stands in front of the program's allocator and records its blocks. It adds no headers and changes no address.
 
-use cuwhy_abi::blocks::Table;
+use cuwhy_abi::blocks::BlockIndex;
 use cuwhy_abi::request::Request;
 use cuwhy_cuda::{Address, Bytes, Callee};
 

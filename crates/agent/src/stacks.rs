@@ -4,7 +4,7 @@ use core::sync::atomic::AtomicU16;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use cuwhy_abi::blocks::StackId;
-use cuwhy_abi::ledger::{STACK_DEPTH, STACKS, Stack};
+use cuwhy_abi::ledger::{LedgerStack, STACK_DEPTH, STACKS};
 use cuwhy_abi::request::Request;
 use cuwhy_cuda::{Address, Callee};
 
@@ -34,7 +34,7 @@ pub(crate) fn check_depth(caller: Caller) {
     }
 }
 
-pub(crate) fn by_id(id: StackId) -> &'static Stack {
+pub(crate) fn by_id(id: StackId) -> &'static LedgerStack {
     &LEDGER.stacks[usize::from(id)]
 }
 

@@ -87,7 +87,7 @@ impl Agent {
         let clear = |address: u64, bytes: usize| writer.bytes(address, &vec![0; bytes]);
         let launches = offset_of!(Ledger, launch_ring)..offset_of!(Ledger, mailbox);
         let calls = offset_of!(Ledger, history)
-            ..offset_of!(Ledger, stacks) + stacks * size_of::<ledger::Stack>();
+            ..offset_of!(Ledger, stacks) + stacks * size_of::<ledger::LedgerStack>();
         for range in [launches, calls] {
             clear(self.ledger + range.start as u64, range.len())?;
         }
@@ -95,7 +95,7 @@ impl Agent {
             0 => Ok(()),
             offset => clear(
                 Registers::of(thread)?.thread_pointer().wrapping_add(offset),
-                size_of::<ledger::Thread>(),
+                size_of::<ledger::LedgerThread>(),
             ),
         }
     }
@@ -118,7 +118,7 @@ impl Agent {
         };
         let described = &modules[..modules.len().min(ledger::MODULES)];
         let entries: Vec<_> = described.iter().skip(first_new).map(entry).collect();
-        let offset = offset_of!(Ledger, modules) + first_new * size_of::<ledger::Module>();
+        let offset = offset_of!(Ledger, modules) + first_new * size_of::<ledger::LedgerModule>();
         self.set(writer, offset, entries.as_flattened())?;
         self.set(
             writer,

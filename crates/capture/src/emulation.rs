@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use cuwhy_abi::errand::{DelegatedCall, Errand, Exchange};
 use cuwhy_cuda::{Address, Arguments, Bytes, Callee};
 use cuwhy_debuginfo::{ReadMemory, demangle};
-use cuwhy_emulator::{CallSite, EmulatedCall, Emulator, Host, LaunchIncident, Progress, Step};
+use cuwhy_emulator::{EmulatedCall, EmulatedSite, Emulator, Host, LaunchIncident, Progress, Step};
 use cuwhy_evidence::{KernelFault, KernelLimits, Launch};
 
 use zerocopy::{FromBytes, IntoBytes};
@@ -57,7 +57,7 @@ impl Session<'_> {
                 thread: self.thread,
                 callee: Callee::from_word(call.callee).ok_or(io::ErrorKind::InvalidData)?,
                 arguments: Arguments(call.arguments),
-                site: CallSite { sequence, stack },
+                site: EmulatedSite { sequence, stack },
             };
             emulator.begin(&call, self)
         } else {
@@ -250,7 +250,11 @@ impl Host for Session<'_> {
         {
             signals::send(self.thread, signal);
         }
-        is_alive && ending.is_none() && self.deadline.is_none_or(|it| Instant::now() < it)
+        is_alive
+            && ending.is_none()
+            && self
+                .deadline
+                .is_none_or(|deadline| Instant::now() < deadline)
     }
 
     fn may_allow(&self) -> bool {

@@ -2,9 +2,10 @@
 
 use std::mem::offset_of;
 
-use cuwhy_abi::blocks::{LEAF_BITS, LEAVES, StackId, Table};
+use cuwhy_abi::blocks::{BlockIndex, LEAF_BITS, LEAVES, StackId};
 use cuwhy_abi::ledger::{
-    self, BlockTable, Call, HISTORY, Ledger, RegisteredKernel, STACK_DEPTH, Stack,
+    self, BlockTable, HISTORY, Ledger, LedgerCall, LedgerStack, LedgerThread, RegisteredKernel,
+    STACK_DEPTH,
 };
 use cuwhy_cuda::{
     Address, Arguments, Array, Bytes, Callee, CallingProgram, CudaFunction, Invocation,
@@ -32,7 +33,7 @@ pub(crate) struct CurrentCall {
     pub call: RawCall,
     /// Where its return address lies.
     pub return_slot: u64,
-    pub device_memory: Option<(u64, u64)>,
+    pub device_memory: Option<(Bytes, Bytes)>,
     pub kernel_limits: KernelLimits,
 }
 
@@ -47,6 +48,7 @@ pub(crate) enum HandleEnd {
     Reset(StackId),
 }
 
+#[derive(Default)]
 pub(crate) struct RawStack {
     pub function: Option<&'static CudaFunction>,
     pub return_addresses: Vec<u64>,
@@ -132,63 +134,66 @@ impl<'a> RemoteLedger<'a> {
 
     fn call(&self, address: u64) -> Option<RawCall> {
         let field = |offset: usize| self.at(address, offset);
-        let sequence = field(offset_of!(Call, sequence));
+        let sequence = field(offset_of!(LedgerCall, sequence));
         if sequence == 0 {
             return None;
         }
-        let callee = Callee::from_word(field(offset_of!(Call, function)))?;
-        let words = std::array::from_fn(|index| field(offset_of!(Call, arguments) + 8 * index));
+        let callee = Callee::from_word(field(offset_of!(LedgerCall, function)))?;
+        let words =
+            std::array::from_fn(|index| field(offset_of!(LedgerCall, arguments) + 8 * index));
         Some(RawCall {
             sequence,
             invocation: Invocation::new(callee, Arguments(words), self),
-            stack: field(offset_of!(Call, stack)) as StackId,
-            result: field(offset_of!(Call, result)) as u32,
+            stack: field(offset_of!(LedgerCall, stack)) as StackId,
+            result: field(offset_of!(LedgerCall, result)) as u32,
         })
     }
 
     /// What is remembered of a stream, an event, an executable graph or an array.
     pub(crate) fn handle(&self, value: u64) -> Option<KnownHandle> {
-        let place =
-            offset_of!(Ledger, handles) + ledger::handle_place(value) * size_of::<ledger::Handle>();
+        let index = ledger::handle_place(value);
+        let place = offset_of!(Ledger, handles) + index * size_of::<ledger::LedgerHandle>();
         let field = |offset: usize| self.field(place + offset);
-        if value == 0 || field(offset_of!(ledger::Handle, value)) != value {
+        if value == 0 || field(offset_of!(ledger::LedgerHandle, value)) != value {
             return None;
         }
-        let destroyed = field(offset_of!(ledger::Handle, destroyed)) as StackId;
-        let was_reset =
-            field(offset_of!(ledger::Handle, resets)) != self.field(offset_of!(Ledger, resets));
+        let destroyed = field(offset_of!(ledger::LedgerHandle, destroyed)) as StackId;
+        let resets_before = field(offset_of!(ledger::LedgerHandle, resets));
         let end = if destroyed != 0 {
             Some(HandleEnd::Destroyed(destroyed))
-        } else if was_reset {
-            Some(HandleEnd::Reset(
-                self.field(offset_of!(Ledger, last_reset)) as StackId
-            ))
+        } else if resets_before != self.field(offset_of!(Ledger, resets)) {
+            let reset = self.field(offset_of!(Ledger, last_reset));
+            Some(HandleEnd::Reset(reset as StackId))
         } else {
             None
         };
         Some(KnownHandle {
-            created: field(offset_of!(ledger::Handle, created)) as StackId,
+            created: field(offset_of!(ledger::LedgerHandle, created)) as StackId,
             end,
-            element_size: Bytes(field(offset_of!(ledger::Handle, element_size))),
+            element_size: Bytes(field(offset_of!(ledger::LedgerHandle, element_size))),
         })
     }
 
     /// Oldest first.
     pub(crate) fn history(&self) -> Vec<RawCall> {
-        let place =
-            |index| self.address + (offset_of!(Ledger, history) + index * size_of::<Call>()) as u64;
-        let mut calls: Vec<_> = (0..HISTORY)
-            .filter_map(|index| self.call(place(index)))
-            .collect();
+        let mut calls = Vec::new();
+        for index in 0..HISTORY {
+            let offset = offset_of!(Ledger, history) + index * size_of::<LedgerCall>();
+            calls.extend(self.call(self.address + offset as u64));
+        }
         calls.sort_by_key(|call| call.sequence);
         calls
     }
 
-    /// A word of [`ledger::Thread`], by its offset.
+    /// The address of a thread's own record.
+    fn thread_record(&self, thread_pointer: u64) -> Option<u64> {
+        let offset = self.field(offset_of!(Ledger, thread_offset));
+        (offset != 0).then_some(thread_pointer.wrapping_add(offset))
+    }
+
+    /// A word of [`LedgerThread`], by its offset.
     pub(crate) fn thread_field(&self, thread_pointer: u64, offset: usize) -> Option<u64> {
-        let thread =
-            Some(self.field(offset_of!(Ledger, thread_offset))).filter(|&offset| offset != 0)?;
-        Some(self.at(thread_pointer.wrapping_add(thread), offset))
+        Some(self.at(self.thread_record(thread_pointer)?, offset))
     }
 
     pub(crate) fn current_call(
@@ -196,44 +201,54 @@ impl<'a> RemoteLedger<'a> {
         thread_pointer: u64,
         stack_pointer: u64,
     ) -> Option<CurrentCall> {
-        let offset =
-            Some(self.field(offset_of!(Ledger, thread_offset))).filter(|&offset| offset != 0)?;
-        let thread = thread_pointer.wrapping_add(offset);
-        let return_slot = self.at(thread, offset_of!(ledger::Thread, outer_stack_pointer));
-        let free = self.at(thread, offset_of!(ledger::Thread, free_bytes));
-        let total = self.at(thread, offset_of!(ledger::Thread, total_bytes));
-        let [threads, registers, static_shared, dynamic] = [0, 8, 16, 24]
-            .map(|it| self.at(thread, offset_of!(ledger::Thread, kernel_limits) + it));
-        let kernel_limits = KernelLimits {
-            bounded_threads: (threads > 0).then_some(threads as u32),
-            registers: (threads > 0).then_some(registers as u32),
-            static_shared,
-            dynamic_shared: (threads > 0).then_some(dynamic),
-            ..KernelLimits::default()
-        };
-        let call = self.call(thread.wrapping_add(offset_of!(ledger::Thread, call) as u64))?;
-        (return_slot > stack_pointer).then_some(CurrentCall {
-            call,
+        let thread = self.thread_record(thread_pointer)?;
+        let return_slot = self.at(thread, offset_of!(LedgerThread, outer_stack_pointer));
+        if return_slot <= stack_pointer {
+            return None;
+        }
+        let free = self.at(thread, offset_of!(LedgerThread, free_bytes));
+        let total = self.at(thread, offset_of!(LedgerThread, total_bytes));
+        Some(CurrentCall {
+            call: self.call(thread.wrapping_add(offset_of!(LedgerThread, call) as u64))?,
             return_slot,
-            kernel_limits,
-            device_memory: (total > 0).then_some((free, total)),
+            kernel_limits: self.kernel_limits(thread),
+            device_memory: (total > 0).then_some((Bytes(free), Bytes(total))),
         })
     }
 
-    pub(crate) fn stack(&self, id: StackId) -> RawStack {
-        let address = self.address
-            + (offset_of!(Ledger, stacks) + usize::from(id) * size_of::<Stack>()) as u64;
-        let frames =
-            (0..STACK_DEPTH).map(|depth| self.at(address, offset_of!(Stack, frames) + 8 * depth));
-        RawStack {
-            function: Callee::from_word(self.at(address, offset_of!(Stack, function)))
-                .filter(|_| id != 0)
-                .map(Callee::function),
-            return_addresses: frames.take_while(|&frame| frame != 0).collect(),
-            replaced_heap_block: self.at(address, offset_of!(Stack, replaced_heap_block))
-                as StackId
-                * u16::from(id != 0),
+    /// What the driver said of the kernel whose launch this thread has seen refused.
+    fn kernel_limits(&self, thread: u64) -> KernelLimits {
+        let word =
+            |index: usize| self.at(thread, offset_of!(LedgerThread, kernel_limits) + 8 * index);
+        let [threads, registers, static_shared, dynamic_shared] = std::array::from_fn(word);
+        let is_known = threads > 0;
+        KernelLimits {
+            bounded_threads: is_known.then_some(threads as u32),
+            registers: is_known.then_some(registers as u32),
+            static_shared: Bytes(static_shared),
+            dynamic_shared: is_known.then_some(Bytes(dynamic_shared)),
+            ..KernelLimits::default()
         }
+    }
+
+    pub(crate) fn stack(&self, id: StackId) -> RawStack {
+        let place = offset_of!(Ledger, stacks) + usize::from(id) * size_of::<LedgerStack>();
+        let field = |offset: usize| self.field(place + offset);
+        let mut stack = RawStack::default();
+        for depth in 0..STACK_DEPTH {
+            match field(offset_of!(LedgerStack, frames) + 8 * depth) {
+                0 => break,
+                address => stack.return_addresses.push(address),
+            }
+        }
+        // Number 0 stands for every stack that was not kept.
+        if id != 0 {
+            let callee = Callee::from_word(field(offset_of!(LedgerStack, function)));
+            stack.function = callee.map(Callee::function);
+            stack.replaced_heap_block =
+                field(offset_of!(LedgerStack, replaced_heap_block)) as StackId;
+        }
+        stack
     }
 
     /// Whether an address is the host's stand-in for a `__device__` variable.
@@ -293,18 +308,20 @@ pub(crate) struct RemoteTable<'a> {
     offset: usize,
 }
 
-impl Table for RemoteTable<'_> {
+impl BlockIndex for RemoteTable<'_> {
     fn word(&self, index: u64) -> u64 {
         let leaf = (index >> LEAF_BITS) as usize;
-        match (leaf < LEAVES).then(|| {
-            self.ledger
-                .field(self.offset + offset_of!(BlockTable, leaves) + 8 * leaf)
-        }) {
-            None | Some(0) => 0,
-            Some(leaf) => self
-                .ledger
-                .at(leaf, 8 * (index % (1 << LEAF_BITS)) as usize),
+        if leaf >= LEAVES {
+            return 0;
         }
+        let entries = self
+            .ledger
+            .field(self.offset + offset_of!(BlockTable, leaves) + 8 * leaf);
+        if entries == 0 {
+            return 0;
+        }
+        self.ledger
+            .at(entries, 8 * (index % (1 << LEAF_BITS)) as usize)
     }
 
     fn largest(&self) -> Bytes {

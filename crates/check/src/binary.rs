@@ -171,7 +171,7 @@ impl Frames<'_> {
                     declared: self.declaration(&variable),
                     name: variable.name,
                     storage: Storage::Stack,
-                    size: variable.size,
+                    size: variable.size.map(Bytes),
                     type_name: None,
                     is_pointer: false,
                     elements: None,
@@ -190,7 +190,7 @@ impl Frames<'_> {
                 ..Frame::default()
             },
             count: 1,
-            bytes: self.outlines[&function].frame,
+            bytes: Bytes(self.outlines[&function].frame),
             variables,
             grown_at: None,
         }

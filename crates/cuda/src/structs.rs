@@ -27,7 +27,7 @@ c_structs! {
     }
 
     /// `cudaPos`
-    pub struct Position {
+    pub struct VolumePosition {
         pub x: Bytes,
         pub y: u64,
         pub z: u64,
@@ -51,7 +51,7 @@ c_structs! {
     /// One end of a [`VolumeCopy`]: an array, or else a pointer.
     pub struct VolumeEnd {
         pub array: Array,
-        pub position: Position,
+        pub position: VolumePosition,
         pub pointer: PitchedPointer,
     }
 
@@ -99,7 +99,7 @@ c_structs! {
     }
 
     pub struct DriverVolumeEnd {
-        pub position: Position,
+        pub position: VolumePosition,
         level_of_detail: u64,
         pub place: DriverPlace,
         context: u64,

@@ -51,6 +51,16 @@ impl Bytes {
     pub const fn times(self, count: u64) -> Self {
         Self(self.0.saturating_mul(count))
     }
+
+    /// One of so many equal parts. No parts count as one.
+    pub fn divided_by(self, parts: u64) -> Self {
+        Self(self.0 / parts.max(1))
+    }
+
+    /// How many whole elements of that size fit in it.
+    pub fn count_of(self, element: Self) -> u64 {
+        self.0 / element.0.max(1)
+    }
 }
 
 impl Add for Bytes {
@@ -81,6 +91,16 @@ macro_rules! address_operations {
             /// `None` if this address lies before `start`.
             pub fn distance_from(self, start: Self) -> Option<Bytes> {
                 self.0.checked_sub(start.0).map(Bytes)
+            }
+
+            /// Negative if this address lies before `start`.
+            pub fn offset_from(self, start: impl Into<Address>) -> i64 {
+                self.0.wrapping_sub(start.into().0) as i64
+            }
+
+            /// How far it lies past the last multiple of `alignment`.
+            pub fn misalignment(self, alignment: Bytes) -> Bytes {
+                Bytes(self.0 % alignment.0.max(1))
             }
         }
 
@@ -134,5 +154,12 @@ impl From<HostAddress> for Address {
 impl From<DeviceAddress> for Address {
     fn from(address: DeviceAddress) -> Self {
         Self(address.0)
+    }
+}
+
+/// Wide enough for a difference of two sizes, with its sign.
+impl From<Bytes> for i128 {
+    fn from(Bytes(size): Bytes) -> Self {
+        size.into()
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
+use cuwhy_cuda::{Bytes, DeviceAddress};
 use cuwhy_evidence::{Object, ObjectKind};
 
 use crate::os::Pages;
@@ -153,8 +154,8 @@ impl Heap {
         Some(Object {
             kind,
             name: None,
-            start,
-            size: chunk.size,
+            start: DeviceAddress(start),
+            size: Bytes(chunk.size),
         })
     }
 }

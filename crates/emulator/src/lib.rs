@@ -25,4 +25,4 @@ mod window;
 
 pub use execute::Progress;
 pub use hardware::ARCHITECTURE;
-pub use runtime::{CallSite, EmulatedCall, Emulator, Host, LaunchIncident, Step, not_emulated};
+pub use runtime::{EmulatedCall, EmulatedSite, Emulator, Host, LaunchIncident, Step, not_emulated};

@@ -11,7 +11,7 @@ use std::sync::Mutex;
 
 use common::{Program, fatbin};
 use cuwhy_abi::bounds::{Bounds, Shared};
-use cuwhy_abi::kernels::{Mailbox, Report, Verdict};
+use cuwhy_abi::kernels::{CheckReport, Mailbox, Verdict};
 use cuwhy_abi::proof::{self, ProofLaunch, ValueRange};
 use cuwhy_evidence::Problem;
 use cuwhy_ptx::ir::PtxModule;
@@ -260,9 +260,9 @@ impl Testbed {
             let address = self.mailbox + (offset_of!(Mailbox, reports) + offset) as u64;
             u64::from_le_bytes(self.program.load(address, 8).try_into().unwrap())
         };
-        let verdict = field(offset_of!(Report, verdict));
-        let address = field(offset_of!(Report, address));
-        let distance = address.wrapping_sub(field(offset_of!(Report, pointer)));
+        let verdict = field(offset_of!(CheckReport, verdict));
+        let address = field(offset_of!(CheckReport, address));
+        let distance = address.wrapping_sub(field(offset_of!(CheckReport, pointer)));
         (verdict != 0).then_some(MailedReport { verdict, distance })
     }
 }

@@ -4,6 +4,7 @@
 mod common;
 
 use common::{Program, fatbin};
+use cuwhy_cuda::Bytes;
 use cuwhy_emulator::Step;
 use cuwhy_evidence::{KernelFault, Problem};
 
@@ -87,7 +88,7 @@ fn a_copy_that_reads_past_the_end_faults() {
             panic!("{operands}: {problem:?}");
         };
         assert!(!access.writes);
-        assert_eq!(access.pointer, Some(access.address - 16));
+        assert_eq!(access.pointer, Some((access.address - Bytes(16)).into()));
     }
 }
 

@@ -1,6 +1,6 @@
 //! Calls of CUDA and of the C library.
 
-use cuwhy_cuda::{Api, Error, Memory, Side};
+use cuwhy_cuda::{Address, Api, Bytes, Error, HostAddress, Memory, Side};
 use serde::{Deserialize, Serialize};
 
 use crate::{Elements, KernelLimits, Launch, Place, Stack, Variable};
@@ -79,8 +79,8 @@ pub struct Operand {
     pub is_indirect: bool,
     pub side: Side,
     pub written: bool,
-    pub address: u64,
-    pub length: u64,
+    pub address: Address,
+    pub length: Bytes,
     pub place: Place,
     /// The pointer's name in the caller.
     pub name: Option<String>,
@@ -107,7 +107,7 @@ pub enum ResultUse {
 /// The variable that a failed call should have filled in.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Output {
-    pub address: u64,
+    pub address: HostAddress,
     /// What it held after the call.
     pub value: u64,
     pub name: Option<String>,
@@ -119,7 +119,7 @@ pub struct Failure {
     pub result_use: ResultUse,
     pub output: Option<Output>,
     /// Free and total bytes, when the device ran out.
-    pub device_memory: Option<(u64, u64)>,
+    pub device_memory: Option<(Bytes, Bytes)>,
     /// For a launch, where they are known.
     #[serde(default)]
     pub launch: Option<(Launch, KernelLimits)>,

@@ -1,5 +1,6 @@
 //! The state of a thread at a fatal signal.
 
+use cuwhy_cuda::{Address, Bytes, HostAddress};
 use serde::{Deserialize, Serialize};
 
 use crate::{Block, Call, Elements, Frame, Place, Stack, Variable};
@@ -25,7 +26,7 @@ pub enum Access {
 pub enum Trigger {
     Memory {
         access: Access,
-        address: u64,
+        address: HostAddress,
         place: Place,
     },
     Division {
@@ -62,7 +63,7 @@ pub struct Crash {
     pub calls: Option<u64>,
     pub launches: u64,
     /// The size of the last `malloc` that failed.
-    pub failed_heap_size: Option<u64>,
+    pub failed_heap_size: Option<Bytes>,
     #[serde(default)]
     pub failed_heap_call: Stack,
     /// The integer variables of the innermost of the user's functions.
@@ -93,10 +94,10 @@ pub struct Exception {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pointer {
     /// Before any index was added.
-    pub value: Option<u64>,
+    pub value: Option<Address>,
     pub name: Option<String>,
     /// The addresses of the variables that it passed through.
-    pub held_at: Vec<u64>,
+    pub held_at: Vec<HostAddress>,
     pub origin: Origin,
     /// The library function that it was given to, and as which argument, counting from 0.
     pub passed_to: Option<(String, usize)>,
@@ -150,8 +151,8 @@ pub struct Table {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StackOverflow {
-    pub limit: u64,
-    pub needed: u64,
+    pub limit: Bytes,
+    pub needed: Bytes,
     /// The stack was too deep to walk to its top.
     pub is_cut_short: bool,
     /// The frames that take the most, innermost first.
@@ -163,7 +164,7 @@ pub struct StackOverflow {
 pub struct StackUser {
     pub frame: Frame,
     pub count: u64,
-    pub bytes: u64,
+    pub bytes: Bytes,
     /// Of one such frame, largest first.
     pub variables: Vec<Variable>,
     /// Where the function last grew its frame by an amount known only at run time.

@@ -1,5 +1,6 @@
 //! What went wrong inside a kernel, on a GPU or in the emulator.
 
+use cuwhy_cuda::{Address, Bytes, DeviceAddress};
 use serde::{Deserialize, Serialize};
 
 use crate::{Call, Elements, Frame, Place, Stack};
@@ -9,7 +10,7 @@ pub struct Launch {
     pub kernel: String,
     pub grid: [u32; 3],
     pub block: [u32; 3],
-    pub dynamic_shared: u64,
+    pub dynamic_shared: Bytes,
     pub parameters: Vec<Parameter>,
     /// Of the host call that launched it, or that put it in a graph.
     pub sequence: u64,
@@ -45,8 +46,8 @@ pub struct KernelLimits {
     /// From `__launch_bounds__`.
     pub bounded_threads: Option<u32>,
     pub registers: Option<u32>,
-    pub static_shared: u64,
-    pub dynamic_shared: Option<u64>,
+    pub static_shared: Bytes,
+    pub dynamic_shared: Option<Bytes>,
     /// What the binary holds code for, such as `sm_90` and `compute_90`.
     pub architectures: Vec<String>,
     /// The GPU's own, as 90 for `sm_90`.
@@ -83,7 +84,7 @@ pub enum Problem {
     },
     /// A kernel's `free` of what its `malloc` did not give, or had already taken back.
     BadFree {
-        address: u64,
+        address: DeviceAddress,
         was_freed: bool,
     },
     /// The GPU gave this error for a kernel that was not checked: this launch, or one of the others. With 0 there was
@@ -99,18 +100,18 @@ pub enum Problem {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct KernelAccess {
-    pub address: u64,
+    pub address: DeviceAddress,
     /// 0 for a call through a function pointer.
-    pub size: u64,
-    pub element_size: u64,
+    pub size: Bytes,
+    pub element_size: Bytes,
     pub writes: bool,
     /// The pointer, before any index was added.
-    pub pointer: Option<u64>,
+    pub pointer: Option<Address>,
     pub holder: Holder,
     /// What the pointer belongs to, if only kernels know it. Otherwise see `place`.
     pub object: Option<Object>,
     /// The address that `place` describes: in the block that the access missed, if there is one.
-    pub anchor: u64,
+    pub anchor: Address,
     pub place: Place,
     /// A 32-bit multiplication that went into the address.
     pub narrow_product: Option<Frame>,
@@ -125,7 +126,7 @@ pub enum Holder {
     },
     /// Read from this address, which the copy `filled_by` wrote last.
     Memory {
-        address: Option<u64>,
+        address: Option<DeviceAddress>,
         filled_by: Option<Box<Call>>,
     },
     Returned {
@@ -140,8 +141,8 @@ pub enum Holder {
 pub struct Object {
     pub kind: ObjectKind,
     pub name: Option<String>,
-    pub start: u64,
-    pub size: u64,
+    pub start: DeviceAddress,
+    pub size: Bytes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

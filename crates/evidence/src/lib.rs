@@ -23,7 +23,7 @@ pub use contain::{Work, contain};
 pub use crash::{
     Access, Crash, Exception, Origin, Pointer, Signal, StackOverflow, StackUser, Table, Trigger,
 };
-pub use cuwhy_cuda::{Memory, Side};
+pub use cuwhy_cuda::{Address, Bytes, DeviceAddress, HostAddress, Memory, Side};
 pub use inspection::{Approach, GpuTargets, Incident, InspectedBinary, Inspection};
 pub use kernel::{
     Holder, KernelAccess, KernelFault, KernelLimits, Launch, Object, ObjectKind, Parameter,

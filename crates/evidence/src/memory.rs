@@ -1,6 +1,6 @@
 //! What an address points at.
 
-use cuwhy_cuda::Memory;
+use cuwhy_cuda::{Address, Bytes, Memory};
 use serde::{Deserialize, Serialize};
 
 use crate::{Location, Stack};
@@ -8,8 +8,8 @@ use crate::{Location, Stack};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Block {
     pub memory: Memory,
-    pub start: u64,
-    pub size: u64,
+    pub start: Address,
+    pub size: Bytes,
     pub allocator: String,
     pub allocated: Stack,
     pub freed: Option<Stack>,
@@ -31,7 +31,7 @@ pub enum Storage {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Elements {
     pub type_name: String,
-    pub size: u64,
+    pub size: Bytes,
     pub is_number: bool,
 }
 
@@ -39,7 +39,7 @@ pub struct Elements {
 pub struct Variable {
     pub name: String,
     pub storage: Storage,
-    pub size: Option<u64>,
+    pub size: Option<Bytes>,
     pub declared: Option<Location>,
     pub type_name: Option<String>,
     pub is_pointer: bool,
@@ -53,21 +53,21 @@ pub enum Place {
     /// The offset is the block's size for an address just past its end.
     Block {
         block: Block,
-        offset: u64,
+        offset: Bytes,
     },
     Variable {
         variable: Variable,
-        offset: u64,
+        offset: Bytes,
     },
     /// In a function's stack frame, this many bytes before its return address.
     Frame {
         function: Option<String>,
-        room: u64,
+        room: Bytes,
     },
     /// Mapped by other means, for this many more bytes.
     Mapping {
         writable: bool,
-        room: u64,
+        room: Bytes,
     },
     /// Address space that is set aside, and can't be read or written.
     Reserved,
@@ -77,12 +77,10 @@ pub enum Place {
 
 impl Place {
     /// How many bytes from here on belong to the same object.
-    pub fn room(&self) -> Option<u64> {
+    pub fn room(&self) -> Option<Bytes> {
         match self {
-            Self::Block { block, offset } if block.freed.is_none() => {
-                Some(block.size.saturating_sub(*offset))
-            }
-            Self::Variable { variable, offset } => Some(variable.size?.saturating_sub(*offset)),
+            Self::Block { block, offset } if block.freed.is_none() => Some(block.size - *offset),
+            Self::Variable { variable, offset } => Some(variable.size? - *offset),
             Self::Frame { room, .. } | Self::Mapping { room, .. } => Some(*room),
             _ => None,
         }

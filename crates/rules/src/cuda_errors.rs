@@ -145,7 +145,11 @@ fn memory_reason(failure: &Failure) -> Option<String> {
     if memory != Memory::Pinned
         && let Some((free, total)) = failure.device_memory
     {
-        reason += &format!(", and the GPU had {} free of {}", size(free), size(total));
+        reason += &format!(
+            ", and the GPU had {} free of {}",
+            size(free.0),
+            size(total.0)
+        );
     }
     Some(reason)
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use cuwhy_cuda::Address;
 use cuwhy_evidence::{Ending, Location, Stack, Totals};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -152,7 +153,7 @@ pub struct Finding {
     pub may_be_a_consequence: bool,
     /// The address of the block that is too small: however many accesses show that, it is one mistake.
     #[serde(skip)]
-    pub block: Option<u64>,
+    pub block: Option<Address>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

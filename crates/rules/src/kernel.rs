@@ -1,5 +1,6 @@
 //! What is said about any fault in a kernel: which thread, which launch, and which pointer.
 
+use cuwhy_cuda::Bytes;
 use cuwhy_evidence::mistakes::{Actor, CallSite, Handover, PointerName, Usage};
 use cuwhy_evidence::{
     Access, Holder, KernelAccess, KernelFault, Location, Parameter, ParameterKind, Problem, Stack,
@@ -122,7 +123,7 @@ impl<'a> Scene<'a> {
 
     pub(crate) fn usage(&self) -> Usage {
         let access = match self.access() {
-            Some(access) if access.size == 0 => Access::Execute,
+            Some(access) if access.size == Bytes::ZERO => Access::Execute,
             Some(access) if access.writes => Access::Write,
             _ => Access::Read,
         };

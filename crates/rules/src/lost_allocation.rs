@@ -1,5 +1,6 @@
 //! A helper that allocates into its own copy of a pointer, so that its caller's pointer is never set.
 
+use cuwhy_cuda::{Address, Bytes, HostAddress};
 use cuwhy_evidence::mistakes::{CallSite, LostAllocation, Usage};
 use cuwhy_evidence::{AllocationSite, Crash, Failure, Location, Origin, Place, Stack, Trigger};
 
@@ -64,8 +65,8 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     };
     let pointer = crash.pointer.as_ref();
     let is_null = match pointer.and_then(|pointer| pointer.value) {
-        Some(value) => value == 0,
-        None => address < FIRST_PAGE,
+        Some(value) => value == Address::NULL,
+        None => address < HostAddress(FIRST_PAGE),
     };
     let is_unset = match pointer.map(|pointer| &pointer.origin) {
         Some(Origin::Returned { .. } | Origin::PastArguments) => return None,
@@ -91,8 +92,8 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
 pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Finding> {
     let call = &failure.call;
     let mut operands = call.operands.iter();
-    let operand =
-        operands.find(|operand| operand.place == Place::Unmapped && operand.length > 0)?;
+    let operand = operands
+        .find(|operand| operand.place == Place::Unmapped && operand.length > Bytes::ZERO)?;
     if !context.matters(failure) {
         return None;
     }
@@ -101,7 +102,7 @@ pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Findin
         context,
         &call.stack,
         operand.name.as_slice(),
-        operand.address == 0,
+        operand.address == Address::NULL,
         usage,
     )?;
     finding.note(cuda_errors::refusal(failure, "moved no bytes"));
@@ -113,7 +114,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     if access.place != Place::Unmapped || scene.parameter().is_none() {
         return None;
     }
-    let is_null = access.pointer == Some(0);
+    let is_null = access.pointer == Some(Address::NULL);
     let finding = find(
         scene.context,
         &scene.fault.launch.stack,

@@ -86,7 +86,7 @@ impl Picture {
         needed: Bytes,
         frames: impl Iterator<Item = &'a StackUser>,
     ) -> Self {
-        let least_drawn = limit.0 / 64;
+        let least_drawn = limit.divided_by(64);
         let mut parts = Vec::new();
         for user in frames {
             let mut rest = user.bytes;
@@ -96,12 +96,12 @@ impl Picture {
                     && let Some(size) = variable.size
                     && size >= least_drawn
                 {
-                    parts.push((variable.name.clone(), size));
-                    rest = rest.saturating_sub(size);
+                    parts.push((variable.name.clone(), size.0));
+                    rest = rest - size;
                 }
             }
             if rest >= least_drawn {
-                parts.push((user.frame.function.clone().unwrap_or_default(), rest));
+                parts.push((user.frame.function.clone().unwrap_or_default(), rest.0));
             }
         }
         Self::Stack {

@@ -1,6 +1,6 @@
 //! Keeps freed blocks from being given out again for a while, so that a stale pointer is caught.
 
-use cuwhy_abi::blocks::{Block, Table};
+use cuwhy_abi::blocks::{BlockEntry, BlockIndex};
 use cuwhy_cuda::effect::Allocation;
 use cuwhy_cuda::{Address, Bytes, Callee, Effect, Memory};
 
@@ -81,7 +81,7 @@ fn free(block: HeldBlock) -> Outcome {
     driver::free(block.start)
 }
 
-fn is_device_memory(block: &Block) -> bool {
+fn is_device_memory(block: &BlockEntry) -> bool {
     let allocator = Callee::from_word(stacks::by_id(block.allocated).function.get());
     let effect = allocator.map(|allocator| allocator.function().effect);
     matches!(
@@ -93,7 +93,7 @@ fn is_device_memory(block: &Block) -> bool {
     )
 }
 
-fn can_hold(block: &Block, context: ContextHandle) -> bool {
+fn can_hold(block: &BlockEntry, context: ContextHandle) -> bool {
     // During a capture the driver may refuse to free, and then keeps the block.
     !quiet::is_any_capturing()
         && block.size <= LARGEST_BLOCK
@@ -111,7 +111,7 @@ pub(super) fn hold_back(start: Address) -> bool {
         return false;
     };
     let block = CUDA_BLOCKS.live_starting_at(start);
-    let Some(Block { size, .. }) = block.filter(|block| can_hold(block, context)) else {
+    let Some(BlockEntry { size, .. }) = block.filter(|block| can_hold(block, context)) else {
         release_if_covering(start);
         return false;
     };
@@ -131,7 +131,7 @@ pub(super) fn hold_back(start: Address) -> bool {
 }
 
 /// The program has freed it. Unless it is being held back, the driver has too.
-pub(crate) fn freed(block: Block) {
+pub(crate) fn freed(block: BlockEntry) {
     if !covers(block.start) {
         table::forget(block.start, block.size);
     }

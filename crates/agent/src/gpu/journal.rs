@@ -2,7 +2,7 @@
 
 use core::mem::transmute;
 
-use cuwhy_abi::kernels::{LAUNCHES, Launch};
+use cuwhy_abi::kernels::{LAUNCHES, LaunchHeader};
 use cuwhy_abi::ledger::STALE_ARGUMENTS;
 use cuwhy_abi::python::Layout;
 use cuwhy_abi::request::Request;
@@ -58,7 +58,7 @@ impl Entry<'_> {
     }
 
     /// One word for each: its first eight bytes.
-    fn note_parameters(&self, launch: &Launch, parameters: &Parameters) {
+    fn note_parameters(&self, launch: &LaunchHeader, parameters: &Parameters) {
         let places = parameters.plan.question.parameters().unwrap_or_default();
         for (index, (slot, place)) in launch.parameters.iter().zip(places).enumerate() {
             let value = parameters.value(index, 0, place.size);
@@ -71,7 +71,7 @@ impl Entry<'_> {
     }
 }
 
-fn note_python_frames(launch: &Launch) {
+fn note_python_frames(launch: &LaunchHeader) {
     let [minor_version, thread_state] = &LEDGER.python;
     let Some(layout) = Layout::of(minor_version.get()) else {
         return;

@@ -1,6 +1,6 @@
 //! Answers a question about a pointer as the driver would if no byte had been added and no block held back.
 
-use cuwhy_abi::blocks::Table;
+use cuwhy_abi::blocks::BlockIndex;
 use cuwhy_cuda::effect::{PointerAnswers, PointerQuestion};
 use cuwhy_cuda::{Address, Bytes, Invocation};
 

@@ -1,6 +1,6 @@
 //! Finds what a kernel may reach through a pointer parameter.
 
-use cuwhy_abi::blocks::{Block, Table};
+use cuwhy_abi::blocks::{BlockEntry, BlockIndex};
 use cuwhy_abi::bounds::UNBOUNDED;
 use cuwhy_cuda::{Address, Bytes};
 
@@ -72,7 +72,7 @@ impl Reach {
 }
 
 /// No access fits in a freed block.
-fn bounds_of(block: Block) -> [u64; 2] {
+fn bounds_of(block: BlockEntry) -> [u64; 2] {
     let end = if block.is_live() {
         block.end()
     } else {
@@ -82,7 +82,7 @@ fn bounds_of(block: Block) -> [u64; 2] {
 }
 
 /// A pointer may lie just outside the block that it is meant for, or in one that has been freed.
-fn nearest_block(pointer: Address) -> Option<Block> {
+fn nearest_block(pointer: Address) -> Option<BlockEntry> {
     const ALIGNMENT: u64 = 512;
     let next_start = Address(pointer.0.saturating_add(ALIGNMENT) & !(ALIGNMENT - 1));
     CUDA_BLOCKS

@@ -5,7 +5,7 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use cuwhy_abi::blocks::{Block, Table};
+use cuwhy_abi::blocks::{BlockEntry, BlockIndex};
 use cuwhy_abi::bounds::{GRANULE_BITS, PAGE_BITS};
 use cuwhy_cuda::effect::Span;
 use cuwhy_cuda::{Address, Arg, Bytes, Invocation, Out};
@@ -106,13 +106,13 @@ fn fence(address: Address) {
     });
 }
 
-pub(super) fn has_added_byte(block: &Block) -> bool {
+pub(super) fn has_added_byte(block: &BlockEntry) -> bool {
     block.size.0.is_multiple_of(GRANULE)
         && driver::range_of(block.start) == Some((block.start, block.size + Bytes(1)))
 }
 
 /// The block to which the byte at this address was added.
-pub(super) fn owner_of_added_byte(address: Address) -> Option<Block> {
+pub(super) fn owner_of_added_byte(address: Address) -> Option<BlockEntry> {
     if !address.0.is_multiple_of(GRANULE) {
         return None;
     }

@@ -1,6 +1,6 @@
 //! The host's table of bounds, of which each context's checked kernels get a copy.
 
-use cuwhy_abi::blocks::{StackId, Table};
+use cuwhy_abi::blocks::{BlockIndex, StackId};
 use cuwhy_abi::bounds::{Bounds, UNBOUNDED};
 use cuwhy_cuda::effect::NewBlock;
 use cuwhy_cuda::{Address, Bytes};

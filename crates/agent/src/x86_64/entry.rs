@@ -48,9 +48,9 @@ impl Caller {
 /// caller removes stack arguments.
 #[rustfmt::skip]
 pub(crate) unsafe fn call_with(function: u64, arguments: &Arguments) -> u64 {
-    type Function = extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> u64;
+    type EntryPoint = extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> u64;
     // SAFETY: the caller's promise.
-    let function = unsafe { transmute::<u64, Function>(function) };
+    let function = unsafe { transmute::<u64, EntryPoint>(function) };
     let words = &arguments.0;
     function(
         words[0], words[1], words[2], words[3], words[4], words[5], words[6],

@@ -2,7 +2,7 @@
 
 use core::arch::{asm, global_asm};
 
-use cuwhy_abi::ledger::Thread;
+use cuwhy_abi::ledger::LedgerThread;
 
 global_asm!(
     ".pushsection .tbss,\"awT\",@nobits",
@@ -11,7 +11,7 @@ global_asm!(
     ".hidden cuwhy_thread",
     "cuwhy_thread: .zero {}",
     ".popsection",
-    const size_of::<Thread>()
+    const size_of::<LedgerThread>()
 );
 
 /// From any thread's pointer to its state.
@@ -30,12 +30,12 @@ pub(crate) fn thread_offset() -> u64 {
 }
 
 #[inline(always)]
-pub(crate) fn this_thread() -> &'static Thread {
+pub(crate) fn this_thread() -> &'static LedgerThread {
     let base: u64;
     // SAFETY: the initial-exec access sequence. The storage starts as zeros, is made of atomics, and outlives any
     // call on this thread.
     unsafe {
         asm!("mov {}, fs:0", out(reg) base, options(nostack, readonly, preserves_flags));
-        &*(base.wrapping_add(thread_offset()) as *const Thread)
+        &*(base.wrapping_add(thread_offset()) as *const LedgerThread)
     }
 }

@@ -1,5 +1,6 @@
 //! Works out from a failed check which access was bad, and what it was meant for.
 
+use cuwhy_cuda::{Address, Bytes, DeviceAddress};
 use cuwhy_evidence::{Frame, Holder, KernelAccess, Launch, Object, ObjectKind, Place};
 use cuwhy_ptx::ir::{MemoryAccess, PtxFunction, PtxModule};
 use cuwhy_ptx::origin::{PointerOrigins, PointerRoot};
@@ -11,7 +12,7 @@ use crate::observe::Observer;
 const ALIGNMENT: u64 = 512;
 
 /// One check covers several accesses.
-pub(super) struct FailedCheck<'a> {
+pub(super) struct ReportedAccess<'a> {
     pub module: &'a PtxModule,
     pub function: &'a PtxFunction,
     pub site: &'a CheckSite,
@@ -23,12 +24,12 @@ pub(super) struct FailedCheck<'a> {
 }
 
 /// The block or the variable that an access was meant for.
-struct Target {
+struct AccessTarget {
     start: u64,
     size: u64,
 }
 
-impl FailedCheck<'_> {
+impl ReportedAccess<'_> {
     /// The first that is bad, with the index of its instruction.
     pub(super) fn bad_access(&self, observer: &Observer) -> Option<(usize, KernelAccess)> {
         let accesses = self.site.accesses(self.function);
@@ -39,9 +40,9 @@ impl FailedCheck<'_> {
         };
         let object = self.object();
         let target = match &object {
-            Some(object) => Target {
-                start: object.start,
-                size: object.size,
+            Some(object) => AccessTarget {
+                start: object.start.0,
+                size: object.size.0,
             },
             None => self.nearest_block(observer),
         };
@@ -55,14 +56,14 @@ impl FailedCheck<'_> {
 
         let origins = PointerOrigins::new(self.function);
         let found = KernelAccess {
-            address: address_of(&access),
-            size: access.size(),
-            element_size: access.element.size(),
+            address: DeviceAddress(address_of(&access)),
+            size: Bytes(access.size()),
+            element_size: Bytes(access.element.size()),
             writes: access.writes(),
-            pointer: self.site.root.is_some().then_some(self.pointer),
+            pointer: self.site.root.is_some().then_some(Address(self.pointer)),
             holder: self.holder(&origins, target.start)?,
             object,
-            anchor: target.start,
+            anchor: Address(target.start),
             place: Place::default(),
             narrow_product: origins
                 .narrow_product(access.base)
@@ -84,7 +85,7 @@ impl FailedCheck<'_> {
 
     fn object(&self) -> Option<Object> {
         let mut object = self.site.object.clone()?;
-        object.start = self.pointer;
+        object.start = DeviceAddress(self.pointer);
         if object.kind == ObjectKind::DynamicShared {
             object.size = self.launch.dynamic_shared;
         }
@@ -92,7 +93,7 @@ impl FailedCheck<'_> {
     }
 
     /// A pointer may lie just outside its block, and a stray address in its block's padding.
-    fn nearest_block(&self, observer: &Observer) -> Target {
+    fn nearest_block(&self, observer: &Observer) -> AccessTarget {
         let candidates = [
             self.pointer,
             self.pointer.wrapping_sub(1),
@@ -101,13 +102,13 @@ impl FailedCheck<'_> {
         ];
         for address in candidates {
             if let Place::Block { block, .. } = observer.place(address) {
-                return Target {
-                    start: block.start,
-                    size: block.size,
+                return AccessTarget {
+                    start: block.start.0,
+                    size: block.size.0,
                 };
             }
         }
-        Target {
+        AccessTarget {
             start: self.pointer,
             size: 0,
         }
@@ -129,7 +130,7 @@ impl FailedCheck<'_> {
                         at: self.line_of(call)?,
                     },
                     None => Holder::Memory {
-                        address: self.table_of(origins, instruction),
+                        address: self.table_of(origins, instruction).map(DeviceAddress),
                         filled_by: None,
                     },
                 }

@@ -79,7 +79,7 @@ impl Cache {
         draft.persist(self.folder.join(key)).ok()?;
 
         let is_ours = |name: &str| {
-            name.len() == 64 && name.bytes().all(|it| it.is_ascii_hexdigit())
+            name.len() == 64 && name.bytes().all(|digit| digit.is_ascii_hexdigit())
                 || name.starts_with(".tmp")
         };
         let describe = |entry: fs::DirEntry| {
@@ -92,7 +92,7 @@ impl Cache {
         let entries = fs::read_dir(&self.folder)
             .ok()?
             .flatten()
-            .filter(|it| it.file_name().to_str().is_some_and(is_ours));
+            .filter(|entry| entry.file_name().to_str().is_some_and(is_ours));
         let mut files: Vec<_> = entries.filter_map(describe).collect();
         files.sort();
         let mut total: u64 = files.iter().map(|(_, size, _)| size).sum();
@@ -149,9 +149,10 @@ mod tests {
                 scope.spawn(move || {
                     for _ in 0..20 {
                         cache.put(key, &[byte; 50_000]).unwrap();
-                        assert!(cache.get(key).is_some_and(
-                            |it| it.len() == 50_000 && it.iter().all(|&byte| byte == it[0])
-                        ));
+                        assert!(
+                            cache.get(key).is_some_and(|read| read.len() == 50_000
+                                && read.iter().all(|&byte| byte == read[0]))
+                        );
                     }
                 });
             }

@@ -2,26 +2,26 @@
 
 use std::mem::offset_of;
 
-use cuwhy_abi::kernels::{self, Mailbox, REPORTS, Report, Verdict};
+use cuwhy_abi::kernels::{self, CheckReport, Mailbox, REPORTS, Verdict};
 use cuwhy_abi::ledger::Ledger;
 use cuwhy_cuda::Error;
 use cuwhy_evidence::{Frame, KernelFault, Place, Problem, Stack};
 use cuwhy_ptx::ir::Opcode;
 
-use super::access::FailedCheck;
+use super::access::ReportedAccess;
 use super::checker::{Checker, Planned};
 use super::code::Ptx;
 use super::stop::{Ring, Stop};
 use crate::observe::Observer;
 
 /// The reports that the mailbox still has, oldest first, each with its number.
-fn reports(mailbox: &Mailbox) -> impl DoubleEndedIterator<Item = (u64, &Report)> {
+fn reports(mailbox: &Mailbox) -> impl DoubleEndedIterator<Item = (u64, &CheckReport)> {
     let count = mailbox.count.get();
     let numbers = count.saturating_sub(REPORTS as u64)..count;
     numbers.map(|number| (number, &mailbox.reports[number as usize % REPORTS]))
 }
 
-fn is_news(report: &Report) -> bool {
+fn is_news(report: &CheckReport) -> bool {
     matches!(report.verdict(), Some(Verdict::Bad | Verdict::Stopping))
 }
 
@@ -44,7 +44,7 @@ fn kernels_frame(ptx: &Ptx, name: &str) -> Option<Frame> {
 }
 
 /// A graph's kernel does not know its launch, which is then the latest that was given the report's pointer.
-fn launch_of(stop: Stop, report: &Report, planned: &Planned) -> Option<kernels::Launch> {
+fn launch_of(stop: Stop, report: &CheckReport, planned: &Planned) -> Option<kernels::LaunchHeader> {
     let ring = if planned.variant.is_for_graph {
         Ring::Nodes
     } else {
@@ -85,7 +85,7 @@ impl Checker {
         let finished = unfinished.map_or(mailbox.count.get(), |(number, _)| number);
         self.reports_seen = self.reports_seen.max(finished);
 
-        let explains_an_error = |report: &Report| match report.verdict() {
+        let explains_an_error = |report: &CheckReport| match report.verdict() {
             Some(Verdict::Stopping) => true,
             Some(Verdict::Bad) => !stop.allowances.has_kernel_kinds(),
             _ => false,
@@ -121,7 +121,12 @@ impl Checker {
         None
     }
 
-    fn reported(&self, stop: Stop, report: &Report, observer: &Observer) -> Option<KernelFault> {
+    fn reported(
+        &self,
+        stop: Stop,
+        report: &CheckReport,
+        observer: &Observer,
+    ) -> Option<KernelFault> {
         let planned = self.planned(report.plan.get())?;
         let rewritten = planned.rewrite(stop.thread).ok()?;
         let site = rewritten.sites.get(report.site.get() as usize)?;
@@ -138,7 +143,7 @@ impl Checker {
             }
             instruction if instruction.opcode == Opcode::Trap => (first, Problem::Trap),
             _ => {
-                let check = FailedCheck {
+                let check = ReportedAccess {
                     module,
                     function,
                     site,

@@ -1,6 +1,7 @@
 //! Turns the agent's record of a launch into evidence.
 
 use cuwhy_abi::{Word, kernels};
+use cuwhy_cuda::Bytes;
 use cuwhy_evidence::{Launch, Parameter, ParameterKind};
 
 use super::checker::{Checker, Planned};
@@ -8,7 +9,7 @@ use super::stop::Stop;
 use crate::observe::Observer;
 
 /// Python's frames, innermost first.
-pub(super) fn python_places(record: &kernels::Launch) -> Vec<[u64; 2]> {
+pub(super) fn python_places(record: &kernels::LaunchHeader) -> Vec<[u64; 2]> {
     let places = record
         .python
         .iter()
@@ -16,7 +17,7 @@ pub(super) fn python_places(record: &kernels::Launch) -> Vec<[u64; 2]> {
     places.take_while(|&[code, _]| code != 0).collect()
 }
 
-fn parameters(stop: Stop, planned: &Planned, record: &kernels::Launch) -> Vec<Parameter> {
+fn parameters(stop: Stop, planned: &Planned, record: &kernels::LaunchHeader) -> Vec<Parameter> {
     let mut declared = Vec::new();
     if planned.library().is_none()
         && let Some(code) = &planned.code
@@ -51,7 +52,7 @@ impl Checker {
     pub(super) fn launch(
         &self,
         stop: Stop,
-        record: &kernels::Launch,
+        record: &kernels::LaunchHeader,
         observer: &Observer,
     ) -> Option<Launch> {
         let planned = self.planned(record.plan.get())?;
@@ -68,7 +69,7 @@ impl Checker {
             kernel: planned.name.clone(),
             grid: [grid_x, grid_y, grid_z].map(|size| size as u32),
             block: [block_x, block_y, block_z].map(|size| size as u32),
-            dynamic_shared,
+            dynamic_shared: Bytes(dynamic_shared),
             parameters: parameters(stop, planned, record),
             is_from_graph: planned.variant.is_for_graph,
             ..Launch::default()

@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use cuwhy_abi::kernels::{LAUNCHES, Launch};
+use cuwhy_abi::kernels::{LAUNCHES, LaunchHeader};
 use cuwhy_abi::ledger::Ledger;
 use cuwhy_cuda::{Address, Bytes};
 use zerocopy::FromBytes;
@@ -37,7 +37,7 @@ impl Stop<'_> {
     }
 
     /// Newest first.
-    pub(super) fn launches(&self, ring: Ring) -> impl Iterator<Item = Launch> {
+    pub(super) fn launches(&self, ring: Ring) -> impl Iterator<Item = LaunchHeader> {
         let (count, records) = match ring {
             Ring::Launches => (
                 offset_of!(Ledger, launch_count),
@@ -48,7 +48,7 @@ impl Stop<'_> {
         let count: u64 = self.in_ledger(count).unwrap_or(0);
         let numbers = (1..=count).rev().take(LAUNCHES);
         numbers.filter_map(move |number| {
-            self.in_ledger(records + number as usize % LAUNCHES * size_of::<Launch>())
+            self.in_ledger(records + number as usize % LAUNCHES * size_of::<LaunchHeader>())
         })
     }
 

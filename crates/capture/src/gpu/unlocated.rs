@@ -20,7 +20,7 @@ const TELLING_FRAMES: usize = 4;
 
 /// The launches since the last wait for the device, newest first and one for each place in the program. If some were
 /// not checked, only those.
-fn suspects(stop: Stop) -> Vec<kernels::Launch> {
+fn suspects(stop: Stop) -> Vec<kernels::LaunchHeader> {
     let finished: u64 = stop
         .in_ledger(offset_of!(Ledger, finished_launches))
         .unwrap_or(0);
@@ -28,7 +28,8 @@ fn suspects(stop: Stop) -> Vec<kernels::Launch> {
     let mut pending: Vec<_> = launches
         .take_while(|record| record.number.get() > finished)
         .collect();
-    let is_graph = |record: &kernels::Launch| !record.plan.is_set() && !record.is_checked.is_set();
+    let is_graph =
+        |record: &kernels::LaunchHeader| !record.plan.is_set() && !record.is_checked.is_set();
     if pending.iter().any(is_graph) {
         pending.extend(stop.launches(Ring::Nodes));
     }
@@ -99,7 +100,7 @@ impl Checker {
         Some(observer.kernel_fault(fault_of(launch, Stack::default(), problem)))
     }
 
-    fn recursion_in(&self, stop: Stop, record: &kernels::Launch) -> Option<Vec<Frame>> {
+    fn recursion_in(&self, stop: Stop, record: &kernels::LaunchHeader) -> Option<Vec<Frame>> {
         let planned = self.planned(record.plan.get())?;
         if planned.library().is_some() {
             return None;

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use cuwhy_abi::blocks::Table;
+use cuwhy_abi::blocks::BlockIndex;
 use cuwhy_cuda::effect::{GivenAs, LaunchForm, Piece, Question, Span};
-use cuwhy_cuda::{Address, Bytes, Effect, Error, Invocation, ParameterType, Timing};
+use cuwhy_cuda::{Address, Bytes, Effect, Error, HostAddress, Invocation, ParameterType, Timing};
 use cuwhy_debuginfo::x86_64::{self, Trail, ValueSource};
 use cuwhy_debuginfo::{ReadMemory as _, TypeShape};
 use cuwhy_evidence::{
@@ -133,8 +133,12 @@ impl Observer<'_> {
         if let [only] = pieces[..] {
             return Some(only);
         }
-        let leaves_its_memory =
-            |span: Span| self.place_of_range(span.address.0).room().unwrap_or(0) < span.length.0;
+        let leaves_its_memory = |span: Span| {
+            self.place_of_range(span.address.0)
+                .room()
+                .unwrap_or(Bytes::ZERO)
+                < span.length
+        };
         let bad = pieces
             .iter()
             .find(|piece| piece.spans().any(leaves_its_memory));
@@ -159,17 +163,17 @@ impl Observer<'_> {
             .filter(|name| name.of_type.is_pointer());
         let pointee = pointer
             .as_ref()
-            .and_then(|it| it.of_type.pointee())
-            .filter(|it| !matches!(it.shape(), TypeShape::Array(_)));
+            .and_then(|name| name.of_type.pointee())
+            .filter(|pointee| !matches!(pointee.shape(), TypeShape::Array(_)));
         Operand {
             argument: span.given.position(),
             is_indirect: matches!(span.given, GivenAs::Inside(_)),
             side: span.side,
             written: span.is_written,
-            address,
-            length,
+            address: Address(address),
+            length: Bytes(length),
             place,
-            name: pointer.map(|it| it.text),
+            name: pointer.map(|name| name.text),
             pointee: pointee.and_then(elements),
             holds_pointers,
         }
@@ -223,14 +227,14 @@ impl Observer<'_> {
             return CopyVerdict::Undecided;
         };
         let start = match place {
-            Place::Variable { offset, .. } => address - offset,
+            Place::Variable { offset, .. } => address - offset.0,
             Place::Mapping { .. } => self
                 .mapping_at(address)
                 .map_or(address, |mapping| mapping.range.start),
             _ => address,
         };
-        if length <= room {
-            return CopyVerdict::Safe(start..address + room);
+        if length <= room.0 {
+            return CopyVerdict::Safe(start..address + room.0);
         }
         // Only the driver knows what lies after a mapping, and it will fail or crash if that is nothing.
         if let Place::Mapping { .. } = place {
@@ -260,7 +264,7 @@ impl Observer<'_> {
         Some(Launch {
             grid: shape.grid,
             block: shape.block,
-            dynamic_shared: shape.dynamic_shared.0,
+            dynamic_shared: shape.dynamic_shared,
             ..Launch::default()
         })
     }
@@ -331,7 +335,7 @@ impl Observer<'_> {
             .then(|| self.memory.word(address))
             .flatten();
         let output = output.map(|value| Output {
-            address,
+            address: HostAddress(address),
             value,
             name: self.name_of_output(depth, address),
         });
@@ -355,7 +359,7 @@ impl Observer<'_> {
         let trail = self
             .tracer()
             .argument(depth?, 0, Some(address))
-            .filter(|it| !matches!(it.source, ValueSource::Address))?;
+            .filter(|trail| !matches!(trail.source, ValueSource::Address))?;
         Some(trail.name?.target(address.checked_sub(trail.base?))?.text)
     }
 }

@@ -4,6 +4,7 @@ use std::mem::offset_of;
 
 use cuwhy_abi::blocks::StackId;
 use cuwhy_abi::ledger::Ledger;
+use cuwhy_cuda::{Bytes, HostAddress};
 use cuwhy_debuginfo::x86_64::Fault;
 use cuwhy_debuginfo::{DebugVariable, MachineFrame};
 use cuwhy_evidence::{Access, Crash, Signal, Stack, Trigger};
@@ -108,7 +109,7 @@ impl Observer<'_> {
         }
         let failed_size = self.ledger_field(offset_of!(Ledger, failed_heap_size));
         let failed_call = self.ledger_field(offset_of!(Ledger, failed_heap_call));
-        crash.failed_heap_size = (failed_size > 0).then_some(failed_size);
+        crash.failed_heap_size = (failed_size > 0).then_some(Bytes(failed_size));
         crash.failed_heap_call = self.recorded_stack(failed_call as StackId);
         crash
     }
@@ -166,7 +167,7 @@ impl Observer<'_> {
         };
         crash.trigger = Trigger::Memory {
             access,
-            address,
+            address: HostAddress(address),
             place: self.place(address),
         };
         if crash.overflow.is_some() {

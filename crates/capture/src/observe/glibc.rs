@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cuwhy_abi::blocks::Block;
+use cuwhy_abi::blocks::BlockEntry;
 use cuwhy_debuginfo::ReadMemory;
 
 use super::observer::Observer;
@@ -75,7 +75,7 @@ impl Observer<'_> {
     }
 
     /// Whether the header before a block agrees with its size. It does not after an unseen release.
-    pub(super) fn is_glibc_chunk(&self, block: &Block) -> bool {
+    pub(super) fn is_glibc_chunk(&self, block: &BlockEntry) -> bool {
         let Some(header) = self.chunk_header(block.start.0) else {
             return false;
         };

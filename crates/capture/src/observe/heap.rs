@@ -2,9 +2,9 @@
 
 use std::mem::offset_of;
 
-use cuwhy_abi::blocks::{Block as Known, LEVELS, Table};
-use cuwhy_abi::ledger::Thread;
-use cuwhy_cuda::Address;
+use cuwhy_abi::blocks::{BlockEntry, BlockIndex, LEVELS};
+use cuwhy_abi::ledger::LedgerThread;
+use cuwhy_cuda::{Address, Bytes};
 use cuwhy_debuginfo::{Loaded, MachineFrame};
 use cuwhy_evidence::{Block, Call, Memory, Place};
 
@@ -31,16 +31,19 @@ impl Observer<'_> {
     pub(super) fn bad_free(&self) -> Option<Call> {
         let ledger = self.ledger?;
         let thread = self.registers.thread_pointer();
-        let address = ledger.thread_field(thread, offset_of!(Thread, unknown_free))?;
+        let address = ledger.thread_field(thread, offset_of!(LedgerThread, unknown_free))?;
         if address == 0 {
             return None;
         }
         let mut call = self.free_in_progress(address)?;
-        let was_freed = |known: &Known| known.start.0 == address && known.freed.is_some();
+        let was_freed = |known: &BlockEntry| known.start.0 == address && known.freed.is_some();
         if let Some(known) = ledger.heap().find(Address(address), was_freed)
             && let Some(block) = self.block(known)
         {
-            call.operands[0].place = Place::Block { block, offset: 0 };
+            call.operands[0].place = Place::Block {
+                block,
+                offset: Bytes::ZERO,
+            };
         }
         Some(call)
     }
@@ -71,14 +74,14 @@ impl Observer<'_> {
     }
 
     /// Freed or not, since the block that is being freed is already marked so.
-    fn known_chunk_at(&self, start: u64) -> Option<Known> {
+    fn known_chunk_at(&self, start: u64) -> Option<BlockEntry> {
         let heap = self.ledger?.heap();
         let mut entries = (0..LEVELS).filter_map(|level| heap.entry(level, Address(start)));
         entries.find(|known| known.start.0 == start && self.is_glibc_chunk(known))
     }
 
     /// Walks a heap's chunks, from the first that the ledger knows.
-    fn block_before_the_break(&self, mapping: &Mapping) -> Option<Known> {
+    fn block_before_the_break(&self, mapping: &Mapping) -> Option<BlockEntry> {
         let heap = self.ledger?.heap();
         let mut starts = mapping
             .range
@@ -86,8 +89,8 @@ impl Observer<'_> {
             .step_by(CHUNK_UNIT as usize)
             .take(1 << 14);
         let mut start = starts.find(|&start| self.known_chunk_at(start).is_some())?;
-        let end = start + self.mapped(start).room()?;
-        let mut previous: Option<Known> = None;
+        let end = start + self.mapped(start).room()?.0;
+        let mut previous: Option<BlockEntry> = None;
         for _ in 0..CHUNK_LIMIT {
             let header = self.chunk_header(start)?;
             let live = heap.live_starting_at(Address(start));
@@ -129,7 +132,7 @@ impl Observer<'_> {
             return None;
         }
         let ends_within = |reach: u64| {
-            move |known: &Known| {
+            move |known: &BlockEntry| {
                 known.freed.is_none() && known.end().0 <= address && address - known.end().0 < reach
             }
         };
@@ -141,7 +144,8 @@ impl Observer<'_> {
             .heap()
             .find(Address(page - PAGE), ends_within(PAGE + NEAR));
         let block = self.block(of_the_heap.or_else(of_cuda)?)?;
-        let is_unbroken = self.mapped(block.start).room() >= Some(page.checked_sub(block.start)?);
+        let is_unbroken =
+            self.mapped(block.start.0).room() >= Some(Address(page).distance_from(block.start)?);
         (block.memory != Memory::Device && is_unbroken).then_some(block)
     }
 }

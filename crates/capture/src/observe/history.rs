@@ -1,11 +1,12 @@
 //! What the ledger remembers of the calls that led up to an incident.
 
 use std::mem::offset_of;
+use std::ops::Range;
 
 use cuwhy_abi::blocks::StackId;
 use cuwhy_abi::ledger::{Ledger, STACKS};
 use cuwhy_cuda::{Effect, HandleKind, Invocation, ParameterType};
-use cuwhy_debuginfo::{CodeAddress, ReadMemory, ReturnAddress};
+use cuwhy_debuginfo::{CodeAddress, Loaded, ReadMemory, ReturnAddress};
 use cuwhy_evidence::{AllocationSite, Fork, Place, StaleHandle, Variable};
 
 use super::frames::name_as_written;
@@ -13,6 +14,9 @@ use super::observer::Observer;
 use crate::ledger::HandleEnd;
 
 const SITE_LIMIT: usize = 64;
+const RUNNING_LIMIT: usize = 16;
+/// How many calls may lie between a running function and an allocation.
+const HELPER_DEPTH: usize = 4;
 
 /// A stack that is named only if it comes to matter.
 #[derive(Clone, Default)]
@@ -44,98 +48,106 @@ impl Observer<'_> {
         }
     }
 
-    /// The allocations that were made by helpers of the functions now running.
+    /// The allocations that were made by helpers of the functions now running, newest first.
     pub(crate) fn allocation_sites(&self) -> Vec<AllocationSite> {
         let Some(ledger) = self.ledger else {
             return Vec::new();
         };
-        let function_of = |pc: CodeAddress| {
-            self.space
-                .module_at(pc)
-                .filter(|it| it.is_users())?
-                .function_range(pc)
+        let running = self.running_functions();
+        let is_running = |address: &u64| {
+            let pc = ReturnAddress(*address).call_site();
+            running.iter().any(|function| function.contains(&pc))
         };
-        let running: Vec<_> = self
-            .frames()
-            .iter()
-            .filter_map(|frame| function_of(frame.code_address()))
-            .take(16)
-            .collect();
-        let count = ledger
-            .field(offset_of!(Ledger, stack_count))
-            .min(STACKS as u64 - 1) as StackId;
-        let site = |id| {
+        let count = ledger.field(offset_of!(Ledger, stack_count));
+        let newest = count.min(STACKS as u64 - 1) as StackId;
+        let mut sites = Vec::new();
+        for id in (1..=newest).rev() {
             let raw = ledger.stack(id);
-            let function = raw
-                .function
-                .filter(|it| matches!(it.effect, Effect::Allocate(_)))?;
-            raw.return_addresses
-                .iter()
-                .take(4)
-                .map(|&address| ReturnAddress(address).call_site())
-                .find(|pc| running.iter().any(|range| range.contains(pc)))?;
-            let stack = self.recorded_stack(id);
-            Some(AllocationSite {
-                allocator: name_as_written(function.public_name(), &stack),
-                stack,
-            })
-        };
-        (1..=count)
-            .rev()
-            .filter_map(site)
-            .take(SITE_LIMIT)
-            .collect()
+            if let Some(function) = raw.function
+                && matches!(function.effect, Effect::Allocate(_))
+                && raw
+                    .return_addresses
+                    .iter()
+                    .take(HELPER_DEPTH)
+                    .any(is_running)
+            {
+                let stack = self.recorded_stack(id);
+                let allocator = name_as_written(function.public_name(), &stack);
+                sites.push(AllocationSite { allocator, stack });
+            }
+            if sites.len() == SITE_LIMIT {
+                break;
+            }
+        }
+        sites
+    }
+
+    /// The innermost of the user's functions on the stack.
+    fn running_functions(&self) -> Vec<Range<CodeAddress>> {
+        let mut functions = Vec::new();
+        for frame in self.frames() {
+            let pc = frame.code_address();
+            if let Some(loaded) = self.space.module_at(pc)
+                && loaded.is_users()
+            {
+                functions.extend(loaded.function_range(pc));
+            }
+        }
+        functions.truncate(RUNNING_LIMIT);
+        functions
     }
 
     /// The first of a call's streams, events and graphs that no longer exists.
     pub(super) fn stale_handle(&self, call: &Invocation) -> Option<StaleHandle> {
         let ledger = self.ledger?;
-        call.function
-            .values(&call.arguments)
-            .find_map(|(parameter, value)| {
-                let noun = match parameter.of_type {
-                    ParameterType::Handle(HandleKind::Stream) => "stream",
-                    ParameterType::Handle(HandleKind::Event) => "event",
-                    ParameterType::Handle(HandleKind::Executable) => "graph",
-                    _ => return None,
-                };
-                let handle = ledger.handle(value)?;
-                let (ended, by_reset) = match handle.end? {
-                    HandleEnd::Destroyed(stack) => (stack, false),
-                    HandleEnd::Reset(stack) => (stack, true),
-                };
-                Some(StaleHandle {
-                    noun: noun.into(),
-                    created: self.recorded_stack(handle.created),
-                    ended: self.recorded_stack(ended),
-                    by_reset,
-                })
-            })
+        for (parameter, value) in call.function.values(&call.arguments) {
+            let noun = match parameter.of_type {
+                ParameterType::Handle(HandleKind::Stream) => "stream",
+                ParameterType::Handle(HandleKind::Event) => "event",
+                ParameterType::Handle(HandleKind::Executable) => "graph",
+                _ => continue,
+            };
+            let Some(handle) = ledger.handle(value) else {
+                continue;
+            };
+            let (ended, by_reset) = match handle.end {
+                Some(HandleEnd::Destroyed(stack)) => (stack, false),
+                Some(HandleEnd::Reset(stack)) => (stack, true),
+                None => continue,
+            };
+            return Some(StaleHandle {
+                noun: noun.into(),
+                created: self.recorded_stack(handle.created),
+                ended: self.recorded_stack(ended),
+                by_reset,
+            });
+        }
+        None
     }
 
     /// The user's global object that has this value in it.
     pub(super) fn global_holding(&self, value: u64) -> Option<Variable> {
-        const OBJECT_WORDS: u64 = 64;
-        let address = self
-            .space
-            .modules
-            .iter()
-            .filter(|it| it.is_users())
-            .find_map(|loaded| {
-                let objects = loaded
-                    .module
-                    .symbols()
-                    .filter(|it| !it.is_function && loaded.module.is_writable(it.address));
-                let mut words = objects.flat_map(|it| {
-                    (0..(it.size / 8).min(OBJECT_WORDS))
-                        .map(move |index| loaded.address(it.address.plus(8 * index)))
-                });
-                words.find(|&address| self.memory.word(address) == Some(value))
-            });
-        if let Place::Variable { variable, .. } = self.global_at(address?)? {
-            Some(variable)
-        } else {
-            None
+        let mut modules = self.space.modules.iter().filter(|loaded| loaded.is_users());
+        let address = modules.find_map(|loaded| self.global_word_with(loaded, value))?;
+        match self.global_at(address)? {
+            Place::Variable { variable, .. } => Some(variable),
+            _ => None,
         }
+    }
+
+    fn global_word_with(&self, loaded: &Loaded, value: u64) -> Option<u64> {
+        const OBJECT_WORDS: u64 = 64;
+        for symbol in loaded.module.symbols() {
+            if symbol.is_function || !loaded.module.is_writable(symbol.address) {
+                continue;
+            }
+            for index in 0..(symbol.size / 8).min(OBJECT_WORDS) {
+                let address = loaded.address(symbol.address.plus(8 * index));
+                if self.memory.word(address) == Some(value) {
+                    return Some(address);
+                }
+            }
+        }
+        None
     }
 }

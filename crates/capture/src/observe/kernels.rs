@@ -4,9 +4,12 @@ use cuwhy_abi::blocks::StackId;
 use cuwhy_cuda::effect::{LaunchForm, Span, Transfer};
 use cuwhy_cuda::{Address, Effect, Release};
 use cuwhy_debuginfo::{
-    CodeAddress, CodeLanguage, DebugType, KnownCode, Line, TypeShape, demangle, is_users,
+    CodeAddress, CodeLanguage, DebugType, KnownCode, Line, Loaded, TypeShape, demangle, is_users,
 };
-use cuwhy_evidence::{Call, Frame, Gap, Holder, KernelFault, Launch, ParameterKind, Problem};
+use cuwhy_evidence::{
+    Call, Frame, Gap, Holder, KernelAccess, KernelFault, Launch, Location, Parameter,
+    ParameterKind, Problem, Stack,
+};
 
 use super::observer::Observer;
 use super::places::elements;
@@ -14,6 +17,30 @@ use crate::ledger::RawCall;
 
 /// A call's sequence number and stack.
 pub(crate) type Site = (u64, StackId);
+
+/// How far into a struct its pointers are named.
+const NAMED_BYTES: u64 = 512;
+
+/// Adds what a parameter's declaration says of it.
+fn describe_parameter(parameter: &mut Parameter, name: Option<String>, of_type: DebugType) {
+    // Some versions of nvcc make the names up.
+    parameter.name = name.filter(|name| !name.starts_with("__cuda_"));
+    parameter.pointee = of_type.pointee().and_then(elements);
+    parameter.members.clear();
+    for offset in (0..parameter.size.min(NAMED_BYTES)).step_by(8) {
+        if let Some((path, member)) = of_type.path_to(offset)
+            && member.is_pointer()
+            && !path.is_empty()
+        {
+            parameter.members.push((offset, path));
+        }
+    }
+    parameter.kind = match (of_type.shape(), parameter.kind) {
+        (TypeShape::Pointer(_), _) => ParameterKind::Pointer,
+        (TypeShape::Number, ParameterKind::Word) => ParameterKind::Integer,
+        (_, kind) => kind,
+    };
+}
 
 impl Observer<'_> {
     pub(crate) fn current_site(&self) -> Option<Site> {
@@ -67,30 +94,9 @@ impl Observer<'_> {
         (sequence, stack): Site,
         stand_in: Option<u64>,
     ) -> Launch {
-        for (index, (name, of_type)) in self
-            .parameter_types(&launch, stand_in)
-            .into_iter()
-            .enumerate()
-        {
-            let parameter = &mut launch.parameters[index];
-            (parameter.name, parameter.pointee) = (
-                name.filter(|name| !name.starts_with("__cuda_")),
-                of_type.pointee().and_then(elements),
-            );
-            parameter.members = (0..parameter.size.min(512))
-                .step_by(8)
-                .filter_map(|offset| {
-                    of_type
-                        .path_to(offset)
-                        .filter(|(path, it)| it.is_pointer() && !path.is_empty())
-                        .map(|(path, _)| (offset, path))
-                })
-                .collect();
-            parameter.kind = match (of_type.shape(), parameter.kind) {
-                (TypeShape::Pointer(_), _) => ParameterKind::Pointer,
-                (TypeShape::Number, ParameterKind::Word) => ParameterKind::Integer,
-                (_, kind) => kind,
-            };
+        let declared = self.parameter_types(&launch, stand_in);
+        for (parameter, (name, of_type)) in launch.parameters.iter_mut().zip(declared) {
+            describe_parameter(parameter, name, of_type);
         }
         Launch {
             kernel: demangle(launch.kernel.as_bytes()),
@@ -107,73 +113,80 @@ impl Observer<'_> {
         }
     }
 
-    pub(crate) fn kernel_fault(&self, mut fault: KernelFault) -> KernelFault {
-        let caller = fault.launch.stack.0.first().and_then(|frame| {
-            self.space
-                .modules
-                .iter()
-                .find(|it| it.name() == frame.module)
+    /// The module that made a launch, and so probably holds its kernel.
+    fn launching_module(&self, launch: &Launch) -> Option<&Loaded> {
+        let modules = self.space.modules;
+        let caller = launch.stack.0.first().map(|frame| &frame.module);
+        let named = modules.iter().find(|loaded| Some(&loaded.name()) == caller);
+        named.or(modules.first())
+    }
+
+    /// Completes a frame of which only the PTX's own name and line are known.
+    fn device_frame(&self, frame: &Frame, owner: Option<&Loaded>) -> Frame {
+        let function = frame
+            .function
+            .as_ref()
+            .map(|name| demangle(name.as_bytes()));
+        let is_users = is_users(KnownCode {
+            language: CodeLanguage::Device,
+            source: frame.location.as_ref().map(|at| at.file.as_str()),
+            function: function.as_deref(),
+            ..KnownCode::default()
         });
-        let owner = caller.or(self.space.modules.first());
-        if let Some(owner) = owner.filter(|_| {
-            !fault.stack.0.is_empty() && fault.stack.0.iter().all(|frame| frame.location.is_none())
-        }) {
-            self.shared
-                .borrow_mut()
-                .gaps
-                .insert(Gap::NoLineInfo(owner.name()));
+        let users_owner = owner.filter(|loaded| loaded.is_users());
+        let binary = users_owner.map(|loaded| loaded.path.as_path());
+        let locate = |at: &Location| {
+            let line = Line {
+                path: at.file.clone(),
+                number: at.line,
+            };
+            let sources = &mut self.shared.borrow_mut().sources;
+            sources.locate(&line, binary, is_users)
+        };
+        Frame {
+            is_users,
+            location: frame.location.as_ref().map(locate),
+            module: "the kernel".into(),
+            function,
+            offset: frame.offset,
+        }
+    }
+
+    pub(crate) fn kernel_fault(&self, mut fault: KernelFault) -> KernelFault {
+        let owner = self.launching_module(&fault.launch);
+        let Stack(frames) = &fault.stack;
+        let has_lines = frames.iter().any(|frame| frame.location.is_some());
+        if let Some(owner) = owner
+            && !frames.is_empty()
+            && !has_lines
+        {
+            let gap = Gap::NoLineInfo(owner.name());
+            self.shared.borrow_mut().gaps.insert(gap);
         }
         for frame in fault.frames_mut() {
-            let function = frame
-                .function
-                .as_ref()
-                .map(|name| demangle(name.as_bytes()));
-            let line = frame.location.take().map(|at| Line {
-                path: at.file,
-                number: at.line,
-            });
-            let is_users = is_users(KnownCode {
-                language: CodeLanguage::Device,
-                source: line.as_ref().map(|line| line.path.as_str()),
-                function: function.as_deref(),
-                ..KnownCode::default()
-            });
-            *frame = Frame {
-                is_users,
-                location: line.map(|line| {
-                    let binary = owner.filter(|it| it.is_users()).map(|it| it.path.as_path());
-                    self.shared
-                        .borrow_mut()
-                        .sources
-                        .locate(&line, binary, is_users)
-                }),
-                module: "the kernel".into(),
-                function,
-                offset: frame.offset,
-            };
+            *frame = self.device_frame(frame, owner);
         }
         if let Problem::Access(access) = &mut fault.problem {
-            access.place = self.place(access.anchor);
-            if let Some(name) = access
-                .object
-                .as_mut()
-                .and_then(|object| object.name.as_mut())
-            {
-                *name = demangle(name.as_bytes())
-                    .rsplit("::")
-                    .next()
-                    .unwrap_or_default()
-                    .into();
-            }
-            if let Holder::Memory {
-                address: Some(address),
-                filled_by,
-            } = &mut access.holder
-            {
-                *filled_by = self.last_copy_to(*address).map(Box::new);
-            }
+            self.complete_access(access);
         }
         fault
+    }
+
+    fn complete_access(&self, access: &mut KernelAccess) {
+        access.place = self.place(access.anchor.0);
+        if let Some(object) = &mut access.object
+            && let Some(name) = &mut object.name
+        {
+            let qualified = demangle(name.as_bytes());
+            *name = qualified.rsplit("::").next().unwrap_or_default().into();
+        }
+        if let Holder::Memory {
+            address: Some(address),
+            filled_by,
+        } = &mut access.holder
+        {
+            *filled_by = self.last_copy_to(address.0).map(Box::new);
+        }
     }
 
     fn last_copy_to(&self, address: u64) -> Option<Call> {

@@ -97,7 +97,7 @@ impl Observer<'_> {
         };
         format!(
             "{address:#x}, in {} bytes of {state}{memory} memory",
-            block.size
+            block.size.0
         )
     }
 

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::Range;
 
+use cuwhy_cuda::Bytes;
 use cuwhy_debuginfo::MachineFrame;
 use cuwhy_evidence::{Crash, Frame, Signal, StackOverflow, StackUser, Storage, Variable};
 
@@ -39,7 +40,8 @@ pub(crate) enum StackVerdict {
 /// Whether its variables, or what it took at run time, account for most of a frame.
 fn is_explained(user: &StackUser) -> bool {
     let sizes = user.variables.iter().filter_map(|variable| variable.size);
-    user.grown_at.is_some() || sizes.fold(0, u64::saturating_add) >= user.bytes / user.count / 2
+    let explained = sizes.fold(Bytes::ZERO, |sum, size| sum + size);
+    user.grown_at.is_some() || explained >= user.bytes.divided_by(user.count).divided_by(2)
 }
 
 /// An array that is declared further down has no length yet, whatever its slot holds.
@@ -150,8 +152,8 @@ impl Observer<'_> {
         tallies.truncate(USERS);
         tallies.sort_by_key(|tally| tally.depth);
         Some(StackOverflow {
-            limit: stack.end - stack.start,
-            needed: stack.end - wanted,
+            limit: Bytes(stack.end - stack.start),
+            needed: Bytes(stack.end - wanted),
             is_cut_short: frames_walked == DEPTH_LIMIT,
             users: tallies.iter().map(|tally| self.stack_user(tally)).collect(),
         })
@@ -189,7 +191,9 @@ impl Observer<'_> {
         let mut variables = Vec::new();
         for declared in self.space.variables(&tally.frame, pc) {
             let mut variable = self.variable(&declared, Storage::Stack, pc);
-            variable.size = variable.size.filter(|&size| size <= largest_possible);
+            variable.size = variable
+                .size
+                .filter(|&size| size <= Bytes(largest_possible));
             let takes_room = if variable.is_sized_at_run_time {
                 declared.is_in_scope && has_its_length(&variable, &frame, grown_at.as_ref())
             } else {
@@ -202,7 +206,7 @@ impl Observer<'_> {
         // An array of unknown length comes first.
         variables.sort_by_key(|variable| {
             (
-                Reverse(variable.size.unwrap_or(u64::MAX)),
+                Reverse(variable.size.unwrap_or(Bytes(u64::MAX))),
                 variable.declared.clone(),
             )
         });
@@ -210,7 +214,7 @@ impl Observer<'_> {
         StackUser {
             frame,
             count: tally.count,
-            bytes: tally.bytes,
+            bytes: Bytes(tally.bytes),
             variables,
             grown_at,
         }

@@ -1,7 +1,7 @@
 //! Finds what an address points at.
 
-use cuwhy_abi::blocks::{self, Table};
-use cuwhy_cuda::{Address, Effect};
+use cuwhy_abi::blocks::{BlockEntry, BlockIndex};
+use cuwhy_cuda::{Address, Bytes, Effect};
 use cuwhy_debuginfo::{self as debuginfo, Home, demangle};
 use cuwhy_evidence::{Block, Elements, Place, Storage, Variable};
 
@@ -11,177 +11,175 @@ use super::observer::Observer;
 pub(super) fn elements(of_type: debuginfo::DebugType) -> Option<Elements> {
     Some(Elements {
         type_name: of_type.name(),
-        size: of_type.size().filter(|&size| size > 0)?,
+        size: Bytes(of_type.size().filter(|&size| size > 0)?),
         is_number: matches!(of_type.shape(), debuginfo::TypeShape::Number),
     })
 }
 
+fn freed_entry(table: &impl BlockIndex, address: u64) -> Option<BlockEntry> {
+    let holds = |entry: &BlockEntry| entry.freed.is_some() && entry.contains(Address(address));
+    table.find(Address(address), holds)
+}
+
+fn frame_holds(frame: &debuginfo::MachineFrame, address: u64) -> bool {
+    // A function that is not in a call may use this much below its stack pointer.
+    let red_zone = if frame.is_in_call { 0 } else { 128 };
+    let start = frame.stack_pointer().saturating_sub(red_zone);
+    (start..frame.base.unwrap_or(0)).contains(&address)
+}
+
+fn inside(block: Block, address: u64) -> Place {
+    let offset = address - block.start.0;
+    Place::Block {
+        block,
+        offset: Bytes(offset),
+    }
+}
+
 impl Observer<'_> {
     pub(crate) fn place(&self, address: u64) -> Place {
-        let block = || {
-            self.block_at(address).map(|block| Place::Block {
-                offset: address - block.start,
-                block,
-            })
-        };
         // A thread's or a coroutine's stack may itself be a heap block.
-        (self
-            .on_stack(address)
-            .or_else(block)
-            .or_else(|| self.global_at(address)))
-        .or_else(|| self.freed_block_at(address))
-        .unwrap_or_else(|| self.mapped(address))
+        if let Some(place) = self.on_stack(address) {
+            return place;
+        }
+        if let Some(block) = self.block_at(address) {
+            return inside(block, address);
+        }
+        if let Some(place) = self.global_at(address) {
+            return place;
+        }
+        match self.unmapped_block_at(address) {
+            Some(block) => inside(block, address),
+            None => self.mapped(address),
+        }
     }
 
     /// Like [`Self::place`], but an address just past a heap block counts as that block's.
     pub(super) fn place_of_range(&self, address: u64) -> Place {
-        let ended = self
-            .ledger
-            .filter(|_| self.image.has_glibc_heap && self.block_at(address).is_none());
         // glibc's own bookkeeping follows each block, so nothing else can start there.
-        match ended
-            .and_then(|ledger| ledger.heap().live_ending_at(Address(address)))
-            .filter(|it| self.is_glibc_chunk(it))
+        if let Some(ledger) = self.ledger
+            && self.image.has_glibc_heap
+            && self.block_at(address).is_none()
+            && let Some(entry) = ledger.heap().live_ending_at(Address(address))
+            && self.is_glibc_chunk(&entry)
+            && let Some(block) = self.block(entry)
         {
-            Some(block) => self.block(block).map_or_else(
-                || self.place(address),
-                |block| Place::Block {
-                    offset: block.size,
-                    block,
-                },
-            ),
-            None => self.place(address),
+            return inside(block, address);
         }
+        self.place(address)
     }
 
     pub(super) fn block_at(&self, address: u64) -> Option<Block> {
         let ledger = self.ledger?;
-        let heap = || {
-            ledger
-                .heap()
-                .live_containing(Address(address))
-                .filter(|it| !self.image.has_glibc_heap || self.is_glibc_chunk(it))
-        };
-        self.block(
-            ledger
-                .cuda()
-                .live_containing(Address(address))
-                .or_else(heap)?,
-        )
+        if let Some(entry) = ledger.cuda().live_containing(Address(address)) {
+            return self.block(entry);
+        }
+        let entry = ledger.heap().live_containing(Address(address))?;
+        if self.image.has_glibc_heap && !self.is_glibc_chunk(&entry) {
+            return None;
+        }
+        self.block(entry)
     }
 
     /// The driver may have mapped something of its own where a block was.
     pub(super) fn device_place(&self, address: u64) -> Place {
-        let freed = || {
-            self.block(
-                self.ledger?
-                    .cuda()
-                    .find(Address(address), |block| block.contains(Address(address)))?,
-            )
-        };
-        match self.place(address) {
-            Place::Mapping { .. } if let Some(block) = freed() => Place::Block {
-                offset: address - block.start,
-                block,
-            },
-            place => place,
+        let place = self.place(address);
+        let holds = |entry: &BlockEntry| entry.contains(Address(address));
+        if let Place::Mapping { .. } = place
+            && let Some(ledger) = self.ledger
+            && let Some(entry) = ledger.cuda().find(Address(address), holds)
+            && let Some(block) = self.block(entry)
+        {
+            return inside(block, address);
         }
+        place
     }
 
-    fn freed_block_at(&self, address: u64) -> Option<Place> {
-        let (ledger, holds) = (self.ledger?, |block: &blocks::Block| {
-            block.freed.is_some() && block.contains(Address(address))
-        });
-        let block = ledger
-            .cuda()
-            .find(Address(address), holds)
-            .or_else(|| ledger.heap().find(Address(address), holds))?;
-        // The address may have been put to another use since.
-        let is_gone = self
+    /// A freed block whose addresses have not been put to another use since.
+    fn unmapped_block_at(&self, address: u64) -> Option<Block> {
+        if self
             .mapping_at(address)
-            .is_none_or(|mapping| !mapping.readable);
-        Some(Place::Block {
-            offset: address - block.start.0,
-            block: self.block(block).filter(|_| is_gone)?,
-        })
+            .is_some_and(|mapping| mapping.readable)
+        {
+            return None;
+        }
+        let ledger = self.ledger?;
+        let entry =
+            freed_entry(&ledger.cuda(), address).or_else(|| freed_entry(&ledger.heap(), address));
+        self.block(entry?)
     }
 
     /// Also a heap block that has been freed, if its memory has not been given out again.
     pub(super) fn block_or_remains_at(&self, address: u64) -> Option<Block> {
-        let holds =
-            |block: &blocks::Block| block.freed.is_some() && block.contains(Address(address));
+        if let Some(block) = self.block_at(address) {
+            return Some(block);
+        }
         let heap = self.ledger?.heap();
-        self.block_at(address).or_else(|| {
-            self.block(
-                heap.find(Address(address), holds)
-                    .filter(|_| heap.live_containing(Address(address)).is_none())?,
-            )
-        })
+        if heap.live_containing(Address(address)).is_some() {
+            return None;
+        }
+        self.block(freed_entry(&heap, address)?)
     }
 
-    pub(super) fn block(&self, block: blocks::Block) -> Option<Block> {
-        let origin = self.ledger?.stack(block.allocated);
+    pub(super) fn block(&self, entry: BlockEntry) -> Option<Block> {
+        let ledger = self.ledger?;
+        let origin = ledger.stack(entry.allocated);
         let function = origin.function?;
         let Effect::Allocate(allocation) = function.effect else {
             return None;
         };
-        let allocated = self.recorded_stack(block.allocated);
-
+        let allocated = self.recorded_stack(entry.allocated);
+        let releaser = entry.freed.and_then(|stack| ledger.stack(stack).function);
+        let replaced = origin.replaced_heap_block;
         Some(Block {
             memory: allocation.memory,
-            start: block.start.0,
-            size: block.size.0,
+            start: entry.start,
+            size: entry.size,
             allocator: name_as_written(function.public_name(), &allocated),
             allocated,
-            freed: block.freed.map(|stack| self.recorded_stack(stack)),
-            freed_by: block
-                .freed
-                .and_then(|stack| Some(self.ledger?.stack(stack).function?.public_name().into())),
-            replaced: Some(origin.replaced_heap_block)
-                .filter(|&id| id != 0)
-                .map(|id| self.recorded_stack(id)),
+            freed: entry.freed.map(|stack| self.recorded_stack(stack)),
+            freed_by: releaser.map(|function| function.public_name().into()),
+            replaced: (replaced != 0).then(|| self.recorded_stack(replaced)),
         })
     }
 
     fn on_stack(&self, address: u64) -> Option<Place> {
-        let holds = |frame: &&debuginfo::MachineFrame| {
-            (frame
-                .stack_pointer()
-                .saturating_sub(128 * u64::from(!frame.is_in_call))
-                ..frame.base.unwrap_or(0))
-                .contains(&address)
-        };
-        let depth = self.frames().iter().position(|frame| holds(&frame))?;
-        let frame = &self.frames()[depth];
+        let frames = self.frames();
+        let depth = frames
+            .iter()
+            .position(|frame| frame_holds(frame, address))?;
+        let frame = &frames[depth];
         // A signal frame spans whatever lies between two stacks.
-        let end = self.mapping_at(address).map(|mapping| mapping.range.end)?;
-        if self
-            .frames()
+        let is_signal_frame = frames
             .get(depth + 1)
-            .is_some_and(|caller| !caller.is_in_call)
-            || frame.base > Some(end)
-        {
+            .is_some_and(|caller| !caller.is_in_call);
+        if is_signal_frame || frame.base > Some(self.mapping_at(address)?.range.end) {
             return None;
         }
         let pc = frame.code_address();
-        // Optimised code lets variables share a slot, so only the roomiest one sets a limit.
-        let candidates = self
-            .space
-            .variables(frame, pc)
-            .into_iter()
-            .filter_map(|it| Some((it.offset_of(address)?, it)));
-        let variable =
-            candidates.max_by_key(|(offset, it)| (it.size.unwrap_or(0) - offset, it.is_in_scope));
-        match variable.filter(|(_, it)| it.is_in_scope) {
-            Some((offset, it)) => Some(Place::Variable {
-                variable: self.variable(&it, Storage::Stack, pc),
-                offset,
-            }),
-            None => Some(Place::Frame {
-                function: self.frame_at(pc).function,
-                room: (frame.base? - 8).checked_sub(address)?,
-            }),
+        let mut candidates = Vec::new();
+        for variable in self.space.variables(frame, pc) {
+            if let Some(offset) = variable.offset_of(address) {
+                candidates.push((offset, variable));
+            }
         }
+        // Optimised code lets variables share a slot, so only the roomiest one sets a limit.
+        let roomiest = candidates.into_iter().max_by_key(|(offset, variable)| {
+            (variable.size.unwrap_or(0) - offset, variable.is_in_scope)
+        });
+        if let Some((offset, variable)) = roomiest
+            && variable.is_in_scope
+        {
+            let variable = self.variable(&variable, Storage::Stack, pc);
+            return Some(Place::Variable {
+                variable,
+                offset: Bytes(offset),
+            });
+        }
+        Some(Place::Frame {
+            function: self.frame_at(pc).function,
+            room: Address(frame.base? - 8).distance_from(Address(address))?,
+        })
     }
 
     pub(super) fn global_at(&self, address: u64) -> Option<Place> {
@@ -197,7 +195,7 @@ impl Observer<'_> {
         let described = self
             .space
             .global(address, user)
-            .map(|it| self.variable(&it, Storage::Global, address));
+            .map(|global| self.variable(&global, Storage::Global, address));
         let is_stand_in = self
             .ledger
             .is_some_and(|ledger| ledger.has_symbol(symbol.address));
@@ -218,30 +216,26 @@ impl Observer<'_> {
         });
         Some(Place::Variable {
             variable: Variable {
-                size: Some(symbol.size),
+                size: Some(Bytes(symbol.size)),
                 storage,
                 ..variable
             },
-            offset: address - symbol.address,
+            offset: Bytes(address - symbol.address),
         })
     }
 
     pub(super) fn mapped(&self, address: u64) -> Place {
-        let from_here = self
-            .mappings()
-            .iter()
-            .skip_while(|mapping| mapping.range.end <= address);
-        let end = from_here.fold(address, |end, it| {
-            if it.readable && it.range.contains(&end) {
-                it.range.end
-            } else {
-                end
+        // Mappings that touch count as one.
+        let mut end = address;
+        for mapping in self.mappings() {
+            if mapping.readable && mapping.range.contains(&end) {
+                end = mapping.range.end;
             }
-        });
+        }
         match self.mapping_at(address) {
             Some(mapping) if mapping.readable => Place::Mapping {
                 writable: mapping.writable,
-                room: end - address,
+                room: Bytes(end - address),
             },
             Some(_) => Place::Reserved,
             None => Place::Unmapped,
@@ -263,12 +257,12 @@ impl Observer<'_> {
             } else {
                 storage
             },
-            size: variable.size,
+            size: variable.size.map(Bytes),
             declared: variable
                 .declared
                 .as_ref()
                 .zip(self.space.module_at(owner))
-                .map(|(line, it)| self.location(line, it)),
+                .map(|(line, loaded)| self.location(line, loaded)),
             type_name: Some(variable.of_type.name()),
             is_pointer: variable.of_type.is_pointer(),
             elements: variable.of_type.element().and_then(elements),

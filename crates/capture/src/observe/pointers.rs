@@ -1,8 +1,8 @@
 //! Finds the pointer behind a bad address, and where it came from.
 
-use cuwhy_abi::blocks::Table as _;
+use cuwhy_abi::blocks::BlockIndex as _;
 use cuwhy_cuda::effect::{GivenAs, LaunchForm, Span};
-use cuwhy_cuda::{Address, Bytes, Effect, HandleKind, ParameterType, Side, Stream};
+use cuwhy_cuda::{Address, Bytes, Effect, HandleKind, HostAddress, ParameterType, Side, Stream};
 use cuwhy_debuginfo::x86_64::{Fault, Trail, ValueSource};
 use cuwhy_debuginfo::{ReadMemory, TypeShape};
 use cuwhy_evidence::{Call, Origin, Place, Pointer, Role, Table, Variable};
@@ -52,11 +52,11 @@ impl Observer<'_> {
         let operand = call
             .operands
             .iter()
-            .find(|operand| reaches(operand.address, operand.length));
+            .find(|operand| reaches(operand.address.0, operand.length.0));
         if let Some(operand) = operand.filter(|operand| operand.is_indirect) {
             // The argument is only the struct in which the pointer came.
             let trail = Trail {
-                base: Some(operand.address),
+                base: Some(operand.address.0),
                 ..Trail::default()
             };
             return Some(self.pointer(trail, None));
@@ -109,9 +109,9 @@ impl Observer<'_> {
             ),
         };
         let in_block = |value| {
-            block
-                .as_ref()
-                .is_some_and(|it| value >= it.start && value - it.start < it.size)
+            block.as_ref().is_some_and(|block| {
+                (block.start..block.start + block.size).contains(&Address(value))
+            })
         };
         let leads_there = |value: u64| (address | 63).wrapping_sub(value) < NEAR || in_block(value);
         let arguments = (0..tracer.argument_count(depth))
@@ -125,7 +125,7 @@ impl Observer<'_> {
         };
         let suspects: Vec<_> = known
             .iter()
-            .filter(|(_, it)| it.name.is_some() && it.base.is_some_and(is_bad))
+            .filter(|(_, trail)| trail.name.is_some() && trail.base.is_some_and(is_bad))
             .cloned()
             .collect();
         let mut known: Vec<_> = known
@@ -211,7 +211,7 @@ impl Observer<'_> {
             ValueSource::Stored { slot } => Origin::Stored(self.variable_at(slot)),
             ValueSource::Loaded(table)
                 if trail.base == Some(0)
-                    && table.value.is_some_and(|it| self.ends_arguments(it)) =>
+                    && table.value.is_some_and(|entry| self.ends_arguments(entry)) =>
             {
                 Origin::PastArguments
             }
@@ -223,17 +223,19 @@ impl Observer<'_> {
         let name = trail.name.filter(|name| name.of_type.is_pointer());
         let target = |value| match (self.place_of_range(value), self.block_or_remains_at(value)) {
             (Place::Mapping { .. }, Some(block)) => Place::Block {
-                offset: value - block.start,
+                offset: Bytes(value - block.start.0),
                 block,
             },
             (place, _) => place,
         };
         Pointer {
-            value: trail.base,
-            pointee: name.as_ref().and_then(|it| elements(it.of_type.pointee()?)),
+            value: trail.base.map(Address),
+            pointee: name
+                .as_ref()
+                .and_then(|name| elements(name.of_type.pointee()?)),
             name: name.map(|name| name.text),
             names: trail.names,
-            held_at: trail.held_at,
+            held_at: trail.held_at.into_iter().map(HostAddress).collect(),
             read_at: trail.read_at.map(|pc| self.frame_at(pc)),
             target: trail.base.map(target).unwrap_or_default(),
             origin,
@@ -245,7 +247,7 @@ impl Observer<'_> {
     fn ends_arguments(&self, address: u64) -> bool {
         let is_on_stack = |at: u64| {
             self.mapping_at(at)
-                .is_some_and(|it| it.path.as_os_str() == "[stack]")
+                .is_some_and(|mapping| mapping.path.as_os_str() == "[stack]")
         };
         let before =
             (1..1 << 16).map_while(|index| self.memory.word(address.checked_sub(8 * index)?));
@@ -263,7 +265,7 @@ impl Observer<'_> {
         };
         let array = call.get(kernel.parameters).0;
         let place = self.place(array);
-        let mut entries = (0..(place.room()? / 8 + 1).min(256))
+        let mut entries = (0..(place.room()?.0 / 8 + 1).min(256))
             .map_while(|index| self.memory.word(array.wrapping_add(8 * index)));
         Some((
             entries.position(|entry| address.wrapping_sub(entry) < 64)?,
@@ -291,7 +293,7 @@ impl Observer<'_> {
             .into_iter()
             .flatten()
             .find_map(|address| self.block_or_remains_at(address))?;
-        let words = (block.size / 8).min(TABLE_WORDS);
+        let words = block.size.count_of(Bytes(8)).min(TABLE_WORDS);
         let is_live = |&word: &u64| {
             ledger
                 .heap()
@@ -300,7 +302,7 @@ impl Observer<'_> {
                 .is_some()
         };
         let live_pointers = (0..words)
-            .filter_map(|index| self.memory.word(block.start + 8 * index))
+            .filter_map(|index| self.memory.word(block.start.0 + 8 * index))
             .filter(is_live)
             .count();
         let name = pointer
@@ -309,12 +311,15 @@ impl Observer<'_> {
             .filter(|name| name.of_type.is_pointer());
         let row = name.map(|name| name.of_type.pointee().and_then(|row| row.pointee()));
         Some(Table {
-            offset: pointer.value.map(|it| it.wrapping_sub(block.start) as i64),
+            offset: pointer
+                .value
+                .map(|entry| entry.wrapping_sub(block.start.0) as i64),
             block,
             name: name.map(|name| name.text.clone()),
             type_name: name.map(|name| name.of_type.name()),
-            holds_rows: row
-                .map(|element| element.is_some_and(|it| matches!(it.shape(), TypeShape::Number))),
+            holds_rows: row.map(|element| {
+                element.is_some_and(|element| matches!(element.shape(), TypeShape::Number))
+            }),
             is_indexed: pointer.is_indexed,
             words,
             live_pointers: live_pointers as u64,

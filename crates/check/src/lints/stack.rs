@@ -69,7 +69,7 @@ impl Evaluator<'_> {
         frames.reverse();
         let needed = frames
             .iter()
-            .fold(Bytes::ZERO, |sum, frame| sum + Bytes(frame.bytes));
+            .fold(Bytes::ZERO, |sum, frame| sum + frame.bytes);
         let limit = if needed > USUAL_STACK - STACK_SLACK {
             StackLimit::Usual
         } else if needed.times(2) > USUAL_STACK {
@@ -98,7 +98,7 @@ impl Evaluator<'_> {
                 ..Frame::default()
             },
             count: 1,
-            bytes: sizes.fold(0, u64::saturating_add),
+            bytes: sizes.fold(Bytes::ZERO, |sum, size| sum + size),
             variables,
             grown_at: None,
         })
@@ -109,13 +109,13 @@ impl Evaluator<'_> {
         Some(Variable {
             name: object.name.to_string(),
             storage: Storage::Stack,
-            size: Some(object.size.as_ref()?.unsigned()?),
+            size: Some(Bytes(object.size.as_ref()?.unsigned()?)),
             declared: facts::line(&object.at),
             type_name: None,
             is_pointer: false,
             elements: object.element.as_ref().map(|element| Elements {
                 type_name: element.name.to_string(),
-                size: element.size,
+                size: Bytes(element.size),
                 is_number: element.is_number(),
             }),
             is_sized_at_run_time: false,

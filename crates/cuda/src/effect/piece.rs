@@ -6,7 +6,7 @@ use crate::handles::Array;
 use crate::memory::{CallingProgram, Direction, Side, Unknown};
 use crate::structs::{
     BatchCopy, BatchEnd, DriverPlace, DriverRowsCopy, DriverRowsEnd, DriverVolumeCopy,
-    DriverVolumeEnd, Extent, FillNode, PitchedPointer, Position, VolumeEnd,
+    DriverVolumeEnd, Extent, FillNode, PitchedPointer, VolumeEnd, VolumePosition,
 };
 use crate::units::{Address, Bytes};
 
@@ -149,7 +149,7 @@ impl Rows {
         self
     }
 
-    fn starting_at(mut self, position: Position) -> Self {
+    fn starting_at(mut self, position: VolumePosition) -> Self {
         self.offset =
             self.slice_pitch.times(position.z) + self.pitch.times(position.y) + position.x;
         self
@@ -420,7 +420,7 @@ fn driver_region(
     place: DriverPlace,
     pitch: Bytes,
     height: u64,
-    position: Position,
+    position: VolumePosition,
     given: GivenAs,
 ) -> Region {
     const HOST: u32 = 1;
@@ -438,7 +438,7 @@ fn driver_region(
 
 fn driver_rows(copy: DriverRowsCopy, given: GivenAs) -> Piece {
     let region = |end: DriverRowsEnd| {
-        let position = Position {
+        let position = VolumePosition {
             x: end.x,
             y: end.y,
             z: 0,

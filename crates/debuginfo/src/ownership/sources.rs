@@ -1,7 +1,8 @@
 //! The source files that come with the system, a compiler, the CUDA toolkit or a package.
 
-const SYSTEM_FOLDERS: [&str; 4] = [
+const SYSTEM_FOLDERS: [&str; 5] = [
     "/usr/include/",
+    "/usr/local/cuda",
     "/usr/lib/",
     "/usr/lib64/",
     "/usr/local/include/",

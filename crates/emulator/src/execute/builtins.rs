@@ -1,5 +1,6 @@
 //! The functions that the driver gives to kernels: `printf`, `malloc`, `free` and `assert`.
 
+use cuwhy_cuda::DeviceAddress;
 use cuwhy_evidence::Problem;
 
 use super::explain::bad_read;
@@ -80,7 +81,7 @@ impl RunningPath<'_, '_> {
         match self.worker.launch.heap.free(address) {
             Ok(()) => Ok(0),
             Err(error) => Err(Problem::BadFree {
-                address,
+                address: DeviceAddress(address),
                 was_freed: matches!(error, FreeError::AlreadyFreed),
             }),
         }

@@ -1,5 +1,6 @@
 //! Describes a bad access: which pointer it used, and which object that pointer belongs to.
 
+use cuwhy_cuda::{Address, Bytes, DeviceAddress};
 use cuwhy_evidence::{KernelAccess, Object, ObjectKind, Problem};
 
 use super::pointer::trace_pointer;
@@ -23,9 +24,9 @@ struct AddressOwner {
 
 pub(super) fn bad_call(address: u64) -> Problem {
     Problem::Access(Box::new(KernelAccess {
-        address,
-        anchor: address,
-        pointer: Some(address),
+        address: DeviceAddress(address),
+        anchor: Address(address),
+        pointer: Some(Address(address)),
         ..KernelAccess::default()
     }))
 }
@@ -34,10 +35,10 @@ pub(super) fn bad_call(address: u64) -> Problem {
 pub(super) fn bad_read(worker: &Worker, address: u64) -> Problem {
     let AddressOwner { anchor, object } = global_owner(worker, address);
     Problem::Access(Box::new(KernelAccess {
-        address,
-        size: 1,
-        element_size: 1,
-        anchor,
+        address: DeviceAddress(address),
+        size: Bytes(1),
+        element_size: Bytes(1),
+        anchor: Address(anchor),
         object,
         ..KernelAccess::default()
     }))
@@ -50,9 +51,9 @@ pub(super) fn explain_access(
     address: u64,
 ) -> KernelAccess {
     let mut found = KernelAccess {
-        address,
-        size: access.size(),
-        element_size: access.element_size,
+        address: DeviceAddress(address),
+        size: Bytes(access.size()),
+        element_size: Bytes(access.element_size),
         writes: access.writes(),
         ..KernelAccess::default()
     };
@@ -61,14 +62,14 @@ pub(super) fn explain_access(
     // The pointer says best which object was meant, unless it is about none.
     let mut owner = owner_of(running, address, lane);
     if let Some(pointer) = found.pointer {
-        let of_pointer = owner_of(running, pointer, lane);
+        let of_pointer = owner_of(running, pointer.0, lane);
         if is_known(running.worker, &of_pointer) {
             owner = of_pointer;
         } else if !is_known(running.worker, &owner) {
-            owner.anchor = pointer;
+            owner.anchor = pointer.0;
         }
     }
-    found.anchor = owner.anchor;
+    found.anchor = Address(owner.anchor);
     found.object = owner.object;
     found
 }
@@ -83,8 +84,8 @@ fn owner_of(running: &mut RunningPath, address: u64, lane: usize) -> AddressOwne
         AddressRegion::Local => running.window(address, lane).map(|window| Object {
             kind: ObjectKind::Local,
             name: None,
-            start: window.start,
-            size: window.size,
+            start: DeviceAddress(window.start),
+            size: Bytes(window.size),
         }),
         _ => return global_owner(running.worker, address),
     };
@@ -101,8 +102,8 @@ fn global_owner(worker: &Worker, address: u64) -> AddressOwner {
         AddressRegion::Parameters => Some(Object {
             kind: ObjectKind::Parameters,
             name: None,
-            start: worker.parameters.start,
-            size: worker.parameters.size,
+            start: DeviceAddress(worker.parameters.start),
+            size: Bytes(worker.parameters.size),
         }),
         _ => block_object(worker, anchor),
     };
@@ -134,7 +135,7 @@ fn block_object(worker: &Worker, start: u64) -> Option<Object> {
     Some(Object {
         kind,
         name,
-        start,
-        size: block.size,
+        start: DeviceAddress(start),
+        size: Bytes(block.size),
     })
 }

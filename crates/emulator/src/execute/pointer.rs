@@ -1,5 +1,6 @@
 //! Finds the pointer from which a bad address was made, and where the thread got it.
 
+use cuwhy_cuda::{Address, DeviceAddress};
 use cuwhy_evidence::{Frame, Holder, KernelAccess};
 use cuwhy_ptx::ir::{PtxFunction, StateSpace};
 use cuwhy_ptx::origin::{PointerOrigins, PointerRoot};
@@ -44,10 +45,10 @@ pub(super) fn trace_pointer(running: &mut RunningPath, lane: usize, found: &mut 
     }
     let best = candidates.into_iter().min_by_key(|&(value, _)| {
         let is_stray = !tracer.points_into_object(value);
-        (is_stray, value.abs_diff(found.address))
+        (is_stray, value.abs_diff(found.address.0))
     });
     if let Some((value, root)) = best {
-        found.pointer = Some(value);
+        found.pointer = Some(Address(value));
         found.holder = tracer.holder_of(&root, value, &origins);
     }
 }
@@ -128,7 +129,7 @@ impl PointerTracer<'_, '_, '_> {
                         at: self.source_line(call),
                     },
                     None => Holder::Memory {
-                        address: self.address_read_by(instruction),
+                        address: self.address_read_by(instruction).map(DeviceAddress),
                         filled_by: None,
                     },
                 }

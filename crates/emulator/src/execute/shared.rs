@@ -6,6 +6,7 @@
 
 use std::sync::atomic::AtomicU32;
 
+use cuwhy_cuda::{Bytes, DeviceAddress};
 use cuwhy_evidence::{Object, ObjectKind};
 
 use super::launch::EmulatedLaunch;
@@ -121,8 +122,8 @@ impl<'a> SharedLayout<'a> {
         Some(Object {
             kind,
             name: variable.map(|id| self.linker.shared_variable(id).name.clone()),
-            start: range.start,
-            size: range.size,
+            start: DeviceAddress(range.start),
+            size: Bytes(range.size),
         })
     }
 }

@@ -4,9 +4,9 @@ use cuwhy_cuda::effect::{Allocation, AllocationForm, Deallocation, MemoryQuestio
 use cuwhy_cuda::structs::{PitchedPointer, PointerAttributes};
 use cuwhy_cuda::{Address, Bytes, Error, H100, Invocation, Memory, Out, Pool};
 
-use super::refusal::{Refusal, Result, require, unsupported, unsupported_call};
+use super::refusal::{CallRefusal, Result, require, unsupported, unsupported_call};
 use super::serving::Serving;
-use super::work::Work;
+use super::work::StreamWork;
 use crate::memory::{Arena, BlockKind, MemoryBlock};
 use crate::os::{self, Pages};
 
@@ -35,7 +35,7 @@ fn device_bytes(kind: &BlockKind, size: Bytes) -> Bytes {
     }
 }
 
-fn no_room() -> Refusal {
+fn no_room() -> CallRefusal {
     unsupported("the emulated GPU's memory could not be mapped; is there a `ulimit -v`?")
 }
 
@@ -221,7 +221,7 @@ impl Serving<'_> {
         };
         require(is_accepted, Error::InvalidValue)?;
         self.release(start);
-        self.then(Work::Flush);
+        self.then(StreamWork::Flush);
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use cuwhy_cuda::{Error, Graph, Invocation, Out, Stream};
 use super::refusal::{Result, require, unsupported_call};
 use super::serving::Serving;
 use super::state::ActiveCapture;
-use super::work::Work;
+use super::work::StreamWork;
 
 impl Serving<'_> {
     pub(super) fn capture(&mut self, capture: StreamCapture, call: &Invocation) -> Result {
@@ -109,7 +109,7 @@ impl Serving<'_> {
         self.invalidate(self.find_capture(|_| true), Error::StreamCaptureUnsupported)
     }
 
-    pub(super) fn enqueue(&mut self, stream: Stream, work: Vec<Work>) -> Result {
+    pub(super) fn enqueue(&mut self, stream: Stream, work: Vec<StreamWork>) -> Result {
         if let Some(index) = self.capture_of(stream)? {
             let ActiveCapture {
                 graph, is_invalid, ..

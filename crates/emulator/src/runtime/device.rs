@@ -12,7 +12,7 @@ use super::refusal::{Result, require};
 use super::serving::Serving;
 use super::state::{DeviceContext, Phase};
 use super::streams::HIGHEST_PRIORITY;
-use super::work::Work;
+use super::work::StreamWork;
 use crate::hardware::MULTIPROCESSORS;
 use crate::heap::Heap;
 
@@ -134,6 +134,6 @@ impl Serving<'_> {
             stderr: old.stderr,
             ..DeviceContext::default()
         };
-        self.then(Work::Flush);
+        self.then(StreamWork::Flush);
     }
 }

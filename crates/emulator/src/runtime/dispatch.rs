@@ -13,7 +13,7 @@ use super::host::Step;
 use super::refusal::{Result, require, unsupported_call};
 use super::serving::Serving;
 use super::state::Phase;
-use super::work::Work;
+use super::work::StreamWork;
 
 const DRIVER_VERSION: u32 = 13_000;
 
@@ -61,7 +61,7 @@ impl Serving<'_> {
             } else {
                 Phase::Unusable(Error::NoDevice)
             };
-            self.then(Work::Step(Step::WatchExit));
+            self.then(StreamWork::Step(Step::WatchExit));
         }
         match self.emulator.phase {
             Phase::Unusable(error) => Err(error.into()),
@@ -82,7 +82,7 @@ impl Serving<'_> {
         if still_works {
             return Ok(());
         }
-        self.then(Work::Flush);
+        self.then(StreamWork::Flush);
         Err(error.into())
     }
 
@@ -106,7 +106,7 @@ impl Serving<'_> {
             }
             Effect::Callback(callback) => {
                 let step = self.callback_step(callback, call)?;
-                self.submit(vec![Work::Flush, Work::Step(step)], call)
+                self.submit(vec![StreamWork::Flush, StreamWork::Step(step)], call)
             }
             Effect::Order(Ordering::Nothing) => self.submit(Vec::new(), call),
             Effect::Order(ordering) => self.order(ordering, call),
@@ -227,7 +227,7 @@ impl Serving<'_> {
     }
 
     /// Puts a call's work where its timing says.
-    fn submit(&mut self, mut work: Vec<Work>, call: &Invocation) -> Result {
+    fn submit(&mut self, mut work: Vec<StreamWork>, call: &Invocation) -> Result {
         match call.function.timing {
             Timing::NewNode { node, graph } => {
                 let handle = self.add_node(call.get(graph), work)?;
@@ -242,7 +242,7 @@ impl Serving<'_> {
         let stream = self.stream_of(call)?;
         if matches!(call.function.timing, Timing::Blocking) {
             self.refuse_to_wait_for_capture(stream)?;
-            work.insert(0, Work::Flush);
+            work.insert(0, StreamWork::Flush);
         }
         self.enqueue(stream, work)
     }

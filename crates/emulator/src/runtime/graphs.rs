@@ -7,7 +7,7 @@ use zerocopy::IntoBytes;
 use super::refusal::{Result, unsupported_call};
 use super::serving::Serving;
 use super::state::GraphNode;
-use super::work::Work;
+use super::work::StreamWork;
 
 impl Serving<'_> {
     pub(super) fn nodes_of(&mut self, graph: Graph) -> Result<&mut Vec<GraphNode>> {
@@ -21,18 +21,18 @@ impl Serving<'_> {
     }
 
     /// What one launch of it does.
-    pub(super) fn work_of(&mut self, executable: Executable) -> Result<Vec<Work>> {
+    pub(super) fn work_of(&mut self, executable: Executable) -> Result<Vec<StreamWork>> {
         let nodes = self.executable_nodes(executable)?;
         let mut all: Vec<_> = nodes.iter().flat_map(|node| node.work.clone()).collect();
         for work in &mut all {
-            if let Work::Launch(launch) = work {
+            if let StreamWork::Launch(launch) = work {
                 launch.is_from_graph = true;
             }
         }
         Ok(all)
     }
 
-    pub(super) fn add_node(&mut self, graph: Graph, work: Vec<Work>) -> Result<Node> {
+    pub(super) fn add_node(&mut self, graph: Graph, work: Vec<StreamWork>) -> Result<Node> {
         let handle = Node(self.new_handle());
         self.nodes_of(graph)?.push(GraphNode { handle, work });
         Ok(handle)
@@ -43,7 +43,7 @@ impl Serving<'_> {
         &mut self,
         executable: Option<Executable>,
         handle: Node,
-        work: Vec<Work>,
+        work: Vec<StreamWork>,
     ) -> Result {
         let is_it = |node: &&mut GraphNode| node.handle == handle;
         let node = match executable {

@@ -25,7 +25,7 @@ pub trait Host {
 
 /// Names a call to the host: the call's number, and its stack's.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct CallSite {
+pub struct EmulatedSite {
     pub sequence: u64,
     pub stack: u16,
 }
@@ -34,12 +34,12 @@ pub struct EmulatedCall {
     pub thread: i32,
     pub callee: Callee,
     pub arguments: Arguments,
-    pub site: CallSite,
+    pub site: EmulatedSite,
 }
 
 /// A launch that was refused or that went wrong. Its evidence still lacks what only the host knows.
 pub struct LaunchIncident {
-    pub site: CallSite,
+    pub site: EmulatedSite,
     /// The host function that stands for the kernel.
     pub stand_in: KernelHandle,
     pub launch: Launch,

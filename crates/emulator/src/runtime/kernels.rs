@@ -11,7 +11,7 @@ use cuwhy_cuda::{Bytes, Error, H100, Invocation, KernelHandle};
 use cuwhy_evidence::KernelLimits;
 use zerocopy::IntoBytes;
 
-use super::refusal::{Refusal, Result, require, unsupported};
+use super::refusal::{CallRefusal, Result, require, unsupported};
 use super::serving::Serving;
 use crate::hardware::ARCHITECTURE;
 
@@ -26,7 +26,7 @@ const DEFAULT_SHARED: u64 = of_the_gpu(MaxSharedMemoryPerBlock);
 /// Taken where the binary holds no machine code to say.
 const USUAL_REGISTERS: u32 = 32;
 
-pub(super) fn no_clusters() -> Refusal {
+pub(super) fn no_clusters() -> CallRefusal {
     unsupported("thread block clusters are not emulated")
 }
 
@@ -44,14 +44,14 @@ pub(super) fn blocks_per_multiprocessor(
     threads: u64,
     dynamic_shared: Bytes,
 ) -> u64 {
-    if threads > MOST_THREADS || Some(dynamic_shared.0) > limits.dynamic_shared {
+    if threads > MOST_THREADS || Some(dynamic_shared) > limits.dynamic_shared {
         return 0;
     }
     let shared = limits.static_shared
-        + dynamic_shared.0
-        + const { of_the_gpu(ReservedSharedMemoryPerBlock) };
+        + dynamic_shared
+        + const { Bytes(of_the_gpu(ReservedSharedMemoryPerBlock)) };
     let by_shared =
-        const { of_the_gpu(MaxSharedMemoryPerMultiprocessor) } / shared.next_multiple_of(128);
+        const { of_the_gpu(MaxSharedMemoryPerMultiprocessor) } / shared.0.next_multiple_of(128);
     let by_warps = most_warps(limits) / threads.div_ceil(WARP).max(1);
     by_warps
         .min(by_shared)
@@ -82,8 +82,8 @@ impl Serving<'_> {
                 .register_counts
                 .get(&name)
                 .copied(),
-            static_shared: kernel.static_shared,
-            dynamic_shared: Some(dynamic_shared),
+            static_shared: Bytes(kernel.static_shared),
+            dynamic_shared: Some(Bytes(dynamic_shared)),
             ..KernelLimits::default()
         })
     }
@@ -136,13 +136,13 @@ impl Serving<'_> {
         let local = Bytes(locals.map(|variable| variable.size).sum());
         let bound = limits.bounded_threads.map_or(MOST_THREADS, u64::from);
         Ok(KernelAttributes {
-            static_shared: Bytes(limits.static_shared),
+            static_shared: limits.static_shared,
             local,
             most_threads: bound.min(WARP * most_warps(&limits)) as u32,
             registers: limits.registers.unwrap_or(USUAL_REGISTERS),
             ptx_architecture: self.binary_of(stand_in)?.ptx_architecture,
             architecture: ARCHITECTURE,
-            most_dynamic_shared: limits.dynamic_shared.unwrap_or(0) as u32,
+            most_dynamic_shared: limits.dynamic_shared.unwrap_or_default().0 as u32,
             shared_carveout: NO_PREFERENCE,
             ..KernelAttributes::default()
         })

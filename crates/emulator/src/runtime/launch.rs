@@ -14,9 +14,9 @@ use super::host::LaunchIncident;
 use super::kernels::{
     MOST_SHARED, MOST_THREADS, WARP, blocks_per_multiprocessor, most_warps, no_clusters, of_the_gpu,
 };
-use super::refusal::{Refusal, Result, require, unsupported};
+use super::refusal::{CallRefusal, Result, require, unsupported};
 use super::serving::Serving;
-use super::work::{PendingLaunch, Work};
+use super::work::{PendingLaunch, StreamWork};
 use crate::code::LoadedKernel;
 use crate::hardware::{ARCHITECTURE, MULTIPROCESSORS};
 
@@ -39,7 +39,7 @@ pub(super) fn evidence_of(kernel: String, shape: LaunchShape) -> Launch {
         kernel,
         grid: shape.grid,
         block: shape.block,
-        dynamic_shared: shape.dynamic_shared.0,
+        dynamic_shared: shape.dynamic_shared,
         ..Launch::default()
     }
 }
@@ -66,7 +66,7 @@ fn require_within_limits(
         .is_none_or(|bound| threads <= bound.into());
     require(is_within_bounds, Error::InvalidValue)?;
     require(
-        Some(shape.dynamic_shared.0) <= limits.dynamic_shared,
+        Some(shape.dynamic_shared) <= limits.dynamic_shared,
         Error::InvalidValue,
     )?;
     require(
@@ -86,25 +86,34 @@ impl Serving<'_> {
         &mut self,
         arguments: KernelArguments,
         call: &Invocation,
-    ) -> Result<Work> {
+    ) -> Result<StreamWork> {
         let launch = arguments.read(&call.arguments, self)?;
         let mut is_cooperative = arguments.is_cooperative;
         if let ShapeArguments::Configuration(configuration) = arguments.shape {
             is_cooperative = self.asks_to_be_cooperative(call.get(configuration).read(self)?)?;
         }
-        // Before CUDA 13 the runtime looked at the shape itself.
+        // Before CUDA 13 the runtime looked at the kernel and the shape itself.
+        let is_registered = self.emulator.registry.kernels.contains_key(&launch.kernel);
+        require(
+            is_registered || call.callee.release == Release::Cuda13,
+            Error::InvalidDeviceFunction,
+        )?;
         let impossible_shape = match call.callee.release {
             Release::Cuda11 | Release::Cuda12 => Error::InvalidConfiguration,
             Release::Cuda13 => Error::InvalidValue,
         };
         let prepared = self.prepare(&launch, is_cooperative, impossible_shape);
-        if let Err(Refusal::Error(_)) = prepared {
+        if let Err(CallRefusal::Error(_)) = prepared {
             self.report_refused(&launch);
         }
         prepared
     }
 
-    pub(super) fn prepare_node(&mut self, node: NodeArgument, call: &Invocation) -> Result<Work> {
+    pub(super) fn prepare_node(
+        &mut self,
+        node: NodeArgument,
+        call: &Invocation,
+    ) -> Result<StreamWork> {
         let launch = node.read(&call.arguments, self)?.kernel.launch();
         self.prepare(&launch, false, Error::InvalidValue)
     }
@@ -130,7 +139,7 @@ impl Serving<'_> {
         launch: &KernelLaunch,
         is_cooperative: bool,
         impossible_shape: Error,
-    ) -> Result<Work> {
+    ) -> Result<StreamWork> {
         let kernel = self.kernel(launch.kernel)?;
         let limits = self.limits_of(launch.kernel)?;
         require(is_possible(&launch.shape), impossible_shape)?;
@@ -149,7 +158,7 @@ impl Serving<'_> {
             site: self.site,
             is_from_graph: false,
         };
-        Ok(Work::Launch(pending.into()))
+        Ok(StreamWork::Launch(pending.into()))
     }
 
     /// `addresses` is the array with the address of each one's value.
@@ -168,7 +177,7 @@ impl Serving<'_> {
             )?;
             let address: Address = self.get(addresses + Bytes(8 * index))?;
             if address.is_null() {
-                return Err(Refusal::BadPointer {
+                return Err(CallRefusal::BadPointer {
                     address,
                     writes: false,
                 });

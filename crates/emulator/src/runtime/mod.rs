@@ -22,6 +22,6 @@ mod streams;
 mod transfer;
 mod work;
 
-pub use host::{CallSite, EmulatedCall, Host, LaunchIncident, Step};
+pub use host::{EmulatedCall, EmulatedSite, Host, LaunchIncident, Step};
 pub use refusal::not_emulated;
 pub use state::Emulator;

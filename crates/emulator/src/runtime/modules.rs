@@ -11,7 +11,7 @@ use cuwhy_ptx::fatbin::{self, FatbinEntry, Readable};
 use cuwhy_ptx::ir::{PtxModule, StateSpace};
 
 use super::allocation::MemoryType;
-use super::refusal::{Refusal, Result, unsupported};
+use super::refusal::{CallRefusal, Result, unsupported};
 use super::serving::Serving;
 use super::state::{LoadedBinary, RegisteredName};
 use crate::code::LoadedKernel;
@@ -19,13 +19,13 @@ use crate::hardware::ARCHITECTURE;
 use crate::link::LinkedSymbol;
 use crate::memory::BlockKind;
 
-fn unusable(problem: impl std::fmt::Display) -> Refusal {
+fn unusable(problem: impl std::fmt::Display) -> CallRefusal {
     unsupported(format!(
         "the program's GPU code can't be emulated: {problem}"
     ))
 }
 
-fn no_ptx(subject: &str) -> Refusal {
+fn no_ptx(subject: &str) -> CallRefusal {
     unusable(format!(
         "{subject} only machine code, and no PTX; build with `-arch=sm_90` or `-gencode arch=compute_90,code=compute_90`"
     ))
@@ -88,7 +88,7 @@ impl Serving<'_> {
             Registration::Load { binary } => {
                 return match self.start_and_load(call.get(binary)) {
                     Ok(()) => Ok(1),
-                    Err(Refusal::Error(_)) => Ok(0),
+                    Err(CallRefusal::Error(_)) => Ok(0),
                     Err(refusal) => Err(refusal),
                 };
             }
@@ -174,7 +174,7 @@ impl Serving<'_> {
     /// Gives each variable its memory, and returns the binary's number.
     fn link(&mut self, modules: Vec<PtxModule>) -> Result<usize> {
         let mut code = std::mem::take(&mut self.context().code);
-        let mut refusal = Refusal::from(Error::MemoryAllocation);
+        let mut refusal = CallRefusal::from(Error::MemoryAllocation);
         let number = code.link(modules, |variable| {
             let kind = BlockKind::Variable {
                 name: variable.name.clone(),

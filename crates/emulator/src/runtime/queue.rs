@@ -2,11 +2,11 @@
 
 use cuwhy_cuda::{Error, Invocation};
 
-use super::host::{CallSite, EmulatedCall, Host, Step};
-use super::refusal::{Refusal, Result};
+use super::host::{EmulatedCall, EmulatedSite, Host, Step};
+use super::refusal::{CallRefusal, Result};
 use super::serving::Serving;
 use super::state::Emulator;
-use super::work::Work;
+use super::work::StreamWork;
 
 /// The most that the agent prints in one step.
 const PRINTED_BYTES: usize = 2048;
@@ -33,7 +33,7 @@ impl Emulator {
             emulator: self,
             host,
             thread,
-            site: CallSite::default(),
+            site: EmulatedSite::default(),
         };
         serving.advance()
     }
@@ -43,14 +43,14 @@ impl Serving<'_> {
     fn finish(&mut self, result: Result<u64>) {
         let step = match result {
             Ok(value) => Step::Return(value),
-            Err(Refusal::Unsupported(sentence)) => Step::Abandon(sentence),
-            Err(Refusal::Error(error)) => self.fail(error),
-            Err(Refusal::BadPointer { address, writes }) => {
-                self.then(Work::Step(Step::Touch { address, writes }));
+            Err(CallRefusal::Unsupported(sentence)) => Step::Abandon(sentence),
+            Err(CallRefusal::Error(error)) => self.fail(error),
+            Err(CallRefusal::BadPointer { address, writes }) => {
+                self.then(StreamWork::Step(Step::Touch { address, writes }));
                 self.fail(Error::InvalidValue)
             }
         };
-        self.then(Work::Step(step));
+        self.then(StreamWork::Step(step));
     }
 
     fn fail(&mut self, error: Error) -> Step {
@@ -61,17 +61,17 @@ impl Serving<'_> {
     fn advance(&mut self) -> Step {
         while let Some(work) = self.caller().work.pop_front() {
             match work {
-                Work::Step(step) => return step,
-                Work::Flush => self.flush(),
+                StreamWork::Step(step) => return step,
+                StreamWork::Flush => self.flush(),
                 _ if self.context().sticky_error.is_some() => {}
-                Work::Launch(launch) => self.run_kernel(&launch),
-                Work::Fill(fill) => self.run_fill(&fill),
-                Work::Copy(copy) => {
+                StreamWork::Launch(launch) => self.run_kernel(&launch),
+                StreamWork::Fill(fill) => self.run_fill(&fill),
+                StreamWork::Copy(copy) => {
                     // If the program's handler resolves the fault, the copy is tried again.
-                    if let Err(Refusal::BadPointer { address, writes }) = self.run_copy(&copy) {
+                    if let Err(CallRefusal::BadPointer { address, writes }) = self.run_copy(&copy) {
                         self.first([
-                            Work::Step(Step::Touch { address, writes }),
-                            Work::Copy(copy),
+                            StreamWork::Step(Step::Touch { address, writes }),
+                            StreamWork::Copy(copy),
                         ]);
                     }
                 }
@@ -87,7 +87,7 @@ impl Serving<'_> {
         for (text, to_stderr) in [(stdout, false), (stderr, true)] {
             for chunk in text.chunks(PRINTED_BYTES) {
                 let text = chunk.to_vec();
-                steps.push(Work::Step(Step::Print { to_stderr, text }));
+                steps.push(StreamWork::Step(Step::Print { to_stderr, text }));
             }
         }
         self.first(steps);

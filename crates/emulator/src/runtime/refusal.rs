@@ -2,7 +2,7 @@
 
 use cuwhy_cuda::{Address, Error, Invocation, Unknown};
 
-pub(super) enum Refusal {
+pub(super) enum CallRefusal {
     Error(Error),
     /// The real runtime would crash there.
     BadPointer {
@@ -13,15 +13,15 @@ pub(super) enum Refusal {
     Unsupported(String),
 }
 
-pub(super) type Result<T = ()> = std::result::Result<T, Refusal>;
+pub(super) type Result<T = ()> = std::result::Result<T, CallRefusal>;
 
-impl From<Error> for Refusal {
+impl From<Error> for CallRefusal {
     fn from(error: Error) -> Self {
         Self::Error(error)
     }
 }
 
-impl From<Unknown> for Refusal {
+impl From<Unknown> for CallRefusal {
     fn from(unknown: Unknown) -> Self {
         match unknown {
             Unknown::Unreadable(address) if !address.is_null() => Self::BadPointer {
@@ -38,11 +38,11 @@ pub(super) fn require(condition: bool, error: Error) -> Result {
     if condition { Ok(()) } else { Err(error.into()) }
 }
 
-pub(super) fn unsupported(sentence: impl Into<String>) -> Refusal {
-    Refusal::Unsupported(sentence.into())
+pub(super) fn unsupported(sentence: impl Into<String>) -> CallRefusal {
+    CallRefusal::Unsupported(sentence.into())
 }
 
-pub(super) fn unsupported_call(call: &Invocation) -> Refusal {
+pub(super) fn unsupported_call(call: &Invocation) -> CallRefusal {
     unsupported(not_emulated(call.function.public_name()))
 }
 

@@ -6,7 +6,7 @@ use cuwhy_evidence::{KernelAccess, KernelFault, KernelLimits, Problem};
 use super::host::{LaunchIncident, Step};
 use super::launch::evidence_of;
 use super::serving::Serving;
-use super::work::{PendingLaunch, Work};
+use super::work::{PendingLaunch, StreamWork};
 use crate::execute::{EmulatedLaunch, LaunchOutcome, LaunchStop};
 use crate::memory::BlockKind;
 
@@ -43,7 +43,7 @@ impl Serving<'_> {
         match outcome.stop {
             Some(LaunchStop::Fault(fault)) => self.after_fault(launch, *fault),
             Some(LaunchStop::Unsupported { what, place }) => self.abandon(&what, &place),
-            None if self.context().stdout.len() > HELD_OUTPUT => self.first([Work::Flush]),
+            None if self.context().stdout.len() > HELD_OUTPUT => self.first([StreamWork::Flush]),
             None => {}
         }
     }
@@ -80,7 +80,7 @@ impl Serving<'_> {
             sentence += &format!(" at {}:{}", at.file, at.line);
         }
         sentence += ", which is not emulated";
-        self.first([Work::Flush, Work::Step(Step::Abandon(sentence))]);
+        self.first([StreamWork::Flush, StreamWork::Step(Step::Abandon(sentence))]);
     }
 
     /// A fault that a GPU reports becomes its error. One that a GPU hides ends the run, since the kernel is now half
@@ -96,7 +96,7 @@ impl Serving<'_> {
         fault.ended_the_run = error.is_none();
         self.context().sticky_error = Some(error.unwrap_or(Error::IllegalAddress));
         if fault.ended_the_run {
-            self.first([Work::Flush, Work::Step(Step::EndRun)]);
+            self.first([StreamWork::Flush, StreamWork::Step(Step::EndRun)]);
         }
         let incident = self.incident(launch, fault);
         self.host.report(incident);
@@ -106,10 +106,10 @@ impl Serving<'_> {
     fn error_of(&self, access: &KernelAccess) -> Option<Error> {
         let memory = &self.emulator.context.memory;
         let is_mapped_on_a_gpu =
-            access.object.is_some() || memory.nearest(access.address, GPU_PAGE).is_some();
+            access.object.is_some() || memory.nearest(access.address.0, GPU_PAGE).is_some();
         if !is_mapped_on_a_gpu {
             Some(Error::IllegalAddress)
-        } else if !access.address.is_multiple_of(access.size.max(1)) {
+        } else if access.address.misalignment(access.size) != Bytes::ZERO {
             Some(Error::MisalignedAddress)
         } else {
             None

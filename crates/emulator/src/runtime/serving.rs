@@ -3,10 +3,10 @@
 use cuwhy_cuda::{Address, Array, Bytes, CallingProgram, Error, Out, Plain};
 use zerocopy::{Immutable, IntoBytes};
 
-use super::host::{CallSite, Host};
-use super::refusal::{Refusal, Result, require};
+use super::host::{EmulatedSite, Host};
+use super::refusal::{CallRefusal, Result, require};
 use super::state::{CallingThread, DeviceContext, Emulator};
-use super::work::Work;
+use super::work::StreamWork;
 
 const NAME_LIMIT: usize = 1 << 20;
 
@@ -14,7 +14,7 @@ pub(super) struct Serving<'a> {
     pub emulator: &'a mut Emulator,
     pub host: &'a mut dyn Host,
     pub thread: i32,
-    pub site: CallSite,
+    pub site: EmulatedSite,
 }
 
 impl CallingProgram for Serving<'_> {
@@ -37,14 +37,14 @@ impl Serving<'_> {
     }
 
     /// Puts work behind what is waiting.
-    pub(super) fn then(&mut self, work: Work) {
+    pub(super) fn then(&mut self, work: StreamWork) {
         self.caller().work.push_back(work);
     }
 
     /// Puts work ahead of what is waiting.
     pub(super) fn first(
         &mut self,
-        work: impl IntoIterator<Item = Work, IntoIter: DoubleEndedIterator>,
+        work: impl IntoIterator<Item = StreamWork, IntoIter: DoubleEndedIterator>,
     ) {
         for item in work.into_iter().rev() {
             self.caller().work.push_front(item);
@@ -112,5 +112,5 @@ pub(super) fn require_all(start: Address, done: usize, length: usize, writes: bo
         return Ok(());
     }
     let address = start + Bytes(done as u64);
-    Err(Refusal::BadPointer { address, writes })
+    Err(CallRefusal::BadPointer { address, writes })
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use cuwhy_cuda::{Address, Bytes, Error, Event, Executable, Graph, KernelHandle, Node, Stream};
 
-use super::work::Work;
+use super::work::StreamWork;
 use crate::code::{LoadedCode, LoadedKernel};
 use crate::heap::Heap;
 use crate::memory::{Arena, DeviceMemory};
@@ -56,7 +56,7 @@ pub(super) enum Phase {
 #[derive(Default)]
 pub(super) struct CallingThread {
     pub last_error: Option<Error>,
-    pub work: VecDeque<Work>,
+    pub work: VecDeque<StreamWork>,
 }
 
 /// The code and the variables that a program has registered as it started.
@@ -150,7 +150,7 @@ pub(super) struct EventState {
 #[derive(Clone)]
 pub(super) struct GraphNode {
     pub handle: Node,
-    pub work: Vec<Work>,
+    pub work: Vec<StreamWork>,
 }
 
 pub(super) struct ActiveCapture {

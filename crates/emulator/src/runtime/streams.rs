@@ -5,10 +5,10 @@ use std::time::Instant;
 use cuwhy_cuda::effect::{Awaited, Creation, HandleArgument, Ordering, StreamQuestion};
 use cuwhy_cuda::{Address, Error, Event, Executable, Graph, HandleKind, Invocation, Stream};
 
-use super::refusal::{Refusal, Result, require, unsupported_call};
+use super::refusal::{CallRefusal, Result, require, unsupported_call};
 use super::serving::Serving;
 use super::state::{EventState, StreamSettings};
-use super::work::Work;
+use super::work::StreamWork;
 
 pub(super) const HIGHEST_PRIORITY: i32 = -5;
 /// Handles lie where a program can have no memory, and are never given out twice.
@@ -108,13 +108,13 @@ impl Serving<'_> {
     }
 
     /// A handle is a pointer to the real runtime, so one that it never gave out crashes there.
-    fn unknown_handle(&self, handle: u64) -> Refusal {
+    fn unknown_handle(&self, handle: u64) -> CallRefusal {
         let address = Address(handle);
         let is_readable = self.host.read(address, &mut [0]) == 1;
         if address.is_null() || handle & REGION == HANDLES || is_readable {
             Error::InvalidResourceHandle.into()
         } else {
-            Refusal::BadPointer {
+            CallRefusal::BadPointer {
                 address,
                 writes: false,
             }
@@ -174,18 +174,18 @@ impl Serving<'_> {
     pub(super) fn wait(&mut self, awaited: Awaited, call: &Invocation) -> Result {
         match awaited {
             Awaited::Device => {
-                self.then(Work::Flush);
+                self.then(StreamWork::Flush);
                 self.refuse_to_wait_for_any_capture()
             }
             Awaited::Stream(stream) => {
                 let stream = self.identify(call.stream(stream));
                 self.settings_of(stream)?;
-                self.then(Work::Flush);
+                self.then(StreamWork::Flush);
                 self.refuse_to_wait_for_capture(stream)
             }
             Awaited::Event(event) => {
                 self.event(call.get(event))?;
-                self.then(Work::Flush);
+                self.then(StreamWork::Flush);
                 Ok(())
             }
             Awaited::Other => Err(unsupported_call(call)),

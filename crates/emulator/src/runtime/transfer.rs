@@ -7,7 +7,7 @@ use cuwhy_cuda::{Address, Bytes, Direction, Error, Invocation, Side};
 
 use super::refusal::{Result, require, unsupported_call};
 use super::serving::{Serving, require_all};
-use super::work::{PendingCopy, PendingFill, Work};
+use super::work::{PendingCopy, PendingFill, StreamWork};
 use crate::memory::{BlockKind, DeviceMemory, MemoryBlock};
 use crate::os::PAGE;
 
@@ -36,7 +36,7 @@ impl Serving<'_> {
         &mut self,
         transfer: &Transfer,
         call: &Invocation,
-    ) -> Result<Vec<Work>> {
+    ) -> Result<Vec<StreamWork>> {
         let pieces: Vec<_> = transfer.pieces(&call.arguments, self).collect();
         let mut work = Vec::new();
         for piece in pieces {
@@ -56,7 +56,7 @@ impl Serving<'_> {
         Ok(work)
     }
 
-    fn prepare_copy(&mut self, to: Rows, from: Rows, piece: &Piece) -> Result<Option<Work>> {
+    fn prepare_copy(&mut self, to: Rows, from: Rows, piece: &Piece) -> Result<Option<StreamWork>> {
         let volume = piece.volume;
         let direction = piece.direction.unwrap_or(Direction::Default);
         let to = self.resolve_symbol(to, volume, direction.destination())?;
@@ -74,7 +74,9 @@ impl Serving<'_> {
         )?;
         self.require_valid(to, volume)?;
         self.require_valid(from, volume)?;
-        Ok(Some(Work::Copy(PendingCopy { to, from, volume }.into())))
+        Ok(Some(StreamWork::Copy(
+            PendingCopy { to, from, volume }.into(),
+        )))
     }
 
     fn prepare_fill(
@@ -83,7 +85,7 @@ impl Serving<'_> {
         value: u64,
         size: Bytes,
         volume: Volume,
-    ) -> Result<Option<Work>> {
+    ) -> Result<Option<StreamWork>> {
         require(matches!(size.0, 1 | 2 | 4), Error::InvalidValue)?;
         if volume.is_empty() {
             return Ok(None);
@@ -94,7 +96,7 @@ impl Serving<'_> {
         )?;
         self.require_valid(to, volume)?;
         let pattern = value.to_le_bytes()[..size.0 as usize].to_vec();
-        Ok(Some(Work::Fill(
+        Ok(Some(StreamWork::Fill(
             PendingFill {
                 to,
                 pattern,

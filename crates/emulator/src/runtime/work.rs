@@ -5,11 +5,11 @@ use std::rc::Rc;
 use cuwhy_cuda::KernelHandle;
 use cuwhy_cuda::effect::{LaunchShape, Rows, Volume};
 
-use super::host::{CallSite, Step};
+use super::host::{EmulatedSite, Step};
 use crate::code::LoadedKernel;
 
 #[derive(Clone)]
-pub(super) enum Work {
+pub(super) enum StreamWork {
     Copy(Box<PendingCopy>),
     Fill(Box<PendingFill>),
     Launch(Box<PendingLaunch>),
@@ -39,6 +39,6 @@ pub(super) struct PendingLaunch {
     pub shape: LaunchShape,
     pub is_cooperative: bool,
     pub parameters: Vec<u8>,
-    pub site: CallSite,
+    pub site: EmulatedSite,
     pub is_from_graph: bool,
 }

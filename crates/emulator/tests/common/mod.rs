@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 
 use cuwhy_cuda::{Address, Arguments, Bytes, Callee, Release};
-use cuwhy_emulator::{CallSite, EmulatedCall, Emulator, Host, LaunchIncident, Progress, Step};
+use cuwhy_emulator::{EmulatedCall, EmulatedSite, Emulator, Host, LaunchIncident, Progress, Step};
 use zerocopy::IntoBytes;
 
 /// Where the byte array is.
@@ -117,7 +117,7 @@ impl Program {
                 thread: 1,
                 callee: Callee::find(function.as_bytes(), Release::LATEST).unwrap(),
                 arguments: Arguments(arguments),
-                site: CallSite::default(),
+                site: EmulatedSite::default(),
             },
             &mut self.host,
         );

@@ -67,7 +67,7 @@ impl LaunchSizes {
         Self {
             grid: launch.grid.map(Some),
             block: launch.block.map(Some),
-            dynamic_shared: Some(Bytes(launch.dynamic_shared)),
+            dynamic_shared: Some(launch.dynamic_shared),
         }
     }
 

@@ -102,7 +102,7 @@ impl Buffer {
                 memory: block.memory,
                 allocator: block.allocator.clone(),
             },
-            size: Some(Bytes(block.size)),
+            size: Some(block.size),
             made: Spot::of_stack(&block.allocated),
         }
     }
@@ -111,7 +111,7 @@ impl Buffer {
         Self {
             name: Some(variable.name.clone()),
             home: BufferHome::Variable(variable.storage),
-            size: variable.size.map(Bytes),
+            size: variable.size,
             made: Spot::on_line(variable.declared.clone()),
         }
     }
@@ -128,7 +128,7 @@ impl Buffer {
         Some(Self {
             name: pointer.map(String::from),
             home,
-            size: Some(Bytes(*room)),
+            size: Some(*room),
             made: Spot::default(),
         })
     }
@@ -160,7 +160,7 @@ impl From<&Elements> for ElementType {
     fn from(elements: &Elements) -> Self {
         Self {
             name: Some(elements.type_name.clone()),
-            size: Bytes(elements.size),
+            size: elements.size,
         }
     }
 }

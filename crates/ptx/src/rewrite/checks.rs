@@ -549,7 +549,7 @@ impl<'a> CheckWriter<'a> {
             let size = code.convert(U64, U32, size);
             code.add(S64, start, size)
         } else {
-            code.add(S64, start, object.size)
+            code.add(S64, start, object.size.0)
         };
         Some(BoundedPointer {
             pointer: start,

@@ -4,7 +4,7 @@
 use std::mem::offset_of;
 
 use cuwhy_abi::bounds::Shared;
-use cuwhy_abi::kernels::{Extra, Mailbox, REPORTS, Report, Verdict};
+use cuwhy_abi::kernels::{CheckReport, Extra, Mailbox, REPORTS, Verdict};
 
 use super::builder::{
     B32, B64, CodeLabel, FunctionBuilder, IntoOperand, Reg, S32, S64, U32, U64, Via, array, at,
@@ -462,7 +462,7 @@ impl FailureStack {
         );
         let number = code.value(U32, take);
         let slot = code.binary(Opcode::Rem, U32, number, REPORTS);
-        let report = element(code, mailbox, slot, size_of::<Report>());
+        let report = element(code, mailbox, slot, size_of::<CheckReport>());
         let report = code.add(S64, report, offset_of!(Mailbox, reports));
         let write = |code: &mut FunctionBuilder, field: usize, value: Reg| {
             code.store(Via::Volatile, U64, at(report, field), value);
@@ -471,31 +471,31 @@ impl FailureStack {
         code.store(
             Via::Volatile,
             U64,
-            at(report, offset_of!(Report, verdict)),
+            at(report, offset_of!(CheckReport, verdict)),
             0,
         );
         let plan = linked(code, LinkedWord::PlanNumber);
-        write(code, offset_of!(Report, plan), plan);
+        write(code, offset_of!(CheckReport, plan), plan);
         let site = code.convert(U64, U32, site);
-        write(code, offset_of!(Report, site), site);
+        write(code, offset_of!(CheckReport, site), site);
         let address = self.field(code, U64, offset_of!(PendingFailure, address));
-        write(code, offset_of!(Report, address), address);
+        write(code, offset_of!(CheckReport, address), address);
         let pointer = self.field(code, U64, offset_of!(PendingFailure, pointer));
-        write(code, offset_of!(Report, pointer), pointer);
+        write(code, offset_of!(CheckReport, pointer), pointer);
         let launch = self.passed_launch(code).unwrap_or_else(|| {
             let slot = launch_slot(code);
             code.load(Via::Volatile, U64, at(slot, 0))
         });
-        write(code, offset_of!(Report, launch), launch);
+        write(code, offset_of!(CheckReport, launch), launch);
         let thread = packed_index(code, SpecialRegister::ThreadIndex);
-        write(code, offset_of!(Report, thread), thread);
+        write(code, offset_of!(CheckReport, thread), thread);
         let block = packed_index(code, SpecialRegister::BlockIndex);
-        write(code, offset_of!(Report, block), block);
+        write(code, offset_of!(CheckReport, block), block);
 
         // The verdict says that the report is whole, so it comes last.
         fence(code);
         let wide_verdict = code.convert(U64, U32, verdict);
-        write(code, offset_of!(Report, verdict), wide_verdict);
+        write(code, offset_of!(CheckReport, verdict), wide_verdict);
         fence(code);
         let mailbox = linked(code, LinkedWord::Mailbox);
         let is_news = code.compare(NotEqual, U32, verdict, Verdict::Suspect as u32);

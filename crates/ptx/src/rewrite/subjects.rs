@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cuwhy_evidence::{Object, ObjectKind};
+use cuwhy_evidence::{Bytes, DeviceAddress, Object, ObjectKind};
 
 use super::link::{ItemId, KernelParts, LinkedItem};
 use super::outcome::Omission;
@@ -102,7 +102,7 @@ impl<'a> Subjects<'a> {
         // The address is a variable's name and a number.
         if access.base.register().is_none()
             && let [object] = &objects[..]
-            && fits(access, 0, object.size)
+            && fits(access, 0, object.size.0)
         {
             return Coverage::Safe;
         }
@@ -173,8 +173,8 @@ impl<'a> Subjects<'a> {
         Some(Object {
             kind,
             name: (kind != ObjectKind::Local).then(|| variable.name.clone()),
-            start: 0,
-            size,
+            start: DeviceAddress::NULL,
+            size: Bytes(size),
         })
     }
 }

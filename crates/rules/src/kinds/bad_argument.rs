@@ -1,4 +1,4 @@
-use cuwhy_cuda::Error;
+use cuwhy_cuda::{Bytes, Error};
 use cuwhy_evidence::mistakes::{Buffer, CallSite, FillValue, MissingAmpersand, WideFill};
 use cuwhy_evidence::{
     Call, Crash, Failure, Location, Memory, Origin, Place, Pointer, Role, Trigger,
@@ -159,7 +159,7 @@ fn launch_argument(context: &RunContext, crash: &Crash, call: &Call) -> Option<F
     );
     let is_missing = array
         .room()
-        .is_some_and(|room| room / POINTER_SIZE <= *index as u64);
+        .is_some_and(|room| room.count_of(Bytes(POINTER_SIZE)) <= *index as u64);
     let message = if is_missing {
         format!("{subject} has fewer entries than the kernel has parameters")
     } else {

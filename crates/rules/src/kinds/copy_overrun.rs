@@ -1,4 +1,4 @@
-use cuwhy_cuda::{Bytes, Error};
+use cuwhy_cuda::{Address, Bytes, Error};
 use cuwhy_evidence::mistakes::{
     Buffer, BufferHome, CallSite, CopyCause, CopyOverrun, ElementType, Overrun, PointerCopied,
 };
@@ -199,8 +199,9 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
         return None;
     };
     let operand = call.operands.iter().find(|operand| {
-        let distance = address.wrapping_sub(operand.address);
-        operand.overruns() && distance < operand.length.saturating_add(SLACK)
+        let distance = Address::from(*address).distance_from(operand.address);
+        operand.overruns()
+            && distance.is_some_and(|distance| distance < operand.length + Bytes(SLACK))
     })?;
     of_operand(context, call, operand)
 }
@@ -248,7 +249,7 @@ fn is_cudas(place: &Place) -> bool {
 fn pointer_variable(operand: &Operand) -> Option<&Variable> {
     let Place::Variable {
         variable,
-        offset: 0,
+        offset: Bytes::ZERO,
     } = &operand.place
     else {
         return None;
@@ -264,7 +265,7 @@ fn of_operand(context: &RunContext, call: &Call, operand: &Operand) -> Option<Fi
         let facts = PointerCopied {
             call: CallSite::of_call(call),
             writes: operand.written,
-            length: Some(Bytes(operand.length)),
+            length: Some(operand.length),
             pointer: variable.name.clone(),
             declared: variable.declared.clone(),
         };
@@ -272,7 +273,7 @@ fn of_operand(context: &RunContext, call: &Call, operand: &Operand) -> Option<Fi
     }
     let offset = match operand.place {
         Place::Block { offset, .. } | Place::Variable { offset, .. } => offset,
-        _ => 0,
+        _ => Bytes::ZERO,
     };
     let facts = CopyOverrun {
         call: CallSite::of_call(call),
@@ -284,7 +285,7 @@ fn of_operand(context: &RunContext, call: &Call, operand: &Operand) -> Option<Fi
             buffer: Buffer::of_place(&operand.place, operand.name.as_deref())?,
             is_before_start: false,
             offset: Some(offset.into()),
-            length: Some(Bytes(operand.length)),
+            length: Some(operand.length),
             element: operand.pointee.as_ref().map(ElementType::from),
         },
     };
@@ -324,7 +325,13 @@ fn judge(sources: &Sources, call: &Call, operand: &Operand) -> CopyCause {
 }
 
 fn is_counted_in_elements(sources: &Sources, operand: &Operand) -> bool {
-    let (Place::Block { block, offset: 0 }, Some(element)) = (&operand.place, &operand.pointee)
+    let (
+        Place::Block {
+            block,
+            offset: Bytes::ZERO,
+        },
+        Some(element),
+    ) = (&operand.place, &operand.pointee)
     else {
         return false;
     };
@@ -336,5 +343,5 @@ fn is_counted_in_elements(sources: &Sources, operand: &Operand) -> bool {
     // `new`, `calloc` and Fortran's `allocate` count elements by themselves.
     let takes_bytes = !["new", "calloc"].contains(&allocator)
         && code.is_none_or(|code| code.contains(allocator) && !code.contains("sizeof"));
-    takes_bytes && element.size > 1 && block.size.checked_mul(element.size) == Some(operand.length)
+    takes_bytes && element.size > Bytes(1) && block.size.times(element.size.0) == operand.length
 }

@@ -1,4 +1,4 @@
-use cuwhy_cuda::Error;
+use cuwhy_cuda::{Address, Error};
 use cuwhy_evidence::mistakes::{Actor, SymbolOnHost, Usage};
 use cuwhy_evidence::{Access, Crash, Failure, Origin, Place, Side, Storage, Variable};
 
@@ -83,7 +83,7 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     let Origin::Stored(Some(variable)) = &pointer.origin else {
         return None;
     };
-    if variable.storage != Storage::Device || pointer.value != Some(0) {
+    if variable.storage != Storage::Device || pointer.value != Some(Address::NULL) {
         return None;
     }
     let sources = context.sources;

@@ -1,4 +1,4 @@
-use cuwhy_cuda::Error;
+use cuwhy_cuda::{Bytes, Error};
 use cuwhy_evidence::mistakes::{Buffer, CallSite, DoubleFree, PastRelease};
 use cuwhy_evidence::{Call, Crash, Failure, Place, Problem, Role, Stack};
 
@@ -78,7 +78,14 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
 
 fn in_call(context: &RunContext, call: &Call) -> Option<Finding> {
     let operand = call.operands.first()?;
-    let (Role::Free(_), Place::Block { block, offset: 0 }) = (call.role, &operand.place) else {
+    let (
+        Role::Free(_),
+        Place::Block {
+            block,
+            offset: Bytes::ZERO,
+        },
+    ) = (call.role, &operand.place)
+    else {
         return None;
     };
     // Releasing what a reset has taken is common at exit, and harms nothing.

@@ -40,7 +40,7 @@ pub(crate) fn after_damage(context: &RunContext, crash: &Crash) -> Option<Findin
 fn damaged_heap(sources: &Sources, crash: &Crash, block: &Block) -> Finding {
     let message = format!(
         "something wrote beyond the end of a block of {}",
-        plural(block.size, "byte")
+        plural(block.size.0, "byte")
     );
     let mut finding = Finding::new(Kind::HostOutOfBounds, message, &crash.stack);
     let buffer = Buffer::of_block(block, None);
@@ -152,7 +152,7 @@ fn beyond_a_table(crash: &Crash) -> Option<Missed<'_>> {
         },
         buffer: Buffer::of_block(&table.block, table.name.as_deref()),
         block: Some(&table.block),
-        size: table.block.size,
+        size: table.block.size.0,
         offset: table.offset?.into(),
         element: holds_only_pointers.then(|| ElementType {
             name: Some("void *".into()),
@@ -187,8 +187,8 @@ fn missed_array(crash: &Crash) -> Option<Missed<'_>> {
                 usage: usage::of_crash(crash),
                 buffer: Buffer::of_variable(variable),
                 block: None,
-                size: variable.size?,
-                offset: i128::from(*address) - i128::from(value?) + i128::from(*offset),
+                size: variable.size?.0,
+                offset: i128::from(address.offset_from(value?)) + i128::from(*offset),
                 element: variable.elements.as_ref().map(ElementType::from),
             });
         }
@@ -200,8 +200,8 @@ fn missed_array(crash: &Crash) -> Option<Missed<'_>> {
         usage: usage::of_crash(crash),
         buffer: Buffer::of_block(block, usage::pointer_name(crash)),
         block: Some(block),
-        size: block.size,
-        offset: i128::from(*address) - i128::from(block.start),
+        size: block.size.0,
+        offset: address.offset_from(block.start).into(),
         element: pointer
             .and_then(|pointer| pointer.pointee.as_ref())
             .map(ElementType::from),

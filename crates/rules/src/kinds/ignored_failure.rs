@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use cuwhy_cuda::Error;
+use cuwhy_cuda::{Address, Bytes, Error};
 use cuwhy_evidence::mistakes::{CallSite, Certainty};
 use cuwhy_evidence::{
     Call, Crash, Failure, Frame, Holder, Origin, Place, Pointer, ResultUse, Role, Side, Trigger,
@@ -42,11 +42,11 @@ fn is_ignored_allocation(failure: &Failure) -> bool {
 }
 
 /// Whether the variable that the call should have set was left with this value.
-fn has_left(failure: &Failure, value: Option<u64>) -> bool {
+fn has_left(failure: &Failure, value: Option<Address>) -> bool {
     failure
         .output
         .as_ref()
-        .is_some_and(|output| Some(output.value) == value)
+        .is_some_and(|output| Some(Address(output.value)) == value)
 }
 
 /// A driver call in a stripped program, which the runtime probably made for the user.
@@ -147,7 +147,7 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     }
     let usage = usage::of_crash(crash);
     let name = quoted(pointer.name.as_deref(), "the pointer");
-    let holds = if pointer.value == Some(0) {
+    let holds = if pointer.value == Some(Address::NULL) {
         "is NULL"
     } else {
         "holds no valid address"
@@ -279,7 +279,10 @@ fn unnoticed_failures<'a>(context: &RunContext<'a>) -> Vec<&'a Failure> {
 fn does_work(call: &Call) -> bool {
     match call.role {
         Role::Launch => true,
-        Role::Transfer => call.operands.iter().any(|operand| operand.length > 0),
+        Role::Transfer => call
+            .operands
+            .iter()
+            .any(|operand| operand.length > Bytes::ZERO),
         _ => false,
     }
 }

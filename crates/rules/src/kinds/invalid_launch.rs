@@ -161,8 +161,8 @@ pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Findin
             let sizes = LaunchSizes::of_launch(launch);
             let broken = sizes.broken_limit(
                 limits.bounded_threads.unwrap_or(MOST_THREADS),
-                limits.dynamic_shared.map_or(USUAL_SHARED, Bytes),
-                Bytes(limits.static_shared),
+                limits.dynamic_shared.unwrap_or(USUAL_SHARED),
+                limits.static_shared,
             )?;
             bad_size(&sizes, broken)
         }

@@ -1,4 +1,3 @@
-use cuwhy_cuda::Bytes;
 use cuwhy_evidence::mistakes::{
     BoundsCause, Buffer, BufferHome, ElementType, OutOfBounds, Overrun, Spot,
 };
@@ -52,7 +51,7 @@ impl MissedArray {
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let access = scene.access()?;
     let (buffer, start, size) = match (&access.object, &access.place) {
-        (Some(object), _) => (own_array(scene, object), object.start, object.size),
+        (Some(object), _) => (own_array(scene, object), object.start.into(), object.size),
         (None, Place::Block { block, .. }) => (
             Buffer::of_block(block, scene.pointer_name().as_deref()),
             block.start,
@@ -67,14 +66,14 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         Some(pointee) => ElementType::from(pointee),
         None => ElementType {
             name: None,
-            size: Bytes(access.size),
+            size: access.size,
         },
     };
     let array = MissedArray {
         buffer,
         bytes: size.into(),
         element: element.size.0.max(1).into(),
-        offset: (access.address.wrapping_sub(start) as i64).into(),
+        offset: access.address.offset_from(start).into(),
         kind: access.object.as_ref().map(|object| object.kind),
     };
     let facts = OutOfBounds {
@@ -84,7 +83,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
             buffer: array.buffer,
             is_before_start: array.offset < 0,
             offset: Some(array.offset),
-            length: Some(Bytes(access.size)),
+            length: Some(access.size),
             element: Some(element),
         },
         thread: None,
@@ -95,7 +94,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     {
         finding.note(format!(
             "elements are counted from the start of that memory; the kernel's pointer is {} bytes into it",
-            number(pointer.wrapping_sub(start) as i64)
+            number(pointer.offset_from(start))
         ));
     }
     Some(finding)
@@ -118,7 +117,7 @@ fn own_array(scene: &Scene, object: &Object) -> Buffer {
     Buffer {
         name: scene.pointer_name().or(name),
         home: BufferHome::OfKernel(object.kind),
-        size: Some(Bytes(object.size)),
+        size: Some(object.size),
         made: Spot::on_line(declared),
     }
 }

@@ -1,3 +1,4 @@
+use cuwhy_cuda::{Address, Bytes};
 use cuwhy_evidence::Place;
 
 use crate::kernel::Scene;
@@ -16,16 +17,16 @@ Pad what comes before, put the largest types first when one buffer holds several
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let access = scene.access()?;
-    let width = access.size;
-    if access.address.checked_rem(width)? == 0 {
+    let Bytes(width) = access.size;
+    if access.address.misalignment(access.size) == Bytes::ZERO {
         return None;
     }
     let (start, size, what) = match (&access.object, &access.place) {
-        (Some(object), _) => (object.start, object.size, "its array".into()),
+        (Some(object), _) => (object.start.into(), object.size, "its array".into()),
         (_, Place::Block { block, .. }) => (block.start, block.size, words::block(block)),
         _ => return None,
     };
-    let offset = access.address.checked_sub(start)?;
+    let offset = Address::from(access.address).distance_from(start)?;
     if offset >= size {
         return None;
     }
@@ -39,10 +40,12 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let mut finding = scene.finding(Kind::MisalignedAccess, message);
     finding.note(format!(
         "the access is {} into {what}",
-        plural(offset, "byte")
+        plural(offset.0, "byte")
     ));
     // A pointer that was misaligned already is the fault of whoever gave it.
-    if let Some(excess @ 1..) = access.pointer.map(|pointer| pointer % width) {
+    if let Some(pointer) = access.pointer
+        && let Bytes(excess @ 1..) = pointer.misalignment(access.size)
+    {
         let given = format!(
             "an address {} past a multiple of {width}",
             plural(excess, "byte")

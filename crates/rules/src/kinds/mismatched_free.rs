@@ -135,8 +135,13 @@ pub(crate) fn before_call(context: &RunContext, call: &Call) -> Option<Finding> 
 
 pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Finding> {
     let call = &failure.call;
-    let (Role::Free(takes), Place::Block { block, offset: 0 }) =
-        (call.role, &call.operands.first()?.place)
+    let (
+        Role::Free(takes),
+        Place::Block {
+            block,
+            offset: Bytes::ZERO,
+        },
+    ) = (call.role, &call.operands.first()?.place)
     else {
         return None;
     };
@@ -164,17 +169,17 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     let offset = match &operand.place {
         Place::Block {
             block,
-            offset: offset @ 1..,
+            offset: offset @ Bytes(1..),
         } if block.freed.is_none() => *offset,
         Place::Variable { offset, .. } => *offset,
-        Place::Frame { .. } => 0,
+        Place::Frame { .. } => Bytes::ZERO,
         _ => return None,
     };
     let facts = NotABlock {
         call: CallSite::of_call(call),
         pointer: operand.name.clone(),
         buffer: Buffer::of_place(&operand.place, operand.name.as_deref())?,
-        offset: Some(Bytes(offset)),
+        offset: Some(offset),
     };
     Some(word_not_a_block(context.sources, &facts).seen_at(&call.stack))
 }

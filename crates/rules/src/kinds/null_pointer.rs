@@ -1,4 +1,4 @@
-use cuwhy_cuda::Address;
+use cuwhy_cuda::{Address, DeviceAddress, HostAddress};
 use cuwhy_evidence::mistakes::{Actor, NullPointer, PointerName};
 use cuwhy_evidence::{Crash, Frame, Holder, Origin, Place, Pointer, Storage, Trigger};
 
@@ -56,17 +56,17 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     };
     let value = crash.pointer.as_ref().and_then(|pointer| pointer.value);
     let is_null = match value {
-        Some(value) => value == 0,
+        Some(value) => value == Address::NULL,
         // A jump to 0 that no call explains is more likely a return through a damaged stack.
-        None => address < FIRST_PAGE && crash.stack.user_frame().is_some(),
+        None => address < HostAddress(FIRST_PAGE) && crash.stack.user_frame().is_some(),
     };
     if !is_null {
         return None;
     }
-    let is_a_guess = value.is_none() && address != 0;
+    let is_a_guess = value.is_none() && address != HostAddress::NULL;
     let facts = NullPointer {
         usage: usage::of_crash(crash),
-        guessed_from: is_a_guess.then_some(Address(address)),
+        guessed_from: is_a_guess.then_some(address.into()),
     };
     let mut finding = word(context.sources, &facts).seen_at(&crash.stack);
     if let Some(pointer) = &crash.pointer {
@@ -78,8 +78,8 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let access = scene.outside_access()?;
     let is_null = match access.pointer {
-        Some(value) => value == 0,
-        None => access.address < FIRST_PAGE,
+        Some(value) => value == Address::NULL,
+        None => access.address < DeviceAddress(FIRST_PAGE),
     };
     if !is_null {
         return None;
@@ -118,7 +118,7 @@ fn describe_origin(sources: &Sources, crash: &Crash, pointer: &Pointer, finding:
             if let (Some("malloc" | "calloc" | "realloc" | "aligned_alloc"), Some(asked)) =
                 (callee, crash.failed_heap_size)
             {
-                note += &format!(": {}", words::too_much(asked));
+                note += &format!(": {}", words::too_much(asked.0));
             }
             finding.note(note);
             finding.advise(TEST_THE_RESULT);
@@ -198,7 +198,7 @@ fn blame_only_assignment(
         && assignments.iter().any(|(line, _)| line == failed)
     {
         finding.blame(sources.label(Some(failed), &[], "this returned NULL"));
-        finding.note(words::too_much(asked));
+        finding.note(words::too_much(asked.0));
         finding.advise(TEST_THE_RESULT);
     } else if let [(line, value)] = &assignments[..]
         && let Some(function) = MAY_GIVE_NULL

@@ -36,11 +36,8 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
         .iter()
         .map(|user| user.count)
         .fold(0, u64::saturating_add);
-    let bytes = cycle
-        .iter()
-        .map(|user| user.bytes)
-        .fold(0, u64::saturating_add);
-    let fills_the_stack = bytes >= overflow.needed / 2 || overflow.is_cut_short;
+    let bytes = cycle.iter().fold(Bytes::ZERO, |sum, user| sum + user.bytes);
+    let fills_the_stack = bytes >= overflow.needed.divided_by(2) || overflow.is_cut_short;
     if calls < DEEP || !fills_the_stack {
         return None;
     }
@@ -92,13 +89,13 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     ));
     finding.note(format!(
         "a call takes {} on average, and this thread has {} of stack",
-        size(bytes / calls),
-        size(overflow.limit)
+        size(bytes.divided_by(calls).0),
+        size(overflow.limit.0)
     ));
     let outermost_first = overflow.users.iter().rev();
     finding.pictures.push(Picture::stack(
-        Bytes(overflow.limit),
-        Bytes(overflow.needed),
+        overflow.limit,
+        overflow.needed,
         outermost_first,
     ));
     // Two turns of the cycle show all that the rest would.

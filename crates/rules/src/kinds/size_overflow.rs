@@ -1,3 +1,4 @@
+use cuwhy_cuda::{Address, Bytes};
 use cuwhy_evidence::{Block, Crash, Failure, Origin, Role, Stack};
 
 use super::ignored_failure;
@@ -50,9 +51,11 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     if let Some((failure, _)) = ignored_failure::behind(context, crash) {
         return rejected(context, failure);
     }
-    let bytes = crash.failed_heap_size.filter(|&bytes| is_negative(bytes))?;
+    let bytes = crash
+        .failed_heap_size
+        .filter(|&bytes| is_negative(bytes.0))?;
     let is_its_null = crash.pointer.as_ref().is_some_and(|pointer| {
-        pointer.value == Some(0)
+        pointer.value == Some(Address::NULL)
             && !matches!(pointer.origin, Origin::Constant(_) | Origin::PastArguments)
     });
     let was_thrown = crash
@@ -62,7 +65,7 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     if !is_its_null && !was_thrown {
         return None;
     }
-    let mut finding = refused(context, bytes, &crash.failed_heap_call, &crash.stack);
+    let mut finding = refused(context, bytes.0, &crash.failed_heap_call, &crash.stack);
     if !was_thrown {
         finding.mark(context.sources.label(
             crash.stack.user_location(),
@@ -116,12 +119,14 @@ pub(super) fn wrapped(
         .unwrap_or_default();
     // Too many products of round numbers leave 0.
     let may_count = |(name, value): &&(String, i64)| {
-        *value > 1 && (block.size > 0 || reading::names_in(code).any(|written| written == name))
+        *value > 1
+            && (block.size > Bytes::ZERO || reading::names_in(code).any(|written| written == name))
     };
     let factors: Vec<_> = crash.numbers.iter().filter(may_count).collect();
     let fits = |product: &Product| {
         // Either the size wrapped, or the count did before it was multiplied.
-        let leaves_the_size = |modulus: u64| product.bytes.checked_rem(modulus) == Some(block.size);
+        let leaves_the_size =
+            |modulus: u64| product.bytes.checked_rem(modulus) == Some(block.size.0);
         (1 << 32..1 << 42).contains(&product.bytes)
             && product.bytes > offset
             && (leaves_the_size(1 << 32) || leaves_the_size(element << 32))
@@ -131,7 +136,7 @@ pub(super) fn wrapped(
         .filter(fits)
         .min_by_key(|product| product.bytes)?;
 
-    let got = plural(block.size, "byte");
+    let got = plural(block.size.0, "byte");
     let message = format!(
         "a size of {} probably wrapped round to {got}",
         size(meant.bytes)

@@ -42,7 +42,7 @@ pub(super) fn word(sources: &Sources, facts: &FullStack) -> Finding {
     let mut frames: Vec<_> = facts
         .frames
         .iter()
-        .filter(|frame| frame.bytes >= least)
+        .filter(|frame| frame.bytes >= Bytes(least))
         .collect();
     if let StackLimit::Measured(_) = facts.limit {
         frames.sort_by_key(|frame| Reverse(frame.bytes));
@@ -103,7 +103,7 @@ fn message(facts: &FullStack) -> String {
         StackLimit::Usual | StackLimit::HalfOfUsual => "a program usually has",
     };
     if largest.count > 1 {
-        let each = size(largest.bytes / largest.count);
+        let each = size(largest.bytes.divided_by(largest.count).0);
         format!(
             "{} nested calls of {function} take {each} each, and {owner} {available} of stack",
             largest.count
@@ -111,10 +111,10 @@ fn message(facts: &FullStack) -> String {
     } else if facts.limit == StackLimit::HalfOfUsual {
         let needed = size(facts.needed.0);
         format!("in {function} the stack holds {needed}, over half of the {available} that {owner}")
-    } else if largest.bytes > limit - limit / NOTABLE_SHARE {
+    } else if largest.bytes > Bytes(limit - limit / NOTABLE_SHARE) {
         format!(
             "{function} needs {} of stack, and {owner} {available} in all",
-            size(largest.bytes)
+            size(largest.bytes.0)
         )
     } else if facts.limit == StackLimit::Usual {
         let needed = size(facts.needed.0);
@@ -137,27 +137,27 @@ fn word_frame<'a>(
     finding: &mut Finding,
 ) {
     let function = quoted(user.frame.function.as_deref(), "the function");
-    let frame_bytes = user.bytes / user.count.max(1);
+    let frame_bytes = user.bytes.divided_by(user.count);
     let measured = user.variables.iter().filter_map(|variable| variable.size);
-    let mut unexplained = measured.fold(frame_bytes, u64::saturating_sub);
+    let mut unexplained = measured.fold(frame_bytes, |rest, size| rest - size);
     let unmeasured = user
         .variables
         .iter()
         .filter(|variable| variable.size.is_none())
         .count();
-    let is_notable = |bytes: u64| bytes.saturating_mul(user.count) >= least;
+    let is_notable = |bytes: Bytes| bytes.times(user.count) >= Bytes(least);
 
     if let Some(grown_at) = &user.grown_at
         && unmeasured == 0
         && is_notable(unexplained)
     {
-        let amount = size(unexplained);
+        let amount = size(unexplained.0);
         finding.note(format!(
             "{function} takes about {amount} with `alloca` or an array that is sized at run time"
         ));
         let text = format!("about {amount}, sized at run time");
         finding.mark(sources.label(grown_at.location.as_ref(), &["alloca"], text));
-        unexplained = 0;
+        unexplained = Bytes::ZERO;
     }
     let mut described = Vec::new();
     for variable in &user.variables {
@@ -167,13 +167,13 @@ fn word_frame<'a>(
             continue;
         }
         let mut amount = match variable.size {
-            Some(bytes) => size(bytes),
-            None if unmeasured == 1 => format!("about {}", size(unexplained)),
+            Some(bytes) => size(bytes.0),
+            None if unmeasured == 1 => format!("about {}", size(unexplained.0)),
             None => "sized at run time".into(),
         };
         described.push(format!("`{}` ({amount})", variable.name));
         if let (Some(bytes), Some(elements)) = (variable.size, &variable.elements) {
-            let count = plural(bytes / elements.size.max(1), "element");
+            let count = plural(bytes.count_of(elements.size), "element");
             amount += &format!(": {count} of `{}`", elements.type_name);
         }
         finding.mark(sources.label(variable.declared.as_ref(), &[&variable.name], amount));
@@ -184,10 +184,10 @@ fn word_frame<'a>(
             "{function} keeps {} on the stack",
             words::list(described)
         ));
-    } else if unexplained > 0 && user.variables.is_empty() {
+    } else if unexplained > Bytes::ZERO && user.variables.is_empty() {
         finding.note(format!(
             "the local variables of {function} take {}",
-            size(frame_bytes)
+            size(frame_bytes.0)
         ));
     }
 }
@@ -253,15 +253,15 @@ fn of_thread(sources: &Sources, crash: &Crash) -> Option<Finding> {
         for variable in &user.variables {
             let bytes = variable
                 .size
-                .map_or(user.bytes, |size| size.saturating_mul(user.count));
-            if bytes >= overflow.limit / NOTABLE_SHARE {
+                .map_or(user.bytes, |size| size.times(user.count));
+            if bytes >= overflow.limit.divided_by(NOTABLE_SHARE) {
                 byte_lengths.extend(byte_length_of(sources, variable));
             }
         }
     }
     let facts = FullStack {
-        limit: StackLimit::Measured(Bytes(overflow.limit)),
-        needed: Bytes(overflow.needed),
+        limit: StackLimit::Measured(overflow.limit),
+        needed: overflow.needed,
         frames: overflow.users.iter().rev().cloned().collect(),
         byte_lengths,
     };
@@ -306,7 +306,7 @@ fn byte_length_of(sources: &Sources, variable: &Variable) -> Option<ByteLength> 
     let element = variable
         .elements
         .as_ref()
-        .filter(|elements| elements.size > 1)?;
+        .filter(|elements| elements.size > Bytes(1))?;
     let declared = variable.declared.as_ref()?;
     let length = written_length(sources.code(declared)?, &variable.name)?;
 
@@ -327,7 +327,7 @@ fn byte_length_of(sources: &Sources, variable: &Variable) -> Option<ByteLength> 
     let mut lines = sources.all_code(&declared.file);
     Some(ByteLength {
         length: Some(length.into()),
-        element: Bytes(element.size),
+        element: element.size,
         also_given_to: lines
             .find_map(|(_, code)| function_that_takes_as_bytes(code, length))
             .map(String::from),

@@ -28,7 +28,7 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     if exception.type_name == "std::bad_alloc"
         && let Some(asked) = crash.failed_heap_size
     {
-        finding.note(words::too_much(asked));
+        finding.note(words::too_much(asked.0));
     }
     if exception.type_name.starts_with("thrust")
         && let Some(failure) = context.process.failures.last()

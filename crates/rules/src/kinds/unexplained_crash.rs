@@ -78,7 +78,7 @@ fn whereabouts(place: &Place) -> String {
         Place::Block { block, offset } => {
             let mut text = format!(
                 "is {} into {}",
-                plural(*offset, "byte"),
+                plural(offset.0, "byte"),
                 words::block(block)
             );
             if let Some(freed) = &block.freed {
@@ -87,7 +87,7 @@ fn whereabouts(place: &Place) -> String {
             text
         }
         Place::Variable { variable, offset } => {
-            format!("is {} into `{}`", plural(*offset, "byte"), variable.name)
+            format!("is {} into `{}`", plural(offset.0, "byte"), variable.name)
         }
         Place::Frame { function, .. } => format!(
             "is in the stack frame of {}",

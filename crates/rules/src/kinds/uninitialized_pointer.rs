@@ -135,7 +135,7 @@ fn never_set(
         name,
         usage: usage::of_crash(crash),
         holder: variable.map(Buffer::of_variable),
-        value: pointer.value.map(Address),
+        value: pointer.value,
         certainty: Certainty::Certain,
     };
     word_unset(sources, &facts)
@@ -151,12 +151,12 @@ fn unset_member(
     let block = &table.block;
     let leaves_old_bytes = ["malloc", "new", "realloc"].contains(&block.allocator.as_str());
     let offset = table.offset? as u64;
-    if !leaves_old_bytes || block.freed.is_some() || offset >= block.size {
+    if !leaves_old_bytes || block.freed.is_some() || offset >= block.size.0 {
         return None;
     }
     let lacks_constructor = crash.is_virtual_call && block.allocator != "new";
     let is_suspect = match pointer.value? {
-        0 => lacks_constructor,
+        Address::NULL => lacks_constructor,
         _ => pointer.target == Place::Unmapped,
     };
     if !is_suspect {
@@ -171,7 +171,7 @@ fn unset_member(
         },
         usage: usage::of_crash(crash),
         holder: Some(Buffer::of_block(block, None)),
-        value: pointer.value.map(Address),
+        value: pointer.value,
         certainty: Certainty::Probable,
     };
     let mut finding = word_unset(sources, &facts);
@@ -205,7 +205,7 @@ fn flat_block(
     let facts = FlatBlockAsRows {
         usage: usage::of_crash(crash),
         table: Buffer::of_block(block, table.name.as_deref()),
-        value: pointer.value.map(Address),
+        value: pointer.value,
         certainty: Certainty::certain_if(table.holds_rows.is_some()),
     };
     let mut finding = word_flat_block(sources, &facts);

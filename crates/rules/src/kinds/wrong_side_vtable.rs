@@ -1,3 +1,4 @@
+use cuwhy_cuda::Address;
 use cuwhy_evidence::{Crash, Location, Memory, Origin, Place, Trigger};
 
 use crate::context::RunContext;
@@ -31,7 +32,7 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
             .is_some_and(|block| block.memory == Memory::Device);
     // On some GPUs the address of the table is one that means nothing to the CPU.
     let is_shared = matches!(object.block.memory, Memory::Managed | Memory::Pinned);
-    let may_be_a_kernels = is_shared && crash.launches > 0 && pointer.value != Some(0);
+    let may_be_a_kernels = is_shared && crash.launches > 0 && pointer.value != Some(Address::NULL);
     if !is_on_the_gpu && !may_be_a_kernels {
         return None;
     }

@@ -47,6 +47,7 @@ pub const PROGRAMS: &[RecordedProgram] = &[
     RecordedProgram::new("hardware", RUNTIME_AND_DRIVER, Kept::Evidence),
     RecordedProgram::new("unnoticed", RUNTIME_AND_DRIVER, Kept::Evidence),
     RecordedProgram::new("transfers", RUNTIME, Kept::Evidence),
+    RecordedProgram::new("async_copies", RUNTIME, Kept::Evidence),
     RecordedProgram::new("driver", RUNTIME_AND_DRIVER, Kept::Evidence),
     RecordedProgram::new("per_thread", PER_THREAD_STREAMS, Kept::CheckedOutput),
     RecordedProgram::new("runtime", RUNTIME, Kept::Output),

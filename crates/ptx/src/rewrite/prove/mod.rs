@@ -201,7 +201,7 @@ impl Prover<'_> {
         let size = if object.kind == ObjectKind::DynamicShared {
             self.step(ProofStep::Size(ProofStep::DYNAMIC_SHARED))?
         } else {
-            self.step(ProofStep::Constant(object.size as i64))?
+            self.step(ProofStep::Constant(object.size.0 as i64))?
         };
         Some([start, self.apply(RangeOperation::Add, start, size)?])
     }
