@@ -26,9 +26,14 @@ impl Counted {
             Some(element) => ("element", element.size.0.max(1)),
             None => ("byte", 1),
         };
+        // Of a wide access that starts inside the array, it is the first part outside that counts.
+        let mut offset = overrun.offset;
+        if let (Some(start @ 0..), Some(size)) = (offset, overrun.buffer.size) {
+            offset = Some(start.max(size.into()));
+        }
         Self {
             noun,
-            index: overrun.offset.map(|offset| offset.div_euclid(unit.into())),
+            index: offset.map(|offset| offset.div_euclid(unit.into())),
             count: overrun.buffer.size.map(|Bytes(size)| size / unit),
         }
     }

@@ -240,8 +240,14 @@ impl Serving<'_> {
             _ => {}
         }
         let stream = self.stream_of(call)?;
-        if matches!(call.function.timing, Timing::Blocking) {
+        // Only a call that names its stream can be captured.
+        if matches!(
+            call.function.timing,
+            Timing::Blocking | Timing::InDefaultStream
+        ) {
             self.refuse_to_wait_for_capture(stream)?;
+        }
+        if matches!(call.function.timing, Timing::Blocking) {
             work.insert(0, StreamWork::Flush);
         }
         self.enqueue(stream, work)

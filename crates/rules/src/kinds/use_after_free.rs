@@ -47,8 +47,11 @@ pub(super) fn word(sources: &Sources, facts: &UseAfterFree) -> Finding {
         }
         return finding;
     };
-    if release.function.as_deref().is_some_and(functions::is_reset) {
-        finding.blame(sources.release_label(release, "this releases all of CUDA's memory"));
+    if let Some(function) = &release.function
+        && functions::is_reset(function)
+    {
+        let text = format!("`{function}` releases all of CUDA's memory here");
+        finding.blame(sources.release_label(release, &text));
         finding.advise("reset the device only at the very end, or not at all");
     } else {
         finding.blame(sources.release_label(release, "released here"));
