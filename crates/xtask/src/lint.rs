@@ -60,6 +60,8 @@ fn cuda(tools: &Tools) -> Result<()> {
     let mut git = tools.command("git");
     let listed = git
         .args(["ls-files", "*.cu", "*.h", "*.c", "*.cpp"])
+        // These are copies, which must keep the lines that they had when they were built.
+        .arg(":!crates/cuwhy/tests/recorded")
         .output()?;
     let sources = String::from_utf8(listed.stdout)?;
     ensure!(!sources.is_empty(), "git lists no CUDA sources");
