@@ -33,6 +33,11 @@ pub(crate) fn run(tools: &Tools) -> Result<()> {
 
 /// This takes the last commit, not the working tree.
 fn install_with_cargo(tools: &Tools, here: &Path) -> Result<()> {
+    // Cargo would take what it has built of an earlier commit for up to date.
+    let mut clean = tools.command("cargo");
+    clean.env("CARGO_TARGET_DIR", tools.scratch("install")?);
+    succeed(clean.args(["clean", "--quiet", "--release", "--workspace"]))?;
+
     let url = format!("file://{}", tools.root.display());
     let mut cargo = tools.command("cargo");
     cargo.env("CARGO_TARGET_DIR", tools.scratch("install")?);
