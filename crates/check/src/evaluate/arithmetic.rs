@@ -1,26 +1,10 @@
-//! Operators and conversions, and what can be said of the range of a result.
+//! Operators and conversions.
 
+use super::ranges::holds;
 use super::*;
 use crate::ir::{Operator, Type};
 
-#[derive(Clone)]
-pub(crate) enum Meaning {
-    Unknown,
-    /// The program has compared it with a small limit, or it counts devices or threads.
-    Small,
-    /// Of a loop that is being followed. An end that is given is reached.
-    Counter {
-        low: Option<Number>,
-        high: Option<Number>,
-    },
-    Quotient {
-        dividend: Number,
-        divisor: i128,
-    },
-    /// The result of another operator, which may not be able to take every value.
-    Derived,
-}
-
+/// Keeps the bits that an integer of this size has.
 fn wrap(value: i128, bytes: u8, is_signed: bool) -> i128 {
     let unused = 128 - 8 * u32::from(bytes.clamp(1, 8));
     if is_signed {
@@ -30,122 +14,50 @@ fn wrap(value: i128, bytes: u8, is_signed: bool) -> i128 {
     }
 }
 
-fn holds<T: PartialOrd>(operator: Operator, a: T, b: T) -> Option<bool> {
-    Some(match operator {
-        Operator::Less => a < b,
-        Operator::More => a > b,
-        Operator::AtMost => a <= b,
-        Operator::AtLeast => a >= b,
-        Operator::Equal => a == b,
-        Operator::Unequal => a != b,
-        _ => return None,
-    })
+fn as_float(value: &Value) -> Option<f64> {
+    match value {
+        Value::Float(float) => Some(*float),
+        _ => Some(value.constant()? as f64),
+    }
 }
 
-fn of_floats(operator: Operator, a: f64, b: f64) -> Value {
-    Value::Float(match operator {
-        Operator::Add => a + b,
-        Operator::Subtract => a - b,
-        Operator::Multiply => a * b,
-        Operator::Divide => a / b,
-        _ => return holds(operator, a, b).map_or(Value::Unknown, |it| Value::integer(it.into())),
-    })
+fn of_floats(operator: Operator, a: &Value, b: &Value) -> Value {
+    let (Some(a), Some(b)) = (as_float(a), as_float(b)) else {
+        return Value::Unknown;
+    };
+    match operator {
+        Operator::Add => Value::Float(a + b),
+        Operator::Subtract => Value::Float(a - b),
+        Operator::Multiply => Value::Float(a * b),
+        Operator::Divide => Value::Float(a / b),
+        _ => Value::of_truth(holds(operator, a, b)),
+    }
+}
+
+/// The `sizeof` that goes into a result, given those in its operands.
+fn unit_of_result(operator: Operator, left: Option<u64>, right: Option<u64>) -> Option<u64> {
+    match operator {
+        Operator::Add | Operator::Subtract | Operator::Multiply => left.or(right),
+        // A part of a size is still in bytes, though no longer a multiple of anything.
+        _ if left.is_some() && right.is_none() => Some(1),
+        _ => None,
+    }
+}
+
+fn are_into_one_object(a: &TrackedPointer, b: &TrackedPointer) -> bool {
+    a.object == b.object && !a.may_be_null && !b.may_be_null
+}
+
+/// What a shift multiplies or divides by.
+fn power_of_two(shift: i128) -> Option<i128> {
+    if (0..64).contains(&shift) {
+        Some(1 << shift)
+    } else {
+        None
+    }
 }
 
 impl Evaluator<'_> {
-    pub(crate) fn symbol(&mut self, meaning: Meaning) -> Number {
-        self.symbols.push(meaning);
-        Number::of_symbol(self.symbols.len() - 1)
-    }
-
-    pub(crate) fn unknown(&mut self, of_type: Type) -> Value {
-        match of_type {
-            Type::Integer { .. } | Type::Truth => {
-                Value::Number(self.symbol(Meaning::Unknown), None)
-            }
-            _ => Value::Unknown,
-        }
-    }
-
-    /// The highest or lowest value over all turns of the loops that it depends on.
-    pub(crate) fn extreme(&self, number: &Number, is_highest: bool) -> Option<Number> {
-        let mut number = number.clone();
-        while let Some(symbol) = number
-            .symbols()
-            .filter(|&it| matches!(self.symbols[it], Meaning::Counter { .. }))
-            .max()
-        {
-            let Meaning::Counter { low, high } = &self.symbols[symbol] else {
-                return None;
-            };
-            let (slope, rest) = number.linear_in(symbol)?;
-            let rises = slope.is_never_negative();
-            if !rises && !(&slope * -1).is_never_negative() {
-                return None;
-            }
-            let counter = if rises == is_highest { high } else { low };
-            number = &(&slope * counter.as_ref()?) + &rest;
-            if !number.is_tame() {
-                return None;
-            }
-        }
-        Some(self.in_the_worst_case(number))
-    }
-
-    /// Where a grid is rounded up, its last block may have just one thread with work to do.
-    fn in_the_worst_case(&self, mut number: Number) -> Number {
-        for &symbol in self.thread.iter().flat_map(|thread| &thread.rounded) {
-            if let Meaning::Quotient { dividend, divisor } = &self.symbols[symbol]
-                && let Some((slope, rest)) = number.linear_in(symbol)
-                && let Some(slope) = slope.divided_exactly(*divisor)
-            {
-                number = &(&slope * dividend) + &rest;
-            }
-        }
-        number
-    }
-
-    /// For a launch's first thread, the sizes of the launch are large.
-    pub(crate) fn presumed_sign(&self, number: &Number) -> Option<i128> {
-        let thread = self.thread.as_ref().filter(|it| it.pass == Pass::First)?;
-        let sign = number.factors().next()?.signum();
-        (number.symbols().all(|it| thread.sizes.contains(&it))
-            && number.factors().all(|it| it.signum() == sign))
-        .then_some(sign)
-    }
-
-    fn compare(&mut self, operator: Operator, difference: &Number) -> Option<bool> {
-        let end = |is_highest, otherwise| {
-            let end = self.extreme(difference, is_highest);
-            end.and_then(|it| it.constant().or_else(|| self.presumed_sign(&it)))
-                .unwrap_or(otherwise)
-        };
-        let (low, high) = (end(false, i128::MIN), end(true, i128::MAX));
-        let answers =
-            [low, high, if low < 0 && 0 < high { 0 } else { low }].map(|it| holds(operator, it, 0));
-        if (16..=1 << 17).contains(&difference.constant_part().unsigned_abs()) {
-            for symbol in difference.symbols() {
-                if matches!(self.symbols[symbol], Meaning::Unknown) {
-                    self.symbols[symbol] = Meaning::Small;
-                }
-            }
-        }
-        if answers == [answers[0]; 3] {
-            answers[0]
-        } else {
-            None
-        }
-    }
-
-    pub(crate) fn truth(&mut self, value: &Value) -> Option<bool> {
-        match value {
-            Value::Number(number, _) => self.compare(Operator::Unequal, number),
-            Value::Pointer(pointer) => (!pointer.may_be_null).then_some(true),
-            Value::Float(value) => Some(*value != 0.0),
-            _ => None,
-        }
-    }
-
     pub(crate) fn convert(&mut self, value: Value, to: Type) -> Value {
         match (&value, to) {
             (Value::Unset(_) | Value::Lost(_), _)
@@ -156,30 +68,22 @@ impl Evaluator<'_> {
             {
                 value
             }
-            (_, Type::Truth) => self
-                .truth(&value)
-                .map_or(Value::Unknown, |it| Value::integer(it.into())),
+            (_, Type::Truth) => Value::of_truth(self.truth(&value)),
             (Value::Number(number, unit), Type::Integer { bytes, is_signed }) => {
                 match number.constant() {
                     Some(constant) => Value::Number(wrap(constant, bytes, is_signed).into(), *unit),
-                    None if bytes < 4
-                        || !is_signed
-                            && self
-                                .extreme(number, false)
-                                .and_then(|it| it.constant())
-                                .is_some_and(|it| it < 0) =>
-                    {
+                    // It may wrap round, which a polynomial can't show.
+                    None if bytes < 4 || (!is_signed && self.goes_below_zero(number)) => {
                         self.unknown(to)
                     }
                     None => value,
                 }
             }
             (Value::Number(number, _), Type::Pointer) if number.is_zero() => value,
-            (Value::Number(number, _), Type::Float(_)) => {
-                number.constant().map_or(Value::Unknown, |it| {
-                    self.convert(Value::Float(it as f64), to)
-                })
-            }
+            (Value::Number(number, _), Type::Float(_)) => match number.constant() {
+                Some(constant) => self.convert(Value::Float(constant as f64), to),
+                None => Value::Unknown,
+            },
             (Value::Float(float), Type::Float(4)) => Value::Float((*float as f32).into()),
             (Value::Float(_), Type::Float(_)) => value,
             (Value::Float(float), Type::Integer { .. }) if float.abs() < 2e9 => {
@@ -194,6 +98,13 @@ impl Evaluator<'_> {
         }
     }
 
+    fn goes_below_zero(&self, number: &Number) -> bool {
+        let lowest = self
+            .extreme(number, false)
+            .and_then(|lowest| lowest.constant());
+        lowest.is_some_and(|lowest| lowest < 0)
+    }
+
     pub(crate) fn binary(
         &mut self,
         operator: Operator,
@@ -202,68 +113,62 @@ impl Evaluator<'_> {
         of_type: Type,
     ) -> Value {
         let is_comparison = holds(operator, 0, 0).is_some();
-        let decided =
-            |truth: Option<bool>| truth.map_or(Value::Unknown, |it| Value::integer(it.into()));
-        let float = |value: &Value| {
-            if let Value::Float(it) = value {
-                Some(*it)
-            } else {
-                value.constant().map(|it| it as f64)
-            }
-        };
+        let tests_equality = matches!(operator, Operator::Equal | Operator::Unequal);
         let value = match (a, b) {
             (unset @ Value::Unset(_), _) | (_, unset @ Value::Unset(_)) => return unset.clone(),
-            (Value::Number(a, first), Value::Number(b, second))
+            (Value::Number(left, _), Value::Number(right, _))
                 if !matches!(of_type, Type::Float(_)) =>
             {
                 if is_comparison {
-                    return decided(self.compare(operator, &(a - b)));
+                    return Value::of_truth(self.compare(operator, &(left - right)));
                 }
-                let unit = match operator {
-                    Operator::Add | Operator::Subtract | Operator::Multiply => first.or(*second),
-                    // A part of a size is still in bytes, though no longer a multiple of anything.
-                    _ if first.is_some() && second.is_none() => Some(1),
-                    _ => None,
-                };
-                self.of_numbers(operator, a, b)
-                    .filter(Number::is_tame)
-                    .map_or(Value::Unknown, |it| Value::Number(it, unit))
+                let unit = unit_of_result(operator, a.unit(), b.unit());
+                match self.of_numbers(operator, left, right) {
+                    Some(number) if number.is_tame() => Value::Number(number, unit),
+                    _ => Value::Unknown,
+                }
             }
-            (Value::Pointer(a), Value::Pointer(b))
-                if is_comparison && a.object == b.object && !a.may_be_null && !b.may_be_null =>
+            (Value::Pointer(left), Value::Pointer(right))
+                if is_comparison && are_into_one_object(left, right) =>
             {
-                let offsets = a
-                    .offset
-                    .as_ref()
-                    .zip(b.offset.as_ref())
-                    .filter(|_| !self.objects[a.object].is_stand_in);
-                return decided(offsets.and_then(|(a, b)| self.compare(operator, &(a - b))));
+                return Value::of_truth(self.compare_pointers(operator, left, right));
             }
-            (Value::Pointer(pointer), null) | (null, Value::Pointer(pointer))
-                if [Operator::Equal, Operator::Unequal].contains(&operator) =>
+            (Value::Pointer(pointer), other) | (other, Value::Pointer(pointer))
+                if tests_equality =>
             {
-                return decided(
-                    (null.constant() == Some(0) && !pointer.may_be_null)
-                        .then_some(operator == Operator::Unequal),
-                );
+                if other.constant() != Some(0) || pointer.may_be_null {
+                    return Value::Unknown;
+                }
+                return Value::of_truth(Some(operator == Operator::Unequal));
             }
             (Value::Pointer(_), _) if of_type == Type::Pointer => {
-                return a.moved_by(
-                    b.number()
-                        .map(|it| it * if operator == Operator::Add { 1 } else { -1 })
-                        .as_ref(),
-                );
+                let sign = if operator == Operator::Add { 1 } else { -1 };
+                let bytes = b.number().map(|bytes| bytes * sign);
+                return a.moved_by(bytes.as_ref());
             }
             (Value::Pointer(_), _) | (_, Value::Pointer(_))
                 if !is_comparison && matches!(of_type, Type::Integer { .. }) =>
             {
                 self.of_integer_address(operator, a, b)
             }
-            _ => float(a)
-                .zip(float(b))
-                .map_or(Value::Unknown, |(a, b)| of_floats(operator, a, b)),
+            _ => of_floats(operator, a, b),
         };
         self.convert(value, of_type)
+    }
+
+    /// Both are into one object.
+    fn compare_pointers(
+        &mut self,
+        operator: Operator,
+        a: &TrackedPointer,
+        b: &TrackedPointer,
+    ) -> Option<bool> {
+        // A stand-in may be another block for each of them.
+        if self.objects[a.object].is_stand_in {
+            return None;
+        }
+        let distance = a.offset.as_ref()? - b.offset.as_ref()?;
+        self.compare(operator, &distance)
     }
 
     /// One of the operands is an address that is held as an integer.
@@ -285,52 +190,50 @@ impl Evaluator<'_> {
     }
 
     fn of_numbers(&mut self, operator: Operator, a: &Number, b: &Number) -> Option<Number> {
-        let shift = |by: i128| (0..64).contains(&by).then(|| 1i128 << by);
-        Some(match (operator, a.constant(), b.constant()) {
+        let result = match (operator, a.constant(), b.constant()) {
             (Operator::Add, ..) => a + b,
             (Operator::Subtract, ..) => a - b,
             (Operator::Multiply, ..) => a * b,
-            (Operator::ShiftLeft, _, Some(by)) => a * shift(by)?,
-            (Operator::ShiftRight, Some(a), Some(by)) => a.div_euclid(shift(by)?).into(),
+            (Operator::ShiftLeft, _, Some(by)) => a * power_of_two(by)?,
+            (Operator::ShiftRight, Some(a), Some(by)) => a.div_euclid(power_of_two(by)?).into(),
             (Operator::Divide, Some(a), Some(b)) => a.checked_div(b)?.into(),
             (Operator::Remainder, Some(a), Some(b)) => a.checked_rem(b)?.into(),
             (Operator::And, Some(a), Some(b)) => (a & b).into(),
             (Operator::Or, Some(a), Some(b)) => (a | b).into(),
             (Operator::Xor, Some(a), Some(b)) => (a ^ b).into(),
-            (Operator::Divide, None, Some(divisor @ 1..)) => {
-                let rest = a.constant_part().rem_euclid(divisor);
-                let exact = (a + -rest)
-                    .divided_exactly(divisor)
-                    .filter(|_| rest == 0 || a.is_never_negative());
-                exact.unwrap_or_else(|| {
-                    self.derived(
-                        operator,
-                        a,
-                        b,
-                        Meaning::Quotient {
-                            dividend: a.clone(),
-                            divisor,
-                        },
-                    )
-                })
-            }
-            _ => {
-                if [Operator::Remainder, Operator::And].contains(&operator) {
-                    self.aligned.extend(a.symbols());
-                }
+            (Operator::Divide, None, Some(divisor @ 1..)) => self.quotient(a, divisor),
+            (Operator::Remainder | Operator::And, ..) => {
+                self.aligned.extend(a.symbols());
                 self.derived(operator, a, b, Meaning::Derived)
             }
-        })
+            _ => self.derived(operator, a, b, Meaning::Derived),
+        };
+        Some(result)
+    }
+
+    fn quotient(&mut self, dividend: &Number, divisor: i128) -> Number {
+        // `(4 * n + 3) / 4` is `n`. C rounds towards zero, so that holds only if it is not
+        // negative.
+        let rest = dividend.constant_part().rem_euclid(divisor);
+        if (rest == 0 || dividend.is_never_negative())
+            && let Some(exact) = (dividend + -rest).divided_exactly(divisor)
+        {
+            return exact;
+        }
+        let meaning = Meaning::Quotient {
+            dividend: dividend.clone(),
+            divisor,
+        };
+        self.derived(Operator::Divide, dividend, &divisor.into(), meaning)
     }
 
     /// The same operation gives the same symbol.
     fn derived(&mut self, operator: Operator, a: &Number, b: &Number, meaning: Meaning) -> Number {
         let key = (operator, a.clone(), b.clone());
-        let number = self
-            .operations
-            .get(&key)
-            .cloned()
-            .unwrap_or_else(|| self.symbol(meaning));
+        if let Some(known) = self.operations.get(&key) {
+            return known.clone();
+        }
+        let number = self.symbol(meaning);
         self.operations.insert(key, number.clone());
         number
     }

@@ -45,10 +45,10 @@ impl Given<'_> {
 
 impl<'a> Evaluator<'a> {
     pub(super) fn call(&mut self, call: &'a SourceCall, at: &'a At, this: Option<Value>) -> Value {
-        let values = this
-            .into_iter()
-            .chain(call.arguments.iter().map(|it| self.value(it)))
-            .collect();
+        let mut values = Vec::from_iter(this);
+        for argument in &call.arguments {
+            values.push(self.value(argument));
+        }
         let given = Given { call, at, values };
         let value = match self.callee(&call.key) {
             _ if self.state.is_unreachable => Value::Unknown,
@@ -73,8 +73,8 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// It is not known which copies of an object the compiler leaves out, so what a destructor does is not kept. Only a
-    /// release by the wrong function is wrong whenever it comes.
+    /// It is not known which copies of an object the compiler leaves out, so what a destructor does
+    /// is not kept. Only a release by the wrong function is wrong whenever it comes.
     pub(super) fn try_destructor(&mut self, id: Id) {
         if self.state.is_unreachable {
             return;
@@ -83,9 +83,10 @@ impl<'a> Evaluator<'a> {
         let Some((unit, function)) = destructor.and_then(|key| self.callee(key)) else {
             return;
         };
-        let (before, found) = (self.state.clone(), self.found.len());
+        let before = self.state.clone();
+        let earlier_findings = self.found.len();
         self.enter(unit, function, &[Value::start_of(id)], None);
-        for found in self.found.iter_mut().skip(found) {
+        for found in self.found.iter_mut().skip(earlier_findings) {
             let is_mismatch = matches!(
                 found.incident.mistake,
                 Mistake::WrongRelease(_) | Mistake::NotABlock(_)
@@ -95,15 +96,21 @@ impl<'a> Evaluator<'a> {
         self.state = before;
     }
 
+    /// With its unit. `None` unless it is the user's, and is to be entered.
     fn callee(&self, key: &Name) -> Option<(usize, &'a Function)> {
         let (unit, function) = self.program.function(self.frame.unit, key)?;
-        let is_running = self
-            .frames()
-            .any(|frame| frame.function.is_some_and(|it| std::ptr::eq(it, function)));
-        let is_other_code =
-            function.differs_on_the_device && (function.is_kernel || self.thread.is_some());
-        (!is_running && !is_other_code && self.callers.len() < DEPTH_LIMIT && self.steps < PATIENCE)
-            .then_some((unit, function))
+        let mut running = self.frames().filter_map(|frame| frame.function);
+        if running.any(|running| std::ptr::eq(running, function)) {
+            return None;
+        }
+        let runs_on_the_device = function.is_kernel || self.thread.is_some();
+        if runs_on_the_device && function.differs_on_the_device {
+            return None;
+        }
+        if self.callers.len() >= DEPTH_LIMIT || self.steps >= PATIENCE {
+            return None;
+        }
+        Some((unit, function))
     }
 
     pub(crate) fn enter(
@@ -114,23 +121,18 @@ impl<'a> Evaluator<'a> {
         given: Option<&Given<'a>>,
     ) -> Value {
         self.reached.insert(function.identity());
-        let (guard, called_at) = (self.state.guard, given.map(|it| it.at.clone()));
-        self.callers.push(replace(
-            &mut self.frame,
-            Activation {
-                function: Some(function),
-                unit,
-                called_at,
-                ..Activation::default()
-            },
-        ));
+        let guard = self.state.guard;
+        let frame = Activation {
+            function: Some(function),
+            unit,
+            called_at: given.map(|given| given.at.clone()),
+            ..Activation::default()
+        };
+        self.callers.push(replace(&mut self.frame, frame));
         for (index, parameter) in function.parameters.iter().enumerate() {
             let id = self.create(Self::object_of(parameter, None), Contents::unknown());
-            self.write(
-                &Value::start_of(id),
-                values.get(index).unwrap_or(&Value::Unknown),
-                parameter.of_type,
-            );
+            let value = values.get(index).unwrap_or(&Value::Unknown);
+            self.write(&Value::start_of(id), value, parameter.of_type);
             self.frame.variables.insert(parameter.key.clone(), id);
             self.frame.locals.push(id);
         }

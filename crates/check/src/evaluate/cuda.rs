@@ -1,6 +1,7 @@
 //! What a call of the CUDA runtime or driver does, by its description in `cuwhy_cuda`.
 //!
-//! Calls are taken to succeed. One whose effect is not modelled here makes unknown all that it may change.
+//! Calls are taken to succeed. One whose effect is not modelled here makes unknown all that it may
+//! change.
 
 use cuwhy_cuda::effect::{
     ContextChange, DeviceQuestion, MemoryQuestion, Question, Setting, Transfer,
@@ -50,7 +51,8 @@ impl<'a> Evaluator<'a> {
             Effect::Transfer(Transfer::Plain(transfer)) => {
                 self.transfer(given, &TransferForm::of_cuda(transfer))
             }
-            // The driver's calls end one context among several, and which blocks are its own is not followed.
+            // The driver's calls end one context among several, and which blocks are its own is not
+            // followed.
             Effect::Context(ContextChange::End) if function.api == Api::Runtime => {
                 self.reset(given)
             }
@@ -62,9 +64,10 @@ impl<'a> Evaluator<'a> {
             }
             Effect::Ask(Question::Memory(MemoryQuestion::SymbolAddress { address, symbol })) => {
                 let variable = given.value(symbol.position());
-                if variable.pointer().is_none_or(|pointer| {
-                    self.objects[pointer.object].storage != StorageClass::Symbol
-                }) {
+                let storage = variable
+                    .pointer()
+                    .map(|pointer| self.objects[pointer.object].storage);
+                if storage != Some(StorageClass::Symbol) {
                     return false;
                 }
                 self.address_of_symbol(given, address.position(), symbol.position());

@@ -1,11 +1,10 @@
-//! Expressions and variables.
-
-use std::rc::Rc;
+//! Expressions.
 
 use super::*;
 use crate::ir::*;
 use crate::lints::SourceAccess;
 
+/// In the order of a thread's `coordinates`.
 const BUILT_IN: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
 
 impl<'a> Evaluator<'a> {
@@ -32,11 +31,7 @@ impl<'a> Evaluator<'a> {
                     .map(|index| &self.as_meant(index) * i128::from(element.size));
                 pointer.moved_by(offset.as_ref())
             }
-            Form::Load(address, of_type) => self.built_in(address).unwrap_or_else(|| {
-                let pointer = self.value(address);
-                let pointer = self.access(pointer, &SourceAccess::of(address, *of_type, false));
-                self.read(&pointer, *of_type)
-            }),
+            Form::Load(address, of_type) => self.load(address, *of_type),
             Form::Store {
                 to,
                 value,
@@ -63,7 +58,8 @@ impl<'a> Evaluator<'a> {
                 if *gives_old { old } else { new }
             }
             Form::Binary(operator, a, b, of_type) => {
-                let (a, b) = (self.used(a), self.used(b));
+                let a = self.used(a);
+                let b = self.used(b);
                 self.binary(*operator, &a, &b, *of_type)
             }
             Form::Convert(inner, to) => {
@@ -72,8 +68,9 @@ impl<'a> Evaluator<'a> {
             }
             Form::Choice(test, yes, no) => {
                 let truth = self.test(test);
-                self.branch(truth, |it, is_true| {
-                    it.state.result = it.value(if is_true { yes } else { no })
+                self.branch(truth, |evaluator, is_true| {
+                    let arm = if is_true { yes } else { no };
+                    evaluator.state.result = evaluator.value(arm);
                 });
                 std::mem::take(&mut self.state.result)
             }
@@ -81,23 +78,7 @@ impl<'a> Evaluator<'a> {
                 self.effects(first);
                 self.value(second)
             }
-            Form::Braces(members) => {
-                let mut cells = Cells::new();
-                for (offset, of_type, member) in members {
-                    match (self.value(member), of_type) {
-                        (Value::Record(inner), _) => cells.extend(
-                            inner
-                                .iter()
-                                .map(|(at, cell)| (offset.saturating_add(*at), cell.clone())),
-                        ),
-                        (value, Type::Record(_)) => self.escape(value.targets()),
-                        (value, _) => {
-                            cells.insert(*offset, (of_type.size(), value));
-                        }
-                    }
-                }
-                Value::Record(cells.into())
-            }
+            Form::Braces(members) => self.braces(members),
             Form::Temporary(value, of_type) => {
                 let id = self.temporary(at);
                 self.initialise(id, value, *of_type);
@@ -119,7 +100,10 @@ impl<'a> Evaluator<'a> {
                 element,
                 value,
             } => {
-                let length = count.as_ref().map_or(Value::integer(1), |it| self.used(it));
+                let length = match count {
+                    Some(count) => self.used(count),
+                    None => Value::integer(1),
+                };
                 self.check_length(&length, element, at, false);
                 let id = self.new_block(&length, element, at);
                 self.objects[id].size_origins = origins.clone();
@@ -137,7 +121,7 @@ impl<'a> Evaluator<'a> {
                 Value::start_of(id)
             }
             Form::Opaque(parts) => {
-                let values: Vec<_> = parts.iter().map(|it| self.value(it)).collect();
+                let values: Vec<_> = parts.iter().map(|part| self.value(part)).collect();
                 if !parts.is_empty() {
                     self.unknown_code(&values);
                 }
@@ -146,7 +130,35 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// An unsigned index that has wrapped round is easier to recognise as the negative one that was meant.
+    fn load(&mut self, address: &'a Expression, of_type: Type) -> Value {
+        if let Some(value) = self.built_in(address) {
+            return value;
+        }
+        let pointer = self.value(address);
+        let pointer = self.access(pointer, &SourceAccess::of(address, of_type, false));
+        self.read(&pointer, of_type)
+    }
+
+    fn braces(&mut self, members: &'a [(u64, Type, Expression)]) -> Value {
+        let mut cells = Cells::new();
+        for (offset, of_type, member) in members {
+            match (self.value(member), of_type) {
+                (Value::Record(inner), _) => {
+                    for (inner_offset, cell) in inner.iter() {
+                        cells.insert(offset.saturating_add(*inner_offset), cell.clone());
+                    }
+                }
+                (value, Type::Record(_)) => self.escape(value.targets()),
+                (value, _) => {
+                    cells.insert(*offset, (of_type.size(), value));
+                }
+            }
+        }
+        Value::Record(cells.into())
+    }
+
+    /// An unsigned index that has wrapped round is easier to recognise as the negative one that was
+    /// meant.
     fn as_meant(&self, index: &Number) -> Number {
         match index.unsigned() {
             Some(wrapped @ 0xffff_0000..=0xffff_ffff) if self.thread.is_some() => {
@@ -177,9 +189,12 @@ impl<'a> Evaluator<'a> {
     /// The value of something that is computed with, and not only copied.
     pub(crate) fn used(&mut self, expression: &'a Expression) -> Value {
         let value = self.value(expression);
-        if !matches!(*expression.form, Form::Member { .. } | Form::Index { .. })
-            && !matches!(*expression.form, Form::Load(_, Type::Pointer))
-        {
+        // A pointer is judged where it is followed.
+        let is_address = matches!(
+            *expression.form,
+            Form::Member { .. } | Form::Index { .. } | Form::Load(_, Type::Pointer)
+        );
+        if !is_address {
             self.use_value(&value, expression);
         }
         value
@@ -204,187 +219,12 @@ impl<'a> Evaluator<'a> {
                 let Form::Variable { key, .. } = &*of.form else {
                     return None;
                 };
-                let coordinates = &self.thread.as_ref()?.coordinates
-                    [BUILT_IN.iter().position(|it| *it == &**key)?];
-                Some(Value::Number(
-                    coordinates.get(*offset as usize / 4)?.clone(),
-                    None,
-                ))
+                let which = BUILT_IN.iter().position(|name| *name == &**key)?;
+                let axes = &self.thread.as_ref()?.coordinates[which];
+                let axis = *offset as usize / size_of::<u32>();
+                Some(Value::Number(axes.get(axis)?.clone(), None))
             }
             _ => None,
         }
-    }
-
-    fn temporary(&mut self, at: &At) -> Id {
-        let id = self.create(
-            TrackedObject::new("a temporary", at, StorageClass::Stack, None),
-            Contents::unknown(),
-        );
-        self.frame.locals.push(id);
-        id
-    }
-
-    pub(super) fn initialise(&mut self, id: Id, value: &'a Expression, of_type: Type) {
-        if let Form::Construct(call, _) = &*value.form {
-            *self.contents_mut(id) = Contents::unknown();
-            self.call(call, &value.at, Some(Value::start_of(id)));
-        } else {
-            let value = self.value(value);
-            self.name_block(&value, Some(self.objects[id].name.to_string()));
-            self.write(&Value::start_of(id), &value, of_type);
-        }
-    }
-
-    /// A block goes by the name of the first pointer to it.
-    fn name_block(&mut self, value: &Value, name: Option<String>) {
-        if let Some((pointer, name)) = value.pointer().zip(name)
-            && self.objects[pointer.object].name.is_empty()
-        {
-            self.objects[pointer.object].name = name.into();
-        }
-    }
-
-    pub(super) fn object_of(declaration: &Declaration, size: Option<Number>) -> TrackedObject {
-        let is_size_fixed = declaration.length.is_none() && declaration.of_type.size() > 0;
-        let size = size.or_else(|| is_size_fixed.then(|| declaration.of_type.size().into()));
-        TrackedObject {
-            element: declaration.element.clone(),
-            size_origins: declaration.length_origins.clone(),
-            has_destructor: declaration.has_destructor,
-            destructor: declaration.destructor.clone(),
-            ..TrackedObject::new(
-                &declaration.name,
-                &declaration.at,
-                declaration.storage,
-                size,
-            )
-        }
-    }
-
-    pub(super) fn declare(&mut self, declaration: &'a Declaration) {
-        if let StorageClass::Shared | StorageClass::DynamicShared = declaration.storage {
-            let id = self.shared_memory(declaration);
-            self.frame
-                .variables
-                .extend(id.map(|id| (declaration.key.clone(), id)));
-            return;
-        }
-        let length = declaration.length.as_ref().map(|it| self.used(it));
-        let size = length.as_ref().map(|it| {
-            it.number().map_or_else(
-                || self.symbol(Meaning::Unknown),
-                |it| it * i128::from(declaration.of_type.size()),
-            )
-        });
-        let contents = if declaration.is_volatile {
-            Contents::escaped()
-        } else {
-            Contents::unset()
-        };
-        let id = self.create(Self::object_of(declaration, size), contents);
-        self.frame.variables.insert(declaration.key.clone(), id);
-        self.frame.locals.push(id);
-        self.check_stack(id, length.as_ref());
-        if let Some(value) = &declaration.value {
-            self.initialise(id, value, declaration.of_type);
-            if !self.contents(id).has_escaped && declaration.element.is_some() {
-                // What braces leave out is zero.
-                self.contents_mut(id).extent = None;
-            }
-        }
-    }
-
-    /// The threads of a launch have one object for each `__shared__` variable.
-    fn shared_memory(&mut self, declaration: &Declaration) -> Option<Id> {
-        let thread = self.thread.as_ref()?;
-        if let Some(&id) = thread.shared.get(&declaration.key) {
-            return Some(id);
-        }
-        let id = match declaration.storage {
-            StorageClass::DynamicShared => self.create(
-                Self::object_of(declaration, thread.dynamic_shared.clone()),
-                Contents::escaped(),
-            ),
-            _ if thread.pass == Pass::Any => {
-                self.create(Self::object_of(declaration, None), Contents::unset())
-            }
-            _ => self.create(Self::object_of(declaration, None), Contents::escaped()),
-        };
-        self.thread
-            .as_mut()?
-            .shared
-            .insert(declaration.key.clone(), id);
-        Some(id)
-    }
-
-    fn variable(&mut self, key: &Name) -> Option<Id> {
-        if let Some(&id) = self.frame.variables.get(key) {
-            return Some(id);
-        }
-        let (unit, declaration) = self.program.global(self.frame.unit, key)?;
-        if let StorageClass::Shared | StorageClass::DynamicShared = declaration.storage {
-            let id = self.shared_memory(declaration)?;
-            self.escape(vec![id]);
-            return Some(id);
-        }
-        // A `__device__` variable is one object to kernels, and its stand-in on the host another.
-        let is_kernels = declaration.storage == StorageClass::Symbol && self.thread.is_some();
-        if let Some(&id) = self.globals.get(&(key.clone(), is_kernels)) {
-            return Some(id);
-        }
-        let (id, mut object) = (self.objects.len(), Self::object_of(declaration, None));
-        object.is_constant =
-            declaration.is_constant && !declaration.is_volatile && declaration.value.is_some();
-        object.storage = match declaration.storage {
-            StorageClass::Symbol if is_kernels => StorageClass::Device,
-            StorageClass::Symbol if object.is_constant => StorageClass::Managed,
-            storage => storage,
-        };
-        object.initial = Some(Contents::escaped().into());
-        let is_followed = !declaration.is_volatile
-            && (object.is_constant || object.storage == StorageClass::Global);
-        self.objects.push(object);
-        self.globals.insert((key.clone(), is_kernels), id);
-        if is_followed {
-            self.objects[id].initial = Some(Rc::new(Contents {
-                cells: self.initial_cells(unit, declaration),
-                ..Contents::unknown()
-            }));
-        }
-        Some(id)
-    }
-
-    fn initial_cells(&mut self, unit: usize, declaration: &'a Declaration) -> Cells {
-        const NESTING_LIMIT: usize = 200;
-        let outer = (
-            std::mem::take(&mut self.state),
-            self.thread.take(),
-            self.found.len(),
-        );
-        self.callers.push(std::mem::replace(
-            &mut self.frame,
-            Activation {
-                unit,
-                ..Activation::default()
-            },
-        ));
-        let value = match &declaration.value {
-            Some(value) if self.callers.len() < NESTING_LIMIT => self.value(value),
-            None if !matches!(declaration.of_type, Type::Record(_)) => {
-                self.convert(Value::integer(0), declaration.of_type)
-            }
-            _ => Value::Unknown,
-        };
-        self.frame = self.callers.pop().unwrap_or_default();
-        (self.state, self.thread) = (outer.0, outer.1);
-        self.discard_findings(outer.2);
-        let mut cells = match value {
-            Value::Record(cells) => Rc::unwrap_or_clone(cells),
-            value => [(0, (declaration.of_type.size(), value))].into(),
-        };
-        // Whatever a global points to from the start can be changed through it.
-        self.escape(state::targets(&cells));
-        cells.retain(|_, (_, value)| matches!(value, Value::Number(..) | Value::Float(_)));
-        cells
     }
 }

@@ -29,19 +29,17 @@ impl Evaluator<'_> {
     }
 
     fn meet(&mut self, other: State, widens: bool) {
-        if other.is_unreachable || self.state.is_unreachable {
-            if self.state.is_unreachable {
-                self.state = other;
-            }
+        if self.state.is_unreachable {
+            self.state = other;
+            return;
+        }
+        if other.is_unreachable {
             return;
         }
         let own = std::mem::take(&mut self.state);
-        let ids: BTreeSet<_> = own
-            .contents
-            .keys()
-            .chain(other.contents.keys())
-            .copied()
-            .collect();
+        let mut ids = BTreeSet::<Id>::new();
+        ids.extend(own.contents.keys());
+        ids.extend(other.contents.keys());
         self.steps += ids.len() as u64 / 4;
         let mut join = Join {
             evaluator: self,
@@ -56,6 +54,7 @@ impl Evaluator<'_> {
         for id in ids {
             let contents = match (own.contents.get(&id), other.contents.get(&id)) {
                 (Some(a), Some(b)) if Rc::ptr_eq(a, b) => a.clone(),
+                // It was made on one path only. A global is there on both.
                 (Some(only), None) | (None, Some(only))
                     if join.evaluator.objects[id].initial.is_none() =>
                 {
@@ -66,7 +65,8 @@ impl Evaluator<'_> {
                     only.clone()
                 }
                 _ => {
-                    let [a, b] = [&own, &other].map(|state| join.evaluator.contents_in(state, id));
+                    let a = join.evaluator.contents_in(&own, id);
+                    let b = join.evaluator.contents_in(&other, id);
                     join.contents(&a, &b).into()
                 }
             };
@@ -81,58 +81,63 @@ impl Evaluator<'_> {
 
 impl Join<'_, '_> {
     fn values(&mut self, a: &Value, b: &Value) -> Value {
+        if a == b {
+            return a.clone();
+        }
+        let is_null_or_unset =
+            |value: &Value| value.constant() == Some(0) || matches!(value, Value::Unset(_));
         match (a, b) {
-            _ if a == b => return a.clone(),
             (Value::Record(a), Value::Record(b)) => {
-                return Value::Record(self.cells([a, b], [false; 2]).into());
+                Value::Record(self.cells([a, b], [false; 2]).into())
             }
-            (Value::Pointer(first), Value::Pointer(second)) => {
-                let [one, other] = [first, second].map(|it| &self.evaluator.objects[it.object]);
-                let offset = if first.offset == second.offset {
-                    first.offset.clone()
-                } else {
-                    None
-                };
-                let may_be_null = first.may_be_null || second.may_be_null;
-                if first.object == second.object {
-                    return Value::Pointer(TrackedPointer {
-                        object: first.object,
-                        offset,
-                        may_be_null,
-                    });
-                }
-                if one.is_block() && one.allocator == other.allocator {
-                    self.lost.extend([first.object, second.object]);
-                    let object = if one.is_stand_in {
-                        first.object
-                    } else {
-                        self.evaluator.stand_in(first.object)
-                    };
-                    return Value::Pointer(TrackedPointer {
-                        object,
-                        offset,
-                        may_be_null,
-                    });
-                }
-            }
+            (Value::Pointer(a), Value::Pointer(b)) => self.pointers(a, b),
             (Value::Pointer(pointer), other) | (other, Value::Pointer(pointer))
-                if !self.widens
-                    && (other.constant() == Some(0) || matches!(other, Value::Unset(_))) =>
+                if !self.widens && is_null_or_unset(other) =>
             {
-                return Value::Pointer(TrackedPointer {
+                Value::Pointer(TrackedPointer {
                     may_be_null: true,
                     ..pointer.clone()
-                });
+                })
             }
-            _ => {}
+            _ => {
+                self.lost.extend(a.targets());
+                self.lost.extend(b.targets());
+                Value::Unknown
+            }
         }
-        self.lost
-            .extend([a, b].into_iter().flat_map(Value::targets));
-        Value::Unknown
+    }
+
+    fn pointers(&mut self, a: &TrackedPointer, b: &TrackedPointer) -> Value {
+        let mut object = a.object;
+        if a.object != b.object {
+            self.lost.extend([a.object, b.object]);
+            // Of two blocks from one allocator, the kind of memory is still known.
+            let first = &self.evaluator.objects[a.object];
+            let second = &self.evaluator.objects[b.object];
+            if !first.is_block() || first.allocator != second.allocator {
+                return Value::Unknown;
+            }
+            if !first.is_stand_in {
+                object = self.evaluator.stand_in(a.object);
+            }
+        }
+        let offset = if a.offset == b.offset {
+            a.offset.clone()
+        } else {
+            None
+        };
+        Value::Pointer(TrackedPointer {
+            object,
+            offset,
+            may_be_null: a.may_be_null || b.may_be_null,
+        })
     }
 
     fn cells(&mut self, sides: [&Cells; 2], are_exact: [bool; 2]) -> Cells {
-        let offsets: BTreeSet<_> = sides.iter().flat_map(|it| it.keys()).copied().collect();
+        let mut offsets = BTreeSet::<u64>::new();
+        for cells in sides {
+            offsets.extend(cells.keys());
+        }
         let mut joined = Cells::new();
         for offset in offsets {
             let (size, value) = match sides.map(|cells| cells.get(&offset)) {
@@ -169,21 +174,21 @@ impl Join<'_, '_> {
             None
         };
         if a.has_escaped || b.has_escaped {
-            self.lost
-                .extend([a, b].into_iter().flat_map(|it| state::targets(&it.cells)));
+            self.lost.extend(state::targets(&a.cells));
+            self.lost.extend(state::targets(&b.cells));
             return Contents {
                 freed,
                 ..Contents::escaped()
             };
         }
+        let extent = match (&a.extent, &b.extent) {
+            (Some(a), Some(b)) => a.larger(b),
+            _ => None,
+        };
         Contents {
             cells: self.cells([&a.cells, &b.cells], [a.is_exact, b.is_exact]),
             is_exact: a.is_exact && b.is_exact,
-            extent: a
-                .extent
-                .as_ref()
-                .zip(b.extent.as_ref())
-                .and_then(|(a, b)| a.larger(b)),
+            extent,
             holds: self.evaluator.mix(a.holds, b.holds),
             copy_of: a.copy_of.or(b.copy_of),
             freed,

@@ -1,19 +1,25 @@
-//! A launch is followed once for any thread, which shows what it writes, and then for a few threads at its edges.
+//! A launch is followed once for any thread, which shows what it writes, and then for a few threads
+//! at its edges.
 
 use std::collections::HashMap;
 
+use super::samples::samples;
 use super::*;
 use crate::ir::*;
 
 /// A launch in a loop is looked at closely this often.
 const LAUNCH_LIMIT: u32 = 4;
 
-type Triple = [Number; 3];
+/// Along x, y and z.
+pub(super) type Triple = [Number; 3];
 
+/// Which of a launch's threads is being followed.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Pass {
+    /// One with unknown indices, which stands for all.
     Any,
     First,
+    /// One of the later samples.
     Other,
 }
 
@@ -41,56 +47,60 @@ pub(crate) struct KernelArgument {
     pub value: Value,
 }
 
-fn origin() -> Triple {
-    Default::default()
+fn number_at(record: &Value, offset: u64) -> Option<Number> {
+    let Value::Record(cells) = record else {
+        return None;
+    };
+    let (_, value) = cells.get(&offset)?;
+    value.number().cloned()
 }
 
 impl<'a> Evaluator<'a> {
-    fn dimensions(&mut self, value: &Value) -> Triple {
-        let known = |offset| {
-            if let Value::Record(cells) = value {
-                cells.get(&offset)?.1.number().cloned()
-            } else {
-                None
-            }
-        };
-        [0, 4, 8].map(|offset| known(offset).unwrap_or_else(|| self.symbol(Meaning::Unknown)))
+    /// The members of a `dim3`, with a new symbol for each that is not known.
+    fn dimensions(&mut self, dim3: &Value) -> Triple {
+        [0, 4, 8].map(|offset| match number_at(dim3, offset) {
+            Some(known) => known,
+            None => self.symbol(Meaning::Unknown),
+        })
     }
 
     pub(super) fn launch(&mut self, given: &Given<'a>, kernel: Option<(usize, &'a Function)>) {
         let configuration = given.call.launch.as_deref().unwrap_or_default();
-        let [grid, block, shared] = [0, 1, 2].map(|index| {
-            configuration
-                .get(index)
-                .map(|it| self.value(it))
-                .unwrap_or_default()
+        let [grid, block, shared] = [0, 1, 2].map(|index| match configuration.get(index) {
+            Some(part) => self.value(part),
+            None => Value::Unknown,
         });
-        let (grid, block) = (self.dimensions(&grid), self.dimensions(&block));
+        let grid = self.dimensions(&grid);
+        let block = self.dimensions(&block);
         let is_taken = self.check_launch(given, &grid, &block, shared.number());
         // A kernel that launches another gives it pointers, but none of its threads.
-        let is_followed = is_taken && self.thread.is_none();
-        let (Some((unit, kernel)), true) = (kernel, is_followed) else {
-            self.check_arguments(given);
-            return self.escape_all(&given.values);
+        let (unit, kernel) = match kernel {
+            Some(kernel) if is_taken && self.thread.is_none() => kernel,
+            _ => {
+                self.check_arguments(given);
+                self.escape_all(&given.values);
+                return;
+            }
         };
-        let (before, guard) = (self.state.is_unreachable, self.state.guard);
+
         let mut thread = self.new_thread(kernel, grid, block);
-        thread.arguments = given
-            .values
-            .iter()
-            .enumerate()
-            .map(|(index, value)| KernelArgument {
+        thread.launched_at = Some(given.at);
+        thread.dynamic_shared = shared.number().cloned();
+        for (index, value) in given.values.iter().enumerate() {
+            thread.arguments.push(KernelArgument {
                 name: given.name(index),
                 value: value.clone(),
-            })
-            .collect();
-        (thread.launched_at, thread.dynamic_shared) = (Some(given.at), shared.number().cloned());
+            });
+        }
         let count = self.launches.entry(given.at.clone()).or_default();
         *count += 1;
         let is_sampled = *count <= LAUNCH_LIMIT;
+
+        let was_unreachable = self.state.is_unreachable;
+        let guard = self.state.guard;
         self.run_kernel(unit, thread, is_sampled);
         self.state.guard = guard;
-        if self.has_captured || self.state.is_unreachable != before {
+        if self.has_captured || self.state.is_unreachable != was_unreachable {
             self.escape_all(&given.values);
         }
     }
@@ -104,32 +114,28 @@ impl<'a> Evaluator<'a> {
         if function.differs_on_the_device {
             return;
         }
-        let (grid, block) = (
-            self.dimensions(&Value::Unknown),
-            self.dimensions(&Value::Unknown),
-        );
-        let argument = |parameter: &Declaration| match parameter.of_type {
-            Type::Pointer if function.is_kernel => {
+        let grid = self.dimensions(&Value::Unknown);
+        let block = self.dimensions(&Value::Unknown);
+        let mut arguments = Vec::new();
+        for parameter in &function.parameters {
+            let value = if function.is_kernel && parameter.of_type == Type::Pointer {
                 let object =
                     TrackedObject::new(&parameter.name, &parameter.at, StorageClass::Device, None);
                 Value::start_of(self.create(object, Contents::escaped()))
-            }
-            of_type => self.unknown(of_type),
-        };
-        let arguments = function
-            .parameters
-            .iter()
-            .map(argument)
-            .map(|value| KernelArgument {
+            } else {
+                self.unknown(parameter.of_type)
+            };
+            arguments.push(KernelArgument {
                 name: String::new(),
                 value,
-            })
-            .collect();
+            });
+        }
         let thread = FollowedThread {
             arguments,
             ..self.new_thread(function, grid, block)
         };
-        // Where there is a launch that was not followed, it may give pointers into the middle of blocks.
+        // Where there is a launch that was not followed, it may give pointers into the middle of
+        // blocks.
         self.run_kernel(unit, thread, function.is_kernel && !is_called);
     }
 
@@ -161,41 +167,45 @@ impl<'a> Evaluator<'a> {
     }
 
     fn run_kernel(&mut self, unit: usize, mut thread: FollowedThread<'a>, is_sampled: bool) {
-        let (kernel, values): (_, Vec<_>) = (
-            thread.kernel,
-            thread
-                .arguments
-                .iter()
-                .map(|argument| argument.value.clone())
-                .collect(),
-        );
+        let kernel = thread.kernel;
+        let mut values = Vec::new();
+        for argument in &thread.arguments {
+            values.push(argument.value.clone());
+        }
         let samples = if is_sampled {
             samples(&thread)
         } else {
             Vec::new()
         };
-        let (rounded, host) = (self.rounded(&thread), self.state.clone());
+        let rounded = self.rounded(&thread);
+        let before = self.state.clone();
         thread.sizes = self.sizes(&thread);
         self.thread = Some(thread);
         self.enter(unit, kernel, &values, None);
         if self.state.is_unreachable {
-            self.state = host;
+            // No path through the kernel came to its end, but the host goes on.
+            self.state = before;
             self.escape_all(&values);
         }
+        // The samples are followed only for what they find, so what they write is dropped.
         let after = self.state.clone();
-        for (index, [inner, outer]) in samples.into_iter().enumerate() {
+        for (index, sample) in samples.into_iter().enumerate() {
             if self.steps >= PATIENCE {
                 break;
             }
             let Some(thread) = &mut self.thread else {
                 break;
             };
-            (thread.pass, thread.rounded) = if index == 0 {
-                (Pass::First, Vec::new())
+            if index == 0 {
+                thread.pass = Pass::First;
+                thread.rounded.clear();
             } else {
-                (Pass::Other, rounded.clone())
-            };
-            (thread.coordinates[0], thread.coordinates[1]) = (inner, outer);
+                thread.pass = Pass::Other;
+                thread.rounded = rounded.clone();
+            }
+            let [thread_index, block_index, ..] = &mut thread.coordinates;
+            *thread_index = sample.thread_index;
+            *block_index = sample.block_index;
             self.enter(unit, kernel, &values, None);
             self.state = after.clone();
         }
@@ -245,35 +255,4 @@ impl<'a> Evaluator<'a> {
         }
         symbols
     }
-}
-
-/// Pairs of `threadIdx` and `blockIdx`: the first thread, the last ones, and those at each count that the kernel is given.
-fn samples(thread: &FollowedThread) -> Vec<[Triple; 2]> {
-    let [_, _, block, grid] = &thread.coordinates;
-    let last = |sizes: &Triple| sizes.each_ref().map(|it| it + -1);
-    let along = |x: i128| [x.into(), Number::default(), Number::default()];
-    let mut samples = vec![[origin(), origin()]];
-    if thread.launched_at.is_none() {
-        return samples;
-    }
-    match (block[0].constant(), grid[0].constant()) {
-        (Some(width @ 1..), Some(blocks)) => {
-            let counts = thread
-                .arguments
-                .iter()
-                .filter_map(|argument| argument.value.constant())
-                .filter(|it| (2..=width.saturating_mul(blocks)).contains(it))
-                .max();
-            let indices = counts
-                .into_iter()
-                .flat_map(|count| [count - 1, count])
-                .filter(|&it| it < width.saturating_mul(blocks));
-            samples.extend(indices.map(|index| [along(index % width), along(index / width)]));
-        }
-        (Some(2..), None) => samples.extend([[origin(), last(grid)], [along(1), last(grid)]]),
-        _ => {}
-    }
-    samples.push([last(block), last(grid)]);
-    samples.dedup();
-    samples
 }

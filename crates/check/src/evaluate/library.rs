@@ -1,4 +1,5 @@
-//! What the functions of C and C++ do to memory. One that is not named here may do anything to what it is given.
+//! What the functions of C and C++ do to memory. One that is not named here may do anything to what
+//! it is given.
 
 use cuwhy_cuda::Memory;
 use cuwhy_rules::functions;
@@ -9,21 +10,101 @@ use crate::lints::SourceAccess;
 use crate::transfer::TransferForm;
 
 /// These only read.
-const READERS: &str = "printf fprintf puts fputs strlen strcmp strncmp memcmp atoi atol atof fwrite min max abs operator<< \
-    __ldg __assert_fail";
+const READERS: &[&str] = &[
+    "printf",
+    "fprintf",
+    "puts",
+    "fputs",
+    "strlen",
+    "strcmp",
+    "strncmp",
+    "memcmp",
+    "atoi",
+    "atol",
+    "atof",
+    "fwrite",
+    "min",
+    "max",
+    "abs",
+    "operator<<",
+    "__ldg",
+    "__assert_fail",
+];
 /// These keep no pointer once they have returned.
-const WRITERS: &str = "scanf fscanf sscanf fread fgets read sprintf snprintf strcpy strncpy strtol strtoul operator>> \
-    gettimeofday clock_gettime time fill fill_n iota sort copy copy_n generate accumulate";
+const WRITERS: &[&str] = &[
+    "scanf",
+    "fscanf",
+    "sscanf",
+    "fread",
+    "fgets",
+    "read",
+    "sprintf",
+    "snprintf",
+    "strcpy",
+    "strncpy",
+    "strtol",
+    "strtoul",
+    "operator>>",
+    "gettimeofday",
+    "clock_gettime",
+    "time",
+    "fill",
+    "fill_n",
+    "iota",
+    "sort",
+    "copy",
+    "copy_n",
+    "generate",
+    "accumulate",
+];
 /// These run on the CPU, and start with the memory of their first argument.
-const ON_THE_CPU: &str = "fread fwrite memcmp strlen strcpy strncpy qsort sort stable_sort fill fill_n iota sequence copy \
-    copy_n generate accumulate reduce transform for_each count count_if min_element max_element inclusive_scan exclusive_scan";
-const START_THREADS: &str = "pthread_create thread jthread async signal sigaction";
-const ATOMICS: &str =
-    "atomicAdd atomicSub atomicMin atomicMax atomicAnd atomicOr atomicXor atomicInc atomicDec";
-
-fn is_among(list: &str, name: &str) -> bool {
-    list.split_whitespace().any(|listed| listed == name)
-}
+const ON_THE_CPU: &[&str] = &[
+    "fread",
+    "fwrite",
+    "memcmp",
+    "strlen",
+    "strcpy",
+    "strncpy",
+    "qsort",
+    "sort",
+    "stable_sort",
+    "fill",
+    "fill_n",
+    "iota",
+    "sequence",
+    "copy",
+    "copy_n",
+    "generate",
+    "accumulate",
+    "reduce",
+    "transform",
+    "for_each",
+    "count",
+    "count_if",
+    "min_element",
+    "max_element",
+    "inclusive_scan",
+    "exclusive_scan",
+];
+const START_THREADS: &[&str] = &[
+    "pthread_create",
+    "thread",
+    "jthread",
+    "async",
+    "signal",
+    "sigaction",
+];
+const ATOMICS: &[&str] = &[
+    "atomicAdd",
+    "atomicSub",
+    "atomicMin",
+    "atomicMax",
+    "atomicAnd",
+    "atomicOr",
+    "atomicXor",
+    "atomicInc",
+    "atomicDec",
+];
 
 /// As `cublasCreate(&handle)` does, and its like in NVIDIA's other libraries.
 fn creates_a_handle(name: &str, given: &Given) -> bool {
@@ -41,15 +122,16 @@ impl<'a> Evaluator<'a> {
             Some(value)
         } else if self.thread.is_none() {
             self.on_the_host(name, given)
-        } else if is_among(ATOMICS, name) {
+        } else if ATOMICS.contains(&name) {
             self.atomic(given)
         } else {
             None
         };
-        modelled.unwrap_or_else(|| {
-            self.other_function(name, given);
-            Value::Unknown
-        })
+        if let Some(value) = modelled {
+            return value;
+        }
+        self.other_function(name, given);
+        Value::Unknown
     }
 
     /// The functions that work alike on the host and in a kernel.
@@ -58,8 +140,10 @@ impl<'a> Evaluator<'a> {
             ("move" | "forward", [value]) | ("__builtin_expect", [value, _]) => Some(value.clone()),
             ("ceil" | "ceilf", [Value::Float(value)]) => Some(Value::Float(value.ceil())),
             ("floor" | "floorf", [Value::Float(value)]) => Some(Value::Float(value.floor())),
-            ("min", [a, b]) => Some(if a.constant()? < b.constant()? { a } else { b }.clone()),
-            ("max", [a, b]) => Some(if a.constant()? < b.constant()? { b } else { a }.clone()),
+            ("min", [a, b]) if a.constant()? < b.constant()? => Some(a.clone()),
+            ("min", [_, b]) => Some(b.clone()),
+            ("max", [a, b]) if a.constant()? < b.constant()? => Some(b.clone()),
+            ("max", [a, _]) => Some(a.clone()),
             ("swap", [a, b]) => self.swap(a, b),
             _ => None,
         }
@@ -98,7 +182,7 @@ impl<'a> Evaluator<'a> {
     fn other_function(&mut self, name: &str, given: &Given<'a>) {
         let (scope, short) = name.rsplit_once("::").unwrap_or(("", name));
         let runs_on_the_cpu =
-            self.thread.is_none() && is_among(ON_THE_CPU, short) && ["", "thrust"].contains(&scope);
+            self.thread.is_none() && ON_THE_CPU.contains(&short) && ["", "thrust"].contains(&scope);
         if runs_on_the_cpu
             && given.pointee(0).is_some()
             && let Some(address) = given.call.arguments.first()
@@ -112,7 +196,7 @@ impl<'a> Evaluator<'a> {
             };
             self.access(given.value(0), &access);
         }
-        if is_among(START_THREADS, short) {
+        if START_THREADS.contains(&short) {
             self.change_globals(Globals::Shared);
         }
         // A member of the same name may be anything.
@@ -127,15 +211,16 @@ impl<'a> Evaluator<'a> {
                 // `std::min` gives back a reference, through which a pointer may be copied.
                 Value::Pointer(pointer) if is_plain && ["min", "max"].contains(&short) => {
                     self.escape(state::targets(&self.contents(pointer.object).cells));
-                    // Where the driver's integer for an address is compared, the result is that address.
+                    // Where the driver's integer for an address is compared, the result is that
+                    // address.
                     if given.pointee(index).is_none()
                         && self.objects[pointer.object].may_be_held_as_integer()
                     {
                         self.escape(value.targets());
                     }
                 }
-                Value::Pointer(_) if is_plain && is_among(READERS, short) => {}
-                Value::Pointer(pointer) if is_plain && is_among(WRITERS, short) => {
+                Value::Pointer(_) if is_plain && READERS.contains(&short) => {}
+                Value::Pointer(pointer) if is_plain && WRITERS.contains(&short) => {
                     self.scribble(pointer, None)
                 }
                 _ => self.escape(value.targets()),
@@ -172,7 +257,8 @@ impl<'a> Evaluator<'a> {
     /// A `std::vector` is known by the pointer to its elements, in its first word.
     fn construct_vector(&mut self, given: &Given<'a>) -> Option<Value> {
         let element = given.pointee(0)?;
-        let (this, length) = (given.value(0), given.value(1));
+        let this = given.value(0);
+        let length = given.value(1);
         self.check_length(&length, element, given.at, true);
         let name = self.objects[this.pointer()?.object].name.clone();
         let id = self.new_block(&length, element, given.at);
@@ -212,7 +298,8 @@ impl<'a> Evaluator<'a> {
         })
     }
 
-    /// Of one whose construction was not followed, all that is known is that its elements are on the heap.
+    /// Of one whose construction was not followed, all that is known is that its elements are on
+    /// the heap.
     fn unknown_vector(&mut self, given: &Given<'a>, first_word: &Value) -> Id {
         self.escape(first_word.targets());
         let object = TrackedObject {

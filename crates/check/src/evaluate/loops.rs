@@ -3,7 +3,10 @@
 use super::*;
 use crate::ir::*;
 
+/// A loop with more turns is a long one.
 const TURN_LIMIT: i128 = 12;
+/// Inside more loops than this, no turn is followed by itself.
+const NESTING_LIMIT: usize = 3;
 /// How often a turn is repeated for what is known at its start to settle.
 const ROUND_LIMIT: usize = 6;
 
@@ -20,12 +23,19 @@ struct Counter {
 
 impl Counter {
     fn turns(&self) -> Option<i128> {
-        Some(
-            (&self.limit - &self.first)
-                .constant()?
-                .checked_div(self.step.constant()?)?
-                + 1,
-        )
+        let distance = (&self.limit - &self.first).constant()?;
+        let steps = distance.checked_div(self.step.constant()?)?;
+        Some(steps + 1)
+    }
+
+    /// Whether a later look at the loop finds the same bound. `symbol` stands for this counter.
+    fn has_bound_of(&self, later: &Self, symbol: Symbol) -> bool {
+        if later.limit == self.limit {
+            return true;
+        }
+        // A bound that is not known is a new symbol each time that it is computed.
+        let are_unknown = self.limit.constant().is_none() && later.limit.constant().is_none();
+        are_unknown && !later.limit.depends_on(symbol)
     }
 
     fn meaning(&self) -> Meaning {
@@ -33,15 +43,17 @@ impl Counter {
             (Some(1 | -1), _) => Some(self.limit.clone()),
             (_, turns) => turns.map(|turns| &self.first + &(&self.step * (turns - 1))),
         };
-        match self.step.is_never_negative() {
-            true => Meaning::Counter {
-                low: Some(self.first.clone()),
+        let first = Some(self.first.clone());
+        if self.step.is_never_negative() {
+            Meaning::Counter {
+                low: first,
                 high: last,
-            },
-            false => Meaning::Counter {
+            }
+        } else {
+            Meaning::Counter {
                 low: last,
-                high: Some(self.first.clone()),
-            },
+                high: first,
+            }
         }
     }
 }
@@ -73,52 +85,42 @@ pub(crate) fn unconverted(mut expression: &Expression) -> &Expression {
 }
 
 impl<'a> Evaluator<'a> {
-    pub(super) fn run_loop(&mut self, turns: &'a Loop) {
-        let (guard, breaks, jumps) = (
-            self.state.guard,
-            self.frame.breaks.len(),
-            self.frame.jumps(),
-        );
+    pub(super) fn run_loop(&mut self, syntax: &'a Loop) {
+        let guard = self.state.guard;
+        let breaks = self.frame.breaks.len();
+        let jumps = self.frame.jumps();
         let first_symbol = self.symbols.len();
         self.loops.push(RunningLoop {
-            syntax: turns,
+            syntax,
             first_symbol,
             counter: None,
             followed: FollowedTurn::Nothing,
         });
-        let mut goes_on = if turns.tests_first {
-            self.condition(turns)
+        let mut goes_on = if syntax.tests_first {
+            self.condition(syntax)
         } else {
             Some(true)
         };
         let counter = if goes_on == Some(false) {
             None
         } else {
-            self.counter(turns)
+            self.counter(syntax)
         };
-        let is_long = goes_on == Some(true)
-            && counter
-                .as_ref()
-                .and_then(Counter::turns)
-                .is_some_and(|it| it > TURN_LIMIT);
+        let turns = counter.as_ref().and_then(Counter::turns);
+        let is_long = goes_on == Some(true) && turns.is_some_and(|turns| turns > TURN_LIMIT);
         if let Some(running) = self.loops.last_mut() {
             running.counter = counter;
         }
-        let singly = match is_long {
-            _ if self.steps > PATIENCE || self.loops.len() > 3 => 0,
-            // The second turn shows what the first has released.
-            true => 2 * i128::from(self.loops.len() == 1 && self.thread.is_none()),
-            false => TURN_LIMIT,
-        };
-        for number in 0..singly {
-            if goes_on == Some(true) && !self.state.is_unreachable {
-                self.now_following(FollowedTurn::Turn(number));
-                self.turn(turns);
-                goes_on = self.condition(turns);
+        for number in 0..self.turns_to_follow_singly(is_long) {
+            if goes_on != Some(true) || self.state.is_unreachable {
+                break;
             }
+            self.now_following(FollowedTurn::Turn(number));
+            self.turn(syntax);
+            goes_on = self.condition(syntax);
         }
         if goes_on != Some(false) && !self.state.is_unreachable {
-            self.summarise(turns, goes_on.is_some());
+            self.summarise(syntax, goes_on.is_some());
         }
         self.loops.pop();
         let arriving = self.frame.breaks.split_off(breaks);
@@ -126,33 +128,48 @@ impl<'a> Evaluator<'a> {
         self.end_guard(guard, jumps);
     }
 
-    fn condition(&mut self, turns: &'a Loop) -> Option<bool> {
-        turns
-            .condition
-            .as_ref()
-            .map_or(Some(true), |it| self.test(it))
+    fn turns_to_follow_singly(&self, is_long: bool) -> i128 {
+        if self.steps > PATIENCE || self.loops.len() > NESTING_LIMIT {
+            0
+        } else if !is_long {
+            TURN_LIMIT
+        } else if self.is_in_outermost_host_loop() {
+            // The second turn shows what the first has released.
+            2
+        } else {
+            0
+        }
     }
 
-    fn turn(&mut self, turns: &'a Loop) {
-        let (guard, continues, jumps) = (
-            self.state.guard,
-            self.frame.continues.len(),
-            self.frame.jumps(),
-        );
-        self.run(&turns.body);
+    fn is_in_outermost_host_loop(&self) -> bool {
+        self.loops.len() == 1 && self.thread.is_none()
+    }
+
+    /// `None` if it can't be decided.
+    fn condition(&mut self, syntax: &'a Loop) -> Option<bool> {
+        match &syntax.condition {
+            Some(condition) => self.test(condition),
+            None => Some(true),
+        }
+    }
+
+    fn turn(&mut self, syntax: &'a Loop) {
+        let guard = self.state.guard;
+        let continues = self.frame.continues.len();
+        let jumps = self.frame.jumps();
+        self.run(&syntax.body);
         let arriving = self.frame.continues.split_off(continues);
         self.join_all(arriving);
         self.end_guard(guard, jumps);
-        if let Some(step) = &turns.step {
+        if let Some(step) = &syntax.step {
             self.effects(step);
         }
     }
 
     /// The step is a guess, which each round puts to the test.
-    fn counter(&mut self, turns: &'a Loop) -> Option<Counter> {
-        let Form::Binary(operator, variable, bound, _) =
-            &*unconverted(turns.condition.as_ref()?).form
-        else {
+    fn counter(&mut self, syntax: &'a Loop) -> Option<Counter> {
+        let condition = unconverted(syntax.condition.as_ref()?);
+        let Form::Binary(operator, variable, bound, _) = &*condition.form else {
             return None;
         };
         let Form::Load(address, of_type @ Type::Integer { bytes: 4.., .. }) =
@@ -160,6 +177,7 @@ impl<'a> Evaluator<'a> {
         else {
             return None;
         };
+        // `slack` leads from the bound to the furthest value that passes the test.
         let (slack, direction) = match operator {
             Operator::Less => (-1, 1),
             Operator::AtMost => (0, 1),
@@ -170,33 +188,40 @@ impl<'a> Evaluator<'a> {
         if !matches!(*address.form, Form::Variable { .. }) {
             return None;
         }
-        let (address, of_type) = (self.value(address), *of_type);
+        let address = self.value(address);
+        let of_type = *of_type;
         let first = self.read(&address, of_type).number()?.clone();
-        let (before, found) = (self.state.clone(), self.found.len());
+        // The bound and the step are only tried out, and leave no trace.
+        let before = self.state.clone();
+        let earlier_findings = self.found.len();
         let bound = self.value(bound);
         let mut next = None;
-        if let Some(step) = &turns.step {
+        if let Some(step) = &syntax.step {
             self.effects(step);
             next = Some(self.read(&address, of_type));
         }
         self.state = before;
-        self.discard_findings(found);
+        self.discard_findings(earlier_findings);
         let step = match next {
             Some(next) => next.number()? - &first,
             None => Number::from(direction),
         };
-        let counter = Counter {
-            limit: bound.number()? + slack,
+        let moves_towards_bound = !step.is_zero() && (&step * direction).is_never_negative();
+        if !moves_towards_bound {
+            return None;
+        }
+        let limit = bound.number()? + slack;
+        Some(Counter {
             address,
             of_type,
             first,
+            limit,
             step,
-        };
-        (!counter.step.is_zero() && (&counter.step * direction).is_never_negative())
-            .then_some(counter)
+        })
     }
 
-    /// Whether the innermost loop's test is `<=`, and `<` would leave out just the turn that is being followed.
+    /// Whether the innermost loop's test is `<=`, and `<` would leave out just the turn that is
+    /// being followed.
     pub(crate) fn is_at_a_turn_too_many(&self, offset: &Number) -> bool {
         let Some(RunningLoop {
             syntax,
@@ -213,7 +238,7 @@ impl<'a> Evaluator<'a> {
         let is_last = match (followed, counter.turns()) {
             (_, Some(..=1)) => false,
             (FollowedTurn::Turn(number), turns) => turns == Some(number + 1),
-            (FollowedTurn::All(symbol), _) => offset.symbols().any(|it| it == *symbol),
+            (FollowedTurn::All(symbol), _) => offset.depends_on(*symbol),
             (FollowedTurn::Nothing, _) => false,
         };
         is_last && syntax.condition.as_ref().is_some_and(is_inclusive)
@@ -225,96 +250,104 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn summarise(&mut self, turns: &'a Loop, is_entered: bool) {
-        let (entry, jumps, found) = (
-            self.state.clone(),
-            self.frame.jump_counts(),
-            self.found.len(),
-        );
-        let mut counter = self.counter(turns);
-        let first_varying = self
-            .loops
-            .first()
-            .map(|it| it.first_symbol)
+    /// Whether the loop's length is the same in each turn of the outer loops, and in each thread.
+    fn has_fixed_length(&self, counter: &Counter) -> bool {
+        let of_loops = self.loops.first().map(|outermost| outermost.first_symbol);
+        let of_thread = self.thread.as_ref().map(|thread| thread.first_symbol);
+        let first_varying = [of_loops, of_thread]
             .into_iter()
-            .chain(self.thread.as_ref().map(|it| it.first_symbol))
-            .min();
-        let is_invariant = |it: &Counter| {
-            (&it.limit - &it.first)
-                .symbols()
-                .all(|symbol| Some(symbol) < first_varying)
-        };
-        let is_outermost = self.loops.len() == 1 && self.thread.is_none();
+            .flatten()
+            .min()
+            .unwrap_or(0);
+        let distance = &counter.limit - &counter.first;
+        distance.symbols().all(|symbol| symbol < first_varying)
+    }
+
+    /// Follows one turn that stands for all, again and again, until what is known at its start
+    /// holds at its end too. `is_entered` says that the loop is sure to have such a turn.
+    fn summarise(&mut self, syntax: &'a Loop, is_entered: bool) {
+        let entry = self.state.clone();
+        let jumps = self.frame.jump_counts();
+        let earlier_findings = self.found.len();
+        let mut counter = self.counter(syntax);
+        let has_fixed_length = counter
+            .as_ref()
+            .is_some_and(|counter| self.has_fixed_length(counter));
         // Whether an inner loop runs at all may depend on the outer loop's turn, or on the thread.
-        let is_guard = !is_entered && !is_outermost && !counter.as_ref().is_some_and(is_invariant);
+        let is_guard = !is_entered && !self.is_in_outermost_host_loop() && !has_fixed_length;
         let mut rounds = 0;
         loop {
             self.frame.drop_jumps(jumps);
-            self.discard_findings(found);
+            self.discard_findings(earlier_findings);
             if let Some(counter) = &counter {
                 self.write(&counter.address, &Value::Unknown, counter.of_type);
             }
             let head = self.state.clone();
-            let is_steady = self.round(turns, counter.as_ref(), is_guard);
+            let is_steady = self.round(syntax, counter.as_ref(), is_guard);
             if !is_steady && !self.state.is_unreachable {
-                (self.state, counter) = (entry.clone(), None);
+                // It was no counter after all, so start again without one.
+                self.state = entry.clone();
+                counter = None;
                 continue;
             }
-            let may_end = self.condition(turns) != Some(true) || counter.is_some() || !is_entered;
-            let after = std::mem::replace(&mut self.state, head.clone());
-            self.widen(State {
-                guard: head.guard,
-                ..after
-            });
-            rounds += 1;
-            if self.state == head || self.steps > STEP_LIMIT {
-                self.state.is_unreachable |= !may_end || self.steps > STEP_LIMIT;
+            let may_end = self.condition(syntax) != Some(true) || counter.is_some() || !is_entered;
+            let mut after = std::mem::replace(&mut self.state, head.clone());
+            after.guard = head.guard;
+            self.widen(after);
+            if self.steps > STEP_LIMIT {
+                self.state.is_unreachable = true;
                 break;
             }
+            if self.state == head {
+                self.state.is_unreachable |= !may_end;
+                break;
+            }
+            rounds += 1;
             if rounds >= ROUND_LIMIT {
-                let changed = self
-                    .state
-                    .contents
-                    .iter()
-                    .filter(|(id, now)| head.contents.get(id) != Some(now));
-                self.escape(changed.map(|(&id, _)| id).collect());
+                self.escape_changed_since(&head);
             }
         }
         // A loop that can be left early may never reach its last turn.
         if self.frame.jump_counts() != jumps {
-            for found in self.found.iter_mut().skip(found) {
+            for found in self.found.iter_mut().skip(earlier_findings) {
                 found.is_retracted |= found.relies_on == Reliance::Numbers;
             }
         }
     }
 
+    /// Gives up on the objects that keep changing, so that the rounds come to an end.
+    fn escape_changed_since(&mut self, earlier: &State) {
+        let mut changed = Vec::new();
+        for (id, now) in &self.state.contents {
+            if earlier.contents.get(id) != Some(now) {
+                changed.push(*id);
+            }
+        }
+        self.escape(changed);
+    }
+
     /// Returns whether the counter moved by its step, towards a bound that stayed.
-    fn round(&mut self, turns: &'a Loop, counter: Option<&Counter>, is_guard: bool) -> bool {
+    fn round(&mut self, syntax: &'a Loop, counter: Option<&Counter>, is_guard: bool) -> bool {
         if is_guard {
             self.new_guard();
         }
         let Some(counter) = counter else {
             self.now_following(FollowedTurn::Nothing);
-            self.turn(turns);
+            self.turn(syntax);
             return true;
         };
-        let (symbol, now) = (self.symbols.len(), self.symbol(counter.meaning()));
+        let symbol = self.symbols.len();
+        let now = self.symbol(counter.meaning());
         self.now_following(FollowedTurn::All(symbol));
-        self.write(
-            &counter.address,
-            &Value::Number(now.clone(), None),
-            counter.of_type,
-        );
-        self.turn(turns);
+        let value = Value::Number(now.clone(), None);
+        self.write(&counter.address, &value, counter.of_type);
+        self.turn(syntax);
         self.symbols[symbol] = Meaning::Unknown;
-        // A bound that is not known is a new symbol each time that it is computed.
-        let is_same_bound = |next: &Counter| {
-            next.limit == counter.limit
-                || next.limit.constant().or(counter.limit.constant()).is_none()
-                    && !next.limit.symbols().any(|it| it == symbol)
+
+        let Some(next) = self.counter(syntax) else {
+            return false;
         };
-        self.counter(turns).is_some_and(|next| {
-            next.first == &now + &counter.step && next.step == counter.step && is_same_bound(&next)
-        })
+        let has_stepped = next.first == &now + &counter.step;
+        has_stepped && next.step == counter.step && counter.has_bound_of(&next, symbol)
     }
 }

@@ -15,11 +15,10 @@ impl Evaluator<'_> {
         } else {
             0
         };
+        let id = self.objects.len();
         self.objects.push(TrackedObject { guard, ..object });
-        self.state
-            .contents
-            .insert(self.objects.len() - 1, contents.into());
-        self.objects.len() - 1
+        self.state.contents.insert(id, contents.into());
+        id
     }
 
     pub(crate) fn stand_in(&mut self, like: Id) -> Id {
@@ -33,17 +32,21 @@ impl Evaluator<'_> {
     }
 
     pub(super) fn contents_in(&self, state: &State, id: Id) -> Rc<Contents> {
+        if let Some(contents) = state.contents.get(&id) {
+            return contents.clone();
+        }
         let object = &self.objects[id];
-        state
-            .contents
-            .get(&id)
-            .cloned()
-            .unwrap_or_else(|| match (&object.initial, state.globals) {
-                (Some(initial), _) if object.is_constant || initial.has_escaped => initial.clone(),
-                (Some(initial), Globals::AsAtTheStart) => initial.clone(),
-                (Some(_), Globals::Changed) => Contents::unknown().into(),
-                _ => Contents::escaped().into(),
-            })
+        let Some(initial) = &object.initial else {
+            return Contents::escaped().into();
+        };
+        if object.is_constant || initial.has_escaped {
+            return initial.clone();
+        }
+        match state.globals {
+            Globals::AsAtTheStart => initial.clone(),
+            Globals::Changed => Contents::unknown().into(),
+            Globals::Shared => Contents::escaped().into(),
+        }
     }
 
     pub(crate) fn contents(&self, id: Id) -> Rc<Contents> {
@@ -51,15 +54,9 @@ impl Evaluator<'_> {
     }
 
     pub(crate) fn contents_mut(&mut self, id: Id) -> &mut Contents {
-        if !self.state.contents.contains_key(&id) {
-            self.state.contents.insert(id, self.contents(id));
-        }
-        Rc::make_mut(
-            self.state
-                .contents
-                .entry(id)
-                .or_insert_with(|| Contents::escaped().into()),
-        )
+        let current = self.contents(id);
+        let shared = self.state.contents.entry(id).or_insert(current);
+        Rc::make_mut(shared)
     }
 
     pub(super) fn mix(&self, a: Holds, b: Holds) -> Holds {
@@ -75,6 +72,7 @@ impl Evaluator<'_> {
         }
     }
 
+    /// From now on, code that is not followed can reach these, and all that they point to.
     pub(crate) fn escape(&mut self, mut ids: Vec<Id>) {
         while let Some(id) = ids.pop() {
             let contents = self.contents(id);
@@ -97,16 +95,12 @@ impl Evaluator<'_> {
     /// Code that is not followed has run.
     pub(crate) fn change_globals(&mut self, how: Globals) {
         self.state.globals = self.state.globals.max(how);
-        let is_global =
-            |id: &Id| self.objects[*id].initial.is_some() && !self.objects[*id].is_constant;
-        let globals: Vec<_> = self
-            .state
-            .contents
-            .keys()
-            .copied()
-            .filter(is_global)
-            .collect();
-        for id in globals {
+        let known: Vec<Id> = self.state.contents.keys().copied().collect();
+        for id in known {
+            let is_global = self.objects[id].initial.is_some();
+            if !is_global || self.objects[id].is_constant {
+                continue;
+            }
             let contents = self.contents(id);
             self.escape(state::targets(&contents.cells));
             if !contents.has_escaped {
@@ -137,62 +131,29 @@ impl Evaluator<'_> {
         let Some(pointer) = address.pointer() else {
             return self.unknown(of_type);
         };
-        let (id, size) = (pointer.object, of_type.size());
-        let (contents, offset, is_shared) = (
-            self.contents(id),
-            pointer.fixed_offset(),
-            self.is_shared_by_threads(id),
-        );
-        let is_settled = !is_shared
-            || self.objects[id].is_constant
-            || self.thread.as_ref().is_some_and(|it| it.pass != Pass::Any);
-        if is_shared && contents.copy_of.is_some() {
+        let id = pointer.object;
+        let size = of_type.size();
+        let offset = pointer.fixed_offset();
+        let contents = self.contents(id);
+        if self.is_shared_by_threads(id) && contents.copy_of.is_some() {
             self.confirm_upload(id);
         }
-        let touched = offset.map(|start| overlapping(&contents.cells, start, size));
-        let is_record = matches!(of_type, Type::Record(_));
-        match offset.zip(touched.as_deref()) {
-            Some((start, touched)) if is_record => {
-                let is_inside = |(offset, (length, _)): (&u64, &(u64, Value))| {
-                    *offset >= start && offset - start + length <= size
-                };
-                let inside = touched
-                    .iter()
-                    .filter_map(|it| contents.cells.get_key_value(it))
-                    .filter(|it| is_inside(*it));
-                let known =
-                    inside.filter(|(_, (_, value))| is_settled || value.pointer().is_some());
-                return Value::Record(Rc::new(
-                    known
-                        .map(|(offset, cell)| (offset - start, cell.clone()))
-                        .collect(),
-                ));
-            }
-            Some((start, &[only])) if only == start && contents.cells[&only].0 == size => {
-                match &contents.cells[&only].1 {
-                    Value::Unknown => {}
-                    Value::Float(_) if !matches!(of_type, Type::Float(_)) => {
-                        return self.unknown(of_type);
-                    }
-                    Value::Number(..) if matches!(of_type, Type::Float(_)) => {
-                        return Value::Unknown;
-                    }
-                    value if is_settled || value.pointer().is_some() => {
-                        return self.convert(value.clone(), of_type);
-                    }
-                    _ => return self.unknown(of_type),
-                }
-            }
-            Some((_, [])) if contents.is_exact => return Value::Unset(id),
-            _ => {}
+        if let Some(start) = offset
+            && let Some(value) = self.read_cells(id, &contents, start, of_type)
+        {
+            return value;
         }
+
+        let is_record = matches!(of_type, Type::Record(_));
+        let is_missing_pointer = of_type == Type::Pointer && contents.holds == Holds::Numbers;
         if !is_record
-            && (self.is_beyond_what_is_set(pointer, &contents, of_type)
-                || of_type == Type::Pointer && contents.holds == Holds::Numbers)
+            && (is_missing_pointer || self.is_beyond_what_is_set(pointer, &contents, of_type))
         {
             return Value::Unset(id);
         }
-        if offset.is_none() && (is_record || size == 8 && !matches!(of_type, Type::Float(_))) {
+        // From a place that is not known, it may be a copy of any pointer in the object.
+        let may_hold_pointer = is_record || (size == 8 && !matches!(of_type, Type::Float(_)));
+        if offset.is_none() && may_hold_pointer {
             self.escape(state::targets(&contents.cells));
         }
         let value = match contents.holds {
@@ -200,22 +161,62 @@ impl Evaluator<'_> {
             _ => self.unknown(of_type),
         };
         // The next read is to give the same symbol.
-        let is_free = touched.is_some_and(|it| {
-            it.iter()
-                .all(|at| contents.cells[at] == (size, Value::Unknown))
-        });
-        if let Some(offset) = offset
-            && is_free
+        if let Some(start) = offset
             && value.number().is_some()
-            && !is_shared
-            && !contents.has_escaped
-            && contents.cells.len() < CELL_LIMIT
+            && !self.is_shared_by_threads(id)
+            && has_free_cell(&contents, start, size)
         {
-            self.contents_mut(id)
-                .cells
-                .insert(offset, (size, value.clone()));
+            let cell = (size, value.clone());
+            self.contents_mut(id).cells.insert(start, cell);
         }
         value
+    }
+
+    /// `None` if the cells don't settle what is at that offset.
+    fn read_cells(
+        &mut self,
+        id: Id,
+        contents: &Contents,
+        start: u64,
+        of_type: Type,
+    ) -> Option<Value> {
+        let size = of_type.size();
+        // A thread that stands for all can't rely on a number that another thread may change.
+        let is_one_thread = self
+            .thread
+            .as_ref()
+            .is_some_and(|thread| thread.pass != Pass::Any);
+        let is_settled =
+            is_one_thread || !self.is_shared_by_threads(id) || self.objects[id].is_constant;
+        let is_reliable = |value: &Value| is_settled || value.pointer().is_some();
+        let touched = overlapping(&contents.cells, start, size);
+
+        if matches!(of_type, Type::Record(_)) {
+            let mut members = Cells::new();
+            for offset in touched {
+                let (length, value) = contents.cells.get(&offset)?;
+                let is_inside = offset >= start && offset - start + length <= size;
+                if is_inside && is_reliable(value) {
+                    members.insert(offset - start, (*length, value.clone()));
+                }
+            }
+            return Some(Value::Record(members.into()));
+        }
+        if touched.is_empty() && contents.is_exact {
+            return Some(Value::Unset(id));
+        }
+        let (length, value) = contents.cells.get(&start)?;
+        if touched != [start] || *length != size {
+            return None;
+        }
+        let wants_float = matches!(of_type, Type::Float(_));
+        match value {
+            Value::Unknown => None,
+            Value::Float(_) if !wants_float => Some(self.unknown(of_type)),
+            Value::Number(..) if wants_float => Some(Value::Unknown),
+            _ if is_reliable(value) => Some(self.convert(value.clone(), of_type)),
+            _ => Some(self.unknown(of_type)),
+        }
     }
 
     fn is_beyond_what_is_set(
@@ -227,14 +228,17 @@ impl Evaluator<'_> {
         let Some(extent) = &contents.extent else {
             return false;
         };
-        let last = pointer
-            .offset
-            .as_ref()
-            .and_then(|offset| self.extreme(offset, true));
-        extent.is_zero()
-            || of_type != Type::Pointer
-                && self.is_sure(pointer.object)
-                && last.is_some_and(|last| (&last + 1).exceeds(extent))
+        if extent.is_zero() {
+            return true;
+        }
+        if of_type == Type::Pointer || !self.is_sure(pointer.object) {
+            return false;
+        }
+        let Some(offset) = &pointer.offset else {
+            return false;
+        };
+        let last = self.extreme(offset, true);
+        last.is_some_and(|last| (&last + 1).exceeds(extent))
     }
 
     pub(crate) fn write(&mut self, address: &Value, value: &Value, of_type: Type) {
@@ -264,22 +268,18 @@ impl Evaluator<'_> {
             (_, Type::Record(_)) => Cells::new(),
             (Value::Unset(id), _)
                 if self.objects[*id].element.is_some()
-                    || self.objects[*id].is_block() && *id == pointer.object =>
+                    || (self.objects[*id].is_block() && *id == pointer.object) =>
             {
                 [(0, (size, Value::Unknown))].into()
             }
             _ => [(0, (size, value.clone()))].into(),
         };
-        self.write_cells(
-            pointer,
-            Some(&size.into()),
-            cells,
-            holds,
-            !matches!(of_type, Type::Record(_)),
-        );
+        let is_whole = !matches!(of_type, Type::Record(_));
+        self.write_cells(pointer, Some(&size.into()), cells, holds, is_whole);
     }
 
-    /// With no length, any part from there on may be written. `is_whole` says that the cells cover the length.
+    /// With no length, any part from there on may be written. `is_whole` says that the cells cover
+    /// the length.
     pub(crate) fn write_cells(
         &mut self,
         to: &TrackedPointer,
@@ -288,7 +288,8 @@ impl Evaluator<'_> {
         holds: Holds,
         is_whole: bool,
     ) {
-        let (id, is_shared) = (to.object, self.is_shared_by_threads(to.object));
+        let id = to.object;
+        let is_shared = self.is_shared_by_threads(id);
         self.retract_upload(id);
         self.objects[id].was_written = true;
         self.objects[id].filled_by = None;
@@ -296,48 +297,49 @@ impl Evaluator<'_> {
             (Some(start), Some(length)) if !is_shared => self.extreme(&(start + length), true),
             _ => None,
         };
-        let (holds, size) = (
-            self.mix(self.contents(id).holds, holds),
-            length.and_then(Number::unsigned),
-        );
+        let holds = self.mix(self.contents(id).holds, holds);
+        let size = length.and_then(Number::unsigned);
         let contents = self.contents_mut(id);
         if contents.has_escaped {
             return self.escape(state::targets(&cells));
         }
-        contents.extent = contents
-            .extent
-            .as_ref()
-            .zip(end)
-            .and_then(|(extent, end)| extent.larger(&end));
+        contents.extent = match (&contents.extent, &end) {
+            (Some(extent), Some(end)) => extent.larger(end),
+            _ => None,
+        };
         contents.holds = holds;
         let has_room = contents.cells.len() + cells.len() <= CELL_LIMIT;
         let start = if has_room { to.fixed_offset() } else { None };
-        let old = overlapping(
-            &contents.cells,
-            start.unwrap_or(0),
-            start.and(size).unwrap_or(u64::MAX),
-        );
-        let old: Cells = old
-            .iter()
-            .filter_map(|offset| contents.cells.remove_entry(offset))
-            .collect();
+        let touched = match start {
+            Some(start) => overlapping(&contents.cells, start, size.unwrap_or(u64::MAX)),
+            None => overlapping(&contents.cells, 0, u64::MAX),
+        };
+        let mut old = Cells::new();
+        for offset in touched {
+            if let Some(cell) = contents.cells.remove(&offset) {
+                old.insert(offset, cell);
+            }
+        }
         match (start, size) {
             (Some(start), Some(size)) if !is_shared => {
-                contents.is_exact &= is_whole
-                    && old
-                        .iter()
-                        .all(|(&offset, cell)| (offset, cell.0) == (start, size));
-                let is_exact = contents.is_exact;
-                let kept = cells
-                    .into_iter()
-                    .filter(|(_, cell)| is_exact || cell.1 != Value::Unknown);
-                contents
-                    .cells
-                    .extend(kept.map(|(offset, cell)| (start.saturating_add(offset), cell)));
+                // What is left of a cell that is partly overwritten is set, but is in no cell.
+                let replaces_whole_cells = old
+                    .iter()
+                    .all(|(&offset, &(length, _))| offset == start && length == size);
+                contents.is_exact &= is_whole && replaces_whole_cells;
+                for (offset, (length, value)) in cells {
+                    if contents.is_exact || value != Value::Unknown {
+                        contents
+                            .cells
+                            .insert(start.saturating_add(offset), (length, value));
+                    }
+                }
             }
             _ => {
                 contents.is_exact = false;
-                self.escape([old, cells].iter().flat_map(state::targets).collect());
+                let mut lost = state::targets(&old);
+                lost.extend(state::targets(&cells));
+                self.escape(lost);
             }
         }
     }
@@ -351,9 +353,27 @@ impl Evaluator<'_> {
     }
 }
 
+/// The offsets of the cells that have a byte in the range.
 fn overlapping(cells: &Cells, start: u64, size: u64) -> Vec<u64> {
-    let near = cells.range(start.saturating_sub(16)..start.saturating_add(size));
-    near.filter(|(offset, (length, _))| offset.saturating_add(*length) > start)
-        .map(|(&offset, _)| offset)
-        .collect()
+    const LARGEST_CELL: u64 = 16;
+    let near = start.saturating_sub(LARGEST_CELL)..start.saturating_add(size);
+    let mut offsets = Vec::new();
+    for (&offset, (length, _)) in cells.range(near) {
+        if offset.saturating_add(*length) > start {
+            offsets.push(offset);
+        }
+    }
+    offsets
+}
+
+/// Whether a value can be noted there without the loss of any other.
+fn has_free_cell(contents: &Contents, start: u64, size: u64) -> bool {
+    if contents.has_escaped || contents.cells.len() >= CELL_LIMIT {
+        return false;
+    }
+    let blank = (size, Value::Unknown);
+    let touched = overlapping(&contents.cells, start, size);
+    touched
+        .iter()
+        .all(|offset| contents.cells.get(offset) == Some(&blank))
 }

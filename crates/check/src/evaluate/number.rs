@@ -1,13 +1,16 @@
-//! Integers as polynomials over values that are not known, so that `n * sizeof(float)` can be compared with `n`.
+//! Integers as polynomials over values that are not known, so that `n * sizeof(float)` can be
+//! compared with `n`.
 
 use std::collections::BTreeMap;
 use std::ops::{Add, Mul, Sub};
 
 pub(crate) type Symbol = usize;
 
-/// Each product of symbols, in order, with its factor. No factor is 0.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Number(BTreeMap<Vec<Symbol>, i128>);
+pub(crate) struct Number {
+    /// Each product of symbols, in order, with its factor. No factor is 0.
+    terms: BTreeMap<Vec<Symbol>, i128>,
+}
 
 impl From<i128> for Number {
     fn from(value: i128) -> Self {
@@ -29,22 +32,22 @@ impl Number {
             *total = total.saturating_add(factor);
         }
         sum.retain(|_, factor| *factor != 0);
-        Self(sum)
+        Self { terms: sum }
     }
 
     pub(crate) fn of_symbol(symbol: Symbol) -> Self {
-        Self([(vec![symbol], 1)].into())
+        Self::of_terms([(vec![symbol], 1)])
     }
 
     pub(crate) fn constant(&self) -> Option<i128> {
-        self.symbols()
-            .next()
-            .is_none()
-            .then(|| self.constant_part())
+        if self.symbols().next().is_some() {
+            return None;
+        }
+        Some(self.constant_part())
     }
 
     pub(crate) fn constant_part(&self) -> i128 {
-        self.0.get(&[][..]).copied().unwrap_or(0)
+        self.terms.get(&[][..]).copied().unwrap_or(0)
     }
 
     pub(crate) fn unsigned(&self) -> Option<u64> {
@@ -52,16 +55,16 @@ impl Number {
     }
 
     pub(crate) fn is_zero(&self) -> bool {
-        self.0.is_empty()
+        self.terms.is_empty()
     }
 
     pub(crate) fn symbols(&self) -> impl Iterator<Item = Symbol> {
-        self.0.keys().flatten().copied()
+        self.terms.keys().flatten().copied()
     }
 
     /// Those of the terms that have symbols.
     pub(crate) fn factors(&self) -> impl Iterator<Item = i128> {
-        self.0
+        self.terms
             .iter()
             .filter(|(product, _)| !product.is_empty())
             .map(|(_, &factor)| factor)
@@ -69,50 +72,65 @@ impl Number {
 
     /// Small enough to go on computing with.
     pub(crate) fn is_tame(&self) -> bool {
-        self.0.len() <= 12
-            && self
-                .0
-                .iter()
-                .all(|(product, factor)| product.len() <= 4 && factor.unsigned_abs() < 1 << 64)
+        const TERM_LIMIT: usize = 12;
+        const DEGREE_LIMIT: usize = 4;
+        let is_small = |(product, factor): (&Vec<Symbol>, &i128)| {
+            product.len() <= DEGREE_LIMIT && factor.unsigned_abs() < 1 << 64
+        };
+        self.terms.len() <= TERM_LIMIT && self.terms.iter().all(is_small)
+    }
+
+    pub(crate) fn depends_on(&self, symbol: Symbol) -> bool {
+        self.symbols().any(|own| own == symbol)
     }
 
     /// Given that no symbol is negative.
     pub(crate) fn is_never_negative(&self) -> bool {
-        self.0.values().all(|&factor| factor > 0)
+        self.terms.values().all(|&factor| factor > 0)
     }
 
-    /// Whether it is more than a size, whatever that size is. The symbols of a size are taken to be positive.
+    /// Whether it is more than a size, whatever that size is. The symbols of a size are taken to be
+    /// positive.
     pub(crate) fn exceeds(&self, size: &Self) -> bool {
         let excess = self - size;
         !excess.is_zero()
             && excess.is_never_negative()
-            && excess
-                .symbols()
-                .all(|it| size.symbols().any(|own| own == it))
+            && excess.symbols().all(|symbol| size.depends_on(symbol))
     }
 
+    /// `None` if that depends on the symbols.
     pub(crate) fn larger(&self, other: &Self) -> Option<Self> {
-        [(self, other), (other, self)]
-            .into_iter()
-            .find(|(a, b)| (*a - *b).is_never_negative())
-            .map(|it| it.0.clone())
+        if (self - other).is_never_negative() {
+            Some(self.clone())
+        } else if (other - self).is_never_negative() {
+            Some(other.clone())
+        } else {
+            None
+        }
     }
 
     pub(crate) fn divided_exactly(&self, divisor: i128) -> Option<Self> {
-        let divide = |(product, factor): (&Vec<Symbol>, &i128)| {
-            (factor.checked_rem(divisor)? == 0).then(|| (product.clone(), factor / divisor))
-        };
-        self.0.iter().map(divide).collect::<Option<_>>().map(Self)
+        let mut terms = BTreeMap::new();
+        for (product, factor) in &self.terms {
+            if factor.checked_rem(divisor)? != 0 {
+                return None;
+            }
+            terms.insert(product.clone(), factor / divisor);
+        }
+        Some(Self { terms })
     }
 
     /// `a` and `b` of `a * symbol + b`.
     pub(crate) fn linear_in(&self, symbol: Symbol) -> Option<(Self, Self)> {
-        let (mut slope, mut rest) = (Self::default(), Self::default());
-        for (product, &factor) in &self.0 {
-            let others: Vec<_> = product.iter().copied().filter(|&it| it != symbol).collect();
-            match product.len() - others.len() {
-                0 => rest.0.insert(others, factor),
-                1 => slope.0.insert(others, factor),
+        let mut slope = Self::default();
+        let mut rest = Self::default();
+        for (product, &factor) in &self.terms {
+            let mut others = product.clone();
+            others.retain(|&other| other != symbol);
+            let power = product.len() - others.len();
+            match power {
+                0 => rest.terms.insert(others, factor),
+                1 => slope.terms.insert(others, factor),
                 _ => return None,
             };
         }
@@ -124,7 +142,7 @@ impl Add for &Number {
     type Output = Number;
 
     fn add(self, other: Self) -> Number {
-        Number::of_terms(self.0.clone().into_iter().chain(other.0.clone()))
+        Number::of_terms(self.terms.clone().into_iter().chain(other.terms.clone()))
     }
 }
 
@@ -148,15 +166,15 @@ impl Mul for &Number {
     type Output = Number;
 
     fn mul(self, other: Self) -> Number {
-        let pairs = self
-            .0
-            .iter()
-            .flat_map(|left| other.0.iter().map(move |right| (left, right)));
-        Number::of_terms(pairs.map(|((left, a), (right, b))| {
-            let mut product = [&left[..], right].concat();
-            product.sort_unstable();
-            (product, a.saturating_mul(*b))
-        }))
+        let mut terms = Vec::new();
+        for (left, left_factor) in &self.terms {
+            for (right, right_factor) in &other.terms {
+                let mut product = [&left[..], right].concat();
+                product.sort_unstable();
+                terms.push((product, left_factor.saturating_mul(*right_factor)));
+            }
+        }
+        Number::of_terms(terms)
     }
 }
 
@@ -185,25 +203,45 @@ mod tests {
     }
 
     fn value(number: &Number, symbols: [i128; 3]) -> i128 {
-        number
-            .0
-            .iter()
-            .map(|(product, factor)| {
-                product.iter().map(|&it| symbols[it]).product::<i128>() * factor
-            })
-            .sum()
+        let mut sum = 0;
+        for (product, factor) in &number.terms {
+            let product: i128 = product.iter().map(|&symbol| symbols[symbol]).product();
+            sum += product * factor;
+        }
+        sum
+    }
+
+    fn config() -> ProptestConfig {
+        ProptestConfig {
+            rng_seed: RngSeed::Fixed(6),
+            failure_persistence: None,
+            cases: 2000,
+            ..Default::default()
+        }
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, cases: 2000, ..Default::default() })]
+        #![proptest_config(config())]
 
         #[test]
-        fn what_is_said_of_polynomials_holds_of_their_values(a in numbers(), b in numbers(), at in [1..9i128, 1..9, 1..9]) {
-            let (x, y) = (value(&a, at), value(&b, at));
-            prop_assert_eq!([value(&(&a - &b), at), value(&(&a * &b), at)], [x - y, x * y]);
-            prop_assert!(!a.exceeds(&b) || x > y);
-            prop_assert!(a.larger(&b).is_none_or(|it| value(&it, at) == x.max(y)));
-            prop_assert!(a.linear_in(0).is_none_or(|(slope, rest)| value(&slope, at) * at[0] + value(&rest, at) == x));
+        fn what_is_said_of_polynomials_holds_of_their_values(
+            a in numbers(),
+            b in numbers(),
+            at in [1..9i128, 1..9, 1..9],
+        ) {
+            let x = value(&a, at);
+            let y = value(&b, at);
+            prop_assert_eq!(value(&(&a - &b), at), x - y);
+            prop_assert_eq!(value(&(&a * &b), at), x * y);
+            if a.exceeds(&b) {
+                prop_assert!(x > y);
+            }
+            if let Some(larger) = a.larger(&b) {
+                prop_assert_eq!(value(&larger, at), x.max(y));
+            }
+            if let Some((slope, rest)) = a.linear_in(0) {
+                prop_assert_eq!(value(&slope, at) * at[0] + value(&rest, at), x);
+            }
         }
     }
 }

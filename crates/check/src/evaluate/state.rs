@@ -26,7 +26,8 @@ pub(crate) enum Value {
     Record(Rc<Cells>),
     /// Read from this object where nothing was stored, or computed from that.
     Unset(Id),
-    /// NULL or unset still, because a helper allocated into its own copy. Using it shows this mistake.
+    /// NULL or unset still, because a helper allocated into its own copy. Using it shows this
+    /// mistake.
     Lost(Rc<LostAllocation>),
 }
 
@@ -116,7 +117,8 @@ pub(crate) struct State {
     /// An object that is left out has escaped, unless it is a global.
     pub contents: BTreeMap<Id, Rc<Contents>>,
     pub globals: Globals,
-    /// Not 0 where a test that could not be decided may keep an index in range. Each such test has its own.
+    /// Not 0 where a test that could not be decided may keep an index in range. Each such test has
+    /// its own.
     pub guard: u32,
     /// Of the function or the `?:` that has just ended.
     pub result: Value,
@@ -184,7 +186,8 @@ impl TrackedObject {
         &*self.allocator == Self::VECTOR
     }
 
-    /// The driver's `CUdeviceptr` is an integer, so the address of such a block is followed through one.
+    /// The driver's `CUdeviceptr` is an integer, so the address of such a block is followed through
+    /// one.
     pub(crate) fn may_be_held_as_integer(&self) -> bool {
         matches!(self.block_memory(), Some(Memory::Device | Memory::Managed))
     }
@@ -242,6 +245,14 @@ impl Value {
         Self::Number(value.into(), None)
     }
 
+    /// The result of a test, which may not have been decided.
+    pub(crate) fn of_truth(truth: Option<bool>) -> Self {
+        match truth {
+            Some(truth) => Self::integer(truth.into()),
+            None => Self::Unknown,
+        }
+    }
+
     pub(crate) fn start_of(object: Id) -> Self {
         Self::Pointer(TrackedPointer {
             object,
@@ -290,12 +301,10 @@ impl Value {
     pub(crate) fn moved_by(&self, bytes: Option<&Number>) -> Self {
         match self {
             Self::Pointer(pointer) => {
-                let offset = pointer
-                    .offset
-                    .as_ref()
-                    .zip(bytes)
-                    .map(|(a, b)| a + b)
-                    .filter(Number::is_tame);
+                let offset = match (&pointer.offset, bytes) {
+                    (Some(offset), Some(bytes)) => Some(offset + bytes).filter(Number::is_tame),
+                    _ => None,
+                };
                 Self::Pointer(TrackedPointer { offset, ..*pointer })
             }
             Self::Unset(_) | Self::Lost(_) => self.clone(),

@@ -16,11 +16,13 @@ impl<'a> Evaluator<'a> {
         replace(&mut self.state, State::unreachable())
     }
 
+    /// Follows the arm that the test chooses, or else both.
     pub(super) fn branch(&mut self, truth: Option<bool>, mut arm: impl FnMut(&mut Self, bool)) {
         if let Some(truth) = truth {
             return arm(self, truth);
         }
-        let (before, jumps) = (self.state.clone(), self.frame.jumps());
+        let before = self.state.clone();
+        let jumps = self.frame.jumps();
         let guard = before.guard;
         self.new_guard();
         arm(self, true);
@@ -73,7 +75,7 @@ impl<'a> Evaluator<'a> {
                     }
                 });
             }
-            Statement::Loop(turns) => self.run_loop(turns),
+            Statement::Loop(syntax) => self.run_loop(syntax),
             Statement::Switch(value, statements) => self.switch(value, statements),
             Statement::Return(value) => self.run_return(value.as_ref()),
             Statement::Throw => self.end_program(),
