@@ -1,6 +1,8 @@
-//! libclang behind safe types. It is loaded at run time, and each thread that uses it must be given it.
+//! libclang behind safe types. It is loaded at run time, and each thread that uses it must be given
+//! it.
 #![allow(non_upper_case_globals)]
 
+use std::convert::identity;
 use std::ffi::{CStr, CString};
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -18,21 +20,35 @@ pub(crate) struct ClangUnit {
 // SAFETY: libclang lets any thread use a unit, one at a time.
 unsafe impl Send for ClangUnit {}
 
-/// A word or a sign as it is written, also in a directive or in lines that `#if` leaves out. No comments.
+/// A word or a sign as it is written, also in a directive or in lines that `#if` leaves out. No
+/// comments.
 #[derive(Clone)]
 pub(crate) struct Token {
     pub span: Range<usize>,
     pub line: u32,
 }
 
-/// Cursors and types point into their unit, which the lifetime keeps alive. That is all that libclang asks of them.
+/// Cursors and types point into their unit, which the lifetime keeps alive. That is all that
+/// libclang asks of them.
 #[derive(Clone, Copy)]
-pub(crate) struct AstCursor<'a>(CXCursor, PhantomData<&'a ClangUnit>);
+pub(crate) struct AstCursor<'a> {
+    raw: CXCursor,
+    unit: PhantomData<&'a ClangUnit>,
+}
 
 #[derive(Clone, Copy)]
-pub(crate) struct ClangType<'a>(CXType, PhantomData<&'a ClangUnit>);
+pub(crate) struct ClangType<'a> {
+    raw: CXType,
+    unit: PhantomData<&'a ClangUnit>,
+}
 
-pub(crate) struct Position {
+/// The value of a constant expression.
+pub(crate) enum ClangConstant {
+    Integer(i128),
+    Float(f64),
+}
+
+pub(crate) struct ClangPosition {
     pub file: String,
     pub line: u32,
     pub offset: usize,
@@ -44,14 +60,17 @@ pub(crate) struct Diagnostic {
     /// It is about the grammar, and not about types or sides.
     pub is_in_parsing: bool,
     pub message: String,
-    pub at: Position,
+    pub at: ClangPosition,
 }
 
-/// Looks in the folder, or else in the usual places. It takes a libclang that can name operators: 17 or later.
+/// Looks in the folder, or else in the usual places. It takes a libclang that can name operators:
+/// 17 or later.
 pub(crate) fn load(folder: Option<&Path>) -> bool {
     // SAFETY: this is done before any other thread is started.
     unsafe {
-        folder.inspect(|it| std::env::set_var("LIBCLANG_PATH", it));
+        if let Some(folder) = folder {
+            std::env::set_var("LIBCLANG_PATH", folder);
+        }
         // It then parses on the caller's stack, which is far larger than its own.
         std::env::set_var("LIBCLANG_NOTHREADS", "1");
     }
@@ -78,13 +97,15 @@ fn text(string: CXString) -> String {
 }
 
 /// Inside a macro, this is where the macro is used.
-fn position(location: CXSourceLocation) -> Position {
-    let (mut file, mut line, mut offset) = (null_mut(), 0, 0);
+fn position(location: CXSourceLocation) -> ClangPosition {
+    let mut file = null_mut();
+    let mut line = 0;
+    let mut offset = 0;
     // SAFETY: writes to locals. A location with no file gives a null file, which has an empty name.
     unsafe {
         clang_getFileLocation(location, &mut file, &mut line, null_mut(), &mut offset);
         let is_in_system_header = clang_Location_isInSystemHeader(location) != 0;
-        Position {
+        ClangPosition {
             file: text(clang_getFileName(file)),
             line,
             offset: offset as usize,
@@ -93,26 +114,39 @@ fn position(location: CXSourceLocation) -> Position {
     }
 }
 
+/// Quicker than [`position`], since it does not copy the file's name.
+fn line_and_offset(location: CXSourceLocation) -> (u32, usize) {
+    let mut line = 0;
+    let mut offset = 0;
+    // SAFETY: writes to locals, and skips what is given as null.
+    unsafe { clang_getFileLocation(location, null_mut(), &mut line, null_mut(), &mut offset) };
+    (line, offset as usize)
+}
+
 impl ClangUnit {
     /// `overlays` are read in place of the files of those names.
     pub(crate) fn parse(path: &str, flags: &[String], overlays: &[(&str, &[u8])]) -> Option<Self> {
-        let c = |text: &str| CString::new(text).ok();
-        let (path, flags) = (
-            c(path)?,
-            flags.iter().map(|it| c(it)).collect::<Option<Vec<_>>>()?,
-        );
-        let names = overlays
-            .iter()
-            .map(|(name, _)| c(name))
-            .collect::<Option<Vec<_>>>()?;
-        let pointers: Vec<_> = flags.iter().map(|flag| flag.as_ptr()).collect();
-        let unsaved = |(name, (_, bytes)): (&CString, &(&str, &[u8]))| CXUnsavedFile {
-            Filename: name.as_ptr(),
-            Contents: bytes.as_ptr().cast(),
-            Length: bytes.len() as _,
-        };
-        let mut files: Vec<_> = names.iter().zip(overlays).map(unsaved).collect();
-        // SAFETY: every pointer is to a local that outlives the call, with its length. libclang copies what it keeps.
+        let path = CString::new(path).ok()?;
+        let mut c_flags = Vec::new();
+        for flag in flags {
+            c_flags.push(CString::new(flag.as_str()).ok()?);
+        }
+        let pointers: Vec<_> = c_flags.iter().map(|flag| flag.as_ptr()).collect();
+
+        let mut c_overlays = Vec::new();
+        for &(name, bytes) in overlays {
+            c_overlays.push((CString::new(name).ok()?, bytes));
+        }
+        let mut files = Vec::new();
+        for (name, bytes) in &c_overlays {
+            files.push(CXUnsavedFile {
+                Filename: name.as_ptr(),
+                Contents: bytes.as_ptr().cast(),
+                Length: bytes.len() as _,
+            });
+        }
+        // SAFETY: every pointer is to a local that outlives the call, with its length. libclang
+        // copies what it keeps.
         unsafe {
             let mut unit = Self {
                 index: clang_createIndex(0, 0),
@@ -134,31 +168,32 @@ impl ClangUnit {
 
     pub(crate) fn root(&self) -> AstCursor<'_> {
         // SAFETY: the unit is alive.
-        AstCursor(
-            unsafe { clang_getTranslationUnitCursor(self.unit) },
-            PhantomData,
-        )
+        let raw = unsafe { clang_getTranslationUnitCursor(self.unit) };
+        AstCursor::from_raw(raw)
     }
 
     pub(crate) fn users_includes(&self) -> Vec<String> {
         extern "C" fn note(file: CXFile, _: *mut CXSourceLocation, depth: u32, data: CXClientData) {
             // SAFETY: it is the vector below, which nothing else touches during the visit.
-            unsafe { &mut *data.cast::<Vec<CXFile>>() }.extend((depth > 0).then_some(file));
+            let files = unsafe { &mut *data.cast::<Vec<CXFile>>() };
+            // The unit's own file has depth 0.
+            if depth > 0 {
+                files.push(file);
+            }
         }
         let mut files = Vec::<CXFile>::new();
-        // SAFETY: the unit is alive, and so is the vector. The files are the unit's.
-        let starts: Vec<_> = unsafe {
-            clang_getInclusions(self.unit, note, (&raw mut files).cast());
-            files
-                .into_iter()
-                .map(|file| position(clang_getLocationForOffset(self.unit, file, 0)))
-                .collect()
-        };
-        starts
-            .into_iter()
-            .filter(|it| !it.is_in_system_header && Path::new(&it.file).is_file())
-            .map(|it| it.file)
-            .collect()
+        // SAFETY: the unit is alive, and so is the vector.
+        unsafe { clang_getInclusions(self.unit, note, (&raw mut files).cast()) };
+
+        let mut includes = Vec::new();
+        for file in files {
+            // SAFETY: the unit is alive, and the file is one of its own.
+            let start = position(unsafe { clang_getLocationForOffset(self.unit, file, 0) });
+            if !start.is_in_system_header && Path::new(&start.file).is_file() {
+                includes.push(start.file);
+            }
+        }
+        includes
     }
 
     /// Those of a whole file, which is `length` bytes long.
@@ -166,66 +201,59 @@ impl ClangUnit {
         let Ok(name) = CString::new(file) else {
             return Vec::new();
         };
-        let (mut first, mut count) = (null_mut(), 0);
-        // SAFETY: the unit is alive. libclang gives `count` tokens, which are released once, after their last use.
+        let mut first = null_mut();
+        let mut count = 0;
+        // SAFETY: the unit is alive, and the pointers are to locals.
         unsafe {
             let file = clang_getFile(self.unit, name.as_ptr());
-            let [start, end] = [0, length as u32]
-                .map(|offset| clang_getLocationForOffset(self.unit, file, offset));
-            clang_tokenize(
-                self.unit,
-                clang_getRange(start, end),
-                &mut first,
-                &mut count,
-            );
-            let mut tokens = Vec::new();
-            for token in (0..count as usize).map(|index| *first.add(index)) {
-                let extent = clang_getTokenExtent(self.unit, token);
-                let (mut line, mut start, mut end) = (0, 0, 0);
-                clang_getFileLocation(
-                    clang_getRangeStart(extent),
-                    null_mut(),
-                    &mut line,
-                    null_mut(),
-                    &mut start,
-                );
-                clang_getFileLocation(
-                    clang_getRangeEnd(extent),
-                    null_mut(),
-                    null_mut(),
-                    null_mut(),
-                    &mut end,
-                );
-                if clang_getTokenKind(token) != CXToken_Comment {
-                    tokens.push(Token {
-                        span: start as usize..end as usize,
-                        line,
-                    });
-                }
-            }
-            clang_disposeTokens(self.unit, first, count);
-            tokens
+            let start = clang_getLocationForOffset(self.unit, file, 0);
+            let end = clang_getLocationForOffset(self.unit, file, length as u32);
+            let whole = clang_getRange(start, end);
+            clang_tokenize(self.unit, whole, &mut first, &mut count);
         }
+        let mut tokens = Vec::new();
+        for index in 0..count as usize {
+            // SAFETY: libclang has given `count` tokens of this unit, which are not yet released.
+            unsafe {
+                let token = *first.add(index);
+                if clang_getTokenKind(token) == CXToken_Comment {
+                    continue;
+                }
+                let extent = clang_getTokenExtent(self.unit, token);
+                let (line, start) = line_and_offset(clang_getRangeStart(extent));
+                let (_, end) = line_and_offset(clang_getRangeEnd(extent));
+                tokens.push(Token {
+                    span: start..end,
+                    line,
+                });
+            }
+        }
+        // SAFETY: they are released once, after their last use.
+        unsafe { clang_disposeTokens(self.unit, first, count) };
+        tokens
     }
 
     pub(crate) fn errors(&self) -> Vec<Diagnostic> {
-        // SAFETY: the unit is alive, and each diagnostic is released once, after its last use.
-        let read = |index| unsafe {
-            let raw = clang_getDiagnostic(self.unit, index);
-            let severity = clang_getDiagnosticSeverity(raw);
-            let diagnostic = Diagnostic {
-                is_fatal: severity == CXDiagnostic_Fatal,
-                is_in_parsing: text(clang_getDiagnosticCategoryText(raw)) == "Parse Issue",
-                message: text(clang_getDiagnosticSpelling(raw)),
-                at: position(clang_getDiagnosticLocation(raw)),
-            };
-            clang_disposeDiagnostic(raw);
-            (severity >= CXDiagnostic_Error).then_some(diagnostic)
-        };
         // SAFETY: the unit is alive.
-        (0..unsafe { clang_getNumDiagnostics(self.unit) })
-            .filter_map(read)
-            .collect()
+        let count = unsafe { clang_getNumDiagnostics(self.unit) };
+        let mut errors = Vec::new();
+        for index in 0..count {
+            // SAFETY: the unit is alive, and the diagnostic is released once, after its last use.
+            unsafe {
+                let raw = clang_getDiagnostic(self.unit, index);
+                let severity = clang_getDiagnosticSeverity(raw);
+                if severity >= CXDiagnostic_Error {
+                    errors.push(Diagnostic {
+                        is_fatal: severity == CXDiagnostic_Fatal,
+                        is_in_parsing: text(clang_getDiagnosticCategoryText(raw)) == "Parse Issue",
+                        message: text(clang_getDiagnosticSpelling(raw)),
+                        at: position(clang_getDiagnosticLocation(raw)),
+                    });
+                }
+                clang_disposeDiagnostic(raw);
+            }
+        }
+        errors
     }
 }
 
@@ -239,12 +267,14 @@ impl Drop for ClangUnit {
     }
 }
 
-/// Defines methods that each make one call with `self`.
+/// Defines methods that each make one call with `self`. A line gives the method, its result,
+/// libclang's function, and the function that converts what that returns.
 macro_rules! getters {
-    ($($name:ident -> $result:ty: $function:ident $then:expr;)*) => {$(
+    ($($name:ident -> $result:ty: $function:ident => $convert:expr;)*) => {$(
         pub(crate) fn $name(self) -> $result {
             // SAFETY: the unit is alive, and libclang answers for a cursor or a type of any kind.
-            ($then)(unsafe { $function(self.0) })
+            let answer = unsafe { $function(self.raw) };
+            $convert(answer)
         }
     )*};
 }
@@ -260,7 +290,7 @@ unsafe fn cursor_is_in_system_header(cursor: CXCursor) -> u32 {
 impl PartialEq for AstCursor<'_> {
     fn eq(&self, other: &Self) -> bool {
         // SAFETY: their units are alive.
-        unsafe { clang_equalCursors(self.0, other.0) != 0 }
+        unsafe { clang_equalCursors(self.raw, other.raw) != 0 }
     }
 }
 
@@ -268,45 +298,69 @@ fn is_true(value: u32) -> bool {
     value != 0
 }
 
+/// For the questions to which libclang answers -1 if they don't apply.
+fn is_yes(answer: u32) -> bool {
+    answer == 1
+}
+
+/// libclang gives its errors as negative sizes and offsets.
+fn unless_negative(value: i64) -> Option<u64> {
+    value.try_into().ok()
+}
+
+/// What a visit of a cursor's parts carries along.
+struct CursorVisit {
+    found: Vec<CXCursor>,
+    /// Whether to go into the parts of each part.
+    how: CXChildVisitResult,
+}
+
 impl<'a> AstCursor<'a> {
-    fn new(raw: CXCursor) -> Option<Self> {
+    fn from_raw(raw: CXCursor) -> Self {
+        Self {
+            raw,
+            unit: PhantomData,
+        }
+    }
+
+    fn if_valid(raw: CXCursor) -> Option<Self> {
         // SAFETY: looks only at the struct.
-        (unsafe { clang_Cursor_isNull(raw) == 0 && clang_isInvalid(raw.kind) == 0 })
-            .then_some(Self(raw, PhantomData))
+        let is_valid = unsafe { clang_Cursor_isNull(raw) == 0 && clang_isInvalid(raw.kind) == 0 };
+        is_valid.then_some(Self::from_raw(raw))
     }
 
     getters! {
-        name -> String: clang_getCursorSpelling text;
-        identity -> String: clang_getCursorUSR text;
-        position -> Position: clang_getCursorLocation position;
-        referenced -> Option<Self>: clang_getCursorReferenced Self::new;
-        definition -> Option<Self>: clang_getCursorDefinition Self::new;
-        parent -> Option<Self>: clang_getCursorSemanticParent Self::new;
-        initialiser -> Option<Self>: clang_Cursor_getVarDeclInitializer Self::new;
-        of_type -> ClangType<'a>: clang_getCursorType ClangType::new;
-        result_type -> ClangType<'a>: clang_getCursorResultType ClangType::new;
-        binary_operator -> i32: clang_getCursorBinaryOperatorKind |it| it;
-        unary_operator -> i32: clang_getCursorUnaryOperatorKind |it| it;
-        bit_offset -> Option<u64>: clang_Cursor_getOffsetOfField |it: i64| it.try_into().ok();
-        is_bit_field -> bool: clang_Cursor_isBitField is_true;
-        is_static_method -> bool: clang_CXXMethod_isStatic is_true;
-        is_virtual -> bool: clang_CXXMethod_isVirtual is_true;
-        is_defaulted -> bool: clang_CXXMethod_isDefaulted is_true;
-        is_copy_constructor -> bool: clang_CXXConstructor_isCopyConstructor is_true;
-        is_move_constructor -> bool: clang_CXXConstructor_isMoveConstructor is_true;
-        has_global_storage -> bool: clang_Cursor_hasVarDeclGlobalStorage |it| it == 1;
-        is_extern -> bool: clang_Cursor_hasVarDeclExternalStorage |it| it == 1;
-        hash -> u32: clang_hashCursor |it| it;
-        is_in_system_header -> bool: cursor_is_in_system_header is_true;
+        name -> String: clang_getCursorSpelling => text;
+        identity -> String: clang_getCursorUSR => text;
+        position -> ClangPosition: clang_getCursorLocation => position;
+        referenced -> Option<Self>: clang_getCursorReferenced => Self::if_valid;
+        definition -> Option<Self>: clang_getCursorDefinition => Self::if_valid;
+        parent -> Option<Self>: clang_getCursorSemanticParent => Self::if_valid;
+        initialiser -> Option<Self>: clang_Cursor_getVarDeclInitializer => Self::if_valid;
+        of_type -> ClangType<'a>: clang_getCursorType => ClangType::new;
+        result_type -> ClangType<'a>: clang_getCursorResultType => ClangType::new;
+        binary_operator -> i32: clang_getCursorBinaryOperatorKind => identity;
+        unary_operator -> i32: clang_getCursorUnaryOperatorKind => identity;
+        bit_offset -> Option<u64>: clang_Cursor_getOffsetOfField => unless_negative;
+        is_bit_field -> bool: clang_Cursor_isBitField => is_true;
+        is_static_method -> bool: clang_CXXMethod_isStatic => is_true;
+        is_virtual -> bool: clang_CXXMethod_isVirtual => is_true;
+        is_defaulted -> bool: clang_CXXMethod_isDefaulted => is_true;
+        is_copy_constructor -> bool: clang_CXXConstructor_isCopyConstructor => is_true;
+        is_move_constructor -> bool: clang_CXXConstructor_isMoveConstructor => is_true;
+        has_global_storage -> bool: clang_Cursor_hasVarDeclGlobalStorage => is_yes;
+        is_extern -> bool: clang_Cursor_hasVarDeclExternalStorage => is_yes;
+        hash -> u32: clang_hashCursor => identity;
+        is_in_system_header -> bool: cursor_is_in_system_header => is_true;
     }
 
     pub(crate) fn kind(self) -> CXCursorKind {
-        self.0.kind
+        self.raw.kind
     }
 
     pub(crate) fn is_expression(self) -> bool {
         // SAFETY: takes a plain number.
-        unsafe { clang_isExpression(self.0.kind) != 0 }
+        unsafe { clang_isExpression(self.raw.kind) != 0 }
     }
 
     /// Of the text that it is written in, or of the macro that it comes from.
@@ -314,34 +368,43 @@ impl<'a> AstCursor<'a> {
         self.start().offset..self.end().offset
     }
 
-    pub(crate) fn start(self) -> Position {
-        // SAFETY: the unit is alive.
-        position(unsafe { clang_getRangeStart(clang_getCursorExtent(self.0)) })
+    /// Whether any of its text is.
+    pub(crate) fn is_on_line(self, line: u32) -> bool {
+        (self.start().line..=self.end().line).contains(&line)
     }
 
-    pub(crate) fn end(self) -> Position {
+    pub(crate) fn start(self) -> ClangPosition {
         // SAFETY: the unit is alive.
-        position(unsafe { clang_getRangeEnd(clang_getCursorExtent(self.0)) })
+        position(unsafe { clang_getRangeStart(clang_getCursorExtent(self.raw)) })
+    }
+
+    pub(crate) fn end(self) -> ClangPosition {
+        // SAFETY: the unit is alive.
+        position(unsafe { clang_getRangeEnd(clang_getCursorExtent(self.raw)) })
     }
 
     fn visit(self, how: CXChildVisitResult) -> Vec<Self> {
         extern "C" fn note(child: CXCursor, _: CXCursor, data: CXClientData) -> CXChildVisitResult {
-            // SAFETY: it is the pair below, which nothing else touches during the visit.
-            let (found, how) = unsafe { &mut *data.cast::<(Vec<CXCursor>, CXChildVisitResult)>() };
-            found.push(child);
-            *how
+            // SAFETY: it is the struct below, which nothing else touches during the visit.
+            let visit = unsafe { &mut *data.cast::<CursorVisit>() };
+            visit.found.push(child);
+            visit.how
         }
-        let mut data = (Vec::<CXCursor>::new(), how);
-        // SAFETY: the unit is alive, and so is `data`.
-        unsafe { clang_visitChildren(self.0, note, (&raw mut data).cast()) };
-        data.0
-            .into_iter()
-            .map(|raw| Self(raw, PhantomData))
-            .collect()
+        let mut visit = CursorVisit {
+            found: Vec::new(),
+            how,
+        };
+        // SAFETY: the unit is alive, and so is `visit`.
+        unsafe { clang_visitChildren(self.raw, note, (&raw mut visit).cast()) };
+        visit.found.into_iter().map(Self::from_raw).collect()
     }
 
     pub(crate) fn children(self) -> Vec<Self> {
         self.visit(CXChildVisit_Continue)
+    }
+
+    pub(crate) fn has_child(self, kind: CXCursorKind) -> bool {
+        self.children().iter().any(|child| child.kind() == kind)
     }
 
     pub(crate) fn descendants(self) -> Vec<Self> {
@@ -350,29 +413,50 @@ impl<'a> AstCursor<'a> {
 
     /// Of a call, or the parameters of a function.
     pub(crate) fn arguments(self) -> Vec<Self> {
-        // SAFETY: the unit is alive, and each index is below the count.
-        unsafe {
-            (0..clang_Cursor_getNumArguments(self.0).max(0) as u32)
-                .filter_map(|index| Self::new(clang_Cursor_getArgument(self.0, index)))
-                .collect()
+        // SAFETY: the unit is alive. Any other cursor gives -1.
+        let count = unsafe { clang_Cursor_getNumArguments(self.raw) };
+        let mut arguments = Vec::new();
+        for index in 0..count {
+            // SAFETY: the unit is alive, and the index is below the count.
+            let raw = unsafe { clang_Cursor_getArgument(self.raw, index as u32) };
+            if let Some(argument) = Self::if_valid(raw) {
+                arguments.push(argument);
+            }
         }
+        arguments
     }
 
-    /// The value of a constant expression: an integer, or else a floating-point number.
-    pub(crate) fn evaluate(self) -> Option<Result<i128, f64>> {
-        // SAFETY: the unit is alive. The result is read as its kind says, and released once.
+    /// `None` unless it is a constant number.
+    pub(crate) fn evaluate(self) -> Option<ClangConstant> {
+        // SAFETY: the unit is alive.
+        let result = unsafe { clang_Cursor_Evaluate(self.raw) };
+        if result.is_null() {
+            return None;
+        }
+        // SAFETY: the result is read as its kind says, and released once.
         unsafe {
-            let result = Some(clang_Cursor_Evaluate(self.0)).filter(|it| !it.is_null())?;
-            let value = match clang_EvalResult_getKind(result) {
+            let constant = match clang_EvalResult_getKind(result) {
                 CXEval_Int if clang_EvalResult_isUnsignedInt(result) != 0 => {
-                    Some(Ok(clang_EvalResult_getAsUnsigned(result).into()))
+                    let value = clang_EvalResult_getAsUnsigned(result);
+                    Some(ClangConstant::Integer(value.into()))
                 }
-                CXEval_Int => Some(Ok(clang_EvalResult_getAsLongLong(result).into())),
-                CXEval_Float => Some(Err(clang_EvalResult_getAsDouble(result))),
+                CXEval_Int => {
+                    let value = clang_EvalResult_getAsLongLong(result);
+                    Some(ClangConstant::Integer(value.into()))
+                }
+                CXEval_Float => Some(ClangConstant::Float(clang_EvalResult_getAsDouble(result))),
                 _ => None,
             };
             clang_EvalResult_dispose(result);
-            value
+            constant
+        }
+    }
+
+    /// `None` unless it is a constant integer.
+    pub(crate) fn integer_value(self) -> Option<i128> {
+        match self.evaluate()? {
+            ClangConstant::Integer(value) => Some(value),
+            ClangConstant::Float(_) => None,
         }
     }
 }
@@ -381,38 +465,38 @@ impl<'a> ClangType<'a> {
     /// Without typedefs.
     fn new(raw: CXType) -> Self {
         // SAFETY: the unit is alive.
-        Self(unsafe { clang_getCanonicalType(raw) }, PhantomData)
+        let raw = unsafe { clang_getCanonicalType(raw) };
+        Self {
+            raw,
+            unit: PhantomData,
+        }
     }
 
     getters! {
-        name -> String: clang_getTypeSpelling text;
-        pointee -> Self: clang_getPointeeType Self::new;
-        element -> Self: clang_getArrayElementType Self::new;
-        declaration -> Option<AstCursor<'a>>: clang_getTypeDeclaration AstCursor::new;
-        is_const -> bool: clang_isConstQualifiedType is_true;
-        is_volatile -> bool: clang_isVolatileQualifiedType is_true;
-        is_plain_data -> bool: clang_isPODType is_true;
+        name -> String: clang_getTypeSpelling => text;
+        pointee -> Self: clang_getPointeeType => Self::new;
+        element -> Self: clang_getArrayElementType => Self::new;
+        declaration -> Option<AstCursor<'a>>: clang_getTypeDeclaration => AstCursor::if_valid;
+        is_const -> bool: clang_isConstQualifiedType => is_true;
+        is_volatile -> bool: clang_isVolatileQualifiedType => is_true;
+        is_plain_data -> bool: clang_isPODType => is_true;
     }
 
     pub(crate) fn kind(self) -> CXTypeKind {
-        self.0.kind
+        self.raw.kind
     }
 
     pub(crate) fn size(self) -> Option<u64> {
         // libclang can crash on the placeholder types, which have no size anyway.
-        let has_size = ![
-            CXType_Invalid,
-            CXType_Unexposed,
-            CXType_Overload,
-            CXType_Dependent,
-            CXType_Auto,
-        ]
-        .contains(&self.0.kind);
+        let is_placeholder = matches!(
+            self.kind(),
+            CXType_Invalid | CXType_Unexposed | CXType_Overload | CXType_Dependent | CXType_Auto
+        );
+        if is_placeholder {
+            return None;
+        }
         // SAFETY: the unit is alive.
-        has_size
-            .then(|| unsafe { clang_Type_getSizeOf(self.0) })?
-            .try_into()
-            .ok()
+        unless_negative(unsafe { clang_Type_getSizeOf(self.raw) })
     }
 
     /// What `[0]` gives, of a pointer or of an array.
@@ -427,26 +511,24 @@ impl<'a> ClangType<'a> {
     pub(crate) fn alignment(self) -> Option<u64> {
         self.size()?;
         // SAFETY: the unit is alive, and the type has a size.
-        unsafe { clang_Type_getAlignOf(self.0) }.try_into().ok()
+        unless_negative(unsafe { clang_Type_getAlignOf(self.raw) })
     }
 
     pub(crate) fn first_template_argument(self) -> Self {
         // SAFETY: the unit is alive; any other type gives an invalid one.
-        Self::new(unsafe { clang_Type_getTemplateArgumentAsType(self.0, 0) })
+        Self::new(unsafe { clang_Type_getTemplateArgumentAsType(self.raw, 0) })
     }
 
     pub(crate) fn fields(self) -> Vec<AstCursor<'a>> {
         extern "C" fn note(field: CXCursor, data: CXClientData) -> CXVisitorResult {
             // SAFETY: it is the vector below, which nothing else touches during the visit.
-            unsafe { &mut *data.cast::<Vec<CXCursor>>() }.push(field);
+            let found = unsafe { &mut *data.cast::<Vec<CXCursor>>() };
+            found.push(field);
             CXVisit_Continue
         }
         let mut found = Vec::<CXCursor>::new();
         // SAFETY: the unit is alive, and so is the vector.
-        unsafe { clang_Type_visitFields(self.0, note, (&raw mut found).cast()) };
-        found
-            .into_iter()
-            .map(|raw| AstCursor(raw, PhantomData))
-            .collect()
+        unsafe { clang_Type_visitFields(self.raw, note, (&raw mut found).cast()) };
+        found.into_iter().map(AstCursor::from_raw).collect()
     }
 }

@@ -15,6 +15,32 @@ const PRELUDE: &str = "/cuwhy/prelude.h";
 const OPERATOR_LIMIT: usize = 20_000;
 /// Later errors mostly follow from the first.
 const ERROR_LIMIT: usize = 3;
+/// How clang's error for `pointer < 0` begins.
+const POINTER_BESIDE_ZERO: &str = "ordered comparison between pointer and zero";
+
+const COMMON_FLAGS: &[&str] = &["-w", "-ferror-limit=0", "-fbracket-depth=256", "-nostdinc"];
+// The `-Wno-` flags let through what gcc and nvcc take, and clang calls an error.
+const C_FLAGS: &[&str] = &[
+    "-Wno-implicit-function-declaration",
+    "-Wno-implicit-int",
+    "-Wno-int-conversion",
+    "-Wno-incompatible-pointer-types",
+];
+const CPP_FLAGS: &[&str] = &[
+    "-std=gnu++17",
+    "-Wno-c++11-narrowing",
+    "-Wno-register",
+    "-Wno-reserved-user-defined-literal",
+    "-Wno-non-pod-varargs",
+];
+const CUDA_FLAGS: &[&str] = &[
+    "--cuda-host-only",
+    "-nocudainc",
+    "-nocudalib",
+    "--cuda-path=/cuwhy",
+    "-Xclang",
+    "-fcuda-allow-variadic-functions",
+];
 
 /// Texts to read in place of files, by the files' names in the report.
 pub(crate) type Overlays = BTreeMap<String, Vec<u8>>;
@@ -34,7 +60,8 @@ pub(crate) struct Parsed {
     pub own_failure: Option<Gap>,
     /// The user's files that it includes.
     pub includes: Vec<String>,
-    /// Errors of grammar in the system's headers, as one of the user's macros can make. An edit must add none.
+    /// Errors of grammar in the system's headers, as one of the user's macros can make. An edit
+    /// must add none.
     pub system_errors: usize,
     /// It is large, so whoever keeps many of these drops it.
     pub tree: Option<Arc<Mutex<clang::ClangUnit>>>,
@@ -44,7 +71,8 @@ impl Parser {
     pub(crate) fn new(inputs: &[Input]) -> Result<Self, CheckError> {
         toolchain::libclang()?;
         let cuda = toolchain::cuda_headers();
-        if cuda.is_none() && inputs.iter().any(|it| it.language == Language::Cuda) {
+        let needs_cuda = inputs.iter().any(|input| input.language == Language::Cuda);
+        if needs_cuda && cuda.is_none() {
             return Err(CheckError::NoHeaders);
         }
         Ok(Self {
@@ -54,23 +82,25 @@ impl Parser {
     }
 
     fn flags(&self, input: &Input) -> Vec<String> {
-        const C: &str = "-Wno-implicit-function-declaration -Wno-implicit-int -Wno-int-conversion -Wno-incompatible-pointer-types";
-        const CPP: &str = "-std=gnu++17 -Wno-c++11-narrowing -Wno-register -Wno-reserved-user-defined-literal -Wno-non-pod-varargs";
-        const CUDA: &str = "--cuda-host-only -nocudainc -nocudalib --cuda-path=/cuwhy -Xclang -fcuda-allow-variadic-functions";
-        const ALWAYS: &str = "-w -ferror-limit=0 -fbracket-depth=256 -nostdinc";
-        let own = match input.language {
-            Language::C => format!("-x c {C} {ALWAYS}"),
-            Language::Cpp => format!("-x c++ {CPP} {ALWAYS}"),
-            Language::Cuda => format!("-x cuda {CUDA} {CPP} -include {PRELUDE} {ALWAYS}"),
+        let groups: &[&[&str]] = match input.language {
+            Language::C => &[&["-x", "c"], C_FLAGS],
+            Language::Cpp => &[&["-x", "c++"], CPP_FLAGS],
+            Language::Cuda => &[
+                &["-x", "cuda"],
+                CUDA_FLAGS,
+                CPP_FLAGS,
+                &["-include", PRELUDE],
+            ],
         };
-        let mut flags: Vec<_> = own.split(' ').map(String::from).collect();
-        flags.extend(
-            input
-                .flags
-                .iter()
-                .filter(|flag| suits(flag, input.language))
-                .cloned(),
-        );
+        let mut flags = Vec::new();
+        for &flag in groups.concat().iter().chain(COMMON_FLAGS) {
+            flags.push(flag.to_owned());
+        }
+        for flag in &input.flags {
+            if suits(flag, input.language) {
+                flags.push(flag.clone());
+            }
+        }
         for folder in self.system_folders(input.language) {
             flags.extend(["-isystem".into(), folder]);
         }
@@ -80,14 +110,16 @@ impl Parser {
     fn system_folders(&self, language: Language) -> Vec<String> {
         let mut folders = Vec::new();
         if let Some(cuda) = &self.cuda {
-            folders.extend(
-                [cuda, &cuda.join("cccl")].map(|folder| folder.to_string_lossy().into_owned()),
-            );
+            folders.push(cuda.to_string_lossy().into_owned());
+            folders.push(cuda.join("cccl").to_string_lossy().into_owned());
         }
         // Debian keeps CUDA's headers among the system's, whose order must not change.
         folders.retain(|folder| !self.system.contains(folder));
-        let is_needed = |folder: &&String| language != Language::C || !folder.contains("/c++/");
-        folders.extend(self.system.iter().filter(is_needed).cloned());
+        for folder in &self.system {
+            if language != Language::C || !folder.contains("/c++/") {
+                folders.push(folder.clone());
+            }
+        }
         folders
     }
 
@@ -100,6 +132,16 @@ impl Parser {
             own_failure: Some(gap),
             ..Parsed::default()
         }))
+    }
+
+    fn syntax_tree(&self, input: &Input, overlays: &Overlays) -> Option<clang::ClangUnit> {
+        let mut texts = Vec::new();
+        for (name, bytes) in overlays {
+            texts.push((name.as_str(), bytes.as_slice()));
+        }
+        texts.push((PRELUDE, include_bytes!("prelude.h")));
+        let path = Path::new(".").join(input.name());
+        clang::ClangUnit::parse(&path.to_string_lossy(), &self.flags(input), &texts)
     }
 
     fn parse_text(&self, input: &Input, text: &[u8], overlays: &Overlays) -> Parsed {
@@ -122,15 +164,7 @@ impl Parser {
         if has_too_long_an_expression(text) {
             return refusal(ParseObstacle::MoreOperatorsThan(OPERATOR_LIMIT as u64));
         }
-        let mut given: Vec<_> = overlays
-            .iter()
-            .map(|(name, bytes)| (name.as_str(), &bytes[..]))
-            .collect();
-        given.push((PRELUDE, include_bytes!("prelude.h")));
-        let path = Path::new(".").join(input.name());
-        let Some(tree) =
-            clang::ClangUnit::parse(&path.to_string_lossy(), &self.flags(input), &given)
-        else {
+        let Some(tree) = self.syntax_tree(input, overlays) else {
             return refusal(ParseObstacle::ClangGaveUp);
         };
         let includes: Vec<_> = tree.users_includes().iter().map(inputs::shown).collect();
@@ -171,27 +205,20 @@ impl Parser {
                     line: error.at.line,
                 }
             };
-            if error
-                .message
-                .starts_with("ordered comparison between pointer and zero")
-            {
-                if asks_if_negative(
-                    read(&error.at.file)
-                        .get(error.at.offset..)
-                        .unwrap_or_default(),
-                ) {
-                    parsed
-                        .incidents
-                        .push(Incident::anywhere(PointerComparison { line }));
+            if error.message.starts_with(POINTER_BESIDE_ZERO) {
+                let file = read(&error.at.file);
+                let operator = file.get(error.at.offset..).unwrap_or_default();
+                if asks_if_negative(operator) {
+                    let incident = Incident::anywhere(PointerComparison { line });
+                    parsed.incidents.push(incident);
                 }
             } else if !is_allowed_by_nvcc(&error.message) {
                 errors.push(unparsed(line, ParseObstacle::Error(error.message)));
             }
         }
         if !errors.is_empty() {
-            parsed
-                .incidents
-                .extend(errors.into_iter().take(ERROR_LIMIT));
+            errors.truncate(ERROR_LIMIT);
+            parsed.incidents.extend(errors);
             return parsed;
         }
         let lowered = lower::lower(&tree, &read);
@@ -206,13 +233,15 @@ impl Parser {
     }
 }
 
-/// A build's `-std=` may be for the other language, or older than C++17, which files are read as at the least.
+/// A build's `-std=` may be for the other language, or older than C++17, which files are read as at
+/// the least.
 fn suits(flag: &str, language: Language) -> bool {
     let Some(standard) = flag.strip_prefix("-std=") else {
         return true;
     };
     let is_too_old = standard.ends_with("++11") || standard.ends_with("++14");
-    standard.contains("++") == (language != Language::C) && !is_too_old
+    let is_for_c = !standard.contains("++");
+    is_for_c == (language == Language::C) && !is_too_old
 }
 
 fn has_too_long_an_expression(text: &[u8]) -> bool {
@@ -227,24 +256,33 @@ fn has_too_long_an_expression(text: &[u8]) -> bool {
 
 /// `p > 0` and `p <= 0` are odd ways to test for NULL, but they work.
 fn asks_if_negative(operator: &[u8]) -> bool {
-    operator.starts_with(b">=") || operator.starts_with(b"<") && !operator.starts_with(b"<=")
+    operator.starts_with(b">=") || (operator.starts_with(b"<") && !operator.starts_with(b"<="))
 }
 
-/// Visual Studio's formatter writes a launch as `<< <...>> >`, which nvcc takes and clang does not. No byte moves.
+/// Visual Studio's formatter writes a launch as `<< <...>> >`, which nvcc takes and clang does not.
+/// The space changes places with the last chevron, so all else keeps its offset. `None` if there is
+/// no such launch.
 fn with_joined_chevrons(mut text: Vec<u8>) -> Option<Vec<u8>> {
-    let (mut is_changed, mut is_in_launch) = (false, false);
+    let mut is_changed = false;
+    let mut is_in_launch = false;
     for at in 0..text.len() {
-        let (mark, rest) = (text[at], &text[at + 1..]);
-        let is_split = matches!(rest, [first, b' ', last, ..] if [*first, *last] == [mark; 2]);
-        let opens = mark == b'<'
-            && (rest.starts_with(b"<<")
-                || is_split && !text[..at].trim_ascii_end().ends_with(b"operator"));
-        let closes = mark == b'>'
-            && is_in_launch
-            && is_split
-            && rest[3..].trim_ascii_start().starts_with(b"(");
-        is_in_launch = (is_in_launch || opens) && !closes && mark != b';';
-        if is_split && (opens || closes) {
+        let (before, rest) = text.split_at(at);
+        let mut is_split = false;
+        if rest.starts_with(b"<<<") {
+            is_in_launch = true;
+        } else if rest.starts_with(b"<< <") && !before.trim_ascii_end().ends_with(b"operator") {
+            is_in_launch = true;
+            is_split = true;
+        } else if is_in_launch
+            && let Some(after) = rest.strip_prefix(b">> >")
+            && after.trim_ascii_start().starts_with(b"(")
+        {
+            is_in_launch = false;
+            is_split = true;
+        } else if rest.starts_with(b";") {
+            is_in_launch = false;
+        }
+        if is_split {
             text.swap(at + 2, at + 3);
             is_changed = true;
         }
@@ -254,7 +292,7 @@ fn with_joined_chevrons(mut text: Vec<u8>) -> Option<Vec<u8>> {
 
 /// clang goes on after these, and at worst leaves an expression opaque.
 fn is_allowed_by_nvcc(message: &str) -> bool {
-    [
+    const ALLOWED: [&str; 8] = [
         "variable-sized object may not be initialized",
         "reference to __global__ function",
         "main function cannot be",
@@ -263,9 +301,8 @@ fn is_allowed_by_nvcc(message: &str) -> bool {
         "'global' and 'host' attributes",
         "'global' and 'device' attributes",
         "'host' and 'global' attributes",
-    ]
-    .iter()
-    .any(|it| message.starts_with(it))
+    ];
+    ALLOWED.iter().any(|start| message.starts_with(start))
 }
 
 impl Parsed {

@@ -22,12 +22,8 @@ pub(crate) struct Mentions {
 impl Mentions {
     fn of(texts: &[&str]) -> Self {
         let has = |word: &str| texts.iter().any(|text| text.contains(word));
-        let count = |word: String| {
-            texts
-                .iter()
-                .map(|text| text.matches(&word).count())
-                .sum::<usize>()
-        };
+        let count =
+            |word: &str| -> usize { texts.iter().map(|text| text.matches(word).count()).sum() };
         let host_locations = [
             "LocationTypeHost",
             "LOCATION_TYPE_HOST",
@@ -45,8 +41,9 @@ impl Mentions {
             match function.effect {
                 Effect::Map(MemoryMapping::Register { .. }) => mentions.host_register |= has(name),
                 Effect::Set(Setting::Device) => {
-                    mentions.several_devices |=
-                        count(format!("{name}(")) > count(format!("{name}(0)"));
+                    let choices = count(&format!("{name}("));
+                    let choices_of_the_first = count(&format!("{name}(0)"));
+                    mentions.several_devices |= choices > choices_of_the_first;
                 }
                 _ => {}
             }
@@ -60,53 +57,72 @@ pub(crate) struct SourceProgram {
     pub mentions: Mentions,
     pub has_code_before_main: bool,
     /// The unit that defines each name, unless several programs do.
-    definers: HashMap<Name, Option<usize>>,
+    definers: HashMap<Name, usize>,
+}
+
+/// Leaves out a name that is defined on different lines. A header's definition is on the same line
+/// in each unit.
+fn find_definers(units: &[Arc<LoweredUnit>]) -> HashMap<Name, usize> {
+    let mut definitions = Vec::new();
+    for (index, unit) in units.iter().enumerate() {
+        for (key, function) in &unit.functions {
+            definitions.push((index, key, &function.at));
+        }
+        for (key, global) in &unit.globals {
+            // A global that is only declared counts as volatile.
+            if !global.is_volatile {
+                definitions.push((index, key, &global.at));
+            }
+        }
+    }
+
+    let mut definers = HashMap::new();
+    let mut first_lines = HashMap::new();
+    for (index, key, at) in definitions {
+        match first_lines.get(key) {
+            None => {
+                first_lines.insert(key, at);
+                definers.insert(key.clone(), index);
+            }
+            Some(&first) if first != at => {
+                definers.remove(key);
+            }
+            Some(_) => {}
+        }
+    }
+    definers
 }
 
 impl SourceProgram {
     pub(crate) fn new(units: Vec<Arc<LoweredUnit>>, texts: &[&str]) -> Self {
-        let mentions = Mentions::of(texts);
-        let mut places = HashMap::new();
-        for (index, unit) in units.iter().enumerate() {
-            let functions = unit.functions.iter().map(|(key, it)| (key, &it.at));
-            let globals = unit
-                .globals
-                .iter()
-                .filter(|(_, it)| !it.is_volatile)
-                .map(|(key, it)| (key, &it.at));
-            for (key, at) in functions.chain(globals) {
-                let place = places.entry(key.clone()).or_insert(Some((index, at)));
-                *place = place.filter(|(_, first)| *first == at);
-            }
-        }
-        let definers = places
-            .into_iter()
-            .map(|(key, place)| (key, place.map(|it| it.0)))
-            .collect();
         Self {
-            has_code_before_main: units.iter().any(|it| it.has_code_before_main),
+            mentions: Mentions::of(texts),
+            has_code_before_main: units.iter().any(|unit| unit.has_code_before_main),
+            definers: find_definers(&units),
             units,
-            mentions,
-            definers,
         }
     }
 
-    fn definer(&self, key: &Name) -> Option<usize> {
-        *self.definers.get(key)?
-    }
-
+    /// The one that the unit `user` means by this key, with the unit that it is in.
     pub(crate) fn function(&self, user: usize, key: &Name) -> Option<(usize, &Function)> {
-        [Some(user), self.definer(key)]
-            .into_iter()
-            .flatten()
-            .find_map(|unit| Some((unit, self.units[unit].functions.get(key)?)))
+        if let Some(own) = self.units[user].functions.get(key) {
+            return Some((user, own));
+        }
+        let definer = *self.definers.get(key)?;
+        let function = self.units[definer].functions.get(key)?;
+        Some((definer, function))
     }
 
+    /// As for a function, but another unit's definition is better than a mere declaration.
     pub(crate) fn global(&self, user: usize, key: &Name) -> Option<(usize, &Declaration)> {
-        let all = [Some(user), self.definer(key)]
-            .into_iter()
-            .flatten()
-            .filter_map(|unit| Some((unit, self.units[unit].globals.get(key)?)));
-        all.min_by_key(|(_, it)| it.is_volatile)
+        let own = self.units[user].globals.get(key);
+        if own.is_none_or(|own| own.is_volatile)
+            && let Some(&definer) = self.definers.get(key)
+            && let Some(defined) = self.units[definer].globals.get(key)
+            && (own.is_none() || !defined.is_volatile)
+        {
+            return Some((definer, defined));
+        }
+        Some((user, own?))
     }
 }

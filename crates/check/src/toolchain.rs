@@ -6,87 +6,132 @@ use std::process::{Command, Stdio};
 
 use crate::{CheckError, clang};
 
+/// The path in an environment variable. An empty one counts as unset.
 fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name)
-        .filter(|it| !it.is_empty())
-        .map(Into::into)
+    let value = env::var_os(name)?;
+    if value.is_empty() {
+        return None;
+    }
+    Some(value.into())
 }
 
-fn homes() -> impl Iterator<Item = PathBuf> {
-    ["CUDA_HOME", "CUDA_PATH"]
-        .into_iter()
-        .filter_map(variable)
-        .chain(["/usr/local/cuda".into()])
+/// The folders in which a toolkit may be installed.
+fn homes() -> Vec<PathBuf> {
+    let mut homes = Vec::new();
+    homes.extend(variable("CUDA_HOME"));
+    homes.extend(variable("CUDA_PATH"));
+    homes.push("/usr/local/cuda".into());
+    homes
 }
 
 pub fn nvcc() -> Option<PathBuf> {
+    if let Some(chosen) = variable("CUDACXX") {
+        return Some(chosen);
+    }
     let path = env::var_os("PATH").unwrap_or_default();
-    let mut installed = env::split_paths(&path)
-        .chain(homes().map(|it| it.join("bin")))
-        .map(|it| it.join("nvcc"));
-    variable("CUDACXX")
-        .or_else(|| installed.find(|it| it.is_file()))
-        .or_else(|| Some(from_pip("nvidia/cu13/bin")?.join("nvcc")).filter(|it| it.is_file()))
+    let mut folders: Vec<_> = env::split_paths(&path).collect();
+    for home in homes() {
+        folders.push(home.join("bin"));
+    }
+    for folder in folders {
+        let nvcc = folder.join("nvcc");
+        if nvcc.is_file() {
+            return Some(nvcc);
+        }
+    }
+    let nvcc = from_pip("nvidia/cu13/bin")?.join("nvcc");
+    nvcc.is_file().then_some(nvcc)
+}
+
+/// The folder that holds nvcc's `bin`.
+fn home_of_nvcc() -> Option<PathBuf> {
+    let nvcc = nvcc()?.canonicalize().ok()?;
+    let bin = nvcc.parent()?;
+    Some(bin.parent()?.to_owned())
 }
 
 pub fn cuda_headers() -> Option<PathBuf> {
-    let beside_nvcc =
-        nvcc().and_then(|it| Some(it.canonicalize().ok()?.parent()?.parent()?.to_owned()));
-    let roots = beside_nvcc
-        .into_iter()
-        .chain(homes())
-        .chain(variable("CONDA_PREFIX"));
-    roots
-        .flat_map(|root| ["targets/x86_64-linux/include", "include"].map(|it| root.join(it)))
-        .find(|it| it.join("crt/host_defines.h").is_file() && it.join("cuda_runtime.h").is_file())
+    let mut roots = Vec::new();
+    roots.extend(home_of_nvcc());
+    roots.extend(homes());
+    roots.extend(variable("CONDA_PREFIX"));
+    for root in roots {
+        for folder in ["targets/x86_64-linux/include", "include"] {
+            let headers = root.join(folder);
+            let has = |name| headers.join(name).is_file();
+            if has("crt/host_defines.h") && has("cuda_runtime.h") {
+                return Some(headers);
+            }
+        }
+    }
+    None
 }
 
-/// Runs away from the user's folder, whose files Python would import.
+/// Finds a folder among Python's packages.
 fn from_pip(folder: &str) -> Option<PathBuf> {
+    // Python runs away from the user's folder, whose files it would import.
     let listing = Command::new("python3")
         .current_dir("/")
         .args(["-c", "import sys; print(*sys.path, sep='\\n')"])
         .stdin(Stdio::null())
         .output()
         .ok()?;
-    String::from_utf8_lossy(&listing.stdout)
-        .lines()
-        .map(|it| Path::new(it).join(folder))
-        .find(|it| it.is_absolute() && it.is_dir())
+    for packages in String::from_utf8_lossy(&listing.stdout).lines() {
+        let path = Path::new(packages).join(folder);
+        if path.is_absolute() && path.is_dir() {
+            return Some(path);
+        }
+    }
+    None
 }
 
 /// Loads it, and gives its version. The process must still have one thread.
 pub fn libclang() -> Result<String, CheckError> {
+    if !load_libclang() {
+        return Err(CheckError::NoLibclang);
+    }
+    Ok(clang::version())
+}
+
+fn load_libclang() -> bool {
     let is_chosen = variable("LIBCLANG_PATH").is_some();
-    let elsewhere = || {
-        variable("CONDA_PREFIX").is_some_and(|it| clang::load(Some(&it.join("lib"))))
-            || from_pip("clang/native").is_some_and(|it| clang::load(Some(&it)))
-    };
-    (clang::load(None) || !is_chosen && elsewhere())
-        .then(clang::version)
-        .ok_or(CheckError::NoLibclang)
+    if clang::load(None) {
+        return true;
+    }
+    // No other is taken in place of the one that the user has named.
+    if is_chosen {
+        return false;
+    }
+    if let Some(conda) = variable("CONDA_PREFIX")
+        && clang::load(Some(&conda.join("lib")))
+    {
+        return true;
+    }
+    from_pip("clang/native").is_some_and(|folder| clang::load(Some(&folder)))
 }
 
 /// The folders that g++ searches. nvcc uses them too, and some builds of libclang come with none.
 pub(crate) fn system_headers() -> Result<Vec<String>, CheckError> {
-    let ask = |compiler: PathBuf| {
-        let output = Command::new(compiler)
-            .args(["-E", "-v", "-x", "c++", "/dev/null"])
-            .env("LC_ALL", "C")
-            .output()
-            .ok()?;
-        let text = String::from_utf8_lossy(&output.stderr).into_owned();
-        let list = text
-            .split_once("#include <...> search starts here:\n")?
-            .1
-            .split_once("End of search list.")?
-            .0;
-        Some(list.lines().map(|it| it.trim().to_owned()).collect())
-    };
-    variable("NVCC_CCBIN")
-        .into_iter()
-        .chain(["g++".into()])
-        .chain(variable("CXX"))
-        .find_map(ask)
-        .ok_or(CheckError::NoCompiler)
+    let mut compilers = Vec::new();
+    compilers.extend(variable("NVCC_CCBIN"));
+    compilers.push("g++".into());
+    compilers.extend(variable("CXX"));
+    for compiler in compilers {
+        if let Some(folders) = searched_by(&compiler) {
+            return Ok(folders);
+        }
+    }
+    Err(CheckError::NoCompiler)
+}
+
+fn searched_by(compiler: &Path) -> Option<Vec<String>> {
+    let output = Command::new(compiler)
+        .args(["-E", "-v", "-x", "c++", "/dev/null"])
+        .env("LC_ALL", "C")
+        .output()
+        .ok()?;
+    let text = String::from_utf8_lossy(&output.stderr);
+    let (_, rest) = text.split_once("#include <...> search starts here:\n")?;
+    let (list, _) = rest.split_once("End of search list.")?;
+    Some(list.lines().map(|line| line.trim().to_owned()).collect())
 }

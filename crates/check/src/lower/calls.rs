@@ -1,11 +1,13 @@
-//! Calls, launches, constructors and `new`.
+//! Calls, launches and constructors.
 
 use clang_sys::*;
 use cuwhy_cuda::{CudaFunction, Effect, calls};
 use cuwhy_rules::functions;
 
-use super::expressions::{bare, node, operands, pointee, uncast};
-use super::{FUNCTIONS, Lowerer, element_of, has_this, is_reference, type_of};
+use super::expressions::this;
+use super::syntax::{bare, has_this, is_function, operands, pointee, uncast};
+use super::types::{element_of, is_integer, is_reference, type_of};
+use super::{Lowerer, assignment, node, unknown};
 use crate::clang::AstCursor;
 use crate::ir::*;
 
@@ -22,13 +24,59 @@ const NEVER_RETURN: [&str; 8] = [
 
 /// "vector::size" for a member, "thrust::sort" for a function in a library's namespace.
 fn full_name(function: AstCursor) -> String {
-    let mut scopes = std::iter::successors(function.parent(), |it| it.parent());
     let scope = if has_this(function) {
-        scopes.next()
+        function.parent()
     } else {
-        scopes.filter(|it| it.kind() == CXCursor_Namespace).last()
+        outermost_namespace(function)
     };
-    scope.map(|it| it.name() + "::").unwrap_or_default() + &function.name()
+    match scope {
+        Some(scope) => format!("{}::{}", scope.name(), function.name()),
+        None => function.name(),
+    }
+}
+
+fn outermost_namespace(mut declaration: AstCursor) -> Option<AstCursor> {
+    let mut namespace = None;
+    while let Some(scope) = declaration.parent() {
+        if scope.kind() == CXCursor_Namespace {
+            namespace = Some(scope);
+        }
+        declaration = scope;
+    }
+    namespace
+}
+
+fn is_from_library(function: AstCursor) -> bool {
+    function.is_in_system_header() || function.name().starts_with("__builtin")
+}
+
+fn is_of_a_lambda(function: AstCursor) -> bool {
+    function
+        .parent()
+        .is_some_and(|class| class.of_type().name().starts_with("(lambda"))
+}
+
+fn never_returns(function: AstCursor, name: &str) -> bool {
+    let is_listed = NEVER_RETURN.contains(&name) || name.contains("__throw_");
+    (is_listed && is_from_library(function)) || function.of_type().name().contains("noreturn")
+}
+
+/// The checks know a vector's element, and its length, from its constructor on. `None` for a vector
+/// that they can't follow.
+fn vector_element(class: AstCursor, method: AstCursor) -> Option<Element> {
+    let full_type = class.of_type().name();
+    let is_on_the_heap = !full_type.contains(',') || full_type.contains(", std::allocator<");
+    if !is_on_the_heap {
+        return None;
+    }
+    if method.kind() == CXCursor_Constructor {
+        let length = *method.arguments().first()?;
+        if !is_integer(length.of_type()) {
+            return None;
+        }
+    }
+    // A vector of `bool` packs its elements into bits.
+    element_of(class.of_type().first_template_argument()).filter(|element| &*element.name != "bool")
 }
 
 /// What clang turns `<<<...>>>` into a call of, by the version of the toolkit.
@@ -51,263 +99,167 @@ fn described(name: &str, arguments: usize) -> Option<&'static CudaFunction> {
 }
 
 impl<'a> Lowerer<'a> {
-    pub(super) fn built_in(&mut self, name: &str, arguments: Vec<AstCursor<'a>>) -> SourceCall {
-        let (pointees, arguments) = arguments
-            .into_iter()
-            .map(|it| (pointee(uncast(it)), self.value(it)))
-            .unzip();
+    pub(super) fn delete(&mut self, pointer: AstCursor<'a>) -> SourceCall {
         SourceCall {
             key: "".into(),
-            name: name.into(),
+            name: "delete".into(),
             is_from_library: true,
             never_returns: false,
             result: Type::Record(0),
             described: None,
             gives_status: false,
-            arguments,
-            pointees,
+            arguments: vec![self.value(pointer)],
+            pointees: vec![pointee(uncast(pointer))],
             origins: Vec::new(),
             launch: None,
         }
     }
 
     pub(super) fn call(&mut self, cursor: AstCursor<'a>) -> Option<Expression> {
-        let callee = cursor
-            .referenced()
-            .filter(|it| FUNCTIONS.contains(&it.kind()) && !it.is_virtual())?;
-        let (mut given, parameters, name) =
-            (cursor.arguments(), callee.arguments(), full_name(callee));
-        let is_from_library =
-            callee.position().is_in_system_header || callee.name().starts_with("__builtin");
-        let (is_constructor, of_type) = (
-            callee.kind() == CXCursor_Constructor,
-            type_of(cursor.of_type()),
-        );
+        let callee = cursor.referenced()?;
         // What a lambda captures has been given up where it was made.
-        if callee
-            .parent()
-            .is_some_and(|it| it.of_type().name().starts_with("(lambda"))
-        {
+        if !is_function(callee) || callee.is_virtual() || is_of_a_lambda(callee) {
             return None;
         }
+        let name = full_name(callee);
+        let given = cursor.arguments();
+        let of_type = type_of(cursor.of_type());
+
+        // What the compiler generates has no body to lower, so its effect stands in for the call.
         let is_generated = callee.is_defaulted();
-        match given[..] {
-            [original]
-                if is_generated
-                    && (callee.is_copy_constructor() || callee.is_move_constructor())
-                    && !name.starts_with("vector::") =>
-            {
-                let fields = cursor.of_type().fields();
-                let is_shallow = fields
-                    .iter()
-                    .all(|it| it.of_type().is_plain_data() || it.of_type().name() == "dim3");
-                return is_shallow.then(|| self.value(original));
+        let is_constructor = callee.kind() == CXCursor_Constructor;
+        let copies = callee.is_copy_constructor() || callee.is_move_constructor();
+        let assigns_bytes = || {
+            callee.name() == "operator="
+                && (cursor.of_type().is_plain_data() || name.starts_with("dim3"))
+        };
+        let form = match given[..] {
+            [original] if is_generated && copies && !name.starts_with("vector::") => {
+                return self.generated_copy(cursor, original);
             }
-            [to, value]
-                if is_generated
-                    && callee.name() == "operator="
-                    && (cursor.of_type().is_plain_data() || name.starts_with("dim3")) =>
-            {
-                let (to, again) = (self.address(to), node(cursor, Form::Opaque(Vec::new())));
-                let store = Form::Store {
-                    to,
-                    value: self.value(value),
-                    of_type,
-                    operator: None,
-                    gives_old: false,
-                };
-                return Some(node(cursor, Form::Sequence(node(cursor, store), again)));
+            [to, value] if is_generated && assigns_bytes() => {
+                let store = assignment(self.address(to), self.value(value), of_type);
+                Form::Sequence(node(cursor, store), unknown(cursor))
             }
-            [] if is_constructor && is_generated => {
-                return Some(node(cursor, self.default_members(cursor)));
+            [] if is_generated && is_constructor => self.default_members(cursor),
+            [_, _, _] if name == "dim3::dim3" => self.dim3(cursor, &given),
+            _ if is_constructor => {
+                Form::Construct(self.source_call(cursor, callee, &name)?, of_type)
             }
-            [_, _, _] if name == "dim3::dim3" => {
-                let size = |(axis, size): (u64, AstCursor<'a>)| {
-                    (
-                        4 * axis,
-                        type_of(size.of_type()),
-                        if operands(size).is_empty() && size.kind() == CXCursor_UnexposedExpr {
-                            node(cursor, Form::Integer(1))
-                        } else {
-                            self.value(size)
-                        },
-                    )
-                };
-                return Some(node(
-                    cursor,
-                    Form::Braces((0..).zip(given).map(size).collect()),
-                ));
+            _ => Form::Call(self.source_call(cursor, callee, &name)?),
+        };
+        Some(node(cursor, form))
+    }
+
+    /// `None` if copying a member may do more than copy its bytes.
+    fn generated_copy(
+        &mut self,
+        copy: AstCursor<'a>,
+        original: AstCursor<'a>,
+    ) -> Option<Expression> {
+        for field in copy.of_type().fields() {
+            if !field.of_type().is_plain_data() && field.of_type().name() != "dim3" {
+                return None;
             }
-            _ => {}
         }
-        let first = operands(cursor).first().copied().map(bare);
+        Some(self.value(original))
+    }
+
+    fn source_call(
+        &mut self,
+        cursor: AstCursor<'a>,
+        callee: AstCursor<'a>,
+        name: &str,
+    ) -> Option<SourceCall> {
+        let parameters = callee.arguments();
+        let mut given = cursor.arguments();
         let mut arguments = Vec::new();
-        if has_this(callee) && !is_constructor {
-            arguments.push(
-                match first
-                    .filter(|_| given.len() <= parameters.len())
-                    .map(operands)
-                    .as_deref()
-                {
-                    Some([owner]) => self.object(*owner),
-                    Some(_) => self.this(cursor),
-                    None => self.address(given.drain(..1.min(given.len())).next()?),
-                },
-            );
+        let mut pointees = Vec::new();
+        if has_this(callee) && callee.kind() != CXCursor_Constructor {
+            arguments.push(self.take_object(cursor, &mut given, parameters.len())?);
+            pointees.push(None);
         }
-        let mut pointees: Vec<_> = arguments.iter().map(|_| None).collect();
         for (index, &argument) in given.iter().enumerate() {
-            let by_reference = parameters
-                .get(index)
-                .is_some_and(|it| is_reference(it.of_type()));
-            arguments.push(if by_reference {
-                self.address(argument)
-            } else {
-                self.value(argument)
-            });
+            let parameter = parameters.get(index);
+            let is_by_reference =
+                parameter.is_some_and(|parameter| is_reference(parameter.of_type()));
+            arguments.push(self.address_or_value(argument, is_by_reference));
             pointees.push(pointee(uncast(argument)));
         }
-        if let Some(class) = callee
-            .parent()
-            .filter(|_| is_from_library && name.starts_with("vector::"))
-        {
-            // The checks know a vector's length, and its element, from its constructor on.
-            let is_counted = parameters
-                .first()
-                .is_some_and(|it| matches!(type_of(it.of_type()), Type::Integer { .. }));
-            let full = class.of_type().name();
-            let is_on_the_heap = !full.contains(',') || full.contains(", std::allocator<");
-            pointees = vec![
-                element_of(class.of_type().first_template_argument()).filter(|it| {
-                    is_on_the_heap && &*it.name != "bool" && (is_counted || !is_constructor)
-                }),
-            ];
-        }
-        let configuration = operands(cursor).into_iter().find(|it| {
-            it.kind() == CXCursor_CallExpr && LAUNCH_CONFIGURATION.contains(&it.name().as_str())
-        });
-        let origins = given
-            .iter()
-            .filter(|_| is_from_library)
-            .map(|&argument| self.origins(&[argument]))
-            .collect();
+
         let key = self.request(callee);
-        self.unit
-            .called
-            .extend((!is_from_library).then(|| key.clone()));
-        let described = if is_from_library {
-            described(&name, arguments.len())
+        let is_from_library = is_from_library(callee);
+        let mut origins = Vec::new();
+        let mut description = None;
+        if is_from_library {
+            for &argument in &given {
+                origins.push(self.origins(&[argument]));
+            }
+            description = described(name, arguments.len());
+            if name.starts_with("vector::")
+                && let Some(class) = callee.parent()
+            {
+                pointees = vec![vector_element(class, callee)];
+            }
         } else {
-            None
+            self.unit.called.push(key.clone());
+        }
+
+        // The driver's header turns `cuMemAlloc` into `cuMemAlloc_v2`.
+        let public_name = description.map_or(name, |function| function.public_name());
+        let result = if is_reference(callee.result_type()) {
+            Type::Pointer
+        } else {
+            type_of(cursor.of_type())
         };
-        let call = SourceCall {
+        Some(SourceCall {
             key,
-            result: if is_reference(callee.result_type()) {
-                Type::Pointer
-            } else {
-                of_type
-            },
-            described,
-            gives_status: is_status(&cursor.of_type().name()),
-            never_returns: is_from_library
-                && (NEVER_RETURN.contains(&name.as_str()) || name.contains("__throw_"))
-                || callee.of_type().name().contains("noreturn"),
-            // The driver's header turns `cuMemAlloc` into `cuMemAlloc_v2`.
-            name: described
-                .map_or(name.as_str(), |function| function.public_name())
-                .into(),
+            name: public_name.into(),
             is_from_library,
+            never_returns: never_returns(callee, name),
+            result,
+            described: description,
+            gives_status: is_status(&cursor.of_type().name()),
             arguments,
             pointees,
             origins,
-            launch: configuration.map(|it| {
-                it.arguments()
-                    .into_iter()
-                    .map(|it| self.value(it))
-                    .collect()
-            }),
-        };
-        Some(node(
-            cursor,
-            if is_constructor {
-                Form::Construct(call, of_type)
-            } else {
-                Form::Call(call)
-            },
-        ))
-    }
-
-    /// What a class's own default values set. The rest is taken to be set too, unless the class is plain data.
-    fn default_members(&mut self, cursor: AstCursor<'a>) -> Form {
-        let mut default = |field: AstCursor<'a>| {
-            let of_type = type_of(field.of_type());
-            let value = operands(field)
-                .pop()
-                .filter(|_| !matches!(of_type, Type::Record(_)) && !field.is_bit_field());
-            Some((
-                field.bit_offset()? / 8,
-                of_type,
-                value.map_or_else(
-                    || node(cursor, Form::Opaque(Vec::new())),
-                    |it| self.value(it),
-                ),
-            ))
-        };
-        let members: Option<Vec<_>> = cursor
-            .of_type()
-            .fields()
-            .into_iter()
-            .map(&mut default)
-            .collect();
-        let has_base = cursor.of_type().declaration().is_none_or(|it| {
-            it.children()
-                .iter()
-                .any(|it| it.kind() == CXCursor_CXXBaseSpecifier)
-        });
-        members
-            .filter(|it| !it.is_empty() && !has_base && cursor.of_type().kind() == CXType_Record)
-            .map_or(Form::Opaque(Vec::new()), Form::Braces)
-    }
-
-    /// libclang does not say which of its parts a `new` has, so the text is asked.
-    pub(super) fn new_object(
-        &mut self,
-        cursor: AstCursor<'a>,
-        parts: &[AstCursor<'a>],
-    ) -> Option<Form> {
-        let (start, created) = (cursor.start(), cursor.of_type().pointee());
-        let text = self.text(&start.file);
-        let written = text
-            .get(start.offset..)?
-            .strip_prefix(b"new")?
-            .trim_ascii_start();
-        let is_array = written
-            .iter()
-            .find(|byte| b"[({;,)".contains(byte))
-            .filter(|_| !written.starts_with(b"("))?
-            == &b'[';
-        let element = element_of(created).filter(|_| created.kind() != CXType_ConstantArray)?;
-        let origins = self.origins(parts.get(..1).unwrap_or_default());
-        Some(match parts {
-            [count] if is_array => Form::New {
-                count: Some(self.value(*count)),
-                origins,
-                element,
-                value: None,
-            },
-            [count, _] if is_array => Form::New {
-                count: Some(self.value(*count)),
-                origins,
-                element,
-                value: Some((node(cursor, Form::Opaque(Vec::new())), Type::Truth)),
-            },
-            [] | [_] if !is_array => Form::New {
-                count: None,
-                origins,
-                element,
-                value: parts.first().map(|&it| (self.value(it), type_of(created))),
-            },
-            _ => return None,
+            launch: self.launch_configuration(cursor),
         })
+    }
+
+    /// The address of the object that a method is called on. An operator has it as an extra first
+    /// argument, which is taken out of `given`.
+    fn take_object(
+        &mut self,
+        call: AstCursor<'a>,
+        given: &mut Vec<AstCursor<'a>>,
+        parameter_count: usize,
+    ) -> Option<Expression> {
+        if given.len() <= parameter_count
+            && let Some(&method) = operands(call).first()
+        {
+            return match operands(bare(method))[..] {
+                [owner] => Some(self.object(owner)),
+                _ => Some(this(call)),
+            };
+        }
+        if given.is_empty() {
+            return None;
+        }
+        Some(self.address(given.remove(0)))
+    }
+
+    /// What stands in `<<<...>>>`. `None` unless the call is a launch.
+    fn launch_configuration(&mut self, call: AstCursor<'a>) -> Option<Vec<Expression>> {
+        let is_configuration = |operand: &AstCursor| {
+            operand.kind() == CXCursor_CallExpr
+                && LAUNCH_CONFIGURATION.contains(&operand.name().as_str())
+        };
+        let configuration = operands(call).into_iter().find(is_configuration)?;
+        let mut values = Vec::new();
+        for argument in configuration.arguments() {
+            values.push(self.value(argument));
+        }
+        Some(values)
     }
 }

@@ -1,10 +1,13 @@
-//! Finds what a size is worked out from, so that two equal sizes can be told from one size that is used twice.
+//! Finds what a size is worked out from, so that two equal sizes can be told from one size that is
+//! used twice.
 
 use clang_sys::*;
 
-use super::{Lowerer, key_of, type_of};
+use super::Lowerer;
+use super::syntax::key_of;
+use super::types::is_integer;
 use crate::clang::AstCursor;
-use crate::ir::{Name, SizeOrigins, Type};
+use crate::ir::{Name, SizeOrigins};
 
 /// Of the parts that are looked at. A size has few.
 const PART_LIMIT: usize = 64;
@@ -25,11 +28,9 @@ impl<'a> Lowerer<'a> {
     }
 
     pub(super) fn origins(&mut self, sizes: &[AstCursor<'a>]) -> SizeOrigins {
-        let is_integer = |part: &AstCursor| matches!(type_of(part.of_type()), Type::Integer { .. });
-        let (mut pending, mut origins): (Vec<_>, _) = (
-            sizes.iter().copied().filter(is_integer).collect(),
-            Vec::new(),
-        );
+        let mut pending = sizes.to_vec();
+        pending.retain(|size| is_integer(size.of_type()));
+        let mut origins = Vec::new();
         for _ in 0..PART_LIMIT {
             let Some(part) = pending.pop() else { break };
             match (part.kind(), part.referenced()) {

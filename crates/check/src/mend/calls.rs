@@ -4,9 +4,11 @@ use clang_sys::*;
 use cuwhy_rules::functions;
 use cuwhy_rules::repairs::code;
 
-use super::body::{Body, Node, WrittenCall};
-use super::pointer::{AllocatedAs, PointerRole, PointerUses};
-use super::{Patch, Replacement, includes};
+use super::body::Body;
+use super::node::Node;
+use super::pointer::{AllocatedAs, PointerRole, PointerUse, PointerUses};
+use super::written_call::WrittenCall;
+use super::{Patch, Replacement, includes, only};
 use crate::clang::ClangType;
 use crate::transfer::TransferForm;
 
@@ -17,13 +19,14 @@ fn is_plain_element(of_type: ClangType) -> bool {
     is_number || of_type.kind() == CXType_Record
 }
 
-/// The release is wrong in every run, and is the only one: nothing else frees the block, keeps it or uses it later.
+/// The release is wrong in every run, and is the only one: nothing else frees the block, keeps it
+/// or uses it later.
 fn is_the_last_use(release: Node, operand: Node, right: &str) -> bool {
     let Some(pointer) = PointerUses::named_by(operand) else {
         return false;
     };
-    let is_later = |(node, role): &(Node, PointerRole)| {
-        *role != PointerRole::SetToNull && node.span().start >= release.span().end
+    let is_later = |usage: &PointerUse| {
+        usage.role != PointerRole::SetToNull && usage.node.span().start >= release.span().end
     };
     pointer.memory().and_then(AllocatedAs::release) == Some(right)
         && pointer.count(PointerRole::Released) == 1
@@ -34,21 +37,17 @@ fn is_the_last_use(release: Node, operand: Node, right: &str) -> bool {
 }
 
 fn change_delete(body: &Body, line: u32, right: &str) -> Option<Patch> {
-    let delete = Body::only(
-        body.nodes()
-            .filter(|node| node.kind() == CXCursor_CXXDeleteExpr && node.is_on_line(line)),
-    )?;
-    let operand = *delete
-        .operands()
-        .last()
-        .filter(|_| delete.words().first() == Some(&"delete"))?;
+    let is_delete = |node: &Node| node.kind() == CXCursor_CXXDeleteExpr && node.is_on_line(line);
+    let delete = only(body.nodes().filter(is_delete))?;
+    // Otherwise it comes from a macro, or has `::` before it.
+    if delete.words().first() != Some(&"delete") {
+        return None;
+    }
+    let operand = delete.operands().pop()?;
     let text = format!("{right}({})", body.file.one_line(operand.span()));
     let has_no_destructor = operand.cursor().of_type().pointee().is_plain_data();
-    Some(Patch::single(
-        delete.span(),
-        text,
-        has_no_destructor && is_the_last_use(delete, operand, right),
-    ))
+    let is_safe = has_no_destructor && is_the_last_use(delete, operand, right);
+    Some(Patch::single(delete.span(), text, is_safe))
 }
 
 pub(super) fn change_release(
@@ -61,28 +60,34 @@ pub(super) fn change_release(
     if wrong == "delete" {
         return change_delete(body, line, right);
     }
-    let (file, mut calls) = (&body.file, body.calls_at(line, wrong));
+    let file = &body.file;
+    let mut calls = body.calls_at(line, wrong);
     if calls.len() > 1 {
         calls.retain(|call| {
             call.argument(0)
                 .is_some_and(|operand| operand.bare().words().concat() == pointer)
         });
     }
-    let call = Body::only(calls.into_iter())?;
+    let call = only(calls)?;
+    let operand = call.argument(0)?;
     // With another release, it may be the pointer that is the wrong one.
-    if PointerUses::named_by(call.argument(0)?)
-        .is_some_and(|pointer| pointer.count(PointerRole::Released) > 1)
+    if let Some(pointer) = PointerUses::named_by(operand)
+        && pointer.count(PointerRole::Released) > 1
     {
         return None;
     }
-    let is_safe = is_the_last_use(call.node, call.argument(0)?, right);
+    let is_safe = is_the_last_use(call.node, operand, right);
     match file.macro_use_around(call.callee.start) {
-        // `free` returns nothing for a macro to test, so the macro goes too, with whatever else it does.
+        // `free` returns nothing for a macro to test, so the macro goes too, with whatever else it
+        // does.
         Some(around) if right == "free" => {
-            let is_all_of_it = file.words(around.start..call.callee.start).len() == 2
+            let is_only_argument = file.words(around.start..call.callee.start).len() == 2
                 && file.words(call.end..around.end) == [")"];
+            if !is_only_argument {
+                return None;
+            }
             let text = format!("free{}", file.one_line(call.callee.end..call.end));
-            is_all_of_it.then(|| Patch::single(around, text, false))
+            Some(Patch::single(around, text, false))
         }
         None if right == "free" && !call.node.dressed().is_statement() => None,
         _ => Some(Patch::single(call.callee, right, is_safe)),
@@ -94,11 +99,13 @@ pub(super) fn add_ampersand(call: &WrittenCall) -> Option<Patch> {
     let file = &call.node.body.file;
     let operand = argument.bare();
     let is_place = [CXCursor_DeclRefExpr, CXCursor_MemberRefExpr].contains(&operand.kind());
-    (is_place && operand.written_name().is_some() && !file.has_macro(operand.span()))
-        .then_some(())?;
+    if !is_place || operand.written_name().is_none() || file.has_macro(operand.span()) {
+        return None;
+    }
     // With no value of its own, it can't hold the address of another pointer.
-    let is_never_set = PointerUses::named_by(operand)
-        .is_some_and(|it| it.allocations().is_empty() && it.count(PointerRole::SetOtherwise) == 0);
+    let is_never_set = PointerUses::named_by(operand).is_some_and(|pointer| {
+        pointer.allocations().is_empty() && pointer.count(PointerRole::SetOtherwise) == 0
+    });
     let is_table = operand.cursor().of_type().pointee().kind() == CXType_Pointer;
     let is_safe = is_never_set && !is_table && call.node.is_in_every_build();
     Some(Patch {
@@ -107,40 +114,42 @@ pub(super) fn add_ampersand(call: &WrittenCall) -> Option<Patch> {
     })
 }
 
-pub(super) fn remove_ampersand(call: &WrittenCall, name: &str) -> Option<Patch> {
-    let file = &call.node.body.file;
-    let is_it = |index: &usize| {
-        let address = call
-            .argument(*index)
-            .map(Node::bare)
-            .filter(|it| it.is_unary(CXUnaryOperator_AddrOf));
-        address.is_some_and(|it| {
-            it.words().first() == Some(&"&") && it.operands()[0].bare().words().concat() == name
-        })
+/// Whether it is written as `&name`, but for brackets and casts.
+fn is_address_of(argument: Node, name: &str) -> bool {
+    let Some(operand) = argument.addressed() else {
+        return false;
     };
-    let ends = TransferForm::of_function(&call.name)?.ends();
-    let positions = || ends.iter().map(|end| end.position);
-    let index = Body::only(positions().filter(is_it))?;
-    let address = call.argument(index)?.bare();
-    let operand = address.operands()[0];
+    argument.bare().words().first() == Some(&"&") && operand.bare().words().concat() == name
+}
+
+pub(super) fn remove_ampersand(call: &WrittenCall, name: &str) -> Option<Patch> {
+    let mut addresses = Vec::new();
+    let mut others = Vec::new();
+    for end in TransferForm::of_function(&call.name)?.ends() {
+        match call.argument(end.position) {
+            Some(argument) if is_address_of(argument, name) => addresses.push(argument),
+            Some(argument) => others.push(argument),
+            None => {}
+        }
+    }
+    let address = only(addresses)?.bare();
+    let operand = address.addressed()?;
+
+    // Copying the pointer itself would take a buffer of pointers on the other side, or a size of
+    // just one pointer.
     let element = operand.cursor().of_type().pointee();
-    // Copying the pointer itself would take a buffer of pointers on the other side, or a size of just one pointer.
-    let other = positions()
-        .find(|&position| position != index)
-        .and_then(|position| call.argument(position));
-    let other_element = other.map(|other| other.bare().cursor().of_type().indexed());
     let plain_name = |of_type: ClangType| of_type.name().replace("const ", "");
-    let is_alike =
-        is_plain_element(element) && other_element.map(plain_name) == Some(plain_name(element));
+    let is_alike = others.first().is_some_and(|other| {
+        let other_element = other.bare().cursor().of_type().indexed();
+        plain_name(other_element) == plain_name(element)
+    });
     let is_set = |pointer: PointerUses| !pointer.allocations().is_empty();
-    let is_safe = is_alike
+    let is_safe = is_plain_element(element)
+        && is_alike
         && PointerUses::named_by(operand).is_some_and(is_set)
         && call.node.is_in_every_build();
-    Some(Patch::single(
-        file.token_at(address.span().start)?.span.clone(),
-        "",
-        is_safe,
-    ))
+    let ampersand = call.node.body.file.token_at(address.span().start)?;
+    Some(Patch::single(ampersand.span.clone(), "", is_safe))
 }
 
 /// A helper of the program's own, such as `checkLastError`, counts too.
@@ -149,11 +158,19 @@ fn asks_for_last_error(call: Node) -> bool {
     functions::gives_last_error(&name) || name.contains("LastError")
 }
 
-/// Whether the program has its own way to notice that the call has failed, and so may mean to go on.
-fn is_looked_after(call: &WrittenCall) -> bool {
-    let body = call.node.body;
-    let decides = |mention: &Node| {
-        let is_test = |(inner, outer): (Node, Node)| match outer.kind() {
+/// Whether a value is returned, or goes into the condition of a branch or a loop.
+fn decides_something(mention: Node) -> bool {
+    // One inside a tested call, or an element of what it points to, says nothing of the call's
+    // failure.
+    let Some(user) = mention.user() else {
+        return false;
+    };
+    if matches!(user.kind(), CXCursor_CallExpr | CXCursor_ArraySubscriptExpr) {
+        return false;
+    }
+    let mut inner = mention;
+    for outer in mention.ancestors() {
+        let decides = match outer.kind() {
             CXCursor_ReturnStmt => true,
             CXCursor_IfStmt
             | CXCursor_WhileStmt
@@ -164,33 +181,38 @@ fn is_looked_after(call: &WrittenCall) -> bool {
             }
             _ => false,
         };
-        // One inside a tested call, or an element of what it points to, says nothing of the call's failure.
-        let is_itself = mention.user().is_some_and(|it| {
-            ![CXCursor_CallExpr, CXCursor_ArraySubscriptExpr].contains(&it.kind())
-        });
-        let ancestors = || mention.ancestors();
-        is_itself
-            && std::iter::once(*mention)
-                .chain(ancestors())
-                .zip(ancestors())
-                .any(is_test)
-    };
-    let addresses = call
-        .arguments
-        .iter()
-        .map(|(node, _)| node.bare())
-        .filter(|it| it.is_unary(CXUnaryOperator_AddrOf));
-    let mut outputs = addresses.flat_map(Node::parts).filter_map(Node::variable);
-    let asks_later = |later: Node| asks_for_last_error(later) && later.span().start > call.end;
-    outputs.any(|output| body.uses_of(output).iter().any(decides)) || body.calls().any(asks_later)
+        if decides {
+            return true;
+        }
+        inner = outer;
+    }
+    false
+}
+
+/// Whether the program has its own way to notice that the call has failed, and so may mean to go
+/// on.
+fn is_looked_after(call: &WrittenCall) -> bool {
+    let body = call.node.body;
+    for argument in &call.arguments {
+        let Some(output) = argument.addressed() else {
+            continue;
+        };
+        for variable in output.parts().into_iter().filter_map(Node::variable) {
+            if body.uses_of(variable).into_iter().any(decides_something) {
+                return true;
+            }
+        }
+    }
+    body.calls()
+        .any(|other| asks_for_last_error(other) && other.span().start > call.end)
 }
 
 /// Never safe: it ends a run that would have gone on.
 pub(super) fn test_result(call: &WrittenCall) -> Option<Patch> {
-    let (body, file) = (call.node.body, &call.node.body.file);
+    let body = call.node.body;
+    let file = &body.file;
     // Under an `if` with no braces, a later `else` would go with the new `if`.
-    let is_in_block =
-        call.node.parent()?.kind() == CXCursor_CompoundStmt && call.node.is_statement();
+    let is_in_block = call.node.has_parent(CXCursor_CompoundStmt) && call.node.is_statement();
     let semicolon = file
         .token_at(call.end)
         .filter(|token| file.word(token) == ";")?;
@@ -202,10 +224,10 @@ pub(super) fn test_result(call: &WrittenCall) -> Option<Patch> {
         &file.one_line(call.span()),
         &file.indent_at(call.callee.start),
     );
-    let mut replacements: Vec<_> = code::RESULT_TEST_HEADERS
-        .iter()
-        .filter_map(|names| includes::add(body, names, None))
-        .collect();
+    let mut replacements = Vec::new();
+    for headers in code::RESULT_TEST_HEADERS {
+        replacements.extend(includes::add(body, &headers, None));
+    }
     replacements.push(Replacement::of(call.callee.start..semicolon.span.end, test));
     Some(Patch {
         replacements,

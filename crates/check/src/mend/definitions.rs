@@ -1,5 +1,5 @@
-//! What the user's macros and type names may stand for in any build: the tokens of every definition, whether or not an
-//! `#if` leaves it out of this one.
+//! What the user's macros and type names may stand for in any build: the tokens of every
+//! definition, whether or not an `#if` leaves it out of this one.
 
 use std::collections::{HashMap, HashSet};
 
@@ -24,33 +24,46 @@ fn is_arithmetic(word: &str) -> bool {
     const KEYWORDS: [&str; 9] = [
         "char", "short", "int", "long", "signed", "unsigned", "float", "double", "bool",
     ];
-    let is_standard = ["int", "uint", "size", "ptrdiff"]
+    let has_standard_start = ["int", "uint", "size", "ptrdiff"]
         .iter()
-        .any(|start| word.starts_with(start))
-        && word.ends_with("_t");
-    KEYWORDS.contains(&word)
-        || is_standard
-        || word.starts_with(|it: char| it.is_ascii_digit() || "()+-<".contains(it))
+        .any(|start| word.starts_with(start));
+    let is_standard_type = has_standard_start && word.ends_with("_t");
+    let is_of_a_number =
+        word.starts_with(|first: char| first.is_ascii_digit() || "()+-<".contains(first));
+    KEYWORDS.contains(&word) || is_standard_type || is_of_a_number
 }
 
 /// Up to the `;` that ends the declaration which these words begin.
 fn declaration<'w>(words: &'w [&'w str]) -> &'w [&'w str] {
     let mut depth = 0;
-    let end = words.iter().position(|&word| {
-        depth += i32::from(word == "{") - i32::from(word == "}");
-        word == ";" && depth <= 0
-    });
-    &words[..end.unwrap_or(words.len())]
+    for (index, &word) in words.iter().enumerate() {
+        match word {
+            "{" => depth += 1,
+            "}" => depth -= 1,
+            ";" if depth <= 0 => return &words[..index],
+            _ => {}
+        }
+    }
+    words
+}
+
+/// Which of the words after `typedef` is the new name.
+fn position_of_name(declared: &[&str]) -> Option<usize> {
+    let after_members = match declared.iter().rposition(|&word| word == "}") {
+        Some(brace) => brace + 1,
+        None => 0,
+    };
+    // An array's lengths and an attribute follow its name.
+    let is_suffix = |&index: &usize| matches!(declared[index], "[" | "__attribute__");
+    let suffix = (after_members..declared.len()).find(is_suffix);
+    suffix.unwrap_or(declared.len()).checked_sub(1)
 }
 
 impl Definitions {
     pub(super) fn of(unit: &clang::ClangUnit) -> Self {
         let mut definitions = Self::default();
-        let files: HashSet<_> = unit
-            .users_includes()
-            .into_iter()
-            .chain([unit.root().name()])
-            .collect();
+        let mut files: HashSet<_> = unit.users_includes().into_iter().collect();
+        files.insert(unit.root().name());
         for text in files.iter().filter_map(|file| Text::read(unit, file)) {
             definitions.add_macros(&text);
             definitions.add_types(&text.words(0..usize::MAX));
@@ -59,31 +72,26 @@ impl Definitions {
     }
 
     fn add_macros(&mut self, text: &Text) {
-        for directive in text
-            .directives
-            .iter()
-            .filter(|directive| directive.name == "define")
-        {
-            let [_, _, name, rest @ ..] = text.tokens(directive.span.clone()) else {
+        for directive in &text.directives {
+            if directive.name != "define" {
+                continue;
+            }
+            let [_hash, _define, name, rest @ ..] = text.tokens(directive.span.clone()) else {
                 continue;
             };
-            let words: Vec<_> = rest.iter().map(|token| text.word(token)).collect();
-            let has_parameters = words.first() == Some(&"(") && rest[0].span.start == name.span.end;
-            let end = words
-                .iter()
-                .position(|&word| word == ")")
-                .filter(|_| has_parameters);
-            let (parameters, body) = words.split_at(end.map_or(0, |end| end + 1));
-            let is_parameter = |word: &&str| parameters.contains(word) && !"(,)".contains(word);
-            let body: Vec<_> = body
-                .iter()
-                .copied()
-                .filter(|word| !is_parameter(word))
-                .collect();
-            self.macros
-                .entry(text.word(name).into())
-                .or_default()
-                .push(owned(&body));
+            let mut body: Vec<_> = rest.iter().map(|token| text.word(token)).collect();
+            // A bracket opens a list of parameters only if it touches the name.
+            if let Some(first) = rest.first()
+                && text.word(first) == "("
+                && first.span.start == name.span.end
+                && let Some(close) = body.iter().position(|&word| word == ")")
+            {
+                let mut parameters: Vec<_> = body.drain(..=close).collect();
+                parameters.retain(|word| !matches!(*word, "(" | "," | ")" | ""));
+                body.retain(|word| !parameters.contains(word));
+            }
+            let variants = self.macros.entry(text.word(name).into()).or_default();
+            variants.push(owned(&body));
         }
     }
 
@@ -92,23 +100,12 @@ impl Definitions {
             let (name, meaning) = match &words[start..] {
                 ["typedef", rest @ ..] => {
                     let declared = declaration(rest);
-                    // An array's lengths and an attribute follow its name.
-                    let after_body = declared
-                        .iter()
-                        .rposition(|&word| word == "}")
-                        .map_or(0, |brace| brace + 1);
-                    let suffix = declared[after_body..]
-                        .iter()
-                        .position(|word| ["[", "__attribute__"].contains(word));
-                    let Some(name) =
-                        (after_body + suffix.unwrap_or(declared.len() - after_body)).checked_sub(1)
-                    else {
+                    let Some(position) = position_of_name(declared) else {
                         continue;
                     };
-                    (
-                        declared[name],
-                        [&declared[..name], &declared[name + 1..]].concat(),
-                    )
+                    let mut meaning = declared.to_vec();
+                    let name = meaning.remove(position);
+                    (name, meaning)
                 }
                 ["using", name, "=", rest @ ..] => (*name, declaration(rest).to_vec()),
                 ["struct" | "class" | "union", name, "{" | ":", ..] => {
@@ -137,7 +134,9 @@ impl Definitions {
         tables: &[&'d HashMap<String, Vec<Words>>],
         words: &[&str],
     ) -> Vec<&'d Vec<Words>> {
-        let (mut pending, mut seen, mut reached) = (owned(words), HashSet::new(), Vec::new());
+        let mut pending = owned(words);
+        let mut seen = HashSet::new();
+        let mut reached = Vec::new();
         while let Some(word) = pending.pop() {
             if seen.insert(word.clone()) {
                 for variants in tables.iter().filter_map(|table| table.get(&word)) {
@@ -151,15 +150,17 @@ impl Definitions {
 
     /// The words that the macros among these can bring in.
     pub(super) fn expansions(&self, words: &[&str]) -> HashSet<&str> {
-        Self::reached(&[&self.macros], words)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(String::as_str)
-            .collect()
+        let mut expansions = HashSet::new();
+        for variants in Self::reached(&[&self.macros], words) {
+            for variant in variants {
+                expansions.extend(variant.iter().map(String::as_str));
+            }
+        }
+        expansions
     }
 
-    /// Whether a type that is written so is the same in every build, but for which number type it holds.
+    /// Whether a type that is written so is the same in every build, but for which number type it
+    /// holds.
     pub(super) fn is_steady_type(&self, words: &[&str]) -> bool {
         let is_only_numbers = |variant: &Words| variant.iter().all(|word| is_arithmetic(word));
         Self::reached(&[&self.macros, &self.types], words)

@@ -1,10 +1,12 @@
-//! Mends a copy whose two pointers are both on the wrong side. Either they or the direction must be turned round.
+//! Mends a copy whose two pointers are both on the wrong side. Either they or the direction must be
+//! turned round.
 
 use clang_sys::*;
 use cuwhy_cuda::{Direction, Side};
 
-use super::body::{Node, WrittenCall};
+use super::node::Node;
 use super::pointer::{self, AllocatedAs, PointerRole, PointerUses};
+use super::written_call::WrittenCall;
 use super::{Patch, Replacement};
 use crate::transfer::{EndKind, TransferForm};
 
@@ -17,9 +19,11 @@ struct CopiedBuffer<'b, 'u> {
     uses: Option<Vec<Node<'b, 'u>>>,
 }
 
-/// The variable in `&x`, `&p[i]`, `p + i` or `v.data()`, and whether it is the variable's own memory that is meant.
+/// The variable in `&x`, `&p[i]`, `p + i` or `v.data()`, and whether it is the variable's own
+/// memory that is meant.
 fn root<'b, 'u>(operand: Node<'b, 'u>) -> Option<(Node<'b, 'u>, bool)> {
-    let (mut place, mut is_address) = (operand.bare(), false);
+    let mut place = operand.bare();
+    let mut is_address = false;
     loop {
         if place.is_unary(CXUnaryOperator_AddrOf) && !is_address {
             is_address = true;
@@ -31,8 +35,11 @@ fn root<'b, 'u>(operand: Node<'b, 'u>) -> Option<(Node<'b, 'u>, bool)> {
         {
             let owner = place.operands().first()?.operands().first()?.bare();
             let class = owner.variable()?.of_type().name();
-            return (class.starts_with("std::vector<") && !class.contains(','))
-                .then_some((owner, true));
+            // With an allocator of its own, its elements may be anywhere.
+            if !class.starts_with("std::vector<") || class.contains(',') {
+                return None;
+            }
+            return Some((owner, true));
         } else if is_address || !place.is_binary(CXBinaryOperator_Add) {
             return Some((place, is_address));
         }
@@ -48,27 +55,27 @@ impl<'b, 'u> CopiedBuffer<'b, 'u> {
             AllocatedAs::Heap | AllocatedAs::Zeroed | AllocatedAs::New => Side::Host,
             AllocatedAs::Pinned | AllocatedAs::Managed => return None,
         };
-        let touches = |(node, role): &(Node<'b, 'u>, PointerRole)| {
-            (*role == PointerRole::Passing && !node.is_only_measured()).then_some(*node)
-        };
+        let mut uses = Vec::new();
+        for usage in &pointer.uses {
+            if usage.role == PointerRole::Passing && !usage.node.is_only_measured() {
+                uses.push(usage.node);
+            }
+        }
         // Kernels reach a `__device__` variable by its own name.
         let has_other_names = pointer.count(PointerRole::Kept) > 0 || memory == AllocatedAs::Symbol;
-        let uses = (!has_other_names).then(|| pointer.uses.iter().filter_map(touches).collect());
         Some(Self {
             side,
             is_filled: !matches!(memory, AllocatedAs::Device | AllocatedAs::Heap),
-            uses,
+            uses: if has_other_names { None } else { Some(uses) },
         })
     }
 
     fn of(operand: Node<'b, 'u>) -> Option<Self> {
         let (place, is_own_memory) = root(operand)?;
-        let (body, variable) = (
-            place.body,
-            place
-                .variable()
-                .filter(|_| place.written_name().is_some())?,
-        );
+        let body = place.body;
+        let variable = place.variable()?;
+        // A macro may name another variable in another build.
+        place.written_name()?;
         match variable.of_type().kind() {
             CXType_LValueReference | CXType_RValueReference => return None,
             CXType_Pointer if !is_own_memory => {
@@ -77,52 +84,41 @@ impl<'b, 'u> CopiedBuffer<'b, 'u> {
             _ => {}
         }
         let is_local = variable.kind() == CXCursor_VarDecl && !variable.has_global_storage();
-        (is_local && body.declaration_of(variable)?.is_in_every_build()).then_some(())?;
-        let uses: Vec<_> = body
-            .uses_of(variable)
-            .into_iter()
-            .filter(|mention| !mention.is_only_measured())
-            .collect();
+        if !is_local || !body.declaration_of(variable)?.is_in_every_build() {
+            return None;
+        }
+        let mut uses = body.uses_of(variable);
+        uses.retain(|mention| !mention.is_only_measured());
         let has_other_names = uses.iter().any(|&mention| pointer::gives_away(mention))
             || !body.accounts_for(&variable.name());
         Some(Self {
             side: Side::Host,
             is_filled: variable.initialiser().is_some(),
-            uses: (!has_other_names).then_some(uses),
+            uses: if has_other_names { None } else { Some(uses) },
         })
     }
 
     /// Then it can't be the source.
     fn is_empty_at(&self, call: &WrittenCall) -> bool {
+        let Some(uses) = &self.uses else { return false };
         let is_later = |mention: &Node| mention.span().start >= call.callee.start;
-        !self.is_filled
-            && self
-                .uses
-                .as_ref()
-                .is_some_and(|uses| uses.iter().all(is_later))
+        !self.is_filled && uses.iter().all(is_later)
     }
 
     /// Then it can't be the destination.
     fn is_done_with_at(&self, call: &WrittenCall) -> bool {
-        self.uses
-            .as_ref()
-            .is_some_and(|uses| uses.iter().all(|mention| mention.span().start < call.end))
+        let Some(uses) = &self.uses else { return false };
+        uses.iter().all(|mention| mention.span().start < call.end)
+    }
+
+    /// Whether something shows that the copy is meant to go from the other buffer to this one.
+    fn looks_like_destination(&self, other: &CopiedBuffer, call: &WrittenCall) -> bool {
+        self.is_empty_at(call) || other.is_done_with_at(call)
     }
 }
 
-/// Which of the two is meant to be written, if only one of them can be.
-fn destination(call: &WrittenCall, buffers: &[CopiedBuffer; 2]) -> Option<usize> {
-    let is_destination =
-        |index: usize| buffers[index].is_empty_at(call) || buffers[1 - index].is_done_with_at(call);
-    match (is_destination(0), is_destination(1)) {
-        _ if call.node.may_repeat_within(None) => None,
-        (true, false) => Some(0),
-        (false, true) => Some(1),
-        _ => None,
-    }
-}
-
-/// The copy fails in every run, so no correct one changes. Where the code does not show what was meant, there is no edit.
+/// The copy fails in every run, so no correct one changes. Where the code does not show what was
+/// meant, there is no edit.
 pub(super) fn turn_round(call: &WrittenCall) -> Option<Patch> {
     let file = &call.node.body.file;
     let form = TransferForm::of_function(&call.name)?;
@@ -136,22 +132,33 @@ pub(super) fn turn_round(call: &WrittenCall) -> Option<Patch> {
     {
         return None;
     }
-    let (to, to_span) = call.arguments.get(to_form.position)?;
-    let (from, from_span) = call.arguments.get(from_form.position)?;
-    let (direction, direction_span) = call.arguments.get(form.direction?)?;
-    let buffers = [CopiedBuffer::of(*to)?, CopiedBuffer::of(*from)?];
-    let [to_side, from_side] = buffers.each_ref().map(|buffer| buffer.side);
-    let backwards = Direction::between(to_side, from_side).name()?;
-    if to_side == from_side || direction.words() != [backwards] {
+    let to = call.argument(to_form.position)?;
+    let from = call.argument(from_form.position)?;
+    let direction = call.argument(form.direction?)?;
+    let to_buffer = CopiedBuffer::of(to)?;
+    let from_buffer = CopiedBuffer::of(from)?;
+    let backwards = Direction::between(to_buffer.side, from_buffer.side).name()?;
+    if to_buffer.side == from_buffer.side || direction.words() != [backwards] {
         return None;
     }
-    let opposite = Direction::between(from_side, to_side).name()?;
-    let replacements = match destination(call, &buffers)? {
-        0 => vec![Replacement::of(direction_span.clone(), opposite)],
-        _ => vec![
-            Replacement::of(to_span.clone(), file.one_line(from_span.clone())),
-            Replacement::of(from_span.clone(), file.one_line(to_span.clone())),
-        ],
+    // In a loop, a use that is written before the copy may come after it.
+    if call.node.may_repeat_within(None) {
+        return None;
+    }
+
+    let is_order_right = to_buffer.looks_like_destination(&from_buffer, call);
+    let is_direction_right = from_buffer.looks_like_destination(&to_buffer, call);
+    if is_order_right == is_direction_right {
+        return None;
+    }
+    let replacements = if is_order_right {
+        let forwards = Direction::between(from_buffer.side, to_buffer.side).name()?;
+        vec![Replacement::of(direction.span(), forwards)]
+    } else {
+        vec![
+            Replacement::of(to.span(), file.one_line(from.span())),
+            Replacement::of(from.span(), file.one_line(to.span())),
+        ]
     };
     Some(Patch {
         replacements,

@@ -1,11 +1,13 @@
 //! What a unit's tree says about one of its files: its functions, and where it uses macros.
 
+use std::collections::HashMap;
 use std::ops::{Deref, Range};
 use std::rc::Rc;
 
 use clang_sys::*;
 
 use super::definitions::Definitions;
+use super::only;
 use super::text::Text;
 use crate::clang::{self, AstCursor};
 use crate::inputs;
@@ -36,41 +38,40 @@ impl<'u> File<'u> {
         name: &str,
         definitions: Rc<Definitions>,
     ) -> Option<Self> {
-        let (mut spellings, mut functions) = (std::collections::HashMap::new(), Vec::new());
-        let (mut macro_uses, mut declarations) = (Vec::new(), Vec::new());
+        // The unit may spell one file's path in several ways.
+        let mut spellings = HashMap::new();
+        let mut is_in_this_file = |cursor: AstCursor| {
+            let entry = spellings.entry(cursor.position().file);
+            *entry.or_insert_with_key(|spelling| inputs::shown(spelling) == name)
+        };
+        let mut functions = Vec::new();
+        let mut macro_uses = Vec::new();
+        let mut declarations = Vec::new();
         let mut scopes = vec![unit.root()];
         while let Some(scope) = scopes.pop() {
-            for child in scope
-                .children()
-                .into_iter()
-                .filter(|child| !child.is_in_system_header())
-            {
-                let spelling = child.position().file;
-                if !*spellings
-                    .entry(spelling)
-                    .or_insert_with_key(|spelling| inputs::shown(spelling) == name)
-                {
+            for child in scope.children() {
+                if child.is_in_system_header() || !is_in_this_file(child) {
                     continue;
                 }
                 match child.kind() {
-                    CXCursor_MacroExpansion => macro_uses.push(child.span()),
-                    CXCursor_MacroDefinition | CXCursor_InclusionDirective => {}
-                    kind => {
-                        if scope.kind() == CXCursor_TranslationUnit {
-                            declarations.push(child.span());
-                        }
-                        match kind {
-                            CXCursor_Namespace | CXCursor_LinkageSpec | CXCursor_UnexposedDecl => {
-                                scopes.push(child)
-                            }
-                            CXCursor_StructDecl | CXCursor_ClassDecl => scopes.push(child),
-                            CXCursor_FunctionDecl
-                            | CXCursor_CXXMethod
-                            | CXCursor_Constructor
-                            | CXCursor_Destructor => functions.push(child),
-                            _ => {}
-                        }
+                    CXCursor_MacroExpansion => {
+                        macro_uses.push(child.span());
+                        continue;
                     }
+                    CXCursor_MacroDefinition | CXCursor_InclusionDirective => continue,
+                    CXCursor_Namespace
+                    | CXCursor_LinkageSpec
+                    | CXCursor_UnexposedDecl
+                    | CXCursor_StructDecl
+                    | CXCursor_ClassDecl => scopes.push(child),
+                    CXCursor_FunctionDecl
+                    | CXCursor_CXXMethod
+                    | CXCursor_Constructor
+                    | CXCursor_Destructor => functions.push(child),
+                    _ => {}
+                }
+                if scope.kind() == CXCursor_TranslationUnit {
+                    declarations.push(child.span());
                 }
             }
         }
@@ -85,12 +86,8 @@ impl<'u> File<'u> {
     }
 
     pub(super) fn function_at(&self, line: u32) -> Option<AstCursor<'u>> {
-        let mut around = self
-            .functions
-            .iter()
-            .filter(|it| (it.start().line..=it.end().line).contains(&line));
-        let (first, second) = (around.next()?, around.next());
-        second.is_none().then_some(*first)
+        let functions = self.functions.iter().copied();
+        only(functions.filter(|function| function.is_on_line(line)))
     }
 
     pub(super) fn macro_use_at(&self, offset: usize) -> Option<Range<usize>> {

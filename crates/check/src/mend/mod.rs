@@ -1,7 +1,8 @@
 //! Turns a repair into edits, from the spans of the syntax tree, and says whether they are safe.
 //!
-//! A fix is safe only if every run that was correct stays the same, also in a build with other macros, and if it mends
-//! the cause. That is shown from the syntax alone: a finding holds for one path through one build.
+//! A fix is safe only if every run that was correct stays the same, also in a build with other
+//! macros, and if it mends the cause. That is shown from the syntax alone: a finding holds for one
+//! path through one build.
 #![allow(non_upper_case_globals)]
 
 mod body;
@@ -11,10 +12,12 @@ mod direction;
 mod file;
 mod heap;
 mod includes;
+mod node;
 mod pointer;
 mod rows;
 mod sizes;
 mod text;
+mod written_call;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -68,6 +71,16 @@ impl Patch {
     }
 }
 
+/// `None` unless there is just one. Where there are several, an edit might go to the wrong one.
+fn only<T>(all: impl IntoIterator<Item = T>) -> Option<T> {
+    let mut all = all.into_iter();
+    let first = all.next()?;
+    if all.next().is_some() {
+        return None;
+    }
+    Some(first)
+}
+
 pub(crate) struct Mender<'u> {
     unit: &'u clang::ClangUnit,
     language: Language,
@@ -95,11 +108,11 @@ impl<'u> Mender<'u> {
         });
         let file = file.clone()?;
         let function = file.function_at(at.line)?;
-        if self
+        let is_at_hand = self
             .body
             .as_ref()
-            .is_none_or(|body| body.function != function)
-        {
+            .is_some_and(|body| body.function == function);
+        if !is_at_hand {
             self.body = Some(Rc::new(Body::new(file, function)));
         }
         self.body.clone()
@@ -127,7 +140,10 @@ impl<'u> Mender<'u> {
                 }
             }
         }
-        (!fix.edits.is_empty()).then_some(fix)
+        if fix.edits.is_empty() {
+            return None;
+        }
+        Some(fix)
     }
 
     fn patch(
@@ -136,10 +152,9 @@ impl<'u> Mender<'u> {
         cause: &Location,
         all: &[Repair],
     ) -> Option<(Rc<Body<'u>>, Patch)> {
-        let at = if let Repair::ToHeap { at, .. } = repair {
-            at
-        } else {
-            cause
+        let at = match repair {
+            Repair::ToHeap { at, .. } => at,
+            _ => cause,
         };
         let body = self.body_at(at)?;
         let patch = match repair {

@@ -1,15 +1,30 @@
-//! Accounts for all that a function does with one of its pointers, on every path and in every build.
+//! Accounts for all that a function does with one of its pointers, on every path and in every
+//! build.
 
 use clang_sys::*;
 use cuwhy_cuda::effect::{AllocationForm, MemoryMapping, MemoryQuestion, Question};
 use cuwhy_cuda::{Api, Effect, Memory, calls};
 use cuwhy_rules::functions;
 
-use super::body::{Body, Node, WrittenCall};
+use super::body::Body;
+use super::node::Node;
+use super::written_call::WrittenCall;
 use crate::clang::AstCursor;
 
 /// How many calls deep a pointer is followed.
 const CALL_DEPTH: u32 = 3;
+/// The library's functions that keep an address, or hand it on.
+const KEEPERS: [&str; 9] = [
+    "setvbuf",
+    "setbuf",
+    "putenv",
+    "pthread_create",
+    "move",
+    "forward",
+    "ref",
+    "cref",
+    "swap",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum AllocatedAs {
@@ -34,7 +49,8 @@ impl AllocatedAs {
         }
     }
 
-    /// By one of CUDA's functions, with the position of the argument that it stores the address through.
+    /// By one of CUDA's functions, with the position of the argument that it stores the address
+    /// through.
     fn stored_by(name: &str) -> Option<(Self, usize)> {
         // What is allocated in a stream comes from a pool, whose memory may be of any kind.
         let function = calls::named(name).find(|function| !function.timing.is_deferred())?;
@@ -86,10 +102,15 @@ pub(super) enum PointerRole {
     Kept,
 }
 
+pub(super) struct PointerUse<'b, 'u> {
+    pub node: Node<'b, 'u>,
+    pub role: PointerRole,
+}
+
 pub(super) struct PointerUses<'b, 'u> {
     pub declaration: Node<'b, 'u>,
     /// Its first value counts as one.
-    pub uses: Vec<(Node<'b, 'u>, PointerRole)>,
+    pub uses: Vec<PointerUse<'b, 'u>>,
 }
 
 fn role_of_value(value: Node) -> PointerRole {
@@ -109,62 +130,48 @@ fn role_of_value(value: Node) -> PointerRole {
 }
 
 fn role_as_argument(argument: Node, call: Node, depth: u32) -> PointerRole {
-    let Some(position) = call.arguments().iter().position(|it| *it == argument) else {
+    let Some(position) = call.arguments().iter().position(|&given| given == argument) else {
         return PointerRole::Kept;
     };
     if call.is_launch() {
-        return PointerRole::Passing;
-    }
-    if call.is_library_call() {
-        // A macro may call something else in another build.
-        let Some(WrittenCall { name, .. }) = call.as_written_call() else {
-            return PointerRole::Kept;
-        };
-        let keeps = [
-            "setvbuf",
-            "setbuf",
-            "putenv",
-            "pthread_create",
-            "move",
-            "forward",
-            "ref",
-            "cref",
-            "swap",
-        ];
-        let gives_address = !matches!(
-            call.cursor().of_type().kind(),
-            CXType_Void..=CXType_LongDouble | CXType_Enum
-        );
-        return match functions::effect(&name) {
-            Some(Effect::Free(_)) => PointerRole::Released,
-            Some(Effect::Map(MemoryMapping::Register { .. })) => PointerRole::Kept,
-            _ if name == "realloc" => PointerRole::Released,
-            _ if keeps.contains(&name.as_str()) || gives_address && !call.is_statement() => {
-                PointerRole::Kept
-            }
-            _ => PointerRole::Passing,
-        };
-    }
-    let only_passes = || {
-        let definition = call
-            .cursor()
-            .referenced()?
-            .definition()
-            .filter(|it| it.kind() == CXCursor_FunctionDecl)?;
-        let is_in_this_file = definition.position().file == call.body.function.position().file;
-        (is_in_this_file && depth < CALL_DEPTH).then_some(())?;
-        let (parameter, callee) = (
-            *definition.arguments().get(position)?,
-            Body::new(call.body.file.clone(), definition),
-        );
-        let roles = PointerUses::account(&callee, parameter, depth + 1)?.uses;
-        Some(roles.iter().all(|(_, role)| *role == PointerRole::Passing))
-    };
-    if only_passes() == Some(true) {
+        PointerRole::Passing
+    } else if call.is_library_call() {
+        role_in_library_call(call)
+    } else if callee_only_passes(call, position, depth) == Some(true) {
         PointerRole::Passing
     } else {
         PointerRole::Kept
     }
+}
+
+fn role_in_library_call(call: Node) -> PointerRole {
+    // A macro may call something else in another build.
+    let Some(WrittenCall { name, .. }) = call.as_written_call() else {
+        return PointerRole::Kept;
+    };
+    let result = call.cursor().of_type().kind();
+    let may_give_address = !matches!(result, CXType_Void..=CXType_LongDouble | CXType_Enum);
+    match functions::effect(&name) {
+        Some(Effect::Free(_)) => PointerRole::Released,
+        Some(Effect::Map(MemoryMapping::Register { .. })) => PointerRole::Kept,
+        _ if name == "realloc" => PointerRole::Released,
+        _ if KEEPERS.contains(&name.as_str()) => PointerRole::Kept,
+        _ if may_give_address && !call.is_statement() => PointerRole::Kept,
+        _ => PointerRole::Passing,
+    }
+}
+
+/// Whether the user's function only uses that argument in passing. `None` if it can't be followed.
+fn callee_only_passes(call: Node, position: usize, depth: u32) -> Option<bool> {
+    let definition = call.cursor().referenced()?.definition()?;
+    let is_in_this_file = definition.position().file == call.body.function.position().file;
+    if definition.kind() != CXCursor_FunctionDecl || !is_in_this_file || depth >= CALL_DEPTH {
+        return None;
+    }
+    let parameter = *definition.arguments().get(position)?;
+    let callee = Body::new(call.body.file.clone(), definition);
+    let pointer = PointerUses::account(&callee, parameter, depth + 1)?;
+    Some(pointer.count(PointerRole::Passing) == pointer.uses.len())
 }
 
 /// What becomes of an address that has been read from the pointer.
@@ -174,7 +181,7 @@ fn role_of_address(mut address: Node, depth: u32) -> PointerRole {
         let Some(user) = address.parent() else {
             return PointerRole::Kept;
         };
-        let is_pointer = |node: Node| node.cursor().of_type().kind() == CXType_Pointer;
+
         match user.kind() {
             CXCursor_CallExpr => return role_as_argument(address, user, depth),
             CXCursor_CXXDeleteExpr => return PointerRole::Released,
@@ -187,20 +194,18 @@ fn role_of_address(mut address: Node, depth: u32) -> PointerRole {
             CXCursor_BinaryOperator if user.is_binary(CXBinaryOperator_Assign) => {
                 return PointerRole::Kept;
             }
-            CXCursor_BinaryOperator if is_pointer(user) => address = user,
-            CXCursor_BinaryOperator if is_pointer(address) => return PointerRole::Passing,
+            CXCursor_BinaryOperator if user.is_pointer() => address = user,
+            CXCursor_BinaryOperator if address.is_pointer() => return PointerRole::Passing,
             CXCursor_ArraySubscriptExpr | CXCursor_MemberRefExpr | CXCursor_UnaryOperator => {
                 // An element, or a part of one. It leads on only if its address is taken in turn.
                 let mut place = user;
-                while let Some(outer) = place
-                    .parent()
-                    .filter(|it| [CXCursor_ParenExpr, CXCursor_MemberRefExpr].contains(&it.kind()))
+                while let Some(outer) = place.parent()
+                    && matches!(outer.kind(), CXCursor_ParenExpr | CXCursor_MemberRefExpr)
                 {
                     place = outer;
                 }
-                let is_array = place.cursor().of_type().element().kind() != CXType_Invalid;
                 match place.parent() {
-                    Some(outer) if outer.is_unary(CXUnaryOperator_AddrOf) || is_array => {
+                    Some(outer) if outer.is_unary(CXUnaryOperator_AddrOf) || place.is_array() => {
                         address = outer
                     }
                     // Nothing reads it first, so a reference is bound to it.
@@ -215,13 +220,15 @@ fn role_of_address(mut address: Node, depth: u32) -> PointerRole {
 
 fn role_of_use(mention: Node, depth: u32) -> PointerRole {
     let mut place = mention;
-    while let Some(outer) = place
-        .parent()
-        .filter(|parent| parent.kind() == CXCursor_ParenExpr)
+    while let Some(outer) = place.parent()
+        && outer.kind() == CXCursor_ParenExpr
     {
         place = outer;
     }
-    let Some(user) = place.parent().filter(|_| mention.written_name().is_some()) else {
+    if mention.written_name().is_none() {
+        return PointerRole::SetOtherwise;
+    }
+    let Some(user) = place.parent() else {
         return PointerRole::SetOtherwise;
     };
     match user.kind() {
@@ -232,9 +239,10 @@ fn role_of_use(mention: Node, depth: u32) -> PointerRole {
             && user.is_in_every_build()
             && user.dressed().is_statement() =>
         {
-            user.operands()
-                .last()
-                .map_or(PointerRole::SetOtherwise, |&value| role_of_value(value))
+            match user.operands().pop() {
+                Some(value) => role_of_value(value),
+                None => PointerRole::SetOtherwise,
+            }
         }
         _ if user.is_unary(CXUnaryOperator_AddrOf) && user.is_in_every_build() => {
             if let Some(call) = user.user().and_then(Node::as_written_call)
@@ -254,9 +262,8 @@ pub(super) fn gives_away(mention: Node) -> bool {
     let Some(user) = mention.parent() else {
         return true;
     };
-    let is_array = mention.cursor().of_type().element().kind() != CXType_Invalid;
     let address = match user.kind() {
-        CXCursor_UnexposedExpr if is_array => user,
+        CXCursor_UnexposedExpr if mention.is_array() => user,
         CXCursor_UnaryOperator if user.is_unary(CXUnaryOperator_AddrOf) => user,
         // A vector's elements.
         CXCursor_MemberRefExpr if user.cursor().name() == "data" => user.parent().unwrap_or(user),
@@ -264,16 +271,13 @@ pub(super) fn gives_away(mention: Node) -> bool {
             return ["begin", "end", "swap"].contains(&user.cursor().name().as_str());
         }
         CXCursor_CallExpr => return user.cursor().name() != "operator[]",
-        // It is read, or assigned to. Otherwise a reference is bound to it.
-        kind => {
-            return ![
-                CXCursor_UnexposedExpr,
-                CXCursor_BinaryOperator,
-                CXCursor_CompoundAssignOperator,
-                CXCursor_UnaryOperator,
-            ]
-            .contains(&kind);
-        }
+        // It is read, or assigned to.
+        CXCursor_UnexposedExpr
+        | CXCursor_BinaryOperator
+        | CXCursor_CompoundAssignOperator
+        | CXCursor_UnaryOperator => return false,
+        // A reference is bound to it.
+        _ => return true,
     };
     role_of_address(address, 0) == PointerRole::Kept
 }
@@ -294,15 +298,17 @@ impl<'b, 'u> PointerUses<'b, 'u> {
         {
             return None;
         }
-        let first_value = variable
-            .initialiser()
-            .and_then(|_| declaration.operands().pop());
-        let mut uses = Vec::from_iter(first_value.map(|value| (value, role_of_value(value))));
-        uses.extend(
-            body.uses_of(variable)
-                .into_iter()
-                .map(|mention| (mention, role_of_use(mention, depth))),
-        );
+        let mut uses = Vec::new();
+        if variable.initialiser().is_some()
+            && let Some(node) = declaration.operands().pop()
+        {
+            let role = role_of_value(node);
+            uses.push(PointerUse { node, role });
+        }
+        for node in body.uses_of(variable) {
+            let role = role_of_use(node, depth);
+            uses.push(PointerUse { node, role });
+        }
         Some(Self { declaration, uses })
     }
 
@@ -312,29 +318,35 @@ impl<'b, 'u> PointerUses<'b, 'u> {
     }
 
     pub(super) fn of(body: &'b Body<'u>, variable: AstCursor<'u>) -> Option<Self> {
-        Self::account(body, variable, 0).filter(|_| variable.kind() == CXCursor_VarDecl)
+        // A parameter's value comes from elsewhere.
+        if variable.kind() != CXCursor_VarDecl {
+            return None;
+        }
+        Self::account(body, variable, 0)
     }
 
     pub(super) fn count(&self, role: PointerRole) -> usize {
-        self.uses.iter().filter(|(_, it)| *it == role).count()
+        self.uses.iter().filter(|usage| usage.role == role).count()
     }
 
     pub(super) fn allocations(&self) -> Vec<AllocatedAs> {
-        let memory = |(_, role): &(Node, PointerRole)| {
-            if let PointerRole::SetBy(memory) = role {
-                Some(*memory)
-            } else {
-                None
+        let mut allocations = Vec::new();
+        for usage in &self.uses {
+            if let PointerRole::SetBy(memory) = usage.role {
+                allocations.push(memory);
             }
-        };
-        self.uses.iter().filter_map(memory).collect()
+        }
+        allocations
     }
 
     /// The one sort of memory that it can point to.
     pub(super) fn memory(&self) -> Option<AllocatedAs> {
         let allocations = self.allocations();
         let first = *allocations.first()?;
-        (self.count(PointerRole::SetOtherwise) == 0 && allocations.iter().all(|&it| it == first))
-            .then_some(first)
+        let has_other_sorts = allocations.iter().any(|&memory| memory != first);
+        if has_other_sorts || self.count(PointerRole::SetOtherwise) > 0 {
+            return None;
+        }
+        Some(first)
     }
 }

@@ -4,15 +4,18 @@ use clang_sys::*;
 use cuwhy_evidence::Location;
 use cuwhy_rules::repairs::code;
 
-use super::body::{Body, Node};
+use super::body::Body;
+use super::node::Node;
 use super::pointer::{AllocatedAs, PointerUses};
-use super::{Patch, Replacement};
+use super::written_call::WrittenCall;
+use super::{Patch, Replacement, only};
 
+/// The `array[index]` that it is the array of.
 fn subscript_of<'b, 'u>(array: Node<'b, 'u>) -> Option<Node<'b, 'u>> {
-    let user = array
-        .user()
-        .filter(|user| user.kind() == CXCursor_ArraySubscriptExpr)?;
-    (user.operands().first() == Some(&array.dressed())).then_some(user)
+    let user = array.user()?;
+    let is_subscript = user.kind() == CXCursor_ArraySubscriptExpr;
+    let is_the_array = user.operands().first() == Some(&array.dressed());
+    (is_subscript && is_the_array).then_some(user)
 }
 
 /// The second index of `name[row][column]`.
@@ -23,36 +26,71 @@ fn column_of<'b, 'u>(mention: Node<'b, 'u>) -> Option<Node<'b, 'u>> {
 /// What the loop round an index counts it up to.
 fn bound_of<'b, 'u>(index: Node<'b, 'u>) -> Option<Node<'b, 'u>> {
     let counter = index.variable()?;
-    let loops = index
-        .ancestors()
-        .filter(|outer| outer.kind() == CXCursor_ForStmt);
-    let tests = loops
-        .flat_map(Node::operands)
-        .filter(|test| test.is_binary(CXBinaryOperator_LT));
-    tests
-        .map(Node::operands)
-        .find(|sides| sides[0].variable() == Some(counter))?
-        .pop()
+    for outer in index.ancestors() {
+        if outer.kind() != CXCursor_ForStmt {
+            continue;
+        }
+        for test in outer.operands() {
+            if test.is_binary(CXBinaryOperator_LT)
+                && let [counted, bound] = test.operands()[..]
+                && counted.variable() == Some(counter)
+            {
+                return Some(bound);
+            }
+        }
+    }
+    None
 }
 
-fn factors<'b, 'u>(product: Node<'b, 'u>) -> Vec<Node<'b, 'u>> {
-    let (mut pending, mut factors) = (vec![product], Vec::new());
+/// Those of all of its arguments, which multiply to its size.
+fn factors<'b, 'u>(allocation: &WrittenCall<'b, 'u>) -> Vec<Node<'b, 'u>> {
+    let mut pending = allocation.arguments.clone();
+    let mut factors = Vec::new();
     while let Some(part) = pending.pop() {
-        match part.bare().is_binary(CXBinaryOperator_Mul) {
-            true => pending.extend(part.bare().operands()),
-            false => factors.push(part),
+        if part.bare().is_binary(CXBinaryOperator_Mul) {
+            pending.extend(part.bare().operands());
+        } else {
+            factors.push(part);
         }
     }
     factors
 }
 
+/// Whether its size is just some height, times the width, times the size of an element.
+fn allocates_rows(allocation: &WrittenCall, width: Node, element: &[&str]) -> bool {
+    let factors = factors(allocation);
+    let has_factor = |words: &[&str]| factors.iter().any(|factor| factor.words() == words);
+    let element_size = [&["sizeof", "("], element, &[")"]].concat();
+    factors.len() == 3 && has_factor(&width.words()) && has_factor(&element_size)
+}
+
+fn is_within_row(column: Node, width: Node) -> bool {
+    if let Some(bound) = bound_of(column) {
+        return bound.words() == width.words();
+    }
+    match (
+        column.cursor().integer_value(),
+        width.cursor().integer_value(),
+    ) {
+        (Some(column), Some(width)) => column < width,
+        _ => false,
+    }
+}
+
+/// These mean the same whatever it points to.
+fn is_tested_or_freed(mention: Node) -> bool {
+    let Some(user) = mention.user() else {
+        return false;
+    };
+    user.is_unary(CXUnaryOperator_LNot)
+        || user
+            .as_written_call()
+            .is_some_and(|call| call.name == "free")
+}
+
 /// It has the same value wherever the function uses it.
 fn is_unchanging(width: Node) -> bool {
-    let is_only_read = |mention: &Node| {
-        mention
-            .parent()
-            .is_some_and(|it| it.kind() == CXCursor_UnexposedExpr)
-    };
+    let is_only_read = |mention: &Node| mention.has_parent(CXCursor_UnexposedExpr);
     match width.variable() {
         Some(variable) if variable.has_global_storage() => variable.of_type().is_const(),
         Some(variable) => width.body.uses_of(variable).iter().all(is_only_read),
@@ -67,87 +105,57 @@ pub(super) fn declare_rows(
     used_at: &Location,
 ) -> Option<Patch> {
     let file = &body.file;
-    let is_it = |node: &Node| {
+    let declares_it = |node: &Node| {
         node.kind() == CXCursor_VarDecl && node.cursor().name() == name && node.is_on_line(line)
     };
-    let declaration = Body::only(body.nodes().filter(is_it))?;
-    let (statement, value) = (declaration.parent()?, declaration.operands().pop()?);
-    let (allocation, written) = (value.bare().as_written_call()?, declaration.written_name()?);
-    let [specifiers @ .., first_star, second_star] =
-        file.tokens(statement.span().start..written.start)
-    else {
+    let declaration = only(body.nodes().filter(declares_it))?;
+    let statement = declaration.parent()?;
+    let value = declaration.operands().pop()?;
+    let allocation = value.bare().as_written_call()?;
+    let written_name = declaration.written_name()?;
+
+    // It must be written as `T **name = (T **)allocation(...);`.
+    let before_name = file.tokens(statement.span().start..written_name.start);
+    let [specifiers @ .., first_star, second_star] = before_name else {
         return None;
     };
-    if statement.children().len() > 1
-        || [first_star, second_star].map(|star| file.word(star)) != ["*", "*"]
-    {
+    let has_two_stars = file.word(first_star) == "*" && file.word(second_star) == "*";
+    if !has_two_stars || statement.children().len() > 1 || value.span().end != allocation.end {
         return None;
     }
-    let mentions = body.uses_of(declaration.cursor());
-    let columns = || mentions.iter().filter_map(|&mention| column_of(mention));
-    let width = columns()
-        .filter(|column| column.is_on_line(used_at.line))
-        .find_map(bound_of)?;
+    let element = specifiers.first()?.span.start..first_star.span.start;
+    let cast = value.span().start..allocation.callee.start;
 
-    let (element, length) = (
-        file.one_line(specifiers.first()?.span.start..first_star.span.start),
-        file.one_line(width.span()),
-    );
-    let replacements = vec![
-        Replacement::of(
-            first_star.span.start..written.end,
-            code::rows_declarator(name, &length),
-        ),
-        Replacement::of(
-            value.span().start..allocation.callee.start,
-            code::rows_cast(&element, &length),
-        ),
-    ];
-
-    // No run is correct if rows are only ever read from it. The width is right if the size and every index agree.
-    let is_in_a_row = |column: Node| match (
-        bound_of(column),
-        column.cursor().evaluate(),
-        width.cursor().evaluate(),
-    ) {
-        (Some(bound), ..) => bound.words() == width.words(),
-        (None, Some(Ok(column)), Some(Ok(width))) => column < width,
-        _ => false,
-    };
-    let is_as_before = |&mention: &Node| match column_of(mention) {
-        Some(column) => is_in_a_row(column),
-        None => mention.user().is_some_and(|user| {
-            user.is_unary(CXUnaryOperator_LNot)
-                || user
-                    .as_written_call()
-                    .is_some_and(|call| call.name == "free")
-        }),
-    };
-    let sizes: Vec<_> = allocation
-        .arguments
+    let mut columns = Vec::new();
+    for mention in body.uses_of(declaration.cursor()) {
+        match column_of(mention) {
+            Some(column) => columns.push(column),
+            None if is_tested_or_freed(mention) => {}
+            // Other uses need a table of pointers, or take its element's size.
+            None => return None,
+        }
+    }
+    let faulty_columns = columns
         .iter()
-        .flat_map(|(argument, _)| factors(*argument))
-        .collect();
-    let has_factor = |words: Vec<&str>| sizes.iter().any(|factor| factor.words() == words);
-    let element_size = ["sizeof", "("]
-        .into_iter()
-        .chain(specifiers.iter().map(|it| file.word(it)))
-        .chain([")"]);
+        .filter(|column| column.is_on_line(used_at.line));
+    let width = faulty_columns.copied().find_map(bound_of)?;
+
+    // No run is correct if rows are only ever read from it. The width is right if the size and
+    // every index agree.
     let memory = PointerUses::of(body, declaration.cursor()).and_then(|pointer| pointer.memory());
-    // Other uses need a table of pointers, or take its element's size.
-    mentions
-        .iter()
-        .all(|&mention| column_of(mention).is_some() || is_as_before(&mention))
-        .then_some(())?;
     let is_safe = matches!(memory, Some(AllocatedAs::Heap | AllocatedAs::Zeroed))
-        && mentions.iter().all(is_as_before)
-        && sizes.len() == 3
-        && has_factor(width.words())
-        && has_factor(element_size.collect())
+        && columns.iter().all(|&column| is_within_row(column, width))
+        && allocates_rows(&allocation, width, &file.words(element.clone()))
         && is_unchanging(width)
-        && !file.has_macro(value.span().start..allocation.callee.start);
-    let is_only_a_cast = value.span().end == allocation.end;
-    is_only_a_cast.then_some(Patch {
+        && !file.has_macro(cast.clone());
+
+    let length = file.one_line(width.span());
+    let declarator = first_star.span.start..written_name.end;
+    let replacements = vec![
+        Replacement::of(declarator, code::rows_declarator(name, &length)),
+        Replacement::of(cast, code::rows_cast(&file.one_line(element), &length)),
+    ];
+    Some(Patch {
         replacements,
         is_safe,
     })

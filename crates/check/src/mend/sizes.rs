@@ -5,15 +5,17 @@ use cuwhy_rules::functions;
 use cuwhy_rules::repairs::code;
 
 use super::Patch;
-use super::body::{Node, WrittenCall};
+use super::node::Node;
 use super::pointer::PointerUses;
-use crate::clang::ClangType;
+use super::written_call::WrittenCall;
+
 use crate::transfer::TransferForm;
 
 /// How many variables deep a size is followed.
 const DEFINITION_DEPTH: u32 = 4;
 
-/// Whether the size of an element goes into it, as a `sizeof` or as that number, directly or through variables.
+/// Whether the size of an element goes into it, as a `sizeof` or as that number, directly or
+/// through variables.
 fn may_be_in_bytes(size: Node, element: u64, depth: u32) -> bool {
     size.parts().into_iter().any(|part| {
         let is_factor = part
@@ -22,7 +24,7 @@ fn may_be_in_bytes(size: Node, element: u64, depth: u32) -> bool {
         match part.kind() {
             CXCursor_UnaryExpr => true,
             CXCursor_IntegerLiteral => {
-                is_factor && part.cursor().evaluate() == Some(Ok(element.into()))
+                is_factor && part.cursor().integer_value() == Some(element.into())
             }
             CXCursor_DeclRefExpr => {
                 depth < DEFINITION_DEPTH && is_set_to_bytes(part, element, depth + 1)
@@ -46,19 +48,22 @@ fn is_set_to_bytes(mention: Node, element: u64, depth: u32) -> bool {
     let is_assignment = |node: &Node| {
         node.is_binary(CXBinaryOperator_Assign) || node.kind() == CXCursor_CompoundAssignOperator
     };
-    let assignments = body
-        .uses_of(variable)
+    let mut setters = vec![declaration];
+    for usage in body.uses_of(variable) {
+        if let Some(parent) = usage.parent()
+            && is_assignment(&parent)
+        {
+            setters.push(parent);
+        }
+    }
+    let mut values = setters
         .into_iter()
-        .filter_map(Node::parent)
-        .filter(is_assignment);
-    let mut values = assignments
-        .chain([declaration])
         .filter_map(|setter| setter.operands().pop());
     values.any(|value| may_be_in_bytes(value, element, depth))
 }
 
-/// Whether the function itself takes the same expression for a number of elements: it multiplies it by a `sizeof`,
-/// counts up to it, or gives it to a kernel.
+/// Whether the function itself takes the same expression for a number of elements: it multiplies it
+/// by a `sizeof`, counts up to it, or gives it to a kernel.
 fn is_used_as_a_count(size: Node) -> bool {
     let words = size.bare().words();
     let is_same = |node: &Node| {
@@ -73,38 +78,52 @@ fn is_used_as_a_count(size: Node) -> bool {
             .iter()
             .any(|operand| operand.bare().kind() == CXCursor_UnaryExpr);
         user.is_launch()
-            || user.is_binary(CXBinaryOperator_Mul) && has_sizeof
-            || user.is_binary(CXBinaryOperator_LT) && operands.last() == Some(&twin.dressed())
+            || (user.is_binary(CXBinaryOperator_Mul) && has_sizeof)
+            || (user.is_binary(CXBinaryOperator_LT) && operands.last() == Some(&twin.dressed()))
     })
 }
 
-/// The pointer that gets an allocation's result: its text, its type, and the node that names or declares it.
-fn target<'b, 'u>(call: &WrittenCall<'b, 'u>) -> Option<(String, ClangType<'u>, Node<'b, 'u>)> {
-    let place = if let Some(position) = functions::result_argument(&call.name) {
-        *call
-            .argument(position)
-            .map(Node::bare)
-            .filter(|it| it.is_unary(CXUnaryOperator_AddrOf))?
-            .operands()
-            .first()?
+/// The declaration or the expression of the pointer that gets an allocation's result.
+fn receiver<'b, 'u>(call: &WrittenCall<'b, 'u>) -> Option<Node<'b, 'u>> {
+    if let Some(position) = functions::result_argument(&call.name) {
+        return call.argument(position)?.addressed();
+    }
+    let user = call.node.user()?;
+    if user.kind() == CXCursor_VarDecl {
+        Some(user)
+    } else if user.is_binary(CXBinaryOperator_Assign) {
+        user.operands().first().copied()
     } else {
-        let user = call.node.user()?;
-        if user.kind() == CXCursor_VarDecl {
-            return Some((user.cursor().name(), user.cursor().of_type(), user));
-        }
-        *user
-            .operands()
-            .first()
-            .filter(|_| user.is_binary(CXBinaryOperator_Assign))?
+        None
+    }
+}
+
+/// A library that is given the block with a number, and no size of an element, may be taking that
+/// for bytes.
+fn may_be_short_copy(mention: Node, allocation: &WrittenCall, element: u64) -> bool {
+    let is_address = |outer: &Node| outer.is_pointer() && outer.kind() != CXCursor_CallExpr;
+    let address = mention.ancestors().take_while(is_address).last();
+    let Some(call) = address.and_then(Node::parent) else {
+        return false;
     };
-    let file = &call.node.body.file;
-    (!file.has_macro(place.span()))
-        .then(|| (file.one_line(place.span()), place.cursor().of_type(), place))
+    if !call.is_library_call() || call == allocation.node {
+        return false;
+    }
+    let mut numbers = call.arguments();
+    numbers.retain(|argument| {
+        let of_type = argument.cursor().of_type();
+        matches!(of_type.kind(), CXType_UInt..=CXType_LongLong)
+    });
+    let has_bytes = numbers
+        .iter()
+        .any(|&number| may_be_in_bytes(number, element, 0));
+    !numbers.is_empty() && !has_bytes
 }
 
 /// The type is not spelled out, since it may be another in another build.
 fn times_element(size: Node, pointer: &str) -> String {
-    let (file, span) = (&size.body.file, size.span());
+    let file = &size.body.file;
+    let span = size.span();
     let is_one_piece = [
         CXCursor_DeclRefExpr,
         CXCursor_MemberRefExpr,
@@ -119,64 +138,48 @@ fn times_element(size: Node, pointer: &str) -> String {
     )
 }
 
-/// A larger block changes no correct run. It mends the cause if the size is a count, and no copy is left short.
+/// A larger block changes no correct run. It mends the cause if the size is a count, and no copy is
+/// left short.
 fn enlarge_allocation(call: &WrittenCall) -> Option<Patch> {
-    let (name, of_type, place) = target(call)?;
-    let element = of_type
-        .pointee()
-        .size()
-        .filter(|&size| size > 1 && of_type.pointee().kind() != CXType_Void)?;
-    // For `calloc` it is the first of the two factors that may be a count.
-    let position = if call.name == "calloc" {
-        0
+    let body = call.node.body;
+    let pointer = receiver(call)?;
+    let (name, variable) = if pointer.kind() == CXCursor_VarDecl {
+        (pointer.cursor().name(), Some(pointer.cursor()))
+    } else if body.file.has_macro(pointer.span()) {
+        return None;
     } else {
-        functions::size_argument(&call.name)?
+        (body.file.one_line(pointer.span()), pointer.variable())
     };
-    let (size, span) = call.arguments.get(position)?.clone();
-    let (span, text) = match &call.arguments[..] {
-        [_, (one, span)] if call.name == "calloc" && one.words() == ["1"] => {
-            (span.clone(), format!("sizeof(*{name})"))
+    let pointee = pointer.cursor().of_type().pointee();
+    let element = pointee.size()?;
+    if element <= 1 || pointee.kind() == CXType_Void {
+        return None;
+    }
+
+    let (size, span, text) = match (call.name.as_str(), &call.arguments[..]) {
+        ("calloc", &[count, one]) if one.words() == ["1"] => {
+            (count, one.span(), format!("sizeof(*{name})"))
         }
-        _ if call.name == "calloc" => return None,
-        _ => (span, times_element(size, &name)),
+        ("calloc", _) => return None,
+        _ => {
+            let size = call.argument(functions::size_argument(&call.name)?)?;
+            (size, size.span(), times_element(size, &name))
+        }
     };
     if may_be_in_bytes(size, element, 0) {
         return None;
     }
-    let variable = if place.kind() == CXCursor_VarDecl {
-        Some(place.cursor())
-    } else {
-        place.variable()
-    };
-    // A library that is given the block with a number, and no size of an element, may be taking that for bytes.
-    let is_short_copy = |(mention, _): &(Node, _)| {
-        let is_address = |outer: &Node| {
-            outer.cursor().of_type().kind() == CXType_Pointer && outer.kind() != CXCursor_CallExpr
-        };
-        let given = mention
-            .ancestors()
-            .take_while(is_address)
-            .last()
-            .and_then(Node::parent);
-        let Some(other) = given.filter(|other| other.is_library_call() && *other != call.node)
-        else {
-            return false;
-        };
-        let is_number = |argument: &Node| {
-            matches!(
-                argument.cursor().of_type().kind(),
-                CXType_UInt..=CXType_LongLong
-            )
-        };
-        let numbers: Vec<_> = other.arguments().into_iter().filter(is_number).collect();
-        !numbers.is_empty()
-            && !numbers
-                .iter()
-                .any(|&number| may_be_in_bytes(number, element, 0))
-    };
-    let pointer = variable.and_then(|variable| PointerUses::of(place.body, variable));
-    let is_safe =
-        pointer.is_some_and(|it| !it.uses.iter().any(is_short_copy)) && is_used_as_a_count(size);
+
+    let mut is_safe = false;
+    if let Some(variable) = variable
+        && let Some(pointer) = PointerUses::of(body, variable)
+    {
+        let has_short_copy = pointer
+            .uses
+            .iter()
+            .any(|usage| may_be_short_copy(usage.node, call, element));
+        is_safe = !has_short_copy && is_used_as_a_count(size);
+    }
     Some(Patch::single(span, text, is_safe))
 }
 
@@ -193,12 +196,10 @@ fn lengthen_copy(call: &WrittenCall, form: &TransferForm) -> Option<Patch> {
         .filter_map(|end| call.argument(end.position))
         .map(Node::bare)
         .find(is_typed)?;
-    let (size, span) = call.arguments.get(form.count)?.clone();
-    Some(Patch::single(
-        span,
-        times_element(size, &call.node.body.file.one_line(pointer.span())),
-        false,
-    ))
+    let size = call.argument(form.count)?;
+    let name = call.node.body.file.one_line(pointer.span());
+    let text = times_element(size, &name);
+    Some(Patch::single(size.span(), text, false))
 }
 
 pub(super) fn count_bytes(call: &WrittenCall) -> Option<Patch> {

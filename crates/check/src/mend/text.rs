@@ -33,7 +33,8 @@ impl Text {
     /// `path` is as the unit spells it.
     pub(super) fn read(unit: &clang::ClangUnit, path: &str) -> Option<Self> {
         let bytes = inputs::read(path.as_ref(), inputs::SOURCE_LIMIT).ok()?;
-        let (lines, tokens) = (edits::lines(&bytes), unit.tokens(path, bytes.len()));
+        let lines = edits::lines(&bytes);
+        let tokens = unit.tokens(path, bytes.len());
         let mut text = Self {
             name: inputs::shown(path),
             bytes,
@@ -45,23 +46,32 @@ impl Text {
         Some(text)
     }
 
+    /// Whether the token is the first of its line, where a backslash joins two lines into one.
+    fn starts_line(&self, token: &Token, previous: Option<&Token>) -> bool {
+        let mut gap_start = 0;
+        if let Some(previous) = previous {
+            if previous.line >= token.line {
+                return false;
+            }
+            gap_start = previous.span.end;
+        }
+        let gap = self
+            .bytes
+            .get(gap_start..token.span.start)
+            .unwrap_or_default();
+        !gap.trim_ascii_end().ends_with(b"\\")
+    }
+
     fn find_directives(&self) -> Vec<Directive> {
         let mut directives: Vec<Directive> = Vec::new();
         let mut is_in_directive = false;
+        let mut previous = None;
         for (index, token) in self.tokens.iter().enumerate() {
-            let previous = index.checked_sub(1).map(|index| &self.tokens[index]);
-            let gap = &self.bytes
-                [previous.map_or(0, |it| it.span.end).min(token.span.start)..token.span.start];
-            let starts_line = previous.is_none_or(|it| it.line < token.line)
-                && !gap.trim_ascii_end().ends_with(b"\\");
-            if starts_line {
+            if self.starts_line(token, previous) {
                 is_in_directive = self.word(token) == "#";
                 if is_in_directive {
-                    let name = self
-                        .tokens
-                        .get(index + 1)
-                        .map(|next| self.word(next))
-                        .unwrap_or_default();
+                    let next = self.tokens.get(index + 1);
+                    let name = next.map_or("", |next| self.word(next));
                     directives.push(Directive {
                         name: name.into(),
                         span: token.span.clone(),
@@ -70,6 +80,7 @@ impl Text {
             } else if is_in_directive && let Some(directive) = directives.last_mut() {
                 directive.span.end = token.span.end;
             }
+            previous = Some(token);
         }
         directives
     }
@@ -99,9 +110,11 @@ impl Text {
             .collect()
     }
 
-    /// The tokens with single spaces between those that had any, and so with no comments or line ends.
+    /// The tokens with single spaces between those that had any, and so with no comments or line
+    /// ends.
     pub(super) fn one_line(&self, span: Range<usize>) -> String {
-        let (mut text, mut end) = (String::new(), None);
+        let mut text = String::new();
+        let mut end = None;
         for token in self.tokens(span) {
             if end.is_some_and(|end| end < token.span.start) {
                 text.push(' ');
@@ -129,11 +142,10 @@ impl Text {
     /// Whether the offset lies under an `#if` that begins after `start`.
     pub(super) fn is_conditional(&self, start: usize, offset: usize) -> bool {
         let mut depth = 0;
-        for directive in self
-            .directives
-            .iter()
-            .filter(|directive| (start..offset).contains(&directive.span.start))
-        {
+        for directive in &self.directives {
+            if !(start..offset).contains(&directive.span.start) {
+                continue;
+            }
             match directive.name.as_str() {
                 "if" | "ifdef" | "ifndef" => depth += 1,
                 "endif" => depth -= 1,
@@ -189,36 +201,26 @@ impl Text {
     }
 
     /// One for each line that the replacement touches.
-    fn edits_of_lines(&self, Replacement { span, text }: &Replacement) -> Vec<Edit> {
-        let (first, mut edits) = (self.line_index(span.start), Vec::new());
-        for (index, line) in self
-            .lines
-            .iter()
-            .enumerate()
-            .take(self.line_index(span.end) + 1)
-            .skip(first)
-        {
-            let [start, end] =
-                [span.start, span.end].map(|offset| offset.clamp(line.start, line.end));
-            let lossy = |span: Range<usize>| String::from_utf8_lossy(&self.bytes[span]);
+    fn edits_of_lines(&self, replacement: &Replacement) -> Vec<Edit> {
+        let Replacement { span, text } = replacement;
+        let lossy = |span: Range<usize>| String::from_utf8_lossy(&self.bytes[span]);
+        let first = self.line_index(span.start);
+        let mut edits = Vec::new();
+        for index in first..=self.line_index(span.end) {
+            let Some(line) = self.lines.get(index) else {
+                break;
+            };
+            let before = lossy(line.start..span.start.clamp(line.start, line.end));
+            let after = lossy(span.end.clamp(line.start, line.end)..line.end);
             let inserted = if index == first { text.as_str() } else { "" };
-            let (old, new) = (
-                lossy(line.clone()),
-                format!(
-                    "{}{inserted}{}",
-                    lossy(line.start..start),
-                    lossy(end..line.end)
-                ),
-            );
+            let old = lossy(line.clone()).into_owned();
+            let new = format!("{before}{inserted}{after}");
             if old != new {
-                edits.push(Edit {
-                    at: Location {
-                        file: self.name.clone(),
-                        line: index as u32 + 1,
-                    },
-                    old: old.into(),
-                    new,
-                });
+                let at = Location {
+                    file: self.name.clone(),
+                    line: index as u32 + 1,
+                };
+                edits.push(Edit { at, old, new });
             }
         }
         edits
