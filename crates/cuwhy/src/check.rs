@@ -4,7 +4,7 @@ use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use cuwhy_check::{Change, Options};
 use cuwhy_report::{Stream, json, terminal};
 use cuwhy_rules::{Grade, Report, plural};
@@ -14,16 +14,18 @@ use crate::diff::Diff;
 use crate::output::Outputs;
 
 fn options_of(build: &cli::Build) -> Options {
-    let flags = [
-        ("-I", &build.includes[..]),
-        ("-D", &build.macros),
-        ("-std=", build.std.as_slice()),
-    ];
-    let flags = flags
-        .into_iter()
-        .flat_map(|(flag, values)| values.iter().map(move |it| format!("{flag}{it}")));
+    let mut flags = Vec::new();
+    for folder in &build.includes {
+        flags.push(format!("-I{folder}"));
+    }
+    for definition in &build.macros {
+        flags.push(format!("-D{definition}"));
+    }
+    if let Some(standard) = &build.std {
+        flags.push(format!("-std={standard}"));
+    }
     Options {
-        flags: flags.collect(),
+        flags,
         database: build.database.clone(),
         ..Options::default()
     }
@@ -31,10 +33,10 @@ fn options_of(build: &cli::Build) -> Options {
 
 pub(crate) fn check(arguments: &cli::Check) -> Result<u8> {
     let outputs = Outputs::check(&arguments.output, None, &[])?;
-    ensure!(
-        !(arguments.fix || arguments.diff) || !outputs.takes(Stream::Output),
-        "the diff goes to the standard output, so give the report a file"
-    );
+    let prints_diff = arguments.fix || arguments.diff;
+    if prints_diff && outputs.takes(Stream::Output) {
+        bail!("the diff goes to the standard output, so give the report a file");
+    }
     let options = Options {
         lists_advice: arguments.advice,
         allowances: crate::settings::allowances(&arguments.output)?,
@@ -42,8 +44,11 @@ pub(crate) fn check(arguments: &cli::Check) -> Result<u8> {
     };
     let check = || cuwhy_check::check(&arguments.files, &options, cuwhy_capture::open_module);
     let mut report = check()?;
-    if (arguments.fix || arguments.diff) && repair(&report, arguments.diff)? {
-        report = check()?;
+    if prints_diff {
+        let is_changed = repair(&report, arguments.diff)?;
+        if is_changed {
+            report = check()?;
+        }
     }
     outputs.deliver(&report)
 }
@@ -51,7 +56,8 @@ pub(crate) fn check(arguments: &cli::Check) -> Result<u8> {
 pub(crate) fn fix(path: &Path, build: &cli::Build, only_shows: bool) -> Result<u8> {
     let mut report = json::read(path)?;
     cuwhy_check::work_out_saved(&mut report, &options_of(build))?;
-    repair(&report, only_shows).map(|_| 0)
+    repair(&report, only_shows)?;
+    Ok(0)
 }
 
 /// Returns whether a file was changed.
@@ -59,7 +65,11 @@ fn repair(report: &Report, only_shows: bool) -> Result<bool> {
     let changes = cuwhy_check::changes(report)?;
     let mut drafts = Vec::new();
     if !only_shows {
-        drafts = changes.iter().map(draft).collect::<Result<_>>()?;
+        for change in &changes {
+            let path = change.path.display();
+            let failure = || format!("cannot edit `{path}`, so nothing was changed");
+            drafts.push(draft(change).with_context(failure)?);
+        }
     }
     let diff = Diff::of(&changes).context("cannot make the diff, so nothing was edited")?;
     // The diff is the way back, so nothing changes unless it could be printed.
@@ -108,23 +118,14 @@ fn say(sentence: &str) {
 
 /// The new file beside the old one, and the path that it is to take.
 fn draft(change: &Change) -> Result<(tempfile::NamedTempFile, PathBuf)> {
-    let write = || {
-        let path = change.path.canonicalize()?;
-        let (old, mut draft) = (
-            path.metadata()?,
-            tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?,
-        );
-        ensure!(!old.permissions().readonly(), "it is read-only");
-        draft.write_all(&change.new)?;
-        _ = std::os::unix::fs::fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
-        draft.as_file().set_permissions(old.permissions())?;
-        draft.as_file().sync_all()?;
-        Ok((draft, path))
-    };
-    write().with_context(|| {
-        format!(
-            "cannot edit `{}`, so nothing was changed",
-            change.path.display()
-        )
-    })
+    let path = change.path.canonicalize()?;
+    let old = path.metadata()?;
+    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    ensure!(!old.permissions().readonly(), "it is read-only");
+    draft.write_all(&change.new)?;
+    // Only root can give a file away, so the owner is kept where that is allowed.
+    _ = std::os::unix::fs::fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
+    draft.as_file().set_permissions(old.permissions())?;
+    draft.as_file().sync_all()?;
+    Ok((draft, path))
 }

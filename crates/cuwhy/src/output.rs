@@ -22,8 +22,9 @@ pub(crate) struct Outputs {
 }
 
 const STREAMS: [Stream; 2] = [Stream::Output, Stream::Error];
-const NOT_A_POST: &str = "that file holds the program's or the compiler's own output, so it is not safe to post, and the \
-    shared report was left out of it; `--share --markdown post.md` saves only the post";
+const NOT_A_POST: &str = "that file holds the program's or the compiler's own output, so it is \
+    not safe to post, and the shared report was left out of it; `--share --markdown post.md` \
+    saves only the post";
 
 /// `None` unless the stream goes to a plain file.
 fn size_of_file(stream: Stream) -> Option<u64> {
@@ -31,34 +32,47 @@ fn size_of_file(stream: Stream) -> Option<u64> {
     file.is_file().then_some(file.len())
 }
 
-/// Fills in `%p` and `%r`. Without either, a rank goes before the extension, so that ranks don't share a file.
+/// Fills in `%p` and `%r`. Without `%r`, a rank goes before the extension, so that ranks don't
+/// share a file.
 fn expand(pattern: &Path, rank: Option<u32>) -> PathBuf {
-    let (mut rest, mut path, mut is_own) = (pattern.as_os_str().as_bytes(), Vec::new(), false);
-    while let [first, after @ ..] = rest {
-        let number = match rest {
-            [b'%', b'p', ..] => Some(std::process::id()),
-            [b'%', b'r', ..] => Some(rank.unwrap_or(0)),
-            _ => None,
-        };
-        path.extend(number.map_or(vec![*first], |number| number.to_string().into_bytes()));
-        // Process numbers repeat from one machine to the next.
-        is_own |= rest.starts_with(b"%r");
-        rest = if number.is_some() || rest.starts_with(b"%%") {
-            &rest[2..]
-        } else {
-            after
-        };
+    let mut rest = pattern.as_os_str().as_bytes();
+    let mut filled = Vec::new();
+    // `%p` does not count, since process numbers repeat from one machine to the next.
+    let mut has_rank = false;
+    loop {
+        match rest {
+            [] => break,
+            [b'%', b'p', after @ ..] => {
+                filled.extend(std::process::id().to_string().bytes());
+                rest = after;
+            }
+            [b'%', b'r', after @ ..] => {
+                filled.extend(rank.unwrap_or(0).to_string().bytes());
+                has_rank = true;
+                rest = after;
+            }
+            [b'%', byte @ b'%', after @ ..] | [byte, after @ ..] => {
+                filled.push(*byte);
+                rest = after;
+            }
+        }
     }
-    let path = PathBuf::from(OsString::from_vec(path));
-    let is_stream = path == Path::new("-")
-        || path.starts_with("/proc/self")
-        || path.starts_with("/dev") && !path.starts_with("/dev/shm");
-    match rank {
-        Some(rank) if !is_own && !is_stream => path
+    let path = PathBuf::from(OsString::from_vec(filled));
+    if let Some(rank) = rank
+        && !has_rank
+        && !names_a_stream(&path)
+    {
+        let extension = path.extension().unwrap_or_default();
+        return path
             .with_extension(format!("rank{rank}"))
-            .with_added_extension(path.extension().unwrap_or_default()),
-        _ => path,
+            .with_added_extension(extension);
     }
+    path
+}
+
+fn names_a_stream(path: &Path) -> bool {
+    let is_device = path.starts_with("/dev") && !path.starts_with("/dev/shm");
+    is_device || path == Path::new("-") || path.starts_with("/proc/self")
 }
 
 impl Outputs {
@@ -74,20 +88,22 @@ impl Outputs {
             (&options.sarif, Format::Sarif),
             (&options.markdown, Format::Markdown),
         ];
-        let (mut files, mut paths) = (Vec::new(), Vec::new());
+        let mut checked = Vec::new();
+        let mut paths = Vec::new();
         for (path, format) in wanted {
             if let Some(path) = path {
                 let path = expand(path, rank);
-                files.push(Destination::check(&path, format));
+                checked.push(Destination::check(&path, format));
                 paths.push(path);
             }
         }
-        for file in files.iter().flatten() {
+        // An old report goes even if another of the paths is refused.
+        for file in checked.iter().flatten() {
             if !inputs.iter().any(|input| file.is_file(input)) {
                 file.remove_old()?;
             }
         }
-        let files = files.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let files = checked.into_iter().collect::<Result<Vec<_>, _>>()?;
         for (index, path) in paths.iter().enumerate() {
             ensure!(
                 !paths[..index].contains(path),
@@ -152,22 +168,24 @@ impl Outputs {
         // A stream may have no reader, so the files come first.
         let (streams, files): (Vec<_>, Vec<_>) =
             self.files.iter().partition(|file| file.is_stream());
-        let results: Vec<_> = files
-            .into_iter()
-            .chain(streams)
-            .map(|destination| destination.write(&report))
-            .collect();
-        Ok(results.into_iter().collect::<Result<_, _>>()?)
+        let mut outcome = Ok(());
+        for destination in files.into_iter().chain(streams) {
+            let result = destination.write(&report);
+            if outcome.is_ok() {
+                outcome = result;
+            }
+        }
+        Ok(outcome?)
     }
 
     pub(crate) fn text(&self, report: &Report) -> String {
-        match self.is_shared {
-            true if self.is_quiet && report.findings.is_empty() && report.abandoned.is_none() => {
-                String::new()
-            }
-            true => markdown::render(&share::redacted(report)),
-            false => terminal::render(report, self.is_quiet),
+        if !self.is_shared {
+            return terminal::render(report, self.is_quiet);
         }
+        if self.is_quiet && report.findings.is_empty() && report.abandoned.is_none() {
+            return String::new();
+        }
+        markdown::render(&share::redacted(report))
     }
 
     /// With stderr closed, the exit status and the saved report still tell the result.
@@ -180,7 +198,8 @@ impl Outputs {
         if !self.takes(Stream::Error) {
             self.show(report)?;
         }
-        self.save(report).map(|()| report.exit_status())
+        self.save(report)?;
+        Ok(report.exit_status())
     }
 
     fn show(&self, report: &Report) -> Result<()> {
