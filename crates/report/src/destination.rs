@@ -39,8 +39,11 @@ impl Format {
     }
 
     fn is_in(self, path: &Path) -> bool {
+        // A file that can't be read has no head, and so is no report.
         let mut head = Vec::new();
-        _ = File::open(path).and_then(|file| file.take(512).read_to_end(&mut head));
+        if let Ok(file) = File::open(path) {
+            _ = file.take(512).read_to_end(&mut head);
+        }
         match self {
             Self::Json => json::is_report(path),
             Self::Html => head.starts_with(html::START.as_bytes()),
@@ -58,7 +61,8 @@ pub enum Stream {
 }
 
 impl Stream {
-    /// It shares its place in a file with the stream itself, which a file that is opened anew would not.
+    /// It shares its place in a file with the stream itself, which a file that is opened anew would
+    /// not.
     pub fn file(self) -> io::Result<File> {
         let descriptor = match self {
             Self::Output => io::stdout().as_fd().try_clone_to_owned(),
@@ -73,7 +77,10 @@ fn is_same_file(first: &Metadata, second: &Metadata) -> bool {
 }
 
 /// A path that was found writable before the run.
-pub struct Destination(PathBuf, Format);
+pub struct Destination {
+    path: PathBuf,
+    format: Format,
+}
 
 impl Destination {
     /// `-` is the standard output.
@@ -83,7 +90,10 @@ impl Destination {
         } else {
             path
         };
-        let destination = Self(path.into(), format);
+        let destination = Self {
+            path: path.into(),
+            format,
+        };
         if !destination.is_stream() {
             destination.draft()?;
         }
@@ -94,111 +104,128 @@ impl Destination {
     pub fn is_stream(&self) -> bool {
         const DESCRIPTORS: [&str; 4] = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
         let names_descriptor = |path: &Path| DESCRIPTORS.iter().any(|name| path.starts_with(name));
-        names_descriptor(&self.0)
-            || self
-                .0
-                .read_link()
-                .is_ok_and(|target| names_descriptor(&target))
-            || self
-                .0
-                .metadata()
-                .is_ok_and(|file| !file.is_file() && !file.is_dir())
+        if names_descriptor(&self.path) {
+            return true;
+        }
+        if let Ok(target) = self.path.read_link()
+            && names_descriptor(&target)
+        {
+            return true;
+        }
+        let Ok(file) = self.path.metadata() else {
+            return false;
+        };
+        !file.is_file() && !file.is_dir()
     }
 
     fn leads_to(&self, stream: Stream) -> bool {
-        let files = self
-            .0
-            .metadata()
-            .ok()
-            .zip(stream.file().and_then(|file| file.metadata()).ok());
-        self.is_stream() && files.is_some_and(|(own, other)| is_same_file(&own, &other))
+        let Ok(own) = self.path.metadata() else {
+            return false;
+        };
+        let Ok(other) = stream.file().and_then(|file| file.metadata()) else {
+            return false;
+        };
+        self.is_stream() && is_same_file(&own, &other)
     }
 
     /// Whether other text on that stream would spoil the report. On a terminal it would not.
     pub fn takes(&self, stream: Stream) -> bool {
-        self.leads_to(stream)
-            && self
-                .0
-                .metadata()
-                .is_ok_and(|file| !file.file_type().is_char_device())
+        let Ok(file) = self.path.metadata() else {
+            return false;
+        };
+        self.leads_to(stream) && !file.file_type().is_char_device()
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     pub fn is_file(&self, path: &Path) -> bool {
-        let files = self.0.metadata().ok().zip(path.metadata().ok());
-        files.is_some_and(|(own, other)| is_same_file(&own, &other))
+        match (self.path.metadata(), path.metadata()) {
+            (Ok(own), Ok(other)) => is_same_file(&own, &other),
+            _ => false,
+        }
+    }
+
+    fn unwritable(&self, error: impl Into<io::Error>) -> DestinationError {
+        DestinationError::Unwritable(self.path.clone(), error.into())
     }
 
     /// Whatever then keeps cuwhy from writing a new report, the old one can't be taken for it.
     pub fn remove_old(&self) -> Result<(), DestinationError> {
-        if self.is_stream() || !self.0.metadata().is_ok_and(|file| file.len() > 0) {
+        if self.is_stream() || !self.path.metadata().is_ok_and(|file| file.len() > 0) {
             return Ok(());
         }
         // It is emptied if a link leads to it, so that the link still does.
-        let result = match self.0.is_symlink() {
-            true => File::create(&self.0).map(drop),
-            false => std::fs::remove_file(&self.0),
+        let result = if self.path.is_symlink() {
+            std::fs::write(&self.path, "")
+        } else {
+            std::fs::remove_file(&self.path)
         };
-        result.map_err(|error| DestinationError::Unwritable(self.0.clone(), error))
+        result.map_err(|error| self.unwritable(error))
+    }
+
+    /// Only nothing, an empty file or an earlier report may be replaced.
+    fn check_replaceable(&self) -> Result<(), DestinationError> {
+        let file = match self.path.metadata() {
+            Ok(file) => file,
+            Err(error) => {
+                let names_folder = self.path.as_os_str().as_encoded_bytes().ends_with(b"/");
+                if error.kind() == io::ErrorKind::NotFound && !names_folder {
+                    return Ok(());
+                }
+                return Err(self.unwritable(error));
+            }
+        };
+        if file.is_dir() {
+            return Err(self.unwritable(io::ErrorKind::IsADirectory));
+        }
+        if file.len() > 0 && !self.format.is_in(&self.path) {
+            return Err(DestinationError::Occupied(self.path.clone()));
+        }
+        if file.permissions().readonly() {
+            return Err(self.unwritable(io::ErrorKind::PermissionDenied));
+        }
+        Ok(())
     }
 
     /// A temporary file beside the real one, and the path that it is to take.
     fn draft(&self) -> Result<(tempfile::NamedTempFile, PathBuf), DestinationError> {
-        let unwritable = |error| DestinationError::Unwritable(self.0.clone(), error);
-        match self.0.metadata() {
-            Ok(file) if file.is_dir() => {
-                return Err(unwritable(io::ErrorKind::IsADirectory.into()));
-            }
-            Ok(file) if file.len() > 0 && !self.1.is_in(&self.0) => {
-                return Err(DestinationError::Occupied(self.0.clone()));
-            }
-            Ok(file) if file.permissions().readonly() => {
-                return Err(unwritable(io::ErrorKind::PermissionDenied.into()));
-            }
-            Err(error)
-                if error.kind() != io::ErrorKind::NotFound
-                    || self.0.as_os_str().as_encoded_bytes().ends_with(b"/") =>
-            {
-                return Err(unwritable(error));
-            }
-            _ => {}
+        self.check_replaceable()?;
+        let target = match self.path.canonicalize() {
+            Ok(existing) => existing,
+            Err(_) => std::path::absolute(&self.path).map_err(|error| self.unwritable(error))?,
+        };
+        let folder = target.parent().unwrap_or(&target);
+        match tempfile::NamedTempFile::new_in(folder) {
+            Ok(draft) => Ok((draft, target)),
+            // The whole error would name the temporary file, which means nothing to the user.
+            Err(error) => Err(self.unwritable(error.kind())),
         }
-        let target = self
-            .0
-            .canonicalize()
-            .or_else(|_| std::path::absolute(&self.0))
-            .map_err(unwritable)?;
-        let draft = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(&target));
-        Ok((
-            draft.map_err(|error| unwritable(error.kind().into()))?,
-            target,
-        ))
+    }
+
+    fn open_stream(&self) -> io::Result<File> {
+        for stream in [Stream::Output, Stream::Error] {
+            if self.leads_to(stream) {
+                return stream.file();
+            }
+        }
+        File::options().append(true).open(&self.path)
     }
 
     pub fn write(&self, report: &Report) -> Result<(), DestinationError> {
-        let unwritable = |error| DestinationError::Unwritable(self.0.clone(), error);
-        let text = self.1.render(report);
+        let unwritable = |error: io::Error| self.unwritable(error);
+        let text = self.format.render(report);
         if self.is_stream() {
-            let file = match [Stream::Output, Stream::Error]
-                .into_iter()
-                .find(|&stream| self.leads_to(stream))
-            {
-                Some(stream) => stream.file(),
-                None => File::options().append(true).open(&self.0),
-            };
-            return file
-                .and_then(|mut file| file.write_all(text.as_bytes()))
-                .map_err(unwritable);
+            let mut stream = self.open_stream().map_err(unwritable)?;
+            return stream.write_all(text.as_bytes()).map_err(unwritable);
         }
         // The program may have put a file of its own there meanwhile, so this checks again.
         let (mut draft, target) = self.draft()?;
         draft.write_all(text.as_bytes()).map_err(unwritable)?;
-        draft
-            .persist(target)
-            .map(drop)
-            .map_err(|error| unwritable(error.error))
+        match draft.persist(target) {
+            Ok(_) => Ok(()),
+            Err(failure) => Err(unwritable(failure.error)),
+        }
     }
 }

@@ -7,92 +7,88 @@ use cuwhy_rules::{
 };
 
 pub(crate) fn closing_line(report: &Report) -> String {
-    let ending = match report.ending {
-        _ if report.findings.iter().any(|finding| finding.ended_the_run) => {
-            "; cuwhy ended the run".into()
+    // Each of these two is empty, or starts with what parts it from the words before.
+    let mut scope = String::new();
+    if let Some(files) = report.checked_files {
+        scope += &format!(" in {}", plural(files, "file"));
+    }
+    if report.allowed > 0 {
+        scope += &format!(" ({} allowed)", report.allowed);
+    }
+    let ending = ending_clause(report);
+
+    let is_problem = |finding: &&Finding| finding.severity != Severity::Advice;
+    let problems: Vec<_> = report.findings.iter().filter(is_problem).collect();
+    if let Some(first) = problems.first() {
+        let count = plural(problems.len() as u64, "problem");
+        let kind = &first.kind;
+        let mut text =
+            format!("{count} found{scope}{ending}; for more, run `cuwhy explain {kind}`");
+        if let Some(next) = next_step(report, first) {
+            text += &format!("; {next}");
         }
+        return text;
+    }
+    if report.checked_files.is_some() {
+        const LIMIT: &str = "nothing was run, so what depends on input or data was not checked";
+        return format!("no problem found{scope}; {LIMIT}");
+    }
+
+    let mut text = format!("no problem found{scope}; {}{ending}", work_done(report));
+    if report.lacked_a_gpu {
+        text += "; there is no GPU here, but `cuwhy --emulate` needs none";
+    }
+    if !report.not_checked.is_empty() {
+        text += &format!("; not checked: {}", report.not_checked.join("; "));
+    }
+    text
+}
+
+fn ending_clause(report: &Report) -> String {
+    if report.findings.iter().any(|finding| finding.ended_the_run) {
+        return "; cuwhy ended the run".into();
+    }
+    match report.ending {
         Ending::Exited(0) => String::new(),
         Ending::Exited(status) => format!("; the program exited with status {status}"),
         Ending::Signalled(signal) => format!("; the program was ended by {}", signal_name(signal)),
-    };
-    let allowed = if report.allowed > 0 {
-        format!(" ({} allowed)", report.allowed)
-    } else {
-        String::new()
-    };
-    let problems: Vec<_> = report
-        .findings
-        .iter()
-        .filter(|it| it.severity != Severity::Advice)
-        .collect();
-    let files = report
-        .checked_files
-        .map(|it| format!(" in {}", plural(it, "file")))
-        .unwrap_or_default();
-    if let Some(first) = problems.first() {
-        let safe = report
-            .findings
-            .iter()
-            .filter(|it| it.fix == Some(Grade::Safe))
-            .count();
-        let is_source = |it: &&Label| {
-            it.code.is_some()
-                && [".cu", ".c", ".cpp", ".cc", ".cxx"]
-                    .iter()
-                    .any(|end| it.at.file.ends_with(end))
-        };
-        let next = match first.labels.iter().find(is_source) {
-            _ if report.is_shared => None,
-            _ if report.checked_files.is_some() => {
-                (safe > 0).then(|| format!("; `--fix` mends {safe}"))
-            }
-            source => source.and_then(|it| {
-                Some(format!(
-                    "; `cuwhy check {}` looks for others",
-                    shlex::try_quote(&it.at.file).ok()?
-                ))
-            }),
-        };
-        let count = plural(problems.len() as u64, "problem");
-        return format!(
-            "{count} found{files}{allowed}{ending}; for more, run `cuwhy explain {}`{}",
-            first.kind,
-            next.unwrap_or_default()
-        );
+    }
+}
+
+/// A command that the user may want next. The reader of a shared report has no use for one.
+fn next_step(report: &Report, first: &Finding) -> Option<String> {
+    if report.is_shared {
+        return None;
     }
     if report.checked_files.is_some() {
-        return format!(
-            "no problem found{files}{allowed}; nothing was run, so what depends on input or data was not checked"
-        );
+        let has_safe_fix = |finding: &&Finding| finding.fix == Some(Grade::Safe);
+        return match report.findings.iter().filter(has_safe_fix).count() {
+            0 => None,
+            count => Some(format!("`--fix` mends {count}")),
+        };
     }
+    let label = first.labels.iter().find(|label| is_in_a_source(label))?;
+    let file = shlex::try_quote(&label.at.file).ok()?;
+    Some(format!("`cuwhy check {file}` looks for others"))
+}
+
+fn is_in_a_source(label: &Label) -> bool {
+    const EXTENSIONS: [&str; 5] = [".cu", ".c", ".cpp", ".cc", ".cxx"];
+    label.code.is_some() && EXTENSIONS.iter().any(|end| label.at.file.ends_with(end))
+}
+
+fn work_done(report: &Report) -> String {
     let totals = report.totals;
-    let ending = if report.lacked_a_gpu {
-        format!("{ending}; there is no GPU here, but `cuwhy --emulate` needs none")
-    } else {
-        ending
-    };
-    let failed = if totals.failed_calls > 0 {
-        format!(" ({} failed)", number(totals.failed_calls))
-    } else {
-        String::new()
-    };
-    let gaps = if report.not_checked.is_empty() {
-        String::new()
-    } else {
-        format!("; not checked: {}", report.not_checked.join("; "))
-    };
-    let (calls, processes) = (
-        plural(totals.calls, "CUDA call"),
-        plural(totals.processes, "process"),
-    );
-    let emulated = if report.was_emulated {
-        format!(" emulated {},", plural(totals.launches, "launch"))
-    } else {
-        String::new()
-    };
-    format!(
-        "no problem found{allowed};{emulated} checked {calls}{failed} and watched {processes} for crashes{ending}{gaps}"
-    )
+    let mut text = String::new();
+    if report.was_emulated {
+        text += &format!("emulated {}, ", plural(totals.launches, "launch"));
+    }
+    text += &format!("checked {}", plural(totals.calls, "CUDA call"));
+    if totals.failed_calls > 0 {
+        text += &format!(" ({} failed)", number(totals.failed_calls));
+    }
+    let processes = plural(totals.processes, "process");
+    format!("{text} and watched {processes} for crashes")
 }
 
 pub(crate) fn frame_line(frame: &Frame) -> String {
@@ -132,20 +128,17 @@ pub(crate) fn headline(finding: &Finding) -> String {
 
 pub(crate) fn versions(report: &Report) -> String {
     let versions = &report.versions;
-    let cuda = [
-        ("CUDA runtime", versions.runtime),
-        ("driver for CUDA", versions.driver),
-    ]
-    .into_iter();
-    let cuda =
-        cuda.filter_map(|(name, version)| Some(format!(", {name} {}", cuda_version(version?))));
-    format!("cuwhy {}", versions.cuwhy).trim_end().to_owned()
-        + &cuda.collect::<String>()
-        + if report.was_emulated {
-            ", emulated"
-        } else {
-            ""
-        }
+    let mut text = format!("cuwhy {}", versions.cuwhy).trim_end().to_owned();
+    if let Some(runtime) = versions.runtime {
+        text += &format!(", CUDA runtime {}", cuda_version(runtime));
+    }
+    if let Some(driver) = versions.driver {
+        text += &format!(", driver for CUDA {}", cuda_version(driver));
+    }
+    if report.was_emulated {
+        text += ", emulated";
+    }
+    text
 }
 
 pub(crate) fn step(step: LifeStep) -> &'static str {
@@ -160,12 +153,13 @@ pub(crate) fn step(step: LifeStep) -> &'static str {
 
 /// Without the axes whose size is 1.
 pub(crate) fn axes(values: [u32; 3], sizes: [u32; 3], separator: &str) -> String {
-    let used = sizes.iter().rposition(|&it| it != 1).unwrap_or(0) + 1;
-    let text = values[..used]
-        .iter()
-        .map(|&it| number(it))
-        .collect::<Vec<_>>()
-        .join(separator);
+    let used = match sizes {
+        [_, 1, 1] => 1,
+        [_, _, 1] => 2,
+        _ => 3,
+    };
+    let numbers: Vec<_> = values[..used].iter().map(|&value| number(value)).collect();
+    let text = numbers.join(separator);
     if used > 1 && separator == ", " {
         format!("({text})")
     } else {
@@ -175,56 +169,39 @@ pub(crate) fn axes(values: [u32; 3], sizes: [u32; 3], separator: &str) -> String
 
 /// What a picture shows, in a sentence.
 pub(crate) fn caption(picture: &Picture) -> String {
-    let named = |name: &str, otherwise: &str| {
-        if name.is_empty() {
-            otherwise.into()
-        } else {
-            format!("`{name}`")
-        }
-    };
-    let of_size = |bytes: &Option<u64>| {
-        bytes
-            .map(|it| format!("{} of ", plural(it, "byte")))
-            .unwrap_or_default()
-    };
     match picture {
         Picture::Stack {
             limit,
             needed,
             parts,
         } => {
-            let parts: String = parts
-                .iter()
-                .map(|(name, bytes)| {
-                    format!("; {} takes {}", named(name, "a function"), size(*bytes))
-                })
-                .collect();
-            format!(
-                "the stack has {}, and {} are needed{parts}",
+            let mut text = format!(
+                "the stack has {}, and {} are needed",
                 size(*limit),
                 size(*needed)
-            )
+            );
+            for (name, bytes) in parts {
+                text += &format!("; {} takes {}", named(name, "a function"), size(*bytes));
+            }
+            text
         }
-        &Picture::Buffer {
-            ref name,
+        Picture::Buffer {
+            name,
             size,
             start,
             length,
             element,
         } => {
-            let (name, unit) = (named(name, "the buffer"), element.max(1));
-            match length <= unit && unit > 1 {
-                true => format!(
-                    "{name} has {} of {unit} bytes, and element {} is used",
-                    plural(size / unit, "element"),
-                    number(i128::from(start).div_euclid(unit.into()))
-                ),
-                false => format!(
-                    "{name} has {}, and {} from byte {} on are used",
-                    plural(size, "byte"),
-                    plural(length, "byte"),
-                    number(start)
-                ),
+            let name = named(name, "the buffer");
+            if *element > 1 && length <= element {
+                let count = plural(size / element, "element");
+                let index = number(i128::from(*start).div_euclid(i128::from(*element)));
+                format!("{name} has {count} of {element} bytes, and element {index} is used")
+            } else {
+                let size = plural(*size, "byte");
+                let length = plural(*length, "byte");
+                let start = number(*start);
+                format!("{name} has {size}, and {length} from byte {start} on are used")
             }
         }
         Picture::Sides {
@@ -232,34 +209,26 @@ pub(crate) fn caption(picture: &Picture) -> String {
             points_to_gpu,
             size,
         } => {
-            let (memory, user) = if *points_to_gpu {
-                ("GPU", "the CPU")
+            let name = named(name, "the pointer");
+            if *points_to_gpu {
+                let memory = amount_of("GPU memory", *size);
+                format!("{name} points to {memory}, and the CPU uses it")
             } else {
-                ("host", "a kernel")
-            };
-            format!(
-                "{} points to {}{memory} memory, and {user} uses it",
-                named(name, "the pointer"),
-                of_size(size)
-            )
+                let memory = amount_of("host memory", *size);
+                format!("{name} points to {memory}, and a kernel uses it")
+            }
         }
         Picture::Life { name, size, steps } => {
-            let steps: Vec<_> = steps
-                .iter()
-                .map(|(what, at)| {
-                    step(*what).to_owned()
-                        + &at
-                            .as_ref()
-                            .map(|it| format!(" at {}", line(it)))
-                            .unwrap_or_default()
-                })
-                .collect();
-            format!(
-                "{} ({}memory) is {}",
-                named(name, "the block"),
-                of_size(size),
-                steps.join(", then ")
-            )
+            let mut events = Vec::new();
+            for (what, at) in steps {
+                match at {
+                    Some(at) => events.push(format!("{} at {}", step(*what), line(at))),
+                    None => events.push(step(*what).to_owned()),
+                }
+            }
+            let name = named(name, "the block");
+            let memory = amount_of("memory", *size);
+            format!("{name} ({memory}) is {}", events.join(", then "))
         }
         &Picture::Grid {
             grid,
@@ -273,5 +242,20 @@ pub(crate) fn caption(picture: &Picture) -> String {
             axes(grid, grid, " x "),
             axes(block, block, " x ")
         ),
+    }
+}
+
+fn named(name: &str, otherwise: &str) -> String {
+    if name.is_empty() {
+        otherwise.into()
+    } else {
+        format!("`{name}`")
+    }
+}
+
+fn amount_of(memory: &str, bytes: Option<u64>) -> String {
+    match bytes {
+        Some(bytes) => format!("{} of {memory}", plural(bytes, "byte")),
+        None => memory.into(),
     }
 }

@@ -2,18 +2,19 @@
 
 /// A number that is text, or that is text times the size of an element.
 fn spells_something(number: u64) -> bool {
-    const SHORTEST: usize = 3;
-    let is_text = |value: u64| {
-        let bytes = value.to_le_bytes();
-        let length = bytes
-            .iter()
-            .rposition(|&byte| byte != 0)
-            .map_or(0, |last| last + 1);
-        let is_readable = |character: char| !character.is_control() || "\t\n\r".contains(character);
-        length >= SHORTEST
-            && str::from_utf8(&bytes[..length]).is_ok_and(|text| text.chars().all(is_readable))
-    };
     (1..=64).any(|element| number.is_multiple_of(element) && is_text(number / element))
+}
+
+/// Whether its bytes, up to the zeros at their end, can be read.
+fn is_text(number: u64) -> bool {
+    const SHORTEST: usize = 3;
+    let bytes = number.to_le_bytes();
+    let length = bytes.len() - number.leading_zeros() as usize / 8;
+    let Ok(text) = str::from_utf8(&bytes[..length]) else {
+        return false;
+    };
+    let is_readable = |character: char| !character.is_control() || "\t\n\r".contains(character);
+    length >= SHORTEST && text.chars().all(is_readable)
 }
 
 /// What is left of it without its factors of 2 and 5. Sizes are mostly round, and so tell little.
@@ -33,23 +34,27 @@ pub(crate) fn is_plain(number: u64) -> bool {
     // In bits: two characters' worth, and less than four.
     const LITTLE: u64 = 1 << 16;
     const MUCH: u64 = 1 << 26;
-    let magnitude = (number as i64).unsigned_abs();
+    let signed = number as i64;
+    let magnitude = signed.unsigned_abs();
+    if magnitude > LARGEST {
+        return false;
+    }
     // An `int` that has wrapped was round before it did.
-    let has_wrapped = (i64::from(i32::MIN)..0).contains(&(number as i64));
+    let has_wrapped = (i64::from(i32::MIN)..0).contains(&signed);
     let unwrapped = if has_wrapped {
         number & 0xffff_ffff
     } else {
         magnitude
     };
     match detail(magnitude).min(detail(unwrapped)) {
-        _ if magnitude > LARGEST => false,
         ..LITTLE => true,
         LITTLE..MUCH => !spells_something(magnitude) && !spells_something(unwrapped),
         _ => false,
     }
 }
 
-/// Keeps the leading bits, for a measure that is never round by itself, such as the depth of a stack.
+/// Keeps the leading bits, for a measure that is never round by itself, such as the depth of a
+/// stack.
 pub(crate) fn rounded(number: u64) -> u64 {
     const KEPT_BITS: u32 = 12;
     let dropped = (u64::BITS - number.leading_zeros()).saturating_sub(KEPT_BITS);
