@@ -19,6 +19,8 @@ pub(crate) enum Analysis {
     Heap,
     Exception,
     Circumstances,
+    Following,
+    Trail,
 }
 
 impl Analysis {
@@ -39,6 +41,8 @@ impl Analysis {
             Self::StackUse => "the use of the stack",
             Self::Heap => "the C library's heap",
             Self::Exception => "the exception that was thrown",
+            Self::Following => "how the CPU worked out its values",
+            Self::Trail => "where the values behind a fault came from",
             Self::Circumstances => "the state of the process",
         }
     }

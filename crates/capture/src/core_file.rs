@@ -6,10 +6,11 @@ use std::path::Path;
 use std::rc::Rc;
 
 use cuwhy_debuginfo::{CoreFile, FileAddress, Loaded, MappedFile};
-use cuwhy_evidence::{Crash, Driver, Ending, Evidence, Gap, Process, Totals, Trigger};
+use cuwhy_evidence::{Crash, Driver, Ending, Evidence, Gap, LostBecause, Process, Totals, Trigger};
 
 use crate::error::CaptureError;
 use crate::events::Outbox;
+use crate::following::Following;
 use crate::image::Image;
 use crate::memory::{PAGE, Reader};
 use crate::observe::Observer;
@@ -118,6 +119,14 @@ fn bare_signal(signal: i32) -> SignalInfo {
     }
 }
 
+/// Nothing was followed, so the trail has only what can be read back from the frames.
+fn with_trail(observer: &Observer, info: SignalInfo) -> Option<Crash> {
+    let mut crash = observer.crash(info)?;
+    let mut following = Following::hindered_by(LostBecause::CoreFile);
+    crash.trail = observer.trail(&mut following, None, |inquiry| inquiry.crash(&crash));
+    Some(crash)
+}
+
 /// `None` if the core is of a program that had not crashed.
 fn find_crash(core: CoreFile<'static>, image: &Image, shared: &mut RunState) -> Option<Crash> {
     let mut info = bare_signal(core.signal);
@@ -134,7 +143,7 @@ fn find_crash(core: CoreFile<'static>, image: &Image, shared: &mut RunState) -> 
     let memory = Reader::of_remains(Rc::new(Remains { core, modules }));
 
     let observer = Observer::new(process, thread, registers, image, &memory, shared);
-    let crash = observer.crash(info)?;
+    let crash = with_trail(&observer, info)?;
     let (Trigger::Raised, Some(interrupted)) = (&crash.trigger, observer.interrupted_frame())
     else {
         return Some(crash);
@@ -142,7 +151,7 @@ fn find_crash(core: CoreFile<'static>, image: &Image, shared: &mut RunState) -> 
     // A handler raised the signal, so the fault that it was handling may be the real crash.
     let earlier = registers.at_frame(&interrupted);
     let observer = Observer::new(process, thread, earlier, image, &memory, shared);
-    match observer.crash(bare_signal(libc::SIGSEGV)) {
+    match with_trail(&observer, bare_signal(libc::SIGSEGV)) {
         Some(fault) if matches!(fault.trigger, Trigger::Memory { .. }) => Some(Crash {
             was_handled: true,
             ..fault

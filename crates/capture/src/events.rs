@@ -10,7 +10,7 @@ pub enum RunEvent {
     /// Something new went wrong, and this is all that has been seen so far.
     Incident(RunQuestion<Evidence, ()>),
     /// A kernel went wrong. The answer is whether the user lets that pass.
-    KernelFault(RunQuestion<KernelFault, bool>),
+    KernelFault(RunQuestion<Box<KernelFault>, bool>),
     Ended(RunOutcome),
 }
 
@@ -79,6 +79,7 @@ impl Allowances {
     }
 
     pub(crate) fn covers(&self, fault: &KernelFault) -> bool {
-        self.outbox.ask(RunEvent::KernelFault, fault.clone())
+        self.outbox
+            .ask(RunEvent::KernelFault, Box::new(fault.clone()))
     }
 }

@@ -45,6 +45,9 @@ mod interrupted;
 mod graph_nodes;
 mod image;
 
+// The breakpoints at which values are followed.
+mod following;
+
 // Evidence about a stopped thread.
 mod observe;
 
@@ -52,6 +55,9 @@ mod observe;
 mod core_file;
 mod emulation;
 mod gpu;
+
+// Those kernels, as a trail asks for them.
+mod kernel_sources;
 
 // The agent's requests.
 mod requests;

@@ -8,6 +8,8 @@ pub struct RunOptions {
     pub emulates: bool,
     /// On a GPU.
     pub checks_kernels: bool,
+    /// Follow every turn of every loop, whatever that costs.
+    pub is_deep: bool,
     /// Some bad accesses in kernels may be let pass, so a kernel must be able to go on after one.
     pub may_allow_accesses: bool,
     /// Pause at incidents to hand out what has been seen, in case cuwhy is killed before the end.

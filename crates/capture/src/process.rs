@@ -6,11 +6,13 @@ use std::mem::offset_of;
 
 use cuwhy_abi::ledger::Ledger;
 use cuwhy_abi::request::Request;
-use cuwhy_evidence::{Crash, Location, StuckThreads, Totals};
+use cuwhy_cuda::Error;
+use cuwhy_evidence::{Crash, Location, LostBecause, StuckThreads, Totals};
 
 use crate::agent::Agent;
 use crate::analysis::Analysis;
 use crate::emulation;
+use crate::following::Following;
 use crate::image::Image;
 use crate::incidents::Incidents;
 use crate::memory::Reader;
@@ -20,6 +22,7 @@ use crate::os::signals::{self, SignalInfo};
 use crate::procfs::Status;
 use crate::requests::Answers;
 use crate::shared::RunState;
+use crate::unemulated;
 use crate::x86_64::Registers;
 
 /// A program that handles faults as a matter of course pays for this many snapshots.
@@ -149,6 +152,15 @@ impl TracedProcess {
         shared: &mut RunState,
     ) -> io::Result<Reaction> {
         let is_own_doing = info.sender.is_none();
+        if info.signal == libc::SIGTRAP
+            && info.code == libc::TRAP_HWBKPT
+            && self.following().follows(thread)
+        {
+            self.follow(thread, shared, |following, image| {
+                following.on_breakpoint(thread, image)
+            });
+            return Ok(Reaction::Swallow);
+        }
         if info.signal == libc::SIGTRAP && is_own_doing {
             return self.on_breakpoint(thread, Registers::of(thread)?, shared);
         }
@@ -161,7 +173,7 @@ impl TracedProcess {
             .agent
             .is_some_and(|agent| agent.peek == registers.pc());
         if is_own_doing && is_agents_peek {
-            registers.return_zero(thread)?;
+            registers.return_with(thread, 0)?;
             return Ok(Reaction::Swallow);
         }
         self.on_fault(thread, registers, info, shared);
@@ -172,6 +184,33 @@ impl TracedProcess {
         // It fails only if the thread has been killed.
         self.image.on_loader_event(thread, shared).ok();
         self.check_emulable(shared);
+        let is_deep = shared.options.is_deep;
+        self.follow(thread, shared, |following, image| {
+            following.on_libraries(thread, image, is_deep);
+            Ok(())
+        });
+    }
+
+    pub(crate) fn following(&mut self) -> &mut Following {
+        &mut self.answers.following
+    }
+
+    pub(crate) fn stops_at_system_calls(&self, thread: Pid) -> bool {
+        self.answers.following.is_paused(thread)
+    }
+
+    /// A thread is no longer followed once that has failed.
+    pub(crate) fn follow(
+        &mut self,
+        thread: Pid,
+        shared: &mut RunState,
+        work: impl FnOnce(&mut Following, &Image) -> io::Result<()>,
+    ) {
+        let following = &mut self.answers.following;
+        let outcome = shared.attempt(Analysis::Following, |_| work(following, &self.image));
+        if !matches!(outcome, Some(Ok(()))) {
+            following.give_up(thread, LostBecause::OtherCode);
+        }
     }
 
     fn on_breakpoint(
@@ -187,9 +226,17 @@ impl TracedProcess {
             }
             if let Some(sentence) = self.image.unemulated.get(&address).cloned() {
                 let at_entry = registers.before_breakpoint();
-                let line = self.observe(thread, at_entry, shared, |observer, _| {
-                    observer.users_line()
+                let (line, is_harmless) = self.observe(thread, at_entry, shared, |observer, _| {
+                    (
+                        observer.users_line(),
+                        observer.is_inside(unemulated::is_harmless),
+                    )
                 });
+                // Where there is a driver, the runtime starts it even to word an error. It can do without.
+                if is_harmless {
+                    registers.return_with(thread, Error::NoDevice.code().into())?;
+                    return Ok(Reaction::Swallow);
+                }
                 shared.abandon(match line {
                     Some(line) => format!("{sentence} ({line})"),
                     None => sentence,
@@ -199,7 +246,7 @@ impl TracedProcess {
             }
         }
         if self.image.is_loader_breakpoint(address) {
-            registers.return_zero(thread)?;
+            registers.return_with(thread, 0)?;
             self.on_loader_event(thread, shared);
             Ok(Reaction::Swallow)
         } else if self.image.leak_check.pass_breakpoint(thread, registers)? {
@@ -348,7 +395,16 @@ impl TracedProcess {
         let memory = Reader::new(thread);
         let observer = Observer::new(self.pid, thread, registers, &self.image, &memory, shared);
         // Which circumstances are gathered depends on the crash.
-        self.answers.seen.crash = observer.crash(info);
+        let mut crash = observer.crash(info);
+        if let Some(crash) = &mut crash {
+            let is_the_last = self.handled_count <= 1;
+            crash.trail = self
+                .answers
+                .trail(thread, &observer, is_the_last, |inquiry| {
+                    inquiry.crash(crash)
+                });
+        }
+        self.answers.seen.crash = crash;
         self.answers.note_circumstances(&observer);
         self.answers.seen.crash.take()
     }
@@ -377,6 +433,7 @@ impl TracedProcess {
 
     /// At the last stop of a thread that ends, or that is let go.
     pub(crate) fn on_thread_exit(&mut self, thread: Pid, shared: &mut RunState) {
+        self.following().release(thread);
         if let Some(emulator) = &mut self.answers.emulator {
             emulator.forget_thread(thread);
         }

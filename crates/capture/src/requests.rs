@@ -9,15 +9,18 @@ use cuwhy_abi::request::Request;
 use cuwhy_cuda::{Address, Error, OtherHandle};
 use cuwhy_emulator::Emulator;
 use cuwhy_evidence::{
-    self as evidence, Call, Gap, KernelFault, KernelLimits, Launch, Limit, Place, Problem, Trigger,
+    self as evidence, Call, Gap, KernelFault, KernelLimits, Launch, Limit, LostBecause, Trail,
 };
+use cuwhy_trail::Inquiry;
 
 use crate::agent::Agent;
 use crate::analysis::Analysis;
 use crate::emulation::{Seen, Session};
+use crate::following::Following;
 use crate::gpu::{Checker, Stop};
 use crate::graph_nodes::SuspectNodes;
 use crate::image::Image;
+use crate::kernel_sources::LoadedKernels;
 use crate::memory::{Reader, Writer};
 use crate::observe::{CopyVerdict, Observer, StackVerdict, Trace};
 use crate::os::Pid;
@@ -35,6 +38,9 @@ const MOMENT_LIMIT: usize = 8;
 pub(crate) struct Answers {
     pub seen: evidence::Process,
     pub emulator: Option<Box<Emulator>>,
+    pub following: Following,
+    /// How many trails have been looked for.
+    trails: usize,
     checker: Checker,
     suspect_nodes: SuspectNodes,
     /// Where this process was forked from one that had used CUDA.
@@ -43,29 +49,12 @@ pub(crate) struct Answers {
     refused_launches: HashMap<Pid, (Launch, KernelLimits)>,
 }
 
-/// Whether the newest incident may be about a pointer that an allocation never reached.
-fn needs_allocation_sites(seen: &evidence::Process) -> bool {
-    if let Some(crash) = &seen.crash
-        && matches!(crash.trigger, Trigger::Memory { .. } | Trigger::Other)
-    {
-        return true;
-    }
-    let failure_does = seen.failures.last().is_some_and(|failure| {
-        let mut operands = failure.call.operands.iter();
-        seen.failures.len() < MOMENT_LIMIT
-            && operands.any(|operand| operand.place == Place::Unmapped)
-    });
-    let kernel_does = seen.kernel_faults.last().is_some_and(|fault| {
-        matches!(&fault.problem, Problem::Access(access) if access.place == Place::Unmapped)
-    });
-    seen.allocation_sites.is_empty() && (failure_does || kernel_does)
-}
-
 impl Answers {
     pub(crate) fn fork(&self, forked_at: Option<Trace>) -> Self {
         let emulator = self.emulator.as_ref();
         Self {
             forked_at,
+            following: Following::hindered_by(LostBecause::OtherCode),
             emulator: emulator.map(|emulator| emulator.fork().into()),
             ..Self::default()
         }
@@ -92,10 +81,27 @@ impl Answers {
             {
                 seen.fork = Some(observer.fork(trace));
             }
-            if needs_allocation_sites(seen) {
-                seen.allocation_sites.extend(observer.allocation_sites());
-            }
         });
+    }
+
+    /// An empty one for a process that has had many already, unless it `is_the_last`.
+    pub(crate) fn trail(
+        &mut self,
+        thread: Pid,
+        observer: &Observer,
+        is_the_last: bool,
+        ask: impl FnOnce(Inquiry) -> Trail,
+    ) -> Trail {
+        self.trails += 1;
+        if self.trails > MOMENT_LIMIT && !is_the_last {
+            return Trail::default();
+        }
+        let kernels = LoadedKernels {
+            emulator: self.emulator.as_deref(),
+            checker: &self.checker,
+            thread,
+        };
+        observer.trail(&mut self.following, Some(&kernels), ask)
     }
 
     fn note_failure(&mut self, thread: Pid, observer: &Observer) {
@@ -111,6 +117,14 @@ impl Answers {
             && launch.sequence == failure.call.sequence
         {
             failure.launch = Some((launch, limits));
+        }
+        // These say nothing about the call's own arguments.
+        let error = failure.error();
+        if !error.is_sticky() && !error.is_for_want_of_a_gpu() && error != Error::NotReady {
+            let launch = failure.launch.as_ref().map(|(launch, _)| launch);
+            failure.call.trail = self.trail(thread, observer, false, |inquiry| {
+                inquiry.call(&mut failure.call, launch)
+            });
         }
         self.seen.failures.push(failure);
     }
@@ -160,10 +174,10 @@ impl Answers {
                     Writer::new(thread)?.words(second, &[range.start, range.end])?
                 }
                 CopyVerdict::Overrun(call, timing) if timing.is_in_a_graph() => {
-                    has_lost_a_node = !self.suspect_nodes.add(call, timing);
+                    has_lost_a_node = !self.suspect_nodes.add(*call, timing);
                     self.watch_graphs(agent, thread)?;
                 }
-                CopyVerdict::Overrun(call, _) => misuses.push(call),
+                CopyVerdict::Overrun(call, _) => misuses.push(*call),
                 CopyVerdict::Undecided => {}
             },
             Request::GraphCall => {
@@ -232,10 +246,20 @@ impl Answers {
         }
         let is_full = self.seen.misuses.len() >= INCIDENT_LIMIT;
         let has_lost_some = self.seen.failures_lost || (is_full && !misuses.is_empty());
-        if !is_full {
-            self.seen.misuses.extend(misuses);
+        if is_full {
+            misuses.clear();
         }
-        for fault in faults {
+        for mut call in misuses {
+            call.trail = self.trail(thread, observer, false, |inquiry| {
+                inquiry.call(&mut call, None)
+            });
+            self.seen.misuses.push(call);
+        }
+        for mut fault in faults {
+            if !(allowances.has_kernel_kinds() && allowances.covers(&fault)) {
+                let ask = |inquiry: Inquiry| inquiry.kernel_fault(&fault, &fault.launch.symbol);
+                fault.trail = self.trail(thread, observer, fault.ended_the_run, ask);
+            }
             self.seen.add_kernel_fault(fault);
         }
         if self.seen.incidents() > incidents {

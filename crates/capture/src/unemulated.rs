@@ -42,6 +42,10 @@ const HARMLESS: [&[u8]; 4] = [
     b"cudaRuntimeGetVersion",
 ];
 
+pub(crate) fn is_harmless(function: &[u8]) -> bool {
+    HARMLESS.contains(&function)
+}
+
 fn library_of(file: &str) -> Option<&'static Library> {
     let name = library_stem(file).strip_prefix("lib")?;
     LIBRARIES.iter().find(|library| {
@@ -82,7 +86,7 @@ pub(crate) fn functions(loaded: &Loaded, scanned: &Scanned) -> Vec<(u64, String)
         }
     }
     for symbol in scanned.cuda.inert.iter().chain(&scanned.cuda.undescribed) {
-        if symbol.name.starts_with(b"cuda") && !HARMLESS.contains(&symbol.name) {
+        if symbol.name.starts_with(b"cuda") && !is_harmless(symbol.name) {
             let sentence = not_emulated(&String::from_utf8_lossy(symbol.name));
             stops.push((loaded.address(symbol.address), sentence));
         }

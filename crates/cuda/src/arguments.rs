@@ -92,6 +92,11 @@ impl<T> Arg<T> {
         self.position as usize
     }
 
+    /// The first of its words among the [`Arguments`].
+    pub const fn word(self) -> usize {
+        self.word as usize
+    }
+
     /// The same argument, read as another type.
     pub(crate) const fn cast<U>(self) -> Arg<U> {
         Arg {

@@ -56,6 +56,16 @@ impl CudaFunction {
         self.api != Api::CLibrary && !matches!(self.effect, Effect::Register(_))
     }
 
+    /// The first of a parameter's words among the [`Arguments`].
+    pub fn word_of(&self, position: usize) -> Option<usize> {
+        let mut placer = Placer::new();
+        let mut places = self
+            .parameters
+            .iter()
+            .map(|parameter| placer.next_of(parameter.of_type));
+        Some(places.nth(position)?.word())
+    }
+
     /// Each parameter with its value; for a struct, its first word.
     pub fn values(
         &self,

@@ -33,6 +33,7 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
     let capture = cuwhy_capture::RunOptions {
         emulates: options.emulate,
         checks_kernels: !options.no_kernel_checks,
+        is_deep: options.deep,
         may_allow_accesses: allowances.iter().any(Allowance::is_about_kernels),
         // A launcher kills all ranks, and cuwhy with them, as soon as one fails.
         pauses_at_incidents: rank.is_some(),

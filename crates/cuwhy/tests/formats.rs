@@ -186,7 +186,7 @@ fn plant(value: &mut Value, text: &str) {
         }
         Value::Object(fields) => {
             for (name, field) in fields {
-                if !["severity", "fix", "shows"].contains(&name.as_str()) {
+                if !["topic", "severity", "fix", "shows"].contains(&name.as_str()) {
                     plant(field, text);
                 }
             }

@@ -124,6 +124,24 @@ impl ElfModule {
         frames
     }
 
+    /// Whether the compiler says that it optimised the code at this address.
+    pub fn is_optimised(&self, address: FileAddress) -> bool {
+        let producer = || {
+            let unit = self.finish(self.dwarf().ok()?.index.find_dwarf_and_unit(address.0))?;
+            let mut entries = unit.entries();
+            text_of(
+                unit,
+                entries
+                    .next_dfs()
+                    .ok()??
+                    .attr_value(gimli::DW_AT_producer)?,
+            )
+        };
+        let producer = producer().unwrap_or_default();
+        let level = producer.split(' ').rfind(|flag| flag.starts_with("-O"));
+        level.is_some_and(|level| level != "-O0")
+    }
+
     /// The entry of the function, not an inlined one, that holds this address.
     pub(crate) fn function_entry(
         &self,

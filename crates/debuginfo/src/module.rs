@@ -1,6 +1,7 @@
 //! One ELF file: its segments and symbols.
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -19,6 +20,7 @@ type SegmentHeader = &'static elf::ProgramHeader64<LE>;
 pub struct ElfModule {
     pub(crate) file: ElfFile,
     by_address: OnceCell<Vec<ElfSymbol>>,
+    imports: OnceCell<HashMap<FileAddress, &'static [u8]>>,
     pub(crate) dwarf: OnceCell<Result<ParsedDwarf, DebugInfo>>,
     /// Its own path and a way to read files, for debug info that is kept apart from it.
     pub beside: Option<(PathBuf, ReadFile)>,
@@ -44,6 +46,7 @@ impl ElfModule {
         Some(Self {
             file,
             by_address: OnceCell::new(),
+            imports: OnceCell::new(),
             dwarf: OnceCell::new(),
             beside: None,
         })
@@ -142,6 +145,16 @@ impl ElfModule {
         needed.iter().any(|name| name.starts_with(start.as_bytes()))
     }
 
+    /// Where the addresses of the functions lie that run before `main`.
+    pub fn constructor_slots(&self) -> Vec<FileAddress> {
+        let Some(section) = self.file.section_by_name(".init_array") else {
+            return Vec::new();
+        };
+        let count = section.data().map_or(0, |bytes| bytes.len() as u64 / 8);
+        let start = FileAddress(section.address());
+        (0..count).map(|index| start.plus(8 * index)).collect()
+    }
+
     pub fn has_section(&self, name: &str) -> bool {
         self.file.section_by_name(name).is_some()
     }
@@ -197,14 +210,35 @@ impl ElfModule {
     }
 
     /// The name of the function whose address the loader puts in this slot.
-    pub(crate) fn import_at(&self, slot: FileAddress) -> Option<&'static [u8]> {
-        let mut relocations = self.file.dynamic_relocations()?;
-        let (_, relocation) = relocations.find(|&(address, _)| FileAddress(address) == slot)?;
-        let RelocationTarget::Symbol(index) = relocation.target() else {
-            return None;
-        };
+    pub fn import_at(&self, slot: FileAddress) -> Option<&'static [u8]> {
+        let imports = self
+            .imports
+            .get_or_init(|| self.imports_by_slot().unwrap_or_default());
+        imports.get(&slot).copied()
+    }
+
+    fn imports_by_slot(&self) -> Option<HashMap<FileAddress, &'static [u8]>> {
         let symbols = self.file.dynamic_symbol_table()?;
-        symbols.symbol_by_index(index).ok()?.name_bytes().ok()
+        let mut imports = HashMap::new();
+        for (slot, relocation) in self.file.dynamic_relocations()? {
+            if let RelocationTarget::Symbol(index) = relocation.target()
+                && let Ok(symbol) = symbols.symbol_by_index(index)
+                && let Ok(name) = symbol.name_bytes()
+            {
+                imports.insert(FileAddress(slot), name);
+            }
+        }
+        Some(imports)
+    }
+
+    pub fn exported_function(&self, name: &[u8]) -> Option<FileAddress> {
+        let table = self.file.elf_dynamic_symbol_table();
+        let symbol = table.iter().find(|symbol| {
+            symbol.st_type() == elf::STT_FUNC
+                && !symbol.is_undefined(LE)
+                && symbol.name(LE, table.strings()) == Ok(name)
+        })?;
+        Some(FileAddress(symbol.st_value(LE)))
     }
 }
 

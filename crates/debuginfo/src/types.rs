@@ -107,6 +107,12 @@ impl DebugType {
         self.is_encoded(&[gimli::DW_ATE_float])
     }
 
+    /// Such as the struct in which it keeps a lambda's captures, whose members have no user's names.
+    pub fn is_made_by_nvcc(self) -> bool {
+        let name = self.bare().and_then(|entry| name_of(self.unit, &entry));
+        name.is_some_and(|name| name.starts_with("__nv_"))
+    }
+
     pub fn is_reference(self) -> bool {
         self.is_pointer()
             && self

@@ -185,10 +185,25 @@ impl GlobalSearch<'_> {
 impl Space<'_> {
     /// Every variable that takes room in a frame's function, inlined ones too, as it lies at `pc`.
     pub fn variables(&self, frame: &MachineFrame, pc: CodeAddress) -> Vec<DebugVariable> {
-        self.find_variables(frame, pc).unwrap_or_default()
+        self.find_variables(frame, pc, false).unwrap_or_default()
     }
 
-    fn find_variables(&self, frame: &MachineFrame, pc: CodeAddress) -> Option<Vec<DebugVariable>> {
+    /// The same, and those of its OpenMP regions. GCC makes a function of each region, and yet keeps
+    /// room for its variables in the outer frame as well. Their addresses are not this frame's.
+    pub fn variables_with_regions(
+        &self,
+        frame: &MachineFrame,
+        pc: CodeAddress,
+    ) -> Vec<DebugVariable> {
+        self.find_variables(frame, pc, true).unwrap_or_default()
+    }
+
+    fn find_variables(
+        &self,
+        frame: &MachineFrame,
+        pc: CodeAddress,
+        with_regions: bool,
+    ) -> Option<Vec<DebugVariable>> {
         let loaded = self.module_at(pc)?;
         let (unit, offset) = loaded.module.function_entry(loaded.in_file(pc))?;
         let evaluator = ExpressionEvaluator::new(self.memory, loaded, frame);
@@ -223,6 +238,9 @@ impl Space<'_> {
                     if other_block.is_none() && !scope.is_covered_by(entry) {
                         other_block = Some(entry.depth());
                     }
+                }
+                gimli::DW_TAG_subprogram if with_regions => {
+                    other_block = other_block.or(Some(entry.depth()))
                 }
                 _ => nested = Some(entry.depth()),
             }

@@ -24,5 +24,6 @@ mod vector;
 mod window;
 
 pub use execute::Progress;
+pub use formula::ThreadFormula;
 pub use hardware::ARCHITECTURE;
 pub use runtime::{EmulatedCall, EmulatedSite, Emulator, Host, LaunchIncident, Step, not_emulated};

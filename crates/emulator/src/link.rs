@@ -215,6 +215,21 @@ impl ModuleLinker {
         }
     }
 
+    /// All the modules of the binary that defines a kernel.
+    pub(crate) fn modules_with(&self, kernel: &str) -> Vec<&PtxModule> {
+        let defines_it = |linked: &&LinkedModule| {
+            let mut functions = linked.module.functions.iter();
+            functions.any(|function| function.is_kernel && function.name == kernel)
+        };
+        let Some(owner) = self.modules.iter().find(defines_it) else {
+            return Vec::new();
+        };
+        let modules = self.programs[owner.program].modules.iter();
+        modules
+            .map(|&module| &self.modules[module].module)
+            .collect()
+    }
+
     pub(crate) fn function_count(&self) -> usize {
         self.functions.len()
     }

@@ -3,7 +3,7 @@
 use cuwhy_cuda::{Address, Api, Bytes, Error, HostAddress, Memory, Side};
 use serde::{Deserialize, Serialize};
 
-use crate::{Elements, KernelLimits, Launch, Place, Stack, Variable};
+use crate::{Elements, KernelLimits, Launch, Place, Stack, Trail, Variable};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
@@ -39,6 +39,8 @@ pub struct Call {
     pub operands: Vec<Operand>,
     #[serde(default)]
     pub stale_handle: Option<StaleHandle>,
+    #[serde(default, skip_serializing_if = "Trail::is_empty")]
+    pub trail: Trail,
 }
 
 /// A stream, an event or a graph that no longer exists.
@@ -48,12 +50,6 @@ pub struct StaleHandle {
     pub created: Stack,
     pub ended: Stack,
     pub by_reset: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct AllocationSite {
-    pub allocator: String,
-    pub stack: Stack,
 }
 
 impl Call {

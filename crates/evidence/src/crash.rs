@@ -3,7 +3,7 @@
 use cuwhy_cuda::{Address, Bytes, HostAddress};
 use serde::{Deserialize, Serialize};
 
-use crate::{Block, Call, Elements, Frame, Place, Stack, Variable};
+use crate::{Block, Call, Elements, Frame, Place, Stack, Trail, Variable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Signal {
@@ -83,6 +83,8 @@ pub struct Crash {
     /// Which entry of a launch's array of arguments led to the bad address, and where that array is.
     #[serde(default)]
     pub launch_argument: Option<(usize, Place)>,
+    #[serde(default, skip_serializing_if = "Trail::is_empty")]
+    pub trail: Trail,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,11 +3,14 @@
 use cuwhy_cuda::{Address, Bytes, DeviceAddress};
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, Elements, Frame, Place, Stack};
+use crate::{Call, Elements, Frame, Place, Stack, Trail};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Launch {
     pub kernel: String,
+    /// As the PTX has it. It is not saved.
+    #[serde(skip)]
+    pub symbol: String,
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub dynamic_shared: Bytes,
@@ -35,6 +38,9 @@ pub struct Parameter {
     pub size: u64,
     /// Its first eight bytes.
     pub value: u64,
+    /// All of them, where they are known. They are not saved.
+    #[serde(skip)]
+    pub bytes: Vec<u8>,
     pub pointee: Option<Elements>,
     /// The pointers in a struct, such as `.data`, by offset.
     pub members: Vec<(u64, String)>,
@@ -64,6 +70,8 @@ pub struct KernelFault {
     pub problem: Problem,
     /// cuwhy ended the run there.
     pub ended_the_run: bool,
+    #[serde(default, skip_serializing_if = "Trail::is_empty")]
+    pub trail: Trail,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -113,8 +121,6 @@ pub struct KernelAccess {
     /// The address that `place` describes: in the block that the access missed, if there is one.
     pub anchor: Address,
     pub place: Place,
-    /// A 32-bit multiplication that went into the address.
-    pub narrow_product: Option<Frame>,
 }
 
 /// Where a kernel got a pointer.
@@ -163,7 +169,6 @@ impl KernelFault {
         let mut frames: Vec<_> = self.stack.0.iter_mut().collect();
         match &mut self.problem {
             Problem::Access(access) => {
-                frames.extend(&mut access.narrow_product);
                 if let Holder::Returned { at, .. } = &mut access.holder {
                     frames.push(at);
                 }

@@ -9,15 +9,14 @@ mod kernel;
 mod memory;
 pub mod mistakes;
 mod moment;
+mod trail;
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use call::{
-    AllocationSite, Argument, Call, Failure, Operand, Output, ResultUse, Role, StaleHandle,
-};
+pub use call::{Argument, Call, Failure, Operand, Output, ResultUse, Role, StaleHandle};
 pub use code::{Frame, Location, Source, Stack, file_name};
 pub use contain::{Work, contain};
 pub use crash::{
@@ -31,6 +30,10 @@ pub use kernel::{
 };
 pub use memory::{Block, Elements, Place, Storage, Variable};
 pub use moment::{Local, Moment, StuckThreads};
+pub use trail::{
+    LostBecause, NamedValue, OriginMaking, Slip, SlipChange, StepDeed, StepValue, ThreadNumber,
+    Trail, TrailEnd, TrailStep, TrailTopic, ValueOrigin,
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Evidence {
@@ -104,9 +107,6 @@ pub struct Process {
     /// Set if it was forked, with no exec, from a process that had used CUDA.
     #[serde(default)]
     pub fork: Option<Fork>,
-    /// Gathered only when a pointer turns out to be NULL or unset.
-    #[serde(default)]
-    pub allocation_sites: Vec<AllocationSite>,
     /// A thread that was found beyond the end of its stack, and went on.
     #[serde(default)]
     pub overrun_stack: Option<Crash>,

@@ -22,14 +22,16 @@ impl PtxFunction {
                 ParameterKind::Integer
             };
             let given = block.iter().skip(offset as usize).take(size as usize);
+            let bytes: Vec<u8> = given.copied().collect();
             let mut value = [0; 8];
-            for (byte, given) in value.iter_mut().zip(given) {
+            for (byte, given) in value.iter_mut().zip(&bytes) {
                 *byte = *given;
             }
             parameters.push(Parameter {
                 kind,
                 size,
                 value: u64::from_le_bytes(value),
+                bytes,
                 ..Parameter::default()
             });
         }

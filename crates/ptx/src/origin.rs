@@ -351,34 +351,4 @@ impl<'a> PointerOrigins<'a> {
         }
         None
     }
-
-    /// The 32-bit multiplication, if any, whose result is widened to become part of an address.
-    pub fn narrow_product(&self, address: &PtxOperand) -> Option<usize> {
-        let mut pending = vec![address.register()?];
-        let mut seen = HashSet::new();
-        while let Some(register) = pending.pop()
-            && seen.len() < STEP_LIMIT
-        {
-            let is_narrow = self.function.register_type(register).size() == 4;
-            for &index in &self.definitions[register as usize] {
-                if !seen.insert(index) {
-                    continue;
-                }
-                let instruction = &self.function.instructions[index];
-                let multiplies =
-                    matches!(instruction.opcode, Opcode::Mul | Opcode::Mad | Opcode::Shl);
-                let passes_on = matches!(
-                    instruction.opcode,
-                    Opcode::Mov | Opcode::Add | Opcode::Sub | Opcode::Cvt
-                );
-                if multiplies && is_narrow {
-                    return Some(index);
-                }
-                if multiplies || passes_on {
-                    pending.extend(instruction.read_registers());
-                }
-            }
-        }
-        None
-    }
 }

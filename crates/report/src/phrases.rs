@@ -1,5 +1,6 @@
 //! Words that several formats use.
 
+use cuwhy_evidence::TrailTopic;
 use cuwhy_evidence::{Ending, Frame};
 use cuwhy_rules::{
     Finding, Grade, Label, LifeStep, Picture, Report, Severity, cuda_version, line, number, plural,
@@ -257,5 +258,13 @@ fn amount_of(memory: &str, bytes: Option<u64>) -> String {
     match bytes {
         Some(bytes) => format!("{} of {memory}", plural(bytes, "byte")),
         None => memory.into(),
+    }
+}
+
+/// Above the steps of a trail that lead to one value.
+pub(crate) fn heading(topic: TrailTopic) -> &'static str {
+    match topic {
+        TrailTopic::Shared => "both from",
+        other => other.words(),
     }
 }

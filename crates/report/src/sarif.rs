@@ -9,7 +9,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use crate::json;
-use crate::phrases::with_ranks;
+use crate::phrases::{heading, with_ranks};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')
@@ -147,6 +147,27 @@ fn fixes(finding: &Finding, paths: &Paths) -> Vec<Value> {
     )
 }
 
+/// Oldest first, as a viewer steps through them. The run's values stay out.
+fn code_flows(finding: &Finding, paths: &Paths) -> Vec<Value> {
+    let mut flows = Vec::new();
+    for steps in finding
+        .trail
+        .chunk_by(|first, second| first.topic == second.topic)
+    {
+        let topic = message(heading(steps[0].topic));
+        let mut locations = Vec::new();
+        for step in steps.iter().rev() {
+            let mut location = paths.location(&step.at);
+            location["message"] = topic.clone();
+            let is_cause = finding.cause.as_ref() == Some(&step.at);
+            let importance = if is_cause { "essential" } else { "important" };
+            locations.push(json!({ "location": location, "importance": importance }));
+        }
+        flows.push(json!({ "message": topic, "threadFlows": [{ "locations": locations }] }));
+    }
+    flows
+}
+
 fn result(report: &Report, finding: &Finding, paths: &Paths) -> Value {
     let summary = QUOTING
         .contains(&finding.kind)
@@ -172,6 +193,7 @@ fn result(report: &Report, finding: &Finding, paths: &Paths) -> Value {
         "message": message(&format!("{}{help}", with_ranks(finding, summary.unwrap_or(&finding.message)))),
         "locations": [paths.location(&place(report, finding))],
         "relatedLocations": related.collect::<Vec<_>>(),
+        "codeFlows": code_flows(finding, paths),
         "fixes": fixes(finding, paths),
     })
 }

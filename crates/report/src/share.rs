@@ -340,6 +340,8 @@ impl Names {
             help: kind
                 .is_known()
                 .then(|| format!("`cuwhy explain {kind}` shows the usual fixes")),
+            // It has the source, and values that may be secret.
+            trail: Vec::new(),
             edits: Vec::new(),
             fix: None,
             repairs: Vec::new(),

@@ -1,9 +1,9 @@
 //! The report as text. It always has colour codes, which the caller's stream removes where they are not wanted.
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Patch, Renderer, Snippet};
-use cuwhy_rules::{Finding, Grade, Label, Report, Severity, plural};
+use cuwhy_rules::{Finding, Grade, Label, Report, Severity, line, plural};
 
-use crate::phrases::{closing_line, frame_line, headline};
+use crate::phrases::{closing_line, frame_line, heading, headline};
 
 const STACK_LINES: usize = 16;
 const STDOUT_LINES: usize = 20;
@@ -89,6 +89,7 @@ fn render_finding(finding: &Finding) -> String {
             }
         }
     }
+    notes.extend(trail_note(finding));
     notes.extend(finding.notes.iter().map(|note| printable(note)));
     notes.extend(stack_note(finding).into_iter().chain(stdout_note(finding)));
     let mut groups = vec![main.elements(notes.into_iter().map(|note| Level::NOTE.message(note)))];
@@ -181,6 +182,46 @@ fn snippet<'a>(
             .path(printable(&labels.first()?.at.file))
             .annotations(annotations),
     )
+}
+
+/// A table, with a heading for each topic.
+fn trail_note(finding: &Finding) -> Option<String> {
+    const WIDEST_CODE: usize = 60;
+    let mut rows = Vec::new();
+    for step in &finding.trail {
+        let mut code = printable(step.code.as_deref().unwrap_or_default()).replace('\t', " ");
+        if code.chars().count() > WIDEST_CODE {
+            code = code
+                .chars()
+                .take(WIDEST_CODE - 3)
+                .chain("...".chars())
+                .collect();
+        }
+        rows.push((step, printable(&line(&step.at)), code));
+    }
+    let place_width = rows
+        .iter()
+        .map(|(_, place, _)| place.chars().count())
+        .max()?;
+    let code_width = rows.iter().map(|(_, _, code)| code.chars().count()).max()?;
+    let mut text = "the trail, from the fault back:".to_owned();
+    let mut topic = None;
+    for (step, place, code) in rows {
+        if topic.replace(step.topic) != Some(step.topic) {
+            text += &format!("\n{}", heading(step.topic));
+        }
+        let mark = if finding.cause.as_ref() == Some(&step.at) {
+            '>'
+        } else {
+            ' '
+        };
+        let row = format!(
+            "\n{mark} {place:place_width$}  {code:code_width$}  {}",
+            printable(&step.text)
+        );
+        text += row.trim_end();
+    }
+    Some(text)
 }
 
 /// Left out where the labels already show the only function of the user's on the stack.

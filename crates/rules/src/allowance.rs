@@ -7,8 +7,8 @@ use cuwhy_evidence::{KernelFault, Process, Work, contain};
 
 use crate::context::RunContext;
 use crate::diagnosis::Diagnosis;
+use crate::functions::plain_function;
 use crate::kinds::{KERNEL_ACCESS_KINDS, RULES};
-use crate::reading::plain_function;
 use crate::source::Sources;
 use crate::{Finding, Kind};
 

@@ -1,11 +1,11 @@
 //! Applies the rules to one process, folds consequences into their causes, and puts the root first.
 
-use cuwhy_evidence::{Call, Crash, Gap, KernelFault, Role, Work, contain};
+use cuwhy_evidence::{Call, Crash, Gap, KernelFault, Role, Trigger, Work, contain};
 
 use crate::context::RunContext;
 use crate::kernel::Scene;
 use crate::kinds::{Rules, ignored_failure, stack_overflow, unexplained_crash};
-use crate::{Finding, Kind, circumstances, details, words};
+use crate::{Finding, Kind, circumstances, details, trail, words};
 
 pub(crate) struct Diagnosis<'a> {
     context: &'a RunContext<'a>,
@@ -68,7 +68,10 @@ impl<'a> Diagnosis<'a> {
         let explained = self.attempt(format!("why {} went wrong", scene.kernel()), || {
             rules.iter().find_map(|rule| rule(&scene))
         });
-        scene.conclude(explained.unwrap_or_else(|| unexplained_crash::in_kernel(&scene)))
+        let mut finding =
+            scene.conclude(explained.unwrap_or_else(|| unexplained_crash::in_kernel(&scene)));
+        trail::attach(&mut finding, &fault.trail, self.context.sources);
+        finding
     }
 
     /// In the order of the calls.
@@ -127,6 +130,7 @@ impl<'a> Diagnosis<'a> {
         found.sort_by_key(|found| found.call.sequence);
         for AtCall { call, finding } in &mut found {
             details::add(finding, context.process, Some(call));
+            trail::attach(finding, &call.trail, context.sources);
         }
         found
     }
@@ -136,11 +140,22 @@ impl<'a> Diagnosis<'a> {
         let own = self.attempt("why the program crashed".into(), || {
             rules.iter().find_map(|rule| rule(context, crash))
         });
+        // A kernel's fault is no consequence of a later call's.
+        let mut place = 0;
         let mut root = match take_earlier_cause(context, crash, own.as_ref(), &mut earlier) {
-            Some(cause) => cause,
+            Some(AtCall { call, finding }) => {
+                let is_earlier_fault = |found: &AtCall| {
+                    found.finding.kernel.is_some() && found.call.sequence < call.sequence
+                };
+                if earlier.iter().any(is_earlier_fault) {
+                    place = earlier.partition_point(|found| found.call.sequence <= call.sequence);
+                }
+                finding
+            }
             None => {
                 let mut own = own.unwrap_or_else(|| unexplained_crash::describe(context, crash));
                 details::add(&mut own, context.process, None);
+                trail::attach(&mut own, &crash.trail, context.sources);
                 own
             }
         };
@@ -159,7 +174,7 @@ impl<'a> Diagnosis<'a> {
         if says_little || root.may_be_a_consequence {
             findings.push(root);
         } else {
-            findings.insert(0, root);
+            findings.insert(place.min(findings.len()), root);
         }
         findings
     }
@@ -171,7 +186,7 @@ fn take_earlier_cause(
     crash: &Crash,
     own: Option<&Finding>,
     earlier: &mut Vec<AtCall>,
-) -> Option<Finding> {
+) -> Option<AtCall> {
     let mut take = |is_it: &dyn Fn(&Call) -> bool| {
         let position = earlier.iter().position(|found| is_it(&found.call))?;
         Some(earlier.remove(position))
@@ -187,27 +202,31 @@ fn take_earlier_cause(
             "the program then died inside {} of {signal}",
             words::call(&call)
         ));
-        return Some(finding);
+        return Some(AtCall { call, finding });
     }
     // A copy that overran can leave any value anywhere, so most of what the crash suggests is then in doubt.
     let stands_alone =
         own.is_some_and(|own| crash.overflow.is_some() || own.kind == Kind::DevicePointerOnHost);
     if !stands_alone
-        && let Some(AtCall { mut finding, .. }) = take(&|call| did_damage(context, call))
+        && let Some(AtCall { call, mut finding }) = take(&|call| did_damage(context, call))
     {
         finding.note(format!(
             "{died_later}, probably because of what was overwritten"
         ));
-        return Some(finding);
+        return Some(AtCall { call, finding });
     }
     let may_follow = own.is_none_or(|own| own.may_be_a_consequence);
-    let makes_data =
-        |call: &Call| matches!(call.role, Role::Launch | Role::Transfer | Role::Allocate(_));
-    if may_follow && let Some(AtCall { mut finding, .. }) = take(&makes_data) {
+    // A program that tests its calls gives up after any that fails.
+    let gave_up = matches!(crash.trigger, Trigger::Raised) && crash.abort_message.is_none();
+    let makes_data = |call: &Call| {
+        matches!(call.role, Role::Launch | Role::Transfer | Role::Allocate(_))
+            || (gave_up && call.result.is_some())
+    };
+    if may_follow && let Some(AtCall { call, mut finding }) = take(&makes_data) {
         finding.note(format!("{died_later}, which may well follow from this"));
         let site = crash.stack.user_location();
         finding.mark(context.sources.label(site, &[], "the program died here"));
-        return Some(finding);
+        return Some(AtCall { call, finding });
     }
     None
 }
@@ -216,10 +235,12 @@ fn is_inside(crash: &Crash, call: &Call) -> bool {
     if let Role::Free(_) = call.role {
         return call.result.is_none() && call.stack.user_frame() == crash.stack.user_frame();
     }
-    crash
+    // A call of the C library's has the number of the CUDA call before it.
+    let is_its_turn = crash
         .call
         .as_ref()
-        .is_some_and(|current| current.sequence == call.sequence)
+        .is_some_and(|current| current.sequence == call.sequence);
+    is_its_turn && call.stack.user_location() == crash.stack.user_location()
 }
 
 fn did_damage(context: &RunContext, call: &Call) -> bool {

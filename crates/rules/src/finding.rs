@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use cuwhy_cuda::Address;
-use cuwhy_evidence::{Ending, Location, Stack, Totals};
+use cuwhy_evidence::{Ending, Location, Stack, Totals, TrailTopic};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -122,6 +122,9 @@ pub struct Finding {
     pub kernel: Option<String>,
     /// The most important comes first.
     pub labels: Vec<Label>,
+    /// Where the values behind it came from: for each topic, the latest line first.
+    #[serde(default)]
+    pub trail: Vec<TrailLine>,
     pub help: Option<String>,
     pub edits: Vec<Edit>,
     /// Set if there are edits.
@@ -167,6 +170,17 @@ pub struct Label {
     pub next_code: Option<String>,
     /// In bytes of the labelled line.
     pub span: Range<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TrailLine {
+    #[serde(flatten)]
+    pub at: Location,
+    pub topic: TrailTopic,
+    /// The source line without its indentation, if it could be read.
+    pub code: Option<String>,
+    /// What it did, with the run's own values. It may be empty.
+    pub text: String,
 }
 
 #[derive(

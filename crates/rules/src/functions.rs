@@ -122,3 +122,20 @@ pub(crate) fn is_directed_copy(name: &str) -> bool {
             )
     })
 }
+
+/// "solve" for `app::solve<float>`.
+pub(crate) fn plain_function(name: &str) -> &str {
+    name.split('<')
+        .next()
+        .unwrap_or_default()
+        .rsplit("::")
+        .next()
+        .unwrap_or_default()
+}
+
+pub(crate) fn is_a_destructor(frame: &cuwhy_evidence::Frame) -> bool {
+    frame
+        .function
+        .as_deref()
+        .is_some_and(|name| name.contains("::~"))
+}

@@ -7,7 +7,7 @@ use cuwhy_evidence::{
 };
 
 use crate::context::RunContext;
-use crate::reading::plain_function;
+use crate::functions::plain_function;
 use crate::source::{self, Sources};
 use crate::words::{self, extent, position, quoted};
 use crate::{Finding, Kind, Label, Picture, ShownVariable};
@@ -31,7 +31,8 @@ pub(crate) fn product(size: [u32; 3]) -> i128 {
 /// Neither PTX nor the host's debug info keeps them, so they are read from the kernel's definition.
 fn parameter_names(sources: &Sources, fault: &KernelFault) -> Option<Vec<String>> {
     const SIGNATURE_LINES: usize = 64;
-    let inside = fault.stack.0.last()?.location.as_ref()?;
+    let site = fault.stack.0.last()?.location.as_ref();
+    let inside = site.or(fault.trail.merged_lines.first())?;
     let (first_line, _) = sources
         .all_code(&inside.file)
         .rev()
@@ -181,6 +182,10 @@ impl<'a> Scene<'a> {
         {
             return match parameter.members.iter().find(|(at, _)| *at == offset) {
                 Some((_, member)) => Some(format!("{name}{member}")),
+                // A lambda's captures have their names only on the CPU.
+                None if parameter.kind == ParameterKind::Other => {
+                    self.fault.trail.pointer_name.clone().or(Some(name.into()))
+                }
                 None => Some(name.into()),
             };
         }

@@ -22,10 +22,10 @@ mod lost_allocation;
 mod overrun;
 mod picture;
 mod ranks;
-mod reading;
 pub mod repairs;
 mod run;
 mod source;
+mod trail;
 mod usage;
 mod words;
 
@@ -34,7 +34,7 @@ pub use conclusion::hash_of_source;
 pub use cuda_errors::is_result_name;
 pub use finding::{
     Edit, Excerpt, Finding, Grade, Label, PastCall, Report, SCHEMA, Severity, ShownVariable,
-    Versions,
+    TrailLine, Versions,
 };
 pub use inspection::review;
 pub use kinds::Kind;

@@ -1,15 +1,14 @@
 //! A helper that allocates into its own copy of a pointer, so that its caller's pointer is never set.
 
-use cuwhy_cuda::{Address, Bytes, HostAddress};
+use cuwhy_cuda::{Address, Bytes};
 use cuwhy_evidence::mistakes::{CallSite, LostAllocation, Usage};
-use cuwhy_evidence::{AllocationSite, Crash, Failure, Location, Origin, Place, Stack, Trigger};
+use cuwhy_evidence::{Crash, Failure, Operand, OriginMaking, Trail, ValueOrigin};
 
 use crate::context::RunContext;
+use crate::functions::plain_function;
 use crate::kernel::Scene;
-use crate::reading::{self, last_name, plain_function};
-use crate::source::{self, Sources};
-use crate::usage::FIRST_PAGE;
-use crate::{Finding, Kind, Repair, cuda_errors, functions, usage, words};
+use crate::source::Sources;
+use crate::{Finding, Kind, Repair, cuda_errors, usage, words};
 
 pub(crate) fn word(sources: &Sources, facts: &LostAllocation) -> Finding {
     let LostAllocation {
@@ -60,178 +59,77 @@ pub(crate) fn word(sources: &Sources, facts: &LostAllocation) -> Finding {
 }
 
 pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
-    let Trigger::Memory { address, .. } = crash.trigger else {
-        return None;
-    };
-    let pointer = crash.pointer.as_ref();
-    let is_null = match pointer.and_then(|pointer| pointer.value) {
-        Some(value) => value == Address::NULL,
-        None => address < HostAddress(FIRST_PAGE),
-    };
-    let is_unset = match pointer.map(|pointer| &pointer.origin) {
-        Some(Origin::Returned { .. } | Origin::PastArguments) => return None,
-        Some(Origin::Unset(_)) => true,
-        _ => false,
-    };
-    if !is_null && !is_unset {
-        return None;
-    }
-    let names = pointer
-        .map(|pointer| pointer.names.as_slice())
-        .unwrap_or_default();
-    let finding = find(
-        context,
-        &crash.stack,
-        names,
-        !is_unset,
-        usage::of_crash(crash),
-    )?;
+    let value = crash.pointer.as_ref().and_then(|pointer| pointer.value);
+    let finding = from_trail(context.sources, &crash.trail, value, usage::of_crash(crash))?;
     Some(finding.seen_at(&crash.stack))
 }
 
 pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Finding> {
     let call = &failure.call;
-    let mut operands = call.operands.iter();
-    let operand = operands
-        .find(|operand| operand.place == Place::Unmapped && operand.length > Bytes::ZERO)?;
-    if !context.matters(failure) {
+    let is_lost = |operand: &&Operand| {
+        loss_in(&call.trail).is_some_and(|origin| origin.argument == Some(operand.argument))
+    };
+    let operand = call.operands.iter().find(is_lost)?;
+    if !context.matters(failure) || operand.length == Bytes::ZERO {
         return None;
     }
     let usage = usage::of_operand(call, operand);
-    let mut finding = find(
-        context,
-        &call.stack,
-        operand.name.as_slice(),
-        operand.address == Address::NULL,
-        usage,
-    )?;
+    let mut finding = from_trail(context.sources, &call.trail, Some(operand.address), usage)?;
     finding.note(cuda_errors::refusal(failure, "moved no bytes"));
     Some(finding.seen_at(&call.stack))
 }
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
-    let access = scene.outside_access()?;
-    if access.place != Place::Unmapped || scene.parameter().is_none() {
-        return None;
-    }
-    let is_null = access.pointer == Some(Address::NULL);
-    let finding = find(
-        scene.context,
-        &scene.fault.launch.stack,
-        &[],
-        is_null,
+    let pointer = scene.outside_access()?.pointer;
+    let finding = from_trail(
+        scene.context.sources,
+        &scene.fault.trail,
+        pointer,
         scene.usage(),
     )?;
     Some(finding.seen_at(&scene.stack))
 }
 
-/// `names` are those that the bad pointer is known to have had. Without one of them, the caller's
-/// pointer must be on one of the stack's lines.
-fn find(
-    context: &RunContext,
-    stack: &Stack,
-    names: &[String],
-    is_null: bool,
+fn loss_in(trail: &Trail) -> Option<&ValueOrigin> {
+    let mut origins = trail.origins.iter();
+    origins.find(|origin| matches!(origin.making, OriginMaking::LostAllocation { .. }))
+}
+
+fn from_trail(
+    sources: &Sources,
+    trail: &Trail,
+    pointer: Option<Address>,
     usage: Usage,
 ) -> Option<Finding> {
-    let sources = context.sources;
-    let sites = context.process.allocation_sites.iter();
-    let losses: Vec<_> = sites.filter_map(|site| loss_at(sources, site)).collect();
-    let is_named = |loss: &&LostAllocation| {
-        loss.argument
-            .as_ref()
-            .is_some_and(|name| names.contains(name))
+    let origin = loss_in(trail)?;
+    let OriginMaking::LostAllocation {
+        helper,
+        parameter,
+        allocator,
+        allocation,
+    } = &origin.making
+    else {
+        return None;
     };
-    let on_line = |code: &str| {
-        losses.iter().rfind(|loss| {
-            source::find(code, loss.argument.as_deref().unwrap_or_default()).is_some()
-        })
-    };
-    let users = stack.0.iter().filter(|frame| frame.is_users);
-    let mut lines = users.filter_map(|frame| sources.code(frame.location.as_ref()?));
-    let loss = losses
-        .iter()
-        .find(is_named)
-        .or_else(|| lines.find_map(on_line))?;
-
     let facts = LostAllocation {
-        is_null,
+        helper: CallSite {
+            function: plain_function(helper).into(),
+            line: origin.caller.clone(),
+        },
+        parameter: parameter.clone(),
+        parameter_line: origin.at.clone(),
+        allocation: CallSite {
+            function: allocator.clone(),
+            line: Some(allocation.clone()),
+        },
+        argument: origin.name.clone(),
+        is_null: pointer == Some(Address::NULL),
         usage: Some(usage),
-        ..loss.clone()
     };
     let mut finding = word(sources, &facts);
-    if let Some(line) = &facts.allocation.line {
-        finding.note(format!(
-            "`{}` at {} did succeed",
-            facts.allocation.function,
-            words::line(line)
-        ));
-    }
+    finding.note(format!(
+        "`{allocator}` at {} did succeed",
+        words::line(allocation)
+    ));
     Some(finding)
-}
-
-/// Reads from the source whether an allocation goes into a parameter, and the caller sets its pointer
-/// in no other way.
-fn loss_at(sources: &Sources, site: &AllocationSite) -> Option<LostAllocation> {
-    let mut users = site.stack.0.iter().filter(|frame| frame.is_users);
-    let helper_frame = users.next()?;
-    let call_line = users.next()?.location.as_ref()?;
-    let allocation_line = helper_frame.location.as_ref()?;
-    let helper = plain_function(helper_frame.function.as_deref()?);
-    let code = sources.code(allocation_line)?;
-    let (parameter_line, parameters) = sources.signature(allocation_line, helper)?;
-
-    let position = parameters.iter().position(|parameter| {
-        let is_copied_pointer = parameter.contains('*') && !parameter.contains('&');
-        is_copied_pointer && allocates_into(code, &site.allocator, last_name(parameter))
-    })?;
-    let argument = *source::arguments(sources.code(call_line)?, helper)?.get(position)?;
-    if last_name(argument).is_empty() || is_set_by_caller(sources, call_line, argument) {
-        return None;
-    }
-    Some(LostAllocation {
-        helper: CallSite {
-            function: helper.into(),
-            line: Some(call_line.clone()),
-        },
-        parameter: last_name(&parameters[position]).into(),
-        parameter_line,
-        allocation: CallSite {
-            function: site.allocator.clone(),
-            line: Some(allocation_line.clone()),
-        },
-        argument: Some(argument.into()),
-        is_null: false,
-        usage: None,
-    })
-}
-
-fn allocates_into(code: &str, allocator: &str, name: &str) -> bool {
-    if let Some(position) = functions::result_argument(allocator)
-        && let Some(arguments) = source::arguments(code, allocator)
-    {
-        return arguments
-            .get(position)
-            .is_some_and(|result| reading::takes_address(result, name));
-    }
-    code.trim_start().starts_with(name) && reading::assigned(code, name).is_some()
-}
-
-/// Whether any line of the function round `call` may give the pointer a value.
-fn is_set_by_caller(sources: &Sources, call: &Location, pointer: &str) -> bool {
-    let ends_a_function = |code: &str| code.starts_with('}');
-    let previous_end = sources.above(call).find(|(_, code)| ends_a_function(code));
-    let lines_before = previous_end.map_or(0, |(at, _)| at.line as usize);
-    let lines = sources
-        .all_code(&call.file)
-        .skip(lines_before)
-        .map(|(_, code)| code);
-    lines.take_while(|code| !ends_a_function(code)).any(|code| {
-        let gives_address =
-            reading::takes_address(code, pointer) && !code.contains(&format!("*&{pointer}"));
-        let value = reading::assigned(code, last_name(pointer));
-        let assigns = !code.trim_start().starts_with('*')
-            && value.is_some_and(|value| !reading::is_null(value));
-        gives_address || assigns
-    })
 }

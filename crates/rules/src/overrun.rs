@@ -2,13 +2,14 @@
 
 use cuwhy_cuda::Bytes;
 use cuwhy_evidence::mistakes::{
-    Actor, BoundsCause, BufferHome, OutOfBounds, Overrun, PointerName, SampledThread,
+    Actor, BoundsCause, Buffer, BufferHome, OutOfBounds, Overrun, PointerName, SampledThread,
 };
+use cuwhy_evidence::{SlipChange, Trail};
 
-use crate::reading::plain_function;
-use crate::source::{Sources, root_of};
+use crate::functions::plain_function;
+use crate::source::{self, Sources, root_of};
 use crate::words::{self, number, plural, quoted};
-use crate::{Finding, Kind, Label, Picture, Repair, Severity, usage};
+use crate::{Finding, Kind, Label, Picture, Repair, Severity, trail, usage};
 
 /// An index below this is more likely an `int` that has overflowed than a small step back.
 const FAR_BELOW_ZERO: i128 = -(1 << 24);
@@ -101,6 +102,43 @@ pub(crate) fn word(sources: &Sources, facts: &OutOfBounds) -> Finding {
     finding
 }
 
+/// Whether the trail singles out the allocation's own line, for want of an element's size.
+pub(crate) fn lacks_a_unit(trail: &Trail, buffer: &Buffer) -> bool {
+    trail.slip().is_some_and(|slip| {
+        let takes_bytes = buffer
+            .allocator()
+            .is_some_and(|name| !["new", "calloc"].contains(&name));
+        matches!(slip.change, SlipChange::TimesElement(_))
+            && takes_bytes
+            && buffer.made.line.as_ref() == Some(&slip.at)
+    })
+}
+
+/// Words an access that a run has made, with the cause that its trail gives.
+pub(crate) fn word_followed(sources: &Sources, mut facts: OutOfBounds, trail: &Trail) -> Finding {
+    if lacks_a_unit(trail, &facts.overrun.buffer) {
+        facts.cause = BoundsCause::CountedInElements;
+    }
+    let mut finding = word(sources, &facts);
+    // One line may index the same array twice.
+    if let (Some(array), Some(index)) = (facts.usage.pointer.written(), &trail.index_name) {
+        let written = format!("{array}[{index}]");
+        for label in &mut finding.labels {
+            if Some(&label.at) == facts.usage.line.as_ref()
+                && let Some(span) = sources
+                    .code(&label.at)
+                    .and_then(|code| source::find(code, &written))
+            {
+                label.span = span;
+            }
+        }
+    }
+    if facts.cause == BoundsCause::Followed {
+        trail::judge(&mut finding, trail, sources);
+    }
+    finding
+}
+
 fn message(facts: &OutOfBounds, counted: &Counted) -> String {
     let OutOfBounds { usage, overrun, .. } = facts;
     let array = match (&overrun.buffer.name, &overrun.buffer.home, &usage.pointer) {
@@ -136,12 +174,8 @@ fn word_cause(
     };
     let launch_words = [kernel.unwrap_or_default()];
     match &facts.cause {
-        BoundsCause::Index { length_equals } => {
-            if let Some(name) = length_equals {
-                finding.note(format!(
-                    "the array's length equals {name}, so it is the index that is wrong"
-                ));
-            }
+        BoundsCause::Followed => None,
+        BoundsCause::Index => {
             if kernel.is_some() {
                 finding.advise("keep the index in range; test the first and the last threads, and neighbours at the edges");
             } else {
@@ -181,38 +215,18 @@ fn word_cause(
             finding.advise(stop_the_last_threads(None));
             access.clone()
         }
-        BoundsCause::CountedInElements { size_equals } => {
-            if let Some(name) = size_equals {
-                finding.note(format!("its size in bytes equals {name}"));
-            }
+        BoundsCause::CountedInElements => {
             word_count_for_bytes(&facts.overrun, finding);
             array.clone()
         }
-        BoundsCause::TooSmall { count } => {
-            if let Some((name, value)) = count {
-                finding.note(format!(
-                    "{name} is {}, so the array is probably too small for the work that the kernel is given",
-                    number(*value)
-                ));
-            }
+        BoundsCause::TooSmall => {
             finding.advise("make the array large enough, or give the kernel a smaller count and test the index against it");
-            array.clone()
-        }
-        BoundsCause::EmptyBuffer => {
-            finding.advise("find out why the size was 0");
             array.clone()
         }
         BoundsCause::InclusiveLoop(line) => {
             finding.advise("the last index is one less than the count: write `<`");
             finding.repairs.push(Repair::replace("<=", "<"));
             sources.label(Some(line), &["<="], "this lets the index reach the count")
-        }
-        BoundsCause::NarrowProduct(line) => {
-            finding.note("the index is exactly 2^32 less than a valid one, so a 32-bit product has overflowed");
-            finding.advise(
-                "convert a factor to `size_t` before multiplying, and keep the result in one",
-            );
-            sources.label(line.as_ref(), &["*", "<<"], "this is worked out in 32 bits")
         }
         BoundsCause::SharedSize(launch) => {
             finding.note("an `extern __shared__` array has as many bytes as the third number in `<<<...>>>`, which is 0 if it is left out");
@@ -221,23 +235,6 @@ fn word_cause(
                 Some(size) => format!("this asks for {} of shared memory", words::bytes(size)),
                 None => "this asks for too little shared memory".into(),
             };
-            sources.label(launch.as_ref(), &launch_words, text)
-        }
-        BoundsCause::MinusOne {
-            launch,
-            name,
-            value,
-        } => {
-            let unsigned = if *value < 0 {
-                ""
-            } else {
-                " as an unsigned number"
-            };
-            finding.note(format!(
-                "{name} is -1{unsigned}, which probably stands for \"not found\" and is used as an index"
-            ));
-            finding.advise("test the value before the launch");
-            let text = format!("{name} is {} here", number(*value));
             sources.label(launch.as_ref(), &launch_words, text)
         }
     }

@@ -166,6 +166,7 @@ mod tests {
             }]),
             problem,
             ended_the_run: false,
+            trail: Default::default(),
         };
         let process = Process {
             kernel_faults: vec![fault(Problem::Trap, 1), fault(Problem::Interrupted, 2)],

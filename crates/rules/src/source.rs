@@ -60,16 +60,17 @@ impl<'a> Sources<'a> {
             .map(|(index, line)| (index as u32 + 1, line.code.as_str()))
     }
 
-    /// The same for every file.
-    pub(crate) fn everywhere(&self) -> impl Iterator<Item = (Location, &str)> {
-        self.files.keys().flat_map(|&file| {
-            let at = move |line| Location {
-                file: file.into(),
-                line,
-            };
-            self.all_code(file)
-                .map(move |(line, code)| (at(line), code))
-        })
+    /// The code of this line, then of each line above it.
+    pub(crate) fn above<'s>(
+        &'s self,
+        at: &'s Location,
+    ) -> impl Iterator<Item = (Location, &'s str)> {
+        const REACH: usize = 400;
+        let lines = (1..=at.line)
+            .rev()
+            .take(REACH)
+            .map(|line| Location { line, ..at.clone() });
+        lines.filter_map(|at| self.code(&at).map(|code| (at, code)))
     }
 
     /// Points at the first of the words that is on the line, or else at the whole line.
@@ -96,6 +97,23 @@ impl<'a> Sources<'a> {
                 .find_map(|word| find(code, word))
                 .unwrap_or(whole_line),
         })
+    }
+
+    /// `// cuwhy: allow(KIND, KIND)`, on the line or alone above it.
+    pub(crate) fn allows(&self, at: &Location, kind: &str) -> bool {
+        let lists_it = |at: &Location| {
+            let rest = self
+                .text(at)
+                .and_then(|text| text.split_once("cuwhy: allow("));
+            let kinds = rest.and_then(|(_, rest)| rest.split_once(')'));
+            kinds.is_some_and(|(kinds, _)| kinds.split(',').any(|listed| listed.trim() == kind))
+        };
+        let above = Location {
+            line: at.line.saturating_sub(1),
+            ..at.clone()
+        };
+        let is_alone = self.code(&above).is_some_and(|code| code.trim().is_empty());
+        lists_it(at) || (is_alone && lists_it(&above))
     }
 
     pub(crate) fn edit(
@@ -148,6 +166,11 @@ pub(crate) fn find(code: &str, word: &str) -> Option<Range<usize>> {
         let goes_on_after = joins(word.chars().next_back(), code[span.end..].chars().next());
         !goes_on_before && !goes_on_after
     })
+}
+
+pub(crate) fn names_in(code: &str) -> impl Iterator<Item = &str> {
+    code.split(|character| !is_word_character(character))
+        .filter(|word| word.starts_with(|first: char| !first.is_ascii_digit()))
 }
 
 /// The variable that an expression such as `grid->rows[2]` starts from.

@@ -5,7 +5,7 @@ use cuwhy_evidence::mistakes::{
 };
 use cuwhy_evidence::{Access, Call, Crash, Operand, Trigger};
 
-use crate::reading::{self, plain_function};
+use crate::functions::plain_function;
 use crate::source::{Sources, root_of};
 use crate::words::{self, ORDINALS};
 use crate::{Label, functions};
@@ -143,7 +143,7 @@ impl Sources<'_> {
         text: impl Into<String>,
     ) -> Option<Label> {
         let line = release.spot.line.as_ref()?;
-        let mut names = reading::names_in(self.code(line).unwrap_or_default());
+        let mut names = crate::source::names_in(self.code(line).unwrap_or_default());
         let written =
             names.find(|name| functions::only_tidies(name) || ["delete", "realloc"].contains(name));
         let words = [release.function.as_deref(), written].map(Option::unwrap_or_default);

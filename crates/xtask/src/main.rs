@@ -97,6 +97,7 @@ fn demo(tools: &Tools) -> Result<()> {
     for (arguments, expected) in [
         ("examples/large_array.cu", 139),
         ("--emulate examples/last_block.cu", 1),
+        ("--emulate examples/wrong_stride.cu", 1),
     ] {
         eprintln!("\n$ cuwhy {arguments}");
         let status = tools.command(&cuwhy).args(arguments.split(' ')).status()?;

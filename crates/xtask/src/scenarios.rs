@@ -14,6 +14,10 @@ pub struct Scenario {
     pub causes: Vec<u32>,
     /// The lines marked `@site`.
     pub sites: Vec<u32>,
+    /// The lines marked `@trail`.
+    pub steps: Vec<u32>,
+    /// The evidence singles no line out.
+    pub has_no_cause: bool,
     /// Empty if it applies to all.
     builds: Vec<String>,
 }
@@ -41,6 +45,10 @@ impl Scenario {
         if line.contains("@cause") {
             self.causes.push(number);
         }
+        if line.contains("@trail") {
+            self.steps.push(number);
+        }
+        self.has_no_cause |= line == "// no cause";
         if line.contains("@site") {
             self.sites.push(number);
         }

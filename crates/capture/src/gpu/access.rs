@@ -65,9 +65,6 @@ impl ReportedAccess<'_> {
             object,
             anchor: Address(target.start),
             place: Place::default(),
-            narrow_product: origins
-                .narrow_product(access.base)
-                .and_then(|product| self.line_of(product)),
         };
         Some((instruction, found))
     }

@@ -9,6 +9,7 @@ use cuwhy_abi::kernels::Obstacle;
 use cuwhy_cuda::{Address, OtherHandle};
 use cuwhy_debuginfo::demangle;
 use cuwhy_evidence::Gap;
+use cuwhy_ptx::ir::PtxModule;
 use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant, rewrite};
 
 use super::code::{Code, Ptx};
@@ -125,6 +126,17 @@ impl Checker {
     pub(super) fn registered_code(&mut self, stop: Stop, wrapper: Address) -> Rc<Code> {
         let known = self.registered.entry((wrapper, stop.image.generation));
         known.or_insert_with(|| code_at(stop, wrapper)).clone()
+    }
+
+    /// The PTX of the binary that holds a kernel, if that has been launched.
+    pub(crate) fn modules_with(&self, thread: Pid, kernel: &str) -> Vec<&PtxModule> {
+        let planned = self
+            .plans
+            .iter()
+            .rfind(|planned| planned.name == kernel && planned.library().is_none());
+        let ptx = planned.and_then(|planned| planned.ptx(thread).ok());
+        ptx.map(|ptx| ptx.units.iter().collect())
+            .unwrap_or_default()
     }
 
     pub(super) fn planned(&self, number: u64) -> Option<&Planned> {

@@ -166,6 +166,7 @@ impl Checker {
             stack: Stack(frames),
             problem,
             ended_the_run: false,
+            trail: Default::default(),
         });
         fault.ended_the_run =
             matches!(fault.problem, Problem::Access(_)) && !stop.allowances.covers(&fault);

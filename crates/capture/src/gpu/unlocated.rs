@@ -67,6 +67,7 @@ fn fault_of(launch: Launch, stack: Stack, problem: Problem) -> KernelFault {
         stack,
         problem,
         ended_the_run: false,
+        trail: Default::default(),
     }
 }
 

@@ -37,7 +37,7 @@ pub(crate) struct Image {
     /// These two are set until the loader has loaded the agent.
     pub(super) preload: Option<Preload>,
     pub(super) inherited_trap: Option<TrapSettings>,
-    pub(super) has_sanitizer: bool,
+    pub has_sanitizer: bool,
     pub(super) has_gpu_code: bool,
     /// A bug in cuwhy stopped its work on some library.
     pub(super) may_be_unpatched: bool,

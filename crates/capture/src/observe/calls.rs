@@ -5,7 +5,7 @@ use std::ops::Range;
 use cuwhy_abi::blocks::BlockIndex;
 use cuwhy_cuda::effect::{GivenAs, LaunchForm, Piece, Question, Span};
 use cuwhy_cuda::{Address, Bytes, Effect, Error, HostAddress, Invocation, ParameterType, Timing};
-use cuwhy_debuginfo::x86_64::{self, Trail, ValueSource};
+use cuwhy_debuginfo::x86_64::{self, TracedValue, ValueSource};
 use cuwhy_debuginfo::{ReadMemory as _, TypeShape};
 use cuwhy_evidence::{
     Argument, Call, Failure, Launch, Memory, Operand, Output, Place, ResultUse, Role, Side, Storage,
@@ -24,7 +24,7 @@ const EXAMINED_PIECES: usize = 256;
 pub(crate) enum CopyVerdict {
     /// Later copies from the same call stack may use this range without asking.
     Safe(Range<u64>),
-    Overrun(Call, Timing),
+    Overrun(Box<Call>, Timing),
     Undecided,
 }
 
@@ -145,7 +145,7 @@ impl Observer<'_> {
         bad.or(pieces.first()).copied()
     }
 
-    pub(super) fn operand(&self, span: Span, trail: Option<Trail>) -> Operand {
+    pub(super) fn operand(&self, span: Span, trail: Option<TracedValue>) -> Operand {
         let (address, length) = (span.address.0, span.length.0);
         let mut place = match span.side {
             Side::Either if length == 0 => self.place(address),
@@ -242,7 +242,7 @@ impl Observer<'_> {
         }
         self.note_missing_lines();
         let overrun = self.call_with(&current, piece.spans().collect());
-        CopyVerdict::Overrun(overrun, call.function.timing)
+        CopyVerdict::Overrun(Box::new(overrun), call.function.timing)
     }
 
     /// Returns the copies in the graph that the current call launches, of those that will overrun.
@@ -308,7 +308,7 @@ impl Observer<'_> {
             result: None,
             stack: self.current_stack(depth),
             operands: vec![self.operand(span, self.tracer().argument(depth, 0, Some(address)))],
-            stale_handle: None,
+            ..Call::default()
         })
     }
 

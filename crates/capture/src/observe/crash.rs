@@ -7,7 +7,7 @@ use cuwhy_abi::ledger::Ledger;
 use cuwhy_cuda::{Bytes, HostAddress};
 use cuwhy_debuginfo::x86_64::Fault;
 use cuwhy_debuginfo::{DebugVariable, MachineFrame};
-use cuwhy_evidence::{Access, Crash, Signal, Stack, Trigger};
+use cuwhy_evidence::{Access, Crash, Signal, Stack, Trail, Trigger};
 
 use super::observer::Observer;
 use crate::analysis::Analysis;
@@ -53,6 +53,7 @@ fn bare_crash(signal: Signal, on_main_thread: bool) -> Crash {
         exception: None,
         is_virtual_call: false,
         launch_argument: None,
+        trail: Trail::default(),
     }
 }
 

@@ -104,6 +104,13 @@ impl Observer<'_> {
         users.or(frames.last()).cloned().unwrap_or_default()
     }
 
+    /// Whether the thread is in a function with such a symbol, at any depth.
+    pub(crate) fn is_inside(&self, is_the_name: impl Fn(&[u8]) -> bool) -> bool {
+        let addresses = self.frames().iter().map(|frame| frame.code_address());
+        let mut symbols = addresses.filter_map(|address| self.space.symbol_at(address));
+        symbols.any(|symbol| is_the_name(symbol.name))
+    }
+
     pub(super) fn is_users_code(&self, pc: CodeAddress) -> bool {
         // The module is asked first, which spares reading a library's debug info.
         let Some(loaded) = self.space.module_at(pc).filter(|loaded| loaded.is_users()) else {

@@ -1,22 +1,15 @@
 //! What the ledger remembers of the calls that led up to an incident.
 
 use std::mem::offset_of;
-use std::ops::Range;
 
 use cuwhy_abi::blocks::StackId;
-use cuwhy_abi::ledger::{Ledger, STACKS};
-use cuwhy_cuda::{Effect, HandleKind, Invocation, ParameterType};
-use cuwhy_debuginfo::{CodeAddress, Loaded, ReadMemory, ReturnAddress};
-use cuwhy_evidence::{AllocationSite, Fork, Place, StaleHandle, Variable};
+use cuwhy_abi::ledger::Ledger;
+use cuwhy_cuda::{HandleKind, Invocation, ParameterType};
+use cuwhy_debuginfo::{CodeAddress, Loaded, ReadMemory};
+use cuwhy_evidence::{Fork, Place, StaleHandle, Variable};
 
-use super::frames::name_as_written;
 use super::observer::Observer;
 use crate::ledger::HandleEnd;
-
-const SITE_LIMIT: usize = 64;
-const RUNNING_LIMIT: usize = 16;
-/// How many calls may lie between a running function and an allocation.
-const HELPER_DEPTH: usize = 4;
 
 /// A stack that is named only if it comes to matter.
 #[derive(Clone, Default)]
@@ -46,55 +39,6 @@ impl Observer<'_> {
             at: self.with_python(self.stack(trace.code.iter().copied()), &trace.python),
             first_call: self.recorded_stack(first as StackId),
         }
-    }
-
-    /// The allocations that were made by helpers of the functions now running, newest first.
-    pub(crate) fn allocation_sites(&self) -> Vec<AllocationSite> {
-        let Some(ledger) = self.ledger else {
-            return Vec::new();
-        };
-        let running = self.running_functions();
-        let is_running = |address: &u64| {
-            let pc = ReturnAddress(*address).call_site();
-            running.iter().any(|function| function.contains(&pc))
-        };
-        let count = ledger.field(offset_of!(Ledger, stack_count));
-        let newest = count.min(STACKS as u64 - 1) as StackId;
-        let mut sites = Vec::new();
-        for id in (1..=newest).rev() {
-            let raw = ledger.stack(id);
-            if let Some(function) = raw.function
-                && matches!(function.effect, Effect::Allocate(_))
-                && raw
-                    .return_addresses
-                    .iter()
-                    .take(HELPER_DEPTH)
-                    .any(is_running)
-            {
-                let stack = self.recorded_stack(id);
-                let allocator = name_as_written(function.public_name(), &stack);
-                sites.push(AllocationSite { allocator, stack });
-            }
-            if sites.len() == SITE_LIMIT {
-                break;
-            }
-        }
-        sites
-    }
-
-    /// The innermost of the user's functions on the stack.
-    fn running_functions(&self) -> Vec<Range<CodeAddress>> {
-        let mut functions = Vec::new();
-        for frame in self.frames() {
-            let pc = frame.code_address();
-            if let Some(loaded) = self.space.module_at(pc)
-                && loaded.is_users()
-            {
-                functions.extend(loaded.function_range(pc));
-            }
-        }
-        functions.truncate(RUNNING_LIMIT);
-        functions
     }
 
     /// The first of a call's streams, events and graphs that no longer exists.

@@ -27,6 +27,9 @@ fn describe_parameter(parameter: &mut Parameter, name: Option<String>, of_type: 
     parameter.name = name.filter(|name| !name.starts_with("__cuda_"));
     parameter.pointee = of_type.pointee().and_then(elements);
     parameter.members.clear();
+    if of_type.is_made_by_nvcc() {
+        return;
+    }
     for offset in (0..parameter.size.min(NAMED_BYTES)).step_by(8) {
         if let Some((path, member)) = of_type.path_to(offset)
             && member.is_pointer()
@@ -100,6 +103,7 @@ impl Observer<'_> {
         }
         Launch {
             kernel: demangle(launch.kernel.as_bytes()),
+            symbol: launch.kernel.clone(),
             sequence,
             stack: self.recorded_stack(stack),
             ..launch
@@ -122,7 +126,7 @@ impl Observer<'_> {
     }
 
     /// Completes a frame of which only the PTX's own name and line are known.
-    fn device_frame(&self, frame: &Frame, owner: Option<&Loaded>) -> Frame {
+    pub(super) fn device_frame(&self, frame: &Frame, owner: Option<&Loaded>) -> Frame {
         let function = frame
             .function
             .as_ref()

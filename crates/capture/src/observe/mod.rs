@@ -14,6 +14,7 @@ mod overflow;
 mod places;
 mod pointers;
 mod python;
+mod trails;
 
 pub(crate) use calls::CopyVerdict;
 pub(crate) use crash::fatal_signal;

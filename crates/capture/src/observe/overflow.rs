@@ -189,7 +189,7 @@ impl Observer<'_> {
         let largest_possible = tally.bytes / tally.count + RED_ZONE;
 
         let mut variables = Vec::new();
-        for declared in self.space.variables(&tally.frame, pc) {
+        for declared in self.space.variables_with_regions(&tally.frame, pc) {
             let mut variable = self.variable(&declared, Storage::Stack, pc);
             variable.size = variable
                 .size

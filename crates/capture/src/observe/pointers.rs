@@ -3,7 +3,7 @@
 use cuwhy_abi::blocks::BlockIndex as _;
 use cuwhy_cuda::effect::{GivenAs, LaunchForm, Span};
 use cuwhy_cuda::{Address, Bytes, Effect, HandleKind, HostAddress, ParameterType, Side, Stream};
-use cuwhy_debuginfo::x86_64::{Fault, Trail, ValueSource};
+use cuwhy_debuginfo::x86_64::{Fault, TracedValue, ValueSource};
 use cuwhy_debuginfo::{ReadMemory, TypeShape};
 use cuwhy_evidence::{Call, Origin, Place, Pointer, Role, Table, Variable};
 
@@ -55,9 +55,9 @@ impl Observer<'_> {
             .find(|operand| reaches(operand.address.0, operand.length.0));
         if let Some(operand) = operand.filter(|operand| operand.is_indirect) {
             // The argument is only the struct in which the pointer came.
-            let trail = Trail {
+            let trail = TracedValue {
                 base: Some(operand.address.0),
-                ..Trail::default()
+                ..TracedValue::default()
             };
             return Some(self.pointer(trail, None));
         }
@@ -89,9 +89,9 @@ impl Observer<'_> {
             .caller_of(current)
             .and_then(|depth| self.tracer().argument(depth, position, value));
         Some(self.pointer(
-            trail.unwrap_or(Trail {
+            trail.unwrap_or(TracedValue {
                 base: value,
-                ..Trail::default()
+                ..TracedValue::default()
             }),
             Some((call.function.clone(), position)),
         ))
@@ -101,7 +101,7 @@ impl Observer<'_> {
     pub(super) fn library_argument(&self, depth: usize, address: u64) -> Option<Pointer> {
         let tracer = self.tracer();
         let block = self.block_at(address);
-        let may_be_pointer = |trail: &Trail| match &trail.name {
+        let may_be_pointer = |trail: &TracedValue| match &trail.name {
             Some(name) => name.of_type.is_pointer(),
             None => !matches!(
                 trail.source,
@@ -144,7 +144,7 @@ impl Observer<'_> {
             {
                 (
                     *position,
-                    Trail {
+                    TracedValue {
                         base: Some(0),
                         ..trail.clone()
                     },
@@ -200,7 +200,7 @@ impl Observer<'_> {
         })
     }
 
-    fn pointer(&self, trail: Trail, passed_to: Option<(String, usize)>) -> Pointer {
+    fn pointer(&self, trail: TracedValue, passed_to: Option<(String, usize)>) -> Pointer {
         let origin = match trail.source {
             ValueSource::Constant { pc } => Origin::Constant(self.frame_at(pc)),
             ValueSource::Returned { pc, callee } => Origin::Returned {
@@ -281,7 +281,7 @@ impl Observer<'_> {
         }
     }
 
-    fn table(&self, pointer: &Trail) -> Option<Table> {
+    fn table(&self, pointer: &TracedValue) -> Option<Table> {
         let ledger = self.ledger?;
         // A pointer that steps through the table may already be one past it.
         let near = [

@@ -130,6 +130,20 @@ pub(crate) fn registers(thread: Pid) -> io::Result<user_regs_struct> {
     Ok(ptrace::getregs(id(thread))?)
 }
 
+pub(crate) fn float_registers(thread: Pid) -> io::Result<libc::user_fpregs_struct> {
+    Ok(ptrace::getregset::<ptrace::regset::NT_PRFPREG>(id(thread))?)
+}
+
+/// By its offset in the kernel's `struct user`.
+pub(crate) fn set_user_word(thread: Pid, offset: usize, word: u64) -> io::Result<()> {
+    let offset = std::ptr::without_provenance_mut(offset);
+    Ok(ptrace::write_user(
+        id(thread),
+        offset,
+        word as libc::c_long,
+    )?)
+}
+
 pub(crate) fn set_registers(thread: Pid, registers: user_regs_struct) -> io::Result<()> {
     Ok(ptrace::setregs(id(thread), registers)?)
 }

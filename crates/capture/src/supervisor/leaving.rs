@@ -17,6 +17,7 @@ impl Supervisor<'_> {
             return;
         };
         if let Some(process) = self.processes.get_mut(&pid) {
+            process.following().release(thread);
             if !self.has_ended {
                 process.on_thread_exit(thread, &mut self.shared);
             }

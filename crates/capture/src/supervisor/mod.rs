@@ -148,8 +148,21 @@ impl<'a> Supervisor<'a> {
         self.processes.get(self.threads.get(&thread)?)
     }
 
-    fn resume(&self, thread: Pid, signal: i32) {
-        if self.interrupted.is_finishing(thread) || self.leak_checkers.contains(&thread) {
+    fn resume(&mut self, thread: Pid, signal: i32) {
+        let mut stops_at_calls =
+            self.interrupted.is_finishing(thread) || self.leak_checkers.contains(&thread);
+        if let Some(process) = self
+            .threads
+            .get(&thread)
+            .and_then(|pid| self.processes.get_mut(pid))
+        {
+            if signal != 0 {
+                process.following().pause(thread);
+            }
+            process.following().prepare(thread);
+            stops_at_calls |= process.stops_at_system_calls(thread);
+        }
+        if stops_at_calls {
             ptrace::resume_until_system_call(thread, signal).ok();
         } else {
             ptrace::resume(thread, signal).ok();
@@ -216,8 +229,13 @@ impl<'a> Supervisor<'a> {
     fn on_system_call(&mut self, thread: Pid, pid: Pid) {
         if self.interrupted.is_finishing(thread) {
             self.interrupted.on_system_call(thread).ok();
-        } else if LeakCheck::is_starting_its_tracer(thread) {
+        } else if self.leak_checkers.contains(&thread) && LeakCheck::is_starting_its_tracer(thread)
+        {
             return self.make_way(thread, thread);
+        } else if let Some(process) = self.processes.get_mut(&pid) {
+            process.follow(thread, &mut self.shared, |following, image| {
+                following.on_system_call(thread, image)
+            });
         }
         self.go_on(thread, pid, 0);
     }
@@ -349,6 +367,11 @@ impl<'a> Supervisor<'a> {
             let mut forked = parent_process.fork(parent, child, &mut self.shared);
             forked.borrows_memory = borrows_memory;
             self.processes.insert(child, forked);
+        }
+        if pid != child
+            && let Some(process) = self.processes.get_mut(&pid)
+        {
+            process.following().on_new_thread(parent, child);
         }
         self.threads.insert(child, pid);
         if self.unclaimed.remove(&child) {

@@ -1,5 +1,6 @@
 //! Everything in capture that is particular to the processor.
 
+pub(crate) mod debug_registers;
 pub(crate) mod patch;
 pub(crate) mod system_call;
 
@@ -13,6 +14,14 @@ use crate::os::{Pid, ptrace};
 
 pub(crate) const BREAKPOINT: u8 = 0xcc;
 pub(crate) const NO_OPERATION: u8 = 0x90;
+
+/// The low and then the high half of each.
+pub(crate) fn vector_registers(thread: Pid) -> io::Result<[u64; 32]> {
+    let quarters = ptrace::float_registers(thread)?.xmm_space.map(u64::from);
+    Ok(std::array::from_fn(|half| {
+        quarters[2 * half + 1] << 32 | quarters[2 * half]
+    }))
+}
 
 /// A stopped thread's registers.
 #[derive(Clone, Copy)]
@@ -63,6 +72,15 @@ impl Registers {
         self.0.rsp
     }
 
+    pub(crate) fn flags(&self) -> u64 {
+        self.0.eflags
+    }
+
+    /// At a system call's stop: whether it is the one before the call.
+    pub(crate) fn is_entering_the_kernel(&self) -> bool {
+        self.0.rax as i64 == -i64::from(libc::ENOSYS)
+    }
+
     pub(crate) fn thread_pointer(&self) -> u64 {
         self.0.fs_base
     }
@@ -96,13 +114,13 @@ impl Registers {
         self.set(thread)
     }
 
-    /// Makes a function that has not touched the stack return 0.
-    pub(crate) fn return_zero(mut self, thread: Pid) -> io::Result<()> {
+    /// Makes a function that has not touched the stack return this.
+    pub(crate) fn return_with(mut self, thread: Pid, result: u64) -> io::Result<()> {
         self.0.rip = Reader::new(thread)
             .word(self.0.rsp)
             .ok_or(io::ErrorKind::InvalidData)?;
         self.0.rsp = self.0.rsp.wrapping_add(8);
-        self.0.rax = 0;
+        self.0.rax = result;
         self.set(thread)
     }
 

@@ -109,9 +109,6 @@ impl Evaluator<'_> {
     }
 
     fn cause(&self, pointer: &TrackedPointer, miss: &Miss, element: &Element) -> BoundsCause {
-        const INDEX: BoundsCause = BoundsCause::Index {
-            length_equals: None,
-        };
         let id = pointer.object;
         let object = &self.objects[id];
         let launch = self.thread.as_ref().and_then(|thread| thread.launched_at);
@@ -120,7 +117,7 @@ impl Evaluator<'_> {
             return if is_unlaunched {
                 BoundsCause::NoLaunchSeen
             } else {
-                INDEX
+                BoundsCause::Index
             };
         };
         let excess_bytes = self
@@ -144,10 +141,10 @@ impl Evaluator<'_> {
         }
         // This comes before the grid's size, since all its threads may be too many even for the block that was meant.
         if self.is_counted_in_elements(id, element, end) {
-            return BoundsCause::CountedInElements { size_equals: None };
+            return BoundsCause::CountedInElements;
         }
         let Some(thread) = &self.thread else {
-            return INDEX;
+            return BoundsCause::Index;
         };
         let is_kernels_own =
             !object.is_block() && !object.is_plain() || !self.is_shared_by_threads(id);
@@ -157,9 +154,9 @@ impl Evaluator<'_> {
             .filter_map(|argument| argument.value.number());
         let is_asked_for = counts.any(|count| count * i128::from(element.size) == *end);
         if is_kernels_own || is_asked_for && excess != Some(1) {
-            return BoundsCause::TooSmall { count: None };
+            return BoundsCause::TooSmall;
         }
-        last_threads(thread, size, excess).unwrap_or(INDEX)
+        last_threads(thread, size, excess).unwrap_or(BoundsCause::Index)
     }
 }
 

@@ -82,6 +82,13 @@ fn problem_of_finding(scenario: &Scenario, finding: &Finding, detail: Detail) ->
     if !is_on_a_marked_line(&finding.cause, &scenario.causes) {
         return Some(format!("the cause is on one of {:?}", scenario.causes));
     }
+    if scenario.has_no_cause && finding.cause.is_some() {
+        return Some("no line should be named".into());
+    }
+    let is_on_the_trail = |line: &&u32| finding.trail.iter().any(|step| step.at.line == **line);
+    if let Some(missing) = scenario.steps.iter().find(|line| !is_on_the_trail(line)) {
+        return Some(format!("the trail lacks line {missing}"));
+    }
     if !is_on_a_marked_line(&finding.site, &scenario.sites) {
         return Some(format!("the site is on one of {:?}", scenario.sites));
     }

@@ -129,8 +129,9 @@ SCENARIO(whole_frame_overwritten) {
 static int lookup[10];
 
 // expect copy-overrun: `lookup`; global variable of 40 bytes
+// no cause
 SCENARIO(global_source) {
-    if (cudaMemcpy(nullptr, lookup, 44, cudaMemcpyHostToDevice)) puts("failed"); // @cause @site
+    if (cudaMemcpy(nullptr, lookup, 44, cudaMemcpyHostToDevice)) puts("failed"); // @site
 }
 
 // expect copy-overrun: pointer variable `image`

@@ -59,14 +59,14 @@ SCENARIO(never_set) {
     use_unset();
 }
 
-// expect null-pointer: `huge`; `malloc` returned NULL; 1.0 EiB
+// expect null-pointer: `huge`; this returned NULL; 1.0 EiB
 SCENARIO(malloc_fails) {
     char *huge = (char *)malloc(unknown(1L << 60)); // @cause
     huge[100] = 1;                                  // @site
     keep(huge);
 }
 
-// expect null-pointer: `file`; `fopen` returned NULL; `fread`; fourth argument
+// expect null-pointer: `file`; this returned NULL; `fread`; fourth argument
 SCENARIO(missing_file) {
     char header[16];
     FILE *file = fopen("/no/such/file", "rb");           // @cause

@@ -7,7 +7,12 @@ const SYSTEM_FOLDERS: [&str; 5] = [
     "/usr/lib64/",
     "/usr/local/include/",
 ];
-const GENERATED_BY_NVCC: [&str; 3] = ["/tmpxft_", ".cudafe1.", "/crt/link.stub"];
+const GENERATED_BY_NVCC: [&str; 4] = [
+    "nvcc_internal_extended_lambda",
+    "/tmpxft_",
+    ".cudafe1.",
+    "/crt/link.stub",
+];
 /// These may lie anywhere.
 const INSTALLED_FOLDERS: [&str; 12] = [
     "/include/c++/",

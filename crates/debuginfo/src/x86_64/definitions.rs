@@ -4,12 +4,11 @@ use std::collections::HashSet;
 
 use iced_x86::{Instruction, Mnemonic};
 
+use super::convention::RED_ZONE;
 use super::function::{MachineFunction, ValueHolder};
 use super::instruction::is_call;
 use crate::address::CodeAddress;
 
-/// A function that calls no other may keep its variables this far below the stack pointer.
-const RED_ZONE: u64 = 128;
 /// Without debug info, a slot is taken to lie at most this far into its variable.
 const UNKNOWN_REACH: u64 = 64;
 

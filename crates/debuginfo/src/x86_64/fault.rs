@@ -5,7 +5,7 @@ use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, Register};
 use super::instruction::{decode, is_call, is_write, operand_size, truncated};
 use super::registers::number_of;
 use super::trace::Tracer;
-use super::trail::Trail;
+use super::traced::TracedValue;
 use crate::frame::MachineFrame;
 use crate::space::Space;
 
@@ -87,7 +87,7 @@ impl Space<'_> {
 
 impl Tracer<'_> {
     /// The address that the innermost frame faulted on.
-    pub fn faulting_pointer(&self, fault: Fault) -> Option<Trail> {
+    pub fn faulting_pointer(&self, fault: Fault) -> Option<TracedValue> {
         self.in_frame(0, |point| {
             // A string instruction names no operand for it.
             let is_explicit = point.instruction().memory_base() == fault.base;
@@ -100,14 +100,14 @@ impl Tracer<'_> {
     }
 
     /// The function pointer that `frames[depth]` called.
-    pub fn called_pointer(&self, depth: usize, value: u64) -> Option<Trail> {
+    pub fn called_pointer(&self, depth: usize, value: u64) -> Option<TracedValue> {
         self.in_frame(depth, |point| {
             let is_through_a_pointer = point.instruction().is_call_near_indirect();
             is_through_a_pointer.then(|| self.operand(point, 0, Some(value)))
         })
     }
 
-    pub fn divisor(&self) -> Option<Trail> {
+    pub fn divisor(&self) -> Option<TracedValue> {
         self.in_frame(0, |point| {
             let division = point.instruction();
             if !matches!(division.mnemonic(), Mnemonic::Div | Mnemonic::Idiv) {

@@ -14,7 +14,7 @@ use super::function::{MachineFunction, ValueHolder};
 use super::instruction::{is_call, operand_size, target_of, truncated};
 use super::naming::ValueName;
 use super::registers::{ARGUMENTS, number_of};
-use super::trail::{Trail, ValueSource};
+use super::traced::{TracedValue, ValueSource};
 use crate::demangle::demangle;
 use crate::frame::MachineFrame;
 use crate::space::Space;
@@ -42,7 +42,12 @@ impl<'a> Tracer<'a> {
     }
 
     /// An argument of the call that `frames[depth]` is making.
-    pub fn argument(&self, depth: usize, position: usize, known: Option<u64>) -> Option<Trail> {
+    pub fn argument(
+        &self,
+        depth: usize,
+        position: usize,
+        known: Option<u64>,
+    ) -> Option<TracedValue> {
         self.steps.set(0);
         let register = ValueHolder::Register(*ARGUMENTS.get(position)?);
         self.in_frame(depth, |point| Some(self.holder(point, register, known)))
@@ -110,12 +115,12 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    fn holder(&self, point: &Point, holder: ValueHolder, known: Option<u64>) -> Trail {
+    fn holder(&self, point: &Point, holder: ValueHolder, known: Option<u64>) -> TracedValue {
         let known = known.or(self.surviving_value(point, holder));
         self.steps.update(|steps| steps + 1);
         let key = (point.depth, point.index, holder);
         if self.steps.get() > STEP_LIMIT || !self.open.borrow_mut().insert(key) {
-            return Trail::unknown(known);
+            return TracedValue::unknown(known);
         }
         let mut trail = self.defined(point, holder, known);
         self.open.borrow_mut().remove(&key);
@@ -139,7 +144,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// Goes on from the one instruction that gave the holder its value.
-    fn defined(&self, point: &Point, holder: ValueHolder, known: Option<u64>) -> Trail {
+    fn defined(&self, point: &Point, holder: ValueHolder, known: Option<u64>) -> TracedValue {
         let definitions = point.definitions(holder);
         let other_code_ran =
             definitions.passed_a_call || definitions.found.contains(&Definer::Entry);
@@ -147,9 +152,9 @@ impl<'a> Tracer<'a> {
             && other_code_ran
             && point.is_exposed(slot)
         {
-            return Trail {
+            return TracedValue {
                 read_at: Some(point.pc()),
-                ..Trail::new(known, ValueSource::Stored { slot })
+                ..TracedValue::new(known, ValueSource::Stored { slot })
             };
         }
 
@@ -169,12 +174,12 @@ impl<'a> Tracer<'a> {
                 Definer::Entry => {
                     earlier.index = 0;
                     let trail = self.at_entry(&earlier, holder, expected);
-                    trail.unwrap_or_else(|| Trail::unknown(expected))
+                    trail.unwrap_or_else(|| TracedValue::unknown(expected))
                 }
             }
         };
         // A fixed value that differs from the one seen is from a path that was not taken.
-        let is_possible = |trail: &Trail| match (&trail.source, trail.value, expected) {
+        let is_possible = |trail: &TracedValue| match (&trail.source, trail.value, expected) {
             (ValueSource::Constant { .. } | ValueSource::Address, Some(value), Some(expected)) => {
                 value == expected
             }
@@ -182,10 +187,10 @@ impl<'a> Tracer<'a> {
         };
         let mut candidates = definitions.found.iter().map(trail_from).filter(is_possible);
         let (Some(trail), None) = (candidates.next(), candidates.next()) else {
-            return Trail::unknown(known);
+            return TracedValue::unknown(known);
         };
         if definitions.is_incomplete {
-            Trail::unknown(known)
+            TracedValue::unknown(known)
         } else if definitions.was_advanced {
             trail.indexed_to(known)
         } else {
@@ -193,7 +198,12 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    fn at_entry(&self, point: &Point, holder: ValueHolder, known: Option<u64>) -> Option<Trail> {
+    fn at_entry(
+        &self,
+        point: &Point,
+        holder: ValueHolder,
+        known: Option<u64>,
+    ) -> Option<TracedValue> {
         let function = point.function;
         if !function.starts_at_a_call() {
             return None;
@@ -207,7 +217,7 @@ impl<'a> Tracer<'a> {
                 })
             }
             ValueHolder::Slot(slot) if slot < function.frame.base? => {
-                Some(Trail::new(known, ValueSource::Unset { slot }))
+                Some(TracedValue::new(known, ValueSource::Unset { slot }))
             }
             _ => None,
         }
@@ -228,22 +238,22 @@ impl<'a> Tracer<'a> {
     }
 
     /// The value that the instruction at `point` puts in `holder`.
-    fn instruction(&self, point: &Point, holder: ValueHolder, known: Option<u64>) -> Trail {
+    fn instruction(&self, point: &Point, holder: ValueHolder, known: Option<u64>) -> TracedValue {
         let instruction = point.instruction();
         let pc = point.pc();
         if instruction.mnemonic() == Mnemonic::Call && holder == RESULT {
             let callee = point.function.callee(point.index);
-            return Trail::new(known, ValueSource::Returned { pc, callee });
+            return TracedValue::new(known, ValueSource::Returned { pc, callee });
         }
         // It is only a part of what a wider store wrote.
         if matches!(holder, ValueHolder::Slot(slot) if point.slot() != Some(slot)) {
-            return Trail::unknown(known);
+            return TracedValue::unknown(known);
         }
         let is_word = operand_size(instruction, 0) == 8;
         let constant = instruction.try_immediate(1).ok();
         match (instruction.mnemonic(), constant) {
             (Mnemonic::Xor, _) if instruction.op0_register() == instruction.op1_register() => {
-                Trail::new(Some(0), ValueSource::Constant { pc })
+                TracedValue::new(Some(0), ValueSource::Constant { pc })
             }
             // Writing the lower half of a register clears the upper.
             (Mnemonic::Mov, Some(_)) if is_word || instruction.op0_register().is_gpr32() => {
@@ -264,13 +274,13 @@ impl<'a> Tracer<'a> {
     }
 
     /// For an instruction that adds a constant to a pointer.
-    fn stepped(&self, point: &Point, amount: u64, known: Option<u64>) -> Trail {
+    fn stepped(&self, point: &Point, amount: u64, known: Option<u64>) -> TracedValue {
         let before = known.map(|value| value.wrapping_sub(amount));
         self.operand(point, 0, before).moved_by(amount)
     }
 
     /// For an instruction whose result is no pointer, if it is understood at all.
-    fn number(&self, point: &Point, known: Option<u64>) -> Trail {
+    fn number(&self, point: &Point, known: Option<u64>) -> TracedValue {
         let instruction = point.instruction();
         let size = operand_size(instruction, 0);
         let value_of = |operand| self.operand(point, operand, None).value;
@@ -297,16 +307,16 @@ impl<'a> Tracer<'a> {
                 combine(u64::wrapping_mul, instruction.op_count() - 2)
             }
             _ if (1..8).contains(&size) => None,
-            _ => return Trail::unknown(known),
+            _ => return TracedValue::unknown(known),
         };
         let value = known.or(value.map(|value| truncated(value, size)));
-        Trail {
+        TracedValue {
             name,
-            ..Trail::new(value, ValueSource::Number)
+            ..TracedValue::new(value, ValueSource::Number)
         }
     }
 
-    pub(super) fn operand(&self, point: &Point, operand: u32, known: Option<u64>) -> Trail {
+    pub(super) fn operand(&self, point: &Point, operand: u32, known: Option<u64>) -> TracedValue {
         let instruction = point.instruction();
         match instruction.op_kind(operand) {
             OpKind::Register => self.register(point, instruction.op_register(operand), known),
@@ -316,14 +326,19 @@ impl<'a> Tracer<'a> {
             },
             _ => {
                 let value = instruction.try_immediate(operand).ok();
-                Trail::new(value, ValueSource::Constant { pc: point.pc() })
+                TracedValue::new(value, ValueSource::Constant { pc: point.pc() })
             }
         }
     }
 
-    pub(super) fn register(&self, point: &Point, register: Register, known: Option<u64>) -> Trail {
+    pub(super) fn register(
+        &self,
+        point: &Point,
+        register: Register,
+        known: Option<u64>,
+    ) -> TracedValue {
         match point.function.frame_register(point.index, register) {
-            Some(address) => Trail::new(Some(address), ValueSource::Address),
+            Some(address) => TracedValue::new(Some(address), ValueSource::Address),
             None => self.holder(
                 point,
                 ValueHolder::Register(register.full_register()),
@@ -333,18 +348,18 @@ impl<'a> Tracer<'a> {
     }
 
     /// What is read through another pointer.
-    fn load(&self, point: &Point, known: Option<u64>) -> Trail {
+    fn load(&self, point: &Point, known: Option<u64>) -> TracedValue {
         let table = self.address(point);
         let value = known.or_else(|| self.space.memory.word(table.value?));
-        Trail {
+        TracedValue {
             name: self.name_behind(point, &table),
             read_at: Some(point.pc()),
             held_at: Vec::from_iter(table.value),
-            ..Trail::new(value, ValueSource::Loaded(Box::new(table)))
+            ..TracedValue::new(value, ValueSource::Loaded(Box::new(table)))
         }
     }
 
-    fn name_behind(&self, point: &Point, pointer: &Trail) -> Option<ValueName> {
+    fn name_behind(&self, point: &Point, pointer: &TracedValue) -> Option<ValueName> {
         if let ValueSource::Address = pointer.source {
             return self.name(point, ValueHolder::Slot(pointer.value?));
         }
@@ -354,16 +369,16 @@ impl<'a> Tracer<'a> {
     }
 
     /// The address of the memory operand.
-    pub(super) fn address(&self, point: &Point) -> Trail {
+    pub(super) fn address(&self, point: &Point) -> TracedValue {
         let instruction = point.instruction();
         if let Some(slot) = point.slot() {
-            return Trail::new(Some(slot), ValueSource::Address);
+            return TracedValue::new(Some(slot), ValueSource::Address);
         }
         if matches!(instruction.segment_prefix(), Register::FS | Register::GS) {
-            return Trail::default();
+            return TracedValue::default();
         }
         let mut sum = match instruction.memory_base() {
-            Register::None => Trail::new(Some(0), ValueSource::Number),
+            Register::None => TracedValue::new(Some(0), ValueSource::Number),
             base => self.register(point, base, None),
         };
         if instruction.memory_index() != Register::None {
@@ -371,7 +386,7 @@ impl<'a> Tracer<'a> {
             let scale = u64::from(instruction.memory_index_scale());
             if scale > 1 {
                 let scaled = index.value.map(|value| value.wrapping_mul(scale));
-                index = Trail::new(scaled, ValueSource::Number);
+                index = TracedValue::new(scaled, ValueSource::Number);
             }
             sum = sum.plus(index, self.space.memory);
         }

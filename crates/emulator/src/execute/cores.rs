@@ -207,6 +207,7 @@ mod tests {
             stack: Default::default(),
             problem: Problem::Trap,
             ended_the_run: false,
+            trail: Default::default(),
         }
     }
 

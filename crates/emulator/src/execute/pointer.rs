@@ -31,9 +31,6 @@ pub(super) fn trace_pointer(running: &mut RunningPath, lane: usize, found: &mut 
         id,
         function,
     };
-    if let Some(product) = origins.narrow_product(access.base) {
-        found.narrow_product = Some(tracer.source_line(product));
-    }
 
     // Of the values that the code may have taken as the pointer, those that point into an object
     // come first, and then the nearest.

@@ -132,6 +132,7 @@ impl<'a> Worker<'a> {
         problem: Problem,
     ) -> Box<KernelFault> {
         Box::new(KernelFault {
+            trail: Default::default(),
             launch: Launch::default(),
             block: block.index,
             thread,

@@ -130,3 +130,20 @@ impl Formula {
         [result, 0, 0, 0]
     }
 }
+
+/// An instruction's meaning for one thread, for those who replay it.
+#[derive(Clone, Copy, Debug)]
+pub struct ThreadFormula(Formula);
+
+impl ThreadFormula {
+    /// `None` unless it only computes, and is emulated.
+    pub fn of(instruction: &Instruction) -> Option<Self> {
+        let formula = Formula::decode(instruction)?;
+        (instruction.is_arithmetic() && !instruction.uses_carry()).then_some(Self(formula))
+    }
+
+    /// Its first result, which may have junk above its width.
+    pub fn apply(&self, [a, b, c]: [u64; 3]) -> u64 {
+        self.0.evaluate([a, b, c, 0])[0]
+    }
+}

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use cuwhy_cuda::{Address, Bytes, Error, Event, Executable, Graph, KernelHandle, Node, Stream};
+use cuwhy_ptx::ir::PtxModule;
 
 use super::work::StreamWork;
 use crate::code::{LoadedCode, LoadedKernel};
@@ -41,6 +42,18 @@ impl Emulator {
 
     pub fn forget_thread(&mut self, thread: i32) {
         self.threads.remove(&thread);
+    }
+
+    /// The PTX of the binary that defines a kernel, if it has been loaded.
+    pub fn modules_with(&self, kernel: &str) -> Vec<&PtxModule> {
+        self.context.code.linker().modules_with(kernel)
+    }
+
+    /// A value of 1, 2, 4 or 8 bytes in one of the blocks, as it is now.
+    pub fn peek(&self, Address(address): Address, size: u64) -> Option<u64> {
+        let window = self.context.memory.containing(address)?.window();
+        (window.holds(address, size) && address.is_multiple_of(size))
+            .then(|| window.read(address, size))
     }
 }
 

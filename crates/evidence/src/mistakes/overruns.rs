@@ -25,32 +25,19 @@ pub struct OutOfBounds {
     pub thread: Option<SampledThread>,
 }
 
-/// Which line is to blame for an access, and why. A `String` names one of the launch's numbers.
+/// Which line is to blame for an access, and why.
 #[derive(Clone, Debug, PartialEq)]
 pub enum BoundsCause {
-    Index {
-        length_equals: Option<String>,
-    },
+    /// A run's trail says that, or that it can't be told.
+    Followed,
+    Index,
     /// The allocation is given a number of elements.
-    CountedInElements {
-        size_equals: Option<String>,
-    },
-    TooSmall {
-        count: Option<(String, i128)>,
-    },
-    EmptyBuffer,
+    CountedInElements,
+    TooSmall,
     /// This loop's test is `<=`.
     InclusiveLoop(Location),
-    /// A product on this line has overflowed 32 bits.
-    NarrowProduct(Option<Location>),
     /// This launch asks for too little dynamic shared memory.
     SharedSize(Option<Location>),
-    /// This launch passes -1, signed or not, for an index.
-    MinusOne {
-        launch: Option<Location>,
-        name: String,
-        value: i128,
-    },
     /// The grid has more threads than there are elements, and nothing stops them.
     LastThreads {
         threads: Option<i128>,
@@ -84,6 +71,8 @@ pub struct CopyOverrun {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CopyCause {
+    /// A run's trail says that, or that it can't be told.
+    Followed,
     /// The buffer holds pointers to rows, and is copied as if it held the rows.
     TableOfRows,
     /// The allocation is given a number of elements.

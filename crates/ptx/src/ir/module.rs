@@ -38,6 +38,7 @@ pub struct ModuleHeader {
 pub struct SourcePosition {
     pub file: u32,
     pub line: u32,
+    pub column: u32,
     /// The label of the inlined function's name, and the earlier position at which it was called.
     pub inlined: Option<(String, Option<u32>)>,
 }

@@ -183,7 +183,7 @@ impl<'a> PtxParser<'a> {
     }
 
     fn position(&mut self) -> ParseResult<u32> {
-        let place @ [file, line, _] = self.place()?;
+        let place @ [file, line, column] = self.place()?;
         let mut inlined = None;
         if self.accept(',') {
             // `function_name LABEL+OFFSET, inlined_at PLACE`
@@ -199,6 +199,7 @@ impl<'a> PtxParser<'a> {
         self.module.positions.push(SourcePosition {
             file: file as u32,
             line: line as u32,
+            column: column as u32,
             inlined,
         });
         self.positions.insert(place, index);

@@ -79,6 +79,7 @@ fn finding(index: usize, finding: &Finding) -> Markup {
         } }
         @for picture in &finding.pictures { (pictures::figure(picture)) }
         @if !finding.labels.is_empty() { h3 { "In the source" } (source::marked(finding)) }
+        @if !finding.trail.is_empty() { h3 { "Where the values came from" } (source::trail(finding)) }
         @if !finding.stack.0.is_empty() { (frames(finding)) }
         @if !finding.recent_calls.is_empty() { (calls(finding)) }
         @if let Some(output) = &finding.buffered_stdout {

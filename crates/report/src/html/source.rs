@@ -6,6 +6,7 @@ use cuwhy_rules::{Finding, Label, line};
 use maud::{Markup, html};
 
 use super::prose;
+use crate::phrases::heading;
 use crate::terminal::printable;
 
 fn role(finding: &Finding, label: &Label) -> (&'static str, &'static str) {
@@ -59,6 +60,23 @@ pub(super) fn marked(finding: &Finding) -> Markup {
             }
         }
     } }
+}
+
+pub(super) fn trail(finding: &Finding) -> Markup {
+    let topics = finding
+        .trail
+        .chunk_by(|first, second| first.topic == second.topic);
+    html! { @for steps in topics { div.source.trail {
+        p.file { (heading(steps[0].topic)) }
+        @for step in steps {
+            @let is_cause = finding.cause.as_ref() == Some(&step.at);
+            div.step.cause[is_cause] {
+                span { (printable(&line(&step.at))) }
+                code { (printable(step.code.as_deref().unwrap_or_default())) }
+                p { @if is_cause { b { "Cause:" } " " } (prose(&step.text)) }
+            }
+        }
+    } } }
 }
 
 pub(super) fn edits(finding: &Finding) -> Markup {

@@ -1,7 +1,7 @@
 use cuwhy_cuda::{Bytes, Error};
 use cuwhy_evidence::mistakes::{Buffer, CallSite, FillValue, MissingAmpersand, WideFill};
 use cuwhy_evidence::{
-    Call, Crash, Failure, Location, Memory, Origin, Place, Pointer, Role, Trigger,
+    Call, Crash, Failure, Memory, Origin, Place, Pointer, Role, TrailTopic, Trigger,
 };
 
 use crate::context::RunContext;
@@ -175,9 +175,12 @@ fn launch_argument(context: &RunContext, crash: &Crash, call: &Call) -> Option<F
         && let Some(declared) = &variable.declared
     {
         let name = root_of(&variable.name);
-        let assignment = line_with(sources, call, &format!("{name}[{index}] ="));
+        let assignment = crash
+            .trail
+            .origin(TrailTopic::Value)
+            .map(|origin| &origin.at);
         let text = format!("entry {index} must be the address of a variable");
-        finding.mark(sources.label(Some(assignment.as_ref().unwrap_or(declared)), &[name], text));
+        finding.mark(sources.label(Some(assignment.unwrap_or(declared)), &[name], text));
     }
     finding.mark(sources.call_label(
         &CallSite::of_call(call),
@@ -194,16 +197,4 @@ fn launch_argument(context: &RunContext, crash: &Crash, call: &Call) -> Option<F
         });
     }
     Some(finding.helped("give one entry for each parameter, each with `&`, also for pointers"))
-}
-
-/// The nearest line with these words, above the call or above one of its callers.
-fn line_with(sources: &Sources, call: &Call, words: &str) -> Option<Location> {
-    let callers = call
-        .stack
-        .0
-        .iter()
-        .filter_map(|frame| frame.location.as_ref());
-    let mut lines = callers.flat_map(|caller| sources.above(caller));
-    let (line, _) = lines.find(|(_, code)| source::find(code, words).is_some())?;
-    Some(line)
 }

@@ -1,6 +1,6 @@
 use cuwhy_cuda::{Direction, Error};
 use cuwhy_evidence::mistakes::{Buffer, CallSite, CopyEnd, WrongDirection};
-use cuwhy_evidence::{Call, Crash, Failure, Memory, Operand, Place, Side, Storage};
+use cuwhy_evidence::{Call, Crash, Failure, Memory, Operand, OriginMaking, Place, Side, Storage};
 
 use crate::context::RunContext;
 use crate::source::Sources;
@@ -129,7 +129,19 @@ fn in_call(context: &RunContext, call: &Call) -> Option<Finding> {
     if !is_wrong || !functions::is_directed_copy(&call.function) {
         return None;
     }
-    Some(word(context.sources, &facts).seen_at(&call.stack))
+    let mut finding = word(context.sources, &facts).seen_at(&call.stack);
+    // A pointer that was never set says nothing of the direction.
+    if let Some(origin) = call.trail.origin_by(OriginMaking::Unset) {
+        finding.cause = None;
+        finding.repairs.clear();
+        finding.mark(context.sources.label(
+            Some(&origin.at),
+            &[],
+            "one of the pointers had never been set",
+        ));
+        finding.advise("make sure that both pointers have been given their memory");
+    }
+    Some(finding)
 }
 
 fn end_of(operand: &Operand) -> CopyEnd {

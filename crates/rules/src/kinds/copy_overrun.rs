@@ -3,14 +3,15 @@ use cuwhy_evidence::mistakes::{
     Buffer, BufferHome, CallSite, CopyCause, CopyOverrun, ElementType, Overrun, PointerCopied,
 };
 use cuwhy_evidence::{
-    Call, Crash, Failure, Memory, Operand, Place, Role, Side, Storage, Trigger, Variable,
+    Call, Crash, Failure, Memory, Operand, Place, Role, Side, Storage, Trail, Trigger, Variable,
 };
 
+use super::size_overflow;
 use crate::context::RunContext;
-use crate::overrun::word_count_for_bytes;
+use crate::overrun::{lacks_a_unit, word_count_for_bytes};
 use crate::source::Sources;
 use crate::words::{self, number, quoted};
-use crate::{Finding, Kind, Picture, Repair, cuda_errors};
+use crate::{Finding, Kind, Picture, Repair, cuda_errors, trail};
 
 pub(super) const EXPLANATION: &str = "\
 A copy is longer than the memory that it reads or writes.
@@ -69,6 +70,7 @@ pub(super) fn word(sources: &Sources, facts: &CopyOverrun) -> Finding {
     };
 
     match facts.cause {
+        CopyCause::Followed => {}
         CopyCause::TableOfRows => {
             finding.note(
                 "that block is a table of pointers to rows, and the rows themselves lie elsewhere",
@@ -106,6 +108,9 @@ pub(super) fn word(sources: &Sources, facts: &CopyOverrun) -> Finding {
     ) {
         finding.blame(origin);
         finding.mark(copy);
+    } else if facts.cause == CopyCause::Followed {
+        finding.mark(copy);
+        finding.mark(origin);
     } else {
         finding.blame(copy);
         finding.mark(origin);
@@ -203,7 +208,7 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
         operand.overruns()
             && distance.is_some_and(|distance| distance < operand.length + Bytes(SLACK))
     })?;
-    of_operand(context, call, operand)
+    of_operand(context, call, operand, &crash.trail)
 }
 
 /// A copy that was seen to overrun host memory before it ran.
@@ -211,7 +216,7 @@ pub(crate) fn before_call(context: &RunContext, call: &Call) -> Option<Finding> 
     let mut operands = call.operands.iter();
     let operand =
         operands.find(|operand| operand.side != Side::Device && surely_overruns(operand))?;
-    of_operand(context, call, operand)
+    of_operand(context, call, operand, &call.trail)
 }
 
 /// What follows a mapping may belong to the same buffer.
@@ -232,7 +237,12 @@ pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Findin
     let misplaced = operands
         .iter()
         .find(|operand| operand.side == Side::Device && pointer_variable(operand).is_some());
-    let mut finding = of_operand(context, &failure.call, overrun.or(misplaced)?)?;
+    let mut finding = of_operand(
+        context,
+        &failure.call,
+        overrun.or(misplaced)?,
+        &failure.call.trail,
+    )?;
     finding.note(cuda_errors::refusal(failure, "moved no bytes"));
     Some(finding)
 }
@@ -257,7 +267,12 @@ fn pointer_variable(operand: &Operand) -> Option<&Variable> {
     (variable.is_pointer && variable.storage != Storage::Device).then_some(variable)
 }
 
-fn of_operand(context: &RunContext, call: &Call, operand: &Operand) -> Option<Finding> {
+fn of_operand(
+    context: &RunContext,
+    call: &Call,
+    operand: &Operand,
+    trail: &Trail,
+) -> Option<Finding> {
     if call.role != Role::Transfer || operand.place.room().is_none() {
         return None;
     }
@@ -271,18 +286,31 @@ fn of_operand(context: &RunContext, call: &Call, operand: &Operand) -> Option<Fi
         };
         return Some(word_pointer_copied(context.sources, &facts).seen_at(&call.stack));
     }
+    if let Some(block) = operand.place.live_block()
+        && let Some(finding) = size_overflow::wrapped(context, trail, block, &call.stack)
+    {
+        return Some(finding);
+    }
     let offset = match operand.place {
         Place::Block { offset, .. } | Place::Variable { offset, .. } => offset,
         _ => Bytes::ZERO,
+    };
+    let buffer = Buffer::of_place(&operand.place, operand.name.as_deref())?;
+    let cause = if is_table_of_rows(call, operand) {
+        CopyCause::TableOfRows
+    } else if lacks_a_unit(trail, &buffer) {
+        CopyCause::CountedInElements
+    } else {
+        CopyCause::Followed
     };
     let facts = CopyOverrun {
         call: CallSite::of_call(call),
         argument: operand.argument,
         is_indirect: operand.is_indirect,
         writes: operand.written,
-        cause: judge(context.sources, call, operand),
+        cause,
         overrun: Overrun {
-            buffer: Buffer::of_place(&operand.place, operand.name.as_deref())?,
+            buffer,
             is_before_start: false,
             offset: Some(offset.into()),
             length: Some(operand.length),
@@ -290,58 +318,29 @@ fn of_operand(context: &RunContext, call: &Call, operand: &Operand) -> Option<Fi
         },
     };
     let mut finding = word(context.sources, &facts).seen_at(&call.stack);
+    if cause == CopyCause::Followed {
+        trail::judge(&mut finding, trail, context.sources);
+    }
     finding.block = operand.place.live_block().map(|block| block.start);
     Some(finding)
 }
 
-/// Either the buffer is too small or the copy too long. The other buffer's size tells which.
-fn judge(sources: &Sources, call: &Call, operand: &Operand) -> CopyCause {
-    // A batch has many buffers, and which of them belong together is not kept.
-    let other = match &call.operands[..] {
-        pair @ [_, _] => pair.iter().find(|other| other.written != operand.written),
-        _ => None,
-    };
+/// A table of pointers is copied as if it held the numbers that they point to.
+fn is_table_of_rows(call: &Call, operand: &Operand) -> bool {
     let points_to_pointers = |operand: &Operand| {
-        operand
-            .pointee
-            .as_ref()
-            .is_some_and(|pointee| pointee.type_name.ends_with('*'))
+        let pointee = operand.pointee.as_ref();
+        pointee.is_some_and(|pointee| pointee.type_name.ends_with('*'))
     };
     let is_table =
         operand.holds_pointers && (points_to_pointers(operand) || operand.pointee.is_none());
-    let both_overrun = other.is_some_and(surely_overruns);
-
-    if is_table && other.is_some_and(|other| !points_to_pointers(other)) {
-        CopyCause::TableOfRows
-    } else if !both_overrun && is_counted_in_elements(sources, operand) {
-        CopyCause::CountedInElements
-    } else if other.is_some_and(|other| other.place.room() == Some(operand.length)) {
-        CopyCause::TooSmall
-    } else if both_overrun {
-        CopyCause::TooLongForBoth
-    } else {
-        CopyCause::TooLong
-    }
-}
-
-fn is_counted_in_elements(sources: &Sources, operand: &Operand) -> bool {
-    let (
-        Place::Block {
-            block,
-            offset: Bytes::ZERO,
-        },
-        Some(element),
-    ) = (&operand.place, &operand.pointee)
-    else {
+    // A batch has many buffers, and which of them belong together is not kept.
+    let [first, second] = &call.operands[..] else {
         return false;
     };
-    let allocator = block.allocator.as_str();
-    let code = block
-        .allocated
-        .user_location()
-        .and_then(|line| sources.code(line));
-    // `new`, `calloc` and Fortran's `allocate` count elements by themselves.
-    let takes_bytes = !["new", "calloc"].contains(&allocator)
-        && code.is_none_or(|code| code.contains(allocator) && !code.contains("sizeof"));
-    takes_bytes && element.size > Bytes(1) && block.size.times(element.size.0) == operand.length
+    let other = if first.written == operand.written {
+        second
+    } else {
+        first
+    };
+    is_table && !points_to_pointers(other)
 }

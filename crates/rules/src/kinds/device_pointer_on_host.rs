@@ -1,8 +1,8 @@
 use cuwhy_evidence::mistakes::{Buffer, DevicePointerOnHost, OverwrittenHostPointer, Spot};
-use cuwhy_evidence::{Block, Crash, Memory, Place, Trigger};
+use cuwhy_evidence::{Block, Crash, Memory, OriginMaking, Place, Trail, Trigger};
 
 use crate::context::RunContext;
-use crate::source::{self, Sources, root_of};
+use crate::source::Sources;
 use crate::words::{self, quoted};
 use crate::{Finding, Kind, Picture, Severity, circumstances, usage};
 
@@ -130,7 +130,7 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     let facts = DevicePointerOnHost {
         usage: usage::of_crash(crash),
         buffer: block.map(|block| Buffer::of_block(block, name)),
-        replaced: block.and_then(|block| replaced_allocation(context.sources, block, name)),
+        replaced: block.and_then(|block| replaced_allocation(block, &crash.trail)),
         inside,
     };
     Some(word(context.sources, &facts).seen_at(&crash.stack))
@@ -144,15 +144,12 @@ fn looks_like_gpu_memory(context: &RunContext, crash: &Crash, place: &Place) -> 
 }
 
 /// A pointer that was never set may hold any block's address, left on the stack by earlier code. So
-/// the replaced block counts only if it seems to have been assigned to this pointer.
-fn replaced_allocation(sources: &Sources, block: &Block, pointer: Option<&str>) -> Option<Spot> {
+/// the replaced block counts only if the trail saw it stored there.
+fn replaced_allocation(block: &Block, trail: &Trail) -> Option<Spot> {
     let stack = block.replaced.as_ref()?;
-    stack.user_frame()?;
-    let replaced = Spot::of_stack(stack);
-    let code = replaced.line.as_ref().and_then(|line| sources.code(line));
-    let was_assigned = match (code, pointer) {
-        (Some(code), Some(pointer)) => source::find(code, root_of(pointer)).is_some(),
-        _ => block.allocated.user_frame()?.function == replaced.function,
-    };
-    was_assigned.then_some(replaced)
+    let mut origins = trail.origins.iter();
+    let was_seen = origins.any(|origin| {
+        origin.making == OriginMaking::Overwritten && Some(&origin.at) == stack.user_location()
+    });
+    was_seen.then(|| Spot::of_stack(stack))
 }

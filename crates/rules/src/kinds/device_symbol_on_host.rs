@@ -4,7 +4,7 @@ use cuwhy_evidence::{Access, Crash, Failure, Origin, Place, Side, Storage, Varia
 
 use crate::context::RunContext;
 use crate::kernel::Scene;
-use crate::source::{self, Sources};
+use crate::source::Sources;
 use crate::{Finding, Kind, cuda_errors, functions, usage};
 
 pub(super) const EXPLANATION: &str = "\
@@ -87,15 +87,10 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
         return None;
     }
     let sources = context.sources;
-    let frames = pointer.read_at.iter().chain(&crash.stack.0);
-    let mut lines = frames
-        .filter(|frame| frame.is_users)
-        .filter_map(|frame| frame.location.as_ref());
-    let read_at = lines.find(|line| {
-        sources
-            .code(line)
-            .is_none_or(|code| source::find(code, &variable.name).is_some())
-    });
+    let read_at = pointer
+        .read_at
+        .as_ref()
+        .and_then(|frame| frame.location.as_ref());
 
     let fatal = usage::of_crash(crash);
     let reading = Usage {

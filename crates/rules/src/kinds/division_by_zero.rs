@@ -1,8 +1,8 @@
-use cuwhy_evidence::{Crash, Trigger};
+use cuwhy_evidence::{Crash, TrailTopic, Trigger};
 
 use crate::context::RunContext;
 use crate::words::quoted;
-use crate::{Finding, Kind};
+use crate::{Finding, Kind, trail};
 
 pub(super) const EXPLANATION: &str = "\
 An integer was divided by zero.
@@ -27,5 +27,9 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     let site = crash.stack.user_location();
     finding.mark(context.sources.label(site, &["/", "%"], "divided here"));
     finding.note("the shell calls this a floating point exception, but only integers cause it");
-    Some(finding.helped("find out why the divisor is 0, or test it before dividing"))
+    finding.advise("find out why the divisor is 0, or test it before dividing");
+    if let Some(origin) = crash.trail.origin(TrailTopic::Value) {
+        trail::blame_number(&mut finding, origin, context.sources);
+    }
+    Some(finding)
 }

@@ -1,11 +1,13 @@
 use cuwhy_cuda::{Bytes, Error};
 use cuwhy_evidence::mistakes::{Buffer, CallSite, DoubleFree, PastRelease};
-use cuwhy_evidence::{Call, Crash, Failure, Place, Problem, Role, Stack};
+use cuwhy_evidence::{
+    Call, Crash, Failure, Location, OriginMaking, Place, Problem, Role, Stack, Trail,
+};
 
 use crate::context::RunContext;
+use crate::functions::plain_function;
 use crate::kernel::Scene;
-use crate::reading::plain_function;
-use crate::source::{self, Sources};
+use crate::source::Sources;
 use crate::words::{self, quoted};
 use crate::{Finding, Kind, LifeStep, Picture, circumstances, functions};
 
@@ -51,7 +53,7 @@ pub(super) fn word(sources: &Sources, facts: &DoubleFree) -> Finding {
 }
 
 pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
-    let mut finding = in_call(context, crash.call.as_ref()?)?;
+    let mut finding = in_call(context, crash.call.as_ref()?, &crash.trail)?;
     circumstances::note_abort_message(&mut finding, crash);
     Some(finding)
 }
@@ -60,7 +62,7 @@ pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Findin
     if failure.error() != Error::InvalidValue || !context.matters(failure) {
         return None;
     }
-    in_call(context, &failure.call)
+    in_call(context, &failure.call, &failure.call.trail)
 }
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
@@ -76,7 +78,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     Some(finding.helped("free each block once, from one thread"))
 }
 
-fn in_call(context: &RunContext, call: &Call) -> Option<Finding> {
+fn in_call(context: &RunContext, call: &Call, trail: &Trail) -> Option<Finding> {
     let operand = call.operands.first()?;
     let (
         Role::Free(_),
@@ -103,46 +105,57 @@ fn in_call(context: &RunContext, call: &Call) -> Option<Finding> {
         && let Some(function) = &facts.first.spot.function
         && let Some(class) = plain_function(function).strip_prefix('~')
     {
-        blame_copied_owner(
-            context.sources,
-            class,
-            &facts.call,
-            block.freed.as_ref()?,
-            &mut finding,
-        );
+        blame_copied_owner(context.sources, class, call, trail, &mut finding);
+    } else if let Some(first) = &block.freed {
+        blame_second_caller(context.sources, first, &call.stack, &mut finding);
     }
     Some(finding)
+}
+
+/// Both releases went through one helper, so they part at its callers.
+fn blame_second_caller(sources: &Sources, first: &Stack, second: &Stack, finding: &mut Finding) {
+    let lines = |Stack(frames): &Stack| -> Vec<Location> {
+        let users = frames.iter().filter(|frame| frame.is_users);
+        users.filter_map(|frame| frame.location.clone()).collect()
+    };
+    // Nobody calls a destructor by mistake.
+    if first
+        .0
+        .iter()
+        .chain(&second.0)
+        .any(functions::is_a_destructor)
+    {
+        return;
+    }
+    let (first, second) = (lines(first), lines(second));
+    let shared = first
+        .iter()
+        .zip(&second)
+        .take_while(|(first, second)| first == second)
+        .count();
+    if shared > 0
+        && let (Some(first), Some(second)) = (first.get(shared), second.get(shared))
+    {
+        finding.blame(sources.label(Some(second), &[], "released again through this call"));
+        finding.mark(sources.label(Some(first), &[], "first released through this call"));
+    }
 }
 
 /// Both releases are in one class's destructor, so the fault lies with the class.
 fn blame_copied_owner(
     sources: &Sources,
     class: &str,
-    release: &CallSite,
-    first: &Stack,
+    release: &Call,
+    trail: &Trail,
     finding: &mut Finding,
 ) {
-    let defines_it = |code: &str| {
-        let has = |keyword| source::find(code, &format!("{keyword} {class}")).is_some();
-        (has("class") || has("struct")) && (code.contains('{') || !code.contains(';'))
-    };
     finding.labels.clear();
-    if let Some((line, _)) = sources.everywhere().find(|(_, code)| defines_it(code)) {
-        finding.mark(sources.label(
-            Some(&line),
-            &[class],
-            "a copy of this gets the same pointer",
-        ));
+    finding.cause = None;
+    if let Some(copy) = trail.origin_by(OriginMaking::Copied) {
+        let text = format!("this copies the pointer into a second `{class}`");
+        finding.blame(sources.label(Some(&copy.at), &[], text));
     }
-    finding.mark(sources.call_label(release, "this runs for both objects"));
-    finding.blame_first_label();
-    if let Some(caller) = first.0.iter().filter(|frame| frame.is_users).nth(1) {
-        finding.mark(sources.label(
-            caller.location.as_ref(),
-            &[],
-            "the first of the two was destroyed here",
-        ));
-    }
+    finding.mark(sources.call_label(&CallSite::of_call(release), "this runs for both objects"));
     finding.note(format!("two `{class}` objects held the pointer, so one is probably a copy of the other, such as a parameter taken by value"));
     finding.advise(format!(
         "pass it as `const {class} &`, and forbid copies with `{class}(const {class} &) = delete;`"

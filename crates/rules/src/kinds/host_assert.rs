@@ -4,7 +4,7 @@ use cuwhy_evidence::Crash;
 
 use crate::context::RunContext;
 use crate::words::number;
-use crate::{Finding, Kind, reading};
+use crate::{Finding, Kind};
 
 pub(super) const EXPLANATION: &str = "\
 An assert on the CPU found its condition false, and ended the program.
@@ -21,7 +21,7 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     let mut finding = Finding::new(Kind::HostAssert, message, &crash.stack);
     let site = crash.stack.user_location();
     finding.mark(context.sources.label(site, &["assert"], "this is false"));
-    let names: BTreeSet<_> = reading::names_in(condition).collect();
+    let names: BTreeSet<_> = crate::source::names_in(condition).collect();
     for name in names {
         if let Some((_, value)) = crash.numbers.iter().find(|(known, _)| known == name) {
             finding.note(format!("`{name}` is {}", number(*value)));

@@ -2,14 +2,14 @@ use cuwhy_cuda::Bytes;
 use cuwhy_evidence::mistakes::{
     BoundsCause, Buffer, ElementType, OutOfBounds, Overrun, PointerName, Usage,
 };
-use cuwhy_evidence::{Access, Block, Crash, Location, Memory, Origin, Place, Trigger};
+use cuwhy_evidence::{Access, Block, Crash, Memory, Origin, Place, Trigger};
 
 use super::copy_overrun::surely_overruns;
 use super::size_overflow;
 use crate::context::RunContext;
-use crate::source::{self, Sources};
-use crate::words::{self, number, plural, quoted};
-use crate::{Finding, Kind, circumstances, functions, overrun, reading, usage};
+use crate::source::Sources;
+use crate::words::{self, plural, quoted};
+use crate::{Finding, Kind, circumstances, overrun, trail, usage};
 
 pub(super) const EXPLANATION: &str = "\
 Code on the CPU went beyond the end of an array, or before its start.
@@ -24,8 +24,6 @@ An array of n elements has the indices 0 to n - 1, and allocation sizes are in b
 
 /// An access this far outside its array is no loop that ran a little long.
 const FAR: i128 = 4 << 20;
-/// What an element is taken to have at most, where its type is not known.
-const LARGEST_ELEMENT: i128 = 16;
 
 /// The C library found its records damaged.
 pub(crate) fn after_damage(context: &RunContext, crash: &Crash) -> Option<Finding> {
@@ -45,7 +43,7 @@ fn damaged_heap(sources: &Sources, crash: &Crash, block: &Block) -> Finding {
     let mut finding = Finding::new(Kind::HostOutOfBounds, message, &crash.stack);
     let buffer = Buffer::of_block(block, None);
     finding
-        .blame(sources.buffer_label(&buffer, "this block is too small for what is written to it"));
+        .mark(sources.buffer_label(&buffer, "this block is too small for what is written to it"));
     finding.mark(sources.label(
         crash.stack.user_location(),
         &[],
@@ -55,7 +53,11 @@ fn damaged_heap(sources: &Sources, crash: &Crash, block: &Block) -> Finding {
         "the C library's own record, which follows the {}, has been overwritten",
         words::buffer(&buffer)
     ));
-    finding.helped("compare its size in bytes with the loops and copies that fill it; `-Xcompiler -fsanitize=address` finds the write itself")
+    trail::judge(&mut finding, &crash.trail, sources);
+    if finding.cause.is_none() {
+        finding.advise("compare its size in bytes with the loops and copies that fill it; `--deep` follows each write");
+    }
+    finding
 }
 
 /// The compiler's own checks have ended the program.
@@ -102,10 +104,6 @@ impl Missed<'_> {
         self.element
             .as_ref()
             .map_or(1, |element| element.size.0.max(1))
-    }
-
-    fn index(&self) -> i128 {
-        self.offset.div_euclid(self.unit().into())
     }
 }
 
@@ -210,8 +208,7 @@ fn missed_array(crash: &Crash) -> Option<Missed<'_>> {
 
 fn describe(context: &RunContext, crash: &Crash, missed: &Missed) -> Finding {
     if let Some(block) = missed.block
-        && let Ok(offset) = u64::try_from(missed.offset)
-        && let Some(finding) = size_overflow::wrapped(context, crash, block, missed.unit(), offset)
+        && let Some(finding) = size_overflow::wrapped(context, &crash.trail, block, &crash.stack)
     {
         return finding;
     }
@@ -224,73 +221,14 @@ fn describe(context: &RunContext, crash: &Crash, missed: &Missed) -> Finding {
             length: Some(Bytes(missed.unit())),
             element: missed.element.clone(),
         },
-        cause: judge(context.sources, crash, missed),
+        cause: BoundsCause::Followed,
         thread: None,
     };
-    let mut finding = overrun::word(context.sources, &facts).seen_at(&crash.stack);
-    let is_the_index = |(_, value): &&(String, i64)| i128::from(*value) == missed.index();
-    if let Some((name, value)) = crash.numbers.iter().find(is_the_index) {
-        finding.note(format!("`{name}` is {}", number(*value)));
-    }
-    if let BoundsCause::Index { .. } = facts.cause {
+    let mut finding =
+        overrun::word_followed(context.sources, facts, &crash.trail).seen_at(&crash.stack);
+    if finding.cause.is_none() {
         let is_far = missed.offset.abs() > i128::from(missed.size) + FAR;
         finding.may_be_a_consequence = is_far || crash.block_before.as_ref() != missed.block;
     }
     finding
-}
-
-fn judge(sources: &Sources, crash: &Crash, missed: &Missed) -> BoundsCause {
-    let index = missed.index();
-    let mut meant_count = i128::from(missed.size);
-    if missed.element.is_none() {
-        meant_count *= LARGEST_ELEMENT;
-    }
-    if missed.block.is_some()
-        && (0..meant_count).contains(&index)
-        && is_sized_by_a_count(sources, crash, missed)
-    {
-        return BoundsCause::CountedInElements { size_equals: None };
-    }
-    if index == i128::from(missed.size / missed.unit())
-        && let Some(line) = &missed.usage.line
-        && let Some(inclusive) = sources.inclusive_loop(line)
-    {
-        return BoundsCause::InclusiveLoop(inclusive);
-    }
-    if missed.size == 0 {
-        return BoundsCause::EmptyBuffer;
-    }
-    BoundsCause::Index {
-        length_equals: None,
-    }
-}
-
-fn is_sized_by_a_count(sources: &Sources, crash: &Crash, missed: &Missed) -> bool {
-    let has_wide_elements = missed.unit() > 1;
-    let equals_a_variable = crash
-        .numbers
-        .iter()
-        .any(|(_, value)| *value as u64 == missed.size);
-    let Some((line, size)) = written_size(sources, &missed.buffer) else {
-        return has_wide_elements && equals_a_variable;
-    };
-    if has_wide_elements && equals_a_variable && !sources.is_set_with(line, size, &["sizeof"]) {
-        return true;
-    }
-    let code = sources.code(line).unwrap_or_default();
-    let is_of_bytes = ["char", "int8", "void *"]
-        .iter()
-        .any(|name| code.contains(name));
-    let may_have_wide_elements = has_wide_elements || missed.element.is_none() && !is_of_bytes;
-    may_have_wide_elements
-        && sources.looks_like_a_count(line, size)
-        && reading::names_in(size).next().is_some()
-}
-
-/// The allocation's line, and its size in bytes as that line has it.
-fn written_size<'a>(sources: &'a Sources, buffer: &'a Buffer) -> Option<(&'a Location, &'a str)> {
-    let line = buffer.made.line.as_ref()?;
-    let allocator = buffer.allocator().filter(|&name| name != "calloc")?;
-    let arguments = source::arguments(sources.code(line)?, allocator)?;
-    Some((line, arguments.get(functions::size_argument(allocator)?)?))
 }

@@ -1,5 +1,5 @@
 use cuwhy_evidence::mistakes::{Buffer, Handover, HostPointerOnDevice, PointerName};
-use cuwhy_evidence::{Memory, Place};
+use cuwhy_evidence::{Memory, OriginMaking, Place};
 
 use crate::kernel::Scene;
 use crate::source::Sources;
@@ -57,7 +57,18 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         usage: scene.usage(),
         buffer: Buffer::of_place(place, scene.pointer_name().as_deref())?,
     };
-    Some(word(scene.context.sources, &facts).seen_at(&scene.stack))
+    let mut finding = word(scene.context.sources, &facts).seen_at(&scene.stack);
+    // A wrapper copies whatever it is given.
+    if let Some(upload) = scene.fault.trail.origin_by(OriginMaking::Uploaded)
+        && finding.cause.as_ref() != Some(&upload.at)
+    {
+        finding.blame(scene.context.sources.label(
+            Some(&upload.at),
+            &[],
+            "what is sent to the GPU here has a host address in it",
+        ));
+    }
+    Some(finding)
 }
 
 /// From the demangled name of its table of virtual functions.

@@ -3,14 +3,17 @@ use cuwhy_evidence::mistakes::{
     BrokenLimit, CallSite, LaunchSizes, MOST_BLOCKS, MOST_SHARED, MOST_THREADS, MOST_THREADS_IN_Z,
     NoSharedMemory, RefusedLaunch, USUAL_SHARED,
 };
-use cuwhy_evidence::{Failure, KernelLimits, Launch, Location, ResultUse, Role};
+use cuwhy_evidence::{
+    Failure, KernelLimits, Launch, Location, OriginMaking, ResultUse, Role, StepDeed, Trail,
+    TrailStep, TrailTopic,
+};
 
 use crate::context::RunContext;
+use crate::functions::plain_function;
 use crate::kernel::product;
-use crate::reading::plain_function;
 use crate::source::Sources;
 use crate::words::{self, extent, number};
-use crate::{Finding, Kind, cuda_errors, overrun};
+use crate::{Finding, Kind, cuda_errors, overrun, trail};
 
 pub(super) const EXPLANATION: &str = "\
 The GPU refused to start a kernel.
@@ -184,6 +187,7 @@ pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Findin
         call.stack.user_location(),
         objection,
     );
+    blame_origin(context.sources, &call.trail, &mut finding);
     finding.note(format!("the launch returned {}", cuda_errors::name(error)));
     if let Some(reporter) = noticed.find(|later| later.call.role == Role::LastError)
         && reporter.call.sequence > call.sequence + 1
@@ -196,6 +200,26 @@ pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Findin
         );
     }
     Some(finding.seen_at(&call.stack))
+}
+
+/// The launch is the line to change only for a size that was chosen there, or merely handed to it.
+fn blame_origin(sources: &Sources, trail: &Trail, finding: &mut Finding) {
+    let origin = trail.origin(TrailTopic::Shape);
+    let is_computed_elsewhere = |step: &TrailStep| {
+        step.deed == StepDeed::Computes && Some(&step.at) != finding.cause.as_ref()
+    };
+    let is_handed_on = origin.is_some_and(|origin| {
+        matches!(
+            origin.making,
+            OriginMaking::Constant(_) | OriginMaking::Returned(_) | OriginMaking::NothingToDivide
+        )
+    });
+    if !is_handed_on && trail.steps.iter().any(is_computed_elsewhere) {
+        finding.cause = None;
+    }
+    if let Some(origin) = origin {
+        trail::blame_number(finding, origin, sources);
+    }
 }
 
 fn too_many_registers(launch: &Launch, limits: &KernelLimits) -> Objection {

@@ -1,7 +1,10 @@
+use cuwhy_cuda::Bytes;
 use cuwhy_evidence::mistakes::{
     BoundsCause, Buffer, BufferHome, ElementType, OutOfBounds, Overrun, Spot,
 };
-use cuwhy_evidence::{Access, KernelAccess, Location, Object, ObjectKind, Place};
+use cuwhy_evidence::{
+    Access, KernelAccess, Location, Object, ObjectKind, Place, Slip, SlipChange, Trail, TrailTopic,
+};
 
 use crate::kernel::{Scene, product};
 use crate::source::{self, Sources};
@@ -26,27 +29,6 @@ Other common causes:
     int start = row * width;                   // overflows beyond 2 GiB; use size_t
     reduce<<<blocks, 256>>>(x);                // `extern __shared__` needs a third number, in bytes";
 
-/// The array that was missed. Sizes are in bytes.
-struct MissedArray {
-    buffer: Buffer,
-    bytes: i128,
-    element: i128,
-    /// Of the access.
-    offset: i128,
-    /// `None` for a block.
-    kind: Option<ObjectKind>,
-}
-
-impl MissedArray {
-    fn count(&self) -> i128 {
-        self.bytes / self.element
-    }
-
-    fn index(&self) -> i128 {
-        self.offset.div_euclid(self.element)
-    }
-}
-
 /// Takes any bad access that the other rules have left.
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let access = scene.access()?;
@@ -66,29 +48,45 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         Some(pointee) => ElementType::from(pointee),
         None => ElementType {
             name: None,
-            size: access.size,
+            size: access.element_size,
         },
     };
-    let array = MissedArray {
-        buffer,
-        bytes: size.into(),
-        element: element.size.0.max(1).into(),
-        offset: access.address.offset_from(start).into(),
-        kind: access.object.as_ref().map(|object| object.kind),
+    let offset = access.address.offset_from(start);
+    let is_dynamic = access
+        .object
+        .as_ref()
+        .is_some_and(|object| object.kind == ObjectKind::DynamicShared);
+    let mut trail = scene.fault.trail.clone();
+    if access.object.is_some() && !is_dynamic {
+        move_to_declaration(&mut trail, buffer.made.line.as_ref());
+    }
+    let cause = match trail.slip().map(|slip| &slip.change) {
+        _ if is_dynamic && size == Bytes::ZERO => BoundsCause::SharedSize(scene.launch_line()),
+        Some(SlipChange::StopThreads { bound }) => last_threads(scene, *bound),
+        _ => BoundsCause::Followed,
     };
     let facts = OutOfBounds {
         usage: scene.usage(),
-        cause: judge(scene, access, &array),
+        cause,
         overrun: Overrun {
-            buffer: array.buffer,
-            is_before_start: array.offset < 0,
-            offset: Some(array.offset),
+            buffer,
+            is_before_start: offset < 0,
+            offset: Some(offset.into()),
             length: Some(access.size),
             element: Some(element),
         },
         thread: None,
     };
-    let mut finding = overrun::word(scene.context.sources, &facts).seen_at(&scene.stack);
+    let mut finding =
+        overrun::word_followed(scene.context.sources, facts, &trail).seen_at(&scene.stack);
+    mark_merged_lines(scene, &mut finding);
+    if is_dynamic
+        && trail
+            .slip()
+            .is_some_and(|slip| matches!(slip.change, SlipChange::TimesElement(_)))
+    {
+        finding.advise("the third number in `<<<...>>>` counts bytes: multiply it by the `sizeof` of an element");
+    }
     if let Some(pointer) = access.pointer
         && pointer != start
     {
@@ -98,6 +96,53 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         ));
     }
     Some(finding)
+}
+
+/// PTX has no line for the size of a kernel's own array.
+fn move_to_declaration(trail: &mut Trail, declared: Option<&Location>) {
+    let is_about_size = |slip: &Slip| slip.topic == TrailTopic::Size;
+    let Some(declared) = declared else {
+        return trail.slips.retain(|slip| !is_about_size(slip));
+    };
+    for slip in trail.slips.iter_mut().filter(|slip| is_about_size(slip)) {
+        slip.at = declared.clone();
+    }
+}
+
+/// Of the lines that an access may have been merged from, those that index its pointer.
+fn mark_merged_lines(scene: &Scene, finding: &mut Finding) {
+    const MARK_LIMIT: usize = 6;
+    let sources = scene.context.sources;
+    let name = scene.pointer_name().unwrap_or_default();
+    let with = |word: &str| -> Vec<&Location> {
+        let has_it = |at: &&Location| {
+            sources
+                .code(at)
+                .is_some_and(|code| source::find(code, word).is_some())
+        };
+        scene
+            .fault
+            .trail
+            .merged_lines
+            .iter()
+            .filter(has_it)
+            .take(MARK_LIMIT)
+            .collect()
+    };
+    let mut lines = with(&name);
+    if lines.is_empty() {
+        // An inlined function has its own name for the pointer.
+        lines = with("[");
+    }
+    // They stand for the access, whose label comes first after a cause's.
+    let first = usize::from(finding.cause.is_some()).min(finding.labels.len());
+    let labels = lines
+        .iter()
+        .filter_map(|at| sources.label(Some(at), &[&name], "it may be this access"));
+    finding.labels.splice(first..first, labels);
+    if !lines.is_empty() {
+        finding.note("the compiler has merged these lines' accesses into one; a build with `-G` keeps them apart");
+    }
 }
 
 fn own_array(scene: &Scene, object: &Object) -> Buffer {
@@ -175,94 +220,17 @@ fn only_local_array(sources: &Sources, site: &Location) -> Option<String> {
     }
 }
 
-/// The launch's integers, and then their products in pairs, each with its name.
-fn possible_lengths(integers: &[(String, i128)]) -> Vec<(String, i128)> {
-    let factors: Vec<_> = integers.iter().filter(|(_, value)| *value > 1).collect();
-    let times = |(left, a): &(String, i128), (right, b): &(String, i128)| {
-        (format!("{left} * {right}"), a.saturating_mul(*b))
-    };
-    let mut lengths = integers.to_vec();
-    for (index, first) in factors.iter().enumerate() {
-        for second in &factors[index + 1..] {
-            lengths.push(times(first, second));
-        }
-    }
-    // Squares come last, since `rows * columns` is the likelier meaning where the two are equal.
-    lengths.extend(factors.iter().map(|factor| times(factor, factor)));
-    lengths
-}
-
-/// Decides from the numbers whether the array is too small, the kernel goes too far, or it was given a bad index.
-fn judge(scene: &Scene, access: &KernelAccess, array: &MissedArray) -> BoundsCause {
+/// The bound is named only in the help, by an argument that has its value.
+fn last_threads(scene: &Scene, bound: u64) -> BoundsCause {
     let launch = &scene.fault.launch;
-    let integers = scene.integers();
-    let (index, count) = (array.index(), array.count());
-    let block_threads = product(launch.block);
-    let threads = product(launch.grid) * block_threads;
-
-    let wraps_back = |unit: i128| (0..array.bytes).contains(&(array.offset + (unit << 32)));
-    if let Some(product) = &access.narrow_product
-        && array.offset < 0
-        && (wraps_back(1) || wraps_back(array.element))
-    {
-        return BoundsCause::NarrowProduct(product.location.clone());
+    let is_one_row = launch.grid[1..] == [1, 1] && launch.block[1..] == [1, 1];
+    let mut integers = scene.integers().into_iter();
+    BoundsCause::LastThreads {
+        threads: is_one_row.then(|| product(launch.grid) * product(launch.block)),
+        bound: integers
+            .find(|(_, value)| *value == bound.into())
+            .map(|(name, _)| name),
     }
-    if array.kind == Some(ObjectKind::DynamicShared)
-        && (array.bytes == 0 || index >= 0 && count < block_threads)
-    {
-        return BoundsCause::SharedSize(scene.launch_line());
-    }
-    for (name, value) in integers.iter().cloned() {
-        let is_signed_minus_one = value == -1 && index < 0;
-        let is_unsigned_minus_one = value == u32::MAX.into() && index >= value;
-        if is_signed_minus_one || is_unsigned_minus_one {
-            return BoundsCause::MinusOne {
-                launch: scene.launch_line(),
-                name,
-                value,
-            };
-        }
-    }
-
-    let lengths = possible_lengths(&integers);
-    let name_of = |wanted: i128| {
-        let (name, _) = lengths.iter().find(|(_, value)| *value == wanted)?;
-        Some(name.clone())
-    };
-    let length_equals = name_of(count);
-    if length_equals.is_none() && index >= 0 && array.buffer.made.line.is_some() {
-        let size_equals = name_of(array.bytes)
-            .or_else(|| (threads == array.bytes).then(|| "the number of threads".into()));
-        if size_equals.is_some() && array.element > 1 && index < array.bytes && array.kind.is_none()
-        {
-            return BoundsCause::CountedInElements { size_equals };
-        }
-        // A length that could belong to another array says nothing about this one.
-        let fills_the_grid = |value: i128| (threads - block_threads + 1..=threads).contains(&value);
-        let plausible = lengths.iter().filter(|(_, value)| {
-            *value > index && (array.kind == Some(ObjectKind::Local) || fills_the_grid(*value))
-        });
-        let count = plausible.min_by_key(|(_, value)| *value).cloned();
-        if count.is_some() && array.kind != Some(ObjectKind::Shared) {
-            return BoundsCause::TooSmall { count };
-        }
-    }
-
-    let own_number = linear(scene.fault.block, launch.grid) * block_threads
-        + linear(scene.fault.thread, launch.block);
-    if index == own_number && array.kind.is_none() && threads - count < block_threads {
-        return BoundsCause::LastThreads {
-            threads: Some(threads),
-            bound: length_equals,
-        };
-    }
-    BoundsCause::Index { length_equals }
-}
-
-fn linear(index: [u32; 3], size: [u32; 3]) -> i128 {
-    let [x, y, z] = index.map(i128::from);
-    let [width, height, _] = size.map(i128::from);
-    (z * height + y) * width + x
 }
 
 /// An address that belongs to nothing.

@@ -1,5 +1,5 @@
 use cuwhy_cuda::{Address, Bytes};
-use cuwhy_evidence::Place;
+use cuwhy_evidence::{Place, TrailTopic};
 
 use crate::kernel::Scene;
 use crate::words::{self, plural};
@@ -53,7 +53,10 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         finding.mark(scene.context.sources.handover_label(&usage, &given));
     }
     finding.mark(scene.site_label(format!("this needs a multiple of {width}")));
-    finding.blame_first_label();
+    if let Some(origin) = scene.fault.trail.origin(TrailTopic::Pointer) {
+        let text = format!("this makes an offset that is not a multiple of {width}");
+        finding.blame(scene.context.sources.label(Some(&origin.at), &[], text));
+    }
     Some(finding.helped(format!(
         "pad the offset to a multiple of {width} bytes, or access the data as a smaller type"
     )))

@@ -1,13 +1,16 @@
 use cuwhy_cuda::{Address, DeviceAddress, HostAddress};
 use cuwhy_evidence::mistakes::{Actor, NullPointer, PointerName};
-use cuwhy_evidence::{Crash, Frame, Holder, Origin, Place, Pointer, Storage, Trigger};
+use cuwhy_evidence::{
+    Crash, Holder, Origin, OriginMaking, Place, Pointer, Storage, Trail, TrailStep, TrailTopic,
+    Trigger,
+};
 
 use crate::context::RunContext;
 use crate::kernel::Scene;
-use crate::source::{self, Sources, root_of};
+use crate::source::{Sources, root_of};
 use crate::usage::FIRST_PAGE;
 use crate::words::{self, quoted};
-use crate::{Finding, Kind, reading, usage};
+use crate::{Finding, Kind, usage};
 
 pub(super) const EXPLANATION: &str = "\
 A pointer that is NULL was read, written or called through.
@@ -69,7 +72,12 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
         guessed_from: is_a_guess.then_some(address.into()),
     };
     let mut finding = word(context.sources, &facts).seen_at(&crash.stack);
-    if let Some(pointer) = &crash.pointer {
+    if blame_birth(context.sources, &crash.trail, &mut finding) {
+        let is_from_the_heap = finding.cause.as_ref() == crash.failed_heap_call.user_location();
+        if let (true, Some(asked)) = (is_from_the_heap, crash.failed_heap_size) {
+            finding.note(words::too_much(asked.0));
+        }
+    } else if let Some(pointer) = &crash.pointer {
         describe_origin(context.sources, crash, pointer, &mut finding);
     }
     Some(finding)
@@ -90,6 +98,15 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         guessed_from: None,
     };
     let mut finding = word(sources, &facts).seen_at(&scene.stack);
+    let trail = &scene.fault.trail;
+    let is_elsewhere = |step: &TrailStep| {
+        Some(&step.at) != finding.cause.as_ref() && Some(&step.at) != finding.site.as_ref()
+    };
+    let comes_from_afar = trail.steps.iter().any(is_elsewhere);
+    if !blame_birth(sources, trail, &mut finding) && comes_from_afar {
+        // The launch only hands it on.
+        finding.cause = None;
+    }
     if let Holder::Returned { function, at } = &access.holder {
         finding.blame(sources.label(
             at.location.as_ref(),
@@ -107,7 +124,6 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
 
 fn describe_origin(sources: &Sources, crash: &Crash, pointer: &Pointer, finding: &mut Finding) {
     match &pointer.origin {
-        Origin::Constant(at) if at.is_users => blame_constant(sources, at, finding),
         Origin::Returned { function, at } if at.is_users => {
             let callee = function.as_deref();
             let word = callee
@@ -148,64 +164,53 @@ fn describe_origin(sources: &Sources, crash: &Crash, pointer: &Pointer, finding:
                 let text = "a global pointer is NULL until it is set";
                 finding.mark(sources.label(variable.declared.as_ref(), &[&variable.name], text));
             }
-            blame_only_assignment(sources, crash, pointer, finding);
         }
         Origin::Element(table) => {
             finding.note(format!("it was read from {}", words::block(&table.block)));
-            blame_only_assignment(sources, crash, pointer, finding);
         }
         _ => {}
     }
 }
 
-/// An optimiser gives 0 to a pointer that was never set, and to a line of its own choice. So the line must say NULL.
-fn blame_constant(sources: &Sources, at: &Frame, finding: &mut Finding) {
-    if at.location != finding.site
-        && let Some(line) = &at.location
-        && let Some(code) = sources.code(line)
-        && reading::NULLS
-            .iter()
-            .any(|word| source::find(code, word).is_some())
-    {
-        finding.blame(sources.label(Some(line), &reading::NULLS, "the NULL comes from here"));
-    }
-}
-
-/// Machine code does not show who wrote a member or a global, but the source may have just one line that could.
-fn blame_only_assignment(
-    sources: &Sources,
-    crash: &Crash,
-    pointer: &Pointer,
-    finding: &mut Finding,
-) {
-    const MAY_GIVE_NULL: [&str; 10] = [
-        "fopen", "getenv", "fdopen", "popen", "opendir", "dlopen", "dlsym", "strtok", "strchr",
-        "strstr",
-    ];
-    let Some(name) = pointer.names.first().or(pointer.name.as_ref()) else {
-        return;
+/// Where the trail has followed the NULL back to. Returns whether it has.
+fn blame_birth(sources: &Sources, trail: &Trail, finding: &mut Finding) -> bool {
+    let Some(origin) = trail.origin(TrailTopic::Pointer) else {
+        return false;
     };
-    let mut assignments = Vec::new();
-    for (line, code) in sources.everywhere() {
-        if let Some(value) = reading::assigned(code, reading::last_name(name))
-            && !reading::is_null(value)
-        {
-            assignments.push((line, value));
+    let label = |words: &[&str], text: &str| sources.label(Some(&origin.at), words, text);
+    match &origin.making {
+        // An optimiser gives 0 to a pointer that was never set, on a line of its own choice.
+        OriginMaking::Constant(0) if origin.name.is_some() => {
+            finding.blame(label(&["NULL", "nullptr", "0"], "the NULL comes from here"));
         }
+        OriginMaking::Shadowed => {
+            let name = origin.name.as_deref().unwrap_or_default();
+            finding.blame(label(
+                &[name],
+                &format!("this sets a local `{name}`, which hides the one that is used"),
+            ));
+            finding.advise("remove the local variable's declaration");
+        }
+        OriginMaking::Returned(function) => {
+            finding.blame(label(&[function], "this returned NULL"));
+            finding.advise(TEST_THE_RESULT);
+        }
+        OriginMaking::Zeroed(function) => {
+            let pointer = quoted(origin.name.as_deref(), "the pointer");
+            finding.mark(label(
+                &[function],
+                &format!("{pointer} is as `{function}` left it"),
+            ));
+            finding.advise("give it a value after the allocation");
+        }
+        OriginMaking::InsideLibrary { value: 0, function }
+            if function.starts_with("std::vector") =>
+        {
+            finding.message = "the CPU uses an element of a vector that is empty".into();
+            finding.mark(label(&[], "the vector has had no elements since here"));
+            finding.advise("give it its size first, with `resize`; `reserve` adds no elements");
+        }
+        _ => return false,
     }
-    if let Some(failed) = crash.failed_heap_call.user_location()
-        && let Some(asked) = crash.failed_heap_size
-        && assignments.iter().any(|(line, _)| line == failed)
-    {
-        finding.blame(sources.label(Some(failed), &[], "this returned NULL"));
-        finding.note(words::too_much(asked.0));
-        finding.advise(TEST_THE_RESULT);
-    } else if let [(line, value)] = &assignments[..]
-        && let Some(function) = MAY_GIVE_NULL
-            .iter()
-            .find(|name| source::find(value, name).is_some())
-    {
-        finding.blame(sources.label(Some(line), &[function], "this probably returned NULL"));
-        finding.advise(TEST_THE_RESULT);
-    }
+    true
 }

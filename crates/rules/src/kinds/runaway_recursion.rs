@@ -2,7 +2,7 @@ use cuwhy_cuda::Bytes;
 use cuwhy_evidence::{Crash, StackUser};
 
 use crate::context::RunContext;
-use crate::reading::plain_function;
+use crate::functions::plain_function;
 use crate::words::{self, number, quoted, size};
 use crate::{Finding, Kind, Picture};
 

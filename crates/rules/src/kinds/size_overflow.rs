@@ -1,10 +1,10 @@
-use cuwhy_cuda::{Address, Bytes};
-use cuwhy_evidence::{Block, Crash, Failure, Origin, Role, Stack};
+use cuwhy_cuda::Address;
+use cuwhy_evidence::{Block, Crash, Failure, Origin, OriginMaking, Role, Stack, Trail, TrailTopic};
 
 use super::ignored_failure;
 use crate::context::RunContext;
-use crate::words::{self, number, plural, size};
-use crate::{Finding, Kind, reading};
+use crate::words::{self, number};
+use crate::{Finding, Kind, trail};
 
 pub(super) const EXPLANATION: &str = "\
 A size was worked out in a type that is too small for it.
@@ -27,13 +27,25 @@ fn is_negative(bytes: u64) -> bool {
     (-(1 << 40)..0).contains(&(bytes as i64))
 }
 
-fn refused(context: &RunContext, bytes: u64, allocation: &Stack, stack: &Stack) -> Finding {
+fn refused(
+    context: &RunContext,
+    bytes: u64,
+    allocation: &Stack,
+    stack: &Stack,
+    trail: &Trail,
+) -> Finding {
     let message = format!("an allocation asks for {} bytes", number(bytes as i64));
     let mut finding = Finding::new(Kind::SizeOverflow, message, stack);
     let text = "this size is negative, so the allocation failed";
-    finding.blame(context.sources.label(allocation.user_location(), &[], text));
-    finding.note("a product of `int`s that passes 2,147,483,647 turns negative; otherwise a count itself was negative");
-    finding.helped(HELP)
+    finding.mark(context.sources.label(allocation.user_location(), &[], text));
+    match trail.origin(TrailTopic::Size) {
+        Some(origin) => trail::blame_number(&mut finding, origin, context.sources),
+        None => finding.note("a product of `int`s that passes 2,147,483,647 turns negative; otherwise a count itself was negative"),
+    }
+    match trail.origin(TrailTopic::Size).map(|origin| &origin.making) {
+        Some(OriginMaking::Overflow { .. }) | None => finding.helped(HELP),
+        Some(_) => finding.helped("find out why the count is negative"),
+    }
 }
 
 pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Finding> {
@@ -44,7 +56,13 @@ pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Findin
     if !is_negative(bytes) || !was_tried || !context.matters(failure) {
         return None;
     }
-    Some(refused(context, bytes, &call.stack, &call.stack))
+    Some(refused(
+        context,
+        bytes,
+        &call.stack,
+        &call.stack,
+        &call.trail,
+    ))
 }
 
 pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
@@ -65,7 +83,13 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     if !is_its_null && !was_thrown {
         return None;
     }
-    let mut finding = refused(context, bytes.0, &crash.failed_heap_call, &crash.stack);
+    let mut finding = refused(
+        context,
+        bytes.0,
+        &crash.failed_heap_call,
+        &crash.stack,
+        &crash.trail,
+    );
     if !was_thrown {
         finding.mark(context.sources.label(
             crash.stack.user_location(),
@@ -76,83 +100,30 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     Some(finding)
 }
 
-/// An element's size times some of the program's variables.
-#[derive(Clone)]
-struct Product<'a> {
-    names: Vec<&'a str>,
-    bytes: u64,
-}
-
-/// All products of up to three of the factors, which may repeat.
-fn products<'a>(element: u64, factors: &[&'a (String, i64)]) -> Vec<Product<'a>> {
-    let mut all = Vec::new();
-    // The index after the last stands for no factor.
-    for first in 0..=factors.len() {
-        for second in first..=factors.len() {
-            for third in second..=factors.len() {
-                let chosen = [first, second, third]
-                    .into_iter()
-                    .filter_map(|index| factors.get(index));
-                let values = chosen.clone().map(|(_, value)| *value as u64);
-                all.push(Product {
-                    names: chosen.map(|(name, _)| name.as_str()).collect(),
-                    bytes: values.fold(element, u64::saturating_mul),
-                });
-            }
-        }
-    }
-    all
-}
-
-/// A block whose size is what 32 bits keep of a product of the program's own numbers.
+/// A block whose size is what 32 bits have kept of a product.
 pub(super) fn wrapped(
     context: &RunContext,
-    crash: &Crash,
+    trail: &Trail,
     block: &Block,
-    element: u64,
-    offset: u64,
+    stack: &Stack,
 ) -> Option<Finding> {
+    let origin = trail.origin(TrailTopic::Size)?;
+    let OriginMaking::Overflow { .. } = origin.making else {
+        return None;
+    };
     let sources = context.sources;
-    let allocation = block.allocated.user_location();
-    let code = allocation
-        .and_then(|line| sources.code(line))
-        .unwrap_or_default();
-    // Too many products of round numbers leave 0.
-    let may_count = |(name, value): &&(String, i64)| {
-        *value > 1
-            && (block.size > Bytes::ZERO || reading::names_in(code).any(|written| written == name))
-    };
-    let factors: Vec<_> = crash.numbers.iter().filter(may_count).collect();
-    let fits = |product: &Product| {
-        // Either the size wrapped, or the count did before it was multiplied.
-        let leaves_the_size =
-            |modulus: u64| product.bytes.checked_rem(modulus) == Some(block.size.0);
-        (1 << 32..1 << 42).contains(&product.bytes)
-            && product.bytes > offset
-            && (leaves_the_size(1 << 32) || leaves_the_size(element << 32))
-    };
-    let meant = products(element, &factors)
-        .into_iter()
-        .filter(fits)
-        .min_by_key(|product| product.bytes)?;
-
-    let got = plural(block.size.0, "byte");
-    let message = format!(
-        "a size of {} probably wrapped round to {got}",
-        size(meant.bytes)
+    let got = words::bytes(block.size);
+    let mut finding = Finding::new(
+        Kind::SizeOverflow,
+        format!("a size has wrapped round to {got}"),
+        stack,
     );
-    let mut finding = Finding::new(Kind::SizeOverflow, message, &crash.stack);
-    finding.blame(sources.label(allocation, &[&block.allocator], format!("this got {got}")));
     finding.mark(sources.label(
-        crash.stack.user_location(),
-        &[],
-        format!("this is {} into it", size(offset)),
+        block.allocated.user_location(),
+        &[&block.allocator],
+        format!("this got {got}"),
     ));
-    finding.note(format!(
-        "`{} * {element}` is {}, which does not fit in 32 bits; what is left is the size of {}",
-        meant.names.join(" * "),
-        number(meant.bytes),
-        words::block(block)
-    ));
+    finding.mark(sources.label(stack.user_location(), &[], "this goes beyond that"));
+    trail::blame_number(&mut finding, origin, sources);
     Some(finding.helped(HELP))
 }

@@ -7,7 +7,7 @@ use cuwhy_evidence::{Crash, Location, StackUser, Variable};
 use crate::context::RunContext;
 use crate::source::{self, Sources};
 use crate::words::{self, number, plural, quoted, size};
-use crate::{Finding, Kind, Picture, Repair, Severity, functions, reading};
+use crate::{Finding, Kind, Picture, Repair, Severity, functions};
 
 pub(super) const EXPLANATION: &str = "\
 Local variables need more room than the thread's stack has.
@@ -284,7 +284,7 @@ fn mark_innocent_site(sources: &Sources, crash: &Crash, finding: &mut Finding) {
         .as_ref()
         .is_some_and(|cause| cause.file == site.file && cause.line > site.line);
     let code = sources.code(site).unwrap_or_default();
-    let cuda_call = reading::names_in(code).find(|name| functions::is_cudas(name));
+    let cuda_call = crate::source::names_in(code).find(|name| functions::is_cudas(name));
     let text = if is_at_entry {
         "the crash comes here, as the stack is first used"
     } else if cuda_call.is_some() || crash.call.is_some() {
@@ -359,7 +359,7 @@ fn function_that_takes_as_bytes<'a>(code: &'a str, size: &str) -> Option<&'a str
     if !code.contains(size) {
         return None;
     }
-    reading::names_in(code).find(|name| {
+    crate::source::names_in(code).find(|name| {
         let given = functions::size_argument(name)
             .and_then(|position| source::arguments(code, name)?.get(position).copied());
         given == Some(size)

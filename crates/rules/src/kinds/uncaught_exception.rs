@@ -13,6 +13,15 @@ Remove the reason, or catch it:
 
     try { run(); } catch (const std::exception &error) { std::cerr << error.what() << '\\n'; return 1; }";
 
+/// The program's own `throw` is only where it noticed something, as an `assert` is.
+fn is_programs_own(crash: &Crash) -> bool {
+    crash
+        .stack
+        .0
+        .windows(2)
+        .any(|pair| pair[0].function.as_deref() == Some("__cxa_throw") && pair[1].is_users)
+}
+
 pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     let exception = crash.exception.as_ref()?;
     let mut message = format!(
@@ -24,7 +33,12 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     }
     let mut finding = Finding::new(Kind::UncaughtException, message, &crash.stack);
     let site = crash.stack.user_location();
-    finding.blame(context.sources.label(site, &["throw"], "thrown here"));
+    let label = context.sources.label(site, &["throw"], "thrown here");
+    if is_programs_own(crash) {
+        finding.mark(label);
+    } else {
+        finding.blame(label);
+    }
     if exception.type_name == "std::bad_alloc"
         && let Some(asked) = crash.failed_heap_size
     {

@@ -2,8 +2,8 @@ use cuwhy_cuda::Error;
 use cuwhy_evidence::mistakes::KernelsWithoutPtx;
 use cuwhy_evidence::{Block, Evidence, Gap, Launch, Memory, Place, Problem};
 
+use crate::functions::plain_function;
 use crate::kernel::Scene;
-use crate::reading::plain_function;
 use crate::words::{self, plural};
 use crate::{Finding, Kind, Severity, cuda_errors, functions, gaps};
 

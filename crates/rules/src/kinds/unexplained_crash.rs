@@ -1,9 +1,10 @@
+use cuwhy_evidence::mistakes::CallSite;
 use cuwhy_evidence::{Access, Crash, Place, Trigger};
 
 use crate::context::RunContext;
 use crate::kernel::Scene;
 use crate::words::{self, plural, quoted};
-use crate::{Finding, Kind, circumstances, cuda_errors};
+use crate::{Finding, Kind, circumstances, cuda_errors, trail};
 
 pub(super) const EXPLANATION: &str = "\
 The program crashed, and the evidence does not show why.
@@ -62,6 +63,15 @@ pub(crate) fn describe(context: &RunContext, crash: &Crash) -> Finding {
             words::call(call),
             words::at(&call.stack)
         ));
+    }
+    // A program that tests its calls gives up after the one that fails.
+    if let (Trigger::Raised, Some(last)) = (&crash.trigger, context.process.failures.last()) {
+        finding.mark(
+            context
+                .sources
+                .call_label(&CallSite::of_call(&last.call), "this had failed"),
+        );
+        trail::attach(&mut finding, &last.call.trail, context.sources);
     }
     finding
 }

@@ -2,7 +2,9 @@ use cuwhy_cuda::Error;
 use cuwhy_evidence::mistakes::{
     Actor, Buffer, CallSite, PastRelease, PointerName, Spot, Usage, UseAfterFree,
 };
-use cuwhy_evidence::{Block, Call, Crash, Failure, ObjectKind, Origin, Place, Role, Trigger};
+use cuwhy_evidence::{
+    Block, Call, Crash, Failure, ObjectKind, Origin, OriginMaking, Place, Role, Trail, Trigger,
+};
 
 use crate::context::RunContext;
 use crate::kernel::Scene;
@@ -66,6 +68,42 @@ pub(super) fn word(sources: &Sources, facts: &UseAfterFree) -> Finding {
     finding
 }
 
+/// A destructor releases what it must, so the line to change is the one at which its object ends.
+fn blame_the_owners_end(sources: &Sources, block: Option<&Block>, finding: &mut Finding) {
+    // A reset takes what other objects own as well.
+    let block = block.filter(|block| !block.freed_by.as_deref().is_some_and(functions::is_reset));
+    let frames = block
+        .and_then(|block| block.freed.as_ref())
+        .map_or(&[][..], |stack| &stack.0);
+    let Some(outermost) = frames.iter().rposition(functions::is_a_destructor) else {
+        return;
+    };
+    if let Some(caller) = frames[outermost + 1..].iter().find(|frame| frame.is_users) {
+        let text = "the object that owns the memory is destroyed here";
+        finding.blame(sources.label(caller.location.as_ref(), &[], text));
+        finding.advise("keep the owner alive for as long as its memory is used");
+    }
+}
+
+/// An owner that replaces its block is right to release the old one.
+fn blame_stale_copy(sources: &Sources, trail: &Trail, finding: &mut Finding) {
+    if let Some(copy) = trail.origin_by(OriginMaking::Stale) {
+        finding.blame(sources.label(
+            Some(&copy.at),
+            &[],
+            "this copy of the pointer stays as it is when the block is replaced",
+        ));
+        finding.advise("read the pointer from its owner each time, or update the copy");
+    } else if let Some(replacement) = trail.origin_by(OriginMaking::Replaced) {
+        finding.cause = None;
+        finding.mark(sources.label(
+            Some(&replacement.at),
+            &[],
+            "its owner has had another block since here",
+        ));
+    }
+}
+
 /// `None` for a live block.
 fn facts_of(block: &Block, usage: Usage) -> Option<UseAfterFree> {
     let buffer = Buffer::of_block(block, usage.pointer.written());
@@ -110,7 +148,14 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
         _ if crash.block_before.is_none() => facts_of(block_at(place)?, usage)?,
         _ => return None,
     };
-    Some(word(context.sources, &facts).seen_at(&crash.stack))
+    let mut finding = word(context.sources, &facts).seen_at(&crash.stack);
+    let target = crash
+        .pointer
+        .as_ref()
+        .map_or(place, |pointer| &pointer.target);
+    blame_the_owners_end(context.sources, block_at(target), &mut finding);
+    blame_stale_copy(context.sources, &crash.trail, &mut finding);
+    Some(finding)
 }
 
 pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Finding> {
@@ -137,11 +182,14 @@ fn freed_operand(sources: &Sources, call: &Call) -> Option<Finding> {
     if call.role != Role::Transfer {
         return None;
     }
-    let mut operands = call.operands.iter();
-    let facts = operands.find_map(|operand| {
-        facts_of(block_at(&operand.place)?, usage::of_operand(call, operand))
-    })?;
-    Some(word(sources, &facts).seen_at(&call.stack))
+    call.operands.iter().find_map(|operand| {
+        let block = block_at(&operand.place)?;
+        let facts = facts_of(block, usage::of_operand(call, operand))?;
+        let mut finding = word(sources, &facts).seen_at(&call.stack);
+        blame_the_owners_end(sources, Some(block), &mut finding);
+        blame_stale_copy(sources, &call.trail, &mut finding);
+        Some(finding)
+    })
 }
 
 fn stale_handle(sources: &Sources, call: &Call) -> Option<Finding> {
@@ -183,6 +231,10 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         None => facts_of(block_at(&access.place)?, usage)?,
     };
     let mut finding = word(scene.context.sources, &facts).seen_at(&scene.stack);
+    blame_the_owners_end(scene.context.sources, block_at(&access.place), &mut finding);
+    if !scene.fault.launch.is_from_graph {
+        blame_stale_copy(scene.context.sources, &scene.fault.trail, &mut finding);
+    }
     if scene.fault.launch.is_from_graph {
         finding.advise("a graph keeps the pointers that it was built with: keep the memory, or capture the graph again");
     }

@@ -1,8 +1,7 @@
 use cuwhy_cuda::Address;
-use cuwhy_evidence::{Crash, Location, Memory, Origin, Place, Trigger};
+use cuwhy_evidence::{Crash, Memory, Origin, OriginMaking, Place, TrailTopic, Trigger};
 
 use crate::context::RunContext;
-use crate::source::{self, Sources};
 use crate::{Finding, Kind, words};
 
 pub(super) const EXPLANATION: &str = "\
@@ -44,35 +43,20 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     let mut finding = Finding::new(Kind::WrongSideVtable, message, &crash.stack);
     let sources = context.sources;
     let text = "this gives the object the GPU's table of virtual functions";
-    finding.mark(sources.label(only_construction(sources).as_ref(), &["new"], text));
+    if let Some(origin) = crash.trail.origin(TrailTopic::Pointer)
+        && origin.making == OriginMaking::StoredByKernel
+    {
+        // The store is the constructor's, which is not what is wrong.
+        let at = origin.caller.as_ref().unwrap_or(&origin.at);
+        finding.blame(sources.label(Some(at), &["new"], text));
+    }
     finding.mark(sources.label(
         crash.stack.user_location(),
         &[],
         "the CPU can't use the GPU's table",
     ));
-    finding.blame_first_label();
     finding.note(format!("the object is in {}", words::block(&object.block)));
     Some(finding.helped(
         "call its virtual functions only in kernels, and construct another object for the CPU",
     ))
-}
-
-/// The line of device code with a placement `new`, if there is just one.
-fn only_construction(sources: &Sources) -> Option<Location> {
-    let is_placement = |code: &str| {
-        source::find(code, "new").is_some_and(|span| code[span.end..].trim_start().starts_with('('))
-    };
-    let is_on_device = |line: &Location| {
-        let opening = sources
-            .above(line)
-            .find(|(_, code)| code.starts_with(source::is_word_character));
-        opening.is_some_and(|(_, code)| code.contains("__global__") || code.contains("__device__"))
-    };
-    let mut candidates = sources
-        .everywhere()
-        .filter(|(line, code)| is_placement(code) && is_on_device(line));
-    match (candidates.next(), candidates.next()) {
-        (Some((line, _)), None) => Some(line),
-        _ => None,
-    }
 }

@@ -2,14 +2,12 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 
-use super::measure::{
-    AtMost, Bench, medians, milliseconds, peak_mebibytes, row, status_number, wall_time,
-};
+use super::measure::{AtMost, Bench, medians, milliseconds, peak_memory, row, wall_time};
 use crate::tools::succeed;
 
 pub(super) fn measure(bench: &Bench) -> Result<()> {
@@ -88,24 +86,4 @@ fn time_since_crash(command: &mut Command) -> Result<f64> {
     let seconds = String::from_utf8(output.stdout)?.trim().parse()?;
     let crashed_at = SystemTime::UNIX_EPOCH + Duration::try_from_secs_f64(seconds)?;
     Ok(milliseconds(crashed_at.elapsed()?))
-}
-
-/// The sum of the peak resident memory of a process and its children, in MiB.
-fn peak_memory(mut command: Command) -> Result<f64> {
-    let mut child = command.stdout(Stdio::null()).spawn()?;
-    let mut peak = 0.0f64;
-    while child.try_wait()?.is_none() {
-        let mut sum = peak_mebibytes(child.id());
-        for entry in fs::read_dir("/proc")?.flatten() {
-            if let Ok(other) = entry.file_name().to_string_lossy().parse()
-                && status_number(other, "PPid:") == Some(child.id())
-            {
-                sum += peak_mebibytes(other);
-            }
-        }
-        peak = peak.max(sum);
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    ensure!(child.wait()?.success(), "{command:?} failed");
-    Ok(peak)
 }

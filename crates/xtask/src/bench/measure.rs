@@ -98,7 +98,7 @@ pub(super) fn workload_time(
 }
 
 /// The number in a field of `/proc/PID/status`.
-pub(super) fn status_number(process: u32, field: &str) -> Option<u32> {
+fn status_number(process: u32, field: &str) -> Option<u32> {
     let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
     let value = status.lines().find_map(|line| line.strip_prefix(field))?;
     value.split_whitespace().next()?.parse().ok()
@@ -108,4 +108,24 @@ pub(super) fn status_number(process: u32, field: &str) -> Option<u32> {
 pub(super) fn peak_mebibytes(process: u32) -> f64 {
     let kibibytes = status_number(process, "VmHWM:").or_else(|| status_number(process, "VmRSS:"));
     f64::from(kibibytes.unwrap_or(0)) / 1024.0
+}
+
+/// The sum of the peak resident memory of a process and its children, in MiB.
+pub(super) fn peak_memory(mut command: Command) -> Result<f64> {
+    let mut child = command.stdout(Stdio::null()).spawn()?;
+    let mut peak = 0.0f64;
+    while child.try_wait()?.is_none() {
+        let mut sum = peak_mebibytes(child.id());
+        for entry in fs::read_dir("/proc")?.flatten() {
+            if let Ok(other) = entry.file_name().to_string_lossy().parse()
+                && status_number(other, "PPid:") == Some(child.id())
+            {
+                sum += peak_mebibytes(other);
+            }
+        }
+        peak = peak.max(sum);
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    ensure!(child.wait()?.success(), "{command:?} failed");
+    Ok(peak)
 }

@@ -3,6 +3,7 @@
 mod check;
 mod emulator;
 mod fixed_costs;
+mod following;
 mod gpu;
 mod large;
 mod measure;
@@ -16,10 +17,11 @@ use measure::Bench;
 
 type BenchGroup = fn(&Bench) -> Result<()>;
 
-const GROUPS: [(&str, BenchGroup); 7] = [
+const GROUPS: [(&str, BenchGroup); 8] = [
     ("check", check::measure),
     ("emulator", emulator::measure),
     ("fixed-costs", fixed_costs::measure),
+    ("following", following::measure),
     ("gpu-overhead", gpu::overhead),
     ("gpu-python", gpu::python),
     ("gpu-start", gpu::start),

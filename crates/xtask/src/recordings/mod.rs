@@ -44,6 +44,7 @@ pub const PROGRAMS: &[RecordedProgram] = &[
     RecordedProgram::new("gpu", RUNTIME, Kept::Evidence),
     RecordedProgram::new("causes", RUNTIME, Kept::Evidence),
     RecordedProgram::new("faults", RUNTIME, Kept::Evidence),
+    RecordedProgram::new("trails", RUNTIME, Kept::Evidence),
     RecordedProgram::new("hardware", RUNTIME_AND_DRIVER, Kept::Evidence),
     RecordedProgram::new("unnoticed", RUNTIME_AND_DRIVER, Kept::Evidence),
     RecordedProgram::new("transfers", RUNTIME, Kept::Evidence),

@@ -16,6 +16,7 @@ OPAQUE void reserve_on_host(float *buffer, size_t bytes) { // @cause
 }
 
 // expect null-pointer: `samples` is still NULL; its own copy
+// only debug gpu
 SCENARIO(malloc_into_a_copy) {
     float *samples = NULL;
     reserve_on_host(samples, 400);
@@ -27,6 +28,7 @@ OPAQUE void reserve_on_device(size_t count, int *cells) { // @cause
 }
 
 // expect null-pointer: `board` is still NULL
+// only debug gpu
 SCENARIO(kernel_gets_the_unset_pointer) {
     int *board = nullptr;
     reserve_on_device(32, board);
@@ -97,16 +99,17 @@ SCENARIO(freed_through_two_pointers) {
     keep(nullptr);
 }
 
-struct Field { // @cause
+struct Field {
     float *values;
     Field() { cudaMalloc(&values, 64); }
     ~Field() { cudaFree(values); } // @site
 };
 
 // expect double-free: two `Field` objects; = delete
+// only debug gpu
 SCENARIO(owner_is_copied) {
     Field first;
-    Field second = first;
+    Field second = first; // @cause
     keep(&second);
 }
 
@@ -144,20 +147,20 @@ SCENARIO(device_variable_read_by_the_cpu) {
     printf("%ld\n", totals[1]); // @cause @site
 }
 
-// expect size-overflow: asks for -; turns negative
+// expect size-overflow: asks for -; in 32 bits
 SCENARIO(int_product_turns_negative) {
-    int rows = unknown(30000), bytes = rows * rows * 4;
-    float *matrix = (float *)malloc(bytes); // @cause
+    int rows = unknown(30000), bytes = rows * rows * 4; // @cause
+    float *matrix = (float *)malloc(bytes);
     keep(nullptr);
     *(volatile float *)matrix = 0; // @site
 }
 
-// expect size-overflow: wrapped round; `side * side * 4`
+// expect size-overflow: wrapped round; in 32 bits
 // only debug
 SCENARIO(unsigned_product_wraps) {
     int side = unknown(32800);
-    unsigned bytes = side * side * sizeof(float);
-    float *image = (float *)malloc(bytes);                     // @cause
+    unsigned bytes = side * side * sizeof(float); // @cause
+    float *image = (float *)malloc(bytes);
     for (long i = 0; i < (long)side * side; i++) image[i] = 0; // @site
     keep(image);
 }
@@ -179,6 +182,7 @@ SCENARIO(launch_argument_is_a_value) {
 }
 
 // expect host-out-of-bounds: of `wave`; sizeof(double)
+// only debug gpu
 SCENARIO(count_is_taken_for_bytes) {
     long count = unknown(1 << 28);
     double *wave = (double *)malloc(count);       // @cause
@@ -198,12 +202,13 @@ SCENARIO(loop_includes_the_count) {
 }
 
 OPAQUE void fill(int *cells, int count) {
-    for (int i = 0; i < count; i++) cells[i] = -i;
+    for (int i = 0; i < count; i++) cells[i] = -i; // @trail
 }
 
 // expect host-out-of-bounds: a block of 6,000 bytes; only noticed here
+// no cause
 SCENARIO(heap_records_are_overwritten) {
-    int *cells = (int *)malloc(6000); // @cause
+    int *cells = (int *)malloc(6000); // @trail
     void *after = malloc(6000);
     fill(cells, unknown(1520));
     keep(after);
@@ -232,7 +237,7 @@ struct Job {
 
 OPAQUE void begin(Job *job) { job->log = fopen("/no/such/folder/log", "w"); } // @cause
 
-// expect null-pointer: `job.log`; probably returned NULL
+// expect null-pointer: `job.log`; this returned NULL
 // only debug
 SCENARIO(failed_fopen_is_kept_in_a_member) {
     Job job;

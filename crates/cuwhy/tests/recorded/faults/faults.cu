@@ -26,7 +26,7 @@ __global__ void guarded(float *samples, size_t count) {
     if (i < count) samples[i] += 1; // @site
 }
 
-// expect kernel-out-of-bounds: `samples`; equals `count`; sizeof
+// expect kernel-out-of-bounds: `samples`; a count of elements; sizeof
 SCENARIO(count_for_bytes) {
     float *samples;
     cudaMalloc(&samples, 4096); // @cause
@@ -34,7 +34,7 @@ SCENARIO(count_for_bytes) {
     cudaDeviceSynchronize();
 }
 
-// expect kernel-out-of-bounds: `count` is 256; too small
+// expect kernel-out-of-bounds: room for 1,024 bytes
 SCENARIO(into_the_next_block) {
     float *first;
     cudaMalloc(&first, 512); // @cause
@@ -167,12 +167,13 @@ SCENARIO(table_of_host_pointers) {
 __global__ void two_tiles(int *out) {
     __shared__ int first[32], second[32];
     second[threadIdx.x % 32] = 1;
-    first[threadIdx.x] = 2; // @cause @site
+    first[threadIdx.x] = 2; // @site
     __syncthreads();
     out[0] = first[out[1]] + second[out[1]];
 }
 
 // expect kernel-out-of-bounds: element 32 of `first`; `__shared__`
+// no cause
 SCENARIO(shared_neighbour) {
     two_tiles<<<1, 33>>>(zeroed<int>(2));
     cudaDeviceSynchronize();
@@ -192,24 +193,26 @@ SCENARIO(dynamic_shared_counts_elements) {
 }
 
 __global__ void two_arrays(int *out, int length) {
-    int recent[8]; // @cause
+    int recent[8];
     int older[8];
     for (int i = 0; i < 8; i++) older[i] = out[i];
     for (int i = 0; i < length; i++) recent[i] = i; // @site
     out[0] = recent[out[1]] + older[out[2]];
 }
 
-// expect kernel-out-of-bounds: element 8 of `recent`; `length` is 9
+// expect kernel-out-of-bounds: element 8 of `recent`
+// no cause
 SCENARIO(local_neighbour) {
-    two_arrays<<<1, 1>>>(zeroed<int>(8), 9);
+    two_arrays<<<1, 1>>>(zeroed<int>(8), 9); // @trail
     cudaDeviceSynchronize();
 }
 
 __constant__ short taps[5];
 
-__global__ void filter(int *out) { out[threadIdx.x] = taps[threadIdx.x]; } // @cause @site
+__global__ void filter(int *out) { out[threadIdx.x] = taps[threadIdx.x]; } // @site
 
 // expect kernel-out-of-bounds: element 5 of `taps`; `__constant__`
+// no cause
 SCENARIO(constant_array) {
     filter<<<1, 6>>>(zeroed<int>(6));
     cudaDeviceSynchronize();
@@ -220,7 +223,7 @@ __global__ void far_row(char *image, int row, int width) {
     image[at] = 1;                      // @site
 }
 
-// expect kernel-out-of-bounds: 32-bit product
+// expect kernel-out-of-bounds: in 32 bits
 SCENARIO(index_overflows) {
     far_row<<<1, 1>>>(zeroed<char>(50000L * 50000), 49999, 50000);
     cudaDeviceSynchronize();

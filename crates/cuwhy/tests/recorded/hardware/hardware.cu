@@ -158,7 +158,7 @@ static int multiply(int rows, int stride) {
 // expect nothing
 SCENARIO(library_kernel) { OK(multiply(1000, 1)); }
 
-// expect kernel-out-of-bounds: `cublasSscal_v2`; bad address
+// expect kernel-out-of-bounds: `cublasSscal_v2`; could not see inside
 SCENARIO(library_kernel_faults) { multiply(1000, 1 << 20); }
 
 __global__ void hungry(double *values) {

@@ -132,7 +132,8 @@ struct Download {
 
     explicit Download(void *host) {
         cudaGraphCreate(&graph, 0);
-        REQUIRE(!cudaGraphAddMemcpyNode1D(&node, graph, nullptr, 0, host, device, 400, cudaMemcpyDeviceToHost)); // @site
+        const cudaMemcpyKind down = cudaMemcpyDeviceToHost;
+        REQUIRE(!cudaGraphAddMemcpyNode1D(&node, graph, nullptr, 0, host, device, 400, down)); // @site
     }
 
     void instantiate() { REQUIRE(!cudaGraphInstantiate(&runnable, graph, 0)); }

@@ -5,7 +5,8 @@
 //     // expect nothing                       no finding, and exit status 0
 //     // not checked WORDS                    the report lists a gap with these words; or none, for `nothing`
 //     // only BUILD...                        the builds in which the bug survives, or can be explained
-// The comments `@cause` and `@site` mark its lines, in the scenario or in the helpers just above it.
+//     // no cause                             the finding must name no line to change
+// The comments `@cause`, `@site` and `@trail` mark its lines, in the scenario or in the helpers just above it.
 #pragma once
 #include <cstdio>
 #include <cstdlib>

@@ -5,7 +5,7 @@ use crate::address::CodeAddress;
 use crate::space::ReadMemory;
 
 #[derive(Clone, Default)]
-pub struct Trail {
+pub struct TracedValue {
     pub value: Option<u64>,
     /// The value of the pointer in it, before any offset was added.
     pub base: Option<u64>,
@@ -40,7 +40,7 @@ pub enum ValueSource {
         slot: u64,
     },
     /// Read through another pointer.
-    Loaded(Box<Trail>),
+    Loaded(Box<TracedValue>),
     #[default]
     Unknown,
 }
@@ -55,7 +55,7 @@ enum Likeness {
     DeclaredPointer,
 }
 
-impl Trail {
+impl TracedValue {
     pub(super) fn new(value: Option<u64>, source: ValueSource) -> Self {
         Self {
             value,

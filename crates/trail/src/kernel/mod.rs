@@ -1,0 +1,12 @@
+//! The GPU's side: runs single threads of a launch again, on the CPU.
+
+mod code;
+mod decode;
+mod replay;
+mod survey;
+mod thread;
+
+pub(crate) use code::{DeviceAction, DeviceInput, KernelCode};
+pub(crate) use replay::{BadAccess, Replayed, assume, find_writer, replay};
+pub(crate) use survey::{Reach, Survey, Watch, survey};
+pub(crate) use thread::{Held, KernelEdit, LaunchValues, Stored, ThreadPlace};
