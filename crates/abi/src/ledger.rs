@@ -129,6 +129,10 @@ pub struct LedgerStack {
     pub replaced_heap_block: Word,
     pub hash: Word,
     pub uses: Word,
+    /// Of CUDA's blocks: how many it has allocated, how many of those are live, and their size.
+    pub allocations: Word,
+    pub live_blocks: Word,
+    pub live_bytes: Word,
     pub reported_error: Word,
     pub reported_generation: Word,
     pub questions: Word,

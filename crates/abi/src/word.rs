@@ -29,6 +29,11 @@ impl Word {
         self.0.store(value, Relaxed);
     }
 
+    /// It wraps round, so this can also subtract.
+    pub fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+
     /// Adds one, and returns the value before.
     #[inline(always)]
     pub fn bump(&self) -> u64 {

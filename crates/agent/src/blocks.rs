@@ -9,12 +9,32 @@ use cuwhy_abi::ledger::BlockTable;
 use cuwhy_cuda::{Address, Bytes};
 
 use crate::ledger::LEDGER;
+use crate::stacks;
 use crate::x86_64::system;
 
 pub(crate) static HEAP_BLOCKS: Blocks = Blocks(&LEDGER.heap);
 pub(crate) static CUDA_BLOCKS: Blocks = Blocks(&LEDGER.cuda);
 
 pub(crate) struct Blocks(&'static BlockTable);
+
+/// Also counts it for the stack that allocates it.
+pub(crate) fn record_cuda_block(start: Address, size: Bytes, allocated: StackId) {
+    CUDA_BLOCKS.record(start, size, allocated);
+    let site = stacks::by_id(allocated);
+    site.allocations.bump();
+    site.live_blocks.bump();
+    site.live_bytes.add(size.0);
+}
+
+pub(crate) fn release_cuda_block(start: Address, freed: StackId) {
+    if let Some(block) = CUDA_BLOCKS.live_starting_at(start)
+        && CUDA_BLOCKS.release(start, freed)
+    {
+        let site = stacks::by_id(block.allocated);
+        site.live_blocks.add(1u64.wrapping_neg());
+        site.live_bytes.add(block.size.0.wrapping_neg());
+    }
+}
 
 impl BlockIndex for Blocks {
     fn word(&self, index: u64) -> u64 {

@@ -48,7 +48,12 @@ fn check_span(span: Span, number: u64, site: &LedgerStack) {
         Some(block) if Some(length) <= block.end().distance_from(address) => return,
         Some(_) => true,
         None if CUDA_BLOCKS.live_containing(address).is_some() => return,
-        None => HEAP_BLOCKS.live_ending_at(address).is_some(),
+        // It may start just past a block, or in a freed one.
+        None => HEAP_BLOCKS
+            .find(address, |block| {
+                block.contains(address) || (block.is_live() && block.end() == address)
+            })
+            .is_some(),
     };
     let is_approved = || {
         site.approved

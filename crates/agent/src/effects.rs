@@ -5,7 +5,7 @@ use cuwhy_abi::request::Request;
 use cuwhy_cuda::effect::{Allocation, AllocationForm, ContextChange, Creation, LaunchForm};
 use cuwhy_cuda::{Address, Bytes, Effect, Invocation};
 
-use crate::blocks::{CUDA_BLOCKS, HEAP_BLOCKS};
+use crate::blocks::{CUDA_BLOCKS, HEAP_BLOCKS, record_cuda_block, release_cuda_block};
 use crate::ledger::LEDGER;
 use crate::program::ThisProgram;
 use crate::x86_64::supervisor::request;
@@ -78,10 +78,10 @@ fn allocated(allocation: &Allocation, call: &Invocation, stack: StackId) {
     };
     // A graph releases blocks without naming them.
     if let Some(stale) = CUDA_BLOCKS.live_containing(block.start) {
-        CUDA_BLOCKS.release(stale.start, 0);
+        release_cuda_block(stale.start, 0);
         gpu::freed(stale);
     }
-    CUDA_BLOCKS.record(block.start, block.size, stack);
+    record_cuda_block(block.start, block.size, stack);
     // A stream-ordered block may be given out again while earlier kernels, which read the same table, still run.
     // Variables lie too close together for the table.
     let is_variable = matches!(allocation.form, AllocationForm::Variable { .. });
@@ -92,7 +92,7 @@ fn allocated(allocation: &Allocation, call: &Invocation, stack: StackId) {
 fn freed(start: Address, stack: StackId) {
     if let Some(block) = CUDA_BLOCKS.live_starting_at(start) {
         gpu::freed(block);
-        CUDA_BLOCKS.release(start, stack);
+        release_cuda_block(start, stack);
     }
 }
 

@@ -7,17 +7,18 @@
 use std::collections::HashMap;
 use std::io;
 
-use cuwhy_debuginfo::{Loaded, ReadMemory, Space};
+use cuwhy_debuginfo::{CodeAddress, Loaded, ReadMemory, Space};
 use cuwhy_evidence::LostBecause;
-use cuwhy_trail::{Breakpoints, Follower, StoppedThread};
+use cuwhy_trail::{Breakpoint, Breakpoints, Follower, StoppedThread, Stray};
 
+use crate::host_blocks::RecordedBlocks;
 use crate::image::Image;
 use crate::memory::Reader;
 use crate::modules;
 use crate::os::{Pid, ptrace, signals};
 use crate::procfs::{self, Status};
 use crate::x86_64::Registers;
-use crate::x86_64::debug_registers::{DEBUG_REGISTERS, DebugRegisters};
+use crate::x86_64::debug_registers::DebugRegisters;
 
 /// A thread that keeps SIGTRAP blocked for more stops than this is left alone.
 const PATIENCE: u32 = 256;
@@ -43,6 +44,8 @@ pub(crate) struct Following {
     pub follower: Follower,
     /// Why nothing is followed, if so.
     pub obstacle: Option<LostBecause>,
+    /// What the last breakpoint has confirmed, until it is taken.
+    pub stray: Option<Stray>,
     threads: HashMap<Pid, FollowedThread>,
     sentinels: Sentinels,
     has_tried: bool,
@@ -208,7 +211,14 @@ impl Following {
         let registers = Registers::of(thread)?;
         let memory = Reader::new(thread);
         let [first, second, _] = registers.arguments();
-        let wanted = if self.sentinels.masks.contains(&registers.pc()) {
+        let Some(followed) = self.threads.get(&thread) else {
+            return Ok(());
+        };
+        let hit = followed
+            .registers
+            .hit(thread, CodeAddress(registers.pc()))?;
+        let is_at = |function: &u64| hit.contains(&Breakpoint::Instruction(CodeAddress(*function)));
+        let wanted = if self.sentinels.masks.iter().any(is_at) {
             let names_traps = memory
                 .word(second)
                 .is_some_and(|set| set & signals::bit(libc::SIGTRAP) != 0);
@@ -216,7 +226,7 @@ impl Following {
                 self.pause(thread);
             }
             self.follower.pay_for_stop(thread)
-        } else if self.sentinels.action == registers.pc() {
+        } else if is_at(&self.sentinels.action) {
             if first as i32 == libc::SIGTRAP && memory.word(second) == Some(libc::SIG_IGN as u64) {
                 self.give_up_all(thread);
             }
@@ -227,12 +237,15 @@ impl Following {
                     modules: &image.modules,
                     memory: &memory,
                 },
+                blocks: &RecordedBlocks::of(image, &memory),
                 registers: registers.frame(),
                 flags: registers.flags(),
                 thread_pointer: registers.thread_pointer(),
                 vectors: crate::x86_64::vector_registers(thread)?,
             };
-            self.follower.on_breakpoint(thread, &stopped)
+            let (wanted, stray) = self.follower.on_breakpoints(thread, &stopped, &hit);
+            self.stray = stray;
+            wanted
         };
         if let Some(followed) = self.threads.get_mut(&thread) {
             followed.wanted = wanted;
@@ -263,24 +276,19 @@ impl Following {
         let Some(followed) = self.threads.get_mut(&thread) else {
             return;
         };
-        let Breakpoints(own) = followed.wanted;
-        let mut wanted = [None; DEBUG_REGISTERS];
-        if own[0].is_some() && followed.paused_for.is_none() {
-            let sentinels = self
-                .sentinels
-                .masks
-                .iter()
-                .chain([&self.sentinels.action])
-                .map(|&address| Some(address));
-            let all = sentinels.chain(own.map(|address| address.map(u64::from)));
-            for (register, address) in wanted.iter_mut().zip(all) {
-                *register = address;
+        let Breakpoints { wanted, is_quiet } = &followed.wanted;
+        let mut all = Vec::new();
+        if !wanted.is_empty() && followed.paused_for.is_none() {
+            if !is_quiet {
+                let sentinels = self.sentinels.masks.iter().chain([&self.sentinels.action]);
+                all.extend(sentinels.map(|&address| Breakpoint::Instruction(CodeAddress(address))));
             }
+            all.extend(wanted);
         }
-        if followed.registers.set(thread, wanted).is_err() {
+        if followed.registers.set(thread, all.into_iter()).is_err() {
             self.follower
                 .leave(thread, Some(LostBecause::NoBreakpoints));
-        } else if own[0].is_some() {
+        } else if !wanted.is_empty() {
             return;
         }
         self.release(thread);
@@ -291,7 +299,7 @@ impl Following {
         self.follower.leave(thread, None);
         if let Some(mut followed) = self.threads.remove(&thread) {
             // It fails only for a thread that has been killed.
-            followed.registers.set(thread, [None; DEBUG_REGISTERS]).ok();
+            followed.registers.set(thread, std::iter::empty()).ok();
         }
     }
 }

@@ -32,6 +32,9 @@ fn fingerprint(process: &Process) -> u64 {
     for call in failed_calls.chain(&process.misuses) {
         add(format!("{} {:?}", call.function, call.result), &call.stack);
     }
+    for stray in &process.strays {
+        add(String::new(), &stray.stack);
+    }
     for fault in &process.kernel_faults {
         add(fault.launch.kernel.clone(), &fault.stack);
     }

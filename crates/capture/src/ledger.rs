@@ -8,7 +8,7 @@ use cuwhy_abi::ledger::{
     STACK_DEPTH,
 };
 use cuwhy_cuda::{
-    Address, Arguments, Array, Bytes, Callee, CallingProgram, CudaFunction, Invocation,
+    Address, Arguments, Array, Bytes, Callee, CallingProgram, CudaFunction, Effect, Invocation,
     KernelHandle, Plain,
 };
 use cuwhy_debuginfo::ReadMemory;
@@ -249,6 +249,45 @@ impl<'a> RemoteLedger<'a> {
                 field(offset_of!(LedgerStack, replaced_heap_block)) as StackId;
         }
         stack
+    }
+
+    /// For each stack that has live blocks of CUDA's: its number, its allocations, those blocks, and their size.
+    pub(crate) fn holders(&self) -> Vec<(StackId, [u64; 3])> {
+        let count = self
+            .field(offset_of!(Ledger, stack_count))
+            .min(StackId::MAX.into()) as StackId;
+        let mut holders = Vec::new();
+        for id in 1..=count {
+            let place = offset_of!(Ledger, stacks) + usize::from(id) * size_of::<LedgerStack>();
+            let offsets = [
+                offset_of!(LedgerStack, allocations),
+                offset_of!(LedgerStack, live_blocks),
+                offset_of!(LedgerStack, live_bytes),
+            ];
+            let counts @ [_, blocks, _] = offsets.map(|offset| self.field(place + offset));
+            if blocks > 0 {
+                holders.push((id, counts));
+            }
+        }
+        holders
+    }
+
+    /// The number of the last launch, copy or allocation that succeeded, or of the oldest call that is remembered.
+    pub(crate) fn last_work(&self) -> u64 {
+        let history = self.history();
+        let is_work = |call: &&RawCall| {
+            call.result == 0
+                && matches!(
+                    call.invocation.effect,
+                    Effect::Launch(_) | Effect::Transfer(_) | Effect::Allocate(_)
+                )
+        };
+        match history.iter().rfind(is_work) {
+            Some(call) => call.sequence,
+            None => history
+                .first()
+                .map_or(0, |oldest| oldest.sequence.saturating_sub(1)),
+        }
     }
 
     /// Whether an address is the host's stand-in for a `__device__` variable.

@@ -45,6 +45,9 @@ mod interrupted;
 mod graph_nodes;
 mod image;
 
+// Its blocks, as the checks of the CPU's accesses ask for them.
+mod host_blocks;
+
 // The breakpoints at which values are followed.
 mod following;
 

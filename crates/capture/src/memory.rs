@@ -1,7 +1,7 @@
 //! A traced thread's memory, or a core file's.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use cuwhy_cuda::Address;
 use cuwhy_debuginfo::ReadMemory;
+use rustc_hash::FxHashMap;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::os::{Pid, ptrace};
@@ -26,7 +27,7 @@ enum Owner {
 /// Remembers what it has read, so it must not outlive the stop for which it was made.
 pub(crate) struct Reader {
     owner: Owner,
-    pages: RefCell<HashMap<u64, Option<Box<[u8]>>>>,
+    pages: RefCell<FxHashMap<u64, Option<Box<[u8]>>>>,
 }
 
 impl Reader {

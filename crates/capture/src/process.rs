@@ -7,7 +7,8 @@ use std::mem::offset_of;
 use cuwhy_abi::ledger::Ledger;
 use cuwhy_abi::request::Request;
 use cuwhy_cuda::Error;
-use cuwhy_evidence::{Crash, Location, LostBecause, StuckThreads, Totals};
+use cuwhy_evidence::{Crash, Gap, Location, LostBecause, StuckThreads, Totals};
+use cuwhy_trail::{Stray, StrayMaker};
 
 use crate::agent::Agent;
 use crate::analysis::Analysis;
@@ -159,6 +160,9 @@ impl TracedProcess {
             self.follow(thread, shared, |following, image| {
                 following.on_breakpoint(thread, image)
             });
+            if let Some(stray) = self.following().stray.take() {
+                self.note_stray(thread, &stray, shared)?;
+            }
             return Ok(Reaction::Swallow);
         }
         if info.signal == libc::SIGTRAP && is_own_doing {
@@ -178,6 +182,17 @@ impl TracedProcess {
         }
         self.on_fault(thread, registers, info, shared);
         Ok(Reaction::Deliver)
+    }
+
+    fn note_stray(&mut self, thread: Pid, stray: &Stray, shared: &mut RunState) -> io::Result<()> {
+        let mut registers = Registers::of(thread)?;
+        if let StrayMaker::Instruction(instruction) = stray.maker {
+            registers = registers.at_instruction(instruction);
+        }
+        self.observe(thread, registers, shared, |observer, answers| {
+            answers.note_stray(thread, observer, stray)
+        });
+        Ok(())
     }
 
     fn on_loader_event(&mut self, thread: Pid, shared: &mut RunState) {
@@ -434,6 +449,9 @@ impl TracedProcess {
     /// At the last stop of a thread that ends, or that is let go.
     pub(crate) fn on_thread_exit(&mut self, thread: Pid, shared: &mut RunState) {
         self.following().release(thread);
+        if shared.options.is_deep && self.following().follower.has_left_accesses_unchecked() {
+            shared.gaps.insert(Gap::UncheckedTurns);
+        }
         if let Some(emulator) = &mut self.answers.emulator {
             emulator.forget_thread(thread);
         }
@@ -457,6 +475,10 @@ impl TracedProcess {
         let totals = ledger.totals();
         if totals.calls >= self.totals.calls {
             self.totals = totals;
+        }
+        if !self.answers.seen.failures.is_empty() {
+            let seen = &mut self.answers.seen;
+            seen.last_work = seen.last_work.max(ledger.last_work());
         }
         let has_misuses = !self.answers.seen.misuses.is_empty();
         shared

@@ -9,9 +9,10 @@ use cuwhy_abi::request::Request;
 use cuwhy_cuda::{Address, Error, OtherHandle};
 use cuwhy_emulator::Emulator;
 use cuwhy_evidence::{
-    self as evidence, Call, Gap, KernelFault, KernelLimits, Launch, Limit, LostBecause, Trail,
+    self as evidence, Call, Gap, KernelFault, KernelLimits, Launch, Limit, LostBecause, Problem,
+    Trail,
 };
-use cuwhy_trail::Inquiry;
+use cuwhy_trail::{Inquiry, Stray};
 
 use crate::agent::Agent;
 use crate::analysis::Analysis;
@@ -104,6 +105,24 @@ impl Answers {
         observer.trail(&mut self.following, Some(&kernels), ask)
     }
 
+    pub(crate) fn note_stray(&mut self, thread: Pid, observer: &Observer, stray: &Stray) {
+        let Some(mut access) = observer.stray_access(stray) else {
+            return;
+        };
+        let mut past = None;
+        access.trail = self.trail(thread, observer, true, |inquiry| {
+            let (trail, found) = inquiry.stray(stray, &access.home);
+            past = found;
+            trail
+        });
+        if past.is_none() && stray.needs_proof {
+            return;
+        }
+        observer.name_pointer(&mut access, past.unwrap_or_default());
+        self.seen.strays.push(access);
+        self.note_circumstances(observer);
+    }
+
     fn note_failure(&mut self, thread: Pid, observer: &Observer) {
         if self.seen.failures.len() >= INCIDENT_LIMIT {
             self.seen.failures_lost = true;
@@ -123,7 +142,7 @@ impl Answers {
         if !error.is_sticky() && !error.is_for_want_of_a_gpu() && error != Error::NotReady {
             let launch = failure.launch.as_ref().map(|(launch, _)| launch);
             failure.call.trail = self.trail(thread, observer, false, |inquiry| {
-                inquiry.call(&mut failure.call, launch)
+                inquiry.call(&mut failure.call, launch, failure.refused)
             });
         }
         self.seen.failures.push(failure);
@@ -251,12 +270,17 @@ impl Answers {
         }
         for mut call in misuses {
             call.trail = self.trail(thread, observer, false, |inquiry| {
-                inquiry.call(&mut call, None)
+                inquiry.call(&mut call, None, None)
             });
             self.seen.misuses.push(call);
         }
         for mut fault in faults {
-            if !(allowances.has_kernel_kinds() && allowances.covers(&fault)) {
+            if matches!(fault.problem, Problem::Unlocated { error, .. } if error == Error::IllegalInstruction.code())
+            {
+                fault.trail = self.trail(thread, observer, true, |inquiry| {
+                    inquiry.illegal_instruction(&mut fault)
+                });
+            } else if !(allowances.has_kernel_kinds() && allowances.covers(&fault)) {
                 let ask = |inquiry: Inquiry| inquiry.kernel_fault(&fault, &fault.launch.symbol);
                 fault.trail = self.trail(thread, observer, fault.ended_the_run, ask);
             }

@@ -55,6 +55,12 @@ pub(crate) struct ClangPosition {
     pub is_in_system_header: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum AtFatalError {
+    Stop,
+    GoOn,
+}
+
 pub(crate) struct Diagnostic {
     pub is_fatal: bool,
     /// It is about the grammar, and not about types or sides.
@@ -125,7 +131,16 @@ fn line_and_offset(location: CXSourceLocation) -> (u32, usize) {
 
 impl ClangUnit {
     /// `overlays` are read in place of the files of those names.
-    pub(crate) fn parse(path: &str, flags: &[String], overlays: &[(&str, &[u8])]) -> Option<Self> {
+    pub(crate) fn parse(
+        path: &str,
+        flags: &[String],
+        overlays: &[(&str, &[u8])],
+        at_fatal: AtFatalError,
+    ) -> Option<Self> {
+        let mut options = CXTranslationUnit_DetailedPreprocessingRecord;
+        if at_fatal == AtFatalError::GoOn {
+            options |= CXTranslationUnit_KeepGoing;
+        }
         let path = CString::new(path).ok()?;
         let mut c_flags = Vec::new();
         for flag in flags {
@@ -159,7 +174,7 @@ impl ClangUnit {
                 pointers.len() as _,
                 files.as_mut_ptr(),
                 files.len() as _,
-                CXTranslationUnit_DetailedPreprocessingRecord,
+                options,
                 &mut unit.unit,
             );
             (status == CXError_Success).then_some(unit)
@@ -342,6 +357,9 @@ impl<'a> AstCursor<'a> {
         binary_operator -> i32: clang_getCursorBinaryOperatorKind => identity;
         unary_operator -> i32: clang_getCursorUnaryOperatorKind => identity;
         bit_offset -> Option<u64>: clang_Cursor_getOffsetOfField => unless_negative;
+        template -> Option<Self>: clang_getSpecializedCursorTemplate => Self::if_valid;
+        is_invalid -> bool: clang_isInvalidDeclaration => is_true;
+        is_definition -> bool: clang_isCursorDefinition => is_true;
         is_bit_field -> bool: clang_Cursor_isBitField => is_true;
         is_static_method -> bool: clang_CXXMethod_isStatic => is_true;
         is_virtual -> bool: clang_CXXMethod_isVirtual => is_true;
@@ -361,6 +379,11 @@ impl<'a> AstCursor<'a> {
     pub(crate) fn is_expression(self) -> bool {
         // SAFETY: takes a plain number.
         unsafe { clang_isExpression(self.raw.kind) != 0 }
+    }
+
+    pub(crate) fn is_declaration(self) -> bool {
+        // SAFETY: takes a plain number.
+        unsafe { clang_isDeclaration(self.raw.kind) != 0 }
     }
 
     /// Of the text that it is written in, or of the macro that it comes from.
@@ -517,6 +540,20 @@ impl<'a> ClangType<'a> {
     pub(crate) fn first_template_argument(self) -> Self {
         // SAFETY: the unit is alive; any other type gives an invalid one.
         Self::new(unsafe { clang_Type_getTemplateArgumentAsType(self.raw, 0) })
+    }
+
+    /// One that is not a type gives an invalid one.
+    pub(crate) fn template_arguments(self) -> Vec<Self> {
+        // SAFETY: the unit is alive. Any other type gives -1.
+        let count = unsafe { clang_Type_getNumTemplateArguments(self.raw) };
+        let mut arguments = Vec::new();
+        for index in 0..count {
+            // SAFETY: the unit is alive, and the index is below the count.
+            arguments.push(Self::new(unsafe {
+                clang_Type_getTemplateArgumentAsType(self.raw, index as u32)
+            }));
+        }
+        arguments
     }
 
     pub(crate) fn fields(self) -> Vec<AstCursor<'a>> {

@@ -167,6 +167,8 @@ pub(crate) struct SourceCall {
     /// With its namespace or class, unless it is a C function.
     pub name: Name,
     pub is_from_library: bool,
+    /// A library's function that is given a way to call the user's code.
+    pub may_call_back: bool,
     pub never_returns: bool,
     pub result: Type,
     /// What it does, if it is one of CUDA's described functions.
@@ -218,6 +220,26 @@ impl Function {
     /// Tells it from any other, for as long as its unit lives.
     pub(crate) fn identity(&self) -> usize {
         std::ptr::from_ref(self).addr()
+    }
+}
+
+impl SourceCall {
+    /// Of a function that has no definition here, and gives nothing.
+    pub(crate) fn plain(name: &str, arguments: Vec<Expression>) -> Self {
+        Self {
+            key: "".into(),
+            name: name.into(),
+            is_from_library: false,
+            may_call_back: false,
+            never_returns: false,
+            result: Type::Record(0),
+            described: None,
+            gives_status: false,
+            arguments,
+            pointees: Vec::new(),
+            origins: Vec::new(),
+            launch: None,
+        }
     }
 }
 

@@ -13,6 +13,7 @@ mod ir;
 mod lints;
 mod lower;
 mod mend;
+mod missing;
 mod parallel;
 mod parse;
 mod program;

@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex};
 use cuwhy_evidence::mistakes::{ParseObstacle, PointerComparison, Unparsed};
 use cuwhy_evidence::{Gap, Incident, Location, Work, contain};
 
+use crate::clang::{AtFatalError, Diagnostic};
 use crate::inputs::{self, Input, Language};
+use crate::missing::{self, Dependents};
 use crate::{CheckError, clang, ir, lower, toolchain};
 
 const PRELUDE: &str = "/cuwhy/prelude.h";
@@ -56,8 +58,8 @@ pub(crate) struct Parsed {
     pub unit: Option<Arc<ir::LoweredUnit>>,
     /// What the text alone shows.
     pub incidents: Vec<Incident>,
-    /// Set if it has no unit because of a bug in cuwhy.
-    pub own_failure: Option<Gap>,
+    /// What is left out for want of a header, or because of a bug in cuwhy.
+    pub gap: Option<Gap>,
     /// The user's files that it includes.
     pub includes: Vec<String>,
     /// Errors of grammar in the system's headers, as one of the user's macros can make. An edit
@@ -129,7 +131,7 @@ impl Parser {
             self.parse_text(input, &text, overlays)
         });
         Ok(parsed.unwrap_or_else(|gap| Parsed {
-            own_failure: Some(gap),
+            gap: Some(gap),
             ..Parsed::default()
         }))
     }
@@ -141,7 +143,19 @@ impl Parser {
         }
         texts.push((PRELUDE, include_bytes!("prelude.h")));
         let path = Path::new(".").join(input.name());
-        clang::ClangUnit::parse(&path.to_string_lossy(), &self.flags(input), &texts)
+        let path = path.to_string_lossy();
+        let flags = self.flags(input);
+        let tree = clang::ClangUnit::parse(&path, &flags, &texts, AtFatalError::Stop)?;
+        // The other fatal errors are limits, which keep clang's time and stack in bounds.
+        if !tree
+            .errors()
+            .iter()
+            .any(|error| missing::header_of(error).is_some())
+        {
+            return Some(tree);
+        }
+        drop(tree);
+        clang::ClangUnit::parse(&path, &flags, &texts, AtFatalError::GoOn)
     }
 
     fn parse_text(&self, input: &Input, text: &[u8], overlays: &Overlays) -> Parsed {
@@ -190,45 +204,69 @@ impl Parser {
             includes,
             ..Parsed::default()
         };
+        let line_of = |error: &Diagnostic| {
+            if error.at.file.is_empty() || error.at.is_in_system_header {
+                return first_line.clone();
+            }
+            Location {
+                file: inputs::shown(&error.at.file),
+                line: error.at.line,
+            }
+        };
+        let mut missing_headers = Vec::new();
         let mut errors = Vec::new();
         for error in tree.errors() {
-            // The headers of gcc and CUDA hold things that only those compilers take.
-            if error.at.is_in_system_header && !error.is_fatal {
+            if let Some(header) = missing::header_of(&error) {
+                missing_headers.push(header.to_owned());
+            } else if error.at.is_in_system_header && !error.is_fatal {
+                // The headers of gcc and CUDA hold things that only those compilers take.
                 parsed.system_errors += usize::from(error.is_in_parsing);
-                continue;
-            }
-            let line = if error.at.file.is_empty() || error.at.is_in_system_header {
-                first_line.clone()
-            } else {
-                Location {
-                    file: inputs::shown(&error.at.file),
-                    line: error.at.line,
-                }
-            };
-            if error.message.starts_with(POINTER_BESIDE_ZERO) {
+            } else if error.message.starts_with(POINTER_BESIDE_ZERO) {
                 let file = read(&error.at.file);
                 let operator = file.get(error.at.offset..).unwrap_or_default();
                 if asks_if_negative(operator) {
-                    let incident = Incident::anywhere(PointerComparison { line });
+                    let incident = Incident::anywhere(PointerComparison {
+                        line: line_of(&error),
+                    });
                     parsed.incidents.push(incident);
                 }
             } else if !is_allowed_by_nvcc(&error.message) {
-                errors.push(unparsed(line, ParseObstacle::Error(error.message)));
+                errors.push(error);
             }
         }
+        let mut dependents = None;
+        if !missing_headers.is_empty() {
+            let found = Dependents::find(&tree, &errors, &read);
+            errors = found.own_errors(errors);
+            dependents = Some(found);
+        }
         if !errors.is_empty() {
-            errors.truncate(ERROR_LIMIT);
-            parsed.incidents.extend(errors);
+            for error in errors.into_iter().take(ERROR_LIMIT) {
+                let line = line_of(&error);
+                parsed
+                    .incidents
+                    .push(unparsed(line, ParseObstacle::Error(error.message)));
+            }
             return parsed;
         }
-        let lowered = lower::lower(&tree, &read);
+        let lowered = lower::lower(&tree, &read, dependents.as_ref());
         for at in &lowered.pointer_comparisons {
             parsed.incidents.push(Incident::anywhere(PointerComparison {
                 line: Location::clone(at),
             }));
         }
         parsed.unit = Some(lowered.into());
-        parsed.tree = Some(Arc::new(Mutex::new(tree)));
+        match dependents.map(|dependents| dependents.functions()) {
+            // With parts of the tree missing, no edit could be shown to be safe.
+            Some(functions) => {
+                parsed.gap = Some(Gap::MissingHeaders {
+                    file: input.name(),
+                    headers: missing_headers,
+                    functions,
+                })
+            }
+            None => parsed.tree = Some(Arc::new(Mutex::new(tree))),
+        }
         parsed
     }
 }

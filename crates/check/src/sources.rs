@@ -181,7 +181,7 @@ impl<'a> SourceChecker<'a> {
         for parsed in parsed {
             units.extend(parsed.unit);
             inspection.incidents.extend(parsed.incidents);
-            inspection.gaps.extend(parsed.own_failure);
+            inspection.gaps.extend(parsed.gap);
         }
         let mut texts = Vec::new();
         for source in inspection.sources.values() {

@@ -42,7 +42,13 @@ fn automaton() -> String {
 
 #[test]
 fn each_marked_mistake_is_found_in_one_pass_and_nothing_else() {
-    for name in ["static.cu", "checked_transfers.cu", "automaton.cu"] {
+    for name in [
+        "static.cu",
+        "checked_transfers.cu",
+        "automaton.cu",
+        "hidden_code.cu",
+        "missing_header.cu",
+    ] {
         let (outcome, report) = check(&programs(), &[name]);
         assert_eq!(
             problems(&report),
@@ -52,6 +58,24 @@ fn each_marked_mistake_is_found_in_one_pass_and_nothing_else() {
         );
         assert_eq!(outcome.status, Some(1));
     }
+}
+
+#[test]
+fn what_depends_on_a_missing_header_is_listed() {
+    let (_, report) = check(&programs(), &["missing_header.cu"]);
+    let expected = "`get`, `forward`, `by_call`, `by_global`, `by_macro`, `by_quiet_macro`, `by_result`, `helper`, \
+        `add`, `generic` and `BIND_MODULE` in `missing_header.cu`, since `cublas_of_nowhere.h` and `tensors/types.h` \
+        were not found; install that part of the toolkit, as with `pip install nvidia-cublas`, or name its folder with `-I`";
+    assert_eq!(report.not_checked, [expected]);
+
+    let folder = folder_of(&[("a.cu", "#include \"gone.h\"\nint main() { gone(); }")]);
+    let (outcome, _) = check(folder.path(), &["a.cu"]);
+    assert_eq!(outcome.status, Some(0));
+    assert!(
+        outcome.stderr.contains("but parts were left out"),
+        "{}",
+        outcome.stderr
+    );
 }
 
 #[test]
@@ -153,8 +177,8 @@ fn what_does_not_parse_is_never_clean() {
     let cases = [
         ("global void k() {}", "write `__global__`"),
         (
-            "#include \"gone.h\"\nint main() {}",
-            "'gone.h' file not found",
+            "#include \"gone.h\"\nvoid f() { gone_t g; int a = 1 int b; }",
+            "expected ';'",
         ),
         ("int main() {", "expected '}'"),
         (&nested, "nesting"),

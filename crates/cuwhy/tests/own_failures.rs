@@ -81,7 +81,7 @@ fn a_crash_is_reported_with_what_is_left() {
         ("the use of the stack", "crash", Some(9)),
         ("the C library's heap", "crash", Some(9)),
         ("the state of the process", "crash", Some(9)),
-        ("the exception that was thrown", "abort", Some(10)),
+        ("the exception that was thrown", "abort", Some(7)),
     ] {
         let Some((outcome, report)) = broken(folder.path(), analysis, &["./app", way]) else {
             return;

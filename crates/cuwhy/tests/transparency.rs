@@ -104,7 +104,7 @@ fn quiet_leaves_out_the_closing_line() {
 fn one_user_call_is_one_event() {
     assert_holds(
         &run(&mut scenario("three_calls")).stderr,
-        "checked 3 CUDA calls (3 failed)",
+        "checked 3 CUDA calls (3 failed: `cudaMalloc` at ",
     );
 }
 
@@ -223,7 +223,7 @@ fn a_background_command_starts_cleanly_even_as_cuwhy_leaves() {
 fn threads_forks_and_execs_are_followed() {
     assert_holds(
         &run(&mut scenario("threads_and_forks")).stderr,
-        "checked 3,200 CUDA calls (3,200 failed) and watched 9 processes",
+        "checked 3,200 CUDA calls (3,200 failed: `cudaGetDeviceCount` at tests/programs/behaviour.cu:71 with cudaErrorInsufficientDriver) and watched 9 processes",
     );
     assert_eq!(run(&mut scenario("execs_from_a_thread")).status, Some(9));
 }

@@ -109,6 +109,26 @@ pub enum MachineStep {
     },
 }
 
+impl MachineStep {
+    /// The slot that it sets.
+    pub fn result(&self) -> Option<MachineSlot> {
+        match *self {
+            Self::Move { result, .. }
+            | Self::Merge { result, .. }
+            | Self::Join { result, .. }
+            | Self::Compute { result, .. }
+            | Self::Point { result, .. }
+            | Self::Load { result, .. }
+            | Self::Test { result, .. }
+            | Self::Forget(result) => Some(result),
+            Self::Store { .. }
+            | Self::Remember { .. }
+            | Self::ForgetRemembered
+            | Self::Require { .. } => None,
+        }
+    }
+}
+
 /// What follows an instruction's steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MachineFlow {
@@ -137,4 +157,6 @@ pub struct LiftedInstruction {
     pub next: CodeAddress,
     pub steps: Vec<MachineStep>,
     pub flow: MachineFlow,
+    /// It may touch only some of the bytes that its steps name.
+    pub is_masked: bool,
 }

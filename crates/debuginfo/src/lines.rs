@@ -124,8 +124,8 @@ impl ElfModule {
         frames
     }
 
-    /// Whether the compiler says that it optimised the code at this address.
-    pub fn is_optimised(&self, address: FileAddress) -> bool {
+    /// The compiler's name, and with GCC its options.
+    fn producer(&self, address: FileAddress) -> String {
         let producer = || {
             let unit = self.finish(self.dwarf().ok()?.index.find_dwarf_and_unit(address.0))?;
             let mut entries = unit.entries();
@@ -137,7 +137,18 @@ impl ElfModule {
                     .attr_value(gimli::DW_AT_producer)?,
             )
         };
-        let producer = producer().unwrap_or_default();
+        producer().unwrap_or_default().into()
+    }
+
+    /// Only GCC says so.
+    pub fn is_surely_unoptimised(&self, address: FileAddress) -> bool {
+        let producer = self.producer(address);
+        producer.starts_with("GNU") && producer.contains(" -g") && !self.is_optimised(address)
+    }
+
+    /// Whether the compiler says that it optimised the code at this address.
+    pub fn is_optimised(&self, address: FileAddress) -> bool {
+        let producer = self.producer(address);
         let level = producer.split(' ').rfind(|flag| flag.starts_with("-O"));
         level.is_some_and(|level| level != "-O0")
     }

@@ -122,6 +122,40 @@ pub struct Failure {
     /// For a release after CUDA has shut down, the global that holds what is released.
     #[serde(default)]
     pub owner: Option<Variable>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refused: Option<RefusedArgument>,
+    /// When memory has run out. The largest comes first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<MemoryHolder>,
+}
+
+/// An argument that CUDA can't have accepted.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RefusedArgument {
+    /// Counts from 0.
+    pub position: usize,
+    pub fault: ArgumentFault,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ArgumentFault {
+    /// It is where the call would put its answer.
+    NullForAnswer,
+    UnknownStream,
+    UnknownEvent,
+    NoSuchDevice,
+    NoSuchDirection,
+    PitchBelow(Bytes),
+}
+
+/// The live blocks that were allocated with one stack.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MemoryHolder {
+    pub stack: Stack,
+    pub blocks: u64,
+    pub bytes: Bytes,
+    /// With those that have been released.
+    pub allocations: u64,
 }
 
 impl Failure {

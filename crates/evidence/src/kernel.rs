@@ -90,6 +90,12 @@ pub enum Problem {
     Deadlock {
         waits: Vec<(u32, Stack)>,
     },
+    /// The thread took part in a shuffle or a vote whose mask has no bit for its lane.
+    LeftOut {
+        lane: u32,
+        mask: u32,
+        is_a_guess: bool,
+    },
     /// A kernel's `free` of what its `malloc` did not give, or had already taken back.
     BadFree {
         address: DeviceAddress,

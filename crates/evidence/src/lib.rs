@@ -9,6 +9,7 @@ mod kernel;
 mod memory;
 pub mod mistakes;
 mod moment;
+mod stray;
 mod trail;
 
 use std::collections::BTreeMap;
@@ -16,7 +17,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use call::{Argument, Call, Failure, Operand, Output, ResultUse, Role, StaleHandle};
+pub use call::{
+    Argument, ArgumentFault, Call, Failure, MemoryHolder, Operand, Output, RefusedArgument,
+    ResultUse, Role, StaleHandle,
+};
 pub use code::{Frame, Location, Source, Stack, file_name};
 pub use contain::{Work, contain};
 pub use crash::{
@@ -30,6 +34,7 @@ pub use kernel::{
 };
 pub use memory::{Block, Elements, Place, Storage, Variable};
 pub use moment::{Local, Moment, StuckThreads};
+pub use stray::StrayAccess;
 pub use trail::{
     LostBecause, NamedValue, OriginMaking, Slip, SlipChange, StepDeed, StepValue, ThreadNumber,
     Trail, TrailEnd, TrailStep, TrailTopic, ValueOrigin,
@@ -95,8 +100,13 @@ pub struct Process {
     pub failures: Vec<Failure>,
     /// Some failures were not kept, so nothing may be argued from their absence.
     pub failures_lost: bool,
+    /// The number of the last launch, copy or allocation that succeeded, once the process has ended.
+    #[serde(default)]
+    pub last_work: u64,
     /// Copies and frees that were seen to misuse host memory before they ran.
     pub misuses: Vec<Call>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub strays: Vec<StrayAccess>,
     #[serde(default)]
     pub kernel_faults: Vec<KernelFault>,
     pub crash: Option<Crash>,
@@ -132,6 +142,7 @@ impl Process {
             + self.stuck.len()
             + self.failures.len()
             + self.misuses.len()
+            + self.strays.len()
             + self.kernel_faults.len()
     }
 
@@ -181,6 +192,8 @@ pub enum Gap {
     /// The version of a runtime that is of a later release than is described.
     NewerRuntime(u32),
     UncheckedCopies,
+    /// Even `--deep` had to leave some of the CPU's accesses out.
+    UncheckedTurns,
     /// The width of such a copy counts elements.
     UnsizedArrayCopies,
     /// A node's copy would overrun memory, but it is not known whether it was ever launched so.
@@ -213,6 +226,12 @@ pub enum Gap {
     TooLongToFollow(String),
     /// `check` does not follow a function with a `goto` that goes back.
     BackwardGoto(String),
+    /// `check` left out these functions of a file, which depend on headers that it did not find.
+    MissingHeaders {
+        file: String,
+        headers: Vec<String>,
+        functions: Vec<String>,
+    },
     /// A bug in cuwhy stopped this work, at this file and line of cuwhy's own source.
     OwnFailure {
         work: Work,

@@ -215,6 +215,12 @@ pub enum OriginMaking {
     Stale,
     /// The owner got another block here, and where the pointer was copied is not known.
     Replaced,
+    /// This allocation put its address into a copy of the pointer, and the pointer kept the old one.
+    AllocatedIntoCopy,
+    /// The element beside the pointer was set here, and the pointer itself was not.
+    NeighbourSet,
+    /// A vector last got room here, and no elements.
+    Reserved,
     /// This line asked for the copy that took the pointer to the GPU.
     Uploaded,
     /// The true result did not fit in so many bits.

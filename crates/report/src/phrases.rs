@@ -32,7 +32,12 @@ pub(crate) fn closing_line(report: &Report) -> String {
     }
     if report.checked_files.is_some() {
         const LIMIT: &str = "nothing was run, so what depends on input or data was not checked";
-        return format!("no problem found{scope}; {LIMIT}");
+        let but = if report.not_checked.is_empty() {
+            ""
+        } else {
+            ", but parts were left out"
+        };
+        return format!("no problem found{scope}{but}; {LIMIT}");
     }
 
     let mut text = format!("no problem found{scope}; {}{ending}", work_done(report));
@@ -86,7 +91,21 @@ fn work_done(report: &Report) -> String {
     }
     text += &format!("checked {}", plural(totals.calls, "CUDA call"));
     if totals.failed_calls > 0 {
-        text += &format!(" ({} failed)", number(totals.failed_calls));
+        text += &format!(" ({} failed", number(totals.failed_calls));
+        for (index, call) in report.survived_failures.iter().enumerate() {
+            let at = call
+                .site
+                .as_ref()
+                .map(|site| format!(" at {}", line(site)))
+                .unwrap_or_default();
+            text += &format!(
+                "{} `{}`{at} with {}",
+                if index == 0 { ":" } else { "," },
+                call.function,
+                call.result
+            );
+        }
+        text += ")";
     }
     let processes = plural(totals.processes, "process");
     format!("{text} and watched {processes} for crashes")

@@ -387,6 +387,7 @@ pub fn redacted(report: &Report) -> Report {
         totals: report.totals,
         was_emulated: report.was_emulated,
         lacked_a_gpu: report.lacked_a_gpu,
+        survived_failures: Vec::new(),
         abandoned: report
             .abandoned
             .as_ref()

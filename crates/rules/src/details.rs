@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use cuwhy_evidence::{Call, Location, Moment, Process};
+use cuwhy_evidence::{Call, Location, Moment, Process, Role};
 
+use crate::context::has_no_library_between;
 use crate::source::Sources;
 use crate::{Excerpt, Finding, PastCall, ShownVariable, cuda_errors};
 
@@ -16,6 +17,26 @@ pub(crate) fn past_call(call: &Call) -> PastCall {
         site: call.stack.user_location().cloned(),
         bytes: call.argument("size").or(call.argument("count")),
     }
+}
+
+/// Of the program's own calls, one for each line.
+pub(crate) fn first_failures(processes: &[Process]) -> Vec<PastCall> {
+    const SHOWN: usize = 2;
+    let mut calls: Vec<PastCall> = Vec::new();
+    for failure in processes.iter().flat_map(|process| &process.failures) {
+        let call = past_call(&failure.call);
+        let is_new = calls
+            .iter()
+            .all(|known| known.site != call.site || known.function != call.function);
+        if is_new
+            && calls.len() < SHOWN
+            && failure.call.role != Role::LastError
+            && has_no_library_between(&failure.call)
+        {
+            calls.push(call);
+        }
+    }
+    calls
 }
 
 /// `call` is the one that the finding is about, unless it is about a crash.

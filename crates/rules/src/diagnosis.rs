@@ -127,11 +127,27 @@ impl<'a> Diagnosis<'a> {
             });
         }
 
+        for stray in &context.process.strays {
+            let ask = || rules.stray.iter().find_map(|rule| rule(context, stray));
+            let subject = format!("what is wrong with the access{}", words::at(&stray.stack));
+            if let Some(finding) = self.attempt(subject, ask) {
+                let call = Call {
+                    sequence: stray.sequence,
+                    stack: stray.stack.clone(),
+                    trail: stray.trail.clone(),
+                    ..Call::default()
+                };
+                found.push(AtCall { call, finding });
+            }
+        }
+
+        // An access of the CPU's has the number of the call before it, and so stays after that.
         found.sort_by_key(|found| found.call.sequence);
         for AtCall { call, finding } in &mut found {
             details::add(finding, context.process, Some(call));
             trail::attach(finding, &call.trail, context.sources);
         }
+        put_known_cause_first(&mut found);
         found
     }
 
@@ -145,7 +161,10 @@ impl<'a> Diagnosis<'a> {
         let mut root = match take_earlier_cause(context, crash, own.as_ref(), &mut earlier) {
             Some(AtCall { call, finding }) => {
                 let is_earlier_fault = |found: &AtCall| {
-                    found.finding.kernel.is_some() && found.call.sequence < call.sequence
+                    let is_a_fault =
+                        found.finding.kernel.is_some() || is_a_stray(context, &found.call);
+                    (is_a_fault || is_a_stray(context, &call))
+                        && found.call.sequence < call.sequence
                 };
                 if earlier.iter().any(is_earlier_fault) {
                     place = earlier.partition_point(|found| found.call.sequence <= call.sequence);
@@ -180,6 +199,27 @@ impl<'a> Diagnosis<'a> {
     }
 }
 
+/// One mistake may show twice. If only the later finding can tell the line, and that is on the first one's
+/// trail, then it says more.
+fn put_known_cause_first(found: &mut [AtCall]) {
+    let Some((first, later)) = found
+        .split_first()
+        .filter(|(first, _)| first.finding.cause.is_none())
+    else {
+        return;
+    };
+    let is_on_its_trail = |other: &AtCall| {
+        first
+            .finding
+            .trail
+            .iter()
+            .any(|line| Some(&line.at) == other.finding.cause.as_ref())
+    };
+    if let Some(index) = later.iter().position(is_on_its_trail) {
+        found[..index + 2].rotate_right(1);
+    }
+}
+
 /// The earlier finding that the crash follows from, if any. `own` is what the crash itself suggests.
 fn take_earlier_cause(
     context: &RunContext,
@@ -208,10 +248,26 @@ fn take_earlier_cause(
     let stands_alone =
         own.is_some_and(|own| crash.overflow.is_some() || own.kind == Kind::DevicePointerOnHost);
     if !stands_alone
+        && let Some(AtCall { call, mut finding }) = take(&|call| is_a_stray(context, call))
+    {
+        finding.note(format!("{died_later}, probably because of this"));
+        return Some(AtCall { call, finding });
+    }
+    if !stands_alone
         && let Some(AtCall { call, mut finding }) = take(&|call| did_damage(context, call))
     {
         finding.note(format!(
             "{died_later}, probably because of what was overwritten"
+        ));
+        return Some(AtCall { call, finding });
+    }
+    if let Some(last) = context.last_straw()
+        && let Some(AtCall { call, mut finding }) =
+            take(&|call| call.sequence == last.call.sequence && call.result.is_some())
+    {
+        finding.note(format!(
+            "the program saw the failure, and ended itself with {signal}{}",
+            words::at(&crash.stack)
         ));
         return Some(AtCall { call, finding });
     }
@@ -243,6 +299,11 @@ fn is_inside(crash: &Crash, call: &Call) -> bool {
     is_its_turn && call.stack.user_location() == crash.stack.user_location()
 }
 
+fn is_a_stray(context: &RunContext, call: &Call) -> bool {
+    let mut strays = context.process.strays.iter();
+    call.function.is_empty() && strays.any(|stray| stray.stack == call.stack)
+}
+
 fn did_damage(context: &RunContext, call: &Call) -> bool {
     let failures = &context.process.failures;
     let was_refused = failures
@@ -268,5 +329,8 @@ pub(crate) fn is_same(first: &Finding, second: &Finding) -> bool {
         Some((frame.module.clone(), frame.offset))
     };
     let is_same_block = first.block.is_some() && first.block == second.block;
-    is_same_block || instruction(first) == instruction(second)
+    // `x[i] += 1` is a read and a write.
+    let is_same_access =
+        first.kind == Kind::HostOutOfBounds && first.site.is_some() && first.site == second.site;
+    is_same_block || is_same_access || instruction(first) == instruction(second)
 }

@@ -24,6 +24,9 @@ pub struct Report {
     /// A CUDA call failed for want of a driver or a GPU.
     #[serde(default)]
     pub lacked_a_gpu: bool,
+    /// The first few calls that failed, where that made no finding.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub survived_failures: Vec<PastCall>,
     /// Why the run could not go on.
     #[serde(default)]
     pub abandoned: Option<String>,

@@ -2,8 +2,8 @@
 //! so a function that is added there is known here.
 
 use cuwhy_cuda::effect::{
-    Allocation, AllocationForm, ContextChange, PlainTransfer, Question, Transfer, TransferEnd,
-    TransferSource,
+    Allocation, AllocationForm, ContextChange, MemoryMapping, PlainTransfer, Question, Transfer,
+    TransferEnd, TransferSource,
 };
 use cuwhy_cuda::{Api, Bytes, Effect, Memory, ParameterType, calls};
 
@@ -58,6 +58,13 @@ pub fn is_reset(name: &str) -> bool {
 /// Whether all that it does is release memory, or destroy a handle or a context.
 pub fn only_tidies(name: &str) -> bool {
     matches!(effect(name), Some(Effect::Free(_) | Effect::Destroy(_))) || is_reset(name)
+}
+
+pub(crate) fn unregisters(name: &str) -> bool {
+    matches!(
+        effect(name),
+        Some(Effect::Map(MemoryMapping::Unregister(_)))
+    )
 }
 
 pub fn gives_last_error(name: &str) -> bool {
@@ -138,4 +145,26 @@ pub(crate) fn is_a_destructor(frame: &cuwhy_evidence::Frame) -> bool {
         .function
         .as_deref()
         .is_some_and(|name| name.contains("::~"))
+}
+
+/// The function of `std::vector` that the user's code has called, on the way to a stack's innermost frame.
+pub(crate) fn vector_function(stack: &cuwhy_evidence::Stack) -> Option<&str> {
+    let of_libraries = stack.0.iter().take_while(|frame| !frame.is_users);
+    let name = of_libraries.last()?.function.as_deref()?;
+    let (_, method) = name.strip_prefix("std::vector<")?.rsplit_once(">::")?;
+    method.split('<').next()
+}
+
+/// The same, if it is one that may move the elements to a new block.
+pub(crate) fn vector_growth(stack: &cuwhy_evidence::Stack) -> Option<&str> {
+    const GROWERS: [&str; 7] = [
+        "push_back",
+        "emplace_back",
+        "insert",
+        "emplace",
+        "resize",
+        "reserve",
+        "shrink_to_fit",
+    ];
+    vector_function(stack).filter(|function| GROWERS.contains(function))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cuwhy_evidence::{Evidence, Gap, Limit, Source, Work};
 
 use crate::Finding;
-use crate::words::plural;
+use crate::words::{list, plural};
 
 const LISTED_KERNELS: u64 = 5;
 
@@ -102,7 +102,8 @@ pub(crate) fn sentence(gap: &Gap) -> String {
         Gap::UnfollowedNodeOverrun => {
             "a graph's node that was set to copy more than its buffer holds: whether it was launched so is not known".into()
         }
-        Gap::UncheckedCopies => {
+        Gap::UncheckedTurns => "some of the CPU's accesses in very long loops; only the edges of their arrays were watched".into(),
+ Gap::UncheckedCopies => {
             "some copies of stack or mapped memory: one call site used more buffers than cuwhy looks up".into()
         }
         Gap::CoreFile => "what came before the crash: a core file holds no CUDA calls, allocations or kernel faults, and its stack limit is taken to be this shell's; run the program under cuwhy for those".into(),
@@ -118,6 +119,7 @@ pub(crate) fn sentence(gap: &Gap) -> String {
         Gap::LimitReached(limit) => beyond(*limit).into(),
         Gap::TooLongToFollow(function) => format!("the end of `{function}`, which is too long to follow"),
         Gap::BackwardGoto(function) => format!("`{function}`, which has a `goto` that goes back"),
+        Gap::MissingHeaders { file, headers, functions } => without_headers(file, headers, functions),
         Gap::OwnFailure { work, failed_at } => format!("{}: a bug in cuwhy stopped that work ({failed_at}); please report it", lost(work)),
     }
 }
@@ -151,5 +153,45 @@ fn beyond(limit: Limit) -> &'static str {
         Limit::StaleArguments => {
             "more launches of unchecked kernels with a freed block: cuwhy looks into the first 8"
         }
+    }
+}
+
+fn without_headers(file: &str, headers: &[String], functions: &[String]) -> String {
+    let left_out = if functions.is_empty() {
+        format!("whatever `{file}` takes from a header")
+    } else {
+        format!("{} in `{file}`", first_few(functions))
+    };
+    let verb = if headers.len() == 1 { "was" } else { "were" };
+    let help = missing_header_help(headers.first().map_or("", String::as_str));
+    format!(
+        "{left_out}, since {} {verb} not found; {help}",
+        first_few(headers)
+    )
+}
+
+fn first_few(names: &[String]) -> String {
+    const SHOWN: usize = 20;
+    let mut items: Vec<_> = names
+        .iter()
+        .take(SHOWN)
+        .map(|name| format!("`{name}`"))
+        .collect();
+    if names.len() > SHOWN {
+        items.push(format!("{} more", names.len() - SHOWN));
+    }
+    list(items)
+}
+
+fn missing_header_help(header: &str) -> String {
+    const LIBRARIES: [&str; 5] = ["cublas", "cufft", "curand", "cusolver", "cusparse"];
+    match LIBRARIES
+        .iter()
+        .find(|library| header.starts_with(*library))
+    {
+        Some(library) => format!(
+            "install that part of the toolkit, as with `pip install nvidia-{library}`, or name its folder with `-I`"
+        ),
+        None => "name the header's folder with `-I`, or give `-p compile_commands.json`".into(),
     }
 }

@@ -76,6 +76,9 @@ fn add_all_but_findings(merged: &mut Report, report: Report) {
     merged.allowed = merged.allowed.saturating_add(report.allowed);
     merged.abandoned = merged.abandoned.take().or(report.abandoned);
     merged.lacked_a_gpu |= report.lacked_a_gpu;
+    if merged.survived_failures.is_empty() {
+        merged.survived_failures = report.survived_failures;
+    }
     merged.source_hashes.extend(report.source_hashes);
     merged.not_checked.extend(report.not_checked);
     if gravity(report.ending) > gravity(merged.ending) {

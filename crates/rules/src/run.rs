@@ -7,7 +7,7 @@ use crate::diagnosis::{Diagnosis, is_same};
 use crate::kinds::{RULES, Rules, timeout};
 use crate::source::Sources;
 use crate::words::plural;
-use crate::{Allowance, Finding, Report, SCHEMA, Versions, gaps};
+use crate::{Allowance, Finding, Report, SCHEMA, Versions, details, gaps};
 
 pub fn diagnose(evidence: &Evidence, allowances: &[Allowance]) -> Report {
     diagnose_with(&RULES, evidence, allowances)
@@ -55,6 +55,9 @@ fn diagnose_with(rules: &Rules, evidence: &Evidence, allowances: &[Allowance]) -
         ..Report::default()
     };
     report.conclude(&sources, &evidence.sources, allowances);
+    if report.findings.is_empty() {
+        report.survived_failures = details::first_failures(processes);
+    }
     report.not_checked = gaps::not_checked(evidence, &report.findings);
     own_failures.sort();
     own_failures.dedup();

@@ -260,7 +260,7 @@ pub(crate) fn judge(finding: &mut Finding, trail: &Trail, sources: &Sources) {
 }
 
 /// Keeps the words of a label that is on the same line already.
-fn blame_beside(finding: &mut Finding, sources: &Sources, at: &Location, text: String) {
+pub(crate) fn blame_beside(finding: &mut Finding, sources: &Sources, at: &Location, text: String) {
     match finding.labels.iter().position(|label| label.at == *at) {
         Some(index) => {
             let mut label = finding.labels.remove(index);

@@ -3,7 +3,7 @@
 use cuwhy_evidence::mistakes::{
     Actor, Buffer, CallSite, Handover, PastRelease, PointerName, Usage,
 };
-use cuwhy_evidence::{Access, Call, Crash, Operand, Trigger};
+use cuwhy_evidence::{Access, Call, Crash, Operand, StrayAccess, Trigger};
 
 use crate::functions::plain_function;
 use crate::source::{Sources, root_of};
@@ -43,6 +43,25 @@ pub(crate) fn of_operand(call: &Call, operand: &Operand) -> Usage {
         line: call.stack.user_location().cloned(),
         handover: None,
     }
+}
+
+pub(crate) fn of_stray(stray: &StrayAccess) -> Usage {
+    Usage {
+        actor: function_called_for(stray).map_or(Actor::Cpu, |name| Actor::Function(name.into())),
+        access: stray.access,
+        pointer: PointerName::of(stray.pointer.as_deref()),
+        line: stray.stack.user_location().cloned(),
+        handover: None,
+    }
+}
+
+/// `None` also where the C++ library calls it, in a template that the user has called.
+pub(crate) fn function_called_for(stray: &StrayAccess) -> Option<&str> {
+    let is_called_by_user = stray.stack.0.first().is_some_and(|frame| frame.is_users);
+    stray
+        .function
+        .as_deref()
+        .filter(|name| is_called_by_user || functions::is_cudas(name))
 }
 
 pub(crate) fn actor(usage: &Usage) -> String {

@@ -15,7 +15,8 @@ pub(crate) struct Exits {
 pub(crate) struct CodeLoop {
     pub header: usize,
     /// In order.
-    body: Vec<usize>,
+    pub body: Vec<usize>,
+    pub has_one_way_out: bool,
     /// Where its own test leads, and then where all ways out meet, if that is elsewhere.
     pub ends: Vec<usize>,
 }
@@ -148,8 +149,11 @@ impl Flow {
         let common = meetings.find(|node| !members.contains(node));
         let mut ends: Vec<_> = own_test.into_iter().chain(common).collect();
         ends.dedup();
+        let mut targets = members.iter().flat_map(|&node| &next[node]);
+        let has_one_way_out = targets.all(|target| members.contains(target) || ends == [*target]);
         CodeLoop {
             header,
+            has_one_way_out,
             body: members.into_iter().collect(),
             ends,
         }

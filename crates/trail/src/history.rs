@@ -14,6 +14,23 @@ pub(crate) struct LibraryFunction {
     pub cuda: Option<Callee>,
 }
 
+impl LibraryFunction {
+    /// The registers beyond these hold only what was left in them.
+    pub(crate) fn most_arguments(&self) -> usize {
+        match self.cuda {
+            Some(callee) => {
+                let function = callee.function();
+                let words = (0..function.parameters.len())
+                    .filter_map(|position| function.word_of(position));
+                words.max().map_or(0, |last| last + 1)
+            }
+            // A C++ function with no parameters has an object, and perhaps a place for its result.
+            None if self.name.starts_with("_ZN") && self.name.ends_with("Ev") => 2,
+            None => ARGUMENT_WORDS,
+        }
+    }
+}
+
 pub(crate) struct LibraryCall {
     pub at: NodeId,
     pub function: Rc<LibraryFunction>,
@@ -95,6 +112,8 @@ pub(crate) struct History {
     pub skipped: Vec<Range<NodeId>>,
     /// Why a thread was first left alone before its end.
     pub cut_short: Option<LostBecause>,
+    /// Of some loop, only the edges of its arrays were watched.
+    pub has_unchecked_turns: bool,
 }
 
 impl History {

@@ -14,5 +14,8 @@ mod kernel;
 mod slips;
 mod steps;
 
-pub use host::{Breakpoints, Follower, StoppedThread};
-pub use inquiry::{Inquiry, KernelSource, Surroundings};
+pub use host::{
+    Breakpoint, Breakpoints, Follower, HostBlocks, ShortVector, StoppedThread, Stray, StrayHome,
+    StrayMaker,
+};
+pub use inquiry::{Inquiry, KernelSource, PointersPast, Surroundings};

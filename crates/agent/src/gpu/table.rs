@@ -7,7 +7,7 @@ use cuwhy_cuda::{Address, Bytes};
 
 use super::driver;
 use super::lock::Locked;
-use crate::blocks::CUDA_BLOCKS;
+use crate::blocks::{CUDA_BLOCKS, release_cuda_block};
 
 // SAFETY: it is made of integers, and zeros are an empty table.
 pub(super) static BOUNDS: Locked<Bounds> = unsafe { core::mem::zeroed() };
@@ -63,7 +63,7 @@ pub(crate) fn release_lost_blocks(stack: StackId) {
         for index in 0..bounds.blocks().len() {
             let [start, end] = bounds.blocks()[index];
             if start != 0 && driver::range_of(Address(start)).is_none() {
-                CUDA_BLOCKS.release(Address(start), stack);
+                release_cuda_block(Address(start), stack);
                 bounds.remove(start, end - start);
             }
         }

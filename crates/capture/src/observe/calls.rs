@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use cuwhy_abi::blocks::BlockIndex;
-use cuwhy_cuda::effect::{GivenAs, LaunchForm, Piece, Question, Span};
+use cuwhy_cuda::effect::{GivenAs, LaunchForm, MemoryMapping, Piece, Question, Span};
 use cuwhy_cuda::{Address, Bytes, Effect, Error, HostAddress, Invocation, ParameterType, Timing};
 use cuwhy_debuginfo::x86_64::{self, TracedValue, ValueSource};
 use cuwhy_debuginfo::{ReadMemory as _, TypeShape};
@@ -90,6 +90,11 @@ impl Observer<'_> {
                     call.get(deallocation.pointer),
                 )]
             }
+            Effect::Map(
+                MemoryMapping::Register { start, .. } | MemoryMapping::Unregister(start),
+            ) => {
+                vec![released(start.position(), call.get(start))]
+            }
             _ => self
                 .telling_piece(call)
                 .iter()
@@ -152,6 +157,12 @@ impl Observer<'_> {
             Side::Host | Side::Either => self.place_of_range(address),
             Side::Device => self.device_place(address),
         };
+        if let Some(block) = self.heap_remains_at(address, &place) {
+            place = Place::Block {
+                offset: Bytes(address - block.start.0),
+                block,
+            };
+        }
         if let (GivenAs::Symbol(_), Place::Variable { variable, .. }) = (span.given, &mut place)
             && variable.storage == Storage::Global
         {
@@ -223,6 +234,11 @@ impl Observer<'_> {
             return CopyVerdict::Safe(symbol.address..end);
         }
         let place = self.place_of_range(address);
+        if self.heap_remains_at(address, &place).is_some() {
+            self.note_missing_lines();
+            let stale = self.call_with(&current, piece.spans().collect());
+            return CopyVerdict::Overrun(Box::new(stale), call.function.timing);
+        }
         let Some(room) = place.room() else {
             return CopyVerdict::Undecided;
         };
@@ -342,7 +358,16 @@ impl Observer<'_> {
         let is_too_late = matches!(call.role, Role::Free(_))
             && Error::of_status(current.call.result) == Some(Error::CudartUnloading);
         let owner = is_too_late.then(|| self.global_holding(address)).flatten();
+        let error = Error::from_code(current.call.result);
+        let holders = match call.role {
+            Role::Allocate(memory) if error == Error::MemoryAllocation => {
+                self.memory_holders(memory)
+            }
+            _ => Vec::new(),
+        };
         Some(Failure {
+            refused: self.refused_argument(&current.call.invocation, error),
+            holders,
             call,
             owner,
             result_use,

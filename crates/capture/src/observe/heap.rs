@@ -48,6 +48,15 @@ impl Observer<'_> {
         Some(call)
     }
 
+    /// The freed block that an address lies in, if its memory is still the C library's. `place` is where it lies.
+    pub(super) fn heap_remains_at(&self, address: u64, place: &Place) -> Option<Block> {
+        let is_in_a_heap = matches!(place, Place::Mapping { .. })
+            && self.image.has_glibc_heap
+            && may_be_a_heap(self.mapping_at(address)?);
+        self.block_or_remains_at(address)
+            .filter(|block| is_in_a_heap && block.freed.is_some())
+    }
+
     /// The thread is in the C library, and got there through one of the agent's heap functions.
     pub(super) fn is_in_allocator(&self) -> bool {
         let is_in = |frame: &MachineFrame, is_module: fn(&Loaded) -> bool| {

@@ -14,6 +14,8 @@ mod overflow;
 mod places;
 mod pointers;
 mod python;
+mod refusals;
+mod strays;
 mod trails;
 
 pub(crate) use calls::CopyVerdict;

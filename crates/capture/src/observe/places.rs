@@ -84,6 +84,14 @@ impl Observer<'_> {
     /// The driver may have mapped something of its own where a block was.
     pub(super) fn device_place(&self, address: u64) -> Place {
         let place = self.place(address);
+        if let Place::Reserved | Place::Unmapped = place
+            && let Some(entry) = self
+                .ledger
+                .and_then(|ledger| ledger.cuda().live_ending_at(Address(address)))
+            && let Some(block) = self.block(entry)
+        {
+            return inside(block, address);
+        }
         let holds = |entry: &BlockEntry| entry.contains(Address(address));
         if let Place::Mapping { .. } = place
             && let Some(ledger) = self.ledger

@@ -135,6 +135,11 @@ pub(crate) fn float_registers(thread: Pid) -> io::Result<libc::user_fpregs_struc
 }
 
 /// By its offset in the kernel's `struct user`.
+pub(crate) fn user_word(thread: Pid, offset: usize) -> io::Result<u64> {
+    let offset = std::ptr::without_provenance_mut(offset);
+    Ok(ptrace::read_user(id(thread), offset)? as u64)
+}
+
 pub(crate) fn set_user_word(thread: Pid, offset: usize, word: u64) -> io::Result<()> {
     let offset = std::ptr::without_provenance_mut(offset);
     Ok(ptrace::write_user(

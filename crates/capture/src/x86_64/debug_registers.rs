@@ -3,48 +3,68 @@
 use std::io;
 use std::mem::offset_of;
 
+use cuwhy_debuginfo::CodeAddress;
+use cuwhy_trail::Breakpoint;
+
 use crate::os::{Pid, ptrace};
 
-pub(crate) const DEBUG_REGISTERS: usize = 4;
+const DEBUG_REGISTERS: usize = 4;
+const STATUS: usize = 6;
 const CONTROL: usize = 7;
+/// In a register's own four bits of the control word.
+const READ_OR_WRITE: u64 = 0b11;
 
 /// What one thread's registers have been set to.
 #[derive(Default)]
 pub(crate) struct DebugRegisters {
     addresses: [u64; DEBUG_REGISTERS],
     control: u64,
+    breakpoints: Vec<Breakpoint>,
 }
 
-fn write(thread: Pid, register: usize, value: u64) -> io::Result<()> {
-    ptrace::set_user_word(
-        thread,
-        offset_of!(libc::user, u_debugreg) + 8 * register,
-        value,
-    )
+fn offset_of(register: usize) -> usize {
+    offset_of!(libc::user, u_debugreg) + 8 * register
 }
 
 impl DebugRegisters {
-    /// Makes a stopped thread stop again before each of these instructions, and before no other.
+    /// Makes a stopped thread stop again at the first four of these, and at no other.
     pub(crate) fn set(
         &mut self,
         thread: Pid,
-        wanted: [Option<u64>; DEBUG_REGISTERS],
+        wanted: impl Iterator<Item = Breakpoint>,
     ) -> io::Result<()> {
+        self.breakpoints = wanted.take(DEBUG_REGISTERS).collect();
         let mut control = 0;
-        for (register, address) in wanted.into_iter().enumerate() {
-            let Some(address) = address else {
-                continue;
+        for (register, &breakpoint) in self.breakpoints.iter().enumerate() {
+            let (address, condition) = match breakpoint {
+                Breakpoint::Instruction(address) => (address.into(), 0),
+                Breakpoint::Byte(address) => (address, READ_OR_WRITE),
             };
             if self.addresses[register] != address {
-                write(thread, register, address)?;
+                ptrace::set_user_word(thread, offset_of(register), address)?;
                 self.addresses[register] = address;
             }
-            control |= 1 << (2 * register);
+            control |= 1 << (2 * register) | condition << (16 + 4 * register);
         }
         if self.control != control {
-            write(thread, CONTROL, control)?;
+            ptrace::set_user_word(thread, offset_of(CONTROL), control)?;
             self.control = control;
         }
         Ok(())
+    }
+
+    /// Those for which a thread has stopped at `pc`.
+    pub(crate) fn hit(&self, thread: Pid, pc: CodeAddress) -> io::Result<Vec<Breakpoint>> {
+        if !self
+            .breakpoints
+            .iter()
+            .any(|breakpoint| matches!(breakpoint, Breakpoint::Byte(_)))
+        {
+            return Ok(vec![Breakpoint::Instruction(pc)]);
+        }
+        let status = ptrace::user_word(thread, offset_of(STATUS))?;
+        let registers = self.breakpoints.iter().enumerate();
+        let hit = registers.filter(|(register, _)| status >> register & 1 == 1);
+        Ok(hit.map(|(_, &breakpoint)| breakpoint).collect())
     }
 }

@@ -6,6 +6,7 @@ pub(crate) mod system_call;
 
 use std::io;
 
+use cuwhy_debuginfo::CodeAddress;
 use cuwhy_debuginfo::{MachineFrame, ReadMemory};
 
 use crate::inject::RewrittenStack;
@@ -47,6 +48,11 @@ impl Registers {
     pub(crate) fn at_frame(self, frame: &MachineFrame) -> Self {
         let [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip] = frame.registers.map(Option::unwrap_or_default);
         Self(libc::user_regs_struct { rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip, ..self.0 })
+    }
+
+    pub(crate) fn at_instruction(mut self, instruction: CodeAddress) -> Self {
+        self.0.rip = instruction.into();
+        self
     }
 
     pub(crate) fn is_64_bit(&self) -> bool {

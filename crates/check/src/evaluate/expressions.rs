@@ -111,7 +111,10 @@ impl<'a> Evaluator<'a> {
                     Some((value, of_type)) if count.is_none() => {
                         self.initialise(id, value, *of_type)
                     }
-                    Some(_) => *self.contents_mut(id) = Contents::unknown(),
+                    Some((constructors, _)) => {
+                        self.value(constructors);
+                        *self.contents_mut(id) = Contents::unknown();
+                    }
                     None => {}
                 }
                 if self.program.mentions.own_operator_new {

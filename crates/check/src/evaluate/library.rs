@@ -118,6 +118,17 @@ impl<'a> Evaluator<'a> {
     pub(super) fn library(&mut self, given: &Given<'a>) -> Value {
         let name = &*given.call.name;
         let name = name.strip_prefix("std::").unwrap_or(name);
+        let only_looks = [
+            "vector::data",
+            "vector::operator[]",
+            "vector::size",
+            "move",
+            "forward",
+        ]
+        .contains(&name);
+        if given.call.may_call_back && given.call.described.is_none() && !only_looks {
+            self.unknown_code(&[]);
+        }
         let modelled = if let Some(value) = self.computation(name, given) {
             Some(value)
         } else if self.thread.is_none() {

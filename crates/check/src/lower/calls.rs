@@ -5,6 +5,7 @@ use cuwhy_cuda::{CudaFunction, Effect, calls};
 use cuwhy_rules::functions;
 
 use super::expressions::this;
+use super::hidden::{has_call, has_users_constructor, leads_to_users_code};
 use super::syntax::{bare, has_this, is_function, operands, pointee, uncast};
 use super::types::{element_of, is_integer, is_reference, type_of};
 use super::{Lowerer, assignment, node, unknown};
@@ -56,6 +57,16 @@ fn is_of_a_lambda(function: AstCursor) -> bool {
         .is_some_and(|class| class.of_type().name().starts_with("(lambda"))
 }
 
+/// Through its class, its arguments or what it makes.
+fn may_call_back(call: AstCursor, callee: AstCursor) -> bool {
+    let mut types = vec![call.of_type()];
+    types.extend(callee.parent().map(AstCursor::of_type));
+    types.extend(call.arguments().into_iter().map(AstCursor::of_type));
+    types
+        .into_iter()
+        .any(|of_type| leads_to_users_code(of_type, 0))
+}
+
 fn never_returns(function: AstCursor, name: &str) -> bool {
     let is_listed = NEVER_RETURN.contains(&name) || name.contains("__throw_");
     (is_listed && is_from_library(function)) || function.of_type().name().contains("noreturn")
@@ -101,17 +112,10 @@ fn described(name: &str, arguments: usize) -> Option<&'static CudaFunction> {
 impl<'a> Lowerer<'a> {
     pub(super) fn delete(&mut self, pointer: AstCursor<'a>) -> SourceCall {
         SourceCall {
-            key: "".into(),
-            name: "delete".into(),
             is_from_library: true,
-            never_returns: false,
-            result: Type::Record(0),
-            described: None,
-            gives_status: false,
-            arguments: vec![self.value(pointer)],
+            may_call_back: has_users_constructor(pointer.of_type().pointee()),
             pointees: vec![pointee(uncast(pointer))],
-            origins: Vec::new(),
-            launch: None,
+            ..SourceCall::plain("delete", vec![self.value(pointer)])
         }
     }
 
@@ -165,7 +169,7 @@ impl<'a> Lowerer<'a> {
         Some(self.value(original))
     }
 
-    fn source_call(
+    pub(super) fn source_call(
         &mut self,
         cursor: AstCursor<'a>,
         callee: AstCursor<'a>,
@@ -183,7 +187,16 @@ impl<'a> Lowerer<'a> {
             let parameter = parameters.get(index);
             let is_by_reference =
                 parameter.is_some_and(|parameter| is_reference(parameter.of_type()));
-            arguments.push(self.address_or_value(argument, is_by_reference));
+            let is_left_out =
+                argument.kind() == CXCursor_UnexposedExpr && operands(argument).is_empty();
+            arguments.push(match parameter {
+                Some(&parameter)
+                    if is_left_out && !is_from_library(callee) && has_call(parameter) =>
+                {
+                    self.opaque(parameter)
+                }
+                _ => self.address_or_value(argument, is_by_reference),
+            });
             pointees.push(pointee(uncast(argument)));
         }
 
@@ -216,6 +229,7 @@ impl<'a> Lowerer<'a> {
             key,
             name: public_name.into(),
             is_from_library,
+            may_call_back: is_from_library && may_call_back(cursor, callee),
             never_returns: never_returns(callee, name),
             result,
             described: description,

@@ -3,10 +3,11 @@
 use clang_sys::*;
 
 use super::expressions::this;
+use super::hidden::{has_base, has_users_constructor, hidden_code};
 use super::places::member;
-use super::syntax::{has_this, is_marked, operands};
+use super::syntax::{bare, has_this, is_marked, operands};
 use super::types::{is_array, is_reference, type_of};
-use super::{Lowerer, assignment, at};
+use super::{Lowerer, assignment, at, node};
 use crate::clang::AstCursor;
 use crate::ir::*;
 
@@ -64,12 +65,27 @@ impl<'a> Lowerer<'a> {
         };
         let children = constructor.children();
         let mut statements = Vec::new();
+        for call in constructors_in_list(&children) {
+            if let Some(delegation) = self.delegation(class, call) {
+                return vec![Statement::Expression(delegation)];
+            }
+            statements.push(Statement::Expression(self.opaque(call)));
+        }
+        if has_base(class.of_type()) && has_users_constructor(class.of_type()) {
+            statements.push(Statement::Expression(
+                self.base_constructors(constructor, class),
+            ));
+        }
         for field in class.of_type().fields() {
             let written = value_in_list(&children, field);
             let Some(value) = written.or_else(|| default_value(field)) else {
+                if has_users_constructor(field.of_type()) {
+                    statements.push(Statement::Expression(hidden_code(field)));
+                }
                 continue;
             };
             let Some(to) = member(this(value), field, value) else {
+                statements.push(Statement::Expression(self.opaque(value)));
                 continue;
             };
             let at = to.at.clone();
@@ -79,6 +95,47 @@ impl<'a> Lowerer<'a> {
         }
         statements
     }
+
+    /// `None` unless the call is of another constructor of the same class.
+    fn delegation(&mut self, class: AstCursor<'a>, call: AstCursor<'a>) -> Option<Expression> {
+        let call = bare(call);
+        let callee = call.referenced()?;
+        if callee.kind() != CXCursor_Constructor || callee.parent()?.identity() != class.identity()
+        {
+            return None;
+        }
+        let mut delegated = self.source_call(call, callee, &callee.name())?;
+        delegated.arguments.insert(0, this(call));
+        delegated.pointees.insert(0, None);
+        Some(node(call, Form::Call(delegated)))
+    }
+
+    /// They get the object. An inherited constructor has its base's name, and hands on its
+    /// parameters too.
+    fn base_constructors(
+        &mut self,
+        constructor: AstCursor<'a>,
+        class: AstCursor<'a>,
+    ) -> Expression {
+        let mut given = vec![this(constructor)];
+        if constructor.name().split('<').next() != Some(&class.name()) {
+            for parameter in constructor.arguments() {
+                given.push(self.variable(parameter, constructor));
+            }
+        }
+        node(constructor, Form::Opaque(given))
+    }
+}
+
+/// The values among a constructor's children that go to no member: `: Base(a)` or `: Own(a)`.
+fn constructors_in_list<'a>(children: &[AstCursor<'a>]) -> Vec<AstCursor<'a>> {
+    let mut calls = Vec::new();
+    for &[mention, value] in children.array_windows() {
+        if mention.kind() != CXCursor_MemberRef && value.is_expression() {
+            calls.push(value);
+        }
+    }
+    calls
 }
 
 /// Among a constructor's children, `: member(value)` is the member and then the value.

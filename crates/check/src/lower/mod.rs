@@ -8,6 +8,7 @@ mod calls;
 mod declarations;
 mod expressions;
 mod functions;
+mod hidden;
 mod loops;
 mod objects;
 mod operators;
@@ -26,6 +27,8 @@ use cuwhy_evidence::Location;
 use crate::clang::{AstCursor, ClangUnit};
 use crate::inputs;
 use crate::ir::*;
+use crate::missing::Dependents;
+pub(crate) use syntax::is_function;
 
 /// Deeper code is left opaque.
 const DEPTH_LIMIT: usize = 400;
@@ -44,8 +47,12 @@ struct Lowerer<'a> {
     read: &'a dyn Fn(&str) -> Vec<u8>,
 }
 
-/// `read` gives the text of a file, as libclang saw it.
-pub(crate) fn lower<'a>(unit: &'a ClangUnit, read: &'a dyn Fn(&str) -> Vec<u8>) -> LoweredUnit {
+/// `read` gives the text of a file, as libclang saw it. `left_out` is what depends on a missing header.
+pub(crate) fn lower<'a>(
+    unit: &'a ClangUnit,
+    read: &'a dyn Fn(&str) -> Vec<u8>,
+    left_out: Option<&Dependents>,
+) -> LoweredUnit {
     let mut lowerer = Lowerer {
         unit: LoweredUnit::default(),
         pending: Vec::new(),
@@ -56,7 +63,12 @@ pub(crate) fn lower<'a>(unit: &'a ClangUnit, read: &'a dyn Fn(&str) -> Vec<u8>) 
         read,
     };
     lowerer.find_definitions(unit.root());
+    // A missing header may have objects of its own.
+    lowerer.unit.has_code_before_main |= left_out.is_some();
     while let Some(definition) = lowerer.pending.pop() {
+        if left_out.is_some_and(|left_out| left_out.includes(definition)) {
+            continue;
+        }
         if let Some(function) = lowerer.function(definition) {
             let key = definition.identity().into();
             lowerer.unit.functions.insert(key, function);
@@ -137,10 +149,11 @@ fn calls_users_code(global: AstCursor) -> bool {
     for part in global.descendants() {
         if part.kind() == CXCursor_CallExpr
             && let Some(callee) = part.referenced()
-            && !callee.is_in_system_header()
-            && !callee.is_defaulted()
         {
-            return true;
+            let is_written = !callee.is_in_system_header() && !callee.is_defaulted();
+            if is_written || hidden::has_users_constructor(part.of_type()) {
+                return true;
+            }
         }
     }
     false

@@ -3,6 +3,9 @@
 
 use clang_sys::*;
 
+use super::hidden::{
+    has_base, has_call, has_users_constructor, hidden_code, hidden_constructor, uses_its_object,
+};
 use super::syntax::operands;
 use super::types::{element_of, is_array, is_record, is_reference, type_of};
 use super::{Lowerer, integer, node, unknown};
@@ -105,8 +108,19 @@ impl<'a> Lowerer<'a> {
     /// What a class's own default values set. The other members are taken to be set too.
     pub(super) fn default_members(&mut self, cursor: AstCursor<'a>) -> Form {
         let class = cursor.of_type();
+        let fields = class.fields();
+        let is_made_by_code = |field: &AstCursor| {
+            uses_its_object(*field)
+                || has_users_constructor(field.of_type())
+                || (is_record(field.of_type()) && has_call(*field))
+        };
+        let has_hidden_parts =
+            is_array(class) || has_base(class) || fields.iter().any(is_made_by_code);
+        if has_hidden_parts && has_users_constructor(class) {
+            return hidden_constructor(type_of(class));
+        }
         let mut members = Vec::new();
-        for field in class.fields() {
+        for field in fields {
             let Some(bit_offset) = field.bit_offset() else {
                 return Form::Opaque(Vec::new());
             };
@@ -118,10 +132,7 @@ impl<'a> Lowerer<'a> {
             };
             members.push((bit_offset / 8, type_of(field.of_type()), value));
         }
-        let may_have_base = class
-            .declaration()
-            .is_none_or(|class| class.has_child(CXCursor_CXXBaseSpecifier));
-        if members.is_empty() || may_have_base || class.kind() != CXType_Record {
+        if members.is_empty() || has_base(class) || class.kind() != CXType_Record {
             return Form::Opaque(Vec::new());
         }
         Form::Braces(members)
@@ -143,7 +154,12 @@ impl<'a> Lowerer<'a> {
             [count] if makes_array => (Some(self.value(count)), None),
             // Of an array's first values, only the fact that there are some is kept.
             [count, _] if makes_array => {
-                let some_value = (unknown(cursor), Type::Truth);
+                let value = if has_users_constructor(created) {
+                    hidden_code(cursor)
+                } else {
+                    unknown(cursor)
+                };
+                let some_value = (value, Type::Truth);
                 (Some(self.value(count)), Some(some_value))
             }
             [] if !makes_array => (None, None),

@@ -66,13 +66,22 @@ impl<'a> Lowerer<'a> {
         let statement = match (cursor.kind(), &children[..]) {
             (CXCursor_CompoundStmt, _) => Statement::Scope(self.block(cursor)?),
             (CXCursor_NullStmt, _) => Statement::Block(Vec::new()),
-            (CXCursor_CXXTryStmt, &[tried, ..]) => self.statement(tried),
+            (CXCursor_CXXTryStmt, [tried, handlers @ ..]) => {
+                let mut statements = vec![self.statement(*tried)];
+                statements.extend(self.handlers(handlers));
+                Statement::Block(statements)
+            }
             // A loop under `#pragma unroll`.
             (CXCursor_UnexposedStmt, &[.., inner]) => self.statement(inner),
             (CXCursor_DeclStmt, _) => self.declarations(&children),
             (CXCursor_VarDecl, _) if cursor.has_global_storage() => {
                 self.global(cursor);
-                Statement::Block(Vec::new())
+                // Its first value is made here, the first time.
+                if super::calls_users_code(cursor) {
+                    Statement::Expression(self.opaque(cursor))
+                } else {
+                    Statement::Block(Vec::new())
+                }
             }
             (CXCursor_VarDecl, _) => Statement::Declare(self.declaration(cursor)),
             (CXCursor_IfStmt, _) => self.if_statement(&children)?,
@@ -142,6 +151,11 @@ impl<'a> Lowerer<'a> {
             let unchecked = (expression.at.clone(), call.name.clone());
             self.unit.unchecked_calls.push(unchecked);
         }
-        Statement::Expression(expression)
+        let mut ends = self.ends_of_temporaries(cursor);
+        if ends.is_empty() {
+            return Statement::Expression(expression);
+        }
+        ends.insert(0, Statement::Expression(expression));
+        Statement::Block(ends)
     }
 }

@@ -6,7 +6,7 @@ use super::types::{element_of, is_array, is_reference, type_of};
 use crate::clang::AstCursor;
 use crate::ir::{Element, Name, Type};
 
-pub(super) fn is_function(cursor: AstCursor) -> bool {
+pub(crate) fn is_function(cursor: AstCursor) -> bool {
     matches!(
         cursor.kind(),
         CXCursor_FunctionDecl

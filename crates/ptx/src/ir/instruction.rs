@@ -91,6 +91,18 @@ impl Instruction {
         })
     }
 
+    /// Of a shuffle, a vote or a warp's barrier: the lanes that take part.
+    pub fn member_mask(&self) -> Option<&super::PtxOperand> {
+        let has_members = match self.opcode {
+            Opcode::BarWarpSync => true,
+            Opcode::Shfl | Opcode::Vote | Opcode::Match | Opcode::Redux => {
+                self.modifiers.has(super::Flag::Sync)
+            }
+            _ => false,
+        };
+        self.operands.last().filter(|_| has_members)
+    }
+
     /// Whether it is the call that a failed `assert` makes.
     pub fn is_assert(&self) -> bool {
         let callee = self.call_operands().map(|call| call.callee);

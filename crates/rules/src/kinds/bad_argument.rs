@@ -1,16 +1,20 @@
 use cuwhy_cuda::{Bytes, Error};
 use cuwhy_evidence::mistakes::{Buffer, CallSite, FillValue, MissingAmpersand, WideFill};
 use cuwhy_evidence::{
-    Call, Crash, Failure, Memory, Origin, Place, Pointer, Role, TrailTopic, Trigger,
+    ArgumentFault, Call, Crash, Failure, Memory, Operand, Origin, OriginMaking, Place, Pointer,
+    Role, Side, TrailTopic, Trigger,
 };
 
 use crate::context::RunContext;
 use crate::source::{self, Sources, root_of};
 use crate::words::{self, quoted};
-use crate::{Finding, Kind, Repair, Severity, circumstances};
+use crate::{Finding, Kind, Repair, Severity, circumstances, cuda_errors, trail};
 
 pub(super) const EXPLANATION: &str = "\
-A CUDA function was given a value where it needs the address of a variable.
+A CUDA function was given an argument that it can't use.
+
+It may be a stream that was never created, a pointer to no memory, or the number of a GPU that is not there. Most often
+it is a value where the address of a variable is needed.
 
 cudaMalloc must change your pointer, so it takes the pointer's address. A cast to `void **` hides a missing `&`:
 
@@ -92,6 +96,112 @@ pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Findin
         return None;
     }
     missing_ampersand(context, &failure.call, None)
+}
+
+/// For an argument that is wrong in itself, and fits no other kind.
+pub(crate) fn refused(context: &RunContext, failure: &Failure) -> Option<Finding> {
+    if !context.did_harm(failure) {
+        return None;
+    }
+    let call = &failure.call;
+    let (position, what, help) = match failure.refused {
+        Some(refused) => {
+            let (what, help) =
+                word_fault(refused.fault, call.arguments.get(refused.position)?.value);
+            (refused.position, what, help)
+        }
+        None => {
+            let operand = call
+                .operands
+                .iter()
+                .find(|operand| leads_nowhere(failure, operand))?;
+            let what = format!(
+                "{}, which points to no memory that CUDA knows",
+                quoted(operand.name.as_deref(), "a pointer")
+            );
+            (
+                operand.argument,
+                what,
+                "give it an address that lies in an allocation",
+            )
+        }
+    };
+    let message = format!(
+        "the {} argument of {} is {what}",
+        words::ordinal(position),
+        words::call(call)
+    );
+    let mut finding = Finding::new(Kind::BadArgument, message, &call.stack).helped(help);
+    let sources = context.sources;
+    finding.mark(sources.call_label(&CallSite::of_call(call), "refused here"));
+    match call
+        .trail
+        .origins
+        .iter()
+        .find(|origin| origin.argument == Some(position))
+    {
+        Some(origin) if origin.making == OriginMaking::Unset => {
+            trail::blame_number(&mut finding, origin, sources)
+        }
+        Some(origin)
+            if matches!(origin.making, OriginMaking::Constant(_)) && failure.refused.is_some() =>
+        {
+            trail::blame_beside(
+                &mut finding,
+                sources,
+                &origin.at,
+                "the value comes from here".into(),
+            );
+        }
+        _ if !call.trail.slips.is_empty() => trail::judge(&mut finding, &call.trail, sources),
+        _ => {}
+    }
+    finding.note(cuda_errors::refusal(failure, "did nothing"));
+    Some(finding)
+}
+
+fn leads_nowhere(failure: &Failure, operand: &Operand) -> bool {
+    let must_be_cudas = operand.side == Side::Device || matches!(failure.call.role, Role::Free(_));
+    let is_in_nothing = matches!(
+        operand.place,
+        Place::Reserved | Place::Unmapped | Place::Mapping { .. }
+    );
+    failure.error() == Error::InvalidValue && must_be_cudas && is_in_nothing && !operand.is_indirect
+}
+
+/// What the argument is, and what to do about it.
+fn word_fault(fault: ArgumentFault, value: u64) -> (String, &'static str) {
+    let as_int = words::number(value as i32);
+    match fault {
+        ArgumentFault::NullForAnswer => (
+            "NULL, where it needs a place for its answer".into(),
+            "give it the address of a variable",
+        ),
+        ArgumentFault::UnknownStream => (
+            "no stream that has been created".into(),
+            "create it with `cudaStreamCreate` first",
+        ),
+        ArgumentFault::UnknownEvent => (
+            "no event that has been created".into(),
+            "create it with `cudaEventCreate` first",
+        ),
+        ArgumentFault::NoSuchDevice => (
+            format!("{as_int}, and there is no GPU with that number"),
+            "the numbers go from 0 to one less than what `cudaGetDeviceCount` gives",
+        ),
+        ArgumentFault::NoSuchDirection => (
+            format!("{as_int}, which is no direction"),
+            "give one of the `cudaMemcpyKind` values; the size comes before it",
+        ),
+        ArgumentFault::PitchBelow(width) => (
+            format!(
+                "a pitch of {}, and a row has {}",
+                words::bytes(Bytes(value)),
+                words::number(width.0)
+            ),
+            "a pitch is the distance between rows in bytes, and can't be less than the width",
+        ),
+    }
 }
 
 fn missing_ampersand(

@@ -1,9 +1,10 @@
-use cuwhy_cuda::{Address, Bytes, Error};
+use cuwhy_cuda::{Address, Bytes, Effect, Error};
 use cuwhy_evidence::mistakes::{
     Buffer, BufferHome, CallSite, CopyCause, CopyOverrun, ElementType, Overrun, PointerCopied,
 };
 use cuwhy_evidence::{
-    Call, Crash, Failure, Memory, Operand, Place, Role, Side, Storage, Trail, Trigger, Variable,
+    Access, Call, Crash, Failure, Memory, Operand, Place, Role, Side, Storage, StrayAccess, Trail,
+    Trigger, Variable,
 };
 
 use super::size_overflow;
@@ -11,7 +12,7 @@ use crate::context::RunContext;
 use crate::overrun::{lacks_a_unit, word_count_for_bytes};
 use crate::source::Sources;
 use crate::words::{self, number, quoted};
-use crate::{Finding, Kind, Picture, Repair, cuda_errors, trail};
+use crate::{Finding, Kind, Picture, Repair, cuda_errors, functions, trail, usage};
 
 pub(super) const EXPLANATION: &str = "\
 A copy is longer than the memory that it reads or writes.
@@ -217,6 +218,64 @@ pub(crate) fn before_call(context: &RunContext, call: &Call) -> Option<Finding> 
     let operand =
         operands.find(|operand| operand.side != Side::Device && surely_overruns(operand))?;
     of_operand(context, call, operand, &call.trail)
+}
+
+/// A copy or a fill whose pointer's own past tells its buffer.
+pub(crate) fn stray(context: &RunContext, stray: &StrayAccess) -> Option<Finding> {
+    let function = usage::function_called_for(stray)?;
+    let is_a_copy = !functions::is_cudas(function)
+        || matches!(functions::effect(function), Some(Effect::Transfer(_)));
+    if !is_a_copy || stray.used_by_vector.is_some() {
+        return None;
+    }
+    let call = CallSite {
+        function: function.into(),
+        line: stray.stack.user_location().cloned(),
+    };
+    let writes = stray.access == Access::Write;
+    if let Place::Variable { variable, .. } = &stray.home
+        && variable.is_pointer
+    {
+        let facts = PointerCopied {
+            call,
+            writes,
+            length: Some(stray.length),
+            pointer: variable.name.clone(),
+            declared: variable.declared.clone(),
+        };
+        return Some(word_pointer_copied(context.sources, &facts).seen_at(&stray.stack));
+    }
+    if let Some(block) = stray.home.live_block()
+        && let Some(finding) = size_overflow::wrapped(context, &stray.trail, block, &stray.stack)
+    {
+        return Some(finding);
+    }
+    let buffer = Buffer::of_place(&stray.home, stray.pointer.as_deref())?;
+    let cause = if lacks_a_unit(&stray.trail, &buffer) {
+        CopyCause::CountedInElements
+    } else {
+        CopyCause::Followed
+    };
+    let facts = CopyOverrun {
+        call,
+        argument: usize::from(!writes),
+        is_indirect: false,
+        writes,
+        cause,
+        overrun: Overrun {
+            buffer,
+            is_before_start: stray.offset < 0,
+            offset: Some(stray.offset.into()),
+            length: Some(stray.length),
+            element: stray.pointee.as_ref().map(ElementType::from),
+        },
+    };
+    let mut finding = word(context.sources, &facts).seen_at(&stray.stack);
+    if cause == CopyCause::Followed {
+        trail::judge(&mut finding, &stray.trail, context.sources);
+    }
+    finding.block = stray.home.live_block().map(|block| block.start);
+    Some(finding)
 }
 
 /// What follows a mapping may belong to the same buffer.

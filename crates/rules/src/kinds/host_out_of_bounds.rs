@@ -1,8 +1,10 @@
 use cuwhy_cuda::Bytes;
 use cuwhy_evidence::mistakes::{
-    BoundsCause, Buffer, ElementType, OutOfBounds, Overrun, PointerName, Usage,
+    BoundsCause, Buffer, BufferHome, ElementType, OutOfBounds, Overrun, PointerName, Usage,
 };
-use cuwhy_evidence::{Access, Block, Crash, Memory, Origin, Place, Trigger};
+use cuwhy_evidence::{
+    Access, Block, Crash, Memory, Origin, OriginMaking, Place, StrayAccess, Trigger,
+};
 
 use super::copy_overrun::surely_overruns;
 use super::size_overflow;
@@ -230,5 +232,93 @@ fn describe(context: &RunContext, crash: &Crash, missed: &Missed) -> Finding {
         let is_far = missed.offset.abs() > i128::from(missed.size) + FAR;
         finding.may_be_a_consequence = is_far || crash.block_before.as_ref() != missed.block;
     }
+    finding
+}
+
+/// An access that has not crashed.
+pub(crate) fn stray(context: &RunContext, stray: &StrayAccess) -> Option<Finding> {
+    let block = stray.home.live_block();
+    if let Some(block) = block
+        && let Some(finding) = size_overflow::wrapped(context, &stray.trail, block, &stray.stack)
+    {
+        return Some(finding);
+    }
+    let mut buffer = Buffer::of_place(&stray.home, stray.pointer.as_deref())?;
+    let room = buffer.size;
+    buffer.size = stray.used_by_vector.or(room);
+    let elements = match &stray.home {
+        Place::Variable { variable, .. } => variable.elements.as_ref(),
+        _ => None,
+    };
+    let of_its_width = (stray.function.is_none() && stray.length.0 <= 8).then_some(ElementType {
+        name: None,
+        size: stray.length,
+    });
+    let facts = OutOfBounds {
+        usage: usage::of_stray(stray),
+        overrun: Overrun {
+            buffer,
+            is_before_start: stray.offset < 0,
+            offset: Some(stray.offset.into()),
+            length: Some(stray.length),
+            element: elements
+                .or(stray.pointee.as_ref())
+                .map(ElementType::from)
+                .or(of_its_width),
+        },
+        cause: BoundsCause::Followed,
+        thread: None,
+    };
+    let mut finding = match (stray.used_by_vector, room) {
+        (Some(_), Some(room)) => beyond_a_vectors_elements(context.sources, facts, room, stray),
+        _ => overrun::word_followed(context.sources, facts, &stray.trail),
+    };
+    finding.block = block.map(|block| block.start);
+    Some(finding.seen_at(&stray.stack))
+}
+
+/// The vector's block has `room` for more than it holds.
+fn beyond_a_vectors_elements(
+    sources: &Sources,
+    mut facts: OutOfBounds,
+    room: Bytes,
+    stray: &StrayAccess,
+) -> Finding {
+    let is_empty = stray.used_by_vector == Some(Bytes::ZERO);
+    let name = quoted(stray.pointer.as_deref(), "a vector");
+    let deed = format!(
+        "{} {}",
+        usage::actor(&facts.usage),
+        usage::verb(&facts.usage)
+    );
+    // The allocation's line says how much room there is, which is not the point.
+    facts.overrun.buffer.home = BufferHome::Unknown;
+    facts.overrun.buffer.made = Default::default();
+    let mut finding = match stray.trail.origin_by(OriginMaking::Reserved) {
+        Some(reserve) => {
+            let mut finding = overrun::word(sources, &facts);
+            finding.blame(sources.label(
+                Some(&reserve.at),
+                &["reserve"],
+                "this sets room aside, and adds no elements",
+            ));
+            finding.helped(
+                "write `resize` in place of `reserve`, or add the elements with `push_back`",
+            )
+        }
+        None => overrun::word_followed(sources, facts, &stray.trail),
+    };
+    if is_empty {
+        let vector = if stray.pointer.is_some() {
+            ", a vector that is empty"
+        } else {
+            " that is empty"
+        };
+        finding.message = format!("{deed} an element of {name}{vector}");
+    }
+    finding.note(format!(
+        "the vector has {} of room, so nothing crashes; but what lies beyond its `size()` is lost when it is copied or grows",
+        words::bytes(room)
+    ));
     finding
 }

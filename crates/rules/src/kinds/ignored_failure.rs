@@ -333,6 +333,10 @@ fn describe(context: &RunContext, failure: &Failure, finding: &mut Finding) {
         finding.note("`cuwhy --emulate` runs the program with no GPU");
     }
 
+    if error == Error::MemoryAllocation && !failure.holders.is_empty() {
+        super::out_of_memory::describe_holders(context.sources, failure, finding);
+    }
+
     let mut later_sites = BTreeSet::new();
     for later in context.direct_failures() {
         if later.call.sequence > call.sequence && later.error() == error {

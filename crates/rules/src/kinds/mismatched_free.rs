@@ -1,6 +1,8 @@
 use cuwhy_cuda::{Api, Bytes, Error};
 use cuwhy_evidence::mistakes::{Buffer, BufferHome, CallSite, NotABlock, WrongRelease};
-use cuwhy_evidence::{Block, Call, Crash, Failure, Memory, Place, Problem, ResultUse, Role};
+use cuwhy_evidence::{
+    Block, Call, Crash, Failure, Memory, OriginMaking, Place, Problem, ResultUse, Role,
+};
 
 use crate::context::RunContext;
 use crate::kernel::Scene;
@@ -135,28 +137,81 @@ pub(crate) fn before_call(context: &RunContext, call: &Call) -> Option<Finding> 
 
 pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Finding> {
     let call = &failure.call;
-    let (
-        Role::Free(takes),
-        Place::Block {
-            block,
-            offset: Bytes::ZERO,
-        },
-    ) = (call.role, &call.operands.first()?.place)
-    else {
-        return None;
-    };
-    let is_mismatched = block.freed.is_none() && !functions::can_release(takes, block.memory);
     // Trying one function and then another is a way to free memory of unknown origin.
-    let was_a_test = failure.result_use != ResultUse::Discarded && !context.ended_badly;
-    if failure.error() != Error::InvalidValue || !is_mismatched || was_a_test {
+    let was_a_test = failure.result_use != ResultUse::Discarded && !context.ended_the_run(failure);
+    if was_a_test
+        || !matches!(
+            failure.error(),
+            Error::InvalidValue | Error::HostMemoryNotRegistered
+        )
+    {
         return None;
     }
-    let mut finding = wrong_release(context, call, takes, block);
+    let operand = call.operands.first()?;
+    let mut finding = match (call.role, &operand.place) {
+        (
+            Role::Free(takes),
+            Place::Block {
+                block,
+                offset: Bytes::ZERO,
+            },
+        ) => {
+            let is_known_to_cuda = block.memory != Memory::Heap && block.freed.is_some();
+            if functions::can_release(takes, block.memory) || is_known_to_cuda {
+                return None;
+            }
+            let mut finding = wrong_release(context, call, takes, block);
+            word_past_of_block(context.sources, call, block, &mut finding);
+            finding
+        }
+        (Role::Free(_), _) if context.ended_the_run(failure) => not_a_block(context, call)?,
+        (_, Place::Block { block, .. })
+            if block.memory == Memory::Pinned
+                && functions::unregisters(&call.function)
+                && context.ended_the_run(failure) =>
+        {
+            let mut finding = wrong_release(context, call, Memory::Pinned, block);
+            finding.repairs.clear();
+            finding.note(format!(
+                "`{}` only undoes `cudaHostRegister`",
+                call.function
+            ));
+            finding
+        }
+        _ => return None,
+    };
+    let is_freed = matches!(&operand.place, Place::Block { block, .. } if block.freed.is_some());
     finding.note(cuda_errors::refusal(
         failure,
-        "the memory is still allocated",
+        if is_freed {
+            "did nothing"
+        } else {
+            "the memory is still allocated"
+        },
     ));
     Some(finding)
+}
+
+/// Another function is not the cure for a block that is free already, or whose pointer was meant to be replaced.
+fn word_past_of_block(sources: &Sources, call: &Call, block: &Block, finding: &mut Finding) {
+    if let Some(freed) = &block.freed {
+        let name = quoted(call.operands[0].name.as_deref(), "a pointer");
+        finding.message = format!(
+            "`{}` is given {name}, which points to host memory that has already been freed",
+            call.function
+        );
+        finding.mark(sources.label(freed.user_location(), &["free", "delete"], "freed here"));
+        finding.repairs.clear();
+        finding.advise("give it the pointer that CUDA's allocation set");
+    } else if let Some(allocation) = call.trail.origin_by(OriginMaking::AllocatedIntoCopy) {
+        finding.blame(sources.label(
+            Some(&allocation.at),
+            &["cudaMalloc"],
+            "this replaces one copy of that pointer, and the one that is released stays as it was",
+        ));
+        finding.repairs.clear();
+        finding.advise("allocate into a plain pointer first, and give that to its owner");
+    }
 }
 
 /// The C library did not survive an address that it never gave out.
@@ -165,6 +220,10 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     if call.role != Role::Free(Memory::Heap) {
         return None;
     }
+    not_a_block(context, call)
+}
+
+fn not_a_block(context: &RunContext, call: &Call) -> Option<Finding> {
     let operand = call.operands.first()?;
     let offset = match &operand.place {
         Place::Block {

@@ -5,6 +5,7 @@
 
 pub(crate) mod bad_argument;
 pub(crate) mod barrier_deadlock;
+pub(crate) mod barrier_misuse;
 pub(crate) mod copy_direction;
 pub(crate) mod copy_overrun;
 pub(crate) mod device_assert;
@@ -13,6 +14,7 @@ pub(crate) mod device_stack_overflow;
 pub(crate) mod device_symbol_on_host;
 pub(crate) mod division_by_zero;
 pub(crate) mod double_free;
+pub(crate) mod failed_call;
 pub(crate) mod host_assert;
 pub(crate) mod host_out_of_bounds;
 pub(crate) mod host_pointer_on_device;
@@ -23,6 +25,7 @@ pub(crate) mod kernel_out_of_bounds;
 pub(crate) mod misaligned_access;
 pub(crate) mod mismatched_free;
 pub(crate) mod null_pointer;
+pub(crate) mod out_of_memory;
 pub(crate) mod pointer_comparison;
 pub(crate) mod runaway_recursion;
 pub(crate) mod size_overflow;
@@ -44,7 +47,7 @@ pub(crate) mod wrong_unit;
 use std::fmt;
 
 use cuwhy_evidence::mistakes::Mistake;
-use cuwhy_evidence::{Call, Crash, Failure};
+use cuwhy_evidence::{Call, Crash, Failure, StrayAccess};
 use serde::{Deserialize, Serialize};
 
 use crate::context::RunContext;
@@ -90,6 +93,8 @@ kinds! {
     StackOverflow = "stack-overflow" in stack_overflow,
     RunawayRecursion = "runaway-recursion" in runaway_recursion,
     IgnoredFailure = "ignored-failure" in ignored_failure,
+    FailedCall = "failed-call" in failed_call,
+    OutOfMemory = "out-of-memory" in out_of_memory,
     DevicePointerOnHost = "device-pointer-on-host" in device_pointer_on_host,
     UninitializedPointer = "uninitialized-pointer" in uninitialized_pointer,
     NullPointer = "null-pointer" in null_pointer,
@@ -115,6 +120,7 @@ kinds! {
     DeviceStackOverflow = "device-stack-overflow" in device_stack_overflow,
     DeviceAssert = "device-assert" in device_assert,
     BarrierDeadlock = "barrier-deadlock" in barrier_deadlock,
+    BarrierMisuse = "barrier-misuse" in barrier_misuse,
     Interrupted = "interrupted" in interrupted,
     Timeout = "timeout" in timeout,
     UncheckedKernel = "unchecked-kernel" in unchecked_kernel,
@@ -143,6 +149,7 @@ pub(crate) struct Rules {
     pub crash: &'static [RunRule<Crash>],
     /// For a call that was seen to be wrong before it ran.
     pub misuse: &'static [RunRule<Call>],
+    pub stray: &'static [RunRule<StrayAccess>],
     pub failure: &'static [RunRule<Failure>],
     pub kernel: &'static [fn(&Scene) -> Option<Finding>],
 }
@@ -173,12 +180,22 @@ pub(crate) const RULES: Rules = Rules {
         uncaught_exception::explain,
         host_assert::explain,
     ],
-    misuse: &[mismatched_free::before_call, copy_overrun::before_call],
+    misuse: &[
+        mismatched_free::before_call,
+        use_after_free::before_call,
+        copy_overrun::before_call,
+    ],
+    stray: &[
+        use_after_free::stray,
+        copy_overrun::stray,
+        host_out_of_bounds::stray,
+    ],
     failure: &[
         use_after_fork::rejected,
         teardown_order::rejected,
         size_overflow::rejected,
         bad_argument::rejected,
+        uninitialized_pointer::rejected,
         mismatched_free::rejected,
         double_free::rejected,
         use_after_free::rejected,
@@ -187,12 +204,17 @@ pub(crate) const RULES: Rules = Rules {
         copy_overrun::rejected,
         invalid_launch::rejected,
         lost_allocation::rejected,
+        null_pointer::rejected,
+        out_of_memory::rejected,
+        bad_argument::refused,
+        failed_call::rejected,
     ],
     kernel: &[
         unchecked_kernel::in_kernel,
         device_assert::in_kernel,
         device_stack_overflow::in_kernel,
         barrier_deadlock::in_kernel,
+        barrier_misuse::in_kernel,
         interrupted::in_kernel,
         mismatched_free::in_kernel,
         double_free::in_kernel,

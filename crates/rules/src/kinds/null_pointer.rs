@@ -1,8 +1,8 @@
-use cuwhy_cuda::{Address, DeviceAddress, HostAddress};
+use cuwhy_cuda::{Address, DeviceAddress, Error, HostAddress};
 use cuwhy_evidence::mistakes::{Actor, NullPointer, PointerName};
 use cuwhy_evidence::{
-    Crash, Holder, Origin, OriginMaking, Place, Pointer, Storage, Trail, TrailStep, TrailTopic,
-    Trigger,
+    Crash, Failure, Holder, Origin, OriginMaking, Place, Pointer, StepDeed, StepValue, Storage,
+    Trail, TrailStep, TrailTopic, Trigger,
 };
 
 use crate::context::RunContext;
@@ -10,7 +10,7 @@ use crate::kernel::Scene;
 use crate::source::{Sources, root_of};
 use crate::usage::FIRST_PAGE;
 use crate::words::{self, quoted};
-use crate::{Finding, Kind, usage};
+use crate::{Finding, Kind, cuda_errors, usage};
 
 pub(super) const EXPLANATION: &str = "\
 A pointer that is NULL was read, written or called through.
@@ -80,6 +80,32 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     } else if let Some(pointer) = &crash.pointer {
         describe_origin(context.sources, crash, pointer, &mut finding);
     }
+    Some(finding)
+}
+
+pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Finding> {
+    let call = &failure.call;
+    let operand = call
+        .operands
+        .iter()
+        .find(|operand| operand.address.is_null())?;
+    if failure.error() != Error::InvalidValue || !context.did_harm(failure) {
+        return None;
+    }
+    let facts = NullPointer {
+        usage: usage::of_operand(call, operand),
+        guessed_from: None,
+    };
+    let mut finding = word(context.sources, &facts).seen_at(&call.stack);
+    let mut own = call.trail.clone();
+    own.origins
+        .retain(|origin| origin.argument == Some(operand.argument));
+    blame_birth(context.sources, &own, &mut finding);
+    finding.note(format!(
+        "it is the {} argument",
+        words::ordinal(operand.argument)
+    ));
+    finding.note(cuda_errors::refusal(failure, "did nothing"));
     Some(finding)
 }
 
@@ -172,6 +198,13 @@ fn describe_origin(sources: &Sources, crash: &Crash, pointer: &Pointer, finding:
     }
 }
 
+fn has_a_huge_size(step: &TrailStep) -> bool {
+    const HUGE: i64 = 1 << 36;
+    step.topic == TrailTopic::Size
+        && step.deed == StepDeed::Computes
+        && matches!(step.value, Some(StepValue::Integer(HUGE..)))
+}
+
 /// Where the trail has followed the NULL back to. Returns whether it has.
 fn blame_birth(sources: &Sources, trail: &Trail, finding: &mut Finding) -> bool {
     let Some(origin) = trail.origin(TrailTopic::Pointer) else {
@@ -191,6 +224,17 @@ fn blame_birth(sources: &Sources, trail: &Trail, finding: &mut Finding) -> bool 
             ));
             finding.advise("remove the local variable's declaration");
         }
+        // An allocation that fails may well have been given a wrong size.
+        OriginMaking::Returned(function)
+            if trail
+                .steps
+                .iter()
+                .any(|step| has_a_huge_size(step) && step.at != origin.at) =>
+        {
+            finding.cause = None;
+            finding.mark(label(&[function], "this returned NULL"));
+            finding.advise("look at how its size is worked out, and test the result for NULL");
+        }
         OriginMaking::Returned(function) => {
             finding.blame(label(&[function], "this returned NULL"));
             finding.advise(TEST_THE_RESULT);
@@ -206,7 +250,12 @@ fn blame_birth(sources: &Sources, trail: &Trail, finding: &mut Finding) -> bool 
         OriginMaking::InsideLibrary { value: 0, function }
             if function.starts_with("std::vector") =>
         {
-            finding.message = "the CPU uses an element of a vector that is empty".into();
+            finding.message = match finding.message.split_once(" is given") {
+                Some((function, _)) => {
+                    format!("{function} is given the elements of a vector that is empty")
+                }
+                None => "the CPU uses an element of a vector that is empty".into(),
+            };
             finding.mark(label(&[], "the vector has had no elements since here"));
             finding.advise("give it its size first, with `resize`; `reserve` adds no elements");
         }

@@ -30,8 +30,6 @@ pub(super) fn word(sources: &Sources, facts: &Unparsed) -> Finding {
         finding.advise(format!(
             "write `{keyword}`; forums often eat the underscores"
         ));
-    } else if reason.ends_with("file not found") {
-        finding.advise(missing_header_help(culprit));
     } else if facts.has_zero_bytes {
         finding.advise("save it as UTF-8");
     }
@@ -56,17 +54,4 @@ fn keyword_without_underscores(reason: &str) -> Option<&'static str> {
         ];
         spellings.iter().any(|spelling| reason.contains(spelling))
     })
-}
-
-fn missing_header_help(header: &str) -> String {
-    const LIBRARIES: [&str; 5] = ["cublas", "cufft", "curand", "cusolver", "cusparse"];
-    match LIBRARIES
-        .iter()
-        .find(|library| header.starts_with(*library))
-    {
-        Some(library) => format!(
-            "install that part of the toolkit, as with `pip install nvidia-{library}`, or name its folder with `-I`"
-        ),
-        None => "name the header's folder with `-I`, or give `-p compile_commands.json`".into(),
-    }
 }

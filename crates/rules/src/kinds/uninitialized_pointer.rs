@@ -1,11 +1,14 @@
-use cuwhy_cuda::Address;
+use cuwhy_cuda::{Address, Error};
 use cuwhy_evidence::mistakes::{Buffer, Certainty, FlatBlockAsRows, UnsetPointer};
-use cuwhy_evidence::{Crash, Memory, Origin, Place, Pointer, Table, Trigger, Variable};
+use cuwhy_evidence::{
+    Crash, Failure, Memory, Origin, OriginMaking, Place, Pointer, Table, TrailTopic, Trigger,
+    Variable,
+};
 
 use crate::context::RunContext;
 use crate::source::{Sources, root_of};
 use crate::words::{self, number, plural, quoted};
-use crate::{Finding, Kind, Repair, usage};
+use crate::{Finding, Kind, Repair, cuda_errors, usage};
 
 pub(super) const EXPLANATION: &str = "\
 A pointer was used before anything was stored in it.
@@ -119,6 +122,52 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
         _ => return None,
     };
     Some(finding.seen_at(&crash.stack))
+}
+
+/// CUDA has refused what happened to lie in a variable or a block.
+pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Finding> {
+    let (call, sources) = (&failure.call, context.sources);
+    let origin = call
+        .trail
+        .origin_by(OriginMaking::Unset)
+        .filter(|origin| origin.topic == TrailTopic::Pointer)?;
+    let operand = call
+        .operands
+        .iter()
+        .find(|operand| Some(operand.argument) == origin.argument)?;
+    let is_lost = call
+        .trail
+        .origins
+        .iter()
+        .any(|origin| matches!(origin.making, OriginMaking::LostAllocation { .. }));
+    if failure.error() != Error::InvalidValue || !context.did_harm(failure) || is_lost {
+        return None;
+    }
+    let name = quoted(
+        origin.name.as_deref().or(operand.name.as_deref()),
+        "a pointer",
+    );
+    let message = format!(
+        "{} is given {name}, and nothing has been stored in it",
+        words::call(call)
+    );
+    let mut finding = Finding::new(Kind::UninitializedPointer, message, &call.stack);
+    let made = (Some(&origin.at) != finding.site.as_ref()).then_some(&origin.at);
+    let label = sources.label(
+        made,
+        &["new", "malloc"],
+        "this leaves whatever was in that memory before",
+    );
+    match call.trail.origin_by(OriginMaking::NeighbourSet) {
+        Some(neighbour) => {
+            finding.mark(sources.label(Some(&neighbour.at), &[], "this set the element beside it"));
+            finding.mark(label);
+        }
+        None => finding.blame(label),
+    }
+    finding.mark(sources.used_here(&usage::of_operand(call, operand)));
+    finding.note(cuda_errors::refusal(failure, "did nothing"));
+    Some(finding.helped("set it before it is used; `new T()` and `calloc` clear a block, where `new T` and `malloc` do not"))
 }
 
 fn never_set(

@@ -3,7 +3,8 @@ use cuwhy_evidence::mistakes::{
     Actor, Buffer, CallSite, PastRelease, PointerName, Spot, Usage, UseAfterFree,
 };
 use cuwhy_evidence::{
-    Block, Call, Crash, Failure, ObjectKind, Origin, OriginMaking, Place, Role, Trail, Trigger,
+    Block, Call, Crash, Failure, ObjectKind, Origin, OriginMaking, Place, Role, StrayAccess, Trail,
+    Trigger,
 };
 
 use crate::context::RunContext;
@@ -155,7 +156,52 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
         .map_or(place, |pointer| &pointer.target);
     blame_the_owners_end(context.sources, block_at(target), &mut finding);
     blame_stale_copy(context.sources, &crash.trail, &mut finding);
+    if let Some(block) = block_at(target) {
+        word_reallocation(context.sources, block, &mut finding);
+    }
     Some(finding)
+}
+
+/// A copy that is about to use a freed block of the CPU's.
+pub(crate) fn before_call(context: &RunContext, call: &Call) -> Option<Finding> {
+    freed_operand(context.sources, call)
+}
+
+pub(crate) fn stray(context: &RunContext, stray: &StrayAccess) -> Option<Finding> {
+    let block = block_at(&stray.home)?;
+    let facts = facts_of(block, usage::of_stray(stray))?;
+    let mut finding = word(context.sources, &facts).seen_at(&stray.stack);
+    blame_the_owners_end(context.sources, Some(block), &mut finding);
+    blame_stale_copy(context.sources, &stray.trail, &mut finding);
+    word_reallocation(context.sources, block, &mut finding);
+    finding.block = Some(block.start);
+    Some(finding)
+}
+
+/// A vector that grows, and `realloc`, move their contents to a new block.
+fn word_reallocation(sources: &Sources, block: &Block, finding: &mut Finding) -> Option<()> {
+    let freed = block.freed.as_ref()?;
+    let mover = if block.freed_by.as_deref() == Some("realloc") {
+        "`realloc` moved the block"
+    } else {
+        functions::vector_growth(freed)?;
+        "the vector grew, and moved its elements to a new block"
+    };
+    finding.message = finding.message.replace(
+        "whose memory has been freed",
+        "which was kept across a reallocation",
+    );
+    let at = freed.user_location();
+    finding
+        .labels
+        .retain(|label| Some(&label.at) != at || finding.site.as_ref() == at);
+    // Growing is what it is for.
+    if finding.cause.as_ref() == at {
+        finding.cause = None;
+    }
+    finding.mark(sources.label(at, &[], format!("{mover} here")));
+    finding.advise("take the pointer again after each reallocation, or keep an index in its place");
+    Some(())
 }
 
 pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Finding> {
@@ -188,6 +234,8 @@ fn freed_operand(sources: &Sources, call: &Call) -> Option<Finding> {
         let mut finding = word(sources, &facts).seen_at(&call.stack);
         blame_the_owners_end(sources, Some(block), &mut finding);
         blame_stale_copy(sources, &call.trail, &mut finding);
+        word_reallocation(sources, block, &mut finding);
+        finding.block = Some(block.start);
         Some(finding)
     })
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use cuwhy_cuda::{Api, Callee, Release};
 use cuwhy_debuginfo::lifted::{LiftedInstruction, MachineFlow, MachineInput};
 use cuwhy_debuginfo::{CodeAddress, FileAddress, Loaded, Space};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::library;
 use crate::flow::{Exits, Flow};
@@ -24,6 +24,7 @@ pub(super) struct LiftedFunction {
     flow: OnceCell<Flow>,
     /// For each instruction: the latest look-ahead that ran it, and how often.
     pub visits: Vec<Cell<(u32, u32)>>,
+    pub gives_a_vectors_element: bool,
 }
 
 #[derive(Clone)]
@@ -36,6 +37,7 @@ pub(super) enum CalledCode {
 #[derive(Default)]
 pub(super) struct Landmarks {
     nvidias: FxHashMap<FileAddress, &'static [u8]>,
+    vector_accessors: FxHashSet<FileAddress>,
     /// The functions in which the compiler builds a file's global objects.
     pub constructors: Vec<FileAddress>,
     pub main: Option<FileAddress>,
@@ -53,6 +55,18 @@ pub(super) struct HostCode {
 pub(super) fn is_followed(loaded: &Loaded) -> bool {
     let module = &loaded.module;
     loaded.is_users() && (module.has_section(".debug_line") || module.has_section(".gnu_debuglink"))
+}
+
+/// `[]`, `front`, `back` and `data` of the GNU library's `std::vector`, but for that of `bool`.
+fn is_a_vector_accessor(symbol: &[u8]) -> bool {
+    let Some(rest) = symbol
+        .strip_prefix(b"_ZNSt6vectorI")
+        .or_else(|| symbol.strip_prefix(b"_ZNKSt6vectorI"))
+    else {
+        return false;
+    };
+    let endings: [&[u8]; 4] = [b"EixEm", b"E5frontEv", b"E4backEv", b"E4dataEv"];
+    !rest.starts_with(b"b") && endings.iter().any(|ending| rest.ends_with(ending))
 }
 
 fn library_function(name: &[u8]) -> CalledCode {
@@ -99,6 +113,8 @@ impl HostCode {
                     found.main = Some(symbol.address);
                 } else if name.starts_with(b"_GLOBAL__sub_I_") {
                     found.constructors.push(symbol.address);
+                } else if is_a_vector_accessor(name) {
+                    found.vector_accessors.insert(symbol.address);
                 } else if Api::of(name) != Api::CLibrary
                     || LINKED_LIBRARIES
                         .iter()
@@ -170,6 +186,10 @@ impl HostCode {
             visits: vec![Cell::default(); instructions.len()],
             instructions,
             flow: OnceCell::new(),
+            gives_a_vectors_element: self
+                .landmarks(loaded)
+                .vector_accessors
+                .contains(&loaded.in_file(address)),
         })))
     }
 

@@ -6,6 +6,7 @@ use cuwhy_debuginfo::{CodeAddress, Loaded, MachineFrame, Space};
 use cuwhy_evidence::LostBecause;
 use rustc_hash::FxHashMap;
 
+use super::bounds::{HostBlocks, ProcessView, Stray, Watch};
 use super::code::is_followed;
 use super::look_ahead::{LookAhead, Record};
 use super::processor::Flags;
@@ -15,18 +16,41 @@ use crate::graph::{Making, Tracked};
 /// A thread's id.
 type ThreadId = i32;
 
-/// The instructions before which a thread is to stop. With none, it is no longer followed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Breakpoints(pub [Option<CodeAddress>; 2]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Breakpoint {
+    /// The thread stops before it runs this.
+    Instruction(CodeAddress),
+    /// It stops after it has read or written this.
+    Byte(u64),
+}
+
+/// With none, a thread is no longer followed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Breakpoints {
+    /// Those at the end can be done without.
+    pub wanted: Vec<Breakpoint>,
+    /// Until the first of them, the thread runs nothing that could change what signals do.
+    pub is_quiet: bool,
+}
 
 /// A thread that is at one of its breakpoints.
 pub struct StoppedThread<'a> {
     pub space: Space<'a>,
+    pub blocks: &'a dyn HostBlocks,
     pub registers: MachineFrame,
     pub flags: u64,
     pub thread_pointer: u64,
     /// The low and then the high half of each.
     pub vectors: [u64; 32],
+}
+
+impl StoppedThread<'_> {
+    fn view(&self) -> ProcessView<'_> {
+        ProcessView {
+            space: self.space,
+            blocks: self.blocks,
+        }
+    }
 }
 
 pub struct Follower {
@@ -126,25 +150,77 @@ impl Follower {
     }
 
     fn breakpoints(&self, thread: ThreadId) -> Breakpoints {
-        let appointment = self
-            .strands
-            .get(&thread)
-            .and_then(|strand| strand.appointment.as_ref());
-        let Some(Appointment { places, .. }) = appointment else {
+        let Some(strand) = self.strands.get(&thread) else {
             return Breakpoints::default();
         };
-        let mut addresses = places.iter().map(|place| place.address).chain(self.catcher);
-        Breakpoints([addresses.next(), addresses.next()])
+        let places = strand
+            .appointment
+            .iter()
+            .flat_map(|appointment| &appointment.places);
+        // All ways lead to the last place.
+        let addresses = places.rev().map(|place| place.address).chain(self.catcher);
+        let mut wanted: Vec<_> = addresses.map(Breakpoint::Instruction).collect();
+        let after_the_first = wanted.len().min(1);
+        let watches = strand.watches.iter().map(|watch| watch.breakpoint);
+        wanted.splice(after_the_first..after_the_first, watches);
+        Breakpoints {
+            wanted,
+            is_quiet: strand.is_quiet,
+        }
     }
 
     fn settle(&mut self, thread: ThreadId, appointment: Option<Appointment>) -> Breakpoints {
         if let Some(strand) = self.strands.get_mut(&thread) {
             strand.appointment = appointment.or_else(|| strand.later.pop());
-            if strand.appointment.is_none() {
+            if strand.appointment.is_none() && !strand.watches.iter().any(Watch::is_a_suspect) {
                 self.leave(thread, None);
             }
         }
         self.breakpoints(thread)
+    }
+
+    /// Whether some accesses of the followed threads went unchecked for want of time or memory.
+    pub fn has_left_accesses_unchecked(&self) -> bool {
+        let history = &self.record.history;
+        history.has_unchecked_turns || history.cut_short.is_some()
+    }
+
+    /// For a thread that has stopped at these of its breakpoints. Gives the access that is confirmed by that.
+    pub fn on_breakpoints(
+        &mut self,
+        thread: ThreadId,
+        stopped: &StoppedThread,
+        hit: &[Breakpoint],
+    ) -> (Breakpoints, Option<Stray>) {
+        let here = CodeAddress(stopped.registers.pc());
+        let Some(strand) = self.strands.get_mut(&thread) else {
+            return (Breakpoints::default(), None);
+        };
+        let mut stray = None;
+        let mut is_for_a_suspect = false;
+        if let Some(index) = strand
+            .watches
+            .iter()
+            .position(|watch| hit.contains(&watch.breakpoint))
+        {
+            let function = self.record.code.around(stopped.space, here);
+            let watch = &mut strand.watches[index];
+            is_for_a_suspect = watch.is_a_suspect();
+            stray = self
+                .record
+                .bounds
+                .confirm(watch, (function.as_deref(), here), stopped.view());
+            if stray.is_some() || !watch.miss() {
+                strand.watches.remove(index);
+            }
+        }
+        if !is_for_a_suspect {
+            self.pay_for_stop(thread);
+        }
+        if hit.contains(&Breakpoint::Instruction(here)) {
+            return (self.at_instruction(thread, stopped), stray);
+        }
+        (self.breakpoints(thread), stray)
     }
 
     /// For a thread that has been without its breakpoints, and may have passed them. `frames` are
@@ -179,8 +255,7 @@ impl Follower {
         self.breakpoints(thread)
     }
 
-    pub fn on_breakpoint(&mut self, thread: ThreadId, stopped: &StoppedThread) -> Breakpoints {
-        self.pay_for_stop(thread);
+    fn at_instruction(&mut self, thread: ThreadId, stopped: &StoppedThread) -> Breakpoints {
         let Some(strand) = self.strands.get_mut(&thread) else {
             return Breakpoints::default();
         };
@@ -240,8 +315,13 @@ fn go_on(
         let function = record.code.around(stopped.space, here)?;
         strand.join(&mut record.graph, function, None);
     }
+    strand.watches.clear();
+    strand.is_quiet = false;
+    if !matches!(absence, Absence::Calling(_) | Absence::Running(_)) {
+        record.bounds.lose_sight();
+    }
     take_registers(record, strand, stopped, absence);
-    let mut look_ahead = LookAhead::new(record, strand, stopped.space, here);
+    let mut look_ahead = LookAhead::new(record, strand, stopped.view(), here);
     if let Absence::Calling(index) = absence {
         look_ahead.end_call(index);
     }
@@ -262,6 +342,11 @@ fn take_registers(
         let foreseen = strand.state.get(MachineSlot(number));
         let is_as_foreseen = foreseen.known > 0
             && foreseen.value(foreseen.known) == Tracked::new(real, None).value(foreseen.known);
+        if !is_as_foreseen || matches!(absence, Absence::Entering | Absence::Astray) {
+            record
+                .bounds
+                .renew(&mut strand.provenances, MachineSlot(number), real);
+        }
         let node = match (absence, foreseen.node) {
             (Absence::Entering | Absence::Astray, _) | (_, None) => None,
             (_, Some(node)) if is_as_foreseen => Some(node),

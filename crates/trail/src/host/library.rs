@@ -36,6 +36,17 @@ pub(super) fn never_returns(name: &[u8]) -> bool {
     NAMES.contains(&&*name) || (name.starts_with("_ZSt") && name.contains("__throw_"))
 }
 
+/// Whether it leaves the program's memory and signals alone.
+pub(super) fn only_computes(function: &LibraryFunction) -> bool {
+    const NAMES: [&str; 24] = [
+        "rand", "random", "drand48", "abs", "sqrt", "cbrt", "sin", "cos", "tan", "asin", "acos",
+        "atan", "atan2", "tanh", "exp", "exp2", "log", "log2", "log10", "pow", "fmod", "floor",
+        "ceil", "round",
+    ];
+    let name = function.name.as_str();
+    NAMES.contains(&name.strip_suffix('f').unwrap_or(name))
+}
+
 /// The name without what fortifying adds.
 pub(super) fn plain_name(function: &LibraryFunction) -> &str {
     let name = function.name.as_str();

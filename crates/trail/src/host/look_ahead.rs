@@ -4,11 +4,12 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::rc::Rc;
 
 use cuwhy_debuginfo::lifted::{LiftedInstruction, MachineFlow, MachineSlot};
-use cuwhy_debuginfo::x86_64::convention::ARGUMENTS;
+use cuwhy_debuginfo::x86_64::convention::{ARGUMENTS, RESULT};
 use cuwhy_debuginfo::{CodeAddress, Space};
 use cuwhy_evidence::LostBecause;
 use rustc_hash::FxHashMap;
 
+use super::bounds::{Bounds, ProcessView};
 use super::budget::{Budget, cost};
 use super::code::{CalledCode, HostCode, LiftedFunction};
 use super::library::{self, plain_name};
@@ -34,6 +35,7 @@ pub(crate) struct Record {
     pub(super) cells: Cells,
     pub(super) code: HostCode,
     pub(super) budget: Budget,
+    pub(super) bounds: Bounds,
     /// What each loop has cost, by its header.
     loop_costs: FxHashMap<CodeAddress, u64>,
     looks: u32,
@@ -47,13 +49,17 @@ impl Record {
             cells: Cells::default(),
             code: HostCode::default(),
             budget: Budget::new(is_deep),
+            bounds: Bounds::default(),
             loop_costs: FxHashMap::default(),
             looks: 0,
         }
     }
 
-    pub(super) fn is_used_up(&self) -> bool {
-        let memory = self.graph.len() * size_of::<Node>() + self.cells.bytes_used();
+    pub(super) fn is_used_up(&mut self) -> bool {
+        self.budget.spent += self.bounds.take_cost();
+        let memory = self.graph.len() * size_of::<Node>()
+            + self.cells.bytes_used()
+            + self.bounds.bytes_used();
         self.budget.is_used_up(memory)
     }
 }
@@ -63,12 +69,13 @@ impl Record {
 type Onward = ControlFlow<Option<Appointment>, usize>;
 
 pub(super) struct LookAhead<'a> {
-    record: &'a mut Record,
-    strand: &'a mut Strand,
+    pub record: &'a mut Record,
+    pub strand: &'a mut Strand,
     space: Space<'a>,
+    pub view: ProcessView<'a>,
     /// The processor does not stop again at the instruction at which it is resumed.
     start: CodeAddress,
-    since: NodeId,
+    pub since: NodeId,
     length: u64,
 }
 
@@ -76,7 +83,7 @@ impl<'a> LookAhead<'a> {
     pub(super) fn new(
         record: &'a mut Record,
         strand: &'a mut Strand,
-        space: Space<'a>,
+        view: ProcessView<'a>,
         start: CodeAddress,
     ) -> Self {
         record.looks += 1;
@@ -84,7 +91,8 @@ impl<'a> LookAhead<'a> {
         Self {
             record,
             strand,
-            space,
+            space: view.space,
+            view,
             start,
             since,
             length: 0,
@@ -109,6 +117,18 @@ impl<'a> LookAhead<'a> {
     pub(super) fn end_call(&mut self, index: usize) {
         let (mut processor, history, runtime) = self.processor();
         processor.end_call(index, history, runtime);
+        let Record {
+            bounds,
+            history,
+            graph,
+            ..
+        } = &mut *self.record;
+        bounds.after_call(
+            &history.calls[index],
+            graph,
+            &mut self.strand.provenances,
+            self.view,
+        );
     }
 
     /// The thread's innermost open call holds the instruction at which it is stopped.
@@ -139,7 +159,7 @@ impl<'a> LookAhead<'a> {
             return Break(self.leave_call());
         };
         self.arrive(function, index)?;
-        if let Err(halt) = self.processor().0.run(instruction) {
+        if let Err(halt) = self.run_checked(instruction) {
             return Break(self.wait_for(halt, function, index));
         }
         let needed = match instruction.flow {
@@ -190,6 +210,7 @@ impl<'a> LookAhead<'a> {
         let Record {
             graph,
             budget,
+            bounds,
             loop_costs,
             history,
             ..
@@ -215,6 +236,7 @@ impl<'a> LookAhead<'a> {
             call.loops.push(OpenLoop {
                 index: entered,
                 began: graph.now(),
+                began_after: bounds.clock,
                 account: budget.open_account(),
             });
             return Continue(());
@@ -226,13 +248,21 @@ impl<'a> LookAhead<'a> {
         if goes_on && self.length < LONGEST_LOOK {
             return Continue(());
         }
-        let began = open.began;
+        let (began, began_after) = (open.began, open.began_after);
         history.skipped.push(began..graph.now());
         let ends = flow.loops[entered].ends.iter();
         let ends: Vec<_> = ends
             .map(|&end| function.instructions[end].address)
             .collect();
-        Break(self.meet(&ends, Absence::Looping(began)))
+        let depth = self.strand.calls.len();
+        let appointment = self.meet(&ends, Absence::Looping(began));
+        let ends_with_the_loop = self.strand.calls.len() == depth;
+        self.watch_loop(
+            (function, &flow.loops[entered]),
+            began_after,
+            ends_with_the_loop,
+        );
+        Break(appointment)
     }
 
     fn wait_for(
@@ -347,9 +377,10 @@ impl<'a> LookAhead<'a> {
             CalledCode::Library(library) => {
                 let on_stack = self.strand.state.stack_pointer().wrapping_add(8);
                 let (mut processor, history, runtime) = self.processor();
-                let absence =
-                    Absence::Calling(processor.begin_call(&library, on_stack, history, runtime));
-                processor.state.lose_to_call();
+                let call = processor.begin_call(&library, on_stack, history, runtime);
+                let absence = Absence::Calling(call);
+                self.check_call(call, target);
+                self.strand.state.lose_to_call();
                 Break(self.leave_call().map(|appointment| Appointment {
                     absence,
                     ..appointment
@@ -367,7 +398,9 @@ impl<'a> LookAhead<'a> {
         self.processor().0.hand_over();
         let function = match self.record.code.at(self.space, target) {
             CalledCode::Followed(function) => function,
-            CalledCode::Library(library) => return self.call_library(&library, instruction, index),
+            CalledCode::Library(library) => {
+                return self.call_library((&library, target), instruction, index);
+            }
         };
         let open = self
             .strand
@@ -385,7 +418,9 @@ impl<'a> LookAhead<'a> {
             .push_return_address(instruction.next.into());
         let graph = &mut self.record.graph;
         let first = function.index_of(target).unwrap_or(0);
+        let object = self.strand.state.get(ARGUMENTS[0]).value(8);
         self.strand.calls.push(OpenCall {
+            vector: object.filter(|_| function.gives_a_vectors_element),
             function,
             activation: graph.activate(base),
             base: Some(base),
@@ -398,16 +433,21 @@ impl<'a> LookAhead<'a> {
 
     fn call_library(
         &mut self,
-        function: &Rc<LibraryFunction>,
+        (function, entry): (&Rc<LibraryFunction>, CodeAddress),
         instruction: &LiftedInstruction,
         index: usize,
     ) -> Onward {
         let (mut processor, history, runtime) = self.processor();
         if processor.foresee(function, runtime) {
+            self.record
+                .bounds
+                .renew(&mut self.strand.provenances, RESULT, None);
             return Continue(index + 1);
         }
         let on_stack = processor.state.stack_pointer();
-        let absence = Absence::Calling(processor.begin_call(function, on_stack, history, runtime));
+        let call = processor.begin_call(function, on_stack, history, runtime);
+        let absence = Absence::Calling(call);
+        self.check_call(call, entry);
         let detour = self.detour(function, instruction.next);
         self.strand.state.lose_to_call();
         let appointment = self.meet(&[instruction.next], absence);
@@ -457,13 +497,16 @@ impl<'a> LookAhead<'a> {
             cuda: None,
         });
         let (mut processor, history, runtime) = self.processor();
-        processor.begin_call(&function, 0, history, runtime);
+        let call = processor.begin_call(&function, 0, history, runtime);
+        self.check_call(call, instruction.address);
         Break(self.meet(&[instruction.next], Absence::Running(None)))
     }
 
     fn return_to(&mut self, address: CodeAddress) -> Onward {
         self.processor().0.drop_arguments();
-        self.strand.calls.pop();
+        if let Some(vector) = self.strand.calls.pop().and_then(|call| call.vector) {
+            self.note_vector_access(vector);
+        }
         if let Some(caller) = self.strand.calls.last()
             && let Some(index) = caller.function.index_of(address)
         {
@@ -497,6 +540,7 @@ impl Strand {
             },
             base,
             return_address: None,
+            vector: None,
             loops: Vec::new(),
             branches: OpenBranches::default(),
         });

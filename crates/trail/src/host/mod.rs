@@ -1,6 +1,8 @@
 //! The CPU's side: looks ahead from breakpoints, and reads back what that missed.
 
+mod bounds;
 mod budget;
+mod checks;
 mod code;
 #[cfg(test)]
 mod differential;
@@ -11,6 +13,7 @@ mod processor;
 mod recall;
 mod strand;
 
-pub use follower::{Breakpoints, Follower, StoppedThread};
+pub use bounds::{HostBlocks, ShortVector, Stray, StrayHome, StrayMaker};
+pub use follower::{Breakpoint, Breakpoints, Follower, StoppedThread};
 pub(crate) use processor::Touch;
 pub(crate) use recall::Recalled;

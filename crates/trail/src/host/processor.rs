@@ -10,6 +10,7 @@ use cuwhy_debuginfo::x86_64::convention::{
     ARGUMENTS, FRAME, KEPT_BY_CALLS, STACK, THREAD_POINTER, VECTOR_SLOTS,
 };
 
+use super::bounds::{Bounds, ClaimedAccess, ProcessView, ScoutedMemory, SlotProvenances, Stray};
 use crate::cells::Cells;
 use crate::graph::{CodeSpot, Graph, Making, NodeId, Tracked, operand_widths};
 
@@ -93,6 +94,11 @@ pub(super) enum Overlay<'a> {
         floor: u64,
         watched: Option<u64>,
     },
+    /// They come after those from `since` on, and get no nodes.
+    Scouting {
+        own: &'a mut ScoutedMemory,
+        since: NodeId,
+    },
 }
 
 pub(super) struct Processor<'a> {
@@ -109,6 +115,28 @@ fn is_frame_pointer(input: MachineInput) -> bool {
 
 impl Processor<'_> {
     pub(super) fn run(&mut self, instruction: &LiftedInstruction) -> Result<(), Halt> {
+        self.run_with(instruction, |_, _| {})
+    }
+
+    /// Also gives an access of the instruction's that looks wrong.
+    pub(super) fn run_checked(
+        &mut self,
+        instruction: &LiftedInstruction,
+        (bounds, slots): (&mut Bounds, &mut SlotProvenances),
+        view: ProcessView,
+    ) -> Result<Option<(ClaimedAccess, Stray)>, Halt> {
+        let outcome = self.run_with(instruction, |step, state| {
+            bounds.after_step(slots, (instruction.address, step), state, view)
+        });
+        outcome.inspect_err(|_| bounds.drop_accesses())?;
+        Ok(bounds.judge_instruction(instruction, view, &mut |address| self.value_at(address, 8)))
+    }
+
+    fn run_with(
+        &mut self,
+        instruction: &LiftedInstruction,
+        mut after_step: impl FnMut(&MachineStep, &MachineState),
+    ) -> Result<(), Halt> {
         let at = |step: usize| CodeSpot::Cpu {
             instruction: instruction.address,
             step: step as u8,
@@ -116,6 +144,7 @@ impl Processor<'_> {
         for (index, step) in instruction.steps.iter().enumerate() {
             self.graph.position.spot = at(index);
             self.step(step)?;
+            after_step(step, self.state);
         }
         self.graph.position.spot = at(instruction.steps.len());
         Ok(())
@@ -192,6 +221,25 @@ impl Processor<'_> {
         matches!(self.overlay, Overlay::Behind { .. })
     }
 
+    fn makes_nodes(&self) -> bool {
+        !matches!(self.overlay, Overlay::Scouting { .. })
+    }
+
+    /// What memory will hold by now. It makes no node.
+    pub(super) fn value_at(&self, address: u64, width: u8) -> Option<u64> {
+        let ahead = |since: NodeId, address: u64, width: u8| {
+            let real = || self.memory.integer(address, width.into());
+            self.cells.value(self.graph, (address, width), since, real)
+        };
+        match &self.overlay {
+            Overlay::Ahead { since } => ahead(*since, address, width),
+            Overlay::Scouting { own, since } => own.load(address, width, |address, width| {
+                ahead(*since, address, width)
+            }),
+            Overlay::Behind { .. } => self.memory.integer(address, width.into()),
+        }
+    }
+
     /// It makes no node.
     pub(super) fn peek(&self, input: MachineInput) -> Tracked {
         match input {
@@ -203,16 +251,19 @@ impl Processor<'_> {
     pub(super) fn read(&mut self, input: MachineInput, width: u8) -> Tracked {
         match input {
             MachineInput::Slot(slot) => self.graph.narrowed(self.state.get(slot), width),
+            MachineInput::Literal(value) if !self.makes_nodes() => {
+                Tracked::plain(low_bytes(value, width))
+            }
             MachineInput::Literal(value) => self.graph.constant(value, width),
             MachineInput::Address(address) => self.address_of_variable(Some(address)),
         }
     }
 
     fn address_of_variable(&mut self, address: Option<u64>) -> Tracked {
-        Tracked::new(
-            address,
-            Some(self.graph.leaf(Making::AddressOf, 8, address)),
-        )
+        let node = self
+            .makes_nodes()
+            .then(|| self.graph.leaf(Making::AddressOf, 8, address));
+        Tracked::new(address, node)
     }
 
     fn merge(&mut self, result: MachineSlot, from: MachineInput, width: u8) -> Tracked {
@@ -280,6 +331,7 @@ impl Processor<'_> {
             Overlay::Behind { watched, .. } => {
                 watched.is_some_and(|watched| watched.wrapping_sub(address) < width.into())
             }
+            Overlay::Scouting { .. } => false,
             // The stack grows when it is touched.
             Overlay::Ahead { .. } if is_frame_pointer(base) && pointer.node.is_none() => false,
             Overlay::Ahead { .. } => {
@@ -303,8 +355,9 @@ impl Processor<'_> {
         let place = (address, width);
         let real = || self.memory.integer(address, width.into());
         let (value, node) = match &self.overlay {
-            Overlay::Ahead { since } => {
-                let value = self.cells.value(self.graph, place, *since, real);
+            Overlay::Scouting { .. } => return Tracked::new(self.value_at(address, width), None),
+            Overlay::Ahead { .. } => {
+                let value = self.value_at(address, width);
                 (value, self.cells.node(self.graph, place, value))
             }
             Overlay::Behind { own, floor, .. }
@@ -345,13 +398,15 @@ impl Processor<'_> {
         value: Tracked,
         pointer: Option<NodeId>,
     ) {
+        let cells = match &mut self.overlay {
+            Overlay::Scouting { own, .. } => return own.store(address, width, value.value(width)),
+            Overlay::Ahead { .. } => &mut *self.cells,
+            Overlay::Behind { own, .. } => &mut **own,
+        };
         let store = self
             .graph
             .access(Making::Store, address, width, value, pointer);
-        match &mut self.overlay {
-            Overlay::Ahead { .. } => self.cells.set(address, width, store),
-            Overlay::Behind { own, .. } => own.set(address, width, store),
-        }
+        cells.set(address, width, store);
     }
 
     fn test(&mut self, test: MachineTest) -> Tracked {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use cuwhy_debuginfo::CodeAddress;
 use rustc_hash::FxHashMap;
 
+use super::bounds::{SlotProvenances, Watch};
 use super::budget::LoopAccount;
 use super::code::LiftedFunction;
 use super::library::RuntimeState;
@@ -16,6 +17,8 @@ pub(super) struct OpenLoop {
     /// Among its function's.
     pub index: usize,
     pub began: NodeId,
+    /// The same, counted in instructions.
+    pub began_after: u64,
     pub account: LoopAccount,
 }
 
@@ -28,6 +31,8 @@ pub(super) struct OpenCall {
     pub return_address: Option<CodeAddress>,
     pub loops: Vec<OpenLoop>,
     pub branches: OpenBranches,
+    /// The vector whose element it gives.
+    pub vector: Option<u64>,
 }
 
 /// An instruction at which the look-ahead goes on.
@@ -75,6 +80,11 @@ impl Appointment {
 #[derive(Default)]
 pub(super) struct Strand {
     pub state: MachineState,
+    pub provenances: SlotProvenances,
+    /// These last until the appointment. The most urgent comes first.
+    pub watches: Vec<Watch>,
+    /// Until then, it runs nothing that could change what signals do.
+    pub is_quiet: bool,
     /// Outermost first.
     pub calls: Vec<OpenCall>,
     pub appointment: Option<Appointment>,

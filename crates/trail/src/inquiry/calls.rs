@@ -1,7 +1,10 @@
 //! The trail of a call that failed, or that misused memory.
 
 use cuwhy_debuginfo::operator::{NumberKind, signed};
-use cuwhy_evidence::{Call, Frame, Launch, Operand, Place, Stack, Trail, TrailTopic, ValueOrigin};
+use cuwhy_evidence::{
+    Call, Frame, Launch, Operand, OriginMaking, Place, RefusedArgument, Stack, Trail, TrailTopic,
+    ValueOrigin,
+};
 
 use super::Inquiry;
 use super::launches::shape_of;
@@ -35,11 +38,19 @@ impl Inquiry<'_> {
     }
 
     /// For the call that the thread is in. `launch` is what it asked for, if it is a launch.
-    pub fn call(mut self, call: &mut Call, launch: Option<&Launch>) -> Trail {
+    pub fn call(
+        mut self,
+        call: &mut Call,
+        launch: Option<&Launch>,
+        refused: Option<RefusedArgument>,
+    ) -> Trail {
         let mut trail = TrailBuilder::default();
         if let Some(Recalled::Call(index)) = self.present(None) {
             self.restore_caller(index, &mut call.stack);
-            self.explain_call(&mut trail, index, call, launch);
+            match refused {
+                Some(refused) => self.explain_argument(&mut trail, index, refused.position),
+                None => self.explain_call(&mut trail, index, call, launch),
+            }
         }
         for operand in &call.operands {
             if let Place::Block { block, .. } = &operand.place {
@@ -47,6 +58,32 @@ impl Inquiry<'_> {
             }
         }
         trail.finish(&mut self)
+    }
+
+    fn argument_of(&self, call: usize, position: usize) -> Option<NodeId> {
+        let call = &self.history().calls[call];
+        *call
+            .arguments
+            .get(call.function.cuda?.function().word_of(position)?)?
+    }
+
+    fn explain_argument(&mut self, trail: &mut TrailBuilder, call: usize, position: usize) {
+        if let Some(value) = self.argument_of(call, position) {
+            trail.add(self, TrailTopic::Value, value);
+            let birth = self.birth_of(TrailTopic::Value, value);
+            trail.origins.extend(birth.map(|origin| ValueOrigin {
+                argument: Some(position),
+                ..origin
+            }));
+        }
+    }
+
+    /// Whether it was read from memory that nothing had set.
+    fn is_unset(&mut self, address: NodeId) -> bool {
+        self.complete(&[address]);
+        let (pointer, _) = split_address(self.graph(), address);
+        self.birth_of(TrailTopic::Pointer, pointer)
+            .is_some_and(|birth| birth.making == OriginMaking::Unset)
     }
 
     pub(super) fn explain_call(
@@ -95,6 +132,24 @@ impl Inquiry<'_> {
                 trail.origins.extend(self.copy_of_released(index, pointer));
                 trail.add_innermost_guard(self, at);
                 trail.add_caller(self, TrailTopic::Release, at);
+                trail.origins.extend(self.allocation_into_copy(pointer));
+            }
+            Deed::Other => {
+                for (position, argument) in call.arguments.iter().enumerate() {
+                    let Some(value) = self.argument_of(index, position) else {
+                        continue;
+                    };
+                    if call
+                        .operands
+                        .iter()
+                        .any(|operand| operand.argument == position)
+                    {
+                        self.explain_pointer(trail, value, Some(position));
+                        trail.add_innermost_guard(self, at);
+                    } else if self.value(value) == Some(argument.value) {
+                        trail.add(self, TrailTopic::Value, value);
+                    }
+                }
             }
             _ => {}
         }
@@ -115,6 +170,7 @@ impl Inquiry<'_> {
         trail
             .origins
             .extend(origin.map(|origin| ValueOrigin { argument, ..origin }));
+        trail.origins.extend(self.unset_among_set(pointer));
         trail.origins.extend(self.overwritten_by(pointer));
         trail.origins.extend(self.stale_copy(pointer));
         trail.origins.extend(self.upload_of(pointer));
@@ -218,8 +274,10 @@ impl Inquiry<'_> {
             };
             known.extend(spans.iter().find(is_its_span).map(|&span| (operand, span)));
         }
-        let Some((operand, span, block)) = known
-            .iter()
+        // Junk may point anywhere, also into something that is too small.
+        let has_junk = known.iter().any(|&(_, span)| self.is_unset(span.pointer));
+        let mut suspects = known.iter().filter(|_| !has_junk);
+        let Some((operand, span, block)) = suspects
             .find_map(|&(operand, span)| Some((operand, span, self.block_left_by(operand, span)?)))
         else {
             for (operand, span) in known {
@@ -227,17 +285,6 @@ impl Inquiry<'_> {
             }
             return;
         };
-        trail.add(self, TrailTopic::Length, span.length);
-        let element = operand.pointee.as_ref().map_or(1, |pointee| pointee.size.0);
-        let indices = trail.add_address(self, (at, span.pointer), element);
-        let guards = trail.add_guards(self, at, &indices);
-        trail.add_size(self, block);
-        let origin = self.origin_of_size(TrailTopic::Length, span.length);
-        if let Some(origin) =
-            origin.or_else(|| self.overflow_in(TrailTopic::Size, block.size, NumberKind::Unsigned))
-        {
-            return trail.origins.push(origin);
-        }
         let mut others = Vec::new();
         for (other, span) in known {
             if !std::ptr::eq(other, operand) {
@@ -246,6 +293,28 @@ impl Inquiry<'_> {
                         .map(|block| (span, block)),
                 );
             }
+        }
+        let element = operand.pointee.as_ref().map_or(1, |pointee| pointee.size.0);
+        self.explain_long_move(trail, (at, span), (block, element), others);
+    }
+
+    /// `others` are the call's other ends.
+    pub(super) fn explain_long_move(
+        &mut self,
+        trail: &mut TrailBuilder,
+        (at, span): (NodeId, MovedSpan),
+        (block, element): (SizedBlock, u64),
+        others: Vec<(MovedSpan, SizedBlock)>,
+    ) {
+        trail.add(self, TrailTopic::Length, span.length);
+        let indices = trail.add_address(self, (at, span.pointer), element);
+        let guards = trail.add_guards(self, at, &indices);
+        trail.add_size(self, block);
+        let origin = self.origin_of_size(TrailTopic::Length, span.length);
+        if let Some(origin) =
+            origin.or_else(|| self.overflow_in(TrailTopic::Size, block.size, NumberKind::Unsigned))
+        {
+            return trail.origins.push(origin);
         }
         let access = FaultyAccess::Copy { others };
         let misfit = Misfit {

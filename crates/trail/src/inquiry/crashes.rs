@@ -42,7 +42,7 @@ impl Inquiry<'_> {
     }
 
     /// A node for the pointer plus the instruction's own offset.
-    fn address_of(&mut self, touch: Touch) -> Option<NodeId> {
+    pub(super) fn address_of(&mut self, touch: Touch) -> Option<NodeId> {
         let pointer = self.graph().tracked(touch.pointer?);
         let offset = touch.address.wrapping_sub(pointer.value(8)?);
         if offset == 0 {
@@ -127,7 +127,7 @@ impl Inquiry<'_> {
         Some(())
     }
 
-    fn explain_overrun(
+    pub(super) fn explain_overrun(
         &mut self,
         trail: &mut TrailBuilder,
         address: NodeId,

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use cuwhy_debuginfo::operator::{NumberKind, signed};
 use cuwhy_evidence::{
     Block, Bytes, KernelAccess, KernelFault, Location, LostBecause, ObjectKind, Place, Problem,
-    ThreadNumber, Trail, TrailEnd, TrailTopic,
+    Stack, ThreadNumber, Trail, TrailEnd, TrailTopic,
 };
 
 use super::origins::split_address;
@@ -96,6 +96,47 @@ impl Inquiry<'_> {
             }
         }
         found
+    }
+
+    /// Turns a fault of which the GPU has only said "illegal instruction" into what was found behind it.
+    pub fn illegal_instruction(mut self, fault: &mut KernelFault) -> Trail {
+        let Problem::Unlocated { others, .. } = &fault.problem else {
+            return Trail::default();
+        };
+        let mut trail = TrailBuilder::default();
+        for launch in [vec![fault.launch.clone()], others.clone()].concat() {
+            let Some(kernel) = self.load_kernel(&launch.symbol) else {
+                continue;
+            };
+            let call = self.call_of_launch(&launch);
+            let values = self.launch_values(kernel, call, Some(&launch), None);
+            let found = self.on_gpu(values.at, |code, graph, memory| {
+                kernel::find_left_out(code, &values, graph, memory)
+            });
+            let Some(found) = found else {
+                continue;
+            };
+            let frames = self.code.frames(found.step);
+            fault.stack = Stack(
+                frames
+                    .iter()
+                    .map(|frame| self.around.frame_on_gpu(frame))
+                    .collect(),
+            );
+            (fault.launch, fault.block, fault.thread) =
+                (launch, found.place.block, found.place.thread);
+            fault.problem = Problem::LeftOut {
+                lane: found.lane as u32,
+                mask: found.mask.bits as u32,
+                is_a_guess: found.is_a_guess,
+            };
+            if let Some(mask) = found.mask.node {
+                trail.add(&mut self, TrailTopic::Value, mask);
+                trail.origins.extend(self.birth_of(TrailTopic::Value, mask));
+            }
+            break;
+        }
+        trail.finish(&mut self)
     }
 
     /// `kernel` is its name in the PTX.

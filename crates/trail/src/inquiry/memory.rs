@@ -222,7 +222,8 @@ impl Inquiry<'_> {
                 .is_some_and(|pointer| (start..=reading.address).contains(&pointer))
         };
         let may_write = |call: &LibraryCall| {
-            matches!(call.deed, Deed::Other) && call.arguments.iter().flatten().any(points_there)
+            let given = call.arguments.iter().take(call.function.most_arguments());
+            matches!(call.deed, Deed::Other) && given.flatten().any(points_there)
         };
         let output = self
             .calls_between(since, reading.time)

@@ -8,6 +8,7 @@ mod lines;
 mod memory;
 mod origins;
 mod pointers;
+mod strays;
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -19,6 +20,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::lines::UsersLine;
 pub(crate) use self::origins::split_address;
+pub use self::strays::PointersPast;
 use crate::graph::{CodeSpot, Graph, GraphMark, Node, NodeId};
 use crate::history::History;
 use crate::host::Follower;

@@ -225,6 +225,68 @@ impl Inquiry<'_> {
         self.origin(TrailTopic::Value, old, OriginMaking::Overwritten)
     }
 
+    /// An allocation of CUDA's that put its block's address where a copy of this pointer lay.
+    pub(super) fn allocation_into_copy(&mut self, pointer: NodeId) -> Option<ValueOrigin> {
+        let own = self.graph().maker_of(pointer);
+        let Making::Allocated(own_call) = self.graph()[own].making else {
+            return None;
+        };
+        let later = self.history().calls[own_call as usize + 1..].iter();
+        let blocks = later.filter_map(|call| match call.deed {
+            Deed::Allocate { pointer, .. } if call.function.cuda.is_some() => pointer,
+            _ => None,
+        });
+        for block in blocks.take(ALLOCATION_LIMIT).collect::<Vec<_>>() {
+            if let Some((_, earlier)) = self.first_store_of(block)
+                && self.graph().maker_of(earlier) == own
+                && self.graph()[earlier].inputs[1].is_some()
+            {
+                return self.origin(TrailTopic::Value, block, OriginMaking::AllocatedIntoCopy);
+            }
+        }
+        None
+    }
+
+    /// For a pointer that nothing had set: the store that set a neighbour of it, unless the code tests it for
+    /// NULL. Then a loop or an index may be what is wrong.
+    pub(super) fn unset_among_set(&mut self, pointer: NodeId) -> Option<ValueOrigin> {
+        let graph = self.graph();
+        let unset = graph.maker_of(pointer);
+        let way = way_of(graph, pointer);
+        let read = *way
+            .iter()
+            .rfind(|&&id| graph[id].making == Making::Load)
+            .filter(|_| graph[unset].making == Making::Unset)?;
+        let tests_it = |&guard: &NodeId| {
+            let mut operands = graph[guard].inputs[0]
+                .into_iter()
+                .flat_map(|test| graph[test].operands());
+            operands.any(|operand| way_of(graph, operand).contains(&read))
+        };
+        let is_tested = graph
+            .guards_of(pointer)
+            .take(4)
+            .any(|guard| tests_it(&guard));
+        let (address, is_an_element) = (
+            graph[read].address,
+            self.name_of(read)
+                .is_none_or(|name| name.text.ends_with(']')),
+        );
+        if is_tested || !is_an_element {
+            return None;
+        }
+        let neighbours = [address.wrapping_sub(8), address.wrapping_add(8)];
+        let stores = neighbours.map(|neighbour| self.last_store(read, neighbour));
+        let holds_a_block = |&store: &NodeId| {
+            matches!(
+                self.graph()[self.graph().maker_of(store)].making,
+                Making::Allocated(_)
+            )
+        };
+        let store = stores.into_iter().flatten().find(holds_a_block)?;
+        self.origin(TrailTopic::Index, store, OriginMaking::NeighbourSet)
+    }
+
     /// For a block that is released again: where its pointer was copied into a second object.
     pub(super) fn copy_of_released(&mut self, call: usize, pointer: NodeId) -> Option<ValueOrigin> {
         let block = self.history().block_at(
@@ -273,7 +335,7 @@ impl Inquiry<'_> {
     }
 
     /// nvcc keeps a lambda's captures in a struct of its own.
-    fn is_generated(&self, access: NodeId) -> bool {
+    pub(super) fn is_generated(&self, access: NodeId) -> bool {
         self.variable_of(access, 0)
             .is_some_and(|variable| variable.of_type.is_made_by_nvcc())
     }

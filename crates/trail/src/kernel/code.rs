@@ -62,6 +62,8 @@ pub(crate) enum DeviceAction {
         function: usize,
         variables: Vec<u64>,
     },
+    /// A shuffle, a vote or a warp's barrier follows, with this mask of its members.
+    Meet(DeviceInput),
     Return,
     Exit,
     Trap,

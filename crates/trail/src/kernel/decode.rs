@@ -324,6 +324,10 @@ impl<'c, 'a> FunctionDecoder<'c, 'a> {
     }
 
     fn translate(&mut self, instruction: &Instruction) -> Option<()> {
+        if let Some(mask) = instruction.member_mask() {
+            let mask = self.input(mask, ScalarType::B32);
+            self.push(DeviceAction::Meet(mask));
+        }
         let action = match instruction.control_flow() {
             ControlFlow::Branch => DeviceAction::Jump {
                 targets: self.ptx.targets(self.instruction),

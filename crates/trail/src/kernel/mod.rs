@@ -2,11 +2,13 @@
 
 mod code;
 mod decode;
+mod masks;
 mod replay;
 mod survey;
 mod thread;
 
 pub(crate) use code::{DeviceAction, DeviceInput, KernelCode};
+pub(crate) use masks::find_left_out;
 pub(crate) use replay::{BadAccess, Replayed, assume, find_writer, replay};
 pub(crate) use survey::{Reach, Survey, Watch, survey};
 pub(crate) use thread::{Held, KernelEdit, LaunchValues, Stored, ThreadPlace};

@@ -98,6 +98,10 @@ pub(super) trait Errand {
     /// Which way to go at a test whose outcome is unknown.
     fn guess(&mut self, ways: [usize; 2]) -> usize;
     fn trap(&mut self, _: &mut DeviceThread, _: usize) {}
+    /// The thread comes to a step whose mask leaves out its own lane. `Break` ends the thread.
+    fn left_out(&mut self, _step: usize, _lane: u64, _mask: Tracked) -> ControlFlow<()> {
+        Continue(())
+    }
 }
 
 struct DeviceCall {
@@ -251,6 +255,16 @@ impl<'t, 'a> DeviceThread<'t, 'a> {
                     self.copy_variable(from, to);
                 }
                 return Continue(Some(self.enter(*function, index)));
+            }
+            DeviceAction::Meet(mask) => {
+                let mask = self.read(*mask, 4).value;
+                let (lane, _) = self.thread_number(ThreadNumber::Lane);
+                if mask
+                    .value(4)
+                    .is_some_and(|members| members >> lane & 1 == 0)
+                {
+                    errand.left_out(index, lane, mask)?;
+                }
             }
             DeviceAction::Return => return Continue(self.leave()),
             DeviceAction::Trap => {

@@ -74,6 +74,16 @@ pub(super) fn factor(graph: &Graph, node: &Node) -> Option<(i64, usize)> {
     }
 }
 
+/// The same for a row of such nodes, as for 40 a compiler multiplies by 5 and then by 8.
+pub(crate) fn scale_of(graph: &Graph, mut id: NodeId) -> Option<u64> {
+    let mut scale: Option<u64> = None;
+    while let Some((constant @ 2.., place)) = factor(graph, &graph[id]) {
+        scale = scale.unwrap_or(1).checked_mul(constant as u64);
+        id = graph[id].inputs[1 - place]?;
+    }
+    scale
+}
+
 /// A node behind the overrun, as it was first reached.
 #[derive(Clone, Copy)]
 struct Suspect {

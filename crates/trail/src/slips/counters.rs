@@ -6,6 +6,7 @@ use super::candidates::Candidate;
 use super::evaluate::Changed;
 use super::{Change, Misfit};
 use crate::graph::{Graph, Making, NodeId};
+use crate::inquiry::Inquiry;
 
 /// A loop's counter, and the test that bounds it.
 #[derive(Clone, Copy)]
@@ -14,6 +15,21 @@ pub(super) struct Counter {
     pub test: NodeId,
     /// Among the test's operands.
     place: usize,
+}
+
+impl Counter {
+    /// Whether its bound comes from a skipped loop's counter that is not among these.
+    pub(super) fn has_a_moving_bound(&self, inquiry: &mut Inquiry, all: &[Counter]) -> bool {
+        let bound = Vec::from_iter(inquiry.graph()[self.test].inputs[1 - self.place]);
+        let behind = inquiry.complete(&bound);
+        let graph = inquiry.graph();
+        behind.into_iter().any(|id| {
+            let is_a_small_number = graph[id].width == 4;
+            is_a_small_number
+                && matches!(graph[id].making, Making::Resembles { .. })
+                && all.iter().all(|known| known.node != id)
+        })
+    }
 }
 
 /// Whether a loop has stepped it.

@@ -17,6 +17,7 @@ use std::rc::Rc;
 use cuwhy_evidence::{Bytes, Location, Slip, SlipChange, TrailTopic};
 
 use self::candidates::Candidate;
+pub(crate) use self::candidates::scale_of;
 pub(crate) use self::change::Change;
 use self::trial::Trial;
 use crate::graph::{Making, NodeId};

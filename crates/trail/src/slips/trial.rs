@@ -10,7 +10,7 @@ use super::counters::{Counter, counters, last_value};
 use super::evaluate::{Changed, Slice};
 use super::fit::{Fit, compare, leaves_work_undone, span_fit};
 use super::{Change, FaultyAccess, Misfit};
-use crate::graph::{CodeSpot, Graph, NodeId, Tracked};
+use crate::graph::{CodeSpot, Graph, Making, NodeId, Tracked};
 use crate::history::{Deed, MovedContent, MovedSpan, SizedBlock};
 use crate::inquiry::Inquiry;
 use crate::kernel::{self, KernelEdit, LaunchValues, Reach, Survey, Watch};
@@ -52,6 +52,10 @@ pub(super) struct Trial<'m> {
     /// The faulty thread's loads from global memory.
     loads: Vec<NodeId>,
     counters: Vec<Counter>,
+    /// Their loops' last turns are the last of all, and no outer loop moves their bounds.
+    knows_last_turn: bool,
+    /// On the CPU: the pointer of the same instruction's lowest access to the block, and what it added to that.
+    lowest: Option<(NodeId, u64)>,
     /// The size that would hold all the accesses.
     pub needed: Option<u64>,
     survey_work: u64,
@@ -66,6 +70,42 @@ fn nodes_of(launch: &LaunchValues) -> impl Iterator<Item = NodeId> {
     parameters.chain(launch.shape.iter().filter_map(|size| size.node))
 }
 
+fn lowest_access(graph: &Graph, misfit: &Misfit) -> Option<(NodeId, u64)> {
+    const SEARCHED: usize = 1_000_000;
+    /// About the nodes of one turn of a loop.
+    const TURN: usize = 200;
+    let instruction_of = |node: NodeId| match graph[node].position.spot {
+        CodeSpot::Cpu { instruction, .. } => Some(instruction),
+        _ => None,
+    };
+    let own = instruction_of(misfit.at).filter(|_| matches!(misfit.access, FaultyAccess::Cpu))?;
+    let is_a_fellow = |&id: &NodeId| {
+        matches!(graph[id].making, Making::Load | Making::Store)
+            && instruction_of(id) == Some(own)
+            && misfit.block.holds(graph[id].address)
+    };
+    let earlier = graph.between(NodeId::FIRST, misfit.at).rev().take(SEARCHED);
+    let first = earlier
+        .filter(is_a_fellow)
+        .min_by_key(|&id| graph[id].address)?;
+    let lowest = graph[first];
+    // In `a[i] + a[i + 1]`, the second access is right to leave the first element to the other.
+    let mut beside = graph
+        .between(NodeId::FIRST, first)
+        .rev()
+        .take(TURN)
+        .chain(graph.between(first, misfit.at).take(TURN));
+    let is_lower = |id: NodeId| {
+        matches!(graph[id].making, Making::Load | Making::Store)
+            && (misfit.block.start..lowest.address).contains(&graph[id].address)
+    };
+    if beside.any(is_lower) {
+        return None;
+    }
+    let pointer = lowest.inputs[1]?;
+    Some((pointer, lowest.address.wrapping_sub(graph[pointer].value?)))
+}
+
 impl<'m> Trial<'m> {
     pub(super) fn new(inquiry: &mut Inquiry, misfit: &'m Misfit) -> Self {
         let behind_address = inquiry.complete(&[misfit.address]);
@@ -78,6 +118,11 @@ impl<'m> Trial<'m> {
                 .chain(&misfit.shape),
         );
         let behind_access = inquiry.complete(&of_access).into_iter().collect();
+        let counters = counters(inquiry.graph(), misfit, &behind_address);
+        let knows_last_turn = !counters.is_empty()
+            && !counters
+                .iter()
+                .any(|counter| counter.has_a_moving_bound(inquiry, &counters));
         let graph = inquiry.graph();
         let is_from_memory = |&id: &NodeId| graph[id].is_on_gpu() && inquiry.is_outside_load(id);
         let mut trial = Self {
@@ -88,7 +133,9 @@ impl<'m> Trial<'m> {
                 .copied()
                 .filter(is_from_memory)
                 .collect(),
-            counters: counters(graph, misfit, &behind_address),
+            counters,
+            knows_last_turn,
+            lowest: lowest_access(graph, misfit),
             slice: Slice::new(inquiry, &[]),
             behind_size: inquiry.complete(&[misfit.block.size]).into_iter().collect(),
             copies: Vec::new(),
@@ -102,6 +149,7 @@ impl<'m> Trial<'m> {
         trial.hear_witnesses(inquiry);
         let mut roots = vec![misfit.address, misfit.block.size];
         roots.extend(misfit.length.iter().chain(&misfit.guards));
+        roots.extend(trial.lowest.map(|(pointer, _)| pointer));
         roots.extend(
             trial
                 .copies
@@ -465,10 +513,18 @@ impl<'m> Trial<'m> {
             .value(graph, self.misfit.address)?
             .wrapping_sub(self.misfit.block.start);
         let width = graph[self.misfit.address].width;
-        Some((
-            Reach::of(cuwhy_debuginfo::operator::signed(offset, width), length),
-            changed,
-        ))
+        let offset = cuwhy_debuginfo::operator::signed(offset, width);
+        // An access to a struct's member stands for the whole element.
+        let element = self.misfit.element;
+        if matches!(self.misfit.access, FaultyAccess::Cpu)
+            && (length + 1..1 << 32).contains(&element)
+        {
+            return Some((
+                Reach::of(offset - offset.rem_euclid(element as i64), element),
+                changed,
+            ));
+        }
+        Some((Reach::of(offset, length), changed))
     }
 
     /// From the one access that is known.
@@ -490,7 +546,19 @@ impl<'m> Trial<'m> {
             .wrapping_sub(graph[self.misfit.address].value?) as i64;
         let all = self.surveyed_reach.map(|all| all.moved(moved_by));
         let furthest = all.map(|all| all.high as u64);
+        let lowest = self.lowest.and_then(|(pointer, added)| {
+            let address = changed.value(graph, pointer)?.wrapping_add(added);
+            Some((
+                address.wrapping_sub(self.misfit.block.start),
+                changed.has(pointer),
+            ))
+        });
+        // Where the index moves, so does the first access.
+        let begins_at_start = lowest.map(|(offset, _)| offset < self.misfit.element.max(1));
+        let is_moved_to_start =
+            begins_at_start == Some(true) && lowest.is_some_and(|(_, has_moved)| has_moved);
         match Fit::of(reach, size) {
+            _ if lowest.is_some_and(|(offset, _)| offset >= size) => None,
             Fit::Outside if is_prevented && is_one_test && self.counters.is_empty() => {
                 Some(Fit::ToTheEnd)
             }
@@ -507,7 +575,13 @@ impl<'m> Trial<'m> {
             } else {
                 Fit::Inside
             }),
-            _ if reach.high as u64 == size && !self.counters.is_empty() => Some(Fit::Whole),
+            _ if reach.high as u64 == size && is_moved_to_start => Some(Fit::Whole),
+            _ if reach.high as u64 == size
+                && self.knows_last_turn
+                && begins_at_start != Some(false) =>
+            {
+                Some(Fit::Whole)
+            }
             _ if reach.high as u64 == size || furthest == Some(size) => Some(Fit::ToTheEnd),
             _ => Some(Fit::Inside),
         }

@@ -45,6 +45,7 @@ pub const PROGRAMS: &[RecordedProgram] = &[
     RecordedProgram::new("causes", RUNTIME, Kept::Evidence),
     RecordedProgram::new("faults", RUNTIME, Kept::Evidence),
     RecordedProgram::new("trails", RUNTIME, Kept::Evidence),
+    RecordedProgram::new("refusals", RUNTIME, Kept::Evidence),
     RecordedProgram::new("hardware", RUNTIME_AND_DRIVER, Kept::Evidence),
     RecordedProgram::new("unnoticed", RUNTIME_AND_DRIVER, Kept::Evidence),
     RecordedProgram::new("transfers", RUNTIME, Kept::Evidence),

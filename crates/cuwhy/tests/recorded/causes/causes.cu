@@ -1,6 +1,7 @@
 // Crashes on the CPU whose cause lies elsewhere. They run in the emulator, and are recorded on a GPU.
 #include "scenario.h"
 #include <cassert>
+#include <cwchar>
 #include <new>
 #include <pthread.h>
 #include <stdexcept>
@@ -54,7 +55,7 @@ struct Node {
     long value;
 };
 
-// expect use-after-free: reads a pointer out of `node`
+// expect use-after-free: reads through `node`
 // only debug
 SCENARIO(list_is_walked_while_it_is_freed) {
     Node *head = nullptr;
@@ -202,13 +203,13 @@ SCENARIO(loop_includes_the_count) {
 }
 
 OPAQUE void fill(int *cells, int count) {
-    for (int i = 0; i < count; i++) cells[i] = -i; // @trail
+    wmemset((wchar_t *)cells, -1, count); // Its writes are not followed.
 }
 
 // expect host-out-of-bounds: a block of 6,000 bytes; only noticed here
 // no cause
 SCENARIO(heap_records_are_overwritten) {
-    int *cells = (int *)malloc(6000); // @trail
+    int *cells = (int *)malloc(6000);
     void *after = malloc(6000);
     fill(cells, unknown(1520));
     keep(after);

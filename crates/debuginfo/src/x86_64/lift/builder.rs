@@ -1,6 +1,6 @@
 //! Reads and writes one instruction's operands, as steps.
 
-use iced_x86::{ConditionCode, Instruction, InstructionInfoFactory, OpKind, Register};
+use iced_x86::{ConditionCode, Instruction, InstructionInfoFactory, OpAccess, OpKind, Register};
 
 use crate::lifted::{
     MachineAddress, MachineFlow, MachineInput, MachineSlot, MachineStep, MachineTest, Remembered,
@@ -12,7 +12,7 @@ use crate::x86_64::registers::number_of;
 
 pub(super) const ZERO: MachineInput = MachineInput::Literal(0);
 /// An unknown instruction that writes more than this is left to the processor.
-const WIDEST_STORE: usize = 64;
+const WIDEST_ACCESS: usize = 64;
 
 pub(super) struct StepBuilder<'a> {
     instruction: &'a Instruction,
@@ -266,15 +266,34 @@ impl<'a> StepBuilder<'a> {
         let mut factory = InstructionInfoFactory::new();
         let info = factory.info(instruction);
         for used in info.used_memory() {
+            let size = used.memory_size().size();
+            let has_operand = instruction.op_kinds().any(|kind| kind == OpKind::Memory);
+            let can_be_listed = has_operand
+                && !instruction.is_stack_instruction()
+                && (1..=WIDEST_ACCESS).contains(&size);
+            // What it reads is of no use, but where it reads is checked.
+            if can_be_listed
+                && used.access() == OpAccess::Read
+                && let Some(MachineAddress { base, offset }) = self.address(8)
+            {
+                let result = self.temporary();
+                for skipped in (0..size).step_by(8) {
+                    let address = MachineAddress {
+                        base,
+                        offset: offset.wrapping_add(skipped as i64),
+                    };
+                    let width = (size - skipped).min(8) as u8;
+                    self.steps.push(MachineStep::Load {
+                        result,
+                        address,
+                        width,
+                    });
+                }
+            }
             if !is_write(used.access()) {
                 continue;
             }
-            let size = used.memory_size().size();
-            let has_operand = instruction.op_kinds().any(|kind| kind == OpKind::Memory);
-            if !has_operand
-                || instruction.is_stack_instruction()
-                || !(1..=WIDEST_STORE).contains(&size)
-            {
+            if !can_be_listed {
                 return None;
             }
             for skipped in (0..size).step_by(8) {

@@ -56,7 +56,17 @@ fn lift(instruction: &Instruction) -> LiftedInstruction {
         next: CodeAddress(instruction.next_ip()),
         steps: code.steps,
         flow: flow.unwrap_or(MachineFlow::Opaque),
+        is_masked: is_masked(instruction),
     }
+}
+
+fn is_masked(instruction: &Instruction) -> bool {
+    use Mnemonic::{Vmaskmovpd, Vmaskmovps, Vpmaskmovd, Vpmaskmovq};
+    instruction.has_op_mask()
+        || matches!(
+            instruction.mnemonic(),
+            Vmaskmovps | Vmaskmovpd | Vpmaskmovd | Vpmaskmovq
+        )
 }
 
 fn control(code: &mut StepBuilder, instruction: &Instruction) -> Option<MachineFlow> {
