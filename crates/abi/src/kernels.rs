@@ -1,5 +1,7 @@
 //! What the agent, the supervisor and a checked kernel agree on.
 
+use cuwhy_cuda::Address;
+
 use crate::word::Word;
 
 pub const PARAMETERS: usize = 128;
@@ -63,6 +65,16 @@ pub struct LaunchHeader {
     pub parameters: [Word; KEPT_PARAMETER_WORDS],
     /// Python's frames, up to the first with no code.
     pub python: [[Word; 2]; crate::python::DEPTH],
+}
+
+/// A launch that the driver has taken.
+#[cfg_attr(not(agent_image), derive(zerocopy::FromBytes))]
+#[repr(C)]
+pub struct LaunchNotice {
+    /// Of its [`LaunchHeader`].
+    pub record: Address,
+    /// An array with the address of each one's value.
+    pub parameters: Address,
 }
 
 /// What a kernel says about an access.

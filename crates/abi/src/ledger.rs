@@ -20,6 +20,8 @@ pub const UNDESCRIBED: usize = 1024;
 /// More than there are functions whose effect is not followed.
 pub const UNFOLLOWED: usize = 32;
 pub const ALLOCATOR_WRAPPERS: usize = 32;
+/// Under `--emulate`, this takes the place of the junk in a new heap block. As a float it is a NaN.
+pub const UNSET_WORD: u32 = 0xfff5_a5c3;
 /// How many launches of unchecked kernels with a freed block are looked into.
 pub const STALE_ARGUMENTS: u64 = 8;
 
@@ -90,6 +92,8 @@ pub struct LedgerThread {
     /// Of a kernel whose launch has failed: the most threads, its registers, and its static and dynamic shared memory.
     pub kernel_limits: [Word; 4],
     pub is_in_own_call: Word,
+    /// The sequence of the last call for which the request `Ordered` was made early, by its launch.
+    pub told_call: Word,
     /// While `free` works on an address that is no live block's.
     pub unknown_free: Word,
     /// 0 until the request `CheckStack` has been made.
@@ -173,7 +177,16 @@ pub struct Ledger {
     pub allocator_wrappers: [SafeRange; ALLOCATOR_WRAPPERS],
     pub modules: [LedgerModule; MODULES],
 
+    // Written by both.
+    /// Each call that orders work is told, while any are left.
+    pub tells_of_order: Word,
+    pub ordered_calls_left: Word,
+
     // Written by the agent.
+    /// A call has ordered work, and was not recorded.
+    pub has_unseen_order: Word,
+    /// Calls that add a callback, and have not been told yet. Their callbacks may have run already.
+    pub untold_callbacks: Word,
     pub calls: Word,
     pub launches: Word,
     pub failures: Word,

@@ -64,6 +64,8 @@ pub struct PlanAnswer {
     pub needs_table: u32,
     pub root_count: u32,
     pub variable_count: u64,
+    /// It is the user's kernel, and has PTX.
+    pub wants_previews: u64,
     pub roots: [RootPlace; ROOTS],
 }
 

@@ -41,10 +41,15 @@ pub enum Request {
     Trace = 17,
     /// While `watches_graphs` is set: the thread's current call has changed a graph, or is about to launch one.
     GraphCall = 18,
+    /// The thread's current call has succeeded, and bears on the order of streams. For a launch of the user's
+    /// kernel, this is a [`LaunchNotice`](crate::kernels::LaunchNotice), and otherwise 0.
+    Ordered = 19,
+    /// The supervisor makes this one itself, for a process that is about to end.
+    Ending = 20,
 }
 
 impl Request {
-    const ALL: [Self; 18] = [
+    const ALL: [Self; 20] = [
         Self::CheckCopy,
         Self::Failed,
         Self::ForeignFree,
@@ -63,6 +68,8 @@ impl Request {
         Self::LoaderEvent,
         Self::Trace,
         Self::GraphCall,
+        Self::Ordered,
+        Self::Ending,
     ];
 
     pub fn from_word(word: u64) -> Option<Self> {

@@ -14,7 +14,7 @@ use crate::outcome::Outcome;
 use crate::program::ThisProgram;
 use crate::x86_64::entry::{self, Caller, patched_entry};
 use crate::x86_64::thread::{this_thread, thread_offset};
-use crate::{effects, errands, failures, gpu, stacks};
+use crate::{effects, errands, failures, gpu, order, stacks};
 
 /// The frames that are kept of a call whose stack matters only if it fails.
 const SHORT_STACK: usize = 3;
@@ -36,6 +36,9 @@ extern "C" fn intercept(hook: &Hook, registers: &[u64; REGISTER_WORDS], caller: 
     // Comparing stack pointers, rather than counting, recovers when an exception or a longjmp leaves a call.
     let is_nested = caller.stack_pointer() < thread.outer_stack_pointer.get();
     if is_nested || !is_recorded(&call) {
+        if !is_nested {
+            order::pass_over(&call);
+        }
         let outcome = perform(hook, &call);
         note_driver_version(&call, outcome);
         return outcome;
@@ -83,6 +86,7 @@ fn record(hook: &Hook, call: &Invocation, caller: Caller) -> Outcome {
     thread.kernel_limits[0].set(0);
     thread.outer_stack_pointer.set(caller.stack_pointer());
 
+    order::begin(call);
     effects::before(call, stack);
     let outcome = perform(hook, call);
     write_down(
@@ -94,7 +98,10 @@ fn record(hook: &Hook, call: &Invocation, caller: Caller) -> Outcome {
     );
     gpu::look_for_faults(call, outcome);
     match outcome.error() {
-        None => effects::after_success(call, stack),
+        None => {
+            effects::after_success(call, stack);
+            order::after_success(call);
+        }
         Some(error) if is_worth_reporting(error, call) => {
             failures::report(
                 error,
@@ -103,6 +110,7 @@ fn record(hook: &Hook, call: &Invocation, caller: Caller) -> Outcome {
         }
         Some(_) => {}
     }
+    order::end(call);
     thread.outer_stack_pointer.set(0);
     outcome
 }

@@ -1,6 +1,7 @@
 //! Stands in front of the program's allocator and records its blocks. It adds no headers and changes no address.
 
 use cuwhy_abi::blocks::BlockIndex;
+use cuwhy_abi::ledger::UNSET_WORD;
 use cuwhy_abi::request::Request;
 use cuwhy_cuda::{Address, Bytes, Callee};
 
@@ -22,7 +23,28 @@ with_caller!(posix_memalign(3) => on_posix_memalign);
 
 extern "C" fn on_malloc(size: Bytes, caller: Caller) -> Address {
     let start = next::MALLOC.call(size.0, 0, 0);
+    if LEDGER.emulates.is_set() {
+        mark_as_unset(Address(start), size);
+    }
     allocated(Callee::MALLOC, Address(start), size, caller)
+}
+
+/// So that an upload can tell what was never set. Zeros stay, since a program may have come to count on them; a larger
+/// block is mostly fresh pages, which hold nothing else.
+#[inline(never)]
+fn mark_as_unset(start: Address, size: Bytes) {
+    if start.is_null() || !is_watching() || !(Bytes(256)..Bytes(128 << 10)).contains(&size) {
+        return;
+    }
+    for index in 0..size.0 as usize / 4 {
+        // SAFETY: the block is new, aligned and that long, and nobody else has its address yet.
+        unsafe {
+            let word = (start.0 as *mut u32).add(index);
+            if word.read_volatile() != 0 {
+                word.write_volatile(UNSET_WORD);
+            }
+        }
+    }
 }
 
 extern "C" fn on_calloc(count: u64, size: Bytes, caller: Caller) -> Address {

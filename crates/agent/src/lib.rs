@@ -24,6 +24,7 @@ pub mod heap;
 mod heap_sites;
 pub mod ledger;
 mod next;
+mod order;
 mod outcome;
 mod program;
 mod stacks;

@@ -2,13 +2,15 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::mem::offset_of;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use cuwhy_abi::errand::{DelegatedCall, Errand, Exchange};
+use cuwhy_abi::ledger::UNSET_WORD;
 use cuwhy_cuda::{Address, Arguments, Bytes, Callee};
 use cuwhy_debuginfo::{ReadMemory, demangle};
 use cuwhy_emulator::{EmulatedCall, EmulatedSite, Emulator, Host, LaunchIncident, Progress, Step};
-use cuwhy_evidence::{KernelFault, KernelLimits, Launch};
+use cuwhy_evidence::{KernelFault, KernelLimits, Launch, UnsetSource};
 
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -40,6 +42,8 @@ pub(crate) struct Seen {
     pub faults: Vec<KernelFault>,
     pub refused_launch: Option<(Launch, KernelLimits)>,
     pub abandoned: Option<String>,
+    /// The call is over, and has not failed.
+    pub has_succeeded: bool,
     shows_progress: bool,
 }
 
@@ -66,6 +70,7 @@ impl Session<'_> {
         if self.seen.shows_progress {
             show("\r\x1b[K");
         }
+        self.seen.has_succeeded = matches!(step, Step::Return(0));
         let errand = self.errand_for(step);
         self.write(
             self.in_exchange(offset_of!(Exchange, errand)),
@@ -255,6 +260,35 @@ impl Host for Session<'_> {
             && self
                 .deadline
                 .is_none_or(|deadline| Instant::now() < deadline)
+    }
+
+    /// One word could be the mark by chance, so it takes two in a row.
+    fn unset_in(&self, address: Address, bytes: &[u8]) -> Option<(Vec<Range<usize>>, UnsetSource)> {
+        let (start, _) = self.observer.heap_block_at(address.0)?;
+        let skipped = (start.0.wrapping_sub(address.0) % 4) as usize;
+        let (words, _) = bytes.get(skipped..)?.as_chunks::<4>();
+        let is_mark = |word: &[u8; 4]| *word == UNSET_WORD.to_le_bytes();
+        // One such word may be the program's own data.
+        if words.iter().filter(|word| is_mark(word)).count() < 2 {
+            return None;
+        }
+        let mut runs = Vec::new();
+        let mut offset = skipped;
+        for run in words.chunk_by(|first, second| is_mark(first) == is_mark(second)) {
+            if is_mark(&run[0]) {
+                runs.push(offset..offset + 4 * run.len());
+            }
+            offset += 4 * run.len();
+        }
+        let address = address + Bytes(runs.first()?.start as u64);
+        Some((
+            runs,
+            UnsetSource {
+                address,
+                place: self.observer.place(address.0),
+                ..UnsetSource::default()
+            },
+        ))
     }
 
     fn may_allow(&self) -> bool {

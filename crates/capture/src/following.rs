@@ -27,6 +27,8 @@ const PATIENCE: u32 = 256;
 struct FollowedThread {
     registers: DebugRegisters,
     wanted: Breakpoints,
+    /// Bytes that it should not touch.
+    lookouts: Vec<u64>,
     /// While SIGTRAP may be blocked: how often it has stopped at a system call since.
     paused_for: Option<u32>,
 }
@@ -46,9 +48,13 @@ pub(crate) struct Following {
     pub obstacle: Option<LostBecause>,
     /// What the last breakpoint has confirmed, until it is taken.
     pub stray: Option<Stray>,
+    /// The same for a lookout: its address, and the width of the load if it was a plain one.
+    pub touch: Option<(u64, Option<u64>)>,
     threads: HashMap<Pid, FollowedThread>,
     sentinels: Sentinels,
     has_tried: bool,
+    /// A thread has been given up, so none is given breakpoints anew.
+    has_lost_traps: bool,
     /// How often a library had been unloaded when the follower last ran.
     generation: u64,
 }
@@ -140,6 +146,28 @@ impl Following {
         );
     }
 
+    /// Replaces a stopped thread's lookouts. One that is no longer followed gets breakpoints again, if
+    /// it can take them.
+    pub(crate) fn look_out(&mut self, thread: Pid, addresses: Vec<u64>) {
+        if let Some(followed) = self.threads.get_mut(&thread) {
+            followed.lookouts = addresses;
+            return;
+        }
+        if addresses.is_empty() || self.sentinels.masks.is_empty() || self.has_lost_traps {
+            return;
+        }
+        let status = Status::of(thread);
+        if !status.has("SigIgn", libc::SIGTRAP) && !status.has("SigBlk", libc::SIGTRAP) {
+            self.threads.insert(
+                thread,
+                FollowedThread {
+                    lookouts: addresses,
+                    ..FollowedThread::default()
+                },
+            );
+        }
+    }
+
     /// A new thread starts with all signals blocked.
     pub(crate) fn on_new_thread(&mut self, parent: Pid, thread: Pid) {
         let wanted = self.follower.begin_thread(parent, thread);
@@ -217,6 +245,21 @@ impl Following {
         let hit = followed
             .registers
             .hit(thread, CodeAddress(registers.pc()))?;
+        let is_hit = |address: &&u64| hit.contains(&Breakpoint::Byte(**address));
+        if let Some(&address) = followed.lookouts.iter().find(is_hit) {
+            let space = Space {
+                modules: &image.modules,
+                memory: &memory,
+            };
+            self.touch = Some((
+                address,
+                self.follower
+                    .load_before(space, CodeAddress(registers.pc())),
+            ));
+            if hit.len() == 1 && !followed.wanted.wanted.contains(&hit[0]) {
+                return Ok(());
+            }
+        }
         let is_at = |function: &u64| hit.contains(&Breakpoint::Instruction(CodeAddress(*function)));
         let wanted = if self.sentinels.masks.iter().any(is_at) {
             let names_traps = memory
@@ -256,7 +299,9 @@ impl Following {
     /// Its breakpoints go when it is next resumed.
     pub(crate) fn give_up(&mut self, thread: Pid, reason: LostBecause) {
         self.follower.leave(thread, Some(reason));
+        self.has_lost_traps = true;
         if let Some(followed) = self.threads.get_mut(&thread) {
+            followed.lookouts.clear();
             followed.wanted = Breakpoints::default();
         }
     }
@@ -276,14 +321,21 @@ impl Following {
         let Some(followed) = self.threads.get_mut(&thread) else {
             return;
         };
-        let Breakpoints { wanted, is_quiet } = &followed.wanted;
+        let Breakpoints {
+            is_quiet, urgent, ..
+        } = followed.wanted;
+        let mut wanted = followed.wanted.wanted.clone();
+        wanted.splice(
+            urgent..urgent,
+            followed.lookouts.iter().copied().map(Breakpoint::Byte),
+        );
         let mut all = Vec::new();
         if !wanted.is_empty() && followed.paused_for.is_none() {
             if !is_quiet {
                 let sentinels = self.sentinels.masks.iter().chain([&self.sentinels.action]);
                 all.extend(sentinels.map(|&address| Breakpoint::Instruction(CodeAddress(address))));
             }
-            all.extend(wanted);
+            all.extend(&wanted);
         }
         if followed.registers.set(thread, all.into_iter()).is_err() {
             self.follower

@@ -85,7 +85,7 @@ impl SuspectNode {
     /// `call` is the suspect one.
     fn place(&mut self, call: &Invocation, program: &impl CallingProgram) {
         match call.function.timing {
-            Timing::NewNode { node, graph } => {
+            Timing::NewNode { node, graph, .. } => {
                 self.node = call.get(node).read(program).ok();
                 self.holders.push(call.get(graph).0);
             }

@@ -38,6 +38,12 @@ fn fingerprint(process: &Process) -> u64 {
     for fault in &process.kernel_faults {
         add(fault.launch.kernel.clone(), &fault.stack);
     }
+    for race in &process.stream_races {
+        add(String::new(), &race.later.stack);
+    }
+    for result in &process.unset_results {
+        add(String::new(), &result.stack);
+    }
     for threads in &process.stuck {
         add(String::new(), &threads.stack);
     }

@@ -33,6 +33,7 @@ mod ledger;
 mod modules;
 
 // The processor, and what is kept for a whole run.
+mod order;
 mod shared;
 mod unemulated;
 mod x86_64;
@@ -58,8 +59,10 @@ mod observe;
 mod core_file;
 mod emulation;
 mod gpu;
+mod lookouts;
 
-// Those kernels, as a trail asks for them.
+// Those kernels as a trail asks for them, and what their calls add up to.
+mod hazards;
 mod kernel_sources;
 
 // The agent's requests.

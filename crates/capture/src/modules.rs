@@ -185,3 +185,24 @@ pub(crate) fn python_layout(python: &Loaded) -> Option<&'static Layout> {
     };
     Layout::of(minor.into())
 }
+
+/// Such a library may launch and wait through the driver's private tables, or let another device write.
+pub(crate) fn may_use_the_gpu_unseen(module: &Loaded) -> bool {
+    const STARTS: [&str; 13] = [
+        "libcublas",
+        "libcudnn",
+        "libcufft",
+        "libcufile",
+        "libcurand",
+        "libcusolver",
+        "libcusparse",
+        "libcutensor",
+        "libGL",
+        "libmpi",
+        "libnccl",
+        "libnpp",
+        "libnvjpeg",
+    ];
+    let name = module.name();
+    STARTS.iter().any(|start| name.starts_with(start))
+}

@@ -7,6 +7,7 @@ use std::mem::offset_of;
 use cuwhy_abi::ledger::Ledger;
 use cuwhy_abi::request::Request;
 use cuwhy_cuda::Error;
+use cuwhy_debuginfo::CodeAddress;
 use cuwhy_evidence::{Crash, Gap, Location, LostBecause, StuckThreads, Totals};
 use cuwhy_trail::{Stray, StrayMaker};
 
@@ -162,6 +163,14 @@ impl TracedProcess {
             });
             if let Some(stray) = self.following().stray.take() {
                 self.note_stray(thread, &stray, shared)?;
+            }
+            if let Some(touch) = self.following().touch.take() {
+                let registers = Registers::of(thread)?;
+                // The processor stops after the instruction.
+                let registers = registers.at_instruction(CodeAddress(registers.pc() - 1));
+                self.observe(thread, registers, shared, |observer, answers| {
+                    answers.note_touch(thread, observer, touch)
+                });
             }
             return Ok(Reaction::Swallow);
         }
@@ -486,6 +495,12 @@ impl TracedProcess {
             .extend(ledger.gaps(&self.image.undescribed, has_misuses));
         if self.totals.launches > 0 && thread == self.pid {
             shared.gaps.extend(self.image.caching_allocators(thread));
+        }
+        if thread == self.pid
+            && self.answers.has_previews_underway()
+            && let Ok(registers) = Registers::of(thread)
+        {
+            self.answer(thread, registers, [Request::Ending as u64, 0, 0], shared);
         }
         // A program may end without another CUDA call.
         if ledger.field(offset_of!(Ledger, mailbox)) != 0

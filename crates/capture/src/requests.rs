@@ -20,6 +20,7 @@ use crate::emulation::{Seen, Session};
 use crate::following::Following;
 use crate::gpu::{Checker, Stop};
 use crate::graph_nodes::SuspectNodes;
+use crate::hazards::CallWatch;
 use crate::image::Image;
 use crate::kernel_sources::LoadedKernels;
 use crate::memory::{Reader, Writer};
@@ -43,6 +44,8 @@ pub(crate) struct Answers {
     /// How many trails have been looked for.
     trails: usize,
     checker: Checker,
+    calls: CallWatch,
+    has_answered: bool,
     suspect_nodes: SuspectNodes,
     /// Where this process was forked from one that had used CUDA.
     forked_at: Option<Trace>,
@@ -123,6 +126,59 @@ impl Answers {
         self.note_circumstances(observer);
     }
 
+    pub(crate) fn note_touch(
+        &mut self,
+        thread: Pid,
+        observer: &Observer,
+        touch: (u64, Option<u64>),
+    ) {
+        let incidents = self.seen.incidents();
+        self.calls
+            .lookouts
+            .on_touch(thread, observer, touch, &mut self.seen);
+        self.following
+            .look_out(thread, self.calls.lookouts.addresses());
+        if self.seen.incidents() > incidents {
+            self.note_circumstances(observer);
+        }
+    }
+
+    pub(crate) fn has_previews_underway(&self) -> bool {
+        self.checker.has_previews_underway()
+    }
+
+    fn note_call_on_gpu(
+        &mut self,
+        stop: Stop,
+        observer: &Observer,
+        notice: Address,
+    ) -> io::Result<Vec<KernelFault>> {
+        let launch = self.checker.noticed_launch(stop, notice);
+        let hazards = self.calls.after_call_on_gpu(
+            (stop, observer),
+            &mut self.checker,
+            launch,
+            &mut self.seen,
+        );
+        self.following
+            .look_out(stop.thread, self.calls.lookouts.addresses());
+        if self.calls.has_given_up() {
+            stop.agent.set(
+                &Writer::new(stop.thread)?,
+                offset_of!(Ledger, ordered_calls_left),
+                &[0],
+            )?;
+        } else if !self.calls.has_begun && !self.checker.has_mirror() {
+            // The agent starts again by itself, at a call that makes the order matter.
+            stop.agent.set(
+                &Writer::new(stop.thread)?,
+                offset_of!(Ledger, tells_of_order),
+                &[0],
+            )?;
+        }
+        Ok(hazards)
+    }
+
     fn note_failure(&mut self, thread: Pid, observer: &Observer) {
         if self.seen.failures.len() >= INCIDENT_LIMIT {
             self.seen.failures_lost = true;
@@ -174,6 +230,10 @@ impl Answers {
         let memory = &Reader::new(thread);
         let allowances = &shared.allowances();
         let deadline = shared.deadline;
+        let is_deep = shared.options.is_deep;
+        if !std::mem::replace(&mut self.has_answered, true) {
+            self.checker.start_mirror(is_deep);
+        }
         let observer = &Observer::new(pid, thread, registers, image, memory, shared);
         let incidents = self.seen.incidents();
         let stop = Stop {
@@ -224,16 +284,25 @@ impl Answers {
                     deadline,
                     seen: Seen::default(),
                 };
-                session.serve(
-                    self.emulator.get_or_insert_default(),
-                    kind == Request::Emulate,
-                )?;
+                let emulator = self.emulator.get_or_insert_default();
+                emulator.is_deep = is_deep;
+                emulator.keeps_footprints = self.calls.is_following();
+                session.serve(emulator, kind == Request::Emulate)?;
+                if session.seen.has_succeeded {
+                    let aftermath = std::mem::take(&mut emulator.aftermath);
+                    self.calls
+                        .after_emulated_call(stop, observer, aftermath, &mut self.seen);
+                    self.following
+                        .look_out(thread, self.calls.lookouts.addresses());
+                }
                 if let Some(launch) = session.seen.refused_launch {
                     self.refused_launches.insert(thread, launch);
                 }
                 faults = session.seen.faults;
                 abandoned = session.seen.abandoned;
             }
+            Request::Ordered => faults = self.note_call_on_gpu(stop, observer, Address(first))?,
+            Request::Ending => faults = self.checker.finish_previews(stop, observer),
             Request::Loaded => self
                 .checker
                 .loaded(stop, OtherHandle(first), Address(second)),
@@ -280,7 +349,9 @@ impl Answers {
                 fault.trail = self.trail(thread, observer, true, |inquiry| {
                     inquiry.illegal_instruction(&mut fault)
                 });
-            } else if !(allowances.has_kernel_kinds() && allowances.covers(&fault)) {
+            } else if fault.problem.is_a_hazard()
+                || !(allowances.has_kernel_kinds() && allowances.covers(&fault))
+            {
                 let ask = |inquiry: Inquiry| inquiry.kernel_fault(&fault, &fault.launch.symbol);
                 fault.trail = self.trail(thread, observer, fault.ended_the_run, ask);
             }
@@ -296,6 +367,7 @@ impl Answers {
             shared.gaps.insert(Gap::UnfollowedNodeOverrun);
         }
         shared.gaps.extend(self.checker.gaps.drain(..));
+        shared.gaps.extend(self.calls.gaps.drain(..));
         if let Some(reason) = abandoned {
             shared.abandon(reason);
         }

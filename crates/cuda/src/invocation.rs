@@ -4,10 +4,12 @@ use core::mem::offset_of;
 
 use crate::arguments::{Arg, ArgumentType, Arguments, In};
 use crate::calls::Callee;
-use crate::effect::{Callback, Effect, LaunchForm, NodeArgument, Timing, Transfer};
+use crate::effect::{
+    Callback, Creation, Effect, LaunchForm, MemoryMapping, NodeArgument, Timing, Transfer,
+};
 use crate::function::{Api, CudaFunction};
 use crate::handles::Stream;
-use crate::memory::CallingProgram;
+use crate::memory::{CallingProgram, Memory};
 use crate::structs::TaggedNode;
 
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +47,17 @@ impl Invocation {
     /// With 0 replaced by the default stream that this form of the function means.
     pub fn stream(&self, argument: Arg<Stream>) -> Stream {
         self.get(argument).resolved(self.callee.default_stream)
+    }
+
+    /// Until such a call there is one stream, and no memory that both the CPU and kernels reach, so
+    /// nothing can race.
+    pub fn makes_order_matter(&self) -> bool {
+        match self.effect {
+            Effect::Create(Creation::Stream { .. } | Creation::Graph { .. })
+            | Effect::Map(MemoryMapping::Register { .. }) => true,
+            Effect::Allocate(allocation) => allocation.memory != Memory::Device,
+            _ => false,
+        }
     }
 
     /// The one stream in which the effect takes place, if there is one.

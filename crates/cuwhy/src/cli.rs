@@ -77,7 +77,7 @@ pub(crate) struct Run {
     /// On a GPU, launch kernels as they are
     #[arg(long, conflicts_with_all = ["emulate", "require_checked"])]
     pub no_kernel_checks: bool,
-    /// Follow values through every turn of every loop, however slow that is
+    /// Follow values through every turn of every loop, and look for races in all blocks, however slow that is
     #[arg(long)]
     pub deep: bool,
     /// Fail if one of your own kernels ran unchecked

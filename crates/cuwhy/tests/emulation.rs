@@ -315,7 +315,7 @@ fn an_interrupt_says_where_the_kernel_was() {
 fn the_closing_line_says_what_emulation_leaves_out_and_when_it_would_help() {
     assert_holds(
         &emulate(&build("unemulated", DEBUG), "order_matters").stderr,
-        "races, missing synchronisation and uninitialised reads",
+        "timings, which are not a GPU's",
     );
     for scenario in ["wrong_numbers", "falls_back_to_malloc"] {
         assert_holds(

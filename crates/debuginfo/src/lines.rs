@@ -137,7 +137,7 @@ impl ElfModule {
                     .attr_value(gimli::DW_AT_producer)?,
             )
         };
-        producer().unwrap_or_default().into()
+        producer().unwrap_or_default()
     }
 
     /// Only GCC says so.

@@ -8,6 +8,7 @@ use cuwhy_ptx::ir::{PtxModule, PtxVariable};
 
 use crate::link::{FunctionId, ModuleLinker, SharedId};
 use crate::lower::lower;
+use crate::operation::WarpOperation;
 use crate::routine::Routine;
 
 #[derive(Default)]
@@ -24,6 +25,8 @@ pub(crate) struct LoadedKernel {
     pub static_shared: u64,
     /// Its blocks affect each other or print, so that their order matters.
     pub communicates: bool,
+    /// It has fences or volatile accesses that reach beyond a block, and may keep its own order with other work.
+    pub may_signal: bool,
     /// Its last launch was worth sharing among cores.
     pub was_slow: AtomicBool,
 }
@@ -70,6 +73,10 @@ impl LoadedCode {
             shared,
             static_shared,
             communicates: routines.iter().any(|routine| routine.communicates),
+            may_signal: routines
+                .iter()
+                .flat_map(|routine| &routine.operations)
+                .any(WarpOperation::may_signal),
             was_slow: AtomicBool::new(false),
         }
     }

@@ -140,7 +140,7 @@ impl Heap {
             size: chunk.size,
             words: self.storage.get()?.as_ref()?.words(),
             first_byte: chunk.place?,
-            is_variable: false,
+            ..ObjectWindow::default()
         })
     }
 

@@ -20,6 +20,10 @@ impl LaneMask {
         Self { bits }
     }
 
+    pub(crate) fn only(lane: usize) -> Self {
+        Self::new(1 << lane)
+    }
+
     /// The lanes whose number is less than `count`.
     pub(crate) fn below(count: u32) -> Self {
         Self::new(!u32::MAX.unbounded_shl(count))
@@ -72,7 +76,7 @@ impl LaneMask {
     }
 
     /// Those of the lanes that pass a test.
-    pub(crate) fn filter(self, test: impl Fn(usize) -> bool) -> Self {
+    pub(crate) fn filter(self, mut test: impl FnMut(usize) -> bool) -> Self {
         let mut passed = Self::NONE;
         for lane in self.iter() {
             if test(lane) {

@@ -4,10 +4,12 @@
 //! calls. `lower` turns a PTX function, once, into a `routine` of `operation`s, which are plain
 //! data, and `execute` runs that a warp at a time.
 
+mod branches;
 mod code;
 mod execute;
 mod formula;
 mod hardware;
+mod hazards;
 mod heap;
 mod lanes;
 mod link;
@@ -16,14 +18,23 @@ mod memory;
 mod operation;
 #[allow(unsafe_code)]
 mod os;
+mod preview;
 mod regions;
 mod routine;
 mod runtime;
 mod softfloat;
+mod states;
 mod vector;
+mod watch;
 mod window;
 
 pub use execute::Progress;
 pub use formula::ThreadFormula;
 pub use hardware::ARCHITECTURE;
-pub use runtime::{EmulatedCall, EmulatedSite, Emulator, Host, LaunchIncident, Step, not_emulated};
+pub use preview::{Preview, PreviewedLaunch, Previewer};
+pub use runtime::{
+    Aftermath, EmulatedCall, EmulatedSite, Emulator, FinishedLaunch, Host, LaunchIncident, Step,
+    UnsetDownload, not_emulated,
+};
+pub use states::UnsetRun;
+pub use watch::{Footprint, Touched};

@@ -10,6 +10,8 @@ use std::collections::{BTreeMap, VecDeque};
 use cuwhy_evidence::{Memory as Allocation, ObjectKind};
 
 use crate::os::{PAGE, Pages};
+use crate::states::BlockStates;
+use crate::watch::ByteState;
 use crate::window::ObjectWindow;
 
 const REMEMBERED_FREES: usize = 1 << 16;
@@ -42,9 +44,31 @@ pub(crate) struct MemoryBlock {
     pub size: u64,
     pub kind: BlockKind,
     pub pages: Pages,
+    /// Only memory from `cudaMalloc` and its like starts unset, and is out of the CPU's reach.
+    pub states: Option<BlockStates>,
+    /// The same for blocks that are allocated in the same place.
+    pub site: u16,
 }
 
 impl MemoryBlock {
+    pub(crate) fn new(start: u64, size: u64, kind: BlockKind, pages: Pages, site: u16) -> Self {
+        let mut states = None;
+        if kind == BlockKind::Allocated(Allocation::Device) {
+            states = Pages::private(size).map(|pages| BlockStates {
+                pages,
+                usual: ByteState::UNSET,
+            });
+        }
+        Self {
+            start,
+            size,
+            kind,
+            pages,
+            states,
+            site,
+        }
+    }
+
     /// Where in the pages it starts. Only the program's own memory may start within a page.
     fn first_byte(&self) -> u64 {
         if self.kind == BlockKind::Registered {
@@ -60,6 +84,14 @@ impl MemoryBlock {
             size: self.size,
             words: self.pages.words(),
             first_byte: self.first_byte(),
+            states: self
+                .states
+                .as_ref()
+                .map_or(&[], |states| states.pages.words()),
+            usual_state: self
+                .states
+                .as_ref()
+                .map_or(ByteState::SET, |states| states.usual),
             is_variable: matches!(self.kind, BlockKind::Variable { .. }),
         }
     }

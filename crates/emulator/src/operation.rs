@@ -6,6 +6,7 @@ use crate::formula::{Combiner, Formula};
 use crate::lanes::{LaneMask, Slot};
 use crate::link::FunctionId;
 use crate::vector::VectorLoop;
+use crate::watch::Deed;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct WarpOperation {
@@ -19,6 +20,19 @@ pub(crate) struct WarpOperation {
 }
 
 impl WarpOperation {
+    pub(crate) fn may_signal(&self) -> bool {
+        match &self.action {
+            WarpAction::Order(OrderStep::Fence { is_block_scoped }) => !is_block_scoped,
+            WarpAction::Access(access) if access.space != StateSpace::Shared => {
+                access.manner.releases
+                    || access.manner.is_for_the_cpu_too
+                    || access.manner.deed.is_volatile()
+                    || matches!(access.manner.deed, Deed::StrongRead | Deed::StrongWrite)
+            }
+            _ => false,
+        }
+    }
+
     /// Of the living lanes that don't run it, those whose values it must keep.
     #[inline(always)]
     pub(crate) fn kept_of(&self, idle: LaneMask) -> LaneMask {
@@ -62,6 +76,8 @@ pub(crate) enum WarpAction {
     Trap,
     Barrier(Box<BlockBarrier>),
     Collective(Box<WarpCollective>),
+    /// It changes no value here, and matters only to races.
+    Order(OrderStep),
     ActiveMask {
         result: Slot,
     },
@@ -98,6 +114,36 @@ pub(crate) struct WarpAccess {
     pub is_plain: bool,
     /// It is volatile or ordered: a thread may be waiting for another to change the value.
     pub may_poll: bool,
+    pub manner: AccessManner,
+}
+
+/// What an access means to the memory model.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct AccessManner {
+    pub deed: Deed,
+    pub is_block_scoped: bool,
+    /// Its scope is the whole system.
+    pub is_for_the_cpu_too: bool,
+    /// It has a fence of its own.
+    pub releases: bool,
+    /// It may learn that another thread has got to some point.
+    pub acquires: bool,
+    /// A bit for each value of a load that nothing reads.
+    pub unused_values: u32,
+    /// It moves floats of 32 or 64 bits, or bits of no stated type.
+    pub may_be_float: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum OrderStep {
+    Fence {
+        is_block_scoped: bool,
+    },
+    CommitCopies,
+    /// With `None`, for all of them.
+    AwaitCopies {
+        groups_left: Option<u64>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -162,6 +208,8 @@ pub(crate) struct BlockBarrier {
     pub threads: Option<Slot>,
     /// If not, the warp only says that it has arrived.
     pub waits: bool,
+    /// As with `__syncthreads`, all threads of the block must come to this very one.
+    pub is_for_all_at_once: bool,
     pub vote: Option<BarrierVote>,
 }
 

@@ -1,7 +1,10 @@
 //! A PTX function, lowered for running.
 
+use std::sync::OnceLock;
+
 use cuwhy_ptx::ir::{Axis, LaneSet};
 
+use crate::branches::BranchFlow;
 use crate::lanes::Slot;
 use crate::link::{FunctionId, SharedId};
 use crate::operation::WarpOperation;
@@ -28,6 +31,7 @@ pub(crate) struct Routine {
     pub calls_indirectly: bool,
     /// It may affect another block, or print.
     pub communicates: bool,
+    flow: OnceLock<BranchFlow>,
 }
 
 impl Routine {
@@ -46,7 +50,13 @@ impl Routine {
             callees: Vec::new(),
             calls_indirectly: false,
             communicates: false,
+            flow: OnceLock::new(),
         }
+    }
+
+    /// It is worked out only for a report or a preview.
+    pub(crate) fn flow(&self) -> &BranchFlow {
+        self.flow.get_or_init(|| BranchFlow::of(&self.operations))
     }
 }
 

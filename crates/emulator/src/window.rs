@@ -2,6 +2,10 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use crate::lanes::{LANES, low_bits};
+use crate::os::{read_row, write_row};
+use crate::watch::ByteState;
+
 /// One object, as a kernel sees it. Whatever address it is given, it touches only its own words.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ObjectWindow<'a> {
@@ -11,6 +15,9 @@ pub(crate) struct ObjectWindow<'a> {
     /// so they see memory only as atomics.
     pub words: &'a [AtomicU32],
     pub first_byte: u64,
+    /// For each of those bytes, how its [`ByteState`] differs from `usual_state`. With none, all are set.
+    pub states: &'a [AtomicU32],
+    pub usual_state: ByteState,
     /// The compiler placed it, and may read it with a vector load that runs into the padding.
     pub is_variable: bool,
 }
@@ -70,6 +77,65 @@ impl<'a> ObjectWindow<'a> {
             && let Some(high) = self.words.get(index + 1)
         {
             high.store((value >> 32) as u32, Relaxed);
+        }
+    }
+}
+
+impl ObjectWindow<'_> {
+    #[inline(always)]
+    fn of_states(&self) -> Self {
+        Self {
+            words: self.states,
+            ..*self
+        }
+    }
+
+    /// The states of a value's bytes, unless all are set.
+    #[inline(always)]
+    pub(crate) fn unset_states(&self, address: u64, size: u64) -> Option<u64> {
+        if self.states.is_empty() {
+            return None;
+        }
+        let states = self.of_states().read(address, size) ^ self.usual_state.repeated();
+        (!states & low_bits(8 * size as u32) != 0).then_some(states)
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_states(&self, address: u64, size: u64, states: u64) {
+        let wanted = states ^ self.usual_state.repeated();
+        // A page that is never written takes no memory.
+        if (self.of_states().read(address, size) ^ wanted) & low_bits(8 * size as u32) != 0 {
+            self.of_states().write(address, size, wanted);
+        }
+    }
+
+    /// The states of so many rows of 32 words, and what they hold where they are set.
+    #[inline(always)]
+    fn state_rows(&self, address: u64, rows: usize) -> (impl Iterator<Item = &[AtomicU32]>, u32) {
+        let words = self.of_states().words_from(address).unwrap_or_default();
+        (
+            words.chunks(LANES).take(rows),
+            !self.usual_state.repeated() as u32,
+        )
+    }
+
+    #[inline(always)]
+    pub(crate) fn are_rows_set(&self, address: u64, rows: usize) -> bool {
+        let (mut rows, set) = self.state_rows(address, rows);
+        rows.all(|row| {
+            read_row::<u32>(row)
+                .is_some_and(|row| row.iter().fold(0, |all, word| all | (word ^ set)) == 0)
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_rows(&self, address: u64, rows: usize) {
+        if self.usual_state == ByteState::SET && self.are_rows_set(address, rows) {
+            return;
+        }
+        let (rows, set) = self.state_rows(address, rows);
+        for row in rows {
+            write_row(row, &[set; LANES]);
         }
     }
 }

@@ -3,7 +3,10 @@
 use cuwhy_cuda::{Address, Bytes, DeviceAddress};
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, Elements, Frame, Place, Stack, Trail};
+use crate::{
+    AbsentLane, Call, DataRace, Elements, Frame, NonFinite, Place, Stack, Trail, UnevenBarrier,
+    UnsetSource, UnsetUsage,
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Launch {
@@ -96,6 +99,14 @@ pub enum Problem {
         mask: u32,
         is_a_guess: bool,
     },
+    AbsentLane(Box<AbsentLane>),
+    UnevenBarrier(Box<UnevenBarrier>),
+    Race(Box<DataRace>),
+    Unset {
+        usage: UnsetUsage,
+        source: Box<UnsetSource>,
+    },
+    NonFinite(Box<NonFinite>),
     /// A kernel's `free` of what its `malloc` did not give, or had already taken back.
     BadFree {
         address: DeviceAddress,
@@ -182,8 +193,27 @@ impl KernelFault {
             Problem::Deadlock { waits } => {
                 frames.extend(waits.iter_mut().flat_map(|(_, stack)| &mut stack.0))
             }
+            Problem::AbsentLane(absent) => frames.extend(&mut absent.branch.0),
+            Problem::UnevenBarrier(barrier) => frames.extend(barrier.frames_mut()),
+            Problem::Race(race) => frames.extend(&mut race.earlier.stack.0),
+            Problem::Unset { source, .. } => frames.extend(&mut source.read.0),
             _ => {}
         }
         frames
+    }
+}
+
+impl Problem {
+    /// It spoils results, and the kernel goes on.
+    pub fn is_a_hazard(&self) -> bool {
+        matches!(
+            self,
+            Self::LeftOut { .. }
+                | Self::AbsentLane(_)
+                | Self::UnevenBarrier(_)
+                | Self::Race(_)
+                | Self::Unset { .. }
+                | Self::NonFinite(_)
+        )
     }
 }

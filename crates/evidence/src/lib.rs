@@ -4,6 +4,7 @@ mod call;
 mod code;
 mod contain;
 mod crash;
+mod hazard;
 mod inspection;
 mod kernel;
 mod memory;
@@ -27,6 +28,10 @@ pub use crash::{
     Access, Crash, Exception, Origin, Pointer, Signal, StackOverflow, StackUser, Table, Trigger,
 };
 pub use cuwhy_cuda::{Address, Bytes, DeviceAddress, HostAddress, Memory, Side};
+pub use hazard::{
+    AbsentLane, AbsentThreads, Apart, DataRace, MemoryAction, NonFinite, StreamAccess, StreamActor,
+    StreamRace, ThreadAction, UnevenBarrier, UnsetResult, UnsetSource, UnsetUsage,
+};
 pub use inspection::{Approach, GpuTargets, Incident, InspectedBinary, Inspection};
 pub use kernel::{
     Holder, KernelAccess, KernelFault, KernelLimits, Launch, Object, ObjectKind, Parameter,
@@ -109,6 +114,10 @@ pub struct Process {
     pub strays: Vec<StrayAccess>,
     #[serde(default)]
     pub kernel_faults: Vec<KernelFault>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stream_races: Vec<StreamRace>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unset_results: Vec<UnsetResult>,
     pub crash: Option<Crash>,
     pub driver: Driver,
     /// In a parallel job.
@@ -144,12 +153,16 @@ impl Process {
             + self.misuses.len()
             + self.strays.len()
             + self.kernel_faults.len()
+            + self.stream_races.len()
+            + self.unset_results.len()
     }
 
     /// An allowed access may come at every launch, and is kept once.
     pub fn add_kernel_fault(&mut self, fault: KernelFault) {
         let is_same = |other: &KernelFault| {
-            other.stack == fault.stack && other.ended_the_run == fault.ended_the_run
+            other.stack == fault.stack
+                && std::mem::discriminant(&other.problem) == std::mem::discriminant(&fault.problem)
+                && other.ended_the_run == fault.ended_the_run
         };
         if !self.kernel_faults.iter().any(is_same) {
             self.kernel_faults.push(fault);
@@ -194,6 +207,14 @@ pub enum Gap {
     UncheckedCopies,
     /// Even `--deep` had to leave some of the CPU's accesses out.
     UncheckedTurns,
+    /// The emulator watched only some blocks and launches for races.
+    SampledRaces,
+    /// On a GPU, a few blocks of each kernel were watched, without their data.
+    PreviewedRaces,
+    /// Even `--deep` could not run each launch whole, with its data.
+    PartlyMirrored,
+    /// After so many calls, the order of streams was no longer followed.
+    UncheckedStreams,
     /// The width of such a copy counts elements.
     UnsizedArrayCopies,
     /// A node's copy would overrun memory, but it is not known whether it was ever launched so.
@@ -249,4 +270,5 @@ pub enum Limit {
     Libraries,
     Blocks,
     StaleArguments,
+    Hazards,
 }

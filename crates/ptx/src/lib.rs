@@ -3,6 +3,7 @@
 
 pub mod assembler;
 mod describe;
+pub mod dominators;
 pub mod fatbin;
 mod flow;
 pub mod ir;

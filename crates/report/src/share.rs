@@ -58,10 +58,7 @@ const GAPS: [(&str, &str); 6] = [
         "what came before the crash",
         "what came before the crash: this is from a core file",
     ),
-    (
-        "races,",
-        "races, missing synchronisation and uninitialised reads",
-    ),
+    ("races", "some races and unset values"),
 ];
 
 fn public_function(name: &str) -> Option<&'static str> {

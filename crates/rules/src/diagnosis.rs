@@ -1,11 +1,13 @@
 //! Applies the rules to one process, folds consequences into their causes, and puts the root first.
 
-use cuwhy_evidence::{Call, Crash, Gap, KernelFault, Role, Trigger, Work, contain};
+use cuwhy_evidence::{Call, Crash, Gap, KernelFault, Problem, Role, Trigger, Work, contain};
 
 use crate::context::RunContext;
 use crate::kernel::Scene;
-use crate::kinds::{Rules, ignored_failure, stack_overflow, unexplained_crash};
-use crate::{Finding, Kind, circumstances, details, trail, words};
+use crate::kinds::{
+    Rules, ignored_failure, stack_overflow, stream_race, unexplained_crash, uninitialized_value,
+};
+use crate::{Finding, Kind, circumstances, details, hazards, trail, words};
 
 pub(crate) struct Diagnosis<'a> {
     context: &'a RunContext<'a>,
@@ -53,6 +55,11 @@ impl<'a> Diagnosis<'a> {
             None => findings.extend(of_calls.into_iter().map(|found| found.finding)),
         }
 
+        let has_other_cause = findings
+            .iter()
+            .any(|finding| finding.cause.is_some() || finding.kind != Kind::HostAssert);
+        findings.extend(self.of_hazards(has_other_cause));
+
         let mut kept: Vec<Finding> = Vec::new();
         for finding in findings {
             if !kept.iter().any(|earlier| is_same(earlier, &finding)) {
@@ -72,6 +79,36 @@ impl<'a> Diagnosis<'a> {
             scene.conclude(explained.unwrap_or_else(|| unexplained_crash::in_kernel(&scene)));
         trail::attach(&mut finding, &fault.trail, self.context.sources);
         finding
+    }
+
+    /// A launch or a copy that has gone wrong leaves its results unset, which is then no news.
+    fn of_hazards(&mut self, has_other_cause: bool) -> Vec<Finding> {
+        let context = self.context;
+        let process = context.process;
+        let mut findings = Vec::new();
+        for race in &process.stream_races {
+            findings.extend(self.attempt("the order of streams".into(), || {
+                Some(stream_race::describe(context, race))
+            }));
+        }
+        for fault in &process.kernel_faults {
+            let is_news = !has_other_cause || !matches!(fault.problem, Problem::Unset { .. });
+            if fault.problem.is_a_hazard()
+                && !fault.ended_the_run
+                && is_news
+                && hazards::is_to_be_told(process, fault)
+            {
+                findings.push(self.of_kernel(fault));
+            }
+        }
+        for result in process.unset_results.iter().filter(|_| !has_other_cause) {
+            if hazards::is_result_to_be_told(process, &result.source) {
+                findings.extend(self.attempt("an unset result".into(), || {
+                    Some(uninitialized_value::in_result(context, result))
+                }));
+            }
+        }
+        findings
     }
 
     /// In the order of the calls.
@@ -108,7 +145,12 @@ impl<'a> Diagnosis<'a> {
                 });
             }
         }
-        for fault in &context.process.kernel_faults {
+        for fault in context
+            .process
+            .kernel_faults
+            .iter()
+            .filter(|fault| !fault.problem.is_a_hazard() || fault.ended_the_run)
+        {
             let call = Call {
                 sequence: fault.launch.sequence,
                 role: Role::Launch,

@@ -47,10 +47,7 @@ pub(crate) fn not_checked(evidence: &Evidence, findings: &[Finding]) -> Vec<Stri
         }
     }
     if evidence.was_emulated {
-        sentences.push(
-            "races, missing synchronisation and uninitialised reads; and timings are not a GPU's"
-                .into(),
-        );
+        sentences.push("timings, which are not a GPU's".into());
     }
     sentences
 }
@@ -103,7 +100,11 @@ pub(crate) fn sentence(gap: &Gap) -> String {
             "a graph's node that was set to copy more than its buffer holds: whether it was launched so is not known".into()
         }
         Gap::UncheckedTurns => "some of the CPU's accesses in very long loops; only the edges of their arrays were watched".into(),
- Gap::UncheckedCopies => {
+ Gap::SampledRaces => "races in the later blocks of large launches, and in later launches; `--deep` watches all".into(),
+        Gap::PreviewedRaces => "races beyond a few blocks of each kernel or that depend on data, and unset GPU memory; `--deep` or `--emulate` finds those".into(),
+        Gap::PartlyMirrored => "races that depend on data, and unset GPU memory, in and after launches that could not be run beside the GPU".into(),
+        Gap::UncheckedStreams => "the order of streams after 500 calls, or where a library, a graph's event or another API may order them".into(),
+        Gap::UncheckedCopies => {
             "some copies of stack or mapped memory: one call site used more buffers than cuwhy looks up".into()
         }
         Gap::CoreFile => "what came before the crash: a core file holds no CUDA calls, allocations or kernel faults, and its stack limit is taken to be this shell's; run the program under cuwhy for those".into(),
@@ -150,6 +151,7 @@ fn beyond(limit: Limit) -> &'static str {
         Limit::Blocks => {
             "accesses to some blocks through pointers in memory or in graphs: the table of bounds was full"
         }
+        Limit::Hazards => "more races and unset values: cuwhy keeps 256 in a process",
         Limit::StaleArguments => {
             "more launches of unchecked kernels with a freed block: cuwhy looks into the first 8"
         }

@@ -93,6 +93,7 @@ impl<'a> Scene<'a> {
     pub(crate) fn access(&self) -> Option<&'a KernelAccess> {
         match &self.fault.problem {
             Problem::Access(access) => Some(access),
+            Problem::Race(race) => Some(&race.access),
             _ => None,
         }
     }

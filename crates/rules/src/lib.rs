@@ -15,6 +15,7 @@ mod diagnosis;
 mod finding;
 pub mod functions;
 mod gaps;
+mod hazards;
 mod inspection;
 mod kernel;
 mod kinds;

@@ -60,13 +60,9 @@ impl Recorder<'_> {
         self.tools.nvcc(&self.source(name).to_string_lossy(), flags)
     }
 
-    fn scenario_names(&self, name: &str) -> Result<Vec<String>> {
+    fn scenarios(&self, name: &str) -> Result<Vec<scenarios::Scenario>> {
         let source = fs::read_to_string(self.source(name))?;
-        let scenarios = scenarios::parse(&source, GPU_BUILD);
-        Ok(scenarios
-            .into_iter()
-            .map(|scenario| scenario.name)
-            .collect())
+        Ok(scenarios::parse(&source, GPU_BUILD))
     }
 
     /// Runs a scenario by itself, and then under cuwhy.
@@ -81,11 +77,17 @@ impl Recorder<'_> {
         let executable = self.build(program.name, program.flags)?;
         let scratch = tempfile::tempdir()?;
         let mut recordings = Vec::new();
-        for scenario in self.scenario_names(program.name)? {
+        for scenarios::Scenario {
+            name: scenario,
+            needs_deep,
+            ..
+        } in self.scenarios(program.name)?
+        {
             let path = scratch.path().join(&scenario);
             self.tools
                 .command(self.cuwhy)
                 .current_dir(&self.programs)
+                .args(needs_deep.then_some("--deep"))
                 .arg("--save-evidence")
                 .arg(&path)
                 .arg(&executable)
@@ -137,7 +139,7 @@ impl Recorder<'_> {
         recording: &str,
     ) -> Result<()> {
         let mut text = Vec::new();
-        for scenario in self.scenario_names(program.name)? {
+        for scenarios::Scenario { name: scenario, .. } in self.scenarios(program.name)? {
             let (alone, checked) = self.run_both_ways(executable, &scenario)?;
             eprint!("{scenario}: {}", String::from_utf8_lossy(&checked.stderr));
             if program.keeps == Kept::CheckedOutput {

@@ -18,6 +18,8 @@ pub struct Scenario {
     pub steps: Vec<u32>,
     /// The evidence singles no line out.
     pub has_no_cause: bool,
+    /// On a GPU, it is found only with `--deep`.
+    pub needs_deep: bool,
     /// Empty if it applies to all.
     builds: Vec<String>,
 }
@@ -48,6 +50,7 @@ impl Scenario {
         if line.contains("@trail") {
             self.steps.push(number);
         }
+        self.needs_deep |= line == "// needs --deep on a GPU";
         self.has_no_cause |= line == "// no cause";
         if line.contains("@site") {
             self.sites.push(number);

@@ -31,14 +31,14 @@ pub(super) struct Entry<'a> {
 impl Entry<'_> {
     /// Returns its number.
     pub(super) fn record(&self) -> u64 {
-        let (count, ring) = if self.is_for_graph {
-            (&LEDGER.node_count, &LEDGER.nodes)
+        let count = if self.is_for_graph {
+            &LEDGER.node_count
         } else {
-            (&LEDGER.launch_count, &LEDGER.launch_ring)
+            &LEDGER.launch_count
         };
         let number = count.bump() + 1;
         let call = &this_thread().call;
-        let launch = &ring[number as usize % LAUNCHES];
+        let launch = record_of(number, self.is_for_graph);
         launch.number.set(number);
         launch.sequence.set(call.sequence.get());
         launch.stack.set(call.stack.get());
@@ -69,6 +69,15 @@ impl Entry<'_> {
             }
         }
     }
+}
+
+pub(super) fn record_of(number: u64, is_for_graph: bool) -> &'static LaunchHeader {
+    let ring = if is_for_graph {
+        &LEDGER.nodes
+    } else {
+        &LEDGER.launch_ring
+    };
+    &ring[number as usize % LAUNCHES]
 }
 
 fn note_python_frames(launch: &LaunchHeader) {

@@ -13,6 +13,7 @@ use super::parameters::{Parameters, shape_words};
 use super::reach::Reach;
 use super::{loading, quiet, table, variants};
 use crate::ledger::LEDGER;
+use crate::order;
 use crate::outcome::Outcome;
 use crate::program::ThisProgram;
 use crate::x86_64::thread::this_thread;
@@ -56,11 +57,20 @@ pub(super) fn kernel(call: &Invocation, arguments: KernelArguments, original: Or
         is_checked: is_proven || checked.is_some(),
         is_for_graph: is_captured,
     };
-    added.launch = entry.record();
+    let number = entry.record();
+    added.launch = number;
     if plan.answer.may_wait != 0 && !is_captured {
         quiet::note_waiter(added.launch);
     }
 
+    let tell = |parameters: &Parameters| {
+        if plan.answer.wants_previews != 0 {
+            order::launched(
+                journal::record_of(number, is_captured),
+                Address::of(&parameters.addresses),
+            );
+        }
+    };
     if let Some(checked) = checked {
         parameters.addresses[plan.question.parameter_count as usize] = Address::of(&added);
         let mut replaced = call.arguments.with(arguments.kernel, checked.0);
@@ -69,15 +79,19 @@ pub(super) fn kernel(call: &Invocation, arguments: KernelArguments, original: Or
             replaced = replaced.with(extra, 0);
         }
         if start(&replaced).is_success() {
+            tell(&parameters);
             return Outcome::SUCCESS;
         }
     }
     let outcome = start(&call.arguments);
     if !outcome.is_success() {
         note_limits(variant.original);
-    } else if checked.is_some() {
+        return outcome;
+    }
+    if checked.is_some() {
         variant.report(Obstacle::Resources);
     }
+    tell(&parameters);
     outcome
 }
 

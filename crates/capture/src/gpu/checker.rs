@@ -13,6 +13,7 @@ use cuwhy_ptx::ir::PtxModule;
 use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant, rewrite};
 
 use super::code::{Code, Ptx};
+use super::previews::Previews;
 use super::stop::Stop;
 use super::summary::Summary;
 use crate::os::{Pid, ptrace};
@@ -31,6 +32,7 @@ pub(crate) struct Checker {
     /// A plan's number is its index plus 1.
     pub(super) plans: Vec<Planned>,
     pub(super) reports_seen: u64,
+    pub(super) previews: Previews,
     pub gaps: Vec<Gap>,
 }
 
@@ -42,7 +44,7 @@ pub(super) struct Planned {
     /// As the driver gives it for its own code.
     pub ptx_architecture: u32,
     pub variant: Variant,
-    pub parameter_sizes: Vec<u64>,
+    pub parameter_places: Vec<std::ops::Range<usize>>,
     /// Until it is compiled: its key in the cache, and what is kept with the code.
     pub to_cache: Option<(String, Summary)>,
 }

@@ -121,7 +121,7 @@ impl Ptx {
         })
     }
 
-    fn read(parts: &[Vec<u8>], architecture: u32) -> Result<Self, Refusal> {
+    pub(super) fn read(parts: &[Vec<u8>], architecture: u32) -> Result<Self, Refusal> {
         let mut ptx = Self::default();
         for part in parts {
             if fatbin::size(part).is_ok() {

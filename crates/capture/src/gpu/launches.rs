@@ -26,7 +26,8 @@ fn parameters(stop: Stop, planned: &Planned, record: &kernels::LaunchHeader) -> 
     {
         declared = kernel.describe_parameters(&[]);
     }
-    let describe = |(index, &size): (usize, &u64)| {
+    let describe = |(index, place): (usize, &std::ops::Range<usize>)| {
+        let size = place.len() as u64;
         let value = record.parameters.get(index).map(Word::get);
         let kind = match (value, declared.get(index)) {
             (Some(_), Some(declared)) => declared.kind,
@@ -41,7 +42,7 @@ fn parameters(stop: Stop, planned: &Planned, record: &kernels::LaunchHeader) -> 
         }
     };
     planned
-        .parameter_sizes
+        .parameter_places
         .iter()
         .enumerate()
         .map(describe)

@@ -7,10 +7,13 @@ mod checker;
 mod code;
 mod faults;
 mod launches;
+mod mirror;
 mod planning;
+mod previews;
 mod stop;
 mod summary;
 mod unlocated;
 
 pub(crate) use checker::Checker;
+pub(crate) use previews::{NoticedLaunch, PreviewNeed};
 pub(crate) use stop::Stop;

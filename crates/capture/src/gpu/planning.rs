@@ -7,6 +7,7 @@ use std::path::Path;
 use cuwhy_abi::kernels::PARAMETERS;
 use cuwhy_abi::plan::{Plan, PlanAnswer, PlanQuestion, RootPlace};
 use cuwhy_cuda::{Address, Bytes};
+use cuwhy_debuginfo::{CodeLanguage, KnownCode, demangle, is_users};
 use cuwhy_evidence::Gap;
 use cuwhy_ptx::rewrite::{Refusal, Variant};
 use zerocopy::IntoBytes;
@@ -43,7 +44,10 @@ impl Checker {
                 is_tolerant: stop.allowances.has_kernel_kinds(),
                 ..Variant::default()
             },
-            parameter_sizes: places.iter().map(|place| place.size.into()).collect(),
+            parameter_places: places
+                .iter()
+                .map(|place| place.offset as usize..place.offset as usize + place.size as usize)
+                .collect(),
             to_cache: None,
         };
 
@@ -55,7 +59,18 @@ impl Checker {
                 .push(planned.gap(format!("it has more than {PARAMETERS} parameters")));
         } else {
             match self.deliver(stop, &mut planned, &question) {
-                Ok(delivered) => answer = delivered,
+                Ok(delivered) => {
+                    let name = demangle(planned.name.as_bytes());
+                    let is_users = is_users(KnownCode {
+                        language: CodeLanguage::Device,
+                        function: Some(&name),
+                        ..KnownCode::default()
+                    });
+                    answer = PlanAnswer {
+                        wants_previews: is_users.into(),
+                        ..delivered
+                    };
+                }
                 Err(refusal) => self.gaps.push(planned.gap(reason(refusal, &planned))),
             }
         }

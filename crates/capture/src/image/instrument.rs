@@ -173,6 +173,16 @@ pub(super) fn connect_driver(
     agent.set(writer, offset_of!(Ledger, imports), &imports)?;
     set(offset_of!(Ledger, checks_kernels), checks_kernels.into())?;
     set(offset_of!(Ledger, launches_block), launches_block.into())?;
+    if checks_kernels {
+        // Each takes about 40 µs.
+        const ORDERED_CALLS: u64 = 500;
+        let is_deep = shared.options.is_deep;
+        set(
+            offset_of!(Ledger, ordered_calls_left),
+            if is_deep { u64::MAX } else { ORDERED_CALLS },
+        )?;
+        set(offset_of!(Ledger, tells_of_order), 1)?;
+    }
 
     if driver.is_some() && !checks_kernels {
         shared.gaps.insert(if shared.options.checks_kernels {

@@ -7,13 +7,12 @@ use cuwhy_debuginfo::{
     CodeAddress, CodeLanguage, DebugType, KnownCode, Line, Loaded, TypeShape, demangle, is_users,
 };
 use cuwhy_evidence::{
-    Call, Frame, Gap, Holder, KernelAccess, KernelFault, Launch, Location, Parameter,
-    ParameterKind, Problem, Stack,
+    Call, Frame, Gap, Holder, KernelAccess, KernelFault, Launch, Location, Object, Parameter,
+    ParameterKind, Problem,
 };
 
 use super::observer::Observer;
 use super::places::elements;
-use crate::ledger::RawCall;
 
 /// A call's sequence number and stack.
 pub(crate) type Site = (u64, StackId);
@@ -43,6 +42,23 @@ fn describe_parameter(parameter: &mut Parameter, name: Option<String>, of_type: 
         (TypeShape::Number, ParameterKind::Word) => ParameterKind::Integer,
         (_, kind) => kind,
     };
+}
+
+/// nvcc puts each `static` device function in one that it makes up.
+fn without_internal_namespace(name: String) -> String {
+    match name.split_once("::") {
+        Some((namespace, rest)) if namespace.starts_with("_INTERNAL_") => rest.into(),
+        _ => name,
+    }
+}
+
+pub(super) fn shorten_name(object: &mut Option<Object>) {
+    if let Some(object) = object
+        && let Some(name) = &mut object.name
+    {
+        let qualified = demangle(name.as_bytes());
+        *name = qualified.rsplit("::").next().unwrap_or_default().into();
+    }
 }
 
 impl Observer<'_> {
@@ -130,7 +146,7 @@ impl Observer<'_> {
         let function = frame
             .function
             .as_ref()
-            .map(|name| demangle(name.as_bytes()));
+            .map(|name| without_internal_namespace(demangle(name.as_bytes())));
         let is_users = is_users(KnownCode {
             language: CodeLanguage::Device,
             source: frame.location.as_ref().map(|at| at.file.as_str()),
@@ -158,10 +174,14 @@ impl Observer<'_> {
 
     pub(crate) fn kernel_fault(&self, mut fault: KernelFault) -> KernelFault {
         let owner = self.launching_module(&fault.launch);
-        let Stack(frames) = &fault.stack;
-        let has_lines = frames.iter().any(|frame| frame.location.is_some());
+        let has_frames = !fault.stack.0.is_empty();
+        // An access that the compiler has merged from two lines has none, but its neighbours do.
+        let has_lines = fault
+            .frames_mut()
+            .iter()
+            .any(|frame| frame.location.is_some());
         if let Some(owner) = owner
-            && !frames.is_empty()
+            && has_frames
             && !has_lines
         {
             let gap = Gap::NoLineInfo(owner.name());
@@ -170,45 +190,48 @@ impl Observer<'_> {
         for frame in fault.frames_mut() {
             *frame = self.device_frame(frame, owner);
         }
-        if let Problem::Access(access) = &mut fault.problem {
-            self.complete_access(access);
+        match &mut fault.problem {
+            Problem::Access(access) => self.complete_access(access),
+            Problem::Race(race) => self.complete_access(&mut race.access),
+            Problem::NonFinite(made) => made.download = self.current_stack(0),
+            Problem::Unset { source, .. } => self.complete_source(source),
+            _ => {}
         }
         fault
     }
 
     fn complete_access(&self, access: &mut KernelAccess) {
         access.place = self.place(access.anchor.0);
-        if let Some(object) = &mut access.object
-            && let Some(name) = &mut object.name
-        {
-            let qualified = demangle(name.as_bytes());
-            *name = qualified.rsplit("::").next().unwrap_or_default().into();
-        }
+        shorten_name(&mut access.object);
         if let Holder::Memory {
             address: Some(address),
             filled_by,
         } = &mut access.holder
         {
-            *filled_by = self.last_copy_to(address.0).map(Box::new);
+            *filled_by = self.last_copy_to(address.0).map(|(call, _)| call.into());
         }
     }
 
-    fn last_copy_to(&self, address: u64) -> Option<Call> {
+    pub(super) fn last_copy_to(&self, address: u64) -> Option<(Call, Span)> {
         let ledger = self.ledger?;
         let writes_it =
-            |span: Span| span.is_written && address.wrapping_sub(span.address.0) < span.length.0;
-        let fills_it = |call: &&RawCall| {
+            |span: &Span| span.is_written && address.wrapping_sub(span.address.0) < span.length.0;
+        for call in ledger
+            .history()
+            .iter()
+            .rev()
+            .filter(|call| call.result == 0)
+        {
             let invocation = &call.invocation;
             // The structs of the other forms may be gone by now.
-            let Effect::Transfer(transfer @ Transfer::Plain(_)) = invocation.effect else {
-                return false;
-            };
-            call.result == 0
-                && transfer
+            if let Effect::Transfer(transfer @ Transfer::Plain(_)) = invocation.effect
+                && let Some(span) = transfer
                     .spans(&invocation.arguments, &ledger)
-                    .any(writes_it)
-        };
-        let history = ledger.history();
-        Some(self.past_call(history.iter().rfind(fills_it)?))
+                    .find(writes_it)
+            {
+                return Some((self.past_call(call), span));
+            }
+        }
+        None
     }
 }

@@ -5,6 +5,7 @@ mod crash;
 mod exception;
 mod frames;
 mod glibc;
+mod hazards;
 mod heap;
 mod history;
 mod kernels;

@@ -98,9 +98,9 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
     cudaMalloc3D(pointer: Out<PitchedPointer>, extent: Extent)
         => allocate(Device, AllocationForm::Volume { pointer, extent });
     cudaGraphAddMemAllocNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, block: In<AllocationNode>)
-        => allocate(Device, AllocationForm::Node(block)), added(node, graph);
+        => allocate(Device, AllocationForm::Node(block)), added(node, graph, after, after_count);
     cuGraphAddMemAllocNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, block: In<AllocationNode>)
-        => allocate(Device, AllocationForm::Node(block)), added(node, graph);
+        => allocate(Device, AllocationForm::Node(block)), added(node, graph, after, after_count);
 
     cuModuleGetGlobal_v2(address: Out<Address>, bytes: Out<Bytes>, module: OtherHandle, name: Address)
         => variable(Device, address, bytes);
@@ -120,9 +120,9 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
     cudaFreeAsync(pointer: Address, stream: Stream) => free(Device, pointer), InStream(stream);
     cuMemFreeAsync(pointer: Address, stream: Stream) => free(Device, pointer), InStream(stream);
     cudaGraphAddMemFreeNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, pointer: Address)
-        => free(Device, pointer), added(node, graph);
+        => free(Device, pointer), added(node, graph, after, after_count);
     cuGraphAddMemFreeNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, pointer: Address)
-        => free(Device, pointer), added(node, graph);
+        => free(Device, pointer), added(node, graph, after, after_count);
 
     // Arrays have no addresses.
     cudaMallocArray(array: Out<Array>, format: In<ChannelFormat>, width: u64, height: u64, flags: u32)
@@ -170,6 +170,9 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
     ) => REMAP;
     cuLogicalEndpointUnbind(endpoint: u32, device: DeviceNumber, at: Bytes, size: Bytes) => REMAP;
 
+    // From here on, another process may write to the block.
+    cudaIpcGetMemHandle(handle: Address, block: Address) => Effect::Unfollowed;
+    cuIpcGetMemHandle(handle: Address, block: Address) => Effect::Unfollowed;
     cudaIpcOpenMemHandle(address: Out<Address>, handle: SharedHandle, flags: u32) => import(address);
     cuIpcOpenMemHandle_v2(address: Out<Address>, handle: SharedHandle, flags: u32) => import(address);
     cudaIpcCloseMemHandle(pointer: Address) => REMAP;

@@ -332,7 +332,7 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
     cudaGraphAddMemcpyNode1D(
         node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64,
         to: Address, from: Address, count: Bytes, kind: Direction,
-    ) => by_kind(to, from, count, kind), added(node, graph);
+    ) => by_kind(to, from, count, kind), added(node, graph, after, after_count);
     cudaGraphMemcpyNodeSetParams1D(node: Node, to: Address, from: Address, count: Bytes, kind: Direction)
         => by_kind(to, from, count, kind), changed(node);
     cudaGraphExecMemcpyNodeSetParams1D(
@@ -342,7 +342,7 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
     cudaGraphAddMemcpyNodeToSymbol(
         node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64,
         symbol: Address, from: Address, count: Bytes, offset: Bytes, kind: Direction,
-    ) => directed(in_symbol(symbol, offset), at(from, Either), count, kind), added(node, graph);
+    ) => directed(in_symbol(symbol, offset), at(from, Either), count, kind), added(node, graph, after, after_count);
     cudaGraphMemcpyNodeSetParamsToSymbol(
         node: Node,
         symbol: Address, from: Address, count: Bytes, offset: Bytes, kind: Direction,
@@ -354,7 +354,7 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
     cudaGraphAddMemcpyNodeFromSymbol(
         node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64,
         to: Address, symbol: Address, count: Bytes, offset: Bytes, kind: Direction,
-    ) => directed(at(to, Either), in_symbol(symbol, offset), count, kind), added(node, graph);
+    ) => directed(at(to, Either), in_symbol(symbol, offset), count, kind), added(node, graph, after, after_count);
     cudaGraphMemcpyNodeSetParamsFromSymbol(
         node: Node,
         to: Address, symbol: Address, count: Bytes, offset: Bytes, kind: Direction,
@@ -364,19 +364,19 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
         to: Address, symbol: Address, count: Bytes, offset: Bytes, kind: Direction,
     ) => directed(at(to, Either), in_symbol(symbol, offset), count, kind), changed_in(executable, node);
     cudaGraphAddMemcpyNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, copy: In<VolumeCopy>)
-        => Moves(Transfer::Volume(copy)), added(node, graph);
+        => Moves(Transfer::Volume(copy)), added(node, graph, after, after_count);
     cudaGraphMemcpyNodeSetParams(node: Node, copy: In<VolumeCopy>) => Moves(Transfer::Volume(copy)), changed(node);
     cudaGraphExecMemcpyNodeSetParams(executable: Executable, node: Node, copy: In<VolumeCopy>)
         => Moves(Transfer::Volume(copy)), changed_in(executable, node);
     cudaGraphAddMemsetNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, fill: In<FillNode>)
-        => Moves(Transfer::FillNode(fill)), added(node, graph);
+        => Moves(Transfer::FillNode(fill)), added(node, graph, after, after_count);
     cudaGraphMemsetNodeSetParams(node: Node, fill: In<FillNode>) => Moves(Transfer::FillNode(fill)), changed(node);
     cudaGraphExecMemsetNodeSetParams(executable: Executable, node: Node, fill: In<FillNode>)
         => Moves(Transfer::FillNode(fill)), changed_in(executable, node);
     cuGraphAddMemcpyNode(
         node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64,
         copy: In<DriverVolumeCopy>, context: OtherHandle,
-    ) => Moves(Transfer::DriverVolume(copy)), added(node, graph);
+    ) => Moves(Transfer::DriverVolume(copy)), added(node, graph, after, after_count);
     cuGraphMemcpyNodeSetParams(node: Node, copy: In<DriverVolumeCopy>)
         => Moves(Transfer::DriverVolume(copy)), changed(node);
     cuGraphExecMemcpyNodeSetParams(executable: Executable, node: Node, copy: In<DriverVolumeCopy>, context: OtherHandle)
@@ -384,7 +384,7 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
     cuGraphAddMemsetNode(
         node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64,
         fill: In<FillNode>, context: OtherHandle,
-    ) => Moves(Transfer::FillNode(fill)), added(node, graph);
+    ) => Moves(Transfer::FillNode(fill)), added(node, graph, after, after_count);
     cuGraphMemsetNodeSetParams(node: Node, fill: In<FillNode>) => Moves(Transfer::FillNode(fill)), changed(node);
     cuGraphExecMemsetNodeSetParams(executable: Executable, node: Node, fill: In<FillNode>, context: OtherHandle)
         => Moves(Transfer::FillNode(fill)), changed_in(executable, node);

@@ -70,13 +70,13 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
         => Effect::Ask(Question::Nodes { graph, nodes, count: node_count });
 
     cudaGraphAddEmptyNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64)
-        => Effect::Order(Ordering::Nothing), added(node, graph);
+        => Effect::Order(Ordering::Nothing), added(node, graph, after, after_count);
     cuGraphAddEmptyNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64)
-        => Effect::Order(Ordering::Nothing), added(node, graph);
+        => Effect::Order(Ordering::Nothing), added(node, graph, after, after_count);
     cudaGraphAddChildGraphNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, child: Graph)
-        => child_of(child), added(node, graph);
+        => child_of(child), added(node, graph, after, after_count);
     cuGraphAddChildGraphNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, child: Graph)
-        => child_of(child), added(node, graph);
+        => child_of(child), added(node, graph, after, after_count);
     cudaGraphExecChildGraphNodeSetParams(executable: Executable, node: Node, child: Graph)
         => child_of(child), changed_in(executable, node);
     cuGraphExecChildGraphNodeSetParams(executable: Executable, node: Node, child: Graph)
@@ -88,22 +88,22 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
 
     #[until(Cuda12)]
     cudaGraphAddNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, work: In<TaggedNode>)
-        => Effect::AnyNode(work), added(node, graph);
+        => Effect::AnyNode(work), added(node, graph, after, after_count);
     #[since(Cuda13)]
     cudaGraphAddNode(
         node: Out<Node>, graph: Graph, after: In<Node>, edges: In<Opaque>, after_count: u64, work: In<TaggedNode>,
-    ) => Effect::AnyNode(work), added(node, graph);
+    ) => Effect::AnyNode(work), added(node, graph, after, after_count);
     cudaGraphAddNode_v2(
         node: Out<Node>, graph: Graph, after: In<Node>, edges: In<Opaque>, after_count: u64, work: In<TaggedNode>,
-    ) => Effect::AnyNode(work), added(node, graph);
+    ) => Effect::AnyNode(work), added(node, graph, after, after_count);
     cuGraphAddNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, work: In<TaggedNode>)
-        => Effect::AnyNode(work), added(node, graph);
+        => Effect::AnyNode(work), added(node, graph, after, after_count);
     cuGraphAddNode_v2(
         node: Out<Node>, graph: Graph, after: In<Node>, edges: In<Opaque>, after_count: u64, work: In<TaggedNode>,
-    ) => Effect::AnyNode(work), added(node, graph);
+    ) => Effect::AnyNode(work), added(node, graph, after, after_count);
     cuGraphAddNode_v3(
         node: Out<Node>, graph: Graph, after: In<Node>, edges: In<Opaque>, after_count: u64, work: In<TaggedNode>,
-    ) => Effect::AnyNode(work), added(node, graph);
+    ) => Effect::AnyNode(work), added(node, graph, after, after_count);
     cudaGraphNodeSetParams(node: Node, work: In<TaggedNode>) => Effect::AnyNode(work), changed(node);
     cuGraphNodeSetParams(node: Node, work: In<TaggedNode>) => Effect::AnyNode(work), changed(node);
     cuGraphNodeSetParams_v2(node: Node, work: In<TaggedNode>) => Effect::AnyNode(work), changed(node);

@@ -114,18 +114,18 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
     cuGraphLaunch(executable: Executable, stream: Stream)
         => Effect::Launch(LaunchForm::Graph(executable)), InStream(stream);
     cudaGraphAddKernelNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, launch: In<KernelNode>)
-        => short_node(launch), added(node, graph);
+        => short_node(launch), added(node, graph, after, after_count);
     cudaGraphKernelNodeSetParams(node: Node, launch: In<KernelNode>) => short_node(launch), changed(node);
     cudaGraphExecKernelNodeSetParams(executable: Executable, node: Node, launch: In<KernelNode>)
         => short_node(launch), changed_in(executable, node);
     cuGraphAddKernelNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, launch: In<KernelNode>)
-        => short_node(launch), added(node, graph);
+        => short_node(launch), added(node, graph, after, after_count);
     cuGraphKernelNodeSetParams(node: Node, launch: In<KernelNode>) => short_node(launch), changed(node);
     cuGraphExecKernelNodeSetParams(executable: Executable, node: Node, launch: In<KernelNode>)
         => short_node(launch), changed_in(executable, node);
     cuGraphAddKernelNode_v2(
         node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, launch: In<LongKernelNode>,
-    ) => long_node(launch), added(node, graph);
+    ) => long_node(launch), added(node, graph, after, after_count);
     cuGraphKernelNodeSetParams_v2(node: Node, launch: In<LongKernelNode>) => long_node(launch), changed(node);
     cuGraphExecKernelNodeSetParams_v2(executable: Executable, node: Node, launch: In<LongKernelNode>)
         => long_node(launch), changed_in(executable, node);
@@ -141,12 +141,12 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
     cuStreamAddCallback(stream: Stream, function: Address, data: Address, flags: u32)
         => Effect::Callback(Callback::WithStatus { function, data, flags }), InStream(stream);
     cudaGraphAddHostNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, callback: In<CallbackNode>)
-        => callback_node(callback), added(node, graph);
+        => callback_node(callback), added(node, graph, after, after_count);
     cudaGraphHostNodeSetParams(node: Node, callback: In<CallbackNode>) => callback_node(callback), changed(node);
     cudaGraphExecHostNodeSetParams(executable: Executable, node: Node, callback: In<CallbackNode>)
         => callback_node(callback), changed_in(executable, node);
     cuGraphAddHostNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, callback: In<CallbackNode>)
-        => callback_node(callback), added(node, graph);
+        => callback_node(callback), added(node, graph, after, after_count);
     cuGraphHostNodeSetParams(node: Node, callback: In<CallbackNode>) => callback_node(callback), changed(node);
     cuGraphExecHostNodeSetParams(executable: Executable, node: Node, callback: In<CallbackNode>)
         => callback_node(callback), changed_in(executable, node);

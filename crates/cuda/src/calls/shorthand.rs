@@ -27,8 +27,18 @@ pub(super) const fn destroy<T: ArgumentType>(handle: Arg<T>) -> Effect {
 }
 
 /// As a new node of a graph.
-pub(super) const fn added(node: Arg<Out<Node>>, graph: Arg<Graph>) -> Timing {
-    NewNode { node, graph }
+pub(super) const fn added(
+    node: Arg<Out<Node>>,
+    graph: Arg<Graph>,
+    after: Arg<In<Node>>,
+    after_count: Arg<u64>,
+) -> Timing {
+    NewNode {
+        node,
+        graph,
+        after,
+        after_count,
+    }
 }
 
 /// In the place of a graph's node.

@@ -69,22 +69,22 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
     cuGreenCtxRecordEvent(context: OtherHandle, event: Event) => record(event), InAllStreams;
     cuGreenCtxWaitEvent(context: OtherHandle, event: Event) => wait_for(event), InAllStreams;
     cudaGraphAddEventRecordNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, event: Event)
-        => record(event), added(node, graph);
+        => record(event), added(node, graph, after, after_count);
     cudaGraphEventRecordNodeSetEvent(node: Node, event: Event) => record(event), changed(node);
     cudaGraphExecEventRecordNodeSetEvent(executable: Executable, node: Node, event: Event)
         => record(event), changed_in(executable, node);
     cuGraphAddEventRecordNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, event: Event)
-        => record(event), added(node, graph);
+        => record(event), added(node, graph, after, after_count);
     cuGraphEventRecordNodeSetEvent(node: Node, event: Event) => record(event), changed(node);
     cuGraphExecEventRecordNodeSetEvent(executable: Executable, node: Node, event: Event)
         => record(event), changed_in(executable, node);
     cudaGraphAddEventWaitNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, event: Event)
-        => wait_for(event), added(node, graph);
+        => wait_for(event), added(node, graph, after, after_count);
     cudaGraphEventWaitNodeSetEvent(node: Node, event: Event) => wait_for(event), changed(node);
     cudaGraphExecEventWaitNodeSetEvent(executable: Executable, node: Node, event: Event)
         => wait_for(event), changed_in(executable, node);
     cuGraphAddEventWaitNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, event: Event)
-        => wait_for(event), added(node, graph);
+        => wait_for(event), added(node, graph, after, after_count);
     cuGraphEventWaitNodeSetEvent(node: Node, event: Event) => wait_for(event), changed(node);
     cuGraphExecEventWaitNodeSetEvent(executable: Executable, node: Node, event: Event)
         => wait_for(event), changed_in(executable, node);
@@ -100,7 +100,7 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
     cuStreamBatchMemOp_v2(stream: Stream, step_count: u32, steps: In<Opaque>, flags: u32)
         => WAIT_FOR_OUTSIDE, InStream(stream);
     cuGraphAddBatchMemOpNode(node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, steps: In<Opaque>)
-        => WAIT_FOR_OUTSIDE, added(node, graph);
+        => WAIT_FOR_OUTSIDE, added(node, graph, after, after_count);
     cuGraphBatchMemOpNodeSetParams(node: Node, steps: In<Opaque>) => WAIT_FOR_OUTSIDE, changed(node);
     cuGraphExecBatchMemOpNodeSetParams(executable: Executable, node: Node, steps: In<Opaque>)
         => WAIT_FOR_OUTSIDE, changed_in(executable, node);
@@ -112,13 +112,13 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
         => WAIT_FOR_OUTSIDE, InStream(stream);
     cudaGraphAddExternalSemaphoresWaitNode(
         node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, semaphores: In<Opaque>,
-    ) => WAIT_FOR_OUTSIDE, added(node, graph);
+    ) => WAIT_FOR_OUTSIDE, added(node, graph, after, after_count);
     cudaGraphExternalSemaphoresWaitNodeSetParams(node: Node, semaphores: In<Opaque>) => WAIT_FOR_OUTSIDE, changed(node);
     cudaGraphExecExternalSemaphoresWaitNodeSetParams(executable: Executable, node: Node, semaphores: In<Opaque>)
         => WAIT_FOR_OUTSIDE, changed_in(executable, node);
     cuGraphAddExternalSemaphoresWaitNode(
         node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, semaphores: In<Opaque>,
-    ) => WAIT_FOR_OUTSIDE, added(node, graph);
+    ) => WAIT_FOR_OUTSIDE, added(node, graph, after, after_count);
     cuGraphExternalSemaphoresWaitNodeSetParams(node: Node, semaphores: In<Opaque>) => WAIT_FOR_OUTSIDE, changed(node);
     cuGraphExecExternalSemaphoresWaitNodeSetParams(executable: Executable, node: Node, semaphores: In<Opaque>)
         => WAIT_FOR_OUTSIDE, changed_in(executable, node);
@@ -130,13 +130,13 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
         => SIGNAL_OUTSIDE, InStream(stream);
     cudaGraphAddExternalSemaphoresSignalNode(
         node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, semaphores: In<Opaque>,
-    ) => SIGNAL_OUTSIDE, added(node, graph);
+    ) => SIGNAL_OUTSIDE, added(node, graph, after, after_count);
     cudaGraphExternalSemaphoresSignalNodeSetParams(node: Node, semaphores: In<Opaque>) => SIGNAL_OUTSIDE, changed(node);
     cudaGraphExecExternalSemaphoresSignalNodeSetParams(executable: Executable, node: Node, semaphores: In<Opaque>)
         => SIGNAL_OUTSIDE, changed_in(executable, node);
     cuGraphAddExternalSemaphoresSignalNode(
         node: Out<Node>, graph: Graph, after: In<Node>, after_count: u64, semaphores: In<Opaque>,
-    ) => SIGNAL_OUTSIDE, added(node, graph);
+    ) => SIGNAL_OUTSIDE, added(node, graph, after, after_count);
     cuGraphExternalSemaphoresSignalNodeSetParams(node: Node, semaphores: In<Opaque>) => SIGNAL_OUTSIDE, changed(node);
     cuGraphExecExternalSemaphoresSignalNodeSetParams(executable: Executable, node: Node, semaphores: In<Opaque>)
         => SIGNAL_OUTSIDE, changed_in(executable, node);

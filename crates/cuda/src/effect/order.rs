@@ -24,6 +24,9 @@ pub enum Timing {
     NewNode {
         node: Arg<Out<Node>>,
         graph: Arg<Graph>,
+        /// The nodes that it waits for.
+        after: Arg<In<Node>>,
+        after_count: Arg<u64>,
     },
     /// In the place of what a node did: in one executable graph, or else in the node's own graph.
     ChangedNode {

@@ -15,25 +15,26 @@ use cuwhy_ptx::ir::StateSpace;
 use super::explain::explain_access;
 use super::launch::LaunchStop;
 use super::running::RunningPath;
-use super::worker::{OperationPlace, ToleratedFault};
+use super::worker::{ToleratedFault, UnsetLoad};
 use crate::formula::Combiner;
 use crate::lanes::{LANES, LaneMask, RegisterRows, Slot, extend, low_bits};
 use crate::operation::{AccessEffect, WarpAccess};
 use crate::os::{Vectors, prefetch_after, read_row, write_row};
 use crate::regions::{AddressRegion, shared_to_generic};
+use crate::watch::ByteState;
 use crate::window::ObjectWindow;
 
 /// How a warp's addresses lie, when all are valid.
 enum WarpPattern<'a> {
-    /// Lane 0 has the first of these words, and each other lane follows its neighbour.
-    Consecutive(&'a [AtomicU32]),
+    /// Lane 0 has the first of these words, at this address, and each other lane follows its neighbour.
+    Consecutive(&'a [AtomicU32], ObjectWindow<'a>, u64),
     /// All lanes have this address.
     Same(ObjectWindow<'a>, u64),
 }
 
 /// One lane's generic address.
 #[inline(always)]
-fn address_of(registers: &RegisterRows, access: &WarpAccess, lane: usize) -> u64 {
+pub(super) fn address_of(registers: &RegisterRows, access: &WarpAccess, lane: usize) -> u64 {
     let base = registers.get(access.base, lane);
     let address = base.wrapping_add_signed(access.offset);
     if access.space == StateSpace::Shared {
@@ -149,7 +150,7 @@ impl<'r> RunningPath<'r, '_> {
         }
         let words = window.words_from(start)?;
         prefetch_after(words);
-        Some(WarpPattern::Consecutive(words))
+        Some(WarpPattern::Consecutive(words, window, start))
     }
 
     /// Returns whether it could.
@@ -162,8 +163,11 @@ impl<'r> RunningPath<'r, '_> {
         kept: LaneMask,
     ) -> bool {
         match self.pattern(vectors, access, lanes) {
-            Some(WarpPattern::Consecutive(words)) => {
+            Some(WarpPattern::Consecutive(words, window, start)) => {
                 let slot = access.values[0];
+                if !window.are_rows_set(start, access.element_size as usize / 4) {
+                    return false;
+                }
                 if slot.is_wide {
                     let Some(row) = read_row::<u64>(words) else {
                         return false;
@@ -178,6 +182,15 @@ impl<'r> RunningPath<'r, '_> {
                 true
             }
             Some(WarpPattern::Same(window, address)) => {
+                for index in 0..access.values.len() as u64 {
+                    if window
+                        .unset_states(address + index * access.element_size, access.element_size)
+                        .is_some()
+                    {
+                        return false;
+                    }
+                }
+
                 // Otherwise the compiler works out masks for kept lanes when there are none.
                 if kept.is_empty() {
                     self.broadcast(&access.values, &window, address, LaneMask::NONE);
@@ -212,9 +225,12 @@ impl<'r> RunningPath<'r, '_> {
         if lanes != LaneMask::ALL {
             return false;
         }
-        let Some(WarpPattern::Consecutive(words)) = self.pattern(vectors, access, lanes) else {
+        let Some(WarpPattern::Consecutive(words, window, start)) =
+            self.pattern(vectors, access, lanes)
+        else {
             return false;
         };
+        window.set_rows(start, access.element_size as usize / 4);
         let slot = access.values[0];
         if slot.is_wide {
             write_row(words, &self.registers.wide[slot.index as usize].lanes)
@@ -231,21 +247,41 @@ impl<'r> RunningPath<'r, '_> {
             && size == 4
             && access.is_plain
         {
-            return self.each_lane(access, lanes, |registers, lane, window, address| {
-                registers.set(slot, lane, window.read(address, 4));
+            return self.each_lane(access, lanes, |running, lane, window, address| {
+                running.registers.set(slot, lane, window.read(address, 4));
+                running.note_states(slot, lane, window, (address, 4));
             });
         }
-        self.each_lane(access, lanes, |registers, lane, window, mut address| {
+        self.each_lane(access, lanes, |running, lane, window, mut address| {
             for &slot in &access.values {
                 let value = extend(
                     window.read(address, size),
                     8 * size as u32,
                     access.is_signed,
                 );
-                registers.set(slot, lane, value);
+                running.registers.set(slot, lane, value);
+                running.note_states(slot, lane, window, (address, size));
                 address = address.wrapping_add(size);
             }
         })
+    }
+
+    #[inline(always)]
+    fn note_states(
+        &mut self,
+        slot: Slot,
+        lane: usize,
+        window: &ObjectWindow,
+        (address, size): (u64, u64),
+    ) {
+        if let Some(states) = window.unset_states(address, size) {
+            self.worker.unset_loads.push(UnsetLoad {
+                slot,
+                lane,
+                address,
+                states,
+            });
+        }
     }
 
     #[inline(never)]
@@ -267,6 +303,9 @@ impl<'r> RunningPath<'r, '_> {
                 let bytes = bytes_left.min(access.element_size);
                 let value = window.read(address, access.element_size) & low_bits(8 * bytes as u32);
                 self.registers.set(slot, lane, value);
+                if bytes == access.element_size {
+                    self.note_states(slot, lane, &window, (address, bytes));
+                }
                 bytes_left -= bytes;
                 address = address.wrapping_add(access.element_size);
             }
@@ -277,9 +316,10 @@ impl<'r> RunningPath<'r, '_> {
     #[inline(never)]
     fn store_by_lane(&mut self, access: &WarpAccess, lanes: LaneMask) -> Result<(), LaunchStop> {
         let size = access.element_size;
-        self.each_lane(access, lanes, |registers, lane, window, mut address| {
+        self.each_lane(access, lanes, |running, lane, window, mut address| {
             for &slot in &access.values {
-                window.write(address, size, registers.get(slot, lane));
+                window.write(address, size, running.registers.get(slot, lane));
+                window.set_states(address, size, ByteState::SET.repeated());
                 address = address.wrapping_add(size);
             }
         })
@@ -299,7 +339,9 @@ impl<'r> RunningPath<'r, '_> {
         let own_bits = low_bits(8 * size as u32);
         let result = access.values[0];
         let mut has_written = false;
-        self.each_lane(access, lanes, |registers, lane, window, address| {
+        self.each_lane(access, lanes, |running, lane, window, address| {
+            running.note_states(result, lane, window, (address, size));
+            let registers = &mut running.registers;
             let old = window.read(address, size) & own_bits;
             let operands = [registers.get(first, lane), registers.get(second, lane)];
             let new = combiner.apply(old, operands) & own_bits;
@@ -320,7 +362,7 @@ impl<'r> RunningPath<'r, '_> {
         &mut self,
         access: &WarpAccess,
         lanes: LaneMask,
-        mut visit: impl FnMut(&mut RegisterRows, usize, &ObjectWindow, u64),
+        mut visit: impl FnMut(&mut Self, usize, &ObjectWindow, u64),
     ) -> Result<(), LaunchStop> {
         let size = access.size();
         let mut pending = lanes;
@@ -328,7 +370,7 @@ impl<'r> RunningPath<'r, '_> {
             let leader = pending.first();
             let address = address_of(&self.registers, access, leader);
             let window = self.checked_window(access, leader, address, size)?;
-            visit(&mut self.registers, leader, &window, address);
+            visit(self, leader, &window, address);
             pending.remove_first();
             if AddressRegion::of(address) == AddressRegion::Local {
                 continue;
@@ -339,7 +381,7 @@ impl<'r> RunningPath<'r, '_> {
                 if !window.holds(address, size) || !is_aligned(address, size) {
                     break;
                 }
-                visit(&mut self.registers, lane, &window, address);
+                visit(self, lane, &window, address);
                 pending.remove_first();
             }
         }
@@ -381,10 +423,7 @@ impl<'r> RunningPath<'r, '_> {
         address: u64,
     ) -> Result<(), LaunchStop> {
         let is_tolerant = self.worker.launch.is_tolerant;
-        let place = OperationPlace {
-            function: self.path.frame.routine.function,
-            pc: self.path.pc,
-        };
+        let place = self.place();
         if is_tolerant && !self.worker.tolerated_at.insert(place) {
             return Ok(());
         }

@@ -5,11 +5,13 @@ use std::sync::atomic::AtomicU32;
 use cuwhy_evidence::{Problem, Stack};
 
 use super::frame::LanePath;
-use super::launch::LaunchStop;
+use super::launch::{Hazard, LaunchStop};
+use super::misuse::check_barrier;
 use super::warp::Warp;
 use super::worker::{BARRIERS, BlockState, Worker};
-use crate::lanes::predicate_bits;
+use crate::lanes::{LaneMask, predicate_bits};
 use crate::operation::{BarrierVote, VoteQuestion, WarpAction};
+use crate::watch::Taint;
 
 pub(super) struct ThreadBlock<'a> {
     state: BlockState,
@@ -24,20 +26,22 @@ impl<'a> ThreadBlock<'a> {
         let warps = worker.launch.threads_per_block().div_ceil(32);
         Self {
             state: BlockState {
-                number: 0,
-                index: [0; 3],
                 shared,
-                arrivals: [0; BARRIERS],
+                ..BlockState::default()
             },
             warps: (0..warps).map(|number| Warp::new(worker, number)).collect(),
         }
     }
 
     pub(super) fn start(&mut self, worker: &Worker<'a>, number: u64) {
-        self.state.number = number;
-        self.state.index = worker.launch.block_index(number);
-        self.state.shared.fill_with(AtomicU32::default);
-        self.state.arrivals = [0; BARRIERS];
+        let mut shared = std::mem::take(&mut self.state.shared);
+        shared.fill_with(AtomicU32::default);
+        self.state = BlockState {
+            number,
+            index: worker.launch.block_index(number),
+            shared,
+            ..BlockState::default()
+        };
         for warp in &mut self.warps {
             warp.start(worker, &self.state);
         }
@@ -68,7 +72,7 @@ impl<'a> ThreadBlock<'a> {
         }
         for (number, is_awaited) in is_awaited.into_iter().enumerate() {
             if is_awaited {
-                self.try_to_release(number);
+                self.try_to_release(number, worker);
             }
         }
         if self.paths().any(LanePath::is_ready) {
@@ -79,7 +83,7 @@ impl<'a> ThreadBlock<'a> {
     }
 
     /// Lets the warps at a barrier go on, if enough have come.
-    fn try_to_release(&mut self, number: usize) {
+    fn try_to_release(&mut self, number: usize, worker: &mut Worker<'a>) {
         let all_warps = self.warps.len() as u32;
         let mut living = 0;
         let mut waiting = Vec::with_capacity(self.warps.len());
@@ -106,13 +110,66 @@ impl<'a> ThreadBlock<'a> {
         let used_arrivals = (*arrivals).min(expected.saturating_sub(1));
         *arrivals -= used_arrivals;
         waiting.truncate((expected - used_arrivals).max(1) as usize);
+        check_barrier(&waiting, worker, &self.state);
+        let path = waiting
+            .first()
+            .and_then(|warp| warp.paths.first())
+            .filter(|_| worker.races.is_some())
+            .cloned();
         release(&mut waiting);
+        if let Some(path) = path {
+            self.order_by_barrier(&path, worker);
+        }
     }
 
-    fn deadlock(&self, worker: &Worker<'a>) -> LaunchStop {
+    /// A barrier for only some warps counts as one for all.
+    fn order_by_barrier(&mut self, path: &LanePath, worker: &mut Worker) {
+        let Some(site) = worker.site_of(path) else {
+            return;
+        };
+        let threads = worker.launch.threads_per_block();
+        let mut exited = Vec::new();
+        let mut arrived = 0;
+        for (number, warp) in (0..).zip(&self.warps) {
+            let alive = if warp.is_finished() {
+                LaneMask::NONE
+            } else {
+                warp.alive
+            };
+            exited.push(LaneMask::below(threads - 32 * number).without(alive));
+            arrived += alive.count();
+        }
+        if arrived < threads {
+            worker
+                .branches
+                .entry(site)
+                .or_insert_with(|| worker.launch.branch_before(path));
+        }
+        if let Some(races) = &mut worker.races {
+            races.barrier(self.state.number, site, &exited, arrived);
+        }
+        self.state.last_barrier = Some(site);
+        worker.stop_watching_if_used_up();
+    }
+
+    fn deadlock(&self, worker: &mut Worker<'a>) -> LaunchStop {
+        // After a misuse, the barriers at which the threads end up are innocent.
+        let hazards = &mut worker.output.hazards;
+        let is_a_misuse = |hazard: &Hazard| {
+            matches!(
+                hazard.fault.problem,
+                Problem::UnevenBarrier(_) | Problem::LeftOut { .. }
+            )
+        };
+        if self.state.has_misused_a_barrier.get()
+            && worker.launch.preview.is_none()
+            && let Some(index) = hazards.iter().rposition(is_a_misuse)
+        {
+            return LaunchStop::Fault(hazards.remove(index).fault.into());
+        }
         let mut waits: Vec<(u32, Stack)> = Vec::new();
         for path in self.paths() {
-            let stack = worker.stack(path);
+            let stack = worker.launch.stack(path);
             match waits.iter_mut().find(|(_, other)| *other == stack) {
                 Some((threads, _)) => *threads += path.lanes.count(),
                 None => waits.push((path.lanes.count(), stack)),
@@ -143,12 +200,19 @@ fn vote_of(path: &LanePath) -> Option<BarrierVote> {
 fn release(warps: &mut [&mut Warp]) {
     let mut voters = 0;
     let mut yes = 0;
+    let mut taint = Taint::NONE;
     for warp in warps.iter_mut() {
         for path in &warp.paths {
             if let Some(vote) = vote_of(path) {
                 let registers = warp.rows.of(&path.frame);
                 let votes_yes = |lane| registers.get(vote.predicate, lane) != 0;
                 voters += path.lanes.count();
+                let predicate = path.frame.in_warp(vote.predicate);
+                for lane in (warp.taints.lanes(predicate) & path.lanes).iter() {
+                    if !taint.is_unknown() {
+                        taint = Taint::whole(warp.taints.get(predicate, lane).state);
+                    }
+                }
                 yes += path.lanes.filter(votes_yes).count();
             }
         }
@@ -165,6 +229,8 @@ fn release(warps: &mut [&mut Warp]) {
                 for lane in path.lanes.iter() {
                     registers.set(vote.result, lane, answer);
                 }
+                warp.taints
+                    .set(path.frame.in_warp(vote.result), path.lanes, taint);
             }
             path.release();
         }

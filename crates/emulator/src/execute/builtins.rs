@@ -10,6 +10,7 @@ use super::running::RunningPath;
 use crate::heap::FreeError;
 use crate::lanes::LaneMask;
 use crate::operation::{Builtin, RoutineCall};
+use crate::watch::ByteState;
 use crate::window::ObjectWindow;
 
 /// Like the GPU's buffer, the output of one launch loses its oldest part when it is full.
@@ -42,6 +43,11 @@ impl RunningPath<'_, '_> {
                 && let Some(window) = self.path.frame.local_window(object, self.local.of(lane))
             {
                 window.write(window.start, scalar_size(&window), result);
+                window.set_states(
+                    window.start,
+                    scalar_size(&window),
+                    ByteState::SET.repeated(),
+                );
             }
         }
         Ok(())

@@ -4,8 +4,10 @@
 use cuwhy_ptx::ir::ShuffleMode;
 
 use super::frame::{LanePath, PathState, RowStack};
+use super::misuse::WarpCall;
 use crate::lanes::{LANES, LaneMask, RegisterRows, predicate_bits};
 use crate::operation::{LaneExchange, WarpAction, WarpCollective};
+use crate::watch::{Taint, WarpTaints};
 
 /// What the lanes that wait at collectives have put in.
 struct Contributions {
@@ -14,6 +16,10 @@ struct Contributions {
     voting_yes: LaneMask,
     members: [LaneMask; LANES],
     values: [u64; LANES],
+    /// Those whose own mask does not name them.
+    left_out: LaneMask,
+    tainted: LaneMask,
+    taints: [Taint; LANES],
 }
 
 fn awaited_collective<'a>(path: &LanePath<'a>) -> Option<&'a WarpCollective> {
@@ -28,18 +34,35 @@ fn awaited_collective<'a>(path: &LanePath<'a>) -> Option<&'a WarpCollective> {
 /// Gives their results to the lanes whose members have all come, and lets them go on.
 pub(super) fn complete_collectives(
     paths: &mut Vec<LanePath>,
-    rows: &mut RowStack,
+    (rows, taints): (&mut RowStack, &mut WarpTaints),
     alive: LaneMask,
+    call: &mut WarpCall,
 ) {
-    let contributions = Contributions::gather(paths, rows, alive);
+    let contributions = Contributions::gather(paths, (rows, taints), alive);
     let ready = contributions.ready_lanes();
+    if let Some(races) = &mut call.worker.races {
+        let mut left = ready;
+        while !left.is_empty() {
+            let group = contributions.members[left.first()] & left;
+            races.lanes_meet(call.block.number, call.warp, group, alive);
+            left = left.without(group);
+        }
+    }
     let mut released = Vec::new();
     for path in paths.iter_mut() {
         let lanes = path.lanes & ready;
         if let Some(collective) = awaited_collective(path)
             && !lanes.is_empty()
         {
-            contributions.answer(collective, lanes, &mut rows.of(&path.frame));
+            let registers = &mut rows.of(&path.frame);
+            let is_usual = ready == LaneMask::ALL
+                && contributions.left_out.is_empty()
+                && taints.is_empty()
+                && contributions.members[lanes.first()] == LaneMask::ALL;
+            if !is_usual {
+                contributions.judge(path, lanes, (registers, taints), call);
+            }
+            contributions.answer(collective, lanes, registers);
             let mut going_on = path.split_off(lanes);
             going_on.release();
             released.push(going_on);
@@ -50,12 +73,19 @@ pub(super) fn complete_collectives(
 }
 
 impl Contributions {
-    fn gather(paths: &[LanePath], rows: &mut RowStack, alive: LaneMask) -> Self {
+    fn gather(
+        paths: &[LanePath],
+        (rows, taints): (&mut RowStack, &WarpTaints),
+        alive: LaneMask,
+    ) -> Self {
         let mut all = Self {
             waiting: LaneMask::NONE,
             voting_yes: LaneMask::NONE,
             members: [LaneMask::NONE; LANES],
             values: [0; LANES],
+            left_out: LaneMask::NONE,
+            tainted: LaneMask::NONE,
+            taints: [Taint::NONE; LANES],
         };
         for path in paths {
             let Some(collective) = awaited_collective(path) else {
@@ -63,9 +93,17 @@ impl Contributions {
             };
             let registers = rows.of(&path.frame);
             all.waiting = all.waiting | path.lanes;
+            let value = path.frame.in_warp(collective.value);
+            for lane in (taints.lanes(value) & path.lanes).iter() {
+                all.tainted.insert(lane);
+                all.taints[lane] = taints.get(value, lane);
+            }
             for lane in path.lanes.iter() {
                 let named = LaneMask::new(registers.get(collective.members, lane) as u32);
                 all.members[lane] = named & alive;
+                if !named.contains(lane) {
+                    all.left_out.insert(lane);
+                }
                 all.members[lane].insert(lane);
                 all.values[lane] = registers.get(collective.value, lane);
                 if all.values[lane] != 0 {
@@ -84,8 +122,65 @@ impl Contributions {
         // A lane that waits at an earlier collective, with other members, has not come to this one.
         waiting.filter(|lane| {
             let has_come = |other: usize| self.members[other].contains(lane);
-            self.members[lane].iter().all(has_come)
+            // Nobody waits for a lane that is left out, and it waits for nobody.
+            self.left_out.contains(lane) || self.members[lane].iter().all(has_come)
         })
+    }
+
+    /// Notes the misuses of a mask, and gives the results their taints.
+    fn judge(
+        &self,
+        path: &LanePath,
+        lanes: LaneMask,
+        (registers, taints): (&RegisterRows, &mut WarpTaints),
+        call: &mut WarpCall,
+    ) {
+        let Some(collective) = awaited_collective(path) else {
+            return;
+        };
+        for lane in lanes.iter() {
+            let named = LaneMask::new(registers.get(collective.members, lane) as u32);
+            let members = self.members[lane];
+            let steering = [collective.selector, collective.bounds]
+                .map(|slot| taints.get(path.frame.in_warp(slot), lane));
+            let mut taint = Taint::NONE;
+            if self.left_out.contains(lane) {
+                call.note_left_out(path, lane, named);
+            } else if let Some(astray) = steering.iter().find(|taint| !taint.is_none()) {
+                taint = Taint::whole(astray.state);
+            } else if let LaneExchange::Shuffle(mode) = collective.exchange {
+                let selector = registers.get(collective.selector, lane) as i32;
+                let bounds = registers.get(collective.bounds, lane) as i32;
+                let source = shuffle_source(mode, lane as i32, selector, bounds).unwrap_or(lane);
+                taint = if (members | self.left_out).contains(source) {
+                    self.taints[source]
+                } else {
+                    call.taint_from_absent(path, [lane, source], named)
+                };
+            } else if let spoilt = self.tainted & members
+                && !spoilt.is_empty()
+            {
+                let unknown = spoilt.iter().find(|&other| self.taints[other].is_unknown());
+                taint = Taint::whole(self.taints[unknown.unwrap_or(spoilt.first())].state);
+                if collective.exchange == LaneExchange::Ballot {
+                    taint.bits = spoilt.bits.into();
+                }
+            }
+            // Whether a shuffle's source is in range does not depend on the values.
+            let is_flag_sound = matches!(collective.exchange, LaneExchange::Shuffle(_))
+                && steering == [Taint::NONE; 2];
+            let of_flag = if is_flag_sound { Taint::NONE } else { taint };
+            taints.set(
+                path.frame.in_warp(collective.flag),
+                LaneMask::only(lane),
+                of_flag,
+            );
+            taints.set(
+                path.frame.in_warp(collective.result),
+                LaneMask::only(lane),
+                taint,
+            );
+        }
     }
 
     fn answer(&self, collective: &WarpCollective, lanes: LaneMask, registers: &mut RegisterRows) {

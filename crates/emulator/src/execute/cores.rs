@@ -17,6 +17,7 @@ use super::shared::SharedLayout;
 use super::worker::Worker;
 use crate::os::helper_pool;
 use crate::regions::PARAMETERS;
+use crate::watch::RaceWatch;
 use crate::window::ObjectWindow;
 
 /// Waking other threads is not worth it for less work than this.
@@ -80,6 +81,17 @@ impl LaunchWatch<'_> {
         }
     }
 
+    /// Returns whether there is nothing left.
+    fn run_while_watched(&mut self, resident: &mut ResidentBlocks) -> bool {
+        while resident.worker.races.is_some() {
+            if resident.take_turn() == TurnEnd::NothingLeft {
+                return true;
+            }
+            self.look();
+        }
+        false
+    }
+
     /// Runs the remaining blocks here and in the pool.
     fn run_with_help<'a>(
         &mut self,
@@ -126,8 +138,8 @@ impl EmulatedLaunch<'_> {
             start: PARAMETERS,
             size: self.parameters.len() as u64,
             words: &words,
-            first_byte: 0,
             is_variable: true,
+            ..ObjectWindow::default()
         };
         let shared = SharedLayout::of(self);
         let queue = BlockQueue::new(self.blocks());
@@ -141,14 +153,24 @@ impl EmulatedLaunch<'_> {
         };
 
         let mut own = new_core();
-        let may_share = !self.kernel.communicates && self.blocks() > 1;
-        let is_done = if !may_share {
-            watch.run_until(&mut own, Duration::MAX)
-        } else if self.kernel.was_slow.load(Relaxed) {
-            false
-        } else {
-            watch.run_until(&mut own, HELP_AFTER)
-        };
+        let mut is_done = false;
+        if self.races.budget > 0 {
+            let warps = self.threads_per_block().div_ceil(32) as usize;
+            own.worker.races =
+                Some(RaceWatch::new(self.races.budget, warps, self.races.keeps_footprint).into());
+            is_done = watch.run_while_watched(&mut own);
+        }
+        let was_watched_whole = own.worker.races.is_some();
+        let races = own.worker.races.take().or(own.worker.used_up_races.take());
+        let may_share = !self.kernel.communicates && self.blocks() > 1 && self.preview.is_none();
+        if !is_done && !may_share {
+            is_done = watch.run_until(&mut own, Duration::MAX);
+        } else if !is_done && !self.kernel.was_slow.load(Relaxed) {
+            is_done = watch.run_until(&mut own, HELP_AFTER);
+        }
+        let (steps, has_forgotten_global) = (own.worker.steps, own.worker.has_forgotten_global);
+        let first_non_finite = own.worker.output.first_non_finite.take();
+        let non_finite_stores = std::mem::take(&mut own.worker.output.non_finite_stores);
         let outcomes = if is_done {
             vec![own.into_outcome()]
         } else if let Some(pool) = helper_pool() {
@@ -159,7 +181,18 @@ impl EmulatedLaunch<'_> {
         };
         let was_slow = watch.started.elapsed() > HELP_AFTER;
         self.kernel.was_slow.store(was_slow, Relaxed);
-        merge(outcomes)
+        LaunchOutcome {
+            spent_on_races: races.as_ref().map_or(0, |races| races.spent()),
+            footprint: races
+                .map(|races| races.into_footprint())
+                .unwrap_or_default(),
+            was_watched_whole,
+            first_non_finite,
+            non_finite_stores,
+            steps,
+            has_forgotten_global,
+            ..merge(outcomes)
+        }
     }
 }
 
@@ -167,7 +200,9 @@ impl EmulatedLaunch<'_> {
 fn merge(mut outcomes: Vec<CoreOutcome>) -> LaunchOutcome {
     let last_block = |core: &CoreOutcome| core.stopped.as_ref().map_or(u64::MAX, |at| at.number);
     let mut tolerated = Vec::new();
+    let mut hazards = Vec::new();
     for core in &mut outcomes {
+        hazards.append(&mut core.output.hazards);
         tolerated.append(&mut core.output.tolerated);
     }
     let was_shared = outcomes.len() > 1;
@@ -181,11 +216,15 @@ fn merge(mut outcomes: Vec<CoreOutcome>) -> LaunchOutcome {
         tolerated
             .retain(|fault| fault.block <= last_block(&first_to_stop) && seen.insert(fault.place));
     }
+    hazards.sort_by_key(|hazard| hazard.block);
+    hazards.retain(|hazard| hazard.block <= last_block(&first_to_stop));
     LaunchOutcome {
+        hazards,
         stop: first_to_stop.stopped.map(|stopped| stopped.stop),
         tolerated: tolerated.into_iter().map(|noted| noted.fault).collect(),
         stdout: first_to_stop.output.stdout,
         stderr: first_to_stop.output.stderr,
+        ..LaunchOutcome::default()
     }
 }
 
@@ -228,8 +267,8 @@ mod tests {
             }),
             output: WorkerOutput {
                 tolerated: tolerated.map(noted).into(),
-                stdout: Vec::new(),
                 stderr: stopped_in.to_string().into(),
+                ..WorkerOutput::default()
             },
         }
     }

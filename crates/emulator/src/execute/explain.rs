@@ -74,6 +74,11 @@ pub(super) fn explain_access(
     found
 }
 
+/// The variable that an address is in, if only kernels know it.
+pub(super) fn object_at(running: &mut RunningPath, address: u64, lane: usize) -> Option<Object> {
+    owner_of(running, address, lane).object
+}
+
 fn is_known(worker: &Worker, owner: &AddressOwner) -> bool {
     owner.object.is_some() || worker.launch.memory.nearest(owner.anchor, 0).is_some()
 }

@@ -3,10 +3,11 @@
 use std::rc::Rc;
 use std::sync::atomic::AtomicU32;
 
-use crate::lanes::{LANES, LaneMask, LaneRow, RegisterRows};
+use crate::lanes::{LANES, LaneMask, LaneRow, RegisterRows, Slot};
 use crate::operation::{RoutineCall, WarpOperation};
 use crate::regions::LocalPlace;
 use crate::routine::Routine;
+use crate::watch::ByteState;
 use crate::window::ObjectWindow;
 
 /// One call. Lanes that are in different calls use the same rows, each in its own column.
@@ -95,6 +96,20 @@ impl<'a> RoutineFrame<'a> {
         true
     }
 
+    /// The place of one of its slots among all of the warp's rows.
+    #[inline(always)]
+    pub(super) fn in_warp(&self, slot: Slot) -> Slot {
+        let first = if slot.is_wide {
+            self.first_wide_row
+        } else {
+            self.first_narrow_row
+        };
+        Slot {
+            index: slot.index + first as u32,
+            ..slot
+        }
+    }
+
     pub(super) fn local_address(&self, object: usize) -> u64 {
         let place = LocalPlace {
             depth: self.depth,
@@ -104,17 +119,19 @@ impl<'a> RoutineFrame<'a> {
         place.middle() | (self.routine.locals[object].offset_in_frame % 32)
     }
 
-    /// A local object, in the lane whose local memory is these words.
+    /// A local object, in the lane that has this local memory.
     pub(super) fn local_window<'w>(
         &self,
         object: usize,
-        words: &'w [AtomicU32],
+        lane: &'w LaneMemory,
     ) -> Option<ObjectWindow<'w>> {
         let local = self.routine.locals.get(object)?;
         Some(ObjectWindow {
             start: self.local_address(object),
             size: local.size,
-            words,
+            words: &lane.words,
+            states: &lane.states,
+            usual_state: ByteState::UNSET,
             first_byte: self.first_local_byte + local.offset_in_frame,
             is_variable: true,
         })
@@ -202,27 +219,35 @@ impl RowStack {
 /// The local memory of each lane of a warp. All lanes have the same amount.
 #[derive(Default)]
 pub(super) struct LocalMemory {
-    lanes: [Vec<AtomicU32>; LANES],
+    lanes: [LaneMemory; LANES],
+}
+
+#[derive(Default)]
+pub(super) struct LaneMemory {
+    words: Vec<AtomicU32>,
+    states: Vec<AtomicU32>,
 }
 
 impl LocalMemory {
-    pub(super) fn of(&self, lane: usize) -> &[AtomicU32] {
+    pub(super) fn of(&self, lane: usize) -> &LaneMemory {
         &self.lanes[lane]
     }
 
     pub(super) fn make_room(&mut self, frame: &RoutineFrame) {
         let words = (frame.first_local_byte + frame.routine.local_bytes) as usize / 4;
-        if self.of(0).len() < words {
+        if self.of(0).words.len() < words {
             for lane in &mut self.lanes {
-                lane.resize_with(words, AtomicU32::default);
+                lane.words.resize_with(words, AtomicU32::default);
+                lane.states.resize_with(words, AtomicU32::default);
             }
         }
     }
 
     pub(super) fn clear(&mut self) {
-        if !self.of(0).is_empty() {
+        if !self.of(0).words.is_empty() {
             for lane in &mut self.lanes {
-                lane.fill_with(AtomicU32::default);
+                lane.words.fill_with(AtomicU32::default);
+                lane.states.fill_with(AtomicU32::default);
             }
         }
     }
@@ -243,6 +268,12 @@ impl LocalMemory {
             for word in 0..from.size.min(to.size).div_ceil(4) {
                 let value = from.read(from.start + 4 * word, 4);
                 to.write(to.start + 4 * word, 4, value);
+                let states = from.unset_states(from.start + 4 * word, 4);
+                to.set_states(
+                    to.start + 4 * word,
+                    4,
+                    states.unwrap_or(ByteState::SET.repeated()),
+                );
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Runs a path's operations, for as long as its lanes stay together.
 
 use super::launch::LaunchStop;
+use super::observe::Observed;
 use super::running::RunningPath;
 use crate::formula::MOST_OPERANDS;
 use crate::lanes::{LaneMask, RegisterRows, Slot};
@@ -29,15 +30,20 @@ pub(super) enum PathPause {
     Finished,
     /// Its next operation changes which paths there are. These are the lanes that it applies to.
     Redirected(LaneMask),
+    /// A preview does not know which way these lanes go, so they go to where the ways meet.
+    Skipping { lanes: LaneMask, to: u32 },
 }
 
 impl RunningPath<'_, '_> {
     pub(super) fn run(&mut self, turn: &mut PathTurn) -> Result<PathPause, LaunchStop> {
-        // The loop is compiled twice: with the processor's widest vectors, and without.
+        if self.needs_observing() {
+            return self.run_observed(turn);
+        }
+        // The loop is compiled twice more: with the processor's widest vectors, and without.
         match self.worker.vectors {
             Some(vectors) => vectors.run(
                 #[inline(always)]
-                || self.run_operations(turn, Some(vectors)),
+                || self.run_operations::<false>(turn, Some(vectors)),
             ),
             None => self.run_without_vectors(turn),
         }
@@ -45,11 +51,22 @@ impl RunningPath<'_, '_> {
 
     #[inline(never)]
     fn run_without_vectors(&mut self, turn: &mut PathTurn) -> Result<PathPause, LaunchStop> {
-        self.run_operations(turn, None)
+        self.run_operations::<false>(turn, None)
+    }
+
+    #[inline(never)]
+    fn run_observed(&mut self, turn: &mut PathTurn) -> Result<PathPause, LaunchStop> {
+        match self.worker.vectors {
+            Some(vectors) => vectors.run(
+                #[inline(always)]
+                || self.run_operations::<true>(turn, Some(vectors)),
+            ),
+            None => self.run_operations::<true>(turn, None),
+        }
     }
 
     #[inline(always)]
-    fn run_operations(
+    fn run_operations<const IS_OBSERVED: bool>(
         &mut self,
         turn: &mut PathTurn,
         vectors: Option<Vectors>,
@@ -61,17 +78,43 @@ impl RunningPath<'_, '_> {
         let other_paths = turn.alive.without(whole_path);
 
         loop {
-            self.run_shortcuts(operations, other_paths, vectors);
+            if !IS_OBSERVED {
+                self.run_shortcuts(operations, other_paths, vectors);
+            } else if self.taints.is_empty() && !self.seeks_non_finite() {
+                let start = self.path.pc;
+                self.run_shortcuts(operations, other_paths, vectors);
+                self.worker.steps += u64::from(self.path.pc - start) / 2;
+            }
             let Some(operation) = operations.get(self.path.pc as usize) else {
                 break;
             };
-            let lanes = match operation.guard {
+            let mut lanes = match operation.guard {
                 Some(guard) => whole_path & self.lanes_passing(guard, vectors),
                 None => whole_path,
             };
+            if IS_OBSERVED {
+                match self.before(operation, lanes)? {
+                    Observed::Run(known) => lanes = known,
+                    Observed::Pause(pause) => return Ok(pause),
+                }
+            }
             let kept = operation.kept_of(turn.alive.without(lanes));
             match &operation.action {
                 _ if lanes.is_empty() => {}
+                WarpAction::Compute {
+                    shortcut,
+                    computation,
+                } if IS_OBSERVED
+                    && self.seeks_non_finite()
+                    && let Some(before) = self.row_to_restore(computation) =>
+                {
+                    match shortcut {
+                        Some(vector_loop) => vector_loop.run(&mut self.registers, kept, vectors),
+                        None => compute_by_lane(computation, &mut self.registers, lanes),
+                    }
+                    self.look_for_non_finite(computation, lanes, &before);
+                    self.worker.pay_for_watching();
+                }
                 WarpAction::Compute {
                     shortcut: Some(vector_loop),
                     ..
@@ -79,7 +122,17 @@ impl RunningPath<'_, '_> {
                 WarpAction::Compute { computation, .. } => {
                     compute_by_lane(computation, &mut self.registers, lanes);
                 }
-                WarpAction::Access(access) => self.access(access, lanes, kept, vectors)?,
+                WarpAction::Access(access) if IS_OBSERVED => self.watched_access(access, lanes)?,
+                WarpAction::Access(access) => {
+                    self.access(access, lanes, kept, vectors)?;
+                    if !self.worker.unset_loads.is_empty() {
+                        // The path goes on observed.
+                        self.take_unset_loads(access);
+                        self.path.pc += 1;
+                        break;
+                    }
+                }
+                WarpAction::Order(_) => {}
                 &WarpAction::Branch { target } => {
                     if target <= self.path.pc {
                         turn.fuel -= 1;
@@ -88,7 +141,7 @@ impl RunningPath<'_, '_> {
                         return Ok(PathPause::Redirected(lanes));
                     }
                     self.path.pc = target;
-                    if turn.fuel == 0 {
+                    if turn.fuel == 0 || (IS_OBSERVED && !self.needs_observing()) {
                         break;
                     }
                     continue;

@@ -62,7 +62,7 @@ pub(super) struct CoreOutcome {
 }
 
 pub(super) struct ResidentBlocks<'a> {
-    worker: Worker<'a>,
+    pub worker: Worker<'a>,
     queue: &'a BlockQueue,
     /// The blocks that this core has claimed and not started.
     claimed: Range<u64>,

@@ -3,9 +3,10 @@
 use cuwhy_evidence::{KernelFault, Problem};
 
 use super::frame::{LanePath, LocalMemory};
-use super::worker::{BlockState, Worker};
+use super::worker::{BlockState, OperationPlace, Worker};
 use crate::lanes::RegisterRows;
 use crate::regions::{AddressRegion, LocalPlace};
+use crate::watch::WarpTaints;
 use crate::window::ObjectWindow;
 
 pub(super) struct RunningPath<'r, 'a> {
@@ -16,6 +17,7 @@ pub(super) struct RunningPath<'r, 'a> {
     pub path: &'r mut LanePath<'a>,
     pub registers: RegisterRows<'r>,
     pub local: &'r LocalMemory,
+    pub taints: &'r mut WarpTaints,
 }
 
 impl<'r> RunningPath<'r, '_> {
@@ -34,10 +36,14 @@ impl<'r> RunningPath<'r, '_> {
         }
     }
 
+    pub(super) fn place(&self) -> OperationPlace {
+        OperationPlace::of(self.path)
+    }
+
     /// A fault of one lane, in the operation that is running.
     pub(super) fn fault(&self, lane: usize, problem: Problem) -> Box<KernelFault> {
         let thread = self.worker.launch.thread_index(self.warp, lane);
-        let stack = self.worker.stack(self.path);
+        let stack = self.worker.launch.stack(self.path);
         self.worker.fault(self.block, thread, stack, problem)
     }
 }

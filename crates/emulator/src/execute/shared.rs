@@ -12,6 +12,7 @@ use cuwhy_evidence::{Object, ObjectKind};
 use super::launch::EmulatedLaunch;
 use crate::link::{ModuleLinker, SharedId};
 use crate::regions::{REGION_MASK, shared_to_generic};
+use crate::watch::ByteState;
 use crate::window::ObjectWindow;
 
 const RANGE_BITS: u32 = 22;
@@ -67,9 +68,9 @@ impl<'a> SharedLayout<'a> {
         self.bytes += size.next_multiple_of(ALIGNMENT);
     }
 
-    /// How many a block needs.
+    /// How many a block needs. The second half holds the states of the first's bytes.
     pub(super) fn words(&self) -> usize {
-        self.bytes as usize / 4
+        2 * (self.bytes as usize / 4)
     }
 
     fn is_dynamic(&self, variable: SharedId) -> bool {
@@ -94,10 +95,13 @@ impl<'a> SharedLayout<'a> {
         words: &'w [AtomicU32],
     ) -> Option<ObjectWindow<'w>> {
         let range = self.ranges.get(range_number(address))?;
+        let (words, states) = words.split_at(words.len() / 2);
         Some(ObjectWindow {
             start: range.start,
             size: range.size,
             words,
+            states,
+            usual_state: ByteState::UNSET,
             first_byte: range.first_byte,
             is_variable: true,
         })

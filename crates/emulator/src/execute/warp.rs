@@ -15,12 +15,14 @@ use super::explain::bad_call;
 use super::frame::{BarrierWait, LanePath, LocalMemory, PathState, RoutineFrame, RowStack};
 use super::interpret::{PathPause, PathTurn};
 use super::launch::LaunchStop;
+use super::misuse::WarpCall;
 use super::running::RunningPath;
 use super::worker::{BARRIERS, BlockState, Worker};
 use crate::lanes::{LaneMask, Slot};
 use crate::link::FunctionId;
 use crate::operation::{BlockBarrier, CallTarget, RoutineCall, WarpAction};
 use crate::regions::LocalPlace;
+use crate::watch::WarpTaints;
 
 /// A path's fuel, in kernels whose threads may wait for each other and in the rest.
 const SHORT_TURN: u32 = 128;
@@ -32,8 +34,9 @@ pub(super) struct Warp<'a> {
     pub paths: Vec<LanePath<'a>>,
     pub rows: RowStack,
     local: LocalMemory,
+    pub taints: WarpTaints,
     /// The lanes that have not exited.
-    alive: LaneMask,
+    pub alive: LaneMask,
     kernel_frame: Rc<RoutineFrame<'a>>,
     clock: u64,
 }
@@ -48,6 +51,7 @@ impl<'a> Warp<'a> {
             paths: Vec::new(),
             rows: RowStack::default(),
             local: LocalMemory::default(),
+            taints: WarpTaints::default(),
             alive: LaneMask::NONE,
             kernel_frame: frame.clone(),
             clock: 0,
@@ -67,6 +71,7 @@ impl<'a> Warp<'a> {
         let mut rows = self.rows.of(&frame);
         set_block_constants(&mut rows, LaneMask::ALL, frame.routine, block);
         self.local.clear();
+        self.taints.reset();
         self.clock = 0;
         self.alive = LaneMask::below(worker.launch.threads_per_block() - 32 * self.number);
         self.paths.push(LanePath {
@@ -103,7 +108,7 @@ impl<'a> Warp<'a> {
             LONG_TURN
         };
         let mut fuel = full_tank;
-        while let Some(mut path) = self.next_path() {
+        while let Some(mut path) = self.next_path(worker, block) {
             let mut turn = PathTurn {
                 alive: self.alive,
                 meeting: self.next_meeting(&path),
@@ -116,6 +121,7 @@ impl<'a> Warp<'a> {
                 warp: self.number,
                 registers: self.rows.of(&path.frame),
                 local: &self.local,
+                taints: &mut self.taints,
                 path: &mut path,
             };
             let pause = running.run(&mut turn)?;
@@ -128,6 +134,14 @@ impl<'a> Warp<'a> {
             match pause {
                 PathPause::Finished => {}
                 PathPause::Resting => self.paths.push(path),
+                PathPause::Skipping { lanes, to } => {
+                    let mut skipping = path.split_off(lanes);
+                    skipping.pc = to;
+                    self.paths.push(skipping);
+                    if !path.lanes.is_empty() {
+                        self.paths.push(path);
+                    }
+                }
                 PathPause::Redirected(lanes) => {
                     if lanes != path.lanes {
                         let mut skipping = path.split_off(path.lanes.without(lanes));
@@ -147,7 +161,7 @@ impl<'a> Warp<'a> {
     }
 
     /// Takes out the ready path that is furthest behind, joined with any at the same place.
-    fn next_path(&mut self) -> Option<LanePath<'a>> {
+    fn next_path(&mut self, worker: &mut Worker<'a>, block: &BlockState) -> Option<LanePath<'a>> {
         match &self.paths[..] {
             [] => return None,
             [only] if only.is_ready() => return self.paths.pop(),
@@ -155,7 +169,17 @@ impl<'a> Warp<'a> {
         }
         let is_at_collective = |path: &LanePath| path.state == PathState::AtCollective;
         if self.paths.iter().any(is_at_collective) {
-            complete_collectives(&mut self.paths, &mut self.rows, self.alive);
+            let call = &mut WarpCall {
+                worker,
+                block,
+                warp: self.number,
+            };
+            complete_collectives(
+                &mut self.paths,
+                (&mut self.rows, &mut self.taints),
+                self.alive,
+                call,
+            );
         }
         let numbered = self.paths.iter().enumerate();
         let ready = numbered.filter(|(_, path)| path.is_ready());
@@ -237,7 +261,7 @@ impl<'a> Warp<'a> {
         block: &BlockState,
     ) -> Box<KernelFault> {
         let thread = worker.launch.thread_index(self.number, path.lanes.first());
-        worker.fault(block, thread, worker.stack(path), problem)
+        worker.fault(block, thread, worker.launch.stack(path), problem)
     }
 
     /// Returns what the path's first lane holds. Lanes that hold something else stay behind, and
@@ -298,6 +322,13 @@ impl<'a> Warp<'a> {
             });
         }
         self.set_up_frame(&frame, path.lanes, worker);
+        // An earlier call has used the same rows.
+        for row in &frame.routine.constants {
+            self.taints.clear(frame.in_warp(row.slot), path.lanes);
+        }
+        for row in &frame.routine.block_constants {
+            self.taints.clear(frame.in_warp(row.slot), path.lanes);
+        }
         set_block_constants(&mut self.rows.of(&frame), path.lanes, frame.routine, block);
         let parameters = launch.code.linker().function(function).parameters.clone();
         for (&argument, parameter) in call.arguments.iter().zip(parameters) {

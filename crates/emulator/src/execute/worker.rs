@@ -1,34 +1,69 @@
 //! What one core keeps while it runs blocks, and what the warps of one block have in common.
 
+use std::cell::Cell;
 use std::collections::HashSet;
+use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::AtomicU32;
 
-use cuwhy_evidence::{KernelFault, Launch, Problem, Stack};
+use cuwhy_evidence::{Apart, KernelFault, Launch, Problem, Stack};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::frame::LanePath;
-use super::launch::EmulatedLaunch;
+use super::launch::{EmulatedLaunch, Hazard};
+use super::non_finite::NonFiniteStore;
 use super::shared::SharedLayout;
+use crate::lanes::Slot;
 use crate::link::FunctionId;
 use crate::os::Vectors;
 use crate::regions::AddressRegion;
+use crate::watch::{ByteState, RaceWatch, SiteId};
 use crate::window::ObjectWindow;
 
 pub(super) const BARRIERS: usize = 16;
 const RECENT_OBJECTS: usize = 32;
-const MOST_STACK_FRAMES: usize = 64;
 
+#[derive(Default)]
 pub(super) struct BlockState {
     pub number: u64,
     pub index: [u32; 3],
     pub shared: Vec<AtomicU32>,
     /// How many warps have arrived at each barrier without waiting there.
     pub arrivals: [u32; BARRIERS],
+    /// Only while races are watched.
+    pub last_barrier: Option<SiteId>,
+    /// Whatever else goes wrong in the block then follows from that.
+    pub has_misused_a_barrier: Cell<bool>,
+    pub forgotten: Forgotten,
+}
+
+/// The memory in which a preview may have left out a store.
+#[derive(Default)]
+pub(super) struct Forgotten {
+    pub shared: Cell<bool>,
+    pub local: Cell<bool>,
+}
+
+/// A value that has just been loaded, with bytes that are not set.
+pub(super) struct UnsetLoad {
+    pub slot: Slot,
+    pub lane: usize,
+    pub address: u64,
+    pub states: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct OperationPlace {
     pub function: FunctionId,
     pub pc: u32,
+}
+
+impl OperationPlace {
+    pub(super) fn of(path: &LanePath) -> Self {
+        Self {
+            function: path.frame.routine.function,
+            pc: path.pc,
+        }
+    }
 }
 
 /// A bad access after which the kernel went on.
@@ -41,6 +76,9 @@ pub(super) struct ToleratedFault {
 #[derive(Default)]
 pub(super) struct WorkerOutput {
     pub tolerated: Vec<ToleratedFault>,
+    pub hazards: Vec<Hazard>,
+    pub first_non_finite: Option<KernelFault>,
+    pub non_finite_stores: Vec<NonFiniteStore>,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
 }
@@ -55,6 +93,21 @@ pub(super) struct Worker<'a> {
     /// Whether the blocks have changed any memory lately, and whether they have been watching some.
     pub has_written: bool,
     pub has_polled: bool,
+    /// Only the first core watches for races, and only until that has used up its budget.
+    pub races: Option<Box<RaceWatch>>,
+    pub used_up_races: Option<Box<RaceWatch>>,
+    pub widest_race: Apart,
+    /// For each line that has raced in shared memory: the key of its cause.
+    pub race_causes: FxHashMap<u64, u64>,
+    /// The test before each barrier that exited threads have missed.
+    pub branches: FxHashMap<SiteId, Stack>,
+    pub unset_loads: Vec<UnsetLoad>,
+    /// By the operation that makes them, and the place that allocated their memory.
+    pub origins: FxHashMap<(OperationPlace, u16), ByteState>,
+    /// Each origin's number, with the operations that have used it.
+    pub used: FxHashSet<(u8, OperationPlace)>,
+    pub steps: u64,
+    pub has_forgotten_global: bool,
     /// By `pc`, since an instruction tends to use one object.
     recent: [ObjectWindow<'a>; RECENT_OBJECTS],
 }
@@ -74,6 +127,16 @@ impl<'a> Worker<'a> {
             tolerated_at: HashSet::new(),
             has_written: false,
             has_polled: false,
+            races: None,
+            used_up_races: None,
+            widest_race: Apart::Same,
+            race_causes: FxHashMap::default(),
+            branches: FxHashMap::default(),
+            unset_loads: Vec::new(),
+            origins: FxHashMap::default(),
+            used: FxHashSet::default(),
+            steps: 0,
+            has_forgotten_global: false,
             recent: Default::default(),
         }
     }
@@ -105,22 +168,41 @@ impl<'a> Worker<'a> {
         self.recent = Default::default();
     }
 
-    /// Where a path is in the source, innermost first.
-    pub(super) fn stack(&self, path: &LanePath) -> Stack {
-        let linker = self.launch.code.linker();
-        let mut frames = Vec::new();
-        let mut pc = path.pc;
-        for frame in path.frame.chain().take(MOST_STACK_FRAMES) {
-            let id = frame.routine.function;
-            let instruction = frame.routine.operations[pc as usize].instruction as usize;
-            let module = linker.module_of(id);
-            frames.extend(module.source_frames(linker.function(id), instruction));
-            if let Some(caller) = &frame.caller {
-                pc = caller.pc;
-            }
+    /// For a computation, which takes as long as a few accesses.
+    pub(super) fn pay_for_watching(&mut self) {
+        if let Some(races) = &mut self.races {
+            races.pay(1);
         }
-        frames.truncate(MOST_STACK_FRAMES);
-        Stack(frames)
+    }
+
+    pub(super) fn stop_watching_if_used_up(&mut self) {
+        if self.races.as_ref().is_some_and(|races| races.is_used_up()) {
+            self.used_up_races = self.races.take();
+        }
+    }
+
+    pub(super) fn has_noted(&self, cause: impl Hash) -> bool {
+        let key = FxBuildHasher.hash_one(cause);
+        self.output.hazards.iter().any(|hazard| hazard.key == key)
+    }
+
+    pub(super) fn note_hazard(&mut self, block: &BlockState, cause: impl Hash, fault: KernelFault) {
+        if !self.has_noted(&cause) {
+            self.output.hazards.push(Hazard {
+                key: FxBuildHasher.hash_one(cause),
+                block: block.number,
+                fault,
+            });
+        }
+    }
+
+    /// Makes room for a race of the same cause between threads that are further apart.
+    pub(super) fn drop_narrower_race(&mut self, cause: impl Hash, apart: Apart) {
+        let key = FxBuildHasher.hash_one(cause);
+        self.output.hazards.retain(|hazard| {
+            hazard.key != key
+                || !matches!(&hazard.fault.problem, Problem::Race(race) if race.apart < apart)
+        });
     }
 
     /// The runtime fills in the launch, and whether the fault ends the run.

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use cuwhy_ptx::ir::{Instruction, PtxFunction, PtxOperand, ScalarType, StateSpace};
 
 use super::locals;
+use super::manner::RegisterUses;
 use super::special::{FixedValue, special_value};
 use crate::formula::{BitFormula, BitOperation, Formula, IntegerType};
 use crate::lanes::{Slot, predicate_bits};
@@ -26,6 +27,9 @@ pub(super) struct RoutineBuilder<'a> {
     pub routine: Routine,
     /// The rows of registers that live only within one straight run of instructions.
     pub temporaries: HashSet<Slot>,
+    /// The rows that hold a number which is written in the code.
+    pub literal_rows: HashSet<Slot>,
+    pub uses: RegisterUses,
     pub carry_flag: Slot,
     /// The instruction that is being lowered, and its index.
     instruction: &'a Instruction,
@@ -52,6 +56,8 @@ impl<'a> RoutineBuilder<'a> {
             function: linker.function(id),
             routine: Routine::empty(id),
             temporaries: HashSet::new(),
+            literal_rows: HashSet::new(),
+            uses: RegisterUses::of(linker.function(id)),
             carry_flag: Slot::default(),
             instruction: unguarded,
             index: 0,
@@ -139,6 +145,9 @@ impl<'a> RoutineBuilder<'a> {
         self.constant_rows.insert((value, is_wide), slot);
         match value {
             FixedValue::InLaunch(constant) => {
+                if let RowConstant::Value(_) = constant {
+                    self.literal_rows.insert(slot);
+                }
                 self.routine.constants.push(ConstantRow { slot, constant });
             }
             FixedValue::InBlock(constant) => {

@@ -129,6 +129,7 @@ fn warp_access(
     };
     let fills_row = |slot: &Slot| element_size == if slot.is_wide { 8 } else { 4 };
     Some(WarpAction::Access(Box::new(WarpAccess {
+        manner: super::manner::of_access(builder, instruction, access, &values),
         effect,
         space: access.space,
         base: builder.source(access.base, address_type)?,

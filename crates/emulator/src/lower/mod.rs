@@ -7,6 +7,7 @@ mod builder;
 mod compute;
 mod control;
 mod locals;
+mod manner;
 mod memory;
 mod registers;
 mod special;
@@ -67,16 +68,16 @@ fn lower_instruction(builder: &mut RoutineBuilder, instruction: &Instruction) ->
             result: builder.result(instruction.operands.first()?)?,
         },
 
-        // Here there are no caches, copies are made at once, and kernels never overlap.
         Opcode::Membar
         | Opcode::Fence
-        | Opcode::Prefetch
+        | Opcode::CpAsyncCommitGroup
+        | Opcode::CpAsyncWaitGroup
+        | Opcode::CpAsyncWaitAll => WarpAction::Order(manner::order_step(instruction)),
+        // Here there are no caches, and kernels never overlap.
+        Opcode::Prefetch
         | Opcode::Prefetchu
         | Opcode::Applypriority
         | Opcode::Discard
-        | Opcode::CpAsyncCommitGroup
-        | Opcode::CpAsyncWaitGroup
-        | Opcode::CpAsyncWaitAll
         | Opcode::Griddepcontrol
         | Opcode::Nanosleep
         | Opcode::Pmevent => return Some(()),

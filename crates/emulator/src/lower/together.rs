@@ -38,6 +38,8 @@ pub(super) fn barrier(
     Some(WarpAction::Barrier(Box::new(BlockBarrier {
         number: builder.source(operands.first()?, ScalarType::U32)?,
         threads,
+        is_for_all_at_once: threads.is_none()
+            && (instruction.opcode == Opcode::Bar || modifiers.has(Flag::Aligned)),
         waits: !modifiers.has(Flag::Arrive),
         vote,
     })))

@@ -166,12 +166,7 @@ impl Serving<'_> {
         let size = size.0;
         context.memory.blocks.insert(
             start,
-            MemoryBlock {
-                start,
-                size,
-                kind,
-                pages,
-            },
+            MemoryBlock::new(start, size, kind, pages, self.site.stack),
         );
         Ok(Address(start))
     }

@@ -229,7 +229,7 @@ impl Serving<'_> {
     /// Puts a call's work where its timing says.
     fn submit(&mut self, mut work: Vec<StreamWork>, call: &Invocation) -> Result {
         match call.function.timing {
-            Timing::NewNode { node, graph } => {
+            Timing::NewNode { node, graph, .. } => {
                 let handle = self.add_node(call.get(graph), work)?;
                 return self.put(call.get(node), handle);
             }

@@ -1,9 +1,10 @@
 //! What passes between the emulator and whoever runs the program.
 
 use cuwhy_cuda::{Address, Arguments, Bytes, Callee, KernelHandle};
-use cuwhy_evidence::{KernelFault, KernelLimits, Launch};
+use cuwhy_evidence::{Gap, KernelFault, KernelLimits, Launch, UnsetSource};
 
 use crate::execute::Progress;
+use crate::{Footprint, UnsetRun};
 
 /// The program, and whoever watches it.
 pub trait Host {
@@ -14,6 +15,12 @@ pub trait Host {
     fn reserve(&mut self, size: Bytes, path: Option<&str>) -> Option<Address>;
     fn protect(&mut self, start: Address, size: Bytes, is_accessible: bool) -> bool;
     fn environment_variable(&self, name: &str) -> Option<String>;
+    /// Where these bytes, which are about to be uploaded, are in a heap block and were never set.
+    fn unset_in(
+        &self,
+        address: Address,
+        bytes: &[u8],
+    ) -> Option<(Vec<std::ops::Range<usize>>, UnsetSource)>;
     /// Asked now and then while a kernel runs.
     fn keep_going(&mut self, kernel: &str, progress: Progress) -> bool;
     /// Whether the user has allowed any bad accesses.
@@ -45,6 +52,29 @@ pub struct LaunchIncident {
     pub launch: Launch,
     pub limits: KernelLimits,
     pub fault: Option<KernelFault>,
+}
+
+/// What the work of the latest calls has left for the host to take.
+#[derive(Default)]
+pub struct Aftermath {
+    pub footprints: Vec<FinishedLaunch>,
+    pub unset_download: Option<UnsetDownload>,
+    pub gaps: Vec<Gap>,
+}
+
+pub struct FinishedLaunch {
+    /// Of the call that made it, or put it in a graph.
+    pub site: EmulatedSite,
+    pub kernel: String,
+    pub parameters: Vec<u8>,
+    pub footprint: Footprint,
+}
+
+/// The run's offsets count from `to`, in the program's own memory.
+pub struct UnsetDownload {
+    pub to: Address,
+    pub run: UnsetRun,
+    pub source: UnsetSource,
 }
 
 /// What the calling thread is to do next. After any step but the last three, ask

@@ -1,7 +1,7 @@
 //! The CUDA runtime, for one process. It carries out each call's [`Effect`](cuwhy_cuda::Effect).
 //!
 //! Work is done in the call that asks for it. That is one of the orders that streams allow, so a correct program
-//! can't tell; a missing synchronisation goes unnoticed.
+//! can't tell; whoever watches the calls checks their order, from each launch's footprint.
 
 mod allocation;
 mod capture;
@@ -22,6 +22,9 @@ mod streams;
 mod transfer;
 mod work;
 
-pub use host::{EmulatedCall, EmulatedSite, Host, LaunchIncident, Step};
+pub use host::{
+    Aftermath, EmulatedCall, EmulatedSite, FinishedLaunch, Host, LaunchIncident, Step,
+    UnsetDownload,
+};
 pub use refusal::not_emulated;
 pub use state::Emulator;

@@ -42,12 +42,14 @@ impl Serving<'_> {
         for address in [start, Address(end - 1)] {
             require(self.host.read(address, &mut [0]) == 1, Error::InvalidValue)?;
         }
-        let block = MemoryBlock {
-            start: start.0,
-            size: size.0,
-            kind: BlockKind::Registered,
-            pages: Pages::private(size.0 + PAGE).ok_or(Error::MemoryAllocation)?,
-        };
+        let pages = Pages::private(size.0 + PAGE).ok_or(Error::MemoryAllocation)?;
+        let block = MemoryBlock::new(
+            start.0,
+            size.0,
+            BlockKind::Registered,
+            pages,
+            self.site.stack,
+        );
         self.context().memory.blocks.insert(start.0, block);
         self.context().registered.push(start);
         Ok(())

@@ -1,13 +1,14 @@
 //! Runs a kernel, and decides what follows from a fault in it.
 
 use cuwhy_cuda::{Address, Bytes, Error, Memory};
-use cuwhy_evidence::{KernelAccess, KernelFault, KernelLimits, Problem};
+use cuwhy_evidence::{Gap, KernelAccess, KernelFault, KernelLimits, Limit, Problem};
 
-use super::host::{LaunchIncident, Step};
+use super::host::{FinishedLaunch, LaunchIncident, Step};
 use super::launch::evidence_of;
 use super::serving::Serving;
+use super::state::Emulator;
 use super::work::{PendingLaunch, StreamWork};
-use crate::execute::{EmulatedLaunch, LaunchOutcome, LaunchStop};
+use crate::execute::{EmulatedLaunch, LaunchOutcome, LaunchStop, NonFiniteStore, RaceLimits};
 use crate::memory::BlockKind;
 
 /// A GPU maps memory in pages of this size, so it does not notice an access that is this near to a block.
@@ -17,7 +18,29 @@ const HELD_OUTPUT: usize = 1 << 20;
 /// Its first words are its size, and the counter of the grid's barrier.
 const WORKSPACE: Bytes = Bytes(64);
 
+const NON_FINITE_STORES: usize = 256;
+
 impl Serving<'_> {
+    /// For bytes that are being downloaded.
+    pub(super) fn tell_of_non_finite(&mut self, from: Address, bytes: &[u8]) {
+        let context = self.context();
+        let is_among_them = |store: &NonFiniteStore| {
+            let size = store.size as usize;
+            let downloaded = bytes
+                .get(store.address.wrapping_sub(from.0) as usize..)
+                .and_then(|rest| rest.get(..size));
+            downloaded == Some(&store.bits.to_le_bytes()[..size])
+        };
+        if context.non_finite_stores.iter().any(is_among_them)
+            && let Some((launch, fault)) = &mut context.non_finite
+            && let Some(fault) = fault.take()
+        {
+            let launch = launch.clone();
+            let incident = self.incident(&launch, fault);
+            self.host.report(incident);
+        }
+    }
+
     pub(super) fn run_kernel(&mut self, launch: &PendingLaunch) {
         let mut workspace = None;
         if launch.is_cooperative {
@@ -26,7 +49,8 @@ impl Serving<'_> {
                 .ok();
         }
         let registered = self.borrow_registered();
-        let outcome = self.execute(launch, workspace);
+        let mut outcome = self.execute(launch, workspace);
+        self.tell_of_hazards(launch, &mut outcome);
         self.return_registered(registered);
         if let Some(start) = workspace {
             self.release(start);
@@ -43,12 +67,66 @@ impl Serving<'_> {
         match outcome.stop {
             Some(LaunchStop::Fault(fault)) => self.after_fault(launch, *fault),
             Some(LaunchStop::Unsupported { what, place }) => self.abandon(&what, &place),
-            None if self.context().stdout.len() > HELD_OUTPUT => self.first([StreamWork::Flush]),
-            None => {}
+            _ if self.context().stdout.len() > HELD_OUTPUT => self.first([StreamWork::Flush]),
+            Some(LaunchStop::Undecided) | None => {}
+        }
+    }
+
+    fn tell_of_hazards(&mut self, launch: &PendingLaunch, outcome: &mut LaunchOutcome) {
+        let Emulator {
+            context,
+            aftermath,
+            keeps_footprints,
+            ..
+        } = &mut *self.emulator;
+        context.sampling.pay(outcome.spent_on_races);
+        let hazards = context.hazards.take_new(outcome);
+        if let Some(fault) = outcome.first_non_finite.take() {
+            context.non_finite = Some((launch.clone(), Some(fault)));
+        }
+        context
+            .non_finite_stores
+            .extend(outcome.non_finite_stores.drain(..));
+        let excess = context
+            .non_finite_stores
+            .len()
+            .saturating_sub(NON_FINITE_STORES);
+        context.non_finite_stores.drain(..excess);
+        if !outcome.was_watched_whole {
+            aftermath.gaps.push(Gap::SampledRaces);
+        }
+        if !hazards.is_empty() && context.hazards.is_full() {
+            aftermath.gaps.push(Gap::LimitReached(Limit::Hazards));
+        }
+        if *keeps_footprints {
+            let name = context
+                .code
+                .linker()
+                .function(launch.kernel.function)
+                .name
+                .clone();
+            let mut footprint = std::mem::take(&mut outcome.footprint);
+            footprint.signals = launch.kernel.may_signal;
+            aftermath.footprints.push(FinishedLaunch {
+                site: launch.site,
+                kernel: name,
+                parameters: launch.parameters.clone(),
+                footprint,
+            });
+        }
+        for fault in hazards {
+            let incident = self.incident(launch, fault);
+            self.host.report(incident);
         }
     }
 
     fn execute(&mut self, pending: &PendingLaunch, workspace: Option<Address>) -> LaunchOutcome {
+        let sampling = &mut self.emulator.context.sampling;
+        let budget = sampling.budget_for(
+            pending.kernel.function,
+            pending.shape.block,
+            self.emulator.is_deep,
+        );
         let context = &self.emulator.context;
         let name = &context.code.linker().function(pending.kernel.function).name;
         let launch = EmulatedLaunch {
@@ -64,6 +142,13 @@ impl Serving<'_> {
             stack_limit: context.limits.stack,
             workspace: workspace.unwrap_or_default().0,
             is_tolerant: self.host.may_allow(),
+            origins: &context.hazards.origins,
+            follows_non_finite: context.non_finite.is_some(),
+            races: RaceLimits {
+                budget,
+                keeps_footprint: self.emulator.keeps_footprints,
+            },
+            preview: None,
         };
         launch.run(&mut |progress| self.host.keep_going(name, progress))
     }

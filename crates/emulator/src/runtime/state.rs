@@ -6,12 +6,17 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use cuwhy_cuda::{Address, Bytes, Error, Event, Executable, Graph, KernelHandle, Node, Stream};
+use cuwhy_evidence::KernelFault;
 use cuwhy_ptx::ir::PtxModule;
 
-use super::work::StreamWork;
+use super::host::Aftermath;
+use super::work::{PendingLaunch, StreamWork};
 use crate::code::{LoadedCode, LoadedKernel};
+use crate::execute::NonFiniteStore;
+use crate::hazards::ProcessHazards;
 use crate::heap::Heap;
 use crate::memory::{Arena, DeviceMemory};
+use crate::watch::Sampling;
 
 #[derive(Default)]
 pub struct Emulator {
@@ -24,6 +29,11 @@ pub struct Emulator {
     pub(super) threads: HashMap<i32, CallingThread>,
     pub(super) handle_count: u64,
     pub(super) device_flags: u32,
+    /// Every launch is watched whole.
+    pub is_deep: bool,
+    /// Somebody checks the order of streams.
+    pub keeps_footprints: bool,
+    pub aftermath: Aftermath,
 }
 
 impl Emulator {
@@ -36,6 +46,7 @@ impl Emulator {
         Self {
             phase,
             registry: self.registry.clone(),
+            is_deep: self.is_deep,
             ..Self::default()
         }
     }
@@ -106,6 +117,12 @@ pub(super) struct DeviceContext {
     pub registered: Vec<Address>,
     /// What `cudaFuncSetAttribute` has allowed each kernel.
     pub dynamic_shared: HashMap<KernelHandle, Bytes>,
+    pub hazards: ProcessHazards,
+    pub sampling: Sampling,
+    /// The run's first NaN or infinity. The fault is taken once it has been told.
+    pub non_finite: Option<(PendingLaunch, Option<KernelFault>)>,
+    /// The latest.
+    pub non_finite_stores: VecDeque<NonFiniteStore>,
     pub used_memory: Bytes,
     pub sticky_error: Option<Error>,
     /// What kernels have printed since the last wait.

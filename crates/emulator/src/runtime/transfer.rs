@@ -5,11 +5,14 @@ use std::ops::Range;
 use cuwhy_cuda::effect::{Content, GivenAs, Piece, Region, Rows, Transfer, Volume};
 use cuwhy_cuda::{Address, Bytes, Direction, Error, Invocation, Side};
 
+use super::host::UnsetDownload;
 use super::refusal::{Result, require, unsupported_call};
 use super::serving::{Serving, require_all};
+use super::state::Emulator;
 use super::work::{PendingCopy, PendingFill, StreamWork};
 use crate::memory::{BlockKind, DeviceMemory, MemoryBlock};
 use crate::os::PAGE;
+use crate::watch::{ByteState, UnsetOrigin};
 
 /// How much is moved at a time.
 const CHUNK: u64 = 1 << 20;
@@ -147,14 +150,67 @@ impl Serving<'_> {
     pub(super) fn run_copy(&mut self, copy: &PendingCopy) -> Result {
         let width = copy.volume.width.0;
         let mut buffer = Vec::new();
+        let start = copy.to.start().0;
+        let block = self.emulator.context.memory.containing_mut(start);
+        let mut covers_its_block = false;
+        // That is cheaper at once than bit by bit.
+        if let Some(block) = block
+            && copy.volume.is_one_row()
+            && (block.start, block.size) == (start, width)
+            && copy.from.start().0 != start
+        {
+            block.mark(start, width, ByteState::SET);
+            covers_its_block = true;
+        }
         for (to, from) in row_starts(copy.to, copy.volume).zip(row_starts(copy.from, copy.volume)) {
             for offset in (0..width).step_by(CHUNK as usize) {
                 buffer.resize(CHUNK.min(width - offset) as usize, 0);
                 self.load(from + Bytes(offset), &mut buffer)?;
                 self.store(to + Bytes(offset), &buffer)?;
+                self.copy_states(
+                    to + Bytes(offset),
+                    from + Bytes(offset),
+                    &buffer,
+                    covers_its_block,
+                );
             }
         }
         Ok(())
+    }
+
+    /// `is_marked` says that the destination counts as set already.
+    fn copy_states(&mut self, to: Address, from: Address, bytes: &[u8], is_marked: bool) {
+        let Emulator {
+            context, aftermath, ..
+        } = &mut *self.emulator;
+        let (memory, origins) = (&mut context.memory, &context.hazards.origins);
+        let length = bytes.len() as u64;
+        if memory
+            .containing(to.0)
+            .is_none_or(|block| block.states.is_none())
+        {
+            if aftermath.unset_download.is_none()
+                && let Some((run, source)) = memory.first_unset(from.0, length, origins)
+            {
+                aftermath.unset_download = Some(UnsetDownload { to, run, source });
+            }
+            return self.tell_of_non_finite(from, bytes);
+        }
+        if let Some(states) = memory.states_to_copy(from.0, length, origins) {
+            memory.put_states(to.0, &states);
+            return;
+        }
+        if !is_marked {
+            memory.mark(to.0, length, ByteState::SET);
+        }
+        if memory.containing(from.0).is_none()
+            && let Some((runs, source)) = self.host.unset_in(from, bytes)
+        {
+            let state = origins.state_for(self.site.stack.into(), || UnsetOrigin::Memory(source));
+            for run in runs {
+                memory.mark(to.0 + run.start as u64, run.len() as u64, state);
+            }
+        }
     }
 
     fn load(&mut self, address: Address, buffer: &mut [u8]) -> Result {
@@ -186,6 +242,10 @@ impl Serving<'_> {
             .repeat(CHUNK.min(width.0) as usize / fill.pattern.len());
         for start in row_starts(fill.to, fill.volume) {
             let row = start.0..start.0 + width.0;
+            self.emulator
+                .context
+                .memory
+                .mark(start.0, width.0, ByteState::SET);
             let whole_pages = row.start.next_multiple_of(PAGE)..row.end / PAGE * PAGE;
             // Clearing a large block should not make it take up memory.
             if is_zero && width.0 >= CHUNK && self.discard(whole_pages.clone()) {

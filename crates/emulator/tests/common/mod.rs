@@ -62,6 +62,14 @@ impl Host for FakeHost {
         self.is_patient
     }
 
+    fn unset_in(
+        &self,
+        _: Address,
+        _: &[u8],
+    ) -> Option<(Vec<std::ops::Range<usize>>, cuwhy_evidence::UnsetSource)> {
+        None
+    }
+
     fn may_allow(&self) -> bool {
         false
     }

@@ -99,11 +99,14 @@ impl RandomLaunch {
         let arguments = [kernel, grid, 1, block, 1, pointers, self.dynamic_shared];
         let step = program.call("cudaLaunchKernel", &arguments);
 
-        let fault = program
+        // These kernels race freely, which stops nothing.
+        let mut faults = program
             .host
             .incidents
-            .pop()
-            .and_then(|incident| incident.fault);
+            .drain(..)
+            .filter_map(|incident| incident.fault);
+        let fault =
+            faults.find(|fault| !matches!(fault.problem, Problem::Race(_) | Problem::Unset { .. }));
         match fault.map(|fault| fault.problem) {
             Some(Problem::Access(_) | Problem::Trap) => true,
             None if matches!(step, Step::Return(0)) => false,

@@ -1,35 +1,70 @@
-use cuwhy_evidence::{OriginMaking, Problem, TrailTopic};
+use cuwhy_evidence::{
+    AbsentLane, AbsentThreads, OriginMaking, Problem, Stack, TrailTopic, UnevenBarrier,
+};
 
-use crate::kernel::Scene;
+use crate::kernel::{Scene, product};
+use crate::words::{self, number};
 use crate::{Finding, Kind};
 
 pub(super) const EXPLANATION: &str = "\
-A thread took part in a shuffle, a vote or __syncwarp whose mask leaves it out.
+Only some of a block's threads reach a barrier, or a warp's mask does not fit the lanes that use it.
 
-The mask has a bit for each of a warp's 32 lanes, and must name every thread that makes the call. A GPU may stop the
-kernel with \"an illegal instruction was encountered\", or give wrong numbers.
+Every thread of a block must come to the same __syncthreads(), so it can't be under a test that differs among them. A
+mask has a bit for each of a warp's 32 lanes. It must name every lane that makes the call, and a shuffle gets a value
+only from a lane that makes it too. A GPU seldom notices, and gives wrong numbers.
 
-    v += __shfl_xor_sync(0xfffffff, v, 16);    // should be 0xffffffff, with eight digits";
+    if (threadIdx.x == 0) { total = 0; __syncthreads(); }    // the barrier belongs after the brace
+    v += __shfl_xor_sync(0xfffffff, v, 16);                  // should be 0xffffffff, with eight digits
+
+A thread may return early, if the others need nothing more from it.";
 
 pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
-    let Problem::LeftOut {
-        lane,
-        mask,
-        is_a_guess,
-    } = scene.fault.problem
-    else {
-        return None;
-    };
+    match &scene.fault.problem {
+        &Problem::LeftOut {
+            lane,
+            mask,
+            is_a_guess,
+        } => Some(left_out(scene, lane, mask, is_a_guess)),
+        Problem::AbsentLane(absent) => Some(absent_lane(scene, absent)),
+        Problem::UnevenBarrier(barrier) => Some(uneven(scene, barrier)),
+        _ => None,
+    }
+}
+
+/// "lanes 0 to 3 and 28 to 31"
+fn lanes(mask: u32) -> String {
+    let all: Vec<u32> = (0..32).filter(|lane| mask >> lane & 1 == 1).collect();
+    let runs = all
+        .chunk_by(|lane, next| lane + 1 == *next)
+        .map(|run| match run {
+            [first, .., last] => format!("{first} to {last}"),
+            _ => run[0].to_string(),
+        });
+    format!(
+        "{} {}",
+        if all.len() == 1 { "lane" } else { "lanes" },
+        words::list(runs)
+    )
+}
+
+fn mark_branch(finding: &mut Finding, scene: &Scene, branch: &Stack) {
+    let text = "this test decides which threads get there";
+    finding.mark(
+        scene
+            .context
+            .sources
+            .label(branch.user_location(), &[], text),
+    );
+}
+
+fn left_out(scene: &Scene, lane: u32, mask: u32, is_a_guess: bool) -> Finding {
     let probably = if is_a_guess { "probably " } else { "" };
     let message = format!(
         "lane {lane} of {} {probably}takes part in a call whose mask, {mask:#010x}, leaves it out",
         scene.kernel()
     );
     let mut finding = scene.finding(Kind::BarrierMisuse, message);
-    let site = scene.site_label_on(
-        "",
-        format!("the mask names {} of the 32 lanes", mask.count_ones()),
-    );
+    let site = scene.site_label_on("", format!("the mask leaves out {}", lanes(!mask)));
     match scene.fault.trail.origin(TrailTopic::Value) {
         Some(origin)
             if matches!(origin.making, OriginMaking::Constant(_))
@@ -42,11 +77,71 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
             ));
             finding.mark(site);
         }
-        Some(origin) if Some(&origin.at) == finding.site.as_ref() && !is_a_guess => {
-            finding.blame(site)
-        }
-        _ => finding.mark(site),
+        _ if is_a_guess => finding.mark(site),
+        _ => finding.blame(site),
     }
-    finding.note("the GPU said only \"illegal instruction\"; cuwhy ran the launch's threads again to find this");
-    Some(finding.helped("name every lane that makes the call: 0xffffffff for a whole warp"))
+    finding.helped("name every lane that makes the call: 0xffffffff for a whole warp")
+}
+
+fn absent_lane(scene: &Scene, absent: &AbsentLane) -> Finding {
+    let AbsentLane {
+        lane, source, mask, ..
+    } = absent;
+    let message = format!(
+        "lane {lane} of {} uses a value that it has shuffled from lane {source}, which takes no part",
+        scene.kernel()
+    );
+    let mut finding = scene.finding(Kind::BarrierMisuse, message);
+    let is_named = mask >> (source % 32) & 1 == 1;
+    let why = if is_named {
+        "names it, but it has exited or was never launched"
+    } else {
+        "leaves it out"
+    };
+    finding.blame(scene.site_label_on(
+        "",
+        format!("lane {source} gives no value: the mask, {mask:#010x}, {why}"),
+    ));
+    mark_branch(&mut finding, scene, &absent.branch);
+    if !is_named {
+        return finding.helped("take values only from lanes in the mask; for a group smaller than a warp, give its size as the shuffle's last argument");
+    }
+    finding.helped("let all 32 lanes make the call, the spare ones with a value that changes nothing; or leave their values unused")
+}
+
+fn uneven(scene: &Scene, barrier: &UnevenBarrier) -> Finding {
+    let threads = number(product(scene.fault.launch.block));
+    let message = format!(
+        "only {} of a block's {threads} threads {} this barrier of {}",
+        number(barrier.arrived),
+        if barrier.arrived == 1 {
+            "reaches"
+        } else {
+            "reach"
+        },
+        scene.kernel()
+    );
+    let mut finding = scene.finding(Kind::BarrierMisuse, message);
+    finding.blame(scene.site_label_on("__syncthreads", "not all threads get here"));
+    match &barrier.others {
+        AbsentThreads::WaitingAt(other) => {
+            mark_branch(&mut finding, scene, &barrier.branch);
+            finding.note(format!(
+                "others have gone on to the barrier{}, and a GPU takes the two for one",
+                words::at(other)
+            ));
+            finding.helped(
+                "take the barrier out of the test, so that every thread reaches it equally often",
+            )
+        }
+        AbsentThreads::StaleAt(read) => {
+            finding.mark(scene.context.sources.label(
+                read.user_location(),
+                &[],
+                "this reads what the others stored in an earlier turn",
+            ));
+            mark_branch(&mut finding, scene, &barrier.branch);
+            finding.helped("give the loop a bound that is the same for the whole block, and test each thread's index inside it")
+        }
+    }
 }

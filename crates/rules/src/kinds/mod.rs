@@ -8,6 +8,7 @@ pub(crate) mod barrier_deadlock;
 pub(crate) mod barrier_misuse;
 pub(crate) mod copy_direction;
 pub(crate) mod copy_overrun;
+pub(crate) mod data_race;
 pub(crate) mod device_assert;
 pub(crate) mod device_pointer_on_host;
 pub(crate) mod device_stack_overflow;
@@ -24,12 +25,14 @@ pub(crate) mod invalid_launch;
 pub(crate) mod kernel_out_of_bounds;
 pub(crate) mod misaligned_access;
 pub(crate) mod mismatched_free;
+pub(crate) mod not_a_number;
 pub(crate) mod null_pointer;
 pub(crate) mod out_of_memory;
 pub(crate) mod pointer_comparison;
 pub(crate) mod runaway_recursion;
 pub(crate) mod size_overflow;
 pub(crate) mod stack_overflow;
+pub(crate) mod stream_race;
 pub(crate) mod syntax_error;
 pub(crate) mod teardown_order;
 pub(crate) mod timeout;
@@ -121,6 +124,9 @@ kinds! {
     DeviceAssert = "device-assert" in device_assert,
     BarrierDeadlock = "barrier-deadlock" in barrier_deadlock,
     BarrierMisuse = "barrier-misuse" in barrier_misuse,
+    DataRace = "data-race" in data_race,
+    StreamRace = "stream-race" in stream_race,
+    NotANumber = "not-a-number" in not_a_number,
     Interrupted = "interrupted" in interrupted,
     Timeout = "timeout" in timeout,
     UncheckedKernel = "unchecked-kernel" in unchecked_kernel,
@@ -215,6 +221,9 @@ pub(crate) const RULES: Rules = Rules {
         device_stack_overflow::in_kernel,
         barrier_deadlock::in_kernel,
         barrier_misuse::in_kernel,
+        data_race::in_kernel,
+        not_a_number::in_kernel,
+        uninitialized_value::in_kernel,
         interrupted::in_kernel,
         mismatched_free::in_kernel,
         double_free::in_kernel,

@@ -1,6 +1,8 @@
 use cuwhy_evidence::mistakes::{BufferHome, Certainty, Filled, UnsetUpload, UnsetValue};
-use cuwhy_evidence::{Memory, ObjectKind};
+use cuwhy_evidence::{Memory, ObjectKind, Place, Problem, UnsetResult, UnsetSource, UnsetUsage};
 
+use crate::context::RunContext;
+use crate::kernel::Scene;
 use crate::source::Sources;
 use crate::words::{self, quoted};
 use crate::{Finding, Kind, Repair, Severity};
@@ -14,7 +16,9 @@ the program seems to work until one day it does not.
     float sum;                                 // should be float sum = 0;
     for (int i = 0; i < n; i++) sum += x[i];
 
-Set a buffer that a kernel adds to with cudaMemset first, and fill all of a buffer that is uploaded.";
+Set a buffer that a kernel adds to with cudaMemset first, and fill all of a buffer that is uploaded.
+
+Copying such a value is no mistake. A run reports it where it decides a test or an address, or where the CPU reads it.";
 
 pub(super) fn word_use(sources: &Sources, facts: &UnsetValue) -> Finding {
     let UnsetValue { name, buffer, .. } = facts;
@@ -75,4 +79,102 @@ pub(super) fn word_upload(sources: &Sources, facts: &UnsetUpload) -> Finding {
     finding
         .graded(Severity::Warning)
         .helped("fill all of it first")
+}
+
+pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
+    let Problem::Unset { usage, source } = &scene.fault.problem else {
+        return None;
+    };
+    let purpose = match usage {
+        UnsetUsage::Test => "a test",
+        UnsetUsage::Address => "an address",
+    };
+    let message = format!(
+        "{} uses a value in {purpose}, and it comes from {} that was never set",
+        scene.kernel(),
+        memory_of(source)
+    );
+    let mut finding = scene.finding(Kind::UninitializedValue, message);
+    finding.mark(scene.site_label_on("", format!("it decides {purpose} here")));
+    point_at(&mut finding, source, scene.context.sources);
+    Some(finding)
+}
+
+pub(crate) fn in_result(context: &RunContext, result: &UnsetResult) -> Finding {
+    let how = if result.source.read.0.is_empty() {
+        "is a copy of"
+    } else {
+        "was worked out from"
+    };
+    let message = format!(
+        "the CPU reads a result that {how} {} that was never set",
+        memory_of(&result.source)
+    );
+    let mut finding = Finding::new(Kind::UninitializedValue, message, &result.stack);
+    let sources = context.sources;
+    finding.mark(sources.label(result.stack.user_location(), &[], "the result is read here"));
+    finding.mark(sources.label(
+        result.download.user_location(),
+        &["cudaMemcpy"],
+        "it is downloaded here",
+    ));
+    point_at(&mut finding, &result.source, sources);
+    finding
+}
+
+fn memory_of(source: &UnsetSource) -> String {
+    match (&source.object, &source.place) {
+        (Some(object), _) if let Some(name) = &object.name => format!("a part of `{name}`"),
+        (Some(object), _) if object.kind == ObjectKind::Local => "a part of a local array".into(),
+        (Some(_), _) => "shared memory".into(),
+        (None, Place::Block { block, .. }) => words::memory(block.memory).into(),
+        (None, _) => "memory".into(),
+    }
+}
+
+fn point_at(finding: &mut Finding, source: &UnsetSource, sources: &Sources) {
+    finding.mark(sources.label(
+        source.read.user_location(),
+        &[],
+        "this reads it, and nothing has been stored there",
+    ));
+    let Place::Block { block, offset } = &source.place else {
+        // The mistake may be a store that is missing, a test round one, or this read's index.
+        if let Some(object) = &source.object {
+            let offset = words::number(source.address.0.wrapping_sub(object.start.0));
+            finding.note(format!(
+                "it is byte {offset} of {}, which starts with whatever was there",
+                words::kernel_object(object.kind)
+            ));
+        }
+        return finding.advise(
+            "store to every element that is read, also in the threads beyond the end of the data",
+        );
+    };
+    finding.note(format!(
+        "it is byte {} of {}",
+        words::number(offset.0),
+        words::block(block)
+    ));
+    let allocation = sources.label(
+        block.allocated.user_location(),
+        &[&block.allocator],
+        "this memory starts with whatever was there",
+    );
+    let Some((fill, length)) = &source.short_fill else {
+        finding.blame(allocation);
+        return finding.advise(match block.memory {
+            Memory::Heap => "set all of it before it is uploaded, or get it from `calloc`",
+            _ => "clear it with `cudaMemset` first, or make sure that each element is stored before it is read",
+        });
+    };
+    let text = format!(
+        "this sets only the first {} of {}",
+        words::bytes(*length),
+        words::number(block.size.0)
+    );
+    finding.blame(sources.label(fill.stack.user_location(), &[&fill.function], text));
+    finding.mark(allocation);
+    finding
+        .advise("set the rest too; if that size is a count of elements, multiply it by `sizeof`");
 }

@@ -6,7 +6,7 @@ use cuwhy_debuginfo::{CodeAddress, Loaded, MachineFrame, Space};
 use cuwhy_evidence::LostBecause;
 use rustc_hash::FxHashMap;
 
-use super::bounds::{HostBlocks, ProcessView, Stray, Watch};
+use super::bounds::{HostBlocks, ProcessView, Stray, Watch, instruction_before, widths_of};
 use super::code::is_followed;
 use super::look_ahead::{LookAhead, Record};
 use super::processor::Flags;
@@ -31,6 +31,8 @@ pub struct Breakpoints {
     pub wanted: Vec<Breakpoint>,
     /// Until the first of them, the thread runs nothing that could change what signals do.
     pub is_quiet: bool,
+    /// How many of the first must not give way to a watch of anybody else's.
+    pub urgent: usize,
 }
 
 /// A thread that is at one of its breakpoints.
@@ -163,9 +165,15 @@ impl Follower {
         let after_the_first = wanted.len().min(1);
         let watches = strand.watches.iter().map(|watch| watch.breakpoint);
         wanted.splice(after_the_first..after_the_first, watches);
+        let suspects = strand
+            .watches
+            .iter()
+            .filter(|watch| watch.is_a_suspect())
+            .count();
         Breakpoints {
             wanted,
             is_quiet: strand.is_quiet,
+            urgent: after_the_first + suspects,
         }
     }
 
@@ -177,6 +185,15 @@ impl Follower {
             }
         }
         self.breakpoints(thread)
+    }
+
+    /// For a thread that a watched byte has stopped at `pc`: how many bytes the instruction before has
+    /// read, if it is the program's own and has written none.
+    pub fn load_before(&mut self, space: Space, pc: CodeAddress) -> Option<u64> {
+        let function = self.record.code.around(space, pc)?;
+        let instruction = instruction_before(&function, pc)?;
+        let (read, written) = widths_of(instruction);
+        (read > 0 && written == 0 && !instruction.is_masked).then_some(read)
     }
 
     /// Whether some accesses of the followed threads went unchecked for want of time or memory.

@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use cuwhy_debuginfo::operator::{NumberKind, signed};
 use cuwhy_evidence::{
-    Block, Bytes, KernelAccess, KernelFault, Location, LostBecause, ObjectKind, Place, Problem,
-    Stack, ThreadNumber, Trail, TrailEnd, TrailTopic,
+    Block, Bytes, DataRace, KernelAccess, KernelFault, Location, LostBecause, MemoryAction,
+    ObjectKind, Place, Problem, Stack, ThreadNumber, Trail, TrailEnd, TrailTopic,
 };
 
 use super::origins::split_address;
@@ -143,6 +143,7 @@ impl Inquiry<'_> {
     pub fn kernel_fault(mut self, fault: &KernelFault, kernel: &str) -> Trail {
         let access = match &fault.problem {
             Problem::Access(access) if access.size != Bytes::ZERO => Some(&**access),
+            Problem::Race(race) => return self.race(fault, race, kernel),
             Problem::Assert { .. } | Problem::Trap => None,
             _ => return Trail::default(),
         };
@@ -175,6 +176,37 @@ impl Inquiry<'_> {
             trail.add_release(block);
         }
         trail.finish(&mut self)
+    }
+
+    /// How each of the two threads has come to the same address.
+    fn race(mut self, fault: &KernelFault, race: &DataRace, kernel: &str) -> Trail {
+        let mut trail = TrailBuilder::default();
+        let earlier = KernelFault {
+            block: race.earlier.block,
+            thread: race.earlier.thread,
+            stack: race.earlier.stack.clone(),
+            ..fault.clone()
+        };
+        for (fault, action) in [(fault, race.action), (&earlier, race.earlier.action)] {
+            let access = KernelAccess {
+                writes: action != MemoryAction::Read,
+                ..race.access.clone()
+            };
+            if let Some((_, replayed)) = self.replay(fault, kernel, Some(&access), None)
+                && !replayed.is_solved
+            {
+                self.complete(&[replayed.address]);
+                trail.add_address(
+                    &mut self,
+                    (replayed.at, replayed.address),
+                    access.element_size.0,
+                );
+            }
+        }
+        let mut trail = trail.finish(&mut self);
+        // The cause does not rest on these values.
+        trail.ends.clear();
+        trail
     }
 
     fn replay(

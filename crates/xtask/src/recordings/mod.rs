@@ -45,6 +45,8 @@ pub const PROGRAMS: &[RecordedProgram] = &[
     RecordedProgram::new("causes", RUNTIME, Kept::Evidence),
     RecordedProgram::new("faults", RUNTIME, Kept::Evidence),
     RecordedProgram::new("trails", RUNTIME, Kept::Evidence),
+    RecordedProgram::new("races", RUNTIME, Kept::Evidence),
+    RecordedProgram::new("streams", RUNTIME, Kept::Evidence),
     RecordedProgram::new("refusals", RUNTIME, Kept::Evidence),
     RecordedProgram::new("hardware", RUNTIME_AND_DRIVER, Kept::Evidence),
     RecordedProgram::new("unnoticed", RUNTIME_AND_DRIVER, Kept::Evidence),

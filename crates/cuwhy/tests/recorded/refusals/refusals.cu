@@ -92,3 +92,16 @@ SCENARIO(failure_with_a_way_out) {
     cudaGetLastError();
     CHECK(cudaFree(device));
 }
+
+__global__ void meets_without_itself(int *values, unsigned mask) {
+    if (threadIdx.x % 2) __syncwarp(mask); // @cause @site
+    values[threadIdx.x] = 1;
+}
+
+// expect barrier-misuse: 0x00000002; leaves it out
+SCENARIO(mask_that_a_gpu_refuses) {
+    int *values;
+    CHECK(cudaMalloc(&values, 32 * sizeof(int)));
+    meets_without_itself<<<1, 32>>>(values, 2); // @cause
+    CHECK(cudaDeviceSynchronize());
+}

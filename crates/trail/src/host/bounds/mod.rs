@@ -23,7 +23,7 @@ use self::owners::Owners;
 pub(super) use self::provenance::SlotProvenances;
 use self::provenance::{Claim, Provenance};
 pub(super) use self::scout::{Scout, ScoutedMemory, Sighting, is_quiet};
-pub(super) use self::watch::Watch;
+pub(super) use self::watch::{Watch, instruction_before, widths_of};
 use super::processor::Touch;
 use crate::graph::NodeId;
 

@@ -73,13 +73,29 @@ impl Watch {
 }
 
 /// The processor stops after the instruction that touched a watched byte, or within a long copy.
-fn instruction_before(function: &LiftedFunction, stop: CodeAddress) -> Option<&LiftedInstruction> {
+pub(in crate::host) fn instruction_before(
+    function: &LiftedFunction,
+    stop: CodeAddress,
+) -> Option<&LiftedInstruction> {
     let index = function.index_of(stop)?;
     let current = &function.instructions[index];
     if matches!(current.flow, MachineFlow::BulkCopy | MachineFlow::BulkFill) {
         return Some(current);
     }
     function.instructions.get(index.checked_sub(1)?)
+}
+
+/// How many bytes it reads, and how many it writes.
+pub(in crate::host) fn widths_of(instruction: &LiftedInstruction) -> (u64, u64) {
+    let (mut read, mut written) = (0, 0);
+    for step in &instruction.steps {
+        match *step {
+            MachineStep::Load { width, .. } => read += u64::from(width),
+            MachineStep::Store { width, .. } => written += u64::from(width),
+            _ => {}
+        }
+    }
+    (read, written)
 }
 
 impl Bounds {
@@ -117,14 +133,7 @@ impl Bounds {
         instruction: &LiftedInstruction,
         view: ProcessView,
     ) -> Option<Stray> {
-        let (mut read, mut written) = (0, 0);
-        for step in &instruction.steps {
-            match *step {
-                MachineStep::Load { width, .. } => read += u64::from(width),
-                MachineStep::Store { width, .. } => written += u64::from(width),
-                _ => {}
-            }
-        }
+        let (read, written) = widths_of(instruction);
         let (length, is_write) = (read.max(written), written > 0);
         // A read that is not aligned with the edge began before it, and may mean only that part.
         let may_be_a_wide_read = !is_write && !watch.access.address.is_multiple_of(length.max(1));

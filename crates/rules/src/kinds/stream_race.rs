@@ -1,0 +1,110 @@
+use cuwhy_evidence::{Place, StreamAccess, StreamActor, StreamRace};
+
+use crate::context::RunContext;
+use crate::functions::plain_function;
+use crate::source::Sources;
+use crate::{Finding, Kind, Label, words};
+
+pub(super) const EXPLANATION: &str = "\
+Two pieces of work use the same memory, one of them writes, and nothing makes one wait for the other.
+
+A launch or an asynchronous copy only joins a queue, its stream, and the call returns before the work is done. Work in
+two streams may run in any order. The CPU sees pinned and managed memory at once, finished or not.
+
+    fill<<<blocks, threads>>>(managed);
+    printf(\"%d\", managed[0]);                  // needs cudaDeviceSynchronize() before it
+
+Between two streams, record an event in the first and make the second wait for it, with cudaStreamWaitEvent.";
+
+fn actor(access: &StreamAccess) -> String {
+    match &access.actor {
+        StreamActor::Kernel(name) => format!("kernel `{}`", plain_function(name)),
+        StreamActor::Call(function) => format!("`{function}`"),
+        StreamActor::Cpu => "the CPU".into(),
+    }
+}
+
+/// As in "it writes" and "it is writing".
+fn verbs(access: &StreamAccess) -> [&'static str; 2] {
+    match (&access.actor, access.releases, access.writes) {
+        (_, true, _) => ["releases", "releasing"],
+        (_, _, true) => ["writes", "writing"],
+        (StreamActor::Cpu, ..) => ["uses", "using"],
+        _ => ["reads", "reading"],
+    }
+}
+
+fn call_label(sources: &Sources, access: &StreamAccess, text: String) -> Option<Label> {
+    let word = match &access.actor {
+        StreamActor::Kernel(name) => plain_function(name),
+        StreamActor::Call(function) => function,
+        StreamActor::Cpu => "",
+    };
+    sources.label(access.stack.user_location(), &[word], text)
+}
+
+fn stream(access: &StreamAccess) -> String {
+    match &access.stream {
+        Some(created) => format!("the stream that was created{}", words::at(created)),
+        None => "the default stream".into(),
+    }
+}
+
+pub(crate) fn describe(context: &RunContext, race: &StreamRace) -> Finding {
+    let (earlier, later, sources) = (&race.earlier, &race.later, context.sources);
+    let ([does, _], [did, doing]) = (verbs(later), verbs(earlier));
+    let message = format!(
+        "{} {does} memory that {} may still be {doing}",
+        actor(later),
+        actor(earlier)
+    );
+    let mut finding = Finding::new(Kind::StreamRace, message, &later.stack);
+    finding.blame(call_label(
+        sources,
+        later,
+        format!("this {does} it, and has not waited"),
+    ));
+    finding.mark(call_label(
+        sources,
+        earlier,
+        format!("this {did} it, at some time after the call has returned"),
+    ));
+    for access in [earlier, later] {
+        let [does, _] = verbs(access);
+        finding.mark(sources.label(
+            access.in_kernel.user_location(),
+            &[],
+            format!("{} {does} it here", actor(access)),
+        ));
+    }
+    if let Place::Block { block, .. } = &race.place {
+        finding.note(format!("it is in {}", words::block(block)));
+    }
+    let (first, second) = (words::at(&earlier.stack), words::at(&later.stack));
+    if later.actor == StreamActor::Cpu {
+        finding.note(format!("{} is in {}", actor(earlier), stream(earlier)));
+        let wait = if earlier.stream.is_some() {
+            "`cudaStreamSynchronize` on that stream"
+        } else {
+            "`cudaDeviceSynchronize()`"
+        };
+        return finding.helped(format!(
+            "call {wait} after the call{first}, before the CPU uses the memory"
+        ));
+    }
+    finding.note(format!(
+        "{} is in {}, and {} in another: {}",
+        actor(earlier),
+        stream(earlier),
+        actor(later),
+        stream(later)
+    ));
+    if race.is_within_a_graph {
+        finding.note("both are in one graph, which has no edge between them");
+        return finding.helped(format!("name the node{first} among those that the node{second} depends on; in a capture, join their streams with an event and `cudaStreamWaitEvent`"));
+    }
+    finding.helped(format!(
+        "put both in one stream; or record an event after the call{first}, and make the other stream wait for it with \
+         `cudaStreamWaitEvent` before the call{second}"
+    ))
+}
