@@ -58,5 +58,6 @@ imports! {
     MemAddressFree = "cuMemAddressFree",
     OccupancyMaxActiveBlocksPerMultiprocessor = "cuOccupancyMaxActiveBlocksPerMultiprocessor",
     StreamQuery = "cuStreamQuery",
+    StreamGetFlags = "cuStreamGetFlags",
     DevicePrimaryCtxGetState = "cuDevicePrimaryCtxGetState",
 }

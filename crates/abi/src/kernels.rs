@@ -60,6 +60,8 @@ pub struct LaunchHeader {
     /// 0 for a graph; or, with `is_checked`, for work that is no kernel.
     pub plan: Word,
     pub is_checked: Word,
+    /// The driver did not take it.
+    pub has_failed: Word,
     /// Grid, block, and dynamic shared memory.
     pub shape: [Word; 7],
     pub parameters: [Word; KEPT_PARAMETER_WORDS],

@@ -6,6 +6,8 @@ use cuwhy_cuda::{ARGUMENT_WORDS, Address, Bytes};
 use crate::blocks::LEAVES;
 use crate::imports::Import;
 use crate::kernels::{LAUNCHES, LaunchHeader, Mailbox};
+use crate::pieces::{LAUNCHED_PIECES, LaunchedPiece, PieceShape, PoolKind};
+use crate::python;
 use crate::word::Word;
 
 pub const STACK_DEPTH: usize = 40;
@@ -40,14 +42,24 @@ pub mod symbol {
     pub const LOADER_EVENT: &str = "cuwhy_loader_event";
     /// Ends the process with the status that it is given.
     pub const END_RUN: &str = "cuwhy_end_run";
+    /// What the driver is to call in place of `vfprintf`.
+    pub const DRIVERS_VFPRINTF: &str = "cuwhy_drivers_vfprintf";
+    /// For the slots of NVTX's memory extension, from that of `nvtxMemHeapUnregister` on.
+    pub const NVTX_MEMORY: [&str; 5] = [
+        "cuwhy_heap_reset",
+        "cuwhy_heap_reset",
+        "cuwhy_regions_register",
+        "cuwhy_regions_resize",
+        "cuwhy_regions_unregister",
+    ];
 }
 
 /// Lies beside each patched function's trampoline.
 #[repr(C)]
 pub struct Hook {
     pub original: u64,
-    /// A [`Callee`](cuwhy_cuda::Callee). For an undescribed function it is instead the address of a word to set, which
-    /// is larger than any of those.
+    /// A [`Callee`](cuwhy_cuda::Callee) or a [`LibraryCall`](crate::libraries::LibraryCall). For an undescribed
+    /// function it is instead the address of a word to set, which is larger than any of those.
     pub function: u64,
 }
 
@@ -98,6 +110,13 @@ pub struct LedgerThread {
     pub unknown_free: Word,
     /// 0 until the request `CheckStack` has been made.
     pub stack_floor: Word,
+    /// While a framework makes an array.
+    pub coming_shape: PieceShape,
+    /// The latest of CuPy's arrays.
+    pub new_array: Word,
+    /// The latest addresses of tensors that were asked for since the thread's last launch.
+    pub operands: [Word; 8],
+    pub operand_count: Word,
 }
 
 /// A stream, an event, an executable graph or an array. One that shares its place with a later one is forgotten.
@@ -137,6 +156,8 @@ pub struct LedgerStack {
     pub allocations: Word,
     pub live_blocks: Word,
     pub live_bytes: Word,
+    /// A pool has announced pieces in one of them.
+    pub holds_pieces: Word,
     pub reported_error: Word,
     pub reported_generation: Word,
     pub questions: Word,
@@ -161,6 +182,8 @@ pub struct Ledger {
     pub checks_kernels: Word,
     /// `CUDA_LAUNCH_BLOCKING` is set.
     pub launches_block: Word,
+    /// With `--deep`: each launch is waited for, so that a fault is known to be its own.
+    pub awaits_launches: Word,
     /// A node that would overrun memory is in a graph, which may yet be changed or never be launched.
     pub watches_graphs: Word,
     /// The answer to the request `KernelFault`.
@@ -181,6 +204,8 @@ pub struct Ledger {
     /// Each call that orders work is told, while any are left.
     pub tells_of_order: Word,
     pub ordered_calls_left: Word,
+    /// Set for a pool whose pieces can't be relied on.
+    pub unfollowed_pools: [Word; PoolKind::ALL.len()],
 
     // Written by the agent.
     /// A call has ordered work, and was not recorded.
@@ -229,6 +254,11 @@ pub struct Ledger {
     /// Graphs that were launched while the table of bounds was behind.
     pub stale_graph_launches: Word,
     pub stale_arguments: Word,
+    pub has_pieces: Word,
+    /// Pieces for which there was no room.
+    pub lost_pieces: Word,
+    /// The launch that was being waited for when the GPU faulted.
+    pub faulted_launch: Word,
     /// How many launches are known to be over.
     pub finished_launches: Word,
     /// The stream that all the others are in, or all ones.
@@ -239,9 +269,14 @@ pub struct Ledger {
     pub node_count: Word,
     pub nodes: [LaunchHeader; LAUNCHES],
     pub mailbox: Mailbox,
+    /// A ring, like that of the launches.
+    pub launched_piece_count: Word,
+    pub launched_pieces: [LaunchedPiece; LAUNCHED_PIECES],
     /// Finished calls; a call's place is its sequence modulo the length.
     pub history: [LedgerCall; HISTORY],
     pub stacks: [LedgerStack; STACKS],
+    /// For each of those stacks, Python's frames up to the first with no code. They are [sealed](python::Layout::seal).
+    pub python_stacks: [[[Word; 2]; python::DEPTH]; STACKS],
     pub heap: BlockTable,
     pub cuda: BlockTable,
 }

@@ -7,6 +7,8 @@ pub mod errand;
 pub mod imports;
 pub mod kernels;
 pub mod ledger;
+pub mod libraries;
+pub mod pieces;
 pub mod plan;
 pub mod proof;
 pub mod python;

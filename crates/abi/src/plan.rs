@@ -65,7 +65,9 @@ pub struct PlanAnswer {
     pub root_count: u32,
     pub variable_count: u64,
     /// It is the user's kernel, and has PTX.
-    pub wants_previews: u64,
+    pub wants_previews: u32,
+    /// Python gives it whole arrays and views, so a pointer into the middle of a piece is meant for that piece.
+    pub takes_arrays: u32,
     pub roots: [RootPlace; ROOTS],
 }
 

@@ -46,10 +46,17 @@ pub enum Request {
     Ordered = 19,
     /// The supervisor makes this one itself, for a process that is about to end.
     Ending = 20,
+    /// This [`LibraryCall`](crate::libraries::LibraryCall) has succeeded; the third argument points to its arguments.
+    CompilerCall = 21,
+    /// The driver is printing a failed assert. This points to that line, as far as its condition.
+    DriversAssert = 22,
+    /// The thread's current call uses the tensor with this [`PieceRecord`](crate::pieces::PieceRecord), which another
+    /// stream may still be making.
+    EarlyUse = 23,
 }
 
 impl Request {
-    const ALL: [Self; 20] = [
+    const ALL: [Self; 23] = [
         Self::CheckCopy,
         Self::Failed,
         Self::ForeignFree,
@@ -70,6 +77,9 @@ impl Request {
         Self::GraphCall,
         Self::Ordered,
         Self::Ending,
+        Self::CompilerCall,
+        Self::DriversAssert,
+        Self::EarlyUse,
     ];
 
     pub fn from_word(word: u64) -> Option<Self> {

@@ -44,6 +44,11 @@ impl Word {
         self.0.fetch_max(value, Relaxed);
     }
 
+    /// Sets it only if it still holds `old`. Returns whether it did.
+    pub fn replace(&self, old: u64, new: u64) -> bool {
+        self.0.compare_exchange(old, new, Relaxed, Relaxed).is_ok()
+    }
+
     /// Sets it only if it is 0. Returns whether it now holds the value.
     pub fn claim(&self, value: u64) -> bool {
         match self.0.compare_exchange(0, value, Relaxed, Relaxed) {

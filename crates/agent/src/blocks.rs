@@ -15,7 +15,7 @@ use crate::x86_64::system;
 pub(crate) static HEAP_BLOCKS: Blocks = Blocks(&LEDGER.heap);
 pub(crate) static CUDA_BLOCKS: Blocks = Blocks(&LEDGER.cuda);
 
-pub(crate) struct Blocks(&'static BlockTable);
+pub(crate) struct Blocks(pub &'static BlockTable);
 
 /// Also counts it for the stack that allocates it.
 pub(crate) fn record_cuda_block(start: Address, size: Bytes, allocated: StackId) {

@@ -4,6 +4,7 @@ use cuwhy_abi::blocks::StackId;
 use cuwhy_abi::ledger::{
     HISTORY, Hook, LedgerCall, REGISTERED_KERNELS, STACK_DEPTH, STACKS, SYMBOLS,
 };
+use cuwhy_abi::libraries::LibraryCall;
 use cuwhy_cuda::effect::{
     Awaited, CodeChange, ContextChange, Ordering, Question, Registration, StreamCapture,
 };
@@ -14,7 +15,7 @@ use crate::outcome::Outcome;
 use crate::program::ThisProgram;
 use crate::x86_64::entry::{self, Caller, patched_entry};
 use crate::x86_64::thread::{this_thread, thread_offset};
-use crate::{effects, errands, failures, gpu, order, stacks};
+use crate::{effects, errands, failures, gpu, libraries, order, python, stacks};
 
 /// The frames that are kept of a call whose stack matters only if it fails.
 const SHORT_STACK: usize = 3;
@@ -23,11 +24,55 @@ patched_entry!(cuwhy_entry => intercept);
 
 extern "C" fn intercept(hook: &Hook, registers: &[u64; REGISTER_WORDS], caller: Caller) -> Outcome {
     let arguments = caller.arguments(registers);
+    if let Some(call) = LibraryCall::from_word(hook.function) {
+        return libraries::around(call, hook.original, &arguments, caller);
+    }
+    let is_watched = LEDGER.watch_calls.is_set() && !this_thread().is_in_own_call.is_set();
+    match Callee::from_word(hook.function).filter(|_| is_watched) {
+        Some(callee) if is_routine_question(callee) => {
+            pass_on_question(hook, callee, &arguments, caller)
+        }
+        Some(callee) => watch(hook, callee, arguments, caller),
+        None => call_original(hook, &arguments),
+    }
+}
+
+/// A framework asks about ten of these for each launch.
+#[inline(always)]
+fn is_routine_question(callee: Callee) -> bool {
+    let function = callee.function();
+    let is_routine = matches!(
+        function.effect,
+        Effect::Ask(Question::Device(_) | Question::LastError { .. } | Question::Stream(..))
+    );
+    is_routine && python::is_present() && !LEDGER.emulates.is_set() && LEDGER.calls.is_set()
+}
+
+/// It is only counted, unless it fails or a kernel has news.
+#[inline(always)]
+fn pass_on_question(hook: &Hook, callee: Callee, arguments: &Arguments, caller: Caller) -> Outcome {
     let thread = this_thread();
-    let is_watched = LEDGER.watch_calls.is_set() && !thread.is_in_own_call.is_set();
-    let (true, Some(callee)) = (is_watched, Callee::from_word(hook.function)) else {
-        return call_original(hook, &arguments);
-    };
+    if caller.stack_pointer() < thread.outer_stack_pointer.get() {
+        return call_original(hook, arguments);
+    }
+    thread.call.sequence.set(0);
+    thread.outer_stack_pointer.set(caller.stack_pointer());
+    let outcome = call_original(hook, arguments);
+    thread.outer_stack_pointer.set(0);
+    if outcome.is_success() && !LEDGER.mailbox.has_news.is_set() {
+        LEDGER.calls.bump();
+        return outcome;
+    }
+    record(
+        &Invocation::new(callee, *arguments, &ThisProgram),
+        caller,
+        &|_| outcome,
+    )
+}
+
+#[inline(never)]
+fn watch(hook: &Hook, callee: Callee, arguments: Arguments, caller: Caller) -> Outcome {
+    let thread = this_thread();
     let mut call = Invocation::new(callee, arguments, &ThisProgram);
     if let Effect::Register(registration) = call.effect {
         note_registration(registration, &call);
@@ -45,7 +90,7 @@ extern "C" fn intercept(hook: &Hook, registers: &[u64; REGISTER_WORDS], caller: 
     }
     let mut size = Bytes::ZERO;
     effects::ask_for_the_size(&mut call, &mut size);
-    record(hook, &call, caller)
+    record(&call, caller, &|call| perform(hook, call))
 }
 
 fn call_original(hook: &Hook, arguments: &Arguments) -> Outcome {
@@ -57,23 +102,29 @@ fn call_original(hook: &Hook, arguments: &Arguments) -> Outcome {
 }
 
 fn perform(hook: &Hook, call: &Invocation) -> Outcome {
-    if call.function.api == Api::Driver && LEDGER.checks_kernels.is_set() {
+    let outcome = if call.function.api == Api::Driver && LEDGER.checks_kernels.is_set() {
         gpu::around(call, &|arguments| call_original(hook, arguments))
     } else {
         call_original(hook, &call.arguments)
+    };
+    if outcome.is_success() {
+        gpu::follow_tensors(call);
     }
+    outcome
 }
 
-fn record(hook: &Hook, call: &Invocation, caller: Caller) -> Outcome {
+fn record(call: &Invocation, caller: Caller, perform: &dyn Fn(&Invocation) -> Outcome) -> Outcome {
     let thread = this_thread();
     let sequence = LEDGER.calls.bump() + 1;
     let is_first = sequence == 1;
-    let depth = if is_first || needs_whole_stack(call) {
-        STACK_DEPTH
+    let stack = if !is_first && !needs_whole_stack(call) {
+        stacks::capture(call.callee, caller, SHORT_STACK, STACKS)
+    } else if matches!(call.effect, Effect::Launch(_)) && LEDGER.checks_kernels.is_set() {
+        // The launch's own record has Python's frames.
+        stacks::capture(call.callee, caller, STACK_DEPTH, STACKS)
     } else {
-        SHORT_STACK
+        stacks::capture_with_python(call.callee, caller, STACK_DEPTH)
     };
-    let stack = stacks::capture(call.callee, caller, depth, STACKS);
     LEDGER.thread_offset.set(thread_offset());
     if stack == 0 {
         LEDGER.lost_stacks.bump();
@@ -88,7 +139,7 @@ fn record(hook: &Hook, call: &Invocation, caller: Caller) -> Outcome {
 
     order::begin(call);
     effects::before(call, stack);
-    let outcome = perform(hook, call);
+    let outcome = perform(call);
     write_down(
         &LEDGER.history[sequence as usize % HISTORY],
         sequence,

@@ -1,12 +1,14 @@
 //! Keeps the ledger in step with what a recorded call does.
 
 use cuwhy_abi::blocks::{BlockIndex, StackId};
+use cuwhy_abi::pieces::PoolKind;
 use cuwhy_abi::request::Request;
 use cuwhy_cuda::effect::{Allocation, AllocationForm, ContextChange, Creation, LaunchForm};
 use cuwhy_cuda::{Address, Bytes, Effect, Invocation};
 
 use crate::blocks::{CUDA_BLOCKS, HEAP_BLOCKS, record_cuda_block, release_cuda_block};
 use crate::ledger::LEDGER;
+use crate::pools::table;
 use crate::program::ThisProgram;
 use crate::x86_64::supervisor::request;
 use crate::{copies, gpu, handles, stacks};
@@ -29,7 +31,10 @@ pub(crate) fn before(call: &Invocation, stack: StackId) {
             copies::check(transfer, &call.arguments, stacks::by_id(stack))
         }
         Effect::Allocate(allocation) => note_replaced_block(allocation, call, stack),
-        Effect::Launch(LaunchForm::Graph(_)) => tell_of_graph_call(),
+        Effect::Launch(LaunchForm::Graph(_)) => {
+            table::forget_released();
+            tell_of_graph_call()
+        }
         _ => {}
     }
 }
@@ -51,6 +56,7 @@ pub(crate) fn after_success(call: &Invocation, stack: StackId) {
         Effect::Context(ContextChange::Release(device)) if gpu::has_ended(call.get(device)) => {
             was_reset(stack)
         }
+        Effect::Map(_) => table::forget_released(),
         Effect::Unfollowed => note_unfollowed(call),
         _ => {}
     }
@@ -90,7 +96,11 @@ fn allocated(allocation: &Allocation, call: &Invocation, stack: StackId) {
 }
 
 fn freed(start: Address, stack: StackId) {
+    table::forget_released();
     if let Some(block) = CUDA_BLOCKS.live_starting_at(start) {
+        if stacks::by_id(block.allocated).holds_pieces.is_set() {
+            table::forget_within(block);
+        }
         gpu::freed(block);
         release_cuda_block(start, stack);
     }
@@ -114,6 +124,9 @@ fn created(creation: Creation, call: &Invocation, stack: StackId) {
 }
 
 fn was_reset(stack: StackId) {
+    for pool in PoolKind::ALL {
+        table::forget_all(pool);
+    }
     gpu::release_lost_blocks(stack);
     handles::were_reset(stack);
 }

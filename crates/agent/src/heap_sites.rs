@@ -12,7 +12,7 @@ use crate::ledger::LEDGER;
 use crate::unwind::CallerFrame;
 use crate::x86_64::entry::Caller;
 use crate::x86_64::thread::this_thread;
-use crate::{hash, stacks};
+use crate::{hash, python, stacks};
 
 const UNWOUND_USES: u64 = 32;
 const UNWOUND_SIZE: Bytes = Bytes(64 << 10);
@@ -62,8 +62,17 @@ pub(crate) fn stack_of(callee: Callee, caller: Caller, size: Bytes) -> StackId {
     }
 }
 
+/// Python's own lines need more of the room.
+fn share(stacks: usize) -> usize {
+    if python::is_present() {
+        stacks / 2
+    } else {
+        stacks
+    }
+}
+
 pub(crate) fn whole_stack(callee: Callee, caller: Caller) -> StackId {
-    stacks::capture(callee, caller, STACK_DEPTH, WHOLE_STACKS)
+    stacks::capture(callee, caller, STACK_DEPTH, share(WHOLE_STACKS))
 }
 
 #[inline(never)]
@@ -83,7 +92,7 @@ fn look_up(callee: Callee, caller: Caller, size: Bytes) -> StackId {
         return stack;
     }
 
-    let short = stacks::intern(callee, &frames, SHORT_STACKS);
+    let short = stacks::intern(callee, &frames, share(SHORT_STACKS));
     let is_busy = stacks::by_id(short).uses.bump() >= UNWOUND_USES;
     if is_busy && is_small {
         remember(site, KnownSite::Busy(short));

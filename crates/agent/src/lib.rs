@@ -10,6 +10,7 @@
 #![cfg_attr(not(test), no_std)]
 #![allow(unsafe_code)]
 
+pub mod asserts;
 mod blocks;
 pub mod calls;
 mod cfi;
@@ -23,10 +24,13 @@ mod hash;
 pub mod heap;
 mod heap_sites;
 pub mod ledger;
+mod libraries;
 mod next;
 mod order;
 mod outcome;
+pub mod pools;
 mod program;
+mod python;
 mod stacks;
 pub mod tracing;
 mod unwind;

@@ -8,6 +8,7 @@ use cuwhy_debuginfo::{ElfSymbol, Loaded};
 
 use crate::ledger::RemoteLedger;
 use crate::memory::{PAGE, Reader, Writer};
+use crate::modules;
 use crate::os::Pid;
 use crate::procfs;
 use crate::x86_64::patch::{self, Detour, PatchTarget};
@@ -108,13 +109,16 @@ impl Agent {
         first_new: usize,
         generation: u64,
     ) -> io::Result<()> {
+        let has_python = modules.iter().any(modules::is_python);
+        // The agent stops at a module with no table. Python's own frames say more from there on, and cost less.
+        let is_unwound = |loaded: &Loaded| !(has_python && modules::is_pythons_machinery(loaded));
         let entry = |loaded: &Loaded| match loaded.module.eh_frame_hdr() {
-            Some(table) => [
+            Some(table) if is_unwound(loaded) => [
                 loaded.extent().start,
                 loaded.extent().end,
                 loaded.address(table),
             ],
-            None => [0; 3],
+            _ => [0; 3],
         };
         let described = &modules[..modules.len().min(ledger::MODULES)];
         let entries: Vec<_> = described.iter().skip(first_new).map(entry).collect();

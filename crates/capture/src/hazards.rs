@@ -6,7 +6,7 @@ use std::mem::offset_of;
 use cuwhy_abi::ledger::Ledger;
 use cuwhy_cuda::Effect;
 use cuwhy_emulator::{Aftermath, UnsetDownload};
-use cuwhy_evidence::{Gap, KernelFault, Process};
+use cuwhy_evidence::{Gap, KernelFault, Process, StreamRace};
 
 use crate::gpu::{Checker, NoticedLaunch, PreviewNeed, Stop};
 use crate::lookouts::Lookouts;
@@ -136,6 +136,13 @@ impl CallWatch {
         }
         self.follow(observer, made, seen);
         hazards
+    }
+
+    /// For one that the agent has found by itself.
+    pub(crate) fn add_race(&self, race: Option<StreamRace>, seen: &mut Process) {
+        if seen.stream_races.len() < RACE_LIMIT {
+            seen.stream_races.extend(race);
+        }
     }
 
     /// Whether the agent need tell of any more calls.

@@ -7,6 +7,8 @@ use cuwhy_abi::ledger::{
     self, BlockTable, HISTORY, Ledger, LedgerCall, LedgerStack, LedgerThread, RegisteredKernel,
     STACK_DEPTH,
 };
+use cuwhy_abi::pieces::PoolKind;
+use cuwhy_abi::python;
 use cuwhy_cuda::{
     Address, Arguments, Array, Bytes, Callee, CallingProgram, CudaFunction, Effect, Invocation,
     KernelHandle, Plain,
@@ -95,6 +97,10 @@ impl<'a> RemoteLedger<'a> {
             ),
             (offset_of!(Ledger, stale_graph_launches), Gap::StaleBounds),
             (
+                offset_of!(Ledger, lost_pieces),
+                Gap::LimitReached(Limit::Pieces),
+            ),
+            (
                 offset_of!(Ledger, launches_with_full_table),
                 Gap::LimitReached(Limit::Blocks),
             ),
@@ -106,6 +112,18 @@ impl<'a> RemoteLedger<'a> {
         let mut gaps = Vec::new();
         for (offset, gap) in counters {
             if is_set(offset) {
+                gaps.push(gap);
+            }
+        }
+        let pools = [
+            Gap::TorchAllocator,
+            Gap::CupyAllocator,
+            Gap::AnnouncedPieces,
+        ];
+        for (pool, gap) in PoolKind::ALL.into_iter().zip(pools) {
+            if is_set(offset_of!(Ledger, unfollowed_pools) + 8 * pool as usize)
+                && is_set(offset_of!(Ledger, launches))
+            {
                 gaps.push(gap);
             }
         }
@@ -249,6 +267,15 @@ impl<'a> RemoteLedger<'a> {
                 field(offset_of!(LedgerStack, replaced_heap_block)) as StackId;
         }
         stack
+    }
+
+    /// Python's frames of a stack, innermost first.
+    pub(crate) fn python_places(&self, id: StackId) -> Vec<[u64; 2]> {
+        const PLACE: usize = size_of::<[u64; 2]>();
+        let first = offset_of!(Ledger, python_stacks) + usize::from(id) * python::DEPTH * PLACE;
+        let offsets = (0..python::DEPTH).map(|depth| first + depth * PLACE);
+        let places = offsets.map(|offset| [self.field(offset), self.field(offset + 8)]);
+        places.take_while(|&[code, _]| code != 0).collect()
     }
 
     /// For each stack that has live blocks of CUDA's: its number, its allocations, those blocks, and their size.

@@ -9,16 +9,18 @@ mod analysis;
 mod cuda_symbols;
 mod error;
 mod incidents;
+mod library_symbols;
 mod options;
 #[allow(unsafe_code)]
 mod os;
+mod quoted_sources;
 mod rank;
-mod sources;
 
 // Files, and the way out to whoever drives the run.
 mod events;
 mod procfs;
 mod program;
+mod sources;
 
 // Signals between the shell and the program, and what is left of a dead process.
 mod relay;

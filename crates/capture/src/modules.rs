@@ -10,6 +10,7 @@ use cuwhy_cuda::Api;
 use cuwhy_debuginfo::{ElfModule, ElfSymbol, FileAddress, KnownCode, Loaded, ReadMemory, is_users};
 
 use crate::cuda_symbols::CudaSymbols;
+use crate::library_symbols::LibrarySymbols;
 use crate::memory::Reader;
 use crate::os::{self, Pid};
 use crate::procfs::{self, Mapping};
@@ -20,6 +21,7 @@ const AGENT_PATH: &str = "/memfd:cuwhy-agent (deleted)";
 pub(crate) struct Scanned {
     pub module: Rc<ElfModule>,
     pub cuda: CudaSymbols,
+    pub libraries: LibrarySymbols,
     pub allocator_wrappers: Vec<ElfSymbol>,
     pub defines_malloc: bool,
     pub defines_sanitizer: bool,
@@ -59,8 +61,11 @@ impl Scanned {
         let mut allocator_wrappers = Vec::new();
         let mut defines_malloc = false;
         let mut defines_sanitizer = false;
-        for symbol in module.symbols().filter(|symbol| symbol.is_function) {
+        let mut libraries = LibrarySymbols::default();
+        for symbol in module.symbols() {
+            libraries.consider(symbol);
             match symbol.name {
+                _ if !symbol.is_function => {}
                 b"malloc" => defines_malloc = true,
                 b"__asan_init" | b"__lsan_init" => defines_sanitizer = true,
                 // The forms of `operator new` and `operator new[]`.
@@ -74,6 +79,7 @@ impl Scanned {
         Some(Rc::new(Self {
             cuda: CudaSymbols::sort(&module, &path.unwrap_or_default(), cuda_functions),
             module,
+            libraries,
             allocator_wrappers,
             defines_malloc,
             defines_sanitizer,
@@ -168,6 +174,15 @@ pub(crate) fn is_loader(loaded: &Loaded) -> bool {
 /// Whether it holds the interpreter.
 pub(crate) fn is_python(loaded: &Loaded) -> bool {
     loaded.name().contains("python") && loaded.module.symbol("Py_IsInitialized").is_some()
+}
+
+/// The interpreter, and PyTorch's many layers between that and a launch.
+pub(crate) fn is_pythons_machinery(loaded: &Loaded) -> bool {
+    let name = loaded.name();
+    !loaded.is_users()
+        && ["python3", "libpython3", "libtorch", "libc10"]
+            .iter()
+            .any(|start| name.starts_with(start))
 }
 
 /// `None` for a Python whose structs cuwhy does not know.

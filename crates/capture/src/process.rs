@@ -493,9 +493,7 @@ impl TracedProcess {
         shared
             .gaps
             .extend(ledger.gaps(&self.image.undescribed, has_misuses));
-        if self.totals.launches > 0 && thread == self.pid {
-            shared.gaps.extend(self.image.caching_allocators(thread));
-        }
+
         if thread == self.pid
             && self.answers.has_previews_underway()
             && let Ok(registers) = Registers::of(thread)

@@ -303,9 +303,26 @@ impl Answers {
             }
             Request::Ordered => faults = self.note_call_on_gpu(stop, observer, Address(first))?,
             Request::Ending => faults = self.checker.finish_previews(stop, observer),
-            Request::Loaded => self
-                .checker
-                .loaded(stop, OtherHandle(first), Address(second)),
+            Request::Loaded => {
+                self.checker
+                    .loaded(stop, observer, OtherHandle(first), Address(second))
+            }
+            Request::CompilerCall => {
+                self.checker
+                    .compiler_called(stop, observer, first, Address(second))
+            }
+            Request::DriversAssert => self.checker.note_assert(
+                stop,
+                observer,
+                Address(first),
+                &mut self.seen.kernel_faults,
+            ),
+            Request::EarlyUse => {
+                let race = memory
+                    .value(Address(first))
+                    .and_then(|piece| observer.early_use(&piece));
+                self.calls.add_race(race, &mut self.seen);
+            }
             Request::LoadedFile => {
                 self.checker
                     .loaded_file(stop, OtherHandle(first), Address(second))

@@ -31,10 +31,7 @@ impl RunState {
             agent_path,
             modules: Modules::default(),
             gaps: BTreeSet::new(),
-            sources: SourceFiles {
-                map: options.source_map.clone(),
-                ..SourceFiles::default()
-            },
+            sources: SourceFiles::new(options.source_map.clone()),
             deadline: options.timeout.and_then(|time| now.checked_add(time)),
             options,
             abandoned: None,

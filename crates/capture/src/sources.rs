@@ -8,6 +8,8 @@ use std::{fs, io};
 use cuwhy_debuginfo::Line;
 use cuwhy_evidence::{Location, Source};
 
+use crate::quoted_sources::line_in_host;
+
 const SIZE_LIMIT: u64 = 16 << 20;
 /// Copying a folder gives its files times in any order, within a moment of each other.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
@@ -15,10 +17,26 @@ const CLOCK_SLACK: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub(crate) struct SourceFiles {
     pub files: BTreeMap<String, Source>,
-    pub map: Vec<(PathBuf, PathBuf)>,
+    map: Vec<(PathBuf, PathBuf)>,
+    /// By the path that kernels give.
+    quoted: BTreeMap<String, QuotedSource>,
+}
+
+/// Of kernels, and made at run time from a string.
+struct QuotedSource {
+    text: String,
+    /// The files in which that string may stand.
+    hosts: Vec<String>,
 }
 
 impl SourceFiles {
+    pub(crate) fn new(map: Vec<(PathBuf, PathBuf)>) -> Self {
+        Self {
+            map,
+            ..Self::default()
+        }
+    }
+
     /// Names a line as the user would, from the current folder. `binary` is what it was compiled
     /// into.
     pub(crate) fn locate(
@@ -27,6 +45,9 @@ impl SourceFiles {
         binary: Option<&Path>,
         keeps_text: bool,
     ) -> Location {
+        if let Some(location) = self.locate_quoted(line) {
+            return location;
+        }
         let parts = Path::new(&line.path).components();
         let compiled: PathBuf = parts.filter(|part| *part != Component::CurDir).collect();
         let (path, binary) = match self.moved(&compiled) {
@@ -43,6 +64,44 @@ impl SourceFiles {
             file,
             line: line.number,
         }
+    }
+
+    /// With no `text`, the path is that of a file into which the string was written.
+    pub(crate) fn add_quoted(&mut self, path: String, text: Option<String>, hosts: Vec<String>) {
+        let source = match text {
+            Some(text) => Source::of_bytes(text.as_bytes()),
+            None => read(Path::new(&path), None),
+        };
+        if let Source::Text(text) = source {
+            self.quoted
+                .entry(path)
+                .or_insert(QuotedSource { text, hosts });
+        }
+    }
+
+    fn locate_quoted(&mut self, line: &Line) -> Option<Location> {
+        let quoted = self.quoted.get(&line.path)?;
+        for file in &quoted.hosts {
+            if let Some(Source::Text(host)) = self.files.get(file)
+                && let Some(line) = line_in_host(&quoted.text, line.number, host)
+            {
+                return Some(Location {
+                    file: file.clone(),
+                    line,
+                });
+            }
+        }
+        if Path::new(&line.path).exists() {
+            return None;
+        }
+        let name = line.path.rsplit('/').next()?;
+        let file = format!("<string {}>", name.get(..6).unwrap_or(name));
+        self.files
+            .insert(file.clone(), Source::Text(quoted.text.clone()));
+        Some(Location {
+            file,
+            line: line.number,
+        })
     }
 
     fn moved(&self, path: &Path) -> Option<PathBuf> {

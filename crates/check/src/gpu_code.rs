@@ -39,7 +39,10 @@ fn machine_code(part: &[FatbinEntry]) -> BTreeSet<u32> {
 }
 
 fn ptx_text(part: &[FatbinEntry]) -> Option<String> {
-    fatbin::newest_ptx(part)?.text().ok()
+    fatbin::newest_ptx(part)
+        .or(part.first().copied())?
+        .text()
+        .ok()
 }
 
 impl GpuCode {
@@ -56,7 +59,10 @@ impl GpuCode {
             .collect();
 
         let mut kernels_without_ptx = BTreeSet::new();
-        for part in parts.iter().filter(|part| oldest_ptx(part).is_none()) {
+        for part in parts
+            .iter()
+            .filter(|part| !part.iter().any(FatbinEntry::holds_its_ptx))
+        {
             for kernel in kernels_of(part) {
                 if !relocatable.iter().any(|text| text.contains(&kernel)) {
                     kernels_without_ptx.insert(short_name(&demangle(kernel.as_bytes())));

@@ -58,6 +58,7 @@ fn correct_kernels_compute_what_a_gpu_does_however_they_are_built() {
         FOR_THE_GPU,
         "-rdc=true --compress-mode=speed",
         "-G --no-compress",
+        "-lineinfo -gencode arch=compute_90,code=sm_90",
     ] {
         assert_prints_as_on_a_gpu("kernels", flags);
     }

@@ -107,7 +107,8 @@ fn a_race_beyond_the_sample_is_a_stated_gap_that_deep_closes() {
         }";
     let (outcome, report) = emulate_source(source, &[]);
     assert_eq!(report.findings, []);
-    assert_holds(&outcome.stderr, "races in the later blocks");
+    assert_holds(&outcome.stderr, "not checked: some races");
+    assert_holds(&report.not_checked.join("\n"), "races in the later blocks");
     assert_eq!(
         emulate_source(source, &["--deep"]).1.findings[0].kind,
         Kind::DataRace

@@ -14,7 +14,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use serde_json::Value;
-use xtask::recordings::{GPU_BUILD, Kept, PROGRAMS, programs_with_evidence};
+use xtask::recordings::{Kept, PROGRAMS, programs_with_evidence, scenarios_for_a_gpu, source_name};
 use xtask::scenarios::Scenario;
 
 const RECORD_AGAIN: &str = "run `cargo xtask record` on a GPU";
@@ -50,7 +50,8 @@ fn each_gpu_scenario_has_a_recording_and_each_recording_a_scenario() {
             let headings = output.lines().filter_map(|line| line.strip_prefix("== "));
             headings.map(String::from).collect()
         };
-        let today = names(scenarios::of(name, GPU_BUILD));
+        let today =
+            names(scenarios_for_a_gpu(&common::programs().join(source_name(name))).unwrap());
         assert_eq!(recorded, today, "{name}: {RECORD_AGAIN}");
     }
 }

@@ -274,9 +274,10 @@ fn address_sanitizer_still_works() {
     ] {
         let folder = gcc("app", source, flags);
         let clean = run(cuwhy().arg(folder.path().join("app")));
+        // The gap and the closing line, and nothing from the sanitizer.
         assert_eq!(
             (clean.status, clean.stderr.lines().count()),
-            (Some(0), 1),
+            (Some(0), 2),
             "{}",
             clean.stderr
         );

@@ -217,6 +217,11 @@ impl ElfModule {
         imports.get(&slot).copied()
     }
 
+    pub fn slot_of_import(&self, name: &[u8]) -> Option<FileAddress> {
+        let mut imports = self.imports_by_slot()?.into_iter();
+        imports.find_map(|(slot, own)| (own == name).then_some(slot))
+    }
+
     fn imports_by_slot(&self) -> Option<HashMap<FileAddress, &'static [u8]>> {
         let symbols = self.file.dynamic_symbol_table()?;
         let mut imports = HashMap::new();

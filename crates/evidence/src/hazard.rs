@@ -116,6 +116,8 @@ pub enum StreamActor {
     Kernel(String),
     /// A copy, a fill or a release, by its function.
     Call(String),
+    /// One of PyTorch's, whose kernels are not looked into.
+    Operation,
     Cpu,
 }
 

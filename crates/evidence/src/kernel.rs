@@ -4,8 +4,8 @@ use cuwhy_cuda::{Address, Bytes, DeviceAddress};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AbsentLane, Call, DataRace, Elements, Frame, NonFinite, Place, Stack, Trail, UnevenBarrier,
-    UnsetSource, UnsetUsage,
+    AbsentLane, Call, DataRace, Elements, Frame, Location, NonFinite, Place, Stack, Trail,
+    UnevenBarrier, UnsetSource, UnsetUsage,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,6 +22,24 @@ pub struct Launch {
     pub sequence: u64,
     pub stack: Stack,
     pub is_from_graph: bool,
+    #[serde(default, skip_serializing_if = "KernelLanguage::is_cuda")]
+    pub language: KernelLanguage,
+}
+
+/// What a kernel is written in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KernelLanguage {
+    #[default]
+    Cuda,
+    Triton,
+    Numba,
+}
+
+impl KernelLanguage {
+    /// The others know their arrays' types, and their parameters are not the source's.
+    pub fn is_cuda(&self) -> bool {
+        *self == Self::Cuda
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,9 +136,21 @@ pub enum Problem {
         error: u32,
         arguments: Vec<(usize, Place)>,
         others: Vec<Launch>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        assert: Option<Box<PrintedAssert>>,
     },
     /// Ctrl-C came while it ran.
     Interrupted,
+}
+
+/// What the driver has printed of a failed assert.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PrintedAssert {
+    pub condition: String,
+    pub at: Location,
+    pub function: String,
+    pub block: [u32; 3],
+    pub thread: [u32; 3],
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -34,10 +34,10 @@ pub use hazard::{
 };
 pub use inspection::{Approach, GpuTargets, Incident, InspectedBinary, Inspection};
 pub use kernel::{
-    Holder, KernelAccess, KernelFault, KernelLimits, Launch, Object, ObjectKind, Parameter,
-    ParameterKind, Problem,
+    Holder, KernelAccess, KernelFault, KernelLanguage, KernelLimits, Launch, Object, ObjectKind,
+    Parameter, ParameterKind, PrintedAssert, Problem,
 };
-pub use memory::{Block, Elements, Place, Storage, Variable};
+pub use memory::{ArrayShape, Block, Elements, Piece, Place, PoolOwner, Storage, Variable};
 pub use moment::{Local, Moment, StuckThreads};
 pub use stray::StrayAccess;
 pub use trail::{
@@ -236,6 +236,7 @@ pub enum Gap {
     /// A framework gives out parts of a few large blocks.
     TorchAllocator,
     CupyAllocator,
+    AnnouncedPieces,
     /// A pointer to the start of a block may have been meant as the end of the block before.
     TouchingBlocks,
     /// A graph ran while the GPU's table of bounds was behind.
@@ -270,5 +271,6 @@ pub enum Limit {
     Libraries,
     Blocks,
     StaleArguments,
+    Pieces,
     Hazards,
 }

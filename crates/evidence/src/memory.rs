@@ -18,6 +18,31 @@ pub struct Block {
     pub freed_by: Option<String>,
     /// Where the heap block was allocated whose address this allocation overwrote with its own.
     pub replaced: Option<Stack>,
+    /// Set if a pool has handed it out of a larger block.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub piece: Option<Piece>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Piece {
+    pub owner: PoolOwner,
+    pub shape: Option<ArrayShape>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PoolOwner {
+    Torch,
+    Cupy,
+    Program,
+}
+
+/// As an array was made. A view of it may have another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ArrayShape {
+    pub lengths: Vec<u64>,
+    /// Such as `float32`.
+    pub element_type: String,
+    pub element_size: Bytes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +101,11 @@ pub enum Place {
 }
 
 impl Place {
+    /// Of the tensor or the array that it is in.
+    pub fn shape(&self) -> Option<&ArrayShape> {
+        self.live_block()?.piece.as_ref()?.shape.as_ref()
+    }
+
     /// How many bytes from here on belong to the same object.
     pub fn room(&self) -> Option<Bytes> {
         match self {

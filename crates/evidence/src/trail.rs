@@ -151,6 +151,8 @@ pub enum SlipChange {
     StopThreads { bound: u64 },
     /// The block is to have this size.
     Enlarge(Bytes),
+    /// A Triton access gets a mask that leaves out the elements from this one on.
+    Mask { bound: u64 },
     /// The threads at an edge are to leave this access out.
     SkipEdge,
     /// A launch's grid and block.

@@ -17,8 +17,11 @@ pub struct AssemblerOptions {
     pub keeps_products_apart: bool,
 }
 
-/// They change what ptxas prints, how it lays the code out, or how many registers it uses.
-const HARMLESS: [&str; 24] = [
+/// They name the target, or change what ptxas prints, how it lays the code out, or how many registers it uses.
+const HARMLESS: [&str; 27] = [
+    "arch",
+    "gpu-name",
+    "m",
     "v",
     "verbose",
     "w",

@@ -1,6 +1,6 @@
 //! What a module tells of its source, in the terms of the evidence: lines, parameters and asserts.
 
-use cuwhy_evidence::{Frame, Location, Parameter, ParameterKind};
+use cuwhy_evidence::{Frame, KernelLanguage, Location, Parameter, ParameterKind};
 
 use crate::ir::{PtxFunction, PtxModule, PtxOperand, SourcePosition};
 use crate::origin::{PointerOrigins, PointerRoot};
@@ -40,6 +40,24 @@ impl PtxFunction {
 }
 
 impl PtxModule {
+    /// Only Triton fixes the size of its blocks.
+    pub fn language_of(&self, kernel: &PtxFunction) -> KernelLanguage {
+        if !self.files.values().any(|path| path.ends_with(".py")) {
+            KernelLanguage::Cuda
+        } else if kernel.directive("reqntid").is_some() {
+            KernelLanguage::Triton
+        } else {
+            KernelLanguage::Numba
+        }
+    }
+
+    /// The file that a function is written in.
+    pub fn file_of(&self, function: &PtxFunction) -> Option<String> {
+        let mut instructions = 0..function.instructions.len();
+        instructions
+            .find_map(|index| Some(self.source_frames(function, index).pop()?.location?.file))
+    }
+
     /// The text of the condition that a call of `__assertfail` is given.
     pub fn assert_condition(&self, function: &PtxFunction, call: usize) -> String {
         match self.first_argument_text(function, call) {

@@ -6,7 +6,7 @@ use std::io::Read;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolIndex};
 
-use crate::PtxError;
+use crate::{PtxError, cubin};
 
 pub const MAGIC: u32 = 0xba55_ed50;
 pub const HEADER: usize = 16;
@@ -164,6 +164,7 @@ pub fn machine_code_for<'a>(
 /// What a fatbin has of the code that a GPU would run, in a form that can be read.
 #[derive(Clone, Debug)]
 pub enum Readable<'a> {
+    /// PTX, or machine code that holds its own.
     Ptx(FatbinEntry<'a>),
     /// The GPU would run machine code made from this target's PTX, and that is not there. Other PTX is, but
     /// `__CUDA_ARCH__` may make that another program.
@@ -175,6 +176,17 @@ pub enum Readable<'a> {
 
 /// The driver takes machine code where it can, and compiles the newest PTX otherwise.
 pub fn as_run_on<'a>(entries: &[FatbinEntry<'a>], architecture: u32) -> Readable<'a> {
+    let readable = ptx_as_run_on(entries, architecture);
+    if !matches!(readable, Readable::Ptx(_))
+        && let Some(machine_code) = machine_code_for(entries, architecture)
+        && machine_code.holds_its_ptx()
+    {
+        return Readable::Ptx(machine_code);
+    }
+    readable
+}
+
+fn ptx_as_run_on<'a>(entries: &[FatbinEntry<'a>], architecture: u32) -> Readable<'a> {
     let Some(compiled) = best_for(entries, true, architecture) else {
         return Readable::Nothing;
     };
@@ -197,8 +209,28 @@ pub fn as_run_on<'a>(entries: &[FatbinEntry<'a>], architecture: u32) -> Readable
 }
 
 impl FatbinEntry<'_> {
+    /// Its PTX.
     pub fn text(&self) -> Result<String, PtxError> {
-        Ok(without_final_zeros(&self.bytes()?))
+        let bytes = self.bytes()?;
+        if self.is_ptx {
+            return Ok(without_final_zeros(&bytes));
+        }
+        cubin::embedded_ptx(&bytes).ok_or(PtxError::Fatbin("its machine code holds no PTX"))
+    }
+
+    /// Machine code does, if it was built with `-lineinfo`.
+    pub fn holds_its_ptx(&self) -> bool {
+        self.is_ptx || self.text().is_ok()
+    }
+
+    /// The `compute_` number of its PTX.
+    pub fn ptx_architecture(&self) -> u32 {
+        let of_source = if self.is_ptx {
+            None
+        } else {
+            self.source_architecture()
+        };
+        of_source.unwrap_or(self.architecture)
     }
 
     /// As nvcc's `-gencode` names it.
@@ -247,8 +279,15 @@ impl FatbinEntry<'_> {
         (20..=self.architecture).contains(&number).then_some(number)
     }
 
-    /// What nvcc told ptxas, if this is PTX.
+    /// What nvcc told ptxas.
     pub fn assembler_options(&self) -> String {
+        if !self.is_ptx {
+            return self
+                .bytes()
+                .ok()
+                .and_then(|bytes| cubin::assembler_options(&bytes))
+                .unwrap_or_default();
+        }
         without_final_zeros(self.option_bytes().unwrap_or_default())
     }
 
@@ -260,6 +299,13 @@ impl FatbinEntry<'_> {
         let start = field(self.header, HeaderField(table, 4)).ok()? as usize;
         let length = field(self.header, HeaderField(table + 4, 4)).ok()? as usize;
         self.header.get(start..start + length)
+    }
+
+    /// Whether this is machine code with that C string among its data.
+    pub fn has_string(&self, text: &str) -> Option<bool> {
+        let bytes = self.bytes().ok()?;
+        let mut strings = bytes.split(|&byte| byte == 0);
+        Some(strings.any(|string| string.ends_with(text.as_bytes())))
     }
 
     /// How many registers a thread of each kernel uses, if this is machine code.

@@ -2,6 +2,7 @@
 //! and adding checks.
 
 pub mod assembler;
+pub mod cubin;
 mod describe;
 pub mod dominators;
 pub mod fatbin;

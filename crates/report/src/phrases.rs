@@ -4,7 +4,7 @@ use cuwhy_evidence::TrailTopic;
 use cuwhy_evidence::{Ending, Frame};
 use cuwhy_rules::{
     Finding, Grade, Label, LifeStep, Picture, Report, Severity, cuda_version, line, number, plural,
-    rank_list, short_name, signal_name, size,
+    rank_list, short_name, signal_name, size, usual_gap,
 };
 
 pub(crate) fn closing_line(report: &Report) -> String {
@@ -44,8 +44,15 @@ pub(crate) fn closing_line(report: &Report) -> String {
     if report.lacked_a_gpu {
         text += "; there is no GPU here, but `cuwhy --emulate` needs none";
     }
-    if !report.not_checked.is_empty() {
-        text += &format!("; not checked: {}", report.not_checked.join("; "));
+    let mut left_out: Vec<_> = report
+        .not_checked
+        .iter()
+        .map(|gap| usual_gap(gap).unwrap_or("what is listed above"))
+        .collect();
+    left_out.sort_unstable();
+    left_out.dedup();
+    if !left_out.is_empty() {
+        text += &format!("; not checked: {}", left_out.join("; "));
     }
     text
 }

@@ -1,7 +1,8 @@
 //! The report as text. It always has colour codes, which the caller's stream removes where they are not wanted.
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Patch, Renderer, Snippet};
-use cuwhy_rules::{Finding, Grade, Label, Report, Severity, line, plural};
+use cuwhy_evidence::Frame;
+use cuwhy_rules::{Finding, Grade, Label, Report, Severity, line, plural, usual_gap};
 
 use crate::phrases::{closing_line, frame_line, heading, headline};
 
@@ -20,9 +21,9 @@ pub fn render(report: &Report, quiet: bool) -> String {
             text += &format!("note: {}\n", printable(fact));
         }
     }
-    // A run with no findings has its gaps in the closing line.
-    if !report.findings.is_empty() || report.checked_files.is_some() && !quiet {
-        for gap in &report.not_checked {
+    for gap in &report.not_checked {
+        // A run with no findings has the usual ones in its closing line.
+        if !report.findings.is_empty() || !quiet && usual_gap(gap).is_none() {
             text += &format!("not checked: {}\n", printable(gap));
         }
     }
@@ -234,30 +235,51 @@ fn stack_note(finding: &Finding) -> Option<String> {
     if frames.is_empty() || is_obvious {
         return None;
     }
-    let runs = finding.stack.up_to_users().chunk_by(|inner, outer| {
+    let shown = finding.stack.up_to_users();
+    let is_pythons = |frame: &Frame| frame.module == "Python";
+    let Some(first_in_python) = shown.iter().position(is_pythons) else {
+        return Some(format!(
+            "the calls that led here, innermost first:\n{}",
+            frame_lines(shown, has_users)
+        ));
+    };
+    let (native, python) = shown.split_at(first_in_python);
+    let mut text = format!(
+        "Python's calls that led here, innermost first:\n{}",
+        frame_lines(python, has_users)
+    );
+    if !native.is_empty() {
+        text += &format!(
+            "\nand inside the first of those:\n{}",
+            frame_lines(native, has_users)
+        );
+    }
+    Some(text)
+}
+
+/// Others' frames that follow each other are folded into one line.
+fn frame_lines(frames: &[Frame], has_users: bool) -> String {
+    let runs = frames.chunk_by(|inner, outer| {
         (has_users || inner.module == outer.module && inner.function.is_some())
             && !inner.is_users
             && !outer.is_users
     });
-    let lines: Vec<_> = runs
-        .filter_map(|run| {
-            let more = if run.len() > 1 {
-                format!(" (and {} inside it)", plural(run.len() as u64 - 1, "frame"))
-            } else {
-                String::new()
-            };
-            Some(printable(&format!("  {}{more}", frame_line(run.last()?))))
-        })
-        .collect();
-    let rest = if lines.len() > STACK_LINES {
-        "\n  ..."
-    } else {
-        ""
-    };
-    Some(format!(
-        "the calls that led here, innermost first:\n{}{rest}",
-        lines[..lines.len().min(STACK_LINES)].join("\n")
-    ))
+    let mut lines = Vec::new();
+    for run in runs {
+        let [inside @ .., outermost] = run else {
+            continue;
+        };
+        let mut line = format!("  {}", frame_line(outermost));
+        if !inside.is_empty() {
+            line += &format!(" (and {} inside it)", plural(inside.len() as u64, "frame"));
+        }
+        lines.push(printable(&line));
+    }
+    if lines.len() > STACK_LINES {
+        lines.truncate(STACK_LINES);
+        lines.push("  ...".into());
+    }
+    lines.join("\n")
 }
 
 fn stdout_note(finding: &Finding) -> Option<String> {

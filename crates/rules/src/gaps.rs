@@ -8,9 +8,12 @@ use crate::Finding;
 use crate::words::{list, plural};
 
 const LISTED_KERNELS: u64 = 5;
+const TIMINGS: &str = "timings, which are not a GPU's";
+const LIBRARY_KERNELS: &str = ": a library's are run as they are";
 
 pub(crate) fn not_checked(evidence: &Evidence, findings: &[Finding]) -> Vec<String> {
     let mut sentences = Vec::new();
+    let mut libraries = Vec::new();
     let mut kernels_by_reason = BTreeMap::<&str, u64>::new();
     for gap in &evidence.gaps {
         match gap {
@@ -24,9 +27,16 @@ pub(crate) fn not_checked(evidence: &Evidence, findings: &[Finding]) -> Vec<Stri
                     continue;
                 }
             }
+            Gap::LibraryKernels(library) => {
+                libraries.push(library);
+                continue;
+            }
             _ => {}
         }
         sentences.push(sentence(gap));
+    }
+    if !libraries.is_empty() {
+        sentences.push(of_libraries(&libraries));
     }
     for (reason, count) in kernels_by_reason {
         if count > LISTED_KERNELS {
@@ -47,9 +57,36 @@ pub(crate) fn not_checked(evidence: &Evidence, findings: &[Finding]) -> Vec<Stri
         }
     }
     if evidence.was_emulated {
-        sentences.push("timings, which are not a GPU's".into());
+        sentences.push(TIMINGS.into());
     }
     sentences
+}
+
+fn of_libraries(libraries: &[&String]) -> String {
+    format!(
+        "the kernels of {}{LIBRARY_KERNELS}",
+        list(libraries.iter().map(ToString::to_string))
+    )
+}
+
+/// A few words for one of the sentences above, if most runs have it and it asks nothing of the user.
+pub fn usual_gap(said: &str) -> Option<&'static str> {
+    if said.ends_with(LIBRARY_KERNELS) {
+        return Some("libraries' kernels");
+    }
+    if said == TIMINGS {
+        return Some(TIMINGS);
+    }
+    let races = [
+        Gap::SampledRaces,
+        Gap::PreviewedRaces,
+        Gap::PartlyMirrored,
+        Gap::UncheckedStreams,
+    ];
+    races
+        .iter()
+        .any(|gap| sentence(gap) == said)
+        .then_some("some races and unset values")
 }
 
 pub(crate) fn sentence(gap: &Gap) -> String {
@@ -80,7 +117,7 @@ pub(crate) fn sentence(gap: &Gap) -> String {
         }
         Gap::UnpatchedFunction(name) => format!("calls of `{name}`: its first instructions could not be moved"),
         Gap::UncheckedKernel { kernel, reason } => format!("kernel `{kernel}`: {reason}"),
-        Gap::LibraryKernels(library) => format!("the kernels of {library}: a library's are run as they are"),
+        Gap::LibraryKernels(library) => of_libraries(&[library]),
         Gap::UnplannedLaunches => {
             "some launches: the driver would not describe their kernels, or there were over 8,000".into()
         }
@@ -111,8 +148,9 @@ pub(crate) fn sentence(gap: &Gap) -> String {
         Gap::CutOffCore => "part of the program's memory: the core file is cut off; check `ulimit -c` and the space on the disk".into(),
         Gap::ChangedLibrary(path) => format!("frames in {path}: it is missing here, or is not the build that ran"),
         Gap::UnknownPython => "Python's lines: cuwhy reads CPython 3.10 to 3.14, built with the global lock".into(),
-        Gap::TorchAllocator => "the ends of single tensors: PyTorch's caching allocator puts many in one block; set PYTORCH_NO_CUDA_MEMORY_CACHING=1 to turn it off".into(),
-        Gap::CupyAllocator => "the ends of single arrays, if CuPy's memory pool is on: it puts many in one block; call `cupy.cuda.set_allocator(None)` to turn it off".into(),
+        Gap::TorchAllocator => "the ends of single tensors: cuwhy can't follow this PyTorch's allocator, or it was reset to a checkpoint".into(),
+        Gap::CupyAllocator => "the ends of single arrays: cuwhy can't follow this CuPy's memory pool".into(),
+        Gap::AnnouncedPieces => "the ends of a pool's pieces: one was announced while another at its address had not been released".into(),
         Gap::StillRunning(name) => format!("the rest of `{name}`'s run: it outlived the command"),
         Gap::TouchingBlocks => "accesses just before a block that begins where another ends: a pointer to it may be meant as the other's end; try `--emulate`".into(),
         Gap::StaleBounds => "some launches of graphs: checking them meant waiting for other work on the GPU".into(),
@@ -150,6 +188,9 @@ fn beyond(limit: Limit) -> &'static str {
         }
         Limit::Blocks => {
             "accesses to some blocks through pointers in memory or in graphs: the table of bounds was full"
+        }
+        Limit::Pieces => {
+            "the ends of some tensors, or other pieces of a pool: cuwhy has room for some tens of thousands at once"
         }
         Limit::Hazards => "more races and unset values: cuwhy keeps 256 in a process",
         Limit::StaleArguments => {

@@ -31,7 +31,13 @@ pub(crate) fn product(size: [u32; 3]) -> i128 {
 /// Neither PTX nor the host's debug info keeps them, so they are read from the kernel's definition.
 fn parameter_names(sources: &Sources, fault: &KernelFault) -> Option<Vec<String>> {
     const SIGNATURE_LINES: usize = 64;
-    let site = fault.stack.0.last()?.location.as_ref();
+    let site = fault
+        .stack
+        .0
+        .last()
+        .filter(|_| fault.launch.language.is_cuda())?
+        .location
+        .as_ref();
     let inside = site.or(fault.trail.merged_lines.first())?;
     let (first_line, _) = sources
         .all_code(&inside.file)
@@ -132,7 +138,9 @@ impl<'a> Scene<'a> {
         let holder = self.access().map(|access| &access.holder);
         let pointer = match (self.pointer_name(), self.parameter(), holder) {
             (Some(name), ..) => PointerName::Written(name),
-            (None, Some((index, _)), _) => PointerName::Argument(index),
+            (None, Some((index, _)), _) if self.fault.launch.language.is_cuda() => {
+                PointerName::Argument(index)
+            }
             (None, None, Some(Holder::Memory { .. })) => PointerName::ReadFromMemory,
             _ => PointerName::Unknown,
         };

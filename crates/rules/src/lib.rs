@@ -37,6 +37,7 @@ pub use finding::{
     Edit, Excerpt, Finding, Grade, Label, PastCall, Report, SCHEMA, Severity, ShownVariable,
     TrailLine, Versions,
 };
+pub use gaps::usual_gap;
 pub use inspection::review;
 pub use kinds::Kind;
 pub use kinds::unchecked_kernel::unchecked_kernels;

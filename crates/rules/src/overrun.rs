@@ -4,7 +4,7 @@ use cuwhy_cuda::Bytes;
 use cuwhy_evidence::mistakes::{
     Actor, BoundsCause, Buffer, BufferHome, OutOfBounds, Overrun, PointerName, SampledThread,
 };
-use cuwhy_evidence::{SlipChange, Trail};
+use cuwhy_evidence::{PoolOwner, SlipChange, Trail};
 
 use crate::functions::plain_function;
 use crate::source::{self, Sources, root_of};
@@ -145,6 +145,7 @@ fn message(facts: &OutOfBounds, counted: &Counted) -> String {
         (Some(name), ..) => format!("`{name}`"),
         (None, BufferHome::OfKernel(kind), _) => words::kernel_object(*kind).into(),
         (None, _, PointerName::Written(_) | PointerName::Argument(_)) => usage::pointer(usage),
+        (None, BufferHome::Piece(piece), _) if piece.owner == PoolOwner::Torch => "a tensor".into(),
         _ => "an array".into(),
     };
     let range = match (counted.count, &usage.actor) {
@@ -217,6 +218,11 @@ fn word_cause(
         }
         BoundsCause::CountedInElements => {
             word_count_for_bytes(&facts.overrun, finding);
+            array.clone()
+        }
+        BoundsCause::NarrowType => {
+            finding.note("the kernel takes 8 bytes for each element, and the array has 4, so the kernel goes twice as far");
+            finding.advise("give the array the `dtype` that the kernel declares, such as `float64` for `double`; or change the kernel's type");
             array.clone()
         }
         BoundsCause::TooSmall => {

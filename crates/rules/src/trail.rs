@@ -179,6 +179,7 @@ fn change(change: &SlipChange) -> String {
         SlipChange::Afresh(value) => {
             format!("this worked out again for this call, to {}", number(*value))
         }
+        SlipChange::Mask { bound } => format!("the elements from {} on masked out", number(*bound)),
         SlipChange::Enlarge(size) => format!("room for {} here", words::bytes(*size)),
     }
 }
@@ -194,6 +195,10 @@ fn help(slip: &Slip) -> String {
         }
         SlipChange::StopThreads { bound } => format!(
             "let the threads beyond the end do nothing: `if (i >= n) return;`, where `n` is {}",
+            number(*bound)
+        ),
+        SlipChange::Mask { bound } => format!(
+            "the last block is only partly filled, so give this access `mask=offsets < n`, where `n` is {}",
             number(*bound)
         ),
         SlipChange::SkipEdge if slip.topic == TrailTopic::Guard => {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cuwhy_cuda::Bytes;
 use cuwhy_evidence::mistakes::{Buffer, BufferHome, Certainty, Dimensions, PastRelease, Spot};
 use cuwhy_evidence::{
-    Block, Call, Frame, GpuTargets, Location, Memory, ObjectKind, Stack, Storage,
+    Block, Call, Frame, GpuTargets, Location, Memory, ObjectKind, Piece, PoolOwner, Stack, Storage,
 };
 
 use crate::functions;
@@ -168,6 +168,20 @@ pub(crate) fn buffer(buffer: &Buffer) -> String {
                 spot(&buffer.made)
             )
         }
+        BufferHome::Piece(piece) => {
+            let verb = if piece.owner == PoolOwner::Program {
+                "announced"
+            } else {
+                "made"
+            };
+            let made = spot(&buffer.made);
+            let origin = if made.is_empty() {
+                made
+            } else {
+                format!(", {verb}{made}")
+            };
+            format!("{}{origin}", self::piece(piece, buffer.size))
+        }
         BufferHome::Variable(storage) => {
             let name = buffer
                 .name
@@ -197,6 +211,34 @@ pub(crate) fn buffer(buffer: &Buffer) -> String {
     }
 }
 
+/// "a float32 tensor of shape (4, 25)"
+pub(crate) fn piece(piece: &Piece, size: Option<Bytes>) -> String {
+    let (article, noun) = match piece.owner {
+        PoolOwner::Torch => ("a", "tensor"),
+        PoolOwner::Cupy => ("an", "array"),
+        PoolOwner::Program => ("a", "pool's piece"),
+    };
+    let Some(shape) = &piece.shape else {
+        let amount = size
+            .map(|size| format!(" of {}", bytes(size)))
+            .unwrap_or_default();
+        return format!("{article} {noun}{amount}");
+    };
+    // As Python prints it.
+    let lengths: Vec<_> = shape.lengths.iter().map(u64::to_string).collect();
+    let comma = if lengths.len() == 1 { "," } else { "" };
+    let element_type = &shape.element_type;
+    let article = if element_type.starts_with('i') {
+        "an"
+    } else {
+        "a"
+    };
+    format!(
+        "{article} {element_type} {noun} of shape ({}{comma})",
+        lengths.join(", ")
+    )
+}
+
 pub(crate) fn block(block: &Block) -> String {
     buffer(&Buffer::of_block(block, None))
 }
@@ -210,6 +252,7 @@ pub(crate) fn made_here(buffer: &Buffer) -> String {
         (BufferHome::Block { memory: kind, .. }, None) => {
             format!("{}, allocated here", memory(*kind))
         }
+        (BufferHome::Piece(own), _) => format!("{}, made here", piece(own, buffer.size)),
         (_, Some(size)) => format!("{size}, declared here"),
         (_, None) => "declared here".into(),
     }

@@ -28,7 +28,33 @@ pub(crate) fn run(tools: &Tools) -> Result<()> {
     install_with_cargo(tools, here)?;
     try_out(here, "cargo")?;
     install_with_pip(tools, here)?;
-    try_out(here, "pip")
+    try_out(here, "pip")?;
+    try_from_python(tools, here)
+}
+
+/// As a module, and in a notebook.
+fn try_from_python(tools: &Tools, here: &Path) -> Result<()> {
+    let jupyter = tools.python_packages("jupyter", &["ipykernel", "jupyter-client"])?;
+    let packages = std::env::join_paths([here.join("pip"), jupyter])?;
+    let python = || {
+        let mut python = tools.command("python3");
+        python
+            .current_dir(here)
+            .env("PYTHONPATH", &packages)
+            .env("IPYTHONDIR", here.join("ipython"));
+        python
+    };
+    let output = python()
+        .args(["-m", "cuwhy", "sh", "-c", "exit 7"])
+        .output()?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.code() == Some(7) && said.contains("no problem found"),
+        "`python -m cuwhy` said:\n{said}"
+    );
+    succeed(python().arg(tools.root.join("crates/xtask/src/notebook_trial.py")))?;
+    eprintln!("the copy from pip works in a notebook");
+    Ok(())
 }
 
 /// This takes the last commit, not the working tree.

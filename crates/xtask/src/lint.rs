@@ -34,13 +34,13 @@ fn python(tools: &Tools) -> Result<()> {
     let linters = tools.python_packages("python-linters", &["ruff", "mypy"])?;
     succeed_with(
         tools.command(linters.join("bin/ruff")),
-        "check --no-cache bench",
+        "check --no-cache bench python crates/xtask crates/cuwhy/tests/programs",
     )?;
     let mut python = tools.command("python3");
     python.env("PYTHONPATH", linters);
     succeed_with(
         python,
-        "-m mypy --strict --ignore-missing-imports --cache-dir=/dev/null bench",
+        "-m mypy --strict --no-site-packages --ignore-missing-imports --cache-dir=/dev/null bench python",
     )
 }
 

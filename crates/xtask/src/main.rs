@@ -57,6 +57,7 @@ fn main() -> Result<()> {
         Task::Test { arguments } => {
             let mut cargo = tools
                 .with_libclang()?
+                .with_nvrtc()?
                 .with_older_toolkits()?
                 .command("cargo");
             succeed(

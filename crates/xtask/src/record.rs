@@ -1,14 +1,19 @@
 //! Records, on a GPU, what the tests replay where there is none.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Output;
 
 use anyhow::{Context, Result, ensure};
-use xtask::recordings::{GPU_BUILD, Kept, PROGRAMS, RecordedProgram, Recordings};
+use cuwhy_evidence::Evidence;
+use xtask::instructions;
+use xtask::recordings::{
+    Kept, PROGRAMS, PYTHON_PROGRAM, RecordedProgram, Recordings, scenarios_for_a_gpu, source_name,
+};
 use xtask::releases::{COMPILER_VARIABLE, RECORDED_RELEASES, RUNTIMES_VARIABLE, older_nvcc};
-use xtask::{instructions, scenarios};
+use xtask::scenarios::Scenario;
 
 use crate::tools::{Tools, succeed};
 
@@ -27,6 +32,7 @@ pub(crate) fn run(tools: &Tools, cuwhy: &Path, filter: &str) -> Result<()> {
             continue;
         }
         match program.keeps {
+            Kept::Evidence if program.name == PYTHON_PROGRAM => recorder.python()?,
             Kept::Evidence => recorder.evidence(program)?,
             Kept::Output | Kept::CheckedOutput => recorder.output(program)?,
         }
@@ -53,16 +59,15 @@ struct Recorder<'a> {
 
 impl Recorder<'_> {
     fn source(&self, name: &str) -> PathBuf {
-        self.programs.join(format!("{name}.cu"))
+        self.programs.join(source_name(name))
     }
 
     fn build(&self, name: &str, flags: &str) -> Result<PathBuf> {
         self.tools.nvcc(&self.source(name).to_string_lossy(), flags)
     }
 
-    fn scenarios(&self, name: &str) -> Result<Vec<scenarios::Scenario>> {
-        let source = fs::read_to_string(self.source(name))?;
-        Ok(scenarios::parse(&source, GPU_BUILD))
+    fn scenarios(&self, name: &str) -> Result<Vec<Scenario>> {
+        scenarios_for_a_gpu(&self.source(name))
     }
 
     /// Runs a scenario by itself, and then under cuwhy.
@@ -75,28 +80,76 @@ impl Recorder<'_> {
     /// What cuwhy sees.
     fn evidence(&self, program: &RecordedProgram) -> Result<()> {
         let executable = self.build(program.name, program.flags)?;
-        let scratch = tempfile::tempdir()?;
         let mut recordings = Vec::new();
-        for scenarios::Scenario {
-            name: scenario,
-            needs_deep,
-            ..
-        } in self.scenarios(program.name)?
-        {
-            let path = scratch.path().join(&scenario);
-            self.tools
-                .command(self.cuwhy)
-                .current_dir(&self.programs)
-                .args(needs_deep.then_some("--deep"))
-                .arg("--save-evidence")
-                .arg(&path)
-                .arg(&executable)
-                .arg(&scenario)
-                .status()?;
-            let saved = fs::read(&path).with_context(|| format!("{scenario} gave no evidence"))?;
-            recordings.push((scenario, serde_json::from_slice(&saved)?));
+        for scenario in self.scenarios(program.name)? {
+            let (evidence, _) = self.watch(&[executable.as_ref()], &scenario)?;
+            recordings.push((scenario.name, evidence));
         }
         Recordings::of(&self.tests, program.name).replace(&self.programs, &recordings)
+    }
+
+    /// Runs a scenario under cuwhy. Also gives what it printed.
+    fn watch(&self, command: &[&OsStr], scenario: &Scenario) -> Result<(Evidence, Vec<u8>)> {
+        let scratch = tempfile::tempdir()?;
+        let path = scratch.path().join("evidence");
+        let output = self
+            .tools
+            .command(self.cuwhy)
+            .current_dir(&self.programs)
+            .args(scenario.needs_deep.then_some("--deep"))
+            .arg("--save-evidence")
+            .arg(&path)
+            .args(command)
+            .arg(&scenario.name)
+            .output()?;
+        eprint!(
+            "=== {}\n{}",
+            scenario.name,
+            String::from_utf8_lossy(&output.stderr)
+        );
+        let saved =
+            fs::read(&path).with_context(|| format!("{} gave no evidence", scenario.name))?;
+        Ok((serde_json::from_slice(&saved)?, output.stdout))
+    }
+
+    /// The scenarios run side by side, since most of their time goes to importing and compiling.
+    fn python(&self) -> Result<()> {
+        let scenarios = self.scenarios(PYTHON_PROGRAM)?;
+        let results: Vec<_> = std::thread::scope(|scope| {
+            let start = |scenario| scope.spawn(move || self.python_scenario(scenario));
+            let threads: Vec<_> = scenarios.iter().map(start).collect();
+            threads
+                .into_iter()
+                .filter_map(|thread| thread.join().ok())
+                .collect()
+        });
+        let (mut recordings, mut changed) = (Vec::new(), Vec::new());
+        for (scenario, result) in scenarios.iter().zip(results) {
+            let (evidence, is_same) = result?;
+            recordings.push((scenario.name.clone(), evidence));
+            changed.extend((!is_same).then_some(&scenario.name));
+        }
+        Recordings::of(&self.tests, PYTHON_PROGRAM).replace(&self.programs, &recordings)?;
+        ensure!(changed.is_empty(), "these differ under cuwhy: {changed:?}");
+        Ok(())
+    }
+
+    /// Also says whether a correct one prints what it prints alone. That comes first, and fills the frameworks' caches.
+    fn python_scenario(&self, scenario: &Scenario) -> Result<(Evidence, bool)> {
+        let script = source_name(PYTHON_PROGRAM);
+        let mut alone = None;
+        if scenario.kind.is_none() {
+            let mut python = self.tools.command("python3");
+            python
+                .current_dir(&self.programs)
+                .args([&script, &scenario.name]);
+            alone = Some(python.output()?.stdout);
+        }
+        let (evidence, printed) = self.watch(&["python3".as_ref(), script.as_ref()], scenario)?;
+        Ok((
+            evidence,
+            alone.is_none_or(|alone| !alone.is_empty() && alone == printed),
+        ))
     }
 
     /// What the program prints by itself.
@@ -139,7 +192,7 @@ impl Recorder<'_> {
         recording: &str,
     ) -> Result<()> {
         let mut text = Vec::new();
-        for scenarios::Scenario { name: scenario, .. } in self.scenarios(program.name)? {
+        for Scenario { name: scenario, .. } in self.scenarios(program.name)? {
             let (alone, checked) = self.run_both_ways(executable, &scenario)?;
             eprint!("{scenario}: {}", String::from_utf8_lossy(&checked.stderr));
             if program.keeps == Kept::CheckedOutput {

@@ -58,6 +58,22 @@ impl Scenario {
     }
 }
 
+/// The same for a Python program, in which a scenario is a function that ends at an empty line.
+pub fn parse_python(source: &str) -> Vec<Scenario> {
+    let mut scenarios = Vec::new();
+    let mut current = Scenario::default();
+    for (line, number) in source.lines().zip(1..) {
+        current.read_line(&line.replacen("# ", "// ", 1), number);
+        if let Some(rest) = line.strip_prefix("def scenario_") {
+            current.name = rest.trim_end_matches("():").into();
+        }
+        if line.is_empty() && !current.name.is_empty() {
+            scenarios.push(std::mem::take(&mut current));
+        }
+    }
+    scenarios
+}
+
 /// The scenarios in a program's source that apply to a build, in order.
 pub fn parse(source: &str, build: &str) -> Vec<Scenario> {
     let mut scenarios = Vec::new();

@@ -129,6 +129,19 @@ impl Tools {
         Ok(self)
     }
 
+    /// Fetches NVRTC, and tells the tests where it is.
+    pub(crate) fn with_nvrtc(mut self) -> Result<Self> {
+        const VARIABLE: &str = "CUWHY_TEST_NVRTC";
+        if env::var_os(VARIABLE).is_none() {
+            let folder = self.python_packages("nvrtc-13.0", &["nvidia-cuda-nvrtc==13.0.*"])?;
+            self.environment.push((
+                VARIABLE,
+                folder.join("nvidia/cu13/lib/libnvrtc.so.13").into(),
+            ));
+        }
+        Ok(self)
+    }
+
     /// As a command gets it.
     pub(crate) fn variable(&self, name: &str) -> Option<OsString> {
         let own = self.environment.iter().find(|(known, _)| *known == name);

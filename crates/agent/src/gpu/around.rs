@@ -1,5 +1,6 @@
 //! Stands between any caller and one of the driver's functions.
 
+use cuwhy_abi::Word;
 use cuwhy_abi::request::Request;
 use cuwhy_cuda::effect::{
     AllocationForm, Awaited, CodeChange, ContextChange, LaunchForm, MemoryMapping, MemoryQuestion,
@@ -12,6 +13,7 @@ use cuwhy_cuda::{
 use super::journal::{self, WorkSoFar};
 use super::original::Original;
 use super::{driver, held, launch, loading, nodes, questions, quiet, spacing, table, variants};
+use crate::hash;
 use crate::outcome::Outcome;
 use crate::program::ThisProgram;
 use crate::x86_64::supervisor::request;
@@ -135,10 +137,33 @@ fn is_finished_download(transfer: &Transfer, call: &Invocation) -> bool {
 
 /// One of them has been destroyed. What the agent kept in it is gone, and its handles may be given out again.
 fn forget_contexts() {
+    UNLOADS.bump();
     held::forget_if_lost();
     variants::forget_all();
     loading::forget_contexts();
     quiet::forget_contexts();
+}
+
+/// Counts the times after which handles of code may be given out again.
+static UNLOADS: Word = Word::zero();
+
+/// Whether the supervisor has yet to hear that two handles belong together. cuBLAS asks for its kernel's function at
+/// each launch, and a stop costs as much as twenty of those.
+fn is_news(first: u64, second: u64) -> bool {
+    const BITS: u32 = 12;
+    static TOLD: [Word; 1 << BITS] = [const { Word::zero() }; _];
+    let pair = hash::scatter(
+        hash::scatter(first ^ UNLOADS.get().rotate_left(48)).rotate_left(29) ^ second,
+    ) | 1;
+    let first_place = hash::place(pair, BITS);
+    let places = [&TOLD[first_place], &TOLD[first_place ^ 1]];
+    if places.iter().any(|place| place.get() == pair) {
+        return false;
+    }
+    // Two pairs that share a place do not push each other out.
+    places[1].set(places[0].get());
+    places[0].set(pair);
+    true
 }
 
 fn code_has_changed(change: CodeChange, call: &Invocation) {
@@ -154,17 +179,24 @@ fn code_has_changed(change: CodeChange, call: &Invocation) {
             request(Request::LoadedFile, answer(owner), call.get(path).0)
         }
         CodeChange::ModuleOfLibrary { module, library } => {
-            request(Request::Alias, answer(module), call.get(library).0);
+            let (module, library) = (answer(module), call.get(library).0);
+            if is_news(module, library) {
+                request(Request::Alias, module, library);
+            }
         }
         CodeChange::FunctionOfKernel { function, kernel } => {
             if let Ok(function) = call.get(function).read(&ThisProgram)
+                && is_news(function.0, call.get(kernel).0)
                 && let Some(module) = driver::module_of(function)
                 && let Some(library) = driver::library_of(call.get(kernel))
             {
                 request(Request::Alias, module.0, library.0);
             }
         }
-        CodeChange::Unload(owner) => variants::forget(call.get(owner)),
+        CodeChange::Unload(owner) => {
+            UNLOADS.bump();
+            variants::forget(call.get(owner))
+        }
         CodeChange::KernelOfNode(node) => nodes::restore(call, node),
     }
 }

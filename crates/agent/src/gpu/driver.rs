@@ -143,9 +143,16 @@ pub(super) fn is_capturing(stream: Stream) -> bool {
     status != 0
 }
 
-/// One that the default stream does not wait for.
+/// The flag of a stream that the default stream does not wait for.
+const NON_BLOCKING: u64 = 1;
+
+pub(super) fn is_non_blocking(stream: Stream) -> bool {
+    let mut flags = 0u64;
+    call(StreamGetFlags, &[stream.0, output(&mut flags)]);
+    flags & NON_BLOCKING != 0
+}
+
 pub(super) fn new_stream() -> Option<Stream> {
-    const NON_BLOCKING: u64 = 1;
     ask(StreamCreate, &[NON_BLOCKING]).map(Stream)
 }
 
@@ -154,7 +161,11 @@ pub(super) fn wait_for(stream: Stream) -> Option<()> {
 }
 
 pub(super) fn is_idle(stream: Stream) -> bool {
-    call(StreamQuery, &[stream.0]).is_success()
+    state_of(stream).is_success()
+}
+
+pub(super) fn state_of(stream: Stream) -> Outcome {
+    call(StreamQuery, &[stream.0])
 }
 
 pub(super) fn new_event() -> Option<Event> {

@@ -1,18 +1,17 @@
 //! Writes each launch down, and keeps track of which are known to be over.
 
-use core::mem::transmute;
-
 use cuwhy_abi::kernels::{LAUNCHES, LaunchHeader};
 use cuwhy_abi::ledger::STALE_ARGUMENTS;
-use cuwhy_abi::python::Layout;
 use cuwhy_abi::request::Request;
 use cuwhy_cuda::effect::LaunchShape;
-use cuwhy_cuda::{Address, Stream};
+use cuwhy_cuda::{Address, Error, Stream};
 
-use super::held;
 use super::parameters::{Parameters, shape_words};
+use super::quiet::Patience;
+use super::{driver, held};
 use crate::ledger::LEDGER;
-use crate::x86_64::supervisor::{peek_or_zero, request};
+use crate::python;
+use crate::x86_64::supervisor::request;
 use crate::x86_64::thread::this_thread;
 
 /// In `busy_stream`: unfinished work is in more than one.
@@ -47,6 +46,7 @@ impl Entry<'_> {
                 .map_or(0, |parameters| parameters.plan.answer.number),
         );
         launch.is_checked.set(self.is_checked.into());
+        launch.has_failed.set(0);
         for (slot, size) in launch.shape.iter().zip(shape_words(&self.shape)) {
             slot.set(size);
         }
@@ -81,13 +81,10 @@ pub(super) fn record_of(number: u64, is_for_graph: bool) -> &'static LaunchHeade
 }
 
 fn note_python_frames(launch: &LaunchHeader) {
-    let [minor_version, thread_state] = &LEDGER.python;
-    let Some(layout) = Layout::of(minor_version.get()) else {
+    let Some(layout) = python::layout() else {
         return;
     };
-    // SAFETY: the supervisor found that function there. It may be called without the interpreter's lock.
-    let thread_state = unsafe { transmute::<u64, extern "C" fn() -> u64>(thread_state.get()) };
-    let frames = layout.frames(thread_state(), peek_or_zero).chain([[0; 2]]);
+    let frames = python::places(layout).chain([[0; 2]]);
     for ([code_slot, place_slot], [code, place]) in launch.python.iter().zip(frames) {
         code_slot.set(code);
         place_slot.set(place);
@@ -135,5 +132,23 @@ impl WorkSoFar {
 pub(super) fn has_waited_for(stream: Stream, earlier_work: WorkSoFar) {
     if identity(stream) == earlier_work.busy_stream {
         LEDGER.finished_launches.set(earlier_work.launches);
+    }
+}
+
+/// Gives a launch some time to end, so that a fault can be laid at its door. It may be waiting for the program, so it
+/// is not waited for without end.
+pub(super) fn await_launch(number: u64, stream: Stream) {
+    let earlier_work = WorkSoFar::now();
+    let is_over = || driver::state_of(stream).error() != Some(Error::NotReady);
+    if !driver::despite_capture(|| Patience::usual().until(is_over)) {
+        return;
+    }
+    let is_alone = earlier_work.launches == LEDGER.finished_launches.get() + 1;
+    match driver::despite_capture(|| driver::state_of(stream)).error() {
+        None => has_waited_for(stream, earlier_work),
+        Some(error) if error.is_sticky() && is_alone => {
+            LEDGER.faulted_launch.claim(number);
+        }
+        Some(_) => {}
     }
 }

@@ -11,10 +11,11 @@ use super::lock::Locked;
 use super::original::Original;
 use super::parameters::{Parameters, shape_words};
 use super::reach::Reach;
-use super::{loading, quiet, table, variants};
+use super::{loading, quiet, table, tensors, variants};
 use crate::ledger::LEDGER;
 use crate::order;
 use crate::outcome::Outcome;
+use crate::pools::table::PieceSlot;
 use crate::program::ThisProgram;
 use crate::x86_64::thread::this_thread;
 
@@ -39,7 +40,8 @@ pub(super) fn kernel(call: &Invocation, arguments: KernelArguments, original: Or
         return count_as_unplanned(start(&call.arguments));
     };
 
-    let (mut added, is_proven) = bound_pointers(&launch.shape, &parameters);
+    let mut pieces = [None; ROOTS];
+    let (mut added, is_proven) = bound_pointers(&launch.shape, &parameters, &mut pieces);
     let mut checked = if is_proven {
         None
     } else {
@@ -63,12 +65,24 @@ pub(super) fn kernel(call: &Invocation, arguments: KernelArguments, original: Or
         quiet::note_waiter(added.launch);
     }
 
+    if checked.is_some() && !is_captured {
+        for piece in pieces.into_iter().flatten() {
+            piece.note_for_launch(number);
+        }
+    }
+
     let tell = |parameters: &Parameters| {
+        if !is_captured {
+            tensors::launched(stream, parameters);
+        }
         if plan.answer.wants_previews != 0 {
             order::launched(
                 journal::record_of(number, is_captured),
                 Address::of(&parameters.addresses),
             );
+        }
+        if LEDGER.awaits_launches.is_set() && !is_captured {
+            journal::await_launch(number, stream);
         }
     };
     if let Some(checked) = checked {
@@ -85,6 +99,7 @@ pub(super) fn kernel(call: &Invocation, arguments: KernelArguments, original: Or
     }
     let outcome = start(&call.arguments);
     if !outcome.is_success() {
+        journal::record_of(number, is_captured).has_failed.set(1);
         note_limits(variant.original);
         return outcome;
     }
@@ -145,7 +160,11 @@ fn note_limits(function: KernelHandle) {
 }
 
 /// The bounds to pass to the checked copy, and whether a proof shows that it is not needed.
-fn bound_pointers(shape: &LaunchShape, parameters: &Parameters) -> (Extra, bool) {
+fn bound_pointers(
+    shape: &LaunchShape,
+    parameters: &Parameters,
+    pieces: &mut [Option<&'static PieceSlot>; ROOTS],
+) -> (Extra, bool) {
     let answer = &parameters.plan.answer;
     let mut added = Extra {
         launch: 0,
@@ -154,7 +173,8 @@ fn bound_pointers(shape: &LaunchShape, parameters: &Parameters) -> (Extra, bool)
     };
     let mut with_blocks_before = added.bounds;
     for (index, &root) in answer.roots().iter().enumerate() {
-        let reach = Reach::of(parameters.pointer(root));
+        let reach = Reach::of(parameters.pointer(root), answer.takes_arrays != 0);
+        pieces[index] = reach.piece;
         let [start, end] = reach.bounds;
         added.bounds[index] = reach.bounds;
         added.doubts |= u64::from(reach.is_in_doubt) << index;

@@ -4,6 +4,7 @@
 //! Unlike the rest of the agent this part takes locks, which it may because it runs only inside CUDA calls.
 
 mod around;
+mod clocks;
 mod driver;
 mod faults;
 mod held;
@@ -21,9 +22,12 @@ mod reach;
 mod spacing;
 mod table;
 mod table_copy;
+mod tensors;
 mod variants;
 
 pub(crate) use around::{around, has_ended};
 pub(crate) use faults::look_for_faults;
 pub(crate) use held::freed;
+pub(crate) use quiet::is_any_capturing;
 pub(crate) use table::{allocated, release_lost_blocks};
+pub(crate) use tensors::after_call as follow_tensors;

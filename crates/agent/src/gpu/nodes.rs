@@ -34,7 +34,7 @@ pub(super) fn set(call: &Invocation, argument: NodeArgument, original: Original)
     entry.record();
     // Looking the pointers up enters memory that only the driver knows in the table.
     for &root in plan.answer.roots() {
-        Reach::of(parameters.pointer(root));
+        Reach::in_a_block(parameters.pointer(root));
     }
     if let Some(checked) = checked {
         node.kernel.start.kernel = checked;

@@ -46,6 +46,17 @@ impl Parameters {
         value.unwrap_or(0)
     }
 
+    /// Whether it is in any of them, at any depth of a struct.
+    pub(super) fn include(&self, pointer: Address) -> bool {
+        let places = self.plan.question.parameters().unwrap_or_default();
+        for (index, place) in places.iter().enumerate() {
+            if (0..place.size / 8).any(|word| self.value(index, 8 * word, 8) == pointer.0) {
+                return true;
+            }
+        }
+        false
+    }
+
     pub(super) fn pointer(&self, root: RootPlace) -> Address {
         Address(self.value(root.parameter as usize, root.offset, 8))
     }

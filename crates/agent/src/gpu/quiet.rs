@@ -86,7 +86,7 @@ pub(super) fn may_have_a_waiter() -> bool {
     LAST_WAITER.load(SeqCst) > LEDGER.finished_launches.get()
 }
 
-pub(super) fn is_any_capturing() -> bool {
+pub(crate) fn is_any_capturing() -> bool {
     CAPTURES.load(SeqCst) > 0
 }
 

@@ -7,6 +7,7 @@ use cuwhy_cuda::{Address, Bytes};
 use super::table::{self, BOUNDS};
 use super::{driver, held, spacing};
 use crate::blocks::CUDA_BLOCKS;
+use crate::pools::table::{self as pieces, PieceSlot};
 
 #[derive(Clone, Copy)]
 pub(super) struct Reach {
@@ -16,6 +17,7 @@ pub(super) struct Reach {
     pub is_in_doubt: bool,
     /// The start of a block that ends just where the pointer's own begins. The pointer may be meant as its end.
     pub block_before: Option<Address>,
+    pub piece: Option<&'static PieceSlot>,
 }
 
 impl Reach {
@@ -24,6 +26,7 @@ impl Reach {
             bounds,
             is_in_doubt: false,
             block_before: None,
+            piece: None,
         }
     }
 
@@ -34,10 +37,41 @@ impl Reach {
         }
     }
 
-    pub(super) fn of(pointer: Address) -> Self {
+    /// A pointer into the middle of a piece may be a biased one for the next, unless the kernel `takes_arrays`.
+    pub(super) fn of(pointer: Address, takes_arrays: bool) -> Self {
         if pointer.is_null() {
             return Self::certain([1, 1]);
         }
+        if pieces::is_in_use()
+            && let Some(reach) = Self::in_a_pool(pointer, takes_arrays)
+        {
+            return reach;
+        }
+        Self::in_a_block(pointer)
+    }
+
+    fn in_a_pool(pointer: Address, takes_arrays: bool) -> Option<Self> {
+        let of_piece = |piece: &'static PieceSlot| Self {
+            piece: Some(piece),
+            ..Self::certain(piece.bounds())
+        };
+        let own = pieces::live_at(pointer);
+        if takes_arrays && let Some(piece) = own.or_else(|| pieces::live_containing(pointer)) {
+            return Some(of_piece(piece));
+        }
+        // Either the pointer is inside this one, or it may be meant as its end.
+        let before = pieces::live_containing(pointer - Bytes(1));
+        match (own, before) {
+            (Some(piece), _) => Some(Self {
+                block_before: before.map(|before| before.record.start()),
+                ..of_piece(piece)
+            }),
+            (None, Some(_)) => None,
+            (None, None) => pieces::released_at(pointer).map(of_piece),
+        }
+    }
+
+    pub(super) fn in_a_block(pointer: Address) -> Self {
         let ([start, end], before) =
             BOUNDS.with(|bounds| (bounds.at(pointer.0), bounds.at(pointer.0 - 1)));
         if start == pointer.0 && start < end && before != UNBOUNDED {
@@ -89,4 +123,55 @@ fn nearest_block(pointer: Address) -> Option<BlockEntry> {
         .live_containing(pointer - Bytes(1))
         .or_else(|| CUDA_BLOCKS.live_containing(next_start))
         .or_else(|| CUDA_BLOCKS.find(pointer, |block| block.contains(pointer)))
+}
+
+#[cfg(test)]
+mod tests {
+    use cuwhy_abi::pieces::PoolKind::{Announced, Torch};
+
+    use super::*;
+
+    fn bounds(pointer: u64, takes_arrays: bool) -> Option<[u64; 2]> {
+        Reach::in_a_pool(Address(pointer), takes_arrays).map(|reach| reach.bounds)
+    }
+
+    /// One test, since the table is the process's own.
+    #[test]
+    fn a_pointer_is_held_to_a_piece_only_where_that_is_certain() {
+        const START: u64 = 0x7000_0000;
+        const NEXT: u64 = START + 4096;
+        pieces::add(Torch, Address(START), Bytes(4096), 1).unwrap();
+        pieces::add(Torch, Address(NEXT), Bytes(4000), 1).unwrap();
+        assert_eq!(bounds(START, false), Some([START, NEXT]));
+        assert_eq!(bounds(NEXT, false), Some([NEXT, NEXT + 4000]));
+        let before = |takes_arrays| {
+            Reach::in_a_pool(Address(NEXT), takes_arrays)
+                .unwrap()
+                .block_before
+        };
+        assert_eq!([before(false), before(true)], [Some(Address(START)), None]);
+
+        // A view, or a biased pointer.
+        assert_eq!(bounds(START + 8, true), Some([START, NEXT]));
+        assert_eq!(bounds(START + 8, false), None);
+
+        // The start of a released piece may be the end of a live one.
+        pieces::release(Address(NEXT), || 2);
+        assert_eq!(bounds(NEXT, false), None);
+        pieces::release(Address(START), || 2);
+        assert_eq!(bounds(NEXT, false), Some([NEXT, NEXT]));
+        pieces::forget_released();
+        assert_eq!(bounds(NEXT, false), None);
+
+        // A larger piece takes the place of both.
+        pieces::add(Announced, Address(START), Bytes(1 << 20), 3).unwrap();
+        assert_eq!(bounds(NEXT, true), Some([START, START + (1 << 20)]));
+        pieces::forget_all(Announced);
+        assert_eq!([bounds(START, true), bounds(NEXT, true)], [None, None]);
+
+        // An address that is given out twice shows that a release was missed.
+        pieces::add(Torch, Address(START), Bytes(100), 4).unwrap();
+        assert!(pieces::add(Torch, Address(START), Bytes(200), 4).is_none());
+        assert_eq!(bounds(START, true), None);
+    }
 }

@@ -126,3 +126,8 @@ macro_rules! patched_entry {
     };
 }
 pub(crate) use patched_entry;
+
+/// What a `va_list` points to. A copy of it can be read by itself.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct VariadicArguments([u64; 3]);

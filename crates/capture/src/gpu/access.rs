@@ -1,7 +1,7 @@
 //! Works out from a failed check which access was bad, and what it was meant for.
 
 use cuwhy_cuda::{Address, Bytes, DeviceAddress};
-use cuwhy_evidence::{Frame, Holder, KernelAccess, Launch, Object, ObjectKind, Place};
+use cuwhy_evidence::{Block, Frame, Holder, KernelAccess, Launch, Object, ObjectKind, Place};
 use cuwhy_ptx::ir::{MemoryAccess, PtxFunction, PtxModule};
 use cuwhy_ptx::origin::{PointerOrigins, PointerRoot};
 use cuwhy_ptx::rewrite::CheckSite;
@@ -21,6 +21,8 @@ pub(super) struct ReportedAccess<'a> {
     /// Before any index was added.
     pub pointer: u64,
     pub launch: &'a Launch,
+    /// The pieces of pools that the launch was given.
+    pub pieces: Vec<Block>,
 }
 
 /// The block or the variable that an access was meant for.
@@ -39,12 +41,23 @@ impl ReportedAccess<'_> {
                 .wrapping_add_signed(access.offset - lowest_offset)
         };
         let object = self.object();
-        let target = match &object {
-            Some(object) => AccessTarget {
+        let holds_pointer =
+            |piece: &&Block| self.pointer.wrapping_sub(piece.start.0) < piece.size.0;
+        let piece = self
+            .pieces
+            .iter()
+            .find(holds_pointer)
+            .filter(|_| object.is_none());
+        let target = match (&object, piece) {
+            (Some(object), _) => AccessTarget {
                 start: object.start.0,
                 size: object.size.0,
             },
-            None => self.nearest_block(observer),
+            (None, Some(piece)) => AccessTarget {
+                start: piece.start.0,
+                size: piece.size.0,
+            },
+            (None, None) => self.nearest_block(observer),
         };
         let is_bad = |access: &MemoryAccess| {
             let offset = address_of(access).wrapping_sub(target.start);
@@ -64,7 +77,12 @@ impl ReportedAccess<'_> {
             holder: self.holder(&origins, target.start)?,
             object,
             anchor: Address(target.start),
-            place: Place::default(),
+            place: piece
+                .cloned()
+                .map_or(Place::default(), |block| Place::Block {
+                    block,
+                    offset: Bytes::ZERO,
+                }),
         };
         Some((instruction, found))
     }

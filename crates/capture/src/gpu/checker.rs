@@ -6,16 +6,19 @@ use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 
 use cuwhy_abi::kernels::Obstacle;
+use cuwhy_abi::libraries::LibraryCall;
 use cuwhy_cuda::{Address, OtherHandle};
 use cuwhy_debuginfo::demangle;
-use cuwhy_evidence::Gap;
+use cuwhy_evidence::{Gap, PrintedAssert};
 use cuwhy_ptx::ir::PtxModule;
 use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant, rewrite};
 
 use super::code::{Code, Ptx};
+use super::compilations::Compilations;
 use super::previews::Previews;
 use super::stop::Stop;
 use super::summary::Summary;
+use crate::observe::Observer;
 use crate::os::{Pid, ptrace};
 use crate::procfs;
 
@@ -33,6 +36,8 @@ pub(crate) struct Checker {
     pub(super) plans: Vec<Planned>,
     pub(super) reports_seen: u64,
     pub(super) previews: Previews,
+    compilations: Compilations,
+    pub(super) printed_assert: Option<PrintedAssert>,
     pub gaps: Vec<Gap>,
 }
 
@@ -40,6 +45,8 @@ pub(crate) struct Checker {
 pub(super) struct Planned {
     pub name: String,
     pub code: Option<Rc<Code>>,
+    /// Whose it is, if it is a library's kernel and not the user's.
+    pub library: Option<String>,
     pub architecture: u32,
     /// As the driver gives it for its own code.
     pub ptx_architecture: u32,
@@ -50,11 +57,6 @@ pub(super) struct Planned {
 }
 
 impl Planned {
-    /// The file that holds it, if it is a library's kernel and not the user's.
-    pub(super) fn library(&self) -> Option<&str> {
-        self.code.as_ref()?.library.as_deref()
-    }
-
     pub(super) fn ptx(&self, thread: Pid) -> Result<&Ptx, Refusal> {
         let Some(code) = &self.code else {
             return Err(Refusal::Unsupported(
@@ -89,7 +91,7 @@ impl Planned {
     }
 }
 
-fn code_at(stop: Stop, address: Address) -> Rc<Code> {
+fn code_at(stop: Stop, address: Address) -> Code {
     let mut modules = stop.image.modules.iter();
     let owner = modules.find(|module| module.extent().contains(&address.0));
     let library = owner
@@ -100,12 +102,37 @@ fn code_at(stop: Stop, address: Address) -> Rc<Code> {
     if owner.is_none() {
         code.parts(stop.thread);
     }
-    code.into()
+    code
 }
 
 impl Checker {
-    pub(crate) fn loaded(&mut self, stop: Stop, handle: OtherHandle, image: Address) {
-        self.code.insert(handle, code_at(stop, image));
+    pub(crate) fn loaded(
+        &mut self,
+        stop: Stop,
+        observer: &Observer,
+        handle: OtherHandle,
+        image: Address,
+    ) {
+        let mut code = code_at(stop, image);
+        if code.is_made_at_run_time {
+            code.library = observer.calling_library();
+            if let Some(machine_code) = code.machine_code(stop.thread) {
+                code.recipe = self.compilations.recipe_of(stop, observer, machine_code);
+            }
+        }
+        self.code.insert(handle, code.into());
+    }
+
+    pub(crate) fn compiler_called(
+        &mut self,
+        stop: Stop,
+        observer: &Observer,
+        call: u64,
+        arguments: Address,
+    ) {
+        if let Some(call) = LibraryCall::from_word(call) {
+            self.compilations.note(stop, observer, call, arguments);
+        }
     }
 
     pub(crate) fn loaded_file(&mut self, stop: Stop, handle: OtherHandle, name: Address) {
@@ -127,7 +154,9 @@ impl Checker {
     /// CUDA 11's runtime loads it by a private way into the driver.
     pub(super) fn registered_code(&mut self, stop: Stop, wrapper: Address) -> Rc<Code> {
         let known = self.registered.entry((wrapper, stop.image.generation));
-        known.or_insert_with(|| code_at(stop, wrapper)).clone()
+        known
+            .or_insert_with(|| code_at(stop, wrapper).into())
+            .clone()
     }
 
     /// The PTX of the binary that holds a kernel, if that has been launched.
@@ -135,7 +164,7 @@ impl Checker {
         let planned = self
             .plans
             .iter()
-            .rfind(|planned| planned.name == kernel && planned.library().is_none());
+            .rfind(|planned| planned.name == kernel && planned.library.is_none());
         let ptx = planned.and_then(|planned| planned.ptx(thread).ok());
         ptx.map(|ptx| ptx.units.iter().collect())
             .unwrap_or_default()

@@ -6,11 +6,13 @@ use cuwhy_cuda::structs::FatbinWrapper;
 use cuwhy_cuda::{Address, Bytes};
 use cuwhy_ptx::PtxError;
 use cuwhy_ptx::assembler::AssemblerOptions;
+use cuwhy_ptx::cubin;
 use cuwhy_ptx::fatbin::{self, Readable};
 use cuwhy_ptx::ir::{PtxFunction, PtxModule};
 use cuwhy_ptx::rewrite::Refusal;
 
 use super::cache;
+use super::recipe::Recipe;
 use crate::memory::Reader;
 use crate::os::{Pid, ptrace};
 
@@ -22,8 +24,11 @@ pub(super) struct Code {
     pub is_made_at_run_time: bool,
     /// In the program, while it has not been read.
     address: Address,
-    /// Fatbins, or PTX as text.
+    /// Fatbins, machine code, or PTX as text.
     parts: OnceCell<Vec<Vec<u8>>>,
+    pub recipe: Option<Recipe>,
+    /// For machine code: the PTX that it was made from, if that can be had.
+    recovered: OnceCell<Option<Vec<u8>>>,
     hash: OnceCell<String>,
     ptx: OnceCell<Result<Ptx, Refusal>>,
 }
@@ -44,6 +49,8 @@ impl Code {
             is_made_at_run_time,
             address,
             parts: OnceCell::new(),
+            recipe: None,
+            recovered: OnceCell::new(),
             hash: OnceCell::new(),
             ptx: OnceCell::new(),
         }
@@ -73,10 +80,46 @@ impl Code {
         })
     }
 
+    pub(super) fn machine_code(&self, thread: Pid) -> Option<&[u8]> {
+        match self.parts(thread) {
+            [only] if cubin::is_cubin(only) => Some(only),
+            _ => None,
+        }
+    }
+
+    /// The same as [`Self::parts`], with PTX in the place of machine code.
+    pub(super) fn readable_parts(&self, thread: Pid) -> &[Vec<u8>] {
+        let Some(machine_code) = self.machine_code(thread) else {
+            return self.parts(thread);
+        };
+        let recover = || {
+            let from_recipe = self
+                .recipe
+                .as_ref()
+                .and_then(|recipe| recipe.ptx_of(machine_code));
+            from_recipe.or_else(|| cubin::embedded_ptx(machine_code).map(String::into_bytes))
+        };
+        self.recovered.get_or_init(recover).as_slice()
+    }
+
+    /// `None` if that can't be told.
+    pub(super) fn has_string(&self, thread: Pid, architecture: u32, text: &str) -> Option<bool> {
+        let [only] = self.parts(thread) else {
+            return None;
+        };
+        fatbin::machine_code_for(&fatbin::entries(only).ok()?, architecture)?.has_string(text)
+    }
+
     pub(super) fn ptx(&self, thread: Pid, architecture: u32) -> Result<&Ptx, Refusal> {
-        let read = self
-            .ptx
-            .get_or_init(|| Ptx::read(self.parts(thread), architecture));
+        let read = self.ptx.get_or_init(|| {
+            let mut ptx = Ptx::read(self.readable_parts(thread), architecture)?;
+            if let Some(options) = self.machine_code(thread).and_then(cubin::assembler_options)
+                && !ptx.units.is_empty()
+            {
+                ptx.add_options(&options)?;
+            }
+            Ok(ptx)
+        });
         read.as_ref().map_err(Clone::clone)
     }
 }
@@ -97,9 +140,10 @@ fn addresses_of_parts(memory: &Reader, image: Address) -> Vec<Address> {
     addresses
 }
 
-fn read_part(thread: Pid, memory: &Reader, address: Address) -> Vec<u8> {
-    let header: Option<[u8; fatbin::HEADER]> = memory.value(address);
-    let Some(Ok(size)) = header.map(|header| fatbin::size(&header)) else {
+pub(super) fn read_part(thread: Pid, memory: &Reader, address: Address) -> Vec<u8> {
+    let of_fatbin = || fatbin::size(&memory.value::<[u8; fatbin::HEADER]>(address)?).ok();
+    let of_cubin = || cubin::size(&memory.value::<[u8; cubin::HEADER]>(address)?);
+    let Some(size) = of_fatbin().or_else(of_cubin) else {
         return memory.c_string(address.0, TEXT_LIMIT);
     };
     let mut bytes = vec![0; size];
@@ -126,7 +170,7 @@ impl Ptx {
         for part in parts {
             if fatbin::size(part).is_ok() {
                 ptx.add_fatbin(part, architecture)?;
-            } else if !part.starts_with(b"\x7fELF") {
+            } else if !cubin::is_cubin(part) {
                 ptx.add_text(String::from_utf8_lossy(part).trim_end_matches('\0'))?;
             }
         }
@@ -138,7 +182,7 @@ impl Ptx {
         match fatbin::as_run_on(&entries, architecture) {
             Readable::Ptx(entry) => {
                 self.add_options(&entry.assembler_options())?;
-                self.architectures.push(entry.architecture);
+                self.architectures.push(entry.ptx_architecture());
                 self.add_text(&entry.text().map_err(unreadable)?)
             }
             Readable::OnlyOtherPtx { missing } => Err(Refusal::OtherPtx { missing }),

@@ -133,7 +133,8 @@ impl Checker {
         let ptx = planned.ptx(stop.thread).ok()?;
         let module = ptx.units.get(site.unit)?;
         let function = module.functions.get(site.function)?;
-        let launch = self.launch(stop, &launch_of(stop, report, planned)?, observer)?;
+        let record = launch_of(stop, report, planned)?;
+        let launch = self.launch(stop, &record, observer)?;
 
         let first = *site.instructions.first()?;
         let (instruction, problem) = match function.instructions.get(first)? {
@@ -143,6 +144,10 @@ impl Checker {
             }
             instruction if instruction.opcode == Opcode::Trap => (first, Problem::Trap),
             _ => {
+                // A graph's nodes are numbered by themselves, and are given no pieces.
+                let pieces = stop
+                    .pieces_of(record.number.get())
+                    .filter(|_| !planned.variant.is_for_graph);
                 let check = ReportedAccess {
                     module,
                     function,
@@ -150,6 +155,7 @@ impl Checker {
                     address: report.address.get(),
                     pointer: report.pointer.get(),
                     launch: &launch,
+                    pieces: pieces.filter_map(|piece| observer.piece(&piece)).collect(),
                 };
                 let (instruction, access) = check.bad_access(observer)?;
                 (instruction, Problem::Access(access.into()))

@@ -3,6 +3,7 @@
 use cuwhy_abi::{Word, kernels};
 use cuwhy_cuda::Bytes;
 use cuwhy_evidence::{Launch, Parameter, ParameterKind};
+use cuwhy_ptx::ir::{PtxFunction, PtxModule};
 
 use super::checker::{Checker, Planned};
 use super::stop::Stop;
@@ -17,15 +18,21 @@ pub(super) fn python_places(record: &kernels::LaunchHeader) -> Vec<[u64; 2]> {
     places.take_while(|&[code, _]| code != 0).collect()
 }
 
+/// Only for the user's kernel.
+fn definition<'a>(stop: Stop, planned: &'a Planned) -> Option<(&'a PtxModule, &'a PtxFunction)> {
+    let code = planned
+        .code
+        .as_ref()
+        .filter(|_| planned.library.is_none())?;
+    code.ptx(stop.thread, planned.architecture)
+        .ok()?
+        .function(&planned.name)
+}
+
 fn parameters(stop: Stop, planned: &Planned, record: &kernels::LaunchHeader) -> Vec<Parameter> {
-    let mut declared = Vec::new();
-    if planned.library().is_none()
-        && let Some(code) = &planned.code
-        && let Ok(ptx) = code.ptx(stop.thread, planned.architecture)
-        && let Some((_, kernel)) = ptx.function(&planned.name)
-    {
-        declared = kernel.describe_parameters(&[]);
-    }
+    let declared = definition(stop, planned)
+        .map(|(_, kernel)| kernel.describe_parameters(&[]))
+        .unwrap_or_default();
     let describe = |(index, place): (usize, &std::ops::Range<usize>)| {
         let size = place.len() as u64;
         let value = record.parameters.get(index).map(Word::get);
@@ -73,6 +80,9 @@ impl Checker {
             dynamic_shared: Bytes(dynamic_shared),
             parameters: parameters(stop, planned, record),
             is_from_graph: planned.variant.is_for_graph,
+            language: definition(stop, planned)
+                .map(|(module, kernel)| module.language_of(kernel))
+                .unwrap_or_default(),
             ..Launch::default()
         };
         let site = (record.sequence.get(), record.stack.get() as u16);

@@ -2,14 +2,18 @@
 //! what kernels report into evidence.
 
 mod access;
+mod asserts;
+mod authorship;
 mod cache;
 mod checker;
 mod code;
+mod compilations;
 mod faults;
 mod launches;
 mod mirror;
 mod planning;
 mod previews;
+mod recipe;
 mod stop;
 mod summary;
 mod unlocated;

@@ -12,6 +12,7 @@ use cuwhy_evidence::Gap;
 use cuwhy_ptx::rewrite::{Refusal, Variant};
 use zerocopy::IntoBytes;
 
+use super::authorship::{self, KernelAuthor};
 use super::cache;
 use super::checker::{Checker, Planned};
 use super::stop::Stop;
@@ -36,6 +37,7 @@ impl Checker {
         let mut planned = Planned {
             name: String::from_utf8_lossy(&name).into_owned(),
             code,
+            library: None,
             architecture: question.architecture,
             ptx_architecture: question.ptx_architecture,
             variant: Variant {
@@ -52,8 +54,12 @@ impl Checker {
         };
 
         let mut answer = PlanAnswer::default();
-        if let Some(library) = planned.library() {
-            self.gaps.push(Gap::LibraryKernels(library.into()));
+        if self.plans.is_empty() {
+            stop.image.overhear_driver(stop.thread);
+        }
+        planned.library = authorship::library_of(stop, &planned);
+        if let Some(library) = &planned.library {
+            self.gaps.push(Gap::LibraryKernels(library.clone()));
         } else if question.parameters().is_none() {
             self.gaps
                 .push(planned.gap(format!("it has more than {PARAMETERS} parameters")));
@@ -66,8 +72,15 @@ impl Checker {
                         function: Some(&name),
                         ..KnownCode::default()
                     });
+                    let author = authorship::of_users_kernel(stop, observer, &planned);
                     answer = PlanAnswer {
-                        wants_previews: is_users.into(),
+                        wants_previews: match author {
+                            KernelAuthor::Triton => false,
+                            KernelAuthor::Python => true,
+                            KernelAuthor::Other => is_users,
+                        }
+                        .into(),
+                        takes_arrays: (author != KernelAuthor::Other).into(),
                         ..delivered
                     };
                 }
@@ -116,7 +129,7 @@ fn reason(refusal: Refusal, planned: &Planned) -> String {
         .is_some_and(|code| code.is_made_at_run_time);
     match refusal {
         Refusal::NoPtx if is_made_at_run_time => {
-            "it was loaded from memory as machine code, with no PTX".into()
+            "it was loaded from memory as machine code, with no PTX; compile it with line info, if it is yours".into()
         }
         Refusal::NoPtx => "there is no PTX for this GPU; build with `-arch=native`, \
                            or add `-gencode arch=compute_XX,code=compute_XX`"

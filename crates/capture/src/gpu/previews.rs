@@ -152,7 +152,7 @@ impl Checker {
         let identity = Rc::as_ptr(&code).addr();
         let is_new = self.previews.sent.insert(identity, code.clone()).is_none();
         let parts = if is_new {
-            code.parts(stop.thread).to_vec()
+            code.readable_parts(stop.thread).to_vec()
         } else {
             Vec::new()
         };

@@ -4,6 +4,7 @@ use std::mem::offset_of;
 
 use cuwhy_abi::kernels::{LAUNCHES, LaunchHeader};
 use cuwhy_abi::ledger::Ledger;
+use cuwhy_abi::pieces::{LAUNCHED_PIECES, LaunchedPiece, PieceRecord};
 use cuwhy_cuda::{Address, Bytes};
 use zerocopy::FromBytes;
 
@@ -50,6 +51,22 @@ impl Stop<'_> {
         numbers.filter_map(move |number| {
             self.in_ledger(records + number as usize % LAUNCHES * size_of::<LaunchHeader>())
         })
+    }
+
+    /// As they were at the launch with that number.
+    pub(super) fn pieces_of(&self, launch: u64) -> impl Iterator<Item = PieceRecord> {
+        let count: u64 = self
+            .in_ledger(offset_of!(Ledger, launched_piece_count))
+            .unwrap_or(0);
+        (0..count)
+            .rev()
+            .take(LAUNCHED_PIECES)
+            .filter_map(move |number| {
+                let place = number as usize % LAUNCHED_PIECES * size_of::<LaunchedPiece>();
+                let noted: LaunchedPiece =
+                    self.in_ledger(offset_of!(Ledger, launched_pieces) + place)?;
+                (noted.launch.get() == launch).then_some(noted.piece)
+            })
     }
 
     /// Copies bytes into a new mapping in the program.

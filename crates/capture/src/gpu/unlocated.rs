@@ -1,14 +1,15 @@
 //! Says what can be said of a kernel that was not checked: which launch it may have been, and what it was given.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::mem::offset_of;
 
-use cuwhy_abi::kernels;
 use cuwhy_abi::ledger::Ledger;
+use cuwhy_abi::{Word, kernels};
 use cuwhy_cuda::{Address, Error};
 use cuwhy_evidence::{Frame, KernelFault, Launch, ParameterKind, Place, Problem, Stack};
 use cuwhy_ptx::rewrite::Refusal;
 
+use super::asserts;
 use super::checker::Checker;
 use super::launches::python_places;
 use super::stop::{Ring, Stop};
@@ -33,7 +34,13 @@ fn suspects(stop: Stop) -> Vec<kernels::LaunchHeader> {
     if pending.iter().any(is_graph) {
         pending.extend(stop.launches(Ring::Nodes));
     }
-    pending.retain(|record| record.plan.is_set());
+    pending.retain(|record| record.plan.is_set() && !record.has_failed.is_set());
+    let faulted: u64 = stop
+        .in_ledger(offset_of!(Ledger, faulted_launch))
+        .unwrap_or(0);
+    if faulted != 0 {
+        pending.retain(|record| record.number.get() == faulted);
+    }
     if pending.iter().any(|record| !record.is_checked.is_set()) {
         pending.retain(|record| !record.is_checked.is_set());
     }
@@ -41,7 +48,12 @@ fn suspects(stop: Stop) -> Vec<kernels::LaunchHeader> {
     pending.retain(|record| {
         let mut places = python_places(record);
         places.truncate(TELLING_FRAMES);
-        seen.insert((record.stack.get(), places))
+        seen.insert((
+            record.stack.get(),
+            record.plan.get(),
+            record.shape.each_ref().map(Word::get),
+            places,
+        ))
     });
     pending
 }
@@ -80,8 +92,35 @@ impl Checker {
         error: Error,
     ) -> Option<KernelFault> {
         let suspects = suspects(stop);
-        let records = suspects.iter().take(CANDIDATES);
-        let mut candidates = records.filter_map(|record| self.launch(stop, record, observer));
+        let assert = self
+            .printed_assert
+            .clone()
+            .filter(|_| error == Error::Assert);
+        let considered = if assert.is_some() {
+            suspects.len()
+        } else {
+            CANDIDATES
+        };
+        let records = suspects.iter().take(considered);
+        let mut launches: Vec<_> = records
+            .filter_map(|record| self.launch(stop, record, observer))
+            .collect();
+        if let Some(assert) = &assert {
+            let mut answers = HashMap::new();
+            for launch in &launches {
+                answers
+                    .entry(launch.symbol.clone())
+                    .or_insert_with(|| self.has_string(stop, &launch.symbol, &assert.condition));
+            }
+            asserts::narrow(&mut launches, assert, |launch| {
+                *answers.get(&launch.symbol)?
+            });
+        }
+        let mut seen = HashSet::new();
+        launches.retain(|launch| {
+            seen.insert((launch.symbol.clone(), launch.stack.user_location().cloned()))
+        });
+        let mut candidates = launches.into_iter().take(CANDIDATES);
         let launch = candidates.next()?;
         if let [only] = &suspects[..]
             && matches!(error, Error::IllegalAddress | Error::HardwareStackError)
@@ -97,13 +136,44 @@ impl Checker {
             error: error.code(),
             arguments: pointer_arguments(&launch, observer),
             others: candidates.collect(),
+            assert: assert.map(Box::new),
         };
         Some(observer.kernel_fault(fault_of(launch, Stack::default(), problem)))
     }
 
+    /// `line` is the address of what the driver is printing. If the fault is known already, it is made more exact.
+    pub(crate) fn note_assert(
+        &mut self,
+        stop: Stop,
+        observer: &Observer,
+        line: Address,
+        faults: &mut [KernelFault],
+    ) {
+        const LINE_LIMIT: usize = 8192;
+        self.printed_assert = asserts::parse(&String::from_utf8_lossy(
+            &stop.memory.c_string(line.0, LINE_LIMIT),
+        ));
+        for fault in faults {
+            if matches!(fault.problem, Problem::Unlocated { error, .. } if error == Error::Assert.code())
+                && let Some(exact) = self.unlocated(stop, observer, Error::Assert)
+            {
+                *fault = exact;
+            }
+        }
+    }
+
+    /// Whether the binary that a kernel is in has this text.
+    fn has_string(&self, stop: Stop, kernel: &str, text: &str) -> Option<bool> {
+        let planned = self.plans.iter().rfind(|planned| planned.name == kernel)?;
+        planned
+            .code
+            .as_ref()?
+            .has_string(stop.thread, planned.architecture, text)
+    }
+
     fn recursion_in(&self, stop: Stop, record: &kernels::LaunchHeader) -> Option<Vec<Frame>> {
         let planned = self.planned(record.plan.get())?;
-        if planned.library().is_some() {
+        if planned.library.is_some() {
             return None;
         }
         match planned.rewrite(stop.thread) {
@@ -128,6 +198,7 @@ impl Checker {
             error: 0,
             arguments: vec![(index, observer.place(pointer.0))],
             others: Vec::new(),
+            assert: None,
         };
         Some(fault_of(launch, Stack::default(), problem))
     }

@@ -35,6 +35,11 @@ fn must_be_seen(callee: Callee, emulates: bool) -> bool {
     }
 }
 
+/// A library such as JAX has stubs with the runtime's names. What matters of their calls reaches the driver.
+fn only_forwards(loaded: &Loaded) -> bool {
+    !loaded.is_users() && !modules::is_driver(loaded) && !loaded.name().starts_with("libcudart.")
+}
+
 fn name_of(symbol: &ElfSymbol) -> String {
     let (stem, _) = calls::split_form(symbol.name);
     String::from_utf8_lossy(stem).into_owned()
@@ -104,7 +109,7 @@ impl Image {
                 // The real function would be given the emulator's handles, and misuse them.
                 let sentence = format!("cuwhy can't take over `{name}`, which the program calls");
                 self.stop_at(writer, loaded.address(symbol.address), sentence)?;
-            } else {
+            } else if !only_forwards(loaded) {
                 shared.gaps.insert(Gap::UnpatchedFunction(name.into()));
             }
         }
@@ -182,6 +187,7 @@ pub(super) fn connect_driver(
             if is_deep { u64::MAX } else { ORDERED_CALLS },
         )?;
         set(offset_of!(Ledger, tells_of_order), 1)?;
+        set(offset_of!(Ledger, awaits_launches), is_deep.into())?;
     }
 
     if driver.is_some() && !checks_kernels {

@@ -66,6 +66,9 @@ impl Image {
         }
         for new in &added {
             self.instrument(thread, writer, agent, new, shared)?;
+            if shared.options.checks_kernels && !shared.options.emulates {
+                self.connect_frameworks(thread, writer, agent, new)?;
+            }
         }
         let wrappers = self.allocator_wrappers.as_flattened();
         agent.set(writer, offset_of!(Ledger, allocator_wrappers), wrappers)?;

@@ -1,5 +1,6 @@
 //! One program loaded in one process: getting the agent in, and keeping up with its libraries.
 
+mod frameworks;
 mod instrument;
 mod leak_check;
 mod libraries;

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::io;
 
 use cuwhy_debuginfo::Loaded;
-use cuwhy_evidence::Gap;
 
 use super::leak_check::LeakCheck;
 use super::loader::Loader;
@@ -13,7 +12,6 @@ use crate::agent::Agent;
 use crate::inject::Preload;
 use crate::memory::Writer;
 use crate::os::Pid;
-use crate::procfs;
 
 #[derive(Clone, Default)]
 pub(crate) struct Image {
@@ -73,26 +71,6 @@ impl Image {
         } else {
             None
         }
-    }
-
-    /// A framework that gives out parts of large blocks hides where its arrays end.
-    pub(crate) fn caching_allocators(&self, thread: Pid) -> Vec<Gap> {
-        let mut gaps = Vec::new();
-        if self.has_module_with("/libc10_cuda.") {
-            let switch = procfs::environment_variable(thread, "PYTORCH_NO_CUDA_MEMORY_CACHING");
-            if switch.is_none_or(|value| value == "0") {
-                gaps.push(Gap::TorchAllocator);
-            }
-        }
-        if self.has_module_with("/cupy/cuda/memory.") {
-            gaps.push(Gap::CupyAllocator);
-        }
-        gaps
-    }
-
-    fn has_module_with(&self, part_of_path: &str) -> bool {
-        let mut modules = self.modules.iter();
-        modules.any(|loaded| loaded.path.to_string_lossy().contains(part_of_path))
     }
 
     pub(crate) fn is_loader_breakpoint(&self, address: u64) -> bool {

@@ -152,7 +152,46 @@ impl Observer<'_> {
             return Stack::default();
         };
         let addresses = ledger.stack(id).return_addresses.into_iter();
-        self.stack(addresses.map(|address| ReturnAddress(address).call_site()))
+        let native = self.stack(addresses.map(|address| ReturnAddress(address).call_site()));
+        self.with_python(native, &ledger.python_places(id))
+    }
+
+    /// The library whose own code has called CUDA or a compiler. `None` for the user's code, and for Python's bindings.
+    pub(crate) fn calling_library(&self) -> Option<String> {
+        let mut callers = self
+            .frames()
+            .iter()
+            .filter_map(|frame| self.space.module_at(frame.code_address()));
+        let passes_it_on = |loaded: &Loaded| {
+            modules::is_agent(loaded)
+                || modules::is_driver(loaded)
+                || loaded.name().starts_with("libcudart.")
+        };
+        let caller = callers.find(|loaded| !passes_it_on(loaded))?;
+        let name = caller.name();
+        let is_a_binding = ["libffi", "libtorch_python"]
+            .iter()
+            .any(|start| name.starts_with(start));
+        let is_library = name.starts_with("lib") || name.starts_with("xla_");
+        (is_library && !is_a_binding && !caller.is_users()).then_some(name)
+    }
+
+    /// The files of the user's lines on the thread's stack, as a report names them.
+    pub(crate) fn users_files(&self) -> Vec<String> {
+        let Stack(frames) = self.current_stack(0);
+        let users = frames.into_iter().filter(|frame| frame.is_users);
+        users
+            .filter_map(|frame| Some(frame.location?.file))
+            .collect()
+    }
+
+    /// Lets a report show the lines of a kernel's source that is a string, perhaps in one of those files.
+    pub(crate) fn note_quoted_source(&self, path: String, text: Option<String>) {
+        let hosts = self.users_files();
+        self.shared
+            .borrow_mut()
+            .sources
+            .add_quoted(path, text, hosts);
     }
 
     /// Notes it if the user's part of the current stack has no lines.

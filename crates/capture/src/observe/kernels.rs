@@ -7,8 +7,8 @@ use cuwhy_debuginfo::{
     CodeAddress, CodeLanguage, DebugType, KnownCode, Line, Loaded, TypeShape, demangle, is_users,
 };
 use cuwhy_evidence::{
-    Call, Frame, Gap, Holder, KernelAccess, KernelFault, Launch, Location, Object, Parameter,
-    ParameterKind, Problem,
+    Call, Frame, Gap, Holder, KernelAccess, KernelFault, KernelLanguage, Launch, Location, Object,
+    Parameter, ParameterKind, Place, Problem,
 };
 
 use super::observer::Observer;
@@ -117,8 +117,13 @@ impl Observer<'_> {
         for (parameter, (name, of_type)) in launch.parameters.iter_mut().zip(declared) {
             describe_parameter(parameter, name, of_type);
         }
+        let mut kernel = demangle(launch.kernel.as_bytes());
+        // Numba puts a function's module and its enclosing functions before its name.
+        if launch.language == KernelLanguage::Numba || kernel.starts_with("__main__::") {
+            kernel = kernel.rsplit("::").next().unwrap_or_default().into();
+        }
         Launch {
-            kernel: demangle(launch.kernel.as_bytes()),
+            kernel,
             symbol: launch.kernel.clone(),
             sequence,
             stack: self.recorded_stack(stack),
@@ -201,7 +206,10 @@ impl Observer<'_> {
     }
 
     fn complete_access(&self, access: &mut KernelAccess) {
-        access.place = self.place(access.anchor.0);
+        // A piece of a pool is known already, as it was at the launch.
+        if !matches!(&access.place, Place::Block { block, .. } if block.piece.is_some()) {
+            access.place = self.place(access.anchor.0);
+        }
         shorten_name(&mut access.object);
         if let Holder::Memory {
             address: Some(address),

@@ -148,6 +148,7 @@ impl Observer<'_> {
             freed: entry.freed.map(|stack| self.recorded_stack(stack)),
             freed_by: releaser.map(|function| function.public_name().into()),
             replaced: (replaced != 0).then(|| self.recorded_stack(replaced)),
+            piece: None,
         })
     }
 

@@ -8,16 +8,17 @@ use super::observer::Observer;
 use crate::modules;
 
 const FRAME_LIMIT: usize = 64;
+const NAME_LIMIT: u64 = 4096;
 const TABLE_LIMIT: u64 = 1 << 20;
 
 /// The module that holds the interpreter, if its layout is known.
-fn interpreter(modules: &[Loaded]) -> Option<(&Loaded, &'static Layout)> {
+pub(super) fn interpreter(modules: &[Loaded]) -> Option<(&Loaded, &'static Layout)> {
     let python = modules.iter().find(|loaded| modules::is_python(loaded))?;
     Some((python, modules::python_layout(python)?))
 }
 
 // Where an object of variable size, such as a string, keeps its length; and `bytes` its contents.
-const LENGTH_FIELD: u64 = 16;
+pub(super) const LENGTH_FIELD: u64 = 16;
 const BYTES_FIELD: u64 = 32;
 
 /// How many lines after a function's first the instruction at this index lies, in Python 3.10. Each
@@ -80,14 +81,36 @@ fn evaluates_python(frame: &Frame) -> bool {
     name.is_some_and(|name| name.starts_with("_PyEval_EvalFrame"))
 }
 
+/// It only hands a call from Python on to C or C++.
+fn is_glue(frame: &Frame) -> bool {
+    let function = frame.function.as_deref().unwrap_or_default();
+    ["libffi", "_ctypes.", "libtorch_python."]
+        .iter()
+        .any(|start| frame.module.starts_with(start))
+        || function.starts_with("pybind11::")
+}
+
 impl Observer<'_> {
     /// The code object and the instruction of each of the thread's Python frames, innermost first.
     pub(super) fn python_places(&self) -> Vec<[u64; 2]> {
+        let Some((_, layout)) = interpreter(self.space.modules) else {
+            return Vec::new();
+        };
+        let place = |frame| layout.place(frame, |address| self.word_or_zero(address));
+        self.python_frames().into_iter().map(place).collect()
+    }
+
+    pub(super) fn word_or_zero(&self, address: u64) -> u64 {
+        self.memory.word(address).unwrap_or(0)
+    }
+
+    /// The addresses of those frames.
+    pub(super) fn python_frames(&self) -> Vec<u64> {
         const DESCRIPTOR_WORDS: u64 = 288;
         let Some((_, layout)) = interpreter(self.space.modules) else {
             return Vec::new();
         };
-        let word = |address| self.memory.word(address).unwrap_or(0);
+        let word = |address| self.word_or_zero(address);
         // Python's state is among the thread-specific values, which glibc keeps in the descriptor.
         let descriptor = self.registers.thread_pointer();
         for index in 0..DESCRIPTOR_WORDS {
@@ -95,10 +118,13 @@ impl Observer<'_> {
             if word(state.wrapping_add(layout.thread_id)) != descriptor {
                 continue;
             }
-            let places: Vec<_> = layout.frames(state, word).take(FRAME_LIMIT).collect();
-            let is_a_frame = |&place: &[u64; 2]| self.python_frame(layout, place).is_some();
-            if places.iter().any(is_a_frame) {
-                return places;
+            let frames: Vec<_> = layout.frames(state, word).take(FRAME_LIMIT).collect();
+            let is_a_frame = |&frame: &u64| {
+                self.python_frame(layout, layout.place(frame, word))
+                    .is_some()
+            };
+            if frames.iter().any(is_a_frame) {
+                return frames;
             }
         }
         Vec::new()
@@ -118,20 +144,43 @@ impl Observer<'_> {
             {
                 frames.truncate(cut);
             }
-            for &place in places {
+            // A crash may be in one of those, so the innermost stays.
+            while frames.len() > 1
+                && frames
+                    .last()
+                    .is_some_and(|frame| frame.module == module || is_glue(frame))
+            {
+                frames.pop();
+            }
+            // An extension's frame with no line says less than the Python line that has called it.
+            for frame in &mut frames {
+                frame.is_users &= frame.location.is_some();
+            }
+            // Past a frame whose code is gone, a caller's line would be taken for the one that is meant.
+            let is_there = |&&[code, _]: &&[u64; 2]| {
+                layout
+                    .unseal(code, |address| self.word_or_zero(address))
+                    .is_some()
+            };
+            for &place in places.iter().take_while(is_there) {
                 frames.extend(self.python_frame(layout, place));
             }
         }
         Stack(frames)
     }
 
-    fn field(&self, object: u64, offset: u64) -> Option<u64> {
+    pub(super) fn field(&self, object: u64, offset: u64) -> Option<u64> {
         self.memory.word(object.wrapping_add(offset))
     }
 
-    fn python_frame(&self, layout: &Layout, [code, instruction]: [u64; 2]) -> Option<Frame> {
-        let path = self.python_text(layout, self.field(code, layout.file)?)?;
-        let function = self.python_text(layout, self.field(code, layout.file + 8)?)?;
+    pub(super) fn python_frame(
+        &self,
+        layout: &Layout,
+        [code, instruction]: [u64; 2],
+    ) -> Option<Frame> {
+        let code = layout.unseal(code, |address| self.word_or_zero(address))?;
+        let path = self.python_text(layout, self.field(code, layout.file)?, NAME_LIMIT)?;
+        let function = self.python_text(layout, self.field(code, layout.file + 8)?, NAME_LIMIT)?;
         // The interpreter puts frames of its own between calls.
         if path == "<shim>" || function.is_empty() {
             return None;
@@ -177,13 +226,13 @@ impl Observer<'_> {
         is_read.then_some(bytes)
     }
 
-    fn python_text(&self, layout: &Layout, object: u64) -> Option<String> {
+    pub(super) fn python_text(&self, layout: &Layout, object: u64, limit: u64) -> Option<String> {
         const STATE_FIELD: u64 = 32;
         const COMPACT: u64 = 1 << 5;
         const ASCII: u64 = 1 << 6;
         let length = self.field(object, LENGTH_FIELD)?;
         let state = self.field(object, STATE_FIELD)?;
-        if length > 4096 || state & COMPACT == 0 {
+        if length > limit || state & COMPACT == 0 {
             return None;
         }
         let header = match (layout.minor, state & ASCII != 0) {

@@ -32,7 +32,7 @@ struct DriverFunctions {
 
 /// # Safety
 /// `library` must be from `dlopen`, and `F` the type of a pointer to its function of that name.
-unsafe fn function<F>(library: NonNull<c_void>, name: &CStr) -> Option<F> {
+pub(super) unsafe fn function<F>(library: NonNull<c_void>, name: &CStr) -> Option<F> {
     // SAFETY: the caller's promise.
     unsafe {
         let address = NonNull::new(libc::dlsym(library.as_ptr(), name.as_ptr()))?;

@@ -8,7 +8,8 @@ use std::path::Path;
 pub use modules::library_stem;
 
 /// How the names start of what toolchains link into the user's own binary.
-const LINKED_IN: [&str; 12] = [
+const LINKED_IN: [&str; 13] = [
+    "pybind11::",
     "cuda",
     "libcudart",
     "_",

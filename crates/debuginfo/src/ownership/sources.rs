@@ -14,7 +14,7 @@ const GENERATED_BY_NVCC: [&str; 4] = [
     "/crt/link.stub",
 ];
 /// These may lie anywhere.
-const INSTALLED_FOLDERS: [&str; 12] = [
+const INSTALLED_FOLDERS: [&str; 13] = [
     "/include/c++/",
     "/lib/gcc/",
     "/lib/clang/",
@@ -23,6 +23,7 @@ const INSTALLED_FOLDERS: [&str; 12] = [
     "/include/cccl/",
     "/include/thrust/",
     "/include/cub/",
+    "/nvtx3/nvtxDetail/",
     "/include/cooperative_groups/",
     "/targets/x86_64-linux/",
     "/site-packages/",
@@ -61,8 +62,13 @@ fn is_toolkit_header(path: &str) -> bool {
     known.any(|header| Some(header) == stem)
 }
 
-/// Python names code that has no file in angle brackets.
+/// Python names code that has no file in angle brackets. The last folder has what `torch.compile` writes.
 pub(super) fn is_pythons_own(path: &str) -> bool {
-    let folders = ["-packages/", "/lib/python3", "/lib64/python3"];
+    let folders = [
+        "-packages/",
+        "/lib/python3",
+        "/lib64/python3",
+        "/torchinductor_",
+    ];
     path.starts_with('<') || folders.iter().any(|folder| path.contains(folder))
 }

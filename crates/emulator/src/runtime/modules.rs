@@ -147,7 +147,7 @@ impl Serving<'_> {
         let mut binary = LoadedBinary {
             number: None,
             architectures: linked.iter().map(FatbinEntry::target).collect(),
-            ptx_architecture: texts.first().map_or(0, |entry| entry.architecture),
+            ptx_architecture: texts.first().map_or(0, FatbinEntry::ptx_architecture),
             register_counts: machine_code
                 .and_then(|entry| entry.register_counts())
                 .unwrap_or_default(),

@@ -34,6 +34,8 @@ pub enum BoundsCause {
     /// The allocation is given a number of elements.
     CountedInElements,
     TooSmall,
+    /// A Python array's elements are half as wide as the kernel takes them to be.
+    NarrowType,
     /// This loop's test is `<=`.
     InclusiveLoop(Location),
     /// This launch asks for too little dynamic shared memory.

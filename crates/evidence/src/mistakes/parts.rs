@@ -3,7 +3,8 @@
 use cuwhy_cuda::Bytes;
 
 use crate::{
-    Access, Block, Call, Elements, Location, Memory, ObjectKind, Place, Stack, Storage, Variable,
+    Access, Block, Call, Elements, Location, Memory, ObjectKind, Piece, Place, Stack, Storage,
+    Variable,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +84,8 @@ pub enum BufferHome {
         memory: Memory,
         allocator: String,
     },
+    /// A part of a block, from a pool.
+    Piece(Piece),
     Variable(Storage),
     /// Memory that only kernels know.
     OfKernel(ObjectKind),
@@ -98,9 +101,12 @@ impl Buffer {
     pub fn of_block(block: &Block, pointer: Option<&str>) -> Self {
         Self {
             name: pointer.map(String::from),
-            home: BufferHome::Block {
-                memory: block.memory,
-                allocator: block.allocator.clone(),
+            home: match &block.piece {
+                Some(piece) => BufferHome::Piece(piece.clone()),
+                None => BufferHome::Block {
+                    memory: block.memory,
+                    allocator: block.allocator.clone(),
+                },
             },
             size: Some(block.size),
             made: Spot::of_stack(&block.allocated),

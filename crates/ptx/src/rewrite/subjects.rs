@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cuwhy_evidence::{Bytes, DeviceAddress, Object, ObjectKind};
+use cuwhy_evidence::{Bytes, DeviceAddress, KernelLanguage, Object, ObjectKind};
 
 use super::link::{ItemId, KernelParts, LinkedItem};
 use super::outcome::Omission;
@@ -54,7 +54,13 @@ impl<'a> Subjects<'a> {
             omissions: Vec::new(),
         };
         for (index, instruction) in function.instructions.iter().enumerate() {
-            if instruction.has_undescribed_access() {
+            let is_in_shared = instruction
+                .opcode
+                .spelling()
+                .is_some_and(|name| name.starts_with("wgmma"));
+            if instruction.has_undescribed_access()
+                && !(is_in_shared && subjects.trusts_shared_memory())
+            {
                 subjects.omissions.push(undescribed(instruction));
             }
             for (number, access) in instruction.accesses().into_iter().enumerate() {
@@ -85,8 +91,16 @@ impl<'a> Subjects<'a> {
         self.by_instruction.get(&index).map_or(&[], Vec::as_slice)
     }
 
+    /// Triton's programs have none of their own: its compiler lays that out.
+    fn trusts_shared_memory(&self) -> bool {
+        self.program.language() == KernelLanguage::Triton
+    }
+
     fn coverage(&self, index: usize, access: MemoryAccess<'a>) -> Coverage {
         if access.length == AccessLength::LimitedBy(&PtxOperand::Integer(0)) {
+            return Coverage::Safe;
+        }
+        if access.space == StateSpace::Shared && self.trusts_shared_memory() {
             return Coverage::Safe;
         }
         if access.is_remote {

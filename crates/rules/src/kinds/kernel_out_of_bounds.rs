@@ -3,7 +3,8 @@ use cuwhy_evidence::mistakes::{
     BoundsCause, Buffer, BufferHome, ElementType, OutOfBounds, Overrun, Spot,
 };
 use cuwhy_evidence::{
-    Access, KernelAccess, Location, Object, ObjectKind, Place, Slip, SlipChange, Trail, TrailTopic,
+    Access, KernelAccess, KernelLanguage, Location, Object, ObjectKind, Place, Slip, SlipChange,
+    Trail, TrailTopic,
 };
 
 use crate::kernel::{Scene, product};
@@ -48,7 +49,10 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         Some(pointee) => ElementType::from(pointee),
         None => ElementType {
             name: None,
-            size: access.element_size,
+            size: match access.place.shape() {
+                Some(shape) if !scene.fault.launch.language.is_cuda() => shape.element_size,
+                _ => access.element_size,
+            },
         },
     };
     let offset = access.address.offset_from(start);
@@ -63,6 +67,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let cause = match trail.slip().map(|slip| &slip.change) {
         _ if is_dynamic && size == Bytes::ZERO => BoundsCause::SharedSize(scene.launch_line()),
         Some(SlipChange::StopThreads { bound }) => last_threads(scene, *bound),
+        _ if is_of_too_narrow_a_type(scene, access) => BoundsCause::NarrowType,
         _ => BoundsCause::Followed,
     };
     let facts = OutOfBounds {
@@ -80,6 +85,17 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let mut finding =
         overrun::word_followed(scene.context.sources, facts, &trail).seen_at(&scene.stack);
     mark_merged_lines(scene, &mut finding);
+    if scene.fault.launch.language == KernelLanguage::Numba
+        && matches!(
+            trail.slip(),
+            Some(Slip {
+                change: SlipChange::StopThreads { .. },
+                ..
+            })
+        )
+    {
+        finding.advise("let the threads beyond the end do nothing: `if i >= array.size: return`");
+    }
     if is_dynamic
         && trail
             .slip()
@@ -96,6 +112,21 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         ));
     }
     Some(finding)
+}
+
+/// The kernel takes single elements of 8 bytes from an array of 4-byte ones, at an index that the array does have.
+/// Narrower types are often read several at a time on purpose.
+fn is_of_too_narrow_a_type(scene: &Scene, access: &KernelAccess) -> bool {
+    let (Some(shape), Some(block)) = (access.place.shape(), access.place.live_block()) else {
+        return false;
+    };
+    let sizes = [shape.element_size, access.element_size, access.size].map(|size| size.0);
+    let index = access.address.offset_from(block.start) / 8;
+    let count = (block.size.0 / 4) as i64;
+    scene.fault.launch.language.is_cuda()
+        && sizes == [4, 8, 8]
+        && access.pointer == Some(block.start)
+        && (0..count).contains(&index)
 }
 
 /// PTX has no line for the size of a kernel's own array.
@@ -228,7 +259,7 @@ fn last_threads(scene: &Scene, bound: u64) -> BoundsCause {
     BoundsCause::LastThreads {
         threads: is_one_row.then(|| product(launch.grid) * product(launch.block)),
         bound: integers
-            .find(|(_, value)| *value == bound.into())
+            .find(|(name, value)| *value == bound.into() && name.starts_with('`'))
             .map(|(name, _)| name),
     }
 }

@@ -14,12 +14,14 @@ two streams may run in any order. The CPU sees pinned and managed memory at once
     fill<<<blocks, threads>>>(managed);
     printf(\"%d\", managed[0]);                  // needs cudaDeviceSynchronize() before it
 
-Between two streams, record an event in the first and make the second wait for it, with cudaStreamWaitEvent.";
+Between two streams, record an event in the first and make the second wait for it, with cudaStreamWaitEvent.
+In PyTorch, `wait_stream` does both.";
 
 fn actor(access: &StreamAccess) -> String {
     match &access.actor {
         StreamActor::Kernel(name) => format!("kernel `{}`", plain_function(name)),
         StreamActor::Call(function) => format!("`{function}`"),
+        StreamActor::Operation => "an operation".into(),
         StreamActor::Cpu => "the CPU".into(),
     }
 }
@@ -38,7 +40,7 @@ fn call_label(sources: &Sources, access: &StreamAccess, text: String) -> Option<
     let word = match &access.actor {
         StreamActor::Kernel(name) => plain_function(name),
         StreamActor::Call(function) => function,
-        StreamActor::Cpu => "",
+        StreamActor::Operation | StreamActor::Cpu => "",
     };
     sources.label(access.stack.user_location(), &[word], text)
 }
@@ -50,7 +52,30 @@ fn stream(access: &StreamAccess) -> String {
     }
 }
 
+/// The earlier operation has made the tensor.
+fn of_tensor(sources: &Sources, race: &StreamRace) -> Finding {
+    let message = "a tensor is used in one stream while another may still be working it out";
+    let mut finding = Finding::new(Kind::StreamRace, message.into(), &race.later.stack);
+    finding.blame(call_label(
+        sources,
+        &race.later,
+        "this uses it, and has not waited".into(),
+    ));
+    finding.mark(call_label(
+        sources,
+        &race.earlier,
+        "this makes it in another stream, and returns before the GPU is done".into(),
+    ));
+    if let Place::Block { block, .. } = &race.place {
+        finding.note(format!("it is {}", words::block(block)));
+    }
+    finding.helped("before that use, wait for the stream that makes it: `torch.cuda.current_stream().wait_stream(other)`")
+}
+
 pub(crate) fn describe(context: &RunContext, race: &StreamRace) -> Finding {
+    if race.earlier.actor == StreamActor::Operation {
+        return of_tensor(context.sources, race);
+    }
     let (earlier, later, sources) = (&race.earlier, &race.later, context.sources);
     let ([does, _], [did, doing]) = (verbs(later), verbs(earlier));
     let message = format!(

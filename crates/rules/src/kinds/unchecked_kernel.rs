@@ -1,6 +1,6 @@
 use cuwhy_cuda::Error;
 use cuwhy_evidence::mistakes::KernelsWithoutPtx;
-use cuwhy_evidence::{Block, Evidence, Gap, Launch, Memory, Place, Problem};
+use cuwhy_evidence::{Block, Evidence, Gap, Launch, Memory, Place, PrintedAssert, Problem};
 
 use crate::functions::plain_function;
 use crate::kernel::Scene;
@@ -11,7 +11,7 @@ pub(super) const EXPLANATION: &str = "\
 One of your own kernels ran without checks, with --require-checked; or `cuwhy check` found that it would.
 
 cuwhy checks a kernel by rewriting its PTX. nvcc includes that by default and with -arch=sm_XX, and leaves it out
-with a lone -gencode arch=compute_XX,code=sm_XX. Recursive kernels, and those that call through plain function
+with a lone -gencode arch=compute_XX,code=sm_XX, unless -lineinfo is given. Recursive kernels, and those that call through plain function
 pointers, also run as they are. --emulate checks all of these but the first.
 
 Libraries' kernels are never checked, and do not count.";
@@ -65,17 +65,20 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         error,
         arguments,
         others,
+        assert,
     } = &scene.fault.problem
     else {
         return None;
     };
     let error = Error::of_status(*error);
-    let mut finding = if others.is_empty() {
-        of_one_launch(scene, error, arguments)
-    } else {
-        let finding = of_error(scene, "one of several kernels", error);
-        finding.helped("run again with CUDA_LAUNCH_BLOCKING=1 to find out which")
+    let mut finding = match assert {
+        Some(assert) => of_assert(scene, assert, others.is_empty()),
+        None if others.is_empty() => of_one_launch(scene, error, arguments),
+        None => of_error(scene, "one of several kernels", error),
     };
+    if !others.is_empty() {
+        finding.advise("run again with `--deep` to find out which");
+    }
     if let Some(function) = library_entry(&scene.fault.launch) {
         finding.note(format!(
             "the kernel belongs to `{function}`, so the mistake is probably in that call's sizes, strides or pointers"
@@ -95,8 +98,36 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
                 .label(other.stack.user_location(), &[], "or here"),
         );
     }
-    finding.note("cuwhy could not see inside the kernel, so the thread and the line are unknown");
+    if assert.is_none() {
+        finding
+            .note("cuwhy could not see inside the kernel, so the thread and the line are unknown");
+    }
     Some(finding)
+}
+
+fn of_assert(scene: &Scene, assert: &PrintedAssert, is_one_launch: bool) -> Finding {
+    let launch = &scene.fault.launch;
+    let subject = if is_one_launch {
+        scene.kernel()
+    } else {
+        "one of several launches".into()
+    };
+    let mut finding = scene.finding(
+        Kind::DeviceAssert,
+        format!("`assert({})` failed in {subject}", assert.condition),
+    );
+    if is_one_launch && (library_entry(launch).is_some() || is_from_python(launch)) {
+        finding.blame(scene.launch_label("a value that is given here fails that test"));
+    }
+    let file = assert.at.file.rsplit('/').next().unwrap_or_default();
+    finding.note(format!(
+        "the test is at {file}:{}, and failed in thread {} of block {}",
+        assert.at.line,
+        words::position(assert.thread, launch.block),
+        words::position(assert.block, launch.grid),
+    ));
+    finding.note("the GPU runs behind the program, so the error came up at a later line; the value was lost with the GPU's memory");
+    finding.helped("print the smallest and the largest of the indices or labels that are given there; they count from 0")
 }
 
 fn of_one_launch(scene: &Scene, error: Option<Error>, arguments: &[(usize, Place)]) -> Finding {

@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use cuwhy_debuginfo::operator::{NumberKind, signed};
 use cuwhy_evidence::{
-    Block, Bytes, DataRace, KernelAccess, KernelFault, Location, LostBecause, MemoryAction,
-    ObjectKind, Place, Problem, Stack, ThreadNumber, Trail, TrailEnd, TrailTopic,
+    Block, Bytes, DataRace, KernelAccess, KernelFault, KernelLanguage, Location, LostBecause,
+    MemoryAction, ObjectKind, Place, Problem, Stack, ThreadNumber, Trail, TrailEnd, TrailTopic,
 };
 
 use super::origins::split_address;
@@ -341,7 +341,12 @@ impl Inquiry<'_> {
             guards,
             shape,
         };
-        trail.add_verdict(self.judge(&misfit));
+        let mut verdict = self.judge(&misfit);
+        if fault.launch.language == KernelLanguage::Triton {
+            // The usual slips are of C's threads, and Triton's compiler has written those.
+            verdict.slips = self.missing_mask(&misfit).into_iter().collect();
+        }
+        trail.add_verdict(verdict);
     }
 
     /// A step that the compiler has merged from several lines has none. Those lines come after the
@@ -379,6 +384,13 @@ impl Inquiry<'_> {
     }
 
     fn element_size(&self, fault: &KernelFault, access: &KernelAccess) -> u64 {
+        if let Some(shape) = access
+            .place
+            .shape()
+            .filter(|_| !fault.launch.language.is_cuda())
+        {
+            return shape.element_size.0;
+        }
         let declared = match access.holder {
             cuwhy_evidence::Holder::Parameter { index, .. } => fault
                 .launch

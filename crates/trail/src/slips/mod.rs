@@ -14,11 +14,12 @@ mod trial;
 
 use std::rc::Rc;
 
-use cuwhy_evidence::{Bytes, Location, Slip, SlipChange, TrailTopic};
+use cuwhy_evidence::{Bytes, Location, Slip, SlipChange, ThreadNumber, TrailTopic};
 
 use self::candidates::Candidate;
 pub(crate) use self::candidates::scale_of;
 pub(crate) use self::change::Change;
+use self::evaluate::Slice;
 use self::trial::Trial;
 use crate::graph::{Making, NodeId};
 use crate::history::{MovedSpan, SizedBlock};
@@ -119,6 +120,54 @@ impl Inquiry<'_> {
             verdict.slips.extend(self.outgrown_array(misfit, &trial));
         }
         verdict
+    }
+
+    /// For Triton. Each block takes an equal share of an array, the grid is just large enough for all of it, and
+    /// nothing keeps the last block from the rest of its share.
+    pub(crate) fn missing_mask(&mut self, misfit: &Misfit) -> Option<Slip> {
+        let FaultyAccess::Kernel { launch, watch } = &misfit.access else {
+            return None;
+        };
+        if !misfit.guards.is_empty() {
+            return None;
+        }
+        let slice = Slice::new(self, &[misfit.address]);
+        let behind_address = self.complete(&[misfit.address]);
+        let offset = self.graph()[misfit.address]
+            .value?
+            .checked_sub(misfit.block.start)?;
+        for axis in 0..3 {
+            let blocks = u64::from(launch.grid()[usize::from(axis)]);
+            let own = u64::from(watch.place.block[usize::from(axis)]);
+            let is_its_number = |id: &&NodeId| {
+                self.graph()[**id].making == Making::Thread(ThreadNumber::Block(axis))
+            };
+            let in_next_block: Vec<_> = behind_address
+                .iter()
+                .filter(is_its_number)
+                .map(|&id| (id, own + 1))
+                .collect();
+            let next = slice
+                .evaluate(self, None, &in_next_block)
+                .value(self.graph(), misfit.address)?;
+            let share = next.wrapping_sub(misfit.block.start).wrapping_sub(offset);
+            let last_share = share.checked_mul(own)?..share.checked_mul(blocks)?;
+            if own + 1 == blocks
+                && last_share.start < misfit.block.bytes
+                && misfit.block.bytes < last_share.end
+                && offset < last_share.end
+            {
+                return Some(Slip {
+                    at: self.line_of(misfit.at)?.at,
+                    topic: TrailTopic::Guard,
+                    change: SlipChange::Mask {
+                        bound: misfit.block.bytes / misfit.element.max(1),
+                    },
+                    fits_exactly: true,
+                });
+            }
+        }
+        None
     }
 
     /// Each thread's loop runs far beyond an array whose size is fixed, by a count that it is given.

@@ -95,6 +95,24 @@ pub(super) fn python(bench: &Bench) -> Result<()> {
         1.25,
     );
     compare("PyTorch, whole script", native.whole, watched.whole, 1.25);
+
+    for mode in ["eager", "compiled"] {
+        let checksum = OnceCell::new();
+        let mut means = [0.0; 2];
+        for _ in 0..RUNS {
+            let commands = bench.pair("python3".as_ref(), "bench/transformer.py");
+            for (mut command, mean) in commands.into_iter().zip(&mut means) {
+                *mean +=
+                    workload_time("transformer", &checksum, command.arg(mode))? / f64::from(RUNS);
+            }
+        }
+        compare(
+            &format!("A transformer's loop, {mode}"),
+            means[0],
+            means[1],
+            1.15,
+        );
+    }
     Ok(())
 }
 

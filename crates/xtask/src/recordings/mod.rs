@@ -17,9 +17,12 @@ use crate::scenarios::{self, Scenario};
 /// The name by which a scenario's `// only` line admits a GPU. Some of the others could hang one.
 pub const GPU_BUILD: &str = "gpu";
 
+/// The one program that is not a `.cu` file.
+pub const PYTHON_PROGRAM: &str = "frameworks";
+
 /// A program in `tests/programs` whose scenarios are run on a GPU.
 pub struct RecordedProgram {
-    /// Without `.cu`.
+    /// Without its extension.
     pub name: &'static str,
     /// For nvcc.
     pub flags: &'static str,
@@ -53,6 +56,12 @@ pub const PROGRAMS: &[RecordedProgram] = &[
     RecordedProgram::new("transfers", RUNTIME, Kept::Evidence),
     RecordedProgram::new("async_copies", RUNTIME, Kept::Evidence),
     RecordedProgram::new("driver", RUNTIME_AND_DRIVER, Kept::Evidence),
+    RecordedProgram::new(
+        "pools",
+        "-g -lineinfo -arch=sm_90 -lcuda -lnvrtc",
+        Kept::Evidence,
+    ),
+    RecordedProgram::new(PYTHON_PROGRAM, "", Kept::Evidence),
     RecordedProgram::new("per_thread", PER_THREAD_STREAMS, Kept::CheckedOutput),
     RecordedProgram::new("runtime", RUNTIME, Kept::Output),
     RecordedProgram::new("kernels", RUNTIME, Kept::CheckedOutput),
@@ -61,6 +70,27 @@ pub const PROGRAMS: &[RecordedProgram] = &[
 impl RecordedProgram {
     const fn new(name: &'static str, flags: &'static str, keeps: Kept) -> Self {
         Self { name, flags, keeps }
+    }
+}
+
+pub fn source_name(program: &str) -> String {
+    let extension = if program == PYTHON_PROGRAM {
+        "py"
+    } else {
+        "cu"
+    };
+    format!("{program}.{extension}")
+}
+
+pub fn scenarios_for_a_gpu(source: &Path) -> Result<Vec<Scenario>> {
+    let text = read(source)?;
+    if source
+        .extension()
+        .is_some_and(|extension| extension == "py")
+    {
+        Ok(scenarios::parse_python(&text))
+    } else {
+        Ok(scenarios::parse(&text, GPU_BUILD))
     }
 }
 
@@ -83,12 +113,16 @@ impl Recordings {
     pub fn of(tests: &Path, program: &str) -> Self {
         Self {
             folder: tests.join("recorded").join(program),
-            source_name: format!("{program}.cu"),
+            source_name: source_name(program),
         }
     }
 
-    fn source_names(&self) -> [&str; 2] {
-        [&self.source_name, "scenario.h"]
+    fn source_names(&self) -> Vec<&str> {
+        let header = self.source_name.ends_with(".cu").then_some("scenario.h");
+        header
+            .into_iter()
+            .chain([self.source_name.as_str()])
+            .collect()
     }
 
     fn path_of(&self, scenario: &str) -> PathBuf {
@@ -112,8 +146,7 @@ impl Recordings {
 
     /// What the recorded copy of the source expects of a GPU.
     pub fn scenarios(&self) -> Result<Vec<Scenario>> {
-        let source = read(&self.folder.join(&self.source_name))?;
-        Ok(scenarios::parse(&source, GPU_BUILD))
+        scenarios_for_a_gpu(&self.folder.join(&self.source_name))
     }
 
     /// The names of the scenarios that have a recording.
