@@ -1,11 +1,14 @@
-// Four kernels at sizes that suit the emulator, each beside the same loop in plain C.
+// Six kernels at sizes that suit the emulator, each beside the same loop in plain C.
 // usage: emulated NAME host|device      prints "NAME MILLISECONDS CHECKSUM", leaving out one warm-up round.
 #include <chrono>
 #include <cmath>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 
-constexpr int ELEMENTS = 1 << 20, SIDE = 1024, MATRIX = 256, BODIES = 2048;
+constexpr int ELEMENTS = 1 << 20, SIDE = 1024, MATRIX = 256, BODIES = 2048, ROWS = 1 << 16, BINS = 256;
+// A sparse matrix by rows. Its columns also serve as the histogram's input.
+static int *starts, *columns;
 
 __global__ void triad(float *a, const float *b, const float *c, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -53,11 +56,29 @@ __global__ void nbody(float *force, const float4 *bodies, int n) {
     if (i < n) force[i] = pull_on(i, bodies, n);
 }
 
+__host__ __device__ inline float row_times(int row, const int *starts, const int *columns, const float *values,
+                                           const float *x) {
+    float sum = 0;
+    for (int i = starts[row]; i < starts[row + 1]; i++) sum += values[i] * x[columns[i]];
+    return sum;
+}
+
+__global__ void spmv(float *y, const int *starts, const int *columns, const float *values, const float *x) {
+    int row = blockIdx.x * blockDim.x + threadIdx.x;
+    y[row] = row_times(row, starts, columns, values, x);
+}
+
+__global__ void histogram(unsigned *counts, const int *values) {
+    atomicAdd(&counts[unsigned(values[blockIdx.x * blockDim.x + threadIdx.x]) % BINS], 1);
+}
+
 static void on_device(char name, float *a, const float *b, const float *c) {
     if (name == 't') triad<<<ELEMENTS / 256, 256>>>(a, b, c, ELEMENTS);
     if (name == 's') stencil<<<dim3(SIDE / 32, SIDE / 8), dim3(32, 8)>>>(a, b, SIDE);
     if (name == 'm') matmul<<<dim3(MATRIX / 32, MATRIX / 32), dim3(32, 32)>>>(a, b, c, MATRIX);
     if (name == 'n') nbody<<<BODIES / 128, 128>>>(a, (const float4 *)b, BODIES);
+    if (name == 'v') spmv<<<ROWS / 256, 256>>>(a, starts, columns, b, c);
+    if (name == 'h') histogram<<<ELEMENTS / 256, 256>>>((unsigned *)a, columns);
     cudaDeviceSynchronize();
 }
 
@@ -72,6 +93,10 @@ __attribute__((noinline)) static void on_host(char name, float *a, const float *
         a[i] = sum;
     }
     for (int i = 0; name == 'n' && i < BODIES; i++) a[i] = pull_on(i, (const float4 *)b, BODIES);
+    for (int row = 0; name == 'v' && row < ROWS; row++) a[row] = row_times(row, starts, columns, b, c);
+    unsigned *counts = (unsigned *)a;
+    const int *values = columns;
+    for (int i = 0; name == 'h' && i < ELEMENTS; i++) counts[unsigned(values[i]) % BINS]++;
 }
 
 int main(int argc, char **argv) {
@@ -80,10 +105,16 @@ int main(int argc, char **argv) {
         if (argc != 3 || cudaMallocManaged(&array, ELEMENTS * sizeof(float)) != cudaSuccess) return 2;
         for (int i = 0; i < ELEMENTS; i++) array[i] = (i * 2654435761u >> 8) / 16777216.0f;
     }
+    cudaMallocManaged(&starts, (ROWS + 1) * sizeof(int)), cudaMallocManaged(&columns, ELEMENTS * sizeof(int));
+    starts[0] = 0;
+    // Rows have from 8 to 16 elements.
+    for (int row = 0; row < ROWS; row++) starts[row + 1] = starts[row] + 8 + rand() % 9;
+    for (int i = 0; i < ELEMENTS; i++) columns[i] = rand() % ROWS;
+    char name = strcmp(argv[1], "spmv") == 0 ? 'v' : argv[1][0];
     auto round = strcmp(argv[2], "host") == 0 ? on_host : on_device;
-    round(argv[1][0], arrays[0], arrays[1], arrays[2]);
+    round(name, arrays[0], arrays[1], arrays[2]);
     auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < 20; i++) round(argv[1][0], arrays[0], arrays[1], arrays[2]);
+    for (int i = 0; i < 20; i++) round(name, arrays[0], arrays[1], arrays[2]);
     std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
     double checksum = 0;
     for (int i = 0; i < 2 * SIDE; i++) checksum += fabs(arrays[0][i]);

@@ -153,14 +153,15 @@ impl Session<'_> {
             .filter(|letter| !letter.is_control())
             .take(28)
             .collect();
-        let Progress {
-            blocks_started,
-            blocks,
-            elapsed,
-        } = progress;
-        let seconds = elapsed.as_secs();
+        let percent = 100.0 * progress.finished_blocks as f64 / progress.blocks as f64;
+        let seconds = progress.elapsed.as_secs();
+        let mut left = String::new();
+        if let Some(whole) = progress.whole_seconds() {
+            let rest = whole.saturating_sub(seconds);
+            left = format!(", about {}:{:02} left", rest / 60, rest % 60);
+        }
         show(&format!(
-            "\rcuwhy: emulating `{name}`, block {blocks_started} of {blocks}, {seconds} s\x1b[K"
+            "\rcuwhy: emulating `{name}`, {percent:.0}% in {seconds} s{left}\x1b[K"
         ));
         self.seen.shows_progress = true;
     }

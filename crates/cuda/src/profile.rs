@@ -3,6 +3,7 @@
 use crate::attribute::DeviceAttribute::{self, *};
 use crate::units::Bytes;
 
+#[derive(Clone, Copy)]
 pub struct DeviceProfile {
     pub name: &'static str,
     pub total_memory: Bytes,
@@ -13,9 +14,80 @@ pub struct DeviceProfile {
     /// Numbers for which the runtime's header has no name, and whose answer is 1.
     unnamed_features: &'static [u32],
     last_attribute: u32,
+    /// If it is there, its limits are taken instead of those among the attributes.
+    capability: Option<Capability>,
+}
+
+/// What differs between compute capabilities, as the CUDA programming guide's table has it.
+#[derive(Clone, Copy)]
+struct Capability {
+    architecture: i32,
+    /// These three are for one multiprocessor.
+    threads: i32,
+    blocks: i32,
+    shared_kibibytes: i32,
+}
+
+impl Capability {
+    const fn value_of(self, number: u32) -> Option<i32> {
+        let values = [
+            (ComputeCapabilityMajor, self.architecture / 10),
+            (ComputeCapabilityMinor, self.architecture % 10),
+            (MaxThreadsPerMultiProcessor, self.threads),
+            (MaxBlocksPerMultiprocessor, self.blocks),
+            (
+                MaxSharedMemoryPerMultiprocessor,
+                self.shared_kibibytes << 10,
+            ),
+            (
+                MaxSharedMemoryPerBlockOptin,
+                (self.shared_kibibytes - 1) << 10,
+            ),
+        ];
+        look_up(&values, number)
+    }
+}
+
+const fn look_up(values: &[(DeviceAttribute, i32)], number: u32) -> Option<i32> {
+    // A `for` loop can't run at compile time.
+    let mut index = 0;
+    while index < values.len() {
+        let (attribute, value) = values[index];
+        if attribute as u32 == number {
+            return Some(value);
+        }
+        index += 1;
+    }
+    None
+}
+
+impl Default for DeviceProfile {
+    fn default() -> Self {
+        H100
+    }
 }
 
 impl DeviceProfile {
+    /// A GPU of one of the architectures after the H100's. Its board is still an H100's.
+    pub fn newer(architecture: u32) -> Option<Self> {
+        let (threads, blocks, shared_kibibytes) = match architecture {
+            100 | 103 => (2048, 32, 228),
+            101 | 110 => (1536, 24, 228),
+            120 | 121 => (1536, 24, 100),
+            _ => return None,
+        };
+        Some(Self {
+            name: "NVIDIA Blackwell GPU",
+            capability: Some(Capability {
+                architecture: architecture as i32,
+                threads,
+                blocks,
+                shared_kibibytes,
+            }),
+            ..H100
+        })
+    }
+
     pub const fn attribute(&self, wanted: DeviceAttribute) -> i32 {
         self.value_of(wanted as u32)
     }
@@ -39,16 +111,15 @@ impl DeviceProfile {
     }
 
     const fn value_of(&self, number: u32) -> i32 {
-        // A `for` loop can't run at compile time.
-        let mut index = 0;
-        while index < self.attributes.len() {
-            let (attribute, value) = self.attributes[index];
-            if attribute as u32 == number {
-                return value;
-            }
-            index += 1;
+        if let Some(capability) = self.capability
+            && let Some(value) = capability.value_of(number)
+        {
+            return value;
         }
-        0
+        match look_up(self.attributes, number) {
+            Some(value) => value,
+            None => 0,
+        }
     }
 }
 
@@ -59,6 +130,7 @@ pub const H100: DeviceProfile = DeviceProfile {
     context_memory: Bytes(550 << 20),
     unnamed_features: &[44, 102, 103, 107, 110, 122, 123, 124, 127, 128, 141, 145],
     last_attribute: OnlyPartialHostNativeAtomicSupported as u32,
+    capability: None,
     attributes: &[
         (MaxThreadsPerBlock, 1024),
         (MaxBlockDimX, 1024),

@@ -13,8 +13,16 @@ use common::*;
 use tempfile::TempDir;
 use xtask::instructions;
 
+/// Compiled code takes over only in long kernels, so short ones ask for it.
+const ENGINES: [&str; 2] = ["both", "compiler"];
+
 fn emulate(program: &Path, scenario: &str) -> Outcome {
+    emulate_with("both", program, scenario)
+}
+
+fn emulate_with(engine: &str, program: &Path, scenario: &str) -> Outcome {
     run(cuwhy()
+        .env("CUWHY_TEST_ENGINE", engine)
         .arg("--emulate")
         .arg(program)
         .arg(scenario)
@@ -33,17 +41,12 @@ fn assert_prints_as_on_a_gpu(name: &str, flags: &str) {
         .skip(1)
         .map(|part| part.split_once('\n').unwrap())
     {
-        let outcome = emulate(&program, scenario);
-        assert_eq!(
-            outcome.stdout, expected,
-            "{scenario} with {flags}:\n{}",
-            outcome.stderr
-        );
-        assert!(
-            name != "kernels" || outcome.status == Some(0),
-            "{scenario} with {flags}:\n{}",
-            outcome.stderr
-        );
+        for engine in ENGINES {
+            let outcome = emulate_with(engine, &program, scenario);
+            let story = format!("{scenario} with {flags} and {engine}:\n{}", outcome.stderr);
+            assert_eq!(outcome.stdout, expected, "{story}");
+            assert!(name != "kernels" || outcome.status == Some(0), "{story}");
+        }
     }
 }
 
@@ -76,14 +79,21 @@ fn each_instruction_gives_a_gpus_results() {
         "-gencode arch=compute_90,code=compute_90 -o all",
         Path::new("all.cu"),
     );
+    for engine in ENGINES {
+        assert_instructions_agree(engine, &folder.path().join("all"), &forms);
+    }
+}
+
+fn assert_instructions_agree(engine: &str, program: &Path, forms: &[String]) {
     let output = cuwhy()
+        .env("CUWHY_TEST_ENGINE", engine)
         .arg("--emulate")
-        .arg(folder.path().join("all"))
+        .arg(program)
         .env_remove("CUDA_VISIBLE_DEVICES")
         .output()
         .unwrap();
     let (ours, theirs) = (
-        instructions::summary(&forms, &output.stdout),
+        instructions::summary(forms, &output.stdout),
         recorded("instructions"),
     );
     assert_eq!(
@@ -130,11 +140,11 @@ fn each_instruction_gives_a_gpus_results() {
 
 #[test]
 fn thrust_and_cub_give_right_answers() {
-    let outcome = emulate(
-        &build("libraries", "-arch=compute_90"),
-        "reduce_scan_and_sort",
-    );
-    assert_eq!(outcome.status, Some(0), "{}", outcome.stderr);
+    let program = build("libraries", "-arch=compute_90");
+    for engine in ENGINES {
+        let outcome = emulate_with(engine, &program, "reduce_scan_and_sort");
+        assert_eq!(outcome.status, Some(0), "{}", outcome.stderr);
+    }
 }
 
 fn check(file: &str, flags: &str, detail: Detail) {
@@ -164,6 +174,46 @@ fn kernel_bugs_have_their_kinds_without_debug_info() {
 #[test]
 fn bugs_in_asynchronous_copies_are_explained() {
     check("async_copies", FOR_THE_GPU, Detail::Words);
+}
+
+#[test]
+fn tensor_cores_and_newer_instructions_are_right_and_checked() {
+    check("tensor_cores", FOR_THE_GPU, Detail::Words);
+}
+
+#[test]
+fn programs_that_lean_on_the_gpus_rules_end_as_they_do_there() {
+    check("progress", FOR_THE_GPU, Detail::Words);
+}
+
+#[test]
+fn a_build_for_a_newer_gpu_gets_that_gpus_limits() {
+    for (flags, expected) in [
+        (FOR_THE_GPU, "9.0 900 2048 232448 fits\n"),
+        ("-arch=sm_120", "12.0 1200 1536 101376 too much\n"),
+    ] {
+        let outcome = emulate(&build("progress", flags), "prints_its_limits");
+        assert_eq!(outcome.stdout, expected, "{}", outcome.stderr);
+    }
+}
+
+#[test]
+fn a_time_limit_says_how_long_the_launch_would_have_taken() {
+    let program = build("unemulated", DEBUG);
+    for (scenario, words) in [
+        ("takes_years", "the whole launch would take about"),
+        ("never_ends", "none of its blocks had ended"),
+    ] {
+        let mut command = cuwhy();
+        command
+            .args(["--emulate", "--timeout", "3"])
+            .arg(&program)
+            .arg(scenario);
+        assert_holds(
+            &run(command.env_remove("CUDA_VISIBLE_DEVICES")).stderr,
+            words,
+        );
+    }
 }
 
 #[test]

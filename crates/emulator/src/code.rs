@@ -1,15 +1,16 @@
 //! The code that a process has loaded. Each function is lowered when a kernel first needs it.
 
-use std::collections::HashSet;
-use std::sync::OnceLock;
+use std::collections::{HashSet, VecDeque};
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use cuwhy_ptx::ir::{PtxModule, PtxVariable};
 
 use crate::link::{FunctionId, ModuleLinker, SharedId};
 use crate::lower::lower;
+use crate::native::NativeKernel;
 use crate::operation::WarpOperation;
-use crate::routine::Routine;
+use crate::routine::{Routine, RowConstant};
 
 #[derive(Default)]
 pub(crate) struct LoadedCode {
@@ -23,12 +24,67 @@ pub(crate) struct LoadedKernel {
     pub function: FunctionId,
     pub shared: Vec<SharedId>,
     pub static_shared: u64,
+    pub uses_reserved_shared: bool,
     /// Its blocks affect each other or print, so that their order matters.
     pub communicates: bool,
     /// It has fences or volatile accesses that reach beyond a block, and may keep its own order with other work.
     pub may_signal: bool,
     /// Its last launch was worth sharing among cores.
     pub was_slow: AtomicBool,
+    pub compiled: CompiledVersions,
+}
+
+/// What runs kernels. The last two are for holding one against the other, and watch for no races,
+/// since compiled code runs only unwatched.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Engine {
+    /// Hot kernels are compiled.
+    #[default]
+    Both,
+    Interpreter,
+    Compiler,
+}
+
+/// All that compiled code takes as fixed.
+#[derive(PartialEq)]
+pub(crate) struct Specialisation {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub dynamic_shared: u64,
+    pub workspace: u64,
+    pub parameters: Vec<u8>,
+}
+
+/// `None` for a kernel that can't be compiled.
+pub(crate) type CompiledVersion = Option<Arc<NativeKernel>>;
+
+/// A kernel's latest, since programs launch it in a few ways again and again.
+#[derive(Default)]
+pub(crate) struct CompiledVersions(Mutex<VecDeque<(Specialisation, CompiledVersion)>>);
+
+impl CompiledVersions {
+    const MOST: usize = 8;
+
+    pub(crate) fn has(&self, key: &Specialisation) -> bool {
+        self.0
+            .lock()
+            .is_ok_and(|versions| versions.iter().any(|(other, _)| other == key))
+    }
+
+    pub(crate) fn get_or_make(
+        &self,
+        key: Specialisation,
+        make: impl FnOnce() -> CompiledVersion,
+    ) -> CompiledVersion {
+        let mut versions = self.0.lock().ok()?;
+        if let Some((_, version)) = versions.iter().find(|(other, _)| *other == key) {
+            return version.clone();
+        }
+        let version = make();
+        versions.push_front((key, version.clone()));
+        versions.truncate(Self::MOST);
+        version
+    }
 }
 
 impl LoadedCode {
@@ -72,12 +128,17 @@ impl LoadedCode {
             function,
             shared,
             static_shared,
+            uses_reserved_shared: routines
+                .iter()
+                .flat_map(|routine| &routine.constants)
+                .any(|row| row.constant == RowConstant::ReservedShared),
             communicates: routines.iter().any(|routine| routine.communicates),
             may_signal: routines
                 .iter()
                 .flat_map(|routine| &routine.operations)
                 .any(WarpOperation::may_signal),
             was_slow: AtomicBool::new(false),
+            compiled: CompiledVersions::default(),
         }
     }
 

@@ -1,8 +1,5 @@
 //! The numbers of the emulated GPU that kernels can see. They are an H100's.
 
-/// The compute capability, as in `sm_90`.
-pub const ARCHITECTURE: u32 = 90;
-
 pub(crate) const MULTIPROCESSORS: u64 = 132;
 pub(crate) const THREADS_PER_MULTIPROCESSOR: u64 = 2048;
 pub(crate) const BLOCKS_PER_MULTIPROCESSOR: u64 = 32;

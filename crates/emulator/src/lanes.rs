@@ -112,7 +112,7 @@ pub(crate) struct LaneRow<T> {
 /// Names a row. Values of up to 32 bits are in narrow rows, and those of 64 bits in wide ones.
 ///
 /// An 8-bit or a 16-bit value may have junk above it. A predicate is all ones or all zeros.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Slot {
     pub index: u32,
     pub is_wide: bool,

@@ -2,7 +2,7 @@
 //!
 //! It runs in cuwhy, and reaches the program only through [`Host`]. `runtime` answers the program's
 //! calls. `lower` turns a PTX function, once, into a `routine` of `operation`s, which are plain
-//! data, and `execute` runs that a warp at a time.
+//! data, and `execute` runs that a warp at a time. `native` compiles a hot one.
 
 mod branches;
 mod code;
@@ -14,8 +14,11 @@ mod heap;
 mod lanes;
 mod link;
 mod lower;
+mod matrix;
 mod memory;
+mod native;
 mod operation;
+mod operation_slots;
 #[allow(unsafe_code)]
 mod os;
 mod preview;
@@ -30,7 +33,7 @@ mod window;
 
 pub use execute::Progress;
 pub use formula::ThreadFormula;
-pub use hardware::ARCHITECTURE;
+
 pub use preview::{Preview, PreviewedLaunch, Previewer};
 pub use runtime::{
     Aftermath, EmulatedCall, EmulatedSite, Emulator, FinishedLaunch, Host, LaunchIncident, Step,

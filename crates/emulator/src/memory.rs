@@ -146,6 +146,10 @@ impl Arena {
         }
     }
 
+    pub(crate) fn end_of_latest(&self) -> u64 {
+        self.next
+    }
+
     pub(crate) fn holds(&self, address: u64) -> bool {
         address.wrapping_sub(self.start) < self.size
     }

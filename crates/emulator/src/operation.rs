@@ -5,6 +5,7 @@ use cuwhy_ptx::ir::{ShuffleMode, StateSpace};
 use crate::formula::{Combiner, Formula};
 use crate::lanes::{LaneMask, Slot};
 use crate::link::FunctionId;
+use crate::matrix::MatrixStep;
 use crate::vector::VectorLoop;
 use crate::watch::Deed;
 
@@ -76,6 +77,11 @@ pub(crate) enum WarpAction {
     Trap,
     Barrier(Box<BlockBarrier>),
     Collective(Box<WarpCollective>),
+    /// The whole warp has met before it.
+    Matrix(Box<MatrixStep>),
+    Stack(Box<StackChange>),
+    /// The path may be waiting for another, so its turn ends when it next goes round a loop.
+    GiveWay,
     /// It changes no value here, and matters only to races.
     Order(OrderStep),
     ActiveMask {
@@ -114,6 +120,8 @@ pub(crate) struct WarpAccess {
     pub is_plain: bool,
     /// It is volatile or ordered: a thread may be waiting for another to change the value.
     pub may_poll: bool,
+    /// A report may look at its registers later, for where a pointer came from.
+    pub may_fetch_pointer: bool,
     pub manner: AccessManner,
 }
 
@@ -192,6 +200,14 @@ pub(crate) enum CallTarget {
     Builtin(Builtin),
 }
 
+/// `alloca`, and what undoes it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum StackChange {
+    Allocate { address: Slot, size: Slot },
+    Save { mark: Slot },
+    Restore { mark: Slot },
+}
+
 /// A function that the driver gives to kernels.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Builtin {
@@ -257,4 +273,6 @@ pub(crate) enum LaneExchange {
     MatchAny,
     MatchAll,
     Reduce(Combiner),
+    /// Names the lowest member, and flags that one.
+    Elect,
 }

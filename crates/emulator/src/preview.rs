@@ -123,6 +123,7 @@ impl Previewer {
             parameters: &previewed.parameters,
             stack_limit: STACK_LIMIT,
             workspace: 0,
+            engine: crate::code::Engine::Interpreter,
             is_tolerant: false,
             origins: &self.hazards.origins,
             follows_non_finite: false,

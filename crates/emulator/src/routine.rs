@@ -102,6 +102,8 @@ pub(crate) enum RowConstant {
     },
     WarpNumber,
     DynamicSharedSize,
+    /// The address of the shared memory that cooperative groups keep for themselves.
+    ReservedShared,
     /// The high or the low half of the address of a cooperative launch's workspace.
     Workspace {
         is_high: bool,

@@ -104,7 +104,7 @@ fn an_unknown_instruction_stops_the_run_by_name_only_if_a_thread_comes_to_it() {
         "frobnicate.b32",
         "add.wobbly.s32",
         "add.f32x2",
-        "prmt.b32.f4e",
+        "vmad.u32.u32.u32",
         "cvt.rs.f16x2.f32",
     ] {
         let guarded = |guard| {

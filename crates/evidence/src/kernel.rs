@@ -139,8 +139,11 @@ pub enum Problem {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         assert: Option<Box<PrintedAssert>>,
     },
-    /// Ctrl-C came while it ran.
-    Interrupted,
+    /// Ctrl-C or the time limit came while it ran.
+    Interrupted {
+        /// How long the whole launch would have taken, going by the blocks that had ended.
+        whole_seconds: Option<u64>,
+    },
 }
 
 /// What the driver has printed of a failed assert.

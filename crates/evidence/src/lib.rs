@@ -273,4 +273,5 @@ pub enum Limit {
     StaleArguments,
     Pieces,
     Hazards,
+    MappedBlocks,
 }

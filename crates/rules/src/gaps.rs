@@ -193,6 +193,9 @@ fn beyond(limit: Limit) -> &'static str {
             "the ends of some tensors, or other pieces of a pool: cuwhy has room for some tens of thousands at once"
         }
         Limit::Hazards => "more races and unset values: cuwhy keeps 256 in a process",
+        Limit::MappedBlocks => {
+            "the CPU's accesses beside some pinned and managed blocks, or after their release: the emulator fences 16,384 at once"
+        }
         Limit::StaleArguments => {
             "more launches of unchecked kernels with a freed block: cuwhy looks into the first 8"
         }

@@ -172,7 +172,15 @@ mod tests {
             trail: Default::default(),
         };
         let process = Process {
-            kernel_faults: vec![fault(Problem::Trap, 1), fault(Problem::Interrupted, 2)],
+            kernel_faults: vec![
+                fault(Problem::Trap, 1),
+                fault(
+                    Problem::Interrupted {
+                        whole_seconds: None,
+                    },
+                    2,
+                ),
+            ],
             ..Process::default()
         };
         let evidence = Evidence {

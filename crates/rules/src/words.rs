@@ -51,6 +51,18 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
+/// For an estimate.
+pub(crate) fn rough_time(seconds: u64) -> String {
+    const MINUTE: u64 = 60;
+    const HOUR: u64 = 60 * MINUTE;
+    const DAY: u64 = 24 * HOUR;
+    let units = [(DAY, "day"), (HOUR, "hour"), (MINUTE, "minute")];
+    let fitting = units.into_iter().find(|&(unit, _)| seconds >= 2 * unit);
+    let (unit, name) = fitting.unwrap_or((1, "second"));
+    let count = seconds.saturating_add(unit / 2) / unit;
+    format!("about {}", plural(count.max(1), name))
+}
+
 pub(crate) fn bytes(size: Bytes) -> String {
     plural(size.0, "byte")
 }

@@ -64,12 +64,12 @@ fn follow(call: &Invocation) {
         _ if matches!(timing, Timing::AfterDevice | Timing::InAllStreams) => {
             CLOCKS.with(Clocks::finish_all)
         }
-        Effect::Order(Ordering::RecordEvent(event)) => {
+        Effect::Order(Ordering::RecordEvent { event, .. }) => {
             in_stream(own_stream(), |clocks, stream| {
                 clocks.record(call.get(event), stream)
             });
         }
-        Effect::Order(Ordering::WaitForEvent(event)) => {
+        Effect::Order(Ordering::WaitForEvent { event, .. }) => {
             in_stream(own_stream(), |clocks, stream| {
                 clocks.stream_awaits(stream, call.get(event))
             });

@@ -358,7 +358,7 @@ impl StreamOrder {
         let stream = made.stream()?;
         let capture = self.capture_of(stream);
         match ordering {
-            Ordering::RecordEvent(event) => {
+            Ordering::RecordEvent { event, .. } => {
                 let clock = match capture {
                     Some(index) => self.captures[index].timeline.mark(stream),
                     None => self.timeline.mark(stream),
@@ -367,7 +367,7 @@ impl StreamOrder {
                 self.events
                     .insert(call.get(event), RecordedEvent { clock, capture });
             }
-            Ordering::WaitForEvent(event) => match self.events.get(&call.get(event)) {
+            Ordering::WaitForEvent { event, .. } => match self.events.get(&call.get(event)) {
                 Some(RecordedEvent {
                     clock,
                     capture: None,

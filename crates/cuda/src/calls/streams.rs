@@ -21,11 +21,25 @@ const fn new_event(event: Arg<Out<Event>>, flags: Option<Arg<u32>>) -> Effect {
 }
 
 const fn record(event: Arg<Event>) -> Effect {
-    Order(Ordering::RecordEvent(event))
+    Order(Ordering::RecordEvent { event, flags: None })
+}
+
+const fn record_with(event: Arg<Event>, flags: Arg<u32>) -> Effect {
+    Order(Ordering::RecordEvent {
+        event,
+        flags: Some(flags),
+    })
 }
 
 const fn wait_for(event: Arg<Event>) -> Effect {
-    Order(Ordering::WaitForEvent(event))
+    Order(Ordering::WaitForEvent { event, flags: None })
+}
+
+const fn wait_with(event: Arg<Event>, flags: Arg<u32>) -> Effect {
+    Order(Ordering::WaitForEvent {
+        event,
+        flags: Some(flags),
+    })
 }
 
 const fn ask(stream: Arg<Stream>, question: StreamQuestion) -> Effect {
@@ -58,10 +72,10 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
 
     cudaEventRecord(event: Event, stream: Stream) => record(event), InStream(stream);
     cuEventRecord(event: Event, stream: Stream) => record(event), InStream(stream);
-    cudaEventRecordWithFlags(event: Event, stream: Stream, flags: u32) => record(event), InStream(stream);
-    cuEventRecordWithFlags(event: Event, stream: Stream, flags: u32) => record(event), InStream(stream);
-    cudaStreamWaitEvent(stream: Stream, event: Event, flags: u32) => wait_for(event), InStream(stream);
-    cuStreamWaitEvent(stream: Stream, event: Event, flags: u32) => wait_for(event), InStream(stream);
+    cudaEventRecordWithFlags(event: Event, stream: Stream, flags: u32) => record_with(event, flags), InStream(stream);
+    cuEventRecordWithFlags(event: Event, stream: Stream, flags: u32) => record_with(event, flags), InStream(stream);
+    cudaStreamWaitEvent(stream: Stream, event: Event, flags: u32) => wait_with(event, flags), InStream(stream);
+    cuStreamWaitEvent(stream: Stream, event: Event, flags: u32) => wait_with(event, flags), InStream(stream);
     cudaExecutionCtxRecordEvent(context: OtherHandle, event: Event) => record(event), InAllStreams;
     cudaExecutionCtxWaitEvent(context: OtherHandle, event: Event) => wait_for(event), InAllStreams;
     cuCtxRecordEvent(context: OtherHandle, event: Event) => record(event), InAllStreams;

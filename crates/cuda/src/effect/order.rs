@@ -59,8 +59,15 @@ pub enum Awaited {
 /// A step in a stream or a graph that only orders other work.
 #[derive(Clone, Copy, Debug)]
 pub enum Ordering {
-    RecordEvent(Arg<Event>),
-    WaitForEvent(Arg<Event>),
+    /// In these two, a flag makes it a node of a captured graph instead of an edge.
+    RecordEvent {
+        event: Arg<Event>,
+        flags: Option<Arg<u32>>,
+    },
+    WaitForEvent {
+        event: Arg<Event>,
+        flags: Option<Arg<u32>>,
+    },
     /// For a value in memory, or for another API or process.
     WaitForOutside,
     SignalOutside,

@@ -29,6 +29,10 @@ SCENARIO(never_ends) {
     endless<<<1, 1>>>(flag);
 }
 
+__global__ void nothing() {}
+
+SCENARIO(takes_years) { nothing<<<dim3(1 << 30, 1 << 15), 32>>>(); }
+
 SCENARIO(order_matters) {
     float *sum;
     cudaMallocManaged(&sum, 8);

@@ -5,7 +5,7 @@
 //! [`RunningPath::read_for_driver`].
 //!
 //! Most often a warp's 32 addresses are the same or follow each other, and one check covers them.
-//! Otherwise each lane goes alone.
+//! Failing that they may be `scattered` in one object. Otherwise each lane goes alone.
 
 use std::sync::atomic::AtomicU32;
 
@@ -80,9 +80,10 @@ impl<'r> RunningPath<'r, '_> {
     ) -> Result<(), LaunchStop> {
         match access.effect {
             AccessEffect::Load => {
-                self.worker.has_polled |= access.may_poll;
+                self.worker.lately.note_read(access);
                 if let Some(vectors) = vectors
-                    && self.load_at_once(vectors, access, lanes, kept)
+                    && (self.load_at_once(vectors, access, lanes, kept)
+                        || self.access_scattered(vectors, access, lanes, kept))
                 {
                     return Ok(());
                 }
@@ -90,16 +91,23 @@ impl<'r> RunningPath<'r, '_> {
             }
             AccessEffect::PartialLoad { length } => self.load_in_part(access, lanes, length),
             AccessEffect::Store => {
-                self.worker.has_written = true;
+                let is_own = matches!(access.space, StateSpace::Local | StateSpace::Parameter);
+                self.worker.lately.has_written |= !is_own;
                 if let Some(vectors) = vectors
-                    && self.store_at_once(vectors, access, lanes)
+                    && (self.store_at_once(vectors, access, lanes)
+                        || self.access_scattered(vectors, access, lanes, kept))
                 {
                     return Ok(());
                 }
                 self.store_by_lane(access, lanes)
             }
             AccessEffect::Atomic { combiner, operands } => {
-                self.worker.has_polled = true;
+                self.worker.lately.note_read(access);
+                if let Some(vectors) = vectors
+                    && self.access_scattered(vectors, access, lanes, kept)
+                {
+                    return Ok(());
+                }
                 self.update_by_lane(access, lanes, combiner, operands)
             }
         }
@@ -242,16 +250,7 @@ impl<'r> RunningPath<'r, '_> {
     #[inline(never)]
     fn load_by_lane(&mut self, access: &WarpAccess, lanes: LaneMask) -> Result<(), LaunchStop> {
         let size = access.element_size;
-        // The commonest kind gets a loop of its own.
-        if let [slot] = access.values[..]
-            && size == 4
-            && access.is_plain
-        {
-            return self.each_lane(access, lanes, |running, lane, window, address| {
-                running.registers.set(slot, lane, window.read(address, 4));
-                running.note_states(slot, lane, window, (address, 4));
-            });
-        }
+
         self.each_lane(access, lanes, |running, lane, window, mut address| {
             for &slot in &access.values {
                 let value = extend(
@@ -351,7 +350,7 @@ impl<'r> RunningPath<'r, '_> {
             }
             registers.set(result, lane, old);
         })?;
-        self.worker.has_written |= has_written;
+        self.worker.lately.has_written |= has_written;
         Ok(())
     }
 

@@ -206,6 +206,7 @@ impl Contributions {
                     (members.bits.into(), true)
                 }
                 LaneExchange::MatchAll => (0, false),
+                LaneExchange::Elect => (members.first() as u64, members.first() == lane),
                 LaneExchange::Reduce(combiner) => {
                     let values = members.iter().map(|member| self.values[member]);
                     let total = values.reduce(|total, value| combiner.apply(total, [value, 0]));

@@ -2,10 +2,11 @@
 
 use cuwhy_ptx::ir::LaneSet;
 
-use super::frame::RoutineFrame;
+use super::frame::{RoutineFrame, RowStack};
 use super::worker::{BlockState, Worker};
 use crate::hardware::MULTIPROCESSORS;
 use crate::lanes::{LaneMask, RegisterRows, extend};
+use crate::native::{Shapes, Stepped};
 use crate::regions::{PARAMETERS, generic_to_shared};
 use crate::routine::{BlockConstant, LaneConstant, Routine, RowConstant};
 
@@ -38,6 +39,7 @@ pub(super) fn set_launch_constants(
             }
             RowConstant::BlockSize { axis } => launch.block[axis as usize].into(),
             RowConstant::GridSize { axis } => launch.grid[axis as usize].into(),
+            RowConstant::ReservedShared => generic_to_shared(worker.shared.reserved_address()),
             RowConstant::WarpNumber => warp.into(),
             RowConstant::DynamicSharedSize => launch.dynamic_shared,
             RowConstant::Workspace { is_high: true } => launch.workspace >> 32,
@@ -51,6 +53,32 @@ pub(super) fn set_launch_constants(
         };
         rows.fill(row.slot, value, LaneMask::ALL.without(lanes));
     }
+}
+
+/// What the kernel's constants have in common in all whole warps of the launch.
+pub(super) fn shapes_of_constants(worker: &Worker) -> Shapes {
+    let routine = worker.launch.code.routine(worker.launch.kernel.function);
+    let frame = RoutineFrame::of_kernel(routine);
+    let mut stack = RowStack::default();
+    stack.make_room(&frame);
+    let of_warp = |warp| {
+        let mut rows = stack.of(&frame);
+        set_launch_constants(&mut rows, LaneMask::ALL, &frame, warp, worker);
+        let of_launch = routine
+            .constants
+            .iter()
+            .map(|row| (row.slot, Stepped::of_row(&rows, row.slot)));
+        let of_block = routine
+            .block_constants
+            .iter()
+            .map(|row| (row.slot, Stepped::UNIFORM));
+        of_launch.chain(of_block).collect::<Shapes>()
+    };
+    let warps = 0..worker.launch.threads_per_block() / 32;
+    warps
+        .map(of_warp)
+        .reduce(|common, next| common.meet(&next))
+        .unwrap_or_default()
 }
 
 fn lane_value(constant: LaneConstant, warp: u32, lane: usize, worker: &Worker) -> u64 {

@@ -4,6 +4,7 @@
 //! memory, print or allocate run in order on one core. Either way, every run has the same outcome.
 
 use std::collections::HashSet;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -29,9 +30,17 @@ const BLOCKS_PER_LOOK: u64 = 8;
 
 #[derive(Clone, Copy)]
 pub struct Progress {
-    pub blocks_started: u64,
+    pub finished_blocks: u64,
     pub blocks: u64,
     pub elapsed: Duration,
+}
+
+impl Progress {
+    /// How long the whole launch takes at this pace. `None` until a block has ended.
+    pub fn whole_seconds(&self) -> Option<u64> {
+        let share = self.finished_blocks as f64 / self.blocks as f64;
+        (share > 0.0).then(|| (self.elapsed.as_secs_f64() / share) as u64)
+    }
 }
 
 /// Keeps the host informed, on the thread that it called from.
@@ -50,7 +59,7 @@ impl LaunchWatch<'_> {
         if elapsed >= self.next_tick {
             self.next_tick = elapsed + TICK;
             let progress = Progress {
-                blocks_started: self.queue.claimed().min(self.blocks),
+                finished_blocks: self.queue.finished(),
                 blocks: self.blocks,
                 elapsed,
             };
@@ -143,7 +152,9 @@ impl EmulatedLaunch<'_> {
         };
         let shared = SharedLayout::of(self);
         let queue = BlockQueue::new(self.blocks());
-        let new_core = || ResidentBlocks::new(Worker::new(self, &shared, parameters), &queue);
+        let native = OnceLock::new();
+        let new_core =
+            || ResidentBlocks::new(Worker::new(self, &shared, parameters, &native), &queue);
         let mut watch = LaunchWatch {
             keep_going,
             queue: &queue,

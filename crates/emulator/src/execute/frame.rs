@@ -110,11 +110,15 @@ impl<'a> RoutineFrame<'a> {
         }
     }
 
-    pub(super) fn local_address(&self, object: usize) -> u64 {
-        let place = LocalPlace {
+    fn place_of(&self, object: usize) -> LocalPlace {
+        LocalPlace {
             depth: self.depth,
             object,
-        };
+        }
+    }
+
+    pub(super) fn local_address(&self, object: usize) -> u64 {
+        let place = self.place_of(object);
         // The object keeps the alignment that it has in the frame.
         place.middle() | (self.routine.locals[object].offset_in_frame % 32)
     }
@@ -125,7 +129,10 @@ impl<'a> RoutineFrame<'a> {
         object: usize,
         lane: &'w LaneMemory,
     ) -> Option<ObjectWindow<'w>> {
-        let local = self.routine.locals.get(object)?;
+        let Some(local) = self.routine.locals.get(object) else {
+            let allocated = lane.allocated.get(object - self.routine.locals.len())?;
+            return allocated.window(self.place_of(object));
+        };
         Some(ObjectWindow {
             start: self.local_address(object),
             size: local.size,
@@ -220,17 +227,90 @@ impl RowStack {
 #[derive(Default)]
 pub(super) struct LocalMemory {
     lanes: [LaneMemory; LANES],
+    /// Most warps never use `alloca`, and need not look for its objects.
+    has_allocated: bool,
 }
 
 #[derive(Default)]
 pub(super) struct LaneMemory {
     words: Vec<AtomicU32>,
     states: Vec<AtomicU32>,
+    /// What `alloca` has given it, oldest first. They are numbered after their routine's own objects.
+    allocated: Vec<AllocatedObject>,
+}
+
+struct AllocatedObject {
+    /// Of the call that has made it.
+    depth: u64,
+    size: u64,
+    words: Vec<AtomicU32>,
+    states: Vec<AtomicU32>,
+}
+
+impl AllocatedObject {
+    fn window(&self, place: LocalPlace) -> Option<ObjectWindow<'_>> {
+        (place.depth == self.depth).then(|| ObjectWindow {
+            start: place.middle(),
+            size: self.size,
+            words: &self.words,
+            states: &self.states,
+            usual_state: ByteState::UNSET,
+            first_byte: 0,
+            is_variable: true,
+        })
+    }
+}
+
+impl LaneMemory {
+    /// Returns the new object's address, unless all of them together would take more than `limit` bytes.
+    pub(super) fn allocate(&mut self, frame: &RoutineFrame, size: u64, limit: u64) -> Option<u64> {
+        let taken: u64 = self.allocated.iter().map(|object| object.size).sum();
+        let object = frame.routine.locals.len() + self.allocated.len();
+        if taken.saturating_add(size) > limit || object >= LocalPlace::OBJECT_LIMIT {
+            return None;
+        }
+        let zeros = || {
+            (0..size.div_ceil(4))
+                .map(|_| AtomicU32::default())
+                .collect()
+        };
+        self.allocated.push(AllocatedObject {
+            depth: frame.depth,
+            size,
+            words: zeros(),
+            states: zeros(),
+        });
+        Some(frame.place_of(object).middle())
+    }
+
+    pub(super) fn mark(&self) -> u64 {
+        self.allocated.len() as u64
+    }
+
+    pub(super) fn release_since(&mut self, mark: u64) {
+        self.allocated.truncate(mark as usize);
+    }
 }
 
 impl LocalMemory {
     pub(super) fn of(&self, lane: usize) -> &LaneMemory {
         &self.lanes[lane]
+    }
+
+    pub(super) fn for_allocating(&mut self, lane: usize) -> &mut LaneMemory {
+        self.has_allocated = true;
+        &mut self.lanes[lane]
+    }
+
+    /// For lanes that return from a call.
+    pub(super) fn leave(&mut self, lanes: LaneMask, frame: &RoutineFrame) {
+        if self.has_allocated {
+            for lane in lanes.iter() {
+                self.lanes[lane]
+                    .allocated
+                    .retain(|object| object.depth < frame.depth);
+            }
+        }
     }
 
     pub(super) fn make_room(&mut self, frame: &RoutineFrame) {

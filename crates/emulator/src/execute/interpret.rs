@@ -43,10 +43,27 @@ impl RunningPath<'_, '_> {
         match self.worker.vectors {
             Some(vectors) => vectors.run(
                 #[inline(always)]
-                || self.run_operations::<false>(turn, Some(vectors)),
+                || self.run_with_vectors(turn, vectors),
             ),
             None => self.run_without_vectors(turn),
         }
+    }
+
+    #[inline(always)]
+    fn run_with_vectors(
+        &mut self,
+        turn: &mut PathTurn,
+        vectors: Vectors,
+    ) -> Result<PathPause, LaunchStop> {
+        if self.path.lanes == LaneMask::ALL && self.path.frame.depth == 0 {
+            self.worker.warm_up();
+            if let Some(kernel) = self.worker.native
+                && let Some(pause) = self.run_compiled(kernel, turn, vectors)?
+            {
+                return Ok(pause);
+            }
+        }
+        self.run_operations::<false>(turn, Some(vectors))
     }
 
     #[inline(never)]
@@ -132,7 +149,9 @@ impl RunningPath<'_, '_> {
                         break;
                     }
                 }
+                WarpAction::Matrix(step) => self.matrix_step(step, lanes)?,
                 WarpAction::Order(_) => {}
+                WarpAction::GiveWay => turn.fuel = 1,
                 &WarpAction::Branch { target } => {
                     if target <= self.path.pc {
                         turn.fuel -= 1;
@@ -166,6 +185,7 @@ impl RunningPath<'_, '_> {
                 | WarpAction::Trap
                 | WarpAction::Barrier(_)
                 | WarpAction::Collective(_)
+                | WarpAction::Stack(_)
                 | WarpAction::Unsupported { .. } => return Ok(PathPause::Redirected(lanes)),
             }
             self.path.pc += 1;
@@ -194,7 +214,7 @@ impl RunningPath<'_, '_> {
     }
 
     #[inline(always)]
-    fn lanes_passing(&self, guard: RowGuard, vectors: Option<Vectors>) -> LaneMask {
+    pub(super) fn lanes_passing(&self, guard: RowGuard, vectors: Option<Vectors>) -> LaneMask {
         let predicate = &self.registers.narrow[guard.predicate as usize];
         let true_lanes = match vectors {
             Some(vectors) => vectors.true_lanes(predicate),
@@ -216,7 +236,11 @@ impl RunningPath<'_, '_> {
 
 /// For the formulas that have no vector loop.
 #[inline(never)]
-fn compute_by_lane(computation: &Computation, registers: &mut RegisterRows, lanes: LaneMask) {
+pub(super) fn compute_by_lane(
+    computation: &Computation,
+    registers: &mut RegisterRows,
+    lanes: LaneMask,
+) {
     for lane in lanes.iter() {
         let mut sources = [0; MOST_OPERANDS];
         for (value, &slot) in sources.iter_mut().zip(&computation.sources) {

@@ -4,7 +4,7 @@ use cuwhy_evidence::{KernelFault, Stack};
 
 use super::frame::LanePath;
 use super::non_finite::NonFiniteStore;
-use crate::code::{LoadedCode, LoadedKernel};
+use crate::code::{Engine, LoadedCode, LoadedKernel};
 use crate::heap::Heap;
 use crate::memory::{Arena, DeviceMemory};
 use crate::watch::{Footprint, UnsetOrigins};
@@ -29,6 +29,7 @@ pub(crate) struct EmulatedLaunch<'a> {
     pub is_tolerant: bool,
     pub origins: &'a UnsetOrigins,
     pub races: RaceLimits,
+    pub engine: Engine,
     /// An earlier launch has made a NaN or an infinity.
     pub follows_non_finite: bool,
     pub preview: Option<PreviewLimits>,

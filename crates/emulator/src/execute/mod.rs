@@ -3,17 +3,20 @@
 //! From the outside in: `cores` shares the grid among the processor's cores, and on each of them
 //! `resident` gives blocks their turns. A `block` gives its warps theirs, a `warp` picks one of its
 //! paths, and `interpret` runs that path's operations. Those that touch memory go through `access`.
+//! A hot kernel's whole warps run in `compiled` instead, for as long as nothing unusual happens.
 
 mod access;
 mod block;
 mod builtins;
 mod collective;
+mod compiled;
 mod constants;
 mod cores;
 mod explain;
 mod frame;
 mod interpret;
 mod launch;
+mod matrices;
 mod misuse;
 mod non_finite;
 mod observe;
@@ -21,6 +24,7 @@ mod pointer;
 mod printf;
 mod resident;
 mod running;
+mod scattered;
 mod shared;
 mod undecided;
 mod warp;

@@ -7,7 +7,9 @@ use super::launch::LaunchStop;
 use super::running::RunningPath;
 use crate::formula::MOST_OPERANDS;
 use crate::lanes::{LaneMask, Slot};
-use crate::operation::{CallTarget, Computation, OrderStep, WarpAction, WarpOperation};
+use crate::operation::{
+    CallTarget, Computation, OrderStep, StackChange, WarpAction, WarpOperation,
+};
 use crate::watch::{ByteState, Taint, UnsetOrigin, propagate};
 
 /// What is to be done with an operation once it has been looked at.
@@ -45,11 +47,7 @@ impl RunningPath<'_, '_> {
     ) -> Result<Observed, LaunchStop> {
         self.spend(1)?;
         if let Some(guard) = operation.guard {
-            let predicate = Slot {
-                index: guard.predicate,
-                is_wide: false,
-            };
-            let unknown = self.use_value(predicate, self.path.lanes, UnsetUsage::Test);
+            let unknown = self.use_value(guard.slot(), self.path.lanes, UnsetUsage::Test);
             if !unknown.is_empty() {
                 if let Some(pause) = self.pass_over(operation, unknown)? {
                     return Ok(Observed::Pause(pause));
@@ -84,6 +82,14 @@ impl RunningPath<'_, '_> {
             &WarpAction::Clock { result } | &WarpAction::ActiveMask { result } => {
                 self.taint(result, lanes, Taint::NONE)
             }
+            WarpAction::Stack(change) => match **change {
+                StackChange::Allocate { address, size } => {
+                    self.require_known(size, lanes, UnsetUsage::Address)?;
+                    self.taint(address, lanes, Taint::NONE);
+                }
+                StackChange::Save { mark } => self.taint(mark, lanes, Taint::NONE),
+                StackChange::Restore { .. } => {}
+            },
             WarpAction::Order(step) => self.note_order(*step, lanes),
             _ => {}
         }

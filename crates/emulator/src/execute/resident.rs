@@ -12,12 +12,17 @@ use super::launch::LaunchStop;
 use super::worker::{Worker, WorkerOutput};
 use crate::hardware::{BLOCKS_PER_MULTIPROCESSOR, MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR};
 
+/// In rounds of turns.
+const PATIENCE: u32 = 16;
+
 /// The blocks that have not started, which all cores take from in order.
 pub(super) struct BlockQueue {
     next: AtomicU64,
     /// Blocks from this one on are not needed: the grid ends there, or a block has stopped.
     end: AtomicU64,
     is_cancelled: AtomicBool,
+    /// It lags a little, since a core tells of short blocks only when it claims more.
+    finished: AtomicU64,
 }
 
 impl BlockQueue {
@@ -26,12 +31,12 @@ impl BlockQueue {
             next: AtomicU64::new(0),
             end: AtomicU64::new(blocks),
             is_cancelled: AtomicBool::new(false),
+            finished: AtomicU64::new(0),
         }
     }
 
-    /// It may be more than the grid has.
-    pub(super) fn claimed(&self) -> u64 {
-        self.next.load(Relaxed)
+    pub(super) fn finished(&self) -> u64 {
+        self.finished.load(Relaxed)
     }
 
     pub(super) fn cancel(&self) {
@@ -71,6 +76,10 @@ pub(super) struct ResidentBlocks<'a> {
     next_turn: usize,
     /// Finished ones, kept for their memory.
     spare: Vec<ThreadBlock<'a>>,
+    /// In how many rounds they have heeded memory, since a block last ended or their number grew.
+    heedful_rounds: u32,
+    /// Finished blocks that the queue does not know of yet.
+    untold: u64,
     stopped: Option<StoppedBlock>,
 }
 
@@ -91,6 +100,8 @@ impl<'a> ResidentBlocks<'a> {
             blocks: Vec::new(),
             next_turn: 0,
             spare: Vec::new(),
+            heedful_rounds: 0,
+            untold: 0,
             stopped: None,
         }
     }
@@ -105,13 +116,25 @@ impl<'a> ResidentBlocks<'a> {
         };
         self.next_turn += 1;
         let result = if self.queue.is_cancelled.load(Relaxed) {
-            Err(block.stop_with(&self.worker, Problem::Interrupted))
+            Err(block.stop_with(
+                &self.worker,
+                Problem::Interrupted {
+                    whole_seconds: None,
+                },
+            ))
         } else {
             block.take_turn(&mut self.worker)
         };
         match result {
-            Ok(()) if block.is_finished() => TurnEnd::BlockFinished,
-            Ok(()) => TurnEnd::BlockPaused,
+            Ok(()) if block.is_finished() => {
+                self.heedful_rounds = 0;
+                self.untold += 1;
+                TurnEnd::BlockFinished
+            }
+            Ok(()) => {
+                self.tell_of_finished();
+                TurnEnd::BlockPaused
+            }
             Err(stop) => {
                 let number = block.number();
                 self.queue.end.fetch_min(number, Relaxed);
@@ -140,16 +163,19 @@ impl<'a> ResidentBlocks<'a> {
     }
 
     /// Blocks that only watch memory may be waiting for one that has not started, as in a grid-wide
-    /// barrier. Then their number doubles, up to what a GPU would hold.
+    /// barrier. So may those that watch it for long, whatever else they do. Then their number
+    /// doubles, up to what a GPU would hold.
     fn blocks_wanted(&mut self) -> usize {
-        let is_waiting = self.worker.has_polled && !self.worker.has_written;
-        self.worker.has_polled = false;
-        self.worker.has_written = false;
+        let lately = std::mem::take(&mut self.worker.lately);
         let resident = self.blocks.len();
         if resident == 0 {
             return 1;
         }
-        if !is_waiting {
+        self.heedful_rounds += u32::from(lately.has_heeded);
+        let only_watches = lately.has_polled && !lately.has_written;
+        if self.heedful_rounds >= PATIENCE {
+            self.heedful_rounds = 0;
+        } else if !only_watches {
             return 0;
         }
         let threads = u64::from(self.worker.launch.threads_per_block()).next_multiple_of(32);
@@ -158,8 +184,17 @@ impl<'a> ResidentBlocks<'a> {
         resident.min(most - resident)
     }
 
+    fn tell_of_finished(&mut self) {
+        if self.untold > 0 {
+            self.queue
+                .finished
+                .fetch_add(std::mem::take(&mut self.untold), Relaxed);
+        }
+    }
+
     fn next_block(&mut self) -> Option<u64> {
         if self.claimed.is_empty() {
+            self.tell_of_finished();
             self.claimed = self.queue.claim();
         }
         let number = self.claimed.next()?;

@@ -21,6 +21,8 @@ const DYNAMIC_RANGE: usize = 1;
 const FIRST_STATIC_RANGE: usize = 2;
 /// The largest that an access needs.
 const ALIGNMENT: u64 = 32;
+/// As much as the toolkit's cooperative groups count on. It comes after the variables.
+const RESERVED_BYTES: u64 = 288;
 
 struct SharedRange {
     /// The generic address of its variable.
@@ -55,7 +57,15 @@ impl<'a> SharedLayout<'a> {
         for &variable in layout.variables {
             layout.add_range(layout.linker.shared_variable(variable).size);
         }
+        if launch.kernel.uses_reserved_shared {
+            layout.add_range(RESERVED_BYTES);
+        }
         layout
+    }
+
+    /// Only for a kernel that uses it.
+    pub(super) fn reserved_address(&self) -> u64 {
+        self.ranges.last().map_or(0, |range| range.start)
     }
 
     fn add_range(&mut self, size: u64) {

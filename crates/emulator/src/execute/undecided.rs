@@ -73,6 +73,7 @@ impl RunningPath<'_, '_> {
             WarpAction::Branch { .. }
             | WarpAction::Table { .. }
             | WarpAction::Return
+            | WarpAction::GiveWay
             | WarpAction::Trap => {}
             _ => return Err(LaunchStop::Undecided),
         }

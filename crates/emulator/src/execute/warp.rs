@@ -20,7 +20,7 @@ use super::running::RunningPath;
 use super::worker::{BARRIERS, BlockState, Worker};
 use crate::lanes::{LaneMask, Slot};
 use crate::link::FunctionId;
-use crate::operation::{BlockBarrier, CallTarget, RoutineCall, WarpAction};
+use crate::operation::{BlockBarrier, CallTarget, RoutineCall, StackChange, WarpAction};
 use crate::regions::LocalPlace;
 use crate::watch::WarpTaints;
 
@@ -70,6 +70,7 @@ impl<'a> Warp<'a> {
         let frame = self.kernel_frame.clone();
         let mut rows = self.rows.of(&frame);
         set_block_constants(&mut rows, LaneMask::ALL, frame.routine, block);
+        self.local.leave(LaneMask::ALL, &frame);
         self.local.clear();
         self.taints.reset();
         self.clock = 0;
@@ -108,10 +109,12 @@ impl<'a> Warp<'a> {
             LONG_TURN
         };
         let mut fuel = full_tank;
-        while let Some(mut path) = self.next_path(worker, block) {
+        while self.choose_path(worker, block)
+            && let Some((path, others)) = self.paths.split_last_mut()
+        {
             let mut turn = PathTurn {
                 alive: self.alive,
-                meeting: self.next_meeting(&path),
+                meeting: next_meeting(path, others),
                 fuel,
                 clock: self.clock,
             };
@@ -122,9 +125,10 @@ impl<'a> Warp<'a> {
                 registers: self.rows.of(&path.frame),
                 local: &self.local,
                 taints: &mut self.taints,
-                path: &mut path,
+                path,
             };
             let pause = running.run(&mut turn)?;
+            worker.count_loops(fuel - turn.fuel);
             self.clock = turn.clock;
             fuel = turn.fuel;
             if fuel == 0 {
@@ -132,24 +136,10 @@ impl<'a> Warp<'a> {
                 fuel = full_tank;
             }
             match pause {
-                PathPause::Finished => {}
-                PathPause::Resting => self.paths.push(path),
-                PathPause::Skipping { lanes, to } => {
-                    let mut skipping = path.split_off(lanes);
-                    skipping.pc = to;
-                    self.paths.push(skipping);
-                    if !path.lanes.is_empty() {
-                        self.paths.push(path);
-                    }
-                }
-                PathPause::Redirected(lanes) => {
-                    if lanes != path.lanes {
-                        let mut skipping = path.split_off(path.lanes.without(lanes));
-                        skipping.pc += 1;
-                        self.paths.push(skipping);
-                    }
-                    self.redirect(path, worker, block)?;
-                }
+                PathPause::Finished => self.paths.clear(),
+                PathPause::Resting => {}
+                PathPause::Skipping { lanes, to } => self.skip(lanes, to),
+                PathPause::Redirected(lanes) => self.redirect_last(lanes, worker, block)?,
             }
         }
         for path in &mut self.paths {
@@ -160,13 +150,28 @@ impl<'a> Warp<'a> {
         Ok(())
     }
 
-    /// Takes out the ready path that is furthest behind, joined with any at the same place.
-    fn next_path(&mut self, worker: &mut Worker<'a>, block: &BlockState) -> Option<LanePath<'a>> {
+    /// Puts the path that is to run next at the end. Returns whether there is one.
+    #[inline(always)]
+    fn choose_path(&mut self, worker: &mut Worker<'a>, block: &BlockState) -> bool {
         match &self.paths[..] {
-            [] => return None,
-            [only] if only.is_ready() => return self.paths.pop(),
-            _ => {}
+            [] => false,
+            [only] if only.state != PathState::AtCollective => only.is_ready(),
+            _ => {
+                let chosen = self.take_furthest_behind(worker, block);
+                let has_one = chosen.is_some();
+                self.paths.extend(chosen);
+                has_one
+            }
         }
+    }
+
+    /// Takes out the ready path that is furthest behind, joined with any at the same place.
+    #[inline(never)]
+    fn take_furthest_behind(
+        &mut self,
+        worker: &mut Worker<'a>,
+        block: &BlockState,
+    ) -> Option<LanePath<'a>> {
         let is_at_collective = |path: &LanePath| path.state == PathState::AtCollective;
         if self.paths.iter().any(is_at_collective) {
             let call = &mut WarpCall {
@@ -195,15 +200,36 @@ impl<'a> Warp<'a> {
         Some(path)
     }
 
-    /// The `pc` of the nearest path that is ahead of this one, or `u32::MAX`.
-    fn next_meeting(&self, path: &LanePath<'a>) -> u32 {
-        let mut meeting = u32::MAX;
-        for other in &self.paths {
-            if other.is_ready() && other.frame.is_same(&path.frame) {
-                meeting = meeting.min(other.pc);
-            }
+    /// Sends some lanes of the path that has just run ahead.
+    fn skip(&mut self, lanes: LaneMask, to: u32) {
+        let Some(mut path) = self.paths.pop() else {
+            return;
+        };
+        let mut skipping = path.split_off(lanes);
+        skipping.pc = to;
+        self.paths.push(skipping);
+        if !path.lanes.is_empty() {
+            self.paths.push(path);
         }
-        meeting
+    }
+
+    /// The other lanes of the path that has just run go on after its operation.
+    #[inline(never)]
+    fn redirect_last(
+        &mut self,
+        lanes: LaneMask,
+        worker: &Worker<'a>,
+        block: &mut BlockState,
+    ) -> Result<(), LaunchStop> {
+        let Some(mut path) = self.paths.pop() else {
+            return Ok(());
+        };
+        if lanes != path.lanes {
+            let mut skipping = path.split_off(path.lanes.without(lanes));
+            skipping.pc += 1;
+            self.paths.push(skipping);
+        }
+        self.redirect(path, worker, block)
     }
 
     /// Carries out an operation that changes which paths there are.
@@ -234,6 +260,16 @@ impl<'a> Warp<'a> {
             }
             WarpAction::Collective(_) => {
                 path.state = PathState::AtCollective;
+                Ok(())
+            }
+            WarpAction::Stack(change) => {
+                if self.change_stack(&path, **change, worker).is_none() {
+                    return Err(LaunchStop::Unsupported {
+                        what: "`alloca` for more than `cudaLimitStackSize` allows".into(),
+                        place: self.fault(&path, Problem::Trap, worker, block),
+                    });
+                }
+                path.pc += 1;
                 Ok(())
             }
             WarpAction::Unsupported { what } => {
@@ -351,8 +387,32 @@ impl<'a> Warp<'a> {
                     .pass(path.lanes, (&path.frame, result), (&caller.frame, receiver));
             }
         }
+        self.local.leave(path.lanes, &path.frame);
         path.frame = caller.frame;
         path.pc = caller.pc + 1;
+    }
+
+    /// `None` if a lane has no room.
+    fn change_stack(
+        &mut self,
+        path: &LanePath,
+        change: StackChange,
+        worker: &Worker,
+    ) -> Option<()> {
+        let mut registers = self.rows.of(&path.frame);
+        for lane in path.lanes.iter() {
+            let memory = self.local.for_allocating(lane);
+            match change {
+                StackChange::Allocate { address, size } => {
+                    let size = registers.get(size, lane);
+                    let start = memory.allocate(&path.frame, size, worker.launch.stack_limit)?;
+                    registers.set(address, lane, start);
+                }
+                StackChange::Save { mark } => registers.set(mark, lane, memory.mark()),
+                StackChange::Restore { mark } => memory.release_since(registers.get(mark, lane)),
+            }
+        }
+        Some(())
     }
 
     fn arrive(&mut self, path: &mut LanePath, barrier: &BlockBarrier, block: &mut BlockState) {
@@ -372,4 +432,16 @@ impl<'a> Warp<'a> {
         }
         path.pc += 1;
     }
+}
+
+/// The `pc` of the nearest path that is ahead of this one, or `u32::MAX`.
+#[inline(always)]
+fn next_meeting(path: &LanePath, others: &[LanePath]) -> u32 {
+    let mut meeting = u32::MAX;
+    for other in others {
+        if other.is_ready() && other.frame.is_same(&path.frame) {
+            meeting = meeting.min(other.pc);
+        }
+    }
+    meeting
 }

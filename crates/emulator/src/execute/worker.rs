@@ -3,17 +3,22 @@
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::hash::{BuildHasher, Hash};
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 
 use cuwhy_evidence::{Apart, KernelFault, Launch, Problem, Stack};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
+use super::compiled::CompiledState;
 use super::frame::LanePath;
 use super::launch::{EmulatedLaunch, Hazard};
 use super::non_finite::NonFiniteStore;
 use super::shared::SharedLayout;
+use crate::code::CompiledVersion;
 use crate::lanes::Slot;
 use crate::link::FunctionId;
+use crate::native::NativeKernel;
+use crate::operation::WarpAccess;
 use crate::os::Vectors;
 use crate::regions::AddressRegion;
 use crate::watch::{ByteState, RaceWatch, SiteId};
@@ -73,6 +78,27 @@ pub(super) struct ToleratedFault {
     pub fault: KernelFault,
 }
 
+/// What the resident blocks have done in one round of turns.
+#[derive(Default)]
+pub(super) struct Activity {
+    /// To memory that is not a thread's own.
+    pub has_written: bool,
+    /// They have looked at memory that another block might change.
+    pub has_polled: bool,
+    /// What they saw there may decide what they do.
+    pub has_heeded: bool,
+}
+
+impl Activity {
+    #[inline(always)]
+    pub(super) fn note_read(&mut self, access: &WarpAccess) {
+        if access.may_poll {
+            self.has_polled = true;
+            self.has_heeded |= access.manner.acquires;
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct WorkerOutput {
     pub tolerated: Vec<ToleratedFault>,
@@ -88,11 +114,13 @@ pub(super) struct Worker<'a> {
     pub shared: &'a SharedLayout<'a>,
     pub parameters: ObjectWindow<'a>,
     pub vectors: Option<Vectors>,
+    /// The cell keeps the launch's code alive for all cores.
+    pub native_cell: &'a OnceLock<CompiledVersion>,
+    pub native: Option<&'a NativeKernel>,
+    pub compiled: CompiledState,
     pub output: WorkerOutput,
     pub tolerated_at: HashSet<OperationPlace>,
-    /// Whether the blocks have changed any memory lately, and whether they have been watching some.
-    pub has_written: bool,
-    pub has_polled: bool,
+    pub lately: Activity,
     /// Only the first core watches for races, and only until that has used up its budget.
     pub races: Option<Box<RaceWatch>>,
     pub used_up_races: Option<Box<RaceWatch>>,
@@ -117,16 +145,19 @@ impl<'a> Worker<'a> {
         launch: &'a EmulatedLaunch<'a>,
         shared: &'a SharedLayout<'a>,
         parameters: ObjectWindow<'a>,
+        native_cell: &'a OnceLock<CompiledVersion>,
     ) -> Self {
         Self {
             launch,
             shared,
             parameters,
             vectors: Vectors::detect(),
+            native_cell,
+            native: None,
+            compiled: CompiledState::default(),
             output: WorkerOutput::default(),
             tolerated_at: HashSet::new(),
-            has_written: false,
-            has_polled: false,
+            lately: Activity::default(),
             races: None,
             used_up_races: None,
             widest_race: Apart::Same,

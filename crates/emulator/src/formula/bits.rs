@@ -1,6 +1,6 @@
 //! Logic, shifts and bit fields.
 
-use cuwhy_ptx::ir::{Flag, Instruction, Opcode};
+use cuwhy_ptx::ir::{Flag, Instruction, Opcode, PermuteMode};
 
 use super::number::IntegerType;
 use crate::lanes::{extend, low_bits};
@@ -47,6 +47,8 @@ pub(crate) enum BitOperation {
     Extend,
     /// Picks four of the first two sources' eight bytes.
     PermuteBytes,
+    /// The same in one of four fixed ways, which the third source chooses.
+    PermuteByMode(PermuteMode),
 }
 
 impl BitFormula {
@@ -74,7 +76,9 @@ impl BitFormula {
             Opcode::Bfi => BitOperation::InsertField,
             Opcode::Bmsk => BitOperation::FieldMask,
             Opcode::Szext => BitOperation::Extend,
-            Opcode::Prmt if modifiers.permute_mode().is_none() => BitOperation::PermuteBytes,
+            Opcode::Prmt => modifiers
+                .permute_mode()
+                .map_or(BitOperation::PermuteBytes, BitOperation::PermuteByMode),
             _ => return None,
         };
         Some(Self {
@@ -128,6 +132,7 @@ impl BitFormula {
             BitOperation::FieldMask => low_bits(self.count(b)) << self.count(a),
             BitOperation::Extend => self.extended(a, self.count(b)),
             BitOperation::PermuteBytes => permute_bytes(both(), c),
+            BitOperation::PermuteByMode(mode) => permute_bytes(both(), selectors_of(mode, c % 4)),
         }
     }
 
@@ -183,4 +188,20 @@ fn permute_bytes(bytes: u64, selectors: u64) -> u64 {
         result |= u64::from(byte) << (8 * place);
     }
     result
+}
+
+fn selectors_of(mode: PermuteMode, choice: u64) -> u64 {
+    let mut selectors = 0;
+    for place in 0..4 {
+        let byte = match mode {
+            PermuteMode::ForwardExtract => choice + place,
+            PermuteMode::BackwardExtract => (8 + choice - place) % 8,
+            PermuteMode::ReplicateByte => choice,
+            PermuteMode::ClampLeft => choice.max(place),
+            PermuteMode::ClampRight => choice.min(place),
+            PermuteMode::ReplicateHalf => 2 * (choice % 2) + place % 2,
+        };
+        selectors |= byte << (4 * place);
+    }
+    selectors
 }

@@ -2,6 +2,7 @@
 
 use cuwhy_ptx::ir::{Combination, Instruction, StateSpace};
 
+use super::mbarrier::BarrierState;
 use super::number::{IntegerType, NumberType, on_pair};
 use crate::softfloat::{Exact, FloatFormat, Rounding};
 
@@ -20,6 +21,10 @@ pub(crate) enum Combiner {
     Decrement(IntegerType),
     Min(IntegerType),
     Max(IntegerType),
+    /// At an `mbarrier`, so many times.
+    Arrive {
+        leaves: bool,
+    },
     AddFloats {
         format: FloatFormat,
         is_pair: bool,
@@ -79,6 +84,9 @@ impl Combiner {
             Self::Min(of_type) if order(of_type).is_gt() => operand,
             Self::Max(of_type) if order(of_type).is_lt() => operand,
             Self::CompareAndSwap(_) | Self::Min(_) | Self::Max(_) => old,
+            Self::Arrive { leaves } => BarrierState::from_bits(old)
+                .after_arrivals(operand, leaves)
+                .bits(),
             Self::AddFloats {
                 format,
                 is_pair,
@@ -100,7 +108,11 @@ fn add_floats(format: FloatFormat, flushes: bool, terms: [u64; 2]) -> u64 {
         return nan;
     }
     let [first, second] = terms.map(|bits| format.operand(bits, flushes));
-    let sum = Exact::from(first).plus(second, Rounding::Nearest);
-    let bits = format.round(sum, Rounding::Nearest);
+    let bits = if format == FloatFormat::Single && !(first + second).is_nan() {
+        (first as f32 + second as f32).to_bits().into()
+    } else {
+        let sum = Exact::from(first).plus(second, Rounding::Nearest);
+        format.round(sum, Rounding::Nearest)
+    };
     if flushes { format.flushed(bits) } else { bits }
 }

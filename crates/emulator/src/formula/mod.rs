@@ -11,11 +11,15 @@ mod compare;
 mod convert;
 mod float;
 mod integer;
+mod mbarrier;
 mod number;
+mod packed;
+mod tiny;
 
 use cuwhy_ptx::ir::{Instruction, Opcode, PtxOperand};
 
 use crate::lanes::low_bits;
+use crate::matrix::ElementAddress;
 pub(crate) use address::AddressFormula;
 pub(crate) use bits::{BitFormula, BitOperation};
 use carry::CarryFormula;
@@ -25,7 +29,10 @@ pub(crate) use compare::{CompareFormula, CompareOutput};
 pub(crate) use convert::{Conversion, ConversionTarget};
 pub(crate) use float::{FloatFormula, FloatOperation};
 pub(crate) use integer::{IntegerFormula, IntegerLimit, IntegerOperation};
+pub(crate) use mbarrier::BarrierFormula;
 pub(crate) use number::{IntegerType, NumberType};
+use packed::PackedFormula;
+use tiny::TinyConversion;
 
 /// No formula has more sources, or more results.
 pub(crate) const MOST_OPERANDS: usize = 4;
@@ -55,6 +62,11 @@ pub(crate) enum Formula {
     Compare(CompareFormula),
     Convert(Conversion),
     Address(AddressFormula),
+    Packed(PackedFormula),
+    Tiny(TinyConversion),
+    Barrier(BarrierFormula),
+    /// Of a matrix's address, the lane's number and the matrix's stride.
+    Element(ElementAddress),
 }
 
 impl Formula {
@@ -68,9 +80,16 @@ impl Formula {
             Opcode::Selp => Some(Self::Select),
             Opcode::Slct => SignTest::decode(instruction).map(Self::SelectBySign),
             Opcode::Setp | Opcode::Set => CompareFormula::decode(instruction).map(Self::Compare),
+            Opcode::Cvt if let Some(tiny) = TinyConversion::decode(instruction) => {
+                Some(Self::Tiny(tiny))
+            }
             Opcode::Cvt => Conversion::decode(instruction).map(Self::Convert),
             Opcode::Cvta | Opcode::Isspacep => {
                 AddressFormula::decode(instruction).map(Self::Address)
+            }
+            Opcode::MbarrierPendingCount => Some(Self::Barrier(BarrierFormula::PendingCount)),
+            _ if let Some(packed) = PackedFormula::decode(instruction) => {
+                Some(Self::Packed(packed))
             }
             _ if instruction.modifiers.last_type()?.is_float() => {
                 FloatFormula::decode(instruction).map(Self::Float)
@@ -96,6 +115,10 @@ impl Formula {
             [_, _] => Self::Move,
             _ => return None,
         })
+    }
+
+    pub(crate) fn joins_or_splits(&self) -> bool {
+        matches!(self, Self::Join { .. } | Self::Split { .. })
     }
 
     /// Sources that the instruction does not have are 0, and so are such results.
@@ -126,6 +149,10 @@ impl Formula {
             Self::Compare(formula) => return two(formula.evaluate(a, b, c)),
             Self::Convert(conversion) => conversion.evaluate(a, b),
             Self::Address(formula) => formula.evaluate(a),
+            Self::Packed(formula) => formula.evaluate(a, b, c),
+            Self::Tiny(conversion) => conversion.evaluate(a, b),
+            Self::Barrier(formula) => formula.evaluate(a, b),
+            Self::Element(place) => place.evaluate(a, b, c),
         };
         [result, 0, 0, 0]
     }

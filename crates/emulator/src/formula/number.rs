@@ -36,7 +36,7 @@ impl IntegerType {
 
     /// What these bits stand for, as a number that sums don't overflow.
     #[inline(always)]
-    pub(super) fn value(self, bits: u64) -> i128 {
+    pub(crate) fn value(self, bits: u64) -> i128 {
         let extended = extend(bits, self.bits, self.is_signed);
         if self.is_signed {
             (extended as i64).into()
@@ -64,7 +64,7 @@ pub(crate) enum NumberType {
 }
 
 impl NumberType {
-    pub(super) fn of(of_type: ScalarType) -> Option<Self> {
+    pub(crate) fn of(of_type: ScalarType) -> Option<Self> {
         if of_type.is_pair && of_type.bits != 16 {
             return None;
         }
@@ -73,7 +73,8 @@ impl NumberType {
             (TypeClass::Float, 16) => Self::Float(FloatFormat::Half),
             (TypeClass::Float, 32) => Self::Float(FloatFormat::Single),
             (TypeClass::Float, 64) => Self::Float(FloatFormat::Double),
-            (TypeClass::Float | TypeClass::Tensor, _) | (_, 65..) => return None,
+            (TypeClass::Float | TypeClass::Tensor | TypeClass::E4M3 | TypeClass::E5M2, _)
+            | (_, 65..) => return None,
             (_, bits) => Self::Integer(IntegerType::new(bits.into(), of_type.is_signed())),
         })
     }

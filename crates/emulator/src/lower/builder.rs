@@ -36,6 +36,8 @@ pub(super) struct RoutineBuilder<'a> {
     pub index: usize,
     /// By value, and by whether the row is wide.
     constant_rows: HashMap<(FixedValue, bool), Slot>,
+    /// By number, and by whether the row is wide.
+    scratch_rows: HashMap<(usize, bool), Slot>,
     narrow_sink: Slot,
     wide_sink: Slot,
 }
@@ -62,6 +64,7 @@ impl<'a> RoutineBuilder<'a> {
             instruction: unguarded,
             index: 0,
             constant_rows: HashMap::new(),
+            scratch_rows: HashMap::new(),
             narrow_sink: Slot::default(),
             wide_sink: Slot::default(),
         };
@@ -126,6 +129,16 @@ impl<'a> RoutineBuilder<'a> {
         let index = *rows as u32;
         *rows += 1;
         Slot { index, is_wide }
+    }
+
+    /// A row for passing a value between the operations of one instruction.
+    pub(super) fn scratch_row(&mut self, number: usize, is_wide: bool) -> Slot {
+        if let Some(&slot) = self.scratch_rows.get(&(number, is_wide)) {
+            return slot;
+        }
+        let slot = self.new_row(is_wide);
+        self.scratch_rows.insert((number, is_wide), slot);
+        slot
     }
 
     /// A row for results that nobody wants.

@@ -1,11 +1,11 @@
-//! Branches and calls.
+//! Branches, calls and the stack.
 
-use cuwhy_ptx::ir::{Instruction, PtxFunction, PtxOperand, ScalarType, StateSpace};
+use cuwhy_ptx::ir::{Instruction, Opcode, PtxFunction, PtxOperand, ScalarType, StateSpace};
 
 use super::builder::RoutineBuilder;
 use super::locals;
 use crate::link::LinkedSymbol;
-use crate::operation::{Builtin, CallTarget, RoutineCall, WarpAction};
+use crate::operation::{Builtin, CallTarget, RoutineCall, StackChange, WarpAction};
 
 /// In a longer function, finding what each call must keep would take too long.
 const ANALYSED_INSTRUCTIONS: usize = 2000;
@@ -71,6 +71,26 @@ pub(super) fn call(builder: &mut RoutineBuilder, instruction: &Instruction) -> O
         arguments: local_objects(builder, operands.arguments)?,
         stack_bytes,
     })))
+}
+
+pub(super) fn stack_change(
+    builder: &mut RoutineBuilder,
+    instruction: &Instruction,
+) -> Option<WarpAction> {
+    let change = match (instruction.opcode, &instruction.operands[..]) {
+        (Opcode::Alloca, [address, size, ..]) => StackChange::Allocate {
+            address: builder.result(address)?,
+            size: builder.source(size, ScalarType::U64)?,
+        },
+        (Opcode::Stacksave, [mark]) => StackChange::Save {
+            mark: builder.result(mark)?,
+        },
+        (Opcode::Stackrestore, [mark]) => StackChange::Restore {
+            mark: builder.source(mark, ScalarType::U64)?,
+        },
+        _ => return None,
+    };
+    Some(WarpAction::Stack(change.into()))
 }
 
 fn callee_named(builder: &RoutineBuilder, name: &str) -> Option<CallTarget> {

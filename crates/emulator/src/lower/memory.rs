@@ -6,9 +6,11 @@ use cuwhy_ptx::ir::{
 };
 
 use super::builder::{RoutineBuilder, is_wide};
+use super::temporaries::may_fetch_pointer;
 use crate::formula::{Combiner, Formula};
 use crate::lanes::Slot;
 use crate::operation::{AccessEffect, WarpAccess, WarpAction};
+use crate::watch::Deed;
 
 /// No instruction reaches more bytes in one lane.
 const LARGEST_ACCESS: u64 = 32;
@@ -38,15 +40,12 @@ pub(super) fn load_or_store(
     warp_access(builder, instruction, &access, effect, values)
 }
 
-pub(super) fn atomic(
-    builder: &mut RoutineBuilder,
-    instruction: &Instruction,
-) -> Option<WarpAction> {
+pub(super) fn atomic(builder: &mut RoutineBuilder, instruction: &Instruction) -> Option<()> {
     let access = instruction.access()?;
-    if access.count != 1 {
-        return None;
-    }
     let combiner = Combiner::decode(instruction)?;
+    if access.count != 1 {
+        return vector_atomic(builder, instruction, access, combiner);
+    }
     let (old_value, operands) = match (instruction.opcode, &instruction.operands[..]) {
         (Opcode::Atom, [result, _address, operands @ ..]) => (builder.result(result)?, operands),
         (Opcode::Red, [_address, operands @ ..]) => (builder.sink(false), operands),
@@ -59,7 +58,36 @@ pub(super) fn atomic(
     };
     let operands = [first, second];
     let effect = AccessEffect::Atomic { combiner, operands };
-    warp_access(builder, instruction, &access, effect, vec![old_value])
+    let update = warp_access(builder, instruction, &access, effect, vec![old_value])?;
+    builder.emit(update);
+    Some(())
+}
+
+/// Each element is atomic by itself. A read of them all comes first, to check their alignment.
+fn vector_atomic(
+    builder: &mut RoutineBuilder,
+    instruction: &Instruction,
+    mut access: MemoryAccess,
+    combiner: Combiner,
+) -> Option<()> {
+    let sinks = vec![builder.sink(false); access.count as usize];
+    let (old_values, terms) = match (instruction.opcode, &instruction.operands[..]) {
+        (Opcode::Atom, [results, _address, terms, ..]) => (builder.results(results)?, terms),
+        (Opcode::Red, [_address, terms, ..]) => (sinks.clone(), terms),
+        _ => return None,
+    };
+    let mut whole = plain_access(builder, instruction, &access, AccessEffect::Load, sinks)?;
+    whole.manner.deed = Deed::Peek;
+    builder.emit(WarpAction::Access(whole.into()));
+    access.count = 1;
+    for (old_value, term) in old_values.into_iter().zip(terms.parts()) {
+        let operands = [builder.source(term, access.element)?; 2];
+        let effect = AccessEffect::Atomic { combiner, operands };
+        let update = warp_access(builder, instruction, &access, effect, vec![old_value])?;
+        builder.emit(update);
+        access.offset = access.offset.wrapping_add_unsigned(access.size());
+    }
+    Some(())
 }
 
 /// The copy is made at once, through rows of its own, so that there is nothing to wait for.
@@ -111,6 +139,17 @@ fn warp_access(
     effect: AccessEffect,
     values: Vec<Slot>,
 ) -> Option<WarpAction> {
+    let access = plain_access(builder, instruction, access, effect, values)?;
+    Some(WarpAction::Access(access.into()))
+}
+
+pub(super) fn plain_access(
+    builder: &mut RoutineBuilder,
+    instruction: &Instruction,
+    access: &MemoryAccess,
+    effect: AccessEffect,
+    values: Vec<Slot>,
+) -> Option<WarpAccess> {
     // A 128-bit element is moved as two halves.
     let element_size = access.element.size().min(8);
     if !values.len().is_power_of_two() || values.len() as u64 * element_size > LARGEST_ACCESS {
@@ -120,7 +159,8 @@ fn warp_access(
     let is_ordered = access.kind == AccessKind::Update
         || instruction.is_ordered()
         || modifiers.has(CacheHint::FetchAgain);
-    if is_ordered && matches!(access.space, StateSpace::Generic | StateSpace::Global) {
+    let is_seen_by_other_blocks = matches!(access.space, StateSpace::Generic | StateSpace::Global);
+    if is_ordered && is_seen_by_other_blocks {
         builder.routine.communicates = true;
     }
     let address_type = match access.space {
@@ -128,7 +168,7 @@ fn warp_access(
         _ => ScalarType::B64,
     };
     let fills_row = |slot: &Slot| element_size == if slot.is_wide { 8 } else { 4 };
-    Some(WarpAction::Access(Box::new(WarpAccess {
+    Some(WarpAccess {
         manner: super::manner::of_access(builder, instruction, access, &values),
         effect,
         space: access.space,
@@ -138,6 +178,7 @@ fn warp_access(
         is_signed: access.element.is_signed(),
         is_plain: values.iter().all(fills_row),
         values,
-        may_poll: is_ordered || modifiers.has(CacheHint::SecondLevel),
-    })))
+        may_fetch_pointer: may_fetch_pointer(instruction),
+        may_poll: is_seen_by_other_blocks && (is_ordered || modifiers.has(CacheHint::SecondLevel)),
+    })
 }

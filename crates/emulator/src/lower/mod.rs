@@ -8,13 +8,15 @@ mod compute;
 mod control;
 mod locals;
 mod manner;
+mod mbarrier;
 mod memory;
 mod registers;
 mod special;
 mod temporaries;
+mod tensor_cores;
 mod together;
 
-use cuwhy_ptx::ir::{Instruction, Modifiers, Opcode, Topic};
+use cuwhy_ptx::ir::{Instruction, Modifiers, Opcode, Synchronisation, Topic};
 use cuwhy_ptx::origin::PointerOrigins;
 
 use crate::link::{FunctionId, ModuleLinker};
@@ -50,8 +52,23 @@ pub(crate) fn lower(linker: &ModuleLinker, id: FunctionId) -> Routine {
 fn lower_instruction(builder: &mut RoutineBuilder, instruction: &Instruction) -> Option<()> {
     let action = match instruction.opcode {
         Opcode::Ld | Opcode::Ldu | Opcode::St => memory::load_or_store(builder, instruction)?,
-        Opcode::Atom | Opcode::Red => memory::atomic(builder, instruction)?,
+        Opcode::Atom | Opcode::Red => return memory::atomic(builder, instruction),
         Opcode::CpAsync => return memory::asynchronous_copy(builder, instruction),
+
+        Opcode::Alloca | Opcode::Stacksave | Opcode::Stackrestore => {
+            control::stack_change(builder, instruction)?
+        }
+
+        Opcode::Mma
+        | Opcode::WmmaMma
+        | Opcode::WmmaLoad
+        | Opcode::WmmaStore
+        | Opcode::Ldmatrix
+        | Opcode::Stmatrix
+        | Opcode::Movmatrix => return tensor_cores::lower(builder, instruction),
+        _ if instruction.synchronisation() == Some(Synchronisation::BarrierObject) => {
+            return mbarrier::lower(builder, instruction);
+        }
 
         Opcode::Bra => control::branch(instruction)?,
         Opcode::BrxIdx => control::branch_by_table(builder, instruction)?,
@@ -61,9 +78,12 @@ fn lower_instruction(builder: &mut RoutineBuilder, instruction: &Instruction) ->
         Opcode::Trap | Opcode::Brkpt => WarpAction::Trap,
 
         Opcode::Bar | Opcode::Barrier => together::barrier(builder, instruction)?,
-        Opcode::BarWarpSync | Opcode::Shfl | Opcode::Vote | Opcode::Match | Opcode::Redux => {
-            together::collective(builder, instruction)?
-        }
+        Opcode::BarWarpSync
+        | Opcode::Shfl
+        | Opcode::Vote
+        | Opcode::Match
+        | Opcode::Redux
+        | Opcode::Elect => together::collective(builder, instruction)?,
         Opcode::Activemask => WarpAction::ActiveMask {
             result: builder.result(instruction.operands.first()?)?,
         },
@@ -96,7 +116,7 @@ fn unsupported(instruction: &Instruction) -> WarpAction {
     let topic = match instruction.topic() {
         Some(Topic::Textures) => " (textures and surfaces)",
         Some(Topic::TensorCores) => " (tensor cores)",
-        Some(Topic::Asynchronous) => " (asynchronous barriers and bulk copies)",
+        Some(Topic::Asynchronous) => " (bulk copies)",
         Some(Topic::Clusters) => " (thread block clusters)",
         None => "",
     };

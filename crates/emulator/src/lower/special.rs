@@ -33,6 +33,7 @@ pub(super) fn special_value(register: SpecialRegister) -> Option<FixedValue> {
         GridSize(axis) | ClusterCount(axis) => RowConstant::GridSize { axis },
         Warp => RowConstant::WarpNumber,
         DynamicSharedSize => RowConstant::DynamicSharedSize,
+        ReservedShared1 => RowConstant::ReservedShared,
         BlockInCluster(_) | RankInCluster | IsExplicitCluster => RowConstant::Value(0),
         ClusterSize(_) | BlocksInCluster => RowConstant::Value(1),
         GridNumber | Environment(0) => RowConstant::Value(0),

@@ -31,7 +31,7 @@ fn may_wait(instruction: &Instruction) -> bool {
 
 /// The report of a fault looks at pointers that were read from memory or put together from parts,
 /// and at where they were read. So such an instruction's registers have to last.
-fn may_fetch_pointer(instruction: &Instruction) -> bool {
+pub(super) fn may_fetch_pointer(instruction: &Instruction) -> bool {
     match instruction.opcode {
         Opcode::Ld | Opcode::Ldu | Opcode::Atom => {
             let mut types = instruction.modifiers.types();

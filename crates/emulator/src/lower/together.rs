@@ -61,6 +61,7 @@ fn exchange_of(instruction: &Instruction) -> Option<LaneExchange> {
         (Opcode::Vote, Some(VoteMode::Ballot)) => LaneExchange::Ballot,
         (Opcode::Match, Some(VoteMode::Any)) => LaneExchange::MatchAny,
         (Opcode::Match, Some(VoteMode::All)) => LaneExchange::MatchAll,
+        (Opcode::Elect, _) => LaneExchange::Elect,
         (Opcode::Redux, _) => LaneExchange::Reduce(Combiner::decode(instruction)?),
         _ => return None,
     })

@@ -3,12 +3,13 @@
 use cuwhy_cuda::effect::{Allocation, AllocationForm, Deallocation, MemoryQuestion};
 use cuwhy_cuda::structs::{PitchedPointer, PointerAttributes};
 use cuwhy_cuda::{Address, Bytes, Error, H100, Invocation, Memory, Out, Pool};
+use cuwhy_evidence::{Gap, Limit};
 
 use super::refusal::{CallRefusal, Result, require, unsupported, unsupported_call};
 use super::serving::Serving;
 use super::work::StreamWork;
 use crate::memory::{Arena, BlockKind, MemoryBlock};
-use crate::os::{self, Pages};
+use crate::os::{PAGE, Pages, SharedFile};
 
 pub(super) const DEFAULT_POOL: Pool = Pool(0x100);
 /// Pinned memory must be real, and no machine has this much.
@@ -16,6 +17,8 @@ pub(super) const PINNED_LIMIT: Bytes = Bytes(1 << 39);
 const DEVICE_ARENA: Bytes = Bytes(1 << 45);
 const MAPPED_ARENA: Bytes = Bytes(1 << 43);
 const PITCH: u64 = 512;
+/// A block that the CPU can't overrun takes two of the program's mappings, of which Linux allows 65,530.
+const MOST_FENCED_BLOCKS: u64 = 16_384;
 
 /// `cudaMemoryType`
 #[derive(Clone, Copy, PartialEq)]
@@ -150,17 +153,31 @@ impl Serving<'_> {
         let arena = self.emulator.arenas[usize::from(is_mapped)]
             .as_mut()
             .ok_or_else(no_room)?;
+        let end_of_previous = arena.end_of_latest();
         let start = context
             .memory
             .place(arena, size.0)
             .ok_or(Error::MemoryAllocation)?;
         let pages = match &self.emulator.shared_file {
-            Some(file) if is_mapped => Pages::shared(file, start - arena.start, size.0),
+            Some(file) if is_mapped => file.pages(start - arena.start, size.0),
             _ => Pages::private(size.0),
         };
         let pages = pages.ok_or_else(no_room)?;
-        if is_mapped && !self.host.protect(Address(start), size.max(Bytes(1)), true) {
-            return Err(no_room());
+        if is_mapped {
+            let mut opened = start;
+            if context.mapped_blocks >= MOST_FENCED_BLOCKS {
+                // With the gap before it, it joins the previous block's mapping.
+                opened = start.min(end_of_previous.next_multiple_of(PAGE));
+                self.emulator
+                    .aftermath
+                    .gaps
+                    .push(Gap::LimitReached(Limit::MappedBlocks));
+            }
+            let length = Bytes(start - opened) + size.max(Bytes(1));
+            if !self.host.protect(Address(opened), length, true) {
+                return Err(no_room());
+            }
+            context.mapped_blocks += 1;
         }
         context.used_memory = context.used_memory + cost;
         let size = size.0;
@@ -182,7 +199,8 @@ impl Serving<'_> {
             DEVICE_ARENA
         };
         let start = if is_mapped {
-            let (file, path) = os::sparse_file(size.0).ok_or_else(no_room)?;
+            let file = SharedFile::new(size.0).ok_or_else(no_room)?;
+            let path = file.path();
             self.emulator.shared_file = Some(file);
             self.host.reserve(size, Some(&path))
         } else {
@@ -226,7 +244,12 @@ impl Serving<'_> {
             return;
         };
         context.used_memory = context.used_memory - device_bytes(&block.kind, Bytes(block.size));
-        if block.kind.is_mapped() {
+        if !block.kind.is_mapped() {
+            return;
+        }
+        context.mapped_blocks -= 1;
+        // Closing a block in the midst of others would split their mapping.
+        if context.mapped_blocks < MOST_FENCED_BLOCKS {
             self.host.protect(start, Bytes(block.size.max(1)), false);
         }
     }

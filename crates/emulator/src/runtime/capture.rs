@@ -5,8 +5,19 @@ use cuwhy_cuda::{Error, Graph, Invocation, Out, Stream};
 
 use super::refusal::{Result, require, unsupported_call};
 use super::serving::Serving;
-use super::state::ActiveCapture;
+use super::state::{ActiveCapture, CapturedPoint, EventState};
 use super::work::StreamWork;
+
+impl ActiveCapture {
+    /// Whether the stream that began it has waited for all that the others have captured.
+    fn is_joined(&self) -> bool {
+        let count = |at: &Stream, of: &Stream| self.before.get(at)?.get(of);
+        let origin = &self.streams[0];
+        self.streams
+            .iter()
+            .all(|stream| count(origin, stream) >= count(stream, stream))
+    }
+}
 
 impl Serving<'_> {
     pub(super) fn capture(&mut self, capture: StreamCapture, call: &Invocation) -> Result {
@@ -30,6 +41,7 @@ impl Serving<'_> {
         let capture = ActiveCapture {
             graph: Graph(self.new_handle()),
             streams: vec![stream],
+            before: Default::default(),
             is_relaxed,
             thread: self.thread,
             is_invalid: false,
@@ -48,6 +60,10 @@ impl Serving<'_> {
             self.put(output, Graph(0))?;
             return Err(Error::StreamCaptureInvalidated.into());
         }
+        if !capture.is_joined() {
+            self.put(output, Graph(0))?;
+            return Err(Error::StreamCaptureUnjoined.into());
+        }
         self.put(output, capture.graph)
     }
 
@@ -61,9 +77,21 @@ impl Serving<'_> {
         self.emulator.context.captures.iter().position(is_wanted)
     }
 
-    pub(super) fn captured_graph(&self, stream: Stream) -> Result<Option<Graph>> {
-        let index = self.capture_of(stream)?;
-        Ok(index.map(|index| self.emulator.context.captures[index].graph))
+    pub(super) fn captured_point(&self, stream: Stream) -> Result<Option<CapturedPoint>> {
+        let Some(index) = self.capture_of(stream)? else {
+            return Ok(None);
+        };
+        let capture = &self.emulator.context.captures[index];
+        Ok(Some(CapturedPoint {
+            graph: capture.graph,
+            before: capture.before.get(&stream).cloned().unwrap_or_default(),
+        }))
+    }
+
+    /// The capture in which an event was recorded, if that is still going on.
+    fn capture_holding(&self, event: &EventState) -> Option<usize> {
+        let graph = event.capture.as_ref()?.graph;
+        self.find_capture(|capture| capture.graph == graph)
     }
 
     /// `cudaStreamCaptureStatus`
@@ -77,11 +105,26 @@ impl Serving<'_> {
     }
 
     /// Waiting for an event that was recorded in a capture draws a stream into that capture.
-    pub(super) fn join_capture(&mut self, stream: Stream, graph: Option<Graph>) -> Result {
-        if self.capture_of(stream)?.is_none()
-            && let Some(index) = self.find_capture(|capture| Some(capture.graph) == graph)
-        {
+    pub(super) fn join_capture(&mut self, stream: Stream, event: EventState) -> Result {
+        let own = self.capture_of(stream)?;
+        let theirs = self.capture_holding(&event);
+        let (Some(index), Some(point)) = (theirs, &event.capture) else {
+            if event.recorded.is_some() && event.capture.is_none() {
+                return self.invalidate(own, Error::StreamCaptureIsolation);
+            }
+            return Ok(());
+        };
+        if own != theirs {
+            self.invalidate(own, Error::StreamCaptureMerge)?;
             self.context().captures[index].streams.push(stream);
+        }
+        let before = self.context().captures[index]
+            .before
+            .entry(stream)
+            .or_default();
+        for (&other, &count) in &point.before {
+            let known = before.entry(other).or_default();
+            *known = count.max(*known);
         }
         Ok(())
     }
@@ -105,6 +148,10 @@ impl Serving<'_> {
         self.invalidate(self.capture_of(stream)?, Error::StreamCaptureUnsupported)
     }
 
+    pub(super) fn refuse_to_wait_for_captured(&mut self, event: &EventState) -> Result {
+        self.invalidate(self.capture_holding(event), Error::CapturedEvent)
+    }
+
     pub(super) fn refuse_to_wait_for_any_capture(&mut self) -> Result {
         self.invalidate(self.find_capture(|_| true), Error::StreamCaptureUnsupported)
     }
@@ -117,6 +164,11 @@ impl Serving<'_> {
             require(!is_invalid, Error::StreamCaptureInvalidated)?;
             if !work.is_empty() {
                 self.add_node(graph, work)?;
+                let before = self.context().captures[index]
+                    .before
+                    .entry(stream)
+                    .or_default();
+                *before.entry(stream).or_default() += 1;
             }
             return Ok(());
         }

@@ -5,7 +5,9 @@
 
 use cuwhy_cuda::DeviceAttribute::MaxThreadsPerMultiProcessor;
 use cuwhy_cuda::effect::DeviceQuestion;
-use cuwhy_cuda::{Bytes, Error, H100, Invocation, PropertiesHeader, Release, properties};
+use cuwhy_cuda::{
+    Bytes, DeviceProfile, Error, H100, Invocation, PropertiesHeader, Release, properties,
+};
 use zerocopy::IntoBytes;
 
 use super::refusal::{Result, require};
@@ -26,8 +28,8 @@ const FETCH_GRANULARITY: u32 = 5;
 const PERSISTING_CACHE: u32 = 6;
 
 /// A `cudaDeviceProp`, up to the fields that are only reserved.
-fn properties_in(release: Release) -> Vec<u8> {
-    let name = format!("{} (emulated by cuwhy)", H100.name);
+fn properties_in(gpu: &DeviceProfile, release: Release) -> Vec<u8> {
+    let name = format!("{} (emulated by cuwhy)", gpu.name);
     let mut header = PropertiesHeader {
         name: [0; _],
         identity: [0; _],
@@ -38,7 +40,7 @@ fn properties_in(release: Release) -> Vec<u8> {
     for (offset, property) in properties(release) {
         bytes.resize(offset, 0);
         for &attribute in property.attributes {
-            let value = i64::from(H100.attribute(attribute));
+            let value = i64::from(gpu.attribute(attribute));
             bytes.extend(&value.to_le_bytes()[..property.width]);
         }
     }
@@ -57,11 +59,12 @@ impl Serving<'_> {
             DeviceQuestion::Current(device) | DeviceQuestion::Closest(device) => {
                 self.put(call.get(device), 0)
             }
-            DeviceQuestion::Properties { properties, layout } => {
-                self.put_bytes(call.get(properties).address, &properties_in(layout))
-            }
+            DeviceQuestion::Properties { properties, layout } => self.put_bytes(
+                call.get(properties).address,
+                &properties_in(&self.emulator.gpu, layout),
+            ),
             DeviceQuestion::Attribute { value, attribute } => {
-                let answer = H100.attribute_by_number(call.get(attribute));
+                let answer = self.emulator.gpu.attribute_by_number(call.get(attribute));
                 self.put(call.get(value), answer.ok_or(Error::InvalidValue)?)
             }
             DeviceQuestion::CanAccessPeer(answer) => self.put(call.get(answer), 0),
@@ -100,12 +103,13 @@ impl Serving<'_> {
     pub(super) fn set_limit(&mut self, number: u32, value: u64) -> Result {
         const LARGEST_STACK: u64 = 512 << 10;
         const SMALLEST_HEAP: u64 = 4 << 20;
+        let per_multiprocessor = self.emulator.gpu.attribute(MaxThreadsPerMultiProcessor);
         let context = self.context();
         match number {
             STACK => {
                 require(value <= LARGEST_STACK, Error::InvalidValue)?;
                 // Every thread that can be resident gets one.
-                let threads = MULTIPROCESSORS * H100.attribute(MaxThreadsPerMultiProcessor) as u64;
+                let threads = MULTIPROCESSORS * per_multiprocessor as u64;
                 let fits = Bytes(value).times(threads) < H100.total_memory - context.used_memory;
                 require(fits, Error::MemoryAllocation)?;
                 context.limits.stack = value.next_multiple_of(16);

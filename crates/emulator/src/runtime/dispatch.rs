@@ -14,6 +14,7 @@ use super::refusal::{Result, require, unsupported_call};
 use super::serving::Serving;
 use super::state::Phase;
 use super::work::StreamWork;
+use crate::code::Engine;
 
 const DRIVER_VERSION: u32 = 13_000;
 
@@ -61,6 +62,16 @@ impl Serving<'_> {
             } else {
                 Phase::Unusable(Error::NoDevice)
             };
+            self.emulator.engine = match self
+                .host
+                .environment_variable("CUWHY_TEST_ENGINE")
+                .as_deref()
+            {
+                Some("interpreter") => Engine::Interpreter,
+                Some("compiler") => Engine::Compiler,
+                _ => Engine::Both,
+            };
+            self.emulator.gpu = self.gpu_for_the_program();
             self.then(StreamWork::Step(Step::WatchExit));
         }
         match self.emulator.phase {
@@ -106,6 +117,10 @@ impl Serving<'_> {
             }
             Effect::Callback(callback) => {
                 let step = self.callback_step(callback, call)?;
+                if matches!(callback, Callback::WithStatus { .. }) {
+                    // A graph has no stream whose status it could pass.
+                    self.refuse_to_wait_for_capture(self.stream_of(call)?)?;
+                }
                 self.submit(vec![StreamWork::Flush, StreamWork::Step(step)], call)
             }
             Effect::Order(Ordering::Nothing) => self.submit(Vec::new(), call),

@@ -68,10 +68,20 @@ impl Serving<'_> {
     fn update(&mut self, executable: Executable, graph: Graph, result: Out<u32>) -> Result {
         const UPDATED: u32 = 0;
         const TOPOLOGY_CHANGED: u32 = 2;
+        const NODE_TYPE_CHANGED: u32 = 3;
         let new_nodes = self.nodes_of(graph)?.clone();
         let old_nodes = self.executable_nodes(executable)?;
         if old_nodes.len() != new_nodes.len() {
             self.put(result, TOPOLOGY_CHANGED)?;
+            return Err(Error::GraphExecUpdateFailure.into());
+        }
+        let kind_of = |node: &GraphNode| node.work.last().map(std::mem::discriminant);
+        if !old_nodes
+            .iter()
+            .map(kind_of)
+            .eq(new_nodes.iter().map(kind_of))
+        {
+            self.put(result, NODE_TYPE_CHANGED)?;
             return Err(Error::GraphExecUpdateFailure.into());
         }
         for (old, new) in old_nodes.iter_mut().zip(new_nodes) {

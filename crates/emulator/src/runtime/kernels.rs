@@ -7,39 +7,44 @@ use cuwhy_cuda::DeviceAttribute::{
 };
 use cuwhy_cuda::effect::KernelQuestion;
 use cuwhy_cuda::structs::KernelAttributes;
-use cuwhy_cuda::{Bytes, Error, H100, Invocation, KernelHandle};
+use cuwhy_cuda::{Bytes, DeviceProfile, Error, H100, Invocation, KernelHandle};
 use cuwhy_evidence::KernelLimits;
 use zerocopy::IntoBytes;
 
 use super::refusal::{CallRefusal, Result, require, unsupported};
 use super::serving::Serving;
-use crate::hardware::ARCHITECTURE;
 
+/// For what all GPUs agree on.
 pub(super) const fn of_the_gpu(attribute: DeviceAttribute) -> u64 {
     H100.attribute(attribute) as u64
 }
 
 pub(super) const WARP: u64 = of_the_gpu(WarpSize);
 pub(super) const MOST_THREADS: u64 = of_the_gpu(MaxThreadsPerBlock);
-pub(super) const MOST_SHARED: u64 = of_the_gpu(MaxSharedMemoryPerBlockOptin);
+
 const DEFAULT_SHARED: u64 = of_the_gpu(MaxSharedMemoryPerBlock);
 /// Taken where the binary holds no machine code to say.
 const USUAL_REGISTERS: u32 = 32;
+
+pub(super) fn most_shared(gpu: &DeviceProfile) -> u64 {
+    gpu.attribute(MaxSharedMemoryPerBlockOptin) as u64
+}
 
 pub(super) fn no_clusters() -> CallRefusal {
     unsupported("thread block clusters are not emulated")
 }
 
 /// On one multiprocessor. Registers are handed out 256 at a time to a warp, in four equal quarters of it.
-pub(super) fn most_warps(limits: &KernelLimits) -> u64 {
+pub(super) fn most_warps(gpu: &DeviceProfile, limits: &KernelLimits) -> u64 {
     const QUARTER: u64 = of_the_gpu(MaxRegistersPerMultiprocessor) / 4;
     let per_thread = u64::from(limits.registers.unwrap_or(USUAL_REGISTERS).max(1));
     let per_warp = (per_thread * WARP).next_multiple_of(256);
     let by_registers = 4 * (QUARTER / per_warp);
-    by_registers.min(const { of_the_gpu(MaxThreadsPerMultiProcessor) } / WARP)
+    by_registers.min(gpu.attribute(MaxThreadsPerMultiProcessor) as u64 / WARP)
 }
 
 pub(super) fn blocks_per_multiprocessor(
+    gpu: &DeviceProfile,
     limits: &KernelLimits,
     threads: u64,
     dynamic_shared: Bytes,
@@ -51,11 +56,11 @@ pub(super) fn blocks_per_multiprocessor(
         + dynamic_shared
         + const { Bytes(of_the_gpu(ReservedSharedMemoryPerBlock)) };
     let by_shared =
-        const { of_the_gpu(MaxSharedMemoryPerMultiprocessor) } / shared.0.next_multiple_of(128);
-    let by_warps = most_warps(limits) / threads.div_ceil(WARP).max(1);
+        gpu.attribute(MaxSharedMemoryPerMultiprocessor) as u64 / shared.0.next_multiple_of(128);
+    let by_warps = most_warps(gpu, limits) / threads.div_ceil(WARP).max(1);
     by_warps
         .min(by_shared)
-        .min(const { of_the_gpu(MaxBlocksPerMultiprocessor) })
+        .min(gpu.attribute(MaxBlocksPerMultiprocessor) as u64)
 }
 
 impl Serving<'_> {
@@ -108,6 +113,7 @@ impl Serving<'_> {
                 require(call.get(threads) > 0, Error::InvalidValue)?;
                 let limits = self.limits_of(call.get(kernel))?;
                 let count = blocks_per_multiprocessor(
+                    &self.emulator.gpu,
                     &limits,
                     call.get(threads) as u64,
                     call.get(dynamic_shared),
@@ -138,10 +144,10 @@ impl Serving<'_> {
         Ok(KernelAttributes {
             static_shared: limits.static_shared,
             local,
-            most_threads: bound.min(WARP * most_warps(&limits)) as u32,
+            most_threads: bound.min(WARP * most_warps(&self.emulator.gpu, &limits)) as u32,
             registers: limits.registers.unwrap_or(USUAL_REGISTERS),
             ptx_architecture: self.binary_of(stand_in)?.ptx_architecture,
-            architecture: ARCHITECTURE,
+            architecture: self.emulator.gpu.architecture(),
             most_dynamic_shared: limits.dynamic_shared.unwrap_or_default().0 as u32,
             shared_carveout: NO_PREFERENCE,
             ..KernelAttributes::default()
@@ -157,7 +163,8 @@ impl Serving<'_> {
         const DYNAMIC_SHARED: u32 = 8;
         const SHARED_CARVEOUT: u32 = 9;
         const CLUSTER_ATTRIBUTES: std::ops::RangeInclusive<u32> = 10..=15;
-        let room = MOST_SHARED.saturating_sub(self.kernel(stand_in)?.static_shared);
+        let room =
+            most_shared(&self.emulator.gpu).saturating_sub(self.kernel(stand_in)?.static_shared);
         match attribute {
             DYNAMIC_SHARED => {
                 require((0..=room as i32).contains(&value), Error::InvalidValue)?;

@@ -7,18 +7,18 @@ use cuwhy_cuda::effect::{
     KernelArguments, KernelLaunch, LaunchShape, NodeArgument, ShapeArguments,
 };
 use cuwhy_cuda::structs::{LaunchAttribute, LaunchConfiguration};
-use cuwhy_cuda::{Address, Bytes, Dim3, Error, Invocation, Release};
+use cuwhy_cuda::{Address, Bytes, DeviceProfile, Dim3, Error, Invocation, Release};
 use cuwhy_evidence::{KernelLimits, Launch};
 
 use super::host::LaunchIncident;
 use super::kernels::{
-    MOST_SHARED, MOST_THREADS, WARP, blocks_per_multiprocessor, most_warps, no_clusters, of_the_gpu,
+    MOST_THREADS, WARP, blocks_per_multiprocessor, most_shared, most_warps, no_clusters, of_the_gpu,
 };
 use super::refusal::{CallRefusal, Result, require, unsupported};
 use super::serving::Serving;
 use super::work::{PendingLaunch, StreamWork};
 use crate::code::LoadedKernel;
-use crate::hardware::{ARCHITECTURE, MULTIPROCESSORS};
+use crate::hardware::MULTIPROCESSORS;
 
 const LARGEST_GRID: [u64; 3] = [
     of_the_gpu(MaxGridDimX),
@@ -56,6 +56,7 @@ fn is_possible(shape: &LaunchShape) -> bool {
 }
 
 fn require_within_limits(
+    gpu: &DeviceProfile,
     shape: &LaunchShape,
     limits: &KernelLimits,
     is_cooperative: bool,
@@ -70,11 +71,11 @@ fn require_within_limits(
         Error::InvalidValue,
     )?;
     require(
-        threads.div_ceil(WARP) <= most_warps(limits),
+        threads.div_ceil(WARP) <= most_warps(gpu, limits),
         Error::LaunchOutOfResources,
     )?;
     let resident =
-        MULTIPROCESSORS * blocks_per_multiprocessor(limits, threads, shape.dynamic_shared);
+        MULTIPROCESSORS * blocks_per_multiprocessor(gpu, limits, threads, shape.dynamic_shared);
     require(
         !is_cooperative || shape.blocks() <= resident,
         Error::CooperativeLaunchTooLarge,
@@ -143,8 +144,10 @@ impl Serving<'_> {
         let kernel = self.kernel(launch.kernel)?;
         let limits = self.limits_of(launch.kernel)?;
         require(is_possible(&launch.shape), impossible_shape)?;
-        require_within_limits(&launch.shape, &limits, is_cooperative)?;
-        if kernel.shared.len() > MOST_SHARED_VARIABLES || kernel.static_shared > MOST_SHARED {
+        require_within_limits(&self.emulator.gpu, &launch.shape, &limits, is_cooperative)?;
+        if kernel.shared.len() > MOST_SHARED_VARIABLES
+            || kernel.static_shared > most_shared(&self.emulator.gpu)
+        {
             return Err(unsupported(
                 "a kernel has too many shared variables, or too large ones",
             ));
@@ -193,7 +196,7 @@ impl Serving<'_> {
             return;
         };
         let mut limits = self.limits_of(launch.kernel).unwrap_or_default();
-        limits.device_architecture = Some(ARCHITECTURE);
+        limits.device_architecture = Some(self.emulator.gpu.architecture());
         if let Ok(binary) = self.binary_of(launch.kernel) {
             limits.architectures = binary.architectures.clone();
         }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use cuwhy_cuda::effect::{NewBlock, Registered, Registration};
 use cuwhy_cuda::structs::FatbinWrapper;
-use cuwhy_cuda::{Address, Bytes, Error, Invocation, KernelHandle};
+use cuwhy_cuda::{Address, Bytes, DeviceProfile, Error, H100, Invocation, KernelHandle};
 use cuwhy_evidence::ObjectKind;
 use cuwhy_ptx::fatbin::{self, FatbinEntry, Readable};
 use cuwhy_ptx::ir::{PtxModule, StateSpace};
@@ -15,7 +15,7 @@ use super::refusal::{CallRefusal, Result, unsupported};
 use super::serving::Serving;
 use super::state::{LoadedBinary, RegisteredName};
 use crate::code::LoadedKernel;
-use crate::hardware::ARCHITECTURE;
+
 use crate::link::LinkedSymbol;
 use crate::memory::BlockKind;
 
@@ -32,12 +32,12 @@ fn no_ptx(subject: &str) -> CallRefusal {
 }
 
 /// The PTX that a fatbin's code for the emulated GPU was made from.
-fn ptx_of<'a>(entries: &[FatbinEntry<'a>]) -> Result<Option<FatbinEntry<'a>>> {
-    match fatbin::as_run_on(entries, ARCHITECTURE) {
+fn ptx_of<'a>(entries: &[FatbinEntry<'a>], architecture: u32) -> Result<Option<FatbinEntry<'a>>> {
+    match fatbin::as_run_on(entries, architecture) {
         Readable::Ptx(entry) => Ok(Some(entry)),
         Readable::Nothing => Ok(None),
         Readable::OnlyOtherPtx { missing } => Err(unusable(format!(
-            "an H100 would run its machine code, and its only PTX is for another GPU; \
+            "the emulated GPU would run its machine code, and its only PTX is for another GPU; \
              add `-gencode arch={missing},code={missing}`"
         ))),
     }
@@ -60,6 +60,7 @@ impl Serving<'_> {
             Registration::Kernel(kernel) => {
                 let stand_in = KernelHandle(call.get(kernel.stand_in).0);
                 registry.kernels.insert(stand_in, name_of(kernel));
+                registry.latest_binary = Some(call.get(kernel.binary));
             }
             Registration::Variable(variable) => {
                 registry
@@ -95,6 +96,27 @@ impl Serving<'_> {
             Registration::Other => {}
         }
         Ok(0)
+    }
+
+    /// An H100, unless the program's PTX is only for newer GPUs.
+    pub(super) fn gpu_for_the_program(&self) -> DeviceProfile {
+        self.oldest_ptx_beyond_the_h100()
+            .and_then(DeviceProfile::newer)
+            .unwrap_or(H100)
+    }
+
+    fn oldest_ptx_beyond_the_h100(&self) -> Option<u32> {
+        let fatbins = self.fatbins(self.emulator.registry.latest_binary?).ok()?;
+        let mut targets = Vec::new();
+        for bytes in &fatbins {
+            let entries = fatbin::entries(bytes).ok()?;
+            if fatbin::machine_code_for(&entries, H100.architecture()).is_some() {
+                return None;
+            }
+            let texts = entries.iter().filter(|entry| entry.is_ptx);
+            targets.extend(texts.map(FatbinEntry::ptx_architecture));
+        }
+        targets.into_iter().min()
     }
 
     fn start_and_load(&mut self, wrapper: Address) -> Result {
@@ -139,10 +161,14 @@ impl Serving<'_> {
     fn load_binary(&mut self, wrapper: Address) -> Result<LoadedBinary> {
         let fatbins = self.fatbins(wrapper)?;
         let linked = fatbin::entries(&fatbins[0]).map_err(unusable)?;
-        let machine_code = fatbin::machine_code_for(&linked, ARCHITECTURE);
+        let architecture = self.emulator.gpu.architecture();
+        let machine_code = fatbin::machine_code_for(&linked, architecture);
         let mut texts = Vec::new();
         for bytes in &fatbins {
-            texts.extend(ptx_of(&fatbin::entries(bytes).map_err(unusable)?)?);
+            texts.extend(ptx_of(
+                &fatbin::entries(bytes).map_err(unusable)?,
+                architecture,
+            )?);
         }
         let mut binary = LoadedBinary {
             number: None,

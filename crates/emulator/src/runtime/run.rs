@@ -8,6 +8,7 @@ use super::launch::evidence_of;
 use super::serving::Serving;
 use super::state::Emulator;
 use super::work::{PendingLaunch, StreamWork};
+use crate::code::Engine;
 use crate::execute::{EmulatedLaunch, LaunchOutcome, LaunchStop, NonFiniteStore, RaceLimits};
 use crate::memory::BlockKind;
 
@@ -79,7 +80,9 @@ impl Serving<'_> {
             keeps_footprints,
             ..
         } = &mut *self.emulator;
-        context.sampling.pay(outcome.spent_on_races);
+        context
+            .sampling
+            .pay(outcome.spent_on_races, outcome.was_watched_whole);
         let hazards = context.hazards.take_new(outcome);
         if let Some(fault) = outcome.first_non_finite.take() {
             context.non_finite = Some((launch.clone(), Some(fault)));
@@ -122,11 +125,15 @@ impl Serving<'_> {
 
     fn execute(&mut self, pending: &PendingLaunch, workspace: Option<Address>) -> LaunchOutcome {
         let sampling = &mut self.emulator.context.sampling;
-        let budget = sampling.budget_for(
-            pending.kernel.function,
-            pending.shape.block,
-            self.emulator.is_deep,
-        );
+        let budget = match self.emulator.engine {
+            Engine::Both => sampling.budget_for(
+                pending.kernel.function,
+                (pending.shape.grid, pending.shape.block),
+                &pending.parameters,
+                self.emulator.is_deep,
+            ),
+            Engine::Interpreter | Engine::Compiler => 0,
+        };
         let context = &self.emulator.context;
         let name = &context.code.linker().function(pending.kernel.function).name;
         let launch = EmulatedLaunch {
@@ -148,9 +155,20 @@ impl Serving<'_> {
                 budget,
                 keeps_footprint: self.emulator.keeps_footprints,
             },
+            engine: self.emulator.engine,
             preview: None,
         };
-        launch.run(&mut |progress| self.host.keep_going(name, progress))
+        let mut estimate = None;
+        let mut outcome = launch.run(&mut |progress| {
+            estimate = progress.whole_seconds();
+            self.host.keep_going(name, progress)
+        });
+        if let Some(LaunchStop::Fault(fault)) = &mut outcome.stop
+            && let Problem::Interrupted { whole_seconds } = &mut fault.problem
+        {
+            *whole_seconds = estimate;
+        }
+        outcome
     }
 
     fn abandon(&mut self, what: &str, place: &KernelFault) {
@@ -173,7 +191,7 @@ impl Serving<'_> {
     fn after_fault(&mut self, launch: &PendingLaunch, mut fault: KernelFault) {
         let error = match &fault.problem {
             Problem::Assert { .. } => Some(Error::Assert),
-            Problem::Trap | Problem::Interrupted => Some(Error::LaunchFailure),
+            Problem::Trap | Problem::Interrupted { .. } => Some(Error::LaunchFailure),
             Problem::StackOverflow { .. } => Some(Error::IllegalAddress),
             Problem::Access(access) => self.error_of(access),
             _ => None,

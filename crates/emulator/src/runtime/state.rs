@@ -1,31 +1,37 @@
 //! All that the emulated runtime remembers.
 
 use std::collections::{HashMap, VecDeque};
-use std::fs::File;
+
 use std::rc::Rc;
 use std::time::Instant;
 
-use cuwhy_cuda::{Address, Bytes, Error, Event, Executable, Graph, KernelHandle, Node, Stream};
+use cuwhy_cuda::{
+    Address, Bytes, DeviceProfile, Error, Event, Executable, Graph, KernelHandle, Node, Stream,
+};
 use cuwhy_evidence::KernelFault;
 use cuwhy_ptx::ir::PtxModule;
 
 use super::host::Aftermath;
 use super::work::{PendingLaunch, StreamWork};
-use crate::code::{LoadedCode, LoadedKernel};
+use crate::code::{Engine, LoadedCode, LoadedKernel};
 use crate::execute::NonFiniteStore;
 use crate::hazards::ProcessHazards;
 use crate::heap::Heap;
 use crate::memory::{Arena, DeviceMemory};
+use crate::os::SharedFile;
 use crate::watch::Sampling;
 
 #[derive(Default)]
 pub struct Emulator {
     pub(super) phase: Phase,
+    pub(super) engine: Engine,
+    /// It is chosen at the first call that needs it.
+    pub(super) gpu: DeviceProfile,
     pub(super) registry: Registry,
     pub(super) context: DeviceContext,
     /// For device memory, and for what the program can touch too.
     pub(super) arenas: [Option<Arena>; 2],
-    pub(super) shared_file: Option<File>,
+    pub(super) shared_file: Option<SharedFile>,
     pub(super) threads: HashMap<i32, CallingThread>,
     pub(super) handle_count: u64,
     pub(super) device_flags: u32,
@@ -87,6 +93,8 @@ pub(super) struct CallingThread {
 #[derive(Clone, Default)]
 pub(super) struct Registry {
     pub kernels: HashMap<KernelHandle, RegisteredName>,
+    /// The binary of the latest kernel. A program registers its own after those of its libraries.
+    pub latest_binary: Option<Address>,
     /// By their stand-ins on the host.
     pub variables: HashMap<Address, RegisteredName>,
     /// By the address of the pointer through which the host reaches each.
@@ -124,6 +132,8 @@ pub(super) struct DeviceContext {
     /// The latest.
     pub non_finite_stores: VecDeque<NonFiniteStore>,
     pub used_memory: Bytes,
+    /// How many pinned and managed blocks there are.
+    pub mapped_blocks: u64,
     pub sticky_error: Option<Error>,
     /// What kernels have printed since the last wait.
     pub stdout: Vec<u8>,
@@ -168,12 +178,21 @@ pub(super) struct StreamSettings {
     pub priority: i32,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct EventState {
     pub is_timed: bool,
     pub recorded: Option<Instant>,
-    /// The graph that was being captured when it was recorded.
-    pub capture: Option<Graph>,
+    pub capture: Option<CapturedPoint>,
+}
+
+/// For each stream of a capture: how many of its nodes come before some point.
+pub(super) type NodesBefore = HashMap<Stream, u64>;
+
+/// Where in a capture an event was recorded.
+#[derive(Clone)]
+pub(super) struct CapturedPoint {
+    pub graph: Graph,
+    pub before: NodesBefore,
 }
 
 /// A node can depend only on earlier ones, so running them in the order in which they were added is right.
@@ -187,6 +206,8 @@ pub(super) struct ActiveCapture {
     pub graph: Graph,
     /// The one that began it comes first.
     pub streams: Vec<Stream>,
+    /// For the present end of each of them.
+    pub before: HashMap<Stream, NodesBefore>,
     pub is_relaxed: bool,
     pub thread: i32,
     pub is_invalid: bool,

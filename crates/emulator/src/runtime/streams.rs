@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use cuwhy_cuda::effect::{Awaited, Creation, HandleArgument, Ordering, StreamQuestion};
-use cuwhy_cuda::{Address, Error, Event, Executable, Graph, HandleKind, Invocation, Stream};
+use cuwhy_cuda::{Address, Arg, Error, Event, Executable, Graph, HandleKind, Invocation, Stream};
 
 use super::refusal::{CallRefusal, Result, require, unsupported_call};
 use super::serving::Serving;
@@ -149,7 +149,7 @@ impl Serving<'_> {
 
     fn event(&self, event: Event) -> Result<EventState> {
         let state = self.emulator.context.events.get(&event);
-        state.copied().ok_or_else(|| self.unknown_handle(event.0))
+        state.cloned().ok_or_else(|| self.unknown_handle(event.0))
     }
 
     pub(super) fn answer_about_stream(
@@ -184,9 +184,9 @@ impl Serving<'_> {
                 self.refuse_to_wait_for_capture(stream)
             }
             Awaited::Event(event) => {
-                self.event(call.get(event))?;
+                let state = self.event(call.get(event))?;
                 self.then(StreamWork::Flush);
-                Ok(())
+                self.refuse_to_wait_for_captured(&state)
             }
             Awaited::Other => Err(unsupported_call(call)),
         }
@@ -194,17 +194,21 @@ impl Serving<'_> {
 
     pub(super) fn order(&mut self, ordering: Ordering, call: &Invocation) -> Result {
         let stream = self.stream_of(call)?;
+        let is_a_node = |flags: Option<Arg<u32>>| flags.is_some_and(|flags| call.get(flags) != 0);
         match ordering {
-            Ordering::RecordEvent(event) => {
+            Ordering::RecordEvent { event, flags } => {
                 let mut state = self.event(call.get(event))?;
                 state.recorded = Some(Instant::now());
-                state.capture = self.captured_graph(stream)?;
+                state.capture = self.captured_point(stream)?.filter(|_| !is_a_node(flags));
                 self.context().events.insert(call.get(event), state);
                 Ok(())
             }
-            Ordering::WaitForEvent(event) => {
+            Ordering::WaitForEvent { event, flags } => {
                 let state = self.event(call.get(event))?;
-                self.join_capture(stream, state.capture)
+                if is_a_node(flags) {
+                    return Ok(());
+                }
+                self.join_capture(stream, state)
             }
             _ => Err(unsupported_call(call)),
         }

@@ -5,9 +5,11 @@
 
 mod exact;
 mod format;
+mod tiny;
 
 pub(crate) use exact::{Exact, Rounding};
 pub(crate) use format::FloatFormat;
+pub(crate) use tiny::TinyFormat;
 
 #[cfg(test)]
 mod tests {

@@ -75,6 +75,8 @@ fn integer_loop(formula: &IntegerFormula) -> Option<LoopKind> {
         MultiplyAdd(ProductPart::Low) => by_width(of_type, [MultiplyAdd32, MultiplyAdd64]),
         Multiply(ProductPart::Wide) if of_type == IntegerType::S32 => Some(MultiplyWideS32),
         Multiply(ProductPart::Wide) if of_type == IntegerType::U32 => Some(MultiplyWideU32),
+        MultiplyAdd(ProductPart::Wide) if of_type == IntegerType::S32 => Some(MultiplyAddWideS32),
+        MultiplyAdd(ProductPart::Wide) if of_type == IntegerType::U32 => Some(MultiplyAddWideU32),
         Min => by_type(of_type, [MinS32, MinU32, MinS64, MinU64]),
         Max => by_type(of_type, [MaxS32, MaxU32, MaxS64, MaxU64]),
         _ => None,

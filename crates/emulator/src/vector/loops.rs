@@ -7,7 +7,7 @@ use crate::regions::{generic_to_shared, shared_to_generic};
 /// A loop, and the indices of its rows.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct VectorLoop {
-    pub(super) kind: LoopKind,
+    pub kind: LoopKind,
     result: u32,
     sources: [u32; 3],
 }
@@ -29,6 +29,30 @@ impl VectorLoop {
             sources: indices,
         })
     }
+
+    pub(crate) fn source_slots(&self) -> Vec<Slot> {
+        let widths = self.kind.wide_rows();
+        let of_sources = self.sources.iter().zip(&widths[..widths.len() - 1]);
+        of_sources
+            .map(|(&index, &is_wide)| Slot { index, is_wide })
+            .collect()
+    }
+
+    pub(crate) fn result_slot(&self) -> Slot {
+        Slot {
+            index: self.result,
+            is_wide: self.kind.wide_rows().ends_with(&[true]),
+        }
+    }
+
+    /// The same loop, on the first four rows.
+    pub(crate) fn on_first_rows(&self) -> Self {
+        Self {
+            kind: self.kind,
+            result: 3,
+            sources: [0, 1, 2],
+        }
+    }
 }
 
 /// Defines [`LoopKind`] and [`VectorLoop::run`] from what each loop does in one lane.
@@ -37,7 +61,7 @@ macro_rules! vector_loops {
         /// A name without `S`, `U` or `F` is for any integers of that width. Those for 32 bits also
         /// serve shorter ones, whose junk harms no bits below it.
         #[derive(Clone, Copy, Debug, PartialEq)]
-        pub(super) enum LoopKind {
+        pub(crate) enum LoopKind {
             $($name,)*
         }
 
@@ -100,6 +124,8 @@ vector_loops! {
     MultiplyAdd64(a: u64, b: u64, c: u64) -> u64 = a.wrapping_mul(b).wrapping_add(c);
     MultiplyWideS32(a: i32, b: i32) -> i64 = i64::from(a).wrapping_mul(b.into());
     MultiplyWideU32(a: u32, b: u32) -> u64 = u64::from(a).wrapping_mul(b.into());
+    MultiplyAddWideS32(a: i32, b: i32, c: i64) -> i64 = c.wrapping_add(i64::from(a) * i64::from(b));
+    MultiplyAddWideU32(a: u32, b: u32, c: u64) -> u64 = c.wrapping_add(u64::from(a) * u64::from(b));
     MinS32(a: i32, b: i32) -> i32 = a.min(b);
     MinU32(a: u32, b: u32) -> u32 = a.min(b);
     MinS64(a: i64, b: i64) -> i64 = a.min(b);

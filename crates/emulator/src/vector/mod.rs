@@ -9,4 +9,4 @@ mod loops;
 mod tests;
 
 pub(crate) use choose::shortcut_for;
-pub(crate) use loops::VectorLoop;
+pub(crate) use loops::{LoopKind, VectorLoop};

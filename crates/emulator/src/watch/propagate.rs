@@ -108,7 +108,8 @@ fn tainted_bits(
                 BitOperation::FunnelLeft
                 | BitOperation::FunnelRight
                 | BitOperation::InsertField
-                | BitOperation::PermuteBytes => moved(2)?[0],
+                | BitOperation::PermuteBytes
+                | BitOperation::PermuteByMode(_) => moved(2)?[0],
                 _ => return None,
             };
             bits & low_bits(logic.of_type.bits)

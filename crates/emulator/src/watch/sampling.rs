@@ -1,6 +1,9 @@
 //! How much of each launch is watched for races. It counts accesses, so every run is alike.
 
-use rustc_hash::FxHashSet;
+use std::hash::BuildHasher;
+
+use cuwhy_cuda::Dim3;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use crate::link::FunctionId;
 
@@ -8,8 +11,12 @@ use crate::link::FunctionId;
 const FIRST_LAUNCH: u64 = 1_000_000;
 /// For all other launches together.
 const LATER_LAUNCHES: u64 = 2_000_000;
+/// For one that was too large to be watched whole, and comes again with the same shape and arguments.
+/// Its first blocks have been seen, so the budget is better kept for others.
+const REPEATED_LAUNCH: u64 = 10_000;
 /// What merely setting the watch up costs.
 const SMALLEST_LAUNCH: u64 = 200;
+const MOST_REMEMBERED: usize = 4096;
 /// The record then takes at most 3 GiB.
 const DEEP_LAUNCH: u64 = 200_000_000;
 
@@ -18,23 +25,39 @@ pub(crate) struct Sampling {
     met: FxHashSet<(FunctionId, [u32; 3])>,
     spent_on_later: u64,
     is_first: bool,
+    /// A hash of the latest launch, and those of the launches that used a whole budget up.
+    latest: u64,
+    too_large: FxHashSet<u64>,
 }
 
 impl Sampling {
-    pub(crate) fn budget_for(&mut self, kernel: FunctionId, block: [u32; 3], is_deep: bool) -> u64 {
+    pub(crate) fn budget_for(
+        &mut self,
+        kernel: FunctionId,
+        (grid, block): (Dim3, Dim3),
+        parameters: &[u8],
+        is_deep: bool,
+    ) -> u64 {
+        self.latest = FxBuildHasher.hash_one((kernel, grid, block, parameters));
+        let most = if self.too_large.contains(&self.latest) {
+            REPEATED_LAUNCH
+        } else {
+            FIRST_LAUNCH
+        };
         self.is_first = self.met.insert((kernel, block));
         if is_deep {
             DEEP_LAUNCH
         } else if self.is_first {
             FIRST_LAUNCH
         } else {
-            LATER_LAUNCHES
-                .saturating_sub(self.spent_on_later)
-                .min(FIRST_LAUNCH)
+            LATER_LAUNCHES.saturating_sub(self.spent_on_later).min(most)
         }
     }
 
-    pub(crate) fn pay(&mut self, spent: u64) {
+    pub(crate) fn pay(&mut self, spent: u64, was_watched_whole: bool) {
+        if !was_watched_whole && spent > REPEATED_LAUNCH && self.too_large.len() < MOST_REMEMBERED {
+            self.too_large.insert(self.latest);
+        }
         if !self.is_first {
             self.spent_on_later += spent.max(SMALLEST_LAUNCH);
         }

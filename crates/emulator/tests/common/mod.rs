@@ -18,6 +18,7 @@ pub struct FakeHost {
     pub incidents: Vec<LaunchIncident>,
     /// Its kernels are known to end, so they are never interrupted on a busy machine.
     pub is_patient: bool,
+    pub engine: Option<&'static str>,
 }
 
 fn offset_of(address: u64) -> usize {
@@ -53,8 +54,10 @@ impl Host for FakeHost {
         true
     }
 
-    fn environment_variable(&self, _: &str) -> Option<String> {
-        None
+    fn environment_variable(&self, name: &str) -> Option<String> {
+        self.engine
+            .filter(|_| name == "CUWHY_TEST_ENGINE")
+            .map(String::from)
     }
 
     /// Damaged code may loop for ever.

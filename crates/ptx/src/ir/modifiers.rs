@@ -183,6 +183,58 @@ words! {
 }
 
 words! {
+    /// Of a product of an M by K and a K by N matrix.
+    MatrixShape {
+        M8N8K4 = "m8n8k4",
+        M8N8K16 = "m8n8k16",
+        M8N32K16 = "m8n32k16",
+        M16N8K4 = "m16n8k4",
+        M16N8K8 = "m16n8k8",
+        M16N8K16 = "m16n8k16",
+        M16N8K32 = "m16n8k32",
+        M16N16K8 = "m16n16k8",
+        M16N16K16 = "m16n16k16",
+        M32N8K16 = "m32n8k16",
+    }
+}
+
+impl MatrixShape {
+    /// M, N and K.
+    pub fn sizes(self) -> [usize; 3] {
+        match self {
+            Self::M8N8K4 => [8, 8, 4],
+            Self::M8N8K16 => [8, 8, 16],
+            Self::M8N32K16 => [8, 32, 16],
+            Self::M16N8K4 => [16, 8, 4],
+            Self::M16N8K8 => [16, 8, 8],
+            Self::M16N8K16 => [16, 8, 16],
+            Self::M16N8K32 => [16, 8, 32],
+            Self::M16N16K8 => [16, 16, 8],
+            Self::M16N16K16 => [16, 16, 16],
+            Self::M32N8K16 => [32, 8, 16],
+        }
+    }
+}
+
+words! {
+    /// Which elements are neighbours in memory: those of a row, or those of a column.
+    MatrixLayout {
+        ByRows = "row",
+        ByColumns = "col",
+    }
+}
+
+words! {
+    /// A matrix's part in `d = a * b + c`.
+    MatrixRole {
+        Left = "a",
+        Right = "b",
+        Addend = "c",
+        Sum = "d",
+    }
+}
+
+words! {
     /// A word that is either there or not.
     Flag {
         FlushToZero = "ftz",
@@ -293,6 +345,9 @@ modifier_kinds! {
     Vote(VoteMode) by vote_mode,
     Test(FloatTest) by float_test,
     Permute(PermuteMode) by permute_mode,
+    Shape(MatrixShape) by matrix_shape,
+    Layout(MatrixLayout) by matrix_layout,
+    Role(MatrixRole) by matrix_role,
 }
 
 impl From<ScalarType> for Modifier {

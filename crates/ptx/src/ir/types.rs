@@ -22,6 +22,9 @@ pub enum TypeClass {
     Brain,
     /// tf32.
     Tensor,
+    /// The two floats of 8 bits, by the sizes of their exponents and fractions.
+    E4M3,
+    E5M2,
     Predicate,
 }
 
@@ -65,6 +68,8 @@ impl ScalarType {
         let (class, bits) = match element.split_at_checked(1)? {
             ("p", "red") if !is_pair => return Some(Self::PRED),
             ("t", "f32") if !is_pair => return Some(Self::TF32),
+            ("e", "4m3") => (TypeClass::E4M3, "8"),
+            ("e", "5m2") => (TypeClass::E5M2, "8"),
             ("b", "f16") => (TypeClass::Brain, "16"),
             ("b", bits) => (TypeClass::Bits, bits),
             ("u", bits) => (TypeClass::Unsigned, bits),
@@ -96,7 +101,11 @@ impl ScalarType {
     pub fn is_float(self) -> bool {
         matches!(
             self.class,
-            TypeClass::Float | TypeClass::Brain | TypeClass::Tensor
+            TypeClass::Float
+                | TypeClass::Brain
+                | TypeClass::Tensor
+                | TypeClass::E4M3
+                | TypeClass::E5M2
         )
     }
 
@@ -107,7 +116,10 @@ impl ScalarType {
 
 impl fmt::Display for ScalarType {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let pair = if self.is_pair { "x2" } else { "" };
         let class = match self.class {
+            TypeClass::E4M3 => return write!(out, "e4m3{pair}"),
+            TypeClass::E5M2 => return write!(out, "e5m2{pair}"),
             TypeClass::Predicate => return out.write_str("pred"),
             TypeClass::Bits => "b",
             TypeClass::Unsigned => "u",
@@ -116,7 +128,6 @@ impl fmt::Display for ScalarType {
             TypeClass::Brain => "bf",
             TypeClass::Tensor => "tf",
         };
-        let pair = if self.is_pair { "x2" } else { "" };
         write!(out, "{class}{}{pair}", self.bits)
     }
 }

@@ -1,5 +1,5 @@
 use cuwhy_cuda::{Address, Bytes};
-use cuwhy_evidence::{Place, TrailTopic};
+use cuwhy_evidence::{ObjectKind, Place, TrailTopic};
 
 use crate::kernel::Scene;
 use crate::words::{self, plural};
@@ -53,7 +53,12 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         finding.mark(scene.context.sources.handover_label(&usage, &given));
     }
     finding.mark(scene.site_label(format!("this needs a multiple of {width}")));
-    if let Some(origin) = scene.fault.trail.origin(TrailTopic::Pointer) {
+    // In a `__shared__` array, the length of the rows is as likely to be wrong as the index.
+    let is_in_shared_array = access
+        .object
+        .as_ref()
+        .is_some_and(|object| object.kind == ObjectKind::Shared);
+    if !is_in_shared_array && let Some(origin) = scene.fault.trail.origin(TrailTopic::Pointer) {
         let text = format!("this makes an offset that is not a multiple of {width}");
         finding.blame(scene.context.sources.label(Some(&origin.at), &[], text));
     }

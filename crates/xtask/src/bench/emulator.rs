@@ -17,7 +17,15 @@ pub(super) fn measure(bench: &Bench) -> Result<()> {
     } else {
         "0,1"
     };
-    for name in ["triad", "stencil", "matmul", "nbody"] {
+    let targets = [
+        ("triad", 4.0),
+        ("stencil", 4.0),
+        ("matmul", 1.0),
+        ("nbody", 1.0),
+        ("spmv", 6.0),
+        ("histogram", 6.0),
+    ];
+    for (name, target) in targets {
         let on = |cores: &str, side: &str| {
             let mut command = bench.tools.command("taskset");
             command
@@ -34,7 +42,7 @@ pub(super) fn measure(bench: &Bench) -> Result<()> {
             |command| workload_time(name, &checksum, command),
         )?;
         let detail = format!("{scalar:.1} ms in scalar C, {one:.1} ms emulated");
-        row(name, one / scalar, AtMost::Times(20.0), &detail);
+        row(name, one / scalar, AtMost::Times(target), &detail);
         let detail = format!("{two:.1} ms, {:.2}x faster than one", one / two);
         row(
             &format!("{name}, two cores"),

@@ -1,0 +1,231 @@
+//! Runs a whole warp in a kernel's compiled code, and does for that code what it can't.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use cuwhy_ptx::ir::StateSpace;
+
+use super::access::address_of;
+use super::constants::shapes_of_constants;
+use super::interpret::{PathPause, PathTurn, compute_by_lane};
+use super::launch::LaunchStop;
+use super::running::RunningPath;
+use super::worker::Worker;
+use crate::code::{Engine, Specialisation};
+use crate::lanes::LaneMask;
+use crate::native::{AccessSite, ExitReason, NativeExit, NativeKernel, compile, context};
+use crate::operation::{WarpAccess, WarpAction, WarpOperation};
+use crate::os::Vectors;
+use crate::regions::{AddressRegion, generic_to_shared};
+
+/// Compiling an operation takes about as long as interpreting it this many times.
+const COST_OF_COMPILING: u64 = 2000;
+/// About how many operations a path runs for each unit of fuel.
+const OPERATIONS_PER_LOOP: u64 = 16;
+
+/// One core's use of the compiled code.
+#[derive(Default)]
+pub(super) struct CompiledState {
+    /// About how many operations it has run.
+    warmth: u64,
+    /// The warmth at which it next looks for the code.
+    next_look: u64,
+    context: Vec<u64>,
+    /// The address of the shared memory that the sites in the context may describe.
+    shared: usize,
+}
+
+impl<'a> Worker<'a> {
+    #[inline(always)]
+    pub(super) fn count_loops(&mut self, fuel_used: u32) {
+        self.compiled.warmth += OPERATIONS_PER_LOOP * (u64::from(fuel_used) + 1);
+    }
+
+    /// Compiles the kernel once that has paid for itself.
+    #[inline(always)]
+    pub(super) fn warm_up(&mut self) {
+        if self.compiled.warmth >= self.compiled.next_look {
+            self.look_for_code();
+        }
+    }
+
+    /// It first looks for code from an earlier launch, and again when the kernel is hot.
+    #[inline(never)]
+    fn look_for_code(&mut self) {
+        let launch = self.launch;
+        let routine = launch.code.routine(launch.kernel.function);
+        self.compiled.next_look = COST_OF_COMPILING * routine.operations.len() as u64;
+        let is_hot = self.compiled.warmth >= self.compiled.next_look;
+        let key = Specialisation {
+            grid: launch.grid,
+            block: launch.block,
+            dynamic_shared: launch.dynamic_shared,
+            workspace: launch.workspace,
+            parameters: launch.parameters.into(),
+        };
+        let kept = &launch.kernel.compiled;
+        let kernel = match launch.engine {
+            Engine::Interpreter => None,
+            Engine::Both if !is_hot && !kept.has(&key) => return,
+            _ => kept.get_or_make(key, || {
+                compile(routine, &shapes_of_constants(self)).map(Arc::new)
+            }),
+        };
+        // Were a test to go on in the interpreter, it would hold that against itself.
+        let is_excused = launch.engine != Engine::Compiler || routine.operations.len() > 2000;
+        debug_assert!(kernel.is_some() || is_excused);
+        self.compiled.next_look = u64::MAX;
+        self.native = self.native_cell.get_or_init(|| kernel).as_deref();
+        let sites = self.native.map_or(0, |kernel| kernel.sites.len());
+        self.compiled.context = vec![0; context::first_word_of(sites)];
+    }
+}
+
+impl RunningPath<'_, '_> {
+    /// `None` if the interpreter is to go on, from wherever the path is now.
+    #[inline(always)]
+    pub(super) fn run_compiled(
+        &mut self,
+        kernel: &NativeKernel,
+        turn: &mut PathTurn,
+        vectors: Vectors,
+    ) -> Result<Option<PathPause>, LaunchStop> {
+        let Some(Some(entry)) = kernel.entries.get(self.path.pc as usize) else {
+            return Ok(None);
+        };
+        // Lanes that have been apart may have come back with other values.
+        for (slot, stepped) in &entry.expected {
+            if !stepped.is_true_of(&self.registers, *slot) {
+                return Ok(None);
+            }
+        }
+        let state = &mut self.worker.compiled;
+        let shared = self.block.shared.as_ptr().addr();
+        if state.shared != shared {
+            state.shared = shared;
+            state.context.fill(0);
+        }
+        state.context[context::FUEL] = turn.fuel.into();
+
+        let mut label = entry.label;
+        let exit = loop {
+            let context = &mut self.worker.compiled.context;
+            let position = kernel.positions[label.0];
+            // SAFETY: the code was compiled for this launch's kernel, and the path is in that
+            // kernel's own frame. The sites describe the launch's blocks, which outlive this core's
+            // work, and the shared memory of this very block.
+            #[allow(unsafe_code)]
+            let number = unsafe {
+                kernel.code.call(
+                    vectors,
+                    position,
+                    &mut self.registers,
+                    context,
+                    &kernel.constants,
+                )
+            };
+            let exit = &kernel.exits[number as usize];
+            self.path.pc = exit.pc;
+            label = match exit.reason {
+                ExitReason::Help { resume } if self.help(self.path.operation(), vectors)? => resume,
+                ExitReason::Locate { site, retry }
+                    if self.locate(site, kernel.sites[site]).is_some() =>
+                {
+                    retry
+                }
+                _ => break exit,
+            };
+        };
+        Ok(self.take_over(exit, turn))
+    }
+
+    #[inline(always)]
+    fn take_over(&mut self, exit: &NativeExit, turn: &mut PathTurn) -> Option<PathPause> {
+        let context = &mut self.worker.compiled.context;
+        turn.fuel = context[context::FUEL] as u32;
+        self.worker.lately.has_written |= std::mem::take(&mut context[context::HAS_WRITTEN]) != 0;
+        if let ExitReason::Finished = exit.reason {
+            return Some(PathPause::Finished);
+        }
+        for (slot, stepped) in &exit.unfilled {
+            stepped.fill(&mut self.registers, *slot);
+        }
+        let has_been_run = matches!(exit.reason, ExitReason::Help { .. });
+        self.path.pc += u32::from(has_been_run);
+        (has_been_run || turn.fuel == 0).then_some(PathPause::Resting)
+    }
+
+    /// Runs one operation. Returns whether the path can go on unobserved.
+    #[inline(always)]
+    fn help(&mut self, operation: &WarpOperation, vectors: Vectors) -> Result<bool, LaunchStop> {
+        let lanes = match operation.guard {
+            Some(guard) => self.lanes_passing(guard, Some(vectors)),
+            None => LaneMask::ALL,
+        };
+        let kept = operation.kept_of(LaneMask::ALL.without(lanes));
+        match &operation.action {
+            _ if lanes.is_empty() => {}
+            WarpAction::Compute {
+                shortcut: Some(vector_loop),
+                ..
+            } => vector_loop.run(&mut self.registers, kept, Some(vectors)),
+            WarpAction::Compute { computation, .. } => {
+                compute_by_lane(computation, &mut self.registers, lanes)
+            }
+            WarpAction::Matrix(step) => self.matrix_step(step, lanes)?,
+            WarpAction::Access(access) => {
+                self.access(access, lanes, kept, Some(vectors))?;
+                if !self.worker.unset_loads.is_empty() {
+                    self.take_unset_loads(access);
+                    return Ok(false);
+                }
+            }
+            _ => {}
+        }
+        Ok(true)
+    }
+
+    /// Tells a site of the object that holds all of its access. `None` if there is none, or only
+    /// one that may come and go while the kernel runs.
+    #[inline(never)]
+    fn locate(&mut self, site: usize, touched: AccessSite) -> Option<()> {
+        let WarpAction::Access(access) = &self.path.operation().action else {
+            return None;
+        };
+        let lowest = address_of(&self.registers, access, 0).wrapping_add_signed(touched.lowest);
+        let lasts = matches!(
+            AddressRegion::of(lowest),
+            AddressRegion::Process | AddressRegion::Shared | AddressRegion::Parameters
+        );
+        let window = self.window(lowest, 0).filter(|_| lasts)?;
+        if !window.holds(lowest, touched.span) || !lowest.is_multiple_of(access.size()) {
+            return None;
+        }
+        // Each is checked against the memory that is really there, since the code will trust it.
+        let start_in = |words: &[AtomicU32]| {
+            let fits = window.first_byte + window.size <= size_of_val(words) as u64;
+            fits.then(|| words.as_ptr().expose_provenance() as u64 + window.first_byte)
+        };
+        let bytes = start_in(window.words)?;
+        let states = if window.states.is_empty() {
+            0
+        } else {
+            start_in(window.states)?
+        };
+        let record = &mut self.worker.compiled.context[context::first_word_of(site)..];
+        record[context::START] = as_addressed_by(access, window.start);
+        record[context::ROOM] = window.size - touched.span + 1;
+        record[context::BYTES] = bytes;
+        record[context::STATES] = states;
+        record[context::SET] = !window.usual_state.repeated();
+        Some(())
+    }
+}
+
+fn as_addressed_by(access: &WarpAccess, generic: u64) -> u64 {
+    if access.space == StateSpace::Shared {
+        generic_to_shared(generic)
+    } else {
+        generic
+    }
+}

@@ -1,0 +1,163 @@
+//! The commonest access that is not a plain row: a word for each lane, anywhere in one object.
+//!
+//! All addresses are checked together. If any is bad, or any word that is read is not set, nothing
+//! is done here and each lane goes alone.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::access::address_of;
+use super::running::RunningPath;
+use crate::formula::Combiner;
+use crate::lanes::{LANES, LaneMask};
+use crate::operation::{AccessEffect, WarpAccess};
+use crate::os::Vectors;
+use crate::regions::AddressRegion;
+
+/// A word of one object for each lane. A lane that is idle has that of the first which is not.
+struct ScatteredWords<'a> {
+    words: &'a [AtomicU32],
+    states: &'a [AtomicU32],
+    /// What the states of a word that is set look like.
+    set: u32,
+    indices: [usize; LANES],
+}
+
+impl ScatteredWords<'_> {
+    #[inline(always)]
+    fn are_set(&self) -> bool {
+        let is_set = |&index: &usize| self.states[index].load(Relaxed) == self.set;
+        self.states.is_empty() || self.indices.iter().all(is_set)
+    }
+
+    /// `new_value` gets a lane and its word's old value. Lanes go in order, and may share a word.
+    #[inline(always)]
+    fn update(&self, lanes: LaneMask, mut new_value: impl FnMut(usize, u32) -> u32) -> bool {
+        let mut has_changed = false;
+        for lane in lanes.iter() {
+            let word = &self.words[self.indices[lane]];
+            let old = word.load(Relaxed);
+            let new = new_value(lane, old);
+            word.store(new, Relaxed);
+            has_changed |= new != old;
+        }
+        has_changed
+    }
+}
+
+impl<'r> RunningPath<'r, '_> {
+    /// Returns whether it could.
+    #[inline(never)]
+    pub(super) fn access_scattered(
+        &mut self,
+        vectors: Vectors,
+        access: &WarpAccess,
+        lanes: LaneMask,
+        kept: LaneMask,
+    ) -> bool {
+        vectors.run(
+            #[inline(always)]
+            || self.try_scattered(access, lanes, kept).is_some(),
+        )
+    }
+
+    #[inline(always)]
+    fn try_scattered(
+        &mut self,
+        access: &WarpAccess,
+        lanes: LaneMask,
+        kept: LaneMask,
+    ) -> Option<()> {
+        let (&[slot], 4, true) = (&access.values[..], access.element_size, access.is_plain) else {
+            return None;
+        };
+        let scattered = self.scattered_words(access, lanes)?;
+        let row = slot.index as usize;
+        match access.effect {
+            AccessEffect::Load if scattered.are_set() => {
+                let mut values = [0; LANES];
+                for (value, &index) in values.iter_mut().zip(&scattered.indices) {
+                    *value = scattered.words[index].load(Relaxed);
+                }
+                self.registers.store(slot.index, values, kept);
+            }
+            AccessEffect::Store => {
+                let values = &self.registers.narrow[row].lanes;
+                scattered.update(lanes, |lane, _| values[lane]);
+                if !scattered.are_set() {
+                    for &index in &scattered.indices {
+                        scattered.states[index].store(scattered.set, Relaxed);
+                    }
+                }
+            }
+            AccessEffect::Atomic {
+                combiner,
+                operands: [first, second],
+            } if !first.is_wide && scattered.are_set() => {
+                let terms = self.registers.narrow[first.index as usize].lanes;
+                let registers = &mut self.registers;
+                // A sum is by far the commonest, and gets a loop of its own.
+                self.worker.lately.has_written |= if combiner == Combiner::Add {
+                    let old_values = &mut registers.narrow[row].lanes;
+                    scattered.update(lanes, |lane, old| {
+                        old_values[lane] = old;
+                        old.wrapping_add(terms[lane])
+                    })
+                } else {
+                    scattered.update(lanes, |lane, old| {
+                        let operands = [terms[lane].into(), registers.get(second, lane)];
+                        registers.set(slot, lane, old.into());
+                        combiner.apply(old.into(), operands) as u32
+                    })
+                };
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn scattered_words(
+        &mut self,
+        access: &WarpAccess,
+        lanes: LaneMask,
+    ) -> Option<ScatteredWords<'r>> {
+        let leader = lanes.first();
+        let address = address_of(&self.registers, access, leader);
+        // The same local address is other memory in each lane.
+        if AddressRegion::of(address) == AddressRegion::Local {
+            return None;
+        }
+        let window = self.window(address, leader)?;
+        let last_offset = window.size.checked_sub(4)?;
+
+        let row = access.base.index as usize;
+        let mut bases = if access.base.is_wide {
+            self.registers.wide[row].lanes
+        } else {
+            self.registers.narrow[row].lanes.map(u64::from)
+        };
+        let leaders_base = bases[leader];
+        for idle in LaneMask::ALL.without(lanes).iter() {
+            bases[idle] = leaders_base;
+        }
+        let to_offset = address
+            .wrapping_sub(leaders_base)
+            .wrapping_sub(window.start);
+        let mut indices = [0; LANES];
+        // No object is so large that a good offset, or its distance to the last, has the top bit.
+        let mut top_bits = 0;
+        let mut low_bits = window.first_byte | window.start;
+        for (index, base) in indices.iter_mut().zip(bases) {
+            let offset = base.wrapping_add(to_offset);
+            top_bits |= offset | last_offset.wrapping_sub(offset);
+            low_bits |= offset;
+            *index = (offset.wrapping_add(window.first_byte) / 4) as usize;
+        }
+        (top_bits >> 63 == 0 && low_bits % 4 == 0).then_some(ScatteredWords {
+            words: window.words,
+            states: window.states,
+            set: !window.usual_state.repeated() as u32,
+            indices,
+        })
+    }
+}

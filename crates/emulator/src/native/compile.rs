@@ -1,0 +1,265 @@
+//! Lays a kernel's code out: its runs, the branches between them, and its exits.
+
+use iced_x86::Code::*;
+use iced_x86::Register::{EAX, YMM0, YMM1};
+
+use super::assembler::{Assembler, Label, emit, in_context, in_row};
+use super::flow::{StraightRun, analyse, run_starting_at, stays_in_code};
+use super::memory::AccessSite;
+use super::shapes::{Known, Shapes};
+use super::{ExitReason, NativeEntry, NativeExit, NativeKernel, context};
+use crate::lanes::{LANES, Slot};
+use crate::operation::{RowGuard, WarpAction, WarpOperation};
+use crate::os::ExecutableCode;
+use crate::routine::Routine;
+
+/// The tables of a longer kernel would take too much memory, and a larger product too much time.
+const MOST_OPERATIONS: usize = 20_000;
+const MOST_OPERATIONS_TIMES_ROWS: usize = 20_000_000;
+const MOST_UNFILLED_ROWS: usize = 200_000;
+
+pub(super) struct Compiler<'a> {
+    pub out: Assembler,
+    /// These two are of the operation that is being compiled.
+    pub pc: usize,
+    pub known: Known<'a>,
+    pub sites: Vec<AccessSite>,
+    runs: &'a [StraightRun],
+    run_labels: Vec<Label>,
+    exits: Vec<(Label, NativeExit)>,
+    unfilled_rows: usize,
+}
+
+/// `constants` are the shapes of the rows that never change. `None` if the kernel is too large, or
+/// the system allows no new code.
+pub(crate) fn compile(routine: &Routine, constants: &Shapes) -> Option<NativeKernel> {
+    let operations = &routine.operations;
+    let rows = routine.narrow_rows + routine.wide_rows;
+    if operations.len() > MOST_OPERATIONS || operations.len() * rows > MOST_OPERATIONS_TIMES_ROWS {
+        return None;
+    }
+    let runs = analyse(operations, constants);
+    let mut out = Assembler::new();
+    let mut compiler = Compiler {
+        run_labels: runs.iter().map(|_| out.new_label()).collect(),
+        out,
+        pc: 0,
+        known: Known {
+            constants,
+            computed: Shapes::default(),
+        },
+        sites: Vec::new(),
+        runs: &runs,
+        exits: Vec::new(),
+        unfilled_rows: 0,
+    };
+    let mut entries: Vec<_> = operations.iter().map(|_| None).collect();
+    for (index, run) in runs.iter().enumerate() {
+        let label = compiler.run_labels[index];
+        compiler.out.place(label);
+        let Some(shapes) = &run.shapes else {
+            continue;
+        };
+        if stays_in_code(&operations[run.operations.start].action) {
+            let expected = shapes.to_rows();
+            compiler.unfilled_rows += expected.len();
+            entries[run.operations.start] = Some(NativeEntry { label, expected });
+        }
+        compiler.known.computed = shapes.clone();
+        compiler.straight_run(run, operations)?;
+    }
+
+    let Compiler {
+        mut out,
+        exits,
+        sites,
+        ..
+    } = compiler;
+    for (number, (label, _)) in (0u32..).zip(&exits) {
+        out.place(*label);
+        emit!(out, Mov_r32_imm32, EAX, number);
+        emit!(out, VEX_Vzeroupper);
+        emit!(out, Retnq);
+    }
+    let assembled = out.finish()?;
+    Some(NativeKernel {
+        code: ExecutableCode::new(&assembled.bytes)?,
+        constants: assembled.constants,
+        positions: assembled.positions,
+        entries,
+        exits: exits.into_iter().map(|(_, exit)| exit).collect(),
+        sites,
+    })
+}
+
+impl Compiler<'_> {
+    fn straight_run(&mut self, run: &StraightRun, operations: &[WarpOperation]) -> Option<()> {
+        for pc in run.operations.clone() {
+            self.pc = pc;
+            if self.unfilled_rows > MOST_UNFILLED_ROWS {
+                return None;
+            }
+            let operation = &operations[pc];
+            let is_compiled = match (&operation.action, operation.guard) {
+                (&WarpAction::Branch { target }, None) => {
+                    self.go_to(target as usize);
+                    return Some(());
+                }
+                (&WarpAction::Branch { target }, Some(guard)) => {
+                    self.branch_if(guard, target as usize);
+                    true
+                }
+                (action, guard) if !stays_in_code(action) => {
+                    let finishes = *action == WarpAction::Return && guard.is_none();
+                    let exit = self.exit(if finishes {
+                        ExitReason::Finished
+                    } else {
+                        ExitReason::Leave
+                    });
+                    self.out.jump(Jmp_rel32_64, exit);
+                    return Some(());
+                }
+                (WarpAction::Order(_), _) => true,
+                (
+                    WarpAction::Compute {
+                        shortcut: Some(vector_loop),
+                        ..
+                    },
+                    None,
+                ) => {
+                    let result = self.known.result_of(operation);
+                    self.compute(vector_loop, result)
+                }
+                (WarpAction::Access(access), None) if self.known.is_compiled(access) => {
+                    self.access(access)?;
+                    true
+                }
+                _ => false,
+            };
+            if is_compiled {
+                self.known.advance(operation);
+            } else {
+                self.ask_for_help(operation);
+            }
+        }
+        // The next run's code comes next.
+        self.prepare_for(run.operations.end);
+        Some(())
+    }
+
+    /// To be jumped to before the present operation has changed anything.
+    pub(super) fn exit(&mut self, reason: ExitReason) -> Label {
+        self.exit_at(self.pc, reason, self.known.computed.clone())
+    }
+
+    fn exit_at(&mut self, pc: usize, reason: ExitReason, shapes: Shapes) -> Label {
+        let label = self.out.new_label();
+        let unfilled = shapes.to_rows();
+        self.unfilled_rows += unfilled.len();
+        self.exits.push((
+            label,
+            NativeExit {
+                pc: pc as u32,
+                reason,
+                unfilled,
+            },
+        ));
+        label
+    }
+
+    fn ask_for_help(&mut self, operation: &WarpOperation) {
+        // The first lane of a stepped result needs only the sources' first lanes.
+        if self.known.result_of(operation).is_none() {
+            for slot in operation.needed_slots() {
+                self.fill(slot);
+            }
+        }
+        self.known.advance(operation);
+        let resume = self.out.new_label();
+        let exit = self.exit(ExitReason::Help { resume });
+        self.out.jump(Jmp_rel32_64, exit);
+        self.out.place(resume);
+    }
+
+    /// Returns the index of the run that starts there.
+    fn prepare_for(&mut self, pc: usize) -> usize {
+        let index = run_starting_at(self.runs, pc);
+        for (slot, _) in self.runs[index]
+            .to_be_filled(&self.known.computed)
+            .to_rows()
+        {
+            self.fill(slot);
+        }
+        index
+    }
+
+    fn go_to(&mut self, target: usize) {
+        let index = self.prepare_for(target);
+        let label = self.run_labels[index];
+        if target > self.pc {
+            return self.out.jump(Jmp_rel32_64, label);
+        }
+        emit!(self.out, Dec_rm64, in_context(context::FUEL));
+        self.out.jump(Jne_rel32_64, label);
+        let shapes = self.runs[index].shapes.clone().unwrap_or_default();
+        let out_of_fuel = self.exit_at(target, ExitReason::Leave, shapes);
+        self.out.jump(Jmp_rel32_64, out_of_fuel);
+    }
+
+    fn branch_if(&mut self, guard: RowGuard, target: usize) {
+        let predicate = guard.slot();
+        let not_taken = self.out.new_label();
+        if self.known.is_uniform(predicate) {
+            emit!(self.out, Cmp_rm32_imm8, in_row(predicate, 0), 0);
+        } else {
+            self.leave_unless_lanes_agree(predicate);
+        }
+        let skip = if guard.is_negated {
+            Jne_rel32_64
+        } else {
+            Je_rel32_64
+        };
+        self.out.jump(skip, not_taken);
+        self.go_to(target);
+        self.out.place(not_taken);
+    }
+
+    /// Afterwards the flags say "equal" if the predicate is false.
+    fn leave_unless_lanes_agree(&mut self, predicate: Slot) {
+        self.fill(predicate);
+        // The first register gathers whether any lane is true, and the second whether all are.
+        emit!(
+            self.out,
+            VEX_Vmovdqu_ymm_ymmm256,
+            YMM0,
+            in_row(predicate, 0)
+        );
+        emit!(self.out, VEX_Vmovdqu_ymm_ymmm256, YMM1, YMM0);
+        for lane in (8..LANES).step_by(8) {
+            emit!(
+                self.out,
+                VEX_Vpor_ymm_ymm_ymmm256,
+                YMM0,
+                YMM0,
+                in_row(predicate, lane)
+            );
+            emit!(
+                self.out,
+                VEX_Vpand_ymm_ymm_ymmm256,
+                YMM1,
+                YMM1,
+                in_row(predicate, lane)
+            );
+        }
+        let agreed = self.out.new_label();
+        let parting = self.exit(ExitReason::Leave);
+        emit!(self.out, VEX_Vmovmskps_r32_ymm, EAX, YMM0);
+        emit!(self.out, Test_rm32_r32, EAX, EAX);
+        self.out.jump(Je_rel32_64, agreed);
+        emit!(self.out, VEX_Vmovmskps_r32_ymm, EAX, YMM1);
+        emit!(self.out, Cmp_rm32_imm32, EAX, 0xff);
+        self.out.jump(Jne_rel32_64, parting);
+        emit!(self.out, Test_rm32_r32, EAX, EAX);
+        self.out.place(agreed);
+    }
+}

@@ -1,0 +1,152 @@
+//! Cuts a routine into straight runs, and finds the rows that are stepped at the start of each.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+
+use super::shapes::{Known, Shapes};
+use crate::lanes::Slot;
+use crate::operation::{WarpAction, WarpOperation};
+
+/// Operations that are entered only at the first, and left only after the last.
+pub(super) struct StraightRun {
+    pub operations: Range<usize>,
+    /// The indices of the runs that may come next.
+    successors: Vec<usize>,
+    /// The rows whose values may still be read when it starts.
+    live: FxHashSet<Slot>,
+    /// Of the live rows. `None` if nothing leads to it.
+    pub shapes: Option<Shapes>,
+}
+
+/// Whether compiled code goes on after it, with the interpreter's help or without.
+pub(super) fn stays_in_code(action: &WarpAction) -> bool {
+    matches!(
+        action,
+        WarpAction::Compute { .. }
+            | WarpAction::Access(_)
+            | WarpAction::Order(_)
+            | WarpAction::Matrix(_)
+            | WarpAction::Branch { .. }
+    )
+}
+
+/// The operations that may run next.
+fn successors_of(operation: &WarpOperation, pc: usize) -> Vec<usize> {
+    let mut successors = match &operation.action {
+        WarpAction::Branch { target } => vec![*target as usize],
+        WarpAction::Table { targets, .. } => {
+            targets.iter().map(|&target| target as usize).collect()
+        }
+        WarpAction::Return | WarpAction::Exit | WarpAction::Trap => Vec::new(),
+        _ => return vec![pc + 1],
+    };
+    if operation.guard.is_some() {
+        successors.push(pc + 1);
+    }
+    successors
+}
+
+pub(super) fn run_starting_at(runs: &[StraightRun], pc: usize) -> usize {
+    runs.partition_point(|run| run.operations.start < pc)
+}
+
+pub(super) fn analyse(operations: &[WarpOperation], constants: &Shapes) -> Vec<StraightRun> {
+    let mut runs = cut(operations);
+    find_live_rows(&mut runs, operations);
+    find_shapes(&mut runs, operations, constants);
+    runs
+}
+
+fn cut(operations: &[WarpOperation]) -> Vec<StraightRun> {
+    let mut starts = BTreeSet::from([0, operations.len()]);
+    for (pc, operation) in operations.iter().enumerate() {
+        let leaves = !stays_in_code(&operation.action);
+        if leaves {
+            // In a run of its own, it has only live rows filled in.
+            starts.insert(pc);
+        }
+        if leaves || matches!(operation.action, WarpAction::Branch { .. }) {
+            starts.insert(pc + 1);
+            starts.extend(successors_of(operation, pc));
+        }
+    }
+    let starts = Vec::from_iter(starts);
+    let mut runs = Vec::new();
+    for bounds in starts.windows(2) {
+        let last = bounds[1] - 1;
+        let successors = successors_of(&operations[last], last).into_iter();
+        runs.push(StraightRun {
+            operations: bounds[0]..bounds[1],
+            successors: successors
+                .map(|pc| starts.partition_point(|&start| start < pc))
+                .collect(),
+            live: FxHashSet::default(),
+            shapes: None,
+        });
+    }
+    runs
+}
+
+fn find_live_rows(runs: &mut [StraightRun], operations: &[WarpOperation]) {
+    let mut has_changed = true;
+    while has_changed {
+        has_changed = false;
+        for index in (0..runs.len()).rev() {
+            let mut live = FxHashSet::default();
+            for &successor in &runs[index].successors {
+                live.extend(&runs[successor].live);
+            }
+            for operation in operations[runs[index].operations.clone()].iter().rev() {
+                for slot in operation.action.written_slots() {
+                    live.remove(&slot);
+                }
+                live.extend(operation.needed_slots());
+            }
+            has_changed |= live.len() != runs[index].live.len();
+            runs[index].live = live;
+        }
+    }
+}
+
+fn find_shapes(runs: &mut [StraightRun], operations: &[WarpOperation], constants: &Shapes) {
+    runs[0].shapes = Some(Shapes::default());
+    let mut pending = BTreeSet::from([0]);
+    while let Some(index) = pending.pop_first() {
+        let mut known = Known {
+            constants,
+            computed: runs[index].shapes.clone().unwrap_or_default(),
+        };
+        for operation in &operations[runs[index].operations.clone()] {
+            known.advance(operation);
+        }
+        for successor in runs[index].successors.clone() {
+            let next = &mut runs[successor];
+            let mut shapes = next
+                .shapes
+                .as_ref()
+                .unwrap_or(&known.computed)
+                .meet(&known.computed);
+            shapes.retain(|slot| next.live.contains(&slot));
+            if next.shapes.as_ref() != Some(&shapes) {
+                next.shapes = Some(shapes);
+                pending.insert(successor);
+            }
+        }
+    }
+}
+
+impl StraightRun {
+    /// The rows that must be filled in on the way here.
+    pub(super) fn to_be_filled(&self, before: &Shapes) -> Shapes {
+        let is_stepped_here = |slot| {
+            self.shapes
+                .as_ref()
+                .is_some_and(|shapes| shapes.get(slot).is_some())
+        };
+        let mut rows = before.clone();
+        rows.retain(|slot| self.live.contains(&slot) && !is_stepped_here(slot));
+        rows
+    }
+}

@@ -1,0 +1,93 @@
+//! Compiles a hot kernel to x86-64 vector code, for one launch's parameters and shape.
+//!
+//! The code works on the interpreter's own rows, for warps whose 32 lanes are together and which no
+//! observer is following. It hands back whatever is not the usual case: a fault, an unset value, a
+//! branch on which lanes part, a barrier. So it decides nothing that a report says.
+//!
+//! Most of a kernel works out indices, which differ from lane to lane by fixed amounts. `shapes`
+//! and `flow` find such values. Only their first lane is computed, and an access at such an address
+//! needs one check for the whole warp. `compile` lays the code out, and `arithmetic` and `memory`
+//! write it for single operations.
+
+mod arithmetic;
+mod assembler;
+mod compile;
+
+mod flow;
+mod memory;
+mod shapes;
+
+use crate::lanes::Slot;
+use crate::os::ExecutableCode;
+pub(crate) use assembler::Label;
+pub(crate) use compile::compile;
+pub(crate) use memory::AccessSite;
+pub(crate) use shapes::{Shapes, Stepped};
+
+/// What the code reads and writes beside the rows. Each core has its own.
+pub(crate) mod context {
+    /// The indices of its first words.
+    pub(crate) const FUEL: usize = 0;
+    pub(crate) const HAS_WRITTEN: usize = 1;
+    const FIRST_SITE: usize = 2;
+
+    /// Then each site has these words, for the object that it last used.
+    pub(crate) const START: usize = 0;
+    /// How many places the warp's lowest byte may have in the object. With 0, the object is not known.
+    pub(crate) const ROOM: usize = 1;
+    /// Where cuwhy has the object's bytes, and their states. The latter is 0 if all are always set.
+    pub(crate) const BYTES: usize = 2;
+    pub(crate) const STATES: usize = 3;
+    /// What the states of bytes that are set look like.
+    pub(crate) const SET: usize = 4;
+    const SITE_WORDS: usize = 5;
+
+    pub(crate) fn first_word_of(site: usize) -> usize {
+        FIRST_SITE + SITE_WORDS * site
+    }
+}
+
+pub(crate) struct NativeKernel {
+    pub code: ExecutableCode,
+    /// The vectors that it adds and compares with.
+    pub constants: Vec<[u8; 32]>,
+    /// The position in the code of each label.
+    pub positions: Vec<usize>,
+    /// By `pc`.
+    pub entries: Vec<Option<NativeEntry>>,
+    /// The code returns the index of one.
+    pub exits: Vec<NativeExit>,
+    pub sites: Vec<AccessSite>,
+}
+
+/// Rows of which only the first lane is kept up to date.
+pub(crate) type SteppedRows = Vec<(Slot, Stepped)>;
+
+pub(crate) struct NativeEntry {
+    pub label: Label,
+    /// It may be entered only if these rows are as it expects.
+    pub expected: SteppedRows,
+}
+
+pub(crate) struct NativeExit {
+    /// Of the next operation.
+    pub pc: u32,
+    pub reason: ExitReason,
+    /// These must be filled in if the interpreter takes over.
+    pub unfilled: SteppedRows,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum ExitReason {
+    Finished,
+    Leave,
+    /// The interpreter is to run this one operation, whose rows are ready. `unfilled` is for after it.
+    Help {
+        resume: Label,
+    },
+    /// An access is not within the object that its site has.
+    Locate {
+        site: usize,
+        retry: Label,
+    },
+}
