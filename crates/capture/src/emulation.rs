@@ -263,7 +263,6 @@ impl Host for Session<'_> {
                 .is_none_or(|deadline| Instant::now() < deadline)
     }
 
-    /// One word could be the mark by chance, so it takes two in a row.
     fn unset_in(&self, address: Address, bytes: &[u8]) -> Option<(Vec<Range<usize>>, UnsetSource)> {
         let (start, _) = self.observer.heap_block_at(address.0)?;
         let skipped = (start.0.wrapping_sub(address.0) % 4) as usize;

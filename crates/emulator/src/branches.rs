@@ -11,29 +11,35 @@ pub(crate) struct BranchFlow {
     meetings: Vec<Option<usize>>,
 }
 
+/// The operations that may run after one. The number of operations stands for the routine's end.
+pub(crate) fn successors(operations: &[WarpOperation], index: usize) -> Vec<usize> {
+    let operation = &operations[index];
+    let mut ways = match &operation.action {
+        WarpAction::Branch { target } => vec![*target as usize],
+        WarpAction::Table { targets, .. } => {
+            targets.iter().map(|&target| target as usize).collect()
+        }
+        WarpAction::Return | WarpAction::Exit => vec![operations.len()],
+        // A way that ends the kernel does not keep the others from meeting.
+        WarpAction::Trap => Vec::new(),
+        _ => vec![index + 1],
+    };
+    if operation.guard.is_some() && !ways.contains(&(index + 1)) {
+        ways.push(index + 1);
+    }
+    ways
+}
+
 impl BranchFlow {
     pub(crate) fn of(operations: &[WarpOperation]) -> Self {
         let end = operations.len();
         let mut next = vec![Vec::new(); end + 1];
         let mut before = next.clone();
-        for (index, operation) in operations.iter().enumerate() {
-            let mut ways = match &operation.action {
-                WarpAction::Branch { target } => vec![*target as usize],
-                WarpAction::Table { targets, .. } => {
-                    targets.iter().map(|&target| target as usize).collect()
-                }
-                WarpAction::Return | WarpAction::Exit => vec![end],
-                // A way that ends the kernel does not keep the others from meeting.
-                WarpAction::Trap => Vec::new(),
-                _ => vec![index + 1],
-            };
-            if operation.guard.is_some() && !ways.contains(&(index + 1)) {
-                ways.push(index + 1);
-            }
-            for &way in &ways {
+        for (index, ways) in next.iter_mut().enumerate().take(end) {
+            *ways = successors(operations, index);
+            for &way in &*ways {
                 before[way].push(index);
             }
-            next[index] = ways;
         }
         Self {
             meetings: dominators(&before, &next, end),

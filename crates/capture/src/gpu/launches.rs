@@ -2,6 +2,7 @@
 
 use cuwhy_abi::{Word, kernels};
 use cuwhy_cuda::Bytes;
+use cuwhy_cuda::effect::LaunchShape;
 use cuwhy_evidence::{Launch, Parameter, ParameterKind};
 use cuwhy_ptx::ir::{PtxFunction, PtxModule};
 
@@ -16,6 +17,23 @@ pub(super) fn python_places(record: &kernels::LaunchHeader) -> Vec<[u64; 2]> {
         .iter()
         .map(|[code, place]| [code.get(), place.get()]);
     places.take_while(|&[code, _]| code != 0).collect()
+}
+
+pub(super) fn shape_of(record: &kernels::LaunchHeader) -> LaunchShape {
+    let [
+        grid_x,
+        grid_y,
+        grid_z,
+        block_x,
+        block_y,
+        block_z,
+        dynamic_shared,
+    ] = record.shape.each_ref().map(Word::get);
+    LaunchShape {
+        grid: [grid_x, grid_y, grid_z].map(|size| size as u32),
+        block: [block_x, block_y, block_z].map(|size| size as u32),
+        dynamic_shared: Bytes(dynamic_shared),
+    }
 }
 
 /// Only for the user's kernel.
@@ -64,20 +82,12 @@ impl Checker {
         observer: &Observer,
     ) -> Option<Launch> {
         let planned = self.planned(record.plan.get())?;
-        let [
-            grid_x,
-            grid_y,
-            grid_z,
-            block_x,
-            block_y,
-            block_z,
-            dynamic_shared,
-        ] = record.shape.each_ref().map(Word::get);
+        let shape = shape_of(record);
         let launch = Launch {
             kernel: planned.name.clone(),
-            grid: [grid_x, grid_y, grid_z].map(|size| size as u32),
-            block: [block_x, block_y, block_z].map(|size| size as u32),
-            dynamic_shared: Bytes(dynamic_shared),
+            grid: shape.grid,
+            block: shape.block,
+            dynamic_shared: shape.dynamic_shared,
             parameters: parameters(stop, planned, record),
             is_from_graph: planned.variant.is_for_graph,
             language: definition(stop, planned)

@@ -89,9 +89,10 @@ impl Checker {
         if budget.is_deep || !is_a_repeat {
             return;
         }
-        let threads = launch.shape[..6]
-            .iter()
-            .fold(1, |product: u64, &size| product.saturating_mul(size));
+        let threads = launch
+            .shape
+            .blocks()
+            .saturating_mul(launch.shape.threads_per_block());
         if budget.repeats == 0 || threads > REPEATED_THREADS {
             return self.end_mirror();
         }

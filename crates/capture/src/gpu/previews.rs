@@ -5,7 +5,6 @@ use std::rc::Rc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use cuwhy_abi::Word;
 use cuwhy_abi::kernels::{LaunchHeader, LaunchNotice};
 use cuwhy_cuda::effect::LaunchShape;
 use cuwhy_cuda::{Address, Bytes};
@@ -14,6 +13,7 @@ use cuwhy_evidence::{Gap, KernelFault, Work, contain};
 
 use super::checker::Checker;
 use super::code::Ptx;
+use super::launches::shape_of;
 use super::stop::Stop;
 use crate::observe::Observer;
 use crate::os::ptrace;
@@ -42,9 +42,9 @@ pub(super) struct Previews {
     /// They are kept, so that no other takes one's address.
     sent: HashMap<usize, Rc<super::code::Code>>,
     underway: Vec<(LaunchHeader, Receiver<Result<Preview, Gap>>)>,
-    started: HashSet<(u64, [u64; 7])>,
+    started: HashSet<(u64, LaunchShape)>,
     /// With no mirror, equal launches touch the same memory.
-    footprints: HashMap<(u64, [u64; 7], Vec<u8>), Footprint>,
+    footprints: HashMap<(u64, LaunchShape, Vec<u8>), Footprint>,
     awaited_steps: u64,
     pub mirror: Option<super::mirror::MirrorBudget>,
 }
@@ -61,7 +61,7 @@ pub(crate) enum PreviewNeed {
 /// The kernel that the current call has launched.
 pub(crate) struct NoticedLaunch {
     pub kernel: String,
-    pub shape: [u64; 7],
+    pub shape: LaunchShape,
     pub parameters: Vec<u8>,
     record: LaunchHeader,
 }
@@ -135,7 +135,7 @@ impl Checker {
         }
         Some(NoticedLaunch {
             kernel: planned.name.clone(),
-            shape: record.shape.each_ref().map(Word::get),
+            shape: shape_of(&record),
             parameters,
             record,
         })
@@ -156,23 +156,11 @@ impl Checker {
         } else {
             Vec::new()
         };
-        let [
-            grid_x,
-            grid_y,
-            grid_z,
-            block_x,
-            block_y,
-            block_z,
-            dynamic_shared,
-        ] = launch.shape;
+
         let mut previewed = PreviewedLaunch {
             binary: 0,
             kernel: launch.kernel.clone(),
-            shape: LaunchShape {
-                grid: [grid_x, grid_y, grid_z].map(|size| size as u32),
-                block: [block_x, block_y, block_z].map(|size| size as u32),
-                dynamic_shared: Bytes(dynamic_shared),
-            },
+            shape: launch.shape,
             parameters: launch.parameters.clone(),
             whole_steps,
         };

@@ -53,7 +53,7 @@ pub enum NodeArgument {
     Tagged(Arg<In<TaggedNode>>),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct LaunchShape {
     pub grid: Dim3,
     pub block: Dim3,

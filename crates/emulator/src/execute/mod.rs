@@ -16,6 +16,7 @@ mod explain;
 mod frame;
 mod interpret;
 mod launch;
+mod local;
 mod matrices;
 mod misuse;
 mod non_finite;

@@ -2,7 +2,8 @@
 
 use cuwhy_evidence::{KernelFault, Problem};
 
-use super::frame::{LanePath, LocalMemory};
+use super::frame::LanePath;
+use super::local::LocalMemory;
 use super::worker::{BlockState, OperationPlace, Worker};
 use crate::lanes::RegisterRows;
 use crate::regions::{AddressRegion, LocalPlace};

@@ -6,6 +6,7 @@ use std::ops::Range;
 use rustc_hash::FxHashSet;
 
 use super::shapes::{Known, Shapes};
+use crate::branches::successors;
 use crate::lanes::Slot;
 use crate::operation::{WarpAction, WarpOperation};
 
@@ -32,22 +33,6 @@ pub(super) fn stays_in_code(action: &WarpAction) -> bool {
     )
 }
 
-/// The operations that may run next.
-fn successors_of(operation: &WarpOperation, pc: usize) -> Vec<usize> {
-    let mut successors = match &operation.action {
-        WarpAction::Branch { target } => vec![*target as usize],
-        WarpAction::Table { targets, .. } => {
-            targets.iter().map(|&target| target as usize).collect()
-        }
-        WarpAction::Return | WarpAction::Exit | WarpAction::Trap => Vec::new(),
-        _ => return vec![pc + 1],
-    };
-    if operation.guard.is_some() {
-        successors.push(pc + 1);
-    }
-    successors
-}
-
 pub(super) fn run_starting_at(runs: &[StraightRun], pc: usize) -> usize {
     runs.partition_point(|run| run.operations.start < pc)
 }
@@ -69,17 +54,19 @@ fn cut(operations: &[WarpOperation]) -> Vec<StraightRun> {
         }
         if leaves || matches!(operation.action, WarpAction::Branch { .. }) {
             starts.insert(pc + 1);
-            starts.extend(successors_of(operation, pc));
+            starts.extend(successors(operations, pc));
         }
     }
     let starts = Vec::from_iter(starts);
     let mut runs = Vec::new();
     for bounds in starts.windows(2) {
         let last = bounds[1] - 1;
-        let successors = successors_of(&operations[last], last).into_iter();
+        let next = successors(operations, last)
+            .into_iter()
+            .filter(|&pc| pc < operations.len());
         runs.push(StraightRun {
             operations: bounds[0]..bounds[1],
-            successors: successors
+            successors: next
                 .map(|pc| starts.partition_point(|&start| start < pc))
                 .collect(),
             live: FxHashSet::default(),

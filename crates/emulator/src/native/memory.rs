@@ -8,7 +8,7 @@ use iced_x86::Code::*;
 use iced_x86::Register::{self, EAX, R8, R9, RAX, XMM2, YMM0, YMM1, YMM2};
 
 use super::arithmetic::broadcast_code;
-use super::assembler::{VECTOR_BYTES, at, emit, in_context, in_row};
+use super::assembler::{VECTOR_BYTES, at, emit, in_context, in_row, lane_bytes};
 use super::compile::Compiler;
 use super::{ExitReason, context};
 use crate::lanes::{LANES, Slot};
@@ -174,7 +174,7 @@ impl Compiler<'_> {
 
     /// Stores go in the order of the lanes, as the interpreter's do.
     fn move_row(&mut self, slot: Slot, offsets: &[i64; LANES], is_store: bool) {
-        let size = if slot.is_wide { 8 } else { 4 };
+        let size = lane_bytes(slot);
         let per_vector = VECTOR_BYTES / size;
         for lane in (0..LANES).step_by(per_vector) {
             let group = &offsets[lane..lane + per_vector];
