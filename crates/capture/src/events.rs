@@ -5,10 +5,11 @@ use std::sync::mpsc::{self, Sender};
 use cuwhy_evidence::{Evidence, KernelFault};
 
 use crate::error::CaptureError;
+use crate::os::Pid;
 
 pub enum RunEvent {
     /// Something new went wrong, and this is all that has been seen so far.
-    Incident(RunQuestion<Evidence, ()>),
+    Incident(RunQuestion<Evidence, AfterIncident>),
     /// A kernel went wrong. The answer is whether the user lets that pass.
     KernelFault(RunQuestion<Box<KernelFault>, bool>),
     Ended(RunOutcome),
@@ -18,6 +19,21 @@ pub struct RunOutcome {
     pub evidence: Evidence,
     /// Ctrl-C reached cuwhy too.
     pub was_interrupted: bool,
+    /// Set if the run was ended with [`AfterIncident::Stop`].
+    pub stopped: Option<StoppedThread>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum AfterIncident {
+    #[default]
+    GoOn,
+    /// End the run, and leave the process stopped for a debugger.
+    Stop,
+}
+
+pub struct StoppedThread {
+    pub(crate) process: Pid,
+    pub(crate) thread: Pid,
 }
 
 /// The run waits until this is answered. Dropping it gives the default answer.
@@ -58,7 +74,7 @@ impl Outbox {
         answer.recv().unwrap_or_default()
     }
 
-    pub(crate) fn pause_at_incident(&self, so_far: Evidence) {
+    pub(crate) fn pause_at_incident(&self, so_far: Evidence) -> AfterIncident {
         self.ask(RunEvent::Incident, so_far)
     }
 

@@ -22,7 +22,8 @@ mod procfs;
 mod program;
 mod sources;
 
-// Signals between the shell and the program, and what is left of a dead process.
+// A debugger, signals between the shell and the program, and what is left of a dead process.
+mod debugger;
 mod relay;
 mod remains;
 
@@ -80,8 +81,9 @@ mod supervisor;
 mod run;
 
 pub use core_file::examine;
+pub use debugger::Debugger;
 pub use error::CaptureError;
-pub use events::{RunEvent, RunOutcome, RunQuestion};
+pub use events::{AfterIncident, RunEvent, RunOutcome, RunQuestion, StoppedThread};
 pub use modules::open_module;
 pub use options::RunOptions;
 pub use os::driver::{Gpu, Installed, installed_driver};

@@ -14,6 +14,8 @@ pub struct RunOptions {
     pub may_allow_accesses: bool,
     /// Pause at incidents to hand out what has been seen, in case cuwhy is killed before the end.
     pub pauses_at_incidents: bool,
+    /// Pause at each incident, since a debugger may take over there.
+    pub is_for_a_debugger: bool,
     /// Folders in which sources were compiled, each with the one that they are in now.
     pub source_map: Vec<(PathBuf, PathBuf)>,
     pub timeout: Option<Duration>,

@@ -48,6 +48,8 @@ pub(crate) enum Reaction {
     AwaitLeakCheck,
     /// The same, and it is about to have this thread traced by another.
     MakeWayForTracer(Pid),
+    /// It stays where it is, and the run ends.
+    StopForDebugger,
 }
 
 #[derive(Default)]
@@ -461,6 +463,13 @@ impl TracedProcess {
         if shared.options.is_deep && self.following().follower.has_left_accesses_unchecked() {
             shared.gaps.insert(Gap::UncheckedTurns);
         }
+        // Where something went wrong, the module that it was in has been noted instead.
+        let lacks_lines = self.following().obstacle == Some(LostBecause::NoDebugInfo);
+        if lacks_lines && self.image.has_cuda_functions && self.incidents() == 0 {
+            shared
+                .gaps
+                .insert(Gap::NoDebugInfo(self.image.name.clone()));
+        }
         if let Some(emulator) = &mut self.answers.emulator {
             emulator.forget_thread(thread);
         }
@@ -523,10 +532,16 @@ impl TracedProcess {
         self.answers.seen.incidents() + self.handled_crashes().count()
     }
 
-    pub(crate) fn seen_so_far(&self) -> cuwhy_evidence::Process {
+    pub(crate) fn seen_for_sure(&self) -> cuwhy_evidence::Process {
         let mut seen = self.answers.seen.clone();
         seen.name = self.image.name.clone();
         seen.is_child = self.parent.is_some();
+        seen
+    }
+
+    /// With a fault that is still in the program's handler.
+    pub(crate) fn seen_so_far(&self) -> cuwhy_evidence::Process {
+        let mut seen = self.seen_for_sure();
         if seen.crash.is_none() {
             seen.crash = self.handled_crashes().next().cloned();
         }

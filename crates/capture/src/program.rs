@@ -16,7 +16,7 @@ fn has_execute_bit(file: &Metadata) -> bool {
     file.permissions().mode() & 0o111 != 0
 }
 
-fn search_path(name: &OsStr) -> Option<PathBuf> {
+pub(crate) fn search_path(name: &OsStr) -> Option<PathBuf> {
     let folders = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
     let is_program = |file: Metadata| file.is_file() && has_execute_bit(&file);
     std::env::split_paths(&folders)

@@ -42,13 +42,25 @@ impl TracedRun {
         // This blocks all signals, which the tracer's thread inherits.
         let signals = Signals::take_over();
         let child = WaitingChild::fork(&path, &command, program::is_plain_text(&path), &signals)?;
-        os::files::give_up_inherited(&options.report_streams).ok();
+        // A debugger will need the terminal.
+        if !options.is_for_a_debugger {
+            os::files::give_up_inherited(&options.report_streams).ok();
+        }
 
         let (sender, events) = mpsc::channel();
         let trace = move || {
             let outbox = Outbox::new(sender);
-            let outcome = follow(child, path, agent, &signals, options, &outbox);
+            let outcome = follow(child, path, &agent, &signals, options, &outbox);
+            let goes_to_debugger = outcome
+                .as_ref()
+                .is_ok_and(|outcome| outcome.stopped.is_some());
             outbox.finish(outcome);
+            if goes_to_debugger {
+                // The debugger reads the agent's file, and Ctrl-C is then meant for it.
+                loop {
+                    thread::park();
+                }
+            }
             relay::obey_signals(&signals, GRACE);
         };
         let builder = thread::Builder::new().name("tracer".into());
@@ -69,13 +81,16 @@ impl TracedRun {
 fn follow(
     child: WaitingChild,
     path: PathBuf,
-    agent: File,
+    agent: &File,
     signals: &Signals,
     options: RunOptions,
     outbox: &Outbox,
 ) -> Result<RunOutcome, CaptureError> {
     let child = child.trace().map_err(CaptureError::TraceRefused)?;
-    let outcome = Supervisor::new(child.pid, &agent, signals, options, outbox.clone()).follow()?;
+    let outcome = Supervisor::new(child.pid, agent, signals, options, outbox.clone()).follow()?;
+    if outcome.stopped.is_some() {
+        return Ok(outcome);
+    }
     match child.exec_error() {
         Some(error) => Err(program::explain(&path, &error)),
         None => Ok(outcome),

@@ -227,7 +227,7 @@ pub fn work_out_saved(report: &mut Report, options: &Options) -> Result<(), Chec
         .iter()
         .find(|finding| finding.kind == Kind::SyntaxError)
     {
-        return Err(CheckError::Unverified(error.message.clone()));
+        return Err(CheckError::Unverified(error.message.to_string()));
     }
     work_out(&checker, &before, report)
 }

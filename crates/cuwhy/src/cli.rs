@@ -80,6 +80,9 @@ pub(crate) struct Run {
     /// Follow values through every turn of every loop, and look for races in all blocks, however slow that is
     #[arg(long)]
     pub deep: bool,
+    /// Stop at the first finding on the CPU, and hand the program to gdb there
+    #[arg(long)]
+    pub gdb: bool,
     /// Fail if one of your own kernels ran unchecked
     #[arg(long)]
     pub require_checked: bool,
@@ -151,7 +154,10 @@ pub(crate) struct OutputOptions {
     /// Also save it as Markdown
     #[arg(long, value_name = "FILE")]
     pub markdown: Option<PathBuf>,
-    /// Leave out source, names, paths and output, and print Markdown for a forum post
+    /// Print findings as `file:line:column: error: ...` lines, which editors jump to
+    #[arg(long, conflicts_with = "share")]
+    pub editor: bool,
+    /// Leave out names and data, and print Markdown for a forum post
     #[arg(long)]
     pub share: bool,
     /// Leave out findings of a kind, everywhere or in one function

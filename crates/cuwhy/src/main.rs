@@ -2,6 +2,7 @@ mod check;
 mod cli;
 mod diff;
 mod doctor;
+mod gdb;
 mod manual;
 mod nvcc;
 mod output;

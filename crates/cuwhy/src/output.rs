@@ -7,7 +7,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use cuwhy_report::{Destination, Format, Stream, markdown, share, terminal};
+use cuwhy_report::{Destination, Format, Stream, editor, markdown, share, terminal};
 use cuwhy_rules::Report;
 
 use crate::cli;
@@ -16,6 +16,7 @@ use crate::cli;
 pub(crate) struct Outputs {
     files: Vec<Destination>,
     is_shared: bool,
+    is_for_an_editor: bool,
     is_quiet: bool,
     /// Of the files that the streams go to, before anything was built or run.
     first_sizes: [Option<u64>; 2],
@@ -122,6 +123,7 @@ impl Outputs {
         Ok(Self {
             files,
             is_shared: options.share,
+            is_for_an_editor: options.editor,
             is_quiet: options.quiet,
             first_sizes,
         })
@@ -179,6 +181,9 @@ impl Outputs {
     }
 
     pub(crate) fn text(&self, report: &Report) -> String {
+        if self.is_for_an_editor {
+            return editor::render(report, self.is_quiet);
+        }
         if !self.is_shared {
             return terminal::render(report, self.is_quiet);
         }

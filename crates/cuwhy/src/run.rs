@@ -4,12 +4,12 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use cuwhy_capture::{RunEvent, RunOutcome, TracedRun};
+use cuwhy_capture::{AfterIncident, Debugger, RunEvent, RunOutcome, TracedRun};
 use cuwhy_evidence::Ending;
 use cuwhy_rules::Allowance;
 
 use crate::output::Outputs;
-use crate::{cli, nvcc};
+use crate::{cli, gdb, nvcc};
 
 const SIGINT: u8 = 2;
 
@@ -30,6 +30,12 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
         program.display()
     );
 
+    let debugger = if options.gdb {
+        Some(Debugger::find().context("`--gdb` needs gdb, which is not on PATH")?)
+    } else {
+        None
+    };
+
     let capture = cuwhy_capture::RunOptions {
         emulates: options.emulate,
         checks_kernels: !options.no_kernel_checks,
@@ -37,6 +43,7 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
         may_allow_accesses: allowances.iter().any(Allowance::is_about_kernels),
         // A launcher kills all ranks, and cuwhy with them, as soon as one fails.
         pauses_at_incidents: rank.is_some(),
+        is_for_a_debugger: options.gdb,
         source_map: options.sources.source_map.clone(),
         timeout: options.timeout,
         report_streams: outputs.streams(),
@@ -47,8 +54,9 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
     let executable = built.as_ref().map_or(program, |built| &built.program);
     let name = program.to_string_lossy().into_owned();
     let started = TracedRun::start(executable, arguments, capture)?;
-    let mut run = drive(&started, &name, &allowances, &outputs)?;
-    drop(built);
+    let mut run = drive(&started, &name, &allowances, &outputs, options.gdb)?;
+    // A debugger reads the program's file.
+    let _kept = built.filter(|_| run.stopped.is_some());
     run.evidence.program = name;
 
     let mut report = cuwhy_rules::diagnose(&run.evidence, &allowances);
@@ -58,7 +66,17 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
             .then(|| cuwhy_rules::unchecked_kernels(&run.evidence))
             .flatten(),
     );
-    let status = outputs.deliver(&report)?;
+    if run.stopped.is_some()
+        && report.ending == Ending::Exited(0)
+        && let Some(last) = report.findings.last_mut()
+    {
+        last.ended_the_run = true;
+    }
+    let delivered = outputs.deliver(&report);
+    if let Some(debugger) = &debugger {
+        gdb::take_over(debugger, run.stopped.as_ref(), &report, &run.evidence)?;
+    }
+    let status = delivered?;
     if let Some(path) = &options.save_evidence {
         serde_json::to_writer(
             std::io::BufWriter::new(File::create_new(path)?),
@@ -77,6 +95,7 @@ fn drive(
     name: &str,
     allowances: &[Allowance],
     outputs: &Outputs,
+    is_for_gdb: bool,
 ) -> Result<RunOutcome> {
     loop {
         match run.next_event()? {
@@ -86,7 +105,13 @@ fn drive(
                 if !report.findings.is_empty() {
                     outputs.save_early(&report);
                 }
-                question.answer(());
+                let stops =
+                    is_for_gdb && gdb::finding_to_stop_at(&report, &question.subject).is_some();
+                question.answer(if stops {
+                    AfterIncident::Stop
+                } else {
+                    AfterIncident::GoOn
+                });
             }
             RunEvent::KernelFault(question) => {
                 let covers = |allowance: &Allowance| allowance.covers_fault(&question.subject);

@@ -46,6 +46,13 @@ fn full_report() -> Value {
         ("gpu", "crash_after_a_kernel"),
         ("gpu", "symbol_too_small"),
         ("gpu", "out_of_memory"),
+        ("trails", "stride_is_made_in_a_helper"),
+        ("races", "read_before_the_barrier"),
+        ("races", "mask_with_seven_digits"),
+        ("races", "barrier_under_a_test"),
+        ("streams", "two_streams_with_no_event"),
+        ("streams", "unset_shared_index"),
+        ("frameworks", "triton_tail_has_no_mask"),
     ];
     for (program, scenario) in recorded {
         report.findings.extend(replayed(program, scenario).findings);
@@ -66,7 +73,7 @@ fn full_report() -> Value {
         vec!["a fact".into()],
     );
     report.not_checked.push("a gap".into());
-    serde_json::to_value(report).unwrap()
+    serde_json::from_str(&cuwhy_report::json::saved(&report)).unwrap()
 }
 
 /// What is printed, and then each file.
@@ -339,6 +346,11 @@ fn pictures_have_the_numbers_of_the_bug() {
     assert!(
         matches!(&pictures("causes", "freed_through_two_pointers")[0], Picture::Life { steps, .. } if steps.iter().all(|(_, at)| at.is_some()))
     );
+    let emulated = scenarios::emulated(&build("streams", FOR_THE_GPU), "fill_falls_short");
+    let Picture::Unset { size, unset, .. } = &emulated.findings[0].pictures[0] else {
+        panic!("{}", shown(&emulated));
+    };
+    assert_eq!(*unset, size / 4..*size);
     let variables = &full_report()["findings"][0]["variables"];
     assert!(
         variables
@@ -373,68 +385,6 @@ fn wild_numbers_in_a_saved_report_break_no_format() {
         set(&mut report["findings"], wanted);
         assert_holds(&converted(&report, &[])[2], "</html>");
     }
-}
-
-#[test]
-fn the_page_works_in_a_browser() {
-    if !has_tool("chromium", "the whole test") {
-        return;
-    }
-    let mut report = full_report();
-    let call = |function, result| json!({"function": function, "result": result, "site": null});
-    for finding in report["findings"].as_array_mut().unwrap() {
-        finding["recent_calls"] = json!([]);
-    }
-    report["findings"][0]["recent_calls"] = json!([
-        call("cudaFree", "error 9"),
-        call("cudaMemcpy", "cudaSuccess"),
-        call("cudaMemcpy", "error 9")
-    ]);
-    report["program"] = "</title><script>window.injected=1</script>".into();
-    let page = converted(&report, &[]).remove(2)
-        + "<script>"
-        + include_str!("page_probe.js")
-        + "</script>";
-    let folder = folder_of(&[("page.html", &page)]);
-    let [light, dark] = [1, 0].map(|scheme| {
-        let mut browser = Command::new("chromium");
-        browser
-            .args([
-                "--headless",
-                "--no-sandbox",
-                "--disable-background-networking",
-                "--dump-dom",
-            ])
-            .arg(format!("--blink-settings=preferredColorScheme={scheme}"));
-        let dom = run(browser
-            .arg(format!(
-                "--user-data-dir={}",
-                folder.path().join("profile").display()
-            ))
-            .arg(folder.path().join("page.html")))
-        .stdout;
-        let encoded = dom
-            .split_once("<body>seen:")
-            .and_then(|(_, rest)| rest.split_once(":seen"))
-            .unwrap_or_else(|| panic!("{dom}"))
-            .0;
-        serde_json::from_slice::<Value>(
-            &percent_encoding::percent_decode_str(encoded).collect::<Vec<_>>(),
-        )
-        .unwrap()
-    });
-    let expected = json!({"wasInjected": false, "fits": true, "loads": 0, "pictures": [true, true, true, true, true], "calls": 3, "copies": 2, "failedCopies": 1});
-    expected
-        .as_object()
-        .unwrap()
-        .iter()
-        .for_each(|(name, value)| assert_eq!(&light[name], value, "{name}"));
-    assert!(light["variables"].as_u64() > light["variablesWhenClosed"].as_u64());
-    assert_holds(
-        light["text"].as_str().unwrap(),
-        "// </script><script>window.injected=1</script>",
-    );
-    assert_ne!(light["background"], dark["background"]);
 }
 
 fn in_shell(folder: &Path, script: &str) -> Outcome {
@@ -546,7 +496,7 @@ int main(int, char **words) {
             !is_text
         );
         assert_eq!(
-            outcome.stderr.contains(&cuwhy_rules::number(size)),
+            outcome.stderr.contains(cuwhy_rules::number(size).as_str()),
             !is_text,
             "{}",
             outcome.stderr

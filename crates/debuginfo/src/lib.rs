@@ -31,5 +31,5 @@ pub use lines::{Line, SourceFrame};
 pub use module::{ElfModule, ElfSymbol, ReadFile};
 pub use ownership::{CodeLanguage, KnownCode, is_users, library_stem};
 pub use space::{Loaded, NoMemory, ReadMemory, Space};
-pub use types::{DebugType, TypeShape};
+pub use types::{DebugType, RecordMember, TypeShape};
 pub use variables::DebugVariable;

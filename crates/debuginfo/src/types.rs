@@ -23,11 +23,11 @@ pub enum TypeShape {
     Other,
 }
 
-struct RecordMember {
+pub struct RecordMember {
     /// `None` for a base class.
-    name: Option<String>,
-    offset: u64,
-    of_type: DebugType,
+    pub name: Option<String>,
+    pub offset: u64,
+    pub of_type: DebugType,
 }
 
 impl DebugType {
@@ -109,8 +109,8 @@ impl DebugType {
 
     /// Such as the struct in which it keeps a lambda's captures, whose members have no user's names.
     pub fn is_made_by_nvcc(self) -> bool {
-        let name = self.bare().and_then(|entry| name_of(self.unit, &entry));
-        name.is_some_and(|name| name.starts_with("__nv_"))
+        self.bare_name()
+            .is_some_and(|name| name.starts_with("__nv_"))
     }
 
     pub fn is_reference(self) -> bool {
@@ -253,19 +253,45 @@ impl DebugType {
         None
     }
 
-    fn member_at(self, wanted: u64) -> Option<RecordMember> {
+    /// Without those that are static, or bit fields.
+    pub fn members(self) -> Vec<RecordMember> {
         let entries = self.children(&[gimli::DW_TAG_member, gimli::DW_TAG_inheritance]);
-        entries.iter().rev().find_map(|entry| {
+        let members = entries.iter().filter_map(|entry| {
             let location = entry.attr_value(gimli::DW_AT_data_member_location)?;
-            let offset = location.udata_value()?;
-            let of_type = Self::of(self.unit, entry)?;
-            let holds_it = wanted.checked_sub(offset)? < of_type.size()?;
-            holds_it.then(|| RecordMember {
+            Some(RecordMember {
                 name: name_of(self.unit, entry),
-                offset,
-                of_type,
+                offset: location.udata_value()?,
+                of_type: Self::of(self.unit, entry)?,
             })
+        });
+        members.collect()
+    }
+
+    fn member_at(self, wanted: u64) -> Option<RecordMember> {
+        self.members().into_iter().rev().find(|member| {
+            let size = member.of_type.size().unwrap_or(0);
+            wanted
+                .checked_sub(member.offset)
+                .is_some_and(|inside| inside < size)
         })
+    }
+
+    /// It may, if it is a struct that holds others.
+    pub fn holds_an_array(self) -> bool {
+        let is_scalar =
+            |of_type: Self| matches!(of_type.shape(), TypeShape::Pointer(_) | TypeShape::Number);
+        match self.shape() {
+            TypeShape::Record => !self
+                .members()
+                .iter()
+                .all(|member| is_scalar(member.of_type)),
+            _ => !is_scalar(self),
+        }
+    }
+
+    /// The name behind any typedefs.
+    pub fn bare_name(self) -> Option<String> {
+        name_of(self.unit, &self.bare()?)
     }
 }
 

@@ -59,6 +59,7 @@ impl MemoryBlock {
     fn source_at(&self, address: u64) -> UnsetSource {
         UnsetSource {
             address: Address(address),
+            stretch: Some(self.window().unset_stretch(address)),
             ..UnsetSource::default()
         }
     }

@@ -100,6 +100,29 @@ impl ObjectWindow<'_> {
         (!states & low_bits(8 * size as u32) != 0).then_some(states)
     }
 
+    /// The whole words round an address in which nothing has been stored, as far as is worth looking.
+    pub(crate) fn unset_stretch(&self, address: u64) -> std::ops::Range<u64> {
+        const REACH: usize = 1 << 18;
+        let is_unset = |offset: &u64| {
+            let word = self.start + offset;
+            self.holds(word, 4)
+                && self
+                    .unset_states(word, 4)
+                    .is_some_and(|states| states as u32 == ByteState::UNSET.repeated() as u32)
+        };
+        let here = address.wrapping_sub(self.start).min(self.size) / 4 * 4;
+        let before = (0..here / 4)
+            .rev()
+            .map(|word| 4 * word)
+            .take(REACH)
+            .take_while(is_unset);
+        let after = (here..self.size)
+            .step_by(4)
+            .take(REACH)
+            .take_while(is_unset);
+        here - 4 * before.count() as u64..here + 4 * after.count() as u64
+    }
+
     #[inline(always)]
     pub(crate) fn set_states(&self, address: u64, size: u64, states: u64) {
         let wanted = states ^ self.usual_state.repeated();

@@ -85,6 +85,9 @@ pub struct UnsetSource {
     pub read: Stack,
     /// The last fill or copy from the start of its block, which ended before it, and its length.
     pub short_fill: Option<(Box<Call>, Bytes)>,
+    /// The bytes round the address that were unset as well, counted from the start of their memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stretch: Option<std::ops::Range<u64>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -65,6 +65,13 @@ pub struct Parameter {
     pub pointee: Option<Elements>,
     /// The pointers in a struct, such as `.data`, by offset.
     pub members: Vec<(u64, String)>,
+    /// These three are from its declaration, for a person to read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub type_name: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shown: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<crate::Local>,
 }
 
 /// What a kernel allows of a launch.

@@ -1,5 +1,6 @@
 //! What a thread was doing when something went wrong.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Call, Frame, Stack};
@@ -12,13 +13,18 @@ pub struct Moment {
     pub calls: Vec<Call>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A variable, or a part of one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "VariablePart")]
 pub struct Local {
     pub name: String,
     pub type_name: String,
     pub size: Option<u64>,
-    /// For a number or a pointer that is still kept somewhere.
+    /// A number, a pointer, how many elements it has, or "not yet set".
     pub value: Option<String>,
+    /// A struct's members, or the first elements of an array or a vector.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Local>,
 }
 
 /// The threads that have one stack.

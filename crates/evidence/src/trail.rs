@@ -28,6 +28,9 @@ pub struct Trail {
     /// For an access that the compiler has merged from several lines: those that it may be from.
     #[serde(default)]
     pub merged_lines: Vec<Location>,
+    /// None of the program's data is among what its values come from.
+    #[serde(default)]
+    pub is_free_of_data: bool,
 }
 
 /// Which of a fault's values a step leads to.
@@ -84,6 +87,9 @@ pub struct TrailStep {
     pub working: Option<String>,
     /// Where there is no room for all steps, the heaviest stay.
     pub weight: u32,
+    /// Its numbers are sizes and indices, and none was loaded from the program's data.
+    #[serde(default)]
+    pub is_free_of_data: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

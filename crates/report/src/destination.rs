@@ -31,7 +31,7 @@ pub enum Format {
 impl Format {
     fn render(self, report: &Report) -> String {
         match self {
-            Self::Json => json::render(report),
+            Self::Json => json::saved(report),
             Self::Html => html::render(report),
             Self::Sarif => sarif::render(report),
             Self::Markdown => markdown::render(report),

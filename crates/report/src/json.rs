@@ -53,13 +53,23 @@ pub fn read(path: &Path) -> Result<Report, JsonError> {
             path.into(),
             "there is no schema 0".into(),
         )),
-        (text, _) => serde_json::from_str(&text)
-            .map_err(|error| JsonError::NotAReport(path.into(), error.to_string())),
+        (text, _) => {
+            let mut report: Report = serde_json::from_str(&text)
+                .map_err(|error| JsonError::NotAReport(path.into(), error.to_string()))?;
+            report.restore_marks();
+            Ok(report)
+        }
     }
 }
 
 pub(crate) fn is_report(path: &Path) -> bool {
     read_text(path).is_ok()
+}
+
+pub fn saved(report: &Report) -> String {
+    let mut report = report.clone();
+    report.store_marks();
+    render(&report)
 }
 
 pub(crate) fn render(value: &impl serde::Serialize) -> String {

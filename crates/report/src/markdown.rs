@@ -2,7 +2,10 @@
 
 use cuwhy_rules::{Finding, Grade, Report, line, number};
 
-use crate::phrases::{closing_line, frame_line, headline, severity, versions};
+use crate::phrases::{
+    SHARED_NOTICE, call_name, call_result, folded, frame_line, heading, headline, severity,
+    verdict, versions,
+};
 use crate::terminal::printable;
 
 pub(crate) const START: &str = "<!-- cuwhy report -->\n";
@@ -51,10 +54,11 @@ pub fn prose(text: &str) -> String {
 }
 
 /// Indented, since a fence could be closed from inside.
-fn block(title: &str, lines: impl Iterator<Item = String>) -> String {
-    let lines: String = lines
-        .map(|it| format!("    {}\n", printable(&it)))
-        .collect();
+fn block(title: &str, lines: Vec<String>) -> String {
+    let indented = lines
+        .iter()
+        .map(|line| format!("    {}\n", printable(line)));
+    let lines: String = indented.collect();
     if lines.is_empty() {
         lines
     } else {
@@ -62,96 +66,135 @@ fn block(title: &str, lines: impl Iterator<Item = String>) -> String {
     }
 }
 
+/// The marked lines. A shared report has no excerpts, and only the shapes of those lines.
+fn source_lines(finding: &Finding) -> Vec<String> {
+    let mut lines = Vec::new();
+    for label in &finding.labels {
+        let code = label.code.as_deref().unwrap_or_default().trim();
+        lines.push(format!("{}  {code}", line(&label.at)).trim_end().to_owned());
+        if !label.text.is_empty() {
+            lines.push(format!("    {}", label.text));
+        }
+    }
+    lines
+}
+
+fn trail_lines(finding: &Finding) -> Vec<String> {
+    let mut lines = Vec::new();
+    for steps in finding
+        .trail
+        .chunk_by(|step, next| step.topic == next.topic)
+    {
+        lines.push(heading(steps[0].topic).to_owned());
+        for step in steps {
+            let mark = if finding.cause.as_ref() == Some(&step.at) {
+                '>'
+            } else {
+                ' '
+            };
+            let code = step.code.as_deref().unwrap_or_default();
+            let row = format!("{mark} {}  {code}    {}", line(&step.at), step.text);
+            lines.push(row.trim_end().to_owned());
+        }
+    }
+    lines
+}
+
+fn excerpt_lines(finding: &Finding) -> Vec<String> {
+    let mut lines = Vec::new();
+    for excerpt in &finding.excerpts {
+        lines.push(excerpt.at.file.clone());
+        for (number, code) in (u64::from(excerpt.at.line)..).zip(&excerpt.lines) {
+            lines.push(format!("{number:5} | {code}"));
+        }
+    }
+    lines
+}
+
+fn edit_lines(finding: &Finding) -> Vec<String> {
+    let mut lines = Vec::new();
+    for edit in &finding.edits {
+        lines.push(format!("- {}", edit.old));
+        lines.extend(edit.new.split('\n').map(|new| format!("+ {new}")));
+    }
+    lines
+}
+
+fn call_lines(finding: &Finding) -> Vec<String> {
+    let skipped = finding.recent_calls.len().saturating_sub(LISTED);
+    let mut lines = Vec::new();
+    for call in &finding.recent_calls[skipped..] {
+        let mut text = call_name(call);
+        if let Some(bytes) = call.bytes {
+            text += &format!(" of {} bytes", number(bytes));
+        }
+        if let Some(site) = &call.site {
+            text += &format!(" at {}", line(site));
+        }
+        lines.push(format!("{text}: {}", call_result(call)));
+    }
+    lines
+}
+
+fn stack_lines(finding: &Finding) -> Vec<String> {
+    let runs = folded(
+        finding.stack.up_to_users(),
+        finding.stack.user_frame().is_some(),
+    );
+    runs.filter_map(<[_]>::last)
+        .take(LISTED)
+        .map(frame_line)
+        .collect()
+}
+
+fn bullet(sentence: &str) -> String {
+    format!("- {}\n", prose(sentence))
+}
+
 fn finding(finding: &Finding) -> String {
+    let kind = prose(finding.kind.as_str());
     let mut text = format!(
-        "\n**{}: {}**\n\n{}\n\n",
+        "\n**{}: {kind}**\n\n{}\n\n",
         severity(finding),
-        prose(finding.kind.as_str()),
         prose(&headline(finding))
     );
-    let labels = finding
-        .labels
-        .iter()
-        .map(|it| format!("{}: {}", line(&it.at), it.text));
-    text.extend(
-        finding
-            .notes
-            .iter()
-            .cloned()
-            .chain(labels)
-            .chain(finding.help.clone())
-            .map(|it| format!("- {}\n", prose(&it))),
-    );
-    let code = finding
-        .excerpts
-        .iter()
-        .flat_map(|it| (u64::from(it.at.line)..).zip(&it.lines))
-        .map(|(number, code)| format!("{number:5} | {code}"));
-    let edits = finding.edits.iter().flat_map(|it| {
-        std::iter::once(format!("- {}", it.old))
-            .chain(it.new.split('\n').map(|it| format!("+ {it}")))
-    });
-    let calls = finding
-        .recent_calls
-        .iter()
-        .skip(finding.recent_calls.len().saturating_sub(LISTED))
-        .map(|call| {
-            let (size, site) = (
-                call.bytes.map(|it| format!(" of {} bytes", number(it))),
-                call.site.as_ref().map(|it| format!(" at {}", line(it))),
-            );
-            format!(
-                "{}{}{}: {}",
-                call.function,
-                size.unwrap_or_default(),
-                site.unwrap_or_default(),
-                call.result
-            )
-        });
-    let frames = finding.stack.up_to_users();
-    text + &block("Source", code)
-        + &block(
-            if finding.fix == Some(Grade::Safe) {
-                "Fix"
-            } else {
-                "Fix, which needs review"
-            },
-            edits,
-        )
-        + &block(
-            "Stack, innermost first",
-            frames.iter().take(LISTED).map(frame_line),
-        )
-        + &block("Last CUDA calls", calls)
+    if let Some(cause) = &finding.cause {
+        text += &bullet(&format!("the line to change is {}", line(cause)));
+    }
+    for sentence in finding.notes.iter().chain(&finding.help) {
+        text += &bullet(sentence);
+    }
+    let fix = if finding.fix == Some(Grade::Safe) {
+        "Fix"
+    } else {
+        "Fix, which needs review"
+    };
+    text += &block("Marked lines", source_lines(finding));
+    text += &block("The trail, from the fault back", trail_lines(finding));
+    text += &block("Source", excerpt_lines(finding));
+    text += &block(fix, edit_lines(finding));
+    text += &block("Stack, innermost first", stack_lines(finding));
+    text + &block("Last CUDA calls", call_lines(finding))
 }
 
 pub fn render(report: &Report) -> String {
-    let abandoned = report
-        .abandoned
-        .iter()
-        .map(|it| format!("the run was stopped: {it}"));
-    let gaps = report
-        .not_checked
-        .iter()
-        .filter(|_| !report.findings.is_empty())
-        .map(|it| format!("not checked: {it}"));
-    let shared = report
-        .is_shared
-        .then(|| "source, names, paths and output are left out".into());
-    let closing = report.abandoned.is_none().then(|| closing_line(report));
-    let ending = abandoned
-        .chain(closing)
-        .chain(gaps)
-        .chain(report.facts.iter().cloned())
-        .chain([versions(report)])
-        .chain(shared);
-    let findings: String = report.findings.iter().map(finding).collect();
-    format!(
-        "{START}{findings}\n---\n\n{}",
-        ending
-            .map(|it| format!("- {}\n", prose(&it)))
-            .collect::<String>()
-    )
+    let mut text = START.to_owned();
+    text.extend(report.findings.iter().map(finding));
+    text += "\n---\n\n";
+    text += &bullet(&verdict(report));
+    if !report.findings.is_empty() {
+        for gap in &report.not_checked {
+            text += &bullet(&format!("not checked: {gap}"));
+        }
+    }
+    for fact in &report.facts {
+        text += &bullet(fact);
+    }
+    text += &bullet(&versions(report));
+    if report.is_shared {
+        text += &bullet(SHARED_NOTICE);
+    }
+    text
 }
 
 #[cfg(test)]

@@ -3,8 +3,8 @@
 use cuwhy_evidence::TrailTopic;
 use cuwhy_evidence::{Ending, Frame};
 use cuwhy_rules::{
-    Finding, Grade, Label, LifeStep, Picture, Report, Severity, cuda_version, line, number, plural,
-    rank_list, short_name, signal_name, size, usual_gap,
+    Finding, Grade, Label, PastCall, Report, Severity, cuda_version, line, number, plural,
+    rank_list, short_name, signal_name, usual_gap,
 };
 
 pub(crate) fn closing_line(report: &Report) -> String {
@@ -57,6 +57,14 @@ pub(crate) fn closing_line(report: &Report) -> String {
     text
 }
 
+/// The closing line, or why the run was stopped.
+pub(crate) fn verdict(report: &Report) -> String {
+    match &report.abandoned {
+        Some(reason) => format!("the run was stopped: {reason}"),
+        None => closing_line(report),
+    }
+}
+
 fn ending_clause(report: &Report) -> String {
     if report.findings.iter().any(|finding| finding.ended_the_run) {
         return "; cuwhy ended the run".into();
@@ -90,7 +98,7 @@ fn is_in_a_source(label: &Label) -> bool {
     label.code.is_some() && EXTENSIONS.iter().any(|end| label.at.file.ends_with(end))
 }
 
-fn work_done(report: &Report) -> String {
+pub(crate) fn work_done(report: &Report) -> String {
     let totals = report.totals;
     let mut text = String::new();
     if report.was_emulated {
@@ -168,125 +176,6 @@ pub(crate) fn versions(report: &Report) -> String {
     text
 }
 
-pub(crate) fn step(step: LifeStep) -> &'static str {
-    match step {
-        LifeStep::Allocated => "allocated",
-        LifeStep::Released => "released",
-        LifeStep::Used => "used",
-        LifeStep::ReleasedAgain => "released again",
-        LifeStep::ReleasedWrongly => "released wrongly",
-    }
-}
-
-/// Without the axes whose size is 1.
-pub(crate) fn axes(values: [u32; 3], sizes: [u32; 3], separator: &str) -> String {
-    let used = match sizes {
-        [_, 1, 1] => 1,
-        [_, _, 1] => 2,
-        _ => 3,
-    };
-    let numbers: Vec<_> = values[..used].iter().map(|&value| number(value)).collect();
-    let text = numbers.join(separator);
-    if used > 1 && separator == ", " {
-        format!("({text})")
-    } else {
-        text
-    }
-}
-
-/// What a picture shows, in a sentence.
-pub(crate) fn caption(picture: &Picture) -> String {
-    match picture {
-        Picture::Stack {
-            limit,
-            needed,
-            parts,
-        } => {
-            let mut text = format!(
-                "the stack has {}, and {} are needed",
-                size(*limit),
-                size(*needed)
-            );
-            for (name, bytes) in parts {
-                text += &format!("; {} takes {}", named(name, "a function"), size(*bytes));
-            }
-            text
-        }
-        Picture::Buffer {
-            name,
-            size,
-            start,
-            length,
-            element,
-        } => {
-            let name = named(name, "the buffer");
-            if *element > 1 && length <= element {
-                let count = plural(size / element, "element");
-                let index = number(i128::from(*start).div_euclid(i128::from(*element)));
-                format!("{name} has {count} of {element} bytes, and element {index} is used")
-            } else {
-                let size = plural(*size, "byte");
-                let length = plural(*length, "byte");
-                let start = number(*start);
-                format!("{name} has {size}, and {length} from byte {start} on are used")
-            }
-        }
-        Picture::Sides {
-            name,
-            points_to_gpu,
-            size,
-        } => {
-            let name = named(name, "the pointer");
-            if *points_to_gpu {
-                let memory = amount_of("GPU memory", *size);
-                format!("{name} points to {memory}, and the CPU uses it")
-            } else {
-                let memory = amount_of("host memory", *size);
-                format!("{name} points to {memory}, and a kernel uses it")
-            }
-        }
-        Picture::Life { name, size, steps } => {
-            let mut events = Vec::new();
-            for (what, at) in steps {
-                match at {
-                    Some(at) => events.push(format!("{} at {}", step(*what), line(at))),
-                    None => events.push(step(*what).to_owned()),
-                }
-            }
-            let name = named(name, "the block");
-            let memory = amount_of("memory", *size);
-            format!("{name} ({memory}) is {}", events.join(", then "))
-        }
-        &Picture::Grid {
-            grid,
-            block,
-            block_index,
-            thread_index,
-        } => format!(
-            "it is thread {} of block {}, in a grid of {} with blocks of {}",
-            axes(thread_index, block, ", "),
-            axes(block_index, grid, ", "),
-            axes(grid, grid, " x "),
-            axes(block, block, " x ")
-        ),
-    }
-}
-
-fn named(name: &str, otherwise: &str) -> String {
-    if name.is_empty() {
-        otherwise.into()
-    } else {
-        format!("`{name}`")
-    }
-}
-
-fn amount_of(memory: &str, bytes: Option<u64>) -> String {
-    match bytes {
-        Some(bytes) => format!("{} of {memory}", plural(bytes, "byte")),
-        None => memory.into(),
-    }
-}
-
 /// Above the steps of a trail that lead to one value.
 pub(crate) fn heading(topic: TrailTopic) -> &'static str {
     match topic {
@@ -294,3 +183,30 @@ pub(crate) fn heading(topic: TrailTopic) -> &'static str {
         other => other.words(),
     }
 }
+
+/// The stack in runs: each of the user's frames by itself, and others' that follow each other together.
+pub(crate) fn folded(frames: &[Frame], has_users: bool) -> impl Iterator<Item = &[Frame]> {
+    frames.chunk_by(move |inner, outer| {
+        let are_alike = has_users || inner.module == outer.module && inner.function.is_some();
+        are_alike && !inner.is_users && !outer.is_users
+    })
+}
+
+/// "cudaMemcpy", or "launch of scale".
+pub(crate) fn call_name(call: &PastCall) -> String {
+    match &call.kernel {
+        Some(kernel) => format!("launch of {}", short_name(kernel)),
+        None => call.function.clone(),
+    }
+}
+
+pub(crate) fn call_result(call: &PastCall) -> &str {
+    if call.went_wrong {
+        "its kernel went wrong"
+    } else {
+        &call.result
+    }
+}
+
+pub(crate) const SHARED_NOTICE: &str =
+    "names are stand-ins, and … is a value or a text that was left out";

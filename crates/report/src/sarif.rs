@@ -95,13 +95,7 @@ fn without_ways_up(path: &Path) -> PathBuf {
 
 /// GitHub rejects a whole file for one result with no place. So one with no line is put at the start of its program.
 fn place(report: &Report, finding: &Finding) -> Location {
-    let labelled = finding.labels.first().map(|label| &label.at);
-    if let Some(at) = finding
-        .cause
-        .as_ref()
-        .or(finding.site.as_ref())
-        .or(labelled)
-    {
+    if let Some(at) = finding.main_line() {
         return at.clone();
     }
     let module = finding

@@ -4,7 +4,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Patch, Renderer, S
 use cuwhy_evidence::Frame;
 use cuwhy_rules::{Finding, Grade, Label, Report, Severity, line, plural, usual_gap};
 
-use crate::phrases::{closing_line, frame_line, heading, headline};
+use crate::phrases::{closing_line, folded, frame_line, heading, headline};
 
 const STACK_LINES: usize = 16;
 const STDOUT_LINES: usize = 20;
@@ -16,6 +16,12 @@ pub fn render(report: &Report, quiet: bool) -> String {
         text += &render_finding(finding);
         text += "\n\n";
     }
+    text + &ending(report, quiet)
+}
+
+/// What follows the findings.
+pub(crate) fn ending(report: &Report, quiet: bool) -> String {
+    let mut text = String::new();
     if !quiet {
         for fact in &report.facts {
             text += &format!("note: {}\n", printable(fact));
@@ -259,13 +265,8 @@ fn stack_note(finding: &Finding) -> Option<String> {
 
 /// Others' frames that follow each other are folded into one line.
 fn frame_lines(frames: &[Frame], has_users: bool) -> String {
-    let runs = frames.chunk_by(|inner, outer| {
-        (has_users || inner.module == outer.module && inner.function.is_some())
-            && !inner.is_users
-            && !outer.is_users
-    });
     let mut lines = Vec::new();
-    for run in runs {
+    for run in folded(frames, has_users) {
         let [inside @ .., outermost] = run else {
             continue;
         };

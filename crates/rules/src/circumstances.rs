@@ -3,7 +3,7 @@
 use cuwhy_evidence::{Crash, Signal, Trigger};
 
 use crate::words::{self, plural};
-use crate::{Finding, details};
+use crate::{Finding, Text, details};
 
 pub(crate) fn signal(signal: Signal) -> &'static str {
     match signal {
@@ -23,24 +23,27 @@ pub(crate) fn passed_to(crash: &Crash) -> Option<(&str, usize)> {
 
 pub(crate) fn note_abort_message(finding: &mut Finding, crash: &Crash) {
     if let Some(message) = &crash.abort_message {
-        finding.note(format!("the C library said: {message}"));
+        finding.note(text!("the C library said: {}", words::data(message)));
     }
 }
 
 pub(crate) fn describe(finding: &mut Finding, crash: &Crash) {
     if let Some((function, position)) = passed_to(crash) {
+        let function = words::function(function);
         let module = match crash.stack.0.first() {
-            Some(frame) if !frame.module.is_empty() => format!(", in {}", frame.module),
-            _ => String::new(),
+            Some(frame) if !frame.module.is_empty() => {
+                text!(", in {}", words::module(&frame.module))
+            }
+            _ => Text::default(),
         };
-        finding.note(format!(
+        finding.note(text!(
             "the crash is inside `{function}`{module}, which was given this pointer as its {} argument",
             words::ordinal(position)
         ));
     }
     if crash.was_handled {
         let signal = signal(crash.signal);
-        finding.note(format!(
+        finding.note(text!(
             "the program's own handler caught {signal}, and then the process ended"
         ));
     }
@@ -59,7 +62,7 @@ fn rule_out_the_gpu(finding: &mut Finding, crash: &Crash) {
         finding.note("the GPU is not involved: no CUDA call had run yet");
     } else if crash.launches > 0 {
         let launches = plural(crash.launches, "kernel launch");
-        finding.note(format!(
+        finding.note(text!(
             "this is a crash on the CPU, not in a kernel; it came after {launches}"
         ));
     } else if crash.calls.is_some() {

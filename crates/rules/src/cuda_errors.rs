@@ -3,17 +3,20 @@
 use cuwhy_cuda::Error;
 use cuwhy_evidence::{Driver, Failure, Memory, Role};
 
-use crate::words::{cuda_version, plural, size};
+use crate::Text;
+use crate::words::{cuda_version, function, plural, size};
 
-pub(crate) fn name(error: Error) -> String {
+pub(crate) fn name(error: Error) -> Text {
     match error.name() {
         Some(name) => name.into(),
-        None => format!("error {}", error.code()),
+        None => text!("error {}", error.code()),
     }
 }
 
 pub(crate) fn result_name(status: u32) -> String {
-    Error::of_status(status).map_or(Error::SUCCESS_NAME.into(), name)
+    Error::of_status(status)
+        .map_or(Error::SUCCESS_NAME.into(), name)
+        .into()
 }
 
 /// Whether it is the name of a result, and so holds nothing of the user's.
@@ -26,10 +29,10 @@ pub fn is_result_name(text: &str) -> bool {
 }
 
 /// "`cudaMemcpy` returned cudaErrorInvalidValue, and moved no bytes"
-pub(crate) fn refusal(failure: &Failure, outcome: &str) -> String {
-    format!(
+pub(crate) fn refusal(failure: &Failure, outcome: &'static str) -> Text {
+    text!(
         "`{}` returned {}, and {outcome}",
-        failure.call.function,
+        function(&failure.call.function),
         name(failure.error())
     )
 }
@@ -91,21 +94,21 @@ fn meaning(error: Error) -> Option<&'static str> {
     })
 }
 
-pub(crate) fn reason(failure: &Failure, driver: &Driver) -> String {
+pub(crate) fn reason(failure: &Failure, driver: &Driver) -> Text {
     let error = failure.error();
     let particular = match error {
         Error::InsufficientDriver => driver_reason(driver),
         Error::NoDevice => driver.visible_devices.as_deref().map(hidden_gpu_reason),
         Error::MemoryAllocation => memory_reason(failure),
-        _ => kernels_deed(error).map(|deed| format!("a kernel that was launched earlier {deed}")),
+        _ => kernels_deed(error).map(|deed| text!("a kernel that was launched earlier {deed}")),
     };
-    let general = meaning(error).map(String::from);
+    let general = meaning(error).map(Text::from);
     particular
         .or(general)
-        .unwrap_or_else(|| format!("CUDA returned error {}", error.code()))
+        .unwrap_or_else(|| text!("CUDA returned error {}", error.code()))
 }
 
-fn driver_reason(driver: &Driver) -> Option<String> {
+fn driver_reason(driver: &Driver) -> Option<Text> {
     if !driver.loaded {
         return Some("no NVIDIA driver was found on this machine".into());
     }
@@ -113,31 +116,32 @@ fn driver_reason(driver: &Driver) -> Option<String> {
     let needed = driver
         .runtime_version
         .map_or("a later one".into(), cuda_version);
-    Some(format!(
+    Some(text!(
         "the NVIDIA driver is too old: it supports CUDA up to {supported}, and the program was built with {needed}"
     ))
 }
 
 /// A report holds no environment, but for a short list of numbers.
-fn hidden_gpu_reason(visible_devices: &str) -> String {
+fn hidden_gpu_reason(visible_devices: &str) -> Text {
     let is_of_numbers = visible_devices
         .chars()
         .all(|character| character.is_ascii_digit() || "-, ".contains(character));
     if is_of_numbers && visible_devices.len() <= 16 {
-        format!("no GPU is visible, with CUDA_VISIBLE_DEVICES set to \"{visible_devices}\"")
+        let visible_devices = Text::own(visible_devices);
+        text!("no GPU is visible, with CUDA_VISIBLE_DEVICES set to \"{visible_devices}\"")
     } else {
         "no GPU is visible, with CUDA_VISIBLE_DEVICES as it is set".into()
     }
 }
 
-fn memory_reason(failure: &Failure) -> Option<String> {
+fn memory_reason(failure: &Failure) -> Option<Text> {
     let Role::Allocate(memory) = failure.call.role else {
         return None;
     };
     let asked = failure.call.argument("size")?;
-    let mut reason = format!("out of memory: it asked for {}", size(asked));
+    let mut reason = text!("out of memory: it asked for {}", size(asked));
     if (asked as i64) < 0 {
-        reason += &format!(
+        reason += text!(
             " (the size is -{} read as unsigned)",
             plural(asked.wrapping_neg(), "byte")
         );
@@ -145,7 +149,7 @@ fn memory_reason(failure: &Failure) -> Option<String> {
     if memory != Memory::Pinned
         && let Some((free, total)) = failure.device_memory
     {
-        reason += &format!(
+        reason += text!(
             ", and the GPU had {} free of {}",
             size(free.0),
             size(total.0)

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use cuwhy_evidence::{Call, Location, Moment, Process, Role};
+use cuwhy_cuda::Error;
+use cuwhy_evidence::{Call, Launch, Location, Moment, Process, Role};
 
 use crate::context::has_no_library_between;
 use crate::source::Sources;
-use crate::{Excerpt, Finding, PastCall, ShownVariable, cuda_errors};
+use crate::{Excerpt, Finding, PastCall, ShownVariable, cuda_errors, words};
 
 const CONTEXT_LINES: u32 = 3;
 
@@ -16,6 +17,8 @@ pub(crate) fn past_call(call: &Call) -> PastCall {
         result: cuda_errors::result_name(call.result.unwrap_or(0)),
         site: call.stack.user_location().cloned(),
         bytes: call.argument("size").or(call.argument("count")),
+        kernel: words::kernel_in_stack(&call.stack).map(String::from),
+        went_wrong: false,
     }
 }
 
@@ -71,10 +74,7 @@ fn add_variables(finding: &mut Finding, moment: &Moment) {
         for local in locals.iter().cloned() {
             finding.variables.push(ShownVariable {
                 frame: depth,
-                name: local.name,
-                type_name: local.type_name,
-                size: local.size,
-                value: local.value,
+                local,
             });
         }
     }
@@ -83,7 +83,11 @@ fn add_variables(finding: &mut Finding, moment: &Moment) {
 fn add_recent_calls(finding: &mut Finding, moment: Option<&Moment>, own_call: Option<&Call>) {
     let mut calls: Vec<&Call> = moment.iter().flat_map(|moment| &moment.calls).collect();
     if let Some(own) = own_call {
-        calls.retain(|call| call.sequence <= own.sequence);
+        // A kernel's own launch is added by `add_launch`, since it may not have returned yet.
+        let is_of_a_kernel = finding.kernel.is_some();
+        calls.retain(|call| {
+            call.sequence < own.sequence || call.sequence == own.sequence && !is_of_a_kernel
+        });
         let is_missing = calls.last().is_none_or(|last| last.sequence < own.sequence);
         if is_missing && own.result.is_some() {
             calls.push(own);
@@ -94,15 +98,35 @@ fn add_recent_calls(finding: &mut Finding, moment: Option<&Moment>, own_call: Op
     }
 }
 
+/// Ends a finding's calls with the launch of the kernel that it is about.
+pub(crate) fn add_launch(finding: &mut Finding, launch: &Launch) {
+    if finding
+        .recent_calls
+        .last()
+        .is_some_and(|call| call.went_wrong)
+    {
+        return;
+    }
+    finding.recent_calls.push(PastCall {
+        function: "cudaLaunchKernel".into(),
+        result: Error::SUCCESS_NAME.into(),
+        site: launch.stack.user_location().cloned(),
+        bytes: None,
+        kernel: finding.kernel.clone(),
+        went_wrong: true,
+    });
+}
+
 pub(crate) fn excerpts(finding: &Finding, sources: &Sources) -> Vec<Excerpt> {
     let mut wanted = BTreeSet::new();
-    for label in &finding.labels {
-        let first = label.at.line.saturating_sub(CONTEXT_LINES);
-        let last = label.at.line.saturating_add(CONTEXT_LINES);
+    let labelled = finding.labels.iter().map(|label| &label.at);
+    for at in labelled.chain(finding.trail.iter().map(|step| &step.at)) {
+        let first = at.line.saturating_sub(CONTEXT_LINES);
+        let last = at.line.saturating_add(CONTEXT_LINES);
         for line in first..=last {
             wanted.insert(Location {
                 line,
-                file: label.at.file.clone(),
+                file: at.file.clone(),
             });
         }
     }

@@ -78,6 +78,7 @@ impl<'a> Diagnosis<'a> {
         let mut finding =
             scene.conclude(explained.unwrap_or_else(|| unexplained_crash::in_kernel(&scene)));
         trail::attach(&mut finding, &fault.trail, self.context.sources);
+        trail::sort_indices(&mut finding, &fault.trail);
         finding
     }
 
@@ -98,7 +99,9 @@ impl<'a> Diagnosis<'a> {
                 && is_news
                 && hazards::is_to_be_told(process, fault)
             {
-                findings.push(self.of_kernel(fault));
+                let mut finding = self.of_kernel(fault);
+                details::add_launch(&mut finding, &fault.launch);
+                findings.push(finding);
             }
         }
         for result in process.unset_results.iter().filter(|_| !has_other_cause) {
@@ -187,7 +190,18 @@ impl<'a> Diagnosis<'a> {
         found.sort_by_key(|found| found.call.sequence);
         for AtCall { call, finding } in &mut found {
             details::add(finding, context.process, Some(call));
-            trail::attach(finding, &call.trail, context.sources);
+            if finding.kernel.is_none() {
+                trail::attach(finding, &call.trail, context.sources);
+                trail::sort_indices(finding, &call.trail);
+            }
+        }
+        for fault in &context.process.kernel_faults {
+            let is_its_own = |found: &&mut AtCall| {
+                found.finding.kernel.is_some() && found.call.sequence == fault.launch.sequence
+            };
+            for found in found.iter_mut().filter(is_its_own) {
+                details::add_launch(&mut found.finding, &fault.launch);
+            }
         }
         put_known_cause_first(&mut found);
         found
@@ -217,6 +231,7 @@ impl<'a> Diagnosis<'a> {
                 let mut own = own.unwrap_or_else(|| unexplained_crash::describe(context, crash));
                 details::add(&mut own, context.process, None);
                 trail::attach(&mut own, &crash.trail, context.sources);
+                trail::sort_indices(&mut own, &crash.trail);
                 own
             }
         };
@@ -274,13 +289,13 @@ fn take_earlier_cause(
         Some(earlier.remove(position))
     };
     let signal = circumstances::signal(crash.signal);
-    let died_later = format!(
+    let died_later = text!(
         "the program later died of {signal}{}",
         words::at(&crash.stack)
     );
 
     if let Some(AtCall { call, mut finding }) = take(&|call| is_inside(crash, call)) {
-        finding.note(format!(
+        finding.note(text!(
             "the program then died inside {} of {signal}",
             words::call(&call)
         ));
@@ -292,13 +307,13 @@ fn take_earlier_cause(
     if !stands_alone
         && let Some(AtCall { call, mut finding }) = take(&|call| is_a_stray(context, call))
     {
-        finding.note(format!("{died_later}, probably because of this"));
+        finding.note(text!("{died_later}, probably because of this"));
         return Some(AtCall { call, finding });
     }
     if !stands_alone
         && let Some(AtCall { call, mut finding }) = take(&|call| did_damage(context, call))
     {
-        finding.note(format!(
+        finding.note(text!(
             "{died_later}, probably because of what was overwritten"
         ));
         return Some(AtCall { call, finding });
@@ -307,7 +322,7 @@ fn take_earlier_cause(
         && let Some(AtCall { call, mut finding }) =
             take(&|call| call.sequence == last.call.sequence && call.result.is_some())
     {
-        finding.note(format!(
+        finding.note(text!(
             "the program saw the failure, and ended itself with {signal}{}",
             words::at(&crash.stack)
         ));
@@ -321,7 +336,7 @@ fn take_earlier_cause(
             || (gave_up && call.result.is_some())
     };
     if may_follow && let Some(AtCall { call, mut finding }) = take(&makes_data) {
-        finding.note(format!("{died_later}, which may well follow from this"));
+        finding.note(text!("{died_later}, which may well follow from this"));
         let site = crash.stack.user_location();
         finding.mark(context.sources.label(site, &[], "the program died here"));
         return Some(AtCall { call, finding });

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use cuwhy_cuda::Address;
-use cuwhy_evidence::{Ending, Location, Stack, Totals, TrailTopic};
+use cuwhy_evidence::{Ending, Local, Location, Stack, Totals, TrailTopic};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Kind, Picture, Repair};
+use crate::{Kind, Picture, Repair, Text};
 
 pub const SCHEMA: u32 = 1;
 
@@ -24,6 +24,9 @@ pub struct Report {
     /// A CUDA call failed for want of a driver or a GPU.
     #[serde(default)]
     pub lacked_a_gpu: bool,
+    /// The program was built without `-g` or `-lineinfo`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacked_lines: bool,
     /// The first few calls that failed, where that made no finding.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub survived_failures: Vec<PastCall>,
@@ -35,7 +38,7 @@ pub struct Report {
     /// How many more `--allow` left out.
     pub allowed: u64,
     /// What could not be checked, and why.
-    pub not_checked: Vec<String>,
+    pub not_checked: Vec<Text>,
     /// Set by `cuwhy check`, which runs nothing.
     #[serde(default)]
     pub checked_files: Option<u64>,
@@ -50,6 +53,9 @@ pub struct Report {
     /// It holds only what `--share` lets out.
     #[serde(default)]
     pub is_shared: bool,
+    /// Which parts of each sentence are names, numbers or data, for `--share`. Its form may change.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub marks: BTreeMap<String, String>,
 }
 
 /// CUDA's are 1000 times the major version plus 10 times the minor, and are known only if something went wrong.
@@ -112,8 +118,8 @@ pub struct Finding {
     #[schemars(with = "String")]
     pub kind: Kind,
     pub severity: Severity,
-    pub message: String,
-    pub notes: Vec<String>,
+    pub message: Text,
+    pub notes: Vec<Text>,
     /// The line to change.
     pub cause: Option<Location>,
     /// The user's line where it went wrong.
@@ -128,7 +134,7 @@ pub struct Finding {
     /// Where the values behind it came from: for each topic, the latest line first.
     #[serde(default)]
     pub trail: Vec<TrailLine>,
-    pub help: Option<String>,
+    pub help: Option<Text>,
     pub edits: Vec<Edit>,
     /// Set if there are edits.
     #[serde(default)]
@@ -141,7 +147,7 @@ pub struct Finding {
     pub variables: Vec<ShownVariable>,
     #[serde(default)]
     pub pictures: Vec<Picture>,
-    /// The lines round the labels.
+    /// The lines round the labels and the steps of the trail.
     #[serde(default)]
     pub excerpts: Vec<Excerpt>,
     /// Oldest first.
@@ -166,7 +172,7 @@ pub struct Finding {
 pub struct Label {
     #[serde(flatten)]
     pub at: Location,
-    pub text: String,
+    pub text: Text,
     /// The source line, if it could be read.
     pub code: Option<String>,
     /// The line after it, which is shown if it is all that separates two labels.
@@ -183,7 +189,7 @@ pub struct TrailLine {
     /// The source line without its indentation, if it could be read.
     pub code: Option<String>,
     /// What it did, with the run's own values. It may be empty.
-    pub text: String,
+    pub text: Text,
 }
 
 #[derive(
@@ -213,6 +219,12 @@ pub struct PastCall {
     /// What it allocates, copies or sets.
     #[serde(default)]
     pub bytes: Option<u64>,
+    /// The one that it launches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<String>,
+    /// It launched the kernel that went wrong.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub went_wrong: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -220,11 +232,8 @@ pub struct PastCall {
 pub struct ShownVariable {
     /// An index into the finding's stack.
     pub frame: usize,
-    pub name: String,
-    pub type_name: String,
-    pub size: Option<u64>,
-    /// For a number or a pointer.
-    pub value: Option<String>,
+    #[serde(flatten)]
+    pub local: Local,
 }
 
 /// Lines that follow one another, from this one on.
@@ -252,8 +261,40 @@ impl Edit {
 }
 
 impl Finding {
+    /// The line by which it is listed.
+    pub fn main_line(&self) -> Option<&Location> {
+        let labelled = self.labels.first().map(|label| &label.at);
+        self.cause.as_ref().or(self.site.as_ref()).or(labelled)
+    }
+
+    /// From its excerpts.
+    pub fn source_line(&self, at: &Location) -> Option<&str> {
+        let mut of_file = self
+            .excerpts
+            .iter()
+            .filter(|excerpt| excerpt.at.file == at.file);
+        let line = of_file.find_map(|excerpt| {
+            excerpt
+                .lines
+                .get(at.line.checked_sub(excerpt.at.line)? as usize)
+        })?;
+        Some(line)
+    }
+
+    pub(crate) fn texts_mut(&mut self) -> Vec<&mut Text> {
+        let mut texts = vec![&mut self.message];
+        texts.extend(&mut self.notes);
+        texts.extend(&mut self.help);
+        texts.extend(self.labels.iter_mut().map(|label| &mut label.text));
+        texts.extend(self.trail.iter_mut().map(|step| &mut step.text));
+        for picture in &mut self.pictures {
+            texts.extend(picture.texts_mut());
+        }
+        texts
+    }
+
     /// For a wording, which does not know where the program was.
-    pub(crate) fn unplaced(kind: Kind, message: String) -> Self {
+    pub(crate) fn unplaced(kind: Kind, message: Text) -> Self {
         Self {
             kind,
             message,
@@ -261,7 +302,7 @@ impl Finding {
         }
     }
 
-    pub(crate) fn new(kind: Kind, message: String, stack: &Stack) -> Self {
+    pub(crate) fn new(kind: Kind, message: Text, stack: &Stack) -> Self {
         Self::unplaced(kind, message).seen_at(stack)
     }
 
@@ -280,16 +321,16 @@ impl Finding {
         Self { severity, ..self }
     }
 
-    pub(crate) fn note(&mut self, note: impl Into<String>) {
+    pub(crate) fn note(&mut self, note: impl Into<Text>) {
         self.notes.push(note.into());
     }
 
     /// Replaces any earlier help.
-    pub(crate) fn advise(&mut self, help: impl Into<String>) {
+    pub(crate) fn advise(&mut self, help: impl Into<Text>) {
         self.help = Some(help.into());
     }
 
-    pub(crate) fn helped(mut self, help: impl Into<String>) -> Self {
+    pub(crate) fn helped(mut self, help: impl Into<Text>) -> Self {
         self.advise(help);
         self
     }

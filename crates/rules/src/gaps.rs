@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use cuwhy_evidence::{Evidence, Gap, Limit, Source, Work};
 
-use crate::Finding;
-use crate::words::{list, plural};
+use crate::Text;
+use crate::words::{self, data, function, list, module, plural};
+use crate::{Finding, Sort};
 
 const LISTED_KERNELS: u64 = 5;
 const TIMINGS: &str = "timings, which are not a GPU's";
 const LIBRARY_KERNELS: &str = ": a library's are run as they are";
 
-pub(crate) fn not_checked(evidence: &Evidence, findings: &[Finding]) -> Vec<String> {
+pub(crate) fn not_checked(evidence: &Evidence, findings: &[Finding]) -> Vec<Text> {
     let mut sentences = Vec::new();
     let mut libraries = Vec::new();
     let mut kernels_by_reason = BTreeMap::<&str, u64>::new();
@@ -41,19 +42,21 @@ pub(crate) fn not_checked(evidence: &Evidence, findings: &[Finding]) -> Vec<Stri
     for (reason, count) in kernels_by_reason {
         if count > LISTED_KERNELS {
             let kernels = plural(count - LISTED_KERNELS, "more kernel");
-            sentences.push(format!("{kernels}: {reason}"));
+            sentences.push(text!("{kernels}: {}", data(reason)));
         }
     }
 
     for (file, source) in &evidence.sources {
         let reason = match source {
             Source::Text(_) => continue,
-            Source::Unreadable(why) => why,
-            Source::Newer => "it is newer than the program, so its lines may have moved; rebuild",
+            Source::Unreadable(why) => data(why),
+            Source::Newer => {
+                "it is newer than the program, so its lines may have moved; rebuild".into()
+            }
         };
         let mut labels = findings.iter().flat_map(|finding| &finding.labels);
         if labels.any(|label| label.at.file == *file) {
-            sentences.push(format!("the text of {file}: {reason}"));
+            sentences.push(text!("the text of {}: {reason}", words::file(file)));
         }
     }
     if evidence.was_emulated {
@@ -62,10 +65,10 @@ pub(crate) fn not_checked(evidence: &Evidence, findings: &[Finding]) -> Vec<Stri
     sentences
 }
 
-fn of_libraries(libraries: &[&String]) -> String {
-    format!(
+fn of_libraries(libraries: &[&String]) -> Text {
+    text!(
         "the kernels of {}{LIBRARY_KERNELS}",
-        list(libraries.iter().map(ToString::to_string))
+        list(libraries.iter().map(module))
     )
 }
 
@@ -89,34 +92,34 @@ pub fn usual_gap(said: &str) -> Option<&'static str> {
         .then_some("some races and unset values")
 }
 
-pub(crate) fn sentence(gap: &Gap) -> String {
+pub(crate) fn sentence(gap: &Gap) -> Text {
     const UNSEEN: &str = "CUDA calls and allocations in";
     match gap {
-        Gap::StaticProgram(name) => format!("{UNSEEN} `{name}`: it is statically linked; link it without `-static`"),
-        Gap::OtherCLibrary(name) => format!("{UNSEEN} `{name}`: it does not use glibc"),
+        Gap::StaticProgram(name) => text!("{UNSEEN} `{}`: it is statically linked; link it without `-static`", module(name)),
+        Gap::OtherCLibrary(name) => text!("{UNSEEN} `{}`: it does not use glibc", module(name)),
         Gap::OutOfReach(name) => {
-            format!("{UNSEEN} `{name}`: it is 32-bit, runs as another user or is in a container of its own")
+            text!("{UNSEEN} `{}`: it is 32-bit, runs as another user or is in a container of its own", module(name))
         }
-        Gap::LittleMemory(name) => format!("{UNSEEN} `{name}`: `ulimit -v` or `ulimit -d` leaves it under 512 MiB"),
+        Gap::LittleMemory(name) => text!("{UNSEEN} `{}`: `ulimit -v` or `ulimit -d` leaves it under 512 MiB", module(name)),
         Gap::PrivilegedProgram(name) => {
-            format!("anything in `{name}`: it is setuid or setgid, or has capabilities, so it ran untraced to keep its rights")
+            text!("anything in `{}`: it is setuid or setgid, or has capabilities, so it ran untraced to keep its rights", module(name))
         }
-        Gap::Sanitizer(name) => format!("heap blocks in `{name}`: they are left to its sanitizer, and so is all that follows its leak check"),
-        Gap::OwnAllocator(name) => format!("heap blocks in `{name}`: it has a `malloc` of its own"),
+        Gap::Sanitizer(name) => text!("heap blocks in `{}`: they are left to its sanitizer, and so is all that follows its leak check", module(name)),
+        Gap::OwnAllocator(name) => text!("heap blocks in `{}`: it has a `malloc` of its own", module(name)),
         Gap::StrippedRuntime(name) => {
-            format!(
-                "CUDA runtime calls in `{name}`: it is stripped, so only those that reach the driver are seen; build it without `-s` or `strip`"
+            text!(
+                "CUDA runtime calls in `{}`: it is stripped, so only those that reach the driver are seen; build it without `-s` or `strip`", module(name)
             )
         }
         Gap::NoDebugInfo(name) => {
-            format!("lines and variables in `{name}`: it has no debug info; add `-g -lineinfo` to nvcc's flags")
+            text!("lines and variables in `{}`: it has no debug info; add `-g -lineinfo` to nvcc's flags", module(name))
         }
-        Gap::NoLineInfo(name) => format!("lines in the kernels of `{name}`: add `-lineinfo` to nvcc's flags"),
+        Gap::NoLineInfo(name) => text!("lines in the kernels of `{}`: add `-lineinfo` to nvcc's flags", module(name)),
         Gap::DamagedDebugInfo(name) => {
-            format!("lines and variables in `{name}`: its debug info is cut off or damaged; build it again")
+            text!("lines and variables in `{}`: its debug info is cut off or damaged; build it again", module(name))
         }
-        Gap::UnpatchedFunction(name) => format!("calls of `{name}`: its first instructions could not be moved"),
-        Gap::UncheckedKernel { kernel, reason } => format!("kernel `{kernel}`: {reason}"),
+        Gap::UnpatchedFunction(name) => text!("calls of `{}`: its first instructions could not be moved", function(name)),
+        Gap::UncheckedKernel { kernel, reason } => text!("kernel `{}`: {}", function(kernel), data(reason)),
         Gap::LibraryKernels(library) => of_libraries(&[library]),
         Gap::UnplannedLaunches => {
             "some launches: the driver would not describe their kernels, or there were over 8,000".into()
@@ -124,9 +127,9 @@ pub(crate) fn sentence(gap: &Gap) -> String {
         Gap::OldDriver => "what kernels do: that needs a driver for CUDA 12.5 or later".into(),
         Gap::KernelChecksOff => "what kernels do: `--no-kernel-checks` was given".into(),
         Gap::UndescribedCall(name) => {
-            format!("what `{name}` did to memory: cuwhy does not follow that call")
+            text!("what `{}` did to memory: cuwhy does not follow that call", function(name))
         }
-        Gap::NewerRuntime(version) => format!(
+        Gap::NewerRuntime(version) => text!(
             "calls that have changed in CUDA {}: this cuwhy knows releases up to 13",
             crate::cuda_version(*version)
         ),
@@ -137,7 +140,7 @@ pub(crate) fn sentence(gap: &Gap) -> String {
             "a graph's node that was set to copy more than its buffer holds: whether it was launched so is not known".into()
         }
         Gap::UncheckedTurns => "some of the CPU's accesses in very long loops; only the edges of their arrays were watched".into(),
- Gap::SampledRaces => "races in the later blocks of large launches, and in later launches; `--deep` watches all".into(),
+        Gap::SampledRaces => "races in the later blocks of large launches, and in later launches; `--deep` watches all".into(),
         Gap::PreviewedRaces => "races beyond a few blocks of each kernel or that depend on data, and unset GPU memory; `--deep` or `--emulate` finds those".into(),
         Gap::PartlyMirrored => "races that depend on data, and unset GPU memory, in and after launches that could not be run beside the GPU".into(),
         Gap::UncheckedStreams => "the order of streams after 500 calls, or where a library, a graph's event or another API may order them".into(),
@@ -146,28 +149,29 @@ pub(crate) fn sentence(gap: &Gap) -> String {
         }
         Gap::CoreFile => "what came before the crash: a core file holds no CUDA calls, allocations or kernel faults, and its stack limit is taken to be this shell's; run the program under cuwhy for those".into(),
         Gap::CutOffCore => "part of the program's memory: the core file is cut off; check `ulimit -c` and the space on the disk".into(),
-        Gap::ChangedLibrary(path) => format!("frames in {path}: it is missing here, or is not the build that ran"),
+        Gap::ChangedLibrary(path) => text!("frames in {}: it is missing here, or is not the build that ran", module(path)),
         Gap::UnknownPython => "Python's lines: cuwhy reads CPython 3.10 to 3.14, built with the global lock".into(),
         Gap::TorchAllocator => "the ends of single tensors: cuwhy can't follow this PyTorch's allocator, or it was reset to a checkpoint".into(),
         Gap::CupyAllocator => "the ends of single arrays: cuwhy can't follow this CuPy's memory pool".into(),
         Gap::AnnouncedPieces => "the ends of a pool's pieces: one was announced while another at its address had not been released".into(),
-        Gap::StillRunning(name) => format!("the rest of `{name}`'s run: it outlived the command"),
+        Gap::StillRunning(name) => text!("the rest of `{}`'s run: it outlived the command", module(name)),
         Gap::TouchingBlocks => "accesses just before a block that begins where another ends: a pointer to it may be meant as the other's end; try `--emulate`".into(),
         Gap::StaleBounds => "some launches of graphs: checking them meant waiting for other work on the GPU".into(),
-        Gap::TracedByAnother(name) => format!("the rest of `{name}`'s run: the program traces it, and a process can have only one tracer"),
+        Gap::TracedByAnother(name) => text!("the rest of `{}`'s run: the program traces it, and a process can have only one tracer", module(name)),
         Gap::LimitReached(limit) => beyond(*limit).into(),
-        Gap::TooLongToFollow(function) => format!("the end of `{function}`, which is too long to follow"),
-        Gap::BackwardGoto(function) => format!("`{function}`, which has a `goto` that goes back"),
+        Gap::TooLongToFollow(name) => text!("the end of `{}`, which is too long to follow", function(name)),
+        Gap::BackwardGoto(name) => text!("`{}`, which has a `goto` that goes back", function(name)),
         Gap::MissingHeaders { file, headers, functions } => without_headers(file, headers, functions),
-        Gap::OwnFailure { work, failed_at } => format!("{}: a bug in cuwhy stopped that work ({failed_at}); please report it", lost(work)),
+        Gap::OwnFailure { work, failed_at } => text!("{}: a bug in cuwhy stopped that work ({}); please report it", lost(work), data(failed_at)),
     }
 }
 
-fn lost(work: &Work) -> String {
+fn lost(work: &Work) -> Text {
     match work {
-        Work::File(name) | Work::Function(name) => format!("`{name}`"),
-        Work::Fixes(file) => format!("the fixes for `{file}`"),
-        Work::Analysis(subject) => subject.clone(),
+        Work::File(file) => text!("`{}`", words::file(file)),
+        Work::Function(name) => text!("`{}`", function(name)),
+        Work::Fixes(file) => text!("the fixes for `{}`", words::file(file)),
+        Work::Analysis(subject) => data(subject),
     }
 }
 
@@ -202,40 +206,41 @@ fn beyond(limit: Limit) -> &'static str {
     }
 }
 
-fn without_headers(file: &str, headers: &[String], functions: &[String]) -> String {
+fn without_headers(file: &str, headers: &[String], functions: &[String]) -> Text {
+    let file = words::file(file);
     let left_out = if functions.is_empty() {
-        format!("whatever `{file}` takes from a header")
+        text!("whatever `{file}` takes from a header")
     } else {
-        format!("{} in `{file}`", first_few(functions))
+        text!("{} in `{file}`", first_few(functions, Sort::Function))
     };
     let verb = if headers.len() == 1 { "was" } else { "were" };
     let help = missing_header_help(headers.first().map_or("", String::as_str));
-    format!(
+    text!(
         "{left_out}, since {} {verb} not found; {help}",
-        first_few(headers)
+        first_few(headers, Sort::File)
     )
 }
 
-fn first_few(names: &[String]) -> String {
+fn first_few(names: &[String], sort: Sort) -> Text {
     const SHOWN: usize = 20;
     let mut items: Vec<_> = names
         .iter()
         .take(SHOWN)
-        .map(|name| format!("`{name}`"))
+        .map(|name| text!("`{}`", Text::of_sort(sort, name)))
         .collect();
     if names.len() > SHOWN {
-        items.push(format!("{} more", names.len() - SHOWN));
+        items.push(text!("{} more", names.len() - SHOWN));
     }
     list(items)
 }
 
-fn missing_header_help(header: &str) -> String {
+fn missing_header_help(header: &str) -> Text {
     const LIBRARIES: [&str; 5] = ["cublas", "cufft", "curand", "cusolver", "cusparse"];
     match LIBRARIES
         .iter()
         .find(|library| header.starts_with(*library))
     {
-        Some(library) => format!(
+        Some(library) => text!(
             "install that part of the toolkit, as with `pip install nvidia-{library}`, or name its folder with `-I`"
         ),
         None => "name the header's folder with `-I`, or give `-p compile_commands.json`".into(),

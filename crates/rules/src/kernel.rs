@@ -3,14 +3,15 @@
 use cuwhy_cuda::Bytes;
 use cuwhy_evidence::mistakes::{Actor, CallSite, Handover, PointerName, Usage};
 use cuwhy_evidence::{
-    Access, Holder, KernelAccess, KernelFault, Location, Parameter, ParameterKind, Problem, Stack,
+    Access, Elements, Holder, KernelAccess, KernelFault, Local, Location, Parameter, ParameterKind,
+    Problem, SlipChange, Stack,
 };
 
 use crate::context::RunContext;
 use crate::functions::plain_function;
 use crate::source::{self, Sources};
-use crate::words::{self, extent, position, quoted};
-use crate::{Finding, Kind, Label, Picture, ShownVariable};
+use crate::words::{self, extent, position};
+use crate::{Finding, Kind, Label, Picture, ShownVariable, Text};
 
 /// A longer name of a kernel loses its template arguments, and is then cut.
 const NAME_LIMIT: usize = 60;
@@ -109,7 +110,7 @@ impl<'a> Scene<'a> {
         self.access().filter(|access| access.object.is_none())
     }
 
-    pub(crate) fn finding(&self, kind: Kind, message: String) -> Finding {
+    pub(crate) fn finding(&self, kind: Kind, message: Text) -> Finding {
         Finding::new(kind, message, &self.stack)
     }
 
@@ -121,8 +122,8 @@ impl<'a> Scene<'a> {
         &name[..name.floor_char_boundary(NAME_LIMIT)]
     }
 
-    pub(crate) fn kernel(&self) -> String {
-        format!("kernel `{}`", self.kernel_name())
+    pub(crate) fn kernel(&self) -> Text {
+        text!("kernel `{}`", words::function(self.kernel_name()))
     }
 
     pub(crate) fn launch_line(&self) -> Option<Location> {
@@ -179,8 +180,11 @@ impl<'a> Scene<'a> {
     }
 
     /// "`count`" or "argument 2"
-    pub(crate) fn argument(&self, index: usize) -> String {
-        quoted(self.name_of(index), &format!("argument {}", index + 1))
+    pub(crate) fn argument(&self, index: usize) -> Text {
+        match self.name_of(index) {
+            Some(name) => text!("`{}`", words::code(name)),
+            None => text!("argument {}", index + 1),
+        }
     }
 
     pub(crate) fn pointer_name(&self) -> Option<String> {
@@ -202,7 +206,7 @@ impl<'a> Scene<'a> {
     }
 
     /// The launch's integer arguments, with their names.
-    pub(crate) fn integers(&self) -> Vec<(String, i128)> {
+    pub(crate) fn integers(&self) -> Vec<(Text, i128)> {
         // A word with more bits than this is taken for a pointer.
         const COUNT_BITS: u32 = 36;
         let mut integers = Vec::new();
@@ -217,17 +221,17 @@ impl<'a> Scene<'a> {
         integers
     }
 
-    pub(crate) fn site_label(&self, text: impl Into<String>) -> Option<Label> {
+    pub(crate) fn site_label(&self, text: impl Into<Text>) -> Option<Label> {
         self.context.sources.usage_label(&self.usage(), text)
     }
 
-    pub(crate) fn site_label_on(&self, word: &str, text: impl Into<String>) -> Option<Label> {
+    pub(crate) fn site_label_on(&self, word: &str, text: impl Into<Text>) -> Option<Label> {
         self.context
             .sources
             .label(self.stack.user_location(), &[word], text)
     }
 
-    pub(crate) fn launch_label(&self, text: impl Into<String>) -> Option<Label> {
+    pub(crate) fn launch_label(&self, text: impl Into<Text>) -> Option<Label> {
         let name = plain_function(self.kernel_name());
         self.context
             .sources
@@ -236,24 +240,39 @@ impl<'a> Scene<'a> {
 
     /// A parameter, as a variable of the kernel's own frame.
     fn variable(&self, index: usize, parameter: &Parameter) -> Option<ShownVariable> {
+        let declared = parameter.type_name.clone();
         let (type_name, value) = match parameter.kind {
             ParameterKind::Pointer => {
-                let type_name = match &parameter.pointee {
-                    Some(pointee) => format!("{} *", pointee.type_name),
-                    None => "pointer".into(),
-                };
-                (type_name, Some(format!("{:#x}", parameter.value)))
+                let of_pointee = |pointee: &Elements| format!("{} *", pointee.type_name);
+                let type_name = declared.or(parameter.pointee.as_ref().map(of_pointee));
+                let value = format!("{:#x}", parameter.value);
+                (type_name.unwrap_or("pointer".into()), Some(value))
             }
-            ParameterKind::Integer => ("integer".into(), Some(signed_value(parameter).to_string())),
-            _ => (String::new(), None),
+            ParameterKind::Integer => {
+                let value = signed_value(parameter).to_string();
+                (declared.unwrap_or("integer".into()), Some(value))
+            }
+            _ => (declared.unwrap_or_default(), None),
         };
-        Some(ShownVariable {
-            frame: self.fault.stack.0.len().checked_sub(1)?,
+        let local = Local {
             name: self.argument(index).replace('`', ""),
             type_name,
             size: Some(parameter.size),
-            value,
-        })
+            value: parameter.shown.clone().or(value),
+            parts: parameter.parts.clone(),
+        };
+        let frame = self.fault.stack.0.len().checked_sub(1)?;
+        Some(ShownVariable { frame, local })
+    }
+
+    /// For a grid of one row whose last threads lack an element: the first of those in the grid.
+    fn first_spare_thread(&self) -> Option<u64> {
+        let launch = &self.fault.launch;
+        let is_one_row = launch.grid[1..] == [1, 1] && launch.block[1..] == [1, 1];
+        let SlipChange::StopThreads { bound } = self.fault.trail.slip()?.change else {
+            return None;
+        };
+        is_one_row.then_some(bound)
     }
 
     /// Adds what every finding about a kernel has.
@@ -265,9 +284,9 @@ impl<'a> Scene<'a> {
         } else {
             "launched"
         };
-        finding.mark(self.launch_label(format!("{how} here")));
+        finding.mark(self.launch_label(text!("{how} here")));
 
-        let mut note = String::new();
+        let mut note = Text::default();
         let is_thread_known = !matches!(
             fault.problem,
             Problem::Unlocated { .. } | Problem::StackOverflow { calls: None, .. }
@@ -275,15 +294,19 @@ impl<'a> Scene<'a> {
         if is_thread_known {
             let thread = position(fault.thread, launch.block);
             let block = position(fault.block, launch.grid);
-            note += &format!("this is thread {thread} of block {block}; ");
+            note += text!("this is thread {thread} of block {block}; ");
+        }
+        // Those that reach an uneven barrier are not the ones at fault.
+        if is_thread_known && !matches!(fault.problem, Problem::UnevenBarrier(_)) {
             finding.pictures.push(Picture::Grid {
                 grid: launch.grid,
                 block: launch.block,
                 block_index: fault.block,
                 thread_index: fault.thread,
+                first_spare: self.first_spare_thread(),
             });
         }
-        note += &format!(
+        note += text!(
             "{} was {how}{} with a grid of {} and blocks of {}",
             self.kernel(),
             words::at(&launch.stack),

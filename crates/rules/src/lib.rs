@@ -5,6 +5,9 @@
 //! Each file in `kinds` works out the facts of its mistake from a run, and has the one function that
 //! words them. `cuwhy check` hands in the same facts, and gets the same words.
 
+#[macro_use]
+extern crate cuwhy_text_macro;
+
 mod allowance;
 mod circumstances;
 mod conclusion;
@@ -25,7 +28,9 @@ mod picture;
 mod ranks;
 pub mod repairs;
 mod run;
+mod saved_marks;
 mod source;
+mod text;
 mod trail;
 mod usage;
 mod words;
@@ -41,8 +46,9 @@ pub use gaps::usual_gap;
 pub use inspection::review;
 pub use kinds::Kind;
 pub use kinds::unchecked_kernel::unchecked_kernels;
-pub use picture::{LifeStep, Picture};
+pub use picture::{LifeStep, Picture, TimelineTrack};
 pub use ranks::{merge, rank_list};
 pub use repairs::Repair;
 pub use run::diagnose;
+pub use text::{Sort, Text};
 pub use words::{cuda_version, gpus, line, number, plural, short_name, signal_name, size};

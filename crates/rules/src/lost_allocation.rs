@@ -23,16 +23,16 @@ pub(crate) fn word(sources: &Sources, facts: &LostAllocation) -> Finding {
         (Kind::UninitializedPointer, "never set")
     };
     let subject = match &facts.argument {
-        Some(argument) => format!("`{argument}` is {state}"),
+        Some(argument) => text!("`{argument}` is {state}"),
         None => "the caller's pointer does not change".into(),
     };
-    let message = format!(
+    let message = text!(
         "{subject}: `{}` allocates into its own copy of the pointer",
-        helper.function
+        words::function(&helper.function)
     );
     let mut finding = Finding::unplaced(kind, message);
 
-    let copy = format!("`{parameter}` is a copy of the caller's pointer");
+    let copy = text!("`{parameter}` is a copy of the caller's pointer");
     finding.blame(sources.label(Some(&facts.parameter_line), &[parameter], copy));
     finding.mark(sources.label(
         allocation.line.as_ref(),
@@ -53,7 +53,7 @@ pub(crate) fn word(sources: &Sources, facts: &LostAllocation) -> Finding {
         let repair = Repair::replace(&format!("*{parameter}"), &format!("*&{parameter}"));
         finding.repairs.push(repair);
     }
-    finding.helped(format!(
+    finding.helped(text!(
         "take the pointer by reference (`*&{parameter}`), or in C take its address, or return the new pointer"
     ))
 }
@@ -127,9 +127,9 @@ fn from_trail(
         usage: Some(usage),
     };
     let mut finding = word(sources, &facts);
-    finding.note(format!(
+    finding.note(text!(
         "`{allocator}` at {} did succeed",
-        words::line(allocation)
+        words::place(allocation)
     ));
     Some(finding)
 }

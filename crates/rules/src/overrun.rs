@@ -9,7 +9,7 @@ use cuwhy_evidence::{PoolOwner, SlipChange, Trail};
 use crate::functions::plain_function;
 use crate::source::{self, Sources, root_of};
 use crate::words::{self, number, plural, quoted};
-use crate::{Finding, Kind, Label, Picture, Repair, Severity, trail, usage};
+use crate::{Finding, Kind, Label, Picture, Repair, Severity, Text, trail, usage};
 
 /// An index below this is more likely an `int` that has overflowed than a small step back.
 const FAR_BELOW_ZERO: i128 = -(1 << 24);
@@ -40,9 +40,9 @@ impl Counted {
     }
 
     /// "element 3", "past the end"
-    fn position(&self, overrun: &Overrun) -> String {
+    fn position(&self, overrun: &Overrun) -> Text {
         match self.index {
-            Some(index) => format!("{} {}", self.noun, number(index)),
+            Some(index) => text!("{} {}", self.noun, words::index_beside(index, self.count)),
             None if overrun.is_before_start => "before the start".into(),
             None => "past the end".into(),
         }
@@ -66,17 +66,13 @@ pub(crate) fn word(sources: &Sources, facts: &OutOfBounds) -> Finding {
         } else {
             buffer.name.as_deref()
         };
-        finding.note(format!(
-            "{} is {}",
-            quoted(name, "it"),
-            words::buffer(buffer)
-        ));
+        finding.note(text!("{} is {}", quoted(name, "it"), words::buffer(buffer)));
     }
 
     let names = [usage.pointer.written(), buffer.name.as_deref()];
-    let mut text = format!("this is {}", counted.position(overrun));
+    let mut text = text!("this is {}", counted.position(overrun));
     if let (Some(_), Some(count)) = (counted.index, counted.count) {
-        text += &format!(", of {}", number(count));
+        text += text!(", of {}", number(count));
     }
     let access = sources.label(
         usage.line.as_ref(),
@@ -86,9 +82,9 @@ pub(crate) fn word(sources: &Sources, facts: &OutOfBounds) -> Finding {
     let array = match (buffer.size, counted.count) {
         (Some(size), Some(count)) if overrun.element.is_some() => {
             let room = plural(count, counted.noun);
-            sources.buffer_label(buffer, format!("{}: room for {room}", words::bytes(size)))
+            sources.buffer_label(buffer, text!("{}: room for {room}", words::bytes(size)))
         }
-        (Some(size), _) => sources.buffer_label(buffer, format!("room for {}", words::bytes(size))),
+        (Some(size), _) => sources.buffer_label(buffer, text!("room for {}", words::bytes(size))),
         (None, _) => sources.made_here(buffer),
     };
     let cause = word_cause(sources, facts, &counted, &mut finding, [&access, &array]);
@@ -96,7 +92,7 @@ pub(crate) fn word(sources: &Sources, facts: &OutOfBounds) -> Finding {
     finding.mark(access);
     finding.mark(array);
     if let Some(thread) = facts.thread {
-        finding.note(format!("this is {}", sampled_thread(thread)));
+        finding.note(text!("this is {}", sampled_thread(thread)));
     }
     finding.draw(Picture::of_overrun(overrun));
     finding
@@ -139,23 +135,23 @@ pub(crate) fn word_followed(sources: &Sources, mut facts: OutOfBounds, trail: &T
     finding
 }
 
-fn message(facts: &OutOfBounds, counted: &Counted) -> String {
+fn message(facts: &OutOfBounds, counted: &Counted) -> Text {
     let OutOfBounds { usage, overrun, .. } = facts;
     let array = match (&overrun.buffer.name, &overrun.buffer.home, &usage.pointer) {
-        (Some(name), ..) => format!("`{name}`"),
+        (Some(name), ..) => text!("`{name}`"),
         (None, BufferHome::OfKernel(kind), _) => words::kernel_object(*kind).into(),
         (None, _, PointerName::Written(_) | PointerName::Argument(_)) => usage::pointer(usage),
         (None, BufferHome::Piece(piece), _) if piece.owner == PoolOwner::Torch => "a tensor".into(),
         _ => "an array".into(),
     };
     let range = match (counted.count, &usage.actor) {
-        (None, _) => String::new(),
-        (Some(0), _) => format!(", which has no {}s", counted.noun),
-        (Some(count), Actor::Kernel(_)) => format!(", which has only 0 to {}", number(count - 1)),
-        (Some(count), _) => format!(", which has only {}", number(count)),
+        (None, _) => Text::default(),
+        (Some(0), _) => text!(", which has no {}s", counted.noun),
+        (Some(count), Actor::Kernel(_)) => text!(", which has only 0 to {}", number(count - 1)),
+        (Some(count), _) => text!(", which has only {}", number(count)),
     };
     let (actor, verb) = (usage::actor(usage), usage::verb(usage));
-    format!(
+    text!(
         "{actor} {verb} {} of {array}{range}",
         counted.position(overrun)
     )
@@ -197,7 +193,7 @@ fn word_cause(
         }
         BoundsCause::LastThreads { threads, bound } => {
             if let (Some(threads), Some(count)) = (*threads, counted.count) {
-                finding.note(format!(
+                finding.note(text!(
                     "the grid has {} threads for {} elements, and nothing stops the last {}",
                     number(threads),
                     number(count),
@@ -209,7 +205,7 @@ fn word_cause(
         }
         BoundsCause::RoundedGrid { block_width } => {
             finding.severity = Severity::Warning;
-            finding.note(format!(
+            finding.note(text!(
                 "the grid is rounded up to whole blocks, {} wide, so this happens unless the length fills the last one",
                 plural(*block_width, "thread")
             ));
@@ -238,7 +234,7 @@ fn word_cause(
             finding.note("an `extern __shared__` array has as many bytes as the third number in `<<<...>>>`, which is 0 if it is left out");
             finding.advise("give the size in bytes: `<<<blocks, threads, count * sizeof(type)>>>`");
             let text = match facts.overrun.buffer.size {
-                Some(size) => format!("this asks for {} of shared memory", words::bytes(size)),
+                Some(size) => text!("this asks for {} of shared memory", words::bytes(size)),
                 None => "this asks for too little shared memory".into(),
             };
             sources.label(launch.as_ref(), &launch_words, text)
@@ -246,37 +242,37 @@ fn word_cause(
     }
 }
 
-fn stop_the_last_threads(bound: Option<&str>) -> String {
+fn stop_the_last_threads(bound: Option<&str>) -> Text {
     let bound = bound.unwrap_or("n").replace('`', "");
-    format!("let the threads beyond the end do nothing: `if (i >= {bound}) return;`")
+    text!("let the threads beyond the end do nothing: `if (i >= {bound}) return;`")
 }
 
 /// Says that the buffer's allocation was given a number of elements, and how to mend that.
 pub(crate) fn word_count_for_bytes(overrun: &Overrun, finding: &mut Finding) {
     let allocator = words::allocator(&overrun.buffer);
-    let mut note = format!("its size is probably a count of elements, but {allocator} takes bytes");
+    let mut note = text!("its size is probably a count of elements, but {allocator} takes bytes");
     if let Some(element) = &overrun.element {
         let size = number(element.size.0);
         match &element.name {
             Some(name) => {
-                note += &format!(", and `sizeof({name})` is {size}");
+                note += text!(", and `sizeof({name})` is {size}");
                 finding.repairs.push(Repair::ToBytes {
                     function: overrun.buffer.allocator().unwrap_or_default().into(),
                     element: name.clone(),
                 });
             }
-            None => note += &format!(", and each element has {size}"),
+            None => note += text!(", and each element has {size}"),
         }
     }
     finding.note(note);
     finding.advise(words::TIMES_ELEMENT);
 }
 
-fn sampled_thread(thread: SampledThread) -> String {
+fn sampled_thread(thread: SampledThread) -> Text {
     let SampledThread::At { thread, block } = thread else {
         return "a thread of the last block".into();
     };
     // Only the axes up to the last that is in use are shown.
     let shown = |index: [u32; 3]| words::position(index, index.map(|at| at.saturating_add(1)));
-    format!("thread {} of block {}", shown(thread), shown(block))
+    text!("thread {} of block {}", shown(thread), shown(block))
 }

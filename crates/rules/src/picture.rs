@@ -1,10 +1,14 @@
 //! The numbers from which a bug can be drawn.
 
+use std::ops::Range;
+
 use cuwhy_cuda::Bytes;
 use cuwhy_evidence::mistakes::{Buffer, Overrun};
 use cuwhy_evidence::{Location, StackUser};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::Text;
 
 /// A `name` is empty where none is known. Sizes are in bytes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -42,7 +46,44 @@ pub enum Picture {
         block: [u32; 3],
         block_index: [u32; 3],
         thread_index: [u32; 3],
+        /// In a grid of one row: the threads from this one on have no element, and go wrong as well.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        first_spare: Option<u64>,
     },
+    /// Two threads or streams, whose events nothing orders.
+    Timeline {
+        earlier: Box<TimelineTrack>,
+        later: Box<TimelineTrack>,
+        /// What belongs between the two, such as a barrier.
+        missing: Text,
+    },
+    /// A warp's 32 lanes against a mask. Each number has a bit for each lane.
+    Lanes {
+        mask: u32,
+        /// Those that are known to make the call.
+        calling: u32,
+        /// Those that are known not to.
+        absent: u32,
+    },
+    /// How many of a block's threads reach a barrier.
+    Barrier { arrived: u32, threads: u64 },
+    /// A buffer that was not all set.
+    Unset {
+        name: String,
+        size: u64,
+        /// The bytes that are known to be unset. Others may be as well.
+        unset: Range<u64>,
+        read: Option<u64>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TimelineTrack {
+    /// A thread, a stream or the CPU.
+    pub title: Text,
+    /// What happens in it.
+    pub deed: Text,
+    pub at: Option<Location>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -57,6 +98,24 @@ pub enum LifeStep {
 }
 
 impl Picture {
+    pub(crate) fn texts_mut(&mut self) -> Vec<&mut Text> {
+        let Self::Timeline {
+            earlier,
+            later,
+            missing,
+        } = self
+        else {
+            return Vec::new();
+        };
+        vec![
+            &mut earlier.title,
+            &mut earlier.deed,
+            &mut later.title,
+            &mut later.deed,
+            missing,
+        ]
+    }
+
     /// `later` is what follows the allocation.
     pub(crate) fn life(buffer: &Buffer, later: &[(LifeStep, &Option<Location>)]) -> Self {
         let mut steps = vec![(LifeStep::Allocated, buffer.made.line.clone())];

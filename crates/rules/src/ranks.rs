@@ -13,13 +13,13 @@ pub fn rank_list(ranks: &[u32]) -> String {
     let mut parts = Vec::new();
     for run in ranks.chunk_by(|rank, next| rank.checked_add(1) == Some(*next)) {
         match run {
-            [first, _, .., last] => parts.push(format!("{first} to {last}")),
-            _ => parts.extend(run.iter().map(u32::to_string)),
+            [first, _, .., last] => parts.push(text!("{first} to {last}")),
+            _ => parts.extend(run.iter().map(|rank| text!("{rank}"))),
         }
     }
     if parts.len() > SHOWN {
         parts.truncate(SHOWN);
-        parts.push(format!(
+        parts.push(text!(
             "others, {} in all",
             words::number(ranks.len() as u64)
         ));
@@ -62,7 +62,9 @@ pub fn merge(reports: Vec<Report>) -> Option<Report> {
         finding.ranks.sort_unstable();
         finding.ranks.dedup();
     }
-    merged.not_checked.sort();
+    merged
+        .not_checked
+        .sort_by(|first, second| str::cmp(first, second));
     merged.not_checked.dedup();
     Some(merged)
 }
@@ -76,6 +78,7 @@ fn add_all_but_findings(merged: &mut Report, report: Report) {
     merged.allowed = merged.allowed.saturating_add(report.allowed);
     merged.abandoned = merged.abandoned.take().or(report.abandoned);
     merged.lacked_a_gpu |= report.lacked_a_gpu;
+    merged.lacked_lines |= report.lacked_lines;
     if merged.survived_failures.is_empty() {
         merged.survived_failures = report.survived_failures;
     }

@@ -6,7 +6,7 @@ use crate::context::RunContext;
 use crate::diagnosis::{Diagnosis, is_same};
 use crate::kinds::{RULES, Rules, timeout};
 use crate::source::Sources;
-use crate::words::plural;
+use crate::words::{module, plural};
 use crate::{Allowance, Finding, Report, SCHEMA, Versions, details, gaps};
 
 pub fn diagnose(evidence: &Evidence, allowances: &[Allowance]) -> Report {
@@ -43,6 +43,10 @@ fn diagnose_with(rules: &Rules, evidence: &Evidence, allowances: &[Allowance]) -
         totals: evidence.totals,
         was_emulated: evidence.was_emulated,
         lacked_a_gpu: found_no_gpu && !evidence.was_emulated,
+        lacked_lines: evidence
+            .gaps
+            .iter()
+            .any(|gap| matches!(gap, Gap::NoDebugInfo(_) | Gap::NoLineInfo(_))),
         abandoned: evidence.abandoned.clone(),
         findings,
         versions: Versions {
@@ -113,8 +117,8 @@ fn add(all: &mut Vec<Repeated>, mut finding: Finding, process: &Process) {
     }
     finding.ranks.extend(process.rank);
     if process.is_child && process.rank.is_none() {
-        let name = &process.name;
-        finding.note(format!(
+        let name = module(&process.name);
+        finding.note(text!(
             "this happened in `{name}`, a process that the command started"
         ));
     }
@@ -135,7 +139,7 @@ fn with_count(
     let already_named = finding.ranks.len().max(1) as u64;
     if processes > already_named {
         let others = plural(processes - 1, "other process");
-        finding.note(format!("the same happened in {others}"));
+        finding.note(text!("the same happened in {others}"));
     }
     finding
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use cuwhy_evidence::{Location, Source};
 
-use crate::{Edit, Label};
+use crate::{Edit, Label, Text};
 
 /// Longer lines are generated code, and are not shown.
 const LINE_LIMIT: usize = 2000;
@@ -78,7 +78,7 @@ impl<'a> Sources<'a> {
         &self,
         at: Option<&Location>,
         words: &[&str],
-        text: impl Into<String>,
+        text: impl Into<Text>,
     ) -> Option<Label> {
         let at = at?;
         let code = self.code(at).unwrap_or_default().trim_end();

@@ -8,8 +8,8 @@ use cuwhy_evidence::{
 };
 
 use crate::source::Sources;
-use crate::words::{self, number, plural};
-use crate::{Finding, Repair, TrailLine};
+use crate::words::{self, index, number, plural};
+use crate::{Finding, Repair, Sort, Text, TrailLine};
 
 /// A finding that marks more lines than this has not narrowed anything down.
 const LINE_LIMIT: usize = 12;
@@ -48,39 +48,69 @@ pub(crate) fn attach(finding: &mut Finding, trail: &Trail, sources: &Sources) {
     }
 }
 
-fn value(value: StepValue) -> Option<String> {
-    Some(match value {
-        StepValue::Integer(integer) => number(integer),
+/// Keeps a finding's indices out of a shared report, unless its trail vouches for them.
+pub(crate) fn sort_indices(finding: &mut Finding, trail: &Trail) {
+    if !trail.is_free_of_data {
+        for text in finding.texts_mut() {
+            text.take_indices_for_data();
+        }
+    }
+}
+
+/// The trail has worked out which steps' numbers are sizes and indices, and not the program's data.
+fn sort_of_numbers(step: &TrailStep) -> Sort {
+    if step.is_free_of_data {
+        Sort::Number
+    } else {
+        Sort::Data
+    }
+}
+
+fn value(step: &TrailStep) -> Option<Text> {
+    Some(match step.value? {
+        StepValue::Integer(integer) => Text::of_sort(sort_of_numbers(step), number(integer)),
         StepValue::Size(size) => words::bytes(size),
-        StepValue::Float(float) => format!("{}", float as f32),
+        StepValue::Float(float) => words::data(float as f32),
         // An address tells a reader nothing, and differs from run to run.
         StepValue::Pointer => return None,
     })
 }
 
-fn describe(step: &TrailStep, shown: &BTreeSet<&Location>) -> String {
-    let result = step.value.and_then(value);
+/// Such as "1 + 8 * 484". It is made of numbers and operators.
+fn working(step: &TrailStep) -> Option<Text> {
+    let characters: Vec<char> = step.working.as_ref()?.chars().collect();
+    let mut text = Text::default();
+    for run in characters.chunk_by(|left, right| left.is_ascii_digit() == right.is_ascii_digit()) {
+        let part: String = run.iter().collect();
+        let is_a_number = run[0].is_ascii_digit();
+        text.push(is_a_number.then(|| sort_of_numbers(step)), &part);
+    }
+    Some(text)
+}
+
+fn describe(step: &TrailStep, shown: &BTreeSet<&Location>) -> Text {
+    let result = value(step);
     let mut parts = Vec::new();
-    match (&step.deed, &result, &step.working) {
-        (StepDeed::Tests, _, Some(working)) => parts.push(format!("passed with {working}")),
+    match (&step.deed, &result, &working(step)) {
+        (StepDeed::Tests, _, Some(working)) => parts.push(text!("passed with {working}")),
         (StepDeed::Tests, ..) => parts.push("this test let it through".into()),
         (StepDeed::Passes, _, Some(values)) if result.is_none() => {
-            parts.push(format!("gives {values}"))
+            parts.push(text!("gives {values}"))
         }
-        (_, Some(result), Some(working)) => parts.push(format!("{result} = {working}")),
+        (_, Some(result), Some(working)) => parts.push(text!("{result} = {working}")),
         (StepDeed::Receives(function), Some(result), _) if !function.is_empty() => {
-            parts.push(format!("{result}, from `{function}`"))
+            parts.push(text!("{result}, from `{}`", words::function(function)))
         }
         (StepDeed::Receives(function), None, _) if !function.is_empty() => {
-            parts.push(format!("from `{function}`"))
+            parts.push(text!("from `{}`", words::function(function)))
         }
         (StepDeed::Counts, Some(result), _) => {
-            parts.push(format!("{result}, from a counter that all threads add to"))
+            parts.push(text!("{result}, from a counter that all threads add to"))
         }
-        (StepDeed::Reads, Some(result), _) => parts.push(format!("reads {result}")),
+        (StepDeed::Reads, Some(result), _) => parts.push(text!("reads {result}")),
         (StepDeed::Stores, Some(result), _) => parts.push(match &step.name {
-            Some(name) => format!("`{name}` becomes {result}"),
-            None => format!("stores {result}"),
+            Some(name) => text!("`{name}` becomes {result}"),
+            None => text!("stores {result}"),
         }),
         (StepDeed::Copies, ..) => parts.push("copied here".into()),
         (StepDeed::Fills, ..) => parts.push("filled here".into()),
@@ -101,12 +131,12 @@ fn describe(step: &TrailStep, shown: &BTreeSet<&Location>) -> String {
         .as_ref()
         .filter(|caller| is_a_wrapper && !shown.contains(caller))
     {
-        parts.push(format!("called from {}", words::line(caller)));
+        parts.push(text!("called from {}", words::place(caller)));
     }
-    parts.join(", ")
+    Text::joined(parts, ", ")
 }
 
-fn ending(end: &TrailEnd) -> String {
+fn ending(end: &TrailEnd) -> Text {
     let reason = match end.reason {
         LostBecause::SkippedLoop => {
             "it was made in a loop's later turns; `--deep` follows those too"
@@ -124,67 +154,67 @@ fn ending(end: &TrailEnd) -> String {
     let place = end
         .at
         .as_ref()
-        .map(|at| format!(" at {}", words::line(at)))
+        .map(|at| text!(" at {}", words::place(at)))
         .unwrap_or_default();
-    format!("the trail of {} ends{place}: {reason}", end.topic.words())
+    text!("the trail of {} ends{place}: {reason}", end.topic.words())
 }
 
-fn named(value: &NamedValue) -> String {
+fn named(value: &NamedValue) -> Text {
     match &value.name {
         Some(name) if value.value == 0 || name.contains("Idx.") || name.contains("Dim.") => {
-            format!("`{name}`")
+            text!("`{name}`")
         }
-        Some(name) => format!("`{name}` ({})", number(value.value)),
-        None => number(value.value),
+        Some(name) => text!("`{name}` ({})", index(value.value)),
+        None => index(value.value),
     }
 }
 
 /// It completes "with ...".
-fn change(change: &SlipChange) -> String {
+fn change(change: &SlipChange) -> Text {
     match change {
         SlipChange::TimesElement(size) => {
-            format!("this multiplied by {}, the size of an element", size.0)
+            text!("this multiplied by {}, the size of an element", size.0)
         }
-        SlipChange::OverElement(size) => format!("this divided by {}", size.0),
+        SlipChange::OverElement(size) => text!("this divided by {}", size.0),
         SlipChange::Strictness => {
             "this test going the other way when its two sides are equal".into()
         }
         SlipChange::Number { old, new } => {
-            format!("{} in place of {} here", number(*new), number(*old))
+            text!("{} in place of {} here", index(*new), index(*old))
         }
-        SlipChange::Offset(added @ ..0) => format!("{} less here", number(-added)),
-        SlipChange::Offset(added) => format!("{} more here", number(*added)),
-        SlipChange::Operator { old, new } => format!("`{new}` in place of `{old}` here"),
+        SlipChange::Offset(added @ ..0) => text!("{} less here", index(-added)),
+        SlipChange::Offset(added) => text!("{} more here", index(*added)),
+        SlipChange::Operator { old, new } => text!("`{new}` in place of `{old}` here"),
         SlipChange::Swap([first, second]) if first.abs().max(second.abs()) < 1 << 40 => {
-            format!(
+            text!(
                 "the arguments {} and {} the other way round",
-                number(*first),
-                number(*second)
+                index(*first),
+                index(*second)
             )
         }
         SlipChange::Swap(_) => "two of these pointers the other way round".into(),
         SlipChange::Variable { old, new } => {
-            format!("{} in place of {} here", named(new), named(old))
+            text!("{} in place of {} here", named(new), named(old))
         }
         SlipChange::RoundUp => "this division rounded up".into(),
         SlipChange::HeedTest => "each part of this test having to hold".into(),
         SlipChange::StopThreads { bound } => {
-            format!("the threads from {} on doing nothing", number(*bound))
+            text!("the threads from {} on doing nothing", number(*bound))
         }
         SlipChange::SkipEdge => "the threads at the edge kept out here".into(),
         SlipChange::SwapShape => "the grid and the block the other way round".into(),
         SlipChange::Factor(factor) => {
-            format!("this multiplied by {}, as the access is", number(*factor))
+            text!("this multiplied by {}, as the access is", number(*factor))
         }
         SlipChange::Afresh(value) => {
-            format!("this worked out again for this call, to {}", number(*value))
+            text!("this worked out again for this call, to {}", index(*value))
         }
-        SlipChange::Mask { bound } => format!("the elements from {} on masked out", number(*bound)),
-        SlipChange::Enlarge(size) => format!("room for {} here", words::bytes(*size)),
+        SlipChange::Mask { bound } => text!("the elements from {} on masked out", number(*bound)),
+        SlipChange::Enlarge(size) => text!("room for {} here", words::bytes(*size)),
     }
 }
 
-fn help(slip: &Slip) -> String {
+fn help(slip: &Slip) -> Text {
     match &slip.change {
         SlipChange::TimesElement(_) => words::TIMES_ELEMENT.into(),
         SlipChange::Strictness => {
@@ -193,11 +223,11 @@ fn help(slip: &Slip) -> String {
         SlipChange::HeedTest => {
             "make the access depend on all of that test: look at `&&` and `||` there".into()
         }
-        SlipChange::StopThreads { bound } => format!(
+        SlipChange::StopThreads { bound } => text!(
             "let the threads beyond the end do nothing: `if (i >= n) return;`, where `n` is {}",
             number(*bound)
         ),
-        SlipChange::Mask { bound } => format!(
+        SlipChange::Mask { bound } => text!(
             "the last block is only partly filled, so give this access `mask=offsets < n`, where `n` is {}",
             number(*bound)
         ),
@@ -217,9 +247,9 @@ fn help(slip: &Slip) -> String {
             "correct the index, or leave out the elements at the edge, which have no such neighbour"
                 .into()
         }
-        _ => format!(
+        _ => text!(
             "look at {}: that change makes it fit, if it is what was meant",
-            words::line(&slip.at)
+            words::place(&slip.at)
         ),
     }
 }
@@ -238,8 +268,8 @@ pub(crate) fn judge(finding: &mut Finding, trail: &Trail, sources: &Sources) {
             let changes = trail
                 .slips
                 .iter()
-                .map(|slip| format!("{} ({})", words::line(&slip.at), change(&slip.change)));
-            finding.note(format!(
+                .map(|slip| text!("{} ({})", words::place(&slip.at), change(&slip.change)));
+            finding.note(text!(
                 "cuwhy can't tell which of {} to change: {}",
                 plural(trail.slips.len() as u64, "line"),
                 words::list(changes)
@@ -256,7 +286,7 @@ pub(crate) fn judge(finding: &mut Finding, trail: &Trail, sources: &Sources) {
     } else {
         "fits"
     };
-    let text = format!("with {}, it {fit}", change(&slip.change));
+    let text = text!("with {}, it {fit}", change(&slip.change));
     blame_beside(finding, sources, &slip.at, text);
     finding.advise(help(slip));
     if slip.change == SlipChange::Strictness {
@@ -265,11 +295,11 @@ pub(crate) fn judge(finding: &mut Finding, trail: &Trail, sources: &Sources) {
 }
 
 /// Keeps the words of a label that is on the same line already.
-pub(crate) fn blame_beside(finding: &mut Finding, sources: &Sources, at: &Location, text: String) {
+pub(crate) fn blame_beside(finding: &mut Finding, sources: &Sources, at: &Location, text: Text) {
     match finding.labels.iter().position(|label| label.at == *at) {
-        Some(index) => {
-            let mut label = finding.labels.remove(index);
-            label.text = format!("{}; {text}", label.text);
+        Some(position) => {
+            let mut label = finding.labels.remove(position);
+            label.text = text!("{}; {text}", label.text);
             finding.blame(Some(label));
         }
         None => finding.blame(sources.label(Some(at), &[], text)),
@@ -283,21 +313,24 @@ pub(crate) fn blame_number(finding: &mut Finding, origin: &ValueOrigin, sources:
             finding.advise(
                 "convert a factor to `size_t` before multiplying, and keep the result in one",
             );
-            format!("this is worked out in {bits} bits, and does not fit in them")
+            text!("this is worked out in {bits} bits, and does not fit in them")
         }
         OriginMaking::Constant(value) | OriginMaking::InsideLibrary { value, .. }
             if origin.topic == TrailTopic::Index =>
         {
             finding.advise("test for that value before it is used as an index");
-            format!("this {} ends up in the index", number(*value))
+            text!("this {} ends up in the index", index(*value))
         }
         OriginMaking::Returned(function) if origin.topic == TrailTopic::Index => {
             finding.advise("test for that value before it is used as an index");
-            format!("`{function}` returned -1 here, which ends up in the index")
+            text!(
+                "`{}` returned -1 here, which ends up in the index",
+                words::function(function)
+            )
         }
         OriginMaking::Unset => {
             finding.advise("give it a value before it is used");
-            format!(
+            text!(
                 "{} has not been set yet",
                 words::quoted(origin.name.as_deref(), "what is read here")
             )

@@ -8,7 +8,7 @@ use cuwhy_evidence::{Access, Call, Crash, Operand, StrayAccess, Trigger};
 use crate::functions::plain_function;
 use crate::source::{Sources, root_of};
 use crate::words::{self, ORDINALS};
-use crate::{Label, functions};
+use crate::{Label, Text, functions};
 
 /// Linux never maps this much at the bottom of the address space, so an address in it comes from NULL.
 pub(crate) const FIRST_PAGE: u64 = 4096;
@@ -64,11 +64,11 @@ pub(crate) fn function_called_for(stray: &StrayAccess) -> Option<&str> {
         .filter(|name| is_called_by_user || functions::is_cudas(name))
 }
 
-pub(crate) fn actor(usage: &Usage) -> String {
+pub(crate) fn actor(usage: &Usage) -> Text {
     match &usage.actor {
         Actor::Cpu => "the CPU".into(),
-        Actor::Function(name) => format!("`{name}`"),
-        Actor::Kernel(name) => format!("kernel `{name}`"),
+        Actor::Function(name) => text!("`{}`", words::function(name)),
+        Actor::Kernel(name) => text!("kernel `{}`", words::function(name)),
     }
 }
 
@@ -82,21 +82,21 @@ pub(crate) fn verb(usage: &Usage) -> &'static str {
 }
 
 /// "the CPU reads through", "`memset` is given"
-pub(crate) fn action(usage: &Usage) -> String {
+pub(crate) fn action(usage: &Usage) -> Text {
     match (&usage.actor, usage.access) {
         (Actor::Function(_), _) | (Actor::Kernel(_), Access::Unknown) => {
-            format!("{} is given", actor(usage))
+            text!("{} is given", actor(usage))
         }
-        _ => format!("{} {} through", actor(usage), verb(usage)),
+        _ => text!("{} {} through", actor(usage), verb(usage)),
     }
 }
 
 /// The pointer's name, or where it came from.
-pub(crate) fn pointer(usage: &Usage) -> String {
+pub(crate) fn pointer(usage: &Usage) -> Text {
     match usage.pointer {
-        PointerName::Written(ref name) => format!("`{name}`"),
+        PointerName::Written(ref name) => text!("`{name}`"),
         PointerName::Argument(index) if index < ORDINALS.len() => {
-            format!("its {} argument", words::ordinal(index))
+            text!("its {} argument", words::ordinal(index))
         }
         PointerName::ReadFromMemory => "a pointer that it read from memory".into(),
         _ => "a pointer".into(),
@@ -104,13 +104,13 @@ pub(crate) fn pointer(usage: &Usage) -> String {
 }
 
 /// "kernel `scale` writes through `x`"
-pub(crate) fn deed(usage: &Usage) -> String {
-    format!("{} {}", action(usage), pointer(usage))
+pub(crate) fn deed(usage: &Usage) -> Text {
+    text!("{} {}", action(usage), pointer(usage))
 }
 
 impl Sources<'_> {
     /// Points at the pointer where it is used.
-    pub(crate) fn usage_label(&self, usage: &Usage, text: impl Into<String>) -> Option<Label> {
+    pub(crate) fn usage_label(&self, usage: &Usage, text: impl Into<Text>) -> Option<Label> {
         let pointer = root_of(usage.pointer.written().unwrap_or_default());
         let function = match &usage.actor {
             Actor::Function(name) => name,
@@ -121,13 +121,14 @@ impl Sources<'_> {
 
     pub(crate) fn used_here(&self, usage: &Usage) -> Option<Label> {
         match usage.actor {
-            Actor::Cpu => self.usage_label(usage, format!("{} it here", action(usage))),
+            Actor::Cpu => self.usage_label(usage, text!("{} it here", action(usage))),
             _ => self.usage_label(usage, "used here"),
         }
     }
 
     /// Points at the line that gave a kernel its pointer, which is `what`.
-    pub(crate) fn handover_label(&self, usage: &Usage, what: &str) -> Option<Label> {
+    pub(crate) fn handover_label(&self, usage: &Usage, what: impl Into<Text>) -> Option<Label> {
+        let what = what.into();
         let Actor::Kernel(kernel) = &usage.actor else {
             return None;
         };
@@ -137,19 +138,19 @@ impl Sources<'_> {
                     argument.as_deref().unwrap_or_default(),
                     plain_function(kernel),
                 ];
-                let text = format!("{} is given {what} here", pointer(usage));
+                let text = text!("{} is given {what} here", pointer(usage));
                 self.label(line.as_ref(), &words, text)
             }
-            Handover::Copy(copy) => self.call_label(copy, format!("what this copies holds {what}")),
+            Handover::Copy(copy) => self.call_label(copy, text!("what this copies holds {what}")),
         }
     }
 
-    pub(crate) fn call_label(&self, call: &CallSite, text: impl Into<String>) -> Option<Label> {
+    pub(crate) fn call_label(&self, call: &CallSite, text: impl Into<Text>) -> Option<Label> {
         self.label(call.line.as_ref(), &[&call.function], text)
     }
 
     /// Points at the allocation or the declaration.
-    pub(crate) fn buffer_label(&self, buffer: &Buffer, text: impl Into<String>) -> Option<Label> {
+    pub(crate) fn buffer_label(&self, buffer: &Buffer, text: impl Into<Text>) -> Option<Label> {
         let allocator = buffer.allocator().unwrap_or_default();
         let name = buffer.name.as_deref().unwrap_or_default();
         self.label(buffer.made.line.as_ref(), &[allocator, name], text)
@@ -159,7 +160,7 @@ impl Sources<'_> {
     pub(crate) fn release_label(
         &self,
         release: &PastRelease,
-        text: impl Into<String>,
+        text: impl Into<Text>,
     ) -> Option<Label> {
         let line = release.spot.line.as_ref()?;
         let mut names = crate::source::names_in(self.code(line).unwrap_or_default());

@@ -1,6 +1,7 @@
 //! Numbers and places as they are written in a report.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use cuwhy_cuda::Bytes;
 use cuwhy_evidence::mistakes::{Buffer, BufferHome, Certainty, Dimensions, PastRelease, Spot};
@@ -8,14 +9,72 @@ use cuwhy_evidence::{
     Block, Call, Frame, GpuTargets, Location, Memory, ObjectKind, Piece, PoolOwner, Stack, Storage,
 };
 
-use crate::functions;
+use crate::Text;
+use crate::{Sort, functions};
 
 pub(crate) const ORDINALS: [&str; 6] = ["first", "second", "third", "fourth", "fifth", "sixth"];
 
 /// The element's type is not named, since it may be another in another build.
 pub(crate) const TIMES_ELEMENT: &str = "multiply the size by the `sizeof` of an element";
 
-pub fn number(value: impl Into<i128>) -> String {
+/// The user's name for something, or an expression.
+pub(crate) fn code(code: impl Display) -> Text {
+    Text::of_sort(Sort::Code, code)
+}
+
+pub(crate) fn function(name: impl Display) -> Text {
+    Text::of_sort(Sort::Function, name)
+}
+
+pub(crate) fn type_name(name: impl Display) -> Text {
+    Text::of_sort(Sort::Type, name)
+}
+
+pub(crate) fn file(path: impl Display) -> Text {
+    Text::of_sort(Sort::File, path)
+}
+
+/// A program, a library or a process.
+pub(crate) fn module(name: impl Display) -> Text {
+    Text::of_sort(Sort::Module, name)
+}
+
+/// One of the program's values, or text that is not cuwhy's own.
+pub(crate) fn data(value: impl Display) -> Text {
+    Text::of_sort(Sort::Data, value)
+}
+
+/// An index or an offset, which may have been made from the program's data.
+pub(crate) fn index(value: impl Into<i128>) -> Text {
+    let value = value.into();
+    if value.unsigned_abs() <= 1 {
+        return number(value);
+    }
+    Text::of_sort(Sort::Index, number(value))
+}
+
+/// The same, for one that has missed `count` elements. Close to an edge it tells little more than
+/// the count does, wherever it came from. One that would be inside but for wrapping round in 32 bits is
+/// no stray value either.
+pub(crate) fn index_beside(value: i128, count: Option<u64>) -> Text {
+    const CLOSE: u128 = 256;
+    let is_close_to = |edge: u64| value.abs_diff(edge.into()) <= CLOSE;
+    let has_wrapped = |count: u64| value < 0 && (0..count.into()).contains(&(value + (1 << 32)));
+    if is_close_to(0) || count.is_some_and(|count| is_close_to(count) || has_wrapped(count)) {
+        number(value)
+    } else {
+        index(value)
+    }
+}
+
+/// "1 byte", for an offset.
+pub(crate) fn offset(bytes: Bytes) -> Text {
+    let ending = if bytes == Bytes(1) { "" } else { "s" };
+    text!("{} byte{ending}", index(bytes.0))
+}
+
+/// A size or a count.
+pub fn number(value: impl Into<i128>) -> Text {
     let value = value.into();
     let digits = value.unsigned_abs().to_string();
     let groups: Vec<_> = digits
@@ -24,10 +83,11 @@ pub fn number(value: impl Into<i128>) -> String {
         .rev()
         .map(String::from_utf8_lossy)
         .collect();
-    format!("{}{}", if value < 0 { "-" } else { "" }, groups.join(","))
+    let sign = if value < 0 { "-" } else { "" };
+    Text::of_sort(Sort::Number, format!("{sign}{}", groups.join(",")))
 }
 
-pub fn plural(count: u64, noun: &str) -> String {
+pub fn plural(count: u64, noun: &'static str) -> Text {
     let ending = if count == 1 {
         ""
     } else if noun.ends_with(['s', 'x']) || noun.ends_with("ch") {
@@ -35,24 +95,25 @@ pub fn plural(count: u64, noun: &str) -> String {
     } else {
         "s"
     };
-    format!("{} {noun}{ending}", number(count))
+    text!("{} {noun}{ending}", number(count))
 }
 
 /// Rounded, for sizes that are only compared by eye.
-pub fn size(bytes: u64) -> String {
+pub fn size(bytes: u64) -> Text {
     const UNITS: [&str; 6] = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
     match bytes.checked_ilog2().unwrap_or(0) / 10 {
         _ if bytes < 10_000 => plural(bytes, "byte"),
-        power => format!(
+        // So few digits can't hold any data.
+        power => Text::own(format!(
             "{:.1} {}",
             bytes as f64 / (1u64 << (10 * power)) as f64,
             UNITS[power as usize - 1]
-        ),
+        )),
     }
 }
 
 /// For an estimate.
-pub(crate) fn rough_time(seconds: u64) -> String {
+pub(crate) fn rough_time(seconds: u64) -> Text {
     const MINUTE: u64 = 60;
     const HOUR: u64 = 60 * MINUTE;
     const DAY: u64 = 24 * HOUR;
@@ -60,10 +121,10 @@ pub(crate) fn rough_time(seconds: u64) -> String {
     let fitting = units.into_iter().find(|&(unit, _)| seconds >= 2 * unit);
     let (unit, name) = fitting.unwrap_or((1, "second"));
     let count = seconds.saturating_add(unit / 2) / unit;
-    format!("about {}", plural(count.max(1), name))
+    text!("about {}", plural(count.max(1), name))
 }
 
-pub(crate) fn bytes(size: Bytes) -> String {
+pub(crate) fn bytes(size: Bytes) -> Text {
     plural(size.0, "byte")
 }
 
@@ -79,58 +140,66 @@ pub(crate) fn probably(certainty: Certainty) -> &'static str {
 }
 
 /// "(3, 1, 0)", or just "3" if the other two sizes are 1.
-pub(crate) fn position([x, y, z]: [u32; 3], size: [u32; 3]) -> String {
+pub(crate) fn position([x, y, z]: [u32; 3], size: [u32; 3]) -> Text {
     match size {
         [_, 1, 1] => number(x),
-        [_, _, 1] => format!("({x}, {y})"),
-        _ => format!("({x}, {y}, {z})"),
+        [_, _, 1] => text!("({x}, {y})"),
+        _ => text!("({x}, {y}, {z})"),
     }
 }
 
 /// "256" or "32 x 8", with "?" for a size that is not known.
-pub(crate) fn extent(sizes: Dimensions) -> String {
+pub(crate) fn extent(sizes: Dimensions) -> Text {
     let last_used = sizes.iter().rposition(|&size| size != Some(1)).unwrap_or(0);
     let shown = sizes.map(|size| size.map_or("?".into(), number));
-    shown[..=last_used].join(" x ")
+    Text::joined(shown.into_iter().take(last_used + 1), " x ")
 }
 
 /// Of a heap allocation that failed.
-pub(crate) fn too_much(asked: u64) -> String {
-    format!(
+pub(crate) fn too_much(asked: u64) -> Text {
+    text!(
         "it asked for {}, which is more than it could get",
         size(asked)
     )
 }
 
 /// "a, b and c"
-pub(crate) fn list(items: impl IntoIterator<Item = String>) -> String {
+pub(crate) fn list(items: impl IntoIterator<Item = Text>) -> Text {
     let mut items: Vec<_> = items.into_iter().collect();
     match items.pop() {
-        Some(last) if !items.is_empty() => format!("{} and {last}", items.join(", ")),
+        Some(last) if !items.is_empty() => text!("{} and {last}", Text::joined(items, ", ")),
         last => last.unwrap_or_default(),
     }
 }
 
 /// A name in backticks, or what to say without one.
-pub(crate) fn quoted(name: Option<&str>, otherwise: &str) -> String {
-    name.map_or_else(|| otherwise.into(), |name| format!("`{name}`"))
+pub(crate) fn quoted(name: Option<&str>, otherwise: &'static str) -> Text {
+    name.map_or_else(|| otherwise.into(), |name| text!("`{}`", code(name)))
+}
+
+pub(crate) fn quoted_function(name: Option<&str>, otherwise: &'static str) -> Text {
+    name.map_or_else(|| otherwise.into(), |name| text!("`{}`", function(name)))
+}
+
+pub(crate) fn place(location: &Location) -> Text {
+    text!("{location}")
 }
 
 pub fn line(location: &Location) -> String {
-    format!("{}:{}", location.file, location.line)
+    place(location).into()
 }
 
 /// " at main.cu:9", " in `main`" or nothing.
-pub(crate) fn spot(spot: &Spot) -> String {
+pub(crate) fn spot(spot: &Spot) -> Text {
     match (&spot.line, &spot.function) {
-        (Some(location), _) => format!(" at {}", line(location)),
-        (None, Some(function)) => format!(" in `{function}`"),
-        (None, None) => String::new(),
+        (Some(location), _) => text!(" at {location}"),
+        (None, Some(name)) => text!(" in `{}`", function(name)),
+        (None, None) => Text::default(),
     }
 }
 
 /// The same for the user's innermost frame.
-pub(crate) fn at(stack: &Stack) -> String {
+pub(crate) fn at(stack: &Stack) -> Text {
     spot(&Spot::of_stack(stack))
 }
 
@@ -144,14 +213,14 @@ pub(crate) fn memory(memory: Memory) -> &'static str {
 }
 
 /// Where the runtime's names are stripped only its calls of the driver are seen, and the user wrote the other name.
-pub(crate) fn allocator(buffer: &Buffer) -> String {
-    let name = buffer.allocator().unwrap_or_default();
+pub(crate) fn allocator(buffer: &Buffer) -> Text {
+    let name = function(buffer.allocator().unwrap_or_default());
     if !buffer.made.is_known()
-        && let Some(runtimes) = functions::runtime_allocator_behind(name)
+        && let Some(runtimes) = functions::runtime_allocator_behind(&name)
     {
-        return format!("`{runtimes}` or `{name}`");
+        return text!("`{runtimes}` or `{name}`");
     }
-    format!("`{name}`")
+    text!("`{name}`")
 }
 
 pub(crate) fn kernel_object(kind: ObjectKind) -> &'static str {
@@ -168,12 +237,12 @@ pub(crate) fn kernel_object(kind: ObjectKind) -> &'static str {
 }
 
 /// "1,024 bytes of GPU memory from `cudaMalloc` at main.cu:9", "`row`, a local variable of 64 bytes"
-pub(crate) fn buffer(buffer: &Buffer) -> String {
+pub(crate) fn buffer(buffer: &Buffer) -> Text {
     let size = buffer.size.map(bytes);
     match &buffer.home {
         BufferHome::Block { memory: kind, .. } => {
-            let amount = size.map(|size| size + " of ").unwrap_or_default();
-            format!(
+            let amount = size.map(|size| text!("{size} of ")).unwrap_or_default();
+            text!(
                 "{amount}{} from {}{}",
                 memory(*kind),
                 allocator(buffer),
@@ -190,32 +259,32 @@ pub(crate) fn buffer(buffer: &Buffer) -> String {
             let origin = if made.is_empty() {
                 made
             } else {
-                format!(", {verb}{made}")
+                text!(", {verb}{made}")
             };
-            format!("{}{origin}", self::piece(piece, buffer.size))
+            text!("{}{origin}", self::piece(piece, buffer.size))
         }
         BufferHome::Variable(storage) => {
             let name = buffer
                 .name
                 .as_ref()
-                .map(|name| format!("`{name}`, "))
+                .map(|name| text!("`{name}`, "))
                 .unwrap_or_default();
             let what = match storage {
                 Storage::Stack => "a local variable",
                 Storage::Global => "a global variable",
                 Storage::Device => "a variable on the GPU",
             };
-            let amount = size.map(|size| format!(" of {size}")).unwrap_or_default();
-            format!("{name}{what}{amount}")
+            let amount = size.map(|size| text!(" of {size}")).unwrap_or_default();
+            text!("{name}{what}{amount}")
         }
         BufferHome::OfKernel(kind) => {
-            let amount = size.map(|size| format!(", of {size}")).unwrap_or_default();
-            format!("{}{amount}", kernel_object(*kind))
+            let amount = size.map(|size| text!(", of {size}")).unwrap_or_default();
+            text!("{}{amount}", kernel_object(*kind))
         }
         BufferHome::StackFrame(function) => {
-            format!(
+            text!(
                 "a local variable of {}",
-                quoted(function.as_deref(), "a host function")
+                quoted_function(function.as_deref(), "a host function")
             )
         }
         BufferHome::Mapping => "memory that the program has mapped".into(),
@@ -224,7 +293,7 @@ pub(crate) fn buffer(buffer: &Buffer) -> String {
 }
 
 /// "a float32 tensor of shape (4, 25)"
-pub(crate) fn piece(piece: &Piece, size: Option<Bytes>) -> String {
+pub(crate) fn piece(piece: &Piece, size: Option<Bytes>) -> Text {
     let (article, noun) = match piece.owner {
         PoolOwner::Torch => ("a", "tensor"),
         PoolOwner::Cupy => ("an", "array"),
@@ -232,47 +301,51 @@ pub(crate) fn piece(piece: &Piece, size: Option<Bytes>) -> String {
     };
     let Some(shape) = &piece.shape else {
         let amount = size
-            .map(|size| format!(" of {}", bytes(size)))
+            .map(|size| text!(" of {}", bytes(size)))
             .unwrap_or_default();
-        return format!("{article} {noun}{amount}");
+        return text!("{article} {noun}{amount}");
     };
     // As Python prints it.
-    let lengths: Vec<_> = shape.lengths.iter().map(u64::to_string).collect();
+    let lengths: Vec<_> = shape
+        .lengths
+        .iter()
+        .map(|length| text!("{length}"))
+        .collect();
     let comma = if lengths.len() == 1 { "," } else { "" };
-    let element_type = &shape.element_type;
+    let element_type = type_name(&shape.element_type);
     let article = if element_type.starts_with('i') {
         "an"
     } else {
         "a"
     };
-    format!(
+    text!(
         "{article} {element_type} {noun} of shape ({}{comma})",
-        lengths.join(", ")
+        Text::joined(lengths, ", ")
     )
 }
 
-pub(crate) fn block(block: &Block) -> String {
+pub(crate) fn block(block: &Block) -> Text {
     buffer(&Buffer::of_block(block, None))
 }
 
 /// For a label on an allocation or a declaration.
-pub(crate) fn made_here(buffer: &Buffer) -> String {
+pub(crate) fn made_here(buffer: &Buffer) -> Text {
     match (&buffer.home, buffer.size.map(bytes)) {
         (BufferHome::Block { memory: kind, .. }, Some(size)) => {
-            format!("{size} of {}, allocated here", memory(*kind))
+            text!("{size} of {}, allocated here", memory(*kind))
         }
         (BufferHome::Block { memory: kind, .. }, None) => {
-            format!("{}, allocated here", memory(*kind))
+            text!("{}, allocated here", memory(*kind))
         }
-        (BufferHome::Piece(own), _) => format!("{}, made here", piece(own, buffer.size)),
-        (_, Some(size)) => format!("{size}, declared here"),
+        (BufferHome::Piece(own), _) => text!("{}, made here", piece(own, buffer.size)),
+        (_, Some(size)) => text!("{size}, declared here"),
         (_, None) => "declared here".into(),
     }
 }
 
 /// Of a block that is no longer there.
-pub(crate) fn history(block: &Buffer, release: &PastRelease) -> String {
-    format!(
+pub(crate) fn history(block: &Buffer, release: &PastRelease) -> Text {
+    text!(
         "it pointed to {}, released{}",
         buffer(block),
         spot(&release.spot)
@@ -280,13 +353,13 @@ pub(crate) fn history(block: &Buffer, release: &PastRelease) -> String {
 }
 
 /// A launch is written with `<<<...>>>`, not with the function that it turns into.
-pub(crate) fn call(call: &Call) -> String {
+pub(crate) fn call(call: &Call) -> Text {
     if let Some(kernel) = kernel_in_stack(&call.stack) {
-        format!("the launch of `{kernel}`")
+        text!("the launch of `{}`", function(kernel))
     } else if frames_of_launch(&call.stack).next().is_some() {
         "a kernel launch".into()
     } else {
-        format!("`{}`", call.function)
+        text!("`{}`", function(&call.function))
     }
 }
 
@@ -345,8 +418,8 @@ fn without_template_arguments(name: &str) -> String {
 }
 
 /// "GPUs of compute capability 7.5 or later"
-pub fn gpus(targets: &GpuTargets) -> String {
-    let capability = |architecture: u32| format!("{}.{}", architecture / 10, architecture % 10);
+pub fn gpus(targets: &GpuTargets) -> Text {
+    let capability = |architecture: u32| text!("{}.{}", architecture / 10, architecture % 10);
     // Machine code runs on the later GPUs of the same major version.
     let mut oldest_of_major = BTreeMap::new();
     for &architecture in &targets.machine_code {
@@ -358,20 +431,23 @@ pub fn gpus(targets: &GpuTargets) -> String {
     }
     let mut ranges = Vec::new();
     for (major, oldest) in oldest_of_major {
-        ranges.push(format!("{} to {major}.x", capability(oldest)));
+        ranges.push(text!("{} to {major}.x", capability(oldest)));
     }
     if let Some(ptx) = targets.ptx {
-        ranges.push(format!("{} or later", capability(ptx)));
+        ranges.push(text!("{} or later", capability(ptx)));
     }
     if ranges.is_empty() {
         return "no GPU, since its parts were built for different ones".into();
     }
-    format!("GPUs of compute capability {}", ranges.join(", and "))
+    text!(
+        "GPUs of compute capability {}",
+        Text::joined(ranges, ", and ")
+    )
 }
 
 /// "12.4" for 12040.
-pub fn cuda_version(number: u32) -> String {
-    format!("{}.{}", number / 1000, number % 1000 / 10)
+pub fn cuda_version(number: u32) -> Text {
+    text!("{}.{}", number / 1000, number % 1000 / 10)
 }
 
 pub fn signal_name(number: u8) -> String {

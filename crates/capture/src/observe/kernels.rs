@@ -13,6 +13,7 @@ use cuwhy_evidence::{
 
 use super::observer::Observer;
 use super::places::elements;
+use super::variables::{Detached, VariableReader};
 
 /// A call's sequence number and stack.
 pub(crate) type Site = (u64, StackId);
@@ -116,6 +117,17 @@ impl Observer<'_> {
         let declared = self.parameter_types(&launch, stand_in);
         for (parameter, (name, of_type)) in launch.parameters.iter_mut().zip(declared) {
             describe_parameter(parameter, name, of_type);
+            if !of_type.is_made_by_nvcc() {
+                let bytes = Detached(&parameter.bytes);
+                let local = VariableReader::new(self, &bytes).read(
+                    String::new(),
+                    of_type,
+                    0,
+                    of_type.size(),
+                );
+                (parameter.type_name, parameter.shown, parameter.parts) =
+                    (Some(local.type_name), local.value, local.parts);
+            }
         }
         let mut kernel = demangle(launch.kernel.as_bytes());
         // Numba puts a function's module and its enclosing functions before its name.

@@ -20,6 +20,7 @@ mod python_locals;
 mod refusals;
 mod strays;
 mod trails;
+mod variables;
 
 pub(crate) use calls::CopyVerdict;
 pub(crate) use crash::fatal_signal;

@@ -1,9 +1,10 @@
 //! The variables and the last calls of a stopped thread, for a person to look through.
 
-use cuwhy_debuginfo::{DebugVariable, MachineFrame, TypeShape};
-use cuwhy_evidence::{Call, Frame, Local, Memory, Moment, Place, StuckThreads};
+use cuwhy_debuginfo::{DebugType, DebugVariable, Home, MachineFrame};
+use cuwhy_evidence::{Call, Frame, Local, Moment, StuckThreads};
 
 use super::observer::Observer;
+use super::variables::VariableReader;
 use crate::analysis::Analysis;
 
 const FRAMES: usize = 8;
@@ -48,57 +49,54 @@ impl Observer<'_> {
             variable.is_in_scope && !variable.name.starts_with("__") && is_declared(variable)
         });
         variables.truncate(VARIABLES);
-        let local = |variable: DebugVariable| Local {
-            value: self.value(frame, &variable),
-            type_name: variable.of_type.name(),
-            size: variable.size,
-            name: variable.name,
-        };
-        variables.into_iter().map(local).collect()
+        let locals = variables
+            .into_iter()
+            .map(|variable| self.local(frame, variable));
+        locals.collect()
     }
 
-    /// Of a number or a pointer, as text.
-    fn value(&self, frame: &MachineFrame, variable: &DebugVariable) -> Option<String> {
-        let of_type = variable.of_type;
-        let size = variable.size.filter(|size| (1..=8).contains(size))?;
-        // A register's upper bits may hold anything, and are shifted out.
-        let unused = 64 - 8 * size as u32;
-        let at_the_top = variable.home?.bits(frame, self.memory, Some(size))? << unused;
-        let bits = at_the_top >> unused;
-        Some(match of_type.shape() {
-            TypeShape::Pointer(_) => self.pointer_value(bits),
-            TypeShape::Number if of_type.is_float() && size == 4 => {
-                format!("{:?}", f32::from_bits(bits as u32))
+    fn local(&self, frame: &MachineFrame, variable: DebugVariable) -> Local {
+        let DebugVariable {
+            name,
+            of_type,
+            size,
+            home,
+            ..
+        } = variable;
+        let value = match home {
+            Some(Home::Memory(address)) if self.is_unset(frame, of_type, address) => {
+                Some("not yet set".into())
             }
-            TypeShape::Number if of_type.is_float() => format!("{:?}", f64::from_bits(at_the_top)),
-            TypeShape::Number if of_type.is_signed() => (at_the_top as i64 >> unused).to_string(),
-            TypeShape::Number => bits.to_string(),
-            _ => return None,
-        })
+            Some(Home::Memory(address)) => {
+                return VariableReader::new(self, self.memory).read(name, of_type, address, size);
+            }
+            Some(home) => home
+                .bits(frame, self.memory, size)
+                .and_then(|bits| self.scalar(of_type, bits)),
+            None => None,
+        };
+        Local {
+            name,
+            type_name: of_type.name(),
+            size,
+            value,
+            parts: Vec::new(),
+        }
     }
 
-    fn pointer_value(&self, address: u64) -> String {
-        if address == 0 {
-            return "NULL".into();
-        }
-        let Place::Block { block, .. } = self.place_of_range(address) else {
-            return format!("{address:#x}");
+    /// An array is set through an index, which the machine code alone does not show.
+    fn is_unset(&self, frame: &MachineFrame, of_type: DebugType, address: u64) -> bool {
+        let depth = self
+            .frames()
+            .iter()
+            .position(|other| std::ptr::eq(other, frame));
+        let (Some(depth), Some(size)) = (depth, of_type.size()) else {
+            return false;
         };
-        let memory = match block.memory {
-            Memory::Heap => "host",
-            Memory::Device => "GPU",
-            Memory::Pinned => "pinned",
-            Memory::Managed => "managed",
-        };
-        let state = if block.freed.is_some() {
-            "released "
-        } else {
-            ""
-        };
-        format!(
-            "{address:#x}, in {} bytes of {state}{memory} memory",
-            block.size.0
-        )
+        !of_type.holds_an_array()
+            && self
+                .tracer()
+                .is_untouched(depth, address..address.saturating_add(size))
     }
 
     pub(crate) fn stuck(&self) -> StuckThreads {

@@ -1,6 +1,9 @@
 //! cuwhy's own signals, and sending signals to others.
 
+use std::fs::File;
+use std::io;
 use std::mem::zeroed;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -115,6 +118,35 @@ impl Signals {
 pub(crate) fn send(process: Pid, signal: c_int) {
     // SAFETY: touches no memory.
     unsafe { libc::kill(process, signal) };
+}
+
+/// The whole process stops, and this thread runs no further instruction first.
+pub(crate) fn stop_thread(process: Pid, thread: Pid) {
+    // SAFETY: touches no memory.
+    unsafe { libc::syscall(libc::SYS_tgkill, process, thread, libc::SIGSTOP) };
+}
+
+/// Stands for one process, even once its number has been given to another.
+pub(crate) struct ProcessHandle(File);
+
+impl ProcessHandle {
+    pub(crate) fn of(process: Pid) -> io::Result<Self> {
+        File::open(format!("/proc/{process}")).map(Self)
+    }
+
+    pub(crate) fn kill(&self) {
+        let no_details = std::ptr::null::<libc::siginfo_t>();
+        // SAFETY: touches no memory.
+        unsafe {
+            libc::syscall(
+                libc::SYS_pidfd_send_signal,
+                self.0.as_raw_fd(),
+                libc::SIGKILL,
+                no_details,
+                0,
+            )
+        };
+    }
 }
 
 /// Sends it again, with its value if it has one.

@@ -3,10 +3,13 @@
 use std::ffi::{CStr, CString, OsStr};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nix::errno::Errno;
+use nix::sys::signal::SigSet;
 use nix::unistd::{self, ForkResult};
 
 use super::signals::{self, Signals};
@@ -111,4 +114,10 @@ impl TracedChild {
         self.errors.read_exact(&mut code).ok()?;
         Some(io::Error::from_raw_os_error(i32::from_ne_bytes(code)))
     }
+}
+
+/// During a run cuwhy blocks all signals, and a command would inherit that.
+pub(crate) fn unblock_signals_in(command: &mut Command) {
+    // SAFETY: setting the mask is allowed between `fork` and `exec`.
+    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
 }

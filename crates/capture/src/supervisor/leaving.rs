@@ -4,8 +4,8 @@
 use cuwhy_evidence::Gap;
 
 use super::Supervisor;
-use crate::os::Pid;
 use crate::os::ptrace::{self, Event};
+use crate::os::{Pid, signals};
 
 impl Supervisor<'_> {
     pub(super) fn is_leaving(&self, pid: Pid) -> bool {
@@ -27,10 +27,18 @@ impl Supervisor<'_> {
             }
         }
         self.interrupted.hand_back(thread).ok();
+        // No thread of a process that goes to a debugger may run on.
+        let is_for_debugger = self
+            .stopped
+            .as_ref()
+            .is_some_and(|stopped| stopped.process == pid);
+        if is_for_debugger {
+            signals::stop_thread(pid, thread);
+        }
         ptrace::detach(thread, signal).ok();
         self.leak_checkers.remove(&thread);
         // The program is still cuwhy's child, and its end is still reported.
-        if thread == self.root {
+        if thread == self.root && !self.has_ended {
             self.is_root_untraced = true;
         } else {
             self.threads.remove(&thread);
@@ -102,6 +110,7 @@ impl Supervisor<'_> {
             };
             let is_ending = matches!(event, Event::Exiting | Event::Exited(_) | Event::Killed(_));
             if !is_ending
+                && self.stopped.is_none()
                 && let Some(process) = self.process_of(thread)
                 && process.uses_cuda(thread)
             {

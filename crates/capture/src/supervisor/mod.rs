@@ -3,6 +3,7 @@
 //! A thread can be killed at any moment. So where a request about one fails, that is passed over:
 //! it only means that the thread's next event is its death.
 
+mod hand_over;
 mod leaving;
 mod timeout;
 
@@ -12,9 +13,9 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
-use cuwhy_evidence::{Ending, Evidence, Gap};
+use cuwhy_evidence::{Ending, Evidence, Gap, Process};
 
-use crate::events::{Outbox, RunOutcome};
+use crate::events::{AfterIncident, Outbox, RunOutcome, StoppedThread};
 use crate::image::{Image, LeakCheck, Start};
 use crate::incidents::Incidents;
 use crate::interrupted::{self, InterruptedCalls};
@@ -68,6 +69,7 @@ pub(crate) struct Supervisor<'a> {
     incidents: Incidents,
     evidence: Evidence,
     has_ended: bool,
+    stopped: Option<StoppedThread>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -96,6 +98,7 @@ impl<'a> Supervisor<'a> {
             incidents: Incidents::default(),
             evidence: Evidence::default(),
             has_ended: false,
+            stopped: None,
         }
     }
 
@@ -125,6 +128,7 @@ impl<'a> Supervisor<'a> {
         Ok(RunOutcome {
             evidence,
             was_interrupted: self.relay.was_interrupted,
+            stopped: self.stopped,
         })
     }
 
@@ -254,6 +258,7 @@ impl<'a> Supervisor<'a> {
         match self.react(thread, pid).unwrap_or(Reaction::Deliver) {
             Reaction::Deliver => delivered = self.signal_to_deliver(thread, pid, signal),
             Reaction::Swallow => {}
+            Reaction::StopForDebugger => return self.hand_over(thread, pid, signal),
             Reaction::AwaitLeakCheck => {
                 self.leak_checkers.insert(thread);
             }
@@ -329,30 +334,40 @@ impl<'a> Supervisor<'a> {
         let before = process.incidents();
         let result = process.on_signal(thread, info, &mut self.shared);
         let is_fault = info.signal != libc::SIGTRAP;
-        if process.incidents() > before && (is_fault || process.incidents() <= EARLY_REPORTS) {
-            self.pause_at_incident();
+        let incidents = process.incidents();
+        if incidents <= before {
+            return result;
+        }
+        let options = &self.shared.options;
+        if options.is_for_a_debugger && !self.has_ended {
+            // The program may yet end well, and a fault that is in its handler may be resolved.
+            let so_far = self.evidence_so_far(Ending::Exited(0), TracedProcess::seen_for_sure);
+            if self.shared.outbox.pause_at_incident(so_far) == AfterIncident::Stop {
+                return Ok(Reaction::StopForDebugger);
+            }
+        } else if options.pauses_at_incidents && (is_fault || incidents <= EARLY_REPORTS) {
+            let killed = Ending::Signalled(libc::SIGKILL as u8);
+            let so_far = self.evidence_so_far(killed, TracedProcess::seen_so_far);
+            self.shared.outbox.pause_at_incident(so_far);
         }
         result
     }
 
-    fn pause_at_incident(&self) {
-        if !self.shared.options.pauses_at_incidents {
-            return;
-        }
+    fn evidence_so_far(&self, ending: Ending, seen_in: fn(&TracedProcess) -> Process) -> Evidence {
         let mut processes = self.incidents.processes.clone();
         for process in self.processes.values() {
             if process.incidents() > 0 {
-                processes.push(process.seen_so_far());
+                processes.push(seen_in(process));
             }
         }
-        self.shared.outbox.pause_at_incident(Evidence {
-            ending: Ending::Signalled(libc::SIGKILL as u8),
+        Evidence {
+            ending,
             processes,
             was_emulated: self.shared.options.emulates,
             gaps: self.shared.gaps.iter().cloned().collect(),
             sources: self.shared.sources.files.clone(),
             ..Evidence::default()
-        });
+        }
     }
 
     /// Takes on the thread or the process that `parent` has just made.

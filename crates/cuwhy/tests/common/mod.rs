@@ -2,6 +2,7 @@
 #![allow(dead_code, unreachable_pub, clippy::unwrap_used, clippy::expect_used)]
 
 pub mod scenarios;
+pub mod sharing;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};

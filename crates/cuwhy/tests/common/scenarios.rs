@@ -7,7 +7,7 @@ use cuwhy_evidence::Location;
 use cuwhy_rules::{Finding, Report};
 use xtask::scenarios::Scenario;
 
-use super::{build, diagnose, programs, shown};
+use super::{build, diagnose, programs, sharing, shown};
 
 /// How much of a finding is compared.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,7 +47,7 @@ pub fn assert_explained_when_emulated(file: &str, flags: &str, build_name: &str,
 
 /// What is wrong with the report, followed by the report.
 pub fn complaint(scenario: &Scenario, report: &Report, detail: Detail) -> Option<String> {
-    let problem = problem(scenario, report, detail)?;
+    let problem = problem(scenario, report, detail).or_else(|| sharing::problem(report))?;
     Some(format!(
         "=== {}: {problem}\n{}",
         scenario.name,
@@ -110,5 +110,6 @@ fn all_words(finding: &Finding) -> String {
     sentences.extend(finding.notes.iter().cloned());
     sentences.extend(finding.labels.iter().map(|label| label.text.clone()));
     sentences.extend(finding.help.clone());
+
     sentences.join("\n")
 }

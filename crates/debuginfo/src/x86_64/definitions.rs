@@ -1,6 +1,7 @@
 //! Finds the instructions that could last have written a register or a stack slot.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use iced_x86::{Instruction, Mnemonic};
 
@@ -97,6 +98,47 @@ impl Point<'_> {
         let mut just_before = (0..index).rev().take(8).take_while(leads_straight_on);
         adds_a_constant(&self.function.instructions[index])
             && !just_before.any(|earlier| self.function.writes(earlier).contains(&holder))
+    }
+
+    /// Whether no instruction on any way here has written these bytes of the frame, or taken their address.
+    pub(super) fn is_untouched(&self, bytes: &Range<u64>) -> bool {
+        let frame = self.function.frame;
+        let own = frame.stack_pointer().saturating_sub(RED_ZONE)..frame.base.unwrap_or(0);
+        if !own.contains(&bytes.start) || !self.function.starts_at_a_call() {
+            return false;
+        }
+        let mut pending = vec![self.index];
+        let mut seen = HashSet::new();
+        while let Some(after) = pending.pop() {
+            if after > 0 && self.predecessors[after].is_empty() {
+                return false;
+            }
+            for &index in &self.predecessors[after] {
+                if self.may_set(index, bytes) {
+                    return false;
+                }
+                if seen.insert(index) {
+                    pending.push(index);
+                }
+            }
+        }
+        true
+    }
+
+    fn may_set(&self, index: usize, bytes: &Range<u64>) -> bool {
+        let instruction = &self.function.instructions[index];
+        if let Some(slot) = self.function.exposed_by(index) {
+            return bytes.contains(&slot);
+        }
+        let Some(slot) = self.function.slot(index) else {
+            return false;
+        };
+        let end = slot.saturating_add(instruction.memory_size().size().max(1) as u64);
+        let is_written = self
+            .function
+            .writes(index)
+            .contains(&ValueHolder::Slot(slot));
+        is_written && slot < bytes.end && bytes.start < end
     }
 
     /// Whether other code may have written this slot.

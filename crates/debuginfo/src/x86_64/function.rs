@@ -129,7 +129,7 @@ impl<'a> MachineFunction<'a> {
         indices.filter_map(|index| self.exposed_by(index)).collect()
     }
 
-    fn exposed_by(&self, index: usize) -> Option<u64> {
+    pub(super) fn exposed_by(&self, index: usize) -> Option<u64> {
         // The first few set up the frame pointer.
         const PROLOGUE: usize = 3;
         let instruction = &self.instructions[index];

@@ -6,6 +6,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
+use std::ops::Range;
 
 use iced_x86::{Mnemonic, OpKind, Register};
 
@@ -82,6 +83,11 @@ impl<'a> Tracer<'a> {
         };
         let depth = self.frames.iter().position(holds).unwrap_or(0);
         self.in_frame(depth, |point| self.name(point, ValueHolder::Slot(address)))
+    }
+
+    /// Whether no code that can have run so far in `frames[depth]` names these bytes of its stack.
+    pub fn is_untouched(&self, depth: usize, bytes: Range<u64>) -> bool {
+        self.in_frame(depth, |point| Some(point.is_untouched(&bytes))) == Some(true)
     }
 
     /// Traces from the instruction that `frames[depth]` is executing.

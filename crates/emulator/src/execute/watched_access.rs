@@ -222,12 +222,14 @@ impl RunningPath<'_, '_> {
             allocation,
             object.as_ref().map(|object| object.start.0),
         ));
+        let window = self.window(address, lane);
         let state = launch.origins.state_for(line, || {
             UnsetOrigin::Memory(UnsetSource {
                 address: Address(address),
                 object,
                 kernel: launch.kernel_name().into(),
                 read,
+                stretch: window.map(|window| window.unset_stretch(address)),
                 ..UnsetSource::default()
             })
         });

@@ -8,7 +8,7 @@ use cuwhy_evidence::{
 use crate::context::RunContext;
 use crate::source::{self, Sources, root_of};
 use crate::words::{self, quoted};
-use crate::{Finding, Kind, Repair, Severity, circumstances, cuda_errors, trail};
+use crate::{Finding, Kind, Repair, Severity, Text, circumstances, cuda_errors, trail};
 
 pub(super) const EXPLANATION: &str = "\
 A CUDA function was given an argument that it can't use.
@@ -29,7 +29,7 @@ const POINTER_SIZE: u64 = 8;
 pub(super) fn word_missing_ampersand(sources: &Sources, facts: &MissingAmpersand) -> Finding {
     let function = &facts.call.function;
     let pointer = facts.pointer.as_deref();
-    let message = format!(
+    let message = text!(
         "`{function}` is given the value of {}, and needs its address",
         quoted(pointer, "a pointer")
     );
@@ -39,11 +39,11 @@ pub(super) fn word_missing_ampersand(sources: &Sources, facts: &MissingAmpersand
         &[pointer.unwrap_or_default()],
         "the `&` is missing",
     ));
-    finding.note(format!(
+    finding.note(text!(
         "`{function}` stores the new block's address where its first argument points"
     ));
     if let Some(target) = &facts.target {
-        finding.note(format!("that is in {}", words::buffer(target)));
+        finding.note(text!("that is in {}", words::buffer(target)));
     }
     if !facts.is_an_element
         && let Some(name) = pointer
@@ -57,23 +57,23 @@ pub(super) fn word_missing_ampersand(sources: &Sources, facts: &MissingAmpersand
 }
 
 pub(super) fn word_wide_fill(sources: &Sources, facts: &WideFill) -> Finding {
-    let function = &facts.call.function;
-    let cannot_store = |value: String| {
+    let function = words::function(&facts.call.function);
+    let cannot_store = |value: Text| {
         let message =
-            format!("`{function}` sets each byte, so it can't store {value} in each element");
+            text!("`{function}` sets each byte, so it can't store {value} in each element");
         Finding::unplaced(Kind::BadArgument, message)
             .helped("fill it with a loop, a kernel or `thrust::fill`")
     };
     let mut finding = match facts.value {
         FillValue::Float(0.0) => {
             let message =
-                format!("`{function}` takes a byte; 0.0 works only because all of its bytes are 0");
+                text!("`{function}` takes a byte; 0.0 works only because all of its bytes are 0");
             Finding::unplaced(Kind::BadArgument, message)
                 .graded(Severity::Advice)
                 .helped("write 0")
         }
-        FillValue::Float(value) => cannot_store(format!("{value:?}")),
-        FillValue::Integer(value) => cannot_store(value.to_string()),
+        FillValue::Float(value) => cannot_store(text!("{value:?}")),
+        FillValue::Integer(value) => cannot_store(words::data(value)),
     };
     finding.blame(sources.call_label(&facts.call, "only one byte of the value is used"));
     finding
@@ -115,7 +115,7 @@ pub(crate) fn refused(context: &RunContext, failure: &Failure) -> Option<Finding
                 .operands
                 .iter()
                 .find(|operand| leads_nowhere(failure, operand))?;
-            let what = format!(
+            let what = text!(
                 "{}, which points to no memory that CUDA knows",
                 quoted(operand.name.as_deref(), "a pointer")
             );
@@ -126,7 +126,7 @@ pub(crate) fn refused(context: &RunContext, failure: &Failure) -> Option<Finding
             )
         }
     };
-    let message = format!(
+    let message = text!(
         "the {} argument of {} is {what}",
         words::ordinal(position),
         words::call(call)
@@ -170,8 +170,8 @@ fn leads_nowhere(failure: &Failure, operand: &Operand) -> bool {
 }
 
 /// What the argument is, and what to do about it.
-fn word_fault(fault: ArgumentFault, value: u64) -> (String, &'static str) {
-    let as_int = words::number(value as i32);
+fn word_fault(fault: ArgumentFault, value: u64) -> (Text, &'static str) {
+    let as_int = words::index(value as i32);
     match fault {
         ArgumentFault::NullForAnswer => (
             "NULL, where it needs a place for its answer".into(),
@@ -186,15 +186,15 @@ fn word_fault(fault: ArgumentFault, value: u64) -> (String, &'static str) {
             "create it with `cudaEventCreate` first",
         ),
         ArgumentFault::NoSuchDevice => (
-            format!("{as_int}, and there is no GPU with that number"),
+            text!("{as_int}, and there is no GPU with that number"),
             "the numbers go from 0 to one less than what `cudaGetDeviceCount` gives",
         ),
         ArgumentFault::NoSuchDirection => (
-            format!("{as_int}, which is no direction"),
+            text!("{as_int}, which is no direction"),
             "give one of the `cudaMemcpyKind` values; the size comes before it",
         ),
         ArgumentFault::PitchBelow(width) => (
-            format!(
+            text!(
                 "a pitch of {}, and a row has {}",
                 words::bytes(Bytes(value)),
                 words::number(width.0)
@@ -271,9 +271,9 @@ fn launch_argument(context: &RunContext, crash: &Crash, call: &Call) -> Option<F
         .room()
         .is_some_and(|room| room.count_of(Bytes(POINTER_SIZE)) <= *index as u64);
     let message = if is_missing {
-        format!("{subject} has fewer entries than the kernel has parameters")
+        text!("{subject} has fewer entries than the kernel has parameters")
     } else {
-        format!(
+        text!(
             "entry {index} of {subject} is an argument's value, and `{}` needs its address",
             call.function
         )
@@ -289,7 +289,7 @@ fn launch_argument(context: &RunContext, crash: &Crash, call: &Call) -> Option<F
             .trail
             .origin(TrailTopic::Value)
             .map(|origin| &origin.at);
-        let text = format!("entry {index} must be the address of a variable");
+        let text = text!("entry {index} must be the address of a variable");
         finding.mark(sources.label(Some(assignment.unwrap_or(declared)), &[name], text));
     }
     finding.mark(sources.call_label(
@@ -299,11 +299,11 @@ fn launch_argument(context: &RunContext, crash: &Crash, call: &Call) -> Option<F
     finding.blame_first_label();
     if !is_missing {
         finding.note(match place.live_block() {
-            Some(block) => format!(
+            Some(block) => text!(
                 "it points into {}, which the CPU can't read",
                 words::block(block)
             ),
-            None => format!("it holds {address:#x}, which is no variable's address"),
+            None => text!("it holds {address:#x}, which is no variable's address"),
         });
     }
     Some(finding.helped("give one entry for each parameter, each with `&`, also for pointers"))

@@ -19,7 +19,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let Problem::Deadlock { waits } = &scene.fault.problem else {
         return None;
     };
-    let message = format!(
+    let message = text!(
         "the threads of a block of {} wait for each other, and can never go on",
         scene.kernel()
     );
@@ -27,12 +27,8 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let sources = scene.context.sources;
     for (count, stack) in waits {
         let threads = plural((*count).into(), "thread");
-        finding.mark(sources.label(
-            stack.user_location(),
-            &[],
-            format!("{threads} waiting here"),
-        ));
-        finding.note(format!("waiting{}: {threads}", words::at(stack)));
+        finding.mark(sources.label(stack.user_location(), &[], text!("{threads} waiting here")));
+        finding.note(text!("waiting{}: {threads}", words::at(stack)));
     }
     finding.blame_first_label();
     Some(finding.helped("make every thread that a barrier or a mask names reach that same call"))

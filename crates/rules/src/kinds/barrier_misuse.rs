@@ -4,7 +4,7 @@ use cuwhy_evidence::{
 
 use crate::kernel::{Scene, product};
 use crate::words::{self, number};
-use crate::{Finding, Kind};
+use crate::{Finding, Kind, Picture, Text};
 
 pub(super) const EXPLANATION: &str = "\
 Only some of a block's threads reach a barrier, or a warp's mask does not fit the lanes that use it.
@@ -32,19 +32,24 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
 }
 
 /// "lanes 0 to 3 and 28 to 31"
-fn lanes(mask: u32) -> String {
+fn lanes(mask: u32) -> Text {
     let all: Vec<u32> = (0..32).filter(|lane| mask >> lane & 1 == 1).collect();
     let runs = all
         .chunk_by(|lane, next| lane + 1 == *next)
         .map(|run| match run {
-            [first, .., last] => format!("{first} to {last}"),
-            _ => run[0].to_string(),
+            [first, .., last] => text!("{first} to {last}"),
+            _ => text!("{}", run[0]),
         });
-    format!(
+    text!(
         "{} {}",
         if all.len() == 1 { "lane" } else { "lanes" },
         words::list(runs)
     )
+}
+
+/// It says no more than which lanes it names.
+fn written_mask(mask: u32) -> Text {
+    Text::own(format!("{mask:#010x}"))
 }
 
 fn mark_branch(finding: &mut Finding, scene: &Scene, branch: &Stack) {
@@ -58,13 +63,19 @@ fn mark_branch(finding: &mut Finding, scene: &Scene, branch: &Stack) {
 }
 
 fn left_out(scene: &Scene, lane: u32, mask: u32, is_a_guess: bool) -> Finding {
+    let written = written_mask(mask);
     let probably = if is_a_guess { "probably " } else { "" };
-    let message = format!(
-        "lane {lane} of {} {probably}takes part in a call whose mask, {mask:#010x}, leaves it out",
+    let message = text!(
+        "lane {lane} of {} {probably}takes part in a call whose mask, {written}, leaves it out",
         scene.kernel()
     );
     let mut finding = scene.finding(Kind::BarrierMisuse, message);
-    let site = scene.site_label_on("", format!("the mask leaves out {}", lanes(!mask)));
+    finding.pictures.push(Picture::Lanes {
+        mask,
+        calling: 1 << (lane % 32),
+        absent: 0,
+    });
+    let site = scene.site_label_on("", text!("the mask leaves out {}", lanes(!mask)));
     match scene.fault.trail.origin(TrailTopic::Value) {
         Some(origin)
             if matches!(origin.making, OriginMaking::Constant(_))
@@ -87,11 +98,17 @@ fn absent_lane(scene: &Scene, absent: &AbsentLane) -> Finding {
     let AbsentLane {
         lane, source, mask, ..
     } = absent;
-    let message = format!(
+    let message = text!(
         "lane {lane} of {} uses a value that it has shuffled from lane {source}, which takes no part",
         scene.kernel()
     );
     let mut finding = scene.finding(Kind::BarrierMisuse, message);
+    finding.pictures.push(Picture::Lanes {
+        mask: *mask,
+        calling: 1 << (lane % 32),
+        absent: 1 << (source % 32),
+    });
+    let written = written_mask(*mask);
     let is_named = mask >> (source % 32) & 1 == 1;
     let why = if is_named {
         "names it, but it has exited or was never launched"
@@ -100,7 +117,7 @@ fn absent_lane(scene: &Scene, absent: &AbsentLane) -> Finding {
     };
     finding.blame(scene.site_label_on(
         "",
-        format!("lane {source} gives no value: the mask, {mask:#010x}, {why}"),
+        text!("lane {source} gives no value: the mask, {written}, {why}"),
     ));
     mark_branch(&mut finding, scene, &absent.branch);
     if !is_named {
@@ -111,7 +128,7 @@ fn absent_lane(scene: &Scene, absent: &AbsentLane) -> Finding {
 
 fn uneven(scene: &Scene, barrier: &UnevenBarrier) -> Finding {
     let threads = number(product(scene.fault.launch.block));
-    let message = format!(
+    let message = text!(
         "only {} of a block's {threads} threads {} this barrier of {}",
         number(barrier.arrived),
         if barrier.arrived == 1 {
@@ -122,11 +139,15 @@ fn uneven(scene: &Scene, barrier: &UnevenBarrier) -> Finding {
         scene.kernel()
     );
     let mut finding = scene.finding(Kind::BarrierMisuse, message);
+    finding.pictures.push(Picture::Barrier {
+        arrived: barrier.arrived,
+        threads: product(scene.fault.launch.block) as u64,
+    });
     finding.blame(scene.site_label_on("__syncthreads", "not all threads get here"));
     match &barrier.others {
         AbsentThreads::WaitingAt(other) => {
             mark_branch(&mut finding, scene, &barrier.branch);
-            finding.note(format!(
+            finding.note(text!(
                 "others have gone on to the barrier{}, and a GPU takes the two for one",
                 words::at(other)
             ));

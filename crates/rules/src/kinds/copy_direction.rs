@@ -32,14 +32,14 @@ pub(super) fn word(sources: &Sources, facts: &WrongDirection) -> Finding {
         let name = end
             .pointer
             .as_ref()
-            .map(|name| format!(" `{name}`"))
+            .map(|name| text!(" `{name}`"))
             .unwrap_or_default();
-        format!(
+        text!(
             "its {role}{name} is {}",
             memory(end.found.unwrap_or(end.said))
         )
     });
-    let message = format!(
+    let message = text!(
         "`{}` is told `{said}`, but {}",
         call.function,
         words::list(found)
@@ -55,7 +55,7 @@ pub(super) fn word(sources: &Sources, facts: &WrongDirection) -> Finding {
         _ => None,
     };
     let text = match real {
-        Some(real) => format!("the pointers say `{real}`"),
+        Some(real) => text!("the pointers say `{real}`"),
         None => "the destination comes first, and then the source".into(),
     };
     finding.blame(sources.label(call.line.as_ref(), &[said, &call.function], text));
@@ -70,7 +70,7 @@ pub(super) fn word(sources: &Sources, facts: &WrongDirection) -> Finding {
         finding.repairs.push(Repair::Direction {
             function: call.function.clone(),
         });
-        return finding.helped(format!(
+        return finding.helped(text!(
             "the destination comes first: swap {} and {}, or if they are right, write `{real}`",
             quoted(destination.pointer.as_deref(), "the first pointer"),
             quoted(source.pointer.as_deref(), "the second"),
@@ -79,8 +79,8 @@ pub(super) fn word(sources: &Sources, facts: &WrongDirection) -> Finding {
     // With both pointers on one side, or one of them unknown, another direction may only hide a wrong pointer.
     let wanted = wrong
         .iter()
-        .map(|(role, end)| format!("{} as the {role}", memory(end.said)));
-    let help = format!("give {}, or else change the direction", words::list(wanted));
+        .map(|(role, end)| text!("{} as the {role}", memory(end.said)));
+    let help = text!("give {}, or else change the direction", words::list(wanted));
     finding.helped(help)
 }
 

@@ -12,7 +12,7 @@ use crate::context::RunContext;
 use crate::overrun::{lacks_a_unit, word_count_for_bytes};
 use crate::source::Sources;
 use crate::words::{self, number, quoted};
-use crate::{Finding, Kind, Picture, Repair, cuda_errors, functions, trail, usage};
+use crate::{Finding, Kind, Picture, Repair, Text, cuda_errors, functions, trail, usage};
 
 pub(super) const EXPLANATION: &str = "\
 A copy is longer than the memory that it reads or writes.
@@ -37,29 +37,29 @@ pub(super) fn word(sources: &Sources, facts: &CopyOverrun) -> Finding {
     let overrun = &facts.overrun;
     let buffer = &overrun.buffer;
     let mut finding = Finding::unplaced(Kind::CopyOverrun, message(facts));
-    let mut pointer = format!("the {} argument", words::ordinal(facts.argument));
+    let mut pointer = text!("the {} argument", words::ordinal(facts.argument));
     if facts.is_indirect {
-        pointer = format!("a pointer in {pointer}");
+        pointer = text!("a pointer in {pointer}");
     }
-    finding.note(format!("{pointer} points into {}", words::buffer(buffer)));
+    finding.note(text!("{pointer} points into {}", words::buffer(buffer)));
     if let BufferHome::StackFrame(_) = buffer.home {
         finding.note("that function's stack frame ends at its return address");
     }
 
-    let mut reach = "this goes past the end".to_owned();
+    let mut reach = Text::from("this goes past the end");
     if overrun.is_before_start {
         reach = "this starts too early".into();
     } else if let (Some(start), Some(length), Some(size)) =
         (start_of(overrun), overrun.length, buffer.size)
     {
         let end = start + length;
-        reach = format!(
+        reach = text!(
             "this goes {} past the end",
             words::bytes(end - size.max(start))
         );
         if start > Bytes::ZERO {
-            let (start, end) = (words::bytes(start), number(end.0));
-            finding.note(format!(
+            let (start, end) = (words::offset(start), words::index(end.0));
+            finding.note(text!(
                 "the copy starts {start} into it, so it would need at least {end}"
             ));
         }
@@ -82,7 +82,7 @@ pub(super) fn word(sources: &Sources, facts: &CopyOverrun) -> Finding {
             if let (Some(element), Some(size)) = (&overrun.element, buffer.size)
                 && overrun.length == Some(size.times(element.size.0))
             {
-                finding.note(format!(
+                finding.note(text!(
                     "the copy is exactly {} times the block",
                     element.size.0
                 ));
@@ -124,7 +124,7 @@ fn start_of(overrun: &Overrun) -> Option<Bytes> {
     overrun.offset?.try_into().ok().map(Bytes)
 }
 
-fn message(facts: &CopyOverrun) -> String {
+fn message(facts: &CopyOverrun) -> Text {
     let Overrun { buffer, length, .. } = &facts.overrun;
     let name = quoted(buffer.name.as_deref(), "a buffer");
     let (Some(start), Some(_), Some(size)) = (start_of(&facts.overrun), length, buffer.size) else {
@@ -134,40 +134,39 @@ fn message(facts: &CopyOverrun) -> String {
         } else {
             "past the end"
         };
-        return format!("`{}` {verb} {edge} of {name}", facts.call.function);
+        return text!("`{}` {verb} {edge} of {name}", facts.call.function);
     };
     let room = number((size - start).0);
     let left = if let BufferHome::StackFrame(_) = buffer.home {
-        format!("has at most {room}")
+        text!("has at most {room}")
     } else if start == Bytes::ZERO {
-        format!("has only {room}")
+        text!("has only {room}")
     } else if start >= size {
         "is already used up".into()
     } else {
-        format!("has only {room} left")
+        text!("has only {room} left")
     };
-    format!(
+    text!(
         "{} {name}, which {left}",
         action(&facts.call, facts.writes, *length)
     )
 }
 
 /// "`cudaMemcpy` writes 400 bytes to"
-fn action(call: &CallSite, writes: bool, length: Option<Bytes>) -> String {
+fn action(call: &CallSite, writes: bool, length: Option<Bytes>) -> Text {
     let amount = length.map_or("the whole buffer".into(), words::bytes);
     if writes {
-        format!("`{}` writes {amount} to", call.function)
+        text!("`{}` writes {amount} to", call.function)
     } else {
-        format!("`{}` reads {amount} from", call.function)
+        text!("`{}` reads {amount} from", call.function)
     }
 }
 
 pub(super) fn word_pointer_copied(sources: &Sources, facts: &PointerCopied) -> Finding {
     let PointerCopied { call, pointer, .. } = facts;
     let action = action(call, facts.writes, facts.length);
-    let message = format!(
-        "{action} the pointer variable `{pointer}` itself, not the memory that it points to"
-    );
+    let message =
+        text!("{action} the pointer variable `{pointer}` itself, not the memory that it points to");
     let mut finding = Finding::unplaced(Kind::CopyOverrun, message);
     let address = format!("&{pointer}");
     finding.blame(sources.label(
@@ -176,7 +175,7 @@ pub(super) fn word_pointer_copied(sources: &Sources, facts: &PointerCopied) -> F
         "this is the address of an 8-byte pointer",
     ));
     finding.mark(sources.label(facts.declared.as_ref(), &[pointer], "already a pointer"));
-    finding.note(format!(
+    finding.note(text!(
         "`cudaMalloc` takes `{address}` because it sets the pointer; a copy takes `{pointer}`"
     ));
     finding.repairs.push(Repair::RemoveAmpersand {

@@ -15,11 +15,11 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let kernel = scene.kernel();
     let (message, label) = match &scene.fault.problem {
         Problem::Assert { condition } => (
-            format!("`assert({condition})` failed in {kernel}"),
+            text!("`assert({condition})` failed in {kernel}"),
             scene.site_label_on("assert", "this is false"),
         ),
         Problem::Trap => (
-            format!("{kernel} stopped itself with a trap"),
+            text!("{kernel} stopped itself with a trap"),
             scene.site_label_on("__trap", "it stopped here"),
         ),
         _ => return None,
@@ -30,8 +30,8 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     if !integers.is_empty() {
         let values = integers
             .iter()
-            .map(|(name, value)| format!("{name} is {}", number(*value)));
-        finding.note(format!("in this launch {}", words::list(values)));
+            .map(|(name, value)| text!("{name} is {}", words::data(number(*value))));
+        finding.note(text!("in this launch {}", words::list(values)));
     }
     Some(finding.helped(
         "look at the data that this thread was given, and at the host code that prepared it",

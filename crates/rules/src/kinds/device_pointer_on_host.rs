@@ -30,13 +30,13 @@ pub(super) fn word(sources: &Sources, facts: &DevicePointerOnHost) -> Finding {
     } else {
         "probably "
     };
-    let message = format!(
+    let message = text!(
         "{}, which {probably}points to GPU memory",
         usage::deed(&facts.usage)
     );
     let mut finding = Finding::unplaced(Kind::DevicePointerOnHost, message);
     finding.note(match &facts.buffer {
-        Some(buffer) => format!(
+        Some(buffer) => text!(
             "it points into {}, which only kernels and CUDA's copy functions can reach",
             words::buffer(buffer)
         ),
@@ -65,7 +65,7 @@ pub(super) fn word(sources: &Sources, facts: &DevicePointerOnHost) -> Finding {
 
 /// Nothing has gone wrong yet, but the host block is lost.
 pub(super) fn word_overwritten(sources: &Sources, facts: &OverwrittenHostPointer) -> Finding {
-    let message = format!(
+    let message = text!(
         "{} overwrites {}, the only pointer to a block of host memory",
         words::allocator(&facts.buffer),
         quoted(facts.buffer.name.as_deref(), "a variable")
@@ -86,7 +86,7 @@ fn blame_overwriting(sources: &Sources, buffer: &Buffer, replaced: &Spot, findin
         &["malloc", "calloc", "new"],
         "it pointed to this host memory before",
     ));
-    finding.note(format!(
+    finding.note(text!(
         "{} does not move a host block to the GPU: it makes a new block, and the address of the one allocated{} is lost",
         words::allocator(buffer),
         words::spot(replaced)

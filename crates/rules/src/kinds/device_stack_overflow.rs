@@ -1,7 +1,7 @@
 use cuwhy_evidence::Problem;
 
 use crate::kernel::Scene;
-use crate::words::{number, plural, quoted};
+use crate::words::{number, plural, quoted_function};
 use crate::{Finding, Kind};
 
 pub(super) const EXPLANATION: &str = "\
@@ -23,14 +23,14 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         .stack
         .user_frame()
         .and_then(|frame| frame.function.as_deref());
-    let subject = quoted(function, "a device function");
+    let subject = quoted_function(function, "a device function");
     let probably = if calls.is_some() { "" } else { "probably " };
-    let message = format!("recursion in {subject} {probably}uses up a GPU thread's stack");
+    let message = text!("recursion in {subject} {probably}uses up a GPU thread's stack");
     let mut finding = scene.finding(Kind::DeviceStackOverflow, message);
     finding.blame(scene.site_label_on(function.unwrap_or_default(), "this call does not fit"));
     if let (Some(calls), Some(limit)) = (calls, limit) {
         let (limit, calls) = (plural(limit, "byte"), number(calls));
-        finding.note(format!(
+        finding.note(text!(
             "a thread has {limit} of stack, and {calls} nested calls need more than that"
         ));
     }

@@ -26,20 +26,20 @@ pub(super) fn word(sources: &Sources, facts: &SymbolOnHost) -> Finding {
         ..
     } = facts;
     let message = match usage.actor {
-        Actor::Cpu => format!(
+        Actor::Cpu => text!(
             "the CPU {} `{name}`, which is a variable on the GPU",
             usage::verb(usage)
         ),
-        _ => format!(
+        _ => text!(
             "{} is given the host's stand-in for `{name}`, not the variable on the GPU",
             usage::actor(usage)
         ),
     };
     let mut finding = Finding::unplaced(Kind::DeviceSymbolOnHost, message);
     if let Actor::Kernel(_) = usage.actor {
-        finding.blame(sources.handover_label(usage, &format!("the stand-in for `{name}`")));
+        finding.blame(sources.handover_label(usage, text!("the stand-in for `{name}`")));
         finding.mark(sources.usage_label(usage, "a kernel can't reach that"));
-        finding.advise(format!(
+        finding.advise(text!(
             "use `{name}` directly in the kernel, or get its address with `cudaGetSymbolAddress`"
         ));
     } else {
@@ -53,7 +53,7 @@ pub(super) fn word(sources: &Sources, facts: &SymbolOnHost) -> Finding {
         } else {
             "From"
         };
-        finding.advise(format!(
+        finding.advise(text!(
             "use `cudaMemcpy{way}Symbol`, or get its address with `cudaGetSymbolAddress`"
         ));
     }
@@ -103,7 +103,7 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     finding.mark(sources.label(
         fatal.line.as_ref(),
         &[],
-        format!("{} that NULL here", usage::action(&fatal)),
+        text!("{} that NULL here", usage::action(&fatal)),
     ));
     Some(
         finding.helped(

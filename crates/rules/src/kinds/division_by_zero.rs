@@ -22,7 +22,7 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
         return None;
     };
     let divisor = quoted(name.as_deref(), "a value");
-    let message = format!("an integer is divided by {divisor}, which is 0");
+    let message = text!("an integer is divided by {divisor}, which is 0");
     let mut finding = Finding::new(Kind::DivisionByZero, message, &crash.stack);
     let site = crash.stack.user_location();
     finding.mark(context.sources.label(site, &["/", "%"], "divided here"));

@@ -31,7 +31,7 @@ pub(super) fn word(sources: &Sources, facts: &DoubleFree) -> Finding {
         ..
     } = facts;
     let pointer = quoted(facts.pointer.as_deref(), "a block");
-    let message = format!(
+    let message = text!(
         "`{}` is given {pointer}, which has already been released",
         call.function
     );
@@ -72,7 +72,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     else {
         return None;
     };
-    let message = format!("{} frees a block that is already free", scene.kernel());
+    let message = text!("{} frees a block that is already free", scene.kernel());
     let mut finding = scene.finding(Kind::DoubleFree, message);
     finding.blame(scene.site_label("freed again here"));
     Some(finding.helped("free each block once, from one thread"))
@@ -149,15 +149,16 @@ fn blame_copied_owner(
     trail: &Trail,
     finding: &mut Finding,
 ) {
+    let class = words::type_name(class);
     finding.labels.clear();
     finding.cause = None;
     if let Some(copy) = trail.origin_by(OriginMaking::Copied) {
-        let text = format!("this copies the pointer into a second `{class}`");
+        let text = text!("this copies the pointer into a second `{class}`");
         finding.blame(sources.label(Some(&copy.at), &[], text));
     }
     finding.mark(sources.call_label(&CallSite::of_call(release), "this runs for both objects"));
-    finding.note(format!("two `{class}` objects held the pointer, so one is probably a copy of the other, such as a parameter taken by value"));
-    finding.advise(format!(
+    finding.note(text!("two `{class}` objects held the pointer, so one is probably a copy of the other, such as a parameter taken by value"));
+    finding.advise(text!(
         "pass it as `const {class} &`, and forbid copies with `{class}(const {class} &) = delete;`"
     ));
 }

@@ -3,7 +3,7 @@ use cuwhy_evidence::Failure;
 use cuwhy_evidence::mistakes::CallSite;
 
 use crate::context::RunContext;
-use crate::{Finding, Kind, cuda_errors, words};
+use crate::{Finding, Kind, Text, cuda_errors, words};
 
 pub(super) const EXPLANATION: &str = "\
 A CUDA call failed, the program saw that, and it gave up.
@@ -24,12 +24,12 @@ pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Findin
         return None;
     }
     let reason = cuda_errors::reason(failure, &context.process.driver);
-    let message = format!(
+    let message = text!(
         "{} failed, and the program gave up: {reason}",
         words::call(call)
     );
     let mut finding = Finding::new(Kind::FailedCall, message, &call.stack);
-    let text = format!("this returned {}", cuda_errors::name(error));
+    let text = text!("this returned {}", cuda_errors::name(error));
     finding.mark(context.sources.call_label(&CallSite::of_call(call), text));
     if error.is_sticky() {
         finding.note("this call only reports the kernel's fault; the bug is in the kernel, or in what it was given");
@@ -45,10 +45,16 @@ pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Findin
             .iter()
             .filter(|argument| argument.value < LARGEST_NUMBER);
         let numbers: Vec<_> = numbers
-            .map(|argument| format!("`{}` is {}", argument.name, words::number(argument.value)))
+            .map(|argument| {
+                text!(
+                    "`{}` is {}",
+                    Text::own(&argument.name),
+                    words::number(argument.value)
+                )
+            })
             .collect();
         if !numbers.is_empty() {
-            finding.note(format!(
+            finding.note(text!(
                 "cuwhy can't tell which argument is wrong; {}",
                 words::list(numbers)
             ));

@@ -38,7 +38,7 @@ pub(crate) fn after_damage(context: &RunContext, crash: &Crash) -> Option<Findin
 }
 
 fn damaged_heap(sources: &Sources, crash: &Crash, block: &Block) -> Finding {
-    let message = format!(
+    let message = text!(
         "something wrote beyond the end of a block of {}",
         plural(block.size.0, "byte")
     );
@@ -51,7 +51,7 @@ fn damaged_heap(sources: &Sources, crash: &Crash, block: &Block) -> Finding {
         &[],
         "the damage was only noticed here",
     ));
-    finding.note(format!(
+    finding.note(text!(
         "the C library's own record, which follows the {}, has been overwritten",
         words::buffer(&buffer)
     ));
@@ -70,14 +70,14 @@ fn damaged_stack(sources: &Sources, crash: &Crash) -> Option<Finding> {
         .stack
         .user_frame()
         .and_then(|frame| frame.function.as_deref());
-    let function = quoted(function, "a function");
+    let function = words::quoted_function(function, "a function");
     let mut finding;
     if said.contains("stack smashing") {
-        let message = format!("something wrote beyond the end of a local array of {function}");
+        let message = text!("something wrote beyond the end of a local array of {function}");
         finding = Finding::new(Kind::HostOutOfBounds, message, &crash.stack);
         finding.mark(sources.label(site, &[], "the damage was noticed as it returned"));
     } else if said.contains("buffer overflow") {
-        let message = format!("a call in {function} would write beyond the end of its buffer");
+        let message = text!("a call in {function} would write beyond the end of its buffer");
         finding = Finding::new(Kind::HostOutOfBounds, message, &crash.stack);
         finding.blame(sources.label(site, &[], "this is stopped before it does"));
     } else {
@@ -286,7 +286,7 @@ fn beyond_a_vectors_elements(
 ) -> Finding {
     let is_empty = stray.used_by_vector == Some(Bytes::ZERO);
     let name = quoted(stray.pointer.as_deref(), "a vector");
-    let deed = format!(
+    let deed = text!(
         "{} {}",
         usage::actor(&facts.usage),
         usage::verb(&facts.usage)
@@ -314,9 +314,9 @@ fn beyond_a_vectors_elements(
         } else {
             " that is empty"
         };
-        finding.message = format!("{deed} an element of {name}{vector}");
+        finding.message = text!("{deed} an element of {name}{vector}");
     }
-    finding.note(format!(
+    finding.note(text!(
         "the vector has {} of room, so nothing crashes; but what lies beyond its `size()` is lost when it is copied or grows",
         words::bytes(room)
     ));

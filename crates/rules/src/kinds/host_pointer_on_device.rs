@@ -20,9 +20,9 @@ too: construct it in a kernel instead.";
 
 pub(super) fn word(sources: &Sources, facts: &HostPointerOnDevice) -> Finding {
     let HostPointerOnDevice { usage, buffer } = facts;
-    let message = format!("{}, which points to the CPU's memory", usage::deed(usage));
+    let message = text!("{}, which points to the CPU's memory", usage::deed(usage));
     let mut finding = Finding::unplaced(Kind::HostPointerOnDevice, message);
-    finding.note(format!("it points to {}", words::buffer(buffer)));
+    finding.note(text!("it points to {}", words::buffer(buffer)));
     let origin = sources.buffer_label(buffer, "this is the CPU's memory");
     finding.blame(
         sources
@@ -77,7 +77,8 @@ fn class_of_vtable(name: &str) -> Option<&str> {
 }
 
 fn virtual_call(scene: &Scene, class: &str) -> Finding {
-    let message = format!(
+    let class = words::type_name(class);
+    let message = text!(
         "{} calls a virtual function of a `{class}` that was constructed on the CPU",
         scene.kernel()
     );

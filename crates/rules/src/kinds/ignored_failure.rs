@@ -126,16 +126,14 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
             output_name.or(pointer.name.as_deref()),
             "the pointer that it should have set",
         );
-        format!("{call} failed, and the program went on to use {name}")
+        text!("{call} failed, and the program went on to use {name}")
     } else {
         let failed = if is_behind_stripped_runtime(&failure.call) {
-            format!("a CUDA call failed in {call}")
+            text!("a CUDA call failed in {call}")
         } else {
-            format!("{call} failed")
+            text!("{call} failed")
         };
-        format!(
-            "{failed}, and the pointer that crashed is probably the one that it should have set"
-        )
+        text!("{failed}, and the pointer that crashed is probably the one that it should have set")
     };
     let mut finding = Finding::new(Kind::IgnoredFailure, message, &crash.stack);
 
@@ -154,7 +152,7 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     };
     finding.mark(sources.usage_label(
         &usage,
-        format!("{} {name}, which {holds}", usage::action(&usage)),
+        text!("{} {name}, which {holds}", usage::action(&usage)),
     ));
     if failure.result_use == ResultUse::Used && certainty == Certainty::Certain {
         finding.note("the program read the error, but did not stop");
@@ -186,7 +184,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let mut failures = scene.context.process.failures.iter();
     let failure = failures
         .rfind(|failure| is_ignored_allocation(failure) && has_left(failure, access.pointer))?;
-    let message = format!(
+    let message = text!(
         "{} failed, and {} the pointer that it left behind",
         words::call(&failure.call),
         usage::action(&scene.usage())
@@ -234,7 +232,7 @@ pub(crate) fn without_crash<'a>(
         return None;
     }
 
-    let message = format!(
+    let message = text!(
         "{} failed, and the program went on as if it had worked",
         words::call(&root.call)
     );
@@ -246,14 +244,14 @@ pub(crate) fn without_crash<'a>(
         } else {
             "no bytes were moved"
         };
-        let text = format!("so this failed too: {skipped}");
+        let text = text!("so this failed too: {skipped}");
         finding.mark(
             context
                 .sources
                 .call_label(&CallSite::of_call(&lost.call), text),
         );
     }
-    finding.note(format!(
+    finding.note(text!(
         "{}{} did nothing, so results that depend on it are wrong",
         words::call(&lost.call),
         words::at(&lost.call.stack)
@@ -302,7 +300,7 @@ fn describe(context: &RunContext, failure: &Failure, finding: &mut Finding) {
     let (call, error) = (&failure.call, failure.error());
     let name = cuda_errors::name(error);
     let reason = cuda_errors::reason(failure, &context.process.driver);
-    finding.note(format!(
+    finding.note(text!(
         "{}{} returned {name}: {reason}",
         words::call(call),
         words::at(&call.stack)
@@ -315,7 +313,7 @@ fn describe(context: &RunContext, failure: &Failure, finding: &mut Finding) {
     };
     let label = context.sources.call_label(
         &CallSite::of_call(call),
-        format!("this returned {name}{unseen}"),
+        text!("this returned {name}{unseen}"),
     );
     if error.is_sticky() {
         finding.mark(label);
@@ -345,7 +343,7 @@ fn describe(context: &RunContext, failure: &Failure, finding: &mut Finding) {
     }
     if !later_sites.is_empty() {
         let calls = plural(later_sites.len() as u64, "later call");
-        finding.note(format!("{calls} failed with the same error"));
+        finding.note(text!("{calls} failed with the same error"));
     }
     finding.advise("test the result of every CUDA call, and stop if it failed; `cuwhy explain ignored-failure` has a macro for that");
 }

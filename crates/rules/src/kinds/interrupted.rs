@@ -16,7 +16,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let Problem::Interrupted { whole_seconds } = scene.fault.problem else {
         return None;
     };
-    let message = format!(
+    let message = text!(
         "{} was still running when it was interrupted",
         scene.kernel()
     );
@@ -24,7 +24,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     finding.mark(scene.site_label("it was here"));
     match whole_seconds {
         Some(seconds) => {
-            finding.note(format!(
+            finding.note(text!(
                 "at its pace so far, the whole launch would take {}",
                 rough_time(seconds)
             ));

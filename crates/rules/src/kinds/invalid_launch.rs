@@ -13,7 +13,7 @@ use crate::functions::plain_function;
 use crate::kernel::product;
 use crate::source::Sources;
 use crate::words::{self, extent, number};
-use crate::{Finding, Kind, cuda_errors, overrun, trail};
+use crate::{Finding, Kind, Text, cuda_errors, overrun, trail};
 
 pub(super) const EXPLANATION: &str = "\
 The GPU refused to start a kernel.
@@ -30,12 +30,12 @@ The binary must also hold code that this GPU can run: see nvcc's -arch. Call cud
 
 /// Why a launch is refused, and what to do about it.
 struct Objection {
-    reason: String,
-    help: String,
+    reason: Text,
+    help: Text,
 }
 
 impl Objection {
-    fn new(reason: String, help: &str) -> Self {
+    fn new(reason: Text, help: impl Into<Text>) -> Self {
         Self {
             reason,
             help: help.into(),
@@ -70,9 +70,9 @@ fn refuse(
     let subject = if kernel.is_empty() {
         "a kernel launch".into()
     } else {
-        format!("the launch of `{kernel}`")
+        text!("the launch of `{}`", words::function(kernel))
     };
-    let message = format!("{subject} is refused: {}", objection.reason);
+    let message = text!("{subject} is refused: {}", objection.reason);
     let mut finding = Finding::unplaced(Kind::InvalidLaunch, message);
     let text = "the kernel does not run, and only `cudaGetLastError` says so";
     finding.blame(sources.label(line, &[plain_function(kernel)], text));
@@ -83,11 +83,11 @@ fn bad_size(sizes: &LaunchSizes, broken: BrokenLimit) -> Objection {
     let (grid, block) = (extent(sizes.grid), extent(sizes.block));
     match broken {
         BrokenLimit::NoBlocks => Objection::new(
-            format!("its grid is {grid} blocks, and needs at least 1"),
+            text!("its grid is {grid} blocks, and needs at least 1"),
             "skip the launch when there is no work, and round the number of blocks up",
         ),
         BrokenLimit::NoThreads => Objection::new(
-            format!("its blocks have {block} threads, and need at least 1"),
+            text!("its blocks have {block} threads, and need at least 1"),
             "check how the block size is worked out",
         ),
         BrokenLimit::Threads { most } => {
@@ -95,7 +95,7 @@ fn bad_size(sizes: &LaunchSizes, broken: BrokenLimit) -> Objection {
             let size = if total == block || sizes.block.contains(&None) {
                 block
             } else {
-                format!("{block} = {total}")
+                text!("{block} = {total}")
             };
             let limit = if most < MOST_THREADS {
                 "its `__launch_bounds__`"
@@ -103,7 +103,7 @@ fn bad_size(sizes: &LaunchSizes, broken: BrokenLimit) -> Objection {
                 "the limit"
             };
             Objection::new(
-                format!(
+                text!(
                     "a block has {size} threads, and {limit} is {}",
                     number(most)
                 ),
@@ -111,13 +111,13 @@ fn bad_size(sizes: &LaunchSizes, broken: BrokenLimit) -> Objection {
             )
         }
         BrokenLimit::ThreadsInZ => Objection::new(
-            format!("a block is {block} threads, and the limit in z is {MOST_THREADS_IN_Z}"),
+            text!("a block is {block} threads, and the limit in z is {MOST_THREADS_IN_Z}"),
             "put the long side in x",
         ),
         BrokenLimit::Blocks => {
             let [in_x, in_others, _] = MOST_BLOCKS.map(number);
             Objection::new(
-                format!(
+                text!(
                     "its grid is {grid} blocks, and the limits are {in_x} in x and {in_others} in y and z"
                 ),
                 "put the long side in x, and check for a negative size",
@@ -125,12 +125,12 @@ fn bad_size(sizes: &LaunchSizes, broken: BrokenLimit) -> Objection {
         }
         BrokenLimit::Shared { most, own } => {
             let asked = words::bytes(sizes.dynamic_shared.unwrap_or_default());
-            let mut reason = format!(
+            let mut reason = text!(
                 "it asks for {asked} of shared memory, and may have {}",
                 number(most.0)
             );
             if own > Bytes::ZERO {
-                reason += &format!(" beside its own {}", number(own.0));
+                reason += text!(" beside its own {}", number(own.0));
             }
             let help = if sizes.dynamic_shared > Some(MOST_SHARED) {
                 "no GPU gives a block that much: use smaller blocks, and more of them"
@@ -188,7 +188,7 @@ pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Findin
         objection,
     );
     blame_origin(context.sources, &call.trail, &mut finding);
-    finding.note(format!("the launch returned {}", cuda_errors::name(error)));
+    finding.note(text!("the launch returned {}", cuda_errors::name(error)));
     if let Some(reporter) = noticed.find(|later| later.call.role == Role::LastError)
         && reporter.call.sequence > call.sequence + 1
     {
@@ -225,26 +225,27 @@ fn blame_origin(sources: &Sources, trail: &Trail, finding: &mut Finding) {
 fn too_many_registers(launch: &Launch, limits: &KernelLimits) -> Objection {
     let threads = number(product(launch.block));
     let each = match limits.registers {
-        Some(registers) => format!(", at {registers} each,"),
-        None => String::new(),
+        Some(registers) => text!(", at {registers} each,"),
+        None => Text::default(),
     };
     Objection::new(
-        format!(
-            "{threads} threads{each} need more than the 65,536 registers that a block can have"
-        ),
+        text!("{threads} threads{each} need more than the 65,536 registers that a block can have"),
         "use smaller blocks, or give the kernel `__launch_bounds__`",
     )
 }
 
 fn no_code(limits: &KernelLimits) -> Objection {
-    let mut reason = "the program has no code for this GPU".to_owned();
-    let mut architecture = "native".to_owned();
+    let mut reason = Text::from("the program has no code for this GPU");
+    let mut architecture = Text::from("native");
     if let Some(own) = limits.device_architecture {
-        architecture = format!("sm_{own}");
-        reason += &format!(", an {architecture}");
+        architecture = text!("sm_{own}");
+        reason += text!(", an {architecture}");
     }
     if !limits.architectures.is_empty() {
-        reason += &format!(", only for {}", words::list(limits.architectures.clone()));
+        reason += text!(
+            ", only for {}",
+            words::list(limits.architectures.iter().map(Text::own))
+        );
     }
-    Objection::new(reason, &format!("build with `-arch={architecture}`"))
+    Objection::new(reason, text!("build with `-arch={architecture}`"))
 }

@@ -9,7 +9,7 @@ use cuwhy_evidence::{
 
 use crate::kernel::{Scene, product};
 use crate::source::{self, Sources};
-use crate::words::number;
+use crate::words::index;
 use crate::{Finding, Kind, overrun, usage};
 
 pub(super) const EXPLANATION: &str = "\
@@ -106,9 +106,9 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     if let Some(pointer) = access.pointer
         && pointer != start
     {
-        finding.note(format!(
+        finding.note(text!(
             "elements are counted from the start of that memory; the kernel's pointer is {} bytes into it",
-            number(pointer.offset_from(start))
+            index(pointer.offset_from(start))
         ));
     }
     Some(finding)
@@ -260,7 +260,7 @@ fn last_threads(scene: &Scene, bound: u64) -> BoundsCause {
         threads: is_one_row.then(|| product(launch.grid) * product(launch.block)),
         bound: integers
             .find(|(name, value)| *value == bound.into() && name.starts_with('`'))
-            .map(|(name, _)| name),
+            .map(|(name, _)| name.into()),
     }
 }
 
@@ -272,7 +272,7 @@ fn stray(scene: &Scene, access: &KernelAccess) -> Finding {
     } else {
         "in no allocation"
     };
-    let message = format!(
+    let message = text!(
         "{} {} address {:#x}, which is {target}",
         scene.kernel(),
         usage::verb(&usage),
@@ -281,7 +281,7 @@ fn stray(scene: &Scene, access: &KernelAccess) -> Finding {
     let mut finding = scene.finding(Kind::KernelOutOfBounds, message);
     if let Some(value) = access.pointer {
         let pointer = usage::pointer(&usage);
-        finding.note(format!(
+        finding.note(text!(
             "it got there through {pointer}, which holds {value:#x} and was probably never set"
         ));
         finding.blame(scene.context.sources.handover_label(&usage, "that value"));

@@ -31,38 +31,35 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         return None;
     }
     let usage = scene.usage();
-    let message = format!(
+    let message = text!(
         "{} {} {width} bytes at once through {}, at an address that is not a multiple of {width}",
         scene.kernel(),
         usage::verb(&usage),
         usage::pointer(&usage)
     );
     let mut finding = scene.finding(Kind::MisalignedAccess, message);
-    finding.note(format!(
-        "the access is {} into {what}",
-        plural(offset.0, "byte")
-    ));
+    finding.note(text!("the access is {} into {what}", words::offset(offset)));
     // A pointer that was misaligned already is the fault of whoever gave it.
     if let Some(pointer) = access.pointer
         && let Bytes(excess @ 1..) = pointer.misalignment(access.size)
     {
-        let given = format!(
+        let given = text!(
             "an address {} past a multiple of {width}",
             plural(excess, "byte")
         );
-        finding.mark(scene.context.sources.handover_label(&usage, &given));
+        finding.mark(scene.context.sources.handover_label(&usage, given));
     }
-    finding.mark(scene.site_label(format!("this needs a multiple of {width}")));
+    finding.mark(scene.site_label(text!("this needs a multiple of {width}")));
     // In a `__shared__` array, the length of the rows is as likely to be wrong as the index.
     let is_in_shared_array = access
         .object
         .as_ref()
         .is_some_and(|object| object.kind == ObjectKind::Shared);
     if !is_in_shared_array && let Some(origin) = scene.fault.trail.origin(TrailTopic::Pointer) {
-        let text = format!("this makes an offset that is not a multiple of {width}");
+        let text = text!("this makes an offset that is not a multiple of {width}");
         finding.blame(scene.context.sources.label(Some(&origin.at), &[], text));
     }
-    Some(finding.helped(format!(
+    Some(finding.helped(text!(
         "pad the offset to a multiple of {width} bytes, or access the data as a smaller type"
     )))
 }

@@ -31,7 +31,7 @@ pub(super) fn word_wrong_release(sources: &Sources, facts: &WrongRelease) -> Fin
         ..
     } = facts;
     let partner = partner(buffer, *memory);
-    let message = format!(
+    let message = text!(
         "`{}` is given {}, which points to {} and needs `{partner}`",
         call.function,
         quoted(facts.pointer.as_deref(), "a pointer"),
@@ -44,13 +44,13 @@ pub(super) fn word_wrong_release(sources: &Sources, facts: &WrongRelease) -> Fin
     }
     finding.blame(sources.call_label(
         call,
-        format!(
+        text!(
             "this can't release memory from {}",
             words::allocator(buffer)
         ),
     ));
     finding.mark(sources.made_here(buffer));
-    finding.note(format!("it points to {}", words::buffer(buffer)));
+    finding.note(text!("it points to {}", words::buffer(buffer)));
     finding.pictures.push(Picture::life(
         buffer,
         &[(LifeStep::ReleasedWrongly, &call.line)],
@@ -66,7 +66,7 @@ pub(super) fn word_wrong_release(sources: &Sources, facts: &WrongRelease) -> Fin
             pointer: facts.pointer.clone().unwrap_or_default(),
         });
     }
-    finding.helped(format!("release it with `{partner}`"))
+    finding.helped(text!("release it with `{partner}`"))
 }
 
 fn partner(buffer: &Buffer, memory: Memory) -> &'static str {
@@ -87,11 +87,11 @@ pub(super) fn word_not_a_block(sources: &Sources, facts: &NotABlock) -> Finding 
     let is_in_a_block =
         matches!(buffer.home, BufferHome::Block { .. }) && facts.offset != Some(Bytes::ZERO);
     let position = match facts.offset {
-        Some(offset) if is_in_a_block => format!("{} into", words::bytes(offset)),
+        Some(offset) if is_in_a_block => text!("{} into", words::bytes(offset)),
         None if is_in_a_block => "before".into(),
         _ => "to".into(),
     };
-    let message = format!(
+    let message = text!(
         "`{}` is given {}, which points {position} {}",
         call.function,
         quoted(facts.pointer.as_deref(), "a pointer"),
@@ -172,10 +172,7 @@ pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Findin
         {
             let mut finding = wrong_release(context, call, Memory::Pinned, block);
             finding.repairs.clear();
-            finding.note(format!(
-                "`{}` only undoes `cudaHostRegister`",
-                call.function
-            ));
+            finding.note(text!("`{}` only undoes `cudaHostRegister`", call.function));
             finding
         }
         _ => return None,
@@ -196,7 +193,7 @@ pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Findin
 fn word_past_of_block(sources: &Sources, call: &Call, block: &Block, finding: &mut Finding) {
     if let Some(freed) = &block.freed {
         let name = quoted(call.operands[0].name.as_deref(), "a pointer");
-        finding.message = format!(
+        finding.message = text!(
             "`{}` is given {name}, which points to host memory that has already been freed",
             call.function
         );
@@ -251,7 +248,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     else {
         return None;
     };
-    let message = format!(
+    let message = text!(
         "{} frees {address:#x}, which no kernel's `malloc` or `new` gave",
         scene.kernel()
     );

@@ -1,7 +1,7 @@
 use cuwhy_evidence::Problem;
 
 use crate::kernel::Scene;
-use crate::{Finding, Kind, Severity, words};
+use crate::{Finding, Kind, Severity, Text, words};
 
 pub(super) const EXPLANATION: &str = "\
 A NaN or an infinity was downloaded from the GPU.
@@ -17,15 +17,19 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let Problem::NonFinite(made) = &scene.fault.problem else {
         return None;
     };
-    let message = format!(
+    let message = text!(
         "a NaN or an infinity is downloaded, and {} made the run's first",
         scene.kernel()
     );
     let mut finding = scene.finding(Kind::NotANumber, message);
-    let operands = words::list(made.operands.iter().cloned());
+    let operands = words::list(made.operands.iter().map(words::data));
     finding.mark(scene.site_label_on(
         "",
-        format!("the {} of {operands} is {}", made.operation, made.result),
+        text!(
+            "the {} of {operands} is {}",
+            Text::own(&made.operation),
+            Text::own(&made.result)
+        ),
     ));
     finding.mark(scene.context.sources.label(
         made.download.user_location(),

@@ -10,7 +10,7 @@ use crate::kernel::Scene;
 use crate::source::{Sources, root_of};
 use crate::usage::FIRST_PAGE;
 use crate::words::{self, quoted};
-use crate::{Finding, Kind, cuda_errors, usage};
+use crate::{Finding, Kind, Text, cuda_errors, usage};
 
 pub(super) const EXPLANATION: &str = "\
 A pointer that is NULL was read, written or called through.
@@ -28,13 +28,13 @@ const TEST_THE_RESULT: &str = "test the result for NULL before using it";
 pub(super) fn word(sources: &Sources, facts: &NullPointer) -> Finding {
     let usage = &facts.usage;
     let message = match (&usage.pointer, facts.guessed_from) {
-        (PointerName::Unknown, Some(address)) => format!(
+        (PointerName::Unknown, Some(address)) => text!(
             "{} {} at address {address:#x}, probably through a NULL pointer",
             usage::actor(usage),
             usage::verb(usage)
         ),
-        (PointerName::Unknown, None) => format!("{} a NULL pointer", usage::action(usage)),
-        _ => format!("{}, which is NULL", usage::deed(usage)),
+        (PointerName::Unknown, None) => text!("{} a NULL pointer", usage::action(usage)),
+        _ => text!("{}, which is NULL", usage::deed(usage)),
     };
     let mut finding = Finding::unplaced(Kind::NullPointer, message);
     finding.blame(sources.handover_label(usage, "NULL"));
@@ -101,7 +101,7 @@ pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Findin
     own.origins
         .retain(|origin| origin.argument == Some(operand.argument));
     blame_birth(context.sources, &own, &mut finding);
-    finding.note(format!(
+    finding.note(text!(
         "it is the {} argument",
         words::ordinal(operand.argument)
     ));
@@ -156,11 +156,14 @@ fn describe_origin(sources: &Sources, crash: &Crash, pointer: &Pointer, finding:
                 .and_then(|name| name.rsplit("::").next())
                 .unwrap_or_default();
             finding.blame(sources.label(at.location.as_ref(), &[word], "this returned NULL"));
-            let mut note = format!("{} returned NULL", quoted(callee, "a function"));
+            let mut note = text!(
+                "{} returned NULL",
+                words::quoted_function(callee, "a function")
+            );
             if let (Some("malloc" | "calloc" | "realloc" | "aligned_alloc"), Some(asked)) =
                 (callee, crash.failed_heap_size)
             {
-                note += &format!(": {}", words::too_much(asked.0));
+                note += text!(": {}", words::too_much(asked.0));
             }
             finding.note(note);
             finding.advise(TEST_THE_RESULT);
@@ -192,7 +195,7 @@ fn describe_origin(sources: &Sources, crash: &Crash, pointer: &Pointer, finding:
             }
         }
         Origin::Element(table) => {
-            finding.note(format!("it was read from {}", words::block(&table.block)));
+            finding.note(text!("it was read from {}", words::block(&table.block)));
         }
         _ => {}
     }
@@ -210,17 +213,23 @@ fn blame_birth(sources: &Sources, trail: &Trail, finding: &mut Finding) -> bool 
     let Some(origin) = trail.origin(TrailTopic::Pointer) else {
         return false;
     };
-    let label = |words: &[&str], text: &str| sources.label(Some(&origin.at), words, text);
+    let label = |words: &[&str], text: Text| sources.label(Some(&origin.at), words, text);
     match &origin.making {
         // An optimiser gives 0 to a pointer that was never set, on a line of its own choice.
         OriginMaking::Constant(0) if origin.name.is_some() => {
-            finding.blame(label(&["NULL", "nullptr", "0"], "the NULL comes from here"));
+            finding.blame(label(
+                &["NULL", "nullptr", "0"],
+                "the NULL comes from here".into(),
+            ));
         }
         OriginMaking::Shadowed => {
             let name = origin.name.as_deref().unwrap_or_default();
             finding.blame(label(
                 &[name],
-                &format!("this sets a local `{name}`, which hides the one that is used"),
+                text!(
+                    "this sets a local `{}`, which hides the one that is used",
+                    words::code(name)
+                ),
             ));
             finding.advise("remove the local variable's declaration");
         }
@@ -232,18 +241,18 @@ fn blame_birth(sources: &Sources, trail: &Trail, finding: &mut Finding) -> bool 
                 .any(|step| has_a_huge_size(step) && step.at != origin.at) =>
         {
             finding.cause = None;
-            finding.mark(label(&[function], "this returned NULL"));
+            finding.mark(label(&[function], "this returned NULL".into()));
             finding.advise("look at how its size is worked out, and test the result for NULL");
         }
         OriginMaking::Returned(function) => {
-            finding.blame(label(&[function], "this returned NULL"));
+            finding.blame(label(&[function], "this returned NULL".into()));
             finding.advise(TEST_THE_RESULT);
         }
         OriginMaking::Zeroed(function) => {
             let pointer = quoted(origin.name.as_deref(), "the pointer");
             finding.mark(label(
                 &[function],
-                &format!("{pointer} is as `{function}` left it"),
+                text!("{pointer} is as `{function}` left it"),
             ));
             finding.advise("give it a value after the allocation");
         }
@@ -252,11 +261,15 @@ fn blame_birth(sources: &Sources, trail: &Trail, finding: &mut Finding) -> bool 
         {
             finding.message = match finding.message.split_once(" is given") {
                 Some((function, _)) => {
-                    format!("{function} is given the elements of a vector that is empty")
+                    let function = words::code(function);
+                    text!("{function} is given the elements of a vector that is empty")
                 }
                 None => "the CPU uses an element of a vector that is empty".into(),
             };
-            finding.mark(label(&[], "the vector has had no elements since here"));
+            finding.mark(label(
+                &[],
+                "the vector has had no elements since here".into(),
+            ));
             finding.advise("give it its size first, with `resize`; `reserve` adds no elements");
         }
         _ => return false,

@@ -5,7 +5,7 @@ use cuwhy_evidence::{Failure, MemoryHolder, Role};
 use crate::context::RunContext;
 use crate::source::Sources;
 use crate::words::{self, number, plural};
-use crate::{Finding, Kind, cuda_errors};
+use crate::{Finding, Kind, Text, cuda_errors};
 
 pub(super) const EXPLANATION: &str = "\
 An allocation failed because there was no memory left, and the program gave up.
@@ -35,7 +35,7 @@ pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Findin
     let reason = cuda_errors::reason(failure, &context.process.driver);
     let mut finding = Finding::new(
         Kind::OutOfMemory,
-        format!("{} failed, {reason}", words::call(call)),
+        text!("{} failed, {reason}", words::call(call)),
         &call.stack,
     );
     finding.advise("ask for less at once, or release what is no longer needed first");
@@ -63,17 +63,17 @@ pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Findin
 }
 
 /// "main.cu:7, called from main.cu:30"
-fn place_of(holder: &MemoryHolder) -> String {
+fn place_of(holder: &MemoryHolder) -> Text {
     let frames = holder.stack.0.iter().filter(|frame| frame.is_users);
     let lines: Vec<_> = frames
         .filter_map(|frame| frame.location.as_ref())
         .take(2)
-        .map(words::line)
+        .map(words::place)
         .collect();
     if lines.is_empty() {
         "a library".into()
     } else {
-        lines.join(", called from ")
+        Text::joined(lines, ", called from ")
     }
 }
 
@@ -86,7 +86,7 @@ pub(super) fn describe_holders(sources: &Sources, failure: &Failure, finding: &m
     if let Some((free, total)) = failure.device_memory
         && held < (total - free).0 / 2
     {
-        finding.note(format!("the program's own allocations hold {}; the rest is held by libraries or by other processes", words::size(held)));
+        finding.note(text!("the program's own allocations hold {}; the rest is held by libraries or by other processes", words::size(held)));
     }
     for holder in failure
         .holders
@@ -94,7 +94,7 @@ pub(super) fn describe_holders(sources: &Sources, failure: &Failure, finding: &m
         .filter(|holder| holder.bytes.0 >= held / 100 && holder.bytes > Bytes::ZERO)
         .take(SHOWN_HOLDERS)
     {
-        finding.note(format!(
+        finding.note(text!(
             "{} in {} is held by {}",
             words::size(holder.bytes.0),
             plural(holder.blocks, "block"),
@@ -116,7 +116,7 @@ pub(super) fn describe_holders(sources: &Sources, failure: &Failure, finding: &m
     } else {
         number(released)
     };
-    let text = format!(
+    let text = text!(
         "this keeps allocating: {} so far, and {released} released",
         plural(largest.allocations, "block")
     );

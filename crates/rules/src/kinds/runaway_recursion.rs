@@ -3,8 +3,8 @@ use cuwhy_evidence::{Crash, StackUser};
 
 use crate::context::RunContext;
 use crate::functions::plain_function;
-use crate::words::{self, number, quoted, size};
-use crate::{Finding, Kind, Picture};
+use crate::words::{self, number, size};
+use crate::{Finding, Kind, Picture, Text};
 
 pub(super) const EXPLANATION: &str = "\
 Functions keep calling each other until the stack is used up.
@@ -48,17 +48,17 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
         .max_by_key(|user| (user.frame.is_users, user.count))?;
     let mut names = Vec::new();
     for user in &cycle {
-        let name = quoted(user.frame.function.as_deref(), "a function");
+        let name = words::quoted_function(user.frame.function.as_deref(), "a function");
         // A library's functions are named only if the cycle has none of the user's.
         if user.frame.is_users == busiest.frame.is_users && !names.contains(&name) {
             names.push(name);
         }
     }
     let over = if overflow.is_cut_short { "over " } else { "" };
-    let outcome = format!("the stack ran out {over}{} calls deep", number(calls));
+    let outcome = text!("the stack ran out {over}{} calls deep", number(calls));
     let message = match names.as_slice() {
-        [only] => format!("{only} keeps calling itself: {outcome}"),
-        _ => format!(
+        [only] => text!("{only} keeps calling itself: {outcome}"),
+        _ => text!(
             "{} keep calling each other: {outcome}",
             words::list(names.clone())
         ),
@@ -73,7 +73,7 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
         if !user.frame.is_users {
             return None;
         }
-        let text = format!("this call is on the stack {} times", number(user.count));
+        let text = text!("this call is on the stack {} times", number(user.count));
         context
             .sources
             .label(user.frame.location.as_ref(), &callees, text)
@@ -82,12 +82,12 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     for user in &cycle {
         finding.mark(label(user));
     }
-    finding.note(format!(
+    finding.note(text!(
         "the cycle is {} -> {}",
-        names.join(" -> "),
+        Text::joined(names.clone(), " -> "),
         names.first()?
     ));
-    finding.note(format!(
+    finding.note(text!(
         "a call takes {} on average, and this thread has {} of stack",
         size(bytes.divided_by(calls).0),
         size(overflow.limit.0)

@@ -34,7 +34,7 @@ fn refused(
     stack: &Stack,
     trail: &Trail,
 ) -> Finding {
-    let message = format!("an allocation asks for {} bytes", number(bytes as i64));
+    let message = text!("an allocation asks for {} bytes", number(bytes as i64));
     let mut finding = Finding::new(Kind::SizeOverflow, message, stack);
     let text = "this size is negative, so the allocation failed";
     finding.mark(context.sources.label(allocation.user_location(), &[], text));
@@ -115,13 +115,13 @@ pub(super) fn wrapped(
     let got = words::bytes(block.size);
     let mut finding = Finding::new(
         Kind::SizeOverflow,
-        format!("a size has wrapped round to {got}"),
+        text!("a size has wrapped round to {got}"),
         stack,
     );
     finding.mark(sources.label(
         block.allocated.user_location(),
         &[&block.allocator],
-        format!("this got {got}"),
+        text!("this got {got}"),
     ));
     finding.mark(sources.label(stack.user_location(), &[], "this goes beyond that"));
     trail::blame_number(&mut finding, origin, sources);

@@ -7,7 +7,7 @@ use cuwhy_evidence::{Crash, Location, StackUser, Variable};
 use crate::context::RunContext;
 use crate::source::{self, Sources};
 use crate::words::{self, number, plural, quoted, size};
-use crate::{Finding, Kind, Picture, Repair, Severity, functions};
+use crate::{Finding, Kind, Picture, Repair, Severity, Text, functions};
 
 pub(super) const EXPLANATION: &str = "\
 Local variables need more room than the thread's stack has.
@@ -91,38 +91,43 @@ fn is_in_fortran(line: &Location) -> bool {
         .is_some_and(|(_, extension)| extension.starts_with(['f', 'F']))
 }
 
-fn message(facts: &FullStack) -> String {
+fn message(facts: &FullStack) -> Text {
     let limit = facts.limit.bytes().0;
     let available = size(limit);
     let Some(largest) = facts.frames.iter().rev().max_by_key(|frame| frame.bytes) else {
-        return format!("the stack needs more than its {available}");
+        return text!("the stack needs more than its {available}");
     };
-    let function = quoted(largest.frame.function.as_deref(), "a function");
+    let function = words::quoted_function(largest.frame.function.as_deref(), "a function");
     let owner = match facts.limit {
         StackLimit::Measured(_) => "this thread has",
         StackLimit::Usual | StackLimit::HalfOfUsual => "a program usually has",
     };
     if largest.count > 1 {
         let each = size(largest.bytes.divided_by(largest.count).0);
-        format!(
+        text!(
             "{} nested calls of {function} take {each} each, and {owner} {available} of stack",
             largest.count
         )
     } else if facts.limit == StackLimit::HalfOfUsual {
         let needed = size(facts.needed.0);
-        format!("in {function} the stack holds {needed}, over half of the {available} that {owner}")
+        text!("in {function} the stack holds {needed}, over half of the {available} that {owner}")
+    } else if size(largest.bytes.0) == available {
+        // Rounded, the two would read as if it fitted.
+        text!(
+            "{function} needs all of the {available} of stack that {owner}, and the calls around it need some too"
+        )
     } else if largest.bytes > Bytes(limit - limit / NOTABLE_SHARE) {
-        format!(
+        text!(
             "{function} needs {} of stack, and {owner} {available} in all",
             size(largest.bytes.0)
         )
     } else if facts.limit == StackLimit::Usual {
         let needed = size(facts.needed.0);
-        format!(
+        text!(
             "{function} and the calls around it need {needed} of stack, and {owner} {available} in all"
         )
     } else {
-        format!(
+        text!(
             "{function} and the calls around it need more stack than the {available} that {owner}"
         )
     }
@@ -136,7 +141,7 @@ fn word_frame<'a>(
     named: &mut Vec<&'a Variable>,
     finding: &mut Finding,
 ) {
-    let function = quoted(user.frame.function.as_deref(), "the function");
+    let function = words::quoted_function(user.frame.function.as_deref(), "the function");
     let frame_bytes = user.bytes.divided_by(user.count);
     let measured = user.variables.iter().filter_map(|variable| variable.size);
     let mut unexplained = measured.fold(frame_bytes, |rest, size| rest - size);
@@ -152,10 +157,10 @@ fn word_frame<'a>(
         && is_notable(unexplained)
     {
         let amount = size(unexplained.0);
-        finding.note(format!(
+        finding.note(text!(
             "{function} takes about {amount} with `alloca` or an array that is sized at run time"
         ));
-        let text = format!("about {amount}, sized at run time");
+        let text = text!("about {amount}, sized at run time");
         finding.mark(sources.label(grown_at.location.as_ref(), &["alloca"], text));
         unexplained = Bytes::ZERO;
     }
@@ -168,37 +173,37 @@ fn word_frame<'a>(
         }
         let mut amount = match variable.size {
             Some(bytes) => size(bytes.0),
-            None if unmeasured == 1 => format!("about {}", size(unexplained.0)),
+            None if unmeasured == 1 => text!("about {}", size(unexplained.0)),
             None => "sized at run time".into(),
         };
-        described.push(format!("`{}` ({amount})", variable.name));
+        described.push(text!("`{}` ({amount})", variable.name));
         if let (Some(bytes), Some(elements)) = (variable.size, &variable.elements) {
             let count = plural(bytes.count_of(elements.size), "element");
-            amount += &format!(": {count} of `{}`", elements.type_name);
+            amount += text!(": {count} of `{}`", words::type_name(&elements.type_name));
         }
         finding.mark(sources.label(variable.declared.as_ref(), &[&variable.name], amount));
         named.push(variable);
     }
     if !described.is_empty() {
-        finding.note(format!(
+        finding.note(text!(
             "{function} keeps {} on the stack",
             words::list(described)
         ));
     } else if unexplained > Bytes::ZERO && user.variables.is_empty() {
-        finding.note(format!(
+        finding.note(text!(
             "the local variables of {function} take {}",
             size(frame_bytes.0)
         ));
     }
 }
 
-fn byte_length_remark(facts: &ByteLength) -> String {
+fn byte_length_remark(facts: &ByteLength) -> Text {
     let length = quoted(facts.length.as_deref(), "its length");
     let claim = match &facts.also_given_to {
-        Some(function) => format!("also a byte count in {function}"),
+        Some(function) => text!("also a byte count in {function}"),
         None => "probably a byte count".into(),
     };
-    format!(
+    text!(
         "{length} is {claim}; as an array length it asks for {} times as much",
         number(facts.element.0)
     )
@@ -206,9 +211,9 @@ fn byte_length_remark(facts: &ByteLength) -> String {
 
 pub(super) fn word_growing_array(sources: &Sources, facts: &GrowingArray) -> Finding {
     let GrowingArray { name, declared, .. } = facts;
-    let message = format!("the size of `{name}` on the stack is known only when the program runs");
+    let message = text!("the size of `{name}` on the stack is known only when the program runs");
     let mut finding = Finding::unplaced(Kind::StackOverflow, message);
-    let text = format!(
+    let text = text!(
         "this crashes once the input makes it about {}",
         size(USUAL_STACK.0)
     );
@@ -294,9 +299,9 @@ fn mark_innocent_site(sources: &Sources, crash: &Crash, finding: &mut Finding) {
     };
     finding.mark(sources.label(Some(site), &[cuda_call.unwrap_or_default()], text));
     if finding.cause.is_some() {
-        finding.note(format!(
+        finding.note(text!(
             "the line that crashed, {}, is not at fault",
-            words::line(site)
+            words::place(site)
         ));
     }
 }

@@ -3,7 +3,7 @@ use cuwhy_evidence::{Place, StreamAccess, StreamActor, StreamRace};
 use crate::context::RunContext;
 use crate::functions::plain_function;
 use crate::source::Sources;
-use crate::{Finding, Kind, Label, words};
+use crate::{Finding, Kind, Label, Picture, Text, TimelineTrack, words};
 
 pub(super) const EXPLANATION: &str = "\
 Two pieces of work use the same memory, one of them writes, and nothing makes one wait for the other.
@@ -17,10 +17,10 @@ two streams may run in any order. The CPU sees pinned and managed memory at once
 Between two streams, record an event in the first and make the second wait for it, with cudaStreamWaitEvent.
 In PyTorch, `wait_stream` does both.";
 
-fn actor(access: &StreamAccess) -> String {
+fn actor(access: &StreamAccess) -> Text {
     match &access.actor {
-        StreamActor::Kernel(name) => format!("kernel `{}`", plain_function(name)),
-        StreamActor::Call(function) => format!("`{function}`"),
+        StreamActor::Kernel(name) => text!("kernel `{}`", words::function(plain_function(name))),
+        StreamActor::Call(function) => text!("`{function}`"),
         StreamActor::Operation => "an operation".into(),
         StreamActor::Cpu => "the CPU".into(),
     }
@@ -36,7 +36,7 @@ fn verbs(access: &StreamAccess) -> [&'static str; 2] {
     }
 }
 
-fn call_label(sources: &Sources, access: &StreamAccess, text: String) -> Option<Label> {
+fn call_label(sources: &Sources, access: &StreamAccess, text: Text) -> Option<Label> {
     let word = match &access.actor {
         StreamActor::Kernel(name) => plain_function(name),
         StreamActor::Call(function) => function,
@@ -45,10 +45,56 @@ fn call_label(sources: &Sources, access: &StreamAccess, text: String) -> Option<
     sources.label(access.stack.user_location(), &[word], text)
 }
 
-fn stream(access: &StreamAccess) -> String {
+fn stream(access: &StreamAccess) -> Text {
     match &access.stream {
-        Some(created) => format!("the stream that was created{}", words::at(created)),
+        Some(created) => text!("the stream that was created{}", words::at(created)),
         None => "the default stream".into(),
+    }
+}
+
+fn timeline(race: &StreamRace) -> Picture {
+    let track = |access: &StreamAccess, title: Text| {
+        let [does, _] = verbs(access);
+        let deed = match access.actor {
+            StreamActor::Cpu => text!("{does} it"),
+            _ => text!("{} {does} it", actor(access)),
+        };
+        TimelineTrack {
+            title,
+            deed,
+            at: access.stack.user_location().cloned(),
+        }
+    };
+    let (earlier, later) = (&race.earlier, &race.later);
+    let (titles, missing) = if earlier.actor == StreamActor::Operation {
+        (
+            ["one stream".into(), "another stream".into()],
+            "`wait_stream`",
+        )
+    } else if later.actor != StreamActor::Cpu {
+        let missing = if race.is_within_a_graph {
+            "an edge in the graph"
+        } else {
+            "an event, and `cudaStreamWaitEvent`"
+        };
+        ([stream(earlier), stream(later)], missing)
+    } else {
+        ([stream(earlier), actor(later)], cpus_wait(earlier))
+    };
+    let [first_title, second_title] = titles;
+    Picture::Timeline {
+        earlier: Box::new(track(earlier, first_title)),
+        later: Box::new(track(later, second_title)),
+        missing: missing.into(),
+    }
+}
+
+/// How the CPU can wait for that work.
+fn cpus_wait(work: &StreamAccess) -> &'static str {
+    if work.stream.is_some() {
+        "`cudaStreamSynchronize` on that stream"
+    } else {
+        "`cudaDeviceSynchronize()`"
     }
 }
 
@@ -56,6 +102,7 @@ fn stream(access: &StreamAccess) -> String {
 fn of_tensor(sources: &Sources, race: &StreamRace) -> Finding {
     let message = "a tensor is used in one stream while another may still be working it out";
     let mut finding = Finding::new(Kind::StreamRace, message.into(), &race.later.stack);
+    finding.pictures.push(timeline(race));
     finding.blame(call_label(
         sources,
         &race.later,
@@ -67,7 +114,7 @@ fn of_tensor(sources: &Sources, race: &StreamRace) -> Finding {
         "this makes it in another stream, and returns before the GPU is done".into(),
     ));
     if let Place::Block { block, .. } = &race.place {
-        finding.note(format!("it is {}", words::block(block)));
+        finding.note(text!("it is {}", words::block(block)));
     }
     finding.helped("before that use, wait for the stream that makes it: `torch.cuda.current_stream().wait_stream(other)`")
 }
@@ -78,46 +125,43 @@ pub(crate) fn describe(context: &RunContext, race: &StreamRace) -> Finding {
     }
     let (earlier, later, sources) = (&race.earlier, &race.later, context.sources);
     let ([does, _], [did, doing]) = (verbs(later), verbs(earlier));
-    let message = format!(
+    let message = text!(
         "{} {does} memory that {} may still be {doing}",
         actor(later),
         actor(earlier)
     );
     let mut finding = Finding::new(Kind::StreamRace, message, &later.stack);
+    finding.pictures.push(timeline(race));
     finding.blame(call_label(
         sources,
         later,
-        format!("this {does} it, and has not waited"),
+        text!("this {does} it, and has not waited"),
     ));
     finding.mark(call_label(
         sources,
         earlier,
-        format!("this {did} it, at some time after the call has returned"),
+        text!("this {did} it, at some time after the call has returned"),
     ));
     for access in [earlier, later] {
         let [does, _] = verbs(access);
         finding.mark(sources.label(
             access.in_kernel.user_location(),
             &[],
-            format!("{} {does} it here", actor(access)),
+            text!("{} {does} it here", actor(access)),
         ));
     }
     if let Place::Block { block, .. } = &race.place {
-        finding.note(format!("it is in {}", words::block(block)));
+        finding.note(text!("it is in {}", words::block(block)));
     }
     let (first, second) = (words::at(&earlier.stack), words::at(&later.stack));
     if later.actor == StreamActor::Cpu {
-        finding.note(format!("{} is in {}", actor(earlier), stream(earlier)));
-        let wait = if earlier.stream.is_some() {
-            "`cudaStreamSynchronize` on that stream"
-        } else {
-            "`cudaDeviceSynchronize()`"
-        };
-        return finding.helped(format!(
+        finding.note(text!("{} is in {}", actor(earlier), stream(earlier)));
+        let wait = cpus_wait(earlier);
+        return finding.helped(text!(
             "call {wait} after the call{first}, before the CPU uses the memory"
         ));
     }
-    finding.note(format!(
+    finding.note(text!(
         "{} is in {}, and {} in another: {}",
         actor(earlier),
         stream(earlier),
@@ -126,9 +170,9 @@ pub(crate) fn describe(context: &RunContext, race: &StreamRace) -> Finding {
     ));
     if race.is_within_a_graph {
         finding.note("both are in one graph, which has no edge between them");
-        return finding.helped(format!("name the node{first} among those that the node{second} depends on; in a capture, join their streams with an event and `cudaStreamWaitEvent`"));
+        return finding.helped(text!("name the node{first} among those that the node{second} depends on; in a capture, join their streams with an event and `cudaStreamWaitEvent`"));
     }
-    finding.helped(format!(
+    finding.helped(text!(
         "put both in one stream; or record an event after the call{first}, and make the other stream wait for it with \
          `cudaStreamWaitEvent` before the call{second}"
     ))

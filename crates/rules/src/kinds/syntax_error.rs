@@ -1,7 +1,7 @@
 use cuwhy_evidence::mistakes::{ParseObstacle, Unparsed};
 
 use crate::source::Sources;
-use crate::words::number;
+use crate::words::{data, number};
 use crate::{Finding, Kind};
 
 pub(super) const EXPLANATION: &str = "\
@@ -14,22 +14,20 @@ Forums often eat underscores: `global` should be `__global__`.";
 
 pub(super) fn word(sources: &Sources, facts: &Unparsed) -> Finding {
     let reason = match &facts.obstacle {
-        ParseObstacle::Error(message) => message.clone(),
+        ParseObstacle::Error(message) => data(message),
         ParseObstacle::ClangGaveUp => "clang gave up on it".into(),
         ParseObstacle::MoreOperatorsThan(limit) => {
-            format!("it has an expression of over {} operators", number(*limit))
+            text!("it has an expression of over {} operators", number(*limit))
         }
     };
-    let message = format!("this file could not be checked: {reason}");
+    let message = text!("this file could not be checked: {reason}");
     let mut finding = Finding::unplaced(Kind::SyntaxError, message);
     // clang puts what it objects to in quotes.
     let culprit = reason.split('\'').nth(1).unwrap_or_default();
     finding.blame(sources.label(Some(&facts.line), &[culprit], ""));
 
     if let Some(keyword) = keyword_without_underscores(&reason) {
-        finding.advise(format!(
-            "write `{keyword}`; forums often eat the underscores"
-        ));
+        finding.advise(text!("write `{keyword}`; forums often eat the underscores"));
     } else if facts.has_zero_bytes {
         finding.advise("save it as UTF-8");
     }

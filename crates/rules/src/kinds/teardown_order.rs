@@ -28,9 +28,9 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     })?;
     let mut finding = describe(context, failure, &crash.stack);
     if let Some(exception) = &crash.exception {
-        finding.note(format!(
+        finding.note(text!(
             "the failure became a `{}`, and an exception that leaves a destructor ends the program",
-            words::short_name(&exception.type_name)
+            words::type_name(words::short_name(&exception.type_name))
         ));
     }
     Some(finding)
@@ -54,7 +54,7 @@ fn describe(context: &RunContext, failure: &Failure, stack: &Stack) -> Finding {
         owner.map(|owner| owner.name.as_str()),
         "a global or static object",
     );
-    let message = format!(
+    let message = text!(
         "{subject} calls `{}` after CUDA has shut down",
         call.function
     );
@@ -70,9 +70,9 @@ fn describe(context: &RunContext, failure: &Failure, stack: &Stack) -> Finding {
     {
         let text = "the memory was allocated here";
         finding.mark(sources.label(block.allocated.user_location(), &[&block.allocator], text));
-        finding.note(format!("it still held {}", words::block(block)));
+        finding.note(text!("it still held {}", words::block(block)));
     }
-    let text = format!("this returned {}", cuda_errors::name(failure.error()));
+    let text = text!("this returned {}", cuda_errors::name(failure.error()));
     finding.mark(sources.call_label(&CallSite::of_call(call), text));
     finding.blame_first_label();
     finding.note("this happened as the program was exiting, so its results are not affected");

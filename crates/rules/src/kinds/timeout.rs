@@ -2,7 +2,7 @@ use cuwhy_evidence::{Evidence, Process, Role, Stack, StuckThreads};
 
 use crate::source::Sources;
 use crate::words::{self, plural};
-use crate::{Finding, Kind, details};
+use crate::{Finding, Kind, Text, details};
 
 pub(super) const EXPLANATION: &str = "\
 The program was still running when the time given with --timeout ran out, and cuwhy ended it.
@@ -24,28 +24,29 @@ pub(crate) fn describe(evidence: &Evidence, sources: &Sources) -> Option<Finding
     all.sort_by_key(|(_, threads)| threads.stack.user_frame().is_none());
     let no_stack = Stack::default();
     let stack = all.first().map_or(&no_stack, |(_, threads)| &threads.stack);
-    let message = format!("the program was still running after {seconds} s");
+    let seconds = Text::own(seconds.to_string());
+    let message = text!("the program was still running after {seconds} s");
     let mut finding = Finding::new(Kind::Timeout, message, stack);
 
     for (process, threads) in all.iter().take(LISTED) {
         let verb = if threads.count == 1 { "was" } else { "were" };
-        let who = format!(
+        let who = text!(
             "{}{} {verb}",
             plural(threads.count, "thread"),
             owner(evidence, process)
         );
-        finding.note(format!("{who} {}", place(threads)));
-        finding.mark(sources.label(threads.stack.user_location(), &[], format!("{who} here")));
+        finding.note(text!("{who} {}", place(threads)));
+        finding.mark(sources.label(threads.stack.user_location(), &[], text!("{who} here")));
     }
     if all.len() > LISTED {
         let places = plural((all.len() - LISTED) as u64, "more place");
-        finding.note(format!("other threads were in {places}"));
+        finding.note(text!("other threads were in {places}"));
     }
     if let Some((waiting, _)) = all.iter().find(|(_, threads)| threads.call.is_some())
         && let Some(moment) = waiting.moments.last()
         && let Some(launch) = moment.calls.iter().rfind(|call| call.role == Role::Launch)
     {
-        finding.note(format!(
+        finding.note(text!(
             "it may be waiting for a kernel; the last was {}{}",
             words::call(launch),
             words::at(&launch.stack)
@@ -60,21 +61,22 @@ pub(crate) fn describe(evidence: &Evidence, sources: &Sources) -> Option<Finding
 }
 
 /// " of rank 3", where there is more than one process to tell apart.
-fn owner(evidence: &Evidence, process: &Process) -> String {
+fn owner(evidence: &Evidence, process: &Process) -> Text {
     match process.rank {
-        Some(rank) => format!(" of rank {rank}"),
-        None if evidence.processes.len() > 1 => format!(" of `{}`", process.name),
-        None => String::new(),
+        Some(rank) => text!(" of rank {rank}"),
+        None if evidence.processes.len() > 1 => text!(" of `{}`", words::module(&process.name)),
+        None => Text::default(),
     }
 }
 
-fn place(threads: &StuckThreads) -> String {
+fn place(threads: &StuckThreads) -> Text {
     let mut parts = Vec::new();
     let user_frame = threads.stack.user_frame();
     if let Some(frame) = user_frame {
         parts.push(match (&frame.function, &frame.location) {
-            (Some(function), Some(line)) => format!("in `{function}` at {}", words::line(line)),
-            (function, _) => format!("in {}", words::quoted(function.as_deref(), &frame.module)),
+            (Some(function), Some(line)) => text!("in `{}` at {line}", words::function(function)),
+            (Some(function), None) => text!("in `{}`", words::function(function)),
+            (None, _) => text!("in {}", words::module(&frame.module)),
         });
     }
     let library_frames = threads.stack.0.iter().take_while(|frame| !frame.is_users);
@@ -86,10 +88,13 @@ fn place(threads: &StuckThreads) -> String {
         functions.next()
     };
     if let Some(function) = threads.call.as_deref().or(entered) {
-        parts.push(format!("inside `{}`", words::short_name(function)));
+        parts.push(text!(
+            "inside `{}`",
+            words::function(words::short_name(function))
+        ));
     }
     if parts.is_empty() {
         return "in code with no names".into();
     }
-    parts.join(", ")
+    Text::joined(parts, ", ")
 }

@@ -24,12 +24,12 @@ fn is_programs_own(crash: &Crash) -> bool {
 
 pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     let exception = crash.exception.as_ref()?;
-    let mut message = format!(
+    let mut message = text!(
         "nothing caught a `{}`",
-        words::short_name(&exception.type_name)
+        words::type_name(words::short_name(&exception.type_name))
     );
     if let Some(said) = &exception.message {
-        message += &format!(": {said}");
+        message += text!(": {}", words::data(said));
     }
     let mut finding = Finding::new(Kind::UncaughtException, message, &crash.stack);
     let site = crash.stack.user_location();
@@ -48,10 +48,7 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
         && let Some(failure) = context.process.failures.last()
     {
         let reason = cuda_errors::reason(failure, &context.process.driver);
-        finding.note(format!(
-            "{} had failed: {reason}",
-            words::call(&failure.call)
-        ));
+        finding.note(text!("{} had failed: {reason}", words::call(&failure.call)));
     }
     finding.may_be_a_consequence = true;
     Some(finding)

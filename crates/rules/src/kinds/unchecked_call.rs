@@ -14,7 +14,7 @@ nothing, and the program goes wrong somewhere else.
 
 pub(super) fn word_one(sources: &Sources, facts: &UncheckedCall) -> Finding {
     let function = facts.call.function.clone();
-    let message = format!("the result of `{function}` is not looked at");
+    let message = text!("the result of `{function}` is not looked at");
     let mut finding = Finding::unplaced(Kind::UncheckedCall, message);
     finding.blame(sources.call_label(&facts.call, "if this fails, the program goes on"));
     finding.repairs.push(Repair::TestResult { function });
@@ -23,7 +23,7 @@ pub(super) fn word_one(sources: &Sources, facts: &UncheckedCall) -> Finding {
 
 pub(super) fn word_all(sources: &Sources, facts: &UncheckedCalls) -> Finding {
     const SHOWN: usize = 3;
-    let message = format!(
+    let message = text!(
         "{} can fail unnoticed",
         plural(facts.calls.len() as u64, "CUDA call")
     );

@@ -5,7 +5,7 @@ use cuwhy_evidence::{Block, Evidence, Gap, Launch, Memory, Place, PrintedAssert,
 use crate::functions::plain_function;
 use crate::kernel::Scene;
 use crate::words::{self, plural};
-use crate::{Finding, Kind, Severity, cuda_errors, functions, gaps};
+use crate::{Finding, Kind, Severity, Text, cuda_errors, functions, gaps};
 
 pub(super) const EXPLANATION: &str = "\
 One of your own kernels ran without checks, with --require-checked; or `cuwhy check` found that it would.
@@ -19,17 +19,17 @@ Libraries' kernels are never checked, and do not count.";
 pub(super) fn word_missing_ptx(facts: &KernelsWithoutPtx) -> Finding {
     const SHOWN: usize = 8;
     let count = plural(facts.kernels.len() as u64, "kernel");
-    let message = format!("`{}` has no PTX for {count}", facts.binary);
+    let message = text!("`{}` has no PTX for {count}", words::module(&facts.binary));
     let mut finding = Finding::unplaced(Kind::UncheckedKernel, message);
     let names: Vec<_> = facts
         .kernels
         .iter()
         .take(SHOWN)
-        .map(|name| format!("`{name}`"))
+        .map(|name| text!("`{}`", words::function(name)))
         .collect();
-    finding.note(format!(
+    finding.note(text!(
         "{} can't be checked or emulated, and will not run on newer GPUs",
-        names.join(", ")
+        Text::joined(names, ", ")
     ));
     finding
         .graded(Severity::Warning)
@@ -74,20 +74,21 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     let mut finding = match assert {
         Some(assert) => of_assert(scene, assert, others.is_empty()),
         None if others.is_empty() => of_one_launch(scene, error, arguments),
-        None => of_error(scene, "one of several kernels", error),
+        None => of_error(scene, "one of several kernels".into(), error),
     };
     if !others.is_empty() {
         finding.advise("run again with `--deep` to find out which");
     }
     if let Some(function) = library_entry(&scene.fault.launch) {
-        finding.note(format!(
+        let function = words::function(function);
+        finding.note(text!(
             "the kernel belongs to `{function}`, so the mistake is probably in that call's sizes, strides or pointers"
         ));
     }
     finding.mark(scene.launch_label("launched here"));
     for other in others {
-        let kernel = plain_function(&other.kernel);
-        finding.note(format!(
+        let kernel = words::function(plain_function(&other.kernel));
+        finding.note(text!(
             "it may also have been `{kernel}`, launched{}",
             words::at(&other.stack)
         ));
@@ -114,13 +115,13 @@ fn of_assert(scene: &Scene, assert: &PrintedAssert, is_one_launch: bool) -> Find
     };
     let mut finding = scene.finding(
         Kind::DeviceAssert,
-        format!("`assert({})` failed in {subject}", assert.condition),
+        text!("`assert({})` failed in {subject}", assert.condition),
     );
     if is_one_launch && (library_entry(launch).is_some() || is_from_python(launch)) {
         finding.blame(scene.launch_label("a value that is given here fails that test"));
     }
-    let file = assert.at.file.rsplit('/').next().unwrap_or_default();
-    finding.note(format!(
+    let file = words::file(assert.at.file.rsplit('/').next().unwrap_or_default());
+    finding.note(text!(
         "the test is at {file}:{}, and failed in thread {} of block {}",
         assert.at.line,
         words::position(assert.thread, launch.block),
@@ -144,7 +145,7 @@ fn of_one_launch(scene: &Scene, error: Option<Error>, arguments: &[(usize, Place
             }
         }
     }
-    let mut finding = of_error(scene, &scene.kernel(), error);
+    let mut finding = of_error(scene, scene.kernel(), error);
     let launch = &scene.fault.launch;
     if library_entry(launch).is_some() || is_from_python(launch) {
         finding.blame(look_here);
@@ -153,7 +154,7 @@ fn of_one_launch(scene: &Scene, error: Option<Error>, arguments: &[(usize, Place
         .iter()
         .filter_map(|(index, place)| Some((index, place.live_block()?)));
     for (index, block) in blocks.take(SHOWN) {
-        finding.note(format!(
+        finding.note(text!(
             "{} points into {}",
             scene.argument(*index),
             words::block(block)
@@ -164,15 +165,15 @@ fn of_one_launch(scene: &Scene, error: Option<Error>, arguments: &[(usize, Place
 
 /// The kernel is given memory that it must not use. Whether it does use it is not seen.
 fn of_suspect(scene: &Scene, error: Option<Error>, argument: usize, block: &Block) -> Finding {
-    let mut note = format!("it points to {}", words::block(block));
+    let mut note = text!("it points to {}", words::block(block));
     let (kind, what) = match &block.freed {
         Some(freed) => {
-            note += &format!(", freed{}", words::at(freed));
+            note += text!(", freed{}", words::at(freed));
             (Kind::UseAfterFree, "freed memory")
         }
         None => (Kind::HostPointerOnDevice, "the CPU's memory"),
     };
-    let message = format!(
+    let message = text!(
         "{} is given {what} as {}",
         scene.kernel(),
         scene.argument(argument)
@@ -186,7 +187,7 @@ fn of_suspect(scene: &Scene, error: Option<Error>, argument: usize, block: &Bloc
     finding
 }
 
-fn of_error(scene: &Scene, subject: &str, error: Option<Error>) -> Finding {
+fn of_error(scene: &Scene, subject: Text, error: Option<Error>) -> Finding {
     let kind = match error {
         Some(Error::IllegalAddress | Error::InvalidAddressSpace) => Kind::KernelOutOfBounds,
         Some(Error::Assert) => Kind::DeviceAssert,
@@ -196,7 +197,7 @@ fn of_error(scene: &Scene, subject: &str, error: Option<Error>) -> Finding {
     let deed = error
         .and_then(cuda_errors::kernels_deed)
         .unwrap_or("went wrong");
-    scene.finding(kind, format!("{subject} {deed}"))
+    scene.finding(kind, text!("{subject} {deed}"))
 }
 
 fn is_from_python(launch: &Launch) -> bool {

@@ -3,8 +3,8 @@ use cuwhy_evidence::{Access, Crash, Place, Trigger};
 
 use crate::context::RunContext;
 use crate::kernel::Scene;
-use crate::words::{self, plural, quoted};
-use crate::{Finding, Kind, circumstances, cuda_errors, trail};
+use crate::words::{self, quoted_function};
+use crate::{Finding, Kind, Text, circumstances, cuda_errors, trail};
 
 pub(super) const EXPLANATION: &str = "\
 The program crashed, and the evidence does not show why.
@@ -18,8 +18,8 @@ For memory that was damaged earlier, try `-Xcompiler -fsanitize=address`.";
 pub(crate) fn describe(context: &RunContext, crash: &Crash) -> Finding {
     let signal = circumstances::signal(crash.signal);
     let message = match crash.trigger {
-        Trigger::Sent => format!("another process ended the program with {signal}"),
-        _ => format!("the program died of {signal}, and cuwhy can't tell why"),
+        Trigger::Sent => text!("another process ended the program with {signal}"),
+        _ => text!("the program died of {signal}, and cuwhy can't tell why"),
     };
     let mut finding = Finding::new(Kind::UnexplainedCrash, message, &crash.stack);
     let site = crash.stack.user_location();
@@ -36,7 +36,7 @@ pub(crate) fn describe(context: &RunContext, crash: &Crash) -> Finding {
             Access::Execute => "run code at",
             Access::Unknown => "use",
         };
-        finding.note(format!(
+        finding.note(text!(
             "the CPU tried to {verb} address {address:#x}, which {}",
             whereabouts(place)
         ));
@@ -44,7 +44,7 @@ pub(crate) fn describe(context: &RunContext, crash: &Crash) -> Finding {
     if let Some(pointer) = &crash.pointer
         && let (Some(name), Some(value)) = (&pointer.name, pointer.value)
     {
-        finding.note(format!(
+        finding.note(text!(
             "it got there through `{name}`, which holds {value:#x}"
         ));
     }
@@ -53,12 +53,12 @@ pub(crate) fn describe(context: &RunContext, crash: &Crash) -> Finding {
     if let Some(call) = &crash.call
         && circumstances::passed_to(crash).is_none()
     {
-        finding.note(format!("the program was inside {}", words::call(call)));
+        finding.note(text!("the program was inside {}", words::call(call)));
     }
     if let Some(failure) = context.process.failures.first() {
         let call = &failure.call;
         let reason = cuda_errors::reason(failure, &context.process.driver);
-        finding.note(format!(
+        finding.note(text!(
             "earlier, {}{} had failed: {reason}",
             words::call(call),
             words::at(&call.stack)
@@ -77,31 +77,27 @@ pub(crate) fn describe(context: &RunContext, crash: &Crash) -> Finding {
 }
 
 pub(crate) fn in_kernel(scene: &Scene) -> Finding {
-    let message = format!("{} went wrong, and cuwhy can't tell why", scene.kernel());
+    let message = text!("{} went wrong, and cuwhy can't tell why", scene.kernel());
     let mut finding = scene.finding(Kind::UnexplainedCrash, message);
     finding.mark(scene.site_label_on("", "it was here"));
     finding
 }
 
-fn whereabouts(place: &Place) -> String {
+fn whereabouts(place: &Place) -> Text {
     match place {
         Place::Block { block, offset } => {
-            let mut text = format!(
-                "is {} into {}",
-                plural(offset.0, "byte"),
-                words::block(block)
-            );
+            let mut text = text!("is {} into {}", words::offset(*offset), words::block(block));
             if let Some(freed) = &block.freed {
-                text += &format!(", freed{}", words::at(freed));
+                text += text!(", freed{}", words::at(freed));
             }
             text
         }
         Place::Variable { variable, offset } => {
-            format!("is {} into `{}`", plural(offset.0, "byte"), variable.name)
+            text!("is {} into `{}`", words::offset(*offset), variable.name)
         }
-        Place::Frame { function, .. } => format!(
+        Place::Frame { function, .. } => text!(
             "is in the stack frame of {}",
-            quoted(function.as_deref(), "a function")
+            quoted_function(function.as_deref(), "a function")
         ),
         Place::Mapping {
             writable: false, ..

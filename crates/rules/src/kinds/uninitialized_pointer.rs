@@ -35,7 +35,7 @@ pub(super) fn word_unset(sources: &Sources, facts: &UnsetPointer) -> Finding {
     } else {
         "a local pointer"
     };
-    let message = format!(
+    let message = text!(
         "{} is used, and {}nothing has been stored in it",
         quoted(facts.name.as_deref(), otherwise),
         words::probably(facts.certainty)
@@ -56,7 +56,7 @@ pub(super) fn word_unset(sources: &Sources, facts: &UnsetPointer) -> Finding {
         } else {
             "was left on the stack by earlier code"
         };
-        finding.note(format!("it holds {value:#x}, which {reason}"));
+        finding.note(text!("it holds {value:#x}, which {reason}"));
     }
     finding.helped(match facts.certainty {
         Certainty::Certain => "point it at memory before using it; a function can set it only if it is given its address",
@@ -69,34 +69,34 @@ pub(super) fn word_flat_block(sources: &Sources, facts: &FlatBlockAsRows) -> Fin
     let name = table.name.as_deref();
     let subject = quoted(name, "a block");
     let probably = words::probably(facts.certainty);
-    let message = format!(
+    let message = text!(
         "{subject} is used as a table of row pointers, and {probably}none were ever stored in it"
     );
     let mut finding = Finding::unplaced(Kind::UninitializedPointer, message);
 
     let size = table
         .size
-        .map(|size| format!(" of {}", words::bytes(size)))
+        .map(|size| text!(" of {}", words::bytes(size)))
         .unwrap_or_default();
     finding.blame(sources.buffer_label(
         table,
-        format!("this makes one flat block{size}, with no rows"),
+        text!("this makes one flat block{size}, with no rows"),
     ));
     // The pointer is either one of the table's words, or the table under another name.
     let (word, alias) = match usage.pointer.written() {
         Some(pointer) if pointer.contains('[') => (Some(pointer), None),
         pointer => (None, pointer),
     };
-    let mut text = format!(
+    let mut text = text!(
         "this reads {} as a row's address",
         quoted(word, "a word of the block")
     );
     if let Some(value) = facts.value {
-        text += &format!(", and gets {value:#x}");
+        text += text!(", and gets {value:#x}");
     }
     let names = [name, usage.pointer.written()].map(|name| root_of(name.unwrap_or_default()));
     finding.mark(sources.label(usage.line.as_ref(), &names, text));
-    finding.note(format!("{subject} points to {}", words::buffer(table)));
+    finding.note(text!("{subject} points to {}", words::buffer(table)));
 
     if let (Some(name), Some(used_at)) = (name, usage.line.clone()) {
         finding.repairs.push(Repair::ToRows {
@@ -104,9 +104,9 @@ pub(super) fn word_flat_block(sources: &Sources, facts: &FlatBlockAsRows) -> Fin
             used_at,
         });
     }
-    finding.helped(format!(
+    finding.helped(text!(
         "make it a pointer to rows of a fixed length, or give it one `*` less and write `{}[y * width + x]`",
-        alias.or(name).unwrap_or("grid")
+        alias.or(name).map_or("grid".into(), words::code)
     ))
 }
 
@@ -147,7 +147,7 @@ pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Findin
         origin.name.as_deref().or(operand.name.as_deref()),
         "a pointer",
     );
-    let message = format!(
+    let message = text!(
         "{} is given {name}, and nothing has been stored in it",
         words::call(call)
     );
@@ -228,7 +228,7 @@ fn unset_member(
         finding.message =
             "a virtual function is called on an object whose constructor probably never ran".into();
     }
-    finding.note(format!(
+    finding.note(text!(
         "it is {} into {}",
         plural(offset, "byte"),
         words::block(block)
@@ -258,12 +258,13 @@ fn flat_block(
         certainty: Certainty::certain_if(table.holds_rows.is_some()),
     };
     let mut finding = word_flat_block(sources, &facts);
-    finding.note(format!(
+    finding.note(text!(
         "none of the {} pointer-sized values that were looked at in it is the address of a live block",
         number(table.words)
     ));
     if let (Some(name), Some(of_type)) = (&table.name, &table.type_name) {
-        finding.note(format!(
+        let of_type = words::type_name(of_type);
+        finding.note(text!(
             "its type is `{of_type}`, so `{name}[y][x]` first reads a pointer from `{name}[y]` and then follows it"
         ));
     }

@@ -1,3 +1,6 @@
+use std::ops::Range;
+
+use cuwhy_cuda::Bytes;
 use cuwhy_evidence::mistakes::{BufferHome, Certainty, Filled, UnsetUpload, UnsetValue};
 use cuwhy_evidence::{Memory, ObjectKind, Place, Problem, UnsetResult, UnsetSource, UnsetUsage};
 
@@ -5,7 +8,7 @@ use crate::context::RunContext;
 use crate::kernel::Scene;
 use crate::source::Sources;
 use crate::words::{self, quoted};
-use crate::{Finding, Kind, Repair, Severity};
+use crate::{Finding, Kind, Picture, Repair, Severity, Text};
 
 pub(super) const EXPLANATION: &str = "\
 A variable or a buffer is read before anything is stored in it.
@@ -24,9 +27,9 @@ pub(super) fn word_use(sources: &Sources, facts: &UnsetValue) -> Finding {
     let UnsetValue { name, buffer, .. } = facts;
     let owner = quoted(buffer.name.as_deref(), "a block");
     let message = match facts.filled {
-        Filled::UnsetVariable => format!("`{name}` is used before it is given a value"),
-        Filled::Nothing => format!("`{name}` is read, but nothing has been stored in {owner}"),
-        Filled::Part(_) => format!("`{name}` is read, but not all has been filled in {owner}"),
+        Filled::UnsetVariable => text!("`{name}` is used before it is given a value"),
+        Filled::Nothing => text!("`{name}` is read, but nothing has been stored in {owner}"),
+        Filled::Part(_) => text!("`{name}` is read, but not all has been filled in {owner}"),
     };
     let mut finding = Finding::unplaced(Kind::UninitializedValue, message);
     if facts.certainty == Certainty::Probable {
@@ -61,7 +64,7 @@ pub(super) fn word_use(sources: &Sources, facts: &UnsetValue) -> Finding {
 pub(super) fn word_upload(sources: &Sources, facts: &UnsetUpload) -> Finding {
     let state = match (facts.filled, facts.length) {
         (Filled::Part(Some(filled)), Some(length)) => {
-            format!(
+            text!(
                 "only the first {} of {} have been filled",
                 words::bytes(filled),
                 words::bytes(length)
@@ -71,9 +74,23 @@ pub(super) fn word_upload(sources: &Sources, facts: &UnsetUpload) -> Finding {
         _ => "nothing has been stored in it".into(),
     };
     let subject = quoted(facts.buffer.name.as_deref(), "a block");
-    let message = format!("{subject} is copied to the GPU, but {state}");
+    let message = text!("{subject} is copied to the GPU, but {state}");
     let mut finding = Finding::unplaced(Kind::UninitializedValue, message);
     finding.blame(sources.made_here(&facts.buffer));
+    if let Some(size) = facts.buffer.whole_size() {
+        let filled = match facts.filled {
+            Filled::Part(filled) => filled,
+            _ => Some(Bytes::ZERO),
+        };
+        if let Some(filled) = filled {
+            finding.pictures.push(Picture::Unset {
+                name: facts.buffer.name.clone().unwrap_or_default(),
+                size: size.0,
+                unset: filled.0..size.0,
+                read: None,
+            });
+        }
+    }
     let pointer = facts.pointer.as_deref().unwrap_or_default();
     finding.mark(sources.label(Some(&facts.line), &[pointer], "copied here"));
     finding
@@ -89,13 +106,13 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         UnsetUsage::Test => "a test",
         UnsetUsage::Address => "an address",
     };
-    let message = format!(
+    let message = text!(
         "{} uses a value in {purpose}, and it comes from {} that was never set",
         scene.kernel(),
         memory_of(source)
     );
     let mut finding = scene.finding(Kind::UninitializedValue, message);
-    finding.mark(scene.site_label_on("", format!("it decides {purpose} here")));
+    finding.mark(scene.site_label_on("", text!("it decides {purpose} here")));
     point_at(&mut finding, source, scene.context.sources);
     Some(finding)
 }
@@ -106,7 +123,7 @@ pub(crate) fn in_result(context: &RunContext, result: &UnsetResult) -> Finding {
     } else {
         "was worked out from"
     };
-    let message = format!(
+    let message = text!(
         "the CPU reads a result that {how} {} that was never set",
         memory_of(&result.source)
     );
@@ -122,14 +139,23 @@ pub(crate) fn in_result(context: &RunContext, result: &UnsetResult) -> Finding {
     finding
 }
 
-fn memory_of(source: &UnsetSource) -> String {
+fn memory_of(source: &UnsetSource) -> Text {
     match (&source.object, &source.place) {
-        (Some(object), _) if let Some(name) = &object.name => format!("a part of `{name}`"),
+        (Some(object), _) if let Some(name) = &object.name => text!("a part of `{name}`"),
         (Some(object), _) if object.kind == ObjectKind::Local => "a part of a local array".into(),
         (Some(_), _) => "shared memory".into(),
         (None, Place::Block { block, .. }) => words::memory(block.memory).into(),
         (None, _) => "memory".into(),
     }
+}
+
+/// At least the byte that was read.
+fn stretch(source: &UnsetSource, offset: u64) -> Range<u64> {
+    let known = source
+        .stretch
+        .clone()
+        .filter(|stretch| stretch.contains(&offset));
+    known.unwrap_or(offset..offset.saturating_add(1))
 }
 
 fn point_at(finding: &mut Finding, source: &UnsetSource, sources: &Sources) {
@@ -141,8 +167,15 @@ fn point_at(finding: &mut Finding, source: &UnsetSource, sources: &Sources) {
     let Place::Block { block, offset } = &source.place else {
         // The mistake may be a store that is missing, a test round one, or this read's index.
         if let Some(object) = &source.object {
-            let offset = words::number(source.address.0.wrapping_sub(object.start.0));
-            finding.note(format!(
+            let offset = source.address.0.wrapping_sub(object.start.0);
+            finding.pictures.push(Picture::Unset {
+                name: object.name.clone().unwrap_or_default(),
+                size: object.size.0,
+                unset: stretch(source, offset),
+                read: Some(offset),
+            });
+            let offset = words::number(offset);
+            finding.note(text!(
                 "it is byte {offset} of {}, which starts with whatever was there",
                 words::kernel_object(object.kind)
             ));
@@ -151,11 +184,20 @@ fn point_at(finding: &mut Finding, source: &UnsetSource, sources: &Sources) {
             "store to every element that is read, also in the threads beyond the end of the data",
         );
     };
-    finding.note(format!(
+    finding.note(text!(
         "it is byte {} of {}",
         words::number(offset.0),
         words::block(block)
     ));
+    finding.pictures.push(Picture::Unset {
+        name: String::new(),
+        size: block.size.0,
+        unset: match &source.short_fill {
+            Some((_, length)) if source.stretch.is_none() => length.0..block.size.0,
+            _ => stretch(source, offset.0),
+        },
+        read: Some(offset.0),
+    });
     let allocation = sources.label(
         block.allocated.user_location(),
         &[&block.allocator],
@@ -168,7 +210,7 @@ fn point_at(finding: &mut Finding, source: &UnsetSource, sources: &Sources) {
             _ => "clear it with `cudaMemset` first, or make sure that each element is stored before it is read",
         });
     };
-    let text = format!(
+    let text = text!(
         "this sets only the first {} of {}",
         words::bytes(*length),
         words::number(block.size.0)

@@ -4,7 +4,7 @@ use cuwhy_evidence::{Crash, Failure, Memory, Stack, Trigger};
 
 use super::ignored_failure;
 use crate::context::RunContext;
-use crate::{Finding, Kind, cuda_errors, usage, words};
+use crate::{Finding, Kind, Text, cuda_errors, usage, words};
 
 pub(super) const EXPLANATION: &str = "\
 A forked process used CUDA, which its parent had already started.
@@ -23,12 +23,12 @@ pub(crate) fn rejected(context: &RunContext, failure: &Failure) -> Option<Findin
     if error != Error::InitializationError || !matters {
         return None;
     }
-    let message = format!(
+    let message = text!(
         "{} fails in a process that was forked after CUDA had started",
         words::call(call)
     );
     let mut finding = describe(context, message, &call.stack)?;
-    let text = format!("so this returned {}", cuda_errors::name(error));
+    let text = text!("so this returned {}", cuda_errors::name(error));
     finding.mark(context.sources.call_label(&CallSite::of_call(call), text));
     Some(finding)
 }
@@ -39,7 +39,7 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     };
     let mut finding = match place.live_block().map(|block| block.memory) {
         Some(memory @ (Memory::Pinned | Memory::Managed)) => {
-            let message = format!(
+            let message = text!(
                 "a forked process {} its parent's {}, which a child does not get",
                 usage::verb(&usage::of_crash(crash)),
                 words::memory(memory)
@@ -57,7 +57,7 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
 }
 
 /// `None` unless the process was forked from one that had used CUDA.
-fn describe(context: &RunContext, message: String, stack: &Stack) -> Option<Finding> {
+fn describe(context: &RunContext, message: Text, stack: &Stack) -> Option<Finding> {
     let fork = context.process.fork.as_ref()?;
     let sources = context.sources;
     let mut finding = Finding::new(Kind::UseAfterFork, message, stack);

@@ -11,7 +11,7 @@ use crate::context::RunContext;
 use crate::kernel::Scene;
 use crate::source::Sources;
 use crate::words::{self, quoted};
-use crate::{Finding, Kind, LifeStep, Picture, cuda_errors, functions, usage};
+use crate::{Finding, Kind, LifeStep, Picture, Text, cuda_errors, functions, usage};
 
 pub(super) const EXPLANATION: &str = "\
 Memory, a stream or an event was used after it had been released.
@@ -33,13 +33,13 @@ pub(super) fn word(sources: &Sources, facts: &UseAfterFree) -> Finding {
     let usage = &facts.usage;
     let deed = if facts.reads_a_pointer {
         let block = quoted(usage.pointer.written(), "a block");
-        format!("{} reads a pointer out of {block}", usage::actor(usage))
+        text!("{} reads a pointer out of {block}", usage::actor(usage))
     } else {
         usage::deed(usage)
     };
     let mut finding = Finding::unplaced(
         Kind::UseAfterFree,
-        format!("{deed}, whose memory has been freed"),
+        text!("{deed}, whose memory has been freed"),
     );
     finding.mark(sources.usage_label(usage, "used here afterwards"));
     finding.advise("release it only after its last use, and update every copy of the pointer when you replace it");
@@ -53,8 +53,8 @@ pub(super) fn word(sources: &Sources, facts: &UseAfterFree) -> Finding {
     if let Some(function) = &release.function
         && functions::is_reset(function)
     {
-        let text = format!("`{function}` releases all of CUDA's memory here");
-        finding.blame(sources.release_label(release, &text));
+        let text = text!("`{function}` releases all of CUDA's memory here");
+        finding.blame(sources.release_label(release, text));
         finding.advise("reset the device only at the very end, or not at all");
     } else {
         finding.blame(sources.release_label(release, "released here"));
@@ -187,7 +187,7 @@ fn word_reallocation(sources: &Sources, block: &Block, finding: &mut Finding) ->
         functions::vector_growth(freed)?;
         "the vector grew, and moved its elements to a new block"
     };
-    finding.message = finding.message.replace(
+    finding.message = finding.message.reworded(
         "whose memory has been freed",
         "which was kept across a reallocation",
     );
@@ -199,7 +199,7 @@ fn word_reallocation(sources: &Sources, block: &Block, finding: &mut Finding) ->
     if finding.cause.as_ref() == at {
         finding.cause = None;
     }
-    finding.mark(sources.label(at, &[], format!("{mover} here")));
+    finding.mark(sources.label(at, &[], text!("{mover} here")));
     finding.advise("take the pointer again after each reallocation, or keep an index in its place");
     Some(())
 }
@@ -242,11 +242,11 @@ fn freed_operand(sources: &Sources, call: &Call) -> Option<Finding> {
 
 fn stale_handle(sources: &Sources, call: &Call) -> Option<Finding> {
     let handle = call.stale_handle.as_ref()?;
-    let noun = &handle.noun;
+    let noun = Text::own(&handle.noun);
     let (fate, help) = if handle.by_reset {
         (
             "was lost in a reset of the device",
-            format!("create the {noun} again after the reset"),
+            text!("create the {noun} again after the reset"),
         )
     } else {
         (
@@ -254,13 +254,13 @@ fn stale_handle(sources: &Sources, call: &Call) -> Option<Finding> {
             "destroy it only after its last use".into(),
         )
     };
-    let message = format!("the {noun} that {} is given {fate}", words::call(call));
+    let message = text!("the {noun} that {} is given {fate}", words::call(call));
     let mut finding = Finding::new(Kind::UseAfterFree, message, &call.stack);
     let end = PastRelease {
         function: None,
         spot: Spot::of_stack(&handle.ended),
     };
-    finding.blame(sources.release_label(&end, format!("this destroys the {noun}")));
+    finding.blame(sources.release_label(&end, text!("this destroys the {noun}")));
     finding.mark(sources.call_label(&CallSite::of_call(call), "used here afterwards"));
     finding.mark(sources.label(handle.created.user_location(), &[], "created here"));
     Some(finding.helped(help))

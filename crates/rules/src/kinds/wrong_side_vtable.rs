@@ -37,7 +37,7 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
     }
 
     let probably = if is_on_the_gpu { "" } else { "probably " };
-    let message = format!(
+    let message = text!(
         "the CPU calls a virtual function of an object that was {probably}constructed on the GPU"
     );
     let mut finding = Finding::new(Kind::WrongSideVtable, message, &crash.stack);
@@ -55,7 +55,7 @@ pub(crate) fn explain(context: &RunContext, crash: &Crash) -> Option<Finding> {
         &[],
         "the CPU can't use the GPU's table",
     ));
-    finding.note(format!("the object is in {}", words::block(&object.block)));
+    finding.note(text!("the object is in {}", words::block(&object.block)));
     Some(finding.helped(
         "call its virtual functions only in kernels, and construct another object for the CPU",
     ))

@@ -14,12 +14,12 @@ malloc, cudaMalloc, cudaMemcpy and cudaMemset count bytes. Arrays, `new` and std
 
 pub(super) fn word_bytes_as_length(sources: &Sources, facts: &BytesAsLength) -> Finding {
     let element = &facts.element;
-    let message = format!(
+    let message = text!(
         "a size in bytes is used as a length, which takes {} times the memory",
         element.size.0
     );
     let mut finding = Finding::unplaced(Kind::WrongUnit, message);
-    let text = format!(
+    let text = text!(
         "this counts elements of {}",
         quoted(element.name.as_deref(), "its type")
     );
@@ -35,14 +35,14 @@ pub(super) fn word_bytes_as_length(sources: &Sources, facts: &BytesAsLength) -> 
 
 pub(super) fn word_count_as_bytes(sources: &Sources, facts: &CountAsBytes) -> Finding {
     let CountAsBytes { call, element } = facts;
-    let message = format!(
+    let message = text!(
         "`{}` counts bytes, and is given the number of elements",
         call.function
     );
     let mut finding = Finding::unplaced(Kind::WrongUnit, message);
     finding.blame(sources.call_label(
         call,
-        format!("this covers 1/{} of the buffer", element.size.0),
+        text!("this covers 1/{} of the buffer", element.size.0),
     ));
     if let Some(element) = element.name.clone() {
         finding.repairs.push(Repair::ToBytes {

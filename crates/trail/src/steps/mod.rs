@@ -1,5 +1,6 @@
 //! Folds the nodes behind a fault into a few of the user's lines.
 
+mod data;
 mod working;
 
 use std::collections::VecDeque;
@@ -11,6 +12,7 @@ use cuwhy_evidence::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::data::DataFlow;
 use crate::graph::{Graph, Making, NodeId};
 use crate::history::{Deed, MovedContent, SizedBlock};
 use crate::inquiry::{Inquiry, UsersLine, split_address};
@@ -49,6 +51,8 @@ struct Gathered {
     shown: Option<NodeId>,
     /// The values that it hands on or that begin there.
     numbers: Vec<i64>,
+    /// The nodes of those.
+    numbered: Vec<NodeId>,
 }
 
 #[derive(Default)]
@@ -56,6 +60,7 @@ pub(crate) struct TrailBuilder {
     lines: Vec<Gathered>,
     by_location: FxHashMap<Location, usize>,
     visited: FxHashMap<NodeId, TrailTopic>,
+    roots: Vec<(TrailTopic, NodeId)>,
     slips: Vec<Slip>,
     suspects: Vec<(Location, i32)>,
     pub origins: Vec<ValueOrigin>,
@@ -106,11 +111,13 @@ impl TrailBuilder {
                 value: None,
                 working: None,
                 weight: 0,
+                is_free_of_data: false,
             };
             self.lines.push(Gathered {
                 step,
                 shown: None,
                 numbers: Vec::new(),
+                numbered: Vec::new(),
             });
         }
         &mut self.lines[index]
@@ -119,6 +126,7 @@ impl TrailBuilder {
     /// Adds the lines that a value comes from.
     pub(crate) fn add(&mut self, inquiry: &mut Inquiry, topic: TrailTopic, root: NodeId) {
         inquiry.complete(&[root]);
+        self.roots.push((topic, root));
         // With each node, the time from which values are those of another turn, and the last line.
         let mut pending = VecDeque::from([(root, None, None)]);
         while let Some((id, mut sampled_since, mut last_line)) = pending.pop_front() {
@@ -272,6 +280,7 @@ impl TrailBuilder {
             && !known.numbers.contains(&number)
         {
             known.numbers.push(number);
+            known.numbered.push(id);
         }
         if weight <= known.step.weight % weight::ESSENTIAL {
             return;
@@ -520,10 +529,20 @@ impl TrailBuilder {
         lines.sort_by_key(|(order, known)| (std::cmp::Reverse(known.step.weight), *order));
         lines.truncate(STEP_LIMIT);
         lines.sort_by_key(|(order, known)| (known.step.topic, *order));
-        let steps = lines
-            .into_iter()
-            .map(|(_, known)| with_values(inquiry, known))
-            .collect();
+        let flow = DataFlow::of(inquiry, &self.roots);
+        let mut steps = Vec::new();
+        for (_, mut known) in lines {
+            let mut nodes = known.shown.iter().chain(&known.numbered);
+            known.step.is_free_of_data = nodes.all(|&id| flow.is_free_of_data(id));
+            steps.push(with_values(inquiry, known));
+        }
+        let mut values = self
+            .roots
+            .iter()
+            .filter(|(topic, _)| *topic != TrailTopic::Guard)
+            .peekable();
+        let is_free_of_data =
+            values.peek().is_some() && values.all(|&(_, root)| flow.is_free_of_data(root));
         Trail {
             steps,
             slips: self.slips,
@@ -532,6 +551,7 @@ impl TrailBuilder {
             pointer_name: self.pointer_name,
             index_name: self.index_name,
             merged_lines: self.merged_lines,
+            is_free_of_data,
         }
     }
 }
@@ -542,6 +562,7 @@ fn with_values(
         mut step,
         shown,
         numbers,
+        ..
     }: Gathered,
 ) -> TrailStep {
     if step.deed == StepDeed::Passes && numbers.len() > 1 {

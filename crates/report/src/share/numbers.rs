@@ -28,7 +28,7 @@ fn detail(mut number: u64) -> u64 {
 }
 
 /// Whether it can be posted. It may be negative, in 64 bits.
-pub(crate) fn is_plain(number: u64) -> bool {
+pub(super) fn is_plain(number: u64) -> bool {
     // Larger than any memory, so it is something else: a `double`, a key.
     const LARGEST: u64 = 1 << 48;
     // In bits: two characters' worth, and less than four.
@@ -46,7 +46,12 @@ pub(crate) fn is_plain(number: u64) -> bool {
     } else {
         magnitude
     };
-    match detail(magnitude).min(detail(unwrapped)) {
+    // A last index is one less than a round count, and so is an unsigned -1, which may be a factor.
+    let least_detail = [magnitude, magnitude + 1, detail(magnitude) + 1, unwrapped]
+        .map(detail)
+        .into_iter()
+        .min();
+    match least_detail.unwrap_or(u64::MAX) {
         ..LITTLE => true,
         LITTLE..MUCH => !spells_something(magnitude) && !spells_something(unwrapped),
         _ => false,
@@ -55,7 +60,7 @@ pub(crate) fn is_plain(number: u64) -> bool {
 
 /// Keeps the leading bits, for a measure that is never round by itself, such as the depth of a
 /// stack.
-pub(crate) fn rounded(number: u64) -> u64 {
+pub(super) fn rounded(number: u64) -> u64 {
     const KEPT_BITS: u32 = 12;
     let dropped = (u64::BITS - number.leading_zeros()).saturating_sub(KEPT_BITS);
     number >> dropped << dropped
@@ -84,6 +89,8 @@ mod tests {
             3_200_000_000,
             4_000_012,
             1 << 40,
+            999_999_999,
+            u64::from(u32::MAX) * 256,
             -4i64 as u64,
             -1_794_967_296i64 as u64,
         ] {

@@ -1,22 +1,14 @@
-//! Each picture is made of boxes, so that its words wrap and stay legible on any screen.
+//! Pictures of memory: the stack, a buffer, the two sides, and a block's life.
 
 use std::ops::Range;
 
 use cuwhy_evidence::Location;
-use cuwhy_rules::{LifeStep, Picture, line, number, plural, size};
+use cuwhy_rules::{LifeStep, line, number, plural, size};
 use maud::{Markup, html};
 
-use super::prose;
-use crate::phrases::{self, axes, caption};
+use super::share;
+use crate::captions;
 use crate::terminal::printable;
-
-// How much of a grid or a block is drawn.
-const WINDOW_COLUMNS: u32 = 16;
-const WINDOW_ROWS: u32 = 8;
-
-fn share(part: f64, whole: f64) -> String {
-    format!("{:.2}%", (100.0 * part / whole.max(1.0)).clamp(0.0, 100.0))
-}
 
 fn name_or(name: &str, otherwise: &str) -> String {
     if name.is_empty() {
@@ -26,8 +18,16 @@ fn name_or(name: &str, otherwise: &str) -> String {
     }
 }
 
-fn stack(limit: u64, needed: u64, parts: &[(String, u64)]) -> Markup {
-    let share_of = |bytes: u64| share(bytes as f64, needed.max(limit) as f64);
+pub(super) fn stack(limit: u64, needed: u64, parts: &[(String, u64)]) -> Markup {
+    // The program stopped at the limit, so how much more it would have taken may not be known.
+    let is_measured = needed > limit && size(needed) != size(limit);
+    let fits = needed < limit - limit / 32;
+    let whole = if is_measured {
+        needed as f64
+    } else {
+        limit as f64 * 1.15
+    };
+    let share_of = |bytes: u64| share(bytes as f64, whole);
     let mut rest = needed;
     for (_, bytes) in parts {
         rest = rest.saturating_sub(*bytes);
@@ -35,20 +35,26 @@ fn stack(limit: u64, needed: u64, parts: &[(String, u64)]) -> Markup {
     html! {
         p { "The stack that there is: " (size(limit)) }
         div.bar { div.room style={ "width:" (share_of(limit)) } {} }
-        p { "What the program needs: " (size(needed)) }
+        p { "What the program needs: " @if is_measured || fits { (size(needed)) } @else { "more" } }
         div.bar {
             div.other style={ "width:" (share_of(rest)) } {}
-            @for (name, bytes) in parts {
-                div.part style={ "width:" (share_of(*bytes)) } {
-                    (printable(name)) " " (size(*bytes))
+            @for (index, (_, bytes)) in parts.iter().enumerate() {
+                div class={ "part tone" (index % 3) } style={ "width:" (share_of(*bytes)) } {}
+            }
+            @if !fits { div.beyond style={ "left:" (share_of(limit)) } {} }
+        }
+        @if is_measured {
+            p.right.alarm { (size(needed - limit)) " past the limit" }
+        } @else if !fits {
+            p.right.alarm { "it ran into the limit here" }
+        }
+        ul.legend {
+            @for (index, (name, bytes)) in parts.iter().enumerate() {
+                li {
+                    i class={ "part tone" (index % 3) } {}
+                    (name_or(name, "a function")) ": " (size(*bytes))
                 }
             }
-            @if needed > limit {
-                div.beyond style={ "left:" (share_of(limit)) } {}
-            }
-        }
-        @if needed > limit {
-            p.right.alarm { (size(needed - limit)) " past the limit" }
         }
     }
 }
@@ -82,7 +88,7 @@ fn elements(count: i128, used: i128) -> Markup {
     }
 }
 
-fn buffer(name: &str, bytes: u64, start: i64, length: u64, element: u64) -> Markup {
+pub(super) fn buffer(name: &str, bytes: u64, start: i64, length: u64, element: u64) -> Markup {
     let name = name_or(name, "The buffer");
     let element = element.max(1);
     if length > element {
@@ -127,7 +133,7 @@ fn byte_ranges(name: &str, bytes: u64, start: i64, length: u64) -> Markup {
     }
 }
 
-fn sides(name: &str, points_to_gpu: bool, bytes: Option<u64>) -> Markup {
+pub(super) fn sides(name: &str, points_to_gpu: bool, bytes: Option<u64>) -> Markup {
     let block = match bytes {
         Some(bytes) => plural(bytes, "byte"),
         None => "the data".into(),
@@ -154,7 +160,7 @@ fn sides(name: &str, points_to_gpu: bool, bytes: Option<u64>) -> Markup {
     }
 }
 
-fn life(steps: &[(LifeStep, Option<Location>)]) -> Markup {
+pub(super) fn life(steps: &[(LifeStep, Option<Location>)]) -> Markup {
     let class = |step: LifeStep| match step {
         LifeStep::Allocated => "alive",
         LifeStep::Released => "dead",
@@ -164,7 +170,7 @@ fn life(steps: &[(LifeStep, Option<Location>)]) -> Markup {
         ol.life {
             @for (step, at) in steps {
                 li class=(class(*step)) {
-                    b { (phrases::step(*step)) }
+                    b { (captions::step(*step)) }
                     @if let Some(at) = at { (printable(&line(at))) }
                 }
             }
@@ -172,83 +178,20 @@ fn life(steps: &[(LifeStep, Option<Location>)]) -> Markup {
     }
 }
 
-/// The indices to draw along one axis, with `index` as near to their middle as it can be.
-fn window(index: u32, size: u32, limit: u32) -> Range<u32> {
-    let centred = index.saturating_sub(limit / 2);
-    let start = centred.min(size.saturating_sub(limit));
-    start..start + size.min(limit)
-}
-
-fn from_to(indices: &Range<u32>) -> String {
-    let last = indices.end.saturating_sub(1);
-    format!("from {} to {}", number(indices.start), number(last))
-}
-
-/// The part round the one that went wrong, in its own layer.
-fn squares(noun: &str, sizes: [u32; 3], index: [u32; 3]) -> Markup {
-    let [width, height, _] = sizes;
-    let [bad_x, bad_y, _] = index;
-    let columns = window(bad_x, width, WINDOW_COLUMNS);
-    let rows = window(bad_y, height, WINDOW_ROWS);
+pub(super) fn unset(name: &str, bytes: u64, unset: &Range<u64>, read: Option<u64>) -> Markup {
+    let share_of = |part: u64| share(part as f64, bytes as f64);
+    let length = unset.end.saturating_sub(unset.start);
     html! {
-        div {
-            p {
-                b.alarm { (noun) " " (axes(index, sizes, ", ")) }
-                " of " (axes(sizes, sizes, " x "))
-            }
-            div.squares style={ "--columns:" (columns.len()) } {
-                @for y in rows.clone() {
-                    @for x in columns.clone() {
-                        i.bad[x == bad_x && y == bad_y] {}
-                    }
-                }
-            }
-            small {
-                "x " (from_to(&columns))
-                @if height > 1 { ", y " (from_to(&rows)) }
+        p { (name_or(name, "The buffer")) ": " (plural(bytes, "byte")) }
+        div.bar.unset {
+            div.hatched style={ "margin-left:" (share_of(unset.start)) ";width:" (share_of(length)) } {}
+            @if let Some(read) = read {
+                div.pin style={ "left:min(" (share_of(read)) ", 100% - 4px)" } {}
             }
         }
-    }
-}
-
-pub(super) fn figure(picture: &Picture) -> Markup {
-    let drawing = match *picture {
-        Picture::Stack {
-            limit,
-            needed,
-            ref parts,
-        } => stack(limit, needed, parts),
-        Picture::Buffer {
-            ref name,
-            size,
-            start,
-            length,
-            element,
-        } => buffer(name, size, start, length, element),
-        Picture::Sides {
-            ref name,
-            points_to_gpu,
-            size,
-        } => sides(name, points_to_gpu, size),
-        Picture::Life { ref steps, .. } => life(steps),
-        Picture::Grid {
-            grid,
-            block,
-            block_index,
-            thread_index,
-        } => {
-            html! {
-                div.launch {
-                    (squares("Block", grid, block_index))
-                    (squares("Thread", block, thread_index))
-                }
-            }
-        }
-    };
-    html! {
-        figure {
-            div aria-hidden="true" { (drawing) }
-            figcaption { (prose(&caption(picture))) }
+        ul.legend {
+            li { i.hatched {} "never set: " (plural(length, "byte")) }
+            @if let Some(read) = read { li { i.pin {} "read: byte " (number(read)) } }
         }
     }
 }
