@@ -172,6 +172,11 @@ fn kernel_bugs_have_their_kinds_without_debug_info() {
 }
 
 #[test]
+fn slips_behind_a_helper_class_are_explained() {
+    check("layers", FOR_THE_GPU, Detail::Words);
+}
+
+#[test]
 fn bugs_in_asynchronous_copies_are_explained() {
     check("async_copies", FOR_THE_GPU, Detail::Words);
 }

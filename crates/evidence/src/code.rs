@@ -46,6 +46,12 @@ impl Stack {
     pub fn user_location(&self) -> Option<&Location> {
         self.user_frame()?.location.as_ref()
     }
+
+    /// The innermost comes first.
+    pub fn user_locations(&self) -> impl Iterator<Item = &Location> {
+        let users = self.0.iter().filter(|frame| frame.is_users);
+        users.filter_map(|frame| frame.location.as_ref())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use cuwhy_cuda::{Address, Bytes};
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, Frame, KernelAccess, Object, Place, Stack};
+use crate::{Call, Frame, KernelAccess, Location, Object, Place, Stack};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MemoryAction {
@@ -88,6 +88,9 @@ pub struct UnsetSource {
     /// The bytes round the address that were unset as well, counted from the start of their memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stretch: Option<std::ops::Range<u64>>,
+    /// Set if a helper made the block, and other blocks for other lines: the line that asked for this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allocated_for: Option<Location>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

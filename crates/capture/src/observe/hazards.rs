@@ -3,7 +3,9 @@
 use cuwhy_abi::blocks::BlockIndex;
 use cuwhy_cuda::{Address, Bytes};
 use cuwhy_debuginfo::demangle;
-use cuwhy_evidence::{Place, Stack, StreamAccess, StreamActor, StreamRace, UnsetSource};
+use cuwhy_evidence::{
+    Block, Location, Place, Stack, StreamAccess, StreamActor, StreamRace, UnsetSource,
+};
 
 use super::observer::Observer;
 use crate::ledger::{RawCall, RemoteLedger};
@@ -63,6 +65,21 @@ impl<'a> Observer<'a> {
         {
             source.short_fill = Some((call.into(), span.length.max(Bytes(1))));
         }
+        if let Place::Block { block, .. } = &source.place {
+            source.allocated_for = self.own_caller(block);
+        }
+    }
+
+    /// The innermost line of a block's stack that is not also in the stack of some other block from the same helper.
+    fn own_caller(&self, block: &Block) -> Option<Location> {
+        let own: Vec<_> = block.allocated.user_locations().collect();
+        let mut parting_depths = Vec::new();
+        for holder in self.memory_holders(block.memory) {
+            let mut pairs = holder.stack.user_locations().zip(&own);
+            let depth = pairs.position(|(theirs, &ours)| theirs != ours);
+            parting_depths.extend(depth.filter(|&depth| depth > 0));
+        }
+        Some(own[parting_depths.into_iter().min()?].clone())
     }
 
     /// For one that no kernel's fault holds.

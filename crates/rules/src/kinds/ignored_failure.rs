@@ -182,8 +182,11 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         return None;
     }
     let mut failures = scene.context.process.failures.iter();
-    let failure = failures
-        .rfind(|failure| is_ignored_allocation(failure) && has_left(failure, access.pointer))?;
+    // After a kernel's fault every allocation fails, and leaves NULL too.
+    let failure = failures.rfind(|failure| {
+        let came_first = failure.call.sequence < scene.fault.launch.sequence;
+        came_first && is_ignored_allocation(failure) && has_left(failure, access.pointer)
+    })?;
     let message = text!(
         "{} failed, and {} the pointer that it left behind",
         words::call(&failure.call),

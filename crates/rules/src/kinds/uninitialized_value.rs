@@ -204,7 +204,13 @@ fn point_at(finding: &mut Finding, source: &UnsetSource, sources: &Sources) {
         "this memory starts with whatever was there",
     );
     let Some((fill, length)) = &source.short_fill else {
-        finding.blame(allocation);
+        if let Some(caller) = &source.allocated_for {
+            finding.mark(allocation);
+            finding.mark(sources.label(Some(caller), &[], "this is the one that is not set"));
+            finding.note("that allocation serves other lines too, so look for the copy or the store that this one lacks");
+        } else {
+            finding.blame(allocation);
+        }
         return finding.advise(match block.memory {
             Memory::Heap => "set all of it before it is uploaded, or get it from `calloc`",
             _ => "clear it with `cudaMemset` first, or make sure that each element is stored before it is read",

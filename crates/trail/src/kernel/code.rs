@@ -76,6 +76,8 @@ pub(crate) struct DeviceStep {
     pub action: DeviceAction,
     pub function: usize,
     pub instruction: usize,
+    /// The instruction whose place in the source it has: its own, unless it was moved out of a loop.
+    pub placed_as: usize,
 }
 
 pub(crate) struct DeviceFunction<'a> {
@@ -135,16 +137,14 @@ impl KernelCode<'_> {
     pub(crate) fn frames(&self, step: usize) -> Vec<Frame> {
         let step = &self.steps[step];
         let function = &self.functions[step.function];
-        function
-            .module
-            .source_frames(function.ptx, step.instruction)
+        function.module.source_frames(function.ptx, step.placed_as)
     }
 
     /// The file, the line and the column. A compiler's copies of one piece of source share them.
     pub(crate) fn source_of(&self, step: usize) -> Option<[u32; 3]> {
         let step = &self.steps[step];
         let function = &self.functions[step.function];
-        let position = function.ptx.instructions.get(step.instruction)?.position?;
+        let position = function.ptx.instructions.get(step.placed_as)?.position?;
         let position = function.module.positions.get(position as usize)?;
         Some([position.file, position.line, position.column])
     }

@@ -198,6 +198,7 @@ impl<'c, 'a> FunctionDecoder<'c, 'a> {
         let function = &mut self.code.functions[self.index];
         function.flow = Some(Flow::new(&exits));
         function.steps = steps;
+        self.code.place_hoisted_steps(self.index);
     }
 
     fn push(&mut self, action: DeviceAction) {
@@ -211,6 +212,7 @@ impl<'c, 'a> FunctionDecoder<'c, 'a> {
             action,
             function: self.index,
             instruction: self.instruction,
+            placed_as: self.instruction,
         });
     }
 

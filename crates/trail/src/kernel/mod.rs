@@ -2,6 +2,7 @@
 
 mod code;
 mod decode;
+mod hoisted;
 mod masks;
 mod replay;
 mod survey;
