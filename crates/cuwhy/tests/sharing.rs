@@ -87,7 +87,7 @@ fn data_stays_out_of_a_trail_and_sizes_stay_in() {
             "writes element 30,060 of `variable_1`, which has only 0 to 2,999",
         ),
         ("cpu", "24,680,000", "which has only 40"),
-        ("47110", "188,440", "which has only 10"),
+        ("47110", "188,440", "which has only 40"),
         (
             "assert",
             "24,680",

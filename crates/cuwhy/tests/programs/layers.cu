@@ -62,7 +62,7 @@ SCENARIO(one_buffer_is_not_filled) {
 }
 
 // The later allocation fails only because the kernel has faulted.
-// expect null-pointer
+// expect null-pointer: `sums`
 SCENARIO(one_buffer_is_made_too_late) {
     Layer layer;
     layer.allocate_inputs();
@@ -81,7 +81,7 @@ __global__ void multiply_by_the_wrong_width(float *weights, float *inputs, float
     sums[row * samples + sample] = sum;
 }
 
-// expect kernel-out-of-bounds
+// expect kernel-out-of-bounds: `weights`
 SCENARIO(a_slip_is_moved_out_of_its_loop) {
     Layer layer;
     layer.allocate_inputs();

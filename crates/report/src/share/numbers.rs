@@ -46,8 +46,15 @@ pub(super) fn is_plain(number: u64) -> bool {
     } else {
         magnitude
     };
-    // A last index is one less than a round count, and so is an unsigned -1, which may be a factor.
-    let least_detail = [magnitude, magnitude + 1, detail(magnitude) + 1, unwrapped]
+    // An unsigned -1 may be a factor.
+    let minus_one = u64::from(u32::MAX);
+    let other_factor = if magnitude.is_multiple_of(minus_one) {
+        magnitude / minus_one
+    } else {
+        magnitude
+    };
+    // A last index is one less than a round count.
+    let least_detail = [other_factor, magnitude + 1, unwrapped]
         .map(detail)
         .into_iter()
         .min();

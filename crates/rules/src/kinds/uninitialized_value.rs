@@ -213,7 +213,7 @@ fn point_at(finding: &mut Finding, source: &UnsetSource, sources: &Sources) {
         }
         return finding.advise(match block.memory {
             Memory::Heap => "set all of it before it is uploaded, or get it from `calloc`",
-            _ => "clear it with `cudaMemset` first, or make sure that each element is stored before it is read",
+            _ => "copy its data in with `cudaMemcpy`, clear it with `cudaMemset`, or store each element before it is read",
         });
     };
     let text = text!(

@@ -142,9 +142,17 @@ impl KernelCode<'_> {
 
     /// The file, the line and the column. A compiler's copies of one piece of source share them.
     pub(crate) fn source_of(&self, step: usize) -> Option<[u32; 3]> {
-        let step = &self.steps[step];
-        let function = &self.functions[step.function];
-        let position = function.ptx.instructions.get(step.placed_as)?.position?;
+        self.source_of_instruction(step, self.steps[step].placed_as)
+    }
+
+    /// Of an instruction in the step's function.
+    pub(super) fn source_of_instruction(
+        &self,
+        step: usize,
+        instruction: usize,
+    ) -> Option<[u32; 3]> {
+        let function = &self.functions[self.steps[step].function];
+        let position = function.ptx.instructions.get(instruction)?.position?;
         let position = function.module.positions.get(position as usize)?;
         Some([position.file, position.line, position.column])
     }

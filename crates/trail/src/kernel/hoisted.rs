@@ -5,38 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::code::{DeviceAction, DeviceInput, DeviceStep, KernelCode};
-
-impl DeviceStep {
-    fn result(&self) -> Option<u32> {
-        match self.action {
-            DeviceAction::Move { result, .. } | DeviceAction::Compute { result, .. } => {
-                Some(result)
-            }
-            _ => None,
-        }
-    }
-
-    fn registers_read(&self) -> Vec<u32> {
-        let mut inputs = match &self.action {
-            DeviceAction::Move { from, .. } => vec![*from],
-            DeviceAction::Compute { inputs, .. } => inputs.iter().map(|input| input.0).collect(),
-            DeviceAction::Access(access) => {
-                [&[DeviceInput::Register(access.address)], &access.stored[..]].concat()
-            }
-            DeviceAction::Jump { index, .. } => vec![*index],
-            _ => Vec::new(),
-        };
-        inputs.extend(self.guard.map(|guard| DeviceInput::Register(guard.0)));
-        let mut registers = Vec::new();
-        for input in inputs {
-            if let DeviceInput::Register(register) = input {
-                registers.push(register);
-            }
-        }
-        registers
-    }
-}
+use super::code::KernelCode;
 
 impl KernelCode<'_> {
     /// Gives each such step the place of the first step in a loop that uses its result.
@@ -50,14 +19,14 @@ impl KernelCode<'_> {
         {
             in_loops.extend(found.body.iter().map(|step| all.start + step));
         }
+        let jumps = self.jumps_of(function);
         let mut tests = HashSet::new();
-        for &step in &in_loops {
-            let is_a_jump = matches!(self.steps[step].action, DeviceAction::Jump { .. });
-            if is_a_jump && self.leaves_a_loop(step) {
+        for &step in &jumps {
+            if self.leaves_a_loop(step) {
                 tests.extend(self.source_of(step));
             }
         }
-        let deciding = self.registers_that_decide(function);
+        let deciding = self.registers_that_decide(function, &jumps);
 
         // Backwards, so that a step's users have their places already.
         let mut first_user = HashMap::new();
@@ -76,28 +45,5 @@ impl KernelCode<'_> {
                 }
             }
         }
-    }
-
-    /// Those from which a jump's condition is worked out, with no load between.
-    fn registers_that_decide(&self, function: usize) -> HashSet<u32> {
-        let mut made_from: HashMap<u32, Vec<u32>> = HashMap::new();
-        let mut pending = Vec::new();
-        for step in &self.steps[self.functions[function].steps.clone()] {
-            if let Some(result) = step.result() {
-                made_from
-                    .entry(result)
-                    .or_default()
-                    .extend(step.registers_read());
-            } else if matches!(step.action, DeviceAction::Jump { .. }) {
-                pending.extend(step.registers_read());
-            }
-        }
-        let mut deciding = HashSet::new();
-        while let Some(register) = pending.pop() {
-            if deciding.insert(register) {
-                pending.extend(made_from.get(&register).into_iter().flatten());
-            }
-        }
-        deciding
     }
 }

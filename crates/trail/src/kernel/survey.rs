@@ -123,7 +123,7 @@ impl Errand for Surveyor {
         else {
             return Continue(());
         };
-        let reach = Reach::of(address.wrapping_sub(owner) as i64, meeting.access.size);
+        let mut reach = Reach::of(address.wrapping_sub(owner) as i64, meeting.access.size);
         let size = thread
             .launch
             .size_of(thread.code, owner)
@@ -142,7 +142,6 @@ impl Errand for Surveyor {
         {
             return Continue(());
         }
-        let is_inside = reach.is_within(size);
         let watch = self
             .watch
             .filter(|watch| watch.owner.is_none_or(|watched| watched == owner));
@@ -150,6 +149,12 @@ impl Errand for Surveyor {
             watch.step == meeting.step
                 || (self.source.is_some() && thread.code.source_of(meeting.step) == self.source)
         });
+        if let Some(Change::MoveCopies(bytes)) = thread.edit.change
+            && is_a_copy
+        {
+            reach = reach.moved(bytes);
+        }
+        let is_inside = reach.is_within(size);
         if thread.edit.change == Some(Change::SkipOutside) && watch.is_some() && !is_inside {
             return Continue(());
         }

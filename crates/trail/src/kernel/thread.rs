@@ -434,6 +434,13 @@ impl<'t, 'a> DeviceThread<'t, 'a> {
         let mut held = [Held::default(); 3];
         for (place, &(input, width)) in inputs.iter().enumerate() {
             held[place] = self.read(self.edited_input(step, place, input), width);
+            if let Some(Change::LowerBound(bound)) = self.change_at(step)
+                && input == DeviceInput::Register(bound)
+            {
+                let old = held[place].value.value(width);
+                let new = old.map(|old| low_bytes(old.wrapping_sub(1), width));
+                held[place].value = Tracked::new(new, None);
+            }
         }
         let values = held.map(|held| held.value);
         let operands = &values[..inputs.len()];

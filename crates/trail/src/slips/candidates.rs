@@ -6,6 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::in_arithmetic::counted_in_bytes;
 use super::in_kernels::{bounds_test, has_moved, is_usual_thread_index, of_whole_launch};
+use super::in_loops::{is_a_loops_own_pointer, of_unrolled_loops, unrolled_loops};
 use super::trial::Trial;
 use super::{Change, Misfit, likelihood};
 use crate::graph::{CodeSpot, Graph, Making, Node, NodeId};
@@ -146,7 +147,9 @@ pub(super) fn all(inquiry: &mut Inquiry, misfit: &Misfit, trial: &Trial) -> Vec<
 
     let in_bytes = counted_in_bytes(inquiry.graph(), misfit.block.size, &units);
 
-    let mut found = of_whole_launch(inquiry, misfit, trial);
+    let unrolled = unrolled_loops(inquiry, misfit);
+    let mut found = of_unrolled_loops(inquiry, &unrolled);
+    found.extend(of_whole_launch(inquiry, misfit, trial));
     let bounds_test = bounds_test(inquiry, misfit);
     let mut tried = Vec::new();
     for Suspect {
@@ -158,6 +161,9 @@ pub(super) fn all(inquiry: &mut Inquiry, misfit: &Misfit, trial: &Trial) -> Vec<
         let node = inquiry.graph()[id];
         let key = (node.position.spot, node.making);
         if node.value.is_none() || tried.len() == SPOT_LIMIT || tried.contains(&key) {
+            continue;
+        }
+        if topic == TrailTopic::Index && is_a_loops_own_pointer(inquiry, misfit, &unrolled, id) {
             continue;
         }
         let has_moved = has_moved(inquiry, id);

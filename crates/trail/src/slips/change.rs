@@ -41,6 +41,10 @@ pub(crate) enum Change {
     StopFrom(u64),
     /// The faulty access is left out wherever it would leave its block.
     SkipOutside,
+    /// The faulty access, and the compiler's copies of it, go this many bytes further on.
+    MoveCopies(i64),
+    /// The register that bounds a loop counts for 1 less.
+    LowerBound(u32),
     /// A test has the other outcome.
     Negate,
     /// The grid takes the block's place.
@@ -52,6 +56,14 @@ pub(crate) enum Change {
 }
 
 impl Change {
+    /// Such a change is made by a survey of the faulty launch, and at no one step.
+    pub(crate) fn is_about_the_launch(self) -> bool {
+        matches!(
+            self,
+            Self::SwapShape | Self::SkipOutside | Self::MoveCopies(_)
+        )
+    }
+
     pub(crate) fn is_about_a_test(self) -> bool {
         matches!(
             self,

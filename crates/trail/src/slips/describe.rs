@@ -37,7 +37,9 @@ impl Candidate {
             .map(|(factor, _)| factor)
             .filter(|_| self.likelihood == likelihood::WRONG_UNIT);
         let change = match (self.change, node.making) {
-            (Change::Operator(Operator::Compare { .. }), _) => SlipChange::Strictness,
+            (Change::Operator(Operator::Compare { .. }) | Change::LowerBound(_), _) => {
+                SlipChange::Strictness
+            }
             // A compiler turns tests round, so which of the two the source has is not known.
             (
                 Change::Operator(Operator::And | Operator::Or)
@@ -80,7 +82,7 @@ impl Candidate {
                 };
                 SlipChange::Offset(if is_taken_away { -added } else { added } / unit)
             }
-            (Change::Offset(added), _) => SlipChange::Offset(added),
+            (Change::Offset(added) | Change::MoveCopies(added), _) => SlipChange::Offset(added),
             (Change::Becomes(size), _) => SlipChange::Enlarge(Bytes(size)),
             (Change::StopFrom(bound), _) => SlipChange::StopThreads { bound },
             (Change::Swap(places), _) => {

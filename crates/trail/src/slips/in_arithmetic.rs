@@ -248,13 +248,11 @@ impl Lister<'_, '_> {
         else {
             return;
         };
-        // A change there would miss the unrolled turns, which are other instructions.
-        let mut tests = self
-            .misfit
-            .guards
-            .iter()
-            .filter_map(|&guard| graph[guard].inputs[0]);
-        if constant == 0 && tests.any(|test| is_about_leftover_turns(graph, &graph[test])) {
+        // Any other change there would miss the unrolled turns, which are other instructions.
+        let guards = self.misfit.guards.iter();
+        let mut tests = guards.filter_map(|&guard| graph[guard].inputs[0]);
+        let is_leftover = tests.any(|test| is_about_leftover_turns(graph, &graph[test]));
+        if constant == 0 && is_leftover && self.subject.node != self.misfit.address {
             return;
         }
         let is_address = self.subject.node == self.misfit.address

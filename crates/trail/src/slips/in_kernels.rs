@@ -329,6 +329,7 @@ pub(super) fn bounds_test(inquiry: &mut Inquiry, misfit: &Misfit) -> Option<Node
         let branch = inquiry.graph()[guard];
         if let (CodeSpot::Gpu(step), Some(test)) = (branch.position.spot, branch.inputs[0])
             && !inquiry.code.leaves_a_loop(step as usize)
+            && inquiry.code.unrolled_loop(step as usize).is_none()
             && !has_moved(inquiry, test)
         {
             return Some(test);

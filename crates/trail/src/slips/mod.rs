@@ -8,6 +8,7 @@ mod evaluate;
 mod fit;
 mod in_arithmetic;
 mod in_kernels;
+mod in_loops;
 mod in_variables;
 mod likelihood;
 mod trial;

@@ -9,6 +9,7 @@ use super::candidates::Candidate;
 use super::counters::{Counter, counters, last_value};
 use super::evaluate::{Changed, Slice};
 use super::fit::{Fit, compare, leaves_work_undone, span_fit};
+use super::in_loops::{move_of_copies, unrolled_loops};
 use super::{Change, FaultyAccess, Misfit};
 use crate::graph::{CodeSpot, Graph, Making, NodeId, Tracked};
 use crate::history::{Deed, MovedContent, MovedSpan, SizedBlock};
@@ -51,6 +52,8 @@ pub(super) struct Trial<'m> {
     launches: Vec<SurveyedLaunch>,
     /// The faulty thread's loads from global memory.
     loads: Vec<NodeId>,
+    /// The faulty access is in a kernel's loop that the compiler has unrolled.
+    is_unrolled: bool,
     counters: Vec<Counter>,
     /// Their loops' last turns are the last of all, and no outer loop moves their bounds.
     knows_last_turn: bool,
@@ -133,6 +136,7 @@ impl<'m> Trial<'m> {
                 .copied()
                 .filter(is_from_memory)
                 .collect(),
+            is_unrolled: !unrolled_loops(inquiry, misfit).is_empty(),
             counters,
             knows_last_turn,
             lowest: lowest_access(graph, misfit),
@@ -289,27 +293,49 @@ impl<'m> Trial<'m> {
         })
     }
 
+    fn edit_for(
+        &self,
+        inquiry: &mut Inquiry,
+        candidate: &Candidate,
+        changed: &Changed,
+    ) -> KernelEdit {
+        let mut edit = KernelEdit {
+            steps: FxHashSet::default(),
+            change: Some(candidate.change),
+        };
+        if self.is_unrolled
+            && let Some(bytes) = move_of_copies(inquiry, self.misfit, candidate, changed)
+        {
+            edit.change = Some(Change::MoveCopies(bytes));
+            return edit;
+        }
+        for spot in &candidate.spots {
+            if let CodeSpot::Gpu(step) = spot {
+                edit.steps.insert(*step as usize);
+            }
+        }
+        edit
+    }
+
+    /// Whether the lowest access that a survey saw is inside the block, and the change takes it out.
+    fn is_moved_before_the_start(&self, edit: &KernelEdit) -> bool {
+        let (Some(Change::MoveCopies(bytes)), Some(reach)) = (edit.change, self.surveyed_reach)
+        else {
+            return false;
+        };
+        reach.low >= 0 && reach.moved(bytes).low < 0
+    }
+
     /// `None` if the change does not help, or does harm.
     pub(super) fn run(&mut self, inquiry: &mut Inquiry, candidate: &Candidate) -> Option<Outcome> {
         self.evaluation_work = self.evaluation_work.checked_sub(self.slice.len())?;
         let changed = self.slice.evaluate(inquiry, Some(candidate), &[]);
-        let steps = candidate.spots.iter().filter_map(|spot| {
-            if let CodeSpot::Gpu(step) = spot {
-                Some(*step as usize)
-            } else {
-                None
-            }
-        });
-        let edit = KernelEdit {
-            steps: steps.collect(),
-            change: Some(candidate.change),
-        };
+        let edit = self.edit_for(inquiry, candidate, &changed);
         let ends_a_loop = self
             .counters
             .iter()
             .any(|counter| candidate.applies_to(inquiry.graph(), counter.test));
-        let is_about_the_launch =
-            matches!(candidate.change, Change::SwapShape | Change::SkipOutside);
+        let is_about_the_launch = edit.change.is_some_and(Change::is_about_the_launch);
         if changed.is_empty() && edit.steps.is_empty() && !ends_a_loop && !is_about_the_launch {
             return None;
         }
@@ -349,6 +375,9 @@ impl<'m> Trial<'m> {
             }
             (faulty, _) => {
                 self.faulty = faulty;
+                if self.is_moved_before_the_start(&edit) {
+                    return None;
+                }
                 self.judge_alone(inquiry, candidate, &changed)?
             }
         };
@@ -387,7 +416,7 @@ impl<'m> Trial<'m> {
     ) -> Option<(Fit, i32)> {
         let mut values = changed_launch(inquiry.graph(), &launch.values, changed)?;
         let is_about_this_launch =
-            watch.is_some() && matches!(edit.change, Some(Change::SwapShape | Change::SkipOutside));
+            watch.is_some() && edit.change.is_some_and(Change::is_about_the_launch);
         if is_about_this_launch && edit.change == Some(Change::SwapShape) {
             values.shape[..6].rotate_left(3);
         }
