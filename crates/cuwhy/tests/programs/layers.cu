@@ -51,10 +51,10 @@ SCENARIO(all_is_made_and_filled) {
 
 // The helper's `cudaMalloc` is as right for this buffer as for the others.
 // expect uninitialized-value: this is the one that is not set
-// no cause
 SCENARIO(one_buffer_is_not_filled) {
     Layer layer;
-    layer.allocate_inputs();
+    layer.weights.allocate(layer.rows * layer.width); // @cause
+    layer.inputs.allocate(layer.width * layer.samples);
     layer.sums.allocate(layer.rows * layer.samples);
     layer.inputs.fill(1);
     layer.run();
@@ -78,7 +78,7 @@ __global__ void multiply_by_the_wrong_width(float *weights, float *inputs, float
     for (int i = 0; i < width; i++) {
         sum += weights[row * samples + i] * inputs[i * samples + sample]; // @cause @site
     }
-    sums[row * samples + sample] = sum;
+    sums[sample * blockDim.y + row] = sum;
 }
 
 // expect kernel-out-of-bounds: `weights`

@@ -14,10 +14,9 @@ __global__ void fill(int *values, int first) { values[threadIdx.x] = first + thr
 __global__ void twice(int *to, const int *from) { to[threadIdx.x] = 2 * from[threadIdx.x]; }
 
 // expect uninitialized-value: the CPU reads a result that was worked out from GPU memory
-// no cause
 SCENARIO(result_of_unset_input) {
     int *results = allocated(32), host[32];
-    twice<<<1, 32>>>(results, allocated(32));
+    twice<<<1, 32>>>(results, allocated(32)); // @cause
     cudaMemcpy(host, results, sizeof host, cudaMemcpyDeviceToHost);
     printf("%d\n", host[0] != 0); // @site
 }

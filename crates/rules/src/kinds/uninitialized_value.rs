@@ -206,7 +206,7 @@ fn point_at(finding: &mut Finding, source: &UnsetSource, sources: &Sources) {
     let Some((fill, length)) = &source.short_fill else {
         if let Some(caller) = &source.allocated_for {
             finding.mark(allocation);
-            finding.mark(sources.label(Some(caller), &[], "this is the one that is not set"));
+            finding.blame(sources.label(Some(caller), &[], "this is the one that is not set"));
             finding.note("that allocation serves other lines too, so look for the copy or the store that this one lacks");
         } else {
             finding.blame(allocation);

@@ -12,7 +12,7 @@ pub(crate) struct UnrolledLoop {
     /// Of the source's test.
     source: [u32; 3],
     /// The steps from which its jumps' conditions are worked out.
-    control: Vec<usize>,
+    pub control: Vec<usize>,
 }
 
 /// The `n` of `i <= n`.

@@ -6,7 +6,9 @@ use rustc_hash::FxHashSet;
 
 use super::in_arithmetic::counted_in_bytes;
 use super::in_kernels::{bounds_test, has_moved, is_usual_thread_index, of_whole_launch};
-use super::in_loops::{is_a_loops_own_pointer, of_unrolled_loops, unrolled_loops};
+use super::in_loops::{
+    heeds_a_loops_own_test, is_a_loops_own_pointer, of_unrolled_loops, unrolled_loops,
+};
 use super::trial::Trial;
 use super::{Change, Misfit, likelihood};
 use crate::graph::{CodeSpot, Graph, Making, Node, NodeId};
@@ -201,6 +203,7 @@ pub(super) fn all(inquiry: &mut Inquiry, misfit: &Misfit, trial: &Trial) -> Vec<
         lister.list(node, trial);
         found = lister.found;
     }
+    found.retain(|candidate| !heeds_a_loops_own_test(candidate, &unrolled));
     found
 }
 

@@ -120,6 +120,17 @@ impl Lister<'_, '_> {
         copies.map(|step| CodeSpot::Gpu(step as u32)).collect()
     }
 
+    /// Of the subject's copies, those that read all that this step does.
+    fn copies_with_all_inputs(&self, step: usize) -> Vec<CodeSpot> {
+        let inputs_of = |step: usize| match &self.inquiry.code.steps[step].action {
+            DeviceAction::Compute { inputs, .. } => Some(inputs),
+            _ => None,
+        };
+        let mut copies = self.subject.spots.clone();
+        copies.retain(|&spot| matches!(spot, CodeSpot::Gpu(other) if inputs_of(other as usize) == inputs_of(step)));
+        copies
+    }
+
     /// Another of the kernel's numbers, or another of the thread's.
     pub(super) fn other_inputs(&mut self, step: usize, node: &Node) {
         let FaultyAccess::Kernel { launch, .. } = &self.misfit.access else {
@@ -173,10 +184,10 @@ impl Lister<'_, '_> {
                     other: DeviceInput::Parameter(address),
                 };
                 self.offer(change, likelihood);
-                // What looks like a copy may be another part of the same test.
-                if self.subject.spots.len() > 1 {
-                    let copies =
-                        std::mem::replace(&mut self.subject.spots, vec![node.position.spot]);
+                // What looks like a copy may be another part of the same line, with other operands.
+                let equals = self.copies_with_all_inputs(step);
+                if equals.len() < self.subject.spots.len() {
+                    let copies = std::mem::replace(&mut self.subject.spots, equals);
                     self.offer(change, likelihood);
                     self.subject.spots = copies;
                 }

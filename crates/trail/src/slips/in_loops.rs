@@ -98,3 +98,14 @@ pub(super) fn move_of_copies(
     let bytes = new.wrapping_sub(graph[misfit.address].value?) as i64;
     (bytes != 0).then_some(bytes)
 }
+
+/// The tests that pick between a loop's unrolled turns and its leftover ones are not in the source.
+pub(super) fn heeds_a_loops_own_test(
+    candidate: &Candidate,
+    loops: &[(NodeId, UnrolledLoop)],
+) -> bool {
+    let is_about_an_outcome = matches!(candidate.change, Change::HeedTest { .. } | Change::Negate);
+    let mut control = loops.iter().flat_map(|(_, found)| &found.control);
+    is_about_an_outcome
+        && control.any(|&step| candidate.spots.contains(&CodeSpot::Gpu(step as u32)))
+}
