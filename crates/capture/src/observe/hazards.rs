@@ -52,6 +52,8 @@ impl<'a> Observer<'a> {
     }
 
     pub(super) fn complete_source(&self, source: &mut UnsetSource) {
+        // A fill may end in the middle of the number that is read.
+        const WIDEST_NUMBER: u64 = 8;
         source.kernel = demangle(source.kernel.as_bytes());
         super::kernels::shorten_name(&mut source.object);
         if source.object.is_some() || source.place != Place::Unmapped {
@@ -61,7 +63,8 @@ impl<'a> Observer<'a> {
         if let Place::Block { block, offset } = &source.place
             && let Some((call, span)) = self.last_copy_to(block.start.0)
             && span.address == block.start
-            && span.length <= *offset
+            && span.length < block.size
+            && span.length.0 < offset.0 + WIDEST_NUMBER
         {
             source.short_fill = Some((call.into(), span.length.max(Bytes(1))));
         }

@@ -61,6 +61,17 @@ SCENARIO(one_buffer_is_not_filled) {
     printf("%f\n", layer.first_sum());
 }
 
+// expect uninitialized-value: only the first 1 byte
+SCENARIO(a_fill_ends_inside_a_number) {
+    Layer layer;
+    layer.allocate_inputs();
+    layer.sums.allocate(layer.rows * layer.samples);
+    layer.inputs.fill(1);
+    cudaMemset(layer.weights.values, 0, 1); // @cause
+    layer.run();
+    printf("%f\n", layer.first_sum());
+}
+
 // The later allocation fails only because the kernel has faulted.
 // expect null-pointer: `sums`
 SCENARIO(one_buffer_is_made_too_late) {
