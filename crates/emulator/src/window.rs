@@ -102,7 +102,7 @@ impl ObjectWindow<'_> {
 
     /// The whole words round an address in which nothing has been stored, as far as is worth looking.
     pub(crate) fn unset_stretch(&self, address: u64) -> std::ops::Range<u64> {
-        const REACH: usize = 1 << 18;
+        const REACH: usize = cuwhy_evidence::UnsetSource::STRETCH_REACH as usize / 4;
         let is_unset = |offset: &u64| {
             let word = self.start + offset;
             self.holds(word, 4)

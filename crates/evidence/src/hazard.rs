@@ -93,6 +93,11 @@ pub struct UnsetSource {
     pub allocated_for: Option<Location>,
 }
 
+impl UnsetSource {
+    /// A stretch is followed for this many bytes to each side.
+    pub const STRETCH_REACH: u64 = 1 << 20;
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum UnsetUsage {
     Test,

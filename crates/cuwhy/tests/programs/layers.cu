@@ -53,7 +53,7 @@ SCENARIO(all_is_made_and_filled) {
 // expect uninitialized-value: this is the one that is not set
 SCENARIO(one_buffer_is_not_filled) {
     Layer layer;
-    layer.weights.allocate(layer.rows * layer.width); // @cause
+    layer.weights.allocate(1 << 20); // @cause
     layer.inputs.allocate(layer.width * layer.samples);
     layer.sums.allocate(layer.rows * layer.samples);
     layer.inputs.fill(1);
@@ -69,6 +69,19 @@ SCENARIO(a_fill_ends_inside_a_number) {
     layer.inputs.fill(1);
     cudaMemset(layer.weights.values, 0, 1); // @cause
     layer.run();
+    printf("%f\n", layer.first_sum());
+}
+
+// Either the allocation or the launch that fills it may be wrong.
+// expect uninitialized-value: has left it out
+// no cause
+SCENARIO(a_kernel_fills_only_a_part) {
+    Layer layer;
+    layer.allocate_inputs();
+    layer.sums.allocate(layer.rows * layer.samples + 1);
+    layer.weights.fill(2), layer.inputs.fill(1);
+    layer.run();
+    layer.sums.values += layer.rows * layer.samples;
     printf("%f\n", layer.first_sum());
 }
 

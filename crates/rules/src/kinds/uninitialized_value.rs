@@ -2,7 +2,9 @@ use std::ops::Range;
 
 use cuwhy_cuda::Bytes;
 use cuwhy_evidence::mistakes::{BufferHome, Certainty, Filled, UnsetUpload, UnsetValue};
-use cuwhy_evidence::{Memory, ObjectKind, Place, Problem, UnsetResult, UnsetSource, UnsetUsage};
+use cuwhy_evidence::{
+    Block, Memory, ObjectKind, Place, Problem, UnsetResult, UnsetSource, UnsetUsage,
+};
 
 use crate::context::RunContext;
 use crate::kernel::Scene;
@@ -158,6 +160,20 @@ fn stretch(source: &UnsetSource, offset: u64) -> Range<u64> {
     known.unwrap_or(offset..offset.saturating_add(1))
 }
 
+/// GPU memory that is set in part, or that is downloaded as a result, has a store that was meant to fill it.
+/// That store is as likely to be wrong as the allocation is to lack a `cudaMemset`.
+fn was_left_out_by_a_kernel(source: &UnsetSource, block: &Block) -> bool {
+    let is_only_downloaded = source.kernel.is_empty();
+    let is_set_in_part = source.stretch.as_ref().is_some_and(|unset| {
+        // It is counted in whole words.
+        let has_a_set_neighbour = unset.start > 0 || unset.end.saturating_add(4) <= block.size.0;
+        let was_searched_to_its_ends =
+            unset.end.saturating_sub(unset.start) < UnsetSource::STRETCH_REACH;
+        has_a_set_neighbour && was_searched_to_its_ends
+    });
+    block.memory != Memory::Heap && (is_only_downloaded || is_set_in_part)
+}
+
 fn point_at(finding: &mut Finding, source: &UnsetSource, sources: &Sources) {
     finding.mark(sources.label(
         source.read.user_location(),
@@ -204,6 +220,11 @@ fn point_at(finding: &mut Finding, source: &UnsetSource, sources: &Sources) {
         "this memory starts with whatever was there",
     );
     let Some((fill, length)) = &source.short_fill else {
+        if was_left_out_by_a_kernel(source, block) {
+            finding.mark(allocation);
+            finding.note("whatever was meant to store there has left it out, so cuwhy names no line to change");
+            return finding.advise("look at the index and the tests of the code that fills it; if some elements get no value on purpose, clear them with `cudaMemset` first");
+        }
         if let Some(caller) = &source.allocated_for {
             finding.mark(allocation);
             finding.blame(sources.label(Some(caller), &[], "this is the one that is not set"));
