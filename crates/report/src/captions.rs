@@ -74,7 +74,7 @@ pub(crate) fn caption(picture: &Picture) -> String {
                 let size = plural(*size, "byte");
                 let length = plural(*length, "byte");
                 let start = number(*start);
-                format!("{name} has {size}, and {length} from byte {start} on are used")
+                format!("{name} has {size}, and the access takes {length} from byte {start} on")
             }
         }
         Picture::Sides {

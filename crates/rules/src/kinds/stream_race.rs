@@ -52,6 +52,17 @@ fn stream(access: &StreamAccess) -> Text {
     }
 }
 
+/// A loop may have created both on one line.
+fn two_streams(earlier: &StreamAccess, later: &StreamAccess) -> [Text; 2] {
+    match (&earlier.stream, &later.stream) {
+        (Some(first), Some(second)) if first.user_location() == second.user_location() => [
+            text!("a stream that was created{}", words::at(first)),
+            "another from the same line".into(),
+        ],
+        _ => [stream(earlier), stream(later)],
+    }
+}
+
 fn timeline(race: &StreamRace) -> Picture {
     let track = |access: &StreamAccess, title: Text| {
         let [does, _] = verbs(access);
@@ -77,7 +88,7 @@ fn timeline(race: &StreamRace) -> Picture {
         } else {
             "an event, and `cudaStreamWaitEvent`"
         };
-        ([stream(earlier), stream(later)], missing)
+        (two_streams(earlier, later), missing)
     } else {
         ([stream(earlier), actor(later)], cpus_wait(earlier))
     };

@@ -1,5 +1,3 @@
-use std::ops::Range;
-
 use cuwhy_cuda::Bytes;
 use cuwhy_evidence::mistakes::{BufferHome, Certainty, Filled, UnsetUpload, UnsetValue};
 use cuwhy_evidence::{
@@ -151,13 +149,19 @@ fn memory_of(source: &UnsetSource) -> Text {
     }
 }
 
-/// At least the byte that was read.
-fn stretch(source: &UnsetSource, offset: u64) -> Range<u64> {
-    let known = source
-        .stretch
-        .clone()
-        .filter(|stretch| stretch.contains(&offset));
-    known.unwrap_or(offset..offset.saturating_add(1))
+/// `None` if it is not known how much round the offset is unset.
+fn picture(source: &UnsetSource, name: String, size: Bytes, offset: u64) -> Option<Picture> {
+    let unset = match (&source.stretch, &source.short_fill) {
+        (Some(stretch), _) if stretch.contains(&offset) => stretch.clone(),
+        (_, Some((_, length))) => length.0..size.0,
+        _ => return None,
+    };
+    Some(Picture::Unset {
+        name,
+        size: size.0,
+        unset,
+        read: Some(offset),
+    })
 }
 
 /// GPU memory that is set in part, or that is downloaded as a result, has a store that was meant to fill it.
@@ -184,12 +188,10 @@ fn point_at(finding: &mut Finding, source: &UnsetSource, sources: &Sources) {
         // The mistake may be a store that is missing, a test round one, or this read's index.
         if let Some(object) = &source.object {
             let offset = source.address.0.wrapping_sub(object.start.0);
-            finding.pictures.push(Picture::Unset {
-                name: object.name.clone().unwrap_or_default(),
-                size: object.size.0,
-                unset: stretch(source, offset),
-                read: Some(offset),
-            });
+            let name = object.name.clone().unwrap_or_default();
+            finding
+                .pictures
+                .extend(picture(source, name, object.size, offset));
             let offset = words::number(offset);
             finding.note(text!(
                 "it is byte {offset} of {}, which starts with whatever was there",
@@ -205,15 +207,9 @@ fn point_at(finding: &mut Finding, source: &UnsetSource, sources: &Sources) {
         words::number(offset.0),
         words::block(block)
     ));
-    finding.pictures.push(Picture::Unset {
-        name: String::new(),
-        size: block.size.0,
-        unset: match &source.short_fill {
-            Some((_, length)) if source.stretch.is_none() => length.0..block.size.0,
-            _ => stretch(source, offset.0),
-        },
-        read: Some(offset.0),
-    });
+    finding
+        .pictures
+        .extend(picture(source, String::new(), block.size, offset.0));
     let allocation = sources.label(
         block.allocated.user_location(),
         &[&block.allocator],
