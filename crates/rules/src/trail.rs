@@ -170,7 +170,7 @@ fn named(value: &NamedValue) -> Text {
 }
 
 /// It completes "with ...".
-fn change(change: &SlipChange) -> Text {
+pub(crate) fn change(change: &SlipChange) -> Text {
     match change {
         SlipChange::TimesElement(size) => {
             text!("this multiplied by {}, the size of an element", size.0)

@@ -2,7 +2,7 @@ use cuwhy_evidence::{Apart, DataRace, MemoryAction, ObjectKind, Problem, Stack};
 
 use crate::kernel::Scene;
 use crate::words::{self, position, quoted};
-use crate::{Finding, Kind, Picture, Text, TimelineTrack};
+use crate::{Finding, Kind, Picture, Text, TimelineTrack, trail};
 
 pub(super) const EXPLANATION: &str = "\
 Two threads of a kernel use the same memory, one of them writes, and nothing says which goes first.
@@ -99,6 +99,15 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
         Apart::Warps => "the two are in different warps of one block, which run at their own pace",
         Apart::Lanes | Apart::Same => "the two are in one warp, whose lanes need not go in step",
     });
+    if let Some(slip) = fault.trail.slip() {
+        let text = text!(
+            "with {}, each thread has a place of its own",
+            trail::change(&slip.change)
+        );
+        trail::blame_beside(&mut finding, sources, &slip.at, text);
+        let help = "`blockDim` counts the threads of a block, and `gridDim` the blocks; correct the index, and no barrier or atomic is needed";
+        return Some(finding.helped(help));
+    }
     let track = |title: &Text, action, stack: &Stack| TimelineTrack {
         title: title.clone(),
         deed: text!("{} {memory}", verb(action)),

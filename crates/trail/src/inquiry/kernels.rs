@@ -187,12 +187,13 @@ impl Inquiry<'_> {
             stack: race.earlier.stack.clone(),
             ..fault.clone()
         };
+        let mut slip = None;
         for (fault, action) in [(fault, race.action), (&earlier, race.earlier.action)] {
             let access = KernelAccess {
                 writes: action != MemoryAction::Read,
                 ..race.access.clone()
             };
-            if let Some((_, replayed)) = self.replay(fault, kernel, Some(&access), None)
+            if let Some((launch, replayed)) = self.replay(fault, kernel, Some(&access), None)
                 && !replayed.is_solved
             {
                 self.complete(&[replayed.address]);
@@ -201,9 +202,22 @@ impl Inquiry<'_> {
                     (replayed.at, replayed.address),
                     access.element_size.0,
                 );
+                let watch = Watch {
+                    step: replayed.step,
+                    place: ThreadPlace {
+                        block: fault.block,
+                        thread: fault.thread,
+                    },
+                    owner: None,
+                    ends_at_fault: false,
+                };
+                if slip.is_none() {
+                    slip = self.shared_index(&launch, watch, replayed.address);
+                }
             }
         }
         let mut trail = trail.finish(&mut self);
+        trail.slips.extend(slip);
         // The cause does not rest on these values.
         trail.ends.clear();
         trail

@@ -9,6 +9,7 @@ mod fit;
 mod in_arithmetic;
 mod in_kernels;
 mod in_loops;
+mod in_races;
 mod in_variables;
 mod likelihood;
 mod trial;
