@@ -159,6 +159,7 @@ impl Lookouts {
                         stack: observer.cpus_stack(),
                         download: observer.stack_of_call(call),
                         source: download.source,
+                        slip: None,
                     });
                 }
             }

@@ -133,9 +133,17 @@ impl Answers {
         touch: (u64, Option<u64>),
     ) {
         let incidents = self.seen.incidents();
+        let known_results = self.seen.unset_results.len();
         self.calls
             .lookouts
             .on_touch(thread, observer, touch, &mut self.seen);
+        if let Some(result) = self.seen.unset_results.get(known_results) {
+            let address = result.source.address;
+            let trail = self.trail(thread, observer, false, |inquiry| {
+                inquiry.unset_memory(address)
+            });
+            self.seen.unset_results[known_results].slip = trail.slip().cloned();
+        }
         self.following
             .look_out(thread, self.calls.lookouts.addresses());
         if self.seen.incidents() > incidents {

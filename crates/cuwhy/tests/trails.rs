@@ -53,7 +53,7 @@ fn a_slip_in_an_unrolled_loop_is_named_however_many_turns_are_left_over() {
 }
 
 #[test]
-fn a_race_that_comes_from_a_wrong_index_is_blamed_on_the_index() {
+fn a_race_or_a_gap_that_comes_from_a_wrong_index_is_blamed_on_the_index() {
     scenarios::assert_explained_when_emulated("indices", FOR_THE_GPU, "debug", Detail::Words);
 }
 

@@ -3,7 +3,7 @@
 use cuwhy_cuda::{Address, Bytes};
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, Frame, KernelAccess, Location, Object, Place, Stack};
+use crate::{Call, Frame, KernelAccess, Location, Object, Place, Slip, Stack};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MemoryAction {
@@ -110,6 +110,9 @@ pub struct UnsetResult {
     pub stack: Stack,
     pub download: Stack,
     pub source: UnsetSource,
+    /// The change to a kernel's index after which the memory would have been stored to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slip: Option<Slip>,
 }
 
 /// A NaN or an infinity that has been downloaded, and the operation that first made one.

@@ -1,14 +1,14 @@
 use cuwhy_cuda::Bytes;
 use cuwhy_evidence::mistakes::{BufferHome, Certainty, Filled, UnsetUpload, UnsetValue};
 use cuwhy_evidence::{
-    Block, Memory, ObjectKind, Place, Problem, UnsetResult, UnsetSource, UnsetUsage,
+    Block, Memory, ObjectKind, Place, Problem, Slip, UnsetResult, UnsetSource, UnsetUsage,
 };
 
 use crate::context::RunContext;
 use crate::kernel::Scene;
 use crate::source::Sources;
 use crate::words::{self, quoted};
-use crate::{Finding, Kind, Picture, Repair, Severity, Text};
+use crate::{Finding, Kind, Picture, Repair, Severity, Text, trail};
 
 pub(super) const EXPLANATION: &str = "\
 A variable or a buffer is read before anything is stored in it.
@@ -113,7 +113,7 @@ pub(crate) fn in_kernel(scene: &Scene) -> Option<Finding> {
     );
     let mut finding = scene.finding(Kind::UninitializedValue, message);
     finding.mark(scene.site_label_on("", text!("it decides {purpose} here")));
-    point_at(&mut finding, source, scene.context.sources);
+    point_at(&mut finding, source, None, scene.context.sources);
     Some(finding)
 }
 
@@ -135,7 +135,7 @@ pub(crate) fn in_result(context: &RunContext, result: &UnsetResult) -> Finding {
         &["cudaMemcpy"],
         "it is downloaded here",
     ));
-    point_at(&mut finding, &result.source, sources);
+    point_at(&mut finding, &result.source, result.slip.as_ref(), sources);
     finding
 }
 
@@ -178,7 +178,7 @@ fn was_left_out_by_a_kernel(source: &UnsetSource, block: &Block) -> bool {
     block.memory != Memory::Heap && (is_only_downloaded || is_set_in_part)
 }
 
-fn point_at(finding: &mut Finding, source: &UnsetSource, sources: &Sources) {
+fn point_at(finding: &mut Finding, source: &UnsetSource, slip: Option<&Slip>, sources: &Sources) {
     finding.mark(sources.label(
         source.read.user_location(),
         &[],
@@ -215,6 +215,17 @@ fn point_at(finding: &mut Finding, source: &UnsetSource, sources: &Sources) {
         &[&block.allocator],
         "this memory starts with whatever was there",
     );
+    if let Some(slip) = slip {
+        finding.mark(allocation);
+        let text = text!(
+            "with {}, the threads come to the elements that are left out",
+            trail::change(&slip.change)
+        );
+        trail::blame_beside(finding, sources, &slip.at, text);
+        return finding.advise(
+            "correct the index: `blockDim` counts the threads of a block, and `gridDim` the blocks",
+        );
+    }
     let Some((fill, length)) = &source.short_fill else {
         if was_left_out_by_a_kernel(source, block) {
             finding.mark(allocation);

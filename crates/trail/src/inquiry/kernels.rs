@@ -202,17 +202,13 @@ impl Inquiry<'_> {
                     (replayed.at, replayed.address),
                     access.element_size.0,
                 );
-                let watch = Watch {
-                    step: replayed.step,
-                    place: ThreadPlace {
-                        block: fault.block,
-                        thread: fault.thread,
-                    },
-                    owner: None,
-                    ends_at_fault: false,
+                let racer = ThreadPlace {
+                    block: fault.block,
+                    thread: fault.thread,
                 };
-                if slip.is_none() {
-                    slip = self.shared_index(&launch, watch, replayed.address);
+                // A survey counts only the collisions in global memory.
+                if slip.is_none() && access.object.is_none() {
+                    slip = self.shared_index(&launch, racer);
                 }
             }
         }

@@ -98,6 +98,12 @@ impl Inquiry<'_> {
         frames
     }
 
+    /// The user's line of a kernel's step.
+    pub(crate) fn line_of_step(&mut self, step: usize) -> Option<Location> {
+        let frames = self.frames_of(CodeSpot::Gpu(step as u32));
+        frames.iter().find(|frame| frame.is_users)?.location.clone()
+    }
+
     pub(crate) fn line_of(&mut self, node: NodeId) -> Option<UsersLine> {
         /// A library's templates can be nested this deep.
         const DEPTH_LIMIT: usize = 64;

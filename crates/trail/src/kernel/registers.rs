@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use cuwhy_evidence::ThreadNumber;
+
 use super::code::{DeviceAction, DeviceInput, DeviceStep, KernelCode};
 
 impl DeviceStep {
@@ -36,6 +38,27 @@ impl DeviceStep {
 }
 
 impl KernelCode<'_> {
+    /// Which of a thread's numbers an input of this step is, if it is always that.
+    pub(crate) fn thread_number_in(&self, step: usize, input: DeviceInput) -> Option<ThreadNumber> {
+        let register = match input {
+            DeviceInput::Thread(number) => return Some(number),
+            DeviceInput::Register(register) => register,
+            _ => return None,
+        };
+        let all = &self.steps[self.functions[self.steps[step].function].steps.clone()];
+        let mut makers = all.iter().filter(|maker| maker.result() == Some(register));
+        match (&makers.next()?.action, makers.next()) {
+            (
+                DeviceAction::Move {
+                    from: DeviceInput::Thread(number),
+                    ..
+                },
+                None,
+            ) => Some(*number),
+            _ => None,
+        }
+    }
+
     pub(super) fn jumps_of(&self, function: usize) -> Vec<usize> {
         let all = self.functions[function].steps.clone();
         let is_a_jump =
