@@ -23,16 +23,7 @@ fn deep_checks_every_turn() {
     let program = build("strays", DEBUG);
     let mut complaints = Vec::new();
     for scenario in scenarios::of("strays", "deep") {
-        let arguments = [
-            "--emulate",
-            "--deep",
-            "env",
-            "-u",
-            "CUDA_VISIBLE_DEVICES",
-            program.to_str().unwrap(),
-            &scenario.name,
-        ];
-        let (_, report) = diagnose(&programs(), &arguments);
+        let report = scenarios::emulated_with(&["--deep"], &[], &program, &scenario.name);
         complaints.extend(scenarios::complaint(&scenario, &report, Detail::Words));
     }
     assert!(complaints.is_empty(), "{}", complaints.join("\n"));

@@ -38,14 +38,11 @@ fn an_optimised_build_names_the_right_line_or_none() {
 #[test]
 fn a_slip_in_an_unrolled_loop_is_named_however_many_turns_are_left_over() {
     let program = build("unrolled", FOR_THE_GPU);
-    let program = program.to_str().unwrap();
     let mut complaints = Vec::new();
     for scenario in scenarios::of("unrolled", "debug") {
         for length in 20..24 {
             let length = format!("LENGTH={length}");
-            let unhide_the_gpu = ["--emulate", "env", "-u", "CUDA_VISIBLE_DEVICES"];
-            let arguments = [&unhide_the_gpu[..], &[&length, program, &scenario.name]].concat();
-            let (_, report) = diagnose(&programs(), &arguments);
+            let report = scenarios::emulated_with(&[], &[&length], &program, &scenario.name);
             complaints.extend(scenarios::complaint(&scenario, &report, Detail::Words));
         }
     }

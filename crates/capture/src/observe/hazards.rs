@@ -60,17 +60,17 @@ impl<'a> Observer<'a> {
             return;
         }
         source.place = self.device_place(source.address.0);
-        if let Place::Block { block, offset } = &source.place
-            && let Some((call, span)) = self.last_copy_to(block.start.0)
+        let Place::Block { block, offset } = &source.place else {
+            return;
+        };
+        if let Some((call, span)) = self.last_copy_to(block.start.0)
             && span.address == block.start
             && span.length < block.size
             && span.length.0 < offset.0 + WIDEST_NUMBER
         {
             source.short_fill = Some((call.into(), span.length.max(Bytes(1))));
         }
-        if let Place::Block { block, .. } = &source.place {
-            source.allocated_for = self.own_caller(block);
-        }
+        source.allocated_for = self.own_caller(block);
     }
 
     /// The innermost line of a block's stack that is not also in the stack of some other block from the same helper.

@@ -27,9 +27,19 @@ pub fn of(name: &str, build_name: &str) -> Vec<Scenario> {
 }
 
 pub fn emulated(program: &Path, scenario: &str) -> Report {
-    let program = program.to_str().unwrap();
+    emulated_with(&[], &[], program, scenario)
+}
+
+/// With more of cuwhy's options, and with variables of the form `NAME=value`.
+pub fn emulated_with(
+    options: &[&str],
+    variables: &[&str],
+    program: &Path,
+    scenario: &str,
+) -> Report {
     let unhide_the_gpu = ["--emulate", "env", "-u", "CUDA_VISIBLE_DEVICES"];
-    let arguments = [&unhide_the_gpu[..], &[program, scenario]].concat();
+    let command = [program.to_str().unwrap(), scenario];
+    let arguments = [options, &unhide_the_gpu, variables, &command].concat();
     let (_, report) = diagnose(&programs(), &arguments);
     report
 }

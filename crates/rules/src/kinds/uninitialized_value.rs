@@ -8,7 +8,7 @@ use crate::context::RunContext;
 use crate::kernel::Scene;
 use crate::source::Sources;
 use crate::words::{self, quoted};
-use crate::{Finding, Kind, Picture, Repair, Severity, Text, trail};
+use crate::{Finding, Kind, Label, Picture, Repair, Severity, Text, trail};
 
 pub(super) const EXPLANATION: &str = "\
 A variable or a buffer is read before anything is stored in it.
@@ -178,6 +178,33 @@ fn was_left_out_by_a_kernel(source: &UnsetSource, block: &Block) -> bool {
     block.memory != Memory::Heap && (is_only_downloaded || is_set_in_part)
 }
 
+/// For a block with no fill that fell short.
+fn point_at_allocation(
+    finding: &mut Finding,
+    (source, block): (&UnsetSource, &Block),
+    allocation: Option<Label>,
+    sources: &Sources,
+) {
+    if was_left_out_by_a_kernel(source, block) {
+        finding.mark(allocation);
+        finding.note(
+            "whatever was meant to store there has left it out, so cuwhy names no line to change",
+        );
+        return finding.advise("look at the index and the tests of the code that fills it; if some elements get no value on purpose, clear them with `cudaMemset` first");
+    }
+    if let Some(caller) = &source.allocated_for {
+        finding.mark(allocation);
+        finding.blame(sources.label(Some(caller), &[], "this is the one that is not set"));
+        finding.note("that allocation serves other lines too, so look for the copy or the store that this one lacks");
+    } else {
+        finding.blame(allocation);
+    }
+    finding.advise(match block.memory {
+            Memory::Heap => "set all of it before it is uploaded, or get it from `calloc`",
+            _ => "copy its data in with `cudaMemcpy`, clear it with `cudaMemset`, or store each element before it is read",
+        });
+}
+
 fn point_at(finding: &mut Finding, source: &UnsetSource, slip: Option<&Slip>, sources: &Sources) {
     finding.mark(sources.label(
         source.read.user_location(),
@@ -227,22 +254,7 @@ fn point_at(finding: &mut Finding, source: &UnsetSource, slip: Option<&Slip>, so
         );
     }
     let Some((fill, length)) = &source.short_fill else {
-        if was_left_out_by_a_kernel(source, block) {
-            finding.mark(allocation);
-            finding.note("whatever was meant to store there has left it out, so cuwhy names no line to change");
-            return finding.advise("look at the index and the tests of the code that fills it; if some elements get no value on purpose, clear them with `cudaMemset` first");
-        }
-        if let Some(caller) = &source.allocated_for {
-            finding.mark(allocation);
-            finding.blame(sources.label(Some(caller), &[], "this is the one that is not set"));
-            finding.note("that allocation serves other lines too, so look for the copy or the store that this one lacks");
-        } else {
-            finding.blame(allocation);
-        }
-        return finding.advise(match block.memory {
-            Memory::Heap => "set all of it before it is uploaded, or get it from `calloc`",
-            _ => "copy its data in with `cudaMemcpy`, clear it with `cudaMemset`, or store each element before it is read",
-        });
+        return point_at_allocation(finding, (source, block), allocation, sources);
     };
     let text = text!(
         "this sets only the first {} of {}",

@@ -431,10 +431,11 @@ impl<'t, 'a> DeviceThread<'t, 'a> {
         width: u8,
         inputs: &[(DeviceInput, u8)],
     ) -> Held {
+        let change = self.change_at(step);
         let mut held = [Held::default(); 3];
         for (place, &(input, width)) in inputs.iter().enumerate() {
             held[place] = self.read(self.edited_input(step, place, input), width);
-            if let Some(Change::LowerBound(bound)) = self.change_at(step)
+            if let Some(Change::LowerBound(bound)) = change
                 && input == DeviceInput::Register(bound)
             {
                 let old = held[place].value.value(width);
@@ -463,7 +464,7 @@ impl<'t, 'a> DeviceThread<'t, 'a> {
                 )
             }
         };
-        if let Some(change) = self.change_at(step)
+        if let Some(change) = change
             && is_known
         {
             value = Tracked::new(change.apply(self.graph, making, width, bits), None);

@@ -6,9 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::in_arithmetic::counted_in_bytes;
 use super::in_kernels::{bounds_test, has_moved, is_usual_thread_index, of_whole_launch};
-use super::in_loops::{
-    heeds_a_loops_own_test, is_a_loops_own_pointer, of_unrolled_loops, unrolled_loops,
-};
+use super::in_loops::{heeds_a_loops_own_test, is_a_loops_own_pointer, of_unrolled_loops};
 use super::trial::Trial;
 use super::{Change, Misfit, likelihood};
 use crate::graph::{CodeSpot, Graph, Making, Node, NodeId};
@@ -149,8 +147,7 @@ pub(super) fn all(inquiry: &mut Inquiry, misfit: &Misfit, trial: &Trial) -> Vec<
 
     let in_bytes = counted_in_bytes(inquiry.graph(), misfit.block.size, &units);
 
-    let unrolled = unrolled_loops(inquiry, misfit);
-    let mut found = of_unrolled_loops(inquiry, &unrolled);
+    let mut found = of_unrolled_loops(inquiry, &trial.unrolled);
     found.extend(of_whole_launch(inquiry, misfit, trial));
     let bounds_test = bounds_test(inquiry, misfit);
     let mut tried = Vec::new();
@@ -165,7 +162,9 @@ pub(super) fn all(inquiry: &mut Inquiry, misfit: &Misfit, trial: &Trial) -> Vec<
         if node.value.is_none() || tried.len() == SPOT_LIMIT || tried.contains(&key) {
             continue;
         }
-        if topic == TrailTopic::Index && is_a_loops_own_pointer(inquiry, misfit, &unrolled, id) {
+        if topic == TrailTopic::Index
+            && is_a_loops_own_pointer(inquiry, misfit, &trial.unrolled, id)
+        {
             continue;
         }
         let has_moved = has_moved(inquiry, id);
@@ -203,7 +202,7 @@ pub(super) fn all(inquiry: &mut Inquiry, misfit: &Misfit, trial: &Trial) -> Vec<
         lister.list(node, trial);
         found = lister.found;
     }
-    found.retain(|candidate| !heeds_a_loops_own_test(candidate, &unrolled));
+    found.retain(|candidate| !heeds_a_loops_own_test(candidate, &trial.unrolled));
     found
 }
 

@@ -173,6 +173,7 @@ impl Lister<'_, '_> {
             }
             // A parameter is likelier to be mistaken for another than a computed value is.
             let is_parameter = graph[operand].making == Making::Load;
+            let equals = self.copies_with_all_inputs(step);
             for address in other_parameters(launch, graph[operand].value) {
                 let likelihood = if is_parameter {
                     likelihood::WRONG_VARIABLE
@@ -185,9 +186,8 @@ impl Lister<'_, '_> {
                 };
                 self.offer(change, likelihood);
                 // What looks like a copy may be another part of the same line, with other operands.
-                let equals = self.copies_with_all_inputs(step);
                 if equals.len() < self.subject.spots.len() {
-                    let copies = std::mem::replace(&mut self.subject.spots, equals);
+                    let copies = std::mem::replace(&mut self.subject.spots, equals.clone());
                     self.offer(change, likelihood);
                     self.subject.spots = copies;
                 }

@@ -1,20 +1,22 @@
 //! Judges one change by how the accesses would then fit their blocks: the faulty one, and the others.
 
+mod alone;
+
 use std::rc::Rc;
 
-use cuwhy_debuginfo::operator::Operator;
 use rustc_hash::FxHashSet;
 
+use self::alone::lowest_access;
 use super::candidates::Candidate;
-use super::counters::{Counter, counters, last_value};
+use super::counters::{Counter, counters};
 use super::evaluate::{Changed, Slice};
 use super::fit::{Fit, compare, leaves_work_undone, span_fit};
 use super::in_loops::{move_of_copies, unrolled_loops};
 use super::{Change, FaultyAccess, Misfit};
-use crate::graph::{CodeSpot, Graph, Making, NodeId, Tracked};
+use crate::graph::{CodeSpot, Graph, NodeId, Tracked};
 use crate::history::{Deed, MovedContent, MovedSpan, SizedBlock};
 use crate::inquiry::Inquiry;
-use crate::kernel::{self, KernelEdit, LaunchValues, Reach, Survey, Watch};
+use crate::kernel::{self, KernelEdit, LaunchValues, Reach, Survey, UnrolledLoop, Watch};
 
 /// So many of the latest copies and launches are heard as witnesses.
 const COPIES: usize = 64;
@@ -52,8 +54,8 @@ pub(super) struct Trial<'m> {
     launches: Vec<SurveyedLaunch>,
     /// The faulty thread's loads from global memory.
     loads: Vec<NodeId>,
-    /// The faulty access is in a kernel's loop that the compiler has unrolled.
-    is_unrolled: bool,
+    /// The kernel's loops round the faulty access that the compiler has unrolled, each with a branch of its test.
+    pub unrolled: Vec<(NodeId, UnrolledLoop)>,
     counters: Vec<Counter>,
     /// Their loops' last turns are the last of all, and no outer loop moves their bounds.
     knows_last_turn: bool,
@@ -71,42 +73,6 @@ fn nodes_of(launch: &LaunchValues) -> impl Iterator<Item = NodeId> {
         .values()
         .filter_map(|stored| stored.held.value.node);
     parameters.chain(launch.shape.iter().filter_map(|size| size.node))
-}
-
-fn lowest_access(graph: &Graph, misfit: &Misfit) -> Option<(NodeId, u64)> {
-    const SEARCHED: usize = 1_000_000;
-    /// About the nodes of one turn of a loop.
-    const TURN: usize = 200;
-    let instruction_of = |node: NodeId| match graph[node].position.spot {
-        CodeSpot::Cpu { instruction, .. } => Some(instruction),
-        _ => None,
-    };
-    let own = instruction_of(misfit.at).filter(|_| matches!(misfit.access, FaultyAccess::Cpu))?;
-    let is_a_fellow = |&id: &NodeId| {
-        matches!(graph[id].making, Making::Load | Making::Store)
-            && instruction_of(id) == Some(own)
-            && misfit.block.holds(graph[id].address)
-    };
-    let earlier = graph.between(NodeId::FIRST, misfit.at).rev().take(SEARCHED);
-    let first = earlier
-        .filter(is_a_fellow)
-        .min_by_key(|&id| graph[id].address)?;
-    let lowest = graph[first];
-    // In `a[i] + a[i + 1]`, the second access is right to leave the first element to the other.
-    let mut beside = graph
-        .between(NodeId::FIRST, first)
-        .rev()
-        .take(TURN)
-        .chain(graph.between(first, misfit.at).take(TURN));
-    let is_lower = |id: NodeId| {
-        matches!(graph[id].making, Making::Load | Making::Store)
-            && (misfit.block.start..lowest.address).contains(&graph[id].address)
-    };
-    if beside.any(is_lower) {
-        return None;
-    }
-    let pointer = lowest.inputs[1]?;
-    Some((pointer, lowest.address.wrapping_sub(graph[pointer].value?)))
 }
 
 impl<'m> Trial<'m> {
@@ -136,7 +102,7 @@ impl<'m> Trial<'m> {
                 .copied()
                 .filter(is_from_memory)
                 .collect(),
-            is_unrolled: !unrolled_loops(inquiry, misfit).is_empty(),
+            unrolled: unrolled_loops(inquiry, misfit),
             counters,
             knows_last_turn,
             lowest: lowest_access(graph, misfit),
@@ -303,7 +269,7 @@ impl<'m> Trial<'m> {
             steps: FxHashSet::default(),
             change: Some(candidate.change),
         };
-        if self.is_unrolled
+        if !self.unrolled.is_empty()
             && let Some(bytes) = move_of_copies(inquiry, self.misfit, candidate, changed)
         {
             edit.change = Some(Change::MoveCopies(bytes));
@@ -315,15 +281,6 @@ impl<'m> Trial<'m> {
             }
         }
         edit
-    }
-
-    /// Whether the lowest access that a survey saw is inside the block, and the change takes it out.
-    fn is_moved_before_the_start(&self, edit: &KernelEdit) -> bool {
-        let (Some(Change::MoveCopies(bytes)), Some(reach)) = (edit.change, self.surveyed_reach)
-        else {
-            return false;
-        };
-        reach.low >= 0 && reach.moved(bytes).low < 0
     }
 
     /// `None` if the change does not help, or does harm.
@@ -511,109 +468,6 @@ impl<'m> Trial<'m> {
             _ => Fit::Inside,
         };
         Some((fit, score))
-    }
-
-    /// The faulty access as it would be in its loops' last turns, and the values then.
-    fn last_reach(
-        &self,
-        inquiry: &mut Inquiry,
-        candidate: Option<&Candidate>,
-    ) -> Option<(Reach, Changed)> {
-        let mut changed = self.slice.evaluate(inquiry, candidate, &[]);
-        let graph = inquiry.graph();
-        let mut last_turns = Vec::new();
-        for counter in &self.counters {
-            last_turns.push((
-                counter.node,
-                last_value(graph, *counter, candidate, &changed, self.misfit.element)?,
-            ));
-        }
-        if !last_turns.is_empty() {
-            changed = self.slice.evaluate(inquiry, candidate, &last_turns);
-        }
-        let graph = inquiry.graph();
-        let length = self
-            .misfit
-            .length
-            .map_or(Some(self.misfit.width), |length| {
-                changed.value(graph, length)
-            })?;
-        let offset = changed
-            .value(graph, self.misfit.address)?
-            .wrapping_sub(self.misfit.block.start);
-        let width = graph[self.misfit.address].width;
-        let offset = cuwhy_debuginfo::operator::signed(offset, width);
-        // An access to a struct's member stands for the whole element.
-        let element = self.misfit.element;
-        if matches!(self.misfit.access, FaultyAccess::Cpu)
-            && (length + 1..1 << 32).contains(&element)
-        {
-            return Some((
-                Reach::of(offset - offset.rem_euclid(element as i64), element),
-                changed,
-            ));
-        }
-        Some((Reach::of(offset, length), changed))
-    }
-
-    /// From the one access that is known.
-    fn judge_alone(
-        &mut self,
-        inquiry: &mut Inquiry,
-        candidate: &Candidate,
-        changed: &Changed,
-    ) -> Option<Fit> {
-        let (reach, at_last) = self.last_reach(inquiry, Some(candidate))?;
-        let graph = inquiry.graph();
-        let size = at_last.value(graph, self.misfit.block.size)?;
-        let was_before_start = inquiry.value(self.misfit.address)? < self.misfit.block.start;
-        let is_prevented = self.misfit.guards.iter().any(|&guard| changed.has(guard));
-        let is_one_test = matches!(candidate.change, Change::Operator(Operator::Compare { .. }));
-        // If this thread is the one that goes furthest, the others move with it.
-        let moved_by = at_last
-            .value(graph, self.misfit.address)?
-            .wrapping_sub(graph[self.misfit.address].value?) as i64;
-        let all = self.surveyed_reach.map(|all| all.moved(moved_by));
-        let furthest = all.map(|all| all.high as u64);
-        let lowest = self.lowest.and_then(|(pointer, added)| {
-            let address = changed.value(graph, pointer)?.wrapping_add(added);
-            Some((
-                address.wrapping_sub(self.misfit.block.start),
-                changed.has(pointer),
-            ))
-        });
-        // Where the index moves, so does the first access.
-        let begins_at_start = lowest.map(|(offset, _)| offset < self.misfit.element.max(1));
-        let is_moved_to_start =
-            begins_at_start == Some(true) && lowest.is_some_and(|(_, has_moved)| has_moved);
-        match Fit::of(reach, size) {
-            _ if lowest.is_some_and(|(offset, _)| offset >= size) => None,
-            Fit::Outside if is_prevented && is_one_test && self.counters.is_empty() => {
-                Some(Fit::ToTheEnd)
-            }
-            Fit::Outside => None,
-            _ if reach.high == reach.low => None,
-            _ if all
-                .is_some_and(|all| all.high as u64 > size || (was_before_start && all.low < 0)) =>
-            {
-                Some(Fit::Inside)
-            }
-            Fit::EndToEnd if self.misfit.length.is_some() && reach.low == 0 => Some(Fit::Whole),
-            _ if was_before_start => Some(if reach.low == 0 {
-                Fit::ToTheEnd
-            } else {
-                Fit::Inside
-            }),
-            _ if reach.high as u64 == size && is_moved_to_start => Some(Fit::Whole),
-            _ if reach.high as u64 == size
-                && self.knows_last_turn
-                && begins_at_start != Some(false) =>
-            {
-                Some(Fit::Whole)
-            }
-            _ if reach.high as u64 == size || furthest == Some(size) => Some(Fit::ToTheEnd),
-            _ => Some(Fit::Inside),
-        }
     }
 }
 
