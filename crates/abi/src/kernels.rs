@@ -10,8 +10,12 @@ pub const ROOTS: usize = 32;
 pub const KEPT_PARAMETER_WORDS: usize = 32;
 pub const LAUNCHES: usize = 2048;
 pub const REPORTS: usize = 32;
+pub const QUEUED_LAUNCHES: usize = 64;
+/// Small launches of a kernel with a shape that it has had before are run on the mirror so often. A loop may be timed,
+/// and shows little that is new.
+pub const MIRRORED_REPEATS: u64 = 6;
 
-/// The `.const` array through which a checked kernel finds the table, the mailbox, its plan's number, and then
+/// The `.const` array through which a checked kernel finds the table, the mailbox, its own number, and then
 /// the program's own variables.
 pub const LINKS: &core::ffi::CStr = c"cuwhy_links";
 pub const FIXED_LINKS: usize = 3;
@@ -69,6 +73,25 @@ pub struct LaunchHeader {
     pub python: [[Word; 2]; crate::python::DEPTH],
 }
 
+impl LaunchHeader {
+    pub fn words(&self) -> impl Iterator<Item = &Word> {
+        let Self {
+            number,
+            sequence,
+            stack,
+            plan,
+            is_checked,
+            has_failed,
+            shape,
+            parameters,
+            python,
+        } = self;
+        let single = [number, sequence, stack, plan, is_checked, has_failed];
+        let arrays = [shape.as_slice(), parameters, python.as_flattened()];
+        single.into_iter().chain(arrays.into_iter().flatten())
+    }
+}
+
 /// A launch that the driver has taken.
 #[cfg_attr(not(agent_image), derive(zerocopy::FromBytes))]
 #[repr(C)]
@@ -77,6 +100,19 @@ pub struct LaunchNotice {
     pub record: Address,
     /// An array with the address of each one's value.
     pub parameters: Address,
+}
+
+/// A launch that the supervisor learns of later, since nothing waits for its preview.
+#[cfg_attr(not(agent_image), derive(zerocopy::FromBytes))]
+#[repr(C)]
+pub struct QueuedLaunch {
+    /// Its place in the queue, counted from 1. Written last.
+    pub position: Word,
+    /// An earlier launch was neither told nor queued.
+    pub follows_a_gap: Word,
+    pub record: LaunchHeader,
+    /// Each at its offset.
+    pub parameters: [Word; 64],
 }
 
 /// What a kernel says about an access.
@@ -92,7 +128,8 @@ pub enum Verdict {
 #[cfg_attr(not(agent_image), derive(zerocopy::FromBytes))]
 #[repr(C)]
 pub struct CheckReport {
-    pub plan: Word,
+    /// The number of the checked copy.
+    pub copy: Word,
     pub site: Word,
     pub address: Word,
     pub pointer: Word,

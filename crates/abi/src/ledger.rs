@@ -5,7 +5,7 @@ use cuwhy_cuda::{ARGUMENT_WORDS, Address, Bytes};
 
 use crate::blocks::LEAVES;
 use crate::imports::Import;
-use crate::kernels::{LAUNCHES, LaunchHeader, Mailbox};
+use crate::kernels::{LAUNCHES, LaunchHeader, Mailbox, QUEUED_LAUNCHES, QueuedLaunch};
 use crate::pieces::{LAUNCHED_PIECES, LaunchedPiece, PieceShape, PoolKind};
 use crate::python;
 use crate::word::Word;
@@ -186,10 +186,16 @@ pub struct Ledger {
     pub awaits_launches: Word,
     /// A node that would overrun memory is in a graph, which may yet be changed or never be launched.
     pub watches_graphs: Word,
+    /// The process was forked from one that had used CUDA, so any call may fail.
+    pub is_forked: Word,
     /// The answer to the request `KernelFault`.
     pub must_end: Word,
     /// The minor version of Python, and the address of `PyGILState_GetThisThreadState`.
     pub python: [Word; 2],
+    /// An array of [`PreparedPlan`](crate::plan::PreparedPlan)s, and its length.
+    pub prepared_plans: [Word; 2],
+    /// How many of the queued launches it has taken.
+    pub taken_launches: Word,
     pub imports: [Word; Import::ALL.len()],
     /// Changes when a library is unloaded, which outdates cached unwinding rules.
     pub module_generation: Word,
@@ -266,6 +272,10 @@ pub struct Ledger {
     /// Launches, and kernels that were put in graphs. The place of each is its number modulo the length.
     pub launch_count: Word,
     pub launch_ring: [LaunchHeader; LAUNCHES],
+    /// A ring too. A launch that is left out of it sets `has_untold_launch`.
+    pub queued_launch_count: Word,
+    pub queued_launches: [QueuedLaunch; QUEUED_LAUNCHES],
+    pub has_untold_launch: Word,
     pub node_count: Word,
     pub nodes: [LaunchHeader; LAUNCHES],
     pub mailbox: Mailbox,

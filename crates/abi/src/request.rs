@@ -23,9 +23,9 @@ pub enum Request {
     Alias = 8,
     /// The supervisor is to fill in this [`crate::plan::Plan`].
     Plan = 9,
-    /// The plan of this number has been compiled; the third argument points to the code's address and size.
+    /// The copy of this number has been compiled; the third argument points to the code's address and size.
     Compiled = 10,
-    /// The plan of this number could not be loaded; the third argument points to the compiler's log.
+    /// The copy of this number could not be loaded; the third argument points to the compiler's log.
     NotLoaded = 11,
     /// There is news in the mailbox, or a call has failed with this error because of a kernel.
     KernelFault = 12,
@@ -53,10 +53,14 @@ pub enum Request {
     /// The thread's current call uses the tensor with this [`PieceRecord`](crate::pieces::PieceRecord), which another
     /// stream may still be making.
     EarlyUse = 23,
+    /// For the plan of this number, the supervisor is to fill in the [`crate::plan::CopyAnswer`] in the third argument.
+    Copy = 24,
+    /// The supervisor is to take the [`QueuedLaunch`](crate::kernels::QueuedLaunch)es now.
+    TakeLaunches = 25,
 }
 
 impl Request {
-    const ALL: [Self; 23] = [
+    const ALL: [Self; 25] = [
         Self::CheckCopy,
         Self::Failed,
         Self::ForeignFree,
@@ -80,6 +84,8 @@ impl Request {
         Self::CompilerCall,
         Self::DriversAssert,
         Self::EarlyUse,
+        Self::Copy,
+        Self::TakeLaunches,
     ];
 
     pub fn from_word(word: u64) -> Option<Self> {

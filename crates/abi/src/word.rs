@@ -1,6 +1,6 @@
 //! The one type of which the ledger is made.
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::Release};
 
 /// A number that any thread may read or write. Relaxed access is all that it needs: the program's own
 /// synchronisation orders a block's allocation before its use, and the supervisor reads a stopped thread's writes.
@@ -27,6 +27,11 @@ impl Word {
     #[inline(always)]
     pub fn set(&self, value: u64) {
         self.0.store(value, Relaxed);
+    }
+
+    /// For a word that says that others are ready, which the supervisor may read while the thread runs.
+    pub fn publish(&self, value: u64) {
+        self.0.store(value, Release);
     }
 
     /// It wraps round, so this can also subtract.

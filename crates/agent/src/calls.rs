@@ -6,80 +6,112 @@ use cuwhy_abi::ledger::{
 };
 use cuwhy_abi::libraries::LibraryCall;
 use cuwhy_cuda::effect::{
-    Awaited, CodeChange, ContextChange, Ordering, Question, Registration, StreamCapture,
+    Awaited, CodeChange, ContextChange, DeviceQuestion, LaunchForm, Ordering, Question,
+    Registration, Setting, StreamCapture,
 };
 use cuwhy_cuda::{Api, Arguments, Bytes, Callee, Effect, Error, Invocation, REGISTER_WORDS};
 
 use crate::ledger::LEDGER;
 use crate::outcome::Outcome;
 use crate::program::ThisProgram;
-use crate::x86_64::entry::{self, Caller, patched_entry};
+use crate::x86_64::entry::{self, CallHandler, Caller, patched_entry};
 use crate::x86_64::thread::{this_thread, thread_offset};
 use crate::{effects, errands, failures, gpu, libraries, order, python, stacks};
 
 /// The frames that are kept of a call whose stack matters only if it fails.
 const SHORT_STACK: usize = 3;
 
-patched_entry!(cuwhy_entry => intercept);
+patched_entry!(cuwhy_entry => choose_handler);
 
-extern "C" fn intercept(hook: &Hook, registers: &[u64; REGISTER_WORDS], caller: Caller) -> Outcome {
-    let arguments = caller.arguments(registers);
+/// A launch is four or five patched calls inside each other, and a framework adds ten questions. So each gets no more
+/// than it needs.
+extern "C" fn choose_handler(hook: &Hook, stack_pointer: u64) -> Option<CallHandler> {
     if let Some(call) = LibraryCall::from_word(hook.function) {
-        return libraries::around(call, hook.original, &arguments, caller);
+        return Some(libraries::handler_of(call));
     }
-    let is_watched = LEDGER.watch_calls.is_set() && !this_thread().is_in_own_call.is_set();
-    match Callee::from_word(hook.function).filter(|_| is_watched) {
-        Some(callee) if is_routine_question(callee) => {
-            pass_on_question(hook, callee, &arguments, caller)
+    let thread = this_thread();
+    let is_watched = LEDGER.watch_calls.is_set() && !thread.is_in_own_call.is_set();
+    let callee = Callee::from_word(hook.function).filter(|_| is_watched);
+    if LEDGER.emulates.is_set() {
+        return Some(if callee.is_some() { watch } else { delegate });
+    }
+    let function = callee?.function();
+    let is_nested = is_nested(stack_pointer);
+    let is_in_framework =
+        python::is_present() && LEDGER.calls.is_set() && !LEDGER.is_forked.is_set();
+    match function.effect {
+        Effect::Register(Registration::KernelHandle { .. }) => None,
+        // The driver's launch is seen next.
+        Effect::Launch(LaunchForm::Kernel(_)) if is_nested && function.api != Api::Driver => None,
+        // It does not fail because of a kernel.
+        Effect::Ask(Question::Device(DeviceQuestion::Current(_))) if is_in_framework => None,
+        Effect::Ask(Question::Device(_) | Question::LastError { .. } | Question::Stream(..)) => {
+            match (is_nested, is_in_framework) {
+                (true, _) => None,
+                (false, true) => Some(pass_on_question),
+                (false, false) => Some(watch),
+            }
         }
-        Some(callee) => watch(hook, callee, arguments, caller),
-        None => call_original(hook, &arguments),
+        _ => Some(watch),
     }
 }
 
-/// A framework asks about ten of these for each launch.
+/// Comparing stack pointers, rather than counting, recovers when an exception or a longjmp leaves a call.
 #[inline(always)]
-fn is_routine_question(callee: Callee) -> bool {
-    let function = callee.function();
-    let is_routine = matches!(
-        function.effect,
-        Effect::Ask(Question::Device(_) | Question::LastError { .. } | Question::Stream(..))
-    );
-    is_routine && python::is_present() && !LEDGER.emulates.is_set() && LEDGER.calls.is_set()
+fn is_nested(stack_pointer: u64) -> bool {
+    stack_pointer < this_thread().outer_stack_pointer.get()
+}
+
+extern "C" fn delegate(hook: &Hook, registers: &[u64; REGISTER_WORDS], caller: Caller) -> Outcome {
+    errands::delegate(hook.function, &caller.arguments(registers))
 }
 
 /// It is only counted, unless it fails or a kernel has news.
-#[inline(always)]
-fn pass_on_question(hook: &Hook, callee: Callee, arguments: &Arguments, caller: Caller) -> Outcome {
+extern "C" fn pass_on_question(
+    hook: &Hook,
+    registers: &[u64; REGISTER_WORDS],
+    caller: Caller,
+) -> Outcome {
     let thread = this_thread();
-    if caller.stack_pointer() < thread.outer_stack_pointer.get() {
-        return call_original(hook, arguments);
-    }
+    let arguments = caller.arguments(registers);
     thread.call.sequence.set(0);
     thread.outer_stack_pointer.set(caller.stack_pointer());
-    let outcome = call_original(hook, arguments);
+    let outcome = call_original(hook, &arguments);
     thread.outer_stack_pointer.set(0);
     if outcome.is_success() && !LEDGER.mailbox.has_news.is_set() {
         LEDGER.calls.bump();
         return outcome;
     }
+    record_answered(hook, &arguments, caller, outcome)
+}
+
+#[cold]
+fn record_answered(
+    hook: &Hook,
+    arguments: &Arguments,
+    caller: Caller,
+    outcome: Outcome,
+) -> Outcome {
+    let Some(callee) = Callee::from_word(hook.function) else {
+        return outcome;
+    };
     record(
         &Invocation::new(callee, *arguments, &ThisProgram),
         caller,
-        &|_| outcome,
+        |_| outcome,
     )
 }
 
-#[inline(never)]
-fn watch(hook: &Hook, callee: Callee, arguments: Arguments, caller: Caller) -> Outcome {
-    let thread = this_thread();
-    let mut call = Invocation::new(callee, arguments, &ThisProgram);
+extern "C" fn watch(hook: &Hook, registers: &[u64; REGISTER_WORDS], caller: Caller) -> Outcome {
+    let Some(callee) = Callee::from_word(hook.function) else {
+        return call_original(hook, &caller.arguments(registers));
+    };
+    let mut call = Invocation::new(callee, caller.arguments(registers), &ThisProgram);
     if let Effect::Register(registration) = call.effect {
         note_registration(registration, &call);
-        return call_original(hook, &arguments);
+        return call_original(hook, &call.arguments);
     }
-    // Comparing stack pointers, rather than counting, recovers when an exception or a longjmp leaves a call.
-    let is_nested = caller.stack_pointer() < thread.outer_stack_pointer.get();
+    let is_nested = is_nested(caller.stack_pointer());
     if is_nested || !is_recorded(&call) {
         if !is_nested {
             order::pass_over(&call);
@@ -90,9 +122,10 @@ fn watch(hook: &Hook, callee: Callee, arguments: Arguments, caller: Caller) -> O
     }
     let mut size = Bytes::ZERO;
     effects::ask_for_the_size(&mut call, &mut size);
-    record(&call, caller, &|call| perform(hook, call))
+    record(&call, caller, |call| perform(hook, call))
 }
 
+#[inline(always)]
 fn call_original(hook: &Hook, arguments: &Arguments) -> Outcome {
     if LEDGER.emulates.is_set() {
         return errands::delegate(hook.function, arguments);
@@ -101,6 +134,8 @@ fn call_original(hook: &Hook, arguments: &Arguments) -> Outcome {
     Outcome(unsafe { entry::call_with(hook.original, arguments) })
 }
 
+/// After the driver's deep calls the processor foresees no return, so frames around them are kept few.
+#[inline(always)]
 fn perform(hook: &Hook, call: &Invocation) -> Outcome {
     let outcome = if call.function.api == Api::Driver && LEDGER.checks_kernels.is_set() {
         gpu::around(call, &|arguments| call_original(hook, arguments))
@@ -109,11 +144,21 @@ fn perform(hook: &Hook, call: &Invocation) -> Outcome {
     };
     if outcome.is_success() {
         gpu::follow_tensors(call);
+        if let Effect::Set(setting) = call.effect
+            && !matches!(setting, Setting::Device)
+        {
+            gpu::settings_have_changed();
+        }
     }
     outcome
 }
 
-fn record(call: &Invocation, caller: Caller, perform: &dyn Fn(&Invocation) -> Outcome) -> Outcome {
+#[inline(always)]
+fn record(
+    call: &Invocation,
+    caller: Caller,
+    perform: impl FnOnce(&Invocation) -> Outcome,
+) -> Outcome {
     let thread = this_thread();
     let sequence = LEDGER.calls.bump() + 1;
     let is_first = sequence == 1;
@@ -152,6 +197,9 @@ fn record(call: &Invocation, caller: Caller, perform: &dyn Fn(&Invocation) -> Ou
         None => {
             effects::after_success(call, stack);
             order::after_success(call);
+            if matches!(call.effect, Effect::Allocate(_)) {
+                gpu::load_copies();
+            }
         }
         Some(error) if is_worth_reporting(error, call) => {
             failures::report(
@@ -190,6 +238,7 @@ fn is_recorded(call: &Invocation) -> bool {
             | Effect::Callback(_)
             | Effect::Order(Ordering::WaitForOutside)
             | Effect::Ask(Question::Pointer(_))
+            | Effect::Set(Setting::OfLoadedKernel)
     );
     !is_only_for_checks || call.function.api != Api::Driver || call.function.timing.is_in_a_graph()
 }

@@ -1,29 +1,46 @@
 //! Runs around the functions of frameworks and compilers. An exception may pass through.
 
+use cuwhy_abi::ledger::Hook;
 use cuwhy_abi::libraries::LibraryCall;
 use cuwhy_abi::pieces::PoolKind;
 use cuwhy_abi::request::Request;
-use cuwhy_cuda::{Address, Arguments, Bytes};
+use cuwhy_cuda::{Address, Arguments, Bytes, REGISTER_WORDS};
 
 use crate::ledger::LEDGER;
 use crate::outcome::Outcome;
 use crate::pools::{self, cupy, table, torch};
-use crate::x86_64::entry::{self, Caller};
+use crate::x86_64::entry::{self, CallHandler, Caller};
 use crate::x86_64::supervisor::request;
 
-pub(crate) fn around(
-    call: LibraryCall,
-    original: u64,
-    arguments: &Arguments,
+pub(crate) fn handler_of(call: LibraryCall) -> CallHandler {
+    if call == LibraryCall::TorchData {
+        take_address
+    } else {
+        around
+    }
+}
+
+/// It is by far the commonest.
+extern "C" fn take_address(
+    hook: &Hook,
+    registers: &[u64; REGISTER_WORDS],
     caller: Caller,
 ) -> Outcome {
-    let is_watched = LEDGER.watch_calls.is_set();
-    if is_watched {
+    // SAFETY: as in `around`.
+    let data = unsafe { entry::call_with(hook.original, &caller.arguments(registers)) };
+    torch::took_address(Address(data));
+    Outcome(data)
+}
+
+extern "C" fn around(hook: &Hook, registers: &[u64; REGISTER_WORDS], caller: Caller) -> Outcome {
+    let arguments = &caller.arguments(registers);
+    let watched = LibraryCall::from_word(hook.function).filter(|_| LEDGER.watch_calls.is_set());
+    if let Some(call) = watched {
         before(call, arguments, caller);
     }
     // SAFETY: the supervisor has matched the function's whole name, which holds its signature or stands for one.
-    let outcome = Outcome(unsafe { entry::call_with(original, arguments) });
-    if is_watched {
+    let outcome = Outcome(unsafe { entry::call_with(hook.original, arguments) });
+    if let Some(call) = watched {
         after(call, arguments, outcome, caller);
     }
     outcome
@@ -54,7 +71,6 @@ fn after(call: LibraryCall, arguments: &Arguments, outcome: Outcome, caller: Cal
         LibraryCall::TorchAllocate => {
             torch::allocated(Address(words[1]), Bytes(words[3]), caller);
         }
-        LibraryCall::TorchData => torch::took_address(Address(outcome.0)),
         LibraryCall::CupyAllocate => {
             cupy::allocated(Address(outcome.0), Bytes(words[1]), caller);
         }
@@ -63,6 +79,7 @@ fn after(call: LibraryCall, arguments: &Arguments, outcome: Outcome, caller: Cal
         LibraryCall::TorchRelease
         | LibraryCall::TorchDelete
         | LibraryCall::TorchRestore
+        | LibraryCall::TorchData
         | LibraryCall::CupyRelease => {}
         _ if outcome.is_success() => request(
             Request::CompilerCall,

@@ -4,11 +4,12 @@
 use std::mem::offset_of;
 
 use cuwhy_abi::ledger::Ledger;
-use cuwhy_cuda::Effect;
+use cuwhy_cuda::{Bytes, Effect};
 use cuwhy_emulator::{Aftermath, UnsetDownload};
 use cuwhy_evidence::{Gap, KernelFault, Process, StreamRace};
 
-use crate::gpu::{Checker, NoticedLaunch, PreviewNeed, Stop};
+use crate::gpu::{Checker, NoticedLaunch, Stop};
+use crate::ledger::RemoteLedger;
 use crate::lookouts::Lookouts;
 use crate::modules;
 use crate::observe::Observer;
@@ -72,6 +73,41 @@ impl CallWatch {
         self.follow(observer, made, seen);
     }
 
+    /// Gives up if something has happened that it can't follow.
+    fn review(&mut self, stop: Stop, ledger: RemoteLedger, checker: &mut Checker) {
+        let is_last = ledger.field(offset_of!(Ledger, ordered_calls_left)) == 0;
+        let is_hidden = ledger.field(offset_of!(Ledger, has_unseen_order)) != 0
+            || ledger.field(offset_of!(Ledger, launches_block)) != 0;
+        let mut modules = stop.image.modules.iter();
+        if !self.has_given_up
+            && (is_last || is_hidden || modules.any(modules::may_use_the_gpu_unseen))
+        {
+            self.give_up(stop.thread);
+        }
+        if self.has_given_up {
+            checker.end_mirror();
+        }
+        checker.notice_mirrors_end();
+    }
+
+    /// For those that the agent has made since its last stop, and that nothing waits for.
+    pub(crate) fn take_queued_launches(&mut self, stop: Stop, checker: &mut Checker) {
+        let ledger = stop.agent.ledger_in(stop.memory);
+        for launch in checker.queued_launches(stop) {
+            self.review(stop, ledger, checker);
+            checker.pay_for_mirror(1, Bytes::ZERO);
+            checker.admit_to_mirror(&launch);
+            if checker.has_mirror() {
+                checker.preview_whole(stop, &launch);
+            } else {
+                checker.preview_sample(stop, &launch);
+            }
+        }
+        if checker.has_mirror() && ledger.field(offset_of!(Ledger, has_untold_launch)) != 0 {
+            checker.end_mirror();
+        }
+    }
+
     /// `launch` is what the call has launched, if that is the user's kernel. Gives that kernel's hazards.
     pub(crate) fn after_call_on_gpu(
         &mut self,
@@ -84,54 +120,50 @@ impl CallWatch {
             return Vec::new();
         };
         self.has_begun |= call.invocation.makes_order_matter();
-        let is_last = ledger.field(offset_of!(Ledger, ordered_calls_left)) == 0;
-        let is_hidden = ledger.field(offset_of!(Ledger, has_unseen_order)) != 0
-            || ledger.field(offset_of!(Ledger, launches_block)) != 0;
-        if !self.has_given_up
-            && (is_last
-                || is_hidden
-                || stop
-                    .image
-                    .modules
-                    .iter()
-                    .any(modules::may_use_the_gpu_unseen))
-        {
-            self.give_up(stop.thread);
+        if matches!(call.invocation.effect, Effect::Allocate(_)) {
+            checker.prepare(stop, observer);
         }
-        checker.pay_for_mirror(1, cuwhy_cuda::Bytes::default(), 0);
-        if self.has_given_up {
-            checker.end_mirror();
-        }
+        self.review(stop, ledger, checker);
+        checker.pay_for_mirror(1, Bytes::ZERO);
         let mut made = MadeCall {
             call: &call,
             thread: stop.thread,
             ledger,
             kernels: Vec::new(),
         };
+        let is_awaited = self.is_following() || checker.has_deep_mirror();
         let mut hazards = Vec::new();
+        // A hazard is described while its blocks are still there.
+        if is_awaited || matches!(call.invocation.effect, Effect::Free(_)) {
+            hazards = checker.settle_previews(stop, observer);
+        }
         if let Some(launch) = launch {
             checker.admit_to_mirror(&launch);
-            let need = if checker.has_mirror() && !self.order.is_captured(&made) {
-                PreviewNeed::Whole
+            let is_whole = checker.has_mirror() && !self.order.is_captured(&made);
+            let mut previewed = Default::default();
+            if is_whole && is_awaited {
+                previewed = checker.await_whole(stop, observer, &launch);
+            } else if is_whole {
+                checker.preview_whole(stop, &launch);
             } else if self.is_following() {
-                PreviewNeed::Footprint
+                previewed = checker.await_sample(stop, observer, &launch);
             } else {
-                PreviewNeed::Hazards
-            };
-            let (name, content) = (
-                launch.kernel.clone(),
-                (launch.shape, launch.parameters.clone()),
-            );
-            let footprint;
-            (footprint, hazards) = checker.preview(stop, observer, launch, need);
+                checker.preview_sample(stop, &launch);
+            }
+            let (footprint, its_hazards) = previewed;
+            hazards.extend(its_hazards);
             made.kernels.push(PieceOfWork::of_kernel(
-                name,
+                launch.kernel,
                 (call.sequence, call.stack),
-                content,
+                (launch.shape, launch.parameters),
                 footprint,
             ));
         } else {
             let download = checker.mirror(&made, &self.order);
+            if download.is_some() {
+                // What a kernel did with unset memory comes before what the CPU does.
+                hazards.extend(checker.settle_previews(stop, observer));
+            }
             self.watch_download(observer, &made, download);
         }
         self.follow(observer, made, seen);

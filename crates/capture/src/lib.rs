@@ -86,6 +86,7 @@ pub use error::CaptureError;
 pub use events::{AfterIncident, RunEvent, RunOutcome, RunQuestion, StoppedThread};
 pub use modules::open_module;
 pub use options::RunOptions;
+pub use os::assembler::serve_as_assembler;
 pub use os::driver::{Gpu, Installed, installed_driver};
 pub use os::limits::stack_limit;
 pub use os::signals::die_of_interrupt;

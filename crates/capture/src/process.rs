@@ -17,7 +17,7 @@ use crate::emulation;
 use crate::following::Following;
 use crate::image::Image;
 use crate::incidents::Incidents;
-use crate::memory::Reader;
+use crate::memory::{Reader, Writer};
 use crate::observe::{self, Observer};
 use crate::os::Pid;
 use crate::os::signals::{self, SignalInfo};
@@ -125,6 +125,16 @@ impl TracedProcess {
             image: self.image.clone(),
             inherited,
             ..Self::default()
+        }
+    }
+
+    /// For a new process that has memory of its own.
+    pub(crate) fn mark_as_forked(&self) -> io::Result<()> {
+        match self.image.agent {
+            Some(agent) if self.inherited.calls > 0 => {
+                agent.set(&Writer::new(self.pid)?, offset_of!(Ledger, is_forked), &[1])
+            }
+            _ => Ok(()),
         }
     }
 
@@ -504,7 +514,7 @@ impl TracedProcess {
             .extend(ledger.gaps(&self.image.undescribed, has_misuses));
 
         if thread == self.pid
-            && self.answers.has_previews_underway()
+            && self.answers.has_work_for_the_end()
             && let Ok(registers) = Registers::of(thread)
         {
             self.answer(thread, registers, [Request::Ending as u64, 0, 0], shared);

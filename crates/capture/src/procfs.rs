@@ -86,6 +86,10 @@ impl Status {
     }
 }
 
+pub(crate) fn command_line(thread: Pid) -> Vec<u8> {
+    std::fs::read(format!("/proc/{thread}/cmdline")).unwrap_or_default()
+}
+
 pub(crate) fn executable(thread: Pid) -> PathBuf {
     format!("/proc/{thread}/exe").into()
 }

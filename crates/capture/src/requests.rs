@@ -151,8 +151,8 @@ impl Answers {
         }
     }
 
-    pub(crate) fn has_previews_underway(&self) -> bool {
-        self.checker.has_previews_underway()
+    pub(crate) fn has_work_for_the_end(&self) -> bool {
+        self.checker.has_work_for_the_end()
     }
 
     fn note_call_on_gpu(
@@ -160,7 +160,7 @@ impl Answers {
         stop: Stop,
         observer: &Observer,
         notice: Address,
-    ) -> io::Result<Vec<KernelFault>> {
+    ) -> Vec<KernelFault> {
         let launch = self.checker.noticed_launch(stop, notice);
         let hazards = self.calls.after_call_on_gpu(
             (stop, observer),
@@ -170,21 +170,18 @@ impl Answers {
         );
         self.following
             .look_out(stop.thread, self.calls.lookouts.addresses());
+        self.limit_telling(stop);
+        hazards
+    }
+
+    /// Has the agent tell of no more calls than are of use.
+    fn limit_telling(&self, stop: Stop) {
         if self.calls.has_given_up() {
-            stop.agent.set(
-                &Writer::new(stop.thread)?,
-                offset_of!(Ledger, ordered_calls_left),
-                &[0],
-            )?;
+            stop.set_in_ledger(offset_of!(Ledger, ordered_calls_left), &[0]);
         } else if !self.calls.has_begun && !self.checker.has_mirror() {
             // The agent starts again by itself, at a call that makes the order matter.
-            stop.agent.set(
-                &Writer::new(stop.thread)?,
-                offset_of!(Ledger, tells_of_order),
-                &[0],
-            )?;
+            stop.set_in_ledger(offset_of!(Ledger, tells_of_order), &[0]);
         }
-        Ok(hazards)
     }
 
     fn note_failure(&mut self, thread: Pid, observer: &Observer) {
@@ -255,6 +252,12 @@ impl Answers {
         let mut has_lost_a_node = false;
         let mut faults: Vec<KernelFault> = Vec::new();
         let mut abandoned = None;
+        if matches!(
+            kind,
+            Request::Ordered | Request::TakeLaunches | Request::Ending | Request::KernelFault
+        ) {
+            self.calls.take_queued_launches(stop, &mut self.checker);
+        }
         match kind {
             Request::CheckCopy => match observer.check_copy(first as usize) {
                 CopyVerdict::Safe(range) => {
@@ -309,8 +312,12 @@ impl Answers {
                 faults = session.seen.faults;
                 abandoned = session.seen.abandoned;
             }
-            Request::Ordered => faults = self.note_call_on_gpu(stop, observer, Address(first))?,
-            Request::Ending => faults = self.checker.finish_previews(stop, observer),
+            Request::Ordered => faults = self.note_call_on_gpu(stop, observer, Address(first)),
+            Request::TakeLaunches => {}
+            Request::Ending => {
+                self.checker.keep_launched_kernels(stop);
+                faults = self.checker.finish_previews(stop, observer);
+            }
             Request::Loaded => {
                 self.checker
                     .loaded(stop, observer, OtherHandle(first), Address(second))
@@ -335,9 +342,12 @@ impl Answers {
                 self.checker
                     .loaded_file(stop, OtherHandle(first), Address(second))
             }
-            Request::Alias => self.checker.alias(OtherHandle(first), OtherHandle(second)),
+            Request::Alias => self
+                .checker
+                .alias(stop, OtherHandle(first), OtherHandle(second)),
             Request::Plan => self.checker.plan(stop, observer, Address(first)),
-            Request::Compiled => self.checker.compiled(stop, first, Address(second)),
+            Request::Copy => _ = self.checker.copy(stop, first, Address(second)),
+            Request::Compiled => _ = self.checker.compiled(stop, first, Address(second)),
             Request::NotLoaded => self.checker.not_loaded(stop, first, Address(second)),
             Request::NotChecked => self.checker.not_checked(first, second),
             Request::StaleArgument => faults.extend(self.checker.stale_argument(
@@ -347,9 +357,10 @@ impl Answers {
                 Address(second),
             )),
             Request::KernelFault => {
-                faults = self
-                    .checker
-                    .faults(stop, observer, Error::of_status(first as u32));
+                // A hazard may be the fault's cause.
+                faults = self.checker.settle_previews(stop, observer);
+                let error = Error::of_status(first as u32);
+                faults.extend(self.checker.faults(stop, observer, error));
                 // What other threads of the same kernel met before it stopped is more of the same.
                 if let Some(first) = faults.iter().position(|fault| fault.ended_the_run) {
                     faults.truncate(first + 1);

@@ -23,6 +23,9 @@ use cli::{Cli, Command};
 const OWN_FAILURE: u8 = 125;
 
 fn main() -> ExitCode {
+    if let Some(status) = cuwhy_capture::serve_as_assembler() {
+        return status;
+    }
     let command = match Cli::try_parse() {
         Ok(Cli {
             completions: Some(shell),

@@ -38,6 +38,7 @@ pub struct Previewer {
     variable_bytes: u64,
 }
 
+#[derive(Clone)]
 pub struct PreviewedLaunch {
     /// As [`Previewer::load`] gave it.
     pub binary: usize,
@@ -166,10 +167,6 @@ impl Previewer {
 
     pub fn free(&mut self, start: Address) {
         self.mirror.blocks.remove(&start.0);
-    }
-
-    pub fn holds(&self, address: Address) -> bool {
-        self.mirror.containing(address.0).is_some()
     }
 
     /// Something may have changed any of the GPU's memory.

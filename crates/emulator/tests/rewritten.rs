@@ -12,7 +12,7 @@ use std::sync::Mutex;
 use common::{Program, fatbin};
 use cuwhy_abi::bounds::{Bounds, Shared};
 use cuwhy_abi::kernels::{CheckReport, Mailbox, Verdict};
-use cuwhy_abi::proof::{self, ProofLaunch, ValueRange};
+use cuwhy_abi::proof::{self, ProofLaunch, ProofParts, ValueRange};
 use cuwhy_evidence::Problem;
 use cuwhy_ptx::ir::PtxModule;
 use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant, rewrite};
@@ -289,10 +289,15 @@ impl ProofLaunch for LaunchWithExcess<'_> {
     }
 }
 
-fn is_proved(copy: &Rewritten, excess: u64) -> bool {
+fn failed_parts(copy: &Rewritten, excess: u64) -> ProofParts {
     let launch = LaunchWithExcess { copy, excess };
-    let steps = copy.proof.as_ref();
-    steps.is_some_and(|steps| proof::holds(steps, &launch, &mut [ValueRange::NONE; _]))
+    copy.proof.as_ref().map_or(ProofParts::ALL, |steps| {
+        proof::failed_parts(steps, &launch, &mut vec![ValueRange::NONE; steps.len()])
+    })
+}
+
+fn is_proved(copy: &Rewritten, excess: u64) -> bool {
+    failed_parts(copy, excess) == ProofParts::NONE
 }
 
 #[test]
@@ -333,6 +338,7 @@ fn a_proof_holds_for_regular_kernels_and_never_for_a_bad_launch() {
 fn a_checked_kernel_computes_the_same_and_stops_before_a_bad_access() {
     let compiled = CompiledSource::new("tests/checked.cu", "-arch=sm_80");
     let table = Testbed::new().table();
+    let mut spared_checks = 0;
     for kernel in compiled.kernels() {
         let original = Testbed::new().run_original(&compiled.text, kernel);
         assert!(original.problem.is_none(), "{kernel}");
@@ -345,13 +351,21 @@ fn a_checked_kernel_computes_the_same_and_stops_before_a_bad_access() {
             "misaligned" => Some(1),
             _ => None,
         };
-        for is_for_graph in [false, true] {
+        let whole = compiled.rewrite(kernel, Variant::default()).unwrap();
+        let lean = failed_parts(&whole, 1).complement();
+        for (is_for_graph, proved) in [
+            (false, ProofParts::NONE),
+            (true, ProofParts::NONE),
+            (false, lean),
+        ] {
             let variant = Variant {
                 is_for_graph,
+                proved,
                 ..Variant::default()
             };
             let case = format!("{kernel} {variant:?}");
             let copy = compiled.rewrite(kernel, variant).unwrap();
+            spared_checks += whole.sites.len() - copy.sites.len();
             assert_eq!(copy.omissions, [], "{case}");
 
             let good = Testbed::new().run_checked(&copy, kernel, &table, 0);
@@ -371,4 +385,5 @@ fn a_checked_kernel_computes_the_same_and_stops_before_a_bad_access() {
             }
         }
     }
+    assert!(spared_checks >= 10, "{spared_checks}");
 }

@@ -178,7 +178,6 @@ fn other_accesses_are_omissions() {
             said.len() == 1 && said[0].contains(words),
             "{body}: {said:?}"
         );
-        assert!(copy.proof.is_none(), "{body}");
         assert_assembles(&copy, body);
     }
 }
@@ -194,7 +193,7 @@ fn an_unknown_instruction_is_copied_and_is_an_omission() {
             mnemonic: mnemonic.into(),
         };
         assert_eq!(copy.omissions, [omission]);
-        assert!(copy.proof.is_none() && copy.text.contains(mnemonic));
+        assert!(copy.text.contains(mnemonic));
         assert_eq!(copy.sites.len(), 1);
     }
 }

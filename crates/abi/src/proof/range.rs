@@ -74,6 +74,7 @@ impl ValueRange {
             Either if b.is_none() => return Some(a),
             _ if a.is_none() || b.is_none() => return Some(Self::NONE),
             Given => return Some(a),
+            IfSmall => return (b.low >= 0 && b.high <= largest_signed(32)).then_some(a),
             Either => (a.low.min(b.low), a.high.max(b.high)),
             Add => (a.low.checked_add(b.low)?, a.high.checked_add(b.high)?),
             Subtract => (a.low.checked_sub(b.high)?, a.high.checked_sub(b.low)?),
@@ -86,6 +87,7 @@ impl ValueRange {
                 return a.times(Self::new(1 << b.low, 1 << b.high, b.low as u32));
             }
             ShiftLeft => return None,
+            SignedShiftRight if b.low >= 0 => return Some(a.shifted_right(b)),
             _ if a.low < 0 || b.low < 0 => return None,
             Divide => {
                 return Some(Self::new(
@@ -94,18 +96,16 @@ impl ValueRange {
                     0,
                 ));
             }
-            ShiftRight => {
-                return Some(Self::new(
-                    a.low >> b.high.min(63),
-                    a.high >> b.low.min(63),
-                    0,
-                ));
-            }
+            ShiftRight | SignedShiftRight => return Some(a.shifted_right(b)),
             Remainder if b.low == 0 => return None,
-            Remainder if are_points => return Some(Self::point(a.low.checked_rem(b.low)?)),
+            Remainder if b.is_point() && a.low.checked_div(b.low) == a.high.checked_div(b.low) => {
+                (a.low.checked_rem(b.low)?, a.high.checked_rem(b.low)?)
+            }
             Remainder => (0, a.high.min(b.high - 1)),
             Or if are_points => return Some(Self::point(a.low | b.low)),
-            Or => (a.low.max(b.low), a.high.checked_add(b.high)?),
+            Or => (a.low.max(b.low), a.most_with_bits_of(b)),
+            Xor if are_points => return Some(Self::point(a.low ^ b.low)),
+            Xor => (0, a.most_with_bits_of(b)),
         };
         Some(Self::new(low, high, a.zeros.min(b.zeros)))
     }
@@ -122,8 +122,28 @@ impl ValueRange {
         Some(Self::new(low, high, self.zeros + other.zeros))
     }
 
+    fn shifted_right(self, distance: Self) -> Self {
+        let [least, most] = [distance.low, distance.high].map(|bits| bits.min(63));
+        let low = (self.low >> least).min(self.low >> most);
+        let high = (self.high >> least).max(self.high >> most);
+        Self::new(low, high, self.zeros.saturating_sub(most as u32))
+    }
+
+    /// No number that is made of the bits of two, which are not negative, is larger.
+    fn most_with_bits_of(self, other: Self) -> i64 {
+        let spare_bits = (self.high | other.high | 1).leading_zeros();
+        let all_set = (u64::MAX >> spare_bits) as i64;
+        all_set.min(self.high.saturating_add(other.high))
+    }
+
     /// The result is no larger than a side that is not negative.
     fn masked_by(self, other: Self) -> Option<Self> {
+        let mask = other.low;
+        let only_clears_low_bits = mask.leading_ones() + mask.trailing_zeros() == 64;
+        if other.is_point() && only_clears_low_bits {
+            let zeros = self.zeros.max(other.zeros);
+            return Some(Self::new(self.low & mask, self.high & mask, zeros));
+        }
         let high = match (self.low >= 0, other.low >= 0) {
             (true, true) => self.high.min(other.high),
             (true, false) => self.high,
@@ -307,15 +327,20 @@ mod tests {
             RangeOperation::Multiply => a * b,
             RangeOperation::Divide => a.checked_div(b)?,
             RangeOperation::Remainder => a.checked_rem(b)?,
-            RangeOperation::ShiftRight if is_shift => a >> b,
+            RangeOperation::ShiftRight | RangeOperation::SignedShiftRight if is_shift => a >> b,
             RangeOperation::ShiftLeft if is_shift => a << b,
-            RangeOperation::ShiftRight | RangeOperation::ShiftLeft => return None,
+            RangeOperation::ShiftRight
+            | RangeOperation::SignedShiftRight
+            | RangeOperation::ShiftLeft => return None,
+            RangeOperation::Xor => a ^ b,
             RangeOperation::Or => a | b,
             RangeOperation::And => a & b,
             RangeOperation::Least => a.min(b),
             RangeOperation::Most => a.max(b),
             RangeOperation::Either => b,
             RangeOperation::Given => a,
+            RangeOperation::IfSmall if b >= 0 => a,
+            RangeOperation::IfSmall => 1000,
         })
     }
 

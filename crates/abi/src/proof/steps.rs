@@ -1,5 +1,7 @@
 //! The steps of a proof, and the words in which they are kept and handed to the agent.
 
+use super::parts::ProofPart;
+
 /// A step refers to earlier ones by their positions.
 pub type StepIndex = u16;
 
@@ -62,19 +64,24 @@ pub enum RangeOperation {
     Add,
     Subtract,
     Multiply,
-    /// This and the next four know only numbers that are not negative.
+    /// This and the next five know only numbers that are not negative.
     Divide,
     Remainder,
     ShiftRight,
     ShiftLeft,
     Or,
+    Xor,
     And,
+    /// It rounds down, and keeps the sign.
+    SignedShiftRight,
     Least,
     Most,
     /// One or the other.
     Either,
     /// The first, unless there is no second.
     Given,
+    /// The first, if the second surely fits in 31 bits and is not negative. Otherwise anything.
+    IfSmall,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -109,19 +116,20 @@ pub enum ProofStep {
         relation: Relation,
         bound: StepIndex,
     },
-    /// The proof fails unless the address lies from `low` to `high` and is a multiple of 2 to the
+    /// The part fails unless the address lies from `low` to `high` and is a multiple of 2 to the
     /// `zeros`.
     Require {
         address: StepIndex,
         low: StepIndex,
         high: StepIndex,
         zeros: u8,
+        part: ProofPart,
     },
 }
 
 impl RangeOperation {
     /// In the order of their numbers.
-    pub(super) const ALL: [Self; 13] = [
+    pub(super) const ALL: [Self; 16] = [
         Self::Add,
         Self::Subtract,
         Self::Multiply,
@@ -130,11 +138,14 @@ impl RangeOperation {
         Self::ShiftRight,
         Self::ShiftLeft,
         Self::Or,
+        Self::Xor,
         Self::And,
+        Self::SignedShiftRight,
         Self::Least,
         Self::Most,
         Self::Either,
         Self::Given,
+        Self::IfSmall,
     ];
 }
 
@@ -179,6 +190,38 @@ impl ProofStep {
     pub const BLOCK: u8 = 3;
     pub const DYNAMIC_SHARED: u8 = 6;
 
+    /// Whether it reads something of the launch.
+    pub fn is_input(self) -> bool {
+        matches!(
+            self,
+            Self::Size(_) | Self::Index(_) | Self::Parameter { .. } | Self::Bound { .. }
+        )
+    }
+
+    /// Gives each earlier step that it refers to.
+    pub fn visit_sources(&mut self, visit: impl FnMut(&mut StepIndex)) {
+        match self {
+            Self::Apply(_, first, second) | Self::Where(first, _, second) => {
+                [first, second].into_iter().for_each(visit)
+            }
+            Self::Signed(value, _) | Self::Unsigned(value, _) => {
+                [value].into_iter().for_each(visit)
+            }
+            Self::Turns {
+                first, step, bound, ..
+            } => [first, step, bound].into_iter().for_each(visit),
+            Self::Require {
+                address, low, high, ..
+            } => [address, low, high].into_iter().for_each(visit),
+            Self::Unknown
+            | Self::Constant(_)
+            | Self::Size(_)
+            | Self::Index(_)
+            | Self::Parameter { .. }
+            | Self::Bound { .. } => {}
+        }
+    }
+
     /// A tag, and then a constant or four fields of 16 bits.
     pub fn to_words(self) -> [u64; 2] {
         let (tag, fields): (u64, [u16; 4]) = match self {
@@ -209,7 +252,11 @@ impl ProofStep {
                 low,
                 high,
                 zeros,
-            } => (tag::REQUIRE, [address, low, high, zeros.into()]),
+                part,
+            } => {
+                let both = u16::from_le_bytes([zeros, part.0]);
+                (tag::REQUIRE, [address, low, high, both])
+            }
         };
         let [first, second, third, fourth] = fields.map(u64::from);
         [tag, first | second << 16 | third << 32 | fourth << 48]
@@ -249,6 +296,7 @@ impl ProofStep {
                 low: second,
                 high: third,
                 zeros: fourth as u8,
+                part: ProofPart((fourth >> 8) as u8),
             },
             _ => Self::Unknown,
         }

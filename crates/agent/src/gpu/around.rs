@@ -12,13 +12,27 @@ use cuwhy_cuda::{
 
 use super::journal::{self, WorkSoFar};
 use super::original::Original;
-use super::{driver, held, launch, loading, nodes, questions, quiet, spacing, table, variants};
+use super::{
+    driver, held, launch, loading, nodes, prepared, questions, quiet, spacing, table, variants,
+};
 use crate::hash;
 use crate::outcome::Outcome;
 use crate::program::ThisProgram;
 use crate::x86_64::supervisor::request;
 
+#[inline(always)]
 pub(crate) fn around(call: &Invocation, original: Original) -> Outcome {
+    let Effect::Launch(LaunchForm::Kernel(kernel)) = call.effect else {
+        return around_other(call, original);
+    };
+    let outcome = launch::kernel(call, kernel, original);
+    if outcome.error() == Some(Error::MemoryAllocation) && held::release_all() {
+        return launch::kernel(call, kernel, original);
+    }
+    outcome
+}
+
+fn around_other(call: &Invocation, original: Original) -> Outcome {
     match call.effect {
         Effect::Context(ContextChange::End) if !matches!(call.function.timing, Timing::AtOnce) => {
             held::release_all();
@@ -46,7 +60,6 @@ fn attempt(call: &Invocation, original: Original) -> Outcome {
     let unchanged = || original(&call.arguments);
     let is_deferred = call.function.timing.is_deferred();
     match call.effect {
-        Effect::Launch(LaunchForm::Kernel(kernel)) => launch::kernel(call, kernel, original),
         Effect::Launch(LaunchForm::Graph(_)) => launch::graph(stream_of(call), unchanged),
         Effect::Launch(LaunchForm::Unseen) => launch::unseen(stream_of(call), unchanged),
         Effect::Launch(LaunchForm::Node(node)) => nodes::set(call, node, original),
@@ -141,6 +154,7 @@ fn forget_contexts() {
     held::forget_if_lost();
     variants::forget_all();
     loading::forget_contexts();
+    prepared::forget_contexts();
     quiet::forget_contexts();
 }
 

@@ -317,12 +317,13 @@ pub(super) struct Compiled {
     pub size: Bytes,
 }
 
+/// `form` is a `CUjitInputType`.
 pub(super) fn compile(
-    ptx: &[u8],
+    source: &[u8],
+    form: u32,
     options: &CompilerOptions,
     log: &mut [u8; 256],
 ) -> Option<Compiled> {
-    const PTX: u64 = 1;
     // The most registers, the error log and its size, the level of optimisation, and how loads are cached.
     let names: [u32; 5] = [0, 5, 6, 7, 14];
     let mut values = [
@@ -347,9 +348,9 @@ pub(super) fn compile(
         LinkAddData,
         &[
             linker.0,
-            PTX,
-            input(ptx),
-            ptx.len() as u64,
+            form.into(),
+            input(source),
+            source.len() as u64,
             input(c"checked"),
         ],
     );

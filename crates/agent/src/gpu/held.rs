@@ -33,6 +33,7 @@ struct Held {
 
 // SAFETY: it is made of integers, and zeros are an empty state.
 static HELD: Locked<Held> = unsafe { core::mem::zeroed() };
+static HAS_HELD: cuwhy_abi::Word = cuwhy_abi::Word::zero();
 
 impl Held {
     fn is_empty(&self) -> bool {
@@ -127,6 +128,7 @@ pub(super) fn hold_back(start: Address) -> bool {
         free(oldest);
     }
     table::empty(start);
+    HAS_HELD.set(1);
     HELD.with(|held| held.add(HeldBlock { start, size }, context))
 }
 
@@ -180,5 +182,7 @@ pub(super) fn covers(address: Address) -> bool {
 }
 
 pub(super) fn starts_at(start: Address) -> bool {
-    !start.is_null() && HELD.with(|held| held.blocks.iter().any(|block| block.start == start))
+    // It is asked of each word that a library's kernel is given, so the lock comes last.
+    let may_be_a_start = !start.is_null() && start.0.is_multiple_of(256) && HAS_HELD.is_set();
+    may_be_a_start && HELD.with(|held| held.blocks.iter().any(|block| block.start == start))
 }

@@ -12,6 +12,7 @@ use super::{driver, held};
 use crate::ledger::LEDGER;
 use crate::python;
 use crate::x86_64::supervisor::request;
+use crate::x86_64::system;
 use crate::x86_64::thread::this_thread;
 
 /// In `busy_stream`: unfinished work is in more than one.
@@ -29,6 +30,7 @@ pub(super) struct Entry<'a> {
 
 impl Entry<'_> {
     /// Returns its number.
+    #[inline(always)]
     pub(super) fn record(&self) -> u64 {
         let count = if self.is_for_graph {
             &LEDGER.node_count
@@ -54,6 +56,8 @@ impl Entry<'_> {
         if let Some(parameters) = self.parameters {
             self.note_parameters(launch, parameters);
         }
+        // The ring is too large to stay in the cache, and the next atomic step would wait for these stores.
+        system::prefetch(record_of(number + 1, self.is_for_graph));
         number
     }
 

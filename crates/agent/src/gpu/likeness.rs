@@ -1,5 +1,6 @@
 //! Makes a checked copy behave as its original would in one launch, or finds that it can't.
 
+use cuwhy_abi::Word;
 use cuwhy_abi::kernels::Obstacle;
 use cuwhy_cuda::effect::LaunchShape;
 use cuwhy_cuda::{Bytes, KernelHandle};
@@ -17,6 +18,38 @@ const SETTABLE: [KernelAttribute; 7] = [
     KernelAttribute::ClusterDepth,
     KernelAttribute::ClusterScheduling,
 ];
+
+/// Counts the calls that may have changed a kernel's attributes, or the stacks' size.
+static SETTINGS: Word = Word::zero();
+
+pub(crate) fn settings_have_changed() {
+    SETTINGS.bump();
+}
+
+/// While this stays the same, so do a copy's attributes and its room on the stack. Asking the driver about those
+/// takes half as long as a launch.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Likeness {
+    copy: KernelHandle,
+    settings: u64,
+    dynamic_shared: Bytes,
+}
+
+impl Likeness {
+    pub(super) const UNKNOWN: Self = Self {
+        copy: KernelHandle(0),
+        settings: 0,
+        dynamic_shared: Bytes::ZERO,
+    };
+
+    pub(super) fn now(copy: KernelHandle, shape: &LaunchShape) -> Self {
+        Self {
+            copy,
+            settings: SETTINGS.get(),
+            dynamic_shared: shape.dynamic_shared,
+        }
+    }
+}
 
 /// Two `CUfunction`s.
 #[derive(Clone, Copy)]

@@ -2,8 +2,9 @@
 
 use core::ffi::CStr;
 
-use cuwhy_abi::kernels::{FIXED_LINKS, LINKS};
-use cuwhy_abi::plan::Plan;
+use cuwhy_abi::kernels::{FIXED_LINKS, LINKS, Obstacle};
+use cuwhy_abi::plan::{CodeForm, CopyAnswer, Plan};
+use cuwhy_abi::proof::ProofParts;
 use cuwhy_abi::request::Request;
 use cuwhy_cuda::{Address, Bytes, KernelHandle, OtherHandle};
 
@@ -18,19 +19,47 @@ use crate::x86_64::system;
 
 const CONTEXTS: usize = 32;
 
-/// How far a copy has come. Zeros are the first.
+/// A copy that can be launched. Zeros mean that there is none.
+#[derive(Clone, Copy)]
+pub(super) struct LoadedCopy {
+    pub function: KernelHandle,
+    pub checked: ProofParts,
+    pub needs_table: bool,
+}
+
+impl LoadedCopy {
+    pub(super) const NONE: Self = Self {
+        function: KernelHandle(0),
+        checked: ProofParts::NONE,
+        needs_table: false,
+    };
+
+    #[inline(always)]
+    pub(super) fn checks(&self, failed: ProofParts) -> bool {
+        self.function != KernelHandle(0) && self.checked.covers(failed)
+    }
+}
+
+/// A copy on its way from the supervisor to the GPU.
+#[derive(Clone, Copy)]
+pub(super) struct ComingCopy {
+    stage: Stage,
+    answer: CopyAnswer,
+}
+
+/// Zeros are the first.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u64)]
-pub(super) enum Stage {
-    /// There is none, and will be none.
-    None,
-    Written,
+enum Stage {
+    Unasked,
+    Given,
     /// The code belongs to the linker, if there is one.
     Compiled {
         linker: Option<Linker>,
         code: Address,
     },
-    Loaded(KernelHandle),
+    /// There will be none.
+    Failed,
 }
 
 /// What the checked kernels of one context share.
@@ -60,64 +89,106 @@ pub(super) fn update_table(handle: ContextHandle) -> bool {
     })
 }
 
-/// Takes a copy as far as it can go now. It stays compiled while the GPU is busy, since loading would wait for that.
-pub(super) fn advance(
-    stage: Stage,
-    plan: &Plan,
-    original_module: OtherHandle,
-    patience: impl FnOnce() -> Patience,
-) -> Stage {
-    let answer = &plan.answer;
-    let mut log = [0u8; 256];
-    let compiled = match stage {
-        Stage::None | Stage::Loaded(_) => return stage,
-        Stage::Compiled { .. } => stage,
-        Stage::Written if answer.is_compiled != 0 => Stage::Compiled {
-            linker: None,
-            code: answer.image,
-        },
-        Stage::Written => driver::despite_capture(|| compile(plan, &mut log)),
+impl ComingCopy {
+    pub(super) const UNASKED: Self = Self {
+        stage: Stage::Unasked,
+        answer: CopyAnswer::NONE,
     };
-    let mut function = None;
-    if let Stage::Compiled { linker, code } = compiled {
-        // SAFETY: the code is the linker's, or the supervisor's from its cache.
-        let load = || unsafe { load(code, original_module, plan) };
-        let Some(loaded) = quiet::when_idle(patience(), load) else {
-            return compiled;
+
+    pub(super) fn given(answer: CopyAnswer) -> Self {
+        if answer.number == 0 {
+            return Self::UNASKED;
+        }
+        let stage = Stage::Given;
+        Self { stage, answer }
+    }
+
+    fn ask(&mut self, plan: u64, checked: ProofParts) {
+        loop {
+            self.answer = CopyAnswer {
+                checked,
+                ..CopyAnswer::NONE
+            };
+            request(Request::Copy, plan, Address::of_mut(&mut self.answer).0);
+            if self.answer.is_pending == 0 {
+                break;
+            }
+            system::nap();
+        }
+        let is_of_use = self.answer.number != 0 && self.answer.checked.covers(checked);
+        self.stage = if is_of_use {
+            Stage::Given
+        } else {
+            Stage::Failed
         };
-        function = loaded;
+    }
+
+    fn compile(&mut self) {
+        if self.answer.form == CodeForm::Linked as u32 {
+            self.stage = Stage::Compiled {
+                linker: None,
+                code: self.answer.image,
+            };
+            return;
+        }
+        let mut log = [0u8; 256];
+        self.stage = driver::despite_capture(|| compile(&self.answer, &mut log));
+        if self.stage == Stage::Failed {
+            self.unmap();
+            request(Request::NotLoaded, self.answer.number, Address::of(&log).0);
+        }
+    }
+
+    fn unmap(&self) {
+        // SAFETY: the supervisor mapped it for this one use.
+        unsafe { system::unmap(self.answer.image, self.answer.image_size) };
+    }
+
+    /// Gets the copy that is on its way, or else one that checks these parts. `None` if there will be none.
+    pub(super) fn obtain(
+        &mut self,
+        (plan, original_module): (&Plan, OtherHandle),
+        checked: ProofParts,
+        patience: impl FnOnce() -> Patience,
+    ) -> Result<Option<LoadedCopy>, Obstacle> {
+        if self.stage == Stage::Unasked {
+            self.ask(plan.answer.number, checked);
+        }
+        if self.stage == Stage::Given {
+            self.compile();
+        }
+        let Stage::Compiled { linker, code } = self.stage else {
+            return Ok(None);
+        };
+        // SAFETY: the code is the linker's, or the supervisor's, and the name is the driver's own.
+        let load = || unsafe { load(code, &self.answer, plan.question.name, original_module) };
+        // Loading waits for the GPU, so a copy stays compiled while that is busy.
+        let loaded = quiet::when_idle(patience(), load).ok_or(Obstacle::BusyDevice)?;
         if let Some(linker) = linker {
             driver::destroy_linker(linker);
         }
-    }
-    // SAFETY: the supervisor mapped it for this one use.
-    unsafe { system::unmap(answer.image, answer.image_size) };
-    match function {
-        Some(function) => Stage::Loaded(function),
-        None => {
-            request(Request::NotLoaded, answer.number, Address::of(&log).0);
-            Stage::None
+        self.unmap();
+        self.stage = Stage::Unasked;
+        if loaded.is_none() {
+            self.stage = Stage::Failed;
+            request(Request::NotLoaded, self.answer.number, Address::of(&0u8).0);
         }
+        Ok(loaded)
     }
 }
 
-fn compile(plan: &Plan, log: &mut [u8; 256]) -> Stage {
-    let Plan { question, answer } = plan;
+fn compile(answer: &CopyAnswer, log: &mut [u8; 256]) -> Stage {
     let options = CompilerOptions {
-        most_registers: if answer.may_wait != 0 {
-            question.original_registers
-        } else {
-            question.registers
-        },
+        most_registers: answer.registers,
         optimisation: answer.optimisation,
         cache_mode: answer.cache_mode,
     };
-    // SAFETY: the supervisor put the text there, and it is unmapped only when the copy is past this stage.
-    let ptx = unsafe {
+    // SAFETY: the supervisor put the code there, and it is unmapped only when the copy is past this stage.
+    let source = unsafe {
         core::slice::from_raw_parts(answer.image.0 as *const u8, answer.code_size.0 as usize)
     };
-    let Some(compiled) = driver::compile(ptx, &options, log) else {
-        return Stage::None;
+    let Some(compiled) = driver::compile(source, answer.form, &options, log) else {
+        return Stage::Failed;
     };
     let code_and_size = [compiled.code.0, compiled.size.0];
     request(
@@ -152,9 +223,13 @@ fn open() -> Option<OpenContext> {
 /// The GPU must be idle.
 ///
 /// # Safety
-/// `code` must be the plan's machine code, and the plan's image still be mapped.
-unsafe fn load(code: Address, original_module: OtherHandle, plan: &Plan) -> Option<KernelHandle> {
-    let Plan { question, answer } = plan;
+/// `code` must be the copy's machine code, its image still be mapped, and `name` be a C string.
+unsafe fn load(
+    code: Address,
+    answer: &CopyAnswer,
+    name: Address,
+    original_module: OtherHandle,
+) -> Option<LoadedCopy> {
     let context = open()?;
     // SAFETY: the caller's promise.
     let module = unsafe { driver::load_module(code) }?;
@@ -167,9 +242,11 @@ unsafe fn load(code: Address, original_module: OtherHandle, plan: &Plan) -> Opti
         )
     };
     let fixed: [u64; FIXED_LINKS] = [context.table.address.0, context.mailbox.0, answer.number];
-    for (index, value) in (0..).zip(fixed) {
-        link(index, value)?;
-    }
+    driver::upload(
+        links,
+        fixed.map(u64::to_le_bytes).as_flattened(),
+        context.table.stream,
+    )?;
     let mut next_name = answer.image + answer.code_size;
     for index in 0..answer.variable_count {
         // SAFETY: the supervisor put that many C strings there.
@@ -180,9 +257,13 @@ unsafe fn load(code: Address, original_module: OtherHandle, plan: &Plan) -> Opti
         next_name = next_name + Bytes(name.count_bytes() as u64 + 1);
     }
     driver::wait_for(context.table.stream)?;
-    // SAFETY: the name is the driver's own, of the original.
-    let function = unsafe { driver::function_in(module, question.name) }?;
+    // SAFETY: the caller's promise.
+    let function = unsafe { driver::function_in(module, name) }?;
     // Asking makes the driver load it now, rather than in the middle of a capture.
     KernelAttribute::MostThreads.of(function)?;
-    Some(function)
+    Some(LoadedCopy {
+        function,
+        checked: answer.checked,
+        needs_table: answer.needs_table != 0,
+    })
 }

@@ -1,6 +1,7 @@
 //! Puts checked kernels in the nodes of a graph that a program builds by hand.
 
 use cuwhy_abi::kernels::Obstacle;
+use cuwhy_abi::proof::ProofParts;
 use cuwhy_cuda::effect::NodeArgument;
 use cuwhy_cuda::structs::{KernelNode, LongKernelNode, TaggedNode};
 use cuwhy_cuda::{Address, Invocation, KernelHandle};
@@ -21,10 +22,11 @@ pub(super) fn set(call: &Invocation, argument: NodeArgument, original: Original)
     let Some((variant, plan)) = variants::for_launch(&launch, true) else {
         return original(&call.arguments);
     };
-    let Some(parameters) = Parameters::of(&launch, plan) else {
+    let mut parameters = Parameters::new(plan);
+    if parameters.find(&launch).is_none() {
         return original(&call.arguments);
-    };
-    let checked = variant.stand_in(&launch.shape);
+    }
+    let checked = variant.stand_in(&launch.shape, ProofParts::ALL);
     let entry = Entry {
         parameters: Some(&parameters),
         shape: launch.shape,
@@ -37,7 +39,7 @@ pub(super) fn set(call: &Invocation, argument: NodeArgument, original: Original)
         Reach::in_a_block(parameters.pointer(root));
     }
     if let Some(checked) = checked {
-        node.kernel.start.kernel = checked;
+        node.kernel.start.kernel = checked.function;
         node.kernel.library_kernel = KernelHandle(0);
         let replacement = match argument {
             NodeArgument::Short(_) | NodeArgument::Long(_) => Address::of(&node.kernel),

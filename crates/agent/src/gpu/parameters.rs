@@ -1,5 +1,7 @@
 //! The values that a launch gives a kernel's parameters.
 
+use core::mem::MaybeUninit;
+
 use cuwhy_abi::kernels::PARAMETERS;
 use cuwhy_abi::plan::{Plan, RootPlace};
 use cuwhy_cuda::effect::{KernelLaunch, LaunchShape};
@@ -7,36 +9,70 @@ use cuwhy_cuda::{Address, Bytes, CallingProgram};
 
 use crate::program::ThisProgram;
 
-pub(super) struct Parameters {
+pub(crate) struct Parameters {
     pub plan: &'static Plan,
-    /// Of each value, with room for the one that a checked copy adds.
-    pub addresses: [Address; PARAMETERS + 1],
+    /// Of each value, with room for the one that a checked copy adds. The first `count` have been written.
+    addresses: [MaybeUninit<Address>; PARAMETERS + 1],
+    count: usize,
 }
 
 impl Parameters {
+    #[inline(always)]
+    pub(super) fn new(plan: &'static Plan) -> Self {
+        Self {
+            plan,
+            addresses: [const { MaybeUninit::uninit() }; _],
+            count: 0,
+        }
+    }
+
     /// They come as an array of pointers, or else packed in one buffer. `None` if they can't be found, and then the
     /// driver is about to refuse the launch or to crash.
     #[inline(always)]
-    pub(super) fn of(launch: &KernelLaunch, plan: &'static Plan) -> Option<Self> {
-        let places = plan.question.parameters()?;
-        let mut parameters = Self {
-            plan,
-            addresses: [Address::NULL; _],
-        };
-        for (index, (address, place)) in (0..).zip(parameters.addresses.iter_mut().zip(places)) {
-            *address = if launch.parameters.is_null() {
+    pub(super) fn find(&mut self, launch: &KernelLaunch) -> Option<()> {
+        for (index, place) in (0..).zip(self.plan.question.parameters()?) {
+            let address = if launch.parameters.is_null() {
                 packed_buffer(launch.extra)? + Bytes(place.offset.into())
             } else {
                 ThisProgram.read(launch.parameters + Bytes(8 * index))?
             };
+            self.append(address);
         }
-        Some(parameters)
+        Some(())
+    }
+
+    #[inline(always)]
+    pub(super) fn append(&mut self, address: Address) {
+        if let Some(place) = self.addresses.get_mut(self.count) {
+            place.write(address);
+            self.count += 1;
+        }
+    }
+
+    /// Of an array with the address of each value.
+    pub(crate) fn addresses(&self) -> Address {
+        Address::of(&self.addresses)
+    }
+
+    /// Copies the values to their offsets. `None` if they don't fit.
+    pub(crate) fn pack(&self, words: &mut [u64]) -> Option<()> {
+        for (index, place) in self.plan.question.parameters()?.iter().enumerate() {
+            for byte in 0..place.size {
+                let offset = (place.offset + byte) as usize;
+                *words.get_mut(offset / 8)? |= self.value(index, byte, 1) << (offset % 8 * 8);
+            }
+        }
+        Some(())
     }
 
     /// As many of `size` bytes as fit in a word, from `offset` in a parameter.
     #[inline(always)]
     pub(super) fn value(&self, index: usize, offset: u32, size: u32) -> u64 {
-        let address = self.addresses[index % PARAMETERS] + Bytes(offset.into());
+        let Some(address) = self.addresses.get(index).filter(|_| index < self.count) else {
+            return 0;
+        };
+        // SAFETY: it is among those that have been written.
+        let address = unsafe { address.assume_init() } + Bytes(offset.into());
         let value = match size {
             8.. => ThisProgram.read::<u64>(address),
             4.. => ThisProgram.read::<u32>(address).map(u64::from),

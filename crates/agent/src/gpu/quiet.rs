@@ -16,10 +16,10 @@ const CONTEXTS: usize = 32;
 
 /// While it is closed, no thread gives the GPU work or begins a capture.
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);
-/// How many threads are doing one of those things.
-static INSIDE: AtomicU64 = AtomicU64::new(0);
-/// Counts the work that the GPU has been given, but for what ends by itself, such as copies.
-static SUBMISSIONS: AtomicU64 = AtomicU64::new(0);
+/// The low bits say how many threads are doing one of those things. The rest counts the work that the GPU has been
+/// given, but for what ends by itself, such as copies. One step changes both.
+static TRAFFIC: AtomicU64 = AtomicU64::new(0);
+const ONE_SUBMISSION: u64 = 1 << 20;
 static CAPTURES: AtomicU64 = AtomicU64::new(0);
 /// The number of the latest launch that may wait for something.
 static LAST_WAITER: AtomicU64 = AtomicU64::new(0);
@@ -29,7 +29,7 @@ static LAST_WAITER: AtomicU64 = AtomicU64::new(0);
 struct Marker {
     context: ContextHandle,
     event: Event,
-    /// [`SUBMISSIONS`] at that time.
+    /// [`submissions`] at that time.
     submissions: u64,
 }
 
@@ -95,19 +95,23 @@ pub(super) fn is_capturing(stream: Stream) -> bool {
     is_any_capturing() && stream != Stream::LEGACY && driver::is_capturing(stream)
 }
 
+fn submissions() -> u64 {
+    TRAFFIC.load(SeqCst) / ONE_SUBMISSION
+}
+
 /// Makes a call that gives the GPU work.
+#[inline(always)]
 pub(super) fn submit(call: impl FnOnce() -> Outcome) -> Outcome {
     loop {
-        INSIDE.fetch_add(1, SeqCst);
+        TRAFFIC.fetch_add(1, SeqCst);
         if !IS_CLOSED.load(SeqCst) {
             break;
         }
-        INSIDE.fetch_sub(1, SeqCst);
+        TRAFFIC.fetch_sub(1, SeqCst);
         sched_yield();
     }
     let outcome = call();
-    SUBMISSIONS.fetch_add(1, SeqCst);
-    INSIDE.fetch_sub(1, SeqCst);
+    TRAFFIC.fetch_add(ONE_SUBMISSION - 1, SeqCst);
     outcome
 }
 
@@ -136,11 +140,11 @@ fn marker(context: ContextHandle) -> Option<Event> {
         }
         // Recording would spoil a capture. Then the event from before it has to do, if nothing has been added since.
         if !is_any_capturing() {
-            let submissions = SUBMISSIONS.load(SeqCst);
+            let before = submissions();
             driver::record_all_work(context, marker.event)?;
-            marker.submissions = submissions;
+            marker.submissions = before;
         }
-        (marker.submissions == SUBMISSIONS.load(SeqCst)).then_some(marker.event)
+        (marker.submissions == submissions()).then_some(marker.event)
     })
 }
 
@@ -182,7 +186,7 @@ pub(super) fn when_idle<T>(patience: Patience, work: impl FnOnce() -> T) -> Opti
     let context = driver::current_context()?;
     while_closed(|| {
         driver::despite_capture(|| {
-            if !patience.until(|| INSIDE.load(SeqCst) == 0) {
+            if !patience.until(|| TRAFFIC.load(SeqCst).is_multiple_of(ONE_SUBMISSION)) {
                 return None;
             }
             let event = marker(context)?;

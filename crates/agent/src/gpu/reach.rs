@@ -1,7 +1,9 @@
 //! Finds what a kernel may reach through a pointer parameter.
 
+use core::mem::MaybeUninit;
+
 use cuwhy_abi::blocks::{BlockEntry, BlockIndex};
-use cuwhy_abi::bounds::UNBOUNDED;
+use cuwhy_abi::bounds::{Bounds, UNBOUNDED};
 use cuwhy_cuda::{Address, Bytes};
 
 use super::table::{self, BOUNDS};
@@ -37,8 +39,41 @@ impl Reach {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn with_block_before(&self) -> [u64; 2] {
+        let [start, end] = self.bounds;
+        [self.block_before.map_or(start, |before| before.0), end]
+    }
+
+    /// Returns how many places it has filled.
+    #[inline(always)]
+    pub(super) fn of_each(
+        pointers: impl Iterator<Item = Address> + Clone,
+        takes_arrays: bool,
+        places: &mut [MaybeUninit<Self>],
+    ) -> usize {
+        let mut count = 0;
+        // Most are the starts of plain blocks, which are all found under one lock.
+        if !pieces::is_in_use() {
+            BOUNDS.with(|bounds| {
+                let reaches = pointers
+                    .clone()
+                    .map_while(|pointer| Self::at_a_start(bounds, pointer));
+                for (place, reach) in places.iter_mut().zip(reaches) {
+                    place.write(reach);
+                    count += 1;
+                }
+            });
+        }
+        for (place, pointer) in places.iter_mut().zip(pointers).skip(count) {
+            place.write(Self::of(pointer, takes_arrays));
+            count += 1;
+        }
+        count
+    }
+
     /// A pointer into the middle of a piece may be a biased one for the next, unless the kernel `takes_arrays`.
-    pub(super) fn of(pointer: Address, takes_arrays: bool) -> Self {
+    fn of(pointer: Address, takes_arrays: bool) -> Self {
         if pointer.is_null() {
             return Self::certain([1, 1]);
         }
@@ -71,15 +106,22 @@ impl Reach {
         }
     }
 
+    #[inline(always)]
+    fn at_a_start(bounds: &Bounds, Address(pointer): Address) -> Option<Self> {
+        let [start, end] = bounds.at(pointer);
+        let before = bounds.at(pointer.checked_sub(1)?);
+        let [start_before, end_before] = before;
+        (start == pointer && start < end && before != UNBOUNDED).then(|| Self {
+            block_before: (end_before == start).then_some(Address(start_before)),
+            ..Self::certain([start, end])
+        })
+    }
+
     pub(super) fn in_a_block(pointer: Address) -> Self {
-        let ([start, end], before) =
-            BOUNDS.with(|bounds| (bounds.at(pointer.0), bounds.at(pointer.0 - 1)));
-        if start == pointer.0 && start < end && before != UNBOUNDED {
-            let [start_before, end_before] = before;
-            return Self {
-                block_before: (end_before == start).then_some(Address(start_before)),
-                ..Self::certain([start, end])
-            };
+        let (reach, [start, _]) =
+            BOUNDS.with(|bounds| (Self::at_a_start(bounds, pointer), bounds.at(pointer.0)));
+        if let Some(reach) = reach {
+            return reach;
         }
         if let Some(block) = CUDA_BLOCKS.live_starting_at(pointer) {
             return Self {

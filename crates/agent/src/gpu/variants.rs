@@ -1,7 +1,8 @@
 //! Keeps what is known of each kernel, and decides for a launch whether its checked copy can stand in for it.
 
 use cuwhy_abi::kernels::{Obstacle, PARAMETERS};
-use cuwhy_abi::plan::{Plan, PlanAnswer, PlanQuestion};
+use cuwhy_abi::plan::{Plan, PlanAnswer, PlanQuestion, register_room};
+use cuwhy_abi::proof::ProofParts;
 use cuwhy_abi::request::Request;
 use cuwhy_cuda::DeviceAttribute::{ComputeCapabilityMajor, ComputeCapabilityMinor};
 use cuwhy_cuda::effect::{KernelLaunch, LaunchShape};
@@ -9,16 +10,16 @@ use cuwhy_cuda::{Address, KernelHandle, OtherHandle};
 
 use super::driver::{self, ContextHandle, KernelAttribute};
 use super::journal;
-use super::likeness::Pair;
-use super::loading::{self, Stage};
+use super::likeness::{Likeness, Pair};
+use super::loading::{ComingCopy, LoadedCopy};
 use super::lock::Locked;
+use super::prepared;
 use super::quiet::{self, Patience};
 use crate::hash;
 use crate::x86_64::supervisor::request;
 
 const VARIANT_BITS: u32 = 13;
 const VARIANTS: usize = 1 << VARIANT_BITS;
-const MOST_REGISTERS: u32 = 255;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct VariantKey {
@@ -36,7 +37,9 @@ pub(super) struct KernelVariant {
     /// A `CUfunction`, and its module.
     pub original: KernelHandle,
     module: OtherHandle,
-    copy: Stage,
+    copy: LoadedCopy,
+    /// When the copy was last made like the original.
+    likeness: Likeness,
     most_threads: u32,
     /// A bit for each [`Obstacle`] that the supervisor has been told of.
     obstacles: u32,
@@ -48,6 +51,7 @@ pub(super) struct KernelVariant {
 struct Variants {
     places: [KernelVariant; VARIANTS],
     plans: [Plan; VARIANTS],
+    coming: [ComingCopy; VARIANTS],
 }
 
 // SAFETY: zeros are valid for all of it, and mean "none".
@@ -73,24 +77,25 @@ fn forget_where(is_gone: impl Fn(&Plan) -> bool) {
 }
 
 pub(super) fn with_checked_copy(copy: KernelHandle) -> Option<KernelVariant> {
-    let has_it =
-        |variant: &&KernelVariant| variant.copy == Stage::Loaded(copy) && variant.plan.is_some();
+    let has_it = |variant: &&KernelVariant| variant.copy.function == copy && variant.plan.is_some();
+    if copy == KernelHandle(0) {
+        return None;
+    }
     KNOWN.with(|known| known.places.iter().find(has_it).copied())
 }
 
+#[inline(always)]
 pub(super) fn for_launch(
     launch: &KernelLaunch,
     is_for_graph: bool,
 ) -> Option<(KernelVariant, &'static Plan)> {
-    const REGISTERS_PER_BLOCK: u32 = 65_536;
     if launch.kernel == KernelHandle(0) {
         return None;
     }
-    let threads = launch.shape.threads_per_block().clamp(256, 1024) as u32;
     let key = VariantKey {
         handle: launch.kernel,
         context: driver::current_context()?,
-        registers: MOST_REGISTERS.min(REGISTERS_PER_BLOCK / threads.next_power_of_two()),
+        registers: register_room(launch.shape.threads_per_block()),
         is_for_graph,
     };
     let variant = match KNOWN.with(|known| known.find(key)) {
@@ -100,6 +105,7 @@ pub(super) fn for_launch(
     Some((variant, variant.plan?))
 }
 
+#[cold]
 fn meet(key: VariantKey) -> Option<KernelVariant> {
     // This loads the original, and may wait for the GPU as the launch itself would. So no lock is held.
     let library = driver::library_of(key.handle);
@@ -146,18 +152,23 @@ impl Variants {
         let module = driver::module_of(original)?;
         plan.question.owner = library.unwrap_or(module);
         describe(key, original, &mut plan.question)?;
-        plan.answer = PlanAnswer::default();
-        request(Request::Plan, Address::of_mut(plan).0, 0);
+        let (answer, copy, coming) = prepared::take(&plan.question, key.context).unwrap_or((
+            PlanAnswer::default(),
+            LoadedCopy::NONE,
+            ComingCopy::UNASKED,
+        ));
+        plan.answer = answer;
+        if answer.number == 0 {
+            request(Request::Plan, Address::of_mut(plan).0, 0);
+        }
 
+        self.coming[index] = coming;
         self.places[index] = KernelVariant {
             key,
             original,
             module,
-            copy: if plan.answer.image.is_null() {
-                Stage::None
-            } else {
-                Stage::Written
-            },
+            copy,
+            likeness: Likeness::UNKNOWN,
             most_threads: KernelAttribute::MostThreads.of(original)?,
             obstacles: 0,
             place: index,
@@ -168,24 +179,14 @@ impl Variants {
 }
 
 fn describe(key: VariantKey, original: KernelHandle, question: &mut PlanQuestion) -> Option<()> {
-    /// One register more than this would cost a kernel a quarter of its threads in flight.
-    const FULL_OCCUPANCY: u32 = 32;
-    /// The GPU gives them out in groups of this many.
-    const REGISTER_GROUP: u32 = 8;
     let major = driver::device_attribute(ComputeCapabilityMajor)?;
     let minor = driver::device_attribute(ComputeCapabilityMinor)?;
     let registers = KernelAttribute::Registers.of(original)?;
     question.name = driver::name_of(original)?;
     question.architecture = 10 * major + minor;
     question.ptx_architecture = KernelAttribute::PtxArchitecture.of(original)?;
-    question.original_registers = registers
-        .next_multiple_of(REGISTER_GROUP)
-        .clamp(FULL_OCCUPANCY, MOST_REGISTERS);
-    question.registers = if registers <= FULL_OCCUPANCY {
-        FULL_OCCUPANCY
-    } else {
-        key.registers
-    };
+    question.original_registers = registers;
+    question.register_room = key.registers;
     question.is_for_graph = key.is_for_graph.into();
     question.parameter_count = 0;
     while let Some(place) = driver::parameter_of(original, question.parameter_count) {
@@ -197,10 +198,11 @@ fn describe(key: VariantKey, original: KernelHandle, question: &mut PlanQuestion
 
 impl KernelVariant {
     /// Changes the one in the table, of which this is a copy.
-    fn update<T>(&self, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
+    fn update<T>(&self, work: impl FnOnce(&mut Self, &mut ComingCopy) -> T) -> Option<T> {
         KNOWN.with(|known| {
             let variant = known.places.get_mut(self.place)?;
-            (variant.key == self.key).then(|| work(variant))
+            let coming = known.coming.get_mut(self.place)?;
+            (variant.key == self.key).then(|| work(variant, coming))
         })
     }
 
@@ -217,13 +219,14 @@ impl KernelVariant {
         }
     }
 
-    /// The checked copy, if there is one and this launch can't tell it from the original.
-    pub(super) fn stand_in(&self, shape: &LaunchShape) -> Option<KernelHandle> {
+    /// A copy that checks these parts, if there is one and this launch can't tell it from the original.
+    pub(super) fn stand_in(&self, shape: &LaunchShape, failed: ProofParts) -> Option<LoadedCopy> {
+        let plan = self.plan.filter(|plan| plan.answer.has_copies != 0)?;
         // A launch that the original would not survive must fail.
         if shape.threads_per_block() > self.most_threads.into() {
             return None;
         }
-        match self.try_stand_in(shape) {
+        match self.try_stand_in(plan, shape, failed) {
             Ok(copy) => copy,
             Err(obstacle) => {
                 self.report(obstacle);
@@ -232,34 +235,56 @@ impl KernelVariant {
         }
     }
 
-    fn try_stand_in(&self, shape: &LaunchShape) -> Result<Option<KernelHandle>, Obstacle> {
-        let Some(plan) = self.plan else {
-            return Ok(None);
-        };
-        let stage = match self.copy {
-            Stage::None | Stage::Loaded(_) => Some(self.copy),
-            Stage::Written | Stage::Compiled { .. } => self.update(|variant| {
-                variant.copy =
-                    loading::advance(variant.copy, plan, variant.module, || self.patience());
-                variant.copy
-            }),
-        };
-        let copy = match stage {
-            Some(Stage::Loaded(copy)) => copy,
-            Some(Stage::Compiled { .. }) => return Err(Obstacle::BusyDevice),
-            _ => return Ok(None),
-        };
+    fn try_stand_in(
+        &self,
+        plan: &Plan,
+        shape: &LaunchShape,
+        failed: ProofParts,
+    ) -> Result<Option<LoadedCopy>, Obstacle> {
+        let mut copy = self.copy;
+        if !copy.checks(failed) {
+            let widened = self.update(|variant, coming| variant.widen(coming, plan, failed));
+            match widened.unwrap_or(Ok(None))? {
+                Some(wider) => copy = wider,
+                None => return Ok(None),
+            }
+        }
         let pair = Pair {
             original: self.original,
-            copy,
+            copy: copy.function,
         };
-        pair.match_attributes()?;
+        let likeness = Likeness::now(copy.function, shape);
+        let is_alike = likeness == self.likeness;
+        if !is_alike {
+            pair.match_attributes()?;
+        }
         let is_beside_a_waiter = quiet::may_have_a_waiter() && journal::are_several_streams_busy();
         if plan.answer.may_wait != 0 || is_beside_a_waiter {
             pair.match_residency(shape)?;
         }
-        pair.make_room_for_the_stack(|| self.patience())?;
+        if !is_alike {
+            pair.make_room_for_the_stack(|| self.patience())?;
+            self.update(|variant, _| variant.likeness = likeness);
+        }
         Ok(Some(copy))
+    }
+
+    /// Replaces its copy until it has one that checks these parts too.
+    #[cold]
+    fn widen(
+        &mut self,
+        coming: &mut ComingCopy,
+        plan: &Plan,
+        failed: ProofParts,
+    ) -> Result<Option<LoadedCopy>, Obstacle> {
+        while !self.copy.checks(failed) {
+            let wanted = failed.union(self.copy.checked);
+            match coming.obtain((plan, self.module), wanted, || self.patience())? {
+                Some(copy) => self.copy = copy,
+                None => return Ok(None),
+            }
+        }
+        Ok(Some(self.copy))
     }
 
     /// Has the report say, once, that a launch ran unchecked.
@@ -267,7 +292,7 @@ impl KernelVariant {
         if !self.has_met(obstacle)
             && let Some(plan) = self.plan
         {
-            self.update(|variant| variant.obstacles |= 1 << obstacle as u32);
+            self.update(|variant, _| variant.obstacles |= 1 << obstacle as u32);
             request(Request::NotChecked, plan.answer.number, obstacle as u64);
         }
     }

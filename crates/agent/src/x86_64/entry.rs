@@ -2,7 +2,10 @@
 
 use core::mem::transmute;
 
+use cuwhy_abi::ledger::Hook;
 use cuwhy_cuda::{Arguments, REGISTER_WORDS};
+
+use crate::outcome::Outcome;
 
 /// A caller's registers, as they were on entry to the function that it called. Only the stubs below make one.
 #[derive(Clone, Copy)]
@@ -34,10 +37,17 @@ impl Caller {
     pub(crate) fn arguments(self, registers: &[u64; REGISTER_WORDS]) -> Arguments {
         let mut arguments = Arguments::default();
         let (in_registers, on_stack) = arguments.0.split_at_mut(REGISTER_WORDS);
-        in_registers.copy_from_slice(registers);
+        for (word, register) in in_registers.iter_mut().zip(registers) {
+            // SAFETY: it is a reference. A wider load of what has just been stored would stall.
+            *word = unsafe { core::ptr::read_volatile(register) };
+        }
         for (word, place) in on_stack.iter_mut().zip(1..) {
             // SAFETY: these words are the stack arguments, or else part of the callers' frames.
-            *word = unsafe { *(self.stack_pointer as *const u64).add(place) };
+            *word = unsafe {
+                (self.stack_pointer as *const u64)
+                    .add(place)
+                    .read_volatile()
+            };
         }
         arguments
     }
@@ -47,6 +57,7 @@ impl Caller {
 /// `function` must take no more than these words, and no floating-point values. Extra words are harmless, since the
 /// caller removes stack arguments.
 #[rustfmt::skip]
+#[inline(always)]
 pub(crate) unsafe fn call_with(function: u64, arguments: &Arguments) -> u64 {
     type EntryPoint = extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> u64;
     // SAFETY: the caller's promise.
@@ -82,7 +93,11 @@ macro_rules! with_caller {
 }
 pub(crate) use with_caller;
 
-/// Defines where patched functions arrive. `$target` gets the hook, the argument registers and the [`Caller`].
+/// What takes a patched function's place for one call. It gets the argument registers.
+pub(crate) type CallHandler = extern "C" fn(&Hook, &[u64; REGISTER_WORDS], Caller) -> Outcome;
+
+/// Defines where patched functions arrive. `$target` gets the hook and the stack pointer, and chooses a [`CallHandler`].
+/// With none, the function goes on as if it had not been patched.
 macro_rules! patched_entry {
     ($name:ident => $target:path) => {
         /// # Safety
@@ -95,7 +110,6 @@ macro_rules! patched_entry {
                 "mov r10, [r11 + {function}]",
                 "cmp r10, {limit}",
                 "jae 2f",
-                "mov rax, rsp",
                 "sub rsp, 56",
                 ".cfi_adjust_cfa_offset 56",
                 "mov [rsp], rdi",
@@ -104,14 +118,32 @@ macro_rules! patched_entry {
                 "mov [rsp + 24], rcx",
                 "mov [rsp + 32], r8",
                 "mov [rsp + 40], r9",
+                "mov [rsp + 48], r11",
                 "mov rdi, r11",
-                "mov rsi, rsp",
-                "mov rdx, rax",
-                "mov rcx, rbp",
+                "lea rsi, [rsp + 56]",
                 "call {target}",
+                "test rax, rax",
+                "jz 3f",
+                "mov rdi, [rsp + 48]",
+                "mov rsi, rsp",
+                "lea rdx, [rsp + 56]",
+                "mov rcx, rbp",
+                "call rax",
                 "add rsp, 56",
                 ".cfi_adjust_cfa_offset -56",
                 "ret",
+                "3:",
+                ".cfi_adjust_cfa_offset 56",
+                "mov rdi, [rsp]",
+                "mov rsi, [rsp + 8]",
+                "mov rdx, [rsp + 16]",
+                "mov rcx, [rsp + 24]",
+                "mov r8, [rsp + 32]",
+                "mov r9, [rsp + 40]",
+                "mov r11, [rsp + 48]",
+                "add rsp, 56",
+                ".cfi_adjust_cfa_offset -56",
+                "jmp [r11 + {original}]",
                 // An undescribed function may take any arguments, so it is entered with all of them untouched.
                 "2:",
                 "mov qword ptr [r10], 1",

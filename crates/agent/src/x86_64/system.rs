@@ -1,6 +1,7 @@
 //! System calls, made directly so that `errno` stays as it was.
 
 use core::arch::asm;
+use core::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
 
 use cuwhy_cuda::{Address, Bytes};
 
@@ -9,6 +10,7 @@ const MUNMAP: u64 = 11;
 const SIGACTION: u64 = 13;
 const SIGPROCMASK: u64 = 14;
 const MADVISE: u64 = 28;
+const NANOSLEEP: u64 = 35;
 
 const SIGTRAP: u64 = 5;
 const SIGNAL_SET_BYTES: u64 = 8;
@@ -79,6 +81,13 @@ pub(super) fn set_signal_mask(mask: u64) {
     unsafe { syscall(SIGPROCMASK, [SET, given, 0, SIGNAL_SET_BYTES]) };
 }
 
+/// A signal may cut it short.
+pub(crate) fn nap() {
+    let seconds_and_nanoseconds = [0u64, 3_000_000];
+    // SAFETY: it only reads that struct.
+    unsafe { syscall(NANOSLEEP, [Address::of(&seconds_and_nanoseconds).0]) };
+}
+
 /// Zeroed memory that costs nothing until it is touched.
 pub(crate) fn map_sparse(size: Bytes) -> Option<Address> {
     const READ_WRITE: u64 = 3;
@@ -128,4 +137,15 @@ pub(crate) unsafe fn rewrite_byte(address: Address) {
 pub(crate) fn crash() -> ! {
     // SAFETY: raises SIGILL and never returns.
     unsafe { asm!("ud2", options(noreturn)) }
+}
+
+/// Has the start of a value fetched, for stores that will come later.
+#[inline(always)]
+pub(crate) fn prefetch<T>(value: &T) {
+    const LINE: usize = 64;
+    let start = core::ptr::from_ref(value).cast::<i8>();
+    for offset in (0..size_of::<T>().min(8 * LINE)).step_by(LINE) {
+        // SAFETY: it is only a hint.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(start.wrapping_add(offset)) };
+    }
 }

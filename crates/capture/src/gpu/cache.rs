@@ -7,8 +7,12 @@ use std::fs::{self, DirBuilder, File};
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
 const SIZE_LIMIT: u64 = 512 << 20;
@@ -16,6 +20,8 @@ const SIZE_LIMIT: u64 = 512 << 20;
 pub(crate) struct Cache {
     folder: PathBuf,
     limit: u64,
+    /// The bytes that have been put since old files were last removed.
+    unswept: AtomicU64,
 }
 
 pub(super) fn hash(parts: &[&[u8]]) -> String {
@@ -30,8 +36,19 @@ pub(super) fn hash(parts: &[&[u8]]) -> String {
     )
 }
 
+/// It changes when the file does.
+pub(super) fn stamp(path: &Path) -> Option<[i64; 3]> {
+    let file = path.metadata().ok()?;
+    Some([file.len() as i64, file.mtime(), file.mtime_nsec()])
+}
+
 impl Cache {
-    pub(super) fn open() -> Option<Self> {
+    pub(super) fn open() -> Option<&'static Self> {
+        static USERS: OnceLock<Option<Cache>> = OnceLock::new();
+        USERS.get_or_init(Self::of_the_user).as_ref()
+    }
+
+    fn of_the_user() -> Option<Self> {
         let folder = |name| {
             std::env::var_os(name)
                 .map(PathBuf::from)
@@ -59,6 +76,7 @@ impl Cache {
         (metadata.uid() == user && metadata.mode() & 0o022 == 0).then(|| Self {
             folder: folder.into(),
             limit,
+            unswept: limit.into(),
         })
     }
 
@@ -77,7 +95,29 @@ impl Cache {
             .write_all(&[hash(&[content]).as_bytes(), content].concat())
             .ok()?;
         draft.persist(self.folder.join(key)).ok()?;
+        let size = content.len() as u64;
+        if self.unswept.fetch_add(size, Relaxed) + size > self.limit / 8 {
+            self.unswept.store(0, Relaxed);
+            self.remove_oldest()?;
+        }
+        Some(())
+    }
 
+    /// An entry is one line of JSON, and then any bytes.
+    pub(super) fn keep(key: &str, head: &impl Serialize, bytes: &[u8]) {
+        if let (Some(cache), Ok(line)) = (Self::open(), serde_json::to_vec(head)) {
+            cache.put(key, &[&line[..], b"\n", bytes].concat());
+        }
+    }
+
+    pub(super) fn recall<Head: DeserializeOwned>(key: &str) -> Option<(Head, Vec<u8>)> {
+        let entry = Self::open()?.get(key)?;
+        let line_end = entry.iter().position(|&byte| byte == b'\n')?;
+        let (line, bytes) = entry.split_at(line_end + 1);
+        Some((serde_json::from_slice(line).ok()?, bytes.to_vec()))
+    }
+
+    fn remove_oldest(&self) -> Option<()> {
         let is_ours = |name: &str| {
             name.len() == 64 && name.bytes().all(|digit| digit.is_ascii_hexdigit())
                 || name.starts_with(".tmp")

@@ -4,27 +4,29 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use cuwhy_abi::kernels::Obstacle;
 use cuwhy_abi::libraries::LibraryCall;
+use cuwhy_abi::proof::ProofParts;
 use cuwhy_cuda::{Address, OtherHandle};
 use cuwhy_debuginfo::demangle;
 use cuwhy_evidence::{Gap, PrintedAssert};
 use cuwhy_ptx::ir::PtxModule;
-use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant, rewrite};
+use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant};
 
 use super::code::{Code, Ptx};
 use super::compilations::Compilations;
+use super::copies::IssuedCopy;
+use super::prepared::PreparedPlans;
 use super::previews::Previews;
-use super::stop::Stop;
-use super::summary::Summary;
+use super::stop::{LastingMemory, Stop};
+use super::summary::RegisterUse;
 use crate::observe::Observer;
-use crate::os::{Pid, ptrace};
+use crate::os::Pid;
 use crate::procfs;
 
 const PATH_LIMIT: usize = 4096;
-const LOG_LIMIT: usize = 256;
-const CODE_LIMIT: u64 = 1 << 30;
 
 #[derive(Default)]
 pub(crate) struct Checker {
@@ -34,6 +36,10 @@ pub(crate) struct Checker {
     registered: HashMap<(Address, u64), Rc<Code>>,
     /// A plan's number is its index plus 1.
     pub(super) plans: Vec<Planned>,
+    /// A copy's number is its index plus 1.
+    pub(super) copies: Vec<IssuedCopy>,
+    pub(super) prepared: PreparedPlans,
+    pub(super) lasting: LastingMemory,
     pub(super) reports_seen: u64,
     pub(super) previews: Previews,
     compilations: Compilations,
@@ -52,12 +58,12 @@ pub(super) struct Planned {
     pub ptx_architecture: u32,
     pub variant: Variant,
     pub parameter_places: Vec<std::ops::Range<usize>>,
-    /// Until it is compiled: its key in the cache, and what is kept with the code.
-    pub to_cache: Option<(String, Summary)>,
+    pub registers: RegisterUse,
+    pub may_wait: bool,
 }
 
 impl Planned {
-    pub(super) fn ptx(&self, thread: Pid) -> Result<&Ptx, Refusal> {
+    pub(super) fn ptx(&self, thread: Pid) -> Result<&Arc<Ptx>, Refusal> {
         let Some(code) = &self.code else {
             return Err(Refusal::Unsupported(
                 "was loaded in a way that cuwhy did not see".into(),
@@ -72,12 +78,19 @@ impl Planned {
     }
 
     pub(super) fn rewrite(&self, thread: Pid) -> Result<Rewritten, Refusal> {
-        let ptx = self.ptx(thread)?;
+        self.rewrite_to_check(thread, ProofParts::ALL)
+    }
+
+    pub(super) fn rewrite_to_check(
+        &self,
+        thread: Pid,
+        checked: ProofParts,
+    ) -> Result<Rewritten, Refusal> {
         let variant = Variant {
-            keeps_products_apart: ptx.options.keeps_products_apart,
+            proved: checked.complement(),
             ..self.variant
         };
-        rewrite(&ptx.units, &self.name, variant)
+        self.ptx(thread)?.rewrite(&self.name, variant)
     }
 
     /// It names the kernel without its namespaces and template arguments.
@@ -91,7 +104,7 @@ impl Planned {
     }
 }
 
-fn code_at(stop: Stop, address: Address) -> Code {
+pub(super) fn code_at(stop: Stop, address: Address) -> Code {
     let mut modules = stop.image.modules.iter();
     let owner = modules.find(|module| module.extent().contains(&address.0));
     let library = owner
@@ -113,6 +126,10 @@ impl Checker {
         handle: OtherHandle,
         image: Address,
     ) {
+        if let Some(code) = self.prepared.note_loaded(stop, handle, image) {
+            self.code.insert(handle, code);
+            return;
+        }
         let mut code = code_at(stop, image);
         if code.is_made_at_run_time {
             code.library = observer.calling_library();
@@ -142,10 +159,12 @@ impl Checker {
         if path.is_file() {
             bytes = std::fs::read(path).unwrap_or_default();
         }
+        self.prepared.note_loaded(stop, handle, Address::NULL);
         self.code.insert(handle, Code::of_file(bytes).into());
     }
 
-    pub(crate) fn alias(&mut self, module: OtherHandle, library: OtherHandle) {
+    pub(crate) fn alias(&mut self, stop: Stop, module: OtherHandle, library: OtherHandle) {
+        self.prepared.note_module(stop, module, library);
         if let Some(code) = self.code.get(&library) {
             self.code.insert(module, code.clone());
         }
@@ -174,35 +193,6 @@ impl Checker {
         self.plans.get((number as usize).checked_sub(1)?)
     }
 
-    /// `place` has the address and the size of the plan's machine code.
-    pub(crate) fn compiled(&mut self, stop: Stop, number: u64, place: Address) {
-        let index = (number as usize).wrapping_sub(1);
-        let Some((key, mut summary)) = self
-            .plans
-            .get_mut(index)
-            .and_then(|planned| planned.to_cache.take())
-        else {
-            return;
-        };
-        let Some([address, size @ ..CODE_LIMIT]) = stop.memory.value::<[u64; 2]>(place) else {
-            return;
-        };
-        let mut code = vec![0; size as usize];
-        if ptrace::read_memory(stop.thread, address, &mut code) == code.len() {
-            summary.is_compiled = true;
-            summary.keep(&key, &code);
-        }
-    }
-
-    pub(crate) fn not_loaded(&mut self, stop: Stop, number: u64, log: Address) {
-        let log = stop.memory.c_string(log.0, LOG_LIMIT);
-        let mut reason = "the driver would not load its checked copy".to_owned();
-        if let Some(line) = String::from_utf8_lossy(&log).lines().next() {
-            reason += &format!(" ({})", line.trim());
-        }
-        self.add_gap(number, &format!("{reason}; try `--emulate`"));
-    }
-
     pub(crate) fn not_checked(&mut self, number: u64, obstacle: u64) {
         let reason = match Obstacle::from_word(obstacle) {
             Some(Obstacle::BusyDevice) => {
@@ -223,7 +213,7 @@ impl Checker {
         self.add_gap(number, reason);
     }
 
-    fn add_gap(&mut self, number: u64, reason: &str) {
+    pub(super) fn add_gap(&mut self, number: u64, reason: &str) {
         if let Some(planned) = self.planned(number) {
             self.gaps.push(planned.gap(reason));
         }

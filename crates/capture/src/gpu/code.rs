@@ -1,6 +1,8 @@
 //! The GPU code that a program has loaded, as it was given to the driver.
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use cuwhy_cuda::structs::FatbinWrapper;
 use cuwhy_cuda::{Address, Bytes};
@@ -9,7 +11,7 @@ use cuwhy_ptx::assembler::AssemblerOptions;
 use cuwhy_ptx::cubin;
 use cuwhy_ptx::fatbin::{self, Readable};
 use cuwhy_ptx::ir::{PtxFunction, PtxModule};
-use cuwhy_ptx::rewrite::Refusal;
+use cuwhy_ptx::rewrite::{Refusal, Rewritten, Variant, rewrite};
 
 use super::cache;
 use super::recipe::Recipe;
@@ -22,15 +24,15 @@ pub(super) struct Code {
     /// The file that holds it, if it is a library's and not the user's.
     pub library: Option<String>,
     pub is_made_at_run_time: bool,
-    /// In the program, while it has not been read.
-    address: Address,
+    /// In the program. One that is made at run time may be gone once it has been read.
+    pub address: Address,
     /// Fatbins, machine code, or PTX as text.
     parts: OnceCell<Vec<Vec<u8>>>,
     pub recipe: Option<Recipe>,
     /// For machine code: the PTX that it was made from, if that can be had.
     recovered: OnceCell<Option<Vec<u8>>>,
     hash: OnceCell<String>,
-    ptx: OnceCell<Result<Ptx, Refusal>>,
+    ptx: OnceCell<Result<Arc<Ptx>, Refusal>>,
 }
 
 /// The PTX from which the code that the driver runs was made.
@@ -110,7 +112,23 @@ impl Code {
         fatbin::machine_code_for(&fatbin::entries(only).ok()?, architecture)?.has_string(text)
     }
 
-    pub(super) fn ptx(&self, thread: Pid, architecture: u32) -> Result<&Ptx, Refusal> {
+    /// Of each kernel, in the machine code for this GPU or else for any.
+    pub(super) fn register_counts(&self, thread: Pid, architecture: u32) -> HashMap<String, u32> {
+        let of_fatbin = |part: &Vec<u8>| {
+            let entries = fatbin::entries(part).ok()?;
+            let mut candidates = fatbin::machine_code_for(&entries, architecture)
+                .into_iter()
+                .chain(entries);
+            candidates.find_map(|entry| entry.register_counts())
+        };
+        self.parts(thread)
+            .iter()
+            .filter_map(of_fatbin)
+            .flatten()
+            .collect()
+    }
+
+    pub(super) fn ptx(&self, thread: Pid, architecture: u32) -> Result<&Arc<Ptx>, Refusal> {
         let read = self.ptx.get_or_init(|| {
             let mut ptx = Ptx::read(self.readable_parts(thread), architecture)?;
             if let Some(options) = self.machine_code(thread).and_then(cubin::assembler_options)
@@ -118,7 +136,7 @@ impl Code {
             {
                 ptx.add_options(&options)?;
             }
-            Ok(ptx)
+            Ok(ptx.into())
         });
         read.as_ref().map_err(Clone::clone)
     }
@@ -163,6 +181,14 @@ impl Ptx {
             let function = functions.find(|function| function.name == name && function.has_body)?;
             Some((module, function))
         })
+    }
+
+    pub(super) fn rewrite(&self, kernel: &str, variant: Variant) -> Result<Rewritten, Refusal> {
+        let variant = Variant {
+            keeps_products_apart: self.options.keeps_products_apart,
+            ..variant
+        };
+        rewrite(&self.units, kernel, variant)
     }
 
     pub(super) fn read(parts: &[Vec<u8>], architecture: u32) -> Result<Self, Refusal> {

@@ -44,7 +44,11 @@ fn kernels_frame(ptx: &Ptx, name: &str) -> Option<Frame> {
 }
 
 /// A graph's kernel does not know its launch, which is then the latest that was given the report's pointer.
-fn launch_of(stop: Stop, report: &CheckReport, planned: &Planned) -> Option<kernels::LaunchHeader> {
+fn launch_of(
+    stop: Stop,
+    report: &CheckReport,
+    (plan, planned): (u64, &Planned),
+) -> Option<kernels::LaunchHeader> {
     let ring = if planned.variant.is_for_graph {
         Ring::Nodes
     } else {
@@ -52,7 +56,7 @@ fn launch_of(stop: Stop, report: &CheckReport, planned: &Planned) -> Option<kern
     };
     let own = stop
         .launches(ring)
-        .filter(|record| record.plan.get() == report.plan.get());
+        .filter(|record| record.plan.get() == plan);
     own.max_by_key(|record| {
         let number = record.number.get();
         let has_pointer = record
@@ -127,13 +131,14 @@ impl Checker {
         report: &CheckReport,
         observer: &Observer,
     ) -> Option<KernelFault> {
-        let planned = self.planned(report.plan.get())?;
-        let rewritten = planned.rewrite(stop.thread).ok()?;
+        let copy = self.issued_copy(report.copy.get())?;
+        let planned = self.planned(copy.plan)?;
+        let rewritten = planned.rewrite_to_check(stop.thread, copy.checked).ok()?;
         let site = rewritten.sites.get(report.site.get() as usize)?;
         let ptx = planned.ptx(stop.thread).ok()?;
         let module = ptx.units.get(site.unit)?;
         let function = module.functions.get(site.function)?;
-        let record = launch_of(stop, report, planned)?;
+        let record = launch_of(stop, report, (copy.plan, planned))?;
         let launch = self.launch(stop, &record, observer)?;
 
         let first = *site.instructions.first()?;

@@ -1,10 +1,13 @@
 //! Tells the previewer of each call that changes the GPU's memory, for as long as a budget lasts.
 
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+
+use cuwhy_abi::kernels::MIRRORED_REPEATS;
 use cuwhy_cuda::effect::{AllocationForm, Content, GivenAs, Piece, Region, Rows};
 use cuwhy_cuda::{Address, Bytes, Effect, Memory, Side};
-use cuwhy_emulator::{Previewer, UnsetDownload};
-
-use cuwhy_evidence::Gap;
+use cuwhy_emulator::{Previewer, UnsetDownload, UnsetRun};
+use cuwhy_evidence::{Gap, UnsetSource};
 
 use super::checker::Checker;
 use super::previews::NoticedLaunch;
@@ -18,46 +21,103 @@ const REPEATED_THREADS: u64 = 4096;
 /// Handing one to the other thread takes as long as so many steps of a preview.
 const STEPS_OF_A_ROW: u64 = 3000;
 
-/// What a mirror may still cost.
-pub(super) struct MirrorBudget {
+/// What the supervisor knows of the mirror, and what that may still cost.
+pub(super) struct Mirror {
+    /// The end of each, by its start.
+    blocks: BTreeMap<Address, Address>,
     calls: u64,
     bytes: u64,
-    /// Small launches of a kernel with a shape that it has had before. A loop may be timed, and shows little that is new.
     repeats: u64,
-    pub steps: u64,
     is_deep: bool,
 }
 
-impl MirrorBudget {
+impl Mirror {
     /// Enough for a small program, in about 100 ms.
     const USUAL: Self = Self {
+        blocks: BTreeMap::new(),
         calls: 64,
-        repeats: 6,
+        repeats: MIRRORED_REPEATS,
         bytes: 8 << 20,
-        steps: 6_000_000,
         is_deep: false,
     };
+    const USUAL_STEPS: u64 = 6_000_000;
     /// About a minute.
     const DEEP: Self = Self {
+        blocks: BTreeMap::new(),
         calls: u64::MAX,
         repeats: u64::MAX,
         bytes: u64::MAX,
-        steps: 2_000_000_000,
         is_deep: true,
     };
+    const DEEP_STEPS: u64 = 2_000_000_000;
+
+    fn holds(&self, address: Address) -> bool {
+        let before = self.blocks.range(..=address).next_back();
+        before.is_some_and(|(_, &end)| address < end)
+    }
+
+    fn add(&mut self, start: Address, end: Address) {
+        self.blocks
+            .retain(|&other, &mut other_end| other_end <= start || end <= other);
+        self.blocks.insert(start, end);
+    }
 }
 
 impl Checker {
     pub(crate) fn start_mirror(&mut self, is_deep: bool) {
-        self.previews.mirror = Some(if is_deep {
-            MirrorBudget::DEEP
+        let (mirror, steps) = if is_deep {
+            (Mirror::DEEP, Mirror::DEEP_STEPS)
         } else {
-            MirrorBudget::USUAL
-        });
+            (Mirror::USUAL, Mirror::USUAL_STEPS)
+        };
+        self.previews.mirror = Some(mirror);
+        self.previews
+            .desk
+            .mirror_steps
+            .store(steps, Ordering::SeqCst);
     }
 
     pub(crate) fn has_mirror(&self) -> bool {
         self.previews.mirror.is_some()
+    }
+
+    pub(crate) fn has_deep_mirror(&self) -> bool {
+        let mirror = self.previews.mirror.as_ref();
+        mirror.is_some_and(|mirror| mirror.is_deep)
+    }
+
+    /// Its steps run out on the desk's thread.
+    pub(crate) fn notice_mirrors_end(&mut self) {
+        if !self.previews.desk.has_mirror() {
+            self.end_mirror();
+        }
+    }
+
+    fn is_mirrored(&self, address: Address) -> bool {
+        let mirror = self.previews.mirror.as_ref();
+        mirror.is_some_and(|mirror| mirror.holds(address))
+    }
+
+    /// It is not waited for.
+    fn on_mirror(&mut self, work: impl FnOnce(&mut Previewer) + Send + 'static) {
+        if self.has_mirror() {
+            self.previews.desk.send(|desk| {
+                if desk.has_mirror() {
+                    work(&mut desk.previewer);
+                }
+            });
+        }
+    }
+
+    fn first_unset(&mut self, from: Address, length: Bytes) -> Option<(UnsetRun, UnsetSource)> {
+        if !self.is_mirrored(from) {
+            return None;
+        }
+        let answer = self.previews.desk.send(move |desk| {
+            let has_mirror = desk.has_mirror();
+            has_mirror.then(|| desk.previewer.first_unset(from, length))?
+        });
+        self.previews.desk.await_mirror(&answer)?.ok()?
     }
 
     pub(crate) fn end_mirror(&mut self) {
@@ -83,6 +143,9 @@ impl Checker {
     /// Ends the mirror, unless it has room for this launch.
     pub(crate) fn admit_to_mirror(&mut self, launch: &NoticedLaunch) {
         let is_a_repeat = self.previews.has_started(launch);
+        if launch.follows_a_gap {
+            return self.end_mirror();
+        }
         let Some(budget) = &mut self.previews.mirror else {
             return;
         };
@@ -99,14 +162,13 @@ impl Checker {
         budget.repeats -= 1;
     }
 
-    pub(crate) fn pay_for_mirror(&mut self, calls: u64, bytes: Bytes, steps: u64) {
+    pub(crate) fn pay_for_mirror(&mut self, calls: u64, bytes: Bytes) {
         let Some(budget) = &mut self.previews.mirror else {
             return;
         };
         budget.calls = budget.calls.saturating_sub(calls);
         budget.bytes = budget.bytes.saturating_sub(bytes.0);
-        budget.steps = budget.steps.saturating_sub(steps);
-        if budget.calls == 0 || budget.bytes == 0 || budget.steps == 0 {
+        if budget.calls == 0 || budget.bytes == 0 {
             self.end_mirror();
         }
     }
@@ -123,15 +185,18 @@ impl Checker {
                     && !matches!(allocation.form, AllocationForm::Variable { .. }) =>
             {
                 let block = allocation.block(&call.arguments, &made.ledger)?;
-                self.pay_for_mirror(0, block.size, 0);
+                self.pay_for_mirror(0, block.size);
                 if block.size > LARGEST_BLOCK {
                     return None;
                 }
                 let site = made.call.stack;
+                let end = block.start + block.size;
+                self.previews.mirror.as_mut()?.add(block.start, end);
                 self.on_mirror(move |mirror| mirror.allocate(block.start, block.size, site));
             }
             Effect::Free(deallocation) => {
                 let start = call.get(deallocation.pointer);
+                self.previews.mirror.as_mut()?.blocks.remove(&start);
                 self.on_mirror(move |mirror| mirror.free(start));
             }
             Effect::Transfer(transfer) => {
@@ -168,29 +233,31 @@ impl Checker {
         };
         let volume = piece.volume;
         let start = to.start();
-        self.pay_for_mirror(
-            0,
-            Bytes::default(),
-            volume.rows.saturating_mul(STEPS_OF_A_ROW),
-        );
-        if !self.on_mirror(move |mirror| mirror.holds(start))? {
+        let steps = volume.rows.saturating_mul(STEPS_OF_A_ROW);
+        self.previews.desk.send(move |desk| desk.pay(steps));
+        if !self.is_mirrored(start) {
             let Content::Region(Region::Memory(from)) = piece.source else {
                 return None;
             };
             let is_to_cpu =
                 to.side == Side::Host && !made.call.invocation.function.timing.is_deferred();
-            let (run, source) =
-                self.on_mirror(move |mirror| mirror.first_unset(from.start(), volume.width))??;
-            return is_to_cpu.then_some(UnsetDownload {
+            if !is_to_cpu {
+                return None;
+            }
+            let (run, source) = self.first_unset(from.start(), volume.width)?;
+            return Some(UnsetDownload {
                 to: start,
                 run,
                 source,
             });
         }
+        if !self.has_deep_mirror() && steps >= Mirror::USUAL_STEPS {
+            self.end_mirror();
+            return None;
+        }
         if volume.slices != 1 || volume.rows > MOST_ROWS {
-            return self
-                .on_mirror(move |mirror| mirror.write(start, to.length(volume), None))
-                .and(None);
+            self.on_mirror(move |mirror| mirror.write(start, to.length(volume), None));
+            return None;
         }
         for row in 0..volume.rows {
             let at = |rows: Rows| rows.start() + rows.pitch.times(row);
@@ -215,7 +282,7 @@ impl Checker {
             }
             Content::Region(Region::Memory(rows)) if !matches!(rows.given, GivenAs::Symbol(_)) => {
                 let from = at(rows);
-                if self.on_mirror(move |mirror| mirror.holds(from)) == Some(true) {
+                if self.is_mirrored(from) {
                     self.on_mirror(move |mirror| mirror.copy(to, from, width));
                     return;
                 }

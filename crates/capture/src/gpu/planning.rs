@@ -1,8 +1,8 @@
-//! Answers the agent's question about a kernel: with its checked copy and its proof, or with nothing and a gap.
+//! Answers the agent's question about a kernel: with its proof and its pointers, or with nothing and a gap.
 
 use std::mem::offset_of;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::rc::Rc;
 
 use cuwhy_abi::kernels::PARAMETERS;
 use cuwhy_abi::plan::{Plan, PlanAnswer, PlanQuestion, RootPlace};
@@ -13,29 +13,26 @@ use cuwhy_ptx::rewrite::{Refusal, Variant};
 use zerocopy::IntoBytes;
 
 use super::authorship::{self, KernelAuthor};
-use super::cache;
+use super::cache::{self, Cache};
 use super::checker::{Checker, Planned};
+use super::code::Code;
 use super::stop::Stop;
-use super::summary::Summary;
+use super::summary::{KernelSummary, RegisterUse};
 use crate::modules;
 use crate::observe::Observer;
-use crate::os::ptrace;
 
 const NAME_LIMIT: usize = 1 << 20;
 
-impl Checker {
-    pub(crate) fn plan(&mut self, stop: Stop, observer: &Observer, plan: Address) {
-        let Some(question) = stop.memory.value::<PlanQuestion>(plan) else {
-            return;
-        };
-        let code = match observer.binary_of_current_launch() {
-            Some(wrapper) => Some(self.registered_code(stop, wrapper)),
-            None => self.code.get(&question.owner).cloned(),
-        };
-        let name = stop.memory.c_string(question.name.0, NAME_LIMIT);
+impl Planned {
+    pub(super) fn new(
+        stop: Stop,
+        code: Option<Rc<Code>>,
+        name: String,
+        question: &PlanQuestion,
+    ) -> Self {
         let places = question.parameters().unwrap_or(&question.parameters);
-        let mut planned = Planned {
-            name: String::from_utf8_lossy(&name).into_owned(),
+        Self {
+            name,
             code,
             library: None,
             architecture: question.architecture,
@@ -50,13 +47,73 @@ impl Checker {
                 .iter()
                 .map(|place| place.offset as usize..place.offset as usize + place.size as usize)
                 .collect(),
-            to_cache: None,
+            registers: RegisterUse {
+                original: question.original_registers,
+                room: question.register_room,
+            },
+            may_wait: false,
+        }
+    }
+
+    /// A hash of all but the kernel's name that decides what is made of it: the code, the GPU, the driver and cuwhy itself.
+    pub(super) fn family(&self, stop: Stop) -> String {
+        let mut modules = stop.image.modules.iter();
+        let driver = modules.find(|module| modules::is_driver(module));
+        let inputs = (
+            self.code.as_ref().map(|code| code.hash(stop.thread)),
+            [self.architecture, self.ptx_architecture],
+            self.variant,
+            driver.map(|driver| (driver.name(), cache::stamp(&driver.path))),
+            cache::stamp(Path::new("/proc/self/exe")),
+        );
+        cache::hash(&[format!("{inputs:?}").as_bytes()])
+    }
+
+    /// Otherwise it is from a library of headers.
+    pub(super) fn is_users(&self) -> bool {
+        is_users(KnownCode {
+            language: CodeLanguage::Device,
+            function: Some(&demangle(self.name.as_bytes())),
+            ..KnownCode::default()
+        })
+    }
+
+    pub(super) fn cache_key(&self, stop: Stop) -> String {
+        cache::hash(&[self.family(stop).as_bytes(), self.name.as_bytes()])
+    }
+
+    /// With the proof's steps, if it has any.
+    fn summarise(&self, stop: Stop) -> Result<(KernelSummary, Vec<u8>), Refusal> {
+        let key = self.cache_key(stop);
+        if let Some(cached) = Cache::recall(&key) {
+            return Ok(cached);
+        }
+        let rewritten = self.rewrite(stop.thread)?;
+        let summary = KernelSummary::of(&rewritten);
+        // With no accesses there are no steps, and the proof still holds.
+        let steps = rewritten
+            .proof
+            .map(|steps| [&steps[..], &[[0, 0]]].concat());
+        let steps = steps.unwrap_or_default();
+        Cache::keep(&key, &summary, steps.as_bytes());
+        Ok((summary, steps.as_bytes().to_vec()))
+    }
+}
+
+impl Checker {
+    pub(crate) fn plan(&mut self, stop: Stop, observer: &Observer, plan: Address) {
+        let Some(question) = stop.memory.value::<PlanQuestion>(plan) else {
+            return;
         };
+        let code = match observer.binary_of_current_launch() {
+            Some(wrapper) => Some(self.registered_code(stop, wrapper)),
+            None => self.code.get(&question.owner).cloned(),
+        };
+        let name = stop.memory.c_string(question.name.0, NAME_LIMIT);
+        let name = String::from_utf8_lossy(&name).into_owned();
+        let mut planned = Planned::new(stop, code, name, &question);
 
         let mut answer = PlanAnswer::default();
-        if self.plans.is_empty() {
-            stop.image.overhear_driver(stop.thread);
-        }
         planned.library = authorship::library_of(stop, &planned);
         if let Some(library) = &planned.library {
             self.gaps.push(Gap::LibraryKernels(library.clone()));
@@ -64,60 +121,65 @@ impl Checker {
             self.gaps
                 .push(planned.gap(format!("it has more than {PARAMETERS} parameters")));
         } else {
-            match self.deliver(stop, &mut planned, &question) {
-                Ok(delivered) => {
-                    let name = demangle(planned.name.as_bytes());
-                    let is_users = is_users(KnownCode {
-                        language: CodeLanguage::Device,
-                        function: Some(&name),
-                        ..KnownCode::default()
-                    });
-                    let author = authorship::of_users_kernel(stop, observer, &planned);
-                    answer = PlanAnswer {
-                        wants_previews: match author {
-                            KernelAuthor::Triton => false,
-                            KernelAuthor::Python => true,
-                            KernelAuthor::Other => is_users,
-                        }
-                        .into(),
-                        takes_arrays: (author != KernelAuthor::Other).into(),
-                        ..delivered
-                    };
+            match planned.summarise(stop) {
+                Ok((summary, steps)) => {
+                    let omissions = summary.omissions.iter();
+                    self.gaps
+                        .extend(omissions.map(|omission| planned.gap(omission)));
+                    answer = self.answer(stop, observer, &mut planned, (&summary, &steps));
                 }
                 Err(refusal) => self.gaps.push(planned.gap(reason(refusal, &planned))),
             }
         }
-        self.plans.push(planned);
-        answer.number = self.plans.len() as u64;
+        answer.number = self.add_plan(stop, planned);
+        if answer.has_copies != 0 {
+            self.prepared.remember(answer.number, question);
+        }
         let place = plan + Bytes(offset_of!(Plan, answer) as u64);
-        ptrace::write_memory(stop.thread, place.0, answer.as_bytes());
+        stop.write(place, answer.as_bytes());
     }
 
-    /// Puts the kernel's code in the program.
-    fn deliver(
+    /// Returns its number.
+    pub(super) fn add_plan(&mut self, stop: Stop, planned: Planned) -> u64 {
+        if self.plans.is_empty() {
+            stop.image.overhear_driver(stop.thread);
+        }
+        self.plans.push(planned);
+        self.plans.len() as u64
+    }
+
+    /// All of it but the number. It puts the proof in the program.
+    pub(super) fn answer(
         &mut self,
         stop: Stop,
+        observer: &Observer,
         planned: &mut Planned,
-        question: &PlanQuestion,
-    ) -> Result<PlanAnswer, Refusal> {
-        let key = cache_key(stop, planned, question);
-        let (summary, code) = match Summary::recall(&key) {
-            Some(cached) => cached,
-            None => {
-                let rewritten = planned.rewrite(stop.thread)?;
-                let (summary, code) = Summary::of(rewritten, &planned.ptx(stop.thread)?.options);
-                summary.keep(&key, &code);
-                (summary, code)
-            }
+        (summary, steps): (&KernelSummary, &[u8]),
+    ) -> PlanAnswer {
+        planned.may_wait = summary.may_wait;
+        let author = authorship::of_users_kernel(stop, observer, planned);
+        let wants_previews = match author {
+            KernelAuthor::Triton => false,
+            KernelAuthor::Python => true,
+            KernelAuthor::Other => planned.is_users(),
         };
-        if !summary.is_compiled {
-            planned.to_cache = Some((key, summary.clone()));
+        let mut answer = PlanAnswer {
+            has_copies: 1,
+            may_wait: summary.may_wait.into(),
+            needs_table: summary.needs_table.into(),
+            root_count: summary.roots.len() as u32,
+            wants_previews: wants_previews.into(),
+            takes_arrays: (author != KernelAuthor::Other).into(),
+            ..PlanAnswer::default()
+        };
+        for (place, &[parameter, offset]) in answer.roots.iter_mut().zip(&summary.roots) {
+            *place = RootPlace { parameter, offset };
         }
-        for omission in &summary.omissions {
-            self.gaps.push(planned.gap(omission));
+        if !steps.is_empty() {
+            answer.proof = self.lasting.put(stop, steps).unwrap_or_default();
+            answer.proof_steps = (steps.len() / size_of::<[u64; 2]>()) as u64;
         }
-        let answer = answer_with(stop, &summary, code);
-        answer.ok_or_else(|| Refusal::Unsupported("could not be given memory".into()))
+        answer
     }
 }
 
@@ -142,56 +204,4 @@ fn reason(refusal: Refusal, planned: &Planned) -> String {
         }
         Refusal::Unsupported(what) => format!("it {what}; try `--emulate`"),
     }
-}
-
-/// A hash of all that decides the compiled copy: the code, the GPU, the driver and cuwhy itself.
-fn cache_key(stop: Stop, planned: &Planned, question: &PlanQuestion) -> String {
-    let stamp = |path: &Path| {
-        let file = path.metadata().ok()?;
-        Some((file.len(), file.mtime(), file.mtime_nsec()))
-    };
-    let driver = stop
-        .image
-        .modules
-        .iter()
-        .find(|module| modules::is_driver(module));
-    let inputs = (
-        planned.code.as_ref().map(|code| code.hash(stop.thread)),
-        [planned.architecture, planned.ptx_architecture],
-        planned.variant,
-        [question.registers, question.original_registers],
-        driver.map(|driver| (driver.name(), stamp(&driver.path))),
-        stamp(Path::new("/proc/self/exe")),
-    );
-    cache::hash(&[format!("{inputs:?}").as_bytes(), planned.name.as_bytes()])
-}
-
-fn answer_with(stop: Stop, summary: &Summary, code: Vec<u8>) -> Option<PlanAnswer> {
-    let code_size = Bytes(code.len() as u64);
-    let mut image = code;
-    for name in &summary.variables {
-        image.extend(name.bytes());
-        image.push(0);
-    }
-    let mut answer = PlanAnswer {
-        image: stop.hand_over(&image)?,
-        image_size: Bytes(image.len() as u64),
-        code_size,
-        is_compiled: summary.is_compiled.into(),
-        optimisation: summary.optimisation.into(),
-        cache_mode: summary.cache_mode.into(),
-        may_wait: summary.may_wait.into(),
-        needs_table: summary.needs_table.into(),
-        root_count: summary.roots.len() as u32,
-        variable_count: summary.variables.len() as u64,
-        ..PlanAnswer::default()
-    };
-    if let Some(steps) = &summary.proof {
-        answer.proof = stop.hand_over(steps.as_bytes())?;
-        answer.proof_steps = steps.len() as u64;
-    }
-    for (place, &[parameter, offset]) in answer.roots.iter_mut().zip(&summary.roots) {
-        *place = RootPlace { parameter, offset };
-    }
-    Some(answer)
 }

@@ -37,23 +37,23 @@ pub(crate) struct LinkerInput {
     pub parts: Vec<(u32, Vec<u8>)>,
 }
 
-fn open(path: &Path) -> Option<NonNull<c_void>> {
+pub(super) fn open(path: &Path) -> Option<NonNull<c_void>> {
     let path = CString::new(path.as_os_str().as_bytes()).ok()?;
-    // SAFETY: it is one of NVIDIA's compilers, which the program has loaded too. It stays loaded.
+    // SAFETY: it is one of NVIDIA's compilers, which the program or its driver loads too. It stays loaded.
     NonNull::new(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) })
 }
 
-fn pointers<'a>(texts: impl IntoIterator<Item = &'a CString>) -> Vec<*const c_char> {
+pub(super) fn pointers<'a>(texts: impl IntoIterator<Item = &'a CString>) -> Vec<*const c_char> {
     texts.into_iter().map(|text| text.as_ptr()).collect()
 }
 
-fn succeeded(status: c_int) -> Option<()> {
+pub(super) fn succeeded(status: c_int) -> Option<()> {
     (status == 0).then_some(())
 }
 
 /// # Safety
 /// The library's functions of those names must be a [`GetSize`] and a [`GetBytes`] for the handle.
-unsafe fn output(
+pub(super) unsafe fn output(
     library: NonNull<c_void>,
     handle: Handle,
     [size, bytes]: [&CStr; 2],

@@ -3,6 +3,7 @@
 //! Signals are plain numbers here, and the calls that carry one go through `libc`, because nix's
 //! `Signal` has no real-time signals.
 
+pub(crate) mod assembler;
 pub(crate) mod compilers;
 pub(crate) mod driver;
 pub(crate) mod files;

@@ -115,6 +115,7 @@ impl<'a> Supervisor<'a> {
             self.relay.pass_on(info, true);
         }
         self.release_survivors();
+        crate::gpu::close_workshop();
 
         self.shared.gaps.extend(self.incidents.gaps);
         let evidence = Evidence {
@@ -381,6 +382,9 @@ impl<'a> Supervisor<'a> {
         {
             let mut forked = parent_process.fork(parent, child, &mut self.shared);
             forked.borrows_memory = borrows_memory;
+            if !borrows_memory {
+                forked.mark_as_forked().ok();
+            }
             self.processes.insert(child, forked);
         }
         if pid != child

@@ -163,5 +163,8 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
     cudaFuncSetAttribute(kernel: KernelHandle, attribute: u32, value: i32)
         => Effect::Set(Setting::KernelAttribute { kernel, attribute, value });
     cudaFuncSetCacheConfig(kernel: KernelHandle, configuration: u32) => TUNING;
+    cuFuncSetAttribute(function: KernelHandle, attribute: u32, value: i32) => Effect::Set(Setting::OfLoadedKernel);
+    cuKernelSetAttribute(attribute: u32, value: i32, kernel: KernelHandle, device: DeviceNumber)
+        => Effect::Set(Setting::OfLoadedKernel);
     cudaFuncSetSharedMemConfig(kernel: KernelHandle, configuration: u32) => TUNING;
 };

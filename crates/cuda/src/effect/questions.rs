@@ -160,6 +160,8 @@ pub enum Setting {
         attribute: Arg<u32>,
         value: Arg<i32>,
     },
+    /// One of the driver's settings of a kernel, which its checked copy must be given too.
+    OfLoadedKernel,
     PeerAccess,
     /// Where managed memory is best kept.
     Placement {

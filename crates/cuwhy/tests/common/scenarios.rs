@@ -69,6 +69,10 @@ fn problem(scenario: &Scenario, report: &Report, detail: Detail) -> Option<Strin
     let has_expected_gaps = match scenario.gap.as_deref() {
         None => true,
         Some("nothing") => report.not_checked.is_empty(),
+        Some("only races") => report
+            .not_checked
+            .iter()
+            .all(|gap| gap.starts_with("races")),
         Some(words) => report.not_checked.iter().any(|gap| gap.contains(words)),
     };
     if !has_expected_gaps {

@@ -71,7 +71,7 @@ SCENARIO(attributes_follow_the_original) {
 __global__ void add_one(int *out, const int *index) { out[*index] += 1; }
 
 // expect nothing
-// not checked nothing
+// not checked only races
 SCENARIO(free_during_a_capture) {
     int *out = zeros<int>(1), *index = zeros<int>(1), *first = zeros<int>(1024), *second = zeros<int>(1024);
     cudaStream_t stream = new_stream();
@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(256) bounded_barrier(float **rows, const int *
 }
 
 // expect nothing
-// not checked nothing
+// not checked only races
 SCENARIO(a_resident_grid_stays_resident) {
     float **rows = zeros<float *>(28), *data = zeros<float>(1024);
     int *index = zeros<int>(28), *late = zeros<int>(1), per_processor, processors;
@@ -177,7 +177,7 @@ SCENARIO(no_load_in_a_capture_while_a_kernel_waits) {
 }
 
 // expect nothing
-// not checked nothing
+// not checked only races
 SCENARIO(a_loaded_copy_runs_while_a_kernel_waits) {
     Waiter waiter;
     size_t free_bytes, total_bytes;
@@ -234,7 +234,7 @@ struct Neighbours {
 };
 
 // expect nothing
-// not checked nothing
+// not checked only races
 SCENARIO(a_pointer_past_the_end_is_used_backwards) {
     for (size_t count : {1 << 10, 1 << 18, 1 << 19, 1 << 24}) {
         Neighbours blocks(count);

@@ -186,7 +186,7 @@ impl Serving<'_> {
                 self.require_managed(call.get(start), call.get(size))
             }
             Setting::Tuning => self.require_handles(call),
-            Setting::Other => Err(unsupported_call(call)),
+            Setting::OfLoadedKernel | Setting::Other => Err(unsupported_call(call)),
         }
     }
 

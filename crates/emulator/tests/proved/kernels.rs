@@ -125,6 +125,7 @@ impl KernelWriter<'_> {
             self.integers.push(value);
         }
         let specials = [
+            "%laneid",
             "%nctaid.x",
             "%ctaid.y",
             "%tid.y",
@@ -214,6 +215,21 @@ impl KernelWriter<'_> {
                 let address = self.define(32, "mov.u32", variable);
                 self.comparison(32, register, &address.register)
             }
+            4 => {
+                let both = format!("{}, {}", self.register(32), self.register(32));
+                let either = self.define(32, "or.b32", &both);
+                let limit = self.dice.pick(&["-1", "0"]);
+                self.comparison(32, &either.register, limit)
+            }
+            5 => {
+                let (value, distance) = (self.register(32), self.operand(32));
+                let (mnemonic, sources) = self.dice.pick(&[
+                    ("add.s32", format!("{value}, {distance}")),
+                    ("sub.s32", format!("{distance}, {value}")),
+                ]);
+                let (moved, bound) = (self.define(32, mnemonic, &sources), self.operand(32));
+                self.comparison(32, &moved.register, &bound)
+            }
             _ => {
                 let bits = self.width();
                 let (first, second) = (self.register(bits), self.operand(bits));
@@ -231,7 +247,14 @@ impl KernelWriter<'_> {
         let sign = self.sign();
         let (first, second) = (self.register(bits), self.operand(bits));
         let both = format!("{first}, {second}");
-        let (mnemonic, sources) = match self.dice.below(16) {
+        let (mnemonic, sources) = match self.dice.below(17) {
+            16 if bits > 16 => {
+                let (start, length) = (self.dice.pick(&[0, 1, 5, 29]), self.dice.pick(&[1, 3, 6]));
+                (
+                    format!("bfe.{sign}{bits}"),
+                    format!("{first}, {start}, {length}"),
+                )
+            }
             0..=3 => (format!("add.s{bits}"), both),
             4 => (format!("sub.s{bits}"), both),
             5 => (format!("mul.lo.{sign}{bits}"), both),
@@ -304,12 +327,81 @@ impl KernelWriter<'_> {
                 self.lines.push(format!("{guard} {leaving};"));
             }
             5 | 6 => self.change(),
+            7 => {
+                let value = self.remainder();
+                self.integers.push(value);
+            }
             _ => {
                 let bits = self.width();
                 let value = self.expression(bits);
                 self.integers.push(value);
             }
         }
+    }
+
+    /// In one of the ways in which nvcc writes one. Its numbers are often not those that would make it one.
+    fn remainder(&mut self) -> Integer {
+        let (value, sign) = (self.register(32), self.sign());
+        let define = |this: &mut Self, mnemonic: &str, sources: String| {
+            this.define(32, mnemonic, &sources).register
+        };
+        let (factor, shift, divisor) = self.dice.pick(&[
+            (1_431_655_766, 0, 3),
+            (1_717_986_919, 1, 5),
+            (-1_840_700_269, 2, 7),
+            (715_827_883, 2, 24),
+            (-1_431_655_765, 1, 3),
+        ]);
+        let divisor: i32 = divisor + self.dice.pick(&[0, 0, 0, 1, -1]);
+        let multiple = match self.dice.below(4) {
+            0 => {
+                let (divisor, other) = (self.operand(32), self.operand(32));
+                let quotient = define(
+                    self,
+                    &format!("div.{sign}32"),
+                    format!("{value}, {divisor}"),
+                );
+                let factor = self.dice.pick(&[&divisor, &divisor, &other]);
+                define(self, "mul.lo.s32", format!("{quotient}, {factor}"))
+            }
+            1 => {
+                let signs = define(
+                    self,
+                    "shr.s32",
+                    format!("{value}, {}", self.dice.0 % 2 * 29 + 2),
+                );
+                let excess = define(
+                    self,
+                    "shr.u32",
+                    format!("{signs}, {}", self.dice.0 / 2 % 2 * 28),
+                );
+                let sum = define(self, "add.s32", format!("{value}, {excess}"));
+                let mask = self.dice.pick(&[-16, -16, -2, -6, 15]);
+                define(self, "and.b32", format!("{sum}, {mask}"))
+            }
+            _ => {
+                let mut high = define(
+                    self,
+                    &format!("mul.hi.{sign}32"),
+                    format!("{value}, {factor}"),
+                );
+                if factor < 0 && sign == 's' {
+                    high = define(self, "add.s32", format!("{high}, {value}"));
+                }
+                let sign_bit = define(self, "shr.u32", format!("{high}, 31"));
+                let shifted = define(self, &format!("shr.{sign}32"), format!("{high}, {shift}"));
+                let quotient = define(self, "add.s32", format!("{shifted}, {sign_bit}"));
+                if self.dice.one_in(2) {
+                    return self.define(
+                        32,
+                        "mad.lo.s32",
+                        &format!("{quotient}, {}, {value}", -divisor),
+                    );
+                }
+                define(self, "mul.lo.s32", format!("{quotient}, {divisor}"))
+            }
+        };
+        self.define(32, "sub.s32", &format!("{value}, {multiple}"))
     }
 
     /// Sets a register again, which may be a loop's counter or its bound.
@@ -376,8 +468,12 @@ impl KernelWriter<'_> {
             self.lines.push(format!("{guard} bra {target};"));
         }
         self.body(nesting);
-        self.lines
-            .push(format!("add.s{bits} {counter}, {counter}, {step};"));
+        let (sign, distance) = (self.sign(), self.dice.pick(&[1, 1, 2]));
+        self.lines.push(match self.dice.below(8) {
+            0 => format!("shl.b{bits} {counter}, {counter}, {distance};"),
+            1 => format!("shr.{sign}{bits} {counter}, {counter}, {distance};"),
+            _ => format!("add.s{bits} {counter}, {counter}, {step};"),
+        });
         if let Some(PointerRegister { address, .. }) = walking {
             let Integer { register, bits } = address;
             let stride = self.dice.pick(&[4, 16, -4]);

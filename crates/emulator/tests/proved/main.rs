@@ -9,13 +9,13 @@ mod common;
 mod kernels;
 
 use common::{Program, fatbin};
-use cuwhy_abi::proof::{self, ProofLaunch, ValueRange};
+use cuwhy_abi::proof::{self, ProofLaunch, ProofParts, ValueRange};
 use cuwhy_emulator::Step;
 use cuwhy_evidence::Problem;
 use cuwhy_ptx::rewrite::{Variant, rewrite};
 use kernels::{Dice, RandomKernel};
 
-const KERNELS: u64 = 4000;
+const KERNELS: u64 = 6000;
 const LAUNCHES_OF_EACH: usize = 3;
 /// The most that is tried on either side of the pointer, and as dynamic shared memory.
 const MOST_BYTES: u64 = 1 << 15;
@@ -67,7 +67,8 @@ impl RandomLaunch {
     }
 
     fn is_proved(&self, steps: &[[u64; 2]]) -> bool {
-        proof::holds(steps, self, &mut [ValueRange::NONE; _])
+        let mut ranges = vec![ValueRange::NONE; steps.len()];
+        proof::failed_parts(steps, self, &mut ranges) == ProofParts::NONE
     }
 
     /// Lowers one of its sizes, in multiples of `unit`, for as long as the proof holds.

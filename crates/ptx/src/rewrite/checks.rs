@@ -67,6 +67,7 @@ struct CheckWriter<'a> {
 pub(super) fn checked<'a>(
     subjects: &'a Subjects<'a>,
     variant: Variant,
+    callees_report: bool,
     rewritten: &'a mut Rewritten,
 ) -> Result<PtxFunction, Refusal> {
     let function = subjects.function;
@@ -80,7 +81,6 @@ pub(super) fn checked<'a>(
     }
     let mut extra = None;
     if function.is_kernel {
-        rewritten.roots = passed_roots(subjects);
         let bytes = offset_of!(Extra, bounds) + BOUNDS_BYTES * rewritten.roots.len();
         if !variant.is_for_graph {
             extra = Some(array("", StateSpace::Parameter, ScalarType::B8, bytes));
@@ -105,6 +105,9 @@ pub(super) fn checked<'a>(
         fresh: fresh_roots(subjects, &blocks),
         cold_paths: Vec::new(),
     };
+    if callees_report {
+        writer.failures.note_launch(&mut writer.code);
+    }
     writer.prologue();
     for block in blocks {
         writer.block(block);
@@ -125,7 +128,7 @@ fn is_beyond_a_copy(instruction: &Instruction) -> bool {
 }
 
 /// The pointers among a kernel's parameters whose bounds a launch passes.
-fn passed_roots(subjects: &Subjects) -> Vec<[u32; 2]> {
+pub(super) fn passed_roots(subjects: &Subjects) -> Vec<[u32; 2]> {
     let mut passed = Vec::new();
     for root in subjects.all().flat_map(|subject| &subject.origin.roots) {
         if let PointerRoot::Parameter { index, offset } = *root {
@@ -165,9 +168,6 @@ impl<'a> CheckWriter<'a> {
     /// Finds the bounds of the parameters, and sets registers aside for those of fetched pointers.
     fn prologue(&mut self) {
         let subjects = self.subjects;
-        if subjects.program.functions.len() > 1 {
-            self.failures.note_launch(&mut self.code);
-        }
         for root in subjects.all().flat_map(|subject| &subject.origin.roots) {
             if self.pointers.contains_key(root) {
                 continue;

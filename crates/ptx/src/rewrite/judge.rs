@@ -474,8 +474,8 @@ impl FailureStack {
             at(report, offset_of!(CheckReport, verdict)),
             0,
         );
-        let plan = linked(code, LinkedWord::PlanNumber);
-        write(code, offset_of!(CheckReport, plan), plan);
+        let copy = linked(code, LinkedWord::CopyNumber);
+        write(code, offset_of!(CheckReport, copy), copy);
         let site = code.convert(U64, U32, site);
         write(code, offset_of!(CheckReport, site), site);
         let address = self.field(code, U64, offset_of!(PendingFailure, address));

@@ -145,14 +145,8 @@ impl<'a> KernelParts<'a> {
         }
     }
 
-    /// Whether it calls nothing but what the driver provides.
     pub(super) fn language(&self) -> cuwhy_evidence::KernelLanguage {
         self.units[self.kernel.unit].language_of(self.function(self.kernel))
-    }
-
-    pub(super) fn is_kernel_alone(&self) -> bool {
-        let mut functions = self.functions.iter();
-        functions.all(|&item| item == self.kernel || !self.function(item).has_body)
     }
 
     fn use_variable(&mut self, item: ItemId) {

@@ -29,7 +29,7 @@ const PAGE_TAG: usize = 8;
 pub(super) enum LinkedWord {
     Table,
     Mailbox,
-    PlanNumber,
+    CopyNumber,
     /// The address of one of the program's variables, by its place among those that are borrowed.
     Variable(usize),
 }
@@ -71,7 +71,7 @@ pub(super) fn linked(code: &mut FunctionBuilder, word: LinkedWord) -> Reg {
     let index = match word {
         LinkedWord::Table => 0,
         LinkedWord::Mailbox => 1,
-        LinkedWord::PlanNumber => 2,
+        LinkedWord::CopyNumber => 2,
         LinkedWord::Variable(number) => FIXED_LINKS + number,
     };
     let links = symbol(&LINKS.to_string_lossy());

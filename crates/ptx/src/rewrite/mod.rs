@@ -23,7 +23,7 @@ mod transcribe;
 mod waiting;
 
 use crate::ir::{Linkage, ModuleHeader, PtxModule, PtxVariable};
-use link::KernelParts;
+use link::{ItemId, KernelParts};
 use subjects::Subjects;
 
 pub use outcome::{CheckSite, Omission, Refusal, Rewritten, Variant};
@@ -39,6 +39,7 @@ pub fn rewrite(
     variant.has_cache_hints &= allows_cache_hints(original_header);
     let mut rewritten = Rewritten {
         is_debug: original_header.is_debug,
+        target_suffix: original_header.architecture_suffix.clone(),
         may_wait: program.may_wait,
         ..Rewritten::default()
     };
@@ -48,22 +49,34 @@ pub fn rewrite(
             .push(program.variable(item).name.clone());
     }
 
-    let mut functions = vec![judge::function(variant)];
-    for &item in &program.functions {
-        if program.function(item).has_body {
-            let subjects = Subjects::new(&program, item);
-            functions.push(checks::checked(&subjects, variant, &mut rewritten)?);
-        } else {
-            functions.push(transcribe::outline(&program, item));
-        }
+    let has_body = |item: &&ItemId| program.function(**item).has_body;
+    let mut callees = program.functions.iter().filter(has_body);
+    let callees_report =
+        callees.any(|&item| item != program.kernel && Subjects::new(&program, item).may_report());
+
+    let own_subjects = Subjects::new(&program, program.kernel);
+    rewritten.roots = checks::passed_roots(&own_subjects);
+    let mut proof = None;
+    // A graph is launched later, when its blocks may be gone.
+    if !variant.is_for_graph {
+        proof = prove::proof(&own_subjects, &rewritten.roots, callees_report);
     }
 
-    // A graph is launched later, when its blocks may be gone.
-    if program.is_kernel_alone() && !variant.is_for_graph {
-        let subjects = Subjects::new(&program, program.kernel);
-        if let Some(steps) = prove::proof(&subjects, &rewritten.roots) {
-            rewritten.proof = Some(steps.into_iter().map(|step| step.to_words()).collect());
+    let mut functions = vec![judge::function(variant)];
+    for &item in &program.functions {
+        if !program.function(item).has_body {
+            functions.push(transcribe::outline(&program, item));
+            continue;
         }
+        let mut subjects = Subjects::new(&program, item);
+        if let Some(proof) = proof.as_ref().filter(|_| item == program.kernel) {
+            subjects.spare(|subject| proof.is_shown_by(subject, variant.proved));
+        }
+        let checked = checks::checked(&subjects, variant, callees_report, &mut rewritten)?;
+        functions.push(checked);
+    }
+    if let Some(proof) = proof {
+        rewritten.proof = Some(proof.steps.iter().map(|step| step.to_words()).collect());
     }
 
     let mut variables = shared_variables(&program);

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use cuwhy_abi::proof::ProofParts;
 use cuwhy_evidence::{Frame, Object};
 
 use crate::ir::{MemoryAccess, PtxFunction};
@@ -17,18 +18,22 @@ pub struct Variant {
     pub has_cache_hints: bool,
     /// The original was assembled with `--fmad false`.
     pub keeps_products_apart: bool,
+    /// The copy runs only where these parts of its proof hold, so their accesses get no checks.
+    pub proved: ProofParts,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Rewritten {
     pub text: String,
+    /// Such as the `a` of `sm_90a`.
+    pub target_suffix: String,
     /// The pointers among the parameters, whose bounds a launch passes: an index, and an offset in
     /// that parameter.
     pub roots: Vec<[u32; 2]>,
     /// The program's variables that it uses.
     pub variables: Vec<String>,
     pub sites: Vec<CheckSite>,
-    /// The steps of a [`cuwhy_abi::proof`], if one could hold.
+    /// The steps of a [`cuwhy_abi::proof`].
     pub proof: Option<Vec<[u64; 2]>>,
     pub needs_table: bool,
     /// What it does not check, each once. A report must list them.

@@ -25,6 +25,15 @@ pub(super) struct Subject<'a> {
     pub origin: PointerOrigin,
 }
 
+/// Its instruction, and its number among that one's accesses.
+pub(super) type SubjectId = (usize, usize);
+
+impl Subject<'_> {
+    pub(super) fn id(&self) -> SubjectId {
+        (self.instruction, self.number)
+    }
+}
+
 enum Coverage {
     /// It can't leave its object.
     Safe,
@@ -85,6 +94,20 @@ impl<'a> Subjects<'a> {
     /// In the order of their instructions.
     pub(super) fn all(&self) -> impl Iterator<Item = &Subject<'a>> {
         self.by_instruction.values().flatten()
+    }
+
+    /// Takes out those that need no check after all.
+    pub(super) fn spare(&mut self, is_safe: impl Fn(&Subject) -> bool) {
+        for own in self.by_instruction.values_mut() {
+            own.retain(|subject| !is_safe(subject));
+        }
+    }
+
+    /// Whether a copy of the function can ever report something.
+    pub(super) fn may_report(&self) -> bool {
+        let mut instructions = self.function.instructions.iter();
+        let may_stop = instructions.any(|own| own.opcode == Opcode::Trap || own.is_assert());
+        may_stop || self.all().next().is_some()
     }
 
     pub(super) fn of_instruction(&self, index: usize) -> &[Subject<'a>] {

@@ -6,6 +6,7 @@
 //     // not checked WORDS                    the report lists a gap with these words; or none, for `nothing`
 //     // only BUILD...                        the builds in which the bug survives, or can be explained
 //     // no cause                             the finding must name no line to change
+//     // needs --deep on a GPU                it is recorded with that option
 // The comments `@cause`, `@site` and `@trail` mark its lines, in the scenario or in the helpers just above it.
 #pragma once
 #include <cstdio>

@@ -159,32 +159,21 @@ def scenario_out_of_memory_is_caught():
     except torch.OutOfMemoryError:
         show(random(100) * 2)
 
-# no cause
-# expect device-assert: one of several kernels; nll_loss_forward
+
+# expect device-assert: t >= 0 && t < n_classes; nll_loss_forward
 def scenario_label_is_the_number_of_classes():
     scores = random(8, 5).requires_grad_()
-    loss = torch.nn.functional.nll_loss(scores, torch.arange(8, device="cuda"))
+    loss = torch.nn.functional.nll_loss(scores, torch.arange(8, device="cuda"))  # @cause
     loss.backward()
     show(scores.grad + 1)
 
-# no cause
-# expect device-assert: one of several kernels; index_elementwise_kernel
+
+# expect device-assert: out of bounds
 def scenario_index_is_past_the_end():
     values, places = random(50), torch.arange(60, device="cuda")
     doubled = values * 2
-    picked = doubled[places]
+    picked = doubled[places]  # @cause
     show((picked + 1).cumsum(0))
-
-
-
-
-
-
-
-
-
-
-
 
 
 # expect stream-race: a float32 tensor of shape (512, 512); wait_stream

@@ -5,7 +5,7 @@
 
 static int *allocated(size_t count) {
     int *values;
-    REQUIRE(!cudaMalloc(&values, count * sizeof(int))); // @cause
+    REQUIRE(!cudaMalloc(&values, count * sizeof(int)));
     return values;
 }
 static void finish() { REQUIRE(cudaDeviceSynchronize() == cudaSuccess); }
@@ -16,7 +16,7 @@ __global__ void twice(int *to, const int *from) { to[threadIdx.x] = 2 * from[thr
 // expect uninitialized-value: the CPU reads a result that was worked out from GPU memory
 SCENARIO(result_of_unset_input) {
     int *results = allocated(32), host[32];
-    twice<<<1, 32>>>(results, allocated(32));
+    twice<<<1, 32>>>(results, allocated(32)); // @cause
     cudaMemcpy(host, results, sizeof host, cudaMemcpyDeviceToHost);
     printf("%d\n", host[0] != 0); // @site
 }

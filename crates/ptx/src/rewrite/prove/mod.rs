@@ -1,33 +1,47 @@
-//! Writes the proof by which a launch may find that all of a kernel's accesses stay in their
-//! objects.
+//! Writes the proof by which a launch may find that a kernel's accesses stay in their objects.
 //!
 //! Most indices are made of thread numbers, loop counters and arguments, whose ranges are known at
-//! the launch. Where the proof holds the original kernel runs, at no cost. It never reports
-//! anything: if it fails, the checked copy runs.
+//! the launch. Where the whole proof holds the original kernel runs, at no cost. It never reports
+//! anything: the accesses of the parts that fail are checked in a copy.
 
+mod compact;
+mod counters;
+mod division;
 mod loops;
 mod placement;
+mod ranges;
 mod terms;
 mod values;
 mod walk;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use cuwhy_abi::proof::{ProofStep, RangeOperation, STEPS, StepIndex};
+use cuwhy_abi::proof::{ProofPart, ProofParts, ProofStep, RangeOperation, STEPS, StepIndex};
 use cuwhy_evidence::ObjectKind;
 
-use super::subjects::{Subject, Subjects};
+use super::subjects::{Subject, SubjectId, Subjects};
 use crate::origin::PointerRoot;
 use placement::made_up_address;
-use terms::{Fact, Facts, MergedValue, Term, TermId};
-use values::ThreadState;
+use ranges::Prover;
+use terms::{Facts, TermId};
 use walk::{KernelWalk, Obligation};
 
-/// These bound the work, and the stack that it takes.
-const INSTRUCTION_LIMIT: usize = 3000;
-const WORK_LIMIT: usize = 50_000;
-const DEPTH_LIMIT: usize = 300;
+/// It bounds the work.
+const INSTRUCTION_LIMIT: usize = 50_000;
+
+pub(super) struct Proof {
+    pub steps: Vec<ProofStep>,
+    /// An access is safe if all of its parts hold.
+    parts: HashMap<SubjectId, ProofParts>,
+}
+
+impl Proof {
+    pub(super) fn is_shown_by(&self, subject: &Subject, holding: ProofParts) -> bool {
+        let parts = self.parts.get(&subject.id());
+        parts.is_some_and(|&parts| !parts.has(ProofPart::UNPROVABLE) && holding.covers(parts))
+    }
+}
 
 /// Accesses that differ only in their offsets need one step between them.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -39,127 +53,125 @@ struct Requirement {
     zeros: u8,
 }
 
-/// A register's value as a loop is entered, and what each turn adds to it.
-struct Progression {
-    first: StepIndex,
-    step: StepIndex,
+/// What shares a requirement.
+struct Demands {
+    /// The bytes that are used, counted from the address.
+    used: Range<i64>,
+    subjects: Vec<SubjectId>,
 }
 
-/// Its methods give `None` when no proof can be written, as when it would be too long.
-struct Prover<'a> {
+/// `passed` are the pointers whose bounds a launch looks up. `has_other_checks` says that the kernel
+/// calls a function that needs some.
+pub(super) fn proof<'a>(
     subjects: &'a Subjects<'a>,
-    walk: KernelWalk<'a>,
-    steps: Vec<ProofStep>,
-    positions: HashMap<ProofStep, StepIndex>,
-    known: HashMap<(TermId, Facts), StepIndex>,
-    /// The terms that are being worked out, which say nothing about themselves.
-    open: HashSet<TermId>,
-}
-
-/// `passed` are the pointers whose bounds a launch looks up.
-pub(super) fn proof<'a>(subjects: &'a Subjects<'a>, passed: &[[u32; 2]]) -> Option<Vec<ProofStep>> {
-    if subjects.function.instructions.len() > INSTRUCTION_LIMIT || !subjects.omissions.is_empty() {
+    passed: &[[u32; 2]],
+    has_other_checks: bool,
+) -> Option<Proof> {
+    if subjects.function.instructions.len() > INSTRUCTION_LIMIT {
         return None;
     }
-    let mut prover = Prover {
-        subjects,
-        walk: KernelWalk::through(subjects)?,
-        steps: Vec::new(),
-        positions: HashMap::new(),
-        known: HashMap::new(),
-        open: HashSet::new(),
-    };
-    // With the bytes that are used, counted from the address.
-    let mut requirements: BTreeMap<Requirement, Range<i64>> = BTreeMap::new();
+    // The other half of the steps is left for the requirements.
+    let mut prover = Prover::new(subjects, KernelWalk::through(subjects)?, STEPS / 2);
+    let mut parts: HashMap<SubjectId, ProofParts> = HashMap::new();
+    let mut requirements: BTreeMap<Requirement, Demands> = BTreeMap::new();
+    let mut is_complete = !has_other_checks;
     for obligation in std::mem::take(&mut prover.walk.obligations) {
+        let subject = obligation.subject().map(Subject::id);
+        let Some((requirement, used)) = prover.requirement_of(obligation, passed) else {
+            is_complete = false;
+            parts.extend(subject.map(|subject| (subject, ProofParts::ALL)));
+            continue;
+        };
+        let demands = requirements.entry(requirement).or_insert(Demands {
+            used: used.clone(),
+            subjects: Vec::new(),
+        });
+        demands.used = demands.used.start.min(used.start)..demands.used.end.max(used.end);
+        demands.subjects.extend(subject);
+    }
+
+    // Where requirements must share a part, those that will likely fail go together.
+    let is_unbounded = compact::unbounded(&prover.steps);
+    let is_unlikely = |requirement: &Requirement| is_unbounded[usize::from(requirement.address)];
+    let mut requirements = Vec::from_iter(requirements);
+    requirements.sort_by_key(|(requirement, _)| is_unlikely(requirement));
+    let sharing = requirements.len().div_ceil(ProofPart::COUNT - 1);
+
+    prover.step_limit = STEPS;
+    for (number, (requirement, demands)) in requirements.into_iter().enumerate() {
+        let part = ProofPart((number / sharing) as u8);
+        prover.require(&requirement, demands.used, part)?;
+        for subject in demands.subjects {
+            let own = parts.entry(subject).or_default();
+            *own = own.with(part);
+        }
+    }
+    if !is_complete {
+        let never = prover.unreached(&Facts::default())?;
+        prover.require(&never, 0..0, ProofPart::UNPROVABLE)?;
+    }
+    Some(Proof {
+        steps: compact::compact(&prover.steps),
+        parts,
+    })
+}
+
+impl Prover<'_> {
+    fn require(
+        &mut self,
+        requirement: &Requirement,
+        used: Range<i64>,
+        part: ProofPart,
+    ) -> Option<StepIndex> {
+        let low = self.less(requirement.start, used.start)?;
+        let high = self.less(requirement.end, used.end)?;
+        self.step(ProofStep::Require {
+            address: requirement.address,
+            low,
+            high,
+            zeros: requirement.zeros,
+            part,
+        })
+    }
+
+    /// With the bytes that are used, counted from the address.
+    fn requirement_of(
+        &mut self,
+        obligation: Obligation,
+        passed: &[[u32; 2]],
+    ) -> Option<(Requirement, Range<i64>)> {
         match obligation {
-            Obligation::Unreached(facts) => prover.require_unreached(&facts)?,
+            Obligation::Unreached(facts) => Some((self.unreached(&facts)?, 0..0)),
             Obligation::Inside {
                 subject,
                 base,
                 bytes,
                 facts,
             } => {
-                let (requirement, offset) = prover.requirement(subject, base, &facts, passed)?;
-                let end = offset.checked_add_unsigned(bytes)?;
-                let used = requirements.entry(requirement).or_insert(offset..end);
-                *used = used.start.min(offset)..used.end.max(end);
+                let (requirement, offset) = self.inside(subject, base, &facts, passed)?;
+                Some((requirement, offset..offset.checked_add_unsigned(bytes)?))
             }
-        }
-    }
-    for (requirement, used) in requirements {
-        let low = prover.less(requirement.start, used.start)?;
-        let high = prover.less(requirement.end, used.end)?;
-        prover.step(ProofStep::Require {
-            address: requirement.address,
-            low,
-            high,
-            zeros: requirement.zeros,
-        })?;
-    }
-    Some(prover.steps)
-}
-
-impl Prover<'_> {
-    fn step(&mut self, step: ProofStep) -> Option<StepIndex> {
-        let position = *self.positions.entry(step).or_insert_with(|| {
-            self.steps.push(step);
-            (self.steps.len() - 1) as StepIndex
-        });
-        (self.steps.len() <= STEPS).then_some(position)
-    }
-
-    fn apply(
-        &mut self,
-        operation: RangeOperation,
-        first: StepIndex,
-        second: StepIndex,
-    ) -> Option<StepIndex> {
-        let is_zero = |index: StepIndex| self.steps[usize::from(index)] == ProofStep::Constant(0);
-        match operation {
-            RangeOperation::Add | RangeOperation::Subtract if is_zero(second) => Some(first),
-            RangeOperation::Add if is_zero(first) => Some(second),
-            _ => self.step(ProofStep::Apply(operation, first, second)),
-        }
-    }
-
-    fn less(&mut self, value: StepIndex, number: i64) -> Option<StepIndex> {
-        let number = self.step(ProofStep::Constant(number))?;
-        self.apply(RangeOperation::Subtract, value, number)
-    }
-
-    /// Applies an operation to the result so far, if there is one, and the next value.
-    fn accumulate(
-        &mut self,
-        operation: RangeOperation,
-        so_far: Option<StepIndex>,
-        next: StepIndex,
-    ) -> Option<StepIndex> {
-        match so_far {
-            Some(so_far) => self.apply(operation, so_far, next),
-            None => Some(next),
         }
     }
 
     /// No number lies from 1 to 0, so this holds only if the facts can't.
-    fn require_unreached(&mut self, facts: &Facts) -> Option<()> {
-        let low = self.step(ProofStep::Constant(1))?;
-        let high = self.step(ProofStep::Constant(0))?;
-        let mut address = low;
+    fn unreached(&mut self, facts: &Facts) -> Option<Requirement> {
+        let start = self.step(ProofStep::Constant(1))?;
+        let end = self.step(ProofStep::Constant(0))?;
+        let mut address = start;
         for fact in facts.iter() {
             address = self.if_possible(address, fact, facts)?;
         }
-        self.step(ProofStep::Require {
+        Some(Requirement {
             address,
-            low,
-            high,
+            start,
+            end,
             zeros: 0,
-        })?;
-        Some(())
+        })
     }
 
     /// Also returns the access's offset from the requirement's address, which keeps its alignment.
-    fn requirement(
+    fn inside(
         &mut self,
         subject: &Subject,
         base: TermId,
@@ -204,168 +216,5 @@ impl Prover<'_> {
             self.step(ProofStep::Constant(object.size.0 as i64))?
         };
         Some([start, self.apply(RangeOperation::Add, start, size)?])
-    }
-
-    /// The value, or nothing if the fact can't hold.
-    fn if_possible(&mut self, value: StepIndex, fact: &Fact, facts: &Facts) -> Option<StepIndex> {
-        let possible = self.range(fact.subject, facts)?;
-        self.apply(RangeOperation::Given, value, possible)
-    }
-
-    /// The same for all facts but those about single threads, which are seldom worth their steps.
-    fn if_reached(&mut self, mut value: StepIndex, facts: &Facts) -> Option<StepIndex> {
-        for fact in facts.iter() {
-            if self.walk.terms.is_uniform(fact.subject) {
-                value = self.if_possible(value, fact, facts)?;
-            }
-        }
-        Some(value)
-    }
-
-    /// The values that a term has where the facts hold.
-    fn range(&mut self, id: TermId, facts: &Facts) -> Option<StepIndex> {
-        if let Some(&known) = self.known.get(&(id, facts.clone())) {
-            return Some(known);
-        }
-        if self.known.len() > WORK_LIMIT || self.open.len() > DEPTH_LIMIT {
-            return None;
-        }
-        if !self.open.insert(id) {
-            return self.step(ProofStep::Unknown);
-        }
-        let mut range = self.unrestricted(id, facts)?;
-        for fact in facts.iter() {
-            if fact.subject == id {
-                let other = self.operand(fact.other, facts)?;
-                range = self.step(ProofStep::Where(range, fact.relation, other))?;
-            }
-        }
-        self.open.remove(&id);
-        self.known.insert((id, facts.clone()), range);
-        Some(range)
-    }
-
-    /// Facts can't narrow what is a single number, and leaving them out lets its steps be shared.
-    fn operand(&mut self, id: TermId, facts: &Facts) -> Option<StepIndex> {
-        if self.walk.terms.is_uniform(id) {
-            self.range(id, &Facts::default())
-        } else {
-            self.range(id, facts)
-        }
-    }
-
-    fn unrestricted(&mut self, id: TermId, facts: &Facts) -> Option<StepIndex> {
-        let step = match self.walk.terms[id].clone() {
-            Term::Leaf(step) => step,
-            Term::Apply(operation, first, second) => {
-                let first = self.operand(first, facts)?;
-                let second = self.operand(second, facts)?;
-                return self.apply(operation, first, second);
-            }
-            Term::Signed(value, bits) => ProofStep::Signed(self.operand(value, facts)?, bits),
-            Term::Unsigned(value, bits) => ProofStep::Unsigned(self.operand(value, facts)?, bits),
-            Term::Merge(ways) => return self.merged(&ways),
-            Term::Carried { header, register } => match self.carried(header, register) {
-                Some(range) => return Some(range),
-                None => ProofStep::Unknown,
-            },
-            Term::Opaque { .. } | Term::Compare(_) | Term::Not(_) | Term::Both(..) => {
-                ProofStep::Unknown
-            }
-        };
-        self.step(step)
-    }
-
-    fn merged(&mut self, ways: &[MergedValue]) -> Option<StepIndex> {
-        let mut all = None;
-        for way in ways {
-            let value = self.operand(way.value, &way.facts)?;
-            let value = self.if_reached(value, &way.facts)?;
-            all = Some(self.accumulate(RangeOperation::Either, all, value)?);
-        }
-        all
-    }
-
-    /// `after` is the state as the loop goes round again.
-    fn progression(
-        &mut self,
-        header: usize,
-        register: u32,
-        after: &ThreadState,
-    ) -> Option<Progression> {
-        let before = &self.walk.loops.get(&header)?.before;
-        let (first, facts) = (*before.registers.get(&register)?, before.facts.clone());
-        let bits = self.subjects.function.register_type(register).bits;
-        let next = *after.registers.get(&register)?;
-        let sum = self.walk.terms.split(next, header, bits)?;
-        if sum.register != register {
-            return None;
-        }
-        Some(Progression {
-            first: self.operand(first, &facts)?,
-            step: self.operand(sum.added, &facts)?,
-        })
-    }
-
-    /// It is its first value plus its step times the turns.
-    fn carried(&mut self, header: usize, register: u32) -> Option<StepIndex> {
-        let walked = self.walk.loops.get(&header)?;
-        let facts = walked.before.facts.clone();
-        let after = self.walk.merge(walked.after.clone());
-        let Progression { first, step } = self.progression(header, register, &after)?;
-        let turns = self.turns(header, &facts, &after)?;
-        let added = self.apply(RangeOperation::Multiply, step, turns)?;
-        let value = self.apply(RangeOperation::Add, first, added)?;
-        let bits = self.subjects.function.register_type(register).bits;
-        let mut later = self.step(ProofStep::Signed(value, bits))?;
-        // In a grid-stride loop only its own condition knows that the last thread makes fewer turns.
-        let next = *after.registers.get(&register)?;
-        for fact in after.facts.iter() {
-            if fact.subject == next {
-                let bound = self.operand(fact.other, &facts)?;
-                later = self.step(ProofStep::Where(later, fact.relation, bound))?;
-            }
-        }
-        self.apply(RangeOperation::Either, first, later)
-    }
-
-    /// How often a loop has gone round, which each condition for doing so may limit. `facts` hold
-    /// before the loop.
-    fn turns(&mut self, header: usize, facts: &Facts, after: &ThreadState) -> Option<StepIndex> {
-        let mut turns = None;
-        for condition in after.facts.iter() {
-            if facts.contains(condition) {
-                continue;
-            }
-            let relation = condition.relation;
-            let Some(counter) = self
-                .walk
-                .terms
-                .split(condition.subject, header, relation.bits)
-            else {
-                continue;
-            };
-            // An offset that changed from turn to turn could carry the counter past its bound.
-            if !self.walk.terms.is_uniform(counter.added) {
-                continue;
-            }
-            let Some(Progression { first, step }) =
-                self.progression(header, counter.register, after)
-            else {
-                continue;
-            };
-            let offset = self.operand(counter.added, facts)?;
-            let bound = self.operand(condition.other, facts)?;
-            let first = self.apply(RangeOperation::Add, first, offset)?;
-            let first = self.step(ProofStep::Signed(first, relation.bits))?;
-            let limit = self.step(ProofStep::Turns {
-                first,
-                step,
-                relation,
-                bound,
-            })?;
-            turns = Some(self.accumulate(RangeOperation::Least, turns, limit)?);
-        }
-        turns
     }
 }

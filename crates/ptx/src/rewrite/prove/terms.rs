@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use cuwhy_abi::proof::{ProofStep, RangeOperation, Relation};
+use cuwhy_abi::proof::{Order, ProofStep, RangeOperation, Relation};
 
 /// How many parts of one predicate are looked at.
 const PREDICATE_LIMIT: usize = 64;
@@ -59,6 +59,15 @@ pub(super) enum Term {
 pub(super) struct CarriedSum {
     pub register: u32,
     pub added: TermId,
+}
+
+/// A term as another plus a single number, or as that number minus the other.
+#[derive(Clone, Copy)]
+pub(super) struct Moved {
+    pub distance: TermId,
+    pub is_mirrored: bool,
+    /// Both are signed numbers of this width.
+    pub bits: u8,
 }
 
 /// Equal terms have the same number.
@@ -118,7 +127,26 @@ impl Terms {
         match self[value] {
             _ if bits >= 64 => value,
             Term::Signed(_, own_bits) if own_bits <= bits => value,
+            Term::Leaf(ProofStep::Constant(number)) => {
+                let spare = 64 - bits;
+                self.constant(number << spare >> spare)
+            }
             _ => self.add(Term::Signed(value, bits)),
+        }
+    }
+
+    pub(super) fn unsigned(&mut self, value: TermId, bits: u8) -> TermId {
+        match self.number(value) {
+            Some(number) => self.constant(number & (u64::MAX >> (64 - bits)) as i64),
+            None => self.add(Term::Unsigned(value, bits)),
+        }
+    }
+
+    /// If the term is a constant.
+    pub(super) fn number(&self, id: TermId) -> Option<i64> {
+        match self[id] {
+            Term::Leaf(ProofStep::Constant(number)) => Some(number),
+            _ => None,
         }
     }
 
@@ -147,6 +175,7 @@ impl Terms {
                         fact.relation.order = fact.relation.order.opposite();
                     }
                     self.add_both_ways(fact, &mut facts);
+                    self.add_signs_of_parts(fact, &mut facts);
                 }
                 _ => {}
             }
@@ -171,6 +200,54 @@ impl Terms {
         }
     }
 
+    /// nvcc turns `x >= 0 && y >= 0` into `(x | y) > -1`.
+    fn add_signs_of_parts(&self, fact: Fact, facts: &mut Vec<Fact>) {
+        let is_not_negative = matches!(
+            (fact.relation.order, self.number(fact.other)),
+            (Order::More, Some(-1)) | (Order::AtLeast, Some(0))
+        );
+        if is_not_negative
+            && !fact.relation.is_unsigned
+            && let Term::Signed(both, bits) = self[fact.subject]
+            && let Term::Apply(RangeOperation::Or, first, second) = self[both]
+        {
+            for subject in [first, second] {
+                if matches!(self[subject], Term::Signed(_, own_bits) if own_bits <= bits) {
+                    facts.push(Fact { subject, ..fact });
+                }
+            }
+        }
+    }
+
+    pub(super) fn as_moved(&self, id: TermId, from: TermId) -> Option<Moved> {
+        let (sum, bits) = match (&self[id], &self[from]) {
+            (&Term::Signed(sum, bits), &Term::Signed(_, own_bits)) if own_bits <= bits => {
+                (sum, bits)
+            }
+            _ => (id, 64),
+        };
+        let (distance, is_mirrored) = match self[sum] {
+            Term::Apply(RangeOperation::Add, first, second) if first == from => (second, false),
+            Term::Apply(RangeOperation::Add, first, second) if second == from => (first, false),
+            Term::Apply(RangeOperation::Subtract, first, second) if second == from => (first, true),
+            _ => return None,
+        };
+        self.is_uniform(distance).then_some(Moved {
+            distance,
+            is_mirrored,
+            bits,
+        })
+    }
+
+    /// The factor, if a term is another that is shifted left by a few bits.
+    pub(super) fn growth(&self, id: TermId, from: TermId) -> Option<i64> {
+        let Term::Apply(RangeOperation::ShiftLeft, shifted, bits) = *self.bare(id) else {
+            return None;
+        };
+        let bits = self.number(bits).filter(|bits| (1..16).contains(bits))?;
+        (shifted == from).then_some(1 << bits)
+    }
+
     /// Splits a term into a register that this loop carries, and what is added to it in that many
     /// bits.
     pub(super) fn split(&mut self, id: TermId, header: usize, bits: u8) -> Option<CarriedSum> {
@@ -193,7 +270,7 @@ impl Terms {
                 let added = self.constant(0);
                 return Some(CarriedSum { register, added });
             }
-            Term::Signed(inner, width) if width == bits => {
+            Term::Signed(inner, width) | Term::Unsigned(inner, width) if width >= bits => {
                 return self.split_within(inner, header, bits, depth);
             }
             // The newer side is the likelier one. Only one side is followed far, which keeps the

@@ -13,6 +13,8 @@ use crate::ir::{
 use crate::origin::PointerRoot;
 use crate::rewrite::subjects::Subjects;
 
+const LANE_BITS: u8 = 5;
+
 /// What is known of a thread at one place in the code.
 #[derive(Clone, Default)]
 pub(super) struct ThreadState {
@@ -33,7 +35,7 @@ impl Valuation<'_> {
         if of_type.is_signed() || of_type.bits >= 64 {
             self.terms.signed(value, of_type.bits)
         } else {
-            self.terms.add(Term::Unsigned(value, of_type.bits))
+            self.terms.unsigned(value, of_type.bits)
         }
     }
 
@@ -84,6 +86,10 @@ impl Valuation<'_> {
             PtxOperand::Special(SpecialRegister::ThreadIndex(axis)) => {
                 ProofStep::Index(ProofStep::BLOCK + axis as u8)
             }
+            PtxOperand::Special(SpecialRegister::Lane) => {
+                let number = self.terms.add(Term::Leaf(ProofStep::Unknown));
+                return Some(self.terms.unsigned(number, LANE_BITS));
+            }
             _ => return None,
         };
         Some(self.terms.add(Term::Leaf(step)))
@@ -124,6 +130,7 @@ impl Valuation<'_> {
                 let second = self.source(instruction, 2, bits)?;
                 self.binary(instruction, of_type, first, second)
             }
+            4 if instruction.opcode == Opcode::Bfe => self.bit_field(instruction, of_type, first),
             4 => {
                 let second = self.source(instruction, 2, of_type.bits)?;
                 self.ternary(instruction, of_type, first, second)
@@ -170,17 +177,20 @@ impl Valuation<'_> {
         let operation = match instruction.opcode {
             Opcode::Setp => return self.comparison(instruction, of_type, first, second),
             Opcode::Mul => return self.product(instruction, of_type, first, second),
-            Opcode::Add => RangeOperation::Add,
-            Opcode::Sub => RangeOperation::Subtract,
+            Opcode::Add => return Some(self.sum(of_type, first, second)),
+            Opcode::Sub => match self.terms.remainder(first, second) {
+                Some(remainder) => return Some(remainder),
+                None => RangeOperation::Subtract,
+            },
             Opcode::Div => RangeOperation::Divide,
             Opcode::Rem => RangeOperation::Remainder,
             Opcode::And => RangeOperation::And,
             Opcode::Or => RangeOperation::Or,
             Opcode::Shl => RangeOperation::ShiftLeft,
+            Opcode::Xor => RangeOperation::Xor,
+            Opcode::Shr if of_type.is_signed() => RangeOperation::SignedShiftRight,
             Opcode::Shr => {
-                if !of_type.is_signed() {
-                    first = self.seen_as(first, of_type);
-                }
+                first = self.seen_as(first, of_type);
                 RangeOperation::ShiftRight
             }
             // Ranges are signed, and the largest unsigned 64-bit numbers are not among them.
@@ -211,7 +221,7 @@ impl Valuation<'_> {
                 let addend =
                     self.source(instruction, 3, if is_wide { 64 } else { of_type.bits })?;
                 let product = self.product(instruction, of_type, first, second)?;
-                Some(self.terms.apply(RangeOperation::Add, product, addend))
+                Some(self.sum(of_type, product, addend))
             }
             Opcode::Selp => {
                 let choice = self.source(instruction, 3, ScalarType::PRED.bits)?;
@@ -224,6 +234,50 @@ impl Valuation<'_> {
             }
             _ => None,
         }
+    }
+
+    fn sum(&mut self, of_type: ScalarType, first: TermId, second: TermId) -> TermId {
+        if of_type.bits == 32
+            && let Some(product) = self.terms.wide_product(first, second)
+        {
+            return product;
+        }
+        // `x - q * 7` may be written as `q * -7 + x`.
+        if let Term::Apply(RangeOperation::Multiply, quotient, factor) = self.terms[first]
+            && let Some(number @ ..0) = self.terms.number(factor)
+        {
+            let divisor = self.terms.constant(number.wrapping_neg());
+            let multiple = self
+                .terms
+                .apply(RangeOperation::Multiply, quotient, divisor);
+            if let Some(remainder) = self.terms.remainder(second, multiple) {
+                return remainder;
+            }
+        }
+        self.terms.apply(RangeOperation::Add, first, second)
+    }
+
+    fn bit_field(
+        &mut self,
+        instruction: &Instruction,
+        of_type: ScalarType,
+        value: TermId,
+    ) -> Option<TermId> {
+        let [
+            PtxOperand::Integer(start @ ..64),
+            PtxOperand::Integer(length @ 1..32),
+        ] = instruction.operands[2..]
+        else {
+            return None;
+        };
+        if of_type.is_signed() || start + length > of_type.bits.into() {
+            return None;
+        }
+        let start = self.terms.constant(start as i64);
+        let shifted = self
+            .terms
+            .apply(RangeOperation::SignedShiftRight, value, start);
+        Some(self.terms.unsigned(shifted, length as u8))
     }
 
     fn logic(&mut self, opcode: Opcode, first: TermId, second: TermId) -> Option<TermId> {
@@ -274,14 +328,28 @@ impl Valuation<'_> {
         mut first: TermId,
         mut second: TermId,
     ) -> Option<TermId> {
-        match instruction.modifiers.product_part()? {
-            ProductPart::Low => {}
-            ProductPart::High => return None,
-            ProductPart::Wide => {
-                first = self.seen_as(first, of_type);
-                second = self.seen_as(second, of_type);
-            }
+        let part = instruction.modifiers.product_part()?;
+        if part != ProductPart::Low {
+            first = self.seen_as(first, of_type);
+            second = self.seen_as(second, of_type);
+        }
+        if part == ProductPart::High {
+            return self.upper_half(of_type, first, second);
         }
         Some(self.terms.apply(RangeOperation::Multiply, first, second))
+    }
+
+    fn upper_half(&mut self, of_type: ScalarType, first: TermId, second: TermId) -> Option<TermId> {
+        if of_type.bits >= 64 {
+            return None;
+        }
+        let product = self.terms.apply(RangeOperation::Multiply, first, second);
+        let bits = self.terms.constant(of_type.bits.into());
+        let shift = if of_type.is_signed() {
+            RangeOperation::SignedShiftRight
+        } else {
+            RangeOperation::ShiftRight
+        };
+        Some(self.terms.apply(shift, product, bits))
     }
 }

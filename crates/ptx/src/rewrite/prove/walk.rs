@@ -32,6 +32,15 @@ pub(super) enum Obligation<'a> {
     Unreached(Facts),
 }
 
+impl<'a> Obligation<'a> {
+    pub(super) fn subject(&self) -> Option<&'a Subject<'a>> {
+        match self {
+            Self::Inside { subject, .. } => Some(subject),
+            Self::Unreached(_) => None,
+        }
+    }
+}
+
 pub(super) struct KernelWalk<'a> {
     subjects: &'a Subjects<'a>,
     placements: Placements<'a>,
