@@ -185,15 +185,21 @@ fn record(
     order::begin(call);
     effects::before(call, stack);
     let outcome = perform(call);
+    // A library's status is no error of CUDA's.
+    let status = if call.function.returns_status() {
+        outcome
+    } else {
+        Outcome::SUCCESS
+    };
     write_down(
         &LEDGER.history[sequence as usize % HISTORY],
         sequence,
         call,
         stack,
-        outcome,
+        status,
     );
-    gpu::look_for_faults(call, outcome);
-    match outcome.error() {
+    gpu::look_for_faults(call, status);
+    match status.error() {
         None => {
             effects::after_success(call, stack);
             order::after_success(call);

@@ -40,6 +40,10 @@ pub mod x86_64;
 #[cfg(not(agent_image))]
 pub static IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
 
+/// What stands in for NVIDIA's driver under `--emulate`.
+#[cfg(not(agent_image))]
+pub static DRIVER_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/driver/libcuda.so"));
+
 #[cfg(agent_image)]
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

@@ -9,8 +9,10 @@ use cuwhy_abi::errand::{DelegatedCall, Errand, Exchange};
 use cuwhy_abi::ledger::UNSET_WORD;
 use cuwhy_cuda::{Address, Arguments, Bytes, Callee};
 use cuwhy_debuginfo::{ReadMemory, demangle};
-use cuwhy_emulator::{EmulatedCall, EmulatedSite, Emulator, Host, LaunchIncident, Progress, Step};
-use cuwhy_evidence::{KernelFault, KernelLimits, Launch, UnsetSource};
+use cuwhy_emulator::{
+    EmulatedCall, EmulatedSite, Emulator, Host, LaunchIncident, LibraryMisuse, Progress, Step,
+};
+use cuwhy_evidence::{Call, KernelFault, KernelLimits, Launch, UnsetSource};
 
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -19,27 +21,30 @@ use crate::events::Allowances;
 use crate::memory::Reader;
 use crate::observe::Observer;
 use crate::os::{Pid, ptrace, signals};
-use crate::procfs::Status;
+use crate::procfs::{self, Status};
 
 const PROGRESS_AFTER: Duration = Duration::from_secs(2);
 pub(crate) const ERROR_FOUND: u64 = 1;
 pub(crate) const OWN_FAILURE: u64 = 125;
 
 /// One stop of one thread, and what came of it.
-pub(crate) struct Session<'a> {
+pub(crate) struct Session<'a, 'o> {
     pub thread: Pid,
     pub agent: Agent,
     /// The address of the agent's [`Exchange`].
     pub exchange: u64,
-    pub observer: &'a Observer<'a>,
+    pub observer: &'a Observer<'o>,
     pub allowances: &'a Allowances,
     pub deadline: Option<Instant>,
+    /// Gives the PTX that a compiler has made machine code from in this run.
+    pub recover_ptx: &'a dyn Fn(&[u8]) -> Option<Vec<u8>>,
     pub seen: Seen,
 }
 
 #[derive(Default)]
 pub(crate) struct Seen {
     pub faults: Vec<KernelFault>,
+    pub misuses: Vec<Call>,
     pub refused_launch: Option<(Launch, KernelLimits)>,
     pub abandoned: Option<String>,
     /// The call is over, and has not failed.
@@ -52,7 +57,7 @@ fn show(text: &str) {
     io::stderr().write_all(text.as_bytes()).unwrap_or_default();
 }
 
-impl Session<'_> {
+impl Session<'_, '_> {
     pub(crate) fn serve(&mut self, emulator: &mut Emulator, is_new_call: bool) -> io::Result<()> {
         let step = if is_new_call {
             let call = self.delegated_call().ok_or(io::ErrorKind::InvalidData)?;
@@ -62,6 +67,7 @@ impl Session<'_> {
                 callee: Callee::from_word(call.callee).ok_or(io::ErrorKind::InvalidData)?,
                 arguments: Arguments(call.arguments),
                 site: EmulatedSite { sequence, stack },
+                return_slot: self.observer.return_slot().unwrap_or_default(),
             };
             emulator.begin(&call, self)
         } else {
@@ -174,7 +180,7 @@ impl Session<'_> {
     }
 }
 
-impl Host for Session<'_> {
+impl Host for Session<'_, '_> {
     fn read(&self, address: Address, buffer: &mut [u8]) -> usize {
         ptrace::read_memory(self.thread, address.0, buffer)
     }
@@ -289,6 +295,26 @@ impl Host for Session<'_> {
                 ..UnsetSource::default()
             },
         ))
+    }
+
+    fn read_file(&self, path: &str) -> Option<Vec<u8>> {
+        let path = procfs::as_seen_by(self.thread, path.as_ref());
+        path.is_file().then(|| std::fs::read(path).ok())?
+    }
+
+    fn ptx_of(&self, machine_code: &[u8]) -> Option<Vec<u8>> {
+        (self.recover_ptx)(machine_code)
+    }
+
+    fn misuse(&mut self, misuse: LibraryMisuse) {
+        let LibraryMisuse {
+            fault,
+            operand,
+            words,
+        } = misuse;
+        self.seen
+            .misuses
+            .extend(self.observer.library_misuse(fault, operand, &words));
     }
 
     fn may_allow(&self) -> bool {

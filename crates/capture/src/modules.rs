@@ -16,6 +16,7 @@ use crate::os::{self, Pid};
 use crate::procfs::{self, Mapping};
 
 const AGENT_PATH: &str = "/memfd:cuwhy-agent (deleted)";
+const EMULATED_DRIVER_PATH: &str = "/memfd:cuwhy-driver (deleted)";
 
 /// A file, and those of its symbols that matter when it is loaded.
 pub(crate) struct Scanned {
@@ -133,6 +134,8 @@ impl Modules {
                 self.agent = Scanned::new(cuwhy_agent::IMAGE, None);
             }
             self.agent.clone()?
+        } else if mapping.path == Path::new(EMULATED_DRIVER_PATH) {
+            Scanned::new(cuwhy_agent::DRIVER_IMAGE, None)?
         } else if executable
             .read_link()
             .is_ok_and(|path| path == mapping.path)
@@ -160,7 +163,11 @@ pub(crate) fn is_agent(loaded: &Loaded) -> bool {
 }
 
 pub(crate) fn is_driver(loaded: &Loaded) -> bool {
-    loaded.name().starts_with("libcuda.so")
+    loaded.name().starts_with("libcuda.so") || is_emulated_driver(loaded)
+}
+
+pub(crate) fn is_emulated_driver(loaded: &Loaded) -> bool {
+    loaded.path == Path::new(EMULATED_DRIVER_PATH)
 }
 
 pub(crate) fn is_c_library(loaded: &Loaded) -> bool {

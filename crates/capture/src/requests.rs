@@ -286,6 +286,7 @@ impl Answers {
             Request::LoaderEvent | Request::Trace => {}
             Request::Failed => self.note_failure(thread, observer),
             Request::Emulate | Request::Resume => {
+                let recover_ptx = |code: &[u8]| self.checker.recovered_ptx(stop, observer, code);
                 let mut session = Session {
                     thread,
                     agent,
@@ -293,6 +294,7 @@ impl Answers {
                     observer,
                     allowances,
                     deadline,
+                    recover_ptx: &recover_ptx,
                     seen: Seen::default(),
                 };
                 let emulator = self.emulator.get_or_insert_default();
@@ -309,6 +311,7 @@ impl Answers {
                 if let Some(launch) = session.seen.refused_launch {
                     self.refused_launches.insert(thread, launch);
                 }
+                misuses = session.seen.misuses;
                 faults = session.seen.faults;
                 abandoned = session.seen.abandoned;
             }

@@ -38,7 +38,7 @@ impl TracedRun {
         let path = program::resolve(program)?;
         let mut command = vec![program];
         command.extend(arguments.iter().map(OsString::as_os_str));
-        let agent = os::files::in_memory(cuwhy_agent::IMAGE)?;
+        let agent = os::files::in_memory("cuwhy-agent", cuwhy_agent::IMAGE)?;
         // This blocks all signals, which the tracer's thread inherits.
         let signals = Signals::take_over();
         let child = WaitingChild::fork(&path, &command, program::is_plain_text(&path), &signals)?;

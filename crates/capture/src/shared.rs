@@ -14,6 +14,7 @@ use crate::sources::SourceFiles;
 pub(crate) struct RunState {
     /// By which a process can open the agent.
     pub agent_path: String,
+    emulated_driver: Option<std::fs::File>,
     pub modules: Modules,
     pub gaps: BTreeSet<Gap>,
     pub sources: SourceFiles,
@@ -25,10 +26,21 @@ pub(crate) struct RunState {
 }
 
 impl RunState {
+    /// By which a program can load what stands in for the driver.
+    pub(crate) fn emulated_drivers_path(&mut self) -> std::io::Result<String> {
+        let file = match self.emulated_driver.take() {
+            Some(file) => file,
+            None => crate::os::files::in_memory("cuwhy-driver", cuwhy_agent::DRIVER_IMAGE)?,
+        };
+        let descriptor = std::os::fd::AsRawFd::as_raw_fd(self.emulated_driver.insert(file));
+        Ok(format!("/proc/{}/fd/{descriptor}", std::process::id()))
+    }
+
     pub(crate) fn new(agent_path: String, options: RunOptions, outbox: Outbox) -> Self {
         let now = Instant::now();
         Self {
             agent_path,
+            emulated_driver: None,
             modules: Modules::default(),
             gaps: BTreeSet::new(),
             sources: SourceFiles::new(options.source_map.clone()),

@@ -36,8 +36,8 @@ pub use formula::ThreadFormula;
 
 pub use preview::{Preview, PreviewedLaunch, Previewer};
 pub use runtime::{
-    Aftermath, EmulatedCall, EmulatedSite, Emulator, FinishedLaunch, Host, LaunchIncident, Step,
-    UnsetDownload, not_emulated,
+    Aftermath, EmulatedCall, EmulatedSite, Emulator, FinishedLaunch, Host, LaunchIncident,
+    LibraryMisuse, Step, UnsetDownload, not_emulated,
 };
 pub use states::UnsetRun;
 pub use watch::{Footprint, Touched};

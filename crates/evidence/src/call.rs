@@ -41,6 +41,36 @@ pub struct Call {
     pub stale_handle: Option<StaleHandle>,
     #[serde(default, skip_serializing_if = "Trail::is_empty")]
     pub trail: Trail,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub library_fault: Option<LibraryFault>,
+}
+
+/// What is wrong with a call of an emulated library. The memory that it is about is the call's only operand.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum LibraryFault {
+    /// The handle is not that of anything that exists.
+    UnknownHandle,
+    /// With the argument's position, and the least that it may be if that is the trouble.
+    IllegalValue { position: usize, least: Option<u64> },
+    /// The operand does not lie in one live block of the GPU's.
+    Outside(OperandShape),
+    /// The CPU is to read or write a number that is in the GPU's memory.
+    ScalarOnDevice,
+}
+
+/// How a vector or a matrix lies in memory, counted in elements.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct OperandShape {
+    pub element_size: u64,
+    /// Of the elements that lie side by side.
+    pub run: u64,
+    pub runs: u64,
+    /// From one run to the next, and the position of the argument that says so.
+    pub pitch: u64,
+    pub pitch_position: Option<usize>,
+    pub is_matrix: bool,
+    /// Which of a batch it is, counted from 0.
+    pub number: u64,
 }
 
 /// A stream, an event or a graph that no longer exists.

@@ -19,8 +19,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use call::{
-    Argument, ArgumentFault, Call, Failure, MemoryHolder, Operand, Output, RefusedArgument,
-    ResultUse, Role, StaleHandle,
+    Argument, ArgumentFault, Call, Failure, LibraryFault, MemoryHolder, Operand, OperandShape,
+    Output, RefusedArgument, ResultUse, Role, StaleHandle,
 };
 pub use code::{Frame, Location, Source, Stack, file_name};
 pub use contain::{Work, contain};
@@ -209,6 +209,8 @@ pub enum Gap {
     UncheckedTurns,
     /// The emulator watched only some blocks and launches for races.
     SampledRaces,
+    /// The emulator has given other numbers than cuRAND would.
+    OwnRandomNumbers,
     /// On a GPU, a few blocks of each kernel were watched, without their data.
     PreviewedRaces,
     /// Even `--deep` could not run each launch whole, with its data.

@@ -22,6 +22,7 @@ mod hazards;
 mod inspection;
 mod kernel;
 mod kinds;
+mod library_calls;
 mod lost_allocation;
 mod overrun;
 mod picture;

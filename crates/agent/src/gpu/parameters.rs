@@ -32,7 +32,7 @@ impl Parameters {
     pub(super) fn find(&mut self, launch: &KernelLaunch) -> Option<()> {
         for (index, place) in (0..).zip(self.plan.question.parameters()?) {
             let address = if launch.parameters.is_null() {
-                packed_buffer(launch.extra)? + Bytes(place.offset.into())
+                launch.packed_parameters(&ThisProgram)? + Bytes(place.offset.into())
             } else {
                 ThisProgram.read(launch.parameters + Bytes(8 * index))?
             };
@@ -96,24 +96,6 @@ impl Parameters {
     pub(super) fn pointer(&self, root: RootPlace) -> Address {
         Address(self.value(root.parameter as usize, root.offset, 8))
     }
-}
-
-/// `extra` is a short list of keys and values.
-fn packed_buffer(extra: Address) -> Option<Address> {
-    const END: u64 = 0;
-    const BUFFER: u64 = 1;
-    if extra.is_null() {
-        return None;
-    }
-    for pair in 0..4 {
-        let key = extra + Bytes(16 * pair);
-        match ThisProgram.read::<u64>(key)? {
-            END => return None,
-            BUFFER => return ThisProgram.read(key + Bytes(8)),
-            _ => {}
-        }
-    }
-    None
 }
 
 /// As the ledger and the proofs have it.

@@ -140,6 +140,17 @@ impl Checker {
         self.code.insert(handle, code.into());
     }
 
+    /// For machine code that NVRTC or nvJitLink has made.
+    pub(crate) fn recovered_ptx(
+        &self,
+        stop: Stop,
+        observer: &Observer,
+        machine_code: &[u8],
+    ) -> Option<Vec<u8>> {
+        let recipe = self.compilations.recipe_of(stop, observer, machine_code)?;
+        recipe.ptx_of(machine_code)
+    }
+
     pub(crate) fn compiler_called(
         &mut self,
         stop: Stop,

@@ -23,10 +23,10 @@ fn belongs(api: Api, loaded: &Loaded) -> bool {
     (api == Api::Driver) == modules::is_driver(loaded)
 }
 
-fn must_be_seen(callee: Callee, emulates: bool) -> bool {
+fn must_be_seen(callee: Callee, loaded: &Loaded, emulates: bool) -> bool {
     let function = callee.function();
     match function.effect {
-        _ if emulates => function.api == Api::Runtime,
+        _ if emulates => function.api == Api::Runtime || modules::is_emulated_driver(loaded),
         Effect::Register(Registration::Variable(_)) => true,
         // Later releases hand their code to the driver's public functions.
         Effect::Register(Registration::Kernel(_)) => callee.release == Release::Cuda11,
@@ -71,8 +71,11 @@ impl Image {
         let mut described = scanned.cuda.described.clone();
         described.retain(|(callee, _)| {
             let function = callee.function();
-            belongs(function.api, loaded) && must_be_seen(*callee, emulates)
+            belongs(function.api, loaded) && must_be_seen(*callee, loaded, emulates)
         });
+        if emulates {
+            described.extend(unemulated::served(loaded, scanned));
+        }
         self.has_cuda_functions |= !described.is_empty();
         if described.is_empty() && loaded.is_users() && holds_a_runtime(loaded) {
             self.has_stripped_runtime = true;

@@ -193,10 +193,12 @@ impl Image {
             ..
         } = newborn;
         let own_preloads = newborn.variable("LD_PRELOAD").unwrap_or_default();
-        let (libraries, loads_sanitizer) = preloads(program, &shared.agent_path, &own_preloads);
+        let (mut libraries, loads_sanitizer) = preloads(program, &shared.agent_path, &own_preloads);
         self.has_sanitizer = loads_sanitizer || program.defines_sanitizer;
         self.has_gpu_code = program.module.has_section(".nvFatBinSegment");
-        self.links_driver = program.module.needs_library("libcuda.so");
+        if shared.options.emulates && program.module.needs_library("libcuda.so") {
+            libraries.extend(format!(":{}", shared.emulated_drivers_path()?).bytes());
+        }
 
         let is_dynamic = program.module.interpreter().is_some();
         let loader = match loader {

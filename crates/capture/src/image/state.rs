@@ -39,7 +39,6 @@ pub(crate) struct Image {
     pub(super) has_gpu_code: bool,
     /// A bug in cuwhy stopped its work on some library.
     pub(super) may_be_unpatched: bool,
-    pub(super) links_driver: bool,
     pub(super) has_own_allocator: bool,
     /// The start and the end of each `operator new`.
     pub(super) allocator_wrappers: Vec<[u64; 2]>,
@@ -59,10 +58,6 @@ impl Image {
             Some(format!(
                 "`{name}` is stripped, so its CUDA calls can't be found; build it without `-s` or \
                  `strip`, or with `-cudart shared`"
-            ))
-        } else if self.links_driver {
-            Some(format!(
-                "`{name}` is linked with the driver API (`-lcuda`), which is not emulated"
             ))
         } else if self.has_gpu_code && self.loader.is_none() {
             Some(format!(

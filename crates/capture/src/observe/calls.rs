@@ -8,7 +8,8 @@ use cuwhy_cuda::{Address, Bytes, Effect, Error, HostAddress, Invocation, Paramet
 use cuwhy_debuginfo::x86_64::{self, TracedValue, ValueSource};
 use cuwhy_debuginfo::{ReadMemory as _, TypeShape};
 use cuwhy_evidence::{
-    Argument, Call, Failure, Launch, Memory, Operand, Output, Place, ResultUse, Role, Side, Storage,
+    Argument, Call, Failure, Launch, LibraryFault, Memory, Operand, Output, Place, ResultUse, Role,
+    Side, Storage,
 };
 
 use super::frames::name_as_written;
@@ -102,6 +103,21 @@ impl Observer<'_> {
                 .collect(),
         };
         self.call_with(current, spans)
+    }
+
+    /// The current call, which is a library's. `words` are all of its arguments.
+    pub(crate) fn library_misuse(
+        &self,
+        fault: LibraryFault,
+        operand: Option<Span>,
+        words: &[u64],
+    ) -> Option<Call> {
+        let mut call = self.call_with(&self.current_call()?, Vec::from_iter(operand));
+        for (argument, &word) in call.arguments.iter_mut().zip(words) {
+            argument.value = word;
+        }
+        call.library_fault = Some(fault);
+        Some(call)
     }
 
     fn call_with(&self, current: &CurrentCall, spans: Vec<Span>) -> Call {

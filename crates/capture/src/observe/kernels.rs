@@ -68,6 +68,11 @@ impl Observer<'_> {
             .map(|current| (current.call.sequence, current.call.stack))
     }
 
+    /// Where the current call's return address lies.
+    pub(crate) fn return_slot(&self) -> Option<Address> {
+        Some(Address(self.current_call()?.return_slot))
+    }
+
     /// For a launch through CUDA 11's runtime: the wrapper of the binary that its kernel is in.
     pub(crate) fn binary_of_current_launch(&self) -> Option<Address> {
         let (ledger, call) = (self.ledger?, self.current_call()?.call.invocation);

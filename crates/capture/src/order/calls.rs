@@ -166,6 +166,7 @@ impl StreamOrder {
             // The function may tell any thread that the work before it is done.
             Effect::Callback(_) => self.timeline.cpu_awaits_stream(made.stream()?),
             Effect::Capture(_) if call.function.api == Api::Driver => return None,
+            Effect::Serve(service) if service.does_work() => return None,
             Effect::Capture(capture) => self.capture(&made, capture)?,
             Effect::Create(creation) => self.create(&made, creation)?,
             Effect::Graph(_) => self.forget_graphs(),
@@ -471,7 +472,7 @@ impl StreamOrder {
                 self.executables
                     .insert(Executable(handle), nodes.unwrap_or_default());
             }
-            Creation::Array { .. } | Creation::Other(_) => {}
+            Creation::Array { .. } | Creation::Context { .. } | Creation::Other(_) => {}
         }
         Some(())
     }

@@ -63,8 +63,8 @@ pub(crate) fn grants_capabilities(program: &Path) -> bool {
 }
 
 /// A file in memory, which leaves nothing behind.
-pub(crate) fn in_memory(bytes: &[u8]) -> io::Result<File> {
-    let mut file = File::from(memfd_create("cuwhy-agent", MFdFlags::MFD_CLOEXEC)?);
+pub(crate) fn in_memory(name: &str, bytes: &[u8]) -> io::Result<File> {
+    let mut file = File::from(memfd_create(name, MFdFlags::MFD_CLOEXEC)?);
     file.write_all(bytes)?;
     Ok(file)
 }

@@ -44,7 +44,8 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
         => load(module, image);
     cuModuleLoadFatBinary(module: Out<OtherHandle>, image: Address) => load(module, image);
     cuModuleUnload(module: OtherHandle) => Code(CodeChange::Unload(module));
-    cuModuleGetFunction(function: Out<KernelHandle>, module: OtherHandle, name: Address) => OTHER_QUESTION;
+    cuModuleGetFunction(function: Out<KernelHandle>, module: OtherHandle, name: Address)
+        => Effect::Ask(Question::Kernel(KernelQuestion::InModule { function, module, name }));
     cudaLibraryLoadData(
         library: Out<OtherHandle>, image: Address, compiler_options: In<u32>, compiler_values: Address,
         compiler_option_count: u32, options: In<u32>, values: Address, option_count: u32,

@@ -11,6 +11,13 @@ const fn properties_of(layout: Release, properties: Arg<Out<Opaque>>) -> Effect 
     ask(DeviceQuestion::Properties { properties, layout })
 }
 
+const fn new_context(context: Arg<Out<OtherHandle>>, is_primary: bool) -> Effect {
+    Effect::Create(Creation::Context {
+        context,
+        is_primary,
+    })
+}
+
 const END: Effect = Effect::Context(ContextChange::End);
 
 pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
@@ -20,11 +27,11 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
     cuDriverGetVersion(version: Out<u32>) => Effect::Ask(Question::DriverVersion(version));
 
     cuInit(flags: u32) => Effect::Context(ContextChange::Start);
-    cuCtxCreate_v2(context: Out<OtherHandle>, flags: u32, device: DeviceNumber) => create(context);
+    cuCtxCreate_v2(context: Out<OtherHandle>, flags: u32, device: DeviceNumber) => new_context(context, false);
     cuCtxCreate_v3(context: Out<OtherHandle>, limits: In<Opaque>, limit_count: i32, flags: u32, device: DeviceNumber)
-        => create(context);
-    cuCtxCreate_v4(context: Out<OtherHandle>, options: In<Opaque>, flags: u32, device: DeviceNumber) => create(context);
-    cuDevicePrimaryCtxRetain(context: Out<OtherHandle>, device: DeviceNumber) => create(context);
+        => new_context(context, false);
+    cuCtxCreate_v4(context: Out<OtherHandle>, options: In<Opaque>, flags: u32, device: DeviceNumber) => new_context(context, false);
+    cuDevicePrimaryCtxRetain(context: Out<OtherHandle>, device: DeviceNumber) => new_context(context, true);
     cuDevicePrimaryCtxRelease(device: DeviceNumber) => Effect::Context(ContextChange::Release(device));
     cuDevicePrimaryCtxRelease_v2(device: DeviceNumber) => Effect::Context(ContextChange::Release(device));
     cudaDeviceReset() => END, AfterDevice;

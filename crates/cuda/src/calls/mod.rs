@@ -9,8 +9,11 @@ mod copies;
 mod devices;
 mod graphs;
 mod launches;
+mod served;
 mod shorthand;
 mod streams;
+
+use core::ops::Range;
 
 use crate::effect::{Effect, Timing};
 use crate::function::{Api, CudaFunction};
@@ -18,7 +21,7 @@ use crate::handles::DefaultStream;
 use crate::memory::Memory;
 use crate::release::Release;
 
-static SUBJECTS: [&[CudaFunction]; 8] = [
+static SUBJECTS: [&[CudaFunction]; 11] = [
     allocation::C_LIBRARY,
     allocation::FUNCTIONS,
     copies::FUNCTIONS,
@@ -27,10 +30,20 @@ static SUBJECTS: [&[CudaFunction]; 8] = [
     graphs::FUNCTIONS,
     devices::FUNCTIONS,
     code::FUNCTIONS,
+    served::CUDA,
+    served::BLAS,
+    served::RANDOM,
 ];
+/// The subjects after so many are the emulator's alone.
+const DESCRIBED: usize = 8;
 
 pub fn all() -> impl Iterator<Item = &'static CudaFunction> {
-    SUBJECTS.into_iter().flatten()
+    SUBJECTS.into_iter().take(DESCRIBED).flatten()
+}
+
+/// Those that only the emulator takes over.
+pub fn served() -> impl Iterator<Item = &'static CudaFunction> {
+    SUBJECTS.into_iter().skip(DESCRIBED).flatten()
 }
 
 /// The descriptions of a name from a program's source, where the release is not known. The name may have its symbol's
@@ -113,8 +126,17 @@ impl Callee {
         if Api::of(symbol) == Api::CLibrary {
             return None;
         }
+        Self::find_among(0..DESCRIBED, symbol, release)
+    }
+
+    /// `None` unless it is one of the [`served`] functions.
+    pub fn find_served(symbol: &[u8]) -> Option<Self> {
+        Self::find_among(DESCRIBED..SUBJECTS.len(), symbol, Release::LATEST)
+    }
+
+    fn find_among(subjects: Range<usize>, symbol: &[u8], release: Release) -> Option<Self> {
         let (stem, default_stream) = split_form(symbol);
-        for (subject, functions) in (0..).zip(SUBJECTS) {
+        for (subject, functions) in (0..).zip(SUBJECTS).take(subjects.end).skip(subjects.start) {
             for (index, function) in (0..=u8::MAX).zip(functions) {
                 if function.name.as_bytes() == stem && function.releases.contains(release) {
                     return Some(Self {

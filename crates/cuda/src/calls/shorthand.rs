@@ -14,7 +14,6 @@ use crate::arguments::ArgumentType;
 /// A struct whose fields cuwhy does not need, or that differs between releases.
 pub(super) type Opaque = ();
 
-pub(super) const OTHER_QUESTION: Effect = Effect::Ask(Question::Other);
 pub(super) const OTHER_SETTING: Effect = Effect::Set(Setting::Other);
 pub(super) const TUNING: Effect = Effect::Set(Setting::Tuning);
 

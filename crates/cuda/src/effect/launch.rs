@@ -192,3 +192,23 @@ impl LongKernelNode {
         }
     }
 }
+
+impl KernelLaunch {
+    /// The buffer that holds all of them, if `extra` names one. That is a short list of keys and values.
+    pub fn packed_parameters(&self, program: &impl CallingProgram) -> Option<Address> {
+        const END: u64 = 0;
+        const BUFFER: u64 = 1;
+        if self.extra.is_null() {
+            return None;
+        }
+        for pair in 0..4 {
+            let key = self.extra + Bytes(16 * pair);
+            match program.read::<u64>(key)? {
+                END => return None,
+                BUFFER => return program.read(key + Bytes(8)),
+                _ => {}
+            }
+        }
+        None
+    }
+}

@@ -9,6 +9,7 @@ mod objects;
 mod order;
 mod piece;
 mod questions;
+mod service;
 mod transfer;
 
 pub use allocation::{Allocation, AllocationForm, Deallocation, MemoryMapping, NewBlock};
@@ -23,6 +24,10 @@ pub use piece::{Content, GivenAs, Piece, Region, Rows, Span, Volume};
 pub use questions::{
     DeviceQuestion, KernelQuestion, MemoryQuestion, PointerAnswers, PointerQuestion, Question,
     Setting, StreamQuestion,
+};
+pub use service::{
+    ArrayService, Batching, BlasHandleCall, BlasRoutine, Distribution, DriverService, ElementType,
+    RandomCall, Service,
 };
 pub use transfer::{PlainTransfer, Transfer, TransferEnd, TransferSource};
 
@@ -53,6 +58,7 @@ pub enum Effect {
     Register(Registration),
     Ask(Question),
     Set(Setting),
+    Serve(Service),
     /// The program's exit handlers have got to where the runtime shuts down.
     Exit,
     /// It reads or writes memory in a way that cuwhy does not follow. A report says so.

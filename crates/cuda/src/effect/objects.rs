@@ -64,6 +64,11 @@ pub enum Creation {
         array: Arg<Out<Array>>,
         format: Arg<In<ChannelFormat>>,
     },
+    /// The primary one is only retained.
+    Context {
+        context: Arg<Out<OtherHandle>>,
+        is_primary: bool,
+    },
     /// One of which only the handle is described.
     Other(HandleArgument<Out<u64>>),
 }
@@ -76,6 +81,7 @@ impl Creation {
             Self::Graph { graph, .. } => HandleArgument::answered(graph),
             Self::Executable { executable, .. } => HandleArgument::answered(executable),
             Self::Array { array, .. } => HandleArgument::answered(array),
+            Self::Context { context, .. } => HandleArgument::answered(context),
             Self::Other(handle) => handle,
         }
     }

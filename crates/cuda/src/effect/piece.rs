@@ -133,7 +133,7 @@ impl Rows {
         Self::pitched(base, Bytes::ZERO, side, given)
     }
 
-    fn pitched(base: Address, pitch: Bytes, side: Side, given: GivenAs) -> Self {
+    pub fn pitched(base: Address, pitch: Bytes, side: Side, given: GivenAs) -> Self {
         Self {
             base,
             offset: Bytes::ZERO,

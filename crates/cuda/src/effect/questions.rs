@@ -1,7 +1,7 @@
 //! Calls that only ask or tune. They are described so that they can be emulated, and their failures explained.
 
 use crate::arguments::{Arg, In, Out};
-use crate::handles::{Event, Graph, KernelHandle, Node, Pool, Stream};
+use crate::handles::{Event, Graph, KernelHandle, Node, OtherHandle, Pool, Stream};
 use crate::release::Release;
 use crate::structs::PointerAttributes;
 use crate::units::{Address, Bytes};
@@ -29,7 +29,6 @@ pub enum Question {
         nodes: Arg<Out<Node>>,
         count: Arg<Out<u64>>,
     },
-    Other,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -132,6 +131,11 @@ pub enum KernelQuestion {
         kernel: Arg<KernelHandle>,
         threads: Arg<i32>,
         dynamic_shared: Arg<Bytes>,
+    },
+    InModule {
+        function: Arg<Out<KernelHandle>>,
+        module: Arg<OtherHandle>,
+        name: Arg<Address>,
     },
     Handle {
         handle: Arg<Out<KernelHandle>>,

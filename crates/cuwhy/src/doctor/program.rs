@@ -162,13 +162,7 @@ fn kernels(chart: &mut Chart, code: &GpuCode) {
 }
 
 fn unemulated_library(libraries: &[String]) -> Option<&str> {
-    for name in libraries {
-        if let Some(title) = cuwhy_capture::library_title(name) {
-            return Some(title);
-        }
-        if name.starts_with("libcuda.so") {
-            return Some("the driver API");
-        }
-    }
-    None
+    libraries
+        .iter()
+        .find_map(|name| cuwhy_capture::library_title(name))
 }

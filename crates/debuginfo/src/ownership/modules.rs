@@ -35,7 +35,7 @@ const FAMILIES: [&str; 10] = [
     "libcudnn_ops",
     "__triton_",
     "libmca_common_",
-    "memfd:cuwhy-agent",
+    "memfd:cuwhy-",
 ];
 
 /// "libc" for `libc.so.6` and `libc-2.31.so`; "libgomp" for a wheel's `libgomp-a34b3233.so.1`.

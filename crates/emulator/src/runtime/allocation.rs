@@ -62,6 +62,9 @@ fn pitch_for(width: Bytes, rows: u64) -> Result<Bytes> {
 impl Serving<'_> {
     pub(super) fn allocate_for(&mut self, allocation: Allocation, call: &Invocation) -> Result {
         self.require_outside_graphs(call)?;
+        if let AllocationForm::Variable { address, size } = allocation.form {
+            return self.find_variable(call.get(address), call.get(size), call);
+        }
         let Some(output) = allocation.output() else {
             return Err(unsupported_call(call));
         };

@@ -86,7 +86,7 @@ impl Serving<'_> {
         }
     }
 
-    fn limit(&mut self, number: u32) -> Result<&mut u64> {
+    pub(super) fn limit(&mut self, number: u32) -> Result<&mut u64> {
         let limits = &mut self.context().limits;
         match number {
             STACK => Ok(&mut limits.stack),

@@ -1,14 +1,16 @@
 //! Goes from a call's effect to the part of the runtime that has it, and from its timing to a stream or a graph.
 
 use cuwhy_cuda::effect::{
-    Callback, ContextChange, KernelQuestion, LaunchForm, Ordering, Question, Setting,
+    Callback, ContextChange, DriverService, KernelQuestion, LaunchForm, Ordering, Question,
+    Service, Setting,
 };
 use cuwhy_cuda::{
-    Effect, Error, Executable, HandleKind, Invocation, KernelHandle, ParameterType, Pool, Stream,
-    Timing,
+    Api, Effect, Error, Executable, HandleKind, Invocation, KernelHandle, ParameterType, Pool,
+    Stream, Timing,
 };
 
 use super::allocation::DEFAULT_POOL;
+use super::contexts;
 use super::host::Step;
 use super::refusal::{Result, require, unsupported_call};
 use super::serving::Serving;
@@ -33,8 +35,16 @@ impl Serving<'_> {
             }
             // What kernels have printed since the last wait is lost, as it is on a GPU.
             Effect::Exit => self.emulator.phase = Phase::Unusable(Error::CudartUnloading),
+            Effect::Serve(Service::Driver(
+                service @ (DriverService::ErrorName | DriverService::ErrorText),
+            )) => self.serve_driver(service, call)?,
+            Effect::Serve(service) if call.function.api == Api::CLibrary => {
+                self.serve_library(service, call)?
+            }
             _ => {
+                self.require_driver_started(call)?;
                 self.start()?;
+                self.enter_context(call)?;
                 self.require_no_fault(call)?;
                 require_the_one_device(call)?;
                 self.perform(call)?;
@@ -88,7 +98,7 @@ impl Serving<'_> {
         let still_works = match call.effect {
             Effect::Ask(Question::Device(question)) => !question.needs_a_context(),
             Effect::Set(Setting::Device) | Effect::Context(ContextChange::End) => true,
-            _ => false,
+            _ => call.function.api == Api::Driver && !contexts::needs_a_context(call),
         };
         if still_works {
             return Ok(());
@@ -130,10 +140,9 @@ impl Serving<'_> {
             Effect::Create(creation) => self.create(creation, call),
             Effect::Destroy(handle) => self.destroy(handle, call),
             Effect::Graph(change) => self.change_graph(change, call),
-            Effect::Context(ContextChange::End) => {
-                self.reset();
-                Ok(())
-            }
+            Effect::Context(change) => self.change_context(change, call),
+            Effect::Code(change) => self.change_code(change, call),
+            Effect::Serve(Service::Driver(service)) => self.serve_driver(service, call),
             Effect::Ask(question) => self.answer(question, call),
             Effect::Set(setting) => self.set(setting, call),
             _ => Err(unsupported_call(call)),
@@ -186,7 +195,8 @@ impl Serving<'_> {
                 self.require_managed(call.get(start), call.get(size))
             }
             Setting::Tuning => self.require_handles(call),
-            Setting::OfLoadedKernel | Setting::Other => Err(unsupported_call(call)),
+            Setting::OfLoadedKernel => self.set_loaded_kernels_attribute(call),
+            Setting::Other => Err(unsupported_call(call)),
         }
     }
 

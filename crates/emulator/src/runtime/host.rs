@@ -1,7 +1,8 @@
 //! What passes between the emulator and whoever runs the program.
 
+use cuwhy_cuda::effect::Span;
 use cuwhy_cuda::{Address, Arguments, Bytes, Callee, KernelHandle};
-use cuwhy_evidence::{Gap, KernelFault, KernelLimits, Launch, UnsetSource};
+use cuwhy_evidence::{Gap, KernelFault, KernelLimits, Launch, LibraryFault, UnsetSource};
 
 use crate::execute::Progress;
 use crate::{Footprint, UnsetRun};
@@ -15,6 +16,10 @@ pub trait Host {
     fn reserve(&mut self, size: Bytes, path: Option<&str>) -> Option<Address>;
     fn protect(&mut self, start: Address, size: Bytes, is_accessible: bool) -> bool;
     fn environment_variable(&self, name: &str) -> Option<String>;
+    fn read_file(&self, path: &str) -> Option<Vec<u8>>;
+    /// For machine code that the program has had compiled as it ran.
+    fn ptx_of(&self, machine_code: &[u8]) -> Option<Vec<u8>>;
+    fn misuse(&mut self, misuse: LibraryMisuse);
     /// Where these bytes, which are about to be uploaded, are in a heap block and were never set.
     fn unset_in(
         &self,
@@ -42,6 +47,16 @@ pub struct EmulatedCall {
     pub callee: Callee,
     pub arguments: Arguments,
     pub site: EmulatedSite,
+    /// Where its return address lies. Above are its later arguments, and just below the first two that are floats.
+    pub return_slot: Address,
+}
+
+/// Of the current call.
+pub struct LibraryMisuse {
+    pub fault: LibraryFault,
+    pub operand: Option<Span>,
+    /// All of its arguments.
+    pub words: Vec<u64>,
 }
 
 /// A launch that was refused or that went wrong. Its evidence still lacks what only the host knows.

@@ -120,13 +120,18 @@ impl Serving<'_> {
                 );
                 self.put(call.get(blocks), count as i32)
             }
+            KernelQuestion::InModule {
+                function,
+                module,
+                name,
+            } => self.find_kernel(call.get(function), call.get(module), call.get(name)),
             KernelQuestion::Handle { handle, stand_in } => {
                 self.put(call.get(handle), call.get(stand_in))
             }
         }
     }
 
-    fn kernel_attributes(&mut self, stand_in: KernelHandle) -> Result<KernelAttributes> {
+    pub(super) fn kernel_attributes(&mut self, stand_in: KernelHandle) -> Result<KernelAttributes> {
         const NO_PREFERENCE: i32 = -1;
         let limits = self.limits_of(stand_in)?;
         let kernel = self.kernel(stand_in)?;

@@ -154,7 +154,7 @@ impl Serving<'_> {
         }
         let pending = PendingLaunch {
             stand_in: launch.kernel,
-            parameters: self.read_parameters(&kernel, launch.parameters)?,
+            parameters: self.read_parameters(&kernel, launch)?,
             kernel,
             shape: launch.shape,
             is_cooperative,
@@ -164,8 +164,11 @@ impl Serving<'_> {
         Ok(StreamWork::Launch(pending.into()))
     }
 
-    /// `addresses` is the array with the address of each one's value.
-    fn read_parameters(&self, kernel: &LoadedKernel, addresses: Address) -> Result<Vec<u8>> {
+    fn read_parameters(&self, kernel: &LoadedKernel, launch: &KernelLaunch) -> Result<Vec<u8>> {
+        let addresses = launch.parameters;
+        let packed = launch
+            .packed_parameters(self)
+            .filter(|_| addresses.is_null());
         let function = self
             .emulator
             .context
@@ -175,10 +178,13 @@ impl Serving<'_> {
         let mut parameters = Vec::new();
         for (index, (offset, size)) in (0..).zip(function.parameter_layout()) {
             require(
-                offset + size <= MOST_PARAMETER_BYTES && !addresses.is_null(),
+                offset + size <= MOST_PARAMETER_BYTES && (packed.is_some() || !addresses.is_null()),
                 Error::InvalidValue,
             )?;
-            let address: Address = self.get(addresses + Bytes(8 * index))?;
+            let address: Address = match packed {
+                Some(buffer) => buffer + Bytes(offset),
+                None => self.get(addresses + Bytes(8 * index))?,
+            };
             if address.is_null() {
                 return Err(CallRefusal::BadPointer {
                     address,

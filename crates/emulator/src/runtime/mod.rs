@@ -4,15 +4,21 @@
 //! can't tell; whoever watches the calls checks their order, from each launch's footprint.
 
 mod allocation;
+mod blas;
 mod capture;
+mod contexts;
 mod device;
 mod dispatch;
+mod driver;
 mod graphs;
 mod host;
 mod kernels;
 mod launch;
+mod library;
+mod loading;
 mod modules;
 mod queue;
+mod random;
 mod refusal;
 mod registered;
 mod run;
@@ -23,8 +29,8 @@ mod transfer;
 mod work;
 
 pub use host::{
-    Aftermath, EmulatedCall, EmulatedSite, FinishedLaunch, Host, LaunchIncident, Step,
-    UnsetDownload,
+    Aftermath, EmulatedCall, EmulatedSite, FinishedLaunch, Host, LaunchIncident, LibraryMisuse,
+    Step, UnsetDownload,
 };
 pub use refusal::not_emulated;
 pub use state::Emulator;

@@ -19,13 +19,13 @@ use crate::code::LoadedKernel;
 use crate::link::LinkedSymbol;
 use crate::memory::BlockKind;
 
-fn unusable(problem: impl std::fmt::Display) -> CallRefusal {
+pub(super) fn unusable(problem: impl std::fmt::Display) -> CallRefusal {
     unsupported(format!(
         "the program's GPU code can't be emulated: {problem}"
     ))
 }
 
-fn no_ptx(subject: &str) -> CallRefusal {
+pub(super) fn no_ptx(subject: &str) -> CallRefusal {
     unusable(format!(
         "{subject} only machine code, and no PTX; build with `-arch=sm_90` or `-gencode arch=compute_90,code=compute_90`"
     ))
@@ -125,7 +125,7 @@ impl Serving<'_> {
         Ok(())
     }
 
-    fn fatbin(&self, address: Address) -> Result<Vec<u8>> {
+    pub(super) fn fatbin(&self, address: Address) -> Result<Vec<u8>> {
         let read = |length| {
             let bytes = self.get_bytes(address, length);
             bytes.map_err(|_| unusable("its fatbin is damaged: it is cut off"))
@@ -135,7 +135,7 @@ impl Serving<'_> {
     }
 
     /// The linked one comes first.
-    fn fatbins(&self, wrapper: Address) -> Result<Vec<Vec<u8>>> {
+    pub(super) fn fatbins(&self, wrapper: Address) -> Result<Vec<Vec<u8>>> {
         let wrapper: FatbinWrapper = self.get(wrapper)?;
         let mut fatbins = vec![self.fatbin(wrapper.fatbin)?];
         let mut next = wrapper.linked_parts();
@@ -151,20 +151,24 @@ impl Serving<'_> {
 
     fn binary(&mut self, wrapper: Address) -> Result<&mut LoadedBinary> {
         if !self.context().binaries.contains_key(&wrapper) {
-            let binary = self.load_binary(wrapper)?;
+            let binary = self.load_fatbins(wrapper, &self.fatbins(wrapper)?)?;
             self.context().binaries.insert(wrapper, binary);
         }
         let binary = self.context().binaries.get_mut(&wrapper);
         Ok(binary.ok_or(Error::InvalidResourceHandle)?)
     }
 
-    fn load_binary(&mut self, wrapper: Address) -> Result<LoadedBinary> {
-        let fatbins = self.fatbins(wrapper)?;
+    /// `wrapper` is what its managed variables were registered with.
+    pub(super) fn load_fatbins(
+        &mut self,
+        wrapper: Address,
+        fatbins: &[Vec<u8>],
+    ) -> Result<LoadedBinary> {
         let linked = fatbin::entries(&fatbins[0]).map_err(unusable)?;
         let architecture = self.emulator.gpu.architecture();
         let machine_code = fatbin::machine_code_for(&linked, architecture);
         let mut texts = Vec::new();
-        for bytes in &fatbins {
+        for bytes in fatbins {
             texts.extend(ptx_of(
                 &fatbin::entries(bytes).map_err(unusable)?,
                 architecture,
@@ -191,14 +195,13 @@ impl Serving<'_> {
             modules.push(cuwhy_ptx::parse(&text).map_err(unusable)?);
         }
         let number = self.link(modules)?;
-        self.set_initial_values(number);
         self.point_at_managed_variables(wrapper, number)?;
         binary.number = Some(number);
         Ok(binary)
     }
 
-    /// Gives each variable its memory, and returns the binary's number.
-    fn link(&mut self, modules: Vec<PtxModule>) -> Result<usize> {
+    /// Gives each variable its memory and its value, and returns the binary's number.
+    pub(super) fn link(&mut self, modules: Vec<PtxModule>) -> Result<usize> {
         let mut code = std::mem::take(&mut self.context().code);
         let mut refusal = CallRefusal::from(Error::MemoryAllocation);
         let number = code.link(modules, |variable| {
@@ -219,7 +222,9 @@ impl Serving<'_> {
             }
         });
         self.context().code = code;
-        number.ok_or(refusal)
+        let number = number.ok_or(refusal)?;
+        self.set_initial_values(number);
+        Ok(number)
     }
 
     fn set_initial_values(&mut self, number: usize) {
@@ -246,23 +251,22 @@ impl Serving<'_> {
         Ok(())
     }
 
-    fn resolve(&mut self, registered: RegisteredName) -> Result<LinkedSymbol> {
-        let number = self
-            .binary(registered.binary)?
-            .number
-            .ok_or(Error::NoKernelImageForDevice)?;
-        let name = self.get_string(registered.name);
-        let symbol = self.context().code.linker().find(number, &name);
+    fn resolve(&mut self, binary: Address, name: &str) -> Result<LinkedSymbol> {
+        let number = self.binary(binary)?.number;
+        let number = number.ok_or(Error::NoKernelImageForDevice)?;
+        let symbol = self.context().code.linker().find(number, name);
         symbol.ok_or_else(|| no_ptx(&format!("`{name}` has")))
     }
 
     /// The memory of a `__device__`, `__constant__` or `__managed__` variable.
     pub(super) fn symbol(&mut self, stand_in: Address) -> Result<NewBlock> {
         let start = match self.emulator.registry.variables.get(&stand_in).copied() {
-            Some(registered) => match self.resolve(registered)? {
-                LinkedSymbol::Memory(address) => Address(address),
-                _ => return Err(Error::InvalidSymbol.into()),
-            },
+            Some(registered) => {
+                match self.resolve(registered.binary, &self.get_string(registered.name))? {
+                    LinkedSymbol::Memory(address) => Address(address),
+                    _ => return Err(Error::InvalidSymbol.into()),
+                }
+            }
             // The host names a managed variable by its own address.
             None if self.memory_type(stand_in) == MemoryType::Managed => stand_in,
             None => return Err(Error::InvalidSymbol.into()),
@@ -277,28 +281,35 @@ impl Serving<'_> {
     }
 
     pub(super) fn kernel_name(&self, stand_in: KernelHandle) -> Option<String> {
+        if let Some((_, name)) = self.emulator.context.module_kernels.get(&stand_in) {
+            return Some(name.clone());
+        }
         let registered = self.emulator.registry.kernels.get(&stand_in)?;
         Some(self.get_string(registered.name))
     }
 
-    fn registered_kernel(&self, stand_in: KernelHandle) -> Result<RegisteredName> {
+    /// Its binary's wrapper, or its module.
+    fn home_of(&self, stand_in: KernelHandle) -> Result<Address> {
+        if let Some(&(module, _)) = self.emulator.context.module_kernels.get(&stand_in) {
+            return Ok(module);
+        }
         match self.emulator.registry.kernels.get(&stand_in) {
-            Some(&registered) => Ok(registered),
+            Some(registered) => Ok(registered.binary),
             None if stand_in == KernelHandle(0) => Err(Error::InvalidDeviceFunction.into()),
             None => Err(Error::InvalidResourceHandle.into()),
         }
     }
 
     pub(super) fn binary_of(&mut self, stand_in: KernelHandle) -> Result<&mut LoadedBinary> {
-        self.binary(self.registered_kernel(stand_in)?.binary)
+        self.binary(self.home_of(stand_in)?)
     }
 
     pub(super) fn kernel(&mut self, stand_in: KernelHandle) -> Result<Rc<LoadedKernel>> {
         if let Some(kernel) = self.binary_of(stand_in)?.kernels.get(&stand_in) {
             return Ok(kernel.clone());
         }
-        let LinkedSymbol::Function(function) = self.resolve(self.registered_kernel(stand_in)?)?
-        else {
+        let name = self.kernel_name(stand_in).unwrap_or_default();
+        let LinkedSymbol::Function(function) = self.resolve(self.home_of(stand_in)?, &name)? else {
             return Err(Error::InvalidDeviceFunction.into());
         };
         let kernel = Rc::new(self.context().code.kernel(function));

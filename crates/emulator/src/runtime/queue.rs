@@ -1,6 +1,6 @@
 //! Runs a thread's waiting work, until there is a step that only the program can take.
 
-use cuwhy_cuda::{Error, Invocation};
+use cuwhy_cuda::{Address, Api, Error, Invocation};
 
 use super::host::{EmulatedCall, EmulatedSite, Host, Step};
 use super::refusal::{CallRefusal, Result};
@@ -18,12 +18,13 @@ impl Emulator {
             host,
             thread: call.thread,
             site: call.site,
+            return_slot: call.return_slot,
         };
         // A host callback may call in while its caller's work is waiting.
         let outer_work = std::mem::take(&mut serving.caller().work);
         let invocation = Invocation::new(call.callee, call.arguments, &serving);
         let result = serving.dispatch(&invocation);
-        serving.finish(result);
+        serving.finish(result, invocation.function.api);
         serving.caller().work.extend(outer_work);
         serving.advance()
     }
@@ -34,27 +35,36 @@ impl Emulator {
             host,
             thread,
             site: EmulatedSite::default(),
+            return_slot: Address::NULL,
         };
         serving.advance()
     }
 }
 
 impl Serving<'_> {
-    fn finish(&mut self, result: Result<u64>) {
+    fn finish(&mut self, result: Result<u64>, api: Api) {
         let step = match result {
             Ok(value) => Step::Return(value),
             Err(CallRefusal::Unsupported(sentence)) => Step::Abandon(sentence),
-            Err(CallRefusal::Error(error)) => self.fail(error),
+            Err(CallRefusal::Status(status)) => Step::Return(status.into()),
+            Err(CallRefusal::Fatal) => {
+                self.then(StreamWork::Flush);
+                Step::EndRun
+            }
+            Err(CallRefusal::Error(error)) => self.fail(error, api),
             Err(CallRefusal::BadPointer { address, writes }) => {
                 self.then(StreamWork::Step(Step::Touch { address, writes }));
-                self.fail(Error::InvalidValue)
+                self.fail(Error::InvalidValue, api)
             }
         };
         self.then(StreamWork::Step(step));
     }
 
-    fn fail(&mut self, error: Error) -> Step {
-        self.caller().last_error = Some(error);
+    /// Only the runtime remembers its errors.
+    fn fail(&mut self, error: Error, api: Api) -> Step {
+        if api == Api::Runtime {
+            self.caller().last_error = Some(error);
+        }
         Step::Return(error.code().into())
     }
 
@@ -65,6 +75,8 @@ impl Serving<'_> {
                 StreamWork::Flush => self.flush(),
                 _ if self.context().sticky_error.is_some() => {}
                 StreamWork::Launch(launch) => self.run_kernel(&launch),
+                StreamWork::Blas(jobs) => self.run_blas(&jobs),
+                StreamWork::Random(draw) => self.run_random(&draw),
                 StreamWork::Fill(fill) => self.run_fill(&fill),
                 StreamWork::Copy(copy) => {
                     // If the program's handler resolves the fault, the copy is tried again.

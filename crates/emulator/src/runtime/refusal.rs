@@ -11,6 +11,10 @@ pub(super) enum CallRefusal {
     },
     /// With a sentence that says what is not emulated.
     Unsupported(String),
+    /// A library's own.
+    Status(u32),
+    /// It has been reported, and would have crashed the program or spoilt its results.
+    Fatal,
 }
 
 pub(super) type Result<T = ()> = std::result::Result<T, CallRefusal>;

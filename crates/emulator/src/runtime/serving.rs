@@ -15,6 +15,7 @@ pub(super) struct Serving<'a> {
     pub host: &'a mut dyn Host,
     pub thread: i32,
     pub site: EmulatedSite,
+    pub return_slot: Address,
 }
 
 impl CallingProgram for Serving<'_> {
@@ -65,9 +66,13 @@ impl Serving<'_> {
     }
 
     pub(super) fn get_string(&self, address: Address) -> String {
+        self.get_text(address, NAME_LIMIT)
+    }
+
+    pub(super) fn get_text(&self, address: Address, limit: usize) -> String {
         let mut text = Vec::new();
         let mut chunk = [0; 256];
-        while text.len() < NAME_LIMIT {
+        while text.len() < limit {
             let done = self
                 .host
                 .read(address + Bytes(text.len() as u64), &mut chunk);

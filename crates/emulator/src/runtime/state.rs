@@ -6,18 +6,21 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use cuwhy_cuda::{
-    Address, Bytes, DeviceProfile, Error, Event, Executable, Graph, KernelHandle, Node, Stream,
+    Address, Bytes, DeviceProfile, Error, Event, Executable, Graph, KernelHandle, Node,
+    OtherHandle, Stream,
 };
 use cuwhy_evidence::KernelFault;
 use cuwhy_ptx::ir::PtxModule;
 
+use super::contexts::Contexts;
 use super::host::Aftermath;
+use super::library::LibraryHandles;
 use super::work::{PendingLaunch, StreamWork};
 use crate::code::{Engine, LoadedCode, LoadedKernel};
 use crate::execute::NonFiniteStore;
 use crate::hazards::ProcessHazards;
 use crate::heap::Heap;
-use crate::memory::{Arena, DeviceMemory};
+use crate::memory::{Arena, DeviceMemory, MemoryBlock};
 use crate::os::SharedFile;
 use crate::watch::Sampling;
 
@@ -35,6 +38,11 @@ pub struct Emulator {
     pub(super) threads: HashMap<i32, CallingThread>,
     pub(super) handle_count: u64,
     pub(super) device_flags: u32,
+    pub(super) contexts: Contexts,
+    pub(super) libraries: LibraryHandles,
+    /// Where the program can read each sentence that it has been given.
+    pub(super) texts: HashMap<String, Address>,
+    pub(super) text_blocks: Vec<MemoryBlock>,
     /// Every launch is watched whole.
     pub is_deep: bool,
     /// Somebody checks the order of streams.
@@ -87,6 +95,8 @@ pub(super) enum Phase {
 pub(super) struct CallingThread {
     pub last_error: Option<Error>,
     pub work: VecDeque<StreamWork>,
+    /// The current one is last.
+    pub contexts: Vec<OtherHandle>,
 }
 
 /// The code and the variables that a program has registered as it started.
@@ -116,6 +126,8 @@ pub(super) struct DeviceContext {
     pub memory: DeviceMemory,
     pub limits: DeviceLimits,
     pub binaries: HashMap<Address, LoadedBinary>,
+    /// Those that were asked of a module by name, each with the module and that name.
+    pub module_kernels: HashMap<KernelHandle, (Address, String)>,
     pub streams: HashMap<Stream, StreamSettings>,
     pub events: HashMap<Event, EventState>,
     pub graphs: HashMap<Graph, Vec<GraphNode>>,

@@ -71,6 +71,10 @@ impl Serving<'_> {
                 give(self)?;
                 self.context().executables.insert(Executable(handle), nodes);
             }
+            Creation::Context {
+                context,
+                is_primary,
+            } => return self.new_context(call.get(context), is_primary),
             Creation::Array { .. } | Creation::Other(_) => return Err(unsupported_call(call)),
         }
         Ok(())

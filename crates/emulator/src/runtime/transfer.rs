@@ -129,7 +129,7 @@ impl Serving<'_> {
     }
 
     /// The driver knows its own blocks' sizes exactly, and nothing about other memory.
-    fn require_valid(&self, rows: Rows, volume: Volume) -> Result {
+    pub(super) fn require_valid(&self, rows: Rows, volume: Volume) -> Result {
         let (start, length) = (rows.start(), rows.length(volume));
         // The lengths of several rows saturate.
         let has_overflowed = !volume.is_one_row() && length == Bytes(u64::MAX);
@@ -213,7 +213,7 @@ impl Serving<'_> {
         }
     }
 
-    fn load(&mut self, address: Address, buffer: &mut [u8]) -> Result {
+    pub(super) fn load(&mut self, address: Address, buffer: &mut [u8]) -> Result {
         if let Some(bytes) = own_bytes(&mut self.emulator.context.memory, address, buffer.len()) {
             buffer.copy_from_slice(bytes);
             return Ok(());
@@ -226,7 +226,7 @@ impl Serving<'_> {
         )
     }
 
-    fn store(&mut self, address: Address, bytes: &[u8]) -> Result {
+    pub(super) fn store(&mut self, address: Address, bytes: &[u8]) -> Result {
         if let Some(place) = own_bytes(&mut self.emulator.context.memory, address, bytes.len()) {
             place.copy_from_slice(bytes);
             return Ok(());

@@ -5,7 +5,9 @@ use std::rc::Rc;
 use cuwhy_cuda::KernelHandle;
 use cuwhy_cuda::effect::{LaunchShape, Rows, Volume};
 
+use super::blas::BlasJob;
 use super::host::{EmulatedSite, Step};
+use super::random::RandomDraw;
 use crate::code::LoadedKernel;
 
 #[derive(Clone)]
@@ -13,6 +15,8 @@ pub(super) enum StreamWork {
     Copy(Box<PendingCopy>),
     Fill(Box<PendingFill>),
     Launch(Box<PendingLaunch>),
+    Blas(Rc<[BlasJob]>),
+    Random(Rc<RandomDraw>),
     /// Shows what kernels have printed.
     Flush,
     Step(Step),

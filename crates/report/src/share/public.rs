@@ -42,7 +42,7 @@ fn find_in(list: &'static str, name: &str) -> Option<&'static str> {
 }
 
 pub(super) fn is_a_word(name: &str) -> bool {
-    let mut calls = cuwhy_cuda::calls::all();
+    let mut calls = cuwhy_cuda::calls::all().chain(cuwhy_cuda::calls::served());
     find_in(WORDS, name).is_some()
         || is_result_name(name)
         || calls.any(|call| call.public_name() == name)

@@ -56,7 +56,7 @@ use serde::{Deserialize, Serialize};
 use crate::context::RunContext;
 use crate::kernel::Scene;
 use crate::source::Sources;
-use crate::{Finding, lost_allocation, overrun};
+use crate::{Finding, library_calls, lost_allocation, overrun};
 
 /// Defines [`Kind`] from each kind's variant, its name for users, and the file that explains it.
 macro_rules! kinds {
@@ -187,6 +187,7 @@ pub(crate) const RULES: Rules = Rules {
         host_assert::explain,
     ],
     misuse: &[
+        library_calls::before_call,
         mismatched_free::before_call,
         use_after_free::before_call,
         copy_overrun::before_call,

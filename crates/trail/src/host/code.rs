@@ -73,7 +73,7 @@ fn library_function(name: &[u8]) -> CalledCode {
     CalledCode::Library(Rc::new(LibraryFunction {
         name: String::from_utf8_lossy(name).into_owned(),
         // The calls whose arguments are followed are the same in every release.
-        cuda: Callee::find(name, Release::LATEST),
+        cuda: Callee::find(name, Release::LATEST).or_else(|| Callee::find_served(name)),
     }))
 }
 

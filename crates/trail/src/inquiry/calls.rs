@@ -2,8 +2,8 @@
 
 use cuwhy_debuginfo::operator::{NumberKind, signed};
 use cuwhy_evidence::{
-    Call, Frame, Launch, Operand, OriginMaking, Place, RefusedArgument, Stack, Trail, TrailTopic,
-    ValueOrigin,
+    Call, Frame, Launch, LibraryFault, Operand, OriginMaking, Place, RefusedArgument, Stack, Trail,
+    TrailTopic, ValueOrigin,
 };
 
 use super::Inquiry;
@@ -47,9 +47,10 @@ impl Inquiry<'_> {
         let mut trail = TrailBuilder::default();
         if let Some(Recalled::Call(index)) = self.present(None) {
             self.restore_caller(index, &mut call.stack);
-            match refused {
-                Some(refused) => self.explain_argument(&mut trail, index, refused.position),
-                None => self.explain_call(&mut trail, index, call, launch),
+            match (refused, call.library_fault) {
+                (Some(refused), _) => self.explain_argument(&mut trail, index, refused.position),
+                (None, Some(fault)) => self.explain_library_fault(&mut trail, index, call, fault),
+                (None, None) => self.explain_call(&mut trail, index, call, launch),
             }
         }
         for operand in &call.operands {
@@ -75,6 +76,37 @@ impl Inquiry<'_> {
                 argument: Some(position),
                 ..origin
             }));
+        }
+    }
+
+    /// A library's call has many arguments, and only these matter.
+    fn explain_library_fault(
+        &mut self,
+        trail: &mut TrailBuilder,
+        index: usize,
+        call: &Call,
+        fault: LibraryFault,
+    ) {
+        for operand in &call.operands {
+            if let Some(pointer) = self.argument_of(index, operand.argument) {
+                self.explain_pointer(trail, pointer, Some(operand.argument));
+            }
+        }
+        match fault {
+            LibraryFault::UnknownHandle => {
+                if let Some(handle) = self.argument_of(index, 0) {
+                    self.explain_pointer(trail, handle, Some(0));
+                }
+            }
+            LibraryFault::IllegalValue { position, .. } => {
+                self.explain_argument(trail, index, position)
+            }
+            LibraryFault::Outside(shape) => {
+                if let Some(position) = shape.pitch_position {
+                    self.explain_argument(trail, index, position);
+                }
+            }
+            LibraryFault::ScalarOnDevice => {}
         }
     }
 
