@@ -111,7 +111,7 @@ impl EndForm {
                 },
                 None,
             ),
-            TransferEnd::Array(_) => (EndKind::Array, None),
+            TransferEnd::Array { .. } => (EndKind::Array, None),
         };
         Self {
             position: end.position(),

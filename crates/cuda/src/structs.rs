@@ -48,6 +48,35 @@ c_structs! {
         pub kind: u32,
     }
 
+    /// `cudaResourceDesc`, as far as it is used.
+    pub struct Resource {
+        /// `cudaResourceType`
+        pub kind: u32,
+        padding: u32,
+        pub handle_or_address: u64,
+        /// The rest is only for linear memory.
+        pub format: ChannelFormat,
+        more_padding: u32,
+        /// In bytes if there is no pitch, and else in elements.
+        pub width: u64,
+        pub height: u64,
+        pub pitch: Bytes,
+    }
+
+    /// `cudaTextureDesc`, as far as every release has it. Its floats are kept as their bits.
+    pub struct TextureSettings {
+        pub address_modes: [u32; 3],
+        pub filter: u32,
+        pub reads_fractions: u32,
+        pub is_srgb: u32,
+        pub border: [u32; 4],
+        pub is_normalised: u32,
+        pub anisotropy: u32,
+        pub level_filter: u32,
+        pub level_bias: u32,
+        pub level_range: [u32; 2],
+    }
+
     /// One end of a [`VolumeCopy`]: an array, or else a pointer.
     pub struct VolumeEnd {
         pub array: Array,
@@ -120,9 +149,10 @@ c_structs! {
         padding: u32,
         pub address_or_array: u64,
         /// These two count elements and rows. With 0, the rows or slices are packed.
+        /// In an array, they and the next are the position.
         pub row_length: u64,
         pub layer_height: u64,
-        location: u64,
+        pub location: u64,
     }
 
     /// `cudaMemcpy3DBatchOp` and `CUDA_MEMCPY3D_BATCH_OP`

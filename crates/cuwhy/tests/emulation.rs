@@ -68,6 +68,62 @@ fn correct_kernels_compute_what_a_gpu_does_however_they_are_built() {
 }
 
 #[test]
+fn textures_give_a_gpus_results_and_their_misuse_is_explained() {
+    assert_prints_as_on_a_gpu("textures", FOR_THE_GPU);
+    check("textures", FOR_THE_GPU, Detail::Words);
+}
+
+/// The flags that link a library of this name, whose functions must never run.
+fn hollow_library(file: &str, functions: &[&str]) -> String {
+    let mut source = String::new();
+    for function in functions {
+        source += &format!("int {function}() {{ abort(); }}\n");
+    }
+    let built = gcc(
+        file,
+        &source,
+        &format!("-shared -fPIC -falign-functions=32 -Wl,-soname,{file}"),
+    );
+    let folder = env!("CARGO_TARGET_TMPDIR");
+    fs::copy(built.path().join(file), Path::new(folder).join(file)).unwrap();
+    format!("-Xlinker --no-as-needed,{folder}/{file},-rpath,{folder}")
+}
+
+#[test]
+fn cublas_and_curand_give_a_gpus_results_and_their_misuse_is_explained() {
+    let source = fs::read_to_string(programs().join("math_libraries.cu")).unwrap();
+    let declared = |prefix: &str| -> Vec<&str> {
+        let names = source
+            .lines()
+            .filter_map(|line| line.strip_prefix("int ")?.split('(').next());
+        names.filter(|name| name.starts_with(prefix)).collect()
+    };
+    let blas = hollow_library("libcublas.so.13", &declared("cublas"));
+    let random = hollow_library("libcurand.so.10", &declared("curand"));
+    let flags = format!("{FOR_THE_GPU} {blas} {random}");
+    assert_prints_as_on_a_gpu("math_libraries", &flags);
+    check("math_libraries", &flags, Detail::Words);
+}
+
+#[test]
+fn the_driver_api_answers_as_a_gpu_does_and_runs_nvrtcs_code() {
+    let Ok(nvrtc) = std::env::var("CUWHY_TEST_NVRTC") else {
+        return skip(
+            "the driver API",
+            "there is no NVRTC; run `cargo xtask test`",
+        );
+    };
+    let folder = Path::new(&nvrtc).parent().unwrap().display();
+    let driver = hollow_library("libcuda.so.1", &[]);
+    let flags = format!(
+        "{FOR_THE_GPU} -I{folder}/../include {driver} \
+         -Xlinker {nvrtc},--disable-new-dtags,-rpath,{folder},--unresolved-symbols=ignore-all,-E"
+    );
+    assert_prints_as_on_a_gpu("contexts", &flags);
+    check("contexts", &flags, Detail::Words);
+}
+
+#[test]
 fn each_instruction_gives_a_gpus_results() {
     let (folder, forms) = (
         TempDir::new().unwrap(),
@@ -281,8 +337,12 @@ fn what_is_not_emulated_stops_the_run_by_name() {
 #[test]
 fn a_library_that_needs_a_gpu_stops_the_run_only_when_it_is_called() {
     for (library, function, words) in [
-        ("libcublas.so.13", "cublasCreate_v2", "cuBLAS is not"),
-        ("libcuda.so.1", "cuInit", "driver API"),
+        ("libcufft.so.12", "cufftPlan1d", "cuFFT is not emulated"),
+        (
+            "libcublas.so.13",
+            "cublasStrsm_v2",
+            "`cublasStrsm` is not emulated",
+        ),
     ] {
         let mock = gcc(
             library,

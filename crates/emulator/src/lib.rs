@@ -27,6 +27,7 @@ mod routine;
 mod runtime;
 mod softfloat;
 mod states;
+mod texture;
 mod vector;
 mod watch;
 mod window;

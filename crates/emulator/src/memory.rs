@@ -5,12 +5,13 @@
 //! whether it is valid. That needs no guess about which pointer it came from, and so raises no
 //! alarm on `a + (b - a)` or on a base that is off by one.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use cuwhy_evidence::{Memory as Allocation, ObjectKind};
 
 use crate::os::{PAGE, Pages};
 use crate::states::BlockStates;
+use crate::texture::Sampler;
 use crate::watch::ByteState;
 use crate::window::ObjectWindow;
 
@@ -166,6 +167,8 @@ impl Arena {
 pub(crate) struct DeviceMemory {
     /// By start.
     pub blocks: BTreeMap<u64, MemoryBlock>,
+    /// Textures and surfaces, by their handles.
+    pub samplers: HashMap<u64, Sampler>,
     /// Oldest first.
     freed: VecDeque<BlockSpan>,
 }

@@ -6,6 +6,7 @@ use crate::formula::{Combiner, Formula};
 use crate::lanes::{LaneMask, Slot};
 use crate::link::FunctionId;
 use crate::matrix::MatrixStep;
+use crate::texture::SamplerStep;
 use crate::vector::VectorLoop;
 use crate::watch::Deed;
 
@@ -79,6 +80,7 @@ pub(crate) enum WarpAction {
     Collective(Box<WarpCollective>),
     /// The whole warp has met before it.
     Matrix(Box<MatrixStep>),
+    Sampler(Box<SamplerStep>),
     Stack(Box<StackChange>),
     /// The path may be waiting for another, so its turn ends when it next goes round a loop.
     GiveWay,

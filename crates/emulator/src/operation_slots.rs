@@ -64,6 +64,10 @@ impl WarpAction {
                     .concat(),
                 MatrixStep::Rearrange(rearrangement) => rearrangement.from.registers().into(),
             },
+            Self::Sampler(step) if step.is_a_store() => {
+                [step.place_slots(), step.values.clone()].concat()
+            }
+            Self::Sampler(step) => step.place_slots(),
             Self::Stack(change) => match **change {
                 StackChange::Allocate { size, .. } => vec![size],
                 StackChange::Restore { mark } => vec![mark],
@@ -92,6 +96,8 @@ impl WarpAction {
                 MatrixStep::Multiply(product) => product.sum.registers.clone(),
                 MatrixStep::Rearrange(rearrangement) => rearrangement.to.registers().into(),
             },
+            Self::Sampler(step) if step.is_a_store() => Vec::new(),
+            Self::Sampler(step) => step.values.clone(),
             Self::Stack(change) => match **change {
                 StackChange::Allocate { address, .. } => vec![address],
                 StackChange::Save { mark } => vec![mark],

@@ -137,6 +137,7 @@ pub enum Problem {
         address: DeviceAddress,
         was_freed: bool,
     },
+    Sampler(SamplerFault),
     /// The GPU gave this error for a kernel that was not checked: this launch, or one of the others. With 0 there was
     /// no error, but an argument is suspect. `arguments` says what each pointer among them points at.
     Unlocated {
@@ -150,6 +151,34 @@ pub enum Problem {
     Interrupted {
         /// How long the whole launch would have taken, going by the blocks that had ended.
         whole_seconds: Option<u64>,
+    },
+}
+
+/// What is wrong with a use of a texture or a surface.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SamplerFault {
+    /// There is no such object.
+    Unknown,
+    /// Its array or its block has been freed.
+    Freed,
+    /// These bytes of a surface's row, which has `row` of them.
+    OutsideRow {
+        writes: bool,
+        first: i64,
+        size: u64,
+        row: u64,
+    },
+    /// A row or a layer that the surface does not have.
+    OutsideRows {
+        writes: bool,
+        is_layer: bool,
+        index: i64,
+        count: u64,
+    },
+    Misaligned {
+        first: i64,
+        size: u64,
     },
 }
 

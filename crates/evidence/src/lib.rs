@@ -35,7 +35,7 @@ pub use hazard::{
 pub use inspection::{Approach, GpuTargets, Incident, InspectedBinary, Inspection};
 pub use kernel::{
     Holder, KernelAccess, KernelFault, KernelLanguage, KernelLimits, Launch, Object, ObjectKind,
-    Parameter, ParameterKind, PrintedAssert, Problem,
+    Parameter, ParameterKind, PrintedAssert, Problem, SamplerFault,
 };
 pub use memory::{ArrayShape, Block, Elements, Piece, Place, PoolOwner, Storage, Variable};
 pub use moment::{Local, Moment, StuckThreads};

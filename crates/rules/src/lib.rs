@@ -29,6 +29,7 @@ mod picture;
 mod ranks;
 pub mod repairs;
 mod run;
+mod samplers;
 mod saved_marks;
 mod source;
 mod text;

@@ -472,7 +472,11 @@ impl StreamOrder {
                 self.executables
                     .insert(Executable(handle), nodes.unwrap_or_default());
             }
-            Creation::Array { .. } | Creation::Context { .. } | Creation::Other(_) => {}
+            Creation::Array { .. }
+            | Creation::Levels { .. }
+            | Creation::Texture { .. }
+            | Creation::Context { .. }
+            | Creation::Other(_) => {}
         }
         Some(())
     }

@@ -126,20 +126,20 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
 
     // Arrays have no addresses.
     cudaMallocArray(array: Out<Array>, format: In<ChannelFormat>, width: u64, height: u64, flags: u32)
-        => Effect::Create(Creation::Array { array, format });
+        => Effect::Create(Creation::Array { array, format, size: ArraySize::Flat { width, height }, flags });
     cudaMalloc3DArray(array: Out<Array>, format: In<ChannelFormat>, extent: Extent, flags: u32)
-        => Effect::Create(Creation::Array { array, format });
+        => Effect::Create(Creation::Array { array, format, size: ArraySize::Extent(extent), flags });
     cuArrayCreate_v2(array: Out<Array>, descriptor: In<Opaque>) => create(array);
     cuArray3DCreate_v2(array: Out<Array>, descriptor: In<Opaque>) => create(array);
     cudaFreeArray(array: Array) => destroy(array), AfterDevice;
     cuArrayDestroy(array: Array) => destroy(array), AfterDevice;
     cudaMallocMipmappedArray(array: Out<OtherHandle>, format: In<ChannelFormat>, extent: Extent, levels: u32, flags: u32)
-        => create(array);
+        => Effect::Create(Creation::Levels { levels: array, format, extent, count: levels, flags });
     cuMipmappedArrayCreate(array: Out<OtherHandle>, descriptor: In<Opaque>, levels: u32) => create(array);
     cudaFreeMipmappedArray(array: OtherHandle) => destroy(array), AfterDevice;
     cuMipmappedArrayDestroy(array: OtherHandle) => destroy(array), AfterDevice;
-    cudaCreateTextureObject(texture: Out<OtherHandle>, resource: In<Opaque>, sampling: In<Opaque>, view: In<Opaque>)
-        => create(texture);
+    cudaCreateTextureObject(texture: Out<OtherHandle>, resource: In<Resource>, settings: In<TextureSettings>, view: Address)
+        => Effect::Create(Creation::Texture { texture, resource, settings, view });
 
     cudaHostRegister(start: Address, size: Bytes, flags: u32) => Effect::Map(MemoryMapping::Register { start, size });
     cuMemHostRegister_v2(start: Address, size: Bytes, flags: u32)

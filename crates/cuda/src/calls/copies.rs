@@ -26,8 +26,16 @@ const fn in_symbol(symbol: Arg<Address>, offset: Arg<Bytes>) -> TransferEnd {
     TransferEnd::Symbol { symbol, offset }
 }
 
-const fn array(array: Arg<Array>) -> TransferEnd {
-    TransferEnd::Array(array)
+const fn array(array: Arg<Array>, x: Arg<Bytes>, y: Arg<u64>) -> TransferEnd {
+    TransferEnd::Array {
+        array,
+        x,
+        y: Some(y),
+    }
+}
+
+const fn line(array: Arg<Array>, x: Arg<Bytes>) -> TransferEnd {
+    TransferEnd::Array { array, x, y: None }
 }
 
 const fn one_row(
@@ -209,48 +217,48 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
 
     // Arrays.
     cudaMemcpyToArray(to: Array, x: Bytes, y: u64, from: Address, count: Bytes, kind: Direction)
-        => directed(array(to), at(from, Either), count, kind), Blocking;
+        => directed(array(to, x, y), at(from, Either), count, kind), Blocking;
     cudaMemcpyToArrayAsync(to: Array, x: Bytes, y: u64, from: Address, count: Bytes, kind: Direction, stream: Stream)
-        => directed(array(to), at(from, Either), count, kind), InStream(stream);
+        => directed(array(to, x, y), at(from, Either), count, kind), InStream(stream);
     cudaMemcpyFromArray(to: Address, from: Array, x: Bytes, y: u64, count: Bytes, kind: Direction)
-        => directed(at(to, Either), array(from), count, kind), Blocking;
+        => directed(at(to, Either), array(from, x, y), count, kind), Blocking;
     cudaMemcpyFromArrayAsync(to: Address, from: Array, x: Bytes, y: u64, count: Bytes, kind: Direction, stream: Stream)
-        => directed(at(to, Either), array(from), count, kind), InStream(stream);
+        => directed(at(to, Either), array(from, x, y), count, kind), InStream(stream);
     cudaMemcpyArrayToArray(
         to: Array, to_x: Bytes, to_y: u64, from: Array, from_x: Bytes, from_y: u64, count: Bytes, kind: Direction,
-    ) => directed(array(to), array(from), count, kind), Blocking;
+    ) => directed(array(to, to_x, to_y), array(from, from_x, from_y), count, kind), Blocking;
     cudaMemcpy2DToArray(
         to: Array, x: Bytes, y: u64, from: Address, pitch: Bytes, width: Bytes, height: u64, kind: Direction,
-    ) => copy_rows(array(to), rows(from, pitch, Either), width, height, kind), Blocking;
+    ) => copy_rows(array(to, x, y), rows(from, pitch, Either), width, height, kind), Blocking;
     cudaMemcpy2DToArrayAsync(
         to: Array, x: Bytes, y: u64, from: Address, pitch: Bytes, width: Bytes, height: u64, kind: Direction,
         stream: Stream,
-    ) => copy_rows(array(to), rows(from, pitch, Either), width, height, kind), InStream(stream);
+    ) => copy_rows(array(to, x, y), rows(from, pitch, Either), width, height, kind), InStream(stream);
     cudaMemcpy2DFromArray(
         to: Address, pitch: Bytes, from: Array, x: Bytes, y: u64, width: Bytes, height: u64, kind: Direction,
-    ) => copy_rows(rows(to, pitch, Either), array(from), width, height, kind), Blocking;
+    ) => copy_rows(rows(to, pitch, Either), array(from, x, y), width, height, kind), Blocking;
     cudaMemcpy2DFromArrayAsync(
         to: Address, pitch: Bytes, from: Array, x: Bytes, y: u64, width: Bytes, height: u64, kind: Direction,
         stream: Stream,
-    ) => copy_rows(rows(to, pitch, Either), array(from), width, height, kind), InStream(stream);
+    ) => copy_rows(rows(to, pitch, Either), array(from, x, y), width, height, kind), InStream(stream);
     cudaMemcpy2DArrayToArray(
         to: Array, to_x: Bytes, to_y: u64, from: Array, from_x: Bytes, from_y: u64, width: Bytes, height: u64,
         kind: Direction,
-    ) => copy_rows(array(to), array(from), width, height, kind), Blocking;
+    ) => copy_rows(array(to, to_x, to_y), array(from, from_x, from_y), width, height, kind), Blocking;
     cuMemcpyHtoA_v2(to: Array, offset: Bytes, from: Address, count: Bytes)
-        => copy(array(to), at(from, Host), count), Blocking;
+        => copy(line(to, offset), at(from, Host), count), Blocking;
     cuMemcpyHtoAAsync_v2(to: Array, offset: Bytes, from: Address, count: Bytes, stream: Stream)
-        => copy(array(to), at(from, Host), count), InStream(stream);
+        => copy(line(to, offset), at(from, Host), count), InStream(stream);
     cuMemcpyAtoH_v2(to: Address, from: Array, offset: Bytes, count: Bytes)
-        => copy(at(to, Host), array(from), count), Blocking;
+        => copy(at(to, Host), line(from, offset), count), Blocking;
     cuMemcpyAtoHAsync_v2(to: Address, from: Array, offset: Bytes, count: Bytes, stream: Stream)
-        => copy(at(to, Host), array(from), count), InStream(stream);
+        => copy(at(to, Host), line(from, offset), count), InStream(stream);
     cuMemcpyDtoA_v2(to: Array, offset: Bytes, from: Address, count: Bytes)
-        => copy(array(to), at(from, Device), count), Blocking;
+        => copy(line(to, offset), at(from, Device), count), Blocking;
     cuMemcpyAtoD_v2(to: Address, from: Array, offset: Bytes, count: Bytes)
-        => copy(at(to, Device), array(from), count), Blocking;
+        => copy(at(to, Device), line(from, offset), count), Blocking;
     cuMemcpyAtoA_v2(to: Array, to_offset: Bytes, from: Array, from_offset: Bytes, count: Bytes)
-        => copy(array(to), array(from), count), Blocking;
+        => copy(line(to, to_offset), line(from, from_offset), count), Blocking;
 
     // Batches.
     #[until(Cuda12)]

@@ -17,10 +17,11 @@ pub use launch::{
     KernelArguments, KernelLaunch, LaunchForm, LaunchShape, NodeArgument, ShapeArguments,
 };
 pub use objects::{
-    CodeChange, ContextChange, Creation, GraphChange, HandleArgument, Registered, Registration,
+    ArraySize, CodeChange, ContextChange, Creation, GraphChange, HandleArgument, Registered,
+    Registration,
 };
 pub use order::{Awaited, Callback, Ordering, StreamCapture, Timing};
-pub use piece::{Content, GivenAs, Piece, Region, Rows, Span, Volume};
+pub use piece::{ArrayCorner, Content, GivenAs, Piece, Region, Rows, Span, Volume};
 pub use questions::{
     DeviceQuestion, KernelQuestion, MemoryQuestion, PointerAnswers, PointerQuestion, Question,
     Setting, StreamQuestion,

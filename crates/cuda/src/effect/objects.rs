@@ -6,7 +6,7 @@ use crate::handles::{
     Array, DeviceNumber, Event, Executable, Graph, HandleKind, KernelHandle, Node, OtherHandle,
     Stream,
 };
-use crate::structs::ChannelFormat;
+use crate::structs::{ChannelFormat, Extent, Resource, TextureSettings};
 use crate::units::Address;
 
 /// An argument that is a handle of any kind, or with `Out`, a pointer to one.
@@ -63,6 +63,22 @@ pub enum Creation {
     Array {
         array: Arg<Out<Array>>,
         format: Arg<In<ChannelFormat>>,
+        size: ArraySize,
+        flags: Arg<u32>,
+    },
+    /// Arrays of which each is half as large as the one before.
+    Levels {
+        levels: Arg<Out<OtherHandle>>,
+        format: Arg<In<ChannelFormat>>,
+        extent: Arg<Extent>,
+        count: Arg<u32>,
+        flags: Arg<u32>,
+    },
+    Texture {
+        texture: Arg<Out<OtherHandle>>,
+        resource: Arg<In<Resource>>,
+        settings: Arg<In<TextureSettings>>,
+        view: Arg<Address>,
     },
     /// The primary one is only retained.
     Context {
@@ -73,6 +89,12 @@ pub enum Creation {
     Other(HandleArgument<Out<u64>>),
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum ArraySize {
+    Flat { width: Arg<u64>, height: Arg<u64> },
+    Extent(Arg<Extent>),
+}
+
 impl Creation {
     pub const fn handle(self) -> HandleArgument<Out<u64>> {
         match self {
@@ -81,6 +103,8 @@ impl Creation {
             Self::Graph { graph, .. } => HandleArgument::answered(graph),
             Self::Executable { executable, .. } => HandleArgument::answered(executable),
             Self::Array { array, .. } => HandleArgument::answered(array),
+            Self::Levels { levels, .. } => HandleArgument::answered(levels),
+            Self::Texture { texture, .. } => HandleArgument::answered(texture),
             Self::Context { context, .. } => HandleArgument::answered(context),
             Self::Other(handle) => handle,
         }

@@ -43,7 +43,26 @@ pub enum Content {
 #[derive(Clone, Copy, Debug)]
 pub enum Region {
     Memory(Rows),
-    Array(Array),
+    Array(ArrayCorner),
+}
+
+/// Where in an array a copy begins.
+#[derive(Clone, Copy, Debug)]
+pub struct ArrayCorner {
+    pub array: Array,
+    pub position: VolumePosition,
+    /// What does not fit in the row goes on in the next.
+    pub runs_on: bool,
+}
+
+impl Region {
+    fn in_array(array: Array, position: VolumePosition) -> Self {
+        Self::Array(ArrayCorner {
+            array,
+            position,
+            runs_on: false,
+        })
+    }
 }
 
 /// Slices of rows in linear memory.
@@ -344,14 +363,21 @@ fn plain(transfer: &PlainTransfer, arguments: &Arguments) -> Piece {
     let direction = transfer.direction.map(|direction| arguments.get(direction));
     let sides = direction.unwrap_or(Direction::Default);
     let source = match transfer.source {
-        TransferSource::Copy(end) => Content::Region(plain_region(end, sides.source(), arguments)),
+        TransferSource::Copy(end) => {
+            Content::Region(plain_region(transfer, end, sides.source(), arguments))
+        }
         TransferSource::Value(value) => Content::Pattern {
             value: arguments.get(value).into(),
             size: transfer.unit,
         },
     };
     Piece {
-        destination: plain_region(transfer.destination, sides.destination(), arguments),
+        destination: plain_region(
+            transfer,
+            transfer.destination,
+            sides.destination(),
+            arguments,
+        ),
         source,
         volume: Volume {
             width: transfer.unit.times(arguments.get(transfer.count)),
@@ -362,7 +388,12 @@ fn plain(transfer: &PlainTransfer, arguments: &Arguments) -> Piece {
     }
 }
 
-fn plain_region(end: TransferEnd, by_direction: Side, arguments: &Arguments) -> Region {
+fn plain_region(
+    transfer: &PlainTransfer,
+    end: TransferEnd,
+    by_direction: Side,
+    arguments: &Arguments,
+) -> Region {
     let side = end.side(by_direction);
     match end {
         TransferEnd::Pointer { address, pitch, .. } => {
@@ -376,7 +407,15 @@ fn plain_region(end: TransferEnd, by_direction: Side, arguments: &Arguments) -> 
             rows.offset = arguments.get(offset);
             Region::Memory(rows)
         }
-        TransferEnd::Array(array) => Region::Array(arguments.get(array)),
+        TransferEnd::Array { array, x, y } => Region::Array(ArrayCorner {
+            array: arguments.get(array),
+            position: VolumePosition {
+                x: arguments.get(x),
+                y: y.map_or(0, |y| arguments.get(y)),
+                z: 0,
+            },
+            runs_on: transfer.rows.is_none(),
+        }),
     }
 }
 
@@ -387,11 +426,16 @@ fn element_size(
     program: &impl CallingProgram,
 ) -> Result<Bytes, Unknown> {
     match (destination, source) {
-        (Region::Memory(_), Region::Array(array)) | (Region::Array(array), Region::Memory(_)) => {
-            program.element_size(array).ok_or(Unknown::ArrayElement)
+        (Region::Memory(_), Region::Array(corner)) | (Region::Array(corner), Region::Memory(_)) => {
+            program
+                .element_size(corner.array)
+                .ok_or(Unknown::ArrayElement)
         }
-        // Between two arrays it does not matter, since there is no pointer to check.
-        _ => Ok(Bytes(1)),
+        // Between two arrays there is no pointer to check, so an unknown size is no loss.
+        (Region::Array(corner), Region::Array(_)) => {
+            Ok(program.element_size(corner.array).unwrap_or(Bytes(1)))
+        }
+        (Region::Memory(_), Region::Memory(_)) => Ok(Bytes(1)),
     }
 }
 
@@ -402,15 +446,20 @@ fn volume(
     given: GivenAs,
     program: &impl CallingProgram,
 ) -> Result<Piece, Unknown> {
-    let region = |end: VolumeEnd, side: Side| {
+    let region = |end: VolumeEnd, side: Side, element: Bytes| {
         if end.array != Array(0) {
-            return Region::Array(end.array);
+            let x = element.times(end.position.x.0);
+            return Region::in_array(end.array, VolumePosition { x, ..end.position });
         }
         Region::Memory(Rows::of_pointer(end.pointer, side, given).starting_at(end.position))
     };
-    let destination = region(destination, direction.destination());
-    let source = region(source, direction.source());
-    let element = element_size(destination, source, program)?;
+    let element = element_size(
+        region(destination, Side::Either, Bytes(1)),
+        region(source, Side::Either, Bytes(1)),
+        program,
+    )?;
+    let destination = region(destination, direction.destination(), element);
+    let source = region(source, direction.source(), element);
     let mut piece = Piece::copy(destination, source, Volume::of(extent, element));
     piece.direction = Some(direction);
     Ok(piece)
@@ -429,7 +478,7 @@ fn driver_region(
     let (base, side) = match place.memory_type {
         HOST => (place.host, Side::Host),
         DEVICE => (place.device, Side::Device),
-        ARRAY => return Region::Array(place.array),
+        ARRAY => return Region::in_array(place.array, position),
         _ => (place.device, Side::Either),
     };
     let rows = Rows::pitched(base, pitch, side, given).with_slices_of(height);
@@ -468,7 +517,12 @@ fn batched_volume(
     const ARRAY: u32 = 2;
     let region = |end: BatchEnd, element: Bytes| {
         if end.kind == ARRAY {
-            return Region::Array(Array(end.address_or_array));
+            let position = VolumePosition {
+                x: element.times(end.row_length),
+                y: end.layer_height,
+                z: end.location,
+            };
+            return Region::in_array(Array(end.address_or_array), position);
         }
         let or_packed = |count: u64, packed: u64| if count == 0 { packed } else { count };
         let pitch = element.times(or_packed(end.row_length, copy.extent.width));

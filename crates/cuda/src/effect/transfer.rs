@@ -68,7 +68,11 @@ pub enum TransferEnd {
         symbol: Arg<Address>,
         offset: Arg<Bytes>,
     },
-    Array(Arg<Array>),
+    Array {
+        array: Arg<Array>,
+        x: Arg<Bytes>,
+        y: Option<Arg<u64>>,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -84,7 +88,7 @@ impl TransferEnd {
         match self {
             Self::Pointer { address, .. } => address.position(),
             Self::Symbol { symbol, .. } => symbol.position(),
-            Self::Array(array) => array.position(),
+            Self::Array { array, .. } => array.position(),
         }
     }
 
@@ -95,7 +99,7 @@ impl TransferEnd {
                 side: Side::Either, ..
             } => by_direction,
             Self::Pointer { side, .. } => side,
-            Self::Symbol { .. } | Self::Array(_) => Side::Device,
+            Self::Symbol { .. } | Self::Array { .. } => Side::Device,
         }
     }
 }

@@ -1,7 +1,7 @@
 // What the emulator must refuse, and what only it may run: never launch these on a GPU.
 #include "scenario.h"
 
-__global__ void sample(cudaTextureObject_t texture, float *out) { *out = tex1Dfetch<float>(texture, 0); }
+__global__ void sample(cudaTextureObject_t texture, float *out) { *out = tex1DGrad<float>(texture, 0, 1, 1); }
 __global__ void endless(volatile int *flag) {
     while (*flag == 0) {
     }

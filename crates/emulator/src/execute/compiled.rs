@@ -173,6 +173,7 @@ impl RunningPath<'_, '_> {
                 compute_by_lane(computation, &mut self.registers, lanes)
             }
             WarpAction::Matrix(step) => self.matrix_step(step, lanes)?,
+            WarpAction::Sampler(step) => self.sampler_step(step, lanes)?,
             WarpAction::Access(access) => {
                 self.access(access, lanes, kept, Some(vectors))?;
                 if !self.worker.unset_loads.is_empty() {

@@ -150,6 +150,7 @@ impl RunningPath<'_, '_> {
                     }
                 }
                 WarpAction::Matrix(step) => self.matrix_step(step, lanes)?,
+                WarpAction::Sampler(step) => self.sampler_step(step, lanes)?,
                 WarpAction::Order(_) => {}
                 WarpAction::GiveWay => turn.fuel = 1,
                 &WarpAction::Branch { target } => {

@@ -25,6 +25,7 @@ mod pointer;
 mod printf;
 mod resident;
 mod running;
+mod samplers;
 mod scattered;
 mod shared;
 mod undecided;

@@ -14,6 +14,7 @@ mod registers;
 mod special;
 mod temporaries;
 mod tensor_cores;
+mod textures;
 mod together;
 
 use cuwhy_ptx::ir::{Instruction, Modifiers, Opcode, Synchronisation, Topic};
@@ -68,6 +69,10 @@ fn lower_instruction(builder: &mut RoutineBuilder, instruction: &Instruction) ->
         | Opcode::Movmatrix => return tensor_cores::lower(builder, instruction),
         _ if instruction.synchronisation() == Some(Synchronisation::BarrierObject) => {
             return mbarrier::lower(builder, instruction);
+        }
+
+        Opcode::Tex | Opcode::Tld4 | Opcode::Suld | Opcode::Sust => {
+            textures::lower(builder, instruction)?
         }
 
         Opcode::Bra => control::branch(instruction)?,

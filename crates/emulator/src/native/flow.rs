@@ -29,6 +29,7 @@ pub(super) fn stays_in_code(action: &WarpAction) -> bool {
             | WarpAction::Access(_)
             | WarpAction::Order(_)
             | WarpAction::Matrix(_)
+            | WarpAction::Sampler(_)
             | WarpAction::Branch { .. }
     )
 }

@@ -2,7 +2,7 @@
 
 use cuwhy_cuda::effect::{Allocation, AllocationForm, Deallocation, MemoryQuestion};
 use cuwhy_cuda::structs::{PitchedPointer, PointerAttributes};
-use cuwhy_cuda::{Address, Bytes, Error, H100, Invocation, Memory, Out, Pool};
+use cuwhy_cuda::{Address, Api, Bytes, Error, H100, Invocation, Memory, Out, Pool};
 use cuwhy_evidence::{Gap, Limit};
 
 use super::refusal::{CallRefusal, Result, require, unsupported, unsupported_call};
@@ -74,6 +74,11 @@ impl Serving<'_> {
                 let flags = flags.map(|flags| call.get(flags));
                 require(
                     flags.is_none_or(|flags| are_valid_flags(memory, flags)),
+                    Error::InvalidValue,
+                )?;
+                let is_empty = call.get(size) == Bytes::ZERO;
+                require(
+                    !is_empty || call.function.api != Api::Driver,
                     Error::InvalidValue,
                 )?;
                 self.allocate_into(output, call.get(size), memory)?;

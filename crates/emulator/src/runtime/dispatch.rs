@@ -143,6 +143,7 @@ impl Serving<'_> {
             Effect::Context(change) => self.change_context(change, call),
             Effect::Code(change) => self.change_code(change, call),
             Effect::Serve(Service::Driver(service)) => self.serve_driver(service, call),
+            Effect::Serve(Service::Arrays(service)) => self.serve_arrays(service, call),
             Effect::Ask(question) => self.answer(question, call),
             Effect::Set(setting) => self.set(setting, call),
             _ => Err(unsupported_call(call)),

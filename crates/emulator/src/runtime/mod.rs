@@ -4,6 +4,7 @@
 //! can't tell; whoever watches the calls checks their order, from each launch's footprint.
 
 mod allocation;
+mod arrays;
 mod blas;
 mod capture;
 mod contexts;
@@ -22,6 +23,7 @@ mod random;
 mod refusal;
 mod registered;
 mod run;
+mod samplers;
 mod serving;
 mod state;
 mod streams;

@@ -32,7 +32,7 @@ impl From<Unknown> for CallRefusal {
                 address,
                 writes: false,
             },
-            // No array can have been made.
+            // An array whose elements are unknown does not exist.
             Unknown::Unreadable(_) | Unknown::ArrayElement => Error::InvalidValue.into(),
         }
     }
@@ -52,12 +52,5 @@ pub(super) fn unsupported_call(call: &Invocation) -> CallRefusal {
 
 /// The sentence with which a call of this function ends the run.
 pub fn not_emulated(function: &str) -> String {
-    let is_about_textures = ["Array", "Texture", "Surface"]
-        .iter()
-        .any(|word| function.contains(word));
-    if is_about_textures {
-        format!("`{function}` is not emulated, nor are textures")
-    } else {
-        format!("`{function}` is not emulated")
-    }
+    format!("`{function}` is not emulated")
 }

@@ -1,7 +1,7 @@
 //! Runs a kernel, and decides what follows from a fault in it.
 
 use cuwhy_cuda::{Address, Bytes, Error, Memory};
-use cuwhy_evidence::{Gap, KernelAccess, KernelFault, KernelLimits, Limit, Problem};
+use cuwhy_evidence::{Gap, KernelAccess, KernelFault, KernelLimits, Limit, Problem, SamplerFault};
 
 use super::host::{FinishedLaunch, LaunchIncident, Step};
 use super::launch::evidence_of;
@@ -193,6 +193,9 @@ impl Serving<'_> {
             Problem::Assert { .. } => Some(Error::Assert),
             Problem::Trap | Problem::Interrupted { .. } => Some(Error::LaunchFailure),
             Problem::StackOverflow { .. } => Some(Error::IllegalAddress),
+            Problem::Sampler(SamplerFault::Unknown | SamplerFault::Freed) => None,
+            Problem::Sampler(SamplerFault::Misaligned { .. }) => Some(Error::MisalignedAddress),
+            Problem::Sampler(_) => Some(Error::IllegalAddress),
             Problem::Access(access) => self.error_of(access),
             _ => None,
         };

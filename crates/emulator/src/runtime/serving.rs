@@ -23,8 +23,8 @@ impl CallingProgram for Serving<'_> {
         self.get(address).ok()
     }
 
-    fn element_size(&self, _: Array) -> Option<Bytes> {
-        None
+    fn element_size(&self, array: Array) -> Option<Bytes> {
+        Some(Bytes(self.array(array).ok()?.image.format.size()))
     }
 }
 

@@ -6,12 +6,13 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use cuwhy_cuda::{
-    Address, Bytes, DeviceProfile, Error, Event, Executable, Graph, KernelHandle, Node,
+    Address, Array, Bytes, DeviceProfile, Error, Event, Executable, Graph, KernelHandle, Node,
     OtherHandle, Stream,
 };
 use cuwhy_evidence::KernelFault;
 use cuwhy_ptx::ir::PtxModule;
 
+use super::arrays::MadeArray;
 use super::contexts::Contexts;
 use super::host::Aftermath;
 use super::library::LibraryHandles;
@@ -133,6 +134,10 @@ pub(super) struct DeviceContext {
     pub graphs: HashMap<Graph, Vec<GraphNode>>,
     pub executables: HashMap<Executable, Vec<GraphNode>>,
     pub captures: Vec<ActiveCapture>,
+    pub arrays: HashMap<Array, MadeArray>,
+    /// The levels of each mipmapped array.
+    pub levels: HashMap<OtherHandle, Vec<Array>>,
+    pub samplers_made: u64,
     /// The starts of the registered blocks.
     pub registered: Vec<Address>,
     /// What `cudaFuncSetAttribute` has allowed each kernel.

@@ -2,10 +2,15 @@
 
 use std::time::Instant;
 
-use cuwhy_cuda::effect::{Awaited, Creation, HandleArgument, Ordering, StreamQuestion};
-use cuwhy_cuda::{Address, Arg, Error, Event, Executable, Graph, HandleKind, Invocation, Stream};
+use cuwhy_cuda::effect::{ArraySize, Awaited, Creation, HandleArgument, Ordering, StreamQuestion};
+use cuwhy_cuda::structs::Extent;
+use cuwhy_cuda::{
+    Address, Arg, Array, Error, Event, Executable, Graph, HandleKind, Invocation, OtherHandle,
+    Stream,
+};
 
-use super::refusal::{CallRefusal, Result, require, unsupported_call};
+use super::arrays::ArrayRequest;
+use super::refusal::{CallRefusal, Result, require, unsupported, unsupported_call};
 use super::serving::Serving;
 use super::state::{EventState, StreamSettings};
 use super::work::StreamWork;
@@ -75,7 +80,61 @@ impl Serving<'_> {
                 context,
                 is_primary,
             } => return self.new_context(call.get(context), is_primary),
-            Creation::Array { .. } | Creation::Other(_) => return Err(unsupported_call(call)),
+            Creation::Array {
+                array,
+                format,
+                size,
+                flags,
+            } => {
+                let extent = match size {
+                    ArraySize::Flat { width, height } => Extent {
+                        width: call.get(width),
+                        height: call.get(height),
+                        depth: 0,
+                    },
+                    ArraySize::Extent(extent) => call.get(extent),
+                };
+                let (format, flags) = (call.get(format).read(self)?, call.get(flags));
+                let made = self.new_array(ArrayRequest {
+                    format,
+                    extent,
+                    flags,
+                })?;
+                self.put(call.get(array), made)?;
+            }
+            Creation::Levels {
+                levels,
+                format,
+                extent,
+                count,
+                flags,
+            } => {
+                let request = ArrayRequest {
+                    format: call.get(format).read(self)?,
+                    extent: call.get(extent),
+                    flags: call.get(flags),
+                };
+                let made = self.new_levels(request, call.get(count))?;
+                self.put(call.get(levels), made)?;
+            }
+            Creation::Texture {
+                texture,
+                resource,
+                settings,
+                view,
+            } => {
+                if !call.get(view).is_null() {
+                    return Err(unsupported(
+                        "a texture with a `cudaResourceViewDesc` is not emulated",
+                    ));
+                }
+                let made = self.new_texture(
+                    call.get(resource).read(self)?,
+                    call.get(settings).read(self)?,
+                )?;
+                self.put(call.get(texture), made)?;
+            }
+            Creation::Other(_) => return Err(unsupported_call(call)),
         }
         Ok(())
     }
@@ -105,8 +164,12 @@ impl Serving<'_> {
                     .is_some();
                 require(existed, Error::InvalidValue)
             }
-            // Freeing NULL does nothing, and no array can have been made.
-            HandleKind::Array if value == 0 => Ok(()),
+            // Freeing NULL does nothing.
+            HandleKind::Array | HandleKind::Other if value == 0 => Ok(()),
+            HandleKind::Array => self.free_array(Array(value)),
+            HandleKind::Other if self.levels(OtherHandle(value)).is_ok() => {
+                self.free_levels(OtherHandle(value))
+            }
             _ => Err(unsupported_call(call)),
         }
     }

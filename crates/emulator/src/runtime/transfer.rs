@@ -6,7 +6,7 @@ use cuwhy_cuda::effect::{Content, GivenAs, Piece, Region, Rows, Transfer, Volume
 use cuwhy_cuda::{Address, Bytes, Direction, Error, Invocation, Side};
 
 use super::host::UnsetDownload;
-use super::refusal::{Result, require, unsupported_call};
+use super::refusal::{Result, require};
 use super::serving::{Serving, require_all};
 use super::state::Emulator;
 use super::work::{PendingCopy, PendingFill, StreamWork};
@@ -44,19 +44,25 @@ impl Serving<'_> {
         let mut work = Vec::new();
         for piece in pieces {
             let piece = piece?;
-            let Region::Memory(to) = piece.destination else {
-                return Err(unsupported_call(call));
-            };
+            let to = self.rows_of(piece.destination, piece.volume)?;
             let prepared = match piece.source {
-                Content::Region(Region::Memory(from)) => self.prepare_copy(to, from, &piece)?,
+                Content::Region(from) => {
+                    self.prepare_copy(to, self.rows_of(from, piece.volume)?, &piece)?
+                }
                 Content::Pattern { value, size } => {
                     self.prepare_fill(to, value, size, piece.volume)?
                 }
-                Content::Region(Region::Array(_)) => return Err(unsupported_call(call)),
             };
             work.extend(prepared);
         }
         Ok(work)
+    }
+
+    fn rows_of(&self, region: Region, volume: Volume) -> Result<Rows> {
+        match region {
+            Region::Memory(rows) => Ok(rows),
+            Region::Array(corner) => self.rows_in_array(corner, volume),
+        }
     }
 
     fn prepare_copy(&mut self, to: Rows, from: Rows, piece: &Piece) -> Result<Option<StreamWork>> {

@@ -19,9 +19,9 @@ mod words;
 pub use effects::{AccessLength, MemoryAccess};
 pub use instruction::{CallOperands, Guard, Instruction};
 pub use modifiers::{
-    CacheHint, Combination, Comparison, Flag, FloatTest, MatrixLayout, MatrixRole, MatrixShape,
-    MemoryOrder, MemoryScope, Modifier, Modifiers, PermuteMode, ProductPart, RoundingMode,
-    ShuffleMode, SpaceName, VoteMode,
+    CacheHint, Combination, Comparison, Flag, FloatTest, Geometry, MatrixLayout, MatrixRole,
+    MatrixShape, MemoryOrder, MemoryScope, Modifier, Modifiers, PermuteMode, ProductPart,
+    RoundingMode, SamplingWord, ShuffleMode, SpaceName, VoteMode,
 };
 pub use module::{
     Linkage, ModuleHeader, PtxFunction, PtxModule, PtxRegister, PtxVariable, SourcePosition,

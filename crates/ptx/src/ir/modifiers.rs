@@ -235,6 +235,50 @@ words! {
 }
 
 words! {
+    /// Of a texture or a surface.
+    Geometry {
+        Line = "1d",
+        Plane = "2d",
+        Volume = "3d",
+        Lines = "a1d",
+        Planes = "a2d",
+        Cube = "cube",
+        Cubes = "acube",
+    }
+}
+
+impl Geometry {
+    /// Its first coordinate is then the layer's number.
+    pub fn has_layers(self) -> bool {
+        matches!(self, Self::Lines | Self::Planes | Self::Cubes)
+    }
+
+    /// How many coordinates it takes, without the layer's.
+    pub fn coordinates(self) -> usize {
+        match self {
+            Self::Line | Self::Lines => 1,
+            Self::Plane | Self::Planes => 2,
+            Self::Volume | Self::Cube | Self::Cubes => 3,
+        }
+    }
+}
+
+words! {
+    /// The other words of an instruction for a texture or a surface.
+    SamplingWord {
+        Red = "r",
+        Green = "g",
+        /// For a surface it means bytes, unconverted.
+        Blue = "b",
+        Alpha = "a",
+        BaseLevel = "base",
+        GivenLevel = "level",
+        TrapOutside = "trap",
+        ZeroOutside = "zero",
+    }
+}
+
+words! {
     /// A word that is either there or not.
     Flag {
         FlushToZero = "ftz",
@@ -348,6 +392,8 @@ modifier_kinds! {
     Shape(MatrixShape) by matrix_shape,
     Layout(MatrixLayout) by matrix_layout,
     Role(MatrixRole) by matrix_role,
+    Geometry(Geometry) by geometry,
+    Sampling(SamplingWord),
 }
 
 impl From<ScalarType> for Modifier {
@@ -364,12 +410,15 @@ impl Modifier {
         if let Some(mode) = word.strip_suffix('i').and_then(RoundingMode::named) {
             return Self::IntegerRounding(mode);
         }
-        // `lo`, `hi` and `uni` mean other things elsewhere.
+        // `lo`, `uni` and some more mean other things elsewhere.
         let known = match (word, opcode) {
             ("v2", _) => Some(Self::Vector(2)),
             ("v4", _) => Some(Self::Vector(4)),
             ("v8", _) => Some(Self::Vector(8)),
             ("lo" | "hi", Opcode::Setp | Opcode::Set) => Comparison::named(word).map(Self::from),
+            ("r" | "b" | "a", Opcode::Tld4 | Opcode::Suld | Opcode::Sust) => {
+                SamplingWord::named(word).map(Self::from)
+            }
             ("uni", Opcode::Vote) => Some(VoteMode::Uniform.into()),
             _ => Self::of_listed_kind(word),
         };

@@ -56,7 +56,7 @@ use serde::{Deserialize, Serialize};
 use crate::context::RunContext;
 use crate::kernel::Scene;
 use crate::source::Sources;
-use crate::{Finding, library_calls, lost_allocation, overrun};
+use crate::{Finding, library_calls, lost_allocation, overrun, samplers};
 
 /// Defines [`Kind`] from each kind's variant, its name for users, and the file that explains it.
 macro_rules! kinds {
@@ -226,6 +226,7 @@ pub(crate) const RULES: Rules = Rules {
         not_a_number::in_kernel,
         uninitialized_value::in_kernel,
         interrupted::in_kernel,
+        samplers::in_kernel,
         mismatched_free::in_kernel,
         double_free::in_kernel,
         ignored_failure::in_kernel,

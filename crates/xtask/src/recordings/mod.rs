@@ -41,6 +41,8 @@ pub enum Kept {
 
 const RUNTIME: &str = "-g -lineinfo -arch=sm_90";
 const RUNTIME_AND_DRIVER: &str = "-g -lineinfo -arch=sm_90 -lcuda";
+const WITH_NVRTC: &str = "-g -lineinfo -arch=sm_90 -lcuda -lnvrtc";
+const WITH_LIBRARIES: &str = "-g -lineinfo -arch=sm_90 -lcublas -lcurand";
 pub const PER_THREAD_STREAMS: &str = "-g -lineinfo -arch=sm_90 --default-stream per-thread";
 
 pub const PROGRAMS: &[RecordedProgram] = &[
@@ -56,15 +58,14 @@ pub const PROGRAMS: &[RecordedProgram] = &[
     RecordedProgram::new("transfers", RUNTIME, Kept::Evidence),
     RecordedProgram::new("async_copies", RUNTIME, Kept::Evidence),
     RecordedProgram::new("driver", RUNTIME_AND_DRIVER, Kept::Evidence),
-    RecordedProgram::new(
-        "pools",
-        "-g -lineinfo -arch=sm_90 -lcuda -lnvrtc",
-        Kept::Evidence,
-    ),
+    RecordedProgram::new("pools", WITH_NVRTC, Kept::Evidence),
     RecordedProgram::new(PYTHON_PROGRAM, "", Kept::Evidence),
     RecordedProgram::new("per_thread", PER_THREAD_STREAMS, Kept::CheckedOutput),
     RecordedProgram::new("runtime", RUNTIME, Kept::Output),
     RecordedProgram::new("kernels", RUNTIME, Kept::CheckedOutput),
+    RecordedProgram::new("textures", RUNTIME, Kept::Output),
+    RecordedProgram::new("math_libraries", WITH_LIBRARIES, Kept::Output),
+    RecordedProgram::new("contexts", WITH_NVRTC, Kept::Output),
 ];
 
 impl RecordedProgram {

@@ -297,14 +297,6 @@ impl BlasCall<'_, '_> {
         self.products([alpha, beta], [left, right, to])
     }
 
-    fn stepping_vector(&mut self, length: u64) -> Result<BlasOperand> {
-        let vector = self.vector(length)?;
-        if vector.shape.pitch == 0 {
-            return Err(self.illegal(None));
-        }
-        Ok(vector)
-    }
-
     fn gemv(&mut self) -> Result<Vec<BlasJob>> {
         let is_transposed = self.is_transposed()?;
         let mut sizes = [self.at_least(0)?, self.at_least(0)?];
@@ -314,10 +306,10 @@ impl BlasCall<'_, '_> {
         let alpha = self.scalar()?;
         let left = self.matrix(sizes, is_transposed)?;
         let left = self.batched(left);
-        let right = self.stepping_vector(sizes[1])?;
+        let right = self.vector(sizes[1])?;
         let right = self.batched(right);
         let beta = self.scalar()?;
-        let to = self.stepping_vector(sizes[0])?;
+        let to = self.vector(sizes[0])?;
         let to = self.batched(to);
         if sizes.contains(&0) {
             return Ok(Vec::new());
@@ -328,8 +320,8 @@ impl BlasCall<'_, '_> {
     fn ger(&mut self) -> Result<BlasJob> {
         let [rows, columns] = [self.at_least(0)?, self.at_least(0)?];
         Ok(BlasJob::Product {
-            left: (self.scalar()?, self.stepping_vector(rows)?),
-            right: self.stepping_vector(columns)?.transposed(),
+            left: (self.scalar()?, self.vector(rows)?),
+            right: self.vector(columns)?.transposed(),
             to: (ONE, self.matrix([rows, columns], false)?),
         })
     }
