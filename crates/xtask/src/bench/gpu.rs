@@ -52,11 +52,11 @@ pub(super) fn overhead(bench: &Bench) -> Result<()> {
     };
     let mut product = 1.0;
     for name in KERNELS {
-        product *= ratio(name, 2.0)?;
+        product *= ratio(name, if name == "ragged" { 1.6 } else { 2.0 })?;
     }
     let mean = f64::powf(product, 1.0 / KERNELS.len() as f64);
-    row("geometric mean", mean, AtMost::Times(1.25), "");
-    for (name, most) in [("launches", 1.25), ("churn", 1.25), ("host-heap", 1.5)] {
+    row("geometric mean", mean, AtMost::Times(1.12), "");
+    for (name, most) in [("launches", 1.1), ("churn", 1.25), ("host-heap", 1.5)] {
         ratio(name, most)?;
     }
     Ok(())

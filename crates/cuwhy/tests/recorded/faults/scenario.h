@@ -4,8 +4,10 @@
 //     // expect KIND: words; other words      the first finding, and text that it must hold
 //     // expect nothing                       no finding, and exit status 0
 //     // not checked WORDS                    the report lists a gap with these words; or none, for `nothing`
+//     // not checked only races                the report lists no gap but that of races
 //     // only BUILD...                        the builds in which the bug survives, or can be explained
 //     // no cause                             the finding must name no line to change
+//     // needs --deep on a GPU                it is recorded with that option
 // The comments `@cause`, `@site` and `@trail` mark its lines, in the scenario or in the helpers just above it.
 #pragma once
 #include <cstdio>
