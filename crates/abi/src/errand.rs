@@ -45,6 +45,13 @@ pub enum Errand {
     Write(Address),
     /// Hand over a call of `exit` when the exit handlers get this far.
     WatchExit,
+    /// Start a thread that asks for errands. These are the C library's `pthread_create` and `pthread_detach`.
+    StartThread {
+        create: Address,
+        detach: Address,
+    },
+    /// Let a moment pass.
+    Sleep,
     EndRun {
         status: u8,
     },
@@ -63,6 +70,8 @@ impl Errand {
             Self::Write(address) => [4, address.0, 0, 0, 0],
             Self::WatchExit => [5, 0, 0, 0, 0],
             Self::EndRun { status } => [6, status.into(), 0, 0, 0],
+            Self::StartThread { create, detach } => [7, create.0, detach.0, 0, 0],
+            Self::Sleep => [8, 0, 0, 0, 0],
         }
     }
 
@@ -82,6 +91,11 @@ impl Errand {
             6 => Self::EndRun {
                 status: operand as u8,
             },
+            7 => Self::StartThread {
+                create: Address(operand),
+                detach: Address(first),
+            },
+            8 => Self::Sleep,
             _ => Self::Return(operand),
         }
     }

@@ -15,12 +15,22 @@ unsafe extern "C" {
     static stderr: u64;
     fn fwrite(text: *const u8, size: usize, count: usize, file: u64) -> usize;
     fn fcloseall() -> i32;
+    fn usleep(microseconds: u32) -> i32;
     fn _exit(status: i32) -> !;
     fn __cxa_atexit(handler: extern "C" fn(), argument: u64, library: u64) -> i32;
 }
 
-#[inline(never)]
 pub(crate) fn delegate(callee: u64, arguments: &Arguments) -> Outcome {
+    run_errands(Request::Emulate, callee, arguments)
+}
+
+/// It stands for CUDA's own thread.
+extern "C" fn help_the_emulator(_: u64) -> u64 {
+    run_errands(Request::Resume, 0, &Arguments::default()).0
+}
+
+#[inline(never)]
+fn run_errands(mut request: Request, callee: u64, arguments: &Arguments) -> Outcome {
     /// What a call returns once the supervisor has gone.
     const UNANSWERED: Outcome = Outcome::failure(Error::DevicesUnavailable);
     let mut exchange = Exchange {
@@ -33,7 +43,6 @@ pub(crate) fn delegate(callee: u64, arguments: &Arguments) -> Outcome {
         errand: [0; 5],
         text: MaybeUninit::uninit(),
     };
-    let mut request = Request::Emulate;
     loop {
         exchange.errand = Errand::Return(UNANSWERED.0).to_words();
         supervisor::request(request, Address::of_mut(&mut exchange).0, 0);
@@ -72,6 +81,16 @@ unsafe fn run_errand(exchange: &Exchange) -> Option<Outcome> {
             Errand::Write(address) => system::rewrite_byte(address),
             Errand::WatchExit => {
                 __cxa_atexit(on_exit, 0, 0);
+            }
+            Errand::StartThread { create, detach } => {
+                type Create = extern "C" fn(&mut u64, u64, extern "C" fn(u64) -> u64, u64) -> i32;
+                let mut thread = 0;
+                if transmute::<Address, Create>(create)(&mut thread, 0, help_the_emulator, 0) == 0 {
+                    transmute::<Address, extern "C" fn(u64) -> i32>(detach)(thread);
+                }
+            }
+            Errand::Sleep => {
+                usleep(100);
             }
             Errand::EndRun { status } => cuwhy_end_run(status.into()),
         }

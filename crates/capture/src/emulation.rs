@@ -118,6 +118,15 @@ impl Session<'_, '_> {
                 writes: false,
             } => Errand::Read(address),
             Step::WatchExit => Errand::WatchExit,
+            Step::Sleep => Errand::Sleep,
+            Step::StartHelper => match ["pthread_create", "pthread_detach"]
+                .map(|name| self.observer.c_function(name))
+            {
+                [Some(create), Some(detach)] => Errand::StartThread { create, detach },
+                _ => self.errand_for(Step::Abandon(
+                    "work that waits needs a thread; link with `-lpthread`".into(),
+                )),
+            },
             Step::EndRun => Errand::EndRun {
                 status: ERROR_FOUND as u8,
             },
@@ -315,6 +324,10 @@ impl Host for Session<'_, '_> {
         self.seen
             .misuses
             .extend(self.observer.library_misuse(fault, operand, &words));
+    }
+
+    fn thread_count(&self) -> Option<u32> {
+        Status::of(self.thread).field("Threads")?.parse().ok()
     }
 
     fn may_allow(&self) -> bool {

@@ -35,7 +35,11 @@ const NPP_PARTS: [&str; 11] = [
     "c", "s", "ial", "icc", "idei", "if", "ig", "im", "ist", "isu", "itc",
 ];
 /// These need no GPU, so they run as they are.
-const HARMLESS: [&[u8]; 9] = [
+const HARMLESS: [&[u8]; 13] = [
+    b"curandGetDirectionVectors32",
+    b"curandGetDirectionVectors64",
+    b"curandGetScrambleConstants32",
+    b"curandGetScrambleConstants64",
     b"cublasGetStatusName",
     b"cublasGetStatusString",
     b"curandGetVersion",

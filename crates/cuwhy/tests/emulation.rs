@@ -243,6 +243,11 @@ fn tensor_cores_and_newer_instructions_are_right_and_checked() {
 }
 
 #[test]
+fn work_that_waits_for_the_cpu_or_another_stream_ends() {
+    check("waiting", FOR_THE_GPU, Detail::Words);
+}
+
+#[test]
 fn programs_that_lean_on_the_gpus_rules_end_as_they_do_there() {
     check("progress", FOR_THE_GPU, Detail::Words);
 }

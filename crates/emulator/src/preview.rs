@@ -12,7 +12,7 @@ use cuwhy_evidence::{KernelFault, UnsetSource};
 use cuwhy_ptx::ir::PtxModule;
 
 use crate::code::{LoadedCode, LoadedKernel};
-use crate::execute::{EmulatedLaunch, PreviewLimits, RaceLimits};
+use crate::execute::{EmulatedLaunch, Patience, PreviewLimits, RaceLimits};
 use crate::hazards::ProcessHazards;
 use crate::heap::Heap;
 use crate::link::{FunctionId, LinkedSymbol};
@@ -137,7 +137,7 @@ impl Previewer {
                 blocks: (!is_whole).then(|| sample_of(shape.grid, shape.blocks())),
             }),
         };
-        let mut outcome = launch.run(&mut |_| true);
+        let mut outcome = launch.run(None, Patience::ENDLESS, &mut |_| true);
         outcome.footprint.signals = kernel.may_signal;
         let is_finished = outcome.stop.is_none();
         Some(Preview {

@@ -60,6 +60,28 @@ impl Image {
         Ok(())
     }
 
+    /// The emulator needs the source of machine code that is compiled as the program runs. It sees no pools.
+    pub(super) fn connect_compilers(
+        &mut self,
+        thread: Pid,
+        writer: &Writer,
+        agent: Agent,
+        new: &NewModule,
+    ) -> io::Result<()> {
+        let mut hooks = Vec::new();
+        for &(call, symbol) in &new.scanned.libraries.functions {
+            if symbol.name.starts_with(b"nvrtc") {
+                hooks.push((call.to_word(), symbol));
+            }
+        }
+        self.moved.extend(
+            agent
+                .patch(thread, writer, &new.loaded, &hooks, true)?
+                .moved,
+        );
+        Ok(())
+    }
+
     fn fill_nvtx_slots(&self, writer: &Writer, slots: u64) -> io::Result<()> {
         // In the first word: it is set up. In another: the function does nothing.
         const IS_LOADED: u64 = 3;

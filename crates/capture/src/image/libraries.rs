@@ -66,7 +66,9 @@ impl Image {
         }
         for new in &added {
             self.instrument(thread, writer, agent, new, shared)?;
-            if shared.options.checks_kernels && !shared.options.emulates {
+            if shared.options.emulates {
+                self.connect_compilers(thread, writer, agent, new)?;
+            } else if shared.options.checks_kernels {
                 self.connect_frameworks(thread, writer, agent, new)?;
             }
         }

@@ -196,7 +196,10 @@ impl Image {
         let (mut libraries, loads_sanitizer) = preloads(program, &shared.agent_path, &own_preloads);
         self.has_sanitizer = loads_sanitizer || program.defines_sanitizer;
         self.has_gpu_code = program.module.has_section(".nvFatBinSegment");
-        if shared.options.emulates && program.module.needs_library("libcuda.so") {
+        // One of the user's programs may also open the driver by its name, or through a library.
+        let may_use_the_driver =
+            program.module.needs_library("libcuda.so") || is_users(KnownCode::in_module(path));
+        if shared.options.emulates && may_use_the_driver {
             libraries.extend(format!(":{}", shared.emulated_drivers_path()?).bytes());
         }
 

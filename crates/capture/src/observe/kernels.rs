@@ -14,6 +14,7 @@ use cuwhy_evidence::{
 use super::observer::Observer;
 use super::places::elements;
 use super::variables::{Detached, VariableReader};
+use crate::modules;
 
 /// A call's sequence number and stack.
 pub(crate) type Site = (u64, StackId);
@@ -89,6 +90,23 @@ impl Observer<'_> {
             _ => return None,
         };
         ledger.binary_of(launch.kernel)
+    }
+
+    /// From the C library, or from its library for threads.
+    pub(crate) fn c_function(&self, name: &str) -> Option<Address> {
+        let is_its = |loaded: &&Loaded| {
+            modules::is_c_library(loaded) || loaded.name().starts_with("libpthread")
+        };
+        let address_in = |loaded: &Loaded| {
+            Some(Address(
+                loaded.address(loaded.module.exported_function(name.as_bytes())?),
+            ))
+        };
+        self.image
+            .modules
+            .iter()
+            .filter(is_its)
+            .find_map(address_in)
     }
 
     pub(crate) fn users_line(&self) -> Option<String> {

@@ -58,6 +58,9 @@ pub(super) const CUDA: &[CudaFunction] = served! {
     (blocks: Out<i32>, function: KernelHandle, threads: i32, dynamic_shared: Bytes) {
         cuOccupancyMaxActiveBlocksPerMultiprocessor => Driver(Of::Occupancy);
     }
+    (blocks: Out<i32>, threads: Out<i32>, function: KernelHandle, shared_for: Address, dynamic_shared: Bytes, limit: i32) {
+        cuOccupancyMaxPotentialBlockSize => Driver(Of::BestBlockSize);
+    }
     (kernel: Out<KernelHandle>, library: OtherHandle, name: Address) {
         cuLibraryGetKernel => Driver(Of::KernelOfLibrary);
     }

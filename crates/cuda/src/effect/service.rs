@@ -64,6 +64,7 @@ pub enum DriverService {
     ElapsedTime,
     KernelAttribute,
     Occupancy,
+    BestBlockSize,
     KernelOfLibrary,
     /// It changes only how fast the program runs.
     Tuning,

@@ -27,6 +27,7 @@ SCENARIO(never_ends) {
     cudaMallocManaged(&flag, 4);
     printf("ready\n"), fflush(stdout);
     endless<<<1, 1>>>(flag);
+    cudaDeviceSynchronize();
 }
 
 __global__ void nothing() {}

@@ -7,7 +7,7 @@ use cuwhy_evidence::{Problem, Stack};
 use super::frame::LanePath;
 use super::launch::{Hazard, LaunchStop};
 use super::misuse::check_barrier;
-use super::warp::Warp;
+use super::warp::{PausedWarp, Warp};
 use super::worker::{BARRIERS, BlockState, Worker};
 use crate::lanes::{LaneMask, predicate_bits};
 use crate::operation::{BarrierVote, VoteQuestion, WarpAction};
@@ -18,7 +18,31 @@ pub(super) struct ThreadBlock<'a> {
     warps: Vec<Warp<'a>>,
 }
 
+pub(super) struct PausedBlock {
+    state: BlockState,
+    warps: Vec<PausedWarp>,
+}
+
 impl<'a> ThreadBlock<'a> {
+    pub(super) fn paused(mut self) -> PausedBlock {
+        // It belongs to a watch that ends here.
+        self.state.last_barrier = None;
+        PausedBlock {
+            state: self.state,
+            warps: self.warps.into_iter().map(Warp::paused).collect(),
+        }
+    }
+
+    pub(super) fn resumed(paused: PausedBlock, worker: &Worker<'a>) -> Self {
+        let warps = (0..).zip(paused.warps);
+        Self {
+            state: paused.state,
+            warps: warps
+                .map(|(number, warp)| Warp::resumed(warp, worker, number))
+                .collect(),
+        }
+    }
+
     /// It can be started as one block of the grid after another.
     pub(super) fn new(worker: &Worker<'a>) -> Self {
         let mut shared = Vec::new();

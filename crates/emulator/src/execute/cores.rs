@@ -13,7 +13,7 @@ use rayon::ThreadPool;
 use zerocopy::IntoBytes;
 
 use super::launch::{EmulatedLaunch, LaunchOutcome};
-use super::resident::{BlockQueue, CoreOutcome, ResidentBlocks, TurnEnd};
+use super::resident::{BlockQueue, CoreOutcome, PausedLaunch, ResidentBlocks, Standstill, TurnEnd};
 use super::shared::SharedLayout;
 use super::worker::Worker;
 use crate::os::helper_pool;
@@ -27,6 +27,39 @@ const HELP_AFTER: Duration = Duration::from_micros(300);
 const TICK: Duration = Duration::from_millis(50);
 /// Reading the clock takes as long as a warp's few instructions, so short blocks share one look.
 const BLOCKS_PER_LOOK: u64 = 8;
+
+/// For how many rounds a launch must stand still before it is paused.
+const STILL_ROUNDS: u32 = 4;
+
+/// How long a launch that stands still runs before it is paused.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    /// Its blocks only watch memory.
+    watching: Duration,
+    /// They write too, so they may be at work.
+    heeding: Duration,
+}
+
+impl Patience {
+    /// It is long, since what runs after a pause is not watched for races.
+    pub(crate) const AT_FIRST: Self = Self {
+        watching: Duration::from_millis(20),
+        heeding: Duration::from_millis(500),
+    };
+    pub(crate) const LATER: Self = Self {
+        watching: Duration::ZERO,
+        heeding: Duration::from_millis(5),
+    };
+    pub(crate) const ENDLESS: Self = Self {
+        watching: Duration::MAX,
+        heeding: Duration::MAX,
+    };
+
+    fn is_over(self, standstill: &Standstill, elapsed: Duration) -> bool {
+        (standstill.watching >= STILL_ROUNDS && elapsed >= self.watching)
+            || (standstill.heeding >= STILL_ROUNDS && elapsed >= self.heeding)
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Progress {
@@ -50,6 +83,7 @@ struct LaunchWatch<'a> {
     blocks: u64,
     started: Instant,
     next_tick: Duration,
+    patience: Patience,
 }
 
 impl LaunchWatch<'_> {
@@ -70,6 +104,15 @@ impl LaunchWatch<'_> {
         elapsed
     }
 
+    fn pause_if_waiting(&self, resident: &mut ResidentBlocks, elapsed: Duration) -> bool {
+        let is_waiting =
+            self.patience.is_over(&resident.standstill, elapsed) && !self.queue.is_cancelled();
+        if is_waiting {
+            resident.pause();
+        }
+        is_waiting
+    }
+
     /// Runs blocks until the launch is `deadline` old. Returns whether there is nothing left.
     fn run_until(&mut self, resident: &mut ResidentBlocks, deadline: Duration) -> bool {
         let mut finished = 0;
@@ -84,7 +127,11 @@ impl LaunchWatch<'_> {
                     }
                 }
             }
-            if self.look() > deadline {
+            let elapsed = self.look();
+            if self.pause_if_waiting(resident, elapsed) {
+                return true;
+            }
+            if elapsed > deadline {
                 return false;
             }
         }
@@ -96,7 +143,10 @@ impl LaunchWatch<'_> {
             if resident.take_turn() == TurnEnd::NothingLeft {
                 return true;
             }
-            self.look();
+            let elapsed = self.look();
+            if self.pause_if_waiting(resident, elapsed) {
+                return true;
+            }
         }
         false
     }
@@ -139,7 +189,12 @@ impl LaunchWatch<'_> {
 
 impl EmulatedLaunch<'_> {
     /// `keep_going` is asked now and then, on the calling thread.
-    pub(crate) fn run(&self, keep_going: &mut dyn FnMut(Progress) -> bool) -> LaunchOutcome {
+    pub(crate) fn run(
+        &self,
+        paused: Option<PausedLaunch>,
+        patience: Patience,
+        keep_going: &mut dyn FnMut(Progress) -> bool,
+    ) -> LaunchOutcome {
         let mut words = Vec::new();
         words.resize_with(self.parameters.len().div_ceil(4), AtomicU32::default);
         words.as_mut_bytes()[..self.parameters.len()].copy_from_slice(self.parameters);
@@ -161,9 +216,17 @@ impl EmulatedLaunch<'_> {
             blocks: self.blocks(),
             started: Instant::now(),
             next_tick: TICK,
+            patience: if self.kernel.communicates {
+                patience
+            } else {
+                Patience::ENDLESS
+            },
         };
 
         let mut own = new_core();
+        if let Some(paused) = paused {
+            own.resume(paused);
+        }
         let mut is_done = false;
         if self.races.budget > 0 {
             let warps = self.threads_per_block().div_ceil(32) as usize;
@@ -171,7 +234,7 @@ impl EmulatedLaunch<'_> {
                 Some(RaceWatch::new(self.races.budget, warps, self.races.keeps_footprint).into());
             is_done = watch.run_while_watched(&mut own);
         }
-        let was_watched_whole = own.worker.races.is_some();
+        let was_watched_whole = own.worker.races.is_some() && !own.is_paused();
         let races = own.worker.races.take().or(own.worker.used_up_races.take());
         let may_share = !self.kernel.communicates && self.blocks() > 1 && self.preview.is_none();
         if !is_done && !may_share {

@@ -2,8 +2,10 @@
 
 use std::rc::Rc;
 
+use super::worker::OperationPlace;
+use crate::code::LoadedCode;
 use crate::lanes::{LaneMask, LaneRow, RegisterRows, Slot};
-use crate::operation::{RoutineCall, WarpOperation};
+use crate::operation::{RoutineCall, WarpAction, WarpOperation};
 use crate::routine::Routine;
 
 /// One call. Lanes that are in different calls use the same rows, each in its own column.
@@ -182,5 +184,57 @@ impl RowStack {
         if self.wide.len() < wide_rows {
             self.wide.resize(wide_rows, LaneRow { lanes: [0; _] });
         }
+    }
+}
+
+/// A path without its ties to the code, so that it can be kept between two of the program's calls.
+pub(super) struct PausedPath {
+    lanes: LaneMask,
+    state: PathState,
+    /// The kernel's comes first.
+    places: Vec<OperationPlace>,
+}
+
+impl PausedPath {
+    pub(super) fn of(path: &LanePath) -> Self {
+        let mut places = vec![OperationPlace::of(path)];
+        for caller in path.frame.chain().filter_map(|frame| frame.caller.as_ref()) {
+            places.push(OperationPlace {
+                function: caller.frame.routine.function,
+                pc: caller.pc,
+            });
+        }
+        places.reverse();
+        Self {
+            lanes: path.lanes,
+            state: path.state,
+            places,
+        }
+    }
+
+    pub(super) fn resumed<'a>(
+        &self,
+        kernel_frame: &Rc<RoutineFrame<'a>>,
+        code: &'a LoadedCode,
+    ) -> LanePath<'a> {
+        let mut path = LanePath {
+            lanes: self.lanes,
+            pc: 0,
+            frame: kernel_frame.clone(),
+            state: self.state,
+        };
+        for (depth, place) in self.places.iter().enumerate() {
+            if depth > 0
+                && let WarpAction::Call(call) = &path.operation().action
+            {
+                path.frame = Rc::new(RoutineFrame::of_call(
+                    &path,
+                    call,
+                    code.routine(place.function),
+                ));
+            }
+            path.pc = place.pc;
+        }
+        path
     }
 }

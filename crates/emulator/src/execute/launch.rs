@@ -4,6 +4,7 @@ use cuwhy_evidence::{KernelFault, Stack};
 
 use super::frame::LanePath;
 use super::non_finite::NonFiniteStore;
+use super::resident::PausedLaunch;
 use crate::code::{Engine, LoadedCode, LoadedKernel};
 use crate::heap::Heap;
 use crate::memory::{Arena, DeviceMemory};
@@ -66,6 +67,7 @@ pub(crate) enum LaunchStop {
     },
     /// A preview can't tell how it goes on, or has taken its time.
     Undecided,
+    Paused(Box<PausedLaunch>),
 }
 
 #[derive(Default)]

@@ -33,6 +33,8 @@ mod warp;
 mod watched_access;
 mod worker;
 
+pub(crate) use cores::Patience;
 pub use cores::Progress;
 pub(crate) use launch::{EmulatedLaunch, LaunchOutcome, LaunchStop, PreviewLimits, RaceLimits};
 pub(crate) use non_finite::NonFiniteStore;
+pub(crate) use resident::PausedLaunch;

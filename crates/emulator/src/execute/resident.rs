@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use cuwhy_evidence::Problem;
 
-use super::block::ThreadBlock;
+use super::block::{PausedBlock, ThreadBlock};
 use super::launch::LaunchStop;
 use super::worker::{Worker, WorkerOutput};
 use crate::hardware::{BLOCKS_PER_MULTIPROCESSOR, MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR};
@@ -43,6 +43,10 @@ impl BlockQueue {
         self.is_cancelled.store(true, Relaxed);
     }
 
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.is_cancelled.load(Relaxed)
+    }
+
     fn is_needed(&self, block: u64) -> bool {
         block < self.end.load(Relaxed)
     }
@@ -66,6 +70,23 @@ pub(super) struct CoreOutcome {
     pub output: WorkerOutput,
 }
 
+/// A launch whose blocks seem to wait for the CPU or for another kernel.
+pub(crate) struct PausedLaunch {
+    blocks: Vec<PausedBlock>,
+    /// The number of the first that has not started.
+    next: u64,
+    finished: u64,
+}
+
+/// For how many rounds no block has started or ended, while the resident ones have looked at memory.
+#[derive(Default)]
+pub(super) struct Standstill {
+    /// They have written nothing.
+    pub watching: u32,
+    /// What they saw may have decided what they did.
+    pub heeding: u32,
+}
+
 pub(super) struct ResidentBlocks<'a> {
     pub worker: Worker<'a>,
     queue: &'a BlockQueue,
@@ -78,6 +99,7 @@ pub(super) struct ResidentBlocks<'a> {
     spare: Vec<ThreadBlock<'a>>,
     /// In how many rounds they have heeded memory, since a block last ended or their number grew.
     heedful_rounds: u32,
+    pub standstill: Standstill,
     /// Finished blocks that the queue does not know of yet.
     untold: u64,
     stopped: Option<StoppedBlock>,
@@ -101,8 +123,42 @@ impl<'a> ResidentBlocks<'a> {
             next_turn: 0,
             spare: Vec::new(),
             heedful_rounds: 0,
+            standstill: Standstill::default(),
             untold: 0,
             stopped: None,
+        }
+    }
+
+    /// This must be the launch's only core.
+    pub(super) fn pause(&mut self) {
+        let unfinished = self.blocks.drain(..).filter(|block| !block.is_finished());
+        let paused = PausedLaunch {
+            blocks: unfinished.map(ThreadBlock::paused).collect(),
+            next: self.claimed.start,
+            finished: self.queue.finished() + self.untold,
+        };
+        self.stopped = Some(StoppedBlock {
+            number: u64::MAX,
+            stop: LaunchStop::Paused(paused.into()),
+        });
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        matches!(
+            self.stopped,
+            Some(StoppedBlock {
+                stop: LaunchStop::Paused(_),
+                ..
+            })
+        )
+    }
+
+    pub(super) fn resume(&mut self, paused: PausedLaunch) {
+        self.queue.next.store(paused.next, Relaxed);
+        self.claimed = paused.next..paused.next;
+        self.untold = paused.finished;
+        for block in paused.blocks {
+            self.blocks.push(ThreadBlock::resumed(block, &self.worker));
         }
     }
 
@@ -115,7 +171,7 @@ impl<'a> ResidentBlocks<'a> {
             return TurnEnd::NothingLeft;
         };
         self.next_turn += 1;
-        let result = if self.queue.is_cancelled.load(Relaxed) {
+        let result = if self.queue.is_cancelled() {
             Err(block.stop_with(
                 &self.worker,
                 Problem::Interrupted {
@@ -128,6 +184,7 @@ impl<'a> ResidentBlocks<'a> {
         match result {
             Ok(()) if block.is_finished() => {
                 self.heedful_rounds = 0;
+                self.standstill = Standstill::default();
                 self.untold += 1;
                 TurnEnd::BlockFinished
             }
@@ -157,6 +214,7 @@ impl<'a> ResidentBlocks<'a> {
             let mut block = spare.unwrap_or_else(|| ThreadBlock::new(&self.worker));
             block.start(&self.worker, number);
             self.blocks.push(block);
+            self.standstill = Standstill::default();
         }
         self.blocks
             .retain(|block| self.queue.is_needed(block.number()));
@@ -173,6 +231,13 @@ impl<'a> ResidentBlocks<'a> {
         }
         self.heedful_rounds += u32::from(lately.has_heeded);
         let only_watches = lately.has_polled && !lately.has_written;
+        let Standstill { watching, heeding } = &mut self.standstill;
+        *watching = if only_watches {
+            watching.saturating_add(1)
+        } else {
+            0
+        };
+        *heeding = heeding.saturating_add(lately.has_heeded.into());
         if self.heedful_rounds >= PATIENCE {
             self.heedful_rounds = 0;
         } else if !only_watches {

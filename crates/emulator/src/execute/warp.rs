@@ -12,7 +12,7 @@ use cuwhy_evidence::{KernelFault, Problem};
 use super::collective::complete_collectives;
 use super::constants::{set_block_constants, set_launch_constants};
 use super::explain::bad_call;
-use super::frame::{BarrierWait, LanePath, PathState, RoutineFrame, RowStack};
+use super::frame::{BarrierWait, LanePath, PathState, PausedPath, RoutineFrame, RowStack};
 use super::interpret::{PathPause, PathTurn};
 use super::launch::LaunchStop;
 use super::local::LocalMemory;
@@ -42,7 +42,66 @@ pub(super) struct Warp<'a> {
     clock: u64,
 }
 
+pub(super) struct PausedWarp {
+    paths: Vec<PausedPath>,
+    rows: RowStack,
+    local: LocalMemory,
+    taints: WarpTaints,
+    alive: LaneMask,
+    clock: u64,
+}
+
 impl<'a> Warp<'a> {
+    pub(super) fn paused(self) -> PausedWarp {
+        let Self {
+            paths,
+            rows,
+            local,
+            taints,
+            alive,
+            clock,
+            ..
+        } = self;
+        let paths = paths.iter().map(PausedPath::of).collect();
+        PausedWarp {
+            paths,
+            rows,
+            local,
+            taints,
+            alive,
+            clock,
+        }
+    }
+
+    pub(super) fn resumed(paused: PausedWarp, worker: &Worker<'a>, number: u32) -> Self {
+        let PausedWarp {
+            paths,
+            rows,
+            local,
+            taints,
+            alive,
+            clock,
+        } = paused;
+        let code = worker.launch.code;
+        let kernel_frame = Rc::new(RoutineFrame::of_kernel(
+            code.routine(worker.launch.kernel.function),
+        ));
+        let paths = paths
+            .iter()
+            .map(|path| path.resumed(&kernel_frame, code))
+            .collect();
+        Self {
+            number,
+            paths,
+            rows,
+            local,
+            taints,
+            alive,
+            kernel_frame,
+            clock,
+        }
+    }
+
     /// It can be started for one block after another.
     pub(super) fn new(worker: &Worker<'a>, number: u32) -> Self {
         let routine = worker.launch.code.routine(worker.launch.kernel.function);

@@ -241,7 +241,15 @@ impl Serving<'_> {
             _ => false,
         };
         require(is_accepted, Error::InvalidValue)?;
-        self.release(start);
+        if call.function.timing.is_deferred() {
+            self.start_job(
+                self.stream_of(call)?,
+                vec![StreamWork::Release(start)],
+                None,
+            );
+        } else {
+            self.release(start);
+        }
         self.then(StreamWork::Flush);
         Ok(())
     }

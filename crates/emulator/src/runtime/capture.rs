@@ -181,7 +181,7 @@ impl Serving<'_> {
             let awaited = self.find_capture(|capture| capture.streams.iter().any(is_blocking));
             self.invalidate(awaited, Error::StreamCaptureImplicit)?;
         }
-        self.caller().work.extend(work);
+        self.start_job(stream, work, None);
         Ok(())
     }
 }

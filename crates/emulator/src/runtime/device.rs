@@ -126,6 +126,7 @@ impl Serving<'_> {
 
     pub(super) fn reset(&mut self) {
         self.release_everything();
+        self.context().memory.samplers.clear();
         let old = std::mem::take(self.context());
         // A kernel's fault ends the use of CUDA for the whole process.
         if old.sticky_error.is_some() {

@@ -5,8 +5,8 @@ use cuwhy_cuda::effect::{
     Service, Setting,
 };
 use cuwhy_cuda::{
-    Api, Effect, Error, Executable, HandleKind, Invocation, KernelHandle, ParameterType, Pool,
-    Stream, Timing,
+    Address, Api, Effect, Error, Executable, HandleKind, Invocation, KernelHandle, ParameterType,
+    Pool, Stream, Timing,
 };
 
 use super::allocation::DEFAULT_POOL;
@@ -135,7 +135,8 @@ impl Serving<'_> {
             }
             Effect::Order(Ordering::Nothing) => self.submit(Vec::new(), call),
             Effect::Order(ordering) => self.order(ordering, call),
-            Effect::Wait(awaited) | Effect::Poll(awaited) => self.wait(awaited, call),
+            Effect::Wait(awaited) => self.wait(awaited, call, false),
+            Effect::Poll(awaited) => self.wait(awaited, call, true),
             Effect::Capture(capture) => self.capture(capture, call),
             Effect::Create(creation) => self.create(creation, call),
             Effect::Destroy(handle) => self.destroy(handle, call),
@@ -276,7 +277,30 @@ impl Serving<'_> {
         if matches!(call.function.timing, Timing::Blocking) {
             work.insert(0, StreamWork::Flush);
         }
-        self.enqueue(stream, work)
+        // The program may use pageable memory again as soon as the call returns.
+        let is_pageable =
+            |address: Address| self.emulator.context.memory.containing(address.0).is_none();
+        let waits = matches!(call.function.timing, Timing::Blocking)
+            || work.iter().any(|work| matches!(work, StreamWork::Copy(copy) if is_pageable(copy.to.start()) || is_pageable(copy.from.start())));
+        self.enqueue_and_wait(stream, work, waits.then_some(call.function.api))
+    }
+
+    /// With a `waiter`, the call returns only once the work is done.
+    pub(super) fn enqueue_and_wait(
+        &mut self,
+        stream: Stream,
+        work: Vec<StreamWork>,
+        waiter: Option<Api>,
+    ) -> Result {
+        let line = self.line_of(stream);
+        let waiter = waiter.filter(|_| self.emulator.backlog.holds_up(line));
+        self.enqueue(stream, work)?;
+        if let Some(api) = waiter
+            && self.capture_of(stream)?.is_none()
+        {
+            self.await_line(line, api);
+        }
+        Ok(())
     }
 }
 

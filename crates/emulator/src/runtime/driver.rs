@@ -1,6 +1,8 @@
 //! The driver's small questions, which have no twin among the runtime's calls.
 
-use cuwhy_cuda::DeviceAttribute::{ComputeCapabilityMajor, ComputeCapabilityMinor};
+use cuwhy_cuda::DeviceAttribute::{
+    ComputeCapabilityMajor, ComputeCapabilityMinor, MultiProcessorCount,
+};
 use cuwhy_cuda::effect::DriverService;
 use cuwhy_cuda::{
     Address, Bytes, Error, Event, H100, Invocation, KernelHandle, Memory, OtherHandle,
@@ -143,6 +145,7 @@ impl Serving<'_> {
                 );
                 self.put(answer, blocks as i32)
             }
+            DriverService::BestBlockSize => self.tell_best_block_size(arguments, call),
             DriverService::KernelOfLibrary => {
                 self.find_kernel(arguments.next(), arguments.next(), arguments.next())
             }
@@ -192,6 +195,34 @@ impl Serving<'_> {
             .get(attribute as usize)
             .ok_or_else(|| unsupported_call(call))?;
         self.put(answer, *value)
+    }
+
+    /// The largest of the sizes that put the most threads on a multiprocessor.
+    fn tell_best_block_size(&mut self, mut arguments: ArgumentReader, call: &Invocation) -> Result {
+        let (blocks_answer, threads_answer, kernel) =
+            (arguments.next(), arguments.next(), arguments.next());
+        let (shared_for, dynamic_shared, limit): (Address, Bytes, u32) =
+            (arguments.next(), arguments.next(), arguments.next());
+        if !shared_for.is_null() {
+            return Err(unsupported_call(call));
+        }
+        let mut most = self.kernel_attributes(kernel)?.most_threads;
+        if limit > 0 {
+            most = most.min(limit);
+        }
+        let (limits, gpu) = (self.limits_of(kernel)?, &self.emulator.gpu);
+        let blocks = |threads: u32| {
+            blocks_per_multiprocessor(gpu, &limits, threads.into(), dynamic_shared) as u32
+        };
+        let sizes = (1..=most.div_ceil(32)).map(|warps| most.min(32 * warps));
+        let best = sizes
+            .max_by_key(|&threads| threads * blocks(threads))
+            .unwrap_or(0);
+        self.put(
+            blocks_answer,
+            blocks(best) * gpu.attribute(MultiProcessorCount) as u32,
+        )?;
+        self.put(threads_answer, best)
     }
 
     /// One of the two functions has the kernel first, and the other third.

@@ -28,6 +28,7 @@ pub trait Host {
     ) -> Option<(Vec<std::ops::Range<usize>>, UnsetSource)>;
     /// Asked now and then while a kernel runs.
     fn keep_going(&mut self, kernel: &str, progress: Progress) -> bool;
+    fn thread_count(&self) -> Option<u32>;
     /// Whether the user has allowed any bad accesses.
     fn may_allow(&self) -> bool;
     fn report(&mut self, incident: LaunchIncident);
@@ -42,6 +43,7 @@ pub struct EmulatedSite {
     pub stack: u16,
 }
 
+#[derive(Clone)]
 pub struct EmulatedCall {
     pub thread: i32,
     pub callee: Callee,
@@ -111,6 +113,9 @@ pub enum Step {
     },
     /// Request `exit` when the program's exit handlers get this far.
     WatchExit,
+    /// Start a thread that only asks for steps.
+    StartHelper,
+    Sleep,
     Return(u64),
     /// A kernel's results are incomplete, and the program has no reason to expect that.
     EndRun,

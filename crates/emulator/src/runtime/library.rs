@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use cuwhy_cuda::effect::{GivenAs, Service, Span};
 use cuwhy_cuda::{
-    Address, ArgumentType, Bytes, DefaultStream, Invocation, OtherHandle, REGISTER_WORDS, Side,
-    Stream,
+    Address, Api, ArgumentType, Bytes, DefaultStream, Invocation, OtherHandle, REGISTER_WORDS,
+    Side, Stream,
 };
 use cuwhy_evidence::{LibraryFault, OperandShape};
 
@@ -97,10 +97,15 @@ impl Serving<'_> {
         })
     }
 
-    /// To a library, 0 is always the legacy stream.
-    pub(super) fn enqueue_for_library(&mut self, stream: Stream, work: Vec<StreamWork>) -> Result {
+    /// To a library, 0 is always the legacy stream. The call `waits` if the work uses the CPU's memory.
+    pub(super) fn enqueue_for_library(
+        &mut self,
+        stream: Stream,
+        work: StreamWork,
+        waits: bool,
+    ) -> Result {
         let stream = self.identify(stream.resolved(DefaultStream::Legacy));
-        self.enqueue(stream, work)
+        self.enqueue_and_wait(stream, vec![work], waits.then_some(Api::CLibrary))
     }
 
     pub(super) fn tell_of_misuse(

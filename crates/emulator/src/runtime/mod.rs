@@ -1,10 +1,12 @@
 //! The CUDA runtime, for one process. It carries out each call's [`Effect`](cuwhy_cuda::Effect).
 //!
-//! Work is done in the call that asks for it. That is one of the orders that streams allow, so a correct program
-//! can't tell; whoever watches the calls checks their order, from each launch's footprint.
+//! Work is done in the call that asks for it. That is one of the orders that streams allow, and whoever watches the
+//! calls checks their order, from each launch's footprint. Only work that waits for something stays in the `backlog`.
 
 mod allocation;
 mod arrays;
+mod attending;
+mod backlog;
 mod blas;
 mod capture;
 mod contexts;

@@ -1,7 +1,9 @@
 //! Runs a thread's waiting work, until there is a step that only the program can take.
 
-use cuwhy_cuda::{Address, Api, Error, Invocation};
+use cuwhy_cuda::{Address, Api, Error, Invocation, Timing};
 
+use super::attending::Duty;
+use super::backlog::Line;
 use super::host::{EmulatedCall, EmulatedSite, Host, Step};
 use super::refusal::{CallRefusal, Result};
 use super::serving::Serving;
@@ -20,12 +22,7 @@ impl Emulator {
             site: call.site,
             return_slot: call.return_slot,
         };
-        // A host callback may call in while its caller's work is waiting.
-        let outer_work = std::mem::take(&mut serving.caller().work);
-        let invocation = Invocation::new(call.callee, call.arguments, &serving);
-        let result = serving.dispatch(&invocation);
-        serving.finish(result, invocation.function.api);
-        serving.caller().work.extend(outer_work);
+        serving.serve(call, true);
         serving.advance()
     }
 
@@ -37,11 +34,43 @@ impl Emulator {
             site: EmulatedSite::default(),
             return_slot: Address::NULL,
         };
+        // Only a helper asks without having made a call.
+        if serving.caller().work.is_empty() {
+            serving.then(StreamWork::Duty(Duty::Help));
+        }
         serving.advance()
     }
 }
 
 impl Serving<'_> {
+    fn serve(&mut self, call: &EmulatedCall, is_new: bool) {
+        (self.site, self.return_slot) = (call.site, call.return_slot);
+        // A host callback may call in while its thread's other work is waiting.
+        let outer_work = std::mem::take(&mut self.caller().work);
+        let invocation = Invocation::new(call.callee, call.arguments, self);
+        if is_new && matches!(invocation.function.timing, Timing::AfterDevice) && self.may_wait() {
+            let job = self.emulator.backlog.add(Line::Everything, Vec::new());
+            self.then(StreamWork::Duty(Duty::Await(job)));
+            self.then(StreamWork::Call(call.clone().into()));
+        } else {
+            let result = self.dispatch(&invocation);
+            self.finish(result, invocation.function.api);
+        }
+        self.caller().work.extend(outer_work);
+    }
+
+    /// Changes what the present call is about to return.
+    pub(super) fn fail_if_faulted(&mut self, api: Api) {
+        let Some(error) = self.context().sticky_error else {
+            return;
+        };
+        let failure = self.fail(error, api);
+        let mut work = self.caller().work.iter_mut();
+        if let Some(ending) = work.find(|work| matches!(work, StreamWork::Step(Step::Return(_)))) {
+            *ending = StreamWork::Step(failure);
+        }
+    }
+
     fn finish(&mut self, result: Result<u64>, api: Api) {
         let step = match result {
             Ok(value) => Step::Return(value),
@@ -62,7 +91,7 @@ impl Serving<'_> {
 
     /// Only the runtime remembers its errors.
     fn fail(&mut self, error: Error, api: Api) -> Step {
-        if api == Api::Runtime {
+        if api == Api::Runtime && error != Error::NotReady {
             self.caller().last_error = Some(error);
         }
         Step::Return(error.code().into())
@@ -73,8 +102,12 @@ impl Serving<'_> {
             match work {
                 StreamWork::Step(step) => return step,
                 StreamWork::Flush => self.flush(),
+                StreamWork::Duty(duty) => self.attend(duty),
+                StreamWork::Call(call) => self.serve(&call, false),
+                // A launch comes here only when it is not to run.
+                StreamWork::Launch(_) => {}
                 _ if self.context().sticky_error.is_some() => {}
-                StreamWork::Launch(launch) => self.run_kernel(&launch),
+                StreamWork::Release(start) => self.release(start),
                 StreamWork::Blas(jobs) => self.run_blas(&jobs),
                 StreamWork::Random(draw) => self.run_random(&draw),
                 StreamWork::Fill(fill) => self.run_fill(&fill),

@@ -160,7 +160,11 @@ impl Serving<'_> {
         let size = draw.element.size();
         let span = span_of(1, draw.to, Bytes(size).times(draw.count), true);
         self.require_on_the_gpu(arguments, span, plain_shape(size, draw.count))?;
-        self.enqueue_for_library(draw.generator.stream, vec![StreamWork::Random(draw.into())])
+        self.enqueue_for_library(
+            draw.generator.stream,
+            StreamWork::Random(draw.into()),
+            false,
+        )
     }
 
     pub(super) fn run_random(&mut self, draw: &RandomDraw) {

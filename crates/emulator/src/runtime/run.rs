@@ -9,7 +9,9 @@ use super::serving::Serving;
 use super::state::Emulator;
 use super::work::{PendingLaunch, StreamWork};
 use crate::code::Engine;
-use crate::execute::{EmulatedLaunch, LaunchOutcome, LaunchStop, NonFiniteStore, RaceLimits};
+use crate::execute::{
+    EmulatedLaunch, LaunchOutcome, LaunchStop, NonFiniteStore, Patience, PausedLaunch, RaceLimits,
+};
 use crate::memory::BlockKind;
 
 /// A GPU maps memory in pages of this size, so it does not notice an access that is this near to a block.
@@ -20,6 +22,13 @@ const HELD_OUTPUT: usize = 1 << 20;
 const WORKSPACE: Bytes = Bytes(64);
 
 const NON_FINITE_STORES: usize = 256;
+
+pub(super) struct PausedKernel {
+    launch: Box<PendingLaunch>,
+    workspace: Option<Address>,
+    /// `None` before it has begun.
+    blocks: Option<PausedLaunch>,
+}
 
 impl Serving<'_> {
     /// For bytes that are being downloaded.
@@ -42,35 +51,66 @@ impl Serving<'_> {
         }
     }
 
-    pub(super) fn run_kernel(&mut self, launch: &PendingLaunch) {
+    /// These two give the kernel back if it seems to wait for something outside it.
+    pub(super) fn run_kernel(
+        &mut self,
+        launch: Box<PendingLaunch>,
+        patience: Patience,
+    ) -> Option<PausedKernel> {
         let mut workspace = None;
         if launch.is_cooperative {
             workspace = self
                 .allocate(WORKSPACE, BlockKind::Allocated(Memory::Device))
                 .ok();
         }
+        self.resume_kernel(
+            PausedKernel {
+                launch,
+                workspace,
+                blocks: None,
+            },
+            patience,
+        )
+    }
+
+    pub(super) fn resume_kernel(
+        &mut self,
+        mut kernel: PausedKernel,
+        patience: Patience,
+    ) -> Option<PausedKernel> {
         let registered = self.borrow_registered();
-        let mut outcome = self.execute(launch, workspace);
-        self.tell_of_hazards(launch, &mut outcome);
+        let mut outcome = self.execute(&mut kernel, patience);
+        self.tell_of_hazards(&kernel.launch, &mut outcome);
         self.return_registered(registered);
-        if let Some(start) = workspace {
+        kernel.blocks = self.conclude(&kernel.launch, outcome);
+        if kernel.blocks.is_some() {
+            return Some(kernel);
+        }
+        if let Some(start) = kernel.workspace {
             self.release(start);
         }
+        None
+    }
+
+    fn conclude(&mut self, launch: &PendingLaunch, outcome: LaunchOutcome) -> Option<PausedLaunch> {
         self.context().stdout.extend(outcome.stdout);
         self.context().stderr.extend(outcome.stderr);
 
         for fault in outcome.tolerated {
             let incident = self.incident(launch, fault.clone());
             if !self.host.allows(incident) {
-                return self.after_fault(launch, fault);
+                self.after_fault(launch, fault);
+                return None;
             }
         }
         match outcome.stop {
             Some(LaunchStop::Fault(fault)) => self.after_fault(launch, *fault),
             Some(LaunchStop::Unsupported { what, place }) => self.abandon(&what, &place),
+            Some(LaunchStop::Paused(blocks)) => return Some(*blocks),
             _ if self.context().stdout.len() > HELD_OUTPUT => self.first([StreamWork::Flush]),
             Some(LaunchStop::Undecided) | None => {}
         }
+        None
     }
 
     fn tell_of_hazards(&mut self, launch: &PendingLaunch, outcome: &mut LaunchOutcome) {
@@ -123,9 +163,11 @@ impl Serving<'_> {
         }
     }
 
-    fn execute(&mut self, pending: &PendingLaunch, workspace: Option<Address>) -> LaunchOutcome {
+    fn execute(&mut self, kernel: &mut PausedKernel, patience: Patience) -> LaunchOutcome {
+        let (pending, workspace, paused) = (&kernel.launch, kernel.workspace, kernel.blocks.take());
         let sampling = &mut self.emulator.context.sampling;
         let budget = match self.emulator.engine {
+            _ if paused.is_some() => 0,
             Engine::Both => sampling.budget_for(
                 pending.kernel.function,
                 (pending.shape.grid, pending.shape.block),
@@ -159,7 +201,7 @@ impl Serving<'_> {
             preview: None,
         };
         let mut estimate = None;
-        let mut outcome = launch.run(&mut |progress| {
+        let mut outcome = launch.run(paused, patience, &mut |progress| {
             estimate = progress.whole_seconds();
             self.host.keep_going(name, progress)
         });

@@ -13,6 +13,7 @@ use cuwhy_evidence::KernelFault;
 use cuwhy_ptx::ir::PtxModule;
 
 use super::arrays::MadeArray;
+use super::backlog::{Backlog, JobNumber};
 use super::contexts::Contexts;
 use super::host::Aftermath;
 use super::library::LibraryHandles;
@@ -37,6 +38,7 @@ pub struct Emulator {
     pub(super) arenas: [Option<Arena>; 2],
     pub(super) shared_file: Option<SharedFile>,
     pub(super) threads: HashMap<i32, CallingThread>,
+    pub(super) backlog: Backlog,
     pub(super) handle_count: u64,
     pub(super) device_flags: u32,
     pub(super) contexts: Contexts,
@@ -199,6 +201,8 @@ pub(super) struct StreamSettings {
 pub(super) struct EventState {
     pub is_timed: bool,
     pub recorded: Option<Instant>,
+    /// It has happened once this is no longer in the backlog.
+    pub job: Option<JobNumber>,
     pub capture: Option<CapturedPoint>,
 }
 

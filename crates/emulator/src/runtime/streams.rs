@@ -10,6 +10,7 @@ use cuwhy_cuda::{
 };
 
 use super::arrays::ArrayRequest;
+use super::backlog::Line;
 use super::refusal::{CallRefusal, Result, require, unsupported, unsupported_call};
 use super::serving::Serving;
 use super::state::{EventState, StreamSettings};
@@ -55,6 +56,7 @@ impl Serving<'_> {
                 let event = EventState {
                     is_timed: flags & WITHOUT_TIMING == 0,
                     recorded: None,
+                    job: None,
                     capture: None,
                 };
                 self.context().events.insert(Event(handle), event);
@@ -237,26 +239,44 @@ impl Serving<'_> {
         }
     }
 
-    /// All work has been done already, so there is only what kernels have printed to show.
-    pub(super) fn wait(&mut self, awaited: Awaited, call: &Invocation) -> Result {
-        match awaited {
-            Awaited::Device => {
-                self.then(StreamWork::Flush);
-                self.refuse_to_wait_for_any_capture()
-            }
+    /// Afterwards it shows what kernels have printed.
+    pub(super) fn wait(&mut self, awaited: Awaited, call: &Invocation, only_asks: bool) -> Result {
+        let (verdict, line, job) = match awaited {
+            Awaited::Device => (
+                self.refuse_to_wait_for_any_capture(),
+                Some(Line::Everything),
+                None,
+            ),
             Awaited::Stream(stream) => {
                 let stream = self.identify(call.stream(stream));
                 self.settings_of(stream)?;
-                self.then(StreamWork::Flush);
-                self.refuse_to_wait_for_capture(stream)
+                (
+                    self.refuse_to_wait_for_capture(stream),
+                    Some(self.line_of(stream)),
+                    None,
+                )
             }
             Awaited::Event(event) => {
                 let state = self.event(call.get(event))?;
-                self.then(StreamWork::Flush);
-                self.refuse_to_wait_for_captured(&state)
+                (self.refuse_to_wait_for_captured(&state), None, state.job)
             }
-            Awaited::Other => Err(unsupported_call(call)),
+            Awaited::Other => return Err(unsupported_call(call)),
+        };
+        let backlog = &self.emulator.backlog;
+        let line = line.filter(|&line| verdict.is_ok() && backlog.holds_up(line));
+        let job = job.filter(|&job| verdict.is_ok() && backlog.holds(job));
+        require(
+            !only_asks || (line.is_none() && job.is_none()),
+            Error::NotReady,
+        )?;
+        if let Some(line) = line {
+            self.await_line(line, call.function.api);
         }
+        if let Some(job) = job {
+            self.await_job(job, call.function.api);
+        }
+        self.then(StreamWork::Flush);
+        verdict
     }
 
     pub(super) fn order(&mut self, ordering: Ordering, call: &Invocation) -> Result {
@@ -267,6 +287,10 @@ impl Serving<'_> {
                 let mut state = self.event(call.get(event))?;
                 state.recorded = Some(Instant::now());
                 state.capture = self.captured_point(stream)?.filter(|_| !is_a_node(flags));
+                state.job = None;
+                if state.capture.is_none() && !self.emulator.backlog.is_empty() {
+                    state.job = Some(self.start_job(stream, Vec::new(), None));
+                }
                 self.context().events.insert(call.get(event), state);
                 Ok(())
             }
@@ -275,7 +299,12 @@ impl Serving<'_> {
                 if is_a_node(flags) {
                     return Ok(());
                 }
-                self.join_capture(stream, state)
+                let job = state.job;
+                self.join_capture(stream, state)?;
+                if job.is_some() {
+                    self.start_job(stream, Vec::new(), job);
+                }
+                Ok(())
             }
             _ => Err(unsupported_call(call)),
         }
@@ -284,6 +313,12 @@ impl Serving<'_> {
     /// In milliseconds. It is negative if the end came first.
     pub(super) fn elapsed(&self, start: Event, end: Event) -> Result<f32> {
         let time_of = |state: EventState| match state.recorded {
+            _ if state
+                .job
+                .is_some_and(|job| self.emulator.backlog.holds(job)) =>
+            {
+                Err(Error::NotReady)
+            }
             Some(time) if state.is_timed => Ok(time),
             _ => Err(Error::InvalidResourceHandle),
         };

@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
-use cuwhy_cuda::KernelHandle;
 use cuwhy_cuda::effect::{LaunchShape, Rows, Volume};
+use cuwhy_cuda::{Address, KernelHandle};
 
+use super::attending::Duty;
 use super::blas::BlasJob;
-use super::host::{EmulatedSite, Step};
+use super::host::{EmulatedCall, EmulatedSite, Step};
 use super::random::RandomDraw;
 use crate::code::LoadedKernel;
 
@@ -19,7 +20,12 @@ pub(super) enum StreamWork {
     Random(Rc<RandomDraw>),
     /// Shows what kernels have printed.
     Flush,
+    /// Frees a block, in its stream's order.
+    Release(Address),
     Step(Step),
+    /// These two are only for a thread, never in a stream. The call had to wait before it could begin.
+    Duty(Duty),
+    Call(Rc<EmulatedCall>),
 }
 
 #[derive(Clone)]

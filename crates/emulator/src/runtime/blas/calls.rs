@@ -111,7 +111,19 @@ impl Serving<'_> {
         for job in &jobs {
             blas.check(job)?;
         }
-        self.enqueue_for_library(handle.stream, vec![StreamWork::Blas(jobs.into())])
+        let gives_a_result = matches!(
+            routine,
+            BlasRoutine::LargestAt
+                | BlasRoutine::SmallestAt
+                | BlasRoutine::AbsoluteSum
+                | BlasRoutine::Norm
+                | BlasRoutine::Dot
+        );
+        self.enqueue_for_library(
+            handle.stream,
+            StreamWork::Blas(jobs.into()),
+            gives_a_result && !handle.has_scalars_on_gpu,
+        )
     }
 }
 
@@ -491,6 +503,6 @@ impl BlasCall<'_, '_> {
             Stream::DEFAULT
         };
         let copy = StreamWork::Copy(PendingCopy { to, from, volume }.into());
-        self.serving.enqueue_for_library(stream, vec![copy])
+        self.serving.enqueue_for_library(stream, copy, true)
     }
 }
