@@ -28,6 +28,19 @@ fn key(text: &Text) -> String {
     hash
 }
 
+/// How often each sentence has come so far.
+#[derive(Default)]
+struct Turns(BTreeMap<String, u32>);
+
+impl Turns {
+    /// For this one, and none of the others that read the same.
+    fn key_of(&mut self, text: &Text) -> String {
+        let count = self.0.entry(key(text)).or_default();
+        *count += 1;
+        format!("{}-{count}", key(text))
+    }
+}
+
 /// "8-12:function 29-34:number"
 fn write(marks: &[Mark]) -> String {
     let mut written = Vec::new();
@@ -63,13 +76,21 @@ impl Report {
     /// Call it before the report is saved.
     pub fn store_marks(&mut self) {
         let mut table = BTreeMap::new();
-        for text in self.texts_mut() {
+        let mut turns = Turns::default();
+        let texts = self.texts_mut();
+        // Of those that read the same, one that has data in it stands for all, unless they have marks of their own.
+        for text in &texts {
             let marks = write(text.marks());
-            // Of two that read the same, the one that has data in it counts.
             if text.has(Sort::Data) {
                 table.insert(key(text), marks);
             } else {
                 table.entry(key(text)).or_insert(marks);
+            }
+        }
+        for text in texts {
+            let (own_key, marks) = (turns.key_of(text), write(text.marks()));
+            if table.get(&key(text)) != Some(&marks) {
+                table.insert(own_key, marks);
             }
         }
         self.marks = table;
@@ -78,8 +99,10 @@ impl Report {
     /// Call it after the report was read.
     pub fn restore_marks(&mut self) {
         let table = std::mem::take(&mut self.marks);
+        let mut turns = Turns::default();
         for text in self.texts_mut() {
-            if let Some(marks) = table.get(&key(text)).and_then(|marks| read(marks)) {
+            let written = table.get(&turns.key_of(text)).or(table.get(&key(text)));
+            if let Some(marks) = written.and_then(|marks| read(marks)) {
                 text.set_marks(marks);
             }
         }

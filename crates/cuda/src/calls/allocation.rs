@@ -138,8 +138,8 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
     cuMipmappedArrayCreate(array: Out<OtherHandle>, descriptor: In<Opaque>, levels: u32) => create(array);
     cudaFreeMipmappedArray(array: OtherHandle) => destroy(array), AfterDevice;
     cuMipmappedArrayDestroy(array: OtherHandle) => destroy(array), AfterDevice;
-    cudaCreateTextureObject(texture: Out<OtherHandle>, resource: In<Resource>, settings: In<TextureSettings>, view: Address)
-        => Effect::Create(Creation::Texture { texture, resource, settings, view });
+    cudaCreateTextureObject(texture: Out<OtherHandle>, resource: In<Opaque>, settings: In<Opaque>, view: Address)
+        => Effect::Create(Creation::Texture { texture, resource: resource.cast(), settings: settings.cast(), view });
 
     cudaHostRegister(start: Address, size: Bytes, flags: u32) => Effect::Map(MemoryMapping::Register { start, size });
     cuMemHostRegister_v2(start: Address, size: Bytes, flags: u32)

@@ -77,7 +77,7 @@ pub(super) const CUDA: &[CudaFunction] = served! {
     }
     (format: Out<ChannelFormat>, array: Array) { cudaGetChannelDesc => Arrays(ArrayService::Format); }
     (array: Out<Array>, levels: OtherHandle, level: u32) { cudaGetMipmappedArrayLevel => Arrays(ArrayService::Level); }
-    (surface: Out<OtherHandle>, resource: In<Resource>) { cudaCreateSurfaceObject => Arrays(ArrayService::NewSurface); }
+    (surface: Out<OtherHandle>, resource: In<Opaque>) { cudaCreateSurfaceObject => Arrays(ArrayService::NewSurface); }
     (sampler: OtherHandle) {
         cudaDestroySurfaceObject => Arrays(ArrayService::DestroySampler);
         cudaDestroyTextureObject => Arrays(ArrayService::DestroySampler);

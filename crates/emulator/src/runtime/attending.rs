@@ -210,15 +210,21 @@ impl Serving<'_> {
                     self.first([callback, StreamWork::Duty(Duty::EndCallback)]);
                     return self.leave_the_rest();
                 }
-                Some(other) => return self.first([other]),
-                None => return self.emulator.backlog.remove(number),
+                other => {
+                    self.first(other);
+                    None
+                }
             },
         };
-        if paused.is_some()
-            && let Some(job) = self.emulator.backlog.job(number)
-        {
-            job.paused = paused;
+        let Some(job) = self.emulator.backlog.job(number) else {
+            return;
+        };
+        job.paused = paused;
+        if job.paused.is_some() {
             self.first([StreamWork::Step(Step::Sleep)]);
+        } else if job.work.is_empty() {
+            // At once, since a thread that has faulted in a copy may never come back.
+            self.emulator.backlog.remove(number);
         }
     }
 }

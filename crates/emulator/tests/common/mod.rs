@@ -32,6 +32,22 @@ fn copy_what_fits(from: &[u8], to: &mut [u8]) -> usize {
 }
 
 impl Host for FakeHost {
+    fn read_file(&self, _: &str) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn ptx_of(&self, _: &[u8]) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn misuse(&mut self, _: cuwhy_emulator::LibraryMisuse) {
+        unreachable!("these tests call no library");
+    }
+
+    fn thread_count(&self) -> Option<u32> {
+        Some(1)
+    }
+
     fn read(&self, Address(address): Address, buffer: &mut [u8]) -> usize {
         let memory = self.memory.borrow();
         let rest = memory.get(offset_of(address)..).unwrap_or_default();
@@ -125,6 +141,7 @@ impl Program {
         let arguments = std::array::from_fn(|index| given.get(index).copied().unwrap_or(0));
         let mut step = self.emulator.begin(
             &EmulatedCall {
+                return_slot: Address::NULL,
                 thread: 1,
                 callee: Callee::find(function.as_bytes(), Release::LATEST).unwrap(),
                 arguments: Arguments(arguments),
