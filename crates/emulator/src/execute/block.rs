@@ -67,7 +67,14 @@ impl<'a> ThreadBlock<'a> {
             ..BlockState::default()
         };
         for warp in &mut self.warps {
-            warp.start(worker, &self.state);
+            warp.is_fresh = true;
+        }
+    }
+
+    /// Otherwise each starts at its first turn.
+    pub(super) fn start_warps(&mut self, worker: &Worker<'a>) {
+        for warp in &mut self.warps {
+            warp.start_if_fresh(worker, &self.state);
         }
     }
 
@@ -84,15 +91,19 @@ impl<'a> ThreadBlock<'a> {
     }
 
     pub(super) fn take_turn(&mut self, worker: &mut Worker<'a>) -> Result<(), LaunchStop> {
-        let mut is_awaited = [false; BARRIERS];
-        for warp in &mut self.warps {
-            warp.take_turn(worker, &mut self.state)?;
-            if let Some(wait) = warp.barrier() {
-                is_awaited[wait.number] = true;
-            }
+        match worker.vectors {
+            Some(vectors) => vectors.run(
+                #[inline(always)]
+                || self.run_warps(worker),
+            )?,
+            None => self.run_warps(worker)?,
         }
         if self.is_finished() {
             return Ok(());
+        }
+        let mut is_awaited = [false; BARRIERS];
+        for wait in self.warps.iter().filter_map(Warp::barrier) {
+            is_awaited[wait.number] = true;
         }
         for (number, is_awaited) in is_awaited.into_iter().enumerate() {
             if is_awaited {
@@ -104,6 +115,14 @@ impl<'a> ThreadBlock<'a> {
         } else {
             Err(self.deadlock(worker))
         }
+    }
+
+    #[inline(always)]
+    fn run_warps(&mut self, worker: &mut Worker<'a>) -> Result<(), LaunchStop> {
+        for warp in &mut self.warps {
+            warp.take_turn(worker, &mut self.state)?;
+        }
+        Ok(())
     }
 
     /// Lets the warps at a barrier go on, if enough have come.

@@ -136,6 +136,15 @@ pub(super) struct BarrierWait {
 }
 
 impl<'a> LanePath<'a> {
+    pub(super) fn at_the_start(frame: Rc<RoutineFrame<'a>>) -> Self {
+        Self {
+            lanes: LaneMask::ALL,
+            pc: 0,
+            frame,
+            state: PathState::Ready,
+        }
+    }
+
     pub(super) fn operation(&self) -> &'a WarpOperation {
         &self.frame.routine.operations[self.pc as usize]
     }
@@ -168,6 +177,7 @@ pub(super) struct RowStack {
 }
 
 impl RowStack {
+    #[inline(always)]
     pub(super) fn of(&mut self, frame: &RoutineFrame) -> RegisterRows<'_> {
         RegisterRows {
             narrow: &mut self.narrow[frame.first_narrow_row..],

@@ -9,7 +9,7 @@ use cuwhy_evidence::Problem;
 
 use super::block::{PausedBlock, ThreadBlock};
 use super::launch::LaunchStop;
-use super::worker::{Worker, WorkerOutput};
+use super::worker::{Activity, Worker, WorkerOutput};
 use crate::hardware::{BLOCKS_PER_MULTIPROCESSOR, MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR};
 
 /// In rounds of turns.
@@ -131,6 +131,9 @@ impl<'a> ResidentBlocks<'a> {
 
     /// This must be the launch's only core.
     pub(super) fn pause(&mut self) {
+        for block in &mut self.blocks {
+            block.start_warps(&self.worker);
+        }
         let unfinished = self.blocks.drain(..).filter(|block| !block.is_finished());
         let paused = PausedLaunch {
             blocks: unfinished.map(ThreadBlock::paused).collect(),
@@ -172,6 +175,7 @@ impl<'a> ResidentBlocks<'a> {
         };
         self.next_turn += 1;
         let result = if self.queue.is_cancelled() {
+            block.start_warps(&self.worker);
             Err(block.stop_with(
                 &self.worker,
                 Problem::Interrupted {
@@ -204,6 +208,13 @@ impl<'a> ResidentBlocks<'a> {
     /// Puts away the blocks that have finished, and starts others.
     fn start_round(&mut self) {
         self.next_turn = 0;
+        // By far the commonest case, in which nothing need be moved.
+        if matches!(&self.blocks[..], [only] if only.is_finished())
+            && let Some(number) = self.next_block()
+        {
+            self.worker.lately = Activity::default();
+            return self.blocks[0].start(&self.worker, number);
+        }
         let finished = self.blocks.extract_if(.., |block| block.is_finished());
         self.spare.extend(finished);
         for _ in 0..self.blocks_wanted() {

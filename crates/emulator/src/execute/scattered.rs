@@ -19,14 +19,26 @@ struct ScatteredWords<'a> {
     states: &'a [AtomicU32],
     /// What the states of a word that is set look like.
     set: u32,
-    indices: [usize; LANES],
+    indices: [u32; LANES],
 }
 
 impl ScatteredWords<'_> {
     #[inline(always)]
     fn are_set(&self) -> bool {
-        let is_set = |&index: &usize| self.states[index].load(Relaxed) == self.set;
+        let is_set = |&index: &u32| self.states[index as usize].load(Relaxed) == self.set;
         self.states.is_empty() || self.indices.iter().all(is_set)
+    }
+
+    /// Adds each lane's term to its word, and gives what was there.
+    #[inline(always)]
+    fn add(&self, terms: &[u32; LANES]) -> [u32; LANES] {
+        let mut old_values = [0; LANES];
+        for ((old, &index), &term) in old_values.iter_mut().zip(&self.indices).zip(terms) {
+            let word = &self.words[index as usize];
+            *old = word.load(Relaxed);
+            word.store(old.wrapping_add(term), Relaxed);
+        }
+        old_values
     }
 
     /// `new_value` gets a lane and its word's old value. Lanes go in order, and may share a word.
@@ -34,7 +46,7 @@ impl ScatteredWords<'_> {
     fn update(&self, lanes: LaneMask, mut new_value: impl FnMut(usize, u32) -> u32) -> bool {
         let mut has_changed = false;
         for lane in lanes.iter() {
-            let word = &self.words[self.indices[lane]];
+            let word = &self.words[self.indices[lane] as usize];
             let old = word.load(Relaxed);
             let new = new_value(lane, old);
             word.store(new, Relaxed);
@@ -76,7 +88,7 @@ impl<'r> RunningPath<'r, '_> {
             AccessEffect::Load if scattered.are_set() => {
                 let mut values = [0; LANES];
                 for (value, &index) in values.iter_mut().zip(&scattered.indices) {
-                    *value = scattered.words[index].load(Relaxed);
+                    *value = scattered.words[index as usize].load(Relaxed);
                 }
                 self.registers.store(slot.index, values, kept);
             }
@@ -85,7 +97,7 @@ impl<'r> RunningPath<'r, '_> {
                 scattered.update(lanes, |lane, _| values[lane]);
                 if !scattered.are_set() {
                     for &index in &scattered.indices {
-                        scattered.states[index].store(scattered.set, Relaxed);
+                        scattered.states[index as usize].store(scattered.set, Relaxed);
                     }
                 }
             }
@@ -96,19 +108,17 @@ impl<'r> RunningPath<'r, '_> {
                 let terms = self.registers.narrow[first.index as usize].lanes;
                 let registers = &mut self.registers;
                 // A sum is by far the commonest, and gets a loop of its own.
-                self.worker.lately.has_written |= if combiner == Combiner::Add {
-                    let old_values = &mut registers.narrow[row].lanes;
-                    scattered.update(lanes, |lane, old| {
-                        old_values[lane] = old;
-                        old.wrapping_add(terms[lane])
-                    })
-                } else {
-                    scattered.update(lanes, |lane, old| {
-                        let operands = [terms[lane].into(), registers.get(second, lane)];
-                        registers.set(slot, lane, old.into());
-                        combiner.apply(old.into(), operands) as u32
-                    })
-                };
+                self.worker.lately.has_written |=
+                    if combiner == Combiner::Add && lanes == LaneMask::ALL {
+                        registers.narrow[row].lanes = scattered.add(&terms);
+                        terms != [0; LANES]
+                    } else {
+                        scattered.update(lanes, |lane, old| {
+                            let operands = [terms[lane].into(), registers.get(second, lane)];
+                            registers.set(slot, lane, old.into());
+                            combiner.apply(old.into(), operands) as u32
+                        })
+                    };
             }
             _ => return None,
         }
@@ -129,29 +139,33 @@ impl<'r> RunningPath<'r, '_> {
         }
         let window = self.window(address, leader)?;
         let last_offset = window.size.checked_sub(4)?;
+        // Indices have 32 bits.
+        if window.size >> 33 != 0 {
+            return None;
+        }
 
         let row = access.base.index as usize;
-        let mut bases = if access.base.is_wide {
+        let bases = if access.base.is_wide {
             self.registers.wide[row].lanes
         } else {
             self.registers.narrow[row].lanes.map(u64::from)
         };
-        let leaders_base = bases[leader];
-        for idle in LaneMask::ALL.without(lanes).iter() {
-            bases[idle] = leaders_base;
-        }
-        let to_offset = address
-            .wrapping_sub(leaders_base)
-            .wrapping_sub(window.start);
+        let leaders_offset = address.wrapping_sub(window.start);
+        let to_offset = leaders_offset.wrapping_sub(bases[leader]);
         let mut indices = [0; LANES];
         // No object is so large that a good offset, or its distance to the last, has the top bit.
         let mut top_bits = 0;
         let mut low_bits = window.first_byte | window.start;
-        for (index, base) in indices.iter_mut().zip(bases) {
-            let offset = base.wrapping_add(to_offset);
+        for (lane, (index, base)) in indices.iter_mut().zip(bases).enumerate() {
+            let is_running = u64::from(lanes.bits) & 1 << lane != 0;
+            let offset = if is_running {
+                base.wrapping_add(to_offset)
+            } else {
+                leaders_offset
+            };
             top_bits |= offset | last_offset.wrapping_sub(offset);
             low_bits |= offset;
-            *index = (offset.wrapping_add(window.first_byte) / 4) as usize;
+            *index = (offset.wrapping_add(window.first_byte) / 4) as u32;
         }
         (top_bits >> 63 == 0 && low_bits % 4 == 0).then_some(ScatteredWords {
             words: window.words,

@@ -38,7 +38,10 @@ pub(super) struct Warp<'a> {
     pub taints: WarpTaints,
     /// The lanes that have not exited.
     pub alive: LaneMask,
-    kernel_frame: Rc<RoutineFrame<'a>>,
+    /// All lanes, in the kernel's own frame. It is kept apart, since most warps never need another.
+    first_path: LanePath<'a>,
+    /// Its block has started, and it has not.
+    pub is_fresh: bool,
     clock: u64,
 }
 
@@ -97,7 +100,8 @@ impl<'a> Warp<'a> {
             local,
             taints,
             alive,
-            kernel_frame,
+            first_path: LanePath::at_the_start(kernel_frame),
+            is_fresh: false,
             clock,
         }
     }
@@ -113,7 +117,8 @@ impl<'a> Warp<'a> {
             local: LocalMemory::default(),
             taints: WarpTaints::default(),
             alive: LaneMask::NONE,
-            kernel_frame: frame.clone(),
+            first_path: LanePath::at_the_start(frame.clone()),
+            is_fresh: false,
             clock: 0,
         };
         warp.set_up_frame(&frame, LaneMask::ALL, worker);
@@ -126,25 +131,33 @@ impl<'a> Warp<'a> {
         set_launch_constants(&mut self.rows.of(frame), lanes, frame, self.number, worker);
     }
 
-    pub(super) fn start(&mut self, worker: &Worker<'a>, block: &BlockState) {
-        let frame = self.kernel_frame.clone();
-        let mut rows = self.rows.of(&frame);
-        set_block_constants(&mut rows, LaneMask::ALL, frame.routine, block);
-        self.local.leave(LaneMask::ALL, &frame);
+    #[inline(always)]
+    fn prepare(&mut self, worker: &Worker<'a>, block: &BlockState) {
+        let frame = &self.first_path.frame;
+        set_block_constants(
+            &mut self.rows.of(frame),
+            LaneMask::ALL,
+            frame.routine,
+            block,
+        );
+        self.local.leave(LaneMask::ALL, frame);
         self.local.clear();
         self.taints.reset();
         self.clock = 0;
         self.alive = LaneMask::below(worker.launch.threads_per_block() - 32 * self.number);
-        self.paths.push(LanePath {
-            lanes: self.alive,
-            pc: 0,
-            frame,
-            state: PathState::Ready,
-        });
+        (self.first_path.lanes, self.first_path.pc) = (self.alive, 0);
+        self.is_fresh = false;
+    }
+
+    pub(super) fn start_if_fresh(&mut self, worker: &Worker<'a>, block: &BlockState) {
+        if self.is_fresh {
+            self.prepare(worker, block);
+            self.paths.push(self.first_path.clone());
+        }
     }
 
     pub(super) fn is_finished(&self) -> bool {
-        self.paths.is_empty()
+        self.paths.is_empty() && !self.is_fresh
     }
 
     /// The barrier at which every living lane waits.
@@ -158,6 +171,7 @@ impl<'a> Warp<'a> {
     }
 
     /// Runs until every path has finished, is waiting or has given way.
+    #[inline(always)]
     pub(super) fn take_turn(
         &mut self,
         worker: &mut Worker<'a>,
@@ -169,6 +183,61 @@ impl<'a> Warp<'a> {
             LONG_TURN
         };
         let mut fuel = full_tank;
+        if self.is_fresh {
+            self.prepare(worker, block);
+            let mut turn = PathTurn {
+                alive: self.alive,
+                meeting: u32::MAX,
+                fuel,
+                clock: 0,
+            };
+            if self.run_first_path(worker, block, &mut turn)? {
+                return Ok(());
+            }
+            self.paths.push(self.first_path.clone());
+            fuel = turn.fuel;
+        }
+        if fuel == 0 {
+            return Ok(());
+        }
+        self.run_paths(worker, block, fuel, full_tank)
+    }
+
+    /// Runs it as far as compiled code can. Returns whether that was to its end, as it is in many short kernels.
+    #[inline(always)]
+    fn run_first_path(
+        &mut self,
+        worker: &mut Worker<'a>,
+        block: &BlockState,
+        turn: &mut PathTurn,
+    ) -> Result<bool, LaunchStop> {
+        let (Some(kernel), Some(vectors)) = (worker.native, worker.vectors) else {
+            return Ok(false);
+        };
+        let mut running = RunningPath {
+            worker,
+            block,
+            warp: self.number,
+            registers: self.rows.of(&self.first_path.frame),
+            local: &self.local,
+            taints: &mut self.taints,
+            path: &mut self.first_path,
+        };
+        if self.alive != LaneMask::ALL || running.needs_observing() {
+            return Ok(false);
+        }
+        let pause = running.run_compiled(kernel, turn, vectors)?;
+        Ok(matches!(pause, Some(PathPause::Finished)))
+    }
+
+    #[inline(never)]
+    fn run_paths(
+        &mut self,
+        worker: &mut Worker<'a>,
+        block: &mut BlockState,
+        mut fuel: u32,
+        full_tank: u32,
+    ) -> Result<(), LaunchStop> {
         while self.choose_path(worker, block)
             && let Some((path, others)) = self.paths.split_last_mut()
         {
