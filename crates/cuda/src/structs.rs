@@ -232,7 +232,9 @@ c_structs! {
         pub dynamic_shared: u32,
         padding: u32,
         pub stream: Stream,
-        attributes_and_count: [u64; 2],
+        pub attributes: Address,
+        pub attribute_count: u32,
+        more_padding: u32,
     }
 
     /// `cudaLaunchAttribute`

@@ -73,6 +73,12 @@ fn textures_give_a_gpus_results_and_their_misuse_is_explained() {
     check("textures", FOR_THE_GPU, Detail::Words);
 }
 
+#[test]
+fn clusters_give_a_gpus_results_and_are_checked() {
+    assert_prints_as_on_a_gpu("clusters", FOR_THE_GPU);
+    check("clusters", FOR_THE_GPU, Detail::Words);
+}
+
 /// The flags that link a library of this name, whose functions must never run.
 fn hollow_library(file: &str, functions: &[&str]) -> String {
     let mut source = String::new();

@@ -10,7 +10,7 @@ use crate::link::{FunctionId, ModuleLinker, SharedId};
 use crate::lower::lower;
 use crate::native::NativeKernel;
 use crate::operation::WarpOperation;
-use crate::routine::{Routine, RowConstant};
+use crate::routine::{BlockConstant, Routine, RowConstant};
 
 #[derive(Default)]
 pub(crate) struct LoadedCode {
@@ -25,6 +25,7 @@ pub(crate) struct LoadedKernel {
     pub shared: Vec<SharedId>,
     pub static_shared: u64,
     pub uses_reserved_shared: bool,
+    pub uses_clusters: bool,
     /// Its blocks affect each other or print, so that their order matters.
     pub communicates: bool,
     /// It has fences or volatile accesses that reach beyond a block, and may keep its own order with other work.
@@ -124,15 +125,19 @@ impl LoadedCode {
                 static_shared = static_shared.next_multiple_of(variable.alignment) + variable.size;
             }
         }
+        let mut of_blocks = routines.iter().flat_map(|routine| &routine.block_constants);
+        let uses_clusters = routines.iter().any(|routine| routine.uses_clusters)
+            || of_blocks.any(|row| matches!(row.constant, BlockConstant::Cluster(_)));
         LoadedKernel {
             function,
+            uses_clusters,
             shared,
             static_shared,
             uses_reserved_shared: routines
                 .iter()
                 .flat_map(|routine| &routine.constants)
                 .any(|row| row.constant == RowConstant::ReservedShared),
-            communicates: routines.iter().any(|routine| routine.communicates),
+            communicates: uses_clusters || routines.iter().any(|routine| routine.communicates),
             may_signal: routines
                 .iter()
                 .flat_map(|routine| &routine.operations)

@@ -221,6 +221,8 @@ pub(crate) enum Builtin {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct BlockBarrier {
+    /// Then its number does not count.
+    pub is_for_cluster: bool,
     pub number: Slot,
     /// How many threads it is for, if not the whole block.
     pub threads: Option<Slot>,

@@ -111,6 +111,10 @@ impl Previewer {
             .kernels
             .entry(function)
             .or_insert_with(|| self.code.kernel(function));
+        // The size of its clusters is not known here.
+        if kernel.uses_clusters {
+            return None;
+        }
         let step_limit = whole_steps.unwrap_or(SAMPLE_STEPS);
         let launch = EmulatedLaunch {
             code: &self.code,
@@ -120,6 +124,7 @@ impl Previewer {
             kernel,
             grid: shape.grid,
             block: shape.block,
+            cluster: None,
             dynamic_shared: shape.dynamic_shared.0,
             parameters: &previewed.parameters,
             stack_limit: STACK_LIMIT,

@@ -53,6 +53,24 @@ pub(crate) fn generic_to_shared(address: u64) -> u64 {
     }
 }
 
+/// In a kernel that uses clusters, the top bits of a shared address are 0 for the block's own memory, and else 1 more
+/// than the rank of the block that has it.
+const RANK_SHIFT: u32 = 27;
+const RANK_MASK: u64 = 31 << RANK_SHIFT;
+
+/// These three take a shared or a generic address.
+pub(crate) fn in_own_block(address: u64) -> u64 {
+    address & !RANK_MASK
+}
+
+pub(crate) fn in_block_of_rank(address: u64, rank: u32) -> u64 {
+    in_own_block(address) | u64::from(rank.min(30) + 1) << RANK_SHIFT
+}
+
+pub(crate) fn rank_of(address: u64) -> Option<u64> {
+    ((address & RANK_MASK) >> RANK_SHIFT).checked_sub(1)
+}
+
 /// A local object. Each sits in the middle of a range of addresses of its own, so that an access
 /// that misses it still names it.
 #[derive(Clone, Copy)]

@@ -31,6 +31,8 @@ pub(crate) struct Routine {
     pub calls_indirectly: bool,
     /// It may affect another block, or print.
     pub communicates: bool,
+    /// It has an instruction for them.
+    pub uses_clusters: bool,
     flow: OnceLock<BranchFlow>,
 }
 
@@ -50,6 +52,7 @@ impl Routine {
             callees: Vec::new(),
             calls_indirectly: false,
             communicates: false,
+            uses_clusters: false,
             flow: OnceLock::new(),
         }
     }
@@ -122,4 +125,18 @@ pub(crate) enum LaneConstant {
 pub(crate) enum BlockConstant {
     BlockIndex { axis: Axis },
     Multiprocessor,
+    Cluster(ClusterConstant),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ClusterConstant {
+    /// These two place it in the grid.
+    Index(Axis),
+    Count(Axis),
+    /// These place the block in it.
+    Block(Axis),
+    Size(Axis),
+    Rank,
+    Blocks,
+    IsExplicit,
 }

@@ -4,11 +4,12 @@ use std::sync::atomic::AtomicU32;
 
 use cuwhy_evidence::{Problem, Stack};
 
+use super::cluster::Membership;
 use super::frame::LanePath;
 use super::launch::{Hazard, LaunchStop};
 use super::misuse::check_barrier;
 use super::warp::{PausedWarp, Warp};
-use super::worker::{BARRIERS, BlockState, Worker};
+use super::worker::{BARRIERS, BlockState, CLUSTER_BARRIER, Worker};
 use crate::lanes::{LaneMask, predicate_bits};
 use crate::operation::{BarrierVote, VoteQuestion, WarpAction};
 use crate::watch::Taint;
@@ -57,12 +58,13 @@ impl<'a> ThreadBlock<'a> {
         }
     }
 
-    pub(super) fn start(&mut self, worker: &Worker<'a>, number: u64) {
+    pub(super) fn start(&mut self, worker: &Worker<'a>, number: u64, cluster: Option<Membership>) {
         let mut shared = std::mem::take(&mut self.state.shared);
         shared.fill_with(AtomicU32::default);
         self.state = BlockState {
             number,
             index: worker.launch.block_index(number),
+            cluster,
             shared,
             ..BlockState::default()
         };
@@ -103,14 +105,16 @@ impl<'a> ThreadBlock<'a> {
         }
         let mut is_awaited = [false; BARRIERS];
         for wait in self.warps.iter().filter_map(Warp::barrier) {
-            is_awaited[wait.number] = true;
+            if wait.number != CLUSTER_BARRIER {
+                is_awaited[wait.number] = true;
+            }
         }
         for (number, is_awaited) in is_awaited.into_iter().enumerate() {
             if is_awaited {
                 self.try_to_release(number, worker);
             }
         }
-        if self.paths().any(LanePath::is_ready) {
+        if self.paths().any(LanePath::is_ready) || self.waits_for_its_cluster() {
             Ok(())
         } else {
             Err(self.deadlock(worker))
@@ -123,6 +127,21 @@ impl<'a> ThreadBlock<'a> {
             warp.take_turn(worker, &mut self.state)?;
         }
         Ok(())
+    }
+
+    /// So does one that has finished.
+    pub(super) fn waits_for_its_cluster(&self) -> bool {
+        let waits = |warp: &Warp| {
+            warp.barrier()
+                .is_some_and(|wait| wait.number == CLUSTER_BARRIER)
+        };
+        self.warps
+            .iter()
+            .all(|warp| warp.is_finished() || waits(warp))
+    }
+
+    pub(super) fn pass_cluster_barrier(&mut self) {
+        release(&mut Vec::from_iter(&mut self.warps));
     }
 
     /// Lets the warps at a barrier go on, if enough have come.

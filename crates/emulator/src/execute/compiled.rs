@@ -100,7 +100,7 @@ impl RunningPath<'_, '_> {
             }
         }
         let state = &mut self.worker.compiled;
-        let shared = self.block.shared.as_ptr().addr();
+        let shared = self.block.shared_words().as_ptr().addr();
         if state.shared != shared {
             state.shared = shared;
             state.context.fill(0);
@@ -198,7 +198,12 @@ impl RunningPath<'_, '_> {
             AddressRegion::of(lowest),
             AddressRegion::Process | AddressRegion::Shared | AddressRegion::Parameters
         );
-        let window = self.window(lowest, 0).filter(|_| lasts)?;
+        // A site may be kept for the next block, which has other neighbours.
+        let is_a_neighbours = AddressRegion::of(lowest) == AddressRegion::Shared
+            && self.block.rank_named_by(lowest).is_some();
+        let window = self
+            .window(lowest, 0)
+            .filter(|_| lasts && !is_a_neighbours)?;
         if !window.holds(lowest, touched.span) || !lowest.is_multiple_of(access.size()) {
             return None;
         }

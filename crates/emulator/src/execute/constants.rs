@@ -109,11 +109,13 @@ pub(super) fn set_block_constants(
     lanes: LaneMask,
     routine: &Routine,
     block: &BlockState,
+    worker: &Worker,
 ) {
     for row in &routine.block_constants {
         let value = match row.constant {
             BlockConstant::BlockIndex { axis } => block.index[axis as usize].into(),
             BlockConstant::Multiprocessor => block.number % MULTIPROCESSORS,
+            BlockConstant::Cluster(constant) => worker.launch.cluster_value(constant, block.number),
         };
         rows.fill(row.slot, value, LaneMask::ALL.without(lanes));
     }

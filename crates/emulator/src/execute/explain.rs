@@ -85,7 +85,7 @@ fn is_known(worker: &Worker, owner: &AddressOwner) -> bool {
 
 fn owner_of(running: &mut RunningPath, address: u64, lane: usize) -> AddressOwner {
     let object = match AddressRegion::of(address) {
-        AddressRegion::Shared => running.worker.shared.object(address),
+        AddressRegion::Shared => running.shared_object(address),
         AddressRegion::Local => running.window(address, lane).map(|window| Object {
             kind: ObjectKind::Local,
             name: None,

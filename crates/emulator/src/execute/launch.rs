@@ -21,6 +21,8 @@ pub(crate) struct EmulatedLaunch<'a> {
     /// No size of the grid or the block is 0, and a block has at most 1,024 threads.
     pub grid: [u32; 3],
     pub block: [u32; 3],
+    /// Only for a kernel that uses clusters. Each size divides the grid's.
+    pub cluster: Option<[u32; 3]>,
     pub dynamic_shared: u64,
     pub parameters: &'a [u8],
     pub stack_limit: u64,
@@ -129,6 +131,9 @@ impl EmulatedLaunch<'_> {
     }
 
     pub(super) fn block_index(&self, number: u64) -> [u32; 3] {
+        if self.cluster.is_some() {
+            return self.index_of_clustered(number);
+        }
         let in_grid = self
             .chosen_blocks()
             .map_or(number, |chosen| chosen[number as usize]);
@@ -141,7 +146,7 @@ impl EmulatedLaunch<'_> {
 }
 
 /// A number as x, y and z.
-fn coordinates(number: u64, size: [u32; 3]) -> [u32; 3] {
+pub(super) fn coordinates(number: u64, size: [u32; 3]) -> [u32; 3] {
     let [width, height, _] = size.map(u64::from);
     let x = number % width;
     let y = number / width % height;

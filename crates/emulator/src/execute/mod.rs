@@ -8,6 +8,7 @@
 mod access;
 mod block;
 mod builtins;
+mod cluster;
 mod collective;
 mod compiled;
 mod constants;

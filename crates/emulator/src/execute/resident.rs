@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use cuwhy_evidence::Problem;
 
 use super::block::{PausedBlock, ThreadBlock};
+use super::cluster::Membership;
 use super::launch::LaunchStop;
 use super::worker::{Activity, Worker, WorkerOutput};
 use crate::hardware::{BLOCKS_PER_MULTIPROCESSOR, MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR};
@@ -208,27 +209,58 @@ impl<'a> ResidentBlocks<'a> {
     /// Puts away the blocks that have finished, and starts others.
     fn start_round(&mut self) {
         self.next_turn = 0;
+        let uses_clusters = self.worker.launch.kernel.uses_clusters;
         // By far the commonest case, in which nothing need be moved.
-        if matches!(&self.blocks[..], [only] if only.is_finished())
+        if !uses_clusters
+            && matches!(&self.blocks[..], [only] if only.is_finished())
             && let Some(number) = self.next_block()
         {
             self.worker.lately = Activity::default();
-            return self.blocks[0].start(&self.worker, number);
+            return self.blocks[0].start(&self.worker, number, None);
         }
         let finished = self.blocks.extract_if(.., |block| block.is_finished());
         self.spare.extend(finished);
-        for _ in 0..self.blocks_wanted() {
-            let Some(number) = self.next_block() else {
-                break;
-            };
-            let spare = self.spare.pop();
-            let mut block = spare.unwrap_or_else(|| ThreadBlock::new(&self.worker));
-            block.start(&self.worker, number);
-            self.blocks.push(block);
-            self.standstill = Standstill::default();
+        let wanted = self.blocks_wanted();
+        if uses_clusters {
+            self.release_clusters();
+            for _ in 0..wanted.div_ceil(self.worker.launch.blocks_per_cluster() as usize) {
+                for membership in Membership::of_new_cluster(&self.worker) {
+                    self.start_block(Some(membership));
+                }
+            }
+        } else {
+            for _ in 0..wanted {
+                self.start_block(None);
+            }
         }
         self.blocks
             .retain(|block| self.queue.is_needed(block.number()));
+    }
+
+    fn start_block(&mut self, cluster: Option<Membership>) {
+        let Some(number) = self.next_block() else {
+            return;
+        };
+        let spare = self.spare.pop();
+        let mut block = spare.unwrap_or_else(|| ThreadBlock::new(&self.worker));
+        block.start(&self.worker, number, cluster);
+        self.blocks.push(block);
+        self.standstill = Standstill::default();
+    }
+
+    /// Lets each cluster go on whose blocks have all come to its barrier.
+    fn release_clusters(&mut self) {
+        let size = self.worker.launch.blocks_per_cluster();
+        for cluster in self
+            .blocks
+            .chunk_by_mut(|one, next| one.number() / size == next.number() / size)
+        {
+            if cluster.iter().all(ThreadBlock::waits_for_its_cluster) {
+                cluster
+                    .iter_mut()
+                    .for_each(ThreadBlock::pass_cluster_barrier);
+            }
+        }
     }
 
     /// Blocks that only watch memory may be waiting for one that has not started, as in a grid-wide
@@ -257,7 +289,7 @@ impl<'a> ResidentBlocks<'a> {
         let threads = u64::from(self.worker.launch.threads_per_block()).next_multiple_of(32);
         let fitting = (THREADS_PER_MULTIPROCESSOR / threads).min(BLOCKS_PER_MULTIPROCESSOR);
         let most = (MULTIPROCESSORS * fitting) as usize;
-        resident.min(most - resident)
+        resident.min(most.saturating_sub(resident))
     }
 
     fn tell_of_finished(&mut self) {

@@ -18,7 +18,7 @@ use super::launch::LaunchStop;
 use super::local::LocalMemory;
 use super::misuse::WarpCall;
 use super::running::RunningPath;
-use super::worker::{BARRIERS, BlockState, Worker};
+use super::worker::{BARRIERS, BlockState, CLUSTER_BARRIER, Worker};
 use crate::lanes::{LaneMask, Slot};
 use crate::link::FunctionId;
 use crate::operation::{BlockBarrier, CallTarget, RoutineCall, StackChange, WarpAction};
@@ -139,6 +139,7 @@ impl<'a> Warp<'a> {
             LaneMask::ALL,
             frame.routine,
             block,
+            worker,
         );
         self.local.leave(LaneMask::ALL, frame);
         self.local.clear();
@@ -494,7 +495,13 @@ impl<'a> Warp<'a> {
         for row in &frame.routine.block_constants {
             self.taints.clear(frame.in_warp(row.slot), path.lanes);
         }
-        set_block_constants(&mut self.rows.of(&frame), path.lanes, frame.routine, block);
+        set_block_constants(
+            &mut self.rows.of(&frame),
+            path.lanes,
+            frame.routine,
+            block,
+            worker,
+        );
         let parameters = launch.code.linker().function(function).parameters.clone();
         for (&argument, parameter) in call.arguments.iter().zip(parameters) {
             self.local
@@ -547,7 +554,10 @@ impl<'a> Warp<'a> {
     fn arrive(&mut self, path: &mut LanePath, barrier: &BlockBarrier, block: &mut BlockState) {
         let registers = self.rows.of(&path.frame);
         let leader = path.lanes.first();
-        let number = registers.get(barrier.number, leader) as usize % BARRIERS;
+        let mut number = registers.get(barrier.number, leader) as usize % BARRIERS;
+        if barrier.is_for_cluster {
+            number = CLUSTER_BARRIER;
+        }
         if barrier.waits {
             let threads = barrier
                 .threads

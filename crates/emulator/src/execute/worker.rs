@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicU32;
 use cuwhy_evidence::{Apart, KernelFault, Launch, Problem, Stack};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
+use super::cluster::Membership;
 use super::compiled::CompiledState;
 use super::frame::LanePath;
 use super::launch::{EmulatedLaunch, Hazard};
@@ -20,18 +21,22 @@ use crate::link::FunctionId;
 use crate::native::NativeKernel;
 use crate::operation::WarpAccess;
 use crate::os::Vectors;
-use crate::regions::AddressRegion;
+use crate::regions::{AddressRegion, rank_of};
 use crate::watch::{ByteState, RaceWatch, SiteId};
 use crate::window::ObjectWindow;
 
 pub(super) const BARRIERS: usize = 16;
+/// It counts as one after the block's own.
+pub(super) const CLUSTER_BARRIER: usize = BARRIERS;
 const RECENT_OBJECTS: usize = 32;
 
 #[derive(Default)]
 pub(super) struct BlockState {
     pub number: u64,
     pub index: [u32; 3],
+    /// A block of a cluster uses its part of the cluster's instead.
     pub shared: Vec<AtomicU32>,
+    pub cluster: Option<Membership>,
     /// How many warps have arrived at each barrier without waiting there.
     pub arrivals: [u32; BARRIERS],
     /// Only while races are watched.
@@ -39,6 +44,21 @@ pub(super) struct BlockState {
     /// Whatever else goes wrong in the block then follows from that.
     pub has_misused_a_barrier: Cell<bool>,
     pub forgotten: Forgotten,
+}
+
+impl BlockState {
+    #[inline(always)]
+    pub(super) fn shared_words(&self) -> &[AtomicU32] {
+        self.cluster
+            .as_ref()
+            .map_or(&self.shared, |cluster| &cluster.memories[cluster.rank])
+    }
+
+    /// For an address in the shared memory of a block that is named by its rank.
+    pub(super) fn rank_named_by(&self, address: u64) -> Option<usize> {
+        self.cluster.as_ref()?;
+        Some(rank_of(address)? as usize)
+    }
 }
 
 /// The memory in which a preview may have left out a store.

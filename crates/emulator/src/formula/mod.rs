@@ -20,6 +20,7 @@ use cuwhy_ptx::ir::{Instruction, Opcode, PtxOperand};
 
 use crate::lanes::low_bits;
 use crate::matrix::ElementAddress;
+use crate::regions::{in_block_of_rank, rank_of};
 pub(crate) use address::AddressFormula;
 pub(crate) use bits::{BitFormula, BitOperation};
 use carry::CarryFormula;
@@ -41,6 +42,10 @@ pub(crate) const MOST_OPERANDS: usize = 4;
 /// have junk above its type's width.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Formula {
+    /// Of a shared address and a rank: the same place in that block of the cluster.
+    InBlockOfRank,
+    /// Of a shared address and the thread's own rank: the rank of the block that has it.
+    RankOf,
     Move,
     /// The first source if the third, a predicate, is true, and otherwise the second.
     Select,
@@ -152,6 +157,8 @@ impl Formula {
             Self::Packed(formula) => formula.evaluate(a, b, c),
             Self::Tiny(conversion) => conversion.evaluate(a, b),
             Self::Barrier(formula) => formula.evaluate(a, b),
+            Self::InBlockOfRank => in_block_of_rank(a, b as u32),
+            Self::RankOf => rank_of(a).unwrap_or(b),
             Self::Element(place) => place.evaluate(a, b, c),
         };
         [result, 0, 0, 0]

@@ -4,6 +4,7 @@
 //! run only if a thread reaches it.
 
 mod builder;
+mod clusters;
 mod compute;
 mod control;
 mod locals;
@@ -73,6 +74,10 @@ fn lower_instruction(builder: &mut RoutineBuilder, instruction: &Instruction) ->
 
         Opcode::Tex | Opcode::Tld4 | Opcode::Suld | Opcode::Sust => {
             textures::lower(builder, instruction)?
+        }
+
+        Opcode::BarrierCluster | Opcode::Mapa | Opcode::Getctarank => {
+            return clusters::lower(builder, instruction);
         }
 
         Opcode::Bra => control::branch(instruction)?,

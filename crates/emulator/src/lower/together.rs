@@ -37,6 +37,7 @@ pub(super) fn barrier(
     };
     Some(WarpAction::Barrier(Box::new(BlockBarrier {
         number: builder.source(operands.first()?, ScalarType::U32)?,
+        is_for_cluster: false,
         threads,
         is_for_all_at_once: threads.is_none()
             && (instruction.opcode == Opcode::Bar || modifiers.has(Flag::Aligned)),

@@ -1,6 +1,6 @@
 //! What the emulated GPU says about itself, its limits, and resetting it.
 //!
-//! Features that are not emulated, such as clusters and IPC, keep the real card's answer: a program that uses one then
+//! Features that are not emulated, such as IPC, keep the real card's answer: a program that uses one then
 //! stops with a message instead of quietly taking another path.
 
 use cuwhy_cuda::DeviceAttribute::MaxThreadsPerMultiProcessor;

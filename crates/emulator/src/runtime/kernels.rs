@@ -11,7 +11,7 @@ use cuwhy_cuda::{Bytes, DeviceProfile, Error, H100, Invocation, KernelHandle};
 use cuwhy_evidence::KernelLimits;
 use zerocopy::IntoBytes;
 
-use super::refusal::{CallRefusal, Result, require, unsupported};
+use super::refusal::{Result, require, unsupported};
 use super::serving::Serving;
 
 /// For what all GPUs agree on.
@@ -28,10 +28,6 @@ const USUAL_REGISTERS: u32 = 32;
 
 pub(super) fn most_shared(gpu: &DeviceProfile) -> u64 {
     gpu.attribute(MaxSharedMemoryPerBlockOptin) as u64
-}
-
-pub(super) fn no_clusters() -> CallRefusal {
-    unsupported("thread block clusters are not emulated")
 }
 
 /// On one multiprocessor. Registers are handed out 256 at a time to a warp, in four equal quarters of it.
@@ -68,9 +64,6 @@ impl Serving<'_> {
         let kernel = self.kernel(stand_in)?;
         let context = self.context();
         let function = context.code.linker().function(kernel.function);
-        if function.directive("reqnctapercluster").is_some() {
-            return Err(no_clusters());
-        }
         let bound = function
             .directive("maxntid")
             .or(function.directive("reqntid"));
@@ -167,7 +160,9 @@ impl Serving<'_> {
     ) -> Result {
         const DYNAMIC_SHARED: u32 = 8;
         const SHARED_CARVEOUT: u32 = 9;
-        const CLUSTER_ATTRIBUTES: std::ops::RangeInclusive<u32> = 10..=15;
+        const CLUSTER_SIZES: std::ops::RangeInclusive<u32> = 10..=13;
+        const LARGE_CLUSTERS: u32 = 14;
+        const CLUSTER_SCHEDULING: u32 = 15;
         let room =
             most_shared(&self.emulator.gpu).saturating_sub(self.kernel(stand_in)?.static_shared);
         match attribute {
@@ -179,7 +174,16 @@ impl Serving<'_> {
                 Ok(())
             }
             SHARED_CARVEOUT => require((-1..=100).contains(&value), Error::InvalidValue),
-            _ if CLUSTER_ATTRIBUTES.contains(&attribute) => Err(no_clusters()),
+            LARGE_CLUSTERS => {
+                self.context()
+                    .allows_large_clusters
+                    .insert(stand_in, value != 0);
+                Ok(())
+            }
+            CLUSTER_SCHEDULING => Ok(()),
+            _ if CLUSTER_SIZES.contains(&attribute) => Err(unsupported(
+                "a cluster's size is emulated only where the launch or `__cluster_dims__` gives it",
+            )),
             _ => Err(Error::InvalidValue.into()),
         }
     }

@@ -6,13 +6,13 @@ use cuwhy_cuda::DeviceAttribute::{
 use cuwhy_cuda::effect::{
     KernelArguments, KernelLaunch, LaunchShape, NodeArgument, ShapeArguments,
 };
-use cuwhy_cuda::structs::{LaunchAttribute, LaunchConfiguration};
+use cuwhy_cuda::structs::LaunchAttribute;
 use cuwhy_cuda::{Address, Bytes, DeviceProfile, Dim3, Error, Invocation, Release};
 use cuwhy_evidence::{KernelLimits, Launch};
 
 use super::host::LaunchIncident;
 use super::kernels::{
-    MOST_THREADS, WARP, blocks_per_multiprocessor, most_shared, most_warps, no_clusters, of_the_gpu,
+    MOST_THREADS, WARP, blocks_per_multiprocessor, most_shared, most_warps, of_the_gpu,
 };
 use super::refusal::{CallRefusal, Result, require, unsupported};
 use super::serving::Serving;
@@ -33,6 +33,17 @@ const LARGEST_BLOCK: [u64; 3] = [
 const MOST_PARAMETER_BYTES: u64 = 32_764;
 /// Each has a window of its own in the emulator's addresses.
 const MOST_SHARED_VARIABLES: usize = 999;
+/// There an address must hold a block's rank too.
+const MOST_SHARED_VARIABLES_IN_CLUSTERS: usize = 29;
+/// In blocks.
+const PORTABLE_CLUSTER: u32 = 8;
+const LARGE_CLUSTER: u32 = 16;
+
+#[derive(Default)]
+struct LaunchManner {
+    is_cooperative: bool,
+    cluster: Option<Dim3>,
+}
 
 pub(super) fn evidence_of(kernel: String, shape: LaunchShape) -> Launch {
     Launch {
@@ -89,9 +100,20 @@ impl Serving<'_> {
         call: &Invocation,
     ) -> Result<StreamWork> {
         let launch = arguments.read(&call.arguments, self)?;
-        let mut is_cooperative = arguments.is_cooperative;
-        if let ShapeArguments::Configuration(configuration) = arguments.shape {
-            is_cooperative = self.asks_to_be_cooperative(call.get(configuration).read(self)?)?;
+        let mut manner = LaunchManner {
+            is_cooperative: arguments.is_cooperative,
+            cluster: None,
+        };
+        match arguments.shape {
+            ShapeArguments::Configuration(configuration) => {
+                let configuration = call.get(configuration).read(self)?;
+                manner = self.manner_of(configuration.attributes, configuration.attribute_count)?;
+            }
+            ShapeArguments::DriverConfiguration(configuration) => {
+                let configuration = call.get(configuration).read(self)?;
+                manner = self.manner_of(configuration.attributes, configuration.attribute_count)?;
+            }
+            _ => {}
         }
         // Before CUDA 13 the runtime looked at the kernel and the shape itself.
         let is_registered = self.emulator.registry.kernels.contains_key(&launch.kernel);
@@ -103,7 +125,7 @@ impl Serving<'_> {
             Release::Cuda11 | Release::Cuda12 => Error::InvalidConfiguration,
             Release::Cuda13 => Error::InvalidValue,
         };
-        let prepared = self.prepare(&launch, is_cooperative, impossible_shape);
+        let prepared = self.prepare(&launch, manner, impossible_shape);
         if let Err(CallRefusal::Error(_)) = prepared {
             self.report_refused(&launch);
         }
@@ -116,29 +138,71 @@ impl Serving<'_> {
         call: &Invocation,
     ) -> Result<StreamWork> {
         let launch = node.read(&call.arguments, self)?.kernel.launch();
-        self.prepare(&launch, false, Error::InvalidValue)
+        self.prepare(&launch, LaunchManner::default(), Error::InvalidValue)
     }
 
-    fn asks_to_be_cooperative(&self, configuration: LaunchConfiguration) -> Result<bool> {
-        let mut is_cooperative = false;
-        for index in 0..configuration.attribute_count {
+    fn manner_of(&self, attributes: Address, count: u32) -> Result<LaunchManner> {
+        let mut manner = LaunchManner::default();
+        for index in 0..count {
             let offset = Bytes(size_of::<LaunchAttribute>() as u64).times(index.into());
-            let attribute: LaunchAttribute = self.get(configuration.attributes + offset)?;
+            let attribute: LaunchAttribute = self.get(attributes + offset)?;
+            let [x, y, z, ..] = attribute.value;
             match attribute.name {
-                LaunchAttribute::COOPERATIVE => is_cooperative = attribute.value[0] != 0,
-                LaunchAttribute::CLUSTER_SIZE if attribute.value[..3] != [1, 1, 1] => {
-                    return Err(no_clusters());
+                LaunchAttribute::COOPERATIVE => manner.is_cooperative = x != 0,
+                LaunchAttribute::CLUSTER_SIZE => {
+                    manner.cluster = Some([x, y, z]).filter(|size| *size != [0; 3])
                 }
                 _ => {}
             }
         }
-        Ok(is_cooperative)
+        Ok(manner)
+    }
+
+    /// `asked` is the size that the launch gives.
+    fn cluster_of(
+        &self,
+        kernel: &LoadedKernel,
+        launch: &KernelLaunch,
+        asked: Option<Dim3>,
+    ) -> Result<Option<Dim3>> {
+        let context = &self.emulator.context;
+        let declared = context
+            .code
+            .linker()
+            .function(kernel.function)
+            .directive("reqnctapercluster");
+        let declared = declared.map(|sizes| {
+            std::array::from_fn(|axis| sizes.get(axis).map_or(1, |&size| size as u32))
+        });
+        if kernel.uses_clusters && kernel.shared.len() > MOST_SHARED_VARIABLES_IN_CLUSTERS {
+            return Err(unsupported(
+                "a kernel that uses clusters has too many shared variables",
+            ));
+        }
+        let Some(size) = declared.or(asked) else {
+            return Ok(None);
+        };
+        let may_be_large = context.allows_large_clusters.get(&launch.kernel) == Some(&true);
+        let blocks = size.into_iter().fold(1, u32::saturating_mul);
+        let is_valid = (1..=if may_be_large {
+            LARGE_CLUSTER
+        } else {
+            PORTABLE_CLUSTER
+        })
+            .contains(&blocks)
+            && (0..3).all(|axis| launch.shape.grid[axis].is_multiple_of(size[axis]))
+            && asked.is_none_or(|asked| asked == size);
+        require(is_valid, Error::InvalidClusterSize)?;
+        Ok(Some(size))
     }
 
     fn prepare(
         &mut self,
         launch: &KernelLaunch,
-        is_cooperative: bool,
+        LaunchManner {
+            is_cooperative,
+            cluster,
+        }: LaunchManner,
         impossible_shape: Error,
     ) -> Result<StreamWork> {
         let kernel = self.kernel(launch.kernel)?;
@@ -154,6 +218,7 @@ impl Serving<'_> {
         }
         let pending = PendingLaunch {
             stand_in: launch.kernel,
+            cluster: self.cluster_of(&kernel, launch, cluster)?,
             parameters: self.read_parameters(&kernel, launch)?,
             kernel,
             shape: launch.shape,

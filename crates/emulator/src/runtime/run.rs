@@ -167,7 +167,8 @@ impl Serving<'_> {
         let (pending, workspace, paused) = (&kernel.launch, kernel.workspace, kernel.blocks.take());
         let sampling = &mut self.emulator.context.sampling;
         let budget = match self.emulator.engine {
-            _ if paused.is_some() => 0,
+            // The watch knows nothing of the order within a cluster.
+            _ if paused.is_some() || pending.kernel.uses_clusters => 0,
             Engine::Both => sampling.budget_for(
                 pending.kernel.function,
                 (pending.shape.grid, pending.shape.block),
@@ -186,6 +187,7 @@ impl Serving<'_> {
             kernel: &pending.kernel,
             grid: pending.shape.grid,
             block: pending.shape.block,
+            cluster: pending.cluster.filter(|_| pending.kernel.uses_clusters),
             dynamic_shared: pending.shape.dynamic_shared.0,
             parameters: &pending.parameters,
             stack_limit: context.limits.stack,

@@ -144,6 +144,7 @@ pub(super) struct DeviceContext {
     pub registered: Vec<Address>,
     /// What `cudaFuncSetAttribute` has allowed each kernel.
     pub dynamic_shared: HashMap<KernelHandle, Bytes>,
+    pub allows_large_clusters: HashMap<KernelHandle, bool>,
     pub hazards: ProcessHazards,
     pub sampling: Sampling,
     /// The run's first NaN or infinity. The fault is taken once it has been told.

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use cuwhy_cuda::effect::{LaunchShape, Rows, Volume};
-use cuwhy_cuda::{Address, KernelHandle};
+use cuwhy_cuda::{Address, Dim3, KernelHandle};
 
 use super::attending::Duty;
 use super::blas::BlasJob;
@@ -48,6 +48,7 @@ pub(super) struct PendingLaunch {
     pub kernel: Rc<LoadedKernel>,
     pub shape: LaunchShape,
     pub is_cooperative: bool,
+    pub cluster: Option<Dim3>,
     pub parameters: Vec<u8>,
     pub site: EmulatedSite,
     pub is_from_graph: bool,

@@ -63,6 +63,7 @@ pub const PROGRAMS: &[RecordedProgram] = &[
     RecordedProgram::new("per_thread", PER_THREAD_STREAMS, Kept::CheckedOutput),
     RecordedProgram::new("runtime", RUNTIME, Kept::Output),
     RecordedProgram::new("kernels", RUNTIME, Kept::CheckedOutput),
+    RecordedProgram::new("clusters", RUNTIME, Kept::Output),
     RecordedProgram::new("textures", RUNTIME, Kept::Output),
     RecordedProgram::new("math_libraries", WITH_LIBRARIES, Kept::Output),
     RecordedProgram::new("contexts", WITH_NVRTC, Kept::Output),
