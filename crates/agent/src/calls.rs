@@ -145,7 +145,7 @@ fn perform(hook: &Hook, call: &Invocation) -> Outcome {
     if outcome.is_success() {
         gpu::follow_tensors(call);
         if let Effect::Set(setting) = call.effect
-            && !matches!(setting, Setting::Device)
+            && !matches!(setting, Setting::Device(_))
         {
             gpu::settings_have_changed();
         }

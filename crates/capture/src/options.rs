@@ -6,6 +6,8 @@ use std::time::Duration;
 #[derive(Default)]
 pub struct RunOptions {
     pub emulates: bool,
+    /// How many are emulated beside the first.
+    pub more_gpus: u8,
     /// On a GPU.
     pub checks_kernels: bool,
     /// Follow every turn of every loop, whatever that costs.

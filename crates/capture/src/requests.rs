@@ -236,6 +236,7 @@ impl Answers {
         let allowances = &shared.allowances();
         let deadline = shared.deadline;
         let is_deep = shared.options.is_deep;
+        let more_gpus = shared.options.more_gpus;
         if !std::mem::replace(&mut self.has_answered, true) {
             self.checker.start_mirror(is_deep);
         }
@@ -299,6 +300,7 @@ impl Answers {
                 };
                 let emulator = self.emulator.get_or_insert_default();
                 emulator.is_deep = is_deep;
+                emulator.more_gpus = more_gpus;
                 emulator.keeps_footprints = self.calls.is_following();
                 session.serve(emulator, kind == Request::Emulate)?;
                 if session.seen.has_succeeded {

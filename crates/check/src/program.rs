@@ -40,7 +40,7 @@ impl Mentions {
             let name = function.public_name();
             match function.effect {
                 Effect::Map(MemoryMapping::Register { .. }) => mentions.host_register |= has(name),
-                Effect::Set(Setting::Device) => {
+                Effect::Set(Setting::Device(_)) => {
                     let choices = count(&format!("{name}("));
                     let choices_of_the_first = count(&format!("{name}(0)"));
                     mentions.several_devices |= choices > choices_of_the_first;

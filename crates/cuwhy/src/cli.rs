@@ -74,6 +74,9 @@ pub(crate) struct Run {
     /// Run kernels on the CPU, with every access checked; needs no GPU or driver
     #[arg(long)]
     pub emulate: bool,
+    /// With --emulate, how many GPUs the program sees
+    #[arg(long, value_name = "N", requires = "emulate", value_parser = clap::value_parser!(u8).range(1..=16))]
+    pub gpus: Option<u8>,
     /// On a GPU, launch kernels as they are
     #[arg(long, conflicts_with_all = ["emulate", "require_checked"])]
     pub no_kernel_checks: bool,

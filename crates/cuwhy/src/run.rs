@@ -38,6 +38,7 @@ pub(crate) fn run(options: &cli::Run) -> Result<u8> {
 
     let capture = cuwhy_capture::RunOptions {
         emulates: options.emulate,
+        more_gpus: options.gpus.map_or(0, |count| count - 1),
         checks_kernels: !options.no_kernel_checks,
         is_deep: options.deep,
         may_allow_accesses: allowances.iter().any(Allowance::is_about_kernels),

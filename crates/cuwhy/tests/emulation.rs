@@ -254,6 +254,18 @@ fn work_that_waits_for_the_cpu_or_another_stream_ends() {
 }
 
 #[test]
+fn several_gpus_are_kept_apart() {
+    let program = build("several_gpus", FOR_THE_GPU);
+    for scenario in scenarios::of("several_gpus", "emulated") {
+        let report = scenarios::emulated_with(&["--gpus", "2"], &[], &program, &scenario.name);
+        assert_eq!(
+            scenarios::complaint(&scenario, &report, Detail::Words),
+            None
+        );
+    }
+}
+
+#[test]
 fn programs_that_lean_on_the_gpus_rules_end_as_they_do_there() {
     check("progress", FOR_THE_GPU, Detail::Words);
 }

@@ -40,6 +40,25 @@ impl BlockKind {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct GpuNumber(pub u8);
+
+/// A GPU, and the others whose memory its kernels may use.
+#[derive(Clone, Default)]
+pub(crate) struct Reach {
+    pub own: GpuNumber,
+    pub peers: Vec<GpuNumber>,
+}
+
+impl Reach {
+    pub(crate) fn includes(&self, block: &MemoryBlock) -> bool {
+        block.owner == self.own
+            || self.peers.contains(&block.owner)
+            || block.kind.is_mapped()
+            || block.kind == BlockKind::Registered
+    }
+}
+
 pub(crate) struct MemoryBlock {
     pub start: u64,
     pub size: u64,
@@ -49,6 +68,8 @@ pub(crate) struct MemoryBlock {
     pub states: Option<BlockStates>,
     /// The same for blocks that are allocated in the same place.
     pub site: u16,
+    /// The GPU that was current when it was made.
+    pub owner: GpuNumber,
 }
 
 impl MemoryBlock {
@@ -67,6 +88,7 @@ impl MemoryBlock {
             pages,
             states,
             site,
+            owner: GpuNumber::default(),
         }
     }
 

@@ -119,6 +119,7 @@ impl Previewer {
         let launch = EmulatedLaunch {
             code: &self.code,
             memory: if is_whole { &self.mirror } else { &no_memory },
+            reach: &Default::default(),
             arenas: &[None, None],
             heap: &Heap::new(0),
             kernel,

@@ -138,6 +138,11 @@ pub enum Problem {
         was_freed: bool,
     },
     Sampler(SamplerFault),
+    /// It has used another GPU's memory, without peer access.
+    OtherGpu {
+        running_on: u8,
+        owner: u8,
+    },
     /// The GPU gave this error for a kernel that was not checked: this launch, or one of the others. With 0 there was
     /// no error, but an argument is suspect. `arguments` says what each pointer among them points at.
     Unlocated {

@@ -3,6 +3,10 @@
 use super::shorthand::*;
 use crate::release::Release::{self, Cuda11, Cuda12, Cuda13};
 
+const fn peer_access(peer: Option<Arg<DeviceNumber>>, flags: Option<Arg<u32>>) -> Effect {
+    Effect::Set(Setting::PeerAccess { peer, flags })
+}
+
 const fn ask(question: DeviceQuestion) -> Effect {
     Effect::Ask(Question::Device(question))
 }
@@ -68,16 +72,16 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
         => ask(DeviceQuestion::PriorityRange { least, greatest });
     cudaDeviceGetCacheConfig(configuration: Out<u32>) => ask(DeviceQuestion::CacheConfiguration(configuration));
 
-    cudaSetDevice(device: DeviceNumber) => Effect::Set(Setting::Device);
-    cudaInitDevice(device: DeviceNumber, device_flags: u32, flags: u32) => Effect::Set(Setting::Device);
+    cudaSetDevice(device: DeviceNumber) => Effect::Set(Setting::Device(Some(device)));
+    cudaInitDevice(device: DeviceNumber, device_flags: u32, flags: u32) => Effect::Set(Setting::Device(None));
     cudaSetDeviceFlags(flags: u32) => Effect::Set(Setting::DeviceFlags(flags));
     cudaDeviceSetLimit(limit: u32, value: u64) => Effect::Set(Setting::Limit { limit, value });
     cudaThreadSetLimit(limit: u32, value: u64) => Effect::Set(Setting::Limit { limit, value });
     cuCtxSetLimit(limit: u32, value: u64) => Effect::Set(Setting::Limit { limit, value });
-    cudaDeviceEnablePeerAccess(peer: DeviceNumber, flags: u32) => Effect::Set(Setting::PeerAccess);
-    cudaDeviceDisablePeerAccess(peer: DeviceNumber) => Effect::Set(Setting::PeerAccess);
-    cuCtxEnablePeerAccess(peer: OtherHandle, flags: u32) => Effect::Set(Setting::PeerAccess);
-    cuCtxDisablePeerAccess(peer: OtherHandle) => Effect::Set(Setting::PeerAccess);
+    cudaDeviceEnablePeerAccess(peer: DeviceNumber, flags: u32) => peer_access(Some(peer), Some(flags));
+    cudaDeviceDisablePeerAccess(peer: DeviceNumber) => peer_access(Some(peer), None);
+    cuCtxEnablePeerAccess(peer: OtherHandle, flags: u32) => peer_access(None, Some(flags));
+    cuCtxDisablePeerAccess(peer: OtherHandle) => peer_access(None, None);
     cudaDeviceSetCacheConfig(configuration: u32) => TUNING;
     cudaThreadSetCacheConfig(configuration: u32) => TUNING;
     cudaDeviceSetSharedMemConfig(configuration: u32) => TUNING;

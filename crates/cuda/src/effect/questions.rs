@@ -1,7 +1,7 @@
 //! Calls that only ask or tune. They are described so that they can be emulated, and their failures explained.
 
 use crate::arguments::{Arg, In, Out};
-use crate::handles::{Event, Graph, KernelHandle, Node, OtherHandle, Pool, Stream};
+use crate::handles::{DeviceNumber, Event, Graph, KernelHandle, Node, OtherHandle, Pool, Stream};
 use crate::release::Release;
 use crate::structs::PointerAttributes;
 use crate::units::{Address, Bytes};
@@ -153,7 +153,8 @@ pub enum StreamQuestion {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Setting {
-    Device,
+    /// With none, a device is only got ready.
+    Device(Option<Arg<DeviceNumber>>),
     DeviceFlags(Arg<u32>),
     Limit {
         limit: Arg<u32>,
@@ -166,7 +167,11 @@ pub enum Setting {
     },
     /// One of the driver's settings of a kernel, which its checked copy must be given too.
     OfLoadedKernel,
-    PeerAccess,
+    /// With no flags it is taken away. The driver names a context instead of a device.
+    PeerAccess {
+        peer: Option<Arg<DeviceNumber>>,
+        flags: Option<Arg<u32>>,
+    },
     /// Where managed memory is best kept.
     Placement {
         start: Arg<Address>,

@@ -421,7 +421,17 @@ impl<'r> RunningPath<'r, '_> {
         lane: usize,
         address: u64,
     ) -> Result<(), LaunchStop> {
-        let is_tolerant = self.worker.launch.is_tolerant;
+        let launch = self.worker.launch;
+        if let Some(block) = launch.memory.containing(address)
+            && !launch.reach.includes(block)
+        {
+            let problem = Problem::OtherGpu {
+                running_on: launch.reach.own.0,
+                owner: block.owner.0,
+            };
+            return Err(LaunchStop::Fault(self.fault(lane, problem)));
+        }
+        let is_tolerant = launch.is_tolerant;
         let place = self.place();
         if is_tolerant && !self.worker.tolerated_at.insert(place) {
             return Ok(());

@@ -7,7 +7,7 @@ use super::non_finite::NonFiniteStore;
 use super::resident::PausedLaunch;
 use crate::code::{Engine, LoadedCode, LoadedKernel};
 use crate::heap::Heap;
-use crate::memory::{Arena, DeviceMemory};
+use crate::memory::{Arena, DeviceMemory, Reach};
 use crate::watch::{Footprint, UnsetOrigins};
 
 const MOST_STACK_FRAMES: usize = 64;
@@ -15,6 +15,7 @@ const MOST_STACK_FRAMES: usize = 64;
 pub(crate) struct EmulatedLaunch<'a> {
     pub code: &'a LoadedCode,
     pub memory: &'a DeviceMemory,
+    pub reach: &'a Reach,
     pub arenas: &'a [Option<Arena>; 2],
     pub heap: &'a Heap,
     pub kernel: &'a LoadedKernel,

@@ -206,7 +206,12 @@ impl<'a> Worker<'a> {
     #[cold]
     fn look_up(&mut self, address: u64, entry: usize) -> Option<()> {
         self.recent[entry] = match AddressRegion::of(address) {
-            AddressRegion::Process => self.launch.memory.containing(address)?.window(),
+            AddressRegion::Process => {
+                let block = self.launch.memory.containing(address);
+                block
+                    .filter(|block| self.launch.reach.includes(block))?
+                    .window()
+            }
             AddressRegion::Heap => self.launch.heap.window(address)?,
             AddressRegion::Parameters => self.parameters,
             _ => return None,

@@ -147,7 +147,7 @@ impl Serving<'_> {
     }
 
     pub(super) fn free_memory(&self) -> Bytes {
-        H100.total_memory - H100.context_memory - self.emulator.context.used_memory
+        H100.total_memory - H100.context_memory - self.emulator.context.gpu.used_memory
     }
 
     pub(super) fn allocate(&mut self, size: Bytes, kind: BlockKind) -> Result<Address> {
@@ -187,12 +187,11 @@ impl Serving<'_> {
             }
             context.mapped_blocks += 1;
         }
-        context.used_memory = context.used_memory + cost;
+        context.gpu.used_memory = context.gpu.used_memory + cost;
         let size = size.0;
-        context.memory.blocks.insert(
-            start,
-            MemoryBlock::new(start, size, kind, pages, self.site.stack),
-        );
+        let mut block = MemoryBlock::new(start, size, kind, pages, self.site.stack);
+        block.owner = context.gpu.reach.own;
+        context.memory.blocks.insert(start, block);
         Ok(Address(start))
     }
 
@@ -259,7 +258,10 @@ impl Serving<'_> {
         let Some(block) = context.memory.remove(start.0) else {
             return;
         };
-        context.used_memory = context.used_memory - device_bytes(&block.kind, Bytes(block.size));
+        let mut gpus = context.other_gpus.iter_mut().chain([&mut context.gpu]);
+        if let Some(owner) = gpus.find(|gpu| gpu.reach.own == block.owner) {
+            owner.used_memory = owner.used_memory - device_bytes(&block.kind, Bytes(block.size));
+        }
         if !block.kind.is_mapped() {
             return;
         }
@@ -340,7 +342,12 @@ impl Serving<'_> {
         let memory_type = self.memory_type(pointer);
         let mut attributes = PointerAttributes {
             memory_type: memory_type as u32,
-            device: 0,
+            device: self
+                .emulator
+                .context
+                .memory
+                .containing(pointer.0)
+                .map_or(0, |block| block.owner.0.into()),
             device_pointer: pointer,
             host_pointer: pointer,
         };

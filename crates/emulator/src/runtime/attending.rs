@@ -35,12 +35,11 @@ pub(super) enum Duty {
 
 impl Serving<'_> {
     pub(super) fn line_of(&self, stream: Stream) -> Line {
-        let is_blocking = self
-            .settings_of(stream)
-            .is_ok_and(|settings| settings.flags == 0);
+        let settings = self.settings_of(stream).unwrap_or_default();
         Line::Stream {
+            gpu: settings.gpu,
             stream,
-            is_blocking,
+            is_blocking: settings.flags == 0,
         }
     }
 
@@ -191,7 +190,10 @@ impl Serving<'_> {
 
     /// Does a job's next piece of work.
     fn go_on(&mut self, number: JobNumber, patience: Patience) {
-        let has_faulted = self.context().sticky_error.is_some();
+        if let Some(gpu) = self.emulator.backlog.job(number).map(|job| job.line.gpu()) {
+            self.select(gpu);
+        }
+        let has_faulted = self.context().gpu.sticky_error.is_some();
         let Some(job) = self.emulator.backlog.job(number) else {
             return;
         };

@@ -7,6 +7,7 @@ use cuwhy_cuda::Stream;
 use super::host::Step;
 use super::run::PausedKernel;
 use super::work::StreamWork;
+use crate::memory::GpuNumber;
 
 /// A later job has a higher one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,16 +18,24 @@ pub(super) struct JobNumber(u64);
 pub(super) enum Line {
     /// Those of its stream. Blocking streams and the legacy stream wait for each other too.
     Stream {
+        gpu: GpuNumber,
         stream: Stream,
         is_blocking: bool,
     },
-    Everything,
+    WholeGpu(GpuNumber),
+}
+
+impl Line {
+    pub(super) fn gpu(self) -> GpuNumber {
+        let (Self::Stream { gpu, .. } | Self::WholeGpu(gpu)) = self;
+        gpu
+    }
 }
 
 /// What one call has put in a stream.
 pub(super) struct Job {
     number: JobNumber,
-    line: Line,
+    pub line: Line,
     /// The recording of an event that it waits for too.
     pub after: Option<JobNumber>,
     pub work: VecDeque<StreamWork>,
@@ -64,37 +73,40 @@ pub(super) struct Backlog {
 /// The lines of some jobs.
 #[derive(Default)]
 struct BusyLines {
-    streams: HashSet<Stream>,
-    has_blocking: bool,
-    has_any: bool,
+    streams: HashSet<(GpuNumber, Stream)>,
+    with_blocking: HashSet<GpuNumber>,
+    gpus: HashSet<GpuNumber>,
 }
 
 impl BusyLines {
     fn add(&mut self, line: Line) {
-        self.has_any = true;
+        self.gpus.insert(line.gpu());
         if let Line::Stream {
+            gpu,
             stream,
             is_blocking,
         } = line
         {
-            self.streams.insert(stream);
-            self.has_blocking |= is_blocking;
+            self.streams.insert((gpu, stream));
+            self.with_blocking.extend(is_blocking.then_some(gpu));
         }
     }
 
     fn hold_up(&self, line: Line) -> bool {
         match line {
-            Line::Everything => self.has_any,
+            Line::WholeGpu(gpu) => self.gpus.contains(&gpu),
             Line::Stream {
+                gpu,
                 stream: Stream::LEGACY,
                 ..
-            } => self.has_blocking,
+            } => self.with_blocking.contains(&gpu),
             Line::Stream {
+                gpu,
                 stream,
                 is_blocking,
             } => {
-                self.streams.contains(&stream)
-                    || (is_blocking && self.streams.contains(&Stream::LEGACY))
+                self.streams.contains(&(gpu, stream))
+                    || (is_blocking && self.streams.contains(&(gpu, Stream::LEGACY)))
             }
         }
     }
@@ -159,7 +171,9 @@ impl Backlog {
     }
 
     pub(super) fn is_first_in_line(&self, number: JobNumber) -> bool {
-        self.first_in_line().any(|job| job.number == number)
+        // Nearly always it is the only one.
+        let is_alone = self.jobs.len() == 1 && self.jobs[0].number == number;
+        is_alone || self.first_in_line().any(|job| job.number == number)
     }
 
     pub(super) fn is_in_a_callback(&self, number: JobNumber) -> bool {

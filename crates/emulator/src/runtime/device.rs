@@ -10,6 +10,7 @@ use cuwhy_cuda::{
 };
 use zerocopy::IntoBytes;
 
+use super::gpus::names_two_gpus;
 use super::refusal::{Result, require};
 use super::serving::Serving;
 use super::state::{DeviceContext, Phase};
@@ -55,10 +56,13 @@ impl Serving<'_> {
     ) -> Result {
         const MAPS_HOST_MEMORY: u32 = 8;
         match question {
-            DeviceQuestion::Count(count) => self.put(call.get(count), 1),
-            DeviceQuestion::Current(device) | DeviceQuestion::Closest(device) => {
-                self.put(call.get(device), 0)
+            DeviceQuestion::Count(count) => {
+                self.put(call.get(count), self.emulator.gpu_count.into())
             }
+            DeviceQuestion::Current(device) => {
+                self.put(call.get(device), self.current_gpu().0.into())
+            }
+            DeviceQuestion::Closest(device) => self.put(call.get(device), 0),
             DeviceQuestion::Properties { properties, layout } => self.put_bytes(
                 call.get(properties).address,
                 &properties_in(&self.emulator.gpu, layout),
@@ -67,7 +71,9 @@ impl Serving<'_> {
                 let answer = self.emulator.gpu.attribute_by_number(call.get(attribute));
                 self.put(call.get(value), answer.ok_or(Error::InvalidValue)?)
             }
-            DeviceQuestion::CanAccessPeer(answer) => self.put(call.get(answer), 0),
+            DeviceQuestion::CanAccessPeer(answer) => {
+                self.put(call.get(answer), names_two_gpus(call).into())
+            }
             DeviceQuestion::Flags(flags) => self.put(
                 call.get(flags),
                 self.emulator.device_flags | MAPS_HOST_MEMORY,
@@ -87,7 +93,7 @@ impl Serving<'_> {
     }
 
     pub(super) fn limit(&mut self, number: u32) -> Result<&mut u64> {
-        let limits = &mut self.context().limits;
+        let limits = &mut self.context().gpu.limits;
         match number {
             STACK => Ok(&mut limits.stack),
             PRINTF_BUFFER => Ok(&mut limits.printf_buffer),
@@ -110,14 +116,15 @@ impl Serving<'_> {
                 require(value <= LARGEST_STACK, Error::InvalidValue)?;
                 // Every thread that can be resident gets one.
                 let threads = MULTIPROCESSORS * per_multiprocessor as u64;
-                let fits = Bytes(value).times(threads) < H100.total_memory - context.used_memory;
+                let fits =
+                    Bytes(value).times(threads) < H100.total_memory - context.gpu.used_memory;
                 require(fits, Error::MemoryAllocation)?;
-                context.limits.stack = value.next_multiple_of(16);
+                context.gpu.limits.stack = value.next_multiple_of(16);
             }
             HEAP => {
-                require(!context.limits.heap.is_in_use(), Error::InvalidValue)?;
+                require(!context.gpu.limits.heap.is_in_use(), Error::InvalidValue)?;
                 let size = value.clamp(SMALLEST_HEAP, H100.total_memory.0);
-                context.limits.heap = Heap::new(size.next_multiple_of(64 << 10));
+                context.gpu.limits.heap = Heap::new(size.next_multiple_of(64 << 10));
             }
             _ => *self.limit(number)? = value,
         }
@@ -125,11 +132,15 @@ impl Serving<'_> {
     }
 
     pub(super) fn reset(&mut self) {
+        if !self.context().other_gpus.is_empty() {
+            self.reset_one_gpu();
+            return self.then(StreamWork::Flush);
+        }
         self.release_everything();
         self.context().memory.samplers.clear();
         let old = std::mem::take(self.context());
         // A kernel's fault ends the use of CUDA for the whole process.
-        if old.sticky_error.is_some() {
+        if old.gpu.sticky_error.is_some() {
             self.emulator.phase = Phase::Unusable(Error::DevicesUnavailable);
         }
         *self.context() = DeviceContext {

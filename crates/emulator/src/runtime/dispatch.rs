@@ -11,12 +11,14 @@ use cuwhy_cuda::{
 
 use super::allocation::DEFAULT_POOL;
 use super::contexts;
+use super::gpus::visible_gpus;
 use super::host::Step;
 use super::refusal::{Result, require, unsupported_call};
 use super::serving::Serving;
 use super::state::Phase;
 use super::work::StreamWork;
 use crate::code::Engine;
+use crate::memory::GpuNumber;
 
 const DRIVER_VERSION: u32 = 13_000;
 
@@ -46,7 +48,7 @@ impl Serving<'_> {
                 self.start()?;
                 self.enter_context(call)?;
                 self.require_no_fault(call)?;
-                require_the_one_device(call)?;
+                self.require_emulated_gpus(call)?;
                 self.perform(call)?;
             }
         }
@@ -67,7 +69,9 @@ impl Serving<'_> {
     pub(super) fn start(&mut self) -> Result {
         if self.emulator.phase == Phase::Fresh {
             let visible = self.host.environment_variable("CUDA_VISIBLE_DEVICES");
-            self.emulator.phase = if visible.as_deref().is_none_or(starts_with_our_device) {
+            let count = 1 + self.emulator.more_gpus;
+            self.emulator.gpu_count = visible.map_or(count, |list| visible_gpus(&list, count));
+            self.emulator.phase = if self.emulator.gpu_count > 0 {
                 Phase::Running
             } else {
                 Phase::Unusable(Error::NoDevice)
@@ -92,12 +96,12 @@ impl Serving<'_> {
 
     /// After a kernel has faulted, only the calls that need no context still work.
     fn require_no_fault(&mut self, call: &Invocation) -> Result {
-        let Some(error) = self.context().sticky_error else {
+        let Some(error) = self.context().gpu.sticky_error else {
             return Ok(());
         };
         let still_works = match call.effect {
             Effect::Ask(Question::Device(question)) => !question.needs_a_context(),
-            Effect::Set(Setting::Device) | Effect::Context(ContextChange::End) => true,
+            Effect::Set(Setting::Device(_)) | Effect::Context(ContextChange::End) => true,
             _ => call.function.api == Api::Driver && !contexts::needs_a_context(call),
         };
         if still_works {
@@ -178,7 +182,12 @@ impl Serving<'_> {
 
     fn set(&mut self, setting: Setting, call: &Invocation) -> Result {
         match setting {
-            Setting::Device => Ok(()),
+            Setting::Device(device) => {
+                if let Some(device) = device {
+                    self.caller().gpu = GpuNumber(call.get(device).0 as u8);
+                }
+                Ok(())
+            }
             Setting::DeviceFlags(flags) => {
                 require(call.get(flags) <= 0xff, Error::InvalidValue)?;
                 self.emulator.device_flags = call.get(flags);
@@ -190,8 +199,12 @@ impl Serving<'_> {
                 attribute,
                 value,
             } => self.set_kernel_attribute(call.get(kernel), call.get(attribute), call.get(value)),
-            // There is no other device.
-            Setting::PeerAccess => Err(Error::InvalidDevice.into()),
+            Setting::PeerAccess {
+                peer: Some(peer),
+                flags,
+            } => self.set_peer_access(call.get(peer), flags.map(|flags| call.get(flags))),
+            // The driver's contexts are all on one GPU.
+            Setting::PeerAccess { peer: None, .. } => Err(Error::InvalidDevice.into()),
             Setting::Placement { start, size } => {
                 self.require_handles(call)?;
                 self.require_managed(call.get(start), call.get(size))
@@ -267,6 +280,12 @@ impl Serving<'_> {
             _ => {}
         }
         let stream = self.stream_of(call)?;
+        if matches!(call.effect, Effect::Launch(LaunchForm::Kernel(_))) {
+            require(
+                self.settings_of(stream)?.gpu == self.current_gpu(),
+                Error::InvalidResourceHandle,
+            )?;
+        }
         // Only a call that names its stream can be captured.
         if matches!(
             call.function.timing,
@@ -302,20 +321,4 @@ impl Serving<'_> {
         }
         Ok(())
     }
-}
-
-/// Whether the first entry of `CUDA_VISIBLE_DEVICES` could name the emulated GPU.
-fn starts_with_our_device(list: &str) -> bool {
-    let first = list.split(',').next().unwrap_or_default().trim();
-    first.parse() == Ok(0) || first.starts_with("GPU-")
-}
-
-fn require_the_one_device(call: &Invocation) -> Result {
-    for (parameter, value) in call.function.values(&call.arguments) {
-        require(
-            parameter.of_type != ParameterType::Device || value == 0,
-            Error::InvalidDevice,
-        )?;
-    }
-    Ok(())
 }

@@ -63,12 +63,12 @@ impl Serving<'_> {
     pub(super) fn limits_of(&mut self, stand_in: KernelHandle) -> Result<KernelLimits> {
         let kernel = self.kernel(stand_in)?;
         let context = self.context();
-        let function = context.code.linker().function(kernel.function);
+        let function = context.gpu.code.linker().function(kernel.function);
         let bound = function
             .directive("maxntid")
             .or(function.directive("reqntid"));
         let bounded_threads = bound.map(|sizes| sizes.iter().copied().fold(1, u64::saturating_mul));
-        let dynamic_shared = match context.dynamic_shared.get(&stand_in) {
+        let dynamic_shared = match context.gpu.dynamic_shared.get(&stand_in) {
             Some(raised) => raised.0,
             None => DEFAULT_SHARED.saturating_sub(kernel.static_shared),
         };
@@ -130,6 +130,7 @@ impl Serving<'_> {
         let kernel = self.kernel(stand_in)?;
         let variables = &self
             .context()
+            .gpu
             .code
             .linker()
             .function(kernel.function)
@@ -169,6 +170,7 @@ impl Serving<'_> {
             DYNAMIC_SHARED => {
                 require((0..=room as i32).contains(&value), Error::InvalidValue)?;
                 self.context()
+                    .gpu
                     .dynamic_shared
                     .insert(stand_in, Bytes(value as u64));
                 Ok(())
@@ -176,6 +178,7 @@ impl Serving<'_> {
             SHARED_CARVEOUT => require((-1..=100).contains(&value), Error::InvalidValue),
             LARGE_CLUSTERS => {
                 self.context()
+                    .gpu
                     .allows_large_clusters
                     .insert(stand_in, value != 0);
                 Ok(())

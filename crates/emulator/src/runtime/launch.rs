@@ -167,6 +167,7 @@ impl Serving<'_> {
     ) -> Result<Option<Dim3>> {
         let context = &self.emulator.context;
         let declared = context
+            .gpu
             .code
             .linker()
             .function(kernel.function)
@@ -182,7 +183,7 @@ impl Serving<'_> {
         let Some(size) = declared.or(asked) else {
             return Ok(None);
         };
-        let may_be_large = context.allows_large_clusters.get(&launch.kernel) == Some(&true);
+        let may_be_large = context.gpu.allows_large_clusters.get(&launch.kernel) == Some(&true);
         let blocks = size.into_iter().fold(1, u32::saturating_mul);
         let is_valid = (1..=if may_be_large {
             LARGE_CLUSTER
@@ -217,6 +218,7 @@ impl Serving<'_> {
             ));
         }
         let pending = PendingLaunch {
+            gpu: self.current_gpu(),
             stand_in: launch.kernel,
             cluster: self.cluster_of(&kernel, launch, cluster)?,
             parameters: self.read_parameters(&kernel, launch)?,
@@ -237,6 +239,7 @@ impl Serving<'_> {
         let function = self
             .emulator
             .context
+            .gpu
             .code
             .linker()
             .function(kernel.function);

@@ -81,7 +81,7 @@ impl Serving<'_> {
         };
         self.start()
             .map_err(|_| CallRefusal::Status(statuses.no_gpu))?;
-        if service.does_work() && self.context().sticky_error.is_some() {
+        if service.does_work() && self.context().gpu.sticky_error.is_some() {
             return Err(CallRefusal::Status(statuses.gpu_has_failed));
         }
         let arguments = self.arguments_of(call)?;

@@ -34,10 +34,11 @@ impl Serving<'_> {
                 let module = Address(call.get(owner).0);
                 let context = self.context();
                 context
+                    .gpu
                     .module_kernels
                     .retain(|_, (home, _)| *home != module);
                 require(
-                    context.binaries.remove(&module).is_some(),
+                    context.gpu.binaries.remove(&module).is_some(),
                     Error::InvalidResourceHandle,
                 )
             }
@@ -87,7 +88,7 @@ impl Serving<'_> {
             self.load_text(first)?
         };
         require(binary.number.is_some(), Error::NoKernelImageForDevice)?;
-        self.context().binaries.insert(Address(module), binary);
+        self.context().gpu.binaries.insert(Address(module), binary);
         self.put(owner, OtherHandle(module))
     }
 
@@ -107,12 +108,12 @@ impl Serving<'_> {
 
     fn find_in(&self, module: OtherHandle, name: Address) -> Result<(String, LinkedSymbol)> {
         let context = &self.emulator.context;
-        let binary = context.binaries.get(&Address(module.0));
+        let binary = context.gpu.binaries.get(&Address(module.0));
         let number = binary.and_then(|binary| binary.number);
         let number = number.ok_or(Error::InvalidResourceHandle)?;
         require(!name.is_null(), Error::InvalidValue)?;
         let name = self.get_string(name);
-        let symbol = context.code.linker().find(number, &name);
+        let symbol = context.gpu.code.linker().find(number, &name);
         Ok((name, symbol.ok_or(Error::SymbolNotFound)?))
     }
 
@@ -123,16 +124,16 @@ impl Serving<'_> {
         name: Address,
     ) -> Result {
         let (name, symbol) = self.find_in(module, name)?;
-        let linker = self.emulator.context.code.linker();
+        let linker = self.emulator.context.gpu.code.linker();
         let is_kernel = matches!(symbol, LinkedSymbol::Function(function) if linker.function(function).is_kernel);
         require(is_kernel, Error::SymbolNotFound)?;
         let wanted = (Address(module.0), name);
-        let mut known = self.emulator.context.module_kernels.iter();
+        let mut known = self.emulator.context.gpu.module_kernels.iter();
         let handle = match known.find(|(_, other)| **other == wanted) {
             Some((&handle, _)) => handle,
             None => KernelHandle(self.new_handle()),
         };
-        self.context().module_kernels.insert(handle, wanted);
+        self.context().gpu.module_kernels.insert(handle, wanted);
         self.put(answer, handle)
     }
 

@@ -13,6 +13,7 @@ mod contexts;
 mod device;
 mod dispatch;
 mod driver;
+mod gpus;
 mod graphs;
 mod host;
 mod kernels;

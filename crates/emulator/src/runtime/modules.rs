@@ -81,7 +81,7 @@ impl Serving<'_> {
                 registry
                     .managed
                     .retain(|(_, variable)| variable.binary != binary);
-                self.context().binaries.remove(&binary);
+                self.context().gpu.binaries.remove(&binary);
             }
             Registration::KernelHandle { handle, stand_in } => {
                 self.put(call.get(handle), call.get(stand_in))?
@@ -150,11 +150,11 @@ impl Serving<'_> {
     }
 
     fn binary(&mut self, wrapper: Address) -> Result<&mut LoadedBinary> {
-        if !self.context().binaries.contains_key(&wrapper) {
+        if !self.context().gpu.binaries.contains_key(&wrapper) {
             let binary = self.load_fatbins(wrapper, &self.fatbins(wrapper)?)?;
-            self.context().binaries.insert(wrapper, binary);
+            self.context().gpu.binaries.insert(wrapper, binary);
         }
-        let binary = self.context().binaries.get_mut(&wrapper);
+        let binary = self.context().gpu.binaries.get_mut(&wrapper);
         Ok(binary.ok_or(Error::InvalidResourceHandle)?)
     }
 
@@ -202,7 +202,7 @@ impl Serving<'_> {
 
     /// Gives each variable its memory and its value, and returns the binary's number.
     pub(super) fn link(&mut self, modules: Vec<PtxModule>) -> Result<usize> {
-        let mut code = std::mem::take(&mut self.context().code);
+        let mut code = std::mem::take(&mut self.context().gpu.code);
         let mut refusal = CallRefusal::from(Error::MemoryAllocation);
         let number = code.link(modules, |variable| {
             let kind = BlockKind::Variable {
@@ -221,7 +221,7 @@ impl Serving<'_> {
                 }
             }
         });
-        self.context().code = code;
+        self.context().gpu.code = code;
         let number = number.ok_or(refusal)?;
         self.set_initial_values(number);
         Ok(number)
@@ -229,7 +229,7 @@ impl Serving<'_> {
 
     fn set_initial_values(&mut self, number: usize) {
         let context = self.context();
-        for (address, value) in context.code.linker().initial_values(number) {
+        for (address, value) in context.gpu.code.linker().initial_values(number) {
             if let Some(block) = context.memory.containing_mut(address)
                 && let Some(bytes) = block.bytes(address, value.len() as u64)
             {
@@ -239,7 +239,7 @@ impl Serving<'_> {
     }
 
     fn point_at_managed_variables(&self, wrapper: Address, number: usize) -> Result {
-        let linker = self.emulator.context.code.linker();
+        let linker = self.emulator.context.gpu.code.linker();
         for &(pointer, variable) in &self.emulator.registry.managed {
             if variable.binary == wrapper
                 && let Some(LinkedSymbol::Memory(address)) =
@@ -254,7 +254,7 @@ impl Serving<'_> {
     fn resolve(&mut self, binary: Address, name: &str) -> Result<LinkedSymbol> {
         let number = self.binary(binary)?.number;
         let number = number.ok_or(Error::NoKernelImageForDevice)?;
-        let symbol = self.context().code.linker().find(number, name);
+        let symbol = self.context().gpu.code.linker().find(number, name);
         symbol.ok_or_else(|| no_ptx(&format!("`{name}` has")))
     }
 
@@ -281,7 +281,7 @@ impl Serving<'_> {
     }
 
     pub(super) fn kernel_name(&self, stand_in: KernelHandle) -> Option<String> {
-        if let Some((_, name)) = self.emulator.context.module_kernels.get(&stand_in) {
+        if let Some((_, name)) = self.emulator.context.gpu.module_kernels.get(&stand_in) {
             return Some(name.clone());
         }
         let registered = self.emulator.registry.kernels.get(&stand_in)?;
@@ -290,7 +290,7 @@ impl Serving<'_> {
 
     /// Its binary's wrapper, or its module.
     fn home_of(&self, stand_in: KernelHandle) -> Result<Address> {
-        if let Some(&(module, _)) = self.emulator.context.module_kernels.get(&stand_in) {
+        if let Some(&(module, _)) = self.emulator.context.gpu.module_kernels.get(&stand_in) {
             return Ok(module);
         }
         match self.emulator.registry.kernels.get(&stand_in) {
@@ -312,7 +312,7 @@ impl Serving<'_> {
         let LinkedSymbol::Function(function) = self.resolve(self.home_of(stand_in)?, &name)? else {
             return Err(Error::InvalidDeviceFunction.into());
         };
-        let kernel = Rc::new(self.context().code.kernel(function));
+        let kernel = Rc::new(self.context().gpu.code.kernel(function));
         self.binary_of(stand_in)?
             .kernels
             .insert(stand_in, kernel.clone());

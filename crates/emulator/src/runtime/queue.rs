@@ -45,11 +45,15 @@ impl Emulator {
 impl Serving<'_> {
     fn serve(&mut self, call: &EmulatedCall, is_new: bool) {
         (self.site, self.return_slot) = (call.site, call.return_slot);
+        self.select_callers_gpu();
         // A host callback may call in while its thread's other work is waiting.
         let outer_work = std::mem::take(&mut self.caller().work);
         let invocation = Invocation::new(call.callee, call.arguments, self);
         if is_new && matches!(invocation.function.timing, Timing::AfterDevice) && self.may_wait() {
-            let job = self.emulator.backlog.add(Line::Everything, Vec::new());
+            let job = self
+                .emulator
+                .backlog
+                .add(Line::WholeGpu(self.current_gpu()), Vec::new());
             self.then(StreamWork::Duty(Duty::Await(job)));
             self.then(StreamWork::Call(call.clone().into()));
         } else {
@@ -61,7 +65,8 @@ impl Serving<'_> {
 
     /// Changes what the present call is about to return.
     pub(super) fn fail_if_faulted(&mut self, api: Api) {
-        let Some(error) = self.context().sticky_error else {
+        self.select_callers_gpu();
+        let Some(error) = self.context().gpu.sticky_error else {
             return;
         };
         let failure = self.fail(error, api);
@@ -106,7 +111,7 @@ impl Serving<'_> {
                 StreamWork::Call(call) => self.serve(&call, false),
                 // A launch comes here only when it is not to run.
                 StreamWork::Launch(_) => {}
-                _ if self.context().sticky_error.is_some() => {}
+                _ if self.context().gpu.sticky_error.is_some() => {}
                 StreamWork::Release(start) => self.release(start),
                 StreamWork::Blas(jobs) => self.run_blas(&jobs),
                 StreamWork::Random(draw) => self.run_random(&draw),

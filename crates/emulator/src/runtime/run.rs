@@ -46,7 +46,10 @@ impl Serving<'_> {
             && let Some(fault) = fault.take()
         {
             let launch = launch.clone();
+            let current = self.current_gpu();
+            self.select(launch.gpu);
             let incident = self.incident(&launch, fault);
+            self.select(current);
             self.host.report(incident);
         }
     }
@@ -57,6 +60,7 @@ impl Serving<'_> {
         launch: Box<PendingLaunch>,
         patience: Patience,
     ) -> Option<PausedKernel> {
+        self.select(launch.gpu);
         let mut workspace = None;
         if launch.is_cooperative {
             workspace = self
@@ -78,6 +82,7 @@ impl Serving<'_> {
         mut kernel: PausedKernel,
         patience: Patience,
     ) -> Option<PausedKernel> {
+        self.select(kernel.launch.gpu);
         let registered = self.borrow_registered();
         let mut outcome = self.execute(&mut kernel, patience);
         self.tell_of_hazards(&kernel.launch, &mut outcome);
@@ -121,6 +126,7 @@ impl Serving<'_> {
             ..
         } = &mut *self.emulator;
         context
+            .gpu
             .sampling
             .pay(outcome.spent_on_races, outcome.was_watched_whole);
         let hazards = context.hazards.take_new(outcome);
@@ -143,6 +149,7 @@ impl Serving<'_> {
         }
         if *keeps_footprints {
             let name = context
+                .gpu
                 .code
                 .linker()
                 .function(launch.kernel.function)
@@ -165,7 +172,7 @@ impl Serving<'_> {
 
     fn execute(&mut self, kernel: &mut PausedKernel, patience: Patience) -> LaunchOutcome {
         let (pending, workspace, paused) = (&kernel.launch, kernel.workspace, kernel.blocks.take());
-        let sampling = &mut self.emulator.context.sampling;
+        let sampling = &mut self.emulator.context.gpu.sampling;
         let budget = match self.emulator.engine {
             // The watch knows nothing of the order within a cluster.
             _ if paused.is_some() || pending.kernel.uses_clusters => 0,
@@ -178,19 +185,25 @@ impl Serving<'_> {
             Engine::Interpreter | Engine::Compiler => 0,
         };
         let context = &self.emulator.context;
-        let name = &context.code.linker().function(pending.kernel.function).name;
+        let name = &context
+            .gpu
+            .code
+            .linker()
+            .function(pending.kernel.function)
+            .name;
         let launch = EmulatedLaunch {
-            code: &context.code,
+            code: &context.gpu.code,
             memory: &context.memory,
+            reach: &context.gpu.reach,
             arenas: &self.emulator.arenas,
-            heap: &context.limits.heap,
+            heap: &context.gpu.limits.heap,
             kernel: &pending.kernel,
             grid: pending.shape.grid,
             block: pending.shape.block,
             cluster: pending.cluster.filter(|_| pending.kernel.uses_clusters),
             dynamic_shared: pending.shape.dynamic_shared.0,
             parameters: &pending.parameters,
-            stack_limit: context.limits.stack,
+            stack_limit: context.gpu.limits.stack,
             workspace: workspace.unwrap_or_default().0,
             is_tolerant: self.host.may_allow(),
             origins: &context.hazards.origins,
@@ -239,12 +252,12 @@ impl Serving<'_> {
             Problem::StackOverflow { .. } => Some(Error::IllegalAddress),
             Problem::Sampler(SamplerFault::Unknown | SamplerFault::Freed) => None,
             Problem::Sampler(SamplerFault::Misaligned { .. }) => Some(Error::MisalignedAddress),
-            Problem::Sampler(_) => Some(Error::IllegalAddress),
+            Problem::Sampler(_) | Problem::OtherGpu { .. } => Some(Error::IllegalAddress),
             Problem::Access(access) => self.error_of(access),
             _ => None,
         };
         fault.ended_the_run = error.is_none();
-        self.context().sticky_error = Some(error.unwrap_or(Error::IllegalAddress));
+        self.context().gpu.sticky_error = Some(error.unwrap_or(Error::IllegalAddress));
         if fault.ended_the_run {
             self.first([StreamWork::Flush, StreamWork::Step(Step::EndRun)]);
         }
@@ -269,6 +282,7 @@ impl Serving<'_> {
     fn incident(&mut self, pending: &PendingLaunch, fault: KernelFault) -> LaunchIncident {
         let function = self
             .context()
+            .gpu
             .code
             .linker()
             .function(pending.kernel.function);

@@ -22,7 +22,7 @@ use crate::code::{Engine, LoadedCode, LoadedKernel};
 use crate::execute::NonFiniteStore;
 use crate::hazards::ProcessHazards;
 use crate::heap::Heap;
-use crate::memory::{Arena, DeviceMemory, MemoryBlock};
+use crate::memory::{Arena, DeviceMemory, GpuNumber, MemoryBlock, Reach};
 use crate::os::SharedFile;
 use crate::watch::Sampling;
 
@@ -46,6 +46,12 @@ pub struct Emulator {
     /// Where the program can read each sentence that it has been given.
     pub(super) texts: HashMap<String, Address>,
     pub(super) text_blocks: Vec<MemoryBlock>,
+    /// How many the program can see. It is known once CUDA has started.
+    pub(super) gpu_count: u8,
+    /// Blocks that have outlived another GPU's reset, which the agent takes to have freed them.
+    pub(super) survivors: Vec<u64>,
+    /// Beside the first.
+    pub more_gpus: u8,
     /// Every launch is watched whole.
     pub is_deep: bool,
     /// Somebody checks the order of streams.
@@ -74,7 +80,7 @@ impl Emulator {
 
     /// The PTX of the binary that defines a kernel, if it has been loaded.
     pub fn modules_with(&self, kernel: &str) -> Vec<&PtxModule> {
-        self.context.code.linker().modules_with(kernel)
+        self.context.gpu.code.linker().modules_with(kernel)
     }
 
     /// A value of 1, 2, 4 or 8 bytes in one of the blocks, as it is now.
@@ -97,6 +103,7 @@ pub(super) enum Phase {
 #[derive(Default)]
 pub(super) struct CallingThread {
     pub last_error: Option<Error>,
+    pub gpu: GpuNumber,
     pub work: VecDeque<StreamWork>,
     /// The current one is last.
     pub contexts: Vec<OtherHandle>,
@@ -122,15 +129,13 @@ pub(super) struct RegisteredName {
     pub name: Address,
 }
 
-/// All that `cudaDeviceReset` destroys.
+/// All that `cudaDeviceReset` destroys, if there is one GPU.
 #[derive(Default)]
 pub(super) struct DeviceContext {
-    pub code: LoadedCode,
+    /// The GPU that the present call, or the present piece of work, is for.
+    pub gpu: GpuState,
+    pub other_gpus: Vec<GpuState>,
     pub memory: DeviceMemory,
-    pub limits: DeviceLimits,
-    pub binaries: HashMap<Address, LoadedBinary>,
-    /// Those that were asked of a module by name, each with the module and that name.
-    pub module_kernels: HashMap<KernelHandle, (Address, String)>,
     pub streams: HashMap<Stream, StreamSettings>,
     pub events: HashMap<Event, EventState>,
     pub graphs: HashMap<Graph, Vec<GraphNode>>,
@@ -142,22 +147,33 @@ pub(super) struct DeviceContext {
     pub samplers_made: u64,
     /// The starts of the registered blocks.
     pub registered: Vec<Address>,
-    /// What `cudaFuncSetAttribute` has allowed each kernel.
-    pub dynamic_shared: HashMap<KernelHandle, Bytes>,
-    pub allows_large_clusters: HashMap<KernelHandle, bool>,
     pub hazards: ProcessHazards,
-    pub sampling: Sampling,
     /// The run's first NaN or infinity. The fault is taken once it has been told.
     pub non_finite: Option<(PendingLaunch, Option<KernelFault>)>,
     /// The latest.
     pub non_finite_stores: VecDeque<NonFiniteStore>,
-    pub used_memory: Bytes,
     /// How many pinned and managed blocks there are.
     pub mapped_blocks: u64,
-    pub sticky_error: Option<Error>,
     /// What kernels have printed since the last wait.
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
+}
+
+/// What each GPU has of its own.
+#[derive(Default)]
+pub(super) struct GpuState {
+    pub reach: Reach,
+    pub code: LoadedCode,
+    pub limits: DeviceLimits,
+    pub binaries: HashMap<Address, LoadedBinary>,
+    /// Those that were asked of a module by name, each with the module and that name.
+    pub module_kernels: HashMap<KernelHandle, (Address, String)>,
+    /// What `cudaFuncSetAttribute` has allowed each kernel.
+    pub dynamic_shared: HashMap<KernelHandle, Bytes>,
+    pub allows_large_clusters: HashMap<KernelHandle, bool>,
+    pub sampling: Sampling,
+    pub used_memory: Bytes,
+    pub sticky_error: Option<Error>,
 }
 
 /// `cudaLimit`
@@ -196,11 +212,13 @@ pub(super) struct LoadedBinary {
 pub(super) struct StreamSettings {
     pub flags: u32,
     pub priority: i32,
+    pub gpu: GpuNumber,
 }
 
 #[derive(Clone)]
 pub(super) struct EventState {
     pub is_timed: bool,
+    pub gpu: GpuNumber,
     pub recorded: Option<Instant>,
     /// It has happened once this is no longer in the backlog.
     pub job: Option<JobNumber>,

@@ -45,9 +45,12 @@ impl Serving<'_> {
                     .clamp(HIGHEST_PRIORITY, 0);
                 require(flags <= NON_BLOCKING, Error::InvalidValue)?;
                 give(self)?;
-                self.context()
-                    .streams
-                    .insert(Stream(handle), StreamSettings { flags, priority });
+                let settings = StreamSettings {
+                    flags,
+                    priority,
+                    gpu: self.current_gpu(),
+                };
+                self.context().streams.insert(Stream(handle), settings);
             }
             Creation::Event { flags, .. } => {
                 let flags = flags.map_or(0, |flags| call.get(flags));
@@ -55,6 +58,7 @@ impl Serving<'_> {
                 give(self)?;
                 let event = EventState {
                     is_timed: flags & WITHOUT_TIMING == 0,
+                    gpu: self.current_gpu(),
                     recorded: None,
                     job: None,
                     capture: None,
@@ -208,7 +212,10 @@ impl Serving<'_> {
 
     pub(super) fn settings_of(&self, stream: Stream) -> Result<StreamSettings> {
         if stream <= Stream::PER_THREAD || stream.0 & REGION == THREAD_STREAMS {
-            return Ok(StreamSettings::default());
+            return Ok(StreamSettings {
+                gpu: self.current_gpu(),
+                ..StreamSettings::default()
+            });
         }
         let settings = self.emulator.context.streams.get(&stream);
         settings
@@ -232,7 +239,7 @@ impl Serving<'_> {
         match question {
             StreamQuestion::Flags(flags) => self.put(call.get(flags), settings.flags),
             StreamQuestion::Priority(priority) => self.put(call.get(priority), settings.priority),
-            StreamQuestion::Device(device) => self.put(call.get(device), 0),
+            StreamQuestion::Device(device) => self.put(call.get(device), settings.gpu.0.into()),
             StreamQuestion::IsCapturing(status) => {
                 self.put(call.get(status), self.capture_status(stream)?)
             }
@@ -244,7 +251,7 @@ impl Serving<'_> {
         let (verdict, line, job) = match awaited {
             Awaited::Device => (
                 self.refuse_to_wait_for_any_capture(),
-                Some(Line::Everything),
+                Some(Line::WholeGpu(self.current_gpu())),
                 None,
             ),
             Awaited::Stream(stream) => {
@@ -285,6 +292,10 @@ impl Serving<'_> {
         match ordering {
             Ordering::RecordEvent { event, flags } => {
                 let mut state = self.event(call.get(event))?;
+                require(
+                    state.gpu == self.settings_of(stream)?.gpu,
+                    Error::InvalidResourceHandle,
+                )?;
                 state.recorded = Some(Instant::now());
                 state.capture = self.captured_point(stream)?.filter(|_| !is_a_node(flags));
                 state.job = None;
@@ -323,6 +334,7 @@ impl Serving<'_> {
             _ => Err(Error::InvalidResourceHandle),
         };
         let (start, end) = (self.event(start)?, self.event(end)?);
+        require(start.gpu == end.gpu, Error::InvalidResourceHandle)?;
         let (start, end) = (time_of(start)?, time_of(end)?);
         let forwards = end.saturating_duration_since(start).as_secs_f32();
         let backwards = start.saturating_duration_since(end).as_secs_f32();

@@ -10,6 +10,7 @@ use super::blas::BlasJob;
 use super::host::{EmulatedCall, EmulatedSite, Step};
 use super::random::RandomDraw;
 use crate::code::LoadedKernel;
+use crate::memory::GpuNumber;
 
 #[derive(Clone)]
 pub(super) enum StreamWork {
@@ -44,6 +45,8 @@ pub(super) struct PendingFill {
 
 #[derive(Clone)]
 pub(super) struct PendingLaunch {
+    /// It has the kernel's code, wherever a graph is launched.
+    pub gpu: GpuNumber,
     pub stand_in: KernelHandle,
     pub kernel: Rc<LoadedKernel>,
     pub shape: LaunchShape,

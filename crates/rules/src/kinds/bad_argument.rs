@@ -2,10 +2,11 @@ use cuwhy_cuda::{Bytes, Error};
 use cuwhy_evidence::mistakes::{Buffer, CallSite, FillValue, MissingAmpersand, WideFill};
 use cuwhy_evidence::{
     ArgumentFault, Call, Crash, Failure, Memory, Operand, Origin, OriginMaking, Place, Pointer,
-    Role, Side, TrailTopic, Trigger,
+    Problem, Role, Side, TrailTopic, Trigger,
 };
 
 use crate::context::RunContext;
+use crate::kernel::Scene;
 use crate::source::{self, Sources, root_of};
 use crate::words::{self, quoted};
 use crate::{Finding, Kind, Repair, Severity, Text, circumstances, cuda_errors, trail};
@@ -158,6 +159,21 @@ pub(crate) fn refused(context: &RunContext, failure: &Failure) -> Option<Finding
     }
     finding.note(cuda_errors::refusal(failure, "did nothing"));
     Some(finding)
+}
+
+pub(crate) fn on_another_gpu(scene: &Scene) -> Option<Finding> {
+    let Problem::OtherGpu { running_on, owner } = scene.fault.problem else {
+        return None;
+    };
+    let [running_on, owner] = [running_on, owner].map(|gpu| words::number(u64::from(gpu)));
+    let message = text!(
+        "{} runs on GPU {running_on}, and uses memory of GPU {owner}",
+        scene.kernel()
+    );
+    let mut finding = scene.finding(Kind::BadArgument, message);
+    finding.mark(scene.site_label("it is used here"));
+    finding.note("a block belongs to the GPU that was current when it was allocated, and a kernel runs on the current one");
+    Some(finding.helped("call `cudaSetDevice` before the allocation and before the launch, or else `cudaDeviceEnablePeerAccess`"))
 }
 
 fn leads_nowhere(failure: &Failure, operand: &Operand) -> bool {

@@ -227,6 +227,7 @@ pub(crate) const RULES: Rules = Rules {
         uninitialized_value::in_kernel,
         interrupted::in_kernel,
         samplers::in_kernel,
+        bad_argument::on_another_gpu,
         mismatched_free::in_kernel,
         double_free::in_kernel,
         ignored_failure::in_kernel,
