@@ -473,6 +473,7 @@ impl StreamOrder {
                     .insert(Executable(handle), nodes.unwrap_or_default());
             }
             Creation::Array { .. }
+            | Creation::DriversArray { .. }
             | Creation::Levels { .. }
             | Creation::Texture { .. }
             | Creation::Context { .. }

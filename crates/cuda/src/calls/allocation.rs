@@ -129,8 +129,10 @@ pub(super) const FUNCTIONS: &[CudaFunction] = functions! {
         => Effect::Create(Creation::Array { array, format, size: ArraySize::Flat { width, height }, flags });
     cudaMalloc3DArray(array: Out<Array>, format: In<ChannelFormat>, extent: Extent, flags: u32)
         => Effect::Create(Creation::Array { array, format, size: ArraySize::Extent(extent), flags });
-    cuArrayCreate_v2(array: Out<Array>, descriptor: In<Opaque>) => create(array);
-    cuArray3DCreate_v2(array: Out<Array>, descriptor: In<Opaque>) => create(array);
+    cuArrayCreate_v2(array: Out<Array>, descriptor: In<Opaque>)
+        => Effect::Create(Creation::DriversArray { array, descriptor: descriptor.cast(), is_short: true });
+    cuArray3DCreate_v2(array: Out<Array>, descriptor: In<Opaque>)
+        => Effect::Create(Creation::DriversArray { array, descriptor: descriptor.cast(), is_short: false });
     cudaFreeArray(array: Array) => destroy(array), AfterDevice;
     cuArrayDestroy(array: Array) => destroy(array), AfterDevice;
     cudaMallocMipmappedArray(array: Out<OtherHandle>, format: In<ChannelFormat>, extent: Extent, levels: u32, flags: u32)

@@ -64,6 +64,12 @@ pub(super) const CUDA: &[CudaFunction] = served! {
     (kernel: Out<KernelHandle>, library: OtherHandle, name: Address) {
         cuLibraryGetKernel => Driver(Of::KernelOfLibrary);
     }
+    (option_count: u32, options: Address, values: Address, linker: Out<OtherHandle>) {
+        cuLinkCreate_v2 => Driver(Of::Link(LinkerCall::Create));
+    }
+    (linker: OtherHandle, kind: u32, data: Address, size: Bytes) { cuLinkAddData_v2 => Driver(Of::Link(LinkerCall::Add)); }
+    (linker: OtherHandle, code: Out<Address>, size: Out<Bytes>) { cuLinkComplete => Driver(Of::Link(LinkerCall::Complete)); }
+    (linker: OtherHandle) { cuLinkDestroy => Driver(Of::Link(LinkerCall::Destroy)); }
     () {
         cuFuncSetCacheConfig => Driver(Of::Tuning);
         cuCtxSetCacheConfig => Driver(Of::Tuning);
@@ -77,8 +83,16 @@ pub(super) const CUDA: &[CudaFunction] = served! {
     }
     (format: Out<ChannelFormat>, array: Array) { cudaGetChannelDesc => Arrays(ArrayService::Format); }
     (array: Out<Array>, levels: OtherHandle, level: u32) { cudaGetMipmappedArrayLevel => Arrays(ArrayService::Level); }
-    (surface: Out<OtherHandle>, resource: In<Opaque>) { cudaCreateSurfaceObject => Arrays(ArrayService::NewSurface); }
+    (surface: Out<OtherHandle>, resource: In<Opaque>) {
+        cudaCreateSurfaceObject => Arrays(ArrayService::NewSurface);
+        cuSurfObjectCreate => Arrays(ArrayService::NewSurface);
+    }
+    (texture: Out<OtherHandle>, resource: In<Opaque>, settings: In<Opaque>, view: Address) {
+        cuTexObjectCreate => Arrays(ArrayService::NewDriversTexture);
+    }
     (sampler: OtherHandle) {
+        cuSurfObjectDestroy => Arrays(ArrayService::DestroySampler);
+        cuTexObjectDestroy => Arrays(ArrayService::DestroySampler);
         cudaDestroySurfaceObject => Arrays(ArrayService::DestroySampler);
         cudaDestroyTextureObject => Arrays(ArrayService::DestroySampler);
     }

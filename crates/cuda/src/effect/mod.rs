@@ -28,7 +28,7 @@ pub use questions::{
 };
 pub use service::{
     ArrayService, Batching, BlasHandleCall, BlasRoutine, Distribution, DriverService, ElementType,
-    RandomCall, Service,
+    LinkerCall, RandomCall, Service,
 };
 pub use transfer::{PlainTransfer, Transfer, TransferEnd, TransferSource};
 

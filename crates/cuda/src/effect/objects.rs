@@ -66,6 +66,12 @@ pub enum Creation {
         size: ArraySize,
         flags: Arg<u32>,
     },
+    /// The short descriptor has no depth and no flags.
+    DriversArray {
+        array: Arg<Out<Array>>,
+        descriptor: Arg<Address>,
+        is_short: bool,
+    },
     /// Arrays of which each is half as large as the one before.
     Levels {
         levels: Arg<Out<OtherHandle>>,
@@ -102,7 +108,9 @@ impl Creation {
             Self::Event { event, .. } => HandleArgument::answered(event),
             Self::Graph { graph, .. } => HandleArgument::answered(graph),
             Self::Executable { executable, .. } => HandleArgument::answered(executable),
-            Self::Array { array, .. } => HandleArgument::answered(array),
+            Self::Array { array, .. } | Self::DriversArray { array, .. } => {
+                HandleArgument::answered(array)
+            }
             Self::Levels { levels, .. } => HandleArgument::answered(levels),
             Self::Texture { texture, .. } => HandleArgument::answered(texture),
             Self::Context { context, .. } => HandleArgument::answered(context),

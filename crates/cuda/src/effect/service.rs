@@ -66,8 +66,17 @@ pub enum DriverService {
     Occupancy,
     BestBlockSize,
     KernelOfLibrary,
+    Link(LinkerCall),
     /// It changes only how fast the program runs.
     Tuning,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkerCall {
+    Create,
+    Add,
+    Complete,
+    Destroy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +86,8 @@ pub enum ArrayService {
     Level,
     NewSurface,
     DestroySampler,
+    /// The driver's. Its surface is described as the runtime's is.
+    NewDriversTexture,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

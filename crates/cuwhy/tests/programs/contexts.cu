@@ -22,13 +22,16 @@ extern "C" __global__ void scale(int *values, char factor, int count) {
     __syncthreads();
     if (i < count) values[i] = staged[count - 1 - i] * factor + offsets[i % 4];
 }
+extern "C" __global__ void sample(int *values, cudaTextureObject_t texture) {
+    values[threadIdx.x] = 1e6 * tex2D<float2>(texture, threadIdx.x * 0.3f - 0.4f, 0.3f).y;
+}
 )";
 
 std::vector<char> compiled(bool is_machine_code) {
     nvrtcProgram program;
     MUST(nvrtcCreateProgram(&program, SOURCE, "scale.cu", 0, nullptr, nullptr));
-    const char *options[] = {is_machine_code ? "-arch=sm_90" : "-arch=compute_90", "-lineinfo"};
-    MUST(nvrtcCompileProgram(program, 2, options));
+    const char *options[] = {is_machine_code ? "-arch=sm_90" : "-arch=compute_90"};
+    MUST(nvrtcCompileProgram(program, 1, options));
     size_t size;
     MUST((is_machine_code ? nvrtcGetCUBINSize : nvrtcGetPTXSize)(program, &size));
     std::vector<char> code(size);
@@ -113,6 +116,52 @@ SCENARIO(a_library_shares_the_runtimes_memory) {
     MUST(cuKernelGetFunction(&function, kernel));
     MUST(launch(function, CUdeviceptr(values), 6));
     print(CUdeviceptr(values), 6);
+}
+
+// expect nothing
+SCENARIO(linked_code_samples_the_drivers_textures) {
+    new_context();
+    CUlinkState linker;
+    CUmodule module;
+    CUfunction kernel;
+    std::vector<char> text = compiled(false);
+    void *code;
+    MUST(cuLinkCreate(0, nullptr, nullptr, &linker));
+    MUST(cuLinkAddData(linker, CU_JIT_INPUT_PTX, text.data(), text.size(), "sample", 0, nullptr, nullptr));
+    MUST(cuLinkComplete(linker, &code, nullptr));
+    MUST(cuModuleLoadData(&module, code));
+    MUST(cuLinkDestroy(linker));
+    MUST(cuModuleGetFunction(&kernel, module, "sample"));
+    int blocks, threads, multiprocessors;
+    MUST(cuOccupancyMaxPotentialBlockSize(&blocks, &threads, kernel, nullptr, 0, 300));
+    MUST(cuDeviceGetAttribute(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 0));
+    printf("%d blocks of %d\n", blocks / multiprocessors, threads);
+
+    const unsigned short elements[2][16] = {{1, 200, 3000, 40000, 50, 6000}, {7, 8000, 90, 10000, 11, 1200}};
+    CUDA_RESOURCE_DESC resources[3] = {};
+    CUDA_ARRAY_DESCRIPTOR flat = {3, 2, CU_AD_FORMAT_UNSIGNED_INT16, 2};
+    CUDA_ARRAY3D_DESCRIPTOR deep = {3, 2, 0, CU_AD_FORMAT_SIGNED_INT16, 2, 0};
+    MUST(cuArrayCreate(&resources[0].res.array.hArray, &flat));
+    MUST(cuArray3DCreate(&resources[1].res.array.hArray, &deep));
+    resources[2].resType = CU_RESOURCE_TYPE_PITCH2D;
+    resources[2].res.pitch2D = {counting(16), CU_AD_FORMAT_UNSIGNED_INT8, 2, 5, 2, 32};
+    MUST(cuMemcpyHtoD(resources[2].res.pitch2D.devPtr, elements, sizeof elements));
+    for (const CUDA_RESOURCE_DESC &resource : resources) {
+        CUDA_MEMCPY2D copy = {};
+        copy.srcMemoryType = CU_MEMORYTYPE_HOST, copy.srcHost = elements, copy.srcPitch = 32;
+        copy.dstMemoryType = CU_MEMORYTYPE_ARRAY, copy.dstArray = resource.res.array.hArray;
+        copy.WidthInBytes = 12, copy.Height = 2;
+        if (resource.resType == CU_RESOURCE_TYPE_ARRAY) MUST(cuMemcpy2D(&copy));
+        CUDA_TEXTURE_DESC settings = {{CU_TR_ADDRESS_MODE_MIRROR}, CU_TR_FILTER_MODE_LINEAR, CU_TRSF_NORMALIZED_COORDINATES};
+        CUtexObject texture;
+        MUST(cuTexObjectCreate(&texture, &resource, &settings, nullptr));
+        CUdeviceptr values = counting(8);
+        void *arguments[] = {&values, &texture};
+        MUST(cuLaunchKernel(kernel, 1, 1, 1, 8, 1, 1, 0, nullptr, arguments, nullptr));
+        print(values, 8);
+        MUST(cuTexObjectDestroy(texture));
+    }
+    MUST(cuArrayDestroy(resources[0].res.array.hArray));
 }
 
 // expect nothing

@@ -6,7 +6,7 @@ use cuwhy_cuda::{
     Address, Array, Bytes, DeviceAttribute, Error, Invocation, Memory, OtherHandle, Side,
 };
 
-use super::refusal::{Result, require, unsupported};
+use super::refusal::{CallRefusal, Result, require, unsupported};
 use super::serving::Serving;
 use crate::memory::BlockKind;
 use crate::texture::{Image, TexelFormat};
@@ -39,6 +39,10 @@ pub(super) fn texel_format(described: ChannelFormat) -> Result<TexelFormat> {
         ));
     }
     Ok(TexelFormat::new(described).ok_or(Error::InvalidChannelDescriptor)?)
+}
+
+pub(super) fn no_views() -> CallRefusal {
+    unsupported("a texture with a resource view is not emulated")
 }
 
 impl ArrayRequest {
@@ -197,6 +201,13 @@ impl Serving<'_> {
             ArrayService::NewSurface => {
                 let surface = self.new_surface(self.get(arguments.at(1))?)?;
                 self.put(arguments.at(0), surface)
+            }
+            ArrayService::NewDriversTexture if !arguments.at::<Address>(3).is_null() => {
+                Err(no_views())
+            }
+            ArrayService::NewDriversTexture => {
+                let texture = self.new_drivers_texture(arguments.at(1), arguments.at(2))?;
+                self.put(arguments.at(0), texture)
             }
             ArrayService::DestroySampler => {
                 self.context().memory.samplers.remove(&arguments.at(0));

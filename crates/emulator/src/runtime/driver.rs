@@ -149,12 +149,13 @@ impl Serving<'_> {
             DriverService::KernelOfLibrary => {
                 self.find_kernel(arguments.next(), arguments.next(), arguments.next())
             }
+            DriverService::Link(step) => self.serve_linker(step, &arguments),
             DriverService::Tuning => Ok(()),
         }
     }
 
     /// The program may keep the address for ever.
-    fn lasting_text(&mut self, text: String) -> Result<Address> {
+    pub(super) fn lasting_text(&mut self, text: String) -> Result<Address> {
         if let Some(&known) = self.emulator.texts.get(&text) {
             return Ok(known);
         }

@@ -13,7 +13,7 @@ use super::serving::Serving;
 use super::state::LoadedBinary;
 use crate::link::LinkedSymbol;
 
-const TEXT_LIMIT: usize = 256 << 20;
+pub(super) const TEXT_LIMIT: usize = 256 << 20;
 
 impl Serving<'_> {
     pub(super) fn change_code(&mut self, change: CodeChange, call: &Invocation) -> Result {

@@ -11,7 +11,7 @@ use crate::texture::{AddressMode, Image, Sampler};
 /// `cudaResourceType`
 const ARRAY: u32 = 0;
 const LEVELS: u32 = 1;
-const LINEAR: u32 = 2;
+pub(super) const LINEAR: u32 = 2;
 const PITCHED: u32 = 3;
 
 fn address_mode(number: u32, is_normalised: bool) -> AddressMode {
@@ -76,7 +76,7 @@ impl Serving<'_> {
     }
 
     /// It gives at least one.
-    fn images_of(&self, resource: Resource) -> Result<Vec<Image>> {
+    pub(super) fn images_of(&self, resource: Resource) -> Result<Vec<Image>> {
         let image_of = |array: &Array| Ok(self.array(*array)?.image);
         match resource.kind {
             ARRAY => Ok(vec![image_of(&Array(resource.handle_or_address))?]),

@@ -42,6 +42,8 @@ pub struct Emulator {
     pub(super) handle_count: u64,
     pub(super) device_flags: u32,
     pub(super) contexts: Contexts,
+    /// The driver's, each with the PTX that it has been given.
+    pub(super) linkers: HashMap<OtherHandle, Option<String>>,
     pub(super) libraries: LibraryHandles,
     /// Where the program can read each sentence that it has been given.
     pub(super) texts: HashMap<String, Address>,

@@ -9,9 +9,9 @@ use cuwhy_cuda::{
     Stream,
 };
 
-use super::arrays::ArrayRequest;
+use super::arrays::{ArrayRequest, no_views};
 use super::backlog::Line;
-use super::refusal::{CallRefusal, Result, require, unsupported, unsupported_call};
+use super::refusal::{CallRefusal, Result, require, unsupported_call};
 use super::serving::Serving;
 use super::state::{EventState, StreamSettings};
 use super::work::StreamWork;
@@ -108,6 +108,15 @@ impl Serving<'_> {
                 })?;
                 self.put(call.get(array), made)?;
             }
+            Creation::DriversArray {
+                array,
+                descriptor,
+                is_short,
+            } => {
+                let made =
+                    self.new_array(self.drivers_array_request(call.get(descriptor), is_short)?)?;
+                self.put(call.get(array), made)?;
+            }
             Creation::Levels {
                 levels,
                 format,
@@ -130,9 +139,7 @@ impl Serving<'_> {
                 view,
             } => {
                 if !call.get(view).is_null() {
-                    return Err(unsupported(
-                        "a texture with a `cudaResourceViewDesc` is not emulated",
-                    ));
+                    return Err(no_views());
                 }
                 let made = self.new_texture(
                     call.get(resource).read(self)?,
