@@ -91,7 +91,8 @@ SCENARIO(compiled_code_is_loaded_and_launched) {
             int count;
         } packed = {values, -1, 5};
         size = sizeof packed;
-        void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, &packed, CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
+        void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, &packed, CU_LAUNCH_PARAM_BUFFER_SIZE, &size,
+                         CU_LAUNCH_PARAM_END};
         CUstream stream;
         MUST(cuStreamCreate(&stream, 0));
         MUST(cuLaunchKernel(kernel, 1, 1, 1, 32, 1, 1, 128, stream, nullptr, extra));
@@ -152,7 +153,8 @@ SCENARIO(linked_code_samples_the_drivers_textures) {
         copy.dstMemoryType = CU_MEMORYTYPE_ARRAY, copy.dstArray = resource.res.array.hArray;
         copy.WidthInBytes = 12, copy.Height = 2;
         if (resource.resType == CU_RESOURCE_TYPE_ARRAY) MUST(cuMemcpy2D(&copy));
-        CUDA_TEXTURE_DESC settings = {{CU_TR_ADDRESS_MODE_MIRROR}, CU_TR_FILTER_MODE_LINEAR, CU_TRSF_NORMALIZED_COORDINATES};
+        CUDA_TEXTURE_DESC settings = {
+            {CU_TR_ADDRESS_MODE_MIRROR}, CU_TR_FILTER_MODE_LINEAR, CU_TRSF_NORMALIZED_COORDINATES};
         CUtexObject texture;
         MUST(cuTexObjectCreate(&texture, &resource, &settings, nullptr));
         CUdeviceptr values = counting(8);

@@ -29,25 +29,27 @@ int cublasScopy_v2(Handle, int, const float *, int, float *, int);
 int cublasSswap_v2(Handle, int, float *, int, float *, int);
 int cublasSscal_v2(Handle, int, const float *, float *, int);
 int cublasSrot_v2(Handle, int, float *, int, float *, int, const float *, const float *);
-int cublasSgemv_v2(Handle, int, int, int, const float *, const float *, int, const float *, int, const float *, float *, int);
-int cublasSgemvStridedBatched(Handle, int, int, int, const float *, const float *, int, Stride, const float *, int, Stride,
-                              const float *, float *, int, Stride, int);
+int cublasSgemv_v2(Handle, int, int, int, const float *, const float *, int, const float *, int, const float *, float *,
+                   int);
+int cublasSgemvStridedBatched(Handle, int, int, int, const float *, const float *, int, Stride, const float *, int,
+                              Stride, const float *, float *, int, Stride, int);
 int cublasSger_v2(Handle, int, int, const float *, const float *, int, const float *, int, float *, int);
-int cublasSgeam(Handle, int, int, int, int, const float *, const float *, int, const float *, const float *, int, float *, int);
-int cublasSgemm_v2(Handle, int, int, int, int, int, const float *, const float *, int, const float *, int, const float *,
-                   float *, int);
+int cublasSgeam(Handle, int, int, int, int, const float *, const float *, int, const float *, const float *, int,
+                float *, int);
+int cublasSgemm_v2(Handle, int, int, int, int, int, const float *, const float *, int, const float *, int,
+                   const float *, float *, int);
 int cublasDgemm_v2(Handle, int, int, int, int, int, const double *, const double *, int, const double *, int,
                    const double *, double *, int);
-int cublasHgemm(Handle, int, int, int, int, int, const __half *, const __half *, int, const __half *, int, const __half *,
-                __half *, int);
-int cublasSgemmBatched(Handle, int, int, int, int, int, const float *, float **, int, float **, int, const float *, float **,
-                       int, int);
-int cublasSgemmStridedBatched(Handle, int, int, int, int, int, const float *, const float *, int, Stride, const float *, int,
-                              Stride, const float *, float *, int, Stride, int);
-int cublasGemmEx(Handle, int, int, int, int, int, const void *, const void *, int, int, const void *, int, int, const void *,
-                 void *, int, int, int, int);
-int cublasGemmStridedBatchedEx(Handle, int, int, int, int, int, const void *, const void *, int, int, Stride, const void *,
-                               int, int, Stride, const void *, void *, int, int, Stride, int, int, int);
+int cublasHgemm(Handle, int, int, int, int, int, const __half *, const __half *, int, const __half *, int,
+                const __half *, __half *, int);
+int cublasSgemmBatched(Handle, int, int, int, int, int, const float *, float **, int, float **, int, const float *,
+                       float **, int, int);
+int cublasSgemmStridedBatched(Handle, int, int, int, int, int, const float *, const float *, int, Stride, const float *,
+                              int, Stride, const float *, float *, int, Stride, int);
+int cublasGemmEx(Handle, int, int, int, int, int, const void *, const void *, int, int, const void *, int, int,
+                 const void *, void *, int, int, int, int);
+int cublasGemmStridedBatchedEx(Handle, int, int, int, int, int, const void *, const void *, int, int, Stride,
+                               const void *, int, int, Stride, const void *, void *, int, int, Stride, int, int, int);
 int curandCreateGenerator(Handle *, int);
 int curandCreateGeneratorHost(Handle *, int);
 int curandDestroyGenerator(Handle);
@@ -170,8 +172,8 @@ SCENARIO(types_are_mixed) {
     Handle blas = new_handle();
     const double factors[] = {2, -1};
     double *doubles = numbers<double>(16, 3);
-    MUST(cublasDgemm_v2(blas, PLAIN, TRANSPOSED, 4, 4, 4, factors, numbers<double>(16, 1), 4, numbers<double>(16, 40), 4,
-                        factors + 1, doubles, 4));
+    MUST(cublasDgemm_v2(blas, PLAIN, TRANSPOSED, 4, 4, 4, factors, numbers<double>(16, 1), 4, numbers<double>(16, 40),
+                        4, factors + 1, doubles, 4));
     print("double", doubles, 16);
     const __half halves[] = {2, -1};
     __half *a = numbers<__half>(32, 1), *b = numbers<__half>(32, 40), *c = numbers<__half>(16, 3);
@@ -181,13 +183,14 @@ SCENARIO(types_are_mixed) {
     MUST(cublasGemmEx(blas, TRANSPOSED, PLAIN, 4, 4, 4, &TWO, a, CUDA_R_16F, 4, b, CUDA_R_16F, 4, &MINUS_THREE, floats,
                       CUDA_R_32F, 4, COMPUTE_32F, ANY_ALGORITHM));
     print("half to float", floats, 16);
-    MUST(cublasGemmStridedBatchedEx(blas, PLAIN, PLAIN, 4, 4, 4, &TWO, a, CUDA_R_16F, 4, 16, b, CUDA_R_16F, 4, 16, &ZERO,
-                                    floats, CUDA_R_32F, 4, 16, 2, COMPUTE_32F, ANY_ALGORITHM));
+    MUST(cublasGemmStridedBatchedEx(blas, PLAIN, PLAIN, 4, 4, 4, &TWO, a, CUDA_R_16F, 4, 16, b, CUDA_R_16F, 4, 16,
+                                    &ZERO, floats, CUDA_R_32F, 4, 16, 2, COMPUTE_32F, ANY_ALGORITHM));
     print("in a batch", floats, 32);
     const int one = 1, zero = 0;
     int *sums = numbers<int>(16, 0);
     MUST(cublasGemmEx(blas, TRANSPOSED, PLAIN, 4, 4, 16, &one, numbers<signed char>(64, 1), CUDA_R_8I, 16,
-                      numbers<signed char>(64, 9), CUDA_R_8I, 16, &zero, sums, CUDA_R_32I, 4, COMPUTE_32I, ANY_ALGORITHM));
+                      numbers<signed char>(64, 9), CUDA_R_8I, 16, &zero, sums, CUDA_R_32I, 4, COMPUTE_32I,
+                      ANY_ALGORITHM));
     print("bytes", sums, 16);
 }
 

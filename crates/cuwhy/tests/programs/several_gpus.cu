@@ -6,9 +6,7 @@
 
 __constant__ int amount;
 
-__global__ void add(int *value) {
-    *value += amount;
-}
+__global__ void add(int *value) { *value += amount; }
 
 int *zero_on(int gpu) {
     int *value;

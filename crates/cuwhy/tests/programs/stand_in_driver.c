@@ -96,15 +96,39 @@ int cuDeviceGetAttribute(int *value, int name) {
     return 0;
 }
 
-#define GIVES(name, value) int name(uint64_t *answer) { *answer = value; return 0; }
-#define RETURNS(name, status) int name(void) { return status; }
+#define GIVES(name, value)                                                                                             \
+    int name(uint64_t *answer) {                                                                                       \
+        *answer = value;                                                                                               \
+        return 0;                                                                                                      \
+    }
+#define RETURNS(name, status)                                                                                          \
+    int name(void) { return status; }
 
-GIVES(cuCtxGetCurrent, 0x100) GIVES(cuCtxGetDevice, 0) GIVES(cuCtxGetLimit, 1024) GIVES(cuEventCreate, 0x200)
-GIVES(cuStreamCreate, 0x300) GIVES(cuModuleGetGlobal_v2, 0x1000) GIVES(cuMemHostGetDevicePointer_v2, 0x2000)
-GIVES(cuOccupancyMaxActiveBlocksPerMultiprocessor, 1)
-RETURNS(cuKernelGetLibrary, 400) RETURNS(cuKernelGetFunction, 400) RETURNS(cuPointerGetAttribute, 1)
-RETURNS(cuMemAddressReserve, 1) RETURNS(cuLinkDestroy, 0) RETURNS(cuMemFree_v2, 0) RETURNS(cuMemsetD8Async, 0)
-RETURNS(cuMemcpyHtoDAsync_v2, 0) RETURNS(cuMemHostRegister_v2, 0) RETURNS(cuStreamIsCapturing, 0)
-RETURNS(cuStreamSynchronize, 0) RETURNS(cuThreadExchangeStreamCaptureMode, 0) RETURNS(cuCtxSetLimit, 0)
-RETURNS(cuCtxRecordEvent, 0) RETURNS(cuEventQuery, 0) RETURNS(cuMemAddressFree, 0) RETURNS(cuStreamQuery, 0)
-RETURNS(cuStreamGetFlags, 0) RETURNS(cuDevicePrimaryCtxGetState, 0) RETURNS(cuMemsetD8_v2, 0)
+GIVES(cuCtxGetCurrent, 0x100);
+GIVES(cuCtxGetDevice, 0);
+GIVES(cuCtxGetLimit, 1024);
+GIVES(cuEventCreate, 0x200);
+GIVES(cuStreamCreate, 0x300);
+GIVES(cuModuleGetGlobal_v2, 0x1000);
+GIVES(cuMemHostGetDevicePointer_v2, 0x2000);
+GIVES(cuOccupancyMaxActiveBlocksPerMultiprocessor, 1);
+RETURNS(cuKernelGetLibrary, 400);
+RETURNS(cuKernelGetFunction, 400);
+RETURNS(cuPointerGetAttribute, 1);
+RETURNS(cuMemAddressReserve, 1);
+RETURNS(cuLinkDestroy, 0);
+RETURNS(cuMemFree_v2, 0);
+RETURNS(cuMemsetD8Async, 0);
+RETURNS(cuMemcpyHtoDAsync_v2, 0);
+RETURNS(cuMemHostRegister_v2, 0);
+RETURNS(cuStreamIsCapturing, 0);
+RETURNS(cuStreamSynchronize, 0);
+RETURNS(cuThreadExchangeStreamCaptureMode, 0);
+RETURNS(cuCtxSetLimit, 0);
+RETURNS(cuCtxRecordEvent, 0);
+RETURNS(cuEventQuery, 0);
+RETURNS(cuMemAddressFree, 0);
+RETURNS(cuStreamQuery, 0);
+RETURNS(cuStreamGetFlags, 0);
+RETURNS(cuDevicePrimaryCtxGetState, 0);
+RETURNS(cuMemsetD8_v2, 0);

@@ -78,7 +78,8 @@ __global__ void sample(cudaTextureObject_t texture, Form form, float size, float
     }
 }
 
-void print_samples(const char *title, cudaResourceDesc resource, cudaTextureDesc description, Form form, int channels = 1) {
+void print_samples(const char *title, cudaResourceDesc resource, cudaTextureDesc description, Form form,
+                   int channels = 1) {
     constexpr int COUNT = 24;
     cudaTextureObject_t texture;
     MUST(cudaCreateTextureObject(&texture, &resource, &description, nullptr));
@@ -96,7 +97,8 @@ void print_samples(const char *title, cudaResourceDesc resource, cudaTextureDesc
 }
 
 void print_each_mode(const char *title, cudaResourceDesc resource, Form form) {
-    for (int mode = 0; mode < 16; mode++) print_samples(title, resource, sampling(mode % 4, mode / 4 % 2, mode / 8), form);
+    for (int mode = 0; mode < 16; mode++)
+        print_samples(title, resource, sampling(mode % 4, mode / 4 % 2, mode / 8), form);
 }
 
 // expect nothing
@@ -150,7 +152,8 @@ cudaResourceDesc linear_of(float *values, size_t count) {
 
 // expect nothing
 SCENARIO(linear_memory_is_sampled) {
-    for (int mode = 0; mode < 4; mode++) print_samples("fetch", linear_of(uploaded(64), 16), sampling(mode, 0, 0), FETCH);
+    for (int mode = 0; mode < 4; mode++)
+        print_samples("fetch", linear_of(uploaded(64), 16), sampling(mode, 0, 0), FETCH);
     cudaResourceDesc pitched = {cudaResourceTypePitch2D};
     pitched.res.pitch2D = {uploaded(64), format_of<float>(1), 5, 4, 64};
     print_each_mode("pitched", pitched, PLANE);
@@ -304,4 +307,17 @@ SCENARIO(a_textures_memory_is_freed) {
     MUST(cudaFree(values));
     fetch_first<<<1, 1>>>(texture, uploaded(1));
     MUST(cudaDeviceSynchronize());
+}
+
+__global__ void copy_word(cudaSurfaceObject_t surface) { surf2Dwrite(surf2Dread<int>(surface, 0, 1), surface, 0, 2); }
+
+// expect nothing
+// only emulated
+SCENARIO(words_are_moved_in_rows_of_an_odd_length) {
+    cudaResourceDesc bytes = array_of<unsigned char>({5, 3, 0}, 1, cudaArraySurfaceLoadStore);
+    copy_word<<<1, 1>>>(surface_of(bytes));
+    std::vector<unsigned char> expected = pattern<unsigned char>(15), found(15);
+    memcpy(&expected[10], &expected[5], 4);
+    MUST(cudaMemcpy2DFromArray(found.data(), 5, bytes.res.array.array, 0, 0, 5, 3, cudaMemcpyDeviceToHost));
+    REQUIRE(found == expected);
 }

@@ -24,6 +24,7 @@ mod non_finite;
 mod observe;
 mod pointer;
 mod printf;
+mod redirect;
 mod resident;
 mod running;
 mod samplers;

@@ -7,6 +7,7 @@ use super::running::RunningPath;
 use crate::lanes::{LaneMask, low_bits};
 use crate::texture::{Image, Outside, Point, SamplerDeed, SamplerStep, Sampling};
 use crate::watch::Taint;
+use crate::window::ObjectWindow;
 
 /// The address of `size` bytes of a surface. `None` if the access does nothing.
 fn surface_address(
@@ -59,6 +60,25 @@ fn surface_address(
         Err(fault)
     } else {
         Ok(None)
+    }
+}
+
+/// Rows are packed here, so a value that is wider than the array's elements may not be aligned.
+fn read_value(window: &ObjectWindow, address: u64, size: u64) -> u64 {
+    if address.is_multiple_of(size) {
+        return window.read(address, size);
+    }
+    (0..size)
+        .map(|byte| (window.read(address + byte, 1) & 0xff) << (8 * byte))
+        .sum()
+}
+
+fn write_value(window: &ObjectWindow, address: u64, size: u64, value: u64) {
+    if address.is_multiple_of(size) {
+        return window.write(address, size, value);
+    }
+    for byte in 0..size {
+        window.write(address + byte, 1, value >> (8 * byte));
     }
 }
 
@@ -154,11 +174,12 @@ impl<'a> RunningPath<'_, 'a> {
                 for (number, &slot) in (0..).zip(&step.values) {
                     let address = start.map(|start| start + number * value_size);
                     if !writes {
-                        let value = address.map_or(0, |address| window.read(address, value_size));
+                        let value =
+                            address.map_or(0, |address| read_value(window, address, value_size));
                         self.registers
                             .set(slot, lane, value & low_bits(8 * value_size as u32));
                     } else if let Some(address) = address {
-                        window.write(address, value_size, self.registers.get(slot, lane));
+                        write_value(window, address, value_size, self.registers.get(slot, lane));
                     }
                 }
                 return Ok(());

@@ -6,13 +6,14 @@ use zerocopy::FromBytes;
 
 use super::arrays::ArrayRequest;
 use super::refusal::{Result, require, unsupported};
-use super::samplers::LINEAR;
+use super::samplers::{LINEAR, refuse_seamless_cubes};
 use super::serving::Serving;
 
 /// Among a texture's flags.
 const READS_INTEGERS: u32 = 1;
 const NORMALISED: u32 = 2;
 const SRGB: u32 = 0x10;
+const SEAMLESS_CUBES: u32 = 0x40;
 
 #[derive(FromBytes, Clone, Copy)]
 #[repr(C)]
@@ -102,6 +103,7 @@ impl Serving<'_> {
     ) -> Result<OtherHandle> {
         let (given, settings): (DriversResource, DriversSettings) =
             (self.get(resource)?, self.get(settings)?);
+        refuse_seamless_cubes(settings.flags & SEAMLESS_CUBES != 0)?;
         let mut resource = Resource::default();
         (resource.kind, resource.handle_or_address) = (given.kind, given.handle_or_address);
         (resource.width, resource.height, resource.pitch) =

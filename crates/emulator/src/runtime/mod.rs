@@ -23,6 +23,7 @@ mod library;
 mod linking;
 mod loading;
 mod modules;
+mod objects;
 mod queue;
 mod random;
 mod refusal;

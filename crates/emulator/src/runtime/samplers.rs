@@ -23,6 +23,15 @@ fn address_mode(number: u32, is_normalised: bool) -> AddressMode {
     }
 }
 
+pub(super) fn refuse_seamless_cubes(is_asked_for: bool) -> Result {
+    if is_asked_for {
+        return Err(unsupported(
+            "filtering across the faces of a cube is not emulated",
+        ));
+    }
+    Ok(())
+}
+
 impl Serving<'_> {
     pub(super) fn new_surface(&mut self, resource: Resource) -> Result<OtherHandle> {
         require(resource.kind == ARRAY, Error::InvalidValue)?;

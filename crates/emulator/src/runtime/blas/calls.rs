@@ -2,12 +2,11 @@
 
 use cuwhy_cuda::effect::{Batching, BlasRoutine, ElementType, GivenAs, Rows, Volume};
 use cuwhy_cuda::{Address, Bytes, Invocation, Side, Stream};
-use cuwhy_evidence::{LibraryFault, OperandShape};
+use cuwhy_evidence::OperandShape;
 
+use super::BlasHandle;
 use super::jobs::{BlasJob, BlasScalar, ScaledOperand};
-use super::operands::{BlasOperand, element_from};
-use super::{BlasHandle, INVALID_VALUE};
-use crate::runtime::allocation::MemoryType;
+use super::operands::BlasOperand;
 use crate::runtime::library::{ArgumentReader, plain_shape, span_of};
 use crate::runtime::refusal::{CallRefusal, Result, unsupported};
 use crate::runtime::serving::Serving;
@@ -17,29 +16,29 @@ const ONE: BlasScalar = BlasScalar::Known(1.0);
 const ZERO: BlasScalar = BlasScalar::Known(0.0);
 
 /// One call, whose arguments are read in their order.
-struct BlasCall<'a, 'b> {
-    serving: &'a mut Serving<'b>,
-    arguments: ArgumentReader,
-    handle: BlasHandle,
+pub(super) struct BlasCall<'a, 'b> {
+    pub serving: &'a mut Serving<'b>,
+    pub arguments: ArgumentReader,
+    pub handle: BlasHandle,
     /// With none, each matrix is followed by its type.
-    element: Option<ElementType>,
-    scalars: ElementType,
-    batching: Batching,
+    pub element: Option<ElementType>,
+    pub scalars: ElementType,
+    pub batching: Batching,
 }
 
 /// An operand, and how to get from it to the next of its batch.
 #[derive(Clone, Copy)]
-struct BatchedOperand {
-    first: BlasOperand,
-    stride: i64,
+pub(super) struct BatchedOperand {
+    pub first: BlasOperand,
+    pub stride: i64,
 }
 
-fn not_emulated(what: &str) -> CallRefusal {
+pub(super) fn not_emulated(what: &str) -> CallRefusal {
     unsupported(format!("cuBLAS is not emulated for {what}"))
 }
 
 /// `cudaDataType`
-fn data_type(number: u32) -> Result<ElementType> {
+pub(super) fn data_type(number: u32) -> Result<ElementType> {
     match number {
         0 => Ok(ElementType::Single),
         1 => Ok(ElementType::Double),
@@ -128,148 +127,6 @@ impl Serving<'_> {
 }
 
 impl BlasCall<'_, '_> {
-    /// Of the argument that was read last.
-    fn illegal(&mut self, least: Option<u64>) -> CallRefusal {
-        let position = self.arguments.position - 1;
-        let fault = LibraryFault::IllegalValue { position, least };
-        self.serving.tell_of_misuse(&self.arguments, fault, None);
-        CallRefusal::Status(INVALID_VALUE)
-    }
-
-    fn at_least(&mut self, least: u64) -> Result<u64> {
-        let value = u64::try_from(self.arguments.next::<i32>()).ok();
-        value
-            .filter(|&value| value >= least)
-            .ok_or_else(|| self.illegal(Some(least)))
-    }
-
-    fn is_transposed(&mut self) -> Result<bool> {
-        match self.arguments.next::<u32>() {
-            0 => Ok(false),
-            1 | 2 => Ok(true),
-            _ => Err(self.illegal(None)),
-        }
-    }
-
-    /// The address of a scalar or a result, which must be on the side that the pointer mode says.
-    fn small_operand(&mut self, element: ElementType, is_written: bool) -> Result<Address> {
-        let (position, address) = (self.arguments.position, self.arguments.next::<Address>());
-        let span = span_of(position, address, Bytes(element.size()), is_written);
-        if address.is_null() {
-            return Err(self.illegal(None));
-        }
-        if self.handle.has_scalars_on_gpu {
-            self.serving.require_on_the_gpu(
-                &self.arguments,
-                span,
-                plain_shape(element.size(), 1),
-            )?;
-        } else if self.serving.memory_type(address) == MemoryType::Device {
-            self.serving
-                .tell_of_misuse(&self.arguments, LibraryFault::ScalarOnDevice, Some(span));
-            return Err(CallRefusal::Fatal);
-        } else {
-            self.serving.get_bytes(address, element.size() as usize)?;
-        }
-        Ok(address)
-    }
-
-    fn scalar(&mut self) -> Result<BlasScalar> {
-        let address = self.small_operand(self.scalars, false)?;
-        if self.handle.has_scalars_on_gpu {
-            return Ok(BlasScalar::OnGpu(address, self.scalars));
-        }
-        let bytes = self
-            .serving
-            .get_bytes(address, self.scalars.size() as usize)?;
-        Ok(BlasScalar::Known(element_from(&bytes, self.scalars)))
-    }
-
-    /// Its address and its type. It has one element so far.
-    fn operand(&mut self) -> Result<BlasOperand> {
-        let (position, start) = (self.arguments.position, self.arguments.next());
-        let element = match self.element {
-            Some(element) => element,
-            None => data_type(self.arguments.next())?,
-        };
-        let shape = OperandShape {
-            pitch_position: Some(self.arguments.position),
-            ..plain_shape(element.size(), 1)
-        };
-        Ok(BlasOperand {
-            position,
-            start,
-            element,
-            shape,
-            is_transposed: false,
-            is_reversed: false,
-        })
-    }
-
-    fn vector(&mut self, length: u64) -> Result<BlasOperand> {
-        let mut vector = self.operand()?;
-        let increment: i32 = self.arguments.next();
-        if increment == 1 {
-            vector.shape.run = length;
-        } else {
-            (vector.shape.runs, vector.shape.pitch) = (length, increment.unsigned_abs().into());
-            (vector.is_transposed, vector.is_reversed) = (true, increment < 0);
-        }
-        Ok(vector)
-    }
-
-    /// The sizes are those after any transposing.
-    fn matrix(&mut self, [rows, columns]: [u64; 2], is_transposed: bool) -> Result<BlasOperand> {
-        let mut matrix = self.operand()?;
-        let [run, runs] = if is_transposed {
-            [columns, rows]
-        } else {
-            [rows, columns]
-        };
-        matrix.shape = OperandShape {
-            run,
-            runs,
-            pitch: self.at_least(run.max(1))?,
-            is_matrix: true,
-            ..matrix.shape
-        };
-        matrix.is_transposed = is_transposed;
-        Ok(matrix)
-    }
-
-    fn batched(&mut self, first: BlasOperand) -> BatchedOperand {
-        let mut stride = 0;
-        if self.batching == Batching::Strided {
-            stride = self.arguments.next::<u64>() as i64;
-        }
-        BatchedOperand { first, stride }
-    }
-
-    fn member(&mut self, batch: BatchedOperand, number: u64) -> Result<BlasOperand> {
-        let mut operand = batch.first;
-        operand.shape.number = number;
-        if self.batching == Batching::Listed {
-            let list = span_of(
-                operand.position,
-                operand.start,
-                Bytes(8).times(number + 1),
-                false,
-            );
-            self.serving
-                .require_on_the_gpu(&self.arguments, list, plain_shape(8, number + 1))?;
-            let mut pointer = [0; 8];
-            self.serving
-                .load(operand.start + Bytes(8 * number), &mut pointer)?;
-            operand.start = Address(u64::from_le_bytes(pointer));
-        } else {
-            let distance = batch
-                .stride
-                .wrapping_mul((number * operand.element.size()) as i64);
-            operand.start = Address(operand.start.0.wrapping_add_signed(distance));
-        }
-        Ok(operand)
-    }
-
     fn products(
         &mut self,
         [alpha, beta]: [BlasScalar; 2],
@@ -405,7 +262,7 @@ impl BlasCall<'_, '_> {
         })
     }
 
-    fn require_inside(&mut self, operand: &BlasOperand, is_written: bool) -> Result {
+    pub(super) fn require_inside(&mut self, operand: &BlasOperand, is_written: bool) -> Result {
         let mut span = span_of(
             operand.position,
             operand.start,

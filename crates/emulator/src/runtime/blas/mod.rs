@@ -1,5 +1,6 @@
-//! cuBLAS: its handles here, reading and checking a call in `calls`, and the arithmetic in `jobs`.
+//! cuBLAS: its handles here, a call in `calls` and `arguments`, and the arithmetic in `jobs`.
 
+mod arguments;
 mod calls;
 mod jobs;
 mod operands;
