@@ -42,6 +42,7 @@ const ACCESSES: &[(&str, i32)] = &[
     ("ld.@.u64 D,[A]", 8),
     ("ld.@.v2.u32 {R,R},[A]", 8),
     ("ld.@.v4.f32 {F,F,F,F},[A]", 16),
+    ("ld.@.v2.u64 {D,D},[A+-16]", 16),
     ("ld.@.u8 R,[A]", 1),
     ("st.@.u32 [A],R", 4),
     ("st.@.u64 [A],D", 8),
@@ -84,7 +85,8 @@ enum Statement {
         choices: Choices,
     },
     If(usize, Vec<Statement>),
-    Repeat(u32, Vec<Statement>),
+    /// The second number picks the bits of a thread's index that it takes for its first turn.
+    Repeat(u32, u32, Vec<Statement>),
 }
 
 fn filled(pattern: &str, choices: Choices) -> String {
@@ -131,6 +133,7 @@ fn write_statements(text: &mut String, statements: &[Statement], depth: usize) {
                     _ if is_wild => filled("R", choices),
                     0 => "%x".into(),
                     1 => "%y".into(),
+                    2 if choices[4] % 2 == 0 => "%mixed".into(),
                     _ => "%thread".into(),
                 };
                 let step = stride * size;
@@ -155,8 +158,8 @@ fn write_statements(text: &mut String, statements: &[Statement], depth: usize) {
                 write_statements(text, body, depth);
                 *text += &format!("L{label}:\n");
             }
-            Statement::Repeat(turns, body) => {
-                *text += &format!("mov.u32 %turn{depth}, 0;\nL{label}:\n");
+            Statement::Repeat(turns, head_start, body) => {
+                *text += &format!("and.b32 %turn{depth}, %thread, {head_start};\nL{label}:\n");
                 write_statements(text, body, depth + 1);
                 *text += &format!(
                     "add.s32 %turn{depth}, %turn{depth}, 1; setp.lt.s32 %again, %turn{depth}, {turns}; @%again bra L{label};\n"
@@ -170,10 +173,11 @@ fn kernel_text(parts: &[Vec<Statement>]) -> String {
     let mut text = String::from(
         ".version 8.0\n.target sm_90\n.address_size 64
         .entry main(.param .u64 data, .param .u64 results) {
-        .reg .b32 %r<6>, %turn<8>, %x, %y, %thread, %near; .reg .b64 %d<6>, %middle, %far; .reg .f32 %f<6>;
+        .reg .b32 %r<6>, %turn<8>, %x, %y, %thread, %mixed, %near; .reg .b64 %d<6>, %middle, %far; .reg .f32 %f<6>;
         .reg .f64 %g<6>; .reg .pred %p<6>, %again; .shared .align 16 .b8 tile[8192];
         ld.param.u64 %middle, [data]; add.s64 %middle, %middle, 4096; mov.u32 %x, %tid.x; mov.u32 %y, %tid.y;
-        mov.u32 %near, %ntid.x; mad.lo.s32 %thread, %y, %near, %x;\n",
+        mov.u32 %near, %ntid.x; mad.lo.s32 %thread, %y, %near, %x;
+        mul.lo.s32 %mixed, %thread, %thread; rem.u32 %mixed, %mixed, 61;\n",
     );
     // Two of them wrap around in the midst of a warp, one as a signed number and one as an unsigned.
     let starts = [
@@ -278,7 +282,8 @@ fn statements() -> impl Strategy<Value = Vec<Statement>> {
         let body = || prop::collection::vec(inner.clone(), 1..6);
         prop_oneof![
             (0usize..6, body()).prop_map(|(choice, body)| Statement::If(choice, body)),
-            (1u32..4, body()).prop_map(|(turns, body)| Statement::Repeat(turns, body)),
+            (1u32..5, select(&[0, 0, 1, 3, 8][..]), body())
+                .prop_map(|(turns, head_start, body)| Statement::Repeat(turns, head_start, body)),
         ]
     });
     prop::collection::vec(nested, 1..12)

@@ -1,4 +1,4 @@
-//! Runs a whole warp in a kernel's compiled code, and does for that code what it can't.
+//! Runs a path in a kernel's compiled code, and does for that code what it can't.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -13,7 +13,10 @@ use super::running::RunningPath;
 use super::worker::Worker;
 use crate::code::{Engine, Specialisation};
 use crate::lanes::LaneMask;
-use crate::native::{AccessSite, ExitReason, NativeExit, NativeKernel, compile, context};
+use crate::native::{
+    AccessSite, ExitReason, Label, NativeEntry, NativeExit, NativeKernel, Workbench, compile,
+    context,
+};
 use crate::operation::{WarpAccess, WarpAction, WarpOperation};
 use crate::os::Vectors;
 use crate::regions::{AddressRegion, generic_to_shared};
@@ -31,6 +34,7 @@ pub(super) struct CompiledState {
     /// The warmth at which it next looks for the code.
     next_look: u64,
     context: Vec<u64>,
+    workbench: Workbench,
     /// The address of the shared memory that the sites in the context may describe.
     shared: usize,
 }
@@ -68,7 +72,7 @@ impl<'a> Worker<'a> {
             Engine::Interpreter => None,
             Engine::Both if !is_hot && !kept.has(&key) => return,
             _ => kept.get_or_make(key, || {
-                compile(routine, &shapes_of_constants(self)).map(Arc::new)
+                compile(routine, |attendance| shapes_of_constants(self, attendance)).map(Arc::new)
             }),
         };
         // Were a test to go on in the interpreter, it would hold that against itself.
@@ -90,15 +94,13 @@ impl RunningPath<'_, '_> {
         turn: &mut PathTurn,
         vectors: Vectors,
     ) -> Result<Option<PathPause>, LaunchStop> {
-        let Some(Some(entry)) = kernel.entries.get(self.path.pc as usize) else {
+        let whole_warps_entry =
+            self.entry_among(&kernel.for_whole_warps, self.path.lanes == LaneMask::ALL);
+        let Some(mut label) =
+            whole_warps_entry.or_else(|| self.entry_among(&kernel.for_any_lanes, true))
+        else {
             return Ok(None);
         };
-        // Lanes that have been apart may have come back with other values.
-        for (slot, stepped) in &entry.expected {
-            if !stepped.is_true_of(&self.registers, *slot) {
-                return Ok(None);
-            }
-        }
         let state = &mut self.worker.compiled;
         let shared = self.block.shared_words().as_ptr().addr();
         if state.shared != shared {
@@ -106,10 +108,16 @@ impl RunningPath<'_, '_> {
             state.context.fill(0);
         }
         state.context[context::FUEL] = turn.fuel.into();
+        if whole_warps_entry.is_none() {
+            state.context[context::LANES] = self.path.lanes.bits.into();
+            state.context[context::MEETING] = turn.meeting.into();
+            state.workbench.set_running(self.path.lanes);
+        }
 
-        let mut label = entry.label;
         let exit = loop {
-            let context = &mut self.worker.compiled.context;
+            let CompiledState {
+                context, workbench, ..
+            } = &mut self.worker.compiled;
             let position = kernel.positions[label.0];
             // SAFETY: the code was compiled for this launch's kernel, and the path is in that
             // kernel's own frame. The sites describe the launch's blocks, which outlive this core's
@@ -122,12 +130,21 @@ impl RunningPath<'_, '_> {
                     &mut self.registers,
                     context,
                     &kernel.constants,
+                    workbench,
                 )
             };
             let exit = &kernel.exits[number as usize];
             self.path.pc = exit.pc;
             label = match exit.reason {
-                ExitReason::Help { resume } if self.help(self.path.operation(), vectors)? => resume,
+                ExitReason::Help { resume, site } => {
+                    if let Some(site) = site {
+                        self.locate_scattered(site, kernel.sites[site]);
+                    }
+                    if !self.help(self.path.operation(), turn.alive, vectors)? {
+                        break exit;
+                    }
+                    resume
+                }
                 ExitReason::Locate { site, retry }
                     if self.locate(site, kernel.sites[site]).is_some() =>
                 {
@@ -137,6 +154,21 @@ impl RunningPath<'_, '_> {
             };
         };
         Ok(self.take_over(exit, turn))
+    }
+
+    #[inline(always)]
+    fn entry_among(&self, entries: &[Option<NativeEntry>], suits: bool) -> Option<Label> {
+        let entry = entries
+            .get(self.path.pc as usize)?
+            .as_ref()
+            .filter(|_| suits)?;
+        // Lanes that have been apart may have come back with other values.
+        for (slot, stepped) in &entry.expected {
+            if !stepped.is_true_of(&self.registers, *slot) {
+                return None;
+            }
+        }
+        Some(entry.label)
     }
 
     #[inline(always)]
@@ -157,12 +189,17 @@ impl RunningPath<'_, '_> {
 
     /// Runs one operation. Returns whether the path can go on unobserved.
     #[inline(always)]
-    fn help(&mut self, operation: &WarpOperation, vectors: Vectors) -> Result<bool, LaunchStop> {
+    fn help(
+        &mut self,
+        operation: &WarpOperation,
+        alive: LaneMask,
+        vectors: Vectors,
+    ) -> Result<bool, LaunchStop> {
         let lanes = match operation.guard {
-            Some(guard) => self.lanes_passing(guard, Some(vectors)),
-            None => LaneMask::ALL,
+            Some(guard) => self.path.lanes & self.lanes_passing(guard, Some(vectors)),
+            None => self.path.lanes,
         };
-        let kept = operation.kept_of(LaneMask::ALL.without(lanes));
+        let kept = operation.kept_of(alive.without(lanes));
         match &operation.action {
             _ if lanes.is_empty() => {}
             WarpAction::Compute {
@@ -186,6 +223,18 @@ impl RunningPath<'_, '_> {
         Ok(true)
     }
 
+    /// Such a site's offsets have 32 bits, and only they are checked for alignment.
+    #[inline(never)]
+    fn locate_scattered(&mut self, site: usize, touched: AccessSite) {
+        self.locate(site, touched);
+        let record = &mut self.worker.compiled.context[context::first_word_of(site)..];
+        record[context::ROOM] = if record[context::START].is_multiple_of(touched.span) {
+            record[context::ROOM].min(u32::MAX.into())
+        } else {
+            0
+        };
+    }
+
     /// Tells a site of the object that holds all of its access. `None` if there is none, or only
     /// one that may come and go while the kernel runs.
     #[inline(never)]
@@ -193,7 +242,8 @@ impl RunningPath<'_, '_> {
         let WarpAction::Access(access) = &self.path.operation().action else {
             return None;
         };
-        let lowest = address_of(&self.registers, access, 0).wrapping_add_signed(touched.lowest);
+        let lowest = address_of(&self.registers, access, self.path.lanes.first())
+            .wrapping_add_signed(touched.lowest);
         let lasts = matches!(
             AddressRegion::of(lowest),
             AddressRegion::Process | AddressRegion::Shared | AddressRegion::Parameters

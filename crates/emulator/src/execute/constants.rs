@@ -6,7 +6,7 @@ use super::frame::{RoutineFrame, RowStack};
 use super::worker::{BlockState, Worker};
 use crate::hardware::MULTIPROCESSORS;
 use crate::lanes::{LaneMask, RegisterRows, extend};
-use crate::native::{Shapes, Stepped};
+use crate::native::{Attendance, Shapes, Stepped};
 use crate::regions::{PARAMETERS, generic_to_shared};
 use crate::routine::{BlockConstant, LaneConstant, Routine, RowConstant};
 
@@ -55,8 +55,8 @@ pub(super) fn set_launch_constants(
     }
 }
 
-/// What the kernel's constants have in common in all whole warps of the launch.
-pub(super) fn shapes_of_constants(worker: &Worker) -> Shapes {
+/// What the kernel's constants have in common in all such warps of the launch.
+pub(super) fn shapes_of_constants(worker: &Worker, attendance: Attendance) -> Shapes {
     let routine = worker.launch.code.routine(worker.launch.kernel.function);
     let frame = RoutineFrame::of_kernel(routine);
     let mut stack = RowStack::default();
@@ -74,7 +74,11 @@ pub(super) fn shapes_of_constants(worker: &Worker) -> Shapes {
             .map(|row| (row.slot, Stepped::UNIFORM));
         of_launch.chain(of_block).collect::<Shapes>()
     };
-    let warps = 0..worker.launch.threads_per_block() / 32;
+    let threads = worker.launch.threads_per_block();
+    let warps = match attendance {
+        Attendance::WholeWarp => 0..threads / 32,
+        Attendance::AnyLanes => 0..threads.div_ceil(32),
+    };
     warps
         .map(of_warp)
         .reduce(|common, next| common.meet(&next))

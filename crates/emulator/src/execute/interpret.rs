@@ -55,7 +55,7 @@ impl RunningPath<'_, '_> {
         turn: &mut PathTurn,
         vectors: Vectors,
     ) -> Result<PathPause, LaunchStop> {
-        if self.path.lanes == LaneMask::ALL && self.path.frame.depth == 0 {
+        if self.path.frame.depth == 0 {
             self.worker.warm_up();
             if let Some(kernel) = self.worker.native
                 && let Some(pause) = self.run_compiled(kernel, turn, vectors)?

@@ -2,11 +2,13 @@
 //! vector if the result is stepped.
 
 use iced_x86::Code::{self, *};
-use iced_x86::Register::{self, EAX, RAX, XMM0, YMM0, YMM1, YMM2, YMM3, YMM4, YMM5, YMM6, YMM7};
+use iced_x86::Register::{
+    self, EAX, RAX, XMM0, XMM4, YMM0, YMM1, YMM2, YMM3, YMM4, YMM5, YMM6, YMM7, YMM8, YMM9, YMM10,
+};
 use zerocopy::transmute;
 
 use super::ExitReason;
-use super::assembler::{Assembler, VECTOR_BYTES, emit, in_row, lane_bytes};
+use super::assembler::{Assembler, VECTOR_BYTES, emit, idle_lanes, in_row, lane_bytes};
 use super::compile::Compiler;
 use super::shapes::{Proviso, Stepped};
 use crate::lanes::{LANES, Slot};
@@ -130,7 +132,7 @@ fn recipe_for(kind: LoopKind) -> Option<Recipe> {
 }
 
 /// Whether a GPU gives its own NaN in place of any other.
-fn gives_usual_nan(kind: LoopKind) -> bool {
+pub(super) fn gives_usual_nan(kind: LoopKind) -> bool {
     use LoopKind::*;
     matches!(
         kind,
@@ -147,7 +149,7 @@ fn gives_usual_nan(kind: LoopKind) -> bool {
     )
 }
 
-fn load_words(out: &mut Assembler, register: Register, words: [u32; 8]) {
+pub(super) fn load_words(out: &mut Assembler, register: Register, words: [u32; 8]) {
     let constant = out.constant(transmute!(words));
     emit!(out, VEX_Vmovdqu_ymm_ymmm256, register, constant);
 }
@@ -230,6 +232,59 @@ pub(super) fn broadcast_code(slot: Slot) -> Code {
     }
 }
 
+/// The lanes of a stepped row from `lane` on, given its first in all of `first`. Returns the register that has them.
+fn step(
+    out: &mut Assembler,
+    (slot, stepped): (Slot, &Stepped),
+    lane: usize,
+    first: Register,
+    room: Register,
+) -> Register {
+    let size = lane_bytes(slot);
+    let mut offsets = [0; VECTOR_BYTES];
+    for (bytes, offset) in offsets.chunks_mut(size).zip(&stepped.offsets[lane..]) {
+        bytes.copy_from_slice(&offset.to_le_bytes()[..size]);
+    }
+    if offsets == [0; VECTOR_BYTES] {
+        return first;
+    }
+    let add = if slot.is_wide {
+        VEX_Vpaddq_ymm_ymm_ymmm256
+    } else {
+        VEX_Vpaddd_ymm_ymm_ymmm256
+    };
+    let offsets = out.constant(offsets);
+    emit!(out, add, room, first, offsets);
+    room
+}
+
+/// Writes a vector to a row, and may change it.
+pub(super) fn store_lanes(
+    out: &mut Assembler,
+    values: Register,
+    slot: Slot,
+    lane: usize,
+    keeps_idle_lanes: bool,
+) {
+    if keeps_idle_lanes {
+        emit!(
+            out,
+            VEX_Vmovdqu_ymm_ymmm256,
+            SPARE,
+            idle_lanes(slot.is_wide, lane)
+        );
+        emit!(
+            out,
+            VEX_Vblendvps_ymm_ymm_ymmm256_ymm,
+            values,
+            values,
+            in_row(slot, lane),
+            SPARE
+        );
+    }
+    emit!(out, VEX_Vmovdqu_ymmm256_ymm, in_row(slot, lane), values);
+}
+
 impl Compiler<'_> {
     /// Works out a row's other lanes, if only its first is there.
     pub(super) fn fill(&mut self, slot: Slot) {
@@ -237,24 +292,9 @@ impl Compiler<'_> {
             return;
         };
         let out = &mut self.out;
-        let size = lane_bytes(slot);
-        let add = if slot.is_wide {
-            VEX_Vpaddq_ymm_ymm_ymmm256
-        } else {
-            VEX_Vpaddd_ymm_ymm_ymmm256
-        };
         emit!(out, broadcast_code(slot), SPARE, in_row(slot, 0));
-        for lane in (0..LANES).step_by(VECTOR_BYTES / size) {
-            let mut offsets = [0; VECTOR_BYTES];
-            for (bytes, offset) in offsets.chunks_mut(size).zip(&stepped.offsets[lane..]) {
-                bytes.copy_from_slice(&offset.to_le_bytes()[..size]);
-            }
-            let mut values = SPARE;
-            if offsets != [0; VECTOR_BYTES] {
-                let offsets = out.constant(offsets);
-                emit!(out, add, RESULT, SPARE, offsets);
-                values = RESULT;
-            }
+        for lane in (0..LANES).step_by(VECTOR_BYTES / lane_bytes(slot)) {
+            let values = step(out, (slot, stepped), lane, SPARE, RESULT);
             emit!(out, VEX_Vmovdqu_ymmm256_ymm, in_row(slot, lane), values);
         }
     }
@@ -286,9 +326,11 @@ impl Compiler<'_> {
         &mut self,
         vector_loop: &VectorLoop,
         stepped: Option<(Stepped, Option<Proviso>)>,
+        keeps_idle_lanes: bool,
     ) -> bool {
         const NAN: Register = YMM6;
         const LOW_HALVES: Register = YMM7;
+        const FIRST_LANES: [Register; 3] = [YMM8, YMM9, YMM10];
         let (sources, result) = (vector_loop.source_slots(), vector_loop.result_slot());
         if let Some((_, Some(proviso))) = stepped {
             self.leave_unless(proviso);
@@ -304,6 +346,9 @@ impl Compiler<'_> {
             emit!(self.out, Mov_rm64_r64, in_row(result, 0), RAX);
             return true;
         }
+        if stepped.is_some() && self.compute_first_lane(vector_loop).is_some() {
+            return true;
+        }
         let Some(recipe) = recipe_for(vector_loop.kind) else {
             return false;
         };
@@ -316,10 +361,18 @@ impl Compiler<'_> {
             _ => VEX_Vpmovzxdq_ymm_xmmm128,
         };
         let mut varying = Vec::new();
-        for (&slot, register) in sources.iter().zip(SOURCES) {
+        let mut stepping = Vec::new();
+        for ((&slot, register), first) in sources.iter().zip(SOURCES).zip(FIRST_LANES) {
             if stepped.is_none() && !self.known.is_uniform(slot) {
-                self.fill(slot);
-                varying.push((slot, register));
+                if slot.is_wide == is_wide
+                    && let Some(source) = self.known.computed.get(slot)
+                {
+                    emit!(self.out, broadcast_code(slot), first, in_row(slot, 0));
+                    stepping.push((slot, source.clone(), first, register));
+                } else {
+                    self.fill(slot);
+                    varying.push((slot, register));
+                }
                 continue;
             }
             emit!(self.out, broadcast_code(slot), register, in_row(slot, 0));
@@ -329,7 +382,7 @@ impl Compiler<'_> {
         }
 
         let out = &mut self.out;
-        let mends_nans = gives_usual_nan(vector_loop.kind);
+        let mends_nans = gives_usual_nan(vector_loop.kind) && self.nans_that_show[self.pc];
         if let Some(word) = recipe.constant() {
             load_words(out, CONSTANT, [word; 8]);
         }
@@ -348,6 +401,11 @@ impl Compiler<'_> {
                     VEX_Vmovdqu_ymm_ymmm256
                 };
                 emit!(out, load, register, in_row(slot, lane));
+            }
+            for &(slot, ref source, first, register) in &stepping {
+                if step(out, (slot, source), lane, first, register) == first {
+                    emit!(out, VEX_Vmovdqu_ymm_ymmm256, register, first);
+                }
             }
             recipe.write(out);
             if mends_nans {
@@ -370,9 +428,20 @@ impl Compiler<'_> {
             }
             if packs {
                 emit!(out, VEX_Vpermd_ymm_ymm_ymmm256, RESULT, LOW_HALVES, RESULT);
+                if keeps_idle_lanes {
+                    emit!(out, VEX_Vmovdqu_xmm_xmmm128, XMM4, idle_lanes(false, lane));
+                    emit!(
+                        out,
+                        VEX_Vblendvps_xmm_xmm_xmmm128_xmm,
+                        XMM0,
+                        XMM0,
+                        in_row(result, lane),
+                        XMM4
+                    );
+                }
                 emit!(out, VEX_Vmovdqu_xmmm128_xmm, in_row(result, lane), XMM0);
             } else {
-                emit!(out, VEX_Vmovdqu_ymmm256_ymm, in_row(result, lane), RESULT);
+                store_lanes(out, RESULT, result, lane, keeps_idle_lanes);
             }
         }
         true

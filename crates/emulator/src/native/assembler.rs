@@ -1,14 +1,18 @@
 //! Turns instructions into bytes, with labels and vector constants.
 
+use std::mem::offset_of;
+
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
 
+use super::Workbench;
 use crate::lanes::{LANES, Slot};
 
-/// The code's four arguments. It changes none of them, so any label can be called.
+/// The code's five arguments. It changes none of them, so any label can be called.
 const NARROW_ROWS: Register = Register::RDI;
 const WIDE_ROWS: Register = Register::RSI;
 const CONTEXT: Register = Register::RDX;
 const CONSTANTS: Register = Register::RCX;
+const WORKBENCH: Register = Register::R8;
 
 pub(super) const VECTOR_BYTES: usize = 32;
 
@@ -67,6 +71,23 @@ pub(super) fn in_row(slot: Slot, lane: usize) -> MemoryOperand {
 
 pub(super) fn in_context(word: usize) -> MemoryOperand {
     at(CONTEXT, 8 * word as i64)
+}
+
+/// The mask of idle lanes that fits a row.
+pub(super) fn idle_lanes(is_wide: bool, lane: usize) -> MemoryOperand {
+    let offset = if is_wide {
+        offset_of!(Workbench, idle_wide) + 8 * lane
+    } else {
+        offset_of!(Workbench, idle_narrow) + 4 * lane
+    };
+    at(WORKBENCH, offset as i64)
+}
+
+pub(super) fn offset_in_object(lane: usize) -> MemoryOperand {
+    at(
+        WORKBENCH,
+        (offset_of!(Workbench, offsets) + 4 * lane) as i64,
+    )
 }
 
 impl Assembler {

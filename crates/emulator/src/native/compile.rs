@@ -1,13 +1,18 @@
 //! Lays a kernel's code out: its runs, the branches between them, and its exits.
 
+use std::ops::Range;
+
 use iced_x86::Code::*;
-use iced_x86::Register::{EAX, YMM0, YMM1};
+use iced_x86::Register::{EAX, R9D, YMM0, YMM1};
 
 use super::assembler::{Assembler, Label, emit, in_context, in_row};
-use super::flow::{StraightRun, analyse, run_starting_at, stays_in_code};
+use super::flow::{
+    StraightRun, find_shapes, nans_that_show, run_starting_at, runs_of, stays_in_code,
+};
+use super::gather::{can_gather, write_gatherer};
 use super::memory::AccessSite;
 use super::shapes::{Known, Shapes};
-use super::{ExitReason, NativeEntry, NativeExit, NativeKernel, context};
+use super::{Attendance, ExitReason, NativeEntry, NativeExit, NativeKernel, context};
 use crate::lanes::{LANES, Slot};
 use crate::operation::{RowGuard, WarpAction, WarpOperation};
 use crate::os::ExecutableCode;
@@ -24,50 +29,52 @@ pub(super) struct Compiler<'a> {
     pub pc: usize,
     pub known: Known<'a>,
     pub sites: Vec<AccessSite>,
-    runs: &'a [StraightRun],
+    /// By `pc`.
+    pub nans_that_show: Vec<bool>,
+    pub gatherer: Label,
+    /// These two are of the version that is being compiled.
+    runs: Vec<StraightRun>,
     run_labels: Vec<Label>,
     exits: Vec<(Label, NativeExit)>,
     unfilled_rows: usize,
 }
 
-/// `constants` are the shapes of the rows that never change. `None` if the kernel is too large, or
+/// `constants` gives the shapes of the rows that never change. `None` if the kernel is too large, or
 /// the system allows no new code.
-pub(crate) fn compile(routine: &Routine, constants: &Shapes) -> Option<NativeKernel> {
+pub(crate) fn compile(
+    routine: &Routine,
+    constants: impl Fn(Attendance) -> Shapes,
+) -> Option<NativeKernel> {
     let operations = &routine.operations;
     let rows = routine.narrow_rows + routine.wide_rows;
     if operations.len() > MOST_OPERATIONS || operations.len() * rows > MOST_OPERATIONS_TIMES_ROWS {
         return None;
     }
-    let runs = analyse(operations, constants);
-    let mut out = Assembler::new();
-    let mut compiler = Compiler {
-        run_labels: runs.iter().map(|_| out.new_label()).collect(),
-        out,
-        pc: 0,
-        known: Known {
+    let constants = [Attendance::WholeWarp, Attendance::AnyLanes]
+        .map(|attendance| (attendance, constants(attendance)));
+    let [of_whole_warps, of_any_lanes] =
+        constants.each_ref().map(|(attendance, constants)| Known {
+            attendance: *attendance,
             constants,
             computed: Shapes::default(),
-        },
+        });
+    let runs = runs_of(operations);
+    let mut out = Assembler::new();
+    let mut compiler = Compiler {
+        gatherer: write_gatherer(&mut out),
+        out,
+        pc: 0,
+        known: of_whole_warps,
         sites: Vec::new(),
-        runs: &runs,
+        nans_that_show: nans_that_show(&runs, operations),
+        runs: runs.clone(),
+        run_labels: Vec::new(),
         exits: Vec::new(),
         unfilled_rows: 0,
     };
-    let mut entries: Vec<_> = operations.iter().map(|_| None).collect();
-    for (index, run) in runs.iter().enumerate() {
-        let label = compiler.run_labels[index];
-        compiler.out.place(label);
-        let Some(shapes) = &run.shapes else {
-            continue;
-        };
-        if stays_in_code(&operations[run.operations.start].action) {
-            let expected = shapes.to_rows();
-            compiler.unfilled_rows += expected.len();
-            entries[run.operations.start] = Some(NativeEntry { label, expected });
-        }
-        compiler.known.computed = shapes.clone();
-        compiler.straight_run(run, operations)?;
-    }
+    let for_whole_warps = compiler.version(operations)?;
+    (compiler.known, compiler.runs, compiler.unfilled_rows) = (of_any_lanes, runs, 0);
+    let for_any_lanes = compiler.version(operations)?;
 
     let Compiler {
         mut out,
@@ -86,15 +93,50 @@ pub(crate) fn compile(routine: &Routine, constants: &Shapes) -> Option<NativeKer
         code: ExecutableCode::new(&assembled.bytes)?,
         constants: assembled.constants,
         positions: assembled.positions,
-        entries,
+        for_whole_warps,
+        for_any_lanes,
         exits: exits.into_iter().map(|(_, exit)| exit).collect(),
         sites,
     })
 }
 
 impl Compiler<'_> {
-    fn straight_run(&mut self, run: &StraightRun, operations: &[WarpOperation]) -> Option<()> {
-        for pc in run.operations.clone() {
+    /// Returns its entries, by `pc`.
+    fn version(&mut self, operations: &[WarpOperation]) -> Option<Vec<Option<NativeEntry>>> {
+        find_shapes(&mut self.runs, operations, &self.known);
+        self.run_labels = self.runs.iter().map(|_| self.out.new_label()).collect();
+        let mut entries: Vec<_> = operations.iter().map(|_| None).collect();
+        for index in 0..self.runs.len() {
+            let label = self.run_labels[index];
+            self.out.place(label);
+            let run = self.runs[index].operations.clone();
+            let Some(shapes) = self.runs[index].shapes.clone() else {
+                continue;
+            };
+            if stays_in_code(&operations[run.start].action) {
+                let expected = shapes.to_rows();
+                self.unfilled_rows += expected.len();
+                entries[run.start] = Some(NativeEntry { label, expected });
+            }
+            self.known.computed = shapes;
+            if self.known.attendance == Attendance::AnyLanes {
+                let at_the_meeting =
+                    self.exit_at(run.start, ExitReason::Leave, self.known.computed.clone());
+                emit!(
+                    self.out,
+                    Cmp_rm32_imm32,
+                    in_context(context::MEETING),
+                    run.start as u32
+                );
+                self.out.jump(Jbe_rel32_64, at_the_meeting);
+            }
+            self.straight_run(run, operations)?;
+        }
+        Some(entries)
+    }
+
+    fn straight_run(&mut self, run: Range<usize>, operations: &[WarpOperation]) -> Option<()> {
+        for pc in run.clone() {
             self.pc = pc;
             if self.unfilled_rows > MOST_UNFILLED_ROWS {
                 return None;
@@ -110,7 +152,9 @@ impl Compiler<'_> {
                     true
                 }
                 (action, guard) if !stays_in_code(action) => {
-                    let finishes = *action == WarpAction::Return && guard.is_none();
+                    let finishes = *action == WarpAction::Return
+                        && guard.is_none()
+                        && self.known.attendance == Attendance::WholeWarp;
                     let exit = self.exit(if finishes {
                         ExitReason::Finished
                     } else {
@@ -128,10 +172,18 @@ impl Compiler<'_> {
                     None,
                 ) => {
                     let result = self.known.result_of(operation);
-                    self.compute(vector_loop, result)
+                    self.compute(
+                        vector_loop,
+                        result,
+                        self.known.must_keep_idle_lanes(operation),
+                    )
                 }
                 (WarpAction::Access(access), None) if self.known.is_compiled(access) => {
                     self.access(access)?;
+                    true
+                }
+                (WarpAction::Access(access), None) if can_gather(access) => {
+                    self.gather(operation, access);
                     true
                 }
                 _ => false,
@@ -143,7 +195,7 @@ impl Compiler<'_> {
             }
         }
         // The next run's code comes next.
-        self.prepare_for(run.operations.end);
+        self.prepare_for(run.end);
         Some(())
     }
 
@@ -152,7 +204,7 @@ impl Compiler<'_> {
         self.exit_at(self.pc, reason, self.known.computed.clone())
     }
 
-    fn exit_at(&mut self, pc: usize, reason: ExitReason, shapes: Shapes) -> Label {
+    pub(super) fn exit_at(&mut self, pc: usize, reason: ExitReason, shapes: Shapes) -> Label {
         let label = self.out.new_label();
         let unfilled = shapes.to_rows();
         self.unfilled_rows += unfilled.len();
@@ -176,14 +228,14 @@ impl Compiler<'_> {
         }
         self.known.advance(operation);
         let resume = self.out.new_label();
-        let exit = self.exit(ExitReason::Help { resume });
+        let exit = self.exit(ExitReason::Help { resume, site: None });
         self.out.jump(Jmp_rel32_64, exit);
         self.out.place(resume);
     }
 
     /// Returns the index of the run that starts there.
     fn prepare_for(&mut self, pc: usize) -> usize {
-        let index = run_starting_at(self.runs, pc);
+        let index = run_starting_at(&self.runs, pc);
         for (slot, _) in self.runs[index]
             .to_be_filled(&self.known.computed)
             .to_rows()
@@ -211,6 +263,8 @@ impl Compiler<'_> {
         let not_taken = self.out.new_label();
         if self.known.is_uniform(predicate) {
             emit!(self.out, Cmp_rm32_imm8, in_row(predicate, 0), 0);
+        } else if self.known.attendance == Attendance::AnyLanes {
+            self.leave_unless_running_lanes_agree(predicate);
         } else {
             self.leave_unless_lanes_agree(predicate);
         }
@@ -224,7 +278,33 @@ impl Compiler<'_> {
         self.out.place(not_taken);
     }
 
-    /// Afterwards the flags say "equal" if the predicate is false.
+    /// After each of these two, the flags say "equal" if the predicate is false.
+    fn leave_unless_running_lanes_agree(&mut self, predicate: Slot) {
+        self.fill(predicate);
+        let parting = self.exit(ExitReason::Leave);
+        let out = &mut self.out;
+        for lane in (0..LANES).step_by(8) {
+            emit!(out, VEX_Vmovdqu_ymm_ymmm256, YMM0, in_row(predicate, lane));
+            emit!(
+                out,
+                VEX_Vmovmskps_r32_ymm,
+                if lane == 0 { EAX } else { R9D },
+                YMM0
+            );
+            if lane > 0 {
+                emit!(out, Shl_rm32_imm8, R9D, lane as u32);
+                emit!(out, Or_r32_rm32, EAX, R9D);
+            }
+        }
+        let agreed = out.new_label();
+        emit!(out, And_r32_rm32, EAX, in_context(context::LANES));
+        out.jump(Je_rel32_64, agreed);
+        emit!(out, Cmp_r32_rm32, EAX, in_context(context::LANES));
+        out.jump(Jne_rel32_64, parting);
+        emit!(out, Test_rm32_r32, EAX, EAX);
+        out.place(agreed);
+    }
+
     fn leave_unless_lanes_agree(&mut self, predicate: Slot) {
         self.fill(predicate);
         // The first register gathers whether any lane is true, and the second whether all are.

@@ -5,12 +5,14 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
+use super::arithmetic::gives_usual_nan;
 use super::shapes::{Known, Shapes};
 use crate::branches::successors;
 use crate::lanes::Slot;
 use crate::operation::{WarpAction, WarpOperation};
 
 /// Operations that are entered only at the first, and left only after the last.
+#[derive(Clone)]
 pub(super) struct StraightRun {
     pub operations: Range<usize>,
     /// The indices of the runs that may come next.
@@ -38,11 +40,37 @@ pub(super) fn run_starting_at(runs: &[StraightRun], pc: usize) -> usize {
     runs.partition_point(|run| run.operations.start < pc)
 }
 
-pub(super) fn analyse(operations: &[WarpOperation], constants: &Shapes) -> Vec<StraightRun> {
+/// Their shapes are still to be found.
+pub(super) fn runs_of(operations: &[WarpOperation]) -> Vec<StraightRun> {
     let mut runs = cut(operations);
-    find_live_rows(&mut runs, operations);
-    find_shapes(&mut runs, operations, constants);
+    let live = live_rows(&runs, operations, WarpOperation::needed_slots);
+    for (run, live) in runs.iter_mut().zip(live) {
+        run.live = live;
+    }
     runs
+}
+
+/// By `pc`: whether anything can tell which NaN the operation gave. Arithmetic on floats can't.
+pub(super) fn nans_that_show(runs: &[StraightRun], operations: &[WarpOperation]) -> Vec<bool> {
+    let shown_by = |operation: &WarpOperation| match &operation.action {
+        WarpAction::Compute {
+            shortcut: Some(vector_loop),
+            ..
+        } if operation.guard.is_none() && gives_usual_nan(vector_loop.kind) => Vec::new(),
+        _ => operation.needed_slots(),
+    };
+    let shown = live_rows(runs, operations, shown_by);
+    let mut shows = vec![false; operations.len()];
+    for run in runs {
+        let mut rows = live_after(run, &shown);
+        for pc in run.operations.clone().rev() {
+            for slot in operations[pc].action.written_slots() {
+                shows[pc] |= rows.remove(&slot);
+            }
+            rows.extend(shown_by(&operations[pc]));
+        }
+    }
+    shows
 }
 
 fn cut(operations: &[WarpOperation]) -> Vec<StraightRun> {
@@ -77,34 +105,50 @@ fn cut(operations: &[WarpOperation]) -> Vec<StraightRun> {
     runs
 }
 
-fn find_live_rows(runs: &mut [StraightRun], operations: &[WarpOperation]) {
+fn live_after(run: &StraightRun, live: &[FxHashSet<Slot>]) -> FxHashSet<Slot> {
+    let later = run
+        .successors
+        .iter()
+        .flat_map(|&successor| &live[successor]);
+    later.copied().collect()
+}
+
+/// By run: the rows whose values at its start may come to be needed.
+fn live_rows(
+    runs: &[StraightRun],
+    operations: &[WarpOperation],
+    needed_by: impl Fn(&WarpOperation) -> Vec<Slot>,
+) -> Vec<FxHashSet<Slot>> {
+    let mut live = vec![FxHashSet::default(); runs.len()];
     let mut has_changed = true;
     while has_changed {
         has_changed = false;
-        for index in (0..runs.len()).rev() {
-            let mut live = FxHashSet::default();
-            for &successor in &runs[index].successors {
-                live.extend(&runs[successor].live);
-            }
-            for operation in operations[runs[index].operations.clone()].iter().rev() {
+        for (index, run) in runs.iter().enumerate().rev() {
+            let mut rows = live_after(run, &live);
+            for operation in operations[run.operations.clone()].iter().rev() {
                 for slot in operation.action.written_slots() {
-                    live.remove(&slot);
+                    rows.remove(&slot);
                 }
-                live.extend(operation.needed_slots());
+                rows.extend(needed_by(operation));
             }
-            has_changed |= live.len() != runs[index].live.len();
-            runs[index].live = live;
+            has_changed |= rows.len() != live[index].len();
+            live[index] = rows;
         }
     }
+    live
 }
 
-fn find_shapes(runs: &mut [StraightRun], operations: &[WarpOperation], constants: &Shapes) {
+pub(super) fn find_shapes(
+    runs: &mut [StraightRun],
+    operations: &[WarpOperation],
+    at_the_start: &Known,
+) {
     runs[0].shapes = Some(Shapes::default());
     let mut pending = BTreeSet::from([0]);
     while let Some(index) = pending.pop_first() {
         let mut known = Known {
-            constants,
             computed: runs[index].shapes.clone().unwrap_or_default(),
+            ..*at_the_start
         };
         for operation in &operations[runs[index].operations.clone()] {
             known.advance(operation);

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use cuwhy_ptx::ir::StateSpace;
 use iced_x86::Code::*;
-use iced_x86::Register::{self, EAX, R8, R9, RAX, XMM2, YMM0, YMM1, YMM2};
+use iced_x86::Register::{self, EAX, R9, R10, RAX, XMM2, YMM0, YMM1, YMM2};
 
 use super::arithmetic::broadcast_code;
 use super::assembler::{VECTOR_BYTES, at, emit, in_context, in_row, lane_bytes};
@@ -15,8 +15,8 @@ use crate::lanes::{LANES, Slot};
 use crate::operation::WarpAccess;
 
 /// These point at the lowest byte that the warp touches, and at its state.
-const BYTES: Register = R8;
-const STATES: Register = R9;
+const BYTES: Register = R9;
+const STATES: Register = R10;
 /// It holds the states of bytes that are set.
 const SET: Register = YMM2;
 /// The next warps will want what lies this far ahead, and come too slowly for the processor to notice that.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cuwhy_ptx::ir::StateSpace;
 
-use super::SteppedRows;
+use super::{Attendance, SteppedRows};
 use crate::lanes::{LANES, LaneMask, LaneRow, RegisterRows, Slot, extend};
 use crate::operation::{AccessEffect, WarpAccess, WarpAction, WarpOperation};
 use crate::vector::{LoopKind, VectorLoop};
@@ -143,7 +143,9 @@ impl Shapes {
 }
 
 /// The shapes of all rows at one place.
+#[derive(Clone)]
 pub(super) struct Known<'a> {
+    pub attendance: Attendance,
     /// All of their lanes are always there.
     pub constants: &'a Shapes,
     /// Of these only the first lane is.
@@ -160,7 +162,7 @@ impl Known<'_> {
     }
 
     /// The one value of all lanes, if that is fixed.
-    fn number(&self, slot: Slot) -> Option<u64> {
+    pub(super) fn number(&self, slot: Slot) -> Option<u64> {
         self.get(slot).filter(|stepped| stepped.is_uniform())?.first
     }
 
@@ -180,7 +182,7 @@ impl Known<'_> {
         &self,
         operation: &WarpOperation,
     ) -> Option<(Stepped, Option<Proviso>)> {
-        if operation.guard.is_some() {
+        if operation.guard.is_some() || self.must_keep_idle_lanes(operation) {
             return None;
         }
         let is_uniform = match &operation.action {
@@ -188,6 +190,8 @@ impl Known<'_> {
                 shortcut: Some(vector_loop),
                 ..
             } => return self.result_of_loop(vector_loop),
+            // The first lane may be idle.
+            _ if self.attendance == Attendance::AnyLanes => false,
             // A report may look at a pointer that is made from parts.
             WarpAction::Compute { computation, .. } => {
                 !computation.formula.joins_or_splits()
@@ -206,18 +210,18 @@ impl Known<'_> {
         is_uniform.then_some((Stepped::UNIFORM, None))
     }
 
+    pub(super) fn must_keep_idle_lanes(&self, operation: &WarpOperation) -> bool {
+        self.attendance == Attendance::AnyLanes && operation.keeps_other_lanes
+    }
+
     /// Whether one check can cover an unguarded access.
     pub(super) fn is_compiled(&self, access: &WarpAccess) -> bool {
         let Some(addresses) = self.get(access.base) else {
             return false;
         };
         let is_aligned = |offset: &i64| offset.unsigned_abs().is_multiple_of(access.size());
-        matches!(access.effect, AccessEffect::Load | AccessEffect::Store)
-            && !matches!(access.space, StateSpace::Local | StateSpace::Parameter)
-            && access.is_plain
-            && !access.may_poll
-            && access.offset.unsigned_abs() < SMALL
-            && (access.base.is_wide || access.space == StateSpace::Shared)
+        self.attendance == Attendance::WholeWarp
+            && is_ordinary(access)
             && addresses.range().is_some()
             && addresses.offsets.iter().all(is_aligned)
     }
@@ -283,6 +287,16 @@ impl Known<'_> {
         };
         Some((result, proviso))
     }
+}
+
+/// Whether there is code for such an access, if its addresses suit.
+pub(super) fn is_ordinary(access: &WarpAccess) -> bool {
+    matches!(access.effect, AccessEffect::Load | AccessEffect::Store)
+        && !matches!(access.space, StateSpace::Local | StateSpace::Parameter)
+        && access.is_plain
+        && !access.may_poll
+        && access.offset.unsigned_abs() < SMALL
+        && (access.base.is_wide || access.space == StateSpace::Shared)
 }
 
 fn no_wrapping(slot: Slot, source: &Stepped, is_signed: bool) -> Option<Proviso> {

@@ -6,11 +6,17 @@ use memmap2::{Mmap, MmapMut};
 
 use super::Vectors;
 use crate::lanes::{LaneRow, RegisterRows};
+use crate::native::Workbench;
 
 pub(crate) struct ExecutableCode(Mmap);
 
-type EntryPoint =
-    extern "sysv64" fn(*mut LaneRow<u32>, *mut LaneRow<u64>, *mut u64, *const [u8; 32]) -> u32;
+type EntryPoint = extern "sysv64" fn(
+    *mut LaneRow<u32>,
+    *mut LaneRow<u64>,
+    *mut u64,
+    *const [u8; 32],
+    *mut Workbench,
+) -> u32;
 
 impl ExecutableCode {
     /// `None` where the system's policy forbids it. The pages are never writable and executable at once.
@@ -31,6 +37,7 @@ impl ExecutableCode {
         registers: &mut RegisterRows,
         context: &mut [u64],
         constants: &[[u8; 32]],
+        workbench: &mut Workbench,
     ) -> u32 {
         // SAFETY: the caller's promise. The code changes only registers that a callee may.
         let entry = unsafe { transmute::<*const u8, EntryPoint>(&self.0[position]) };
@@ -39,6 +46,7 @@ impl ExecutableCode {
             registers.wide.as_mut_ptr(),
             context.as_mut_ptr(),
             constants.as_ptr(),
+            workbench,
         )
     }
 }
