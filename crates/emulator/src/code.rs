@@ -10,6 +10,7 @@ use crate::link::{FunctionId, ModuleLinker, SharedId};
 use crate::lower::lower;
 use crate::native::NativeKernel;
 use crate::operation::WarpOperation;
+use crate::order_traces::OrderTraces;
 use crate::routine::{BlockConstant, Routine, RowConstant};
 
 #[derive(Default)]
@@ -26,8 +27,9 @@ pub(crate) struct LoadedKernel {
     pub static_shared: u64,
     pub uses_reserved_shared: bool,
     pub uses_clusters: bool,
-    /// Its blocks affect each other or print, so that their order matters.
+    /// Its blocks may wait for each other, or learn what another has done.
     pub communicates: bool,
+    pub traces: OrderTraces,
     /// It has fences or volatile accesses that reach beyond a block, and may keep its own order with other work.
     pub may_signal: bool,
     /// Its last launch was worth sharing among cores.
@@ -131,6 +133,7 @@ impl LoadedCode {
         LoadedKernel {
             function,
             uses_clusters,
+            traces: OrderTraces::of(&self.linker, &routines),
             shared,
             static_shared,
             uses_reserved_shared: routines

@@ -19,6 +19,7 @@ mod memory;
 mod native;
 mod operation;
 mod operation_slots;
+mod order_traces;
 #[allow(unsafe_code)]
 mod os;
 mod preview;

@@ -122,6 +122,8 @@ pub(crate) struct WarpAccess {
     pub is_plain: bool,
     /// It is volatile or ordered: a thread may be waiting for another to change the value.
     pub may_poll: bool,
+    /// It is an atomic operation that tells its thread nothing and orders nothing, so it may be done later.
+    pub is_a_reduction: bool,
     /// A report may look at its registers later, for where a pointer came from.
     pub may_fetch_pointer: bool,
     pub manner: AccessManner,

@@ -29,7 +29,7 @@ pub(crate) struct Routine {
     pub shared: Vec<SharedId>,
     pub callees: Vec<FunctionId>,
     pub calls_indirectly: bool,
-    /// It may affect another block, or print.
+    /// It may wait for another block, or learn what one has done.
     pub communicates: bool,
     /// It has an instruction for them.
     pub uses_clusters: bool,

@@ -14,6 +14,7 @@ use cuwhy_ptx::ir::StateSpace;
 
 use super::explain::explain_access;
 use super::launch::LaunchStop;
+use super::postponed::Reduction;
 use super::running::RunningPath;
 use super::worker::{ToleratedFault, UnsetLoad};
 use crate::formula::Combiner;
@@ -324,8 +325,7 @@ impl<'r> RunningPath<'r, '_> {
         })
     }
 
-    /// No other core can be running a block that shares this memory, so reading and then writing
-    /// is atomic.
+    /// No other core touches this memory meanwhile, so reading and then writing is atomic.
     #[inline(never)]
     fn update_by_lane(
         &mut self,
@@ -340,9 +340,21 @@ impl<'r> RunningPath<'r, '_> {
         let mut has_written = false;
         self.each_lane(access, lanes, |running, lane, window, address| {
             running.note_states(result, lane, window, (address, size));
+            let operands = [first, second].map(|slot| running.registers.get(slot, lane));
+            // A bad access that is tolerated has an empty object.
+            if window.size > 0
+                && let Some(window) = running.postponing_window(access, address)
+            {
+                return running.postpone(Reduction::OneLane {
+                    window,
+                    address,
+                    size,
+                    combiner,
+                    operands,
+                });
+            }
             let registers = &mut running.registers;
             let old = window.read(address, size) & own_bits;
-            let operands = [registers.get(first, lane), registers.get(second, lane)];
             let new = combiner.apply(old, operands) & own_bits;
             if new != old {
                 window.write(address, size, new);

@@ -16,6 +16,13 @@ use crate::window::ObjectWindow;
 /// Like the GPU's buffer, the output of one launch loses its oldest part when it is full.
 const OUTPUT_LIMIT: usize = 64 << 20;
 
+pub(super) fn append_printed(stdout: &mut Vec<u8>, text: &[u8]) {
+    if stdout.len() > OUTPUT_LIMIT {
+        stdout.drain(..OUTPUT_LIMIT / 2);
+    }
+    stdout.extend(text);
+}
+
 /// An argument or a result is an `int` or a pointer.
 fn scalar_size(window: &ObjectWindow) -> u64 {
     window.size.clamp(4, 8)
@@ -71,11 +78,7 @@ impl RunningPath<'_, '_> {
         let mut read = |address, size| self.read_for_driver(lane, address, size);
         let formatted = printf::format(&mut read, format, arguments)
             .map_err(|UnreadableAddress(address)| bad_read(self.worker, address))?;
-        let stdout = &mut self.worker.output.stdout;
-        if stdout.len() > OUTPUT_LIMIT {
-            stdout.drain(..OUTPUT_LIMIT / 2);
-        }
-        stdout.extend(formatted.text);
+        append_printed(&mut self.worker.output.stdout, &formatted.text);
         Ok(formatted.arguments_taken)
     }
 

@@ -1,7 +1,8 @@
 //! Shares a launch among the processor's cores.
 //!
-//! Only blocks that can't affect each other are shared. Blocks that use atomics or volatile global
-//! memory, print or allocate run in order on one core. Either way, every run has the same outcome.
+//! Only blocks that can't learn anything from each other are shared. What they print or reduce is `postponed`. Blocks
+//! that use an atomic operation's result or volatile global memory, or allocate, run in order on one core. Either way,
+//! every run has the same outcome.
 
 use std::collections::HashSet;
 use std::sync::OnceLock;
@@ -16,6 +17,7 @@ use super::launch::{EmulatedLaunch, LaunchOutcome};
 use super::resident::{BlockQueue, CoreOutcome, PausedLaunch, ResidentBlocks, Standstill, TurnEnd};
 use super::shared::SharedLayout;
 use super::worker::Worker;
+use crate::order_traces::OrderTraces;
 use crate::os::helper_pool;
 use crate::regions::PARAMETERS;
 use crate::watch::RaceWatch;
@@ -236,7 +238,11 @@ impl EmulatedLaunch<'_> {
         }
         let was_watched_whole = own.worker.races.is_some() && !own.is_paused();
         let races = own.worker.races.take().or(own.worker.used_up_races.take());
-        let may_share = !self.kernel.communicates && self.blocks() > 1 && self.preview.is_none();
+        let leaves_traces = !matches!(self.kernel.traces, OrderTraces::None);
+        let may_share = !self.kernel.communicates
+            && self.blocks() > 1
+            && self.preview.is_none()
+            && (!leaves_traces || self.kernel.traces.can_wait(self.memory, self.parameters));
         if !is_done && !may_share {
             is_done = watch.run_until(&mut own, Duration::MAX);
         } else if !is_done && !self.kernel.was_slow.load(Relaxed) {
@@ -245,16 +251,25 @@ impl EmulatedLaunch<'_> {
         let (steps, has_forgotten_global) = (own.worker.steps, own.worker.has_forgotten_global);
         let first_non_finite = own.worker.output.first_non_finite.take();
         let non_finite_stores = std::mem::take(&mut own.worker.output.non_finite_stores);
+        let mut printed = Vec::new();
         let outcomes = if is_done {
             vec![own.into_outcome()]
         } else if let Some(pool) = helper_pool() {
-            watch.run_with_help(own, pool, &new_core)
+            let order = own.order_from_here();
+            let wanted = leaves_traces.then_some(&order);
+            let outcomes = watch.run_with_help(own.postponing(wanted), pool, &|| {
+                new_core().postponing(wanted)
+            });
+            printed = order.take_printed();
+            outcomes
         } else {
             watch.run_until(&mut own, Duration::MAX);
             vec![own.into_outcome()]
         };
         let was_slow = watch.started.elapsed() > HELP_AFTER;
         self.kernel.was_slow.store(was_slow, Relaxed);
+        let mut merged = merge(outcomes);
+        merged.stdout.extend(printed);
         LaunchOutcome {
             spent_on_races: races.as_ref().map_or(0, |races| races.spent()),
             footprint: races
@@ -265,7 +280,7 @@ impl EmulatedLaunch<'_> {
             non_finite_stores,
             steps,
             has_forgotten_global,
-            ..merge(outcomes)
+            ..merged
         }
     }
 }
@@ -280,7 +295,7 @@ fn merge(mut outcomes: Vec<CoreOutcome>) -> LaunchOutcome {
         tolerated.append(&mut core.output.tolerated);
     }
     let was_shared = outcomes.len() > 1;
-    // Shared blocks print only when an assert stops them, so the other cores' output is not needed.
+    // Of what shared blocks print, only an assert's message is still here.
     let Some(first_to_stop) = outcomes.into_iter().min_by_key(last_block) else {
         return LaunchOutcome::default();
     };

@@ -93,6 +93,8 @@ impl RunningPath<'_, '_> {
         let operations = &routine.operations[..end];
         let whole_path = self.path.lanes;
         let other_paths = turn.alive.without(whole_path);
+        // Compiled code can take over again after a branch.
+        let has_code = !IS_OBSERVED && self.worker.native.is_some() && self.path.frame.depth == 0;
 
         loop {
             if !IS_OBSERVED {
@@ -117,6 +119,10 @@ impl RunningPath<'_, '_> {
             }
             let kept = operation.kept_of(turn.alive.without(lanes));
             match &operation.action {
+                WarpAction::Branch { .. } if has_code && lanes.is_empty() => {
+                    self.path.pc += 1;
+                    break;
+                }
                 _ if lanes.is_empty() => {}
                 WarpAction::Compute {
                     shortcut,
@@ -161,7 +167,7 @@ impl RunningPath<'_, '_> {
                         return Ok(PathPause::Redirected(lanes));
                     }
                     self.path.pc = target;
-                    if turn.fuel == 0 || (IS_OBSERVED && !self.needs_observing()) {
+                    if turn.fuel == 0 || has_code || (IS_OBSERVED && !self.needs_observing()) {
                         break;
                     }
                     continue;

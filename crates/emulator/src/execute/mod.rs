@@ -23,6 +23,7 @@ mod misuse;
 mod non_finite;
 mod observe;
 mod pointer;
+mod postponed;
 mod printf;
 mod redirect;
 mod resident;

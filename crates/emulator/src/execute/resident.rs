@@ -4,17 +4,21 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use cuwhy_evidence::Problem;
 
 use super::block::{PausedBlock, ThreadBlock};
 use super::cluster::Membership;
 use super::launch::LaunchStop;
+use super::postponed::{BlockOrder, Postponed};
 use super::worker::{Activity, Worker, WorkerOutput};
 use crate::hardware::{BLOCKS_PER_MULTIPROCESSOR, MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR};
 
 /// In rounds of turns.
 const PATIENCE: u32 = 16;
+/// For a core that waits for an earlier block.
+const NAP: Duration = Duration::from_micros(20);
 
 /// The blocks that have not started, which all cores take from in order.
 pub(super) struct BlockQueue {
@@ -93,6 +97,8 @@ pub(super) struct ResidentBlocks<'a> {
     queue: &'a BlockQueue,
     /// The blocks that this core has claimed and not started.
     claimed: Range<u64>,
+    /// The first of those that it claimed last.
+    first_claimed: u64,
     blocks: Vec<ThreadBlock<'a>>,
     /// The index of the one whose turn is next.
     next_turn: usize,
@@ -104,6 +110,8 @@ pub(super) struct ResidentBlocks<'a> {
     /// Finished blocks that the queue does not know of yet.
     untold: u64,
     stopped: Option<StoppedBlock>,
+    /// It runs no more blocks, and only waits to do what it has put off.
+    has_ended: bool,
 }
 
 /// What happened in one turn.
@@ -120,6 +128,7 @@ impl<'a> ResidentBlocks<'a> {
             worker,
             queue,
             claimed: 0..0,
+            first_claimed: 0,
             blocks: Vec::new(),
             next_turn: 0,
             spare: Vec::new(),
@@ -127,6 +136,7 @@ impl<'a> ResidentBlocks<'a> {
             standstill: Standstill::default(),
             untold: 0,
             stopped: None,
+            has_ended: false,
         }
     }
 
@@ -166,8 +176,65 @@ impl<'a> ResidentBlocks<'a> {
         }
     }
 
-    /// Gives the next block a turn.
+    /// The order in which the launch goes on, once other cores join this one.
+    pub(super) fn order_from_here(&self) -> BlockOrder {
+        BlockOrder::starting_at(self.first_claimed)
+    }
+
+    pub(super) fn postponing(mut self, order: Option<&'a BlockOrder>) -> Self {
+        self.worker.postponed = order.map(Postponed::new);
+        self
+    }
+
+    /// Gives the next block a turn, unless this core has to wait for another.
     pub(super) fn take_turn(&mut self) -> TurnEnd {
+        let Some(postponed) = &mut self.worker.postponed else {
+            return self.run_next_block();
+        };
+        if postponed.is_full() && postponed.first_waiting().is_none() {
+            self.close_batch(self.first_claimed);
+        }
+        let (is_waiting, is_full) = self.catch_up();
+        if !self.has_ended && !(is_waiting && is_full) {
+            match self.run_next_block() {
+                TurnEnd::NothingLeft => self.close_batch(self.first_claimed),
+                other => return other,
+            }
+            self.has_ended = true;
+        }
+        if self.has_ended && !self.catch_up().0 {
+            return TurnEnd::NothingLeft;
+        }
+        std::thread::sleep(NAP);
+        TurnEnd::BlockPaused
+    }
+
+    /// Returns whether batches are left that will get their turn, and whether they are many.
+    fn catch_up(&mut self) -> (bool, bool) {
+        let Some(postponed) = &mut self.worker.postponed else {
+            return (false, false);
+        };
+        postponed.catch_up();
+        // What a block has printed before it stopped the launch is still wanted.
+        let will_come =
+            |block| block <= self.queue.end.load(Relaxed) && block < self.worker.launch.blocks();
+        (
+            postponed.first_waiting().is_some_and(will_come),
+            postponed.is_full(),
+        )
+    }
+
+    fn close_batch(&mut self, end: u64) {
+        if let Some(postponed) = &mut self.worker.postponed {
+            postponed.close_batch(
+                self.first_claimed..end,
+                std::mem::take(&mut self.worker.output.stdout),
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn run_next_block(&mut self) -> TurnEnd {
         if self.next_turn == self.blocks.len() {
             self.start_round();
         }
@@ -303,7 +370,11 @@ impl<'a> ResidentBlocks<'a> {
     fn next_block(&mut self) -> Option<u64> {
         if self.claimed.is_empty() {
             self.tell_of_finished();
+            if self.claimed.end > self.first_claimed {
+                self.close_batch(self.claimed.end);
+            }
             self.claimed = self.queue.claim();
+            self.first_claimed = self.claimed.start;
         }
         let number = self.claimed.next()?;
         self.queue.is_needed(number).then_some(number)

@@ -6,6 +6,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::access::address_of;
+use super::postponed::{Reduction, WordReduction};
 use super::running::RunningPath;
 use crate::formula::Combiner;
 use crate::lanes::{LANES, LaneMask};
@@ -99,6 +100,37 @@ impl<'r> RunningPath<'r, '_> {
                     for &index in &scattered.indices {
                         scattered.states[index as usize].store(scattered.set, Relaxed);
                     }
+                }
+            }
+            AccessEffect::Atomic {
+                combiner,
+                operands: [first, second],
+            } if access.is_a_reduction => {
+                if first != second || first.is_wide || !scattered.are_set() {
+                    return None;
+                }
+                let (indices, terms) = (
+                    scattered.indices,
+                    self.registers.narrow[first.index as usize].lanes,
+                );
+                let address = address_of(&self.registers, access, lanes.first());
+                self.worker.lately.has_written = true;
+                match self.postponing_window(access, address) {
+                    Some(window) => self.postpone(Reduction::Words(WordReduction {
+                        words: window.words,
+                        lanes,
+                        combiner,
+                        indices,
+                        terms,
+                    })),
+                    None => WordReduction {
+                        words: scattered.words,
+                        lanes,
+                        combiner,
+                        indices,
+                        terms,
+                    }
+                    .apply(),
                 }
             }
             AccessEffect::Atomic {

@@ -14,6 +14,7 @@ use super::compiled::CompiledState;
 use super::frame::LanePath;
 use super::launch::{EmulatedLaunch, Hazard};
 use super::non_finite::NonFiniteStore;
+use super::postponed::Postponed;
 use super::shared::SharedLayout;
 use crate::code::CompiledVersion;
 use crate::lanes::Slot;
@@ -139,6 +140,8 @@ pub(super) struct Worker<'a> {
     pub native: Option<&'a NativeKernel>,
     pub compiled: CompiledState,
     pub output: WorkerOutput,
+    /// Only while several cores run blocks whose order shows.
+    pub postponed: Option<Postponed<'a>>,
     pub tolerated_at: HashSet<OperationPlace>,
     pub lately: Activity,
     /// Only the first core watches for races, and only until that has used up its budget.
@@ -176,6 +179,7 @@ impl<'a> Worker<'a> {
             native: None,
             compiled: CompiledState::default(),
             output: WorkerOutput::default(),
+            postponed: None,
             tolerated_at: HashSet::new(),
             lately: Activity::default(),
             races: None,

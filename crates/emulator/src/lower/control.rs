@@ -56,7 +56,7 @@ pub(super) fn call(builder: &mut RoutineBuilder, instruction: &Instruction) -> O
     match callee {
         CallTarget::Direct(function) => builder.routine.callees.push(function),
         CallTarget::Indirect { .. } => builder.routine.calls_indirectly = true,
-        CallTarget::Builtin(Builtin::Assert) => {}
+        CallTarget::Builtin(Builtin::Assert | Builtin::Printf) => {}
         CallTarget::Builtin(_) => builder.routine.communicates = true,
     }
     let may_recur = !builder.function.is_kernel && !matches!(callee, CallTarget::Builtin(_));

@@ -92,6 +92,21 @@ impl RegisterUses {
     }
 }
 
+pub(super) fn is_a_reduction(builder: &RoutineBuilder, instruction: &Instruction) -> bool {
+    let result_is_unused = match (instruction.opcode, instruction.operands.first()) {
+        (Opcode::Red, _) => true,
+        (Opcode::Atom, Some(result)) => {
+            !result.parts().iter().any(|part| builder.uses.is_used(part))
+        }
+        _ => false,
+    };
+    result_is_unused
+        && matches!(
+            instruction.modifiers.order(),
+            None | Some(MemoryOrder::Relaxed)
+        )
+}
+
 fn is_volatile(instruction: &Instruction) -> bool {
     instruction.modifiers.order() == Some(MemoryOrder::Volatile)
 }

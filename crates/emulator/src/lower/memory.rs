@@ -160,7 +160,9 @@ pub(super) fn plain_access(
         || instruction.is_ordered()
         || modifiers.has(CacheHint::FetchAgain);
     let is_seen_by_other_blocks = matches!(access.space, StateSpace::Generic | StateSpace::Global);
-    if is_ordered && is_seen_by_other_blocks {
+    let is_a_reduction =
+        is_seen_by_other_blocks && super::manner::is_a_reduction(builder, instruction);
+    if is_ordered && is_seen_by_other_blocks && !is_a_reduction {
         builder.routine.communicates = true;
     }
     let address_type = match access.space {
@@ -179,6 +181,9 @@ pub(super) fn plain_access(
         is_plain: values.iter().all(fills_row),
         values,
         may_fetch_pointer: may_fetch_pointer(instruction),
-        may_poll: is_seen_by_other_blocks && (is_ordered || modifiers.has(CacheHint::SecondLevel)),
+        is_a_reduction,
+        may_poll: is_seen_by_other_blocks
+            && !is_a_reduction
+            && (is_ordered || modifiers.has(CacheHint::SecondLevel)),
     })
 }

@@ -3,11 +3,10 @@
 
 use iced_x86::Code::{self, *};
 use iced_x86::Register::{
-    self, EAX, RAX, XMM0, XMM4, YMM0, YMM1, YMM2, YMM3, YMM4, YMM5, YMM6, YMM7, YMM8, YMM9, YMM10,
+    self, RAX, XMM0, XMM4, YMM0, YMM1, YMM2, YMM3, YMM4, YMM5, YMM6, YMM7, YMM8, YMM9, YMM10,
 };
 use zerocopy::transmute;
 
-use super::ExitReason;
 use super::assembler::{Assembler, VECTOR_BYTES, emit, idle_lanes, in_row, lane_bytes};
 use super::compile::Compiler;
 use super::shapes::{Proviso, Stepped};
@@ -299,28 +298,6 @@ impl Compiler<'_> {
         }
     }
 
-    fn leave_unless(&mut self, proviso: Proviso) {
-        let exit = self.exit(ExitReason::Leave);
-        let out = &mut self.out;
-        match proviso {
-            Proviso::Clear { slot, bits } => {
-                emit!(out, Test_rm32_imm32, in_row(slot, 0), bits);
-                out.jump(Jne_rel32_64, exit);
-            }
-            Proviso::Within {
-                slot,
-                least,
-                greatest,
-            } => {
-                // In 32 bits, whatever is below the range wraps around to above it.
-                emit!(out, Mov_r32_rm32, EAX, in_row(slot, 0));
-                emit!(out, Sub_rm32_imm32, EAX, least as u32);
-                emit!(out, Cmp_rm32_imm32, EAX, (greatest - least) as u32);
-                out.jump(Ja_rel32_64, exit);
-            }
-        }
-    }
-
     /// Returns whether it could. If not, the interpreter's loop is still to be run.
     pub(super) fn compute(
         &mut self,
@@ -332,6 +309,9 @@ impl Compiler<'_> {
         const LOW_HALVES: Register = YMM7;
         const FIRST_LANES: [Register; 3] = [YMM8, YMM9, YMM10];
         let (sources, result) = (vector_loop.source_slots(), vector_loop.result_slot());
+        if stepped.is_some() && self.compare_first_lanes(vector_loop).is_some() {
+            return true;
+        }
         if let Some((_, Some(proviso))) = stepped {
             self.leave_unless(proviso);
         }

@@ -7,7 +7,8 @@ use iced_x86::Register::{EAX, R9D, YMM0, YMM1};
 
 use super::assembler::{Assembler, Label, emit, in_context, in_row};
 use super::flow::{
-    StraightRun, find_shapes, nans_that_show, run_starting_at, runs_of, stays_in_code,
+    StraightRun, conditions_of, find_shapes, nans_that_show, run_starting_at, runs_of,
+    stays_in_code,
 };
 use super::gather::{can_gather, write_gatherer};
 use super::memory::AccessSite;
@@ -50,15 +51,17 @@ pub(crate) fn compile(
     if operations.len() > MOST_OPERATIONS || operations.len() * rows > MOST_OPERATIONS_TIMES_ROWS {
         return None;
     }
+    let runs = runs_of(operations);
+    let conditions = conditions_of(&runs, operations);
     let constants = [Attendance::WholeWarp, Attendance::AnyLanes]
         .map(|attendance| (attendance, constants(attendance)));
     let [of_whole_warps, of_any_lanes] =
         constants.each_ref().map(|(attendance, constants)| Known {
             attendance: *attendance,
+            conditions: &conditions,
             constants,
             computed: Shapes::default(),
         });
-    let runs = runs_of(operations);
     let mut out = Assembler::new();
     let mut compiler = Compiler {
         gatherer: write_gatherer(&mut out),

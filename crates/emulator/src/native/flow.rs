@@ -10,6 +10,7 @@ use super::shapes::{Known, Shapes};
 use crate::branches::successors;
 use crate::lanes::Slot;
 use crate::operation::{WarpAction, WarpOperation};
+use crate::vector::LoopKind;
 
 /// Operations that are entered only at the first, and left only after the last.
 #[derive(Clone)]
@@ -71,6 +72,52 @@ pub(super) fn nans_that_show(runs: &[StraightRun], operations: &[WarpOperation])
         }
     }
     shows
+}
+
+/// The comparisons that only a branch just after them depends on, by their instructions. Lanes seldom
+/// disagree on one without parting at that branch.
+pub(super) fn conditions_of(runs: &[StraightRun], operations: &[WarpOperation]) -> FxHashSet<u32> {
+    /// If the lanes do disagree, the interpreter runs all from there to the branch.
+    const MOST_DISTANCE: usize = 16;
+    let mut conditions = FxHashSet::default();
+    for run in runs {
+        let mut backwards = operations[run.operations.clone()]
+            .iter()
+            .rev()
+            .take(MOST_DISTANCE);
+        let Some(WarpOperation {
+            action: WarpAction::Branch { .. },
+            guard: Some(guard),
+            ..
+        }) = backwards.next()
+        else {
+            continue;
+        };
+        let mut tested = FxHashSet::from_iter([guard.slot()]);
+        for operation in backwards {
+            let mut is_tested = false;
+            for slot in operation.action.written_slots() {
+                is_tested |= tested.remove(&slot) && !operation.keeps_other_lanes;
+            }
+            match &operation.action {
+                WarpAction::Compute {
+                    shortcut: Some(vector_loop),
+                    ..
+                } if is_tested => {
+                    if matches!(
+                        vector_loop.kind,
+                        LoopKind::And32 | LoopKind::Or32 | LoopKind::Not32
+                    ) {
+                        tested.extend(vector_loop.source_slots());
+                    } else {
+                        conditions.insert(operation.instruction);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+    conditions
 }
 
 fn cut(operations: &[WarpOperation]) -> Vec<StraightRun> {

@@ -4,8 +4,10 @@
 use iced_x86::Code::{self, *};
 use iced_x86::Register::{self, EAX, R9, RAX};
 
-use super::assembler::{Assembler, emit, in_row};
+use super::ExitReason;
+use super::assembler::{Assembler, at, emit, in_row};
 use super::compile::Compiler;
+use super::shapes::{Proviso, no_wrapping};
 use crate::lanes::Slot;
 use crate::vector::{LoopKind, VectorLoop};
 
@@ -49,6 +51,76 @@ fn shift_of(kind: LoopKind) -> Option<Code> {
 }
 
 impl Compiler<'_> {
+    pub(super) fn leave_unless(&mut self, proviso: Proviso) {
+        let exit = self.exit(ExitReason::Leave);
+        let out = &mut self.out;
+        match proviso {
+            // The comparison itself sees to it.
+            Proviso::Alike => {}
+            Proviso::Clear { slot, bits } => {
+                emit!(out, Test_rm32_imm32, in_row(slot, 0), bits);
+                out.jump(Jne_rel32_64, exit);
+            }
+            Proviso::Within {
+                slot,
+                least,
+                greatest,
+            } => {
+                // In 32 bits, whatever is below the range wraps around to above it.
+                emit!(out, Mov_r32_rm32, EAX, in_row(slot, 0));
+                emit!(out, Sub_rm32_imm32, EAX, least as u32);
+                emit!(out, Cmp_rm32_imm32, EAX, (greatest - least) as u32);
+                out.jump(Ja_rel32_64, exit);
+            }
+        }
+    }
+
+    /// For two stepped sources, of which one at least is uniform. It leaves unless all lanes agree.
+    pub(super) fn compare_first_lanes(&mut self, vector_loop: &VectorLoop) -> Option<()> {
+        let (is_signed, margin) = match vector_loop.kind {
+            LoopKind::LessS32 => (true, 0),
+            LoopKind::AtMostS32 => (true, 1),
+            LoopKind::LessU32 => (false, 0),
+            LoopKind::AtMostU32 => (false, 1),
+            _ => return None,
+        };
+        let slots = vector_loop.source_slots();
+        let [left, right] = [
+            self.known.get(slots[0])?.clone(),
+            self.known.get(slots[1])?.clone(),
+        ];
+        if left.first.is_some() && right.first.is_some() {
+            return None;
+        }
+        let [(left_least, left_greatest), (right_least, right_greatest)] =
+            [left.range()?, right.range()?];
+        for (slot, source) in [(slots[0], &left), (slots[1], &right)] {
+            if !source.is_uniform() {
+                self.leave_unless(no_wrapping(slot, source, is_signed)?);
+            }
+        }
+        // It is true where the difference is negative, so the least and the greatest of those decide.
+        let (least, greatest) = (left_least - right_greatest, left_greatest - right_least);
+        load(&mut self.out, RAX, slots[0], is_signed);
+        load(&mut self.out, R9, slots[1], is_signed);
+        emit!(self.out, Sub_r64_rm64, RAX, R9);
+        emit!(self.out, Add_rm64_imm32, RAX, (least - margin) as i32);
+        if least != greatest {
+            let parting = self.exit(ExitReason::Leave);
+            emit!(self.out, Lea_r64_m, R9, at(RAX, greatest - least));
+            emit!(self.out, Xor_r64_rm64, R9, RAX);
+            self.out.jump(Js_rel32_64, parting);
+        }
+        emit!(self.out, Sar_rm64_imm8, RAX, 63);
+        emit!(
+            self.out,
+            Mov_rm32_r32,
+            in_row(vector_loop.result_slot(), 0),
+            EAX
+        );
+        Some(())
+    }
+
     /// `None` if it has no such code.
     pub(super) fn compute_first_lane(&mut self, vector_loop: &VectorLoop) -> Option<()> {
         use LoopKind::*;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use cuwhy_ptx::ir::StateSpace;
+use rustc_hash::FxHashSet;
 
 use super::{Attendance, SteppedRows};
 use crate::lanes::{LANES, LaneMask, LaneRow, RegisterRows, Slot, extend};
@@ -106,6 +107,8 @@ pub(super) enum Proviso {
     },
     /// These bits are clear, so that no offset carries.
     Clear { slot: Slot, bits: u32 },
+    /// No lane has wrapped around, and the comparison of two sources comes out alike in all.
+    Alike,
 }
 
 /// The stepped rows at one place in the code. Any other row may hold anything.
@@ -146,6 +149,8 @@ impl Shapes {
 #[derive(Clone)]
 pub(super) struct Known<'a> {
     pub attendance: Attendance,
+    /// The instructions whose comparisons are expected to come out alike in all lanes.
+    pub conditions: &'a FxHashSet<u32>,
     /// All of their lanes are always there.
     pub constants: &'a Shapes,
     /// Of these only the first lane is.
@@ -189,7 +194,12 @@ impl Known<'_> {
             WarpAction::Compute {
                 shortcut: Some(vector_loop),
                 ..
-            } => return self.result_of_loop(vector_loop),
+            } => {
+                return self.result_of_loop(
+                    vector_loop,
+                    self.conditions.contains(&operation.instruction),
+                );
+            }
             // The first lane may be idle.
             _ if self.attendance == Attendance::AnyLanes => false,
             // A report may look at a pointer that is made from parts.
@@ -226,7 +236,11 @@ impl Known<'_> {
             && addresses.offsets.iter().all(is_aligned)
     }
 
-    fn result_of_loop(&self, vector_loop: &VectorLoop) -> Option<(Stepped, Option<Proviso>)> {
+    fn result_of_loop(
+        &self,
+        vector_loop: &VectorLoop,
+        is_a_condition: bool,
+    ) -> Option<(Stepped, Option<Proviso>)> {
         use LoopKind::*;
         let slots = vector_loop.source_slots();
         let sources: Vec<_> = slots
@@ -268,6 +282,14 @@ impl Known<'_> {
                     proviso = Some(no_wrapping(slots[0], sources[0], is_signed)?);
                 }
             }
+            LessS32 | AtMostS32 | LessU32 | AtMostU32
+                if is_a_condition
+                    && self.attendance == Attendance::WholeWarp
+                    && sources.iter().any(|source| source.is_uniform())
+                    && sources.iter().all(|source| source.range().is_some()) =>
+            {
+                return Some((Stepped::UNIFORM, Some(Proviso::Alike)));
+            }
             // This is how a thread's number is split into its warp and its lane.
             And32 | ShiftRightS32 | ShiftRightU32 if is_number(1) => {
                 let (0, greatest @ ..32) = sources[0].range()? else {
@@ -299,7 +321,7 @@ pub(super) fn is_ordinary(access: &WarpAccess) -> bool {
         && (access.base.is_wide || access.space == StateSpace::Shared)
 }
 
-fn no_wrapping(slot: Slot, source: &Stepped, is_signed: bool) -> Option<Proviso> {
+pub(super) fn no_wrapping(slot: Slot, source: &Stepped, is_signed: bool) -> Option<Proviso> {
     let (least_offset, greatest_offset) = source.range()?;
     let (least, greatest) = if is_signed {
         (i32::MIN.into(), i32::MAX.into())

@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 
 use cuwhy_cuda::Dim3;
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::link::FunctionId;
 
@@ -12,7 +12,7 @@ const FIRST_LAUNCH: u64 = 1_000_000;
 /// For all other launches together.
 const LATER_LAUNCHES: u64 = 2_000_000;
 /// For one that was too large to be watched whole, and comes again with the same shape and arguments.
-/// Its first blocks have been seen, so the budget is better kept for others.
+/// Its first blocks have been seen, so the budget is better kept for others, and only ever fewer repeats get this.
 const REPEATED_LAUNCH: u64 = 10_000;
 /// What merely setting the watch up costs.
 const SMALLEST_LAUNCH: u64 = 200;
@@ -25,9 +25,9 @@ pub(crate) struct Sampling {
     met: FxHashSet<(FunctionId, [u32; 3])>,
     spent_on_later: u64,
     is_first: bool,
-    /// A hash of the latest launch, and those of the launches that used a whole budget up.
+    /// A hash of the latest launch, and those of the launches that used a whole budget up, each with its count of repeats.
     latest: u64,
-    too_large: FxHashSet<u64>,
+    too_large: FxHashMap<u64, u64>,
 }
 
 impl Sampling {
@@ -39,11 +39,15 @@ impl Sampling {
         is_deep: bool,
     ) -> u64 {
         self.latest = FxBuildHasher.hash_one((kernel, grid, block, parameters));
-        let most = if self.too_large.contains(&self.latest) {
-            REPEATED_LAUNCH
-        } else {
-            FIRST_LAUNCH
-        };
+        let mut most = FIRST_LAUNCH;
+        if let Some(repeats) = self.too_large.get_mut(&self.latest) {
+            *repeats += 1;
+            most = if repeats.is_power_of_two() {
+                REPEATED_LAUNCH
+            } else {
+                0
+            };
+        }
         self.is_first = self.met.insert((kernel, block));
         if is_deep {
             DEEP_LAUNCH
@@ -56,9 +60,9 @@ impl Sampling {
 
     pub(crate) fn pay(&mut self, spent: u64, was_watched_whole: bool) {
         if !was_watched_whole && spent > REPEATED_LAUNCH && self.too_large.len() < MOST_REMEMBERED {
-            self.too_large.insert(self.latest);
+            self.too_large.entry(self.latest).or_default();
         }
-        if !self.is_first {
+        if !self.is_first && (spent > 0 || was_watched_whole) {
             self.spent_on_later += spent.max(SMALLEST_LAUNCH);
         }
     }
