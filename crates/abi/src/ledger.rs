@@ -8,6 +8,7 @@ use crate::imports::Import;
 use crate::kernels::{LAUNCHES, LaunchHeader, Mailbox, QUEUED_LAUNCHES, QueuedLaunch};
 use crate::pieces::{LAUNCHED_PIECES, LaunchedPiece, PieceShape, PoolKind};
 use crate::python;
+use crate::repeats::RepeatQueue;
 use crate::word::Word;
 
 pub const STACK_DEPTH: usize = 40;
@@ -212,6 +213,8 @@ pub struct Ledger {
     pub ordered_calls_left: Word,
     /// Set for a pool whose pieces can't be relied on.
     pub unfollowed_pools: [Word; PoolKind::ALL.len()],
+
+    pub repeats: RepeatQueue,
 
     // Written by the agent.
     /// A call has ordered work, and was not recorded.

@@ -12,6 +12,7 @@ pub mod pieces;
 pub mod plan;
 pub mod proof;
 pub mod python;
+pub mod repeats;
 pub mod request;
 mod word;
 

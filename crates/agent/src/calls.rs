@@ -16,7 +16,7 @@ use crate::outcome::Outcome;
 use crate::program::ThisProgram;
 use crate::x86_64::entry::{self, CallHandler, Caller, patched_entry};
 use crate::x86_64::thread::{this_thread, thread_offset};
-use crate::{effects, errands, failures, gpu, libraries, order, python, stacks};
+use crate::{effects, errands, failures, gpu, libraries, order, python, repeats, stacks};
 
 /// The frames that are kept of a call whose stack matters only if it fails.
 const SHORT_STACK: usize = 3;
@@ -139,6 +139,8 @@ fn call_original(hook: &Hook, arguments: &Arguments) -> Outcome {
 fn perform(hook: &Hook, call: &Invocation) -> Outcome {
     let outcome = if call.function.api == Api::Driver && LEDGER.checks_kernels.is_set() {
         gpu::around(call, &|arguments| call_original(hook, arguments))
+    } else if LEDGER.repeats.permit_count.is_set() && repeats::enqueue(call).is_some() {
+        Outcome::SUCCESS
     } else {
         call_original(hook, &call.arguments)
     };

@@ -7,6 +7,7 @@ use cuwhy_abi::request::Request;
 use cuwhy_cuda::{Address, Arguments, Callee, Error};
 
 use crate::outcome::Outcome;
+use crate::repeats;
 use crate::x86_64::{supervisor, system};
 
 unsafe extern "C" {
@@ -21,7 +22,9 @@ unsafe extern "C" {
 }
 
 pub(crate) fn delegate(callee: u64, arguments: &Arguments) -> Outcome {
-    run_errands(Request::Emulate, callee, arguments)
+    let outcome = run_errands(Request::Emulate, callee, arguments);
+    repeats::note_answer();
+    outcome
 }
 
 /// It stands for CUDA's own thread.

@@ -31,6 +31,7 @@ mod outcome;
 pub mod pools;
 mod program;
 mod python;
+mod repeats;
 mod stacks;
 pub mod tracing;
 mod unwind;

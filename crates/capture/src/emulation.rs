@@ -10,7 +10,8 @@ use cuwhy_abi::ledger::UNSET_WORD;
 use cuwhy_cuda::{Address, Arguments, Bytes, Callee};
 use cuwhy_debuginfo::{ReadMemory, demangle};
 use cuwhy_emulator::{
-    EmulatedCall, EmulatedSite, Emulator, Host, LaunchIncident, LibraryMisuse, Progress, Step,
+    EmulatedCall, EmulatedSite, Emulator, Host, LaunchIncident, LaunchPermit, LibraryMisuse,
+    Progress, QueuedRepeat, Step,
 };
 use cuwhy_evidence::{Call, KernelFault, KernelLimits, Launch, UnsetSource};
 
@@ -22,6 +23,7 @@ use crate::memory::Reader;
 use crate::observe::Observer;
 use crate::os::{Pid, ptrace, signals};
 use crate::procfs::{self, Status};
+use crate::repeats::RepeatsTold;
 
 const PROGRESS_AFTER: Duration = Duration::from_secs(2);
 pub(crate) const ERROR_FOUND: u64 = 1;
@@ -38,6 +40,7 @@ pub(crate) struct Session<'a, 'o> {
     pub deadline: Option<Instant>,
     /// Gives the PTX that a compiler has made machine code from in this run.
     pub recover_ptx: &'a dyn Fn(&[u8]) -> Option<Vec<u8>>,
+    pub repeats: &'a mut RepeatsTold,
     pub seen: Seen,
 }
 
@@ -73,6 +76,9 @@ impl Session<'_, '_> {
         } else {
             emulator.resume(self.thread, self)
         };
+        let (permits, holding) = emulator.permits();
+        self.repeats
+            .tell((self.thread, self.agent), &permits[..holding]);
         if self.seen.shows_progress {
             show("\r\x1b[K");
         }
@@ -324,6 +330,12 @@ impl Host for Session<'_, '_> {
         self.seen
             .misuses
             .extend(self.observer.library_misuse(fault, operand, &words));
+    }
+
+    fn take_repeats(&mut self, permits: &[LaunchPermit]) -> Vec<QueuedRepeat> {
+        self.repeats
+            .take((self.thread, self.agent), permits)
+            .unwrap_or_default()
     }
 
     fn thread_count(&self) -> Option<u32> {

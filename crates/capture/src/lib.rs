@@ -45,6 +45,9 @@ mod x86_64;
 mod agent;
 mod interrupted;
 
+// The launches that its agent has queued.
+mod repeats;
+
 // One program in one process.
 mod graph_nodes;
 mod image;

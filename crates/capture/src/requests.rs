@@ -5,6 +5,7 @@ use std::io;
 use std::mem::offset_of;
 
 use cuwhy_abi::ledger::Ledger;
+use cuwhy_abi::repeats::PERMITS;
 use cuwhy_abi::request::Request;
 use cuwhy_cuda::{Address, Error, OtherHandle};
 use cuwhy_emulator::Emulator;
@@ -26,6 +27,7 @@ use crate::kernel_sources::LoadedKernels;
 use crate::memory::{Reader, Writer};
 use crate::observe::{CopyVerdict, Observer, StackVerdict, Trace};
 use crate::os::Pid;
+use crate::repeats::RepeatsTold;
 use crate::shared::RunState;
 use crate::x86_64::Registers;
 
@@ -45,6 +47,7 @@ pub(crate) struct Answers {
     trails: usize,
     checker: Checker,
     calls: CallWatch,
+    repeats: RepeatsTold,
     has_answered: bool,
     suspect_nodes: SuspectNodes,
     /// Where this process was forked from one that had used CUDA.
@@ -296,11 +299,13 @@ impl Answers {
                     allowances,
                     deadline,
                     recover_ptx: &recover_ptx,
+                    repeats: &mut self.repeats,
                     seen: Seen::default(),
                 };
                 let emulator = self.emulator.get_or_insert_default();
                 emulator.is_deep = is_deep;
                 emulator.more_gpus = more_gpus;
+                emulator.most_permits = PERMITS;
                 emulator.keeps_footprints = self.calls.is_following();
                 session.serve(emulator, kind == Request::Emulate)?;
                 if session.seen.has_succeeded {

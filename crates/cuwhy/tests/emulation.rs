@@ -254,6 +254,24 @@ fn work_that_waits_for_the_cpu_or_another_stream_ends() {
 }
 
 #[test]
+fn work_that_is_shared_among_cores_or_queued_keeps_its_order() {
+    check("much_work", FOR_THE_GPU, Detail::Words);
+    let outcome = emulate(
+        &build("much_work", FOR_THE_GPU),
+        "blocks_print_in_order_up_to_a_fault",
+    );
+    let blocks = (0..3000).chain(0..3000).chain(0..=2500);
+    assert!(
+        outcome
+            .stdout
+            .lines()
+            .eq(blocks.map(|block| block.to_string())),
+        "{}",
+        outcome.stderr
+    );
+}
+
+#[test]
 fn several_gpus_are_kept_apart() {
     let program = build("several_gpus", FOR_THE_GPU);
     for scenario in scenarios::of("several_gpus", "emulated") {

@@ -39,7 +39,7 @@ pub use formula::ThreadFormula;
 pub use preview::{Preview, PreviewedLaunch, Previewer};
 pub use runtime::{
     Aftermath, EmulatedCall, EmulatedSite, Emulator, FinishedLaunch, Host, LaunchIncident,
-    LibraryMisuse, Step, UnsetDownload, not_emulated,
+    LaunchPermit, LibraryMisuse, QueuedRepeat, Step, UnsetDownload, not_emulated,
 };
 pub use states::UnsetRun;
 pub use watch::{Footprint, Touched};

@@ -25,6 +25,7 @@ const DRIVER_VERSION: u32 = 13_000;
 impl Serving<'_> {
     /// Gives what the function returns.
     pub(super) fn dispatch(&mut self, call: &Invocation) -> Result<u64> {
+        self.count_call(call);
         // These work whether or not there is a GPU.
         match call.effect {
             Effect::Register(registration) => return self.register(registration, call),
@@ -122,7 +123,11 @@ impl Serving<'_> {
             }
             Effect::Launch(form) => {
                 let work = match form {
-                    LaunchForm::Kernel(arguments) => vec![self.prepare_launch(arguments, call)?],
+                    LaunchForm::Kernel(arguments) => {
+                        let work = self.prepare_launch(arguments, call)?;
+                        self.consider_permit(&work, arguments, call.callee);
+                        vec![work]
+                    }
                     LaunchForm::Node(node) => vec![self.prepare_node(node, call)?],
                     LaunchForm::Graph(executable) => self.work_of(call.get(executable))?,
                     LaunchForm::Unseen => return Err(unsupported_call(call)),

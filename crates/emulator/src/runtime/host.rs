@@ -4,6 +4,7 @@ use cuwhy_cuda::effect::Span;
 use cuwhy_cuda::{Address, Arguments, Bytes, Callee, KernelHandle};
 use cuwhy_evidence::{Gap, KernelFault, KernelLimits, Launch, LibraryFault, UnsetSource};
 
+use super::repeats::{LaunchPermit, QueuedRepeat};
 use crate::execute::Progress;
 use crate::{Footprint, UnsetRun};
 
@@ -28,6 +29,10 @@ pub trait Host {
     ) -> Option<(Vec<std::ops::Range<usize>>, UnsetSource)>;
     /// Asked now and then while a kernel runs.
     fn keep_going(&mut self, kernel: &str, progress: Progress) -> bool;
+    /// The launches that the program has queued since its last call.
+    fn take_repeats(&mut self, _permits: &[LaunchPermit]) -> Vec<QueuedRepeat> {
+        Vec::new()
+    }
     fn thread_count(&self) -> Option<u32>;
     /// Whether the user has allowed any bad accesses.
     fn may_allow(&self) -> bool;

@@ -28,6 +28,7 @@ mod queue;
 mod random;
 mod refusal;
 mod registered;
+mod repeats;
 mod run;
 mod samplers;
 mod serving;
@@ -41,4 +42,5 @@ pub use host::{
     Step, UnsetDownload,
 };
 pub use refusal::not_emulated;
+pub use repeats::{LaunchPermit, QueuedRepeat};
 pub use state::Emulator;

@@ -22,7 +22,13 @@ impl Emulator {
             site: call.site,
             return_slot: call.return_slot,
         };
-        serving.serve(call, true);
+        let queued = serving.host.take_repeats(serving.emulator.permits().0);
+        if queued.is_empty() {
+            serving.serve(call, true);
+        } else {
+            serving.first([StreamWork::Call(call.clone().into())]);
+            serving.run_repeats(queued);
+        }
         serving.advance()
     }
 

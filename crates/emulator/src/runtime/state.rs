@@ -17,6 +17,7 @@ use super::backlog::{Backlog, JobNumber};
 use super::contexts::Contexts;
 use super::host::Aftermath;
 use super::library::LibraryHandles;
+use super::repeats::Repeats;
 use super::work::{PendingLaunch, StreamWork};
 use crate::code::{Engine, LoadedCode, LoadedKernel};
 use crate::execute::NonFiniteStore;
@@ -54,6 +55,8 @@ pub struct Emulator {
     pub(super) survivors: Vec<u64>,
     /// Beside the first.
     pub more_gpus: u8,
+    /// How many permits to queue launches the host has room for.
+    pub most_permits: usize,
     /// Every launch is watched whole.
     pub is_deep: bool,
     /// Somebody checks the order of streams.
@@ -150,6 +153,7 @@ pub(super) struct DeviceContext {
     /// The starts of the registered blocks.
     pub registered: Vec<Address>,
     pub hazards: ProcessHazards,
+    pub repeats: Repeats,
     /// The run's first NaN or infinity. The fault is taken once it has been told.
     pub non_finite: Option<(PendingLaunch, Option<KernelFault>)>,
     /// The latest.
