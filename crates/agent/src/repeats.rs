@@ -26,7 +26,8 @@ pub(crate) fn enqueue(call: &Invocation) -> Option<()> {
     let may_queue = LAST_ANSWERED.get() == Address::of(thread).0
         && !LEDGER.is_forked.is_set()
         && count.wrapping_sub(queue.taken.get()) < QUEUED_REPEATS as u64
-        && call.stream_of_effect(&ThisProgram) == Some(Stream::DEFAULT);
+        && call.stream_of_effect(&ThisProgram)
+            == Some(Stream::DEFAULT.resolved(call.callee.default_stream));
     if !may_queue {
         return None;
     }

@@ -85,6 +85,8 @@ enum Statement {
         choices: Choices,
     },
     If(usize, Vec<Statement>),
+    /// Its test is worked out in registers that are used nowhere else.
+    IfFresh(&'static str, Choices, Vec<Statement>),
     /// The second number picks the bits of a thread's index that it takes for its first turn.
     Repeat(u32, u32, Vec<Statement>),
 }
@@ -157,6 +159,17 @@ fn write_statements(text: &mut String, statements: &[Statement], depth: usize) {
                 *text += &format!("@%p{} bra L{label};\n", choice % REGISTERS);
                 write_statements(text, body, depth);
                 *text += &format!("L{label}:\n");
+            }
+            Statement::IfFresh(comparison, choices, body) => {
+                let index = ["%thread", "%x", "%y"][choices[5] % 3];
+                let test = format!(
+                    ".reg .b32 %t#<3>; .reg .pred %c#<3>; add.s32 %t#0, {index}, N; mul.lo.s32 %t#1, %t#0, N;
+                    setp.{comparison} %c#0, %t#1, N; add.s32 %t#2, R, 3; setp.{comparison} %c#1, N, %t#2;
+                    or.pred %c#2, %c#0, %c#1; @%c#2 bra L#;\n"
+                );
+                *text += &filled(&test, *choices).replace('#', &format!("{label}_"));
+                write_statements(text, body, depth);
+                *text += &format!("L{label}_:\n");
             }
             Statement::Repeat(turns, head_start, body) => {
                 *text += &format!("and.b32 %turn{depth}, %thread, {head_start};\nL{label}:\n");
@@ -278,9 +291,17 @@ fn statements() -> impl Strategy<Value = Vec<Statement>> {
         1 => (computations(), choices()).prop_map(|(pattern, choices)| Statement::Guarded(pattern, choices)),
         3 => access.prop_map(|(form, is_shared, stride, is_wild, choices)| Statement::Access { form, is_shared, stride, is_wild, choices }),
     ];
-    let nested = simple.prop_recursive(2, 12, 5, |inner| {
+    let nested = simple.prop_recursive(2, 12, 5, move |inner| {
         let body = || prop::collection::vec(inner.clone(), 1..6);
         prop_oneof![
+            (
+                select(&["lt.s32", "le.s32", "gt.u32", "ge.u32"][..]),
+                choices(),
+                body()
+            )
+                .prop_map(|(comparison, choices, body)| Statement::IfFresh(
+                    comparison, choices, body
+                )),
             (0usize..6, body()).prop_map(|(choice, body)| Statement::If(choice, body)),
             (1u32..5, select(&[0, 0, 1, 3, 8][..]), body())
                 .prop_map(|(turns, head_start, body)| Statement::Repeat(turns, head_start, body)),

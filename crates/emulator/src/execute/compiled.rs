@@ -96,11 +96,26 @@ impl RunningPath<'_, '_> {
     ) -> Result<Option<PathPause>, LaunchStop> {
         let whole_warps_entry =
             self.entry_among(&kernel.for_whole_warps, self.path.lanes == LaneMask::ALL);
-        let Some(mut label) =
+        let Some(label) =
             whole_warps_entry.or_else(|| self.entry_among(&kernel.for_any_lanes, true))
         else {
             return Ok(None);
         };
+        if whole_warps_entry.is_none() {
+            self.worker.compiled.workbench.set_running(self.path.lanes);
+        }
+        self.enter(kernel, label, turn, vectors)
+    }
+
+    /// The rows must be as the label's entry expects.
+    #[inline(always)]
+    pub(super) fn enter(
+        &mut self,
+        kernel: &NativeKernel,
+        mut label: Label,
+        turn: &mut PathTurn,
+        vectors: Vectors,
+    ) -> Result<Option<PathPause>, LaunchStop> {
         let state = &mut self.worker.compiled;
         let shared = self.block.shared_words().as_ptr().addr();
         if state.shared != shared {
@@ -108,11 +123,8 @@ impl RunningPath<'_, '_> {
             state.context.fill(0);
         }
         state.context[context::FUEL] = turn.fuel.into();
-        if whole_warps_entry.is_none() {
-            state.context[context::LANES] = self.path.lanes.bits.into();
-            state.context[context::MEETING] = turn.meeting.into();
-            state.workbench.set_running(self.path.lanes);
-        }
+        state.context[context::LANES] = self.path.lanes.bits.into();
+        state.context[context::MEETING] = turn.meeting.into();
 
         let exit = loop {
             let CompiledState {

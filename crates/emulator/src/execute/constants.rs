@@ -116,11 +116,16 @@ pub(super) fn set_block_constants(
     worker: &Worker,
 ) {
     for row in &routine.block_constants {
-        let value = match row.constant {
-            BlockConstant::BlockIndex { axis } => block.index[axis as usize].into(),
-            BlockConstant::Multiprocessor => block.number % MULTIPROCESSORS,
-            BlockConstant::Cluster(constant) => worker.launch.cluster_value(constant, block.number),
-        };
+        let value = block_value(row.constant, block, worker);
         rows.fill(row.slot, value, LaneMask::ALL.without(lanes));
+    }
+}
+
+#[inline(always)]
+pub(super) fn block_value(constant: BlockConstant, block: &BlockState, worker: &Worker) -> u64 {
+    match constant {
+        BlockConstant::BlockIndex { axis } => block.index[axis as usize].into(),
+        BlockConstant::Multiprocessor => block.number % MULTIPROCESSORS,
+        BlockConstant::Cluster(constant) => worker.launch.cluster_value(constant, block.number),
     }
 }

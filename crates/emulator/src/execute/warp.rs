@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 
 use super::collective::complete_collectives;
-use super::constants::{set_block_constants, set_launch_constants};
+use super::constants::{block_value, set_block_constants, set_launch_constants};
 use super::frame::{BarrierWait, LanePath, PathState, PausedPath, RoutineFrame, RowStack};
 use super::interpret::{PathPause, PathTurn};
 use super::launch::LaunchStop;
@@ -126,7 +126,7 @@ impl<'a> Warp<'a> {
     }
 
     #[inline(always)]
-    fn prepare(&mut self, worker: &Worker<'a>, block: &BlockState) {
+    fn set_block_constants(&mut self, worker: &Worker<'a>, block: &BlockState) {
         let frame = &self.first_path.frame;
         set_block_constants(
             &mut self.rows.of(frame),
@@ -135,6 +135,11 @@ impl<'a> Warp<'a> {
             block,
             worker,
         );
+    }
+
+    #[inline(always)]
+    fn prepare(&mut self, worker: &Worker<'a>) {
+        let frame = &self.first_path.frame;
         self.local.leave(LaneMask::ALL, frame);
         self.local.clear();
         self.taints.reset();
@@ -146,7 +151,8 @@ impl<'a> Warp<'a> {
 
     pub(super) fn start_if_fresh(&mut self, worker: &Worker<'a>, block: &BlockState) {
         if self.is_fresh {
-            self.prepare(worker, block);
+            self.prepare(worker);
+            self.set_block_constants(worker, block);
             self.paths.push(self.first_path.clone());
         }
     }
@@ -179,7 +185,7 @@ impl<'a> Warp<'a> {
         };
         let mut fuel = full_tank;
         if self.is_fresh {
-            self.prepare(worker, block);
+            self.prepare(worker);
             let mut turn = PathTurn {
                 alive: self.alive,
                 meeting: u32::MAX,
@@ -189,6 +195,7 @@ impl<'a> Warp<'a> {
             if self.run_first_path(worker, block, &mut turn)? {
                 return Ok(());
             }
+            self.set_block_constants(worker, block);
             self.paths.push(self.first_path.clone());
             fuel = turn.fuel;
         }
@@ -221,7 +228,17 @@ impl<'a> Warp<'a> {
         if self.alive != LaneMask::ALL || running.needs_observing() {
             return Ok(false);
         }
-        let pause = running.run_compiled(kernel, turn, vectors)?;
+        let Some(Some(entry)) = kernel.for_whole_warps.first() else {
+            return Ok(false);
+        };
+        for row in &running.path.frame.routine.block_constants {
+            running.registers.set(
+                row.slot,
+                0,
+                block_value(row.constant, block, running.worker),
+            );
+        }
+        let pause = running.enter(kernel, entry.label, turn, vectors)?;
         Ok(matches!(pause, Some(PathPause::Finished)))
     }
 

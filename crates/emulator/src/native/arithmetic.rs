@@ -2,9 +2,7 @@
 //! vector if the result is stepped.
 
 use iced_x86::Code::{self, *};
-use iced_x86::Register::{
-    self, RAX, XMM0, XMM4, YMM0, YMM1, YMM2, YMM3, YMM4, YMM5, YMM6, YMM7, YMM8, YMM9, YMM10,
-};
+use iced_x86::Register::{self, RAX, XMM0, XMM4, YMM0, YMM1, YMM2, YMM3, YMM4, YMM5, YMM6, YMM7};
 use zerocopy::transmute;
 
 use super::assembler::{Assembler, VECTOR_BYTES, emit, idle_lanes, in_row, lane_bytes};
@@ -307,7 +305,6 @@ impl Compiler<'_> {
     ) -> bool {
         const NAN: Register = YMM6;
         const LOW_HALVES: Register = YMM7;
-        const FIRST_LANES: [Register; 3] = [YMM8, YMM9, YMM10];
         let (sources, result) = (vector_loop.source_slots(), vector_loop.result_slot());
         if stepped.is_some() && self.compare_first_lanes(vector_loop).is_some() {
             return true;
@@ -322,6 +319,7 @@ impl Compiler<'_> {
             _,
         )) = stepped
         {
+            self.held.forget(result);
             emit!(self.out, Mov_r64_imm64, RAX, value);
             emit!(self.out, Mov_rm64_r64, in_row(result, 0), RAX);
             return true;
@@ -342,11 +340,12 @@ impl Compiler<'_> {
         };
         let mut varying = Vec::new();
         let mut stepping = Vec::new();
-        for ((&slot, register), first) in sources.iter().zip(SOURCES).zip(FIRST_LANES) {
+        for (&slot, register) in sources.iter().zip(SOURCES) {
             if stepped.is_none() && !self.known.is_uniform(slot) {
                 if slot.is_wide == is_wide
                     && let Some(source) = self.known.computed.get(slot)
                 {
+                    let first = self.held.lend().register(8 * stepping.len());
                     emit!(self.out, broadcast_code(slot), first, in_row(slot, 0));
                     stepping.push((slot, source.clone(), first, register));
                 } else {
@@ -361,6 +360,10 @@ impl Compiler<'_> {
             }
         }
 
+        let held = self.held;
+        self.held.forget(result);
+        let may_hold = stepped.is_none() && !is_wide && stepping.is_empty();
+        let results_bank = may_hold.then(|| self.held.claim(result)).flatten();
         let out = &mut self.out;
         let mends_nans = gives_usual_nan(vector_loop.kind) && self.nans_that_show[self.pc];
         if let Some(word) = recipe.constant() {
@@ -375,6 +378,10 @@ impl Compiler<'_> {
         let lanes = if stepped.is_some() { 1 } else { LANES };
         for lane in (0..lanes).step_by(if is_wide { 4 } else { 8 }) {
             for &(slot, register) in &varying {
+                if !is_wide && let Some(bank) = held.bank_of(slot) {
+                    emit!(out, VEX_Vmovdqu_ymm_ymmm256, register, bank.register(lane));
+                    continue;
+                }
                 let load = if is_wide && !slot.is_wide {
                     widen
                 } else {
@@ -422,6 +429,9 @@ impl Compiler<'_> {
                 emit!(out, VEX_Vmovdqu_xmmm128_xmm, in_row(result, lane), XMM0);
             } else {
                 store_lanes(out, RESULT, result, lane, keeps_idle_lanes);
+            }
+            if let Some(bank) = results_bank {
+                emit!(out, VEX_Vmovdqu_ymm_ymmm256, bank.register(lane), RESULT);
             }
         }
         true

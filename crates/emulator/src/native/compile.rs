@@ -11,8 +11,9 @@ use super::flow::{
     stays_in_code,
 };
 use super::gather::{can_gather, write_gatherer};
+use super::held::Held;
 use super::memory::AccessSite;
-use super::shapes::{Known, Shapes};
+use super::shapes::{Known, Shapes, Stepped};
 use super::{Attendance, ExitReason, NativeEntry, NativeExit, NativeKernel, context};
 use crate::lanes::{LANES, Slot};
 use crate::operation::{RowGuard, WarpAction, WarpOperation};
@@ -29,6 +30,9 @@ pub(super) struct Compiler<'a> {
     /// These two are of the operation that is being compiled.
     pub pc: usize,
     pub known: Known<'a>,
+    pub held: Held,
+    /// Each label is to lead to the other, once the registers are as they were.
+    pub returns: Vec<(Label, Held, Label)>,
     pub sites: Vec<AccessSite>,
     /// By `pc`.
     pub nans_that_show: Vec<bool>,
@@ -55,19 +59,27 @@ pub(crate) fn compile(
     let conditions = conditions_of(&runs, operations);
     let constants = [Attendance::WholeWarp, Attendance::AnyLanes]
         .map(|attendance| (attendance, constants(attendance)));
-    let [of_whole_warps, of_any_lanes] =
+    let [mut of_whole_warps, of_any_lanes] =
         constants.each_ref().map(|(attendance, constants)| Known {
             attendance: *attendance,
             conditions: &conditions,
             constants,
             computed: Shapes::default(),
         });
+    // A warp that starts in the code is given only the first lanes of these.
+    let of_the_block = routine
+        .block_constants
+        .iter()
+        .map(|row| (row.slot, Stepped::UNIFORM));
+    of_whole_warps.computed = of_the_block.collect();
     let mut out = Assembler::new();
     let mut compiler = Compiler {
         gatherer: write_gatherer(&mut out),
         out,
         pc: 0,
         known: of_whole_warps,
+        held: Held::default(),
+        returns: Vec::new(),
         sites: Vec::new(),
         nans_that_show: nans_that_show(&runs, operations),
         runs: runs.clone(),
@@ -82,9 +94,15 @@ pub(crate) fn compile(
     let Compiler {
         mut out,
         exits,
+        returns,
         sites,
         ..
     } = compiler;
+    for (label, held, onwards) in returns {
+        out.place(label);
+        held.write_reloads(&mut out);
+        out.jump(Jmp_rel32_64, onwards);
+    }
     for (number, (label, _)) in (0u32..).zip(&exits) {
         out.place(*label);
         emit!(out, Mov_r32_imm32, EAX, number);
@@ -122,6 +140,7 @@ impl Compiler<'_> {
                 entries[run.start] = Some(NativeEntry { label, expected });
             }
             self.known.computed = shapes;
+            self.held = Held::default();
             if self.known.attendance == Attendance::AnyLanes {
                 let at_the_meeting =
                     self.exit_at(run.start, ExitReason::Leave, self.known.computed.clone());
@@ -234,6 +253,7 @@ impl Compiler<'_> {
         let exit = self.exit(ExitReason::Help { resume, site: None });
         self.out.jump(Jmp_rel32_64, exit);
         self.out.place(resume);
+        self.held = Held::default();
     }
 
     /// Returns the index of the run that starts there.

@@ -190,7 +190,7 @@ pub(super) fn find_shapes(
     operations: &[WarpOperation],
     at_the_start: &Known,
 ) {
-    runs[0].shapes = Some(Shapes::default());
+    runs[0].shapes = Some(at_the_start.computed.clone());
     let mut pending = BTreeSet::from([0]);
     while let Some(index) = pending.pop_first() {
         let mut known = Known {

@@ -12,6 +12,7 @@ use iced_x86::Register::{
 use super::arithmetic::{broadcast_code, load_words, store_lanes};
 use super::assembler::{Assembler, Label, emit, idle_lanes, in_context, in_row, offset_in_object};
 use super::compile::Compiler;
+use super::held::Held;
 use super::shapes::is_ordinary;
 use super::{AccessSite, Attendance, ExitReason, context};
 use crate::lanes::{LANES, Slot};
@@ -86,6 +87,7 @@ impl Compiler<'_> {
             self.gather_row(slot, keeps_idle_lanes);
         }
         self.out.place(resume);
+        self.held = Held::default();
     }
 
     /// Makes a register 0 in the idle lanes.

@@ -84,6 +84,7 @@ impl Compiler<'_> {
                 self.fill(slot);
                 self.move_row(slot, &offsets, true);
             } else if gives_uniform {
+                self.held.forget(slot);
                 self.move_lane(slot, 0, offsets[0], false);
             } else {
                 self.move_row(slot, &offsets, false);
@@ -109,7 +110,9 @@ impl Compiler<'_> {
     /// Leaves the lowest byte's offset in its object in `rax`, and sets [`BYTES`].
     fn check_bounds(&mut self, access: &WarpAccess, site: usize, least: i64) {
         let word = |field| in_context(context::first_word_of(site) + field);
-        let retry = self.out.label_here();
+        let (retry, here) = (self.out.new_label(), self.out.label_here());
+        self.held.first_lane = None;
+        self.returns.push((retry, self.held, here));
         let elsewhere = self.exit(ExitReason::Locate { site, retry });
         let out = &mut self.out;
         let to_lowest = (access.offset + least) as i32;
@@ -176,24 +179,34 @@ impl Compiler<'_> {
     fn move_row(&mut self, slot: Slot, offsets: &[i64; LANES], is_store: bool) {
         let size = lane_bytes(slot);
         let per_vector = VECTOR_BYTES / size;
-        for lane in (0..LANES).step_by(per_vector) {
-            let group = &offsets[lane..lane + per_vector];
-            let steps_by = |step| group.windows(2).all(|pair| pair[1] - pair[0] == step);
-            let (mut from, mut to) = (at(BYTES, group[0]), in_row(slot, lane));
-            if is_store {
-                (from, to) = (to, from);
-            }
-            if steps_by(size as i64) {
-                emit!(self.out, VEX_Vmovdqu_ymm_ymmm256, YMM0, from);
-            } else if steps_by(0) && !is_store {
-                emit!(self.out, broadcast_code(slot), YMM0, from);
-            } else {
+        let steps_by = |group: &[i64], step| group.windows(2).all(|pair| pair[1] - pair[0] == step);
+        let is_one_move =
+            |group: &[i64]| steps_by(group, size as i64) || steps_by(group, 0) && !is_store;
+        let bank = if is_store {
+            self.held.bank_of(slot)
+        } else {
+            self.held.forget(slot);
+            let is_all_vectors = offsets.chunks(per_vector).all(is_one_move);
+            is_all_vectors.then(|| self.held.claim(slot)).flatten()
+        };
+        for (lane, group) in (0..).step_by(per_vector).zip(offsets.chunks(per_vector)) {
+            if !is_one_move(group) {
                 for (index, &offset) in group.iter().enumerate() {
                     self.move_lane(slot, lane + index, offset, is_store);
                 }
                 continue;
             }
-            emit!(self.out, VEX_Vmovdqu_ymmm256_ymm, to, YMM0);
+            let (mut from, mut to) = (at(BYTES, group[0]), in_row(slot, lane));
+            if is_store {
+                (from, to) = (to, from);
+            }
+            let values = bank.map_or(YMM0, |bank| bank.register(lane));
+            if steps_by(group, 0) {
+                emit!(self.out, broadcast_code(slot), values, from);
+            } else if !is_store || bank.is_none() {
+                emit!(self.out, VEX_Vmovdqu_ymm_ymmm256, values, from);
+            }
+            emit!(self.out, VEX_Vmovdqu_ymmm256_ymm, to, values);
         }
     }
 

@@ -14,6 +14,7 @@ mod assembler;
 mod compile;
 mod flow;
 mod gather;
+mod held;
 mod memory;
 mod scalar;
 mod shapes;

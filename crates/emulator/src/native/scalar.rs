@@ -5,23 +5,12 @@ use iced_x86::Code::{self, *};
 use iced_x86::Register::{self, EAX, R9, RAX};
 
 use super::ExitReason;
-use super::assembler::{Assembler, at, emit, in_row};
+use super::assembler::{at, emit, in_row};
 use super::compile::Compiler;
+use super::held::FIRST_LANE;
 use super::shapes::{Proviso, no_wrapping};
 use crate::lanes::Slot;
 use crate::vector::{LoopKind, VectorLoop};
-
-/// Brings a first lane into a 64-bit register.
-fn load(out: &mut Assembler, register: Register, slot: Slot, is_signed: bool) {
-    let first = in_row(slot, 0);
-    if slot.is_wide {
-        emit!(out, Mov_r64_rm64, register, first);
-    } else if is_signed {
-        emit!(out, Movsxd_r64_rm32, register, first);
-    } else {
-        emit!(out, Mov_r32_rm32, EAX + register.number() as u32, first);
-    }
-}
 
 /// What is done with each source after the first.
 fn steps_of(kind: LoopKind) -> Option<&'static [Code]> {
@@ -101,8 +90,8 @@ impl Compiler<'_> {
         }
         // It is true where the difference is negative, so the least and the greatest of those decide.
         let (least, greatest) = (left_least - right_greatest, left_greatest - right_least);
-        load(&mut self.out, RAX, slots[0], is_signed);
-        load(&mut self.out, R9, slots[1], is_signed);
+        self.load(RAX, slots[0], is_signed);
+        self.load(R9, slots[1], is_signed);
         emit!(self.out, Sub_r64_rm64, RAX, R9);
         emit!(self.out, Add_rm64_imm32, RAX, (least - margin) as i32);
         if least != greatest {
@@ -112,12 +101,7 @@ impl Compiler<'_> {
             self.out.jump(Js_rel32_64, parting);
         }
         emit!(self.out, Sar_rm64_imm8, RAX, 63);
-        emit!(
-            self.out,
-            Mov_rm32_r32,
-            in_row(vector_loop.result_slot(), 0),
-            EAX
-        );
+        self.store(vector_loop.result_slot());
         Some(())
     }
 
@@ -129,28 +113,51 @@ impl Compiler<'_> {
             kind,
             WidenS32 | MultiplyWideS32 | MultiplyAddWideS32 | ShiftRightS32
         );
-        let out = &mut self.out;
         if let Some(shift) = shift_of(kind) {
             let distance = self
                 .known
                 .number(sources[1])
                 .filter(|&distance| distance < 64)?;
-            load(out, RAX, sources[0], is_signed);
-            emit!(out, shift, RAX, distance as u32);
+            self.load(RAX, sources[0], is_signed);
+            emit!(self.out, shift, RAX, distance as u32);
         } else {
             let steps = steps_of(kind)?;
-            load(out, RAX, sources[0], is_signed);
+            self.load(RAX, sources[0], is_signed);
             for (&step, &source) in steps.iter().zip(&sources[1..]) {
-                load(out, R9, source, is_signed);
-                emit!(out, step, RAX, R9);
+                self.load(R9, source, is_signed);
+                emit!(self.out, step, RAX, R9);
             }
         }
-        let result = vector_loop.result_slot();
-        if result.is_wide {
-            emit!(out, Mov_rm64_r64, in_row(result, 0), RAX);
-        } else {
-            emit!(out, Mov_rm32_r32, in_row(result, 0), EAX);
-        }
+        self.store(vector_loop.result_slot());
         Some(())
+    }
+
+    /// Brings a first lane into a 64-bit register.
+    fn load(&mut self, register: Register, slot: Slot, is_signed: bool) {
+        let low_half = |register: Register| EAX + register.number() as u32;
+        let (code, to, held) = if slot.is_wide {
+            (Mov_r64_rm64, register, FIRST_LANE)
+        } else if is_signed {
+            (Movsxd_r64_rm32, register, low_half(FIRST_LANE))
+        } else {
+            (Mov_r32_rm32, low_half(register), low_half(FIRST_LANE))
+        };
+        if self.held.first_lane == Some(slot) {
+            emit!(self.out, code, to, held);
+        } else {
+            emit!(self.out, code, to, in_row(slot, 0));
+        }
+    }
+
+    /// From `rax`.
+    fn store(&mut self, result: Slot) {
+        if result.is_wide {
+            emit!(self.out, Mov_rm64_r64, in_row(result, 0), RAX);
+        } else {
+            emit!(self.out, Mov_rm32_r32, in_row(result, 0), EAX);
+        }
+        emit!(self.out, Mov_r64_rm64, FIRST_LANE, RAX);
+        self.held.forget(result);
+        self.held.first_lane = Some(result);
     }
 }

@@ -63,11 +63,22 @@ impl Stepped {
     #[inline(always)]
     pub(crate) fn fill(&self, registers: &mut RegisterRows, slot: Slot) {
         let first = registers.get(slot, 0);
-        let values = self.offsets.map(|offset| first.wrapping_add_signed(offset));
         if slot.is_wide {
-            registers.store(slot.index, values, LaneMask::NONE);
+            for (value, &offset) in registers.wide[slot.index as usize]
+                .lanes
+                .iter_mut()
+                .zip(&self.offsets)
+            {
+                *value = first.wrapping_add_signed(offset);
+            }
         } else {
-            registers.store(slot.index, values.map(|value| value as u32), LaneMask::NONE);
+            for (value, &offset) in registers.narrow[slot.index as usize]
+                .lanes
+                .iter_mut()
+                .zip(&self.offsets)
+            {
+                *value = (first as u32).wrapping_add(offset as u32);
+            }
         }
     }
 
@@ -79,17 +90,17 @@ impl Stepped {
             for (value, offset) in registers.wide[slot.index as usize]
                 .lanes
                 .iter()
-                .zip(self.offsets)
+                .zip(&self.offsets)
             {
-                differences |= value ^ first.wrapping_add_signed(offset);
+                differences |= value ^ first.wrapping_add_signed(*offset);
             }
         } else {
             for (value, offset) in registers.narrow[slot.index as usize]
                 .lanes
                 .iter()
-                .zip(self.offsets)
+                .zip(&self.offsets)
             {
-                differences |= u64::from(value ^ (first as u32).wrapping_add(offset as u32));
+                differences |= u64::from(value ^ (first as u32).wrapping_add(*offset as u32));
             }
         }
         differences == 0 && self.first.is_none_or(|fixed| fixed == first)
