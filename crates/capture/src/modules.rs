@@ -48,14 +48,28 @@ pub fn open_module(path: &Path) -> Option<ElfModule> {
     Some(module)
 }
 
+/// It has kernels, and so a CUDA runtime, which must be inside it if it needs none from outside.
+pub(crate) fn holds_a_runtime(module: &ElfModule) -> bool {
+    module.has_section(".nvFatBinSegment") && !module.needs_library("libcudart.")
+}
+
 impl Scanned {
-    fn new(bytes: &'static [u8], path: Option<PathBuf>) -> Option<Rc<Self>> {
+    fn new(bytes: &'static [u8], path: Option<PathBuf>, emulates: bool) -> Option<Rc<Self>> {
         let mut module = ElfModule::parse(bytes)?;
         // The system's libraries are folded in a report, so their debug files would only cost time.
         if let Some(path) = &path
             && is_users(KnownCode::in_module(path))
         {
             module.beside = Some((path.clone(), read));
+        }
+        // On a GPU such a runtime's calls are seen when they reach the driver.
+        let is_users_own = module.beside.is_some();
+        if emulates
+            && is_users_own
+            && holds_a_runtime(&module)
+            && module.symbol("__cudaRegisterFatBinary").is_none()
+        {
+            module.recognised = module.recognise_runtime();
         }
         let module = Rc::new(module);
         let mut cuda_functions = Vec::new();
@@ -93,12 +107,20 @@ pub(crate) struct Modules {
     /// By device, inode and time of change.
     files: HashMap<(u64, u64, i64, i64), Option<Rc<Scanned>>>,
     agent: Option<Rc<Scanned>>,
+    emulates: bool,
 }
 
 impl Modules {
+    pub(crate) fn new(emulates: bool) -> Self {
+        Self {
+            emulates,
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn open(&mut self, path: &Path) -> Option<Rc<Scanned>> {
         let file = path.metadata().ok().filter(|file| file.is_file())?;
-        let scan = || Scanned::new(read(path)?, path.canonicalize().ok());
+        let scan = || Scanned::new(read(path)?, path.canonicalize().ok(), self.emulates);
         self.files
             .entry((file.dev(), file.ino(), file.ctime(), file.ctime_nsec()))
             .or_insert_with(scan)
@@ -131,11 +153,11 @@ impl Modules {
         let executable = procfs::executable(thread);
         let scanned = if mapping.path == Path::new(AGENT_PATH) {
             if self.agent.is_none() {
-                self.agent = Scanned::new(cuwhy_agent::IMAGE, None);
+                self.agent = Scanned::new(cuwhy_agent::IMAGE, None, self.emulates);
             }
             self.agent.clone()?
         } else if mapping.path == Path::new(EMULATED_DRIVER_PATH) {
-            Scanned::new(cuwhy_agent::DRIVER_IMAGE, None)?
+            Scanned::new(cuwhy_agent::DRIVER_IMAGE, None, self.emulates)?
         } else if executable
             .read_link()
             .is_ok_and(|path| path == mapping.path)

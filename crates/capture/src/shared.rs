@@ -41,7 +41,7 @@ impl RunState {
         Self {
             agent_path,
             emulated_driver: None,
-            modules: Modules::default(),
+            modules: Modules::new(options.emulates),
             gaps: BTreeSet::new(),
             sources: SourceFiles::new(options.source_map.clone()),
             deadline: options.timeout.and_then(|time| now.checked_add(time)),

@@ -30,7 +30,10 @@ struct Capability {
 
 impl Capability {
     const fn value_of(self, number: u32) -> Option<i32> {
+        let reserved = if self.architecture >= 80 { 1024 } else { 0 };
         let values = [
+            (ReservedSharedMemoryPerBlock, reserved),
+            (ClusterLaunch, (self.architecture >= 90) as i32),
             (ComputeCapabilityMajor, self.architecture / 10),
             (ComputeCapabilityMinor, self.architecture % 10),
             (MaxThreadsPerMultiProcessor, self.threads),
@@ -41,7 +44,7 @@ impl Capability {
             ),
             (
                 MaxSharedMemoryPerBlockOptin,
-                (self.shared_kibibytes - 1) << 10,
+                (self.shared_kibibytes << 10) - reserved,
             ),
         ];
         look_up(&values, number)
@@ -68,16 +71,21 @@ impl Default for DeviceProfile {
 }
 
 impl DeviceProfile {
-    /// A GPU of one of the architectures after the H100's. Its board is still an H100's.
-    pub fn newer(architecture: u32) -> Option<Self> {
-        let (threads, blocks, shared_kibibytes) = match architecture {
-            100 | 103 => (2048, 32, 228),
-            101 | 110 => (1536, 24, 228),
-            120 | 121 => (1536, 24, 100),
+    /// A GPU of another architecture than the H100's. Its board is still an H100's.
+    pub fn of_architecture(architecture: u32) -> Option<Self> {
+        let (name, threads, blocks, shared_kibibytes) = match architecture {
+            75 => ("NVIDIA Turing GPU", 1024, 16, 64),
+            80 => ("NVIDIA Ampere GPU", 2048, 32, 164),
+            86 => ("NVIDIA Ampere GPU", 1536, 16, 100),
+            87 => ("NVIDIA Ampere GPU", 1536, 16, 164),
+            89 => ("NVIDIA Ada GPU", 1536, 24, 100),
+            100 | 103 => ("NVIDIA Blackwell GPU", 2048, 32, 228),
+            101 | 110 => ("NVIDIA Blackwell GPU", 1536, 24, 228),
+            120 | 121 => ("NVIDIA Blackwell GPU", 1536, 24, 100),
             _ => return None,
         };
         Some(Self {
-            name: "NVIDIA Blackwell GPU",
+            name,
             capability: Some(Capability {
                 architecture: architecture as i32,
                 threads,

@@ -61,6 +61,7 @@ fn correct_kernels_compute_what_a_gpu_does_however_they_are_built() {
         FOR_THE_GPU,
         "-rdc=true --compress-mode=speed",
         "-G --no-compress",
+        "-arch=sm_90 -Xlinker -s",
         "-lineinfo -gencode arch=compute_90,code=sm_90",
     ] {
         assert_prints_as_on_a_gpu("kernels", flags);
@@ -272,6 +273,13 @@ fn work_that_is_shared_among_cores_or_queued_keeps_its_order() {
 }
 
 #[test]
+fn kernels_that_launch_kernels_give_a_gpus_results_and_are_checked() {
+    let flags = format!("{FOR_THE_GPU} -rdc=true");
+    check("children", &flags, Detail::Words);
+    assert_prints_as_on_a_gpu("children", &flags);
+}
+
+#[test]
 fn several_gpus_are_kept_apart() {
     let program = build("several_gpus", FOR_THE_GPU);
     for scenario in scenarios::of("several_gpus", "emulated") {
@@ -289,9 +297,14 @@ fn programs_that_lean_on_the_gpus_rules_end_as_they_do_there() {
 }
 
 #[test]
-fn a_build_for_a_newer_gpu_gets_that_gpus_limits() {
+fn a_build_for_another_gpu_gets_that_gpus_limits() {
     for (flags, expected) in [
         (FOR_THE_GPU, "9.0 900 2048 232448 fits\n"),
+        ("-arch=sm_75", "7.5 750 1024 65536 too much\n"),
+        (
+            "-gencode arch=compute_75,code=compute_75 -gencode arch=compute_80,code=compute_80",
+            "8.0 800 2048 166912 fits\n",
+        ),
         ("-arch=sm_120", "12.0 1200 1536 101376 too much\n"),
     ] {
         let outcome = emulate(&build("progress", flags), "prints_its_limits");
@@ -370,7 +383,10 @@ fn what_is_not_emulated_stops_the_run_by_name() {
         "no PTX",
     );
     assert_stopped(
-        &emulate(&build("unemulated", "-Xlinker -s"), "order_matters"),
+        &emulate(
+            &build("unemulated", "-Xlinker -s -Xcompiler -no-pie,-fno-pie"),
+            "order_matters",
+        ),
         "is stripped",
     );
 }

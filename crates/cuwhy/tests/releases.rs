@@ -150,3 +150,27 @@ fn a_later_release_is_a_stated_gap() {
     let (_, report) = diagnose(folder.path(), &["./app"]);
     assert_holds(&report.not_checked.join("\n"), "CUDA 14.0");
 }
+
+#[test]
+fn a_static_runtimes_functions_are_told_by_their_code_alone() {
+    let compilers = [Some("nvcc".into()), env::var_os(COMPILER_VARIABLE)];
+    for nvcc in compilers.into_iter().flatten() {
+        let mut compiler = Command::new(nvcc);
+        compiler.arg("-std=c++17");
+        let folder = built_by(compiler, "runtime.cu");
+        let module = cuwhy_capture::open_module(&folder.path().join("app")).unwrap();
+        let recognised = module.recognise_runtime();
+        for symbol in &recognised {
+            assert_eq!(module.symbol_at(symbol.address).unwrap().name, symbol.name);
+        }
+        let missed = module.symbols().filter(|symbol| {
+            symbol.is_function
+                && symbol.name.starts_with(b"cuda")
+                && !recognised.iter().any(|other| other.name == symbol.name)
+        });
+        let missed: Vec<_> = missed
+            .map(|symbol| String::from_utf8_lossy(symbol.name))
+            .collect();
+        assert_eq!(missed, ["cudaGetExportTable"]);
+    }
+}

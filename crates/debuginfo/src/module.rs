@@ -24,6 +24,8 @@ pub struct ElfModule {
     pub(crate) dwarf: OnceCell<Result<ParsedDwarf, DebugInfo>>,
     /// Its own path and a way to read files, for debug info that is kept apart from it.
     pub beside: Option<(PathBuf, ReadFile)>,
+    /// Functions that the file has no names for, and that have been told by their code.
+    pub recognised: Vec<ElfSymbol>,
 }
 
 pub type ReadFile = fn(&Path) -> Option<&'static [u8]>;
@@ -49,6 +51,7 @@ impl ElfModule {
             imports: OnceCell::new(),
             dwarf: OnceCell::new(),
             beside: None,
+            recognised: Vec::new(),
         })
     }
 
@@ -172,7 +175,7 @@ impl ElfModule {
     pub fn symbols(&self) -> impl Iterator<Item = ElfSymbol> {
         let exported = self.file.elf_dynamic_symbol_table();
         let tables = [exported, self.file.elf_symbol_table()];
-        tables.into_iter().flat_map(|table| {
+        let named = tables.into_iter().flat_map(|table| {
             table.iter().filter_map(|symbol| {
                 let is_function = symbol.st_type() == elf::STT_FUNC;
                 let is_variable = symbol.st_type() == elf::STT_OBJECT;
@@ -186,7 +189,8 @@ impl ElfModule {
                     is_function,
                 })
             })
-        })
+        });
+        named.chain(self.recognised.iter().copied())
     }
 
     pub fn symbol(&self, name: &str) -> Option<ElfSymbol> {
@@ -234,6 +238,17 @@ impl ElfModule {
             }
         }
         Some(imports)
+    }
+
+    /// The slots in which the loader puts an address of the file's own, each with that address.
+    pub(crate) fn relocated_pointers(&self) -> HashMap<FileAddress, FileAddress> {
+        let mut pointers = HashMap::new();
+        for (slot, relocation) in self.file.dynamic_relocations().into_iter().flatten() {
+            if relocation.target() == RelocationTarget::Absolute {
+                pointers.insert(FileAddress(slot), FileAddress(relocation.addend() as u64));
+            }
+        }
+        pointers
     }
 
     pub fn exported_function(&self, name: &[u8]) -> Option<FileAddress> {

@@ -166,3 +166,26 @@ impl<'a> Space<'a> {
         Some(caller)
     }
 }
+
+impl ElfModule {
+    /// The code of each function that can be unwound, in order.
+    pub(crate) fn function_ranges(&self) -> Vec<Range<FileAddress>> {
+        let Some(whole) = self.file.section_by_name(".eh_frame") else {
+            return Vec::new();
+        };
+        let bases = BaseAddresses::default().set_eh_frame(whole.address());
+        let section = EhFrame::new(whole.data().unwrap_or_default(), LittleEndian);
+        let mut entries = section.entries(&bases);
+        let mut ranges = Vec::new();
+        while let Ok(Some(entry)) = entries.next() {
+            if let gimli::CieOrFde::Fde(partial) = entry
+                && let Ok(entry) = partial.parse(EhFrame::cie_from_offset)
+                && entry.initial_address() < entry.end_address()
+            {
+                ranges.push(FileAddress(entry.initial_address())..FileAddress(entry.end_address()));
+            }
+        }
+        ranges.sort_by_key(|range| range.start);
+        ranges
+    }
+}

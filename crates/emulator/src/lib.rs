@@ -5,6 +5,7 @@
 //! data, and `execute` runs that a warp at a time. `native` compiles a hot one.
 
 mod branches;
+mod children;
 mod code;
 mod execute;
 mod formula;

@@ -242,14 +242,21 @@ impl ModuleLinker {
         &self.module_of(id).functions[self.functions[id.index()].index]
     }
 
-    /// The device function that a pointer points to.
-    pub(crate) fn function_at(&self, address: u64) -> Option<FunctionId> {
+    fn anything_at(&self, address: u64) -> Option<FunctionId> {
         let number = address.wrapping_sub(FUNCTIONS) / FUNCTION_SPACING;
         let id = FunctionId(number.try_into().ok()?);
-        let is_valid = id.address() == address
-            && id.index() < self.functions.len()
-            && !self.function(id).is_kernel;
-        is_valid.then_some(id)
+        (id.address() == address && id.index() < self.functions.len()).then_some(id)
+    }
+
+    /// The device function that a pointer points to.
+    pub(crate) fn function_at(&self, address: u64) -> Option<FunctionId> {
+        self.anything_at(address)
+            .filter(|&id| !self.function(id).is_kernel)
+    }
+
+    pub(crate) fn kernel_at(&self, address: u64) -> Option<FunctionId> {
+        self.anything_at(address)
+            .filter(|&id| self.function(id).is_kernel)
     }
 
     /// The device functions of the program that holds a function: all that a pointer may lead to.

@@ -2,6 +2,7 @@
 
 use cuwhy_ptx::ir::{ShuffleMode, StateSpace};
 
+use crate::children::DeviceCall;
 use crate::formula::{Combiner, Formula};
 use crate::lanes::{LaneMask, Slot};
 use crate::link::FunctionId;
@@ -219,6 +220,7 @@ pub(crate) enum Builtin {
     Malloc,
     Free,
     Assert,
+    Runtime(DeviceCall),
 }
 
 #[derive(Clone, Debug, PartialEq)]

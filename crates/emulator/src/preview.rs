@@ -122,6 +122,7 @@ impl Previewer {
             reach: &Default::default(),
             arenas: &[None, None],
             heap: &Heap::new(0),
+            children: &Default::default(),
             kernel,
             grid: shape.grid,
             block: shape.block,

@@ -22,6 +22,9 @@ pub struct Launch {
     pub sequence: u64,
     pub stack: Stack,
     pub is_from_graph: bool,
+    /// Another kernel has made it. This is not saved.
+    #[serde(skip)]
+    pub is_from_kernel: bool,
     #[serde(default, skip_serializing_if = "KernelLanguage::is_cuda")]
     pub language: KernelLanguage,
 }

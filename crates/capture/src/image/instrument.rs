@@ -45,12 +45,6 @@ fn name_of(symbol: &ElfSymbol) -> String {
     String::from_utf8_lossy(stem).into_owned()
 }
 
-/// It has kernels, and so a CUDA runtime, which must be inside it if it needs none from outside.
-fn holds_a_runtime(loaded: &Loaded) -> bool {
-    let module = &loaded.module;
-    module.has_section(".nvFatBinSegment") && !module.needs_library("libcudart.")
-}
-
 impl Image {
     pub(super) fn instrument(
         &mut self,
@@ -77,7 +71,7 @@ impl Image {
             described.extend(unemulated::served(loaded, scanned));
         }
         self.has_cuda_functions |= !described.is_empty();
-        if described.is_empty() && loaded.is_users() && holds_a_runtime(loaded) {
+        if described.is_empty() && loaded.is_users() && modules::holds_a_runtime(&loaded.module) {
             self.has_stripped_runtime = true;
             shared.gaps.insert(Gap::StrippedRuntime(loaded.name()));
         }

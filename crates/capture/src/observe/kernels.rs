@@ -16,6 +16,9 @@ use super::places::elements;
 use super::variables::{Detached, VariableReader};
 use crate::modules;
 
+/// It stands for the module of a frame on the GPU.
+const IN_A_KERNEL: &str = "the kernel";
+
 /// A call's sequence number and stack.
 pub(crate) type Site = (u64, StackId);
 
@@ -157,11 +160,18 @@ impl Observer<'_> {
         if launch.language == KernelLanguage::Numba || kernel.starts_with("__main__::") {
             kernel = kernel.rsplit("::").next().unwrap_or_default().into();
         }
+        // A launch that a kernel has made comes with that kernel's frames.
+        let in_the_parent = std::mem::replace(&mut launch.stack, self.recorded_stack(stack));
+        let owner = self.launching_module(&launch);
+        let completed = in_the_parent
+            .0
+            .iter()
+            .map(|frame| self.device_frame(frame, owner));
+        launch.stack.0.splice(..0, completed.collect::<Vec<_>>());
         Launch {
             kernel,
             symbol: launch.kernel.clone(),
             sequence,
-            stack: self.recorded_stack(stack),
             ..launch
         }
     }
@@ -176,7 +186,8 @@ impl Observer<'_> {
     /// The module that made a launch, and so probably holds its kernel.
     fn launching_module(&self, launch: &Launch) -> Option<&Loaded> {
         let modules = self.space.modules;
-        let caller = launch.stack.0.first().map(|frame| &frame.module);
+        let mut modules_of_frames = launch.stack.0.iter().map(|frame| &frame.module);
+        let caller = modules_of_frames.find(|module| *module != IN_A_KERNEL);
         let named = modules.iter().find(|loaded| Some(&loaded.name()) == caller);
         named.or(modules.first())
     }
@@ -206,7 +217,7 @@ impl Observer<'_> {
         Frame {
             is_users,
             location: frame.location.as_ref().map(locate),
-            module: "the kernel".into(),
+            module: IN_A_KERNEL.into(),
             function,
             offset: frame.offset,
         }

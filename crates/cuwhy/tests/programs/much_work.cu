@@ -81,7 +81,9 @@ struct Odd {
     char bytes[11];
 };
 
-__global__ void mix(unsigned *value, char small, Odd odd, unsigned i) { *value = *value * 31 + small + odd.bytes[10] + i; }
+__global__ void mix(unsigned *value, char small, Odd odd, unsigned i) {
+    *value = *value * 31 + small + odd.bytes[10] + i;
+}
 __global__ void turn(unsigned *value) { *value = ~*value; }
 
 static unsigned mix_often(unsigned *value, unsigned expected) {
@@ -117,5 +119,5 @@ SCENARIO(a_fault_in_a_queued_launch_is_found_with_no_later_call) {
 // expect invalid-launch: 2,000
 SCENARIO(a_launch_of_another_shape_is_not_queued) {
     int *values = zeros<int>(MANY);
-    for (int i = 0; i < MANY; i++) put<<<1, i < MANY - 1 ? 1 : 2000>>>(values, i);
+    for (int i = 0; i < MANY; i++) put < <<1, i<MANY - 1 ? 1 : 2000>>>(values, i);
 }

@@ -11,6 +11,7 @@ mod naming;
 mod outline;
 pub(crate) mod registers;
 mod status_use;
+mod stripped;
 mod trace;
 mod traced;
 

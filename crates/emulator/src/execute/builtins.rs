@@ -44,6 +44,7 @@ impl RunningPath<'_, '_> {
                 Builtin::Malloc => Ok(self.worker.launch.heap.allocate(first).unwrap_or(0)),
                 Builtin::Free => self.free(first),
                 Builtin::Assert => Err(self.fail_assert(lane, arguments)),
+                Builtin::Runtime(function) => Ok(self.call_runtime(function, call, lane)?),
             };
             let result = outcome.map_err(|problem| LaunchStop::Fault(self.fault(lane, problem)))?;
             if let Some(&object) = call.results.first()
@@ -61,7 +62,7 @@ impl RunningPath<'_, '_> {
     }
 
     /// One that the caller left out reads as 0.
-    fn argument(&self, call: &RoutineCall, position: usize, lane: usize) -> u64 {
+    pub(super) fn argument(&self, call: &RoutineCall, position: usize, lane: usize) -> u64 {
         if let Some(&object) = call.arguments.get(position)
             && let Some(window) = self.path.frame.local_window(object, self.local.of(lane))
         {
@@ -82,7 +83,7 @@ impl RunningPath<'_, '_> {
         Ok(formatted.arguments_taken)
     }
 
-    fn free(&mut self, address: u64) -> Result<u64, Problem> {
+    pub(super) fn free(&mut self, address: u64) -> Result<u64, Problem> {
         if address == 0 {
             return Ok(0);
         }

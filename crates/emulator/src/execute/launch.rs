@@ -5,6 +5,7 @@ use cuwhy_evidence::{KernelFault, Stack};
 use super::frame::LanePath;
 use super::non_finite::NonFiniteStore;
 use super::resident::PausedLaunch;
+use crate::children::Children;
 use crate::code::{Engine, LoadedCode, LoadedKernel};
 use crate::heap::Heap;
 use crate::memory::{Arena, DeviceMemory, Reach};
@@ -18,6 +19,7 @@ pub(crate) struct EmulatedLaunch<'a> {
     pub reach: &'a Reach,
     pub arenas: &'a [Option<Arena>; 2],
     pub heap: &'a Heap,
+    pub children: &'a Children,
     pub kernel: &'a LoadedKernel,
     /// No size of the grid or the block is 0, and a block has at most 1,024 threads.
     pub grid: [u32; 3],

@@ -13,6 +13,7 @@ mod collective;
 mod compiled;
 mod constants;
 mod cores;
+mod device_runtime;
 mod explain;
 mod frame;
 mod interpret;

@@ -84,7 +84,7 @@ impl RunningPath<'_, '_> {
     pub(super) fn pass_over_builtin(&mut self, builtin: Builtin) -> Result<(), LaunchStop> {
         match builtin {
             Builtin::Printf | Builtin::Assert => Ok(()),
-            Builtin::Malloc | Builtin::Free => Err(LaunchStop::Undecided),
+            Builtin::Malloc | Builtin::Free | Builtin::Runtime(_) => Err(LaunchStop::Undecided),
         }
     }
 

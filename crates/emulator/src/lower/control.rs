@@ -4,6 +4,7 @@ use cuwhy_ptx::ir::{Instruction, Opcode, PtxFunction, PtxOperand, ScalarType, St
 
 use super::builder::RoutineBuilder;
 use super::locals;
+use crate::children::DeviceCall;
 use crate::link::LinkedSymbol;
 use crate::operation::{Builtin, CallTarget, RoutineCall, StackChange, WarpAction};
 
@@ -105,7 +106,7 @@ fn callee_named(builder: &RoutineBuilder, name: &str) -> Option<CallTarget> {
         "malloc" => Builtin::Malloc,
         "free" => Builtin::Free,
         "__assertfail" => Builtin::Assert,
-        _ => return None,
+        _ => Builtin::Runtime(DeviceCall::named(name)?),
     };
     Some(CallTarget::Builtin(builtin))
 }

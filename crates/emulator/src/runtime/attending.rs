@@ -8,6 +8,7 @@ use cuwhy_evidence::Gap;
 
 use super::backlog::{JobNumber, Line, RunningCallback};
 use super::host::Step;
+use super::run::KernelEnd;
 use super::serving::Serving;
 use super::work::StreamWork;
 use crate::execute::Patience;
@@ -197,12 +198,12 @@ impl Serving<'_> {
         let Some(job) = self.emulator.backlog.job(number) else {
             return;
         };
-        let paused = match job.paused.take() {
+        let end = match job.paused.take() {
             Some(_) if has_faulted => None,
-            Some(paused) => self.resume_kernel(paused, patience),
+            Some(paused) => Some(self.resume_kernel(paused, patience)),
             None => match job.work.pop_front() {
                 Some(StreamWork::Launch(launch)) if !has_faulted => {
-                    self.run_kernel(launch, patience)
+                    Some(self.run_kernel(launch, patience))
                 }
                 Some(callback @ StreamWork::Step(Step::Call { .. })) => {
                     self.emulator.backlog.callback = Some(RunningCallback {
@@ -221,7 +222,15 @@ impl Serving<'_> {
         let Some(job) = self.emulator.backlog.job(number) else {
             return;
         };
-        job.paused = paused;
+        match end {
+            Some(KernelEnd::Paused(kernel)) => job.paused = Some(kernel),
+            Some(KernelEnd::Finished(children)) => {
+                for child in children.into_iter().rev() {
+                    job.work.push_front(child);
+                }
+            }
+            None => {}
+        }
         if job.paused.is_some() {
             self.first([StreamWork::Step(Step::Sleep)]);
         } else if job.work.is_empty() {

@@ -50,9 +50,9 @@ pub(super) fn blocks_per_multiprocessor(
     }
     let shared = limits.static_shared
         + dynamic_shared
-        + const { Bytes(of_the_gpu(ReservedSharedMemoryPerBlock)) };
-    let by_shared =
-        gpu.attribute(MaxSharedMemoryPerMultiprocessor) as u64 / shared.0.next_multiple_of(128);
+        + Bytes(gpu.attribute(ReservedSharedMemoryPerBlock) as u64);
+    let by_shared = gpu.attribute(MaxSharedMemoryPerMultiprocessor) as u64
+        / shared.0.max(1).next_multiple_of(128);
     let by_warps = most_warps(gpu, limits) / threads.div_ceil(WARP).max(1);
     by_warps
         .min(by_shared)

@@ -56,7 +56,7 @@ pub(super) fn evidence_of(kernel: String, shape: LaunchShape) -> Launch {
 }
 
 /// Whether any kernel could be launched so.
-fn is_possible(shape: &LaunchShape) -> bool {
+pub(super) fn is_possible(shape: &LaunchShape) -> bool {
     let fits = |sizes: Dim3, limits: [u64; 3]| {
         let mut axes = sizes.into_iter().zip(limits);
         axes.all(|(size, limit)| (1..=limit).contains(&size.into()))
@@ -227,6 +227,7 @@ impl Serving<'_> {
             is_cooperative,
             site: self.site,
             is_from_graph: false,
+            parents_stack: None,
         };
         Ok(StreamWork::Launch(pending.into()))
     }

@@ -9,6 +9,7 @@ mod attending;
 mod backlog;
 mod blas;
 mod capture;
+mod children;
 mod contexts;
 mod device;
 mod dispatch;

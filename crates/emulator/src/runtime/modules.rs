@@ -1,6 +1,6 @@
 //! The code and the variables that a program registers as it starts, which are loaded when they are first needed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use cuwhy_cuda::effect::{NewBlock, Registered, Registration};
@@ -98,11 +98,42 @@ impl Serving<'_> {
         Ok(0)
     }
 
-    /// An H100, unless the program's PTX is only for newer GPUs.
+    /// An H100, unless the program is only for newer GPUs or only for older ones.
     pub(super) fn gpu_for_the_program(&self) -> DeviceProfile {
-        self.oldest_ptx_beyond_the_h100()
-            .and_then(DeviceProfile::newer)
+        let newer = self
+            .oldest_ptx_beyond_the_h100()
+            .filter(|&oldest| oldest > H100.architecture());
+        newer
+            .or_else(|| self.newest_target())
+            .and_then(DeviceProfile::of_architecture)
             .unwrap_or(H100)
+    }
+
+    /// `None` unless that is older than the H100, and each of the program's binaries has PTX for it.
+    fn newest_target(&self) -> Option<u32> {
+        let registry = &self.emulator.registry;
+        let binaries: BTreeSet<_> = registry
+            .kernels
+            .values()
+            .map(|kernel| kernel.binary)
+            .collect();
+        let mut common = None;
+        for binary in binaries {
+            for bytes in self.fatbins(binary).ok()? {
+                let entries = fatbin::entries(&bytes).ok()?;
+                let newest = entries.iter().map(|entry| entry.architecture).max()?;
+                let has_ptx = entries
+                    .iter()
+                    .any(|entry| entry.is_ptx && entry.architecture == newest);
+                if newest >= H100.architecture()
+                    || !has_ptx
+                    || *common.get_or_insert(newest) != newest
+                {
+                    return None;
+                }
+            }
+        }
+        common
     }
 
     fn oldest_ptx_beyond_the_h100(&self) -> Option<u32> {

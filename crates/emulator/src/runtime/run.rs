@@ -8,6 +8,7 @@ use super::launch::evidence_of;
 use super::serving::Serving;
 use super::state::Emulator;
 use super::work::{PendingLaunch, StreamWork};
+use crate::children::Children;
 use crate::code::Engine;
 use crate::execute::{
     EmulatedLaunch, LaunchOutcome, LaunchStop, NonFiniteStore, Patience, PausedLaunch, RaceLimits,
@@ -28,6 +29,14 @@ pub(super) struct PausedKernel {
     workspace: Option<Address>,
     /// `None` before it has begun.
     blocks: Option<PausedLaunch>,
+    children: Children,
+}
+
+pub(super) enum KernelEnd {
+    /// With the work that it has queued.
+    Finished(Vec<StreamWork>),
+    /// It seems to wait for something outside it.
+    Paused(PausedKernel),
 }
 
 impl Serving<'_> {
@@ -54,12 +63,11 @@ impl Serving<'_> {
         }
     }
 
-    /// These two give the kernel back if it seems to wait for something outside it.
     pub(super) fn run_kernel(
         &mut self,
         launch: Box<PendingLaunch>,
         patience: Patience,
-    ) -> Option<PausedKernel> {
+    ) -> KernelEnd {
         self.select(launch.gpu);
         let mut workspace = None;
         if launch.is_cooperative {
@@ -72,6 +80,7 @@ impl Serving<'_> {
                 launch,
                 workspace,
                 blocks: None,
+                children: Children::default(),
             },
             patience,
         )
@@ -81,7 +90,7 @@ impl Serving<'_> {
         &mut self,
         mut kernel: PausedKernel,
         patience: Patience,
-    ) -> Option<PausedKernel> {
+    ) -> KernelEnd {
         self.select(kernel.launch.gpu);
         let registered = self.borrow_registered();
         let mut outcome = self.execute(&mut kernel, patience);
@@ -89,12 +98,12 @@ impl Serving<'_> {
         self.return_registered(registered);
         kernel.blocks = self.conclude(&kernel.launch, outcome);
         if kernel.blocks.is_some() {
-            return Some(kernel);
+            return KernelEnd::Paused(kernel);
         }
         if let Some(start) = kernel.workspace {
             self.release(start);
         }
-        None
+        KernelEnd::Finished(self.work_of_children(&kernel.launch, &kernel.children))
     }
 
     fn conclude(&mut self, launch: &PendingLaunch, outcome: LaunchOutcome) -> Option<PausedLaunch> {
@@ -147,7 +156,8 @@ impl Serving<'_> {
         if !hazards.is_empty() && context.hazards.is_full() {
             aftermath.gaps.push(Gap::LimitReached(Limit::Hazards));
         }
-        if *keeps_footprints {
+        // The order of streams is followed only for the CPU's calls.
+        if *keeps_footprints && launch.parents_stack.is_none() {
             let name = context
                 .gpu
                 .code
@@ -197,6 +207,7 @@ impl Serving<'_> {
             reach: &context.gpu.reach,
             arenas: &self.emulator.arenas,
             heap: &context.gpu.limits.heap,
+            children: &kernel.children,
             kernel: &pending.kernel,
             grid: pending.shape.grid,
             block: pending.shape.block,
@@ -289,6 +300,8 @@ impl Serving<'_> {
         let mut launch = evidence_of(function.name.clone(), pending.shape);
         launch.parameters = function.describe_parameters(&pending.parameters);
         launch.is_from_graph = pending.is_from_graph;
+        launch.is_from_kernel = pending.parents_stack.is_some();
+        launch.stack = pending.parents_stack.clone().unwrap_or_default();
         LaunchIncident {
             site: pending.site,
             stand_in: pending.stand_in,

@@ -23,6 +23,7 @@ use crate::code::{Engine, LoadedCode, LoadedKernel};
 use crate::execute::NonFiniteStore;
 use crate::hazards::ProcessHazards;
 use crate::heap::Heap;
+use crate::link::FunctionId;
 use crate::memory::{Arena, DeviceMemory, GpuNumber, MemoryBlock, Reach};
 use crate::os::SharedFile;
 use crate::watch::Sampling;
@@ -177,6 +178,8 @@ pub(super) struct GpuState {
     /// What `cudaFuncSetAttribute` has allowed each kernel.
     pub dynamic_shared: HashMap<KernelHandle, Bytes>,
     pub allows_large_clusters: HashMap<KernelHandle, bool>,
+    /// Those that kernels have launched, each with its stand-in.
+    pub child_kernels: HashMap<FunctionId, (KernelHandle, Rc<LoadedKernel>)>,
     pub sampling: Sampling,
     pub used_memory: Bytes,
     pub sticky_error: Option<Error>,

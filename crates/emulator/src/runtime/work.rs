@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use cuwhy_cuda::effect::{LaunchShape, Rows, Volume};
 use cuwhy_cuda::{Address, Dim3, KernelHandle};
+use cuwhy_evidence::Stack;
 
 use super::attending::Duty;
 use super::blas::BlasJob;
@@ -55,4 +56,6 @@ pub(super) struct PendingLaunch {
     pub parameters: Vec<u8>,
     pub site: EmulatedSite,
     pub is_from_graph: bool,
+    /// If a kernel has made it: where.
+    pub parents_stack: Option<Stack>,
 }

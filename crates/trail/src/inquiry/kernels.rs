@@ -226,6 +226,10 @@ impl Inquiry<'_> {
         access: Option<&KernelAccess>,
         sized: Option<SizedBlock>,
     ) -> Option<(Rc<LaunchValues>, Replayed)> {
+        // Where its shape and its parameters came from is not known.
+        if fault.launch.is_from_kernel {
+            return None;
+        }
         let kernel = self.load_kernel(name)?;
         let call = self.call_of_launch(&fault.launch);
         let launch = Rc::new(self.launch_values(kernel, call, Some(&fault.launch), sized));

@@ -40,6 +40,7 @@ pub enum Kept {
 }
 
 const RUNTIME: &str = "-g -lineinfo -arch=sm_90";
+const RELOCATABLE: &str = "-g -lineinfo -arch=sm_90 -rdc=true";
 const RUNTIME_AND_DRIVER: &str = "-g -lineinfo -arch=sm_90 -lcuda";
 const WITH_NVRTC: &str = "-g -lineinfo -arch=sm_90 -lcuda -lnvrtc";
 const WITH_LIBRARIES: &str = "-g -lineinfo -arch=sm_90 -lcublas -lcurand";
@@ -64,6 +65,7 @@ pub const PROGRAMS: &[RecordedProgram] = &[
     RecordedProgram::new("runtime", RUNTIME, Kept::Output),
     RecordedProgram::new("kernels", RUNTIME, Kept::CheckedOutput),
     RecordedProgram::new("clusters", RUNTIME, Kept::Output),
+    RecordedProgram::new("children", RELOCATABLE, Kept::Output),
     RecordedProgram::new("textures", RUNTIME, Kept::Output),
     RecordedProgram::new("math_libraries", WITH_LIBRARIES, Kept::Output),
     RecordedProgram::new("contexts", WITH_NVRTC, Kept::Output),
