@@ -15,7 +15,6 @@ pub(crate) enum DeviceCall {
     ParameterBuffer,
     Launch,
     Copy,
-    Fill,
     Allocate,
     Free,
     /// Of a stream or an event. All work is done in order, so they need not be told apart.
@@ -33,7 +32,6 @@ impl DeviceCall {
                 "GetParameterBufferV2" => Self::ParameterBuffer,
                 "LaunchDeviceV2" => Self::Launch,
                 "MemcpyAsync" => Self::Copy,
-                "MemsetAsync" => Self::Fill,
                 "Malloc" => Self::Allocate,
                 "Free" => Self::Free,
                 "StreamCreateWithFlags" | "EventCreateWithFlags" => Self::Create,
@@ -61,7 +59,6 @@ pub(crate) struct ChildLaunch {
 pub(crate) enum ChildWork {
     Launch(ChildLaunch),
     Copy { to: u64, from: u64, length: u64 },
-    Fill { to: u64, byte: u8, length: u64 },
 }
 
 #[derive(Default)]

@@ -54,7 +54,6 @@ __global__ void use_the_runtime(int *values) {
     values[20] = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
     count_up<<<dim3(1, 2), 4, 16, stream>>>(values, {3, 2.0});
     cudaMemcpyAsync(values + 8, values + 2, 16, cudaMemcpyDeviceToDevice, stream);
-    cudaMemsetAsync(values + 12, 1, 6, stream);
     values[21] = cudaStreamDestroy(stream);
     count_up<<<0, 4>>>(values, {});
     values[22] = cudaPeekAtLastError();

@@ -119,5 +119,8 @@ SCENARIO(a_fault_in_a_queued_launch_is_found_with_no_later_call) {
 // expect invalid-launch: 2,000
 SCENARIO(a_launch_of_another_shape_is_not_queued) {
     int *values = zeros<int>(MANY);
-    for (int i = 0; i < MANY; i++) put < <<1, i<MANY - 1 ? 1 : 2000>>>(values, i);
+    for (int i = 0; i < MANY; i++) {
+        int threads = i == MANY - 1 ? 2000 : 1;
+        put<<<1, threads>>>(values, i);
+    }
 }

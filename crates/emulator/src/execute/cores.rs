@@ -14,6 +14,7 @@ use rayon::ThreadPool;
 use zerocopy::IntoBytes;
 
 use super::launch::{EmulatedLaunch, LaunchOutcome};
+use super::postponed::BlockOrder;
 use super::resident::{BlockQueue, CoreOutcome, PausedLaunch, ResidentBlocks, Standstill, TurnEnd};
 use super::shared::SharedLayout;
 use super::worker::Worker;
@@ -210,6 +211,7 @@ impl EmulatedLaunch<'_> {
         let shared = SharedLayout::of(self);
         let queue = BlockQueue::new(self.blocks());
         let native = OnceLock::new();
+        let order = BlockOrder::default();
         let new_core =
             || ResidentBlocks::new(Worker::new(self, &shared, parameters, &native), &queue);
         let mut watch = LaunchWatch {
@@ -251,17 +253,14 @@ impl EmulatedLaunch<'_> {
         let (steps, has_forgotten_global) = (own.worker.steps, own.worker.has_forgotten_global);
         let first_non_finite = own.worker.output.first_non_finite.take();
         let non_finite_stores = std::mem::take(&mut own.worker.output.non_finite_stores);
-        let mut printed = Vec::new();
         let outcomes = if is_done {
             vec![own.into_outcome()]
         } else if let Some(pool) = helper_pool() {
-            let order = own.order_from_here();
+            order.start_at(own.first_claimed());
             let wanted = leaves_traces.then_some(&order);
-            let outcomes = watch.run_with_help(own.postponing(wanted), pool, &|| {
+            watch.run_with_help(own.postponing(wanted), pool, &|| {
                 new_core().postponing(wanted)
-            });
-            printed = order.take_printed();
-            outcomes
+            })
         } else {
             watch.run_until(&mut own, Duration::MAX);
             vec![own.into_outcome()]
@@ -269,7 +268,7 @@ impl EmulatedLaunch<'_> {
         let was_slow = watch.started.elapsed() > HELP_AFTER;
         self.kernel.was_slow.store(was_slow, Relaxed);
         let mut merged = merge(outcomes);
-        merged.stdout.extend(printed);
+        merged.stdout.extend(order.take_printed());
         LaunchOutcome {
             spent_on_races: races.as_ref().map_or(0, |races| races.spent()),
             footprint: races

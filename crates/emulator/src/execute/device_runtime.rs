@@ -26,7 +26,7 @@ impl RunningPath<'_, '_> {
         lane: usize,
     ) -> Result<u64, LaunchStop> {
         let launch = self.worker.launch;
-        let [first, second, third, fourth, fifth] =
+        let [first, second, third, _, fifth] =
             [0, 1, 2, 3, 4].map(|position| self.argument(call, position, lane));
         let thread = (self.block.number, 32 * u64::from(self.warp) + lane as u64);
         let mut error = None;
@@ -40,15 +40,6 @@ impl RunningPath<'_, '_> {
                     length: third,
                 },
                 fifth,
-                lane,
-            )?,
-            DeviceCall::Fill => self.queue(
-                ChildWork::Fill {
-                    to: first,
-                    byte: second as u8,
-                    length: third,
-                },
-                fourth,
                 lane,
             )?,
             DeviceCall::Allocate => {

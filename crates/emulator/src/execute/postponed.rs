@@ -1,13 +1,12 @@
 //! Reductions and printed text that wait until all earlier blocks have had theirs.
 //!
-//! Each core keeps its own, in one batch for each range of blocks that it has claimed. So however many cores there
+//! A core hands in a batch for each range of blocks that it has claimed, and does all whose turn has come. So however many cores there
 //! are, floats are added, and lines come out, in the order of the blocks.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::builtins::append_printed;
 use super::running::RunningPath;
@@ -17,8 +16,10 @@ use crate::operation::WarpAccess;
 use crate::regions::AddressRegion;
 use crate::window::ObjectWindow;
 
-/// A core that holds more bytes than this waits for its turn.
-const MOST_HELD: usize = 32 << 20;
+/// In bytes. When more wait, so do the cores that are ahead.
+const MOST_HELD: usize = 64 << 20;
+/// A long block hands in its reductions so many at a time.
+const LONGEST_BATCH: usize = 4096;
 
 #[expect(clippy::large_enum_variant, reason = "the large one is the common one")]
 pub(super) enum Reduction<'a> {
@@ -80,102 +81,120 @@ impl Reduction<'_> {
     }
 }
 
-/// What the cores of a launch have in common.
-#[derive(Default)]
-pub(super) struct BlockOrder {
-    /// The first block of the batch whose turn it is.
-    turn: AtomicU64,
-    printed: Mutex<Vec<u8>>,
+struct Batch<'a> {
+    /// The turn then goes to this block.
+    next: u64,
+    reductions: Vec<Reduction<'a>>,
+    printed: Vec<u8>,
 }
 
-impl BlockOrder {
-    pub(super) fn starting_at(block: u64) -> Self {
-        Self {
-            turn: block.into(),
-            ..Self::default()
-        }
+impl Batch<'_> {
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + size_of_val(&self.reductions[..]) + self.printed.len()
+    }
+}
+
+#[derive(Default)]
+struct Batches<'a> {
+    /// The first block of the batch whose turn it is.
+    turn: u64,
+    /// By their first blocks, and then in the order in which they came.
+    waiting: BTreeMap<(u64, u64), Batch<'a>>,
+    handed_in: u64,
+    held_bytes: usize,
+    is_being_done: bool,
+    printed: Vec<u8>,
+}
+
+/// What the cores of a launch have in common.
+#[derive(Default)]
+pub(super) struct BlockOrder<'a>(Mutex<Batches<'a>>);
+
+impl<'a> BlockOrder<'a> {
+    fn lock(&self) -> MutexGuard<'_, Batches<'a>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn start_at(&self, block: u64) {
+        self.lock().turn = block;
     }
 
     pub(super) fn take_printed(&self) -> Vec<u8> {
-        self.printed
-            .lock()
-            .map(|mut printed| std::mem::take(&mut *printed))
-            .unwrap_or_default()
+        std::mem::take(&mut self.lock().printed)
     }
-}
 
-struct Batch {
-    blocks: Range<u64>,
-    reductions: usize,
-    printed: Vec<u8>,
+    /// Returns whether too much is waiting.
+    fn hand_in(&self, first_block: u64, batch: Batch<'a>) -> bool {
+        let mut batches = self.lock();
+        batches.handed_in += 1;
+        batches.held_bytes += batch.bytes();
+        let key = (first_block, batches.handed_in);
+        batches.waiting.insert(key, batch);
+        while !batches.is_being_done
+            && batches
+                .waiting
+                .first_key_value()
+                .is_some_and(|(&(first, _), _)| first == batches.turn)
+            && let Some((_, batch)) = batches.waiting.pop_first()
+        {
+            // Other cores can hand theirs in meanwhile.
+            batches.is_being_done = true;
+            drop(batches);
+            for reduction in &batch.reductions {
+                reduction.apply();
+            }
+            batches = self.lock();
+            batches.is_being_done = false;
+            batches.turn = batch.next;
+            batches.held_bytes -= batch.bytes();
+            append_printed(&mut batches.printed, &batch.printed);
+        }
+        batches.held_bytes > MOST_HELD
+    }
 }
 
 /// One core's.
 pub(super) struct Postponed<'a> {
-    order: &'a BlockOrder,
-    /// Oldest first. The last of them are of blocks that are in no batch yet.
-    reductions: VecDeque<Reduction<'a>>,
-    batches: VecDeque<Batch>,
-    /// These two count what the batches hold.
-    reductions_in_batches: usize,
-    printed_in_batches: usize,
+    order: &'a BlockOrder<'a>,
+    reductions: Vec<Reduction<'a>>,
+    may_be_ahead: bool,
 }
 
 impl<'a> Postponed<'a> {
-    pub(super) fn new(order: &'a BlockOrder) -> Self {
+    pub(super) fn new(order: &'a BlockOrder<'a>) -> Self {
         Self {
             order,
-            reductions: VecDeque::new(),
-            batches: VecDeque::new(),
-            reductions_in_batches: 0,
-            printed_in_batches: 0,
+            reductions: Vec::new(),
+            may_be_ahead: false,
         }
+    }
+
+    pub(super) fn is_long(&self) -> bool {
+        self.reductions.len() >= LONGEST_BATCH
     }
 
     /// With an empty range, the turn stays with its first block.
-    pub(super) fn close_batch(&mut self, blocks: Range<u64>, printed: Vec<u8>) {
-        let reductions = self.reductions.len() - self.reductions_in_batches;
-        self.reductions_in_batches += reductions;
-        self.printed_in_batches += printed.len();
-        self.batches.push_back(Batch {
-            blocks,
-            reductions,
-            printed,
-        });
+    pub(super) fn hand_in(&mut self, blocks: Range<u64>, printed: Vec<u8>) {
+        let next_ones = Vec::with_capacity(self.reductions.len());
+        let reductions = std::mem::replace(&mut self.reductions, next_ones);
+        self.may_be_ahead = self.order.hand_in(
+            blocks.start,
+            Batch {
+                next: blocks.end,
+                reductions,
+                printed,
+            },
+        );
     }
 
-    /// Does the batches whose turn has come.
-    pub(super) fn catch_up(&mut self) {
-        let order = self.order;
-        while let Some(batch) = self
-            .batches
-            .pop_front_if(|batch| batch.blocks.start == order.turn.load(Acquire))
-        {
-            for reduction in self.reductions.range(..batch.reductions) {
-                reduction.apply();
-            }
-            self.reductions.drain(..batch.reductions);
-            if !batch.printed.is_empty()
-                && let Ok(mut printed) = order.printed.lock()
-            {
-                append_printed(&mut printed, &batch.printed);
-            }
-            self.reductions_in_batches -= batch.reductions;
-            self.printed_in_batches -= batch.printed.len();
-            order.turn.store(batch.blocks.end, Release);
+    /// The core whose turn it is waits only for its own batches.
+    pub(super) fn must_wait(&mut self, first_block: u64) -> bool {
+        if self.may_be_ahead {
+            let batches = self.order.lock();
+            self.may_be_ahead = batches.held_bytes > MOST_HELD
+                && (batches.turn != first_block || batches.is_being_done);
         }
-    }
-
-    /// The first block of the oldest batch that is not done.
-    pub(super) fn first_waiting(&self) -> Option<u64> {
-        Some(self.batches.front()?.blocks.start)
-    }
-
-    pub(super) fn is_full(&self) -> bool {
-        self.reductions.len() * size_of::<Reduction>()
-            + self.batches.len() * size_of::<Batch>()
-            + self.printed_in_batches
-            > MOST_HELD
+        self.may_be_ahead
     }
 }
 
@@ -199,7 +218,7 @@ impl<'a> RunningPath<'_, 'a> {
     #[inline(always)]
     pub(super) fn postpone(&mut self, reduction: Reduction<'a>) {
         if let Some(postponed) = &mut self.worker.postponed {
-            postponed.reductions.push_back(reduction);
+            postponed.reductions.push(reduction);
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::hardware::{BLOCKS_PER_MULTIPROCESSOR, MULTIPROCESSORS, THREADS_PER_MU
 /// In rounds of turns.
 const PATIENCE: u32 = 16;
 /// For a core that waits for an earlier block.
-const NAP: Duration = Duration::from_micros(20);
+const NAP: Duration = Duration::from_micros(200);
 
 /// The blocks that have not started, which all cores take from in order.
 pub(super) struct BlockQueue {
@@ -110,8 +110,6 @@ pub(super) struct ResidentBlocks<'a> {
     /// Finished blocks that the queue does not know of yet.
     untold: u64,
     stopped: Option<StoppedBlock>,
-    /// It runs no more blocks, and only waits to do what it has put off.
-    has_ended: bool,
 }
 
 /// What happened in one turn.
@@ -136,7 +134,6 @@ impl<'a> ResidentBlocks<'a> {
             standstill: Standstill::default(),
             untold: 0,
             stopped: None,
-            has_ended: false,
         }
     }
 
@@ -176,12 +173,11 @@ impl<'a> ResidentBlocks<'a> {
         }
     }
 
-    /// The order in which the launch goes on, once other cores join this one.
-    pub(super) fn order_from_here(&self) -> BlockOrder {
-        BlockOrder::starting_at(self.first_claimed)
+    pub(super) fn first_claimed(&self) -> u64 {
+        self.first_claimed
     }
 
-    pub(super) fn postponing(mut self, order: Option<&'a BlockOrder>) -> Self {
+    pub(super) fn postponing(mut self, order: Option<&'a BlockOrder<'a>>) -> Self {
         self.worker.postponed = order.map(Postponed::new);
         self
     }
@@ -191,42 +187,23 @@ impl<'a> ResidentBlocks<'a> {
         let Some(postponed) = &mut self.worker.postponed else {
             return self.run_next_block();
         };
-        if postponed.is_full() && postponed.first_waiting().is_none() {
-            self.close_batch(self.first_claimed);
+        let is_wanted = self.queue.is_needed(self.first_claimed) && !self.queue.is_cancelled();
+        if is_wanted && postponed.must_wait(self.first_claimed) {
+            std::thread::sleep(NAP);
+            return TurnEnd::BlockPaused;
         }
-        let (is_waiting, is_full) = self.catch_up();
-        if !self.has_ended && !(is_waiting && is_full) {
-            match self.run_next_block() {
-                TurnEnd::NothingLeft => self.close_batch(self.first_claimed),
-                other => return other,
-            }
-            self.has_ended = true;
-        }
-        if self.has_ended && !self.catch_up().0 {
-            return TurnEnd::NothingLeft;
-        }
-        std::thread::sleep(NAP);
-        TurnEnd::BlockPaused
-    }
-
-    /// Returns whether batches are left that will get their turn, and whether they are many.
-    fn catch_up(&mut self) -> (bool, bool) {
-        let Some(postponed) = &mut self.worker.postponed else {
-            return (false, false);
-        };
-        postponed.catch_up();
+        let is_long = postponed.is_long();
+        let end = self.run_next_block();
         // What a block has printed before it stopped the launch is still wanted.
-        let will_come =
-            |block| block <= self.queue.end.load(Relaxed) && block < self.worker.launch.blocks();
-        (
-            postponed.first_waiting().is_some_and(will_come),
-            postponed.is_full(),
-        )
+        if is_long || end == TurnEnd::NothingLeft {
+            self.hand_in(self.first_claimed);
+        }
+        end
     }
 
-    fn close_batch(&mut self, end: u64) {
+    fn hand_in(&mut self, end: u64) {
         if let Some(postponed) = &mut self.worker.postponed {
-            postponed.close_batch(
+            postponed.hand_in(
                 self.first_claimed..end,
                 std::mem::take(&mut self.worker.output.stdout),
             );
@@ -371,7 +348,7 @@ impl<'a> ResidentBlocks<'a> {
         if self.claimed.is_empty() {
             self.tell_of_finished();
             if self.claimed.end > self.first_claimed {
-                self.close_batch(self.claimed.end);
+                self.hand_in(self.claimed.end);
             }
             self.claimed = self.queue.claim();
             self.first_claimed = self.claimed.start;

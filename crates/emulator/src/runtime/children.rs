@@ -9,7 +9,7 @@ use super::host::Step;
 use super::kernels::most_shared;
 use super::launch::is_possible;
 use super::serving::Serving;
-use super::work::{PendingCopy, PendingFill, PendingLaunch, StreamWork};
+use super::work::{PendingCopy, PendingLaunch, StreamWork};
 use crate::children::{ChildLaunch, ChildWork, Children};
 use crate::code::LoadedKernel;
 use crate::link::FunctionId;
@@ -43,17 +43,6 @@ impl Serving<'_> {
                     (
                         copy.map(|copy| StreamWork::Copy(copy.into())),
                         "`cudaMemcpyAsync` outside the CPU's allocations",
-                    )
-                }
-                ChildWork::Fill { to, byte, length } => {
-                    let fill = self.row_in_a_block(to, length).map(|to| PendingFill {
-                        to,
-                        pattern: vec![byte],
-                        volume: one_row(length),
-                    });
-                    (
-                        fill.map(|fill| StreamWork::Fill(fill.into())),
-                        "`cudaMemsetAsync` outside the CPU's allocations",
                     )
                 }
             };
