@@ -30,7 +30,7 @@ pub(super) enum PathPause {
     Finished,
     /// Its next operation changes which paths there are. These are the lanes that it applies to.
     Redirected(LaneMask),
-    /// A preview does not know which way these lanes go, so they go to where the ways meet.
+    /// These lanes go elsewhere: by a branch, or to where its ways meet if a preview does not know which they take.
     Skipping { lanes: LaneMask, to: u32 },
 }
 
@@ -164,7 +164,8 @@ impl RunningPath<'_, '_> {
                         turn.fuel -= 1;
                     }
                     if lanes != whole_path {
-                        return Ok(PathPause::Redirected(lanes));
+                        self.path.pc += 1;
+                        return Ok(PathPause::Skipping { lanes, to: target });
                     }
                     self.path.pc = target;
                     if turn.fuel == 0 || has_code || (IS_OBSERVED && !self.needs_observing()) {

@@ -1,4 +1,4 @@
-//! The operations that change which paths a warp has: branches, calls, returns and barriers.
+//! The operations that change which paths a warp has: jumps by a table, calls, returns and barriers.
 
 use super::constants::set_block_constants;
 use super::explain::bad_call;
@@ -41,10 +41,6 @@ impl<'a> Warp<'a> {
         block: &mut BlockState,
     ) -> Result<(), LaunchStop> {
         let outcome = match &path.operation().action {
-            WarpAction::Branch { target } => {
-                path.pc = *target;
-                Ok(())
-            }
             WarpAction::Table { index, targets } => self.jump_by_table(&mut path, *index, targets),
             WarpAction::Call(call) => self.call(&mut path, call, worker, block),
             WarpAction::Return if path.frame.depth > 0 => {

@@ -297,22 +297,13 @@ impl<'a> Warp<'a> {
         match &self.paths[..] {
             [] => false,
             [only] if only.state != PathState::AtCollective => only.is_ready(),
-            _ => {
-                let chosen = self.take_furthest_behind(worker, block);
-                let has_one = chosen.is_some();
-                self.paths.extend(chosen);
-                has_one
-            }
+            _ => self.choose_furthest_behind(worker, block),
         }
     }
 
-    /// Takes out the ready path that is furthest behind, joined with any at the same place.
+    /// Of the ready paths. It is joined with any at the same place.
     #[inline(never)]
-    fn take_furthest_behind(
-        &mut self,
-        worker: &mut Worker<'a>,
-        block: &BlockState,
-    ) -> Option<LanePath<'a>> {
+    fn choose_furthest_behind(&mut self, worker: &mut Worker<'a>, block: &BlockState) -> bool {
         let is_at_collective = |path: &LanePath| path.state == PathState::AtCollective;
         if self.paths.iter().any(is_at_collective) {
             let call = &mut WarpCall {
@@ -329,29 +320,56 @@ impl<'a> Warp<'a> {
         }
         let numbered = self.paths.iter().enumerate();
         let ready = numbered.filter(|(_, path)| path.is_ready());
-        let (index, _) = ready.min_by_key(|(_, path)| (Reverse(path.frame.depth), path.pc))?;
-        let mut path = self.paths.swap_remove(index);
-        self.paths.retain(|other| {
-            let joins = other.is_ready() && other.pc == path.pc && other.frame.is_same(&path.frame);
-            if joins {
-                path.lanes = path.lanes | other.lanes;
+        let Some((index, _)) = ready.min_by_key(|(_, path)| (Reverse(path.frame.depth), path.pc))
+        else {
+            return false;
+        };
+        // Paths are changed where they lie, since moving them takes longer than all the rest.
+        let last = self.paths.len() - 1;
+        if index != last {
+            self.paths.swap(index, last);
+        }
+        for index in (0..last).rev() {
+            let [other, .., path] = &mut self.paths[index..] else {
+                continue;
+            };
+            if other.is_ready() && other.pc == path.pc && other.frame.is_same(&path.frame) {
+                other.lanes = other.lanes | path.lanes;
+                self.paths.pop();
+                let last = self.paths.len() - 1;
+                if index != last {
+                    self.paths.swap(index, last);
+                }
             }
-            !joins
-        });
-        Some(path)
+        }
+        true
     }
 
-    /// Sends some lanes of the path that has just run ahead.
+    /// Sends some lanes of the path that has just run elsewhere.
+    #[inline(always)]
     fn skip(&mut self, lanes: LaneMask, to: u32) {
-        let Some(mut path) = self.paths.pop() else {
+        let Some(path) = self.paths.last_mut() else {
             return;
         };
-        let mut skipping = path.split_off(lanes);
-        skipping.pc = to;
-        self.paths.push(skipping);
-        if !path.lanes.is_empty() {
-            self.paths.push(path);
+        let others = path.lanes.without(lanes);
+        if others.is_empty() {
+            path.pc = to;
+            return;
         }
+        // The one that is further behind will run next, so it is put last.
+        let mut parts = [(lanes, to), (others, path.pc)];
+        if to < path.pc {
+            parts.reverse();
+        }
+        let [ahead, (lanes, pc)] = parts;
+        (path.lanes, path.pc) = ahead;
+        let (frame, state) = (path.frame.clone(), path.state);
+        self.paths.push(LanePath {
+            lanes,
+            pc,
+            frame,
+            state,
+        });
     }
 }
 
