@@ -1,4 +1,4 @@
-// Six kernels at sizes that suit the emulator, each beside the same loop in plain C.
+// Six kernels at sizes that suit the emulator, each beside the same loop in plain C, and a million tiny launches.
 // usage: emulated NAME host|device      prints "NAME MILLISECONDS CHECKSUM", leaving out one warm-up round.
 #include <chrono>
 #include <cmath>
@@ -72,6 +72,8 @@ __global__ void histogram(unsigned *counts, const int *values) {
     atomicAdd(&counts[unsigned(values[blockIdx.x * blockDim.x + threadIdx.x]) % BINS], 1);
 }
 
+__global__ void tiny(float *a) { a[threadIdx.x] += 1; }
+
 static void on_device(char name, float *a, const float *b, const float *c) {
     if (name == 't') triad<<<ELEMENTS / 256, 256>>>(a, b, c, ELEMENTS);
     if (name == 's') stencil<<<dim3(SIDE / 32, SIDE / 8), dim3(32, 8)>>>(a, b, SIDE);
@@ -79,6 +81,7 @@ static void on_device(char name, float *a, const float *b, const float *c) {
     if (name == 'n') nbody<<<BODIES / 128, 128>>>(a, (const float4 *)b, BODIES);
     if (name == 'v') spmv<<<ROWS / 256, 256>>>(a, starts, columns, b, c);
     if (name == 'h') histogram<<<ELEMENTS / 256, 256>>>((unsigned *)a, columns);
+    for (int i = 0; name == 'l' && i < 50000; i++) tiny<<<1, 32>>>(a);
     cudaDeviceSynchronize();
 }
 

@@ -209,6 +209,8 @@ pub enum Gap {
     UncheckedTurns,
     /// The emulator watched only some blocks and launches for races.
     SampledRaces,
+    /// There was work that it never watches for races.
+    UnwatchedRaces,
     /// The emulator has given other numbers than cuRAND would.
     OwnRandomNumbers,
     /// On a GPU, a few blocks of each kernel were watched, without their data.

@@ -141,6 +141,7 @@ pub(crate) fn sentence(gap: &Gap) -> Text {
         }
         Gap::UncheckedTurns => "some of the CPU's accesses in very long loops; only the edges of their arrays were watched".into(),
         Gap::SampledRaces => "races in the later blocks of large launches, and in later launches; `--deep` watches all".into(),
+        Gap::UnwatchedRaces => "races in clusters, between kernels that a kernel launched, and in work that waited beside the program".into(),
         Gap::OwnRandomNumbers => "the program with cuRAND's own numbers; the emulator's have the same distribution, but are not a GPU's".into(),
         Gap::PreviewedRaces => "races beyond a few blocks of each kernel or that depend on data, and unset GPU memory; `--deep` or `--emulate` finds those".into(),
         Gap::PartlyMirrored => "races that depend on data, and unset GPU memory, in and after launches that could not be run beside the GPU".into(),

@@ -181,7 +181,7 @@ impl Serving<'_> {
         );
         let late = std::mem::replace(&mut self.emulator.aftermath, earlier);
         let gaps = &mut self.emulator.aftermath.gaps;
-        let lost = (!late.footprints.is_empty()).then_some(Gap::SampledRaces);
+        let lost = (!late.footprints.is_empty()).then_some(Gap::UnwatchedRaces);
         for gap in late.gaps.into_iter().chain(lost) {
             if !gaps.contains(&gap) {
                 gaps.push(gap);

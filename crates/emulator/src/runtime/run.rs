@@ -150,7 +150,12 @@ impl Serving<'_> {
             .len()
             .saturating_sub(NON_FINITE_STORES);
         context.non_finite_stores.drain(..excess);
-        if !outcome.was_watched_whole {
+        let is_never_watched =
+            launch.kernel.uses_clusters || matches!(outcome.stop, Some(LaunchStop::Paused(_)));
+        if is_never_watched || launch.parents_stack.is_some() {
+            aftermath.gaps.push(Gap::UnwatchedRaces);
+        }
+        if !is_never_watched && !outcome.was_watched_whole {
             aftermath.gaps.push(Gap::SampledRaces);
         }
         if !hazards.is_empty() && context.hazards.is_full() {

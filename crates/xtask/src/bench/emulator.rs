@@ -51,5 +51,20 @@ pub(super) fn measure(bench: &Bench) -> Result<()> {
             &detail,
         );
     }
+    let mut launches = bench.tools.command(bench.cuwhy);
+    launches
+        .arg("--emulate")
+        .arg(&program)
+        .args(["launches", "device"]);
+    let checksum = OnceCell::new();
+    let [time] = medians([launches], |command| {
+        workload_time("launches", &checksum, command)
+    })?;
+    row(
+        "a million launches",
+        time,
+        AtMost::Milliseconds(11_600.0),
+        "",
+    );
     Ok(())
 }
