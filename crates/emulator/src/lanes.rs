@@ -163,15 +163,17 @@ row_bits!(u64, wide);
 /// A type that a lane can hold.
 pub(crate) trait LaneValue {
     type Bits: RowBits;
+    const IS_FLOAT: bool;
     const IS_WIDE: bool = size_of::<Self::Bits>() == 8;
     fn from_lane(bits: Self::Bits) -> Self;
     fn to_lane(self) -> Self::Bits;
 }
 
 macro_rules! lane_values {
-    ($($type:ty as $bits:ty: $from_lane:expr, $to_lane:expr;)*) => {$(
+    ($($type:ty as $bits:ty: $from_lane:expr, $to_lane:expr, $is_float:expr;)*) => {$(
         impl LaneValue for $type {
             type Bits = $bits;
+            const IS_FLOAT: bool = $is_float;
 
             #[inline(always)]
             fn from_lane(bits: $bits) -> Self {
@@ -187,13 +189,13 @@ macro_rules! lane_values {
 }
 
 lane_values! {
-    bool as u32: |bits| (bits as i32) < 0, |value| predicate_bits(value) as u32;
-    u32 as u32: identity, identity;
-    i32 as u32: u32::cast_signed, i32::cast_unsigned;
-    f32 as u32: f32::from_bits, f32::to_bits;
-    u64 as u64: identity, identity;
-    i64 as u64: u64::cast_signed, i64::cast_unsigned;
-    f64 as u64: f64::from_bits, f64::to_bits;
+    bool as u32: |bits| (bits as i32) < 0, |value| predicate_bits(value) as u32, false;
+    u32 as u32: identity, identity, false;
+    i32 as u32: u32::cast_signed, i32::cast_unsigned, false;
+    f32 as u32: f32::from_bits, f32::to_bits, true;
+    u64 as u64: identity, identity, false;
+    i64 as u64: u64::cast_signed, i64::cast_unsigned, false;
+    f64 as u64: f64::from_bits, f64::to_bits, true;
 }
 
 #[inline(always)]

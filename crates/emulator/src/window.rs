@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crate::lanes::{LANES, low_bits};
-use crate::os::{read_row, write_row};
+use crate::os::{bytes_of, read_row, write_row};
 use crate::watch::ByteState;
 
 /// One object, as a kernel sees it. Whatever address it is given, it touches only its own words.
@@ -65,11 +65,14 @@ impl<'a> ObjectWindow<'a> {
             return;
         };
         if size < 4 {
-            // Another thread may be writing the word's other bytes, so flip only this value's bits.
-            let shift = byte % 4 * 8;
-            let own_bits = ((1 << (size * 8)) - 1) << shift;
-            let difference = word.load(Relaxed) ^ (value as u32) << shift;
-            word.fetch_xor(difference & own_bits, Relaxed);
+            // Another thread may be writing the word's other bytes.
+            let places = bytes_of(self.words)
+                .iter()
+                .skip(byte as usize)
+                .take(size as usize);
+            for (place, new) in places.zip(value.to_le_bytes()) {
+                place.store(new, Relaxed);
+            }
             return;
         }
         word.store(value as u32, Relaxed);

@@ -34,6 +34,9 @@ const COMPUTATIONS: &str = "mov.u32 R,R; mov.u32 R,N; mov.u32 R,%tid.x; mov.u32 
     neg.f32 F,F; abs.f32 F,F; rcp.rn.f32 F,F; sqrt.rn.f32 F,F; rsqrt.approx.f32 F,F; cvt.rzi.s32.f32 R,F;
     setp.lt.f32 P,F,F; setp.ne.f32 P,F,F; setp.eq.f32 P,F,F; setp.ge.f32 P,F,F; cvt.rn.f64.s32 G,R; add.f64 G,G,G;
     sub.f64 G,G,G; mul.f64 G,G,G; div.rn.f64 G,G,G; fma.rn.f64 G,G,G,G; sqrt.rn.f64 G,G; setp.lt.f64 P,G,G;
+    add.ftz.f32 F,F,F; mul.ftz.f32 F,F,F; fma.rn.ftz.f32 F,F,F,F; div.rn.ftz.f32 F,F,F; rsqrt.approx.ftz.f32 F,F;
+    neg.ftz.f32 F,F; setp.lt.ftz.f32 P,F,F; setp.geu.f32 P,F,F; setp.gtu.f32 P,F,F; setp.neu.f32 P,F,F; setp.leu.f64 P,G,G;
+    setp.ltu.f64 P,G,G; setp.neu.f64 P,G,G; abs.s32 R,R; cvt.u32.u8 R,R; vote.sync.ballot.b32 R,P,-1;
     setp.ne.f64 P,G,G; setp.eq.f64 P,G,G; setp.le.f64 P,G,G; shfl.sync.bfly.b32 R,R,1,31,-1; activemask.b32 R";
 /// With the size of each. `@` stands for the space and `A` for the address.
 const ACCESSES: &[(&str, i32)] = &[

@@ -5,7 +5,8 @@ use cuwhy_ptx::ir::ShuffleMode;
 
 use super::frame::{LanePath, PathState, RowStack};
 use super::misuse::WarpCall;
-use crate::lanes::{LANES, LaneMask, RegisterRows, predicate_bits};
+use super::running::RunningPath;
+use crate::lanes::{LANES, LaneMask, RegisterRows, Slot, predicate_bits};
 use crate::operation::{LaneExchange, WarpAction, WarpCollective};
 use crate::watch::{Taint, WarpTaints};
 
@@ -226,6 +227,7 @@ impl Contributions {
 
 /// The lane to read from, if that is in the same segment. `bounds` holds the limit of a segment's
 /// lanes, and above it a mask of the bits that name the segment.
+#[inline(always)]
 fn shuffle_source(mode: ShuffleMode, lane: i32, selector: i32, bounds: i32) -> Option<usize> {
     let selector = selector & 31;
     let segment_bits = (bounds >> 8) & 31;
@@ -243,4 +245,61 @@ fn shuffle_source(mode: ShuffleMode, lane: i32, selector: i32, bounds: i32) -> O
         source <= limit
     };
     is_in_range.then_some(source as usize)
+}
+
+impl RunningPath<'_, '_> {
+    /// For the usual case: all 32 lanes are in this path, and name each other. Returns whether it was that.
+    #[inline(always)]
+    pub(super) fn exchange_at_once(
+        &mut self,
+        collective: &WarpCollective,
+        lanes: LaneMask,
+    ) -> bool {
+        let registers = &mut self.registers;
+        let slots = [
+            collective.members,
+            collective.value,
+            collective.selector,
+            collective.bounds,
+            collective.result,
+            collective.flag,
+        ];
+        if lanes != LaneMask::ALL || slots.iter().any(|slot| slot.is_wide) {
+            return false;
+        }
+        let row = |slot: Slot| &registers.narrow[slot.index as usize].lanes;
+        if row(collective.members)
+            .iter()
+            .fold(u32::MAX, |all, named| all & named)
+            != u32::MAX
+        {
+            return false;
+        }
+        let values = row(collective.value);
+        let (mut results, mut flags) = ([0; LANES], [0; LANES]);
+        let yes = || LaneMask::ALL.filter(|lane| values[lane] != 0);
+        match collective.exchange {
+            LaneExchange::Nothing => return true,
+            LaneExchange::Shuffle(mode) => {
+                let (selectors, bounds) = (row(collective.selector), row(collective.bounds));
+                for lane in 0..LANES {
+                    let source = shuffle_source(
+                        mode,
+                        lane as i32,
+                        selectors[lane] as i32,
+                        bounds[lane] as i32,
+                    );
+                    results[lane] = values[source.unwrap_or(lane) % LANES];
+                    flags[lane] = predicate_bits(source.is_some()) as u32;
+                }
+            }
+            LaneExchange::Ballot => results.fill(yes().bits),
+            LaneExchange::Any => results.fill(predicate_bits(!yes().is_empty()) as u32),
+            LaneExchange::All => results.fill(predicate_bits(yes() == LaneMask::ALL) as u32),
+            _ => return false,
+        }
+        registers.store(collective.flag.index, flags, LaneMask::NONE);
+        registers.store(collective.result.index, results, LaneMask::NONE);
+        true
+    }
 }

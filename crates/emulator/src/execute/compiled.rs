@@ -148,6 +148,14 @@ impl RunningPath<'_, '_> {
             let exit = &kernel.exits[number as usize];
             self.path.pc = exit.pc;
             label = match exit.reason {
+                ExitReason::Help { resume, .. }
+                    if let WarpAction::Collective(collective) = &self.path.operation().action =>
+                {
+                    if !self.exchange_at_once(collective, self.path.lanes) {
+                        return Ok(self.take_over(exit, turn, false));
+                    }
+                    resume
+                }
                 ExitReason::Help { resume, site } => {
                     if let Some(site) = site {
                         self.locate_scattered(site, kernel.sites[site]);
@@ -165,7 +173,8 @@ impl RunningPath<'_, '_> {
                 _ => break exit,
             };
         };
-        Ok(self.take_over(exit, turn))
+        let has_been_run = matches!(exit.reason, ExitReason::Help { .. });
+        Ok(self.take_over(exit, turn, has_been_run))
     }
 
     #[inline(always)]
@@ -184,7 +193,12 @@ impl RunningPath<'_, '_> {
     }
 
     #[inline(always)]
-    fn take_over(&mut self, exit: &NativeExit, turn: &mut PathTurn) -> Option<PathPause> {
+    fn take_over(
+        &mut self,
+        exit: &NativeExit,
+        turn: &mut PathTurn,
+        has_been_run: bool,
+    ) -> Option<PathPause> {
         let context = &mut self.worker.compiled.context;
         turn.fuel = context[context::FUEL] as u32;
         self.worker.lately.has_written |= std::mem::take(&mut context[context::HAS_WRITTEN]) != 0;
@@ -194,7 +208,6 @@ impl RunningPath<'_, '_> {
         for (slot, stepped) in &exit.unfilled {
             stepped.fill(&mut self.registers, *slot);
         }
-        let has_been_run = matches!(exit.reason, ExitReason::Help { .. });
         self.path.pc += u32::from(has_been_run);
         (has_been_run || turn.fuel == 0).then_some(PathPause::Resting)
     }

@@ -1,4 +1,4 @@
-//! The commonest access that is not a plain row: a word for each lane, anywhere in one object.
+//! The commonest access that is not a plain row: a word or less for each lane, anywhere in one object.
 //!
 //! All addresses are checked together. If any is bad, or any word that is read is not set, nothing
 //! is done here and each lane goes alone.
@@ -9,9 +9,9 @@ use super::access::address_of;
 use super::postponed::{Reduction, WordReduction};
 use super::running::RunningPath;
 use crate::formula::Combiner;
-use crate::lanes::{LANES, LaneMask};
+use crate::lanes::{LANES, LaneMask, extend};
 use crate::operation::{AccessEffect, WarpAccess};
-use crate::os::Vectors;
+use crate::os::{Vectors, bytes_of};
 use crate::regions::AddressRegion;
 
 /// A word of one object for each lane. A lane that is idle has that of the first which is not.
@@ -80,10 +80,15 @@ impl<'r> RunningPath<'r, '_> {
         lanes: LaneMask,
         kept: LaneMask,
     ) -> Option<()> {
+        match (&access.values[..], access.element_size) {
+            (&[slot], 1) if !slot.is_wide => return self.access_short::<1>(access, lanes, kept),
+            (&[slot], 2) if !slot.is_wide => return self.access_short::<2>(access, lanes, kept),
+            _ => {}
+        }
         let (&[slot], 4, true) = (&access.values[..], access.element_size, access.is_plain) else {
             return None;
         };
-        let scattered = self.scattered_words(access, lanes)?;
+        let scattered = self.scattered_words::<4>(access, lanes)?;
         let row = slot.index as usize;
         match access.effect {
             AccessEffect::Load if scattered.are_set() => {
@@ -157,8 +162,58 @@ impl<'r> RunningPath<'r, '_> {
         Some(())
     }
 
+    /// For values of one byte or two.
     #[inline(always)]
-    fn scattered_words(
+    fn access_short<const SIZE: usize>(
+        &mut self,
+        access: &WarpAccess,
+        lanes: LaneMask,
+        kept: LaneMask,
+    ) -> Option<()> {
+        let scattered = self.scattered_words::<SIZE>(access, lanes)?;
+        let (values, _) = bytes_of(scattered.words).as_chunks::<SIZE>();
+        let (states, _) = bytes_of(scattered.states).as_chunks::<SIZE>();
+        let set = scattered.set as u8;
+        let is_set = |&index: &u32| {
+            states[index as usize]
+                .iter()
+                .all(|state| state.load(Relaxed) == set)
+        };
+        let are_set = states.is_empty() || scattered.indices.iter().all(is_set);
+        let row = access.values[0].index;
+        match access.effect {
+            AccessEffect::Load if are_set => {
+                let mut results = [0; LANES];
+                for (result, &index) in results.iter_mut().zip(&scattered.indices) {
+                    for (place, byte) in values[index as usize].iter().enumerate() {
+                        *result |= u32::from(byte.load(Relaxed)) << (8 * place);
+                    }
+                    *result = extend((*result).into(), 8 * SIZE as u32, access.is_signed) as u32;
+                }
+                self.registers.store(row, results, kept);
+            }
+            AccessEffect::Store => {
+                for lane in lanes.iter() {
+                    let index = scattered.indices[lane] as usize;
+                    let value = self.registers.narrow[row as usize].lanes[lane];
+                    for (byte, new) in values[index].iter().zip(value.to_le_bytes()) {
+                        byte.store(new, Relaxed);
+                    }
+                    if !are_set {
+                        states[index]
+                            .iter()
+                            .for_each(|state| state.store(set, Relaxed));
+                    }
+                }
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    /// Its indices count values of this size.
+    #[inline(always)]
+    fn scattered_words<const SIZE: usize>(
         &mut self,
         access: &WarpAccess,
         lanes: LaneMask,
@@ -170,9 +225,10 @@ impl<'r> RunningPath<'r, '_> {
             return None;
         }
         let window = self.window(address, leader)?;
-        let last_offset = window.size.checked_sub(4)?;
+        let size = SIZE as u64;
+        let last_offset = window.size.checked_sub(size)?;
         // Indices have 32 bits.
-        if window.size >> 33 != 0 {
+        if (window.first_byte + window.size) / size > u32::MAX.into() {
             return None;
         }
 
@@ -197,9 +253,9 @@ impl<'r> RunningPath<'r, '_> {
             };
             top_bits |= offset | last_offset.wrapping_sub(offset);
             low_bits |= offset;
-            *index = (offset.wrapping_add(window.first_byte) / 4) as u32;
+            *index = (offset.wrapping_add(window.first_byte) / size) as u32;
         }
-        (top_bits >> 63 == 0 && low_bits % 4 == 0).then_some(ScatteredWords {
+        (top_bits >> 63 == 0 && low_bits % size == 0).then_some(ScatteredWords {
             words: window.words,
             states: window.states,
             set: !window.usual_state.repeated() as u32,

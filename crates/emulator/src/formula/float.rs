@@ -139,7 +139,7 @@ impl FloatFormula {
             FloatOperation::Cosine => x.cos().into(),
             FloatOperation::HyperbolicTangent => x.tanh().into(),
             FloatOperation::Log2 => x.log2().into(),
-            FloatOperation::Exp2 => x.exp2().into(),
+            FloatOperation::Exp2 => exp2(x).into(),
             FloatOperation::Extreme(extreme) => extreme.of(x, y).into(),
             FloatOperation::CopySign => {
                 let [sign, magnitude, _] = sources;
@@ -153,6 +153,22 @@ impl FloatFormula {
         }
         bits
     }
+}
+
+/// Exact to ten digits, in the range of floats. Unlike the library's, it becomes vector code.
+#[inline(always)]
+pub(crate) fn exp2(power: f64) -> f64 {
+    // A sum with this has the nearest whole number in its low bits.
+    const SHIFT: f64 = (3u64 << 51) as f64;
+    let power = power.clamp(-200.0, 200.0);
+    let shifted = power + SHIFT;
+    let natural = (power - (shifted - SHIFT)) * std::f64::consts::LN_2;
+    // Taylor's series, from its tenth term back.
+    let mut sum = 1.0;
+    for term in (1..10).rev() {
+        sum = 1.0 + sum * (natural * f64::from(term).recip());
+    }
+    sum * f64::from_bits(shifted.to_bits().wrapping_add(1023) << 52)
 }
 
 impl FloatExtreme {

@@ -28,10 +28,10 @@ pub(crate) use combiner::Combiner;
 use compare::SignTest;
 pub(crate) use compare::{CompareFormula, CompareOutput};
 pub(crate) use convert::{Conversion, ConversionTarget};
-pub(crate) use float::{FloatFormula, FloatOperation};
+pub(crate) use float::{FloatExtreme, FloatFormula, FloatOperation, exp2};
 pub(crate) use integer::{IntegerFormula, IntegerLimit, IntegerOperation};
 pub(crate) use mbarrier::BarrierFormula;
-pub(crate) use number::{IntegerType, NumberType};
+pub(crate) use number::{FloatFinish, IntegerType, NumberType};
 use packed::PackedFormula;
 use tiny::TinyConversion;
 

@@ -13,6 +13,7 @@ pub(crate) struct IntegerType {
 }
 
 impl IntegerType {
+    pub(crate) const U8: Self = Self::new(8, false);
     pub(crate) const U16: Self = Self::new(16, false);
     pub(crate) const S32: Self = Self::new(32, true);
     pub(crate) const U32: Self = Self::new(32, false);

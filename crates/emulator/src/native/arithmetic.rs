@@ -22,6 +22,9 @@ const EQUAL: i32 = 0;
 const LESS: i32 = 1;
 const AT_MOST: i32 = 2;
 const UNORDERED: i32 = 3;
+const OTHER: i32 = 4;
+const NOT_LESS: i32 = 5;
+const NOT_AT_MOST: i32 = 6;
 const ORDERED_AND_UNEQUAL: i32 = 12;
 
 #[derive(Clone, Copy)]
@@ -51,11 +54,13 @@ enum Recipe {
 }
 
 /// `None` for one that is left to the interpreter.
-fn recipe_for(kind: LoopKind) -> Option<Recipe> {
+fn recipe_for(VectorLoop { kind, flushes, .. }: VectorLoop) -> Option<Recipe> {
     use LoopKind::*;
     use Recipe::*;
     let one = 1f32.to_bits();
     Some(match kind {
+        // They work on bits, which the processor does not flush.
+        NegateF32 | AbsoluteF32 if flushes => return None,
         Move32 | Move64 | WidenS32 | WidenU32 | Low32 => Copy,
         Select32 | Select64 => Select,
         Add32 => Binary(VEX_Vpaddd_ymm_ymm_ymmm256),
@@ -81,6 +86,8 @@ fn recipe_for(kind: LoopKind) -> Option<Recipe> {
         Or32 | Or64 => Binary(VEX_Vpor_ymm_ymm_ymmm256),
         Xor32 | Xor64 => Binary(VEX_Vpxor_ymm_ymm_ymmm256),
         Not32 | Not64 => WithConstant(VEX_Vpxor_ymm_ymm_ymmm256, u32::MAX),
+        Low8 => WithConstant(VEX_Vpand_ymm_ymm_ymmm256, 0xff),
+        AbsoluteS32 => Unary(VEX_Vpabsd_ymm_ymmm256),
         Low16 => WithConstant(VEX_Vpand_ymm_ymm_ymmm256, 0xffff),
         ShiftLeft32 => Binary(VEX_Vpsllvd_ymm_ymm_ymmm256),
         ShiftLeft64 => Binary(VEX_Vpsllvq_ymm_ymm_ymmm256),
@@ -120,6 +127,12 @@ fn recipe_for(kind: LoopKind) -> Option<Recipe> {
         LessF32 => CompareFloats(VEX_Vcmpps_ymm_ymm_ymmm256_imm8, LESS),
         AtMostF32 => CompareFloats(VEX_Vcmpps_ymm_ymm_ymmm256_imm8, AT_MOST),
         NotEqualF32 => CompareFloats(VEX_Vcmpps_ymm_ymm_ymmm256_imm8, ORDERED_AND_UNEQUAL),
+        NotLessF32 => CompareFloats(VEX_Vcmpps_ymm_ymm_ymmm256_imm8, NOT_LESS),
+        NotAtMostF32 => CompareFloats(VEX_Vcmpps_ymm_ymm_ymmm256_imm8, NOT_AT_MOST),
+        OtherF32 => CompareFloats(VEX_Vcmpps_ymm_ymm_ymmm256_imm8, OTHER),
+        NotLessF64 => CompareFloats(VEX_Vcmppd_ymm_ymm_ymmm256_imm8, NOT_LESS),
+        NotAtMostF64 => CompareFloats(VEX_Vcmppd_ymm_ymm_ymmm256_imm8, NOT_AT_MOST),
+        OtherF64 => CompareFloats(VEX_Vcmppd_ymm_ymm_ymmm256_imm8, OTHER),
         EqualF64 => CompareFloats(VEX_Vcmppd_ymm_ymm_ymmm256_imm8, EQUAL),
         LessF64 => CompareFloats(VEX_Vcmppd_ymm_ymm_ymmm256_imm8, LESS),
         AtMostF64 => CompareFloats(VEX_Vcmppd_ymm_ymm_ymmm256_imm8, AT_MOST),
@@ -144,6 +157,18 @@ pub(super) fn gives_usual_nan(kind: LoopKind) -> bool {
             | RootF32
             | ReciprocalRootF32
     )
+}
+
+pub(super) fn write_flushing(out: &mut Assembler, flushes: bool) {
+    const USUAL: u32 = 0x1f80;
+    const FLUSHING_SOURCES_AND_RESULTS: u32 = 0x8040;
+    let control = if flushes {
+        USUAL | FLUSHING_SOURCES_AND_RESULTS
+    } else {
+        USUAL
+    };
+    let constant = out.constant(transmute!([control; 8]));
+    emit!(out, VEX_Vldmxcsr_m32, constant);
 }
 
 pub(super) fn load_words(out: &mut Assembler, register: Register, words: [u32; 8]) {
@@ -283,6 +308,13 @@ pub(super) fn store_lanes(
 }
 
 impl Compiler<'_> {
+    /// Floats are flushed just as a GPU does it, while the processor is told to.
+    fn set_flushing(&mut self, flushes: bool) {
+        if self.ever_flushes && self.held.flushes.replace(flushes) != Some(flushes) {
+            write_flushing(&mut self.out, flushes);
+        }
+    }
+
     /// Works out a row's other lanes, if only its first is there.
     pub(super) fn fill(&mut self, slot: Slot) {
         let Some(stepped) = self.known.computed.get(slot) else {
@@ -327,9 +359,12 @@ impl Compiler<'_> {
         if stepped.is_some() && self.compute_first_lane(vector_loop).is_some() {
             return true;
         }
-        let Some(recipe) = recipe_for(vector_loop.kind) else {
+        let Some(recipe) = recipe_for(*vector_loop) else {
             return false;
         };
+        if vector_loop.kind.reads_floats() {
+            self.set_flushing(vector_loop.flushes);
+        }
 
         // If any row is wide, all is done in 64-bit lanes.
         let is_wide = result.is_wide || sources.iter().any(|slot| slot.is_wide);

@@ -5,6 +5,7 @@ use std::ops::Range;
 use iced_x86::Code::*;
 use iced_x86::Register::{EAX, R9D, YMM0, YMM1};
 
+use super::arithmetic::write_flushing;
 use super::assembler::{Assembler, Label, emit, in_context, in_row};
 use super::flow::{
     StraightRun, conditions_of, find_shapes, nans_that_show, run_starting_at, runs_of,
@@ -37,6 +38,7 @@ pub(super) struct Compiler<'a> {
     /// By `pc`.
     pub nans_that_show: Vec<bool>,
     pub gatherer: Label,
+    pub ever_flushes: bool,
     /// These two are of the version that is being compiled.
     runs: Vec<StraightRun>,
     run_labels: Vec<Label>,
@@ -72,9 +74,11 @@ pub(crate) fn compile(
         .iter()
         .map(|row| (row.slot, Stepped::UNIFORM));
     of_whole_warps.computed = of_the_block.collect();
+    let ever_flushes = operations.iter().any(|operation| matches!(operation.action, WarpAction::Compute { shortcut: Some(vector_loop), .. } if vector_loop.flushes));
     let mut out = Assembler::new();
     let mut compiler = Compiler {
         gatherer: write_gatherer(&mut out),
+        ever_flushes,
         out,
         pc: 0,
         known: of_whole_warps,
@@ -106,6 +110,9 @@ pub(crate) fn compile(
     for (number, (label, _)) in (0u32..).zip(&exits) {
         out.place(*label);
         emit!(out, Mov_r32_imm32, EAX, number);
+        if ever_flushes {
+            write_flushing(&mut out, false);
+        }
         emit!(out, VEX_Vzeroupper);
         emit!(out, Retnq);
     }
@@ -173,6 +180,7 @@ impl Compiler<'_> {
                     self.branch_if(guard, target as usize);
                     true
                 }
+                (WarpAction::Collective(_), None) => false,
                 (action, guard) if !stays_in_code(action) => {
                     let finishes = *action == WarpAction::Return
                         && guard.is_none()

@@ -4,6 +4,7 @@
 use iced_x86::Code::VEX_Vmovdqu_ymm_ymmm256;
 use iced_x86::Register::{self, R11, YMM8};
 
+use super::arithmetic::write_flushing;
 use super::assembler::{Assembler, emit, in_row};
 use crate::lanes::{LANES, Slot};
 
@@ -26,6 +27,8 @@ pub(super) struct Held {
     rows: [Option<Slot>; 2],
     newest: usize,
     pub first_lane: Option<Slot>,
+    /// Whether the processor is flushing subnormal floats, if that is known.
+    pub flushes: Option<bool>,
 }
 
 impl Held {
@@ -62,6 +65,9 @@ impl Held {
 
     /// For code that is entered again, with the registers lost.
     pub(super) fn write_reloads(&self, out: &mut Assembler) {
+        if let Some(flushes) = self.flushes {
+            write_flushing(out, flushes);
+        }
         for (bank, row) in self.rows.into_iter().enumerate() {
             for (slot, lane) in row
                 .into_iter()

@@ -11,6 +11,6 @@ mod x86_64;
 pub(crate) use executable::ExecutableCode;
 pub(crate) use numbers::{NumberLayout, PrintedNumber, format_number};
 pub(crate) use pages::{PAGE, Pages, SharedFile};
-pub(crate) use rows::{read_row, write_row};
+pub(crate) use rows::{bytes_of, read_row, write_row};
 pub(crate) use threads::helper_pool;
 pub(crate) use x86_64::{Vectors, call_apart, prefetch_after};

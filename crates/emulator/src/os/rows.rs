@@ -3,7 +3,7 @@
 //! Like a GPU's, such an access is atomic only word by word. If the program's blocks race, the
 //! worst that comes of it is a mix of their values, which nothing here relies on.
 
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU8, AtomicU32};
 
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -34,4 +34,10 @@ pub(crate) fn write_row<T: IntoBytes + Copy>(words: &[AtomicU32], row: &[T; LANE
     // written through a shared reference.
     unsafe { *target.cast_mut() = *row };
     true
+}
+
+#[inline(always)]
+pub(crate) fn bytes_of(words: &[AtomicU32]) -> &[AtomicU8] {
+    // SAFETY: the same memory, and any bits are valid. Accesses of two sizes meet only where the program's blocks race.
+    unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), size_of_val(words)) }
 }

@@ -1,5 +1,11 @@
 //! The loops. They run on all 32 lanes, so none may mind junk.
 
+use std::cmp::Ordering;
+
+use super::steps::{
+    approximate_quotient, extreme, multiply_add_down, quotient, remainder, with_usual_nan,
+};
+use crate::formula::exp2;
 use crate::lanes::{LANES, LaneMask, LaneValue, RegisterRows, RowBits, Slot};
 use crate::os::{Vectors, call_apart};
 use crate::regions::{generic_to_shared, shared_to_generic};
@@ -8,8 +14,10 @@ use crate::regions::{generic_to_shared, shared_to_generic};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct VectorLoop {
     pub kind: LoopKind,
-    result: u32,
-    sources: [u32; 3],
+    /// It takes subnormal floats for zeros, among its sources and its results.
+    pub flushes: bool,
+    pub(super) result: u32,
+    pub(super) sources: [u32; 3],
 }
 
 impl VectorLoop {
@@ -25,6 +33,7 @@ impl VectorLoop {
         }
         Some(Self {
             kind,
+            flushes: false,
             result: result.index,
             sources: indices,
         })
@@ -48,9 +57,9 @@ impl VectorLoop {
     /// The same loop, on the first four rows.
     pub(crate) fn on_first_rows(&self) -> Self {
         Self {
-            kind: self.kind,
             result: 3,
             sources: [0, 1, 2],
+            ..*self
         }
     }
 }
@@ -69,6 +78,12 @@ macro_rules! vector_loops {
             #[cfg(test)]
             pub(super) const ALL: &[Self] = &[$(Self::$name,)*];
 
+            pub(crate) fn reads_floats(self) -> bool {
+                match self {
+                    $(Self::$name => [$(<$type>::IS_FLOAT),*].contains(&true),)*
+                }
+            }
+
             /// Whether each source is wide, and then whether the result is.
             fn wide_rows(self) -> &'static [bool] {
                 match self {
@@ -86,6 +101,10 @@ macro_rules! vector_loops {
                 kept: LaneMask,
                 vectors: Option<Vectors>,
             ) {
+                if self.flushes {
+                    return call_apart(vectors, self, registers, kept, #[inline(always)]
+                    |rows, registers, kept| rows.run_flushing(registers, kept, vectors));
+                }
                 match self.kind {
                     $(LoopKind::$name => {
                         call_apart(vectors, self, registers, kept, #[inline(always)]
@@ -126,6 +145,14 @@ vector_loops! {
     MultiplyWideU32(a: u32, b: u32) -> u64 = u64::from(a).wrapping_mul(b.into());
     MultiplyAddWideS32(a: i32, b: i32, c: i64) -> i64 = c.wrapping_add(i64::from(a) * i64::from(b));
     MultiplyAddWideU32(a: u32, b: u32, c: u64) -> u64 = c.wrapping_add(u64::from(a) * u64::from(b));
+    MultiplyHighS32(a: i32, b: i32) -> i32 = ((i64::from(a) * i64::from(b)) >> 32) as i32;
+    MultiplyHighU32(a: u32, b: u32) -> u32 = ((u64::from(a) * u64::from(b)) >> 32) as u32;
+    MultiplyWideU16(a: u32, b: u32) -> u32 = (a & 0xffff) * (b & 0xffff);
+    DivideS32(a: i32, b: i32) -> u32 = if b == 0 { u32::MAX } else { quotient(a.into(), b.into()) };
+    DivideU32(a: u32, b: u32) -> u32 = if b == 0 { u32::MAX } else { quotient(a.into(), b.into()) };
+    RemainderS32(a: i32, b: i32) -> u32 = remainder(a as u32, b as u32, quotient(a.into(), b.into()));
+    RemainderU32(a: u32, b: u32) -> u32 = remainder(a, b, quotient(a.into(), b.into()));
+    AbsoluteS32(a: i32) -> i32 = a.wrapping_abs();
     MinS32(a: i32, b: i32) -> i32 = a.min(b);
     MinU32(a: u32, b: u32) -> u32 = a.min(b);
     MinS64(a: i64, b: i64) -> i64 = a.min(b);
@@ -160,6 +187,21 @@ vector_loops! {
     ReciprocalF32(a: f32) -> u32 = with_usual_nan(a.recip());
     RootF32(a: f32) -> u32 = with_usual_nan(a.sqrt());
     ReciprocalRootF32(a: f32) -> u32 = with_usual_nan(a.sqrt().recip());
+    ApproximateDivideF32(a: f32, b: f32) -> u32 = with_usual_nan(approximate_quotient(a, b));
+    MultiplyAddDownF32(a: f32, b: f32, c: f32) -> u32 = with_usual_nan(multiply_add_down(a, b, c));
+    MinF32(a: f32, b: f32) -> u32 = extreme(a, b, a < b, a.to_bits() | b.to_bits());
+    MaxF32(a: f32, b: f32) -> u32 = extreme(a, b, a > b, a.to_bits() & b.to_bits());
+    SaturateF32(a: f32) -> f32 = if a > 0.0 { a.min(1.0) } else { 0.0 };
+    FloorF32(a: f32) -> u32 = with_usual_nan(a.floor());
+    CeilingF32(a: f32) -> u32 = with_usual_nan(a.ceil());
+    TruncateF32(a: f32) -> u32 = with_usual_nan(a.trunc());
+    RoundF32(a: f32) -> u32 = with_usual_nan(a.round_ties_even());
+    CopySign32(sign: u32, a: u32) -> u32 = sign & 1 << 31 | a & u32::MAX >> 1;
+    Exp2F32(a: f32) -> u32 = with_usual_nan(exp2(a.into()) as f32);
+    Log2F32(a: f32) -> u32 = with_usual_nan(f64::from(a).log2() as f32);
+    SineF32(a: f32) -> u32 = with_usual_nan(f64::from(a).sin() as f32);
+    CosineF32(a: f32) -> u32 = with_usual_nan(f64::from(a).cos() as f32);
+    HyperbolicTangentF32(a: f32) -> u32 = with_usual_nan(f64::from(a).tanh() as f32);
 
     AddF64(a: f64, b: f64) -> f64 = a + b;
     SubtractF64(a: f64, b: f64) -> f64 = a - b;
@@ -192,11 +234,25 @@ vector_loops! {
     AtMostU64(a: u64, b: u64) -> bool = a <= b;
     AtMostF32(a: f32, b: f32) -> bool = a <= b;
     AtMostF64(a: f64, b: f64) -> bool = a <= b;
+    // These are true for a NaN.
+    NotLessF32(a: f32, b: f32) -> bool = a.partial_cmp(&b).is_none_or(Ordering::is_ge);
+    NotLessF64(a: f64, b: f64) -> bool = a.partial_cmp(&b).is_none_or(Ordering::is_ge);
+    NotAtMostF32(a: f32, b: f32) -> bool = a.partial_cmp(&b).is_none_or(Ordering::is_gt);
+    NotAtMostF64(a: f64, b: f64) -> bool = a.partial_cmp(&b).is_none_or(Ordering::is_gt);
+    OtherF32(a: f32, b: f32) -> bool = a != b;
+    OtherF64(a: f64, b: f64) -> bool = a != b;
+    Equal16(a: u32, b: u32) -> bool = a as u16 == b as u16;
+    NotEqual16(a: u32, b: u32) -> bool = a as u16 != b as u16;
+    LessU16(a: u32, b: u32) -> bool = (a as u16) < b as u16;
+    AtMostU16(a: u32, b: u32) -> bool = a as u16 <= b as u16;
 
     WidenS32(a: i32) -> i64 = a.into();
     WidenU32(a: u32) -> u64 = a.into();
     Low32(a: u64) -> u32 = a as u32;
     Low16(a: u32) -> u32 = a & 0xffff;
+    Low8(a: u32) -> u32 = a & 0xff;
+    U16ToF32(a: u32) -> f32 = (a as u16).into();
+    F32ToU32(a: f32) -> u32 = a as u32;
     S32ToF32(a: i32) -> f32 = a as f32;
     U32ToF32(a: u32) -> f32 = a as f32;
     S32ToF64(a: i32) -> f64 = a.into();
@@ -206,12 +262,4 @@ vector_loops! {
 
     SharedToGeneric(address: u64) -> u64 = shared_to_generic(address);
     GenericToShared(address: u64) -> u64 = generic_to_shared(address);
-}
-
-/// The bits of a result as a GPU gives them. It works on bits, since the compiler takes all NaNs
-/// for the same.
-#[inline(always)]
-fn with_usual_nan(value: f32) -> u32 {
-    let is_nan = value.to_bits() << 1 > f32::INFINITY.to_bits() << 1;
-    if is_nan { 0x7fff_ffff } else { value.to_bits() }
 }

@@ -4,7 +4,9 @@
 //! evaluated lane by lane.
 
 mod choose;
+mod flushing;
 mod loops;
+mod steps;
 #[cfg(test)]
 mod tests;
 

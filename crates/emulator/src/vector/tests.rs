@@ -12,9 +12,9 @@ use crate::os::Vectors;
 
 const INTEGERS: &str = "s16 u16 s32 u32 s64 u64";
 const BITS: &str = "b16 b32 b64";
-const FLOATS: &str = "f16 f32 f64 ftz.f32 sat.f32 rz.f32 rz.f64";
-const NUMBERS: &str = "s16 u16 s32 u32 s64 u64 f16 f32 f64";
-const COMPARISONS: &str = "eq ne lt le gt ge lo ls hi hs neu ltu";
+const FLOATS: &str = "f16 f32 f64 ftz.f32 sat.f32 rz.f32 rz.f64 rm.f32 rm.ftz.f32 ftz.f64";
+const NUMBERS: &str = "u8 s16 u16 s32 u32 s64 u64 f16 f32 f64";
+const COMPARISONS: &str = "eq ne lt le gt ge lo ls hi hs equ neu ltu leu gtu geu";
 
 /// The choices for each word of a mnemonic, and the number of sources. Many of these forms must be
 /// left without a loop.
@@ -23,16 +23,32 @@ const FORMS: &[(&[&str], usize)] = &[
     (&["and or xor shl", BITS], 2),
     (&["selp", BITS], 3),
     (&["neg abs", INTEGERS], 1),
-    (&["add add.sat sub min max min.relu shr", INTEGERS], 2),
+    (
+        &["add add.sat sub min max min.relu shr div rem", INTEGERS],
+        2,
+    ),
     (&["add min", "s16x2"], 2),
     (&["mul", "lo hi wide", INTEGERS], 2),
     (&["mad", "lo hi wide", INTEGERS], 3),
-    (&["neg abs rcp sqrt rsqrt", FLOATS], 1),
-    (&["add sub mul div div.approx", FLOATS], 2),
+    (&["neg abs rcp sqrt rsqrt ex2 lg2 sin cos tanh", FLOATS], 1),
+    (
+        &[
+            "add sub mul div div.approx min max max.NaN copysign",
+            FLOATS,
+        ],
+        2,
+    ),
     (&["fma", FLOATS], 3),
     (&["setp", COMPARISONS, NUMBERS], 2),
     (&["setp", COMPARISONS, "ftz.f32 f16x2"], 2),
-    (&["cvt cvt.rz cvt.rzi cvt.sat cvt.ftz", NUMBERS, NUMBERS], 1),
+    (
+        &[
+            "cvt cvt.rz cvt.rzi cvt.rmi cvt.rpi cvt.rni cvt.rzi.ftz cvt.rmi.ftz cvt.sat cvt.sat.ftz cvt.ftz",
+            NUMBERS,
+            NUMBERS,
+        ],
+        1,
+    ),
     (&["cvta cvta.to", "shared global", "u64"], 1),
 ];
 
@@ -44,8 +60,9 @@ struct ShortcutCase {
     result: Slot,
 }
 
-fn parse(mnemonic: &str) -> Instruction {
-    let text = format!(".entry main() {{ {mnemonic} 0, 0; }}");
+fn parse(mnemonic: &str, source_count: usize) -> Instruction {
+    let sources = ", 0".repeat(source_count);
+    let text = format!(".entry main() {{ {mnemonic} 0{sources}; }}");
     cuwhy_ptx::parse(&text).unwrap().functions[0].instructions[0].clone()
 }
 
@@ -67,8 +84,8 @@ fn cases() -> Vec<ShortcutCase> {
     let mut cases = Vec::new();
     for &(words, source_count) in FORMS {
         for mnemonic in mnemonics(words) {
-            let instruction = parse(&mnemonic);
-            let formula = Formula::decode(&instruction).unwrap();
+            let instruction = parse(&mnemonic, source_count);
+            let formula = Formula::decode(&instruction).expect(&mnemonic);
             for widths in 0..16u32 {
                 let slot = |index: u32| Slot {
                     index,
@@ -99,7 +116,13 @@ fn lane_bits() -> impl Strategy<Value = u64> {
     let double = prop::num::f64::ANY.prop_map(f64::to_bits);
     let edge = (0..64u32, -1..2i64).prop_map(|(bit, step)| (1u64 << bit).wrapping_add_signed(step));
     let small = (-2..70i64).prop_map(|value| value as u64);
-    prop_oneof![small, edge, single, double, any::<u64>()]
+    // Their products and quotients lie just about the least normal float.
+    let near = (
+        prop::sample::select(&[1.0, 2.0, f32::MIN_POSITIVE][..]),
+        -2..3,
+    )
+        .prop_map(|(value, step)| u64::from(value.to_bits().wrapping_add_signed(step)));
+    prop_oneof![small, edge, near, single, double, any::<u64>()].boxed()
 }
 
 impl ShortcutCase {
