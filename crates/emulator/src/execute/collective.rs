@@ -6,8 +6,9 @@ use cuwhy_ptx::ir::ShuffleMode;
 use super::frame::{LanePath, PathState, RowStack};
 use super::misuse::WarpCall;
 use super::running::RunningPath;
-use crate::lanes::{LANES, LaneMask, RegisterRows, Slot, predicate_bits};
+use crate::lanes::{LANES, LaneMask, LaneRow, RegisterRows, Slot, predicate_bits};
 use crate::operation::{LaneExchange, WarpAction, WarpCollective};
+use crate::os::Vectors;
 use crate::watch::{Taint, WarpTaints};
 
 /// What the lanes that wait at collectives have put in.
@@ -234,8 +235,8 @@ fn shuffle_source(mode: ShuffleMode, lane: i32, selector: i32, bounds: i32) -> O
     let segment_start = lane & segment_bits;
     let limit = segment_start | (bounds & 31 & !segment_bits);
     let source = match mode {
-        ShuffleMode::Up => lane - selector,
-        ShuffleMode::Down => lane + selector,
+        ShuffleMode::Up => lane.wrapping_sub(selector),
+        ShuffleMode::Down => lane.wrapping_add(selector),
         ShuffleMode::Butterfly => lane ^ selector,
         ShuffleMode::Index => segment_start | (selector & !segment_bits),
     };
@@ -247,11 +248,33 @@ fn shuffle_source(mode: ShuffleMode, lane: i32, selector: i32, bounds: i32) -> O
     is_in_range.then_some(source as usize)
 }
 
+/// The lane that each reads, and whether that is the one that it asked for.
+#[inline(always)]
+fn shuffle_sources(
+    mode: ShuffleMode,
+    selectors: &[u32; LANES],
+    bounds: &[u32; LANES],
+) -> ([u32; LANES], [u32; LANES]) {
+    let (mut sources, mut flags) = ([0; LANES], [0; LANES]);
+    for lane in 0..LANES {
+        let source = shuffle_source(
+            mode,
+            lane as i32,
+            selectors[lane] as i32,
+            bounds[lane] as i32,
+        );
+        sources[lane] = source.map_or(lane as u32, |source| source as u32);
+        flags[lane] = predicate_bits(source.is_some()) as u32;
+    }
+    (sources, flags)
+}
+
 impl RunningPath<'_, '_> {
     /// For the usual case: all 32 lanes are in this path, and name each other. Returns whether it was that.
     #[inline(always)]
     pub(super) fn exchange_at_once(
         &mut self,
+        vectors: Vectors,
         collective: &WarpCollective,
         lanes: LaneMask,
     ) -> bool {
@@ -282,16 +305,20 @@ impl RunningPath<'_, '_> {
             LaneExchange::Nothing => return true,
             LaneExchange::Shuffle(mode) => {
                 let (selectors, bounds) = (row(collective.selector), row(collective.bounds));
-                for lane in 0..LANES {
-                    let source = shuffle_source(
-                        mode,
-                        lane as i32,
-                        selectors[lane] as i32,
-                        bounds[lane] as i32,
-                    );
-                    results[lane] = values[source.unwrap_or(lane) % LANES];
-                    flags[lane] = predicate_bits(source.is_some()) as u32;
-                }
+                // With one loop for each mode, they become vector code.
+                let (sources, are_in_range) = match mode {
+                    ShuffleMode::Up => shuffle_sources(ShuffleMode::Up, selectors, bounds),
+                    ShuffleMode::Down => shuffle_sources(ShuffleMode::Down, selectors, bounds),
+                    ShuffleMode::Butterfly => {
+                        shuffle_sources(ShuffleMode::Butterfly, selectors, bounds)
+                    }
+                    ShuffleMode::Index => shuffle_sources(ShuffleMode::Index, selectors, bounds),
+                };
+                flags = are_in_range;
+                results = vectors.pick_lanes(
+                    &registers.narrow[collective.value.index as usize],
+                    &LaneRow { lanes: sources },
+                );
             }
             LaneExchange::Ballot => results.fill(yes().bits),
             LaneExchange::Any => results.fill(predicate_bits(!yes().is_empty()) as u32),

@@ -151,7 +151,7 @@ impl RunningPath<'_, '_> {
                 ExitReason::Help { resume, .. }
                     if let WarpAction::Collective(collective) = &self.path.operation().action =>
                 {
-                    if !self.exchange_at_once(collective, self.path.lanes) {
+                    if !self.exchange_at_once(vectors, collective, self.path.lanes) {
                         return Ok(self.take_over(exit, turn, false));
                     }
                     resume

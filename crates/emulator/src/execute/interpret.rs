@@ -158,7 +158,9 @@ impl RunningPath<'_, '_> {
                 WarpAction::Matrix(step) => self.matrix_step(step, lanes)?,
                 WarpAction::Sampler(step) => self.sampler_step(step, lanes)?,
                 WarpAction::Collective(collective)
-                    if !IS_OBSERVED && self.exchange_at_once(collective, lanes) => {}
+                    if !IS_OBSERVED
+                        && let Some(vectors) = vectors
+                        && self.exchange_at_once(vectors, collective, lanes) => {}
                 WarpAction::Order(_) => {}
                 WarpAction::GiveWay => turn.fuel = 1,
                 &WarpAction::Branch { target } => {

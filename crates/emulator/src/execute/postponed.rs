@@ -21,7 +21,6 @@ const MOST_HELD: usize = 64 << 20;
 /// A long block hands in its reductions so many at a time.
 const LONGEST_BATCH: usize = 4096;
 
-#[expect(clippy::large_enum_variant, reason = "the large one is the common one")]
 pub(super) enum Reduction<'a> {
     Words(WordReduction<'a>),
     OneLane {

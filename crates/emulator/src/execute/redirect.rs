@@ -2,7 +2,7 @@
 
 use super::constants::set_block_constants;
 use super::explain::bad_call;
-use super::frame::{BarrierWait, LanePath, PathState, RoutineFrame};
+use super::frame::{BarrierWait, LanePath, PathState, RoutineFrame, RowStack};
 use super::launch::LaunchStop;
 use super::warp::Warp;
 use super::worker::{BARRIERS, BlockState, CLUSTER_BARRIER, Worker};
@@ -22,6 +22,14 @@ impl<'a> Warp<'a> {
         worker: &Worker<'a>,
         block: &mut BlockState,
     ) -> Result<(), LaunchStop> {
+        // By far the commonest, for which the path can stay where it is.
+        if let Some(path) = self.paths.last_mut()
+            && path.lanes == lanes
+            && let WarpAction::Barrier(barrier) = &path.operation().action
+        {
+            arrive(path, barrier, (&mut self.rows, self.alive), block);
+            return Ok(());
+        }
         let Some(mut path) = self.paths.pop() else {
             return Ok(());
         };
@@ -52,7 +60,7 @@ impl<'a> Warp<'a> {
                 return Ok(());
             }
             WarpAction::Barrier(barrier) => {
-                self.arrive(&mut path, barrier, block);
+                arrive(&mut path, barrier, (&mut self.rows, self.alive), block);
                 Ok(())
             }
             WarpAction::Collective(_) => {
@@ -217,25 +225,31 @@ impl<'a> Warp<'a> {
         }
         Some(())
     }
+}
 
-    fn arrive(&mut self, path: &mut LanePath, barrier: &BlockBarrier, block: &mut BlockState) {
-        let registers = self.rows.of(&path.frame);
-        let leader = path.lanes.first();
-        let mut number = registers.get(barrier.number, leader) as usize % BARRIERS;
-        if barrier.is_for_cluster {
-            number = CLUSTER_BARRIER;
-        }
-        if barrier.waits {
-            let threads = barrier
-                .threads
-                .map(|slot| registers.get(slot, leader) as u32);
-            path.state = PathState::AtBarrier(BarrierWait { number, threads });
-            return;
-        }
-        // A warp counts once, however many paths it has.
-        if leader == self.alive.first() {
-            block.arrivals[number] += 1;
-        }
-        path.pc += 1;
+#[inline(always)]
+fn arrive(
+    path: &mut LanePath,
+    barrier: &BlockBarrier,
+    (rows, alive): (&mut RowStack, LaneMask),
+    block: &mut BlockState,
+) {
+    let registers = rows.of(&path.frame);
+    let leader = path.lanes.first();
+    let mut number = registers.get(barrier.number, leader) as usize % BARRIERS;
+    if barrier.is_for_cluster {
+        number = CLUSTER_BARRIER;
     }
+    if barrier.waits {
+        let threads = barrier
+            .threads
+            .map(|slot| registers.get(slot, leader) as u32);
+        path.state = PathState::AtBarrier(BarrierWait { number, threads });
+        return;
+    }
+    // A warp counts once, however many paths it has.
+    if leader == alive.first() {
+        block.arrivals[number] += 1;
+    }
+    path.pc += 1;
 }

@@ -26,8 +26,14 @@ struct ScatteredWords<'a> {
 impl ScatteredWords<'_> {
     #[inline(always)]
     fn are_set(&self) -> bool {
-        let is_set = |&index: &u32| self.states[index as usize].load(Relaxed) == self.set;
-        self.states.is_empty() || self.indices.iter().all(is_set)
+        if self.states.is_empty() {
+            return true;
+        }
+        let mut differences = 0;
+        for &index in &self.indices {
+            differences |= self.states[index as usize].load(Relaxed) ^ self.set;
+        }
+        differences == 0
     }
 
     /// Adds each lane's term to its word, and gives what was there.
@@ -174,12 +180,15 @@ impl<'r> RunningPath<'r, '_> {
         let (values, _) = bytes_of(scattered.words).as_chunks::<SIZE>();
         let (states, _) = bytes_of(scattered.states).as_chunks::<SIZE>();
         let set = scattered.set as u8;
-        let is_set = |&index: &u32| {
-            states[index as usize]
-                .iter()
-                .all(|state| state.load(Relaxed) == set)
-        };
-        let are_set = states.is_empty() || scattered.indices.iter().all(is_set);
+        let mut differences = 0;
+        if !states.is_empty() {
+            for &index in &scattered.indices {
+                for state in &states[index as usize] {
+                    differences |= state.load(Relaxed) ^ set;
+                }
+            }
+        }
+        let are_set = differences == 0;
         let row = access.values[0].index;
         match access.effect {
             AccessEffect::Load if are_set => {

@@ -11,11 +11,13 @@
 
 mod arithmetic;
 mod assembler;
+mod branching;
 mod compile;
 mod flow;
 mod gather;
 mod held;
 mod memory;
+mod recipes;
 mod scalar;
 mod shapes;
 

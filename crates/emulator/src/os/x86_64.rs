@@ -53,6 +53,29 @@ impl Vectors {
         LaneMask::new(bits)
     }
 
+    /// For each lane, the value of the lane that it names.
+    #[inline(always)]
+    pub(crate) fn pick_lanes(self, values: &LaneRow<u32>, sources: &LaneRow<u32>) -> [u32; 32] {
+        let values = narrow_vectors(values);
+        let mut picked = *narrow_vectors(sources);
+        // SAFETY: `self` proves the features, and the results have the size of a row.
+        unsafe {
+            for sources in &mut picked {
+                let mut from = [_mm256_setzero_ps(); 4];
+                for (moved, &vector) in from.iter_mut().zip(values) {
+                    *moved = _mm256_castsi256_ps(_mm256_permutevar8x32_epi32(vector, *sources));
+                }
+                // A blend looks at the top bit. The fourth and the fifth bit of a source name its vector.
+                let is_odd = _mm256_castsi256_ps(_mm256_slli_epi32::<28>(*sources));
+                let is_high = _mm256_castsi256_ps(_mm256_slli_epi32::<27>(*sources));
+                let low = _mm256_blendv_ps(from[0], from[1], is_odd);
+                let high = _mm256_blendv_ps(from[2], from[3], is_odd);
+                *sources = _mm256_castps_si256(_mm256_blendv_ps(low, high, is_high));
+            }
+            transmute(picked)
+        }
+    }
+
     /// Whether each of these lanes holds `first + lane * step`.
     #[inline(always)]
     pub(crate) fn is_narrow_progression(

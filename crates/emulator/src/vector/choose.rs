@@ -267,7 +267,7 @@ fn rounding_loop(conversion: &Conversion) -> Option<LoopKind> {
 }
 
 fn conversion_loop(conversion: &Conversion) -> Option<LoopKind> {
-    use FloatFormat::{Double, Single};
+    use FloatFormat::{Double, Half, Single};
     use NumberType::{Float, Integer};
     let to = match conversion.to {
         // Cut down to an integer, a subnormal number is 0 anyway.
@@ -291,6 +291,8 @@ fn conversion_loop(conversion: &Conversion) -> Option<LoopKind> {
         (Integer(IntegerType::U32), Float(Single), None) => U32ToF32,
         (Integer(IntegerType::S32), Float(Double), None) => S32ToF64,
         (Float(Single), Integer(IntegerType::S32), Some(Rounding::Zero)) => F32ToS32,
+        (Float(Half), Float(Single), None) => HalfToF32,
+        (Float(Single), Float(Half), None) => F32ToHalf,
         (Float(Single), Float(Double), None) => F32ToF64,
         (Float(Double), Float(Single), None) => F64ToF32,
         _ => return None,

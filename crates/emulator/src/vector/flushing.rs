@@ -73,7 +73,7 @@ impl VectorLoop {
         use LoopKind::*;
         if !matches!(
             self.kind,
-            MultiplyF32 | MultiplyAddF32 | DivideF32 | ApproximateDivideF32
+            MultiplyF32 | MultiplyAddF32 | MultiplyAddDownF32 | DivideF32 | ApproximateDivideF32
         ) {
             return;
         }

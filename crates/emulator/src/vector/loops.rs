@@ -3,7 +3,8 @@
 use std::cmp::Ordering;
 
 use super::steps::{
-    approximate_quotient, extreme, multiply_add_down, quotient, remainder, with_usual_nan,
+    approximate_quotient, extreme, from_half, multiply_add_down, quotient, remainder, to_half,
+    with_usual_nan,
 };
 use crate::formula::exp2;
 use crate::lanes::{LANES, LaneMask, LaneValue, RegisterRows, RowBits, Slot};
@@ -253,6 +254,8 @@ vector_loops! {
     Low8(a: u32) -> u32 = a & 0xff;
     U16ToF32(a: u32) -> f32 = (a as u16).into();
     F32ToU32(a: f32) -> u32 = a as u32;
+    HalfToF32(a: u32) -> u32 = from_half(a);
+    F32ToHalf(a: f32) -> u32 = to_half(a);
     S32ToF32(a: i32) -> f32 = a as f32;
     U32ToF32(a: u32) -> f32 = a as f32;
     S32ToF64(a: i32) -> f64 = a.into();

@@ -61,3 +61,34 @@ pub(super) fn multiply_add_down(a: f32, b: f32, c: f32) -> f32 {
         nearest
     }
 }
+
+/// The bits that a float's fraction has beyond a half's, and the difference of their exponents' biases.
+const SPARE_BITS: u32 = 13;
+const MORE_BIAS: u32 = 112;
+const HALF_INFINITY: u32 = 0x7c00;
+
+#[inline(always)]
+pub(super) fn from_half(bits: u32) -> u32 {
+    let (sign, size) = ((bits & 0x8000) << 16, bits & 0x7fff);
+    match size {
+        ..0x400 => sign | (size as f32 / (1 << 24) as f32).to_bits(),
+        0x400..HALF_INFINITY => sign | ((size << SPARE_BITS) + (MORE_BIAS << 23)),
+        HALF_INFINITY => sign | f32::INFINITY.to_bits(),
+        _ => 0x7fff_ffff,
+    }
+}
+
+#[inline(always)]
+pub(super) fn to_half(value: f32) -> u32 {
+    let (sign, size) = (value.to_bits() >> 16 & 0x8000, value.abs());
+    if size.is_nan() {
+        return 0x7fff;
+    }
+    if size < 1.0 / (1 << 14) as f32 {
+        // In a sum with a half, the last bit is worth what a subnormal result's is.
+        return sign | (size + 0.5).to_bits().wrapping_sub(0.5f32.to_bits());
+    }
+    let bits = size.to_bits().wrapping_sub(MORE_BIAS << 23);
+    let towards_even = (1 << (SPARE_BITS - 1)) - 1 + (bits >> SPARE_BITS & 1);
+    sign | (bits.wrapping_add(towards_even) >> SPARE_BITS).min(HALF_INFINITY)
+}
