@@ -72,8 +72,6 @@ __global__ void histogram(unsigned *counts, const int *values) {
     atomicAdd(&counts[unsigned(values[blockIdx.x * blockDim.x + threadIdx.x]) % BINS], 1);
 }
 
-__global__ void tiny(float *a) { a[threadIdx.x] += 1; }
-
 static void on_device(char name, float *a, const float *b, const float *c) {
     if (name == 't') triad<<<ELEMENTS / 256, 256>>>(a, b, c, ELEMENTS);
     if (name == 's') stencil<<<dim3(SIDE / 32, SIDE / 8), dim3(32, 8)>>>(a, b, SIDE);
@@ -81,7 +79,6 @@ static void on_device(char name, float *a, const float *b, const float *c) {
     if (name == 'n') nbody<<<BODIES / 128, 128>>>(a, (const float4 *)b, BODIES);
     if (name == 'v') spmv<<<ROWS / 256, 256>>>(a, starts, columns, b, c);
     if (name == 'h') histogram<<<ELEMENTS / 256, 256>>>((unsigned *)a, columns);
-    for (int i = 0; name == 'l' && i < 50000; i++) tiny<<<1, 32>>>(a);
     cudaDeviceSynchronize();
 }
 
@@ -102,7 +99,22 @@ __attribute__((noinline)) static void on_host(char name, float *a, const float *
     for (int i = 0; name == 'h' && i < ELEMENTS; i++) counts[unsigned(values[i]) % BINS]++;
 }
 
+__global__ void tiny(int *counts) { counts[threadIdx.x]++; }
+
+// With managed memory, launches would not be queued.
+static int launch_often() {
+    int *counts, count = 0;
+    if (cudaMalloc(&counts, 128) != cudaSuccess || cudaMemset(counts, 0, 128) != cudaSuccess) return 2;
+    auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < 1000000; i++) tiny<<<1, 32>>>(counts);
+    cudaMemcpy(&count, counts, sizeof count, cudaMemcpyDeviceToHost);
+    std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
+    printf("launches %.3f %d\n", took.count(), count);
+    return count != 1000000;
+}
+
 int main(int argc, char **argv) {
+    if (argc == 3 && strcmp(argv[1], "launches") == 0) return launch_often();
     float *arrays[3];
     for (float *&array : arrays) {
         if (argc != 3 || cudaMallocManaged(&array, ELEMENTS * sizeof(float)) != cudaSuccess) return 2;

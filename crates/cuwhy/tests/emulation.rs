@@ -261,6 +261,11 @@ fn work_that_is_shared_among_cores_or_queued_keeps_its_order() {
         &build("much_work", FOR_THE_GPU),
         "blocks_print_in_order_up_to_a_fault",
     );
+    let watching = emulate(
+        &build("much_work", FOR_THE_GPU),
+        "launches_whose_work_the_cpu_can_see_are_not_queued",
+    );
+    assert_eq!(watching.stdout, "all seen\n", "{}", watching.stderr);
     let blocks = (0..3000).chain(0..3000).chain(0..=2500);
     assert!(
         outcome

@@ -106,6 +106,19 @@ SCENARIO(queued_launches_keep_their_order_and_their_parameters) {
     std::thread([&] { REQUIRE(downloaded(value) == ~expected); }).join();
 }
 
+__global__ void tell(int *count, int i) { *count = i; }
+
+// expect stream-race: `tell`
+SCENARIO(launches_whose_work_the_cpu_can_see_are_not_queued) {
+    int *count;
+    MUST(cudaMallocHost(&count, sizeof(int)));
+    for (int i = 1; i <= MANY; i++) {
+        tell<<<1, 1>>>(count, i);
+        REQUIRE(*(volatile int *)count == i);
+    }
+    puts("all seen");
+}
+
 __global__ void put(int *values, int i) {
     values[i] = 1; // @site
 }

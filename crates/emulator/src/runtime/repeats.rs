@@ -84,13 +84,17 @@ impl Serving<'_> {
             && !emulator.keeps_footprints
             && emulator.context.streams.is_empty()
             && emulator.backlog.is_empty();
+        // The CPU may wait for a kernel by looking at memory, with no call at which the queue would be run.
+        let is_out_of_sight = emulator.context.mapped_blocks == 0
+            && emulator.context.registered.is_empty()
+            && emulator.registry.managed.is_empty();
         let repeats = &mut emulator.context.repeats;
         repeats.launches += 1;
         let StreamWork::Launch(launch) = work else {
             return;
         };
         let is_tiny = !launch.kernel.communicates && !launch.kernel.was_slow.load(Relaxed);
-        if !(is_plain && is_unobserved && is_tiny)
+        if !(is_plain && is_unobserved && is_out_of_sight && is_tiny)
             || repeats.launches < LAUNCHES_BEFORE
             || repeats.has_had_threads
         {
