@@ -180,6 +180,17 @@ impl WarpAccess {
         self.element_size * self.values.len() as u64
     }
 
+    /// For a reduction that adds to 32-bit integers: the row of its terms.
+    pub(crate) fn terms_of_sum(&self) -> Option<Slot> {
+        match self.effect {
+            AccessEffect::Atomic {
+                combiner: Combiner::Add,
+                operands: [terms, _],
+            } if self.is_a_reduction && self.element_size == 4 && !terms.is_wide => Some(terms),
+            _ => None,
+        }
+    }
+
     pub(crate) fn writes(&self) -> bool {
         matches!(
             self.effect,

@@ -15,6 +15,8 @@ pub(crate) enum OrderTraces {
     CanWait {
         reduced: Vec<PointerSource>,
         used: Vec<PointerSource>,
+        /// All reductions are sums of 32-bit integers, which come out the same in any order.
+        only_sums: bool,
     },
     Immediate,
 }
@@ -29,6 +31,7 @@ impl OrderTraces {
     /// The kernel's own routine comes first.
     pub(crate) fn of(linker: &ModuleLinker, routines: &[&Routine]) -> Self {
         let (mut prints, mut reduces, mut polls) = (false, false, false);
+        let mut only_sums = true;
         for operation in routines.iter().flat_map(|routine| &routine.operations) {
             match &operation.action {
                 WarpAction::Call(call) => {
@@ -36,6 +39,7 @@ impl OrderTraces {
                 }
                 WarpAction::Access(access) => {
                     reduces |= access.is_a_reduction;
+                    only_sums &= !access.is_a_reduction || access.terms_of_sum().is_some();
                     polls |= access.may_poll;
                 }
                 _ => {}
@@ -54,11 +58,15 @@ impl OrderTraces {
                 return Self::Immediate;
             }
         }
-        Self::CanWait { reduced, used }
+        Self::CanWait {
+            reduced,
+            used,
+            only_sums,
+        }
     }
 
     pub(crate) fn can_wait(&self, memory: &DeviceMemory, parameters: &[u8]) -> bool {
-        let Self::CanWait { reduced, used } = self else {
+        let Self::CanWait { reduced, used, .. } = self else {
             return false;
         };
         let blocks_of = |sources: &[PointerSource]| -> Option<Vec<u64>> {

@@ -51,6 +51,7 @@ const ACCESSES: &[(&str, i32)] = &[
     ("st.@.u64 [A],D", 8),
     ("st.@.v4.u32 [A+-16],{R,R,R,R}", 16),
     ("atom.@.add.u32 R,[A],R", 4),
+    ("red.@.add.u32 [A+4],R", 4),
 ];
 const NUMBERS: &[i32] = &[
     0,
@@ -232,8 +233,8 @@ fn kernel_text(parts: &[Vec<Statement>]) -> String {
             selp.b32 %near, 1, 2, %p{n}; st.global.u32 [%far+{at}+24], %near;\n"
         );
     }
-    // An atomic operation makes the blocks run in order, so that their races have one outcome.
-    text + "red.global.add.u32 [%middle+28], 1;\nret;\n}\n"
+    // An atomic operation whose result is read makes the blocks run in order, so that their races have one outcome.
+    text + "atom.global.add.u32 %near, [%middle+28], 1; add.s32 %near, %near, 1;\nret;\n}\n"
 }
 
 /// Both buffers afterwards, and all that was reported.

@@ -45,6 +45,23 @@ SCENARIO(floats_are_added_in_the_order_of_the_blocks) {
     REQUIRE(downloaded(counts + 6) == 3 * (BLOCKS * THREADS / 7));
 }
 
+__global__ void tally(unsigned *counts) {
+    unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+    atomicAdd(&counts[i * 2654435761u >> 26], i);
+    if (i % 3 == 0) atomicAdd(&counts[64], 1);
+}
+
+// expect nothing
+SCENARIO(each_core_adds_up_integers_by_itself) {
+    unsigned *counts = zeros<unsigned>(65), expected[65] = {};
+    for (int round = 0; round < 4; round++) {
+        tally<<<BLOCKS, THREADS>>>(counts);
+        for (unsigned i = 0; i < BLOCKS * THREADS; i++)
+            expected[i * 2654435761u >> 26] += i, expected[64] += i % 3 == 0;
+    }
+    for (int i = 0; i < 65; i++) REQUIRE(downloaded(counts + i) == expected[i]);
+}
+
 __global__ void count_and_copy(int *counts, const int *same_counts, int *copies) {
     atomicAdd(&counts[blockIdx.x], 1);
     __syncthreads();

@@ -9,6 +9,7 @@ use super::access::address_of;
 use super::constants::shapes_of_constants;
 use super::interpret::{PathPause, PathTurn, compute_by_lane};
 use super::launch::LaunchStop;
+use super::postponed::OWN_SUMS_BYTES;
 use super::running::RunningPath;
 use super::worker::Worker;
 use crate::code::{Engine, Specialisation};
@@ -40,6 +41,11 @@ pub(super) struct CompiledState {
 }
 
 impl<'a> Worker<'a> {
+    /// For when an access is to go elsewhere.
+    pub(super) fn forget_sites(&mut self) {
+        self.compiled.context.fill(0);
+    }
+
     #[inline(always)]
     pub(super) fn count_loops(&mut self, fuel_used: u32) {
         self.compiled.warmth += OPERATIONS_PER_LOOP * (u64::from(fuel_used) + 1);
@@ -276,9 +282,13 @@ impl RunningPath<'_, '_> {
         // A site may be kept for the next block, which has other neighbours.
         let is_a_neighbours = AddressRegion::of(lowest) == AddressRegion::Shared
             && self.block.rank_named_by(lowest).is_some();
-        let window = self
+        let mut window = self
             .window(lowest, 0)
             .filter(|_| lasts && !is_a_neighbours)?;
+        let postponed_to = self.postponing_window(access, lowest);
+        if postponed_to.is_some() {
+            window.size = window.size.min(OWN_SUMS_BYTES);
+        }
         if !window.holds(lowest, touched.span) || !lowest.is_multiple_of(access.size()) {
             return None;
         }
@@ -287,7 +297,10 @@ impl RunningPath<'_, '_> {
             let fits = window.first_byte + window.size <= size_of_val(words) as u64;
             fits.then(|| words.as_ptr().expose_provenance() as u64 + window.first_byte)
         };
-        let bytes = start_in(window.words)?;
+        let bytes = match postponed_to {
+            Some(target) => self.own_sums_for(target)?.as_ptr().expose_provenance() as u64,
+            None => start_in(window.words)?,
+        };
         let states = if window.states.is_empty() {
             0
         } else {

@@ -268,7 +268,7 @@ impl EmulatedLaunch<'_> {
         let was_slow = watch.started.elapsed() > HELP_AFTER;
         self.kernel.was_slow.store(was_slow, Relaxed);
         let mut merged = merge(outcomes);
-        merged.stdout.extend(order.take_printed());
+        merged.stdout.extend(order.finish());
         LaunchOutcome {
             spent_on_races: races.as_ref().map_or(0, |races| races.spent()),
             footprint: races

@@ -13,6 +13,7 @@ use super::running::RunningPath;
 use crate::formula::Combiner;
 use crate::lanes::{LANES, LaneMask, low_bits};
 use crate::operation::WarpAccess;
+use crate::order_traces::OrderTraces;
 use crate::regions::AddressRegion;
 use crate::window::ObjectWindow;
 
@@ -20,6 +21,8 @@ use crate::window::ObjectWindow;
 const MOST_HELD: usize = 64 << 20;
 /// A long block hands in its reductions so many at a time.
 const LONGEST_BATCH: usize = 4096;
+/// A core has sums of its own for so many bytes at an object's start. More would take too long to add up.
+pub(super) const OWN_SUMS_BYTES: u64 = 64 << 10;
 
 pub(super) enum Reduction<'a> {
     Words(WordReduction<'a>),
@@ -80,6 +83,12 @@ impl Reduction<'_> {
     }
 }
 
+/// What one core is to add to each word of an object, once all cores have ended.
+struct OwnSums<'a> {
+    target: ObjectWindow<'a>,
+    sums: Box<[AtomicU32]>,
+}
+
 struct Batch<'a> {
     /// The turn then goes to this block.
     next: u64,
@@ -102,6 +111,7 @@ struct Batches<'a> {
     handed_in: u64,
     held_bytes: usize,
     is_being_done: bool,
+    sums: Vec<OwnSums<'a>>,
     printed: Vec<u8>,
 }
 
@@ -118,8 +128,23 @@ impl<'a> BlockOrder<'a> {
         self.lock().turn = block;
     }
 
-    pub(super) fn take_printed(&self) -> Vec<u8> {
-        std::mem::take(&mut self.lock().printed)
+    /// For when all cores have ended. Gives what was printed.
+    pub(super) fn finish(&self) -> Vec<u8> {
+        let batches = std::mem::take(&mut *self.lock());
+        for OwnSums { target, sums } in batches.sums {
+            for (word, sum) in target
+                .words_from(target.start)
+                .unwrap_or_default()
+                .iter()
+                .zip(sums)
+            {
+                let sum = sum.into_inner();
+                if sum != 0 {
+                    word.fetch_add(sum, Relaxed);
+                }
+            }
+        }
+        batches.printed
     }
 
     /// Returns whether too much is waiting.
@@ -156,6 +181,7 @@ impl<'a> BlockOrder<'a> {
 pub(super) struct Postponed<'a> {
     order: &'a BlockOrder<'a>,
     reductions: Vec<Reduction<'a>>,
+    sums: Vec<OwnSums<'a>>,
     may_be_ahead: bool,
 }
 
@@ -164,8 +190,13 @@ impl<'a> Postponed<'a> {
         Self {
             order,
             reductions: Vec::new(),
+            sums: Vec::new(),
             may_be_ahead: false,
         }
+    }
+
+    pub(super) fn hand_in_sums(self) {
+        self.order.lock().sums.extend(self.sums);
     }
 
     pub(super) fn is_long(&self) -> bool {
@@ -212,6 +243,32 @@ impl<'a> RunningPath<'_, 'a> {
             return None;
         }
         self.worker.global_window(address, self.path.pc)
+    }
+
+    /// Zeroed words for the start of an object, which last until this core has ended. Compiled code adds to them in its place.
+    pub(super) fn own_sums_for(&mut self, target: ObjectWindow<'a>) -> Option<&[AtomicU32]> {
+        let only_sums = matches!(
+            self.worker.launch.kernel.traces,
+            OrderTraces::CanWait {
+                only_sums: true,
+                ..
+            }
+        );
+        if !only_sums {
+            return None;
+        }
+        let own = &mut self.worker.postponed.as_mut()?.sums;
+        if !own.iter().any(|sums| sums.target.start == target.start) {
+            let sums = (0..target.size.min(OWN_SUMS_BYTES).div_ceil(4))
+                .map(|_| AtomicU32::new(0))
+                .collect();
+            own.push(OwnSums { target, sums });
+        }
+        Some(
+            &own.iter()
+                .find(|sums| sums.target.start == target.start)?
+                .sums,
+        )
     }
 
     #[inline(always)]

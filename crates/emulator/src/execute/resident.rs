@@ -179,6 +179,7 @@ impl<'a> ResidentBlocks<'a> {
 
     pub(super) fn postponing(mut self, order: Option<&'a BlockOrder<'a>>) -> Self {
         self.worker.postponed = order.map(Postponed::new);
+        self.worker.forget_sites();
         self
     }
 
@@ -358,6 +359,9 @@ impl<'a> ResidentBlocks<'a> {
     }
 
     pub(super) fn into_outcome(self) -> CoreOutcome {
+        if let Some(postponed) = self.worker.postponed {
+            postponed.hand_in_sums();
+        }
         CoreOutcome {
             stopped: self.stopped,
             output: self.worker.output,

@@ -211,7 +211,7 @@ impl Compiler<'_> {
                     self.access(access)?;
                     true
                 }
-                (WarpAction::Access(access), None) if can_gather(access) => {
+                (WarpAction::Access(access), None) if can_gather(access, self.known.attendance) => {
                     self.gather(operation, access);
                     true
                 }

@@ -1,19 +1,19 @@
-//! The code for a load whose lanes read anywhere in one object. If a lane's address is elsewhere, or its bytes
-//! are not set, the interpreter makes the whole load.
+//! The code for a load or an atomic sum whose lanes go anywhere in one object. If a lane's address is elsewhere, or its bytes
+//! are not set, the interpreter makes the whole access.
 
 use cuwhy_ptx::ir::StateSpace;
 use iced_x86::Code::*;
 use iced_x86::MemoryOperand;
 use iced_x86::Register::{
-    self, EAX, R9, RAX, XMM2, YMM0, YMM1, YMM2, YMM3, YMM5, YMM6, YMM7, YMM8, YMM9, YMM10, YMM11,
-    YMM12, YMM13, YMM14, YMM15,
+    self, EAX, R9, R10D, RAX, XMM2, YMM0, YMM1, YMM2, YMM3, YMM5, YMM6, YMM7, YMM8, YMM9, YMM10,
+    YMM11, YMM12, YMM13, YMM14, YMM15,
 };
 
 use super::arithmetic::{broadcast_code, load_words, store_lanes};
 use super::assembler::{Assembler, Label, emit, idle_lanes, in_context, in_row, offset_in_object};
 use super::compile::Compiler;
 use super::held::Held;
-use super::shapes::is_ordinary;
+use super::shapes::{SMALL, is_ordinary};
 use super::{AccessSite, Attendance, ExitReason, context};
 use crate::lanes::{LANES, Slot};
 use crate::operation::{WarpAccess, WarpOperation};
@@ -27,9 +27,12 @@ const WRONG: Register = YMM5;
 /// For `vpermq`. Shuffles keep to each half of a vector, and this swaps the two middle quarters.
 const ACROSS_HALVES: i32 = 0b11_01_10_00;
 
-pub(super) fn can_gather(access: &WarpAccess) -> bool {
+pub(super) fn can_gather(access: &WarpAccess, attendance: Attendance) -> bool {
     let has_whole_address = access.base.is_wide != (access.space == StateSpace::Shared);
-    is_ordinary(access) && !access.writes() && has_whole_address
+    let is_a_sum = access.terms_of_sum().is_some()
+        && attendance == Attendance::WholeWarp
+        && access.offset.unsigned_abs() < SMALL;
+    has_whole_address && (is_a_sum || is_ordinary(access) && !access.writes())
 }
 
 /// One subroutine serves all loads. Many processors' own gather instruction is slower than this.
@@ -64,7 +67,9 @@ impl Compiler<'_> {
             lowest: 0,
             span: access.size(),
         });
-        self.fill(access.base);
+        for slot in operation.needed_slots() {
+            self.fill(slot);
+        }
         let mut afterwards = self.known.clone();
         afterwards.advance(operation);
         let resume = self.out.new_label();
@@ -82,12 +87,34 @@ impl Compiler<'_> {
             OBJECT,
             in_context(context::first_word_of(site) + context::BYTES)
         );
-        let keeps_idle_lanes = self.known.must_keep_idle_lanes(operation);
-        for &slot in &access.values {
-            self.gather_row(slot, keeps_idle_lanes);
+        if let Some(terms) = access.terms_of_sum() {
+            self.add_up(terms);
+        } else {
+            let keeps_idle_lanes = self.known.must_keep_idle_lanes(operation);
+            for &slot in &access.values {
+                self.gather_row(slot, keeps_idle_lanes);
+            }
         }
         self.out.place(resume);
         self.held = Held::default();
+    }
+
+    fn add_up(&mut self, terms: Slot) {
+        let is_uniform = self.known.is_uniform(terms);
+        let out = &mut self.out;
+        for lane in 0..LANES {
+            if lane == 0 || !is_uniform {
+                emit!(out, Mov_r32_rm32, R10D, in_row(terms, lane));
+            }
+            emit!(out, Mov_r32_rm32, EAX, offset_in_object(lane));
+            emit!(
+                out,
+                Add_rm32_r32,
+                MemoryOperand::with_base_index(OBJECT, RAX),
+                R10D
+            );
+        }
+        emit!(out, Mov_rm64_imm32, in_context(context::HAS_WRITTEN), 1);
     }
 
     /// Makes a register 0 in the idle lanes.

@@ -9,7 +9,8 @@ use super::measure::{AtMost, Bench, medians, row, workload_time};
 pub(super) fn measure(bench: &Bench) -> Result<()> {
     let program = bench.tools.nvcc(
         "bench/emulated.cu",
-        "-O2 -lineinfo -Xcompiler -fno-tree-vectorize",
+        // A short loop takes half as long again if it lies across two cache lines.
+        "-O2 -lineinfo -Xcompiler -fno-tree-vectorize,-falign-loops=64",
     )?;
     // Processors 0 and 1 are often two halves of one core.
     let pair = if std::thread::available_parallelism()?.get() >= 8 {
