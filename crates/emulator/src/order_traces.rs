@@ -28,7 +28,6 @@ pub(crate) enum PointerSource {
 }
 
 impl OrderTraces {
-    /// The kernel's own routine comes first.
     pub(crate) fn of(linker: &ModuleLinker, routines: &[&Routine]) -> Self {
         let (mut prints, mut reduces, mut polls) = (false, false, false);
         let mut only_sums = true;

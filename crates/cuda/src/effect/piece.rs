@@ -118,7 +118,7 @@ impl Volume {
         self.rows == 1 && self.slices == 1
     }
 
-    fn row(width: Bytes) -> Self {
+    pub fn row(width: Bytes) -> Self {
         Self {
             width,
             rows: 1,

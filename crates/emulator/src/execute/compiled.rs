@@ -100,16 +100,16 @@ impl RunningPath<'_, '_> {
         turn: &mut PathTurn,
         vectors: Vectors,
     ) -> Result<Option<PathPause>, LaunchStop> {
-        let whole_warps_entry =
-            self.entry_among(&kernel.for_whole_warps, self.path.lanes == LaneMask::ALL);
-        let Some(label) =
-            whole_warps_entry.or_else(|| self.entry_among(&kernel.for_any_lanes, true))
-        else {
+        let label = if self.path.lanes == LaneMask::ALL
+            && let Some(label) = self.entry_among(&kernel.for_whole_warps)
+        {
+            label
+        } else if let Some(label) = self.entry_among(&kernel.for_any_lanes) {
+            self.worker.compiled.workbench.set_running(self.path.lanes);
+            label
+        } else {
             return Ok(None);
         };
-        if whole_warps_entry.is_none() {
-            self.worker.compiled.workbench.set_running(self.path.lanes);
-        }
         self.enter(kernel, label, turn, vectors)
     }
 
@@ -122,12 +122,12 @@ impl RunningPath<'_, '_> {
         turn: &mut PathTurn,
         vectors: Vectors,
     ) -> Result<Option<PathPause>, LaunchStop> {
-        let state = &mut self.worker.compiled;
         let shared = self.block.shared_words().as_ptr().addr();
-        if state.shared != shared {
-            state.shared = shared;
-            state.context.fill(0);
+        if self.worker.compiled.shared != shared {
+            self.worker.compiled.shared = shared;
+            self.worker.forget_sites();
         }
+        let state = &mut self.worker.compiled;
         state.context[context::FUEL] = turn.fuel.into();
         state.context[context::LANES] = self.path.lanes.bits.into();
         state.context[context::MEETING] = turn.meeting.into();
@@ -139,7 +139,7 @@ impl RunningPath<'_, '_> {
             let position = kernel.positions[label.0];
             // SAFETY: the code was compiled for this launch's kernel, and the path is in that
             // kernel's own frame. The sites describe the launch's blocks, which outlive this core's
-            // work, and the shared memory of this very block.
+            // work, that core's own sums, and the shared memory of this very block.
             #[allow(unsafe_code)]
             let number = unsafe {
                 kernel.code.call(
@@ -184,11 +184,8 @@ impl RunningPath<'_, '_> {
     }
 
     #[inline(always)]
-    fn entry_among(&self, entries: &[Option<NativeEntry>], suits: bool) -> Option<Label> {
-        let entry = entries
-            .get(self.path.pc as usize)?
-            .as_ref()
-            .filter(|_| suits)?;
+    fn entry_among(&self, entries: &[Option<NativeEntry>]) -> Option<Label> {
+        let entry = entries.get(self.path.pc as usize)?.as_ref()?;
         // Lanes that have been apart may have come back with other values.
         for (slot, stepped) in &entry.expected {
             if !stepped.is_true_of(&self.registers, *slot) {

@@ -241,7 +241,8 @@ impl EmulatedLaunch<'_> {
         let was_watched_whole = own.worker.races.is_some() && !own.is_paused();
         let races = own.worker.races.take().or(own.worker.used_up_races.take());
         let leaves_traces = !matches!(self.kernel.traces, OrderTraces::None);
-        let may_share = !self.kernel.communicates
+        let may_share = !is_done
+            && !self.kernel.communicates
             && self.blocks() > 1
             && self.preview.is_none()
             && (!leaves_traces || self.kernel.traces.can_wait(self.memory, self.parameters));

@@ -22,23 +22,26 @@ impl<'a> Warp<'a> {
         worker: &Worker<'a>,
         block: &mut BlockState,
     ) -> Result<(), LaunchStop> {
-        // By far the commonest, for which the path can stay where it is.
+        let Some(last) = self.paths.len().checked_sub(1) else {
+            return Ok(());
+        };
+        let skipping_lanes = self.paths[last].lanes.without(lanes);
+        if !skipping_lanes.is_empty() {
+            let mut skipping = self.paths[last].split_off(skipping_lanes);
+            skipping.pc += 1;
+            self.paths.insert(last, skipping);
+        }
+        // A barrier is by far the commonest, and its path can stay where it is.
         if let Some(path) = self.paths.last_mut()
-            && path.lanes == lanes
             && let WarpAction::Barrier(barrier) = &path.operation().action
         {
             arrive(path, barrier, (&mut self.rows, self.alive), block);
             return Ok(());
         }
-        let Some(mut path) = self.paths.pop() else {
-            return Ok(());
-        };
-        if lanes != path.lanes {
-            let mut skipping = path.split_off(path.lanes.without(lanes));
-            skipping.pc += 1;
-            self.paths.push(skipping);
+        match self.paths.pop() {
+            Some(path) => self.redirect(path, worker, block),
+            None => Ok(()),
         }
-        self.redirect(path, worker, block)
     }
 
     /// Carries out an operation that changes which paths there are.
@@ -58,10 +61,6 @@ impl<'a> Warp<'a> {
             WarpAction::Return | WarpAction::Exit => {
                 self.alive = self.alive.without(path.lanes);
                 return Ok(());
-            }
-            WarpAction::Barrier(barrier) => {
-                arrive(&mut path, barrier, (&mut self.rows, self.alive), block);
-                Ok(())
             }
             WarpAction::Collective(_) => {
                 path.state = PathState::AtCollective;

@@ -38,7 +38,7 @@ impl Serving<'_> {
                     let copy = ends.map(|(to, from)| PendingCopy {
                         to,
                         from,
-                        volume: one_row(length),
+                        volume: Volume::row(Bytes(length)),
                     });
                     (
                         copy.map(|copy| StreamWork::Copy(copy.into())),
@@ -108,13 +108,5 @@ impl Serving<'_> {
             .child_kernels
             .insert(function, known.clone());
         known
-    }
-}
-
-fn one_row(length: u64) -> Volume {
-    Volume {
-        width: Bytes(length),
-        rows: 1,
-        slices: 1,
     }
 }

@@ -150,6 +150,7 @@ impl Serving<'_> {
                     *byte = new;
                 }
             }
+            // Only a kernel that communicates can pause or launch others, and that gets no permit.
             self.run_kernel(launch, Patience::ENDLESS);
         }
     }
